@@ -1,0 +1,228 @@
+package bootstrap
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"runtime/pprof"
+	"strconv"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+var errLeft = errors.New("this rank has left the job")
+
+// agentLink is a Link to gorun's agent.
+type agentLink struct {
+	conn    *net.UnixConn
+	alive   context.Context
+	fail    context.CancelCauseFunc
+	noted   chan struct{}
+	stopped chan struct{} // closed when listen returns
+
+	mu       sync.Mutex // guards writes to conn, and contacts
+	contacts map[int]*lookup
+}
+
+type lookup struct {
+	done    chan struct{}
+	contact string
+}
+
+func joinAgent(ctx context.Context, socket string) (*Member, error) {
+	rank, err := strconv.Atoi(os.Getenv("GORUN_RANK"))
+	if err != nil {
+		return nil, fmt.Errorf("%s is set but GORUN_RANK is not a number: pass gorun's variables on to the program unchanged", AgentVariable)
+	}
+	member, err := dialAgent(ctx, socket, rank)
+	if err != nil {
+		return nil, fmt.Errorf("rank %d on %s cannot join its job through %s=%s: %w; the program must run on the host, as the user and in the network namespace that gorun started it in",
+			rank, os.Getenv("GORUN_HOST"), AgentVariable, socket, err)
+	}
+	return member, nil
+}
+
+func dialAgent(ctx context.Context, socket string, rank int) (*Member, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, "unix", socket)
+	if err != nil {
+		return nil, err
+	}
+	link := &agentLink{
+		conn:     conn.(*net.UnixConn),
+		noted:    make(chan struct{}, 1),
+		stopped:  make(chan struct{}),
+		contacts: map[int]*lookup{},
+	}
+	replies := json.NewDecoder(conn)
+	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	member, err := link.greet(rank, replies)
+	stop()
+	if err != nil {
+		_ = conn.Close()
+		return nil, errors.Join(context.Cause(ctx), err)
+	}
+	link.alive, link.fail = context.WithCancelCause(context.Background())
+	go link.listen(replies)
+	return member, nil
+}
+
+func (l *agentLink) greet(rank int, replies *json.Decoder) (*Member, error) {
+	if _, err := PeerProcess(l.conn); err != nil {
+		return nil, err
+	}
+	if err := l.send(Request{Join: &Hello{Version: Version, Rank: rank}}); err != nil {
+		return nil, err
+	}
+	files, err := receiveFiles(l.conn)
+	if err != nil {
+		return nil, err
+	}
+	var reply Reply
+	if err = replies.Decode(&reply); err == nil && reply.Welcome != nil && len(files) >= 2 {
+		return &Member{Job: *reply.Welcome, Rank: rank, Memory: files[0], Status: files[1], Link: l}, nil
+	}
+	for _, file := range files {
+		_ = file.Close()
+	}
+	if err == nil {
+		err = fmt.Errorf("the agent refused: %s", reply.Failure)
+	}
+	return nil, err
+}
+
+func receiveFiles(conn *net.UnixConn) ([]*os.File, error) {
+	control := make([]byte, unix.CmsgSpace(8*4))
+	_, n, _, _, err := conn.ReadMsgUnix(make([]byte, 1), control)
+	if err != nil {
+		return nil, err
+	}
+	messages, err := unix.ParseSocketControlMessage(control[:n])
+	if err != nil || len(messages) == 0 {
+		return nil, err
+	}
+	fds, err := unix.ParseUnixRights(&messages[0])
+	files := make([]*os.File, len(fds))
+	for i, fd := range fds {
+		files[i] = os.NewFile(uintptr(fd), "shared memory")
+	}
+	return files, err
+}
+
+// PeerProcess returns the id of the process at the other end of conn, which must be this user's.
+func PeerProcess(conn *net.UnixConn) (int, error) {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return 0, err
+	}
+	var peer *unix.Ucred
+	if closed := raw.Control(func(fd uintptr) {
+		peer, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
+	}); closed != nil || err != nil {
+		return 0, errors.Join(closed, err)
+	}
+	if int(peer.Uid) != os.Geteuid() {
+		return 0, fmt.Errorf("the socket's other end belongs to user %d", peer.Uid)
+	}
+	return int(peer.Pid), nil
+}
+
+func (l *agentLink) listen(replies *json.Decoder) {
+	defer close(l.stopped)
+	for {
+		var reply Reply
+		if err := replies.Decode(&reply); err != nil {
+			l.fail(fmt.Errorf("gorun's agent is gone: %w", err))
+			return
+		}
+		switch {
+		case reply.Contact != nil:
+			l.found(*reply.Contact)
+		case reply.Failure != "":
+			l.fail(errors.New(reply.Failure))
+		case reply.WantStacks:
+			var stacks strings.Builder
+			_ = pprof.Lookup("goroutine").WriteTo(&stacks, 1)
+			_ = l.send(Request{Stacks: new(stacks.String())}) // a broken link shows in the next Decode
+		case reply.Noted:
+			select {
+			case l.noted <- struct{}{}:
+			default:
+			}
+		}
+	}
+}
+
+func (l *agentLink) found(c Contact) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if wanted := l.contacts[c.Rank]; wanted != nil {
+		delete(l.contacts, c.Rank)
+		wanted.contact = c.Contact
+		close(wanted.done)
+	}
+}
+
+func (l *agentLink) send(request Request) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return json.NewEncoder(l.conn).Encode(request)
+}
+
+// confirm sends a request and waits until the agent has acted on it, so that it counts before this process's exit does.
+func (l *agentLink) confirm(request Request) error {
+	if err := l.send(request); err != nil {
+		return err
+	}
+	select {
+	case <-l.noted:
+		return nil
+	case <-l.stopped:
+		return context.Cause(l.alive)
+	}
+}
+
+func (l *agentLink) Publish(contact string) error {
+	return l.send(Request{Publish: &contact})
+}
+
+func (l *agentLink) Lookup(ctx context.Context, rank int) (string, error) {
+	l.mu.Lock()
+	wanted, asked := l.contacts[rank]
+	if !asked {
+		wanted = &lookup{done: make(chan struct{})}
+		l.contacts[rank] = wanted
+	}
+	l.mu.Unlock()
+	if !asked {
+		if err := l.send(Request{Lookup: &rank}); err != nil {
+			return "", err
+		}
+	}
+	select {
+	case <-wanted.done:
+		return wanted.contact, nil
+	case <-l.alive.Done():
+		return "", context.Cause(l.alive)
+	case <-ctx.Done():
+		return "", context.Cause(ctx)
+	}
+}
+
+func (l *agentLink) Abort(reason string) {
+	_ = l.confirm(Request{Abort: &reason}) // with the agent gone, the job is ending already
+}
+
+func (l *agentLink) Alive() context.Context { return l.alive }
+
+func (l *agentLink) Leave() error {
+	err := l.confirm(Request{Leave: true})
+	l.fail(errLeft)
+	_ = l.conn.Close()
+	<-l.stopped
+	return err
+}

@@ -1,0 +1,49 @@
+// Package bootstrap joins a rank to its job, and defines what a rank and its agent say to each other.
+package bootstrap
+
+import (
+	"context"
+	"encoding/json"
+	"os"
+)
+
+// A Job is what every rank of one host is told when it joins.
+type Job struct {
+	Hosts  []string // as the user wrote them
+	HostOf []int    // each rank's index into Hosts; its length is the job's size
+	Secret []byte   // proves membership to peers on other hosts
+
+	// Crowded says that ranks outnumber the CPUs of this machine, so waits must not spin.
+	Crowded bool
+	// Interfaces holds the names and CIDR prefixes that traffic between hosts may use. Empty means choose.
+	Interfaces []string
+	// Machine is this host in topology's JSON. It is empty when there is no route to choose.
+	Machine json.RawMessage `json:",omitempty"`
+	// GPUs holds each local rank's first GPU, as an index into Machine's.
+	GPUs []int `json:",omitempty"`
+}
+
+// A Member is one rank's place in a job. Its files are the caller's to close.
+type Member struct {
+	Job
+	Rank int
+	// Memory is one memfd for all ranks of the host. It starts empty; ranks grow it and never shrink it.
+	Memory *os.File
+	// Status holds a page for each local rank, which the agent reads. It is nil when nobody watches.
+	Status *os.File
+	Link   Link
+}
+
+// A Link leads to whoever started the job. Its methods may be called from several goroutines.
+type Link interface {
+	// Publish tells peers how to reach this rank. In a job of several hosts every rank calls it, once.
+	Publish(contact string) error
+	// Lookup returns what a rank published, waiting until it has.
+	Lookup(ctx context.Context, rank int) (string, error)
+	// Abort asks for the whole job to end, and returns once the reason is on its way.
+	Abort(reason string)
+	// Alive ends when the job has failed or the link is lost; context.Cause says why.
+	Alive() context.Context
+	// Leave records that this rank finished properly, and closes the link.
+	Leave() error
+}

@@ -1,0 +1,41 @@
+package bootstrap
+
+// Version numbers the protocol between a rank and its agent, and the layout of the status page.
+// Programs outlive launchers: an agent serves every version up to its own, and both sides skip
+// messages and fields that they do not know.
+const Version = 1
+
+// AgentVariable names the environment variable that holds the agent's socket.
+const AgentVariable = "GORUN_AGENT"
+
+// A Request is one line of JSON from a rank. One field is set, and the first line sets Join.
+type Request struct {
+	Join    *Hello  `json:",omitempty"`
+	Publish *string `json:",omitempty"`
+	Lookup  *int    `json:",omitempty"`
+	Abort   *string `json:",omitempty"`
+	Stacks  *string `json:",omitempty"` // answers Reply.WantStacks
+	Leave   bool    `json:",omitempty"`
+}
+
+// Hello says who is joining.
+type Hello struct {
+	Version int
+	Rank    int
+}
+
+// A Reply is one line of JSON from the agent. Before the first one the agent sends a single
+// newline, which carries the descriptors of Member.Memory and Member.Status if the rank is welcome.
+type Reply struct {
+	Welcome    *Job     `json:",omitempty"`
+	Contact    *Contact `json:",omitempty"`
+	Failure    string   `json:",omitempty"` // why the rank was refused, or why the job is ending
+	WantStacks bool     `json:",omitempty"`
+	Noted      bool     `json:",omitempty"` // answers Abort and Leave
+}
+
+// A Contact answers a lookup.
+type Contact struct {
+	Rank    int
+	Contact string
+}

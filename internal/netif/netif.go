@@ -1,0 +1,118 @@
+// Package netif chooses the addresses by which hosts reach each other. It never asks DNS.
+package netif
+
+import (
+	"cmp"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// An Address is one IP address of a host.
+type Address struct {
+	Interface string
+	Prefix    netip.Prefix // the address, and the length of its subnet
+}
+
+// containerPrefixes start the names of bridges that look the same on every host and lead to none of the others.
+var containerPrefixes = []string{"docker", "br-", "virbr", "veth", "cni", "podman", "lxcbr", "lxdbr", "flannel"}
+
+// Local returns this host's addresses, best first. Each of allowed is an interface name or a CIDR
+// prefix, and they are preferred in that order. With none, faster links come first and container
+// bridges and loopback last.
+func Local(allowed []string) ([]Address, error) {
+	all, err := up()
+	if err != nil {
+		return nil, fmt.Errorf("listing network interfaces: %w", err)
+	}
+	if len(allowed) == 0 {
+		return all, nil
+	}
+	var chosen []Address
+	for _, want := range allowed {
+		subnet, _ := netip.ParsePrefix(want) // a name gives the zero prefix, which contains nothing
+		for _, a := range all {
+			if (a.Interface == want || subnet.Contains(a.Prefix.Addr())) && !slices.Contains(chosen, a) {
+				chosen = append(chosen, a)
+			}
+		}
+	}
+	if len(chosen) == 0 {
+		return nil, fmt.Errorf("no interface matches --iface %s; choose among %v", strings.Join(allowed, ","), all)
+	}
+	return chosen, nil
+}
+
+func (a Address) String() string { return a.Interface + "=" + a.Prefix.String() }
+
+func up() ([]Address, error) {
+	interfaces, err := net.Interfaces()
+	if err != nil {
+		return nil, err
+	}
+	var all []Address
+	speed := map[string]int{}
+	for _, link := range interfaces {
+		if link.Flags&net.FlagUp == 0 {
+			continue
+		}
+		addrs, err := link.Addrs()
+		if err != nil {
+			return nil, err
+		}
+		for _, addr := range addrs {
+			if prefix, err := netip.ParsePrefix(addr.String()); err == nil && !prefix.Addr().IsLinkLocalUnicast() {
+				all = append(all, Address{link.Name, prefix})
+				speed[link.Name] = megabits(link.Name)
+			}
+		}
+	}
+	slices.SortStableFunc(all, func(a, b Address) int {
+		return cmp.Or(
+			cmp.Compare(a.isolation(), b.isolation()),
+			cmp.Compare(speed[b.Interface], speed[a.Interface]),
+			cmp.Compare(a.Prefix.Addr().BitLen(), b.Prefix.Addr().BitLen()),
+		)
+	})
+	return all, nil
+}
+
+// megabits returns a link's speed, or 0 where the driver gives none.
+func megabits(name string) int {
+	text, _ := os.ReadFile("/sys/class/net/" + name + "/speed")
+	speed, _ := strconv.Atoi(strings.TrimSpace(string(text)))
+	return max(speed, 0)
+}
+
+// isolation grows as an address gets less likely to be reachable from another host.
+func (a Address) isolation() int {
+	switch {
+	case a.Prefix.Addr().IsLoopback():
+		return 2
+	case slices.ContainsFunc(containerPrefixes, func(p string) bool { return strings.HasPrefix(a.Interface, p) }):
+		return 1
+	}
+	return 0
+}
+
+// Candidates orders a peer's addresses for dialling from a host that has the local ones: those on a
+// shared subnet, then routed ones, then unlikely ones. Last come those that this host has too, which
+// are right only if both names lead to one machine; the caller must check who answers.
+func Candidates(local, peer []Address) []Address {
+	class := func(a Address) int {
+		switch {
+		case slices.ContainsFunc(local, func(l Address) bool { return l.Prefix.Addr() == a.Prefix.Addr() }):
+			return 3
+		case a.isolation() > 0:
+			return 2
+		case slices.ContainsFunc(local, func(l Address) bool { return l.Prefix.Contains(a.Prefix.Addr()) }):
+			return 0
+		}
+		return 1
+	}
+	return slices.SortedStableFunc(slices.Values(peer), func(a, b Address) int { return cmp.Compare(class(a), class(b)) })
+}

@@ -1,0 +1,54 @@
+package testenv
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"sync"
+	"testing"
+)
+
+var builds struct {
+	sync.Mutex
+	dir   string // made by Main
+	paths map[string]string
+}
+
+// Main runs a package's tests and removes what Build made. Call it from TestMain.
+func Main(m *testing.M) {
+	dir, err := os.MkdirTemp("", "gorun-test-")
+	if err == nil {
+		// Tests that drop privileges run these programs too.
+		err = os.Chmod(dir, 0o755)
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+	builds.dir, builds.paths = dir, map[string]string{}
+	status := m.Run()
+	_ = os.RemoveAll(dir)
+	os.Exit(status)
+}
+
+// Build compiles a main package, such as "cmd/gorun", once for each test binary and returns the program's path.
+func Build(t testing.TB, pkg string) string {
+	t.Helper()
+	builds.Lock()
+	defer builds.Unlock()
+	if builds.dir == "" {
+		t.Fatal("testenv.Build needs testenv.Main in TestMain")
+	}
+	if path, ok := builds.paths[pkg]; ok {
+		return path
+	}
+	path := filepath.Join(builds.dir, pkg, filepath.Base(pkg))
+	build := exec.Command("go", "build", "-o", path, "./"+pkg)
+	build.Dir = Root()
+	if out, err := build.CombinedOutput(); err != nil {
+		t.Fatalf("building %s: %v\n%s", pkg, err, out)
+	}
+	builds.paths[pkg] = path
+	return path
+}
