@@ -10,5 +10,7 @@ build:
 test:
 	go test ./...
 
+include $(wildcard .make/*.mk)
+
 clean:
 	rm -rf bin dist gpu-kit
