@@ -1,0 +1,128 @@
+package hostfile
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode"
+)
+
+// entry is a line of a hostfile or an item of a list, before its range is expanded.
+type entry struct {
+	Host             // Name is the pattern
+	token     string // the first word, for errors
+	autoSlots bool   // written "host:*"
+}
+
+var spacedEquals = regexp.MustCompile(`[\s\p{Zs}]*=[\s\p{Zs}]*`)
+
+// isBlank includes the invisible marks that joining files or pasting from a web page leaves behind.
+func isBlank(r rune) bool { return unicode.IsSpace(r) || r == '\ufeff' || r == '\u200b' }
+
+func fields(text string) []string {
+	words := splitOutsideBrackets(text, isBlank)
+	if slices.ContainsFunc(words, func(w string) bool { return w[0] == '=' || w[len(w)-1] == '=' }) {
+		return splitOutsideBrackets(spacedEquals.ReplaceAllString(text, "="), isBlank)
+	}
+	return words
+}
+
+func parseEntry(words []string, origin string) (entry, error) {
+	e := entry{Host: Host{Origin: origin}, token: words[0]}
+	if err := e.parseFirstWord(); err != nil {
+		return e, tokenError(origin, e.token, err)
+	}
+	for _, word := range words[1:] {
+		if err := e.parseSetting(word); err != nil {
+			return e, tokenError(origin, word, err)
+		}
+	}
+	return e, nil
+}
+
+// parseFirstWord reads [user@]host[:slots].
+func (e *entry) parseFirstWord() error {
+	word := e.token
+	if strings.Contains(word, "=") {
+		return errors.New("a host name must come before the settings")
+	}
+	if at := strings.LastIndexByte(word, '@'); at >= 0 {
+		if err := e.Set("user", word[:at]); err != nil {
+			return err
+		}
+		word = word[at+1:]
+	}
+	e.Name = word
+	colon := strings.LastIndexByte(word, ':')
+	if colon < 0 || colon < strings.LastIndexByte(word, ']') {
+		return nil
+	}
+	if strings.Count(word, ":") > 1 && word[colon-1] != ']' {
+		if _, err := netip.ParseAddr(word); err != nil {
+			return errors.New("want host:slots, an IPv6 address or [address]:slots; give a port as port=N")
+		}
+		return nil
+	}
+	e.Name = word[:colon]
+	if e.autoSlots = word[colon+1:] == "*"; e.autoSlots {
+		return nil
+	}
+	if err := e.Set("slots", word[colon+1:]); err != nil {
+		return fmt.Errorf("slots: %w", err)
+	}
+	e.slotsAfterColon = true
+	return nil
+}
+
+func (e *entry) parseSetting(word string) error {
+	key, value, found := strings.Cut(word, "=")
+	if !found {
+		if n, err := number(word, 0, MaxSlots); err == nil {
+			return fmt.Errorf("want key=value, such as slots=%d", n)
+		}
+		return errors.New("want key=value; a line names one host or one range")
+	}
+	var setting Host
+	if err := setting.Set(key, value); err != nil {
+		return err
+	}
+	if setting.Slots != 0 {
+		switch {
+		case e.slotsAfterColon:
+			return errors.New("a second slot count: the number after ':' is one too; give a port as port=N")
+		case e.Slots != 0:
+			return errors.New("a second slot count")
+		}
+		e.Slots = setting.Slots
+	}
+	if key := e.adopt(setting); key != "" {
+		return fmt.Errorf("%s is given twice", key)
+	}
+	return nil
+}
+
+// adopt copies the settings, other than slots, that other has. It returns a key on which the two disagree.
+func (h *Host) adopt(other Host) string {
+	switch {
+	case !fill(&h.User, other.User):
+		return "user"
+	case !fill(&h.Port, other.Port):
+		return "port"
+	case !fill(&h.MaxSlots, other.MaxSlots):
+		return "max_slots"
+	case !fill(&h.GPUs, other.GPUs):
+		return "gpus"
+	}
+	return ""
+}
+
+func fill[T comparable](field *T, value T) bool {
+	var unset T
+	if *field == unset {
+		*field = value
+	}
+	return value == unset || value == *field
+}

@@ -1,0 +1,72 @@
+package hostfile
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// Load reads the hostfile at path.
+func Load(path string) ([]Host, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return Parse(file, path)
+}
+
+// Parse reads a hostfile in UTF-8, or in UTF-16 with a byte-order mark. Errors give name, line and token.
+func Parse(r io.Reader, name string) ([]Host, error) {
+	var l list
+	return l.read(r, name, l.addWords)
+}
+
+// ParseList reads a list such as "a:2,b,n[1-4]", the value of --host. Each item has the form of a hostfile
+// line, but a name alone is one slot, repeats add up, and "a:*" asks for a slot for each GPU or core.
+func ParseList(text string) ([]Host, error) {
+	const origin = "--host"
+	l := list{tally: true}
+	for _, item := range splitOutsideBrackets(text, isComma) {
+		if err := l.addWords(fields(item), origin); err != nil {
+			return nil, err
+		}
+	}
+	return l.finish(origin)
+}
+
+var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+
+// read passes the words of each line that has any to add, and returns the finished list.
+func (l *list) read(r io.Reader, name string, add func(words []string, origin string) error) ([]Host, error) {
+	raw, err := io.ReadAll(io.LimitReader(r, MaxFileSize+1))
+	if err != nil {
+		return nil, err
+	}
+	if len(raw) > MaxFileSize {
+		return nil, fmt.Errorf("%s: larger than the limit of %d MiB", name, MaxFileSize>>20)
+	}
+	text, _, err := transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), raw)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	lineNumber := 0
+	origin := func() string { return name + ":" + strconv.Itoa(max(lineNumber, 1)) }
+	for line := range strings.Lines(lineEnds.Replace(string(text))) {
+		lineNumber++
+		line, _, _ = strings.Cut(line, "#")
+		line = strings.TrimFunc(line, isBlank)
+		if line == "" || strings.HasPrefix(line, "//") {
+			continue
+		}
+		if err := add(fields(line), origin()); err != nil {
+			return nil, err
+		}
+	}
+	return l.finish(origin())
+}
