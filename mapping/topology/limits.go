@@ -1,0 +1,94 @@
+package topology
+
+import "fmt"
+
+// The limits of a description, each several times what the largest real machine needs.
+const (
+	maxFileSize  = 16 << 20
+	maxElements  = 200_000 // of XML, or objects of JSON
+	maxDepth     = 64
+	maxGPUs      = 256
+	maxNICs      = 1024 // virtual functions included
+	maxBridges   = 1024
+	maxNUMANodes = 1024
+)
+
+// check refuses a machine that is past a limit, or that would give two ranks one CPU or GPU.
+func (m *Machine) check() error {
+	links := 0
+	for _, gpu := range m.GPUs {
+		links = max(links, len(gpu.Links))
+	}
+	nodes := len(m.NUMANodes)
+	for _, d := range m.devices() {
+		nodes = max(nodes, len(d.NUMA))
+		if !(d.Bandwidth >= 0 && d.Bandwidth < 1e6) {
+			return fmt.Errorf("device %.40q has a bandwidth of %v GB/s", d.PCI, d.Bandwidth)
+		}
+	}
+	for _, count := range []struct {
+		what     string
+		n, limit int
+	}{
+		{"GPUs", len(m.GPUs), maxGPUs},
+		{"links of one GPU", links, maxGPUs},
+		{"NICs", len(m.NICs), maxNICs},
+		{"NVSwitches", len(m.NVSwitches), maxGPUs},
+		{"PCIe bridges", len(m.Bridges), maxBridges},
+		{"NUMA nodes", nodes, maxNUMANodes},
+		{"packages", len(m.Packages), maxNUMANodes},
+		{"caches", len(m.Caches), 4 * MaxCPUs},
+	} {
+		if count.n > count.limit {
+			return fmt.Errorf("%d %s are more than the limit of %d", count.n, count.what, count.limit)
+		}
+	}
+
+	depths := map[string]int{}
+	for _, bridge := range m.Bridges {
+		if bridge.PCI == "" || depths[bridge.PCI] > 0 || bridge.Parent != "" && depths[bridge.Parent] == 0 {
+			return fmt.Errorf("bridge %.40q must be listed once, after its parent", bridge.PCI)
+		}
+		if depths[bridge.PCI] = depths[bridge.Parent] + 1; depths[bridge.PCI] > maxDepth {
+			return fmt.Errorf("bridges are nested deeper than the limit of %d", maxDepth)
+		}
+	}
+	inCore := map[int]bool{}
+	for _, core := range m.Cores {
+		if core.CPUs.IsEmpty() || !core.CPUs.SubsetOf(m.CPUs) {
+			return fmt.Errorf("a core's CPUs %.40q are not among the machine's", core.CPUs)
+		}
+		for _, cpu := range core.CPUs.IDs() {
+			if inCore[cpu] {
+				return fmt.Errorf("CPU %d is in two cores", cpu)
+			}
+			inCore[cpu] = true
+		}
+	}
+	uuids := map[string]bool{}
+	for _, gpu := range m.GPUs {
+		if gpu.UUID != "" && uuids[gpu.UUID] {
+			return fmt.Errorf("two GPUs have the UUID %.60q", gpu.UUID)
+		}
+		uuids[gpu.UUID] = true
+	}
+	return nil
+}
+
+// devices returns everything on the PCIe tree.
+func (m *Machine) devices() []*Device {
+	var all []*Device
+	for i := range m.GPUs {
+		all = append(all, &m.GPUs[i].Device)
+	}
+	for i := range m.NICs {
+		all = append(all, &m.NICs[i].Device)
+	}
+	for i := range m.NVSwitches {
+		all = append(all, &m.NVSwitches[i])
+	}
+	for i := range m.Bridges {
+		all = append(all, &m.Bridges[i].Device)
+	}
+	return all
+}
