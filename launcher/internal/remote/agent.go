@@ -1,0 +1,30 @@
+package remote
+
+import (
+	"fmt"
+	"os"
+)
+
+const (
+	// agentArg is the first argument of a program that is started as an agent.
+	agentArg = "--gorun-agent"
+
+	// marker starts what the start-up script and the agent say to the launcher. It may stand in the
+	// middle of a line, because a login's banner need not end in a newline.
+	marker   = "gorun-start-1:"
+	greeting = marker + "ready\n"
+)
+
+// IsAgent reports whether a program whose os.Args are args was started by Dial.
+func IsAgent(args []string) bool { return len(args) > 1 && args[1] == agentArg }
+
+// Greet tells Dial that the agent runs. From then on stdin and stdout are the stream to the launcher.
+// Exactly one of the agent's processes calls it.
+func Greet() error {
+	// On stderr the greeting parts the login's chatter from the agent's own diagnostics.
+	_, _ = os.Stderr.WriteString(greeting)
+	if _, err := os.Stdout.WriteString(greeting); err != nil {
+		return fmt.Errorf("greeting the launcher: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,112 @@
+package remote
+
+import (
+	"io"
+	"os"
+	"os/exec"
+	"sync"
+	"syscall"
+	"time"
+)
+
+const (
+	// closePatience is how long Close waits for a child.
+	closePatience = 2 * time.Second
+	// cleanupTime is how long after that an agent, or the srun that holds one, is left to end its ranks.
+	cleanupTime = 5 * time.Minute
+)
+
+// A child is a process on this machine: an agent, or a client that reaches one.
+type child struct {
+	cmd                   *exec.Cmd
+	stdin, stdout, stderr *os.File
+	linger                time.Duration // how long it may outlive Close
+	done                  chan struct{} // closed once it is reaped
+	closing               sync.Once
+}
+
+// startChild runs cmd in a session of its own, where the terminal's signals and prompts can't reach it.
+func startChild(cmd *exec.Cmd, linger time.Duration) (*Conn, error) {
+	var ours, theirs [3]*os.File
+	defer closeAll(theirs[:])
+	for fd := range ours {
+		r, w, err := os.Pipe()
+		if err != nil {
+			closeAll(ours[:])
+			return nil, err
+		}
+		if fd == 0 {
+			r, w = w, r
+		}
+		ours[fd], theirs[fd] = r, w
+	}
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = theirs[0], theirs[1], theirs[2]
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	if err := cmd.Start(); err != nil {
+		closeAll(ours[:])
+		return nil, err
+	}
+	c := &child{cmd: cmd, stdin: ours[0], stdout: ours[1], stderr: ours[2], linger: linger, done: make(chan struct{})}
+	stderr := new(tail)
+	go func() {
+		// Wait holds a thread and reading a pipe does not, so wait only once the end is near.
+		_, _ = io.CopyBuffer(stderr, struct{ io.Reader }{c.stderr}, make([]byte, 512))
+		_ = c.stderr.Close()
+		_ = cmd.Wait()
+		close(c.done)
+	}()
+	return newConn(c, stderr), nil
+}
+
+func closeAll(files []*os.File) {
+	for _, f := range files {
+		_ = f.Close()
+	}
+}
+
+func (c *child) Read(p []byte) (int, error)  { return c.stdout.Read(p) }
+func (c *child) Write(p []byte) (int, error) { return c.stdin.Write(p) }
+func (c *child) CloseWrite() error           { return c.stdin.Close() }
+
+func (c *child) Close() error {
+	c.closing.Do(func() {
+		_ = c.stdin.Close()
+		_ = c.stdout.Close()
+		if c.linger == 0 && !c.wait(closePatience/4) {
+			c.kill()
+		}
+		if !c.wait(closePatience) {
+			time.AfterFunc(c.linger, c.kill)
+		}
+	})
+	return nil
+}
+
+// kill ends the child and the helpers it started, such as a ProxyCommand.
+func (c *child) kill() {
+	if !c.wait(0) {
+		_ = syscall.Kill(-c.cmd.Process.Pid, syscall.SIGKILL)
+		_ = c.stderr.Close()
+	}
+}
+
+func (c *child) wait(patience time.Duration) bool {
+	select {
+	case <-c.done:
+		return true
+	default:
+	}
+	select {
+	case <-c.done:
+		return true
+	case <-time.After(patience):
+		return false
+	}
+}
+
+func (c *child) Exit(patience time.Duration) string {
+	if !c.wait(patience) || c.cmd.ProcessState == nil || c.cmd.ProcessState.Success() {
+		return ""
+	}
+	return c.cmd.ProcessState.String()
+}

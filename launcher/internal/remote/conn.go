@@ -1,0 +1,133 @@
+package remote
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"io"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// A process is a running command, here or on another host, seen through its stdin and stdout.
+type process interface {
+	io.ReadWriter
+	CloseWrite() error
+	// Close ends stdin and unblocks Read and Write. It waits a bounded time, and may be called again.
+	Close() error
+	// Exit waits up to patience for the command's end and the last of its stderr, and says how it
+	// ended. It returns "" for success, or if the command still runs.
+	Exit(patience time.Duration) string
+}
+
+// exitPatience is how long an exit status may lag behind the end of stdout.
+const exitPatience = 2 * time.Second
+
+// A Conn is a clean byte stream to an agent's stdin and from its stdout.
+// One goroutine may read while another writes; any may call Close.
+type Conn struct {
+	process process
+	stdout  *bufio.Reader
+	stderr  *tail
+	banner  tail // what stdout held before the greeting
+	local   bool
+	ended   atomic.Bool // stdout has no more to give
+}
+
+func newConn(p process, stderr *tail) *Conn {
+	return &Conn{process: p, stdout: bufio.NewReader(p), stderr: stderr}
+}
+
+func (c *Conn) Read(p []byte) (int, error) {
+	n, err := c.stdout.Read(p)
+	if err != nil {
+		c.ended.Store(true)
+	}
+	return n, err
+}
+
+func (c *Conn) Write(p []byte) (int, error) { return c.process.Write(p) }
+
+// CloseWrite gives the agent the end of its stdin.
+func (c *Conn) CloseWrite() error { return c.process.CloseWrite() }
+
+// Close ends the stream and unblocks Read and Write. It waits up to two seconds for a child process to
+// leave, and never for the network. An agent that needs longer to clean up is left to do so.
+func (c *Conn) Close() error { return c.process.Close() }
+
+// Local reports whether the agent is a child of this process, with its environment.
+func (c *Conn) Local() bool { return c.local }
+
+// Diagnostics returns the last lines that the agent or its client wrote to stderr, and how it ended
+// if it failed. It may be empty.
+func (c *Conn) Diagnostics() string {
+	var patience time.Duration
+	if c.ended.Load() {
+		patience = exitPatience
+	}
+	exit := c.process.Exit(patience)
+	return joinLines(c.stderr.String(), exit)
+}
+
+// next skips what a login prints and returns the next message of the start-up script or the agent.
+func (c *Conn) next() (word, detail string, err error) {
+	for {
+		line, err := c.stdout.ReadSlice('\n')
+		if errors.Is(err, bufio.ErrBufferFull) {
+			// The marker may straddle the end of the buffer.
+			whole := bytes.Clone(line)
+			for errors.Is(err, bufio.ErrBufferFull) {
+				line, err = c.stdout.ReadSlice('\n')
+				whole = append(whole[max(0, len(whole)-tailBytes):], line...)
+			}
+			line = whole
+		}
+		noise, message, found := bytes.Cut(line, []byte(marker))
+		_, _ = c.banner.Write(noise)
+		if err != nil {
+			c.ended.Store(true)
+			return "", "", err
+		}
+		if found {
+			word, detail, _ = strings.Cut(strings.TrimSpace(string(message)), " ")
+			return word, detail, nil
+		}
+	}
+}
+
+// transcript returns all that a failed start has to show for itself.
+func (c *Conn) transcript() string { return joinLines(c.banner.String(), c.Diagnostics()) }
+
+func joinLines(a, b string) string { return strings.Trim(a+"\n"+b, "\n") }
+
+const (
+	tailBytes = 4096
+	tailLines = 12
+)
+
+// A tail keeps the end of what is written to it.
+type tail struct {
+	mu   sync.Mutex
+	text []byte
+}
+
+func (t *tail) Write(p []byte) (int, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.text = append(t.text, p...)
+	if _, after, greeted := bytes.Cut(t.text, []byte(greeting)); greeted {
+		t.text = after
+	}
+	t.text = t.text[max(0, len(t.text)-tailBytes):]
+	return len(p), nil
+}
+
+// String returns the last lines, with nothing in them that would act on a terminal.
+func (t *tail) String() string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	lines := strings.Split(strings.TrimSpace(printable(string(t.text))), "\n")
+	return strings.Join(lines[max(0, len(lines)-tailLines):], "\n")
+}

@@ -1,0 +1,28 @@
+package remote
+
+import (
+	"regexp"
+	"strings"
+	"sync"
+	"unicode"
+)
+
+var escapeSequence = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile("\x1b\\[[0-9;?]*[A-Za-z]") })
+
+// printable removes colours and other control codes from text that a host sent.
+func printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) && r != '\n' && r != '\t' {
+			return -1
+		}
+		return r
+	}, escapeSequence().ReplaceAllString(text, ""))
+}
+
+// quoted sets a host's own words under a message of ours.
+func quoted(text string) string {
+	if text == "" {
+		return ""
+	}
+	return "\n    " + strings.ReplaceAll(text, "\n", "\n    ")
+}
