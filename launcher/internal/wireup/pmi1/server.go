@@ -1,0 +1,196 @@
+// Package pmi1 serves PMI-1 to the ranks of one host, each on a socket that it inherits.
+package pmi1
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gorun-hpc/gorun/internal/pmi"
+	"github.com/gorun-hpc/gorun/launcher/internal/wireup/exchange"
+)
+
+// Events hears what ranks do.
+type Events interface {
+	Joined(rank int)
+	Left(rank int)
+	Abort(rank, status int, message string)
+}
+
+// A Job is what a Server tells its ranks.
+type Job struct {
+	Name              string
+	HostOf, ProgramOf []int // by rank
+	LocalSize         int
+}
+
+// A Server answers the ranks of one host.
+type Server struct {
+	job     Job
+	events  Events
+	store   *store
+	closed  chan struct{}
+	serving sync.WaitGroup
+
+	mu    sync.Mutex
+	conns map[int]*os.File // by rank; nil once closed
+}
+
+// NewServer returns a Server that has no ranks yet.
+func NewServer(job Job, events Events, port *exchange.Port) *Server {
+	return &Server{job: job, events: events, store: newStore(job, port), closed: make(chan struct{}), conns: map[int]*os.File{}}
+}
+
+// Connect returns the socket for a rank to inherit. The caller closes it.
+func (s *Server) Connect(rank int) (*os.File, error) {
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, fmt.Errorf("creating the PMI socket: %w", err)
+	}
+	// Only our end: it then waits in Go's poller instead of holding a thread. A new socket cannot refuse.
+	_, _ = unix.FcntlInt(uintptr(pair[0]), unix.F_SETFL, unix.O_NONBLOCK)
+	ours, theirs := os.NewFile(uintptr(pair[0]), "PMI server"), os.NewFile(uintptr(pair[1]), "PMI client")
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.conns == nil {
+		return nil, errors.Join(errors.New("the job has ended"), ours.Close(), theirs.Close())
+	}
+	s.conns[rank] = ours
+	s.serving.Go(func() {
+		s.serve(rank, ours)
+		_ = ours.Close()
+	})
+	return theirs, nil
+}
+
+// Close ends every connection. No event follows it.
+func (s *Server) Close() {
+	s.mu.Lock()
+	if s.conns != nil {
+		close(s.closed)
+	}
+	for _, conn := range s.conns {
+		_ = conn.Close()
+	}
+	s.conns = nil
+	s.mu.Unlock()
+	s.serving.Wait()
+}
+
+// An ending is a request, or a fault in one, that ends the job.
+type ending struct {
+	status int
+	reason string
+}
+
+func (s *Server) serve(rank int, conn io.ReadWriter) {
+	end := s.converse(rank, conn)
+	if end == nil {
+		return
+	}
+	s.events.Abort(rank, end.status, end.reason)
+	// The rank would take a closed socket for a second failure, and report that instead.
+	<-s.closed
+}
+
+func (s *Server) converse(rank int, conn io.ReadWriter) *ending {
+	lines := pmi.Lines(conn)
+	joined := false
+	for lines.Scan() {
+		request := pmi.Parse(lines.Text())
+		if request["mcmd"] == "spawn" {
+			if !skipSpawn(lines) {
+				continue
+			}
+			request["cmd"] = "spawn"
+		}
+		if joined = joined || request["cmd"] == "init"; !joined {
+			return misused("something other than PMI")
+		}
+		reply, end := s.answer(rank, request)
+		if end != nil {
+			return end
+		}
+		if _, err := io.WriteString(conn, "cmd="+reply+"\n"); err != nil {
+			return nil // the rank is gone, which its status will explain
+		}
+	}
+	if errors.Is(lines.Err(), bufio.ErrTooLong) {
+		return misused(fmt.Sprintf("a line of over %d bytes", pmi.MaxLine))
+	}
+	return nil
+}
+
+func misused(what string) *ending {
+	return &ending{1, "wrote " + what + " to the descriptor in PMI_FD; if the program has its own use for that descriptor, run it with --mpi pmix or --mpi none"}
+}
+
+// skipSpawn reads the rest of one program's part of a spawn request, and says whether it was the last part.
+func skipSpawn(lines *bufio.Scanner) bool {
+	var total, sent string
+	for lines.Scan() && lines.Text() != "endcmd" {
+		switch key, value, _ := strings.Cut(lines.Text(), "="); key {
+		case "totspawns":
+			total = value
+		case "spawnssofar":
+			sent = value
+		}
+	}
+	return sent == total
+}
+
+func (s *Server) answer(rank int, request pmi.Message) (string, *ending) {
+	switch command := request["cmd"]; command {
+	case "init":
+		if version := request["pmi_version"]; version != "1" {
+			return "", &ending{1, fmt.Sprintf("asks for PMI version %.8q, but gorun serves PMI-1 and PMIx; use an MPI library built for either", version)}
+		}
+		s.events.Joined(rank)
+		return "response_to_init pmi_version=1 pmi_subversion=1 rc=0", nil
+	case "get_maxes":
+		return fmt.Sprintf("maxes rc=0 kvsname_max=256 keylen_max=%d vallen_max=%d", maxKey, maxValue), nil
+	case "get_appnum":
+		return "appnum rc=0 appnum=" + strconv.Itoa(s.job.ProgramOf[rank]), nil
+	case "get_universe_size":
+		return "universe_size rc=0 size=" + strconv.Itoa(len(s.job.HostOf)), nil
+	case "get_my_kvsname":
+		return "my_kvsname rc=0 kvsname=" + s.job.Name, nil
+	case "put":
+		if err := s.store.put(request["key"], request["value"]); err != nil {
+			return "", &ending{1, err.Error()}
+		}
+		return "put_result rc=0", nil
+	case "get":
+		if value, ok := s.store.get(request["key"]); ok {
+			return "get_result rc=0 value=" + value, nil
+		}
+		return "get_result rc=-1 msg=not_found", nil
+	case "barrier_in":
+		select {
+		case <-s.store.barrier():
+		case <-s.closed: // the reply then fails to go out
+		}
+		return "barrier_out", nil
+	case "finalize":
+		s.events.Left(rank)
+		return "finalize_ack rc=0", nil
+	case "abort":
+		code, err := strconv.Atoi(request["exitcode"])
+		if err != nil {
+			code = 1
+		}
+		return "", &ending{code, fmt.Sprintf("aborted the MPI job with code %d", code)}
+	case "spawn", "publish_name", "unpublish_name", "lookup_name":
+		return strings.TrimSuffix(command, "_name") + "_result rc=-1 msg=not_supported_by_gorun", nil
+	default:
+		return "", &ending{1, fmt.Sprintf("sent the unknown PMI-1 command %.40q; start this program with its own MPI's launcher", command)}
+	}
+}

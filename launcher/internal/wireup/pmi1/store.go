@@ -1,0 +1,93 @@
+package pmi1
+
+import (
+	"fmt"
+	"strings"
+	"sync"
+
+	"github.com/gorun-hpc/gorun/internal/pmi"
+	"github.com/gorun-hpc/gorun/launcher/internal/wireup/exchange"
+)
+
+const (
+	maxKey   = 64
+	maxValue = 1024
+	// maxMapping is the longest value that MPICH 4 survives, whatever maxValue says. Given no
+	// mapping, it compares host names instead.
+	maxMapping = 673
+	// maxStored bounds what the ranks of one host may put, counting entryCost beside each entry's bytes.
+	maxStored = 64 << 20
+	entryCost = 64
+)
+
+// A store is this host's copy of the job's keys and values. A barrier brings all copies up to date.
+type store struct {
+	localSize int
+	port      *exchange.Port
+	mapping   func() string
+
+	mu       sync.Mutex
+	values   map[string]string
+	fresh    []byte // "key value\n" for each put since the last barrier
+	stored   int
+	entered  int
+	released chan struct{} // closed when the current barrier ends
+}
+
+func newStore(job Job, port *exchange.Port) *store {
+	return &store{
+		localSize: job.LocalSize,
+		port:      port,
+		mapping:   sync.OnceValue(func() string { return pmi.FormatMapping(job.HostOf) }),
+		values:    map[string]string{},
+		released:  make(chan struct{}),
+	}
+}
+
+func (s *store) put(key, value string) error {
+	if key == "" || len(key) > maxKey || len(value) > maxValue {
+		return fmt.Errorf("put a PMI key of %d bytes with a value of %d; the limits are 1 to %d, and %d", len(key), len(value), maxKey, maxValue)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.stored += len(key) + len(value) + entryCost; s.stored > maxStored {
+		return fmt.Errorf("put more in the PMI store than the %d MiB that one host's ranks may", maxStored>>20)
+	}
+	s.values[key] = value
+	s.fresh = fmt.Appendf(s.fresh, "%s %s\n", key, value)
+	return nil
+}
+
+func (s *store) get(key string) (string, bool) {
+	if key == pmi.MappingKey {
+		return s.mapping(), len(s.mapping()) <= maxMapping
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	value, ok := s.values[key]
+	return value, ok
+}
+
+// barrier enters one local rank. The channel is closed when every rank of the job has entered.
+func (s *store) barrier() <-chan struct{} {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	released := s.released
+	if s.entered++; s.entered == s.localSize {
+		s.port.Gather("barrier", nil, s.fresh, func(all []byte, _ uint64) {
+			s.merge(string(all))
+			close(released)
+		})
+		s.entered, s.fresh, s.released = 0, nil, make(chan struct{})
+	}
+	return released
+}
+
+func (s *store) merge(entries string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for entry := range strings.Lines(entries) {
+		key, value, _ := strings.Cut(strings.TrimSuffix(entry, "\n"), " ")
+		s.values[key] = value
+	}
+}

@@ -1,0 +1,114 @@
+package pmix
+
+import (
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// These are libpmix's types and numbers on 64-bit Linux, the same from version 3 to 6.
+
+type status = int32
+
+const (
+	success      status = 0
+	notFound     status = -46
+	notSupported status = -47
+	doneAlready  status = -157 // success, and no callback will follow
+)
+
+type dataType uint16
+
+const (
+	typeBool   dataType = 1
+	typeString dataType = 3
+	typeSize   dataType = 4
+	typeUint16 dataType = 13
+	typeUint32 dataType = 14
+	typeProc   dataType = 22
+	typeInfo   dataType = 24
+	typeArray  dataType = 39
+	typeRank   dataType = 40
+)
+
+// Places in pmix_server_module_t, an array of functions that grows with each version.
+const (
+	slotConnected   = 0
+	slotFinalized   = 1
+	slotAbort       = 2
+	slotFence       = 3
+	slotDirectModex = 4
+	slotSpawn       = 8
+	slotJobControl  = 19
+	slotGroup       = 25
+	moduleSlots     = 64
+)
+
+const groupConstruct = 0
+
+// proc is pmix_proc_t. A rank beyond the job's size is a wildcard.
+type proc struct {
+	namespace [256]byte
+	rank      uint32
+}
+
+func newProc(namespace string, rank int) proc {
+	p := proc{rank: uint32(rank)}
+	copy(p.namespace[:len(p.namespace)-1], namespace)
+	return p
+}
+
+func (p *proc) job() string { return unix.ByteSliceToString(p.namespace[:]) }
+
+// info is pmix_info_t: a key and a typed value. Both architectures are little-endian, so a word holds any smaller number.
+type info struct {
+	key   [512]byte
+	_     uint64 // flags
+	kind  dataType
+	value uintptr
+	_     [2]uintptr
+}
+
+func newInfo(key string, kind dataType, value uintptr) info {
+	i := info{kind: kind, value: value}
+	copy(i.key[:], key)
+	return i
+}
+
+func number(key string, kind dataType, value int) info { return newInfo(key, kind, uintptr(value)) }
+
+func (i *info) name() string { return unix.ByteSliceToString(i.key[:]) }
+
+// dataArray is pmix_data_array_t.
+type dataArray struct {
+	kind     dataType
+	count    int
+	elements uintptr
+}
+
+// An arena holds C memory that is freed together.
+type arena struct{ blocks []unsafe.Pointer }
+
+// place copies values, which hold no Go pointers, to C memory. A zero follows them.
+func place[T any](a *arena, values ...T) uintptr {
+	var one T
+	block := libc.calloc(uintptr(len(values)+1), unsafe.Sizeof(one))
+	copy(unsafe.Slice((*T)(block), len(values)), values)
+	a.blocks = append(a.blocks, block)
+	return uintptr(block)
+}
+
+func (a *arena) text(key, value string) info {
+	return newInfo(key, typeString, place(a, []byte(value)...))
+}
+
+func array[T any](a *arena, key string, kind dataType, elements ...T) info {
+	return newInfo(key, typeArray, place(a, dataArray{kind, len(elements), place(a, elements...)}))
+}
+
+func (a *arena) free() {
+	for _, block := range a.blocks {
+		libc.free(block)
+	}
+	a.blocks = nil
+}
