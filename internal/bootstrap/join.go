@@ -10,18 +10,37 @@ import (
 // ErrNoLauncher says that nothing started this process as part of a job.
 var ErrNoLauncher = errors.New("not started by a launcher")
 
-// rankVariables are set by launchers. Where one is set, a job of one rank would be a silent mistake.
-var rankVariables = []string{"GORUN_RANK", "PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK", "SLURM_STEP_NUM_TASKS", "TORCHELASTIC_RUN_ID"}
+// foreignLaunchers are known by a variable that they set. Under one, a job of one rank would be a silent mistake.
+var foreignLaunchers = []struct{ variable, launcher, remedy string }{
+	{"GORUN_RANK", "gorun, but " + AgentVariable + " was lost on the way", "pass gorun's variables on to the program unchanged"},
+	{"OMPI_COMM_WORLD_RANK", "Open MPI's mpirun", "replace the word mpirun by gorun"},
+	{"PMIX_RANK", "a PMIx launcher", "use gorun, or srun --mpi=pmi2"},
+	{"PMI_PORT", "a launcher that offers PMI on a port", "use gorun, or mpiexec without -pmi-port"},
+	{"PMI_RANK", "a PMI launcher, but PMI_FD is not set", "use gorun, or pass that variable and its descriptor on to the program"},
+	{"TORCHELASTIC_RUN_ID", "torchrun", "use gorun --torch"},
+	{"SLURM_STEP_NUM_TASKS", "srun", "add --mpi=pmi2, or use gorun in the allocation"},
+}
 
 // Join enters the job that this process was started in. ctx bounds only the joining.
 func Join(ctx context.Context) (*Member, error) {
-	if socket := os.Getenv(AgentVariable); socket != "" {
+	socket := os.Getenv(AgentVariable)
+	if os.Getenv("PMI_FD") != "" && (socket == "" || launcherInsideGorun()) {
+		return joinPMI(ctx)
+	}
+	if socket != "" {
 		return joinAgent(ctx, socket)
 	}
-	for _, name := range rankVariables {
-		if value, ok := os.LookupEnv(name); ok && (name != "SLURM_STEP_NUM_TASKS" || value != "1") {
-			return nil, fmt.Errorf("%s is set, but there is no launcher to join: start the program with gorun, or unset %[1]s to run it alone", name)
+	for _, foreign := range foreignLaunchers {
+		// A step of one task is also how srun gives people a shell.
+		if value := os.Getenv(foreign.variable); value != "" && (foreign.launcher != "srun" || value != "1") {
+			return nil, fmt.Errorf("cannot join a job started by %s (%s is set): %s; or unset the launcher's variables to run the program alone",
+				foreign.launcher, foreign.variable, foreign.remedy)
 		}
 	}
 	return nil, ErrNoLauncher
+}
+
+// launcherInsideGorun says whether a rank of gorun's ran another launcher, which started this process.
+func launcherInsideGorun() bool {
+	return os.Getenv("PMI_SIZE") != os.Getenv("GORUN_SIZE") && os.Getenv("GORUN_SIZE") != ""
 }

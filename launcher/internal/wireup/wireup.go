@@ -27,7 +27,11 @@ const (
 )
 
 // Descriptor is the number under which a rank must inherit the file from Prepare.
-const Descriptor = 3
+// Shell scripts help themselves to 3 to 9, as in exec 3>&1, and shells to the first few from 10.
+const Descriptor = 19
+
+// namePrefix starts the name by which MPI libraries know a job.
+const namePrefix = "gorun-"
 
 // A Layout describes one attempt at a job to one of its hosts.
 type Layout struct {
@@ -63,8 +67,6 @@ type Agent interface {
 	Processes() []int
 	// TempDir creates the job's private directory on this host, which goes when the job does.
 	TempDir() (string, error)
-	// TempPath returns that directory's path without creating it.
-	TempPath() string
 	// SharedMemoryPath returns a path under /dev/shm that the Server may create, and that goes likewise.
 	SharedMemoryPath() string
 }
@@ -103,7 +105,7 @@ func NewServer(layout Layout, agent Agent) (*Server, error) {
 	if mode != Auto && mode != PMI && mode != PMIx && mode != None {
 		return nil, fmt.Errorf("--mpi %s: choose auto, pmi, pmix or none", mode)
 	}
-	name := fmt.Sprintf("gorun-%s-%d", layout.Job, layout.Attempt)
+	name := fmt.Sprintf("%s%s-%d", namePrefix, layout.Job, layout.Attempt)
 	s.port = exchange.NewPort(name, agent.Send, exchange.Handlers{
 		Serve:    func(rank int, reply func([]byte)) { s.pmix.Serve(rank, reply) },
 		Conflict: s.conflict,
@@ -116,7 +118,7 @@ func NewServer(layout Layout, agent Agent) (*Server, error) {
 		}
 	}
 	if mode == Auto || mode == PMI {
-		job := pmi1.Job{Name: name, HostOf: layout.HostOf, ProgramOf: layout.ProgramOf, LocalSize: len(s.localRank)}
+		job := pmi1.Job{Name: namePrefix + layout.Job, HostOf: layout.HostOf, ProgramOf: layout.ProgramOf, LocalSize: len(s.localRank)}
 		s.pmi = pmi1.NewServer(job, witness{agent, s, "PMI-1"}, s.port)
 	}
 	s.set, s.defaults = s.hostVariables()
@@ -149,4 +151,13 @@ func (s *Server) Close() {
 	if s.pmix != nil {
 		s.pmix.Close()
 	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.joined) > 0 {
+		Sweep(s.layout.Job)
+	}
 }
+
+// Sweep removes what a job's killed MPI ranks leave outside the Agent's directories.
+// Close does so too; Sweep is for whoever cleans up after an agent that was killed.
+func Sweep(job string) { pmi1.RemoveSegments(namePrefix + job) }

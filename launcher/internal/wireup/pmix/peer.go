@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -47,12 +48,30 @@ func sameUser(conn *net.TCPConn) (bool, error) {
 	copy(query.ID.Local[:], theirs.IP.To4())
 	copy(query.ID.Remote[:], ours.IP.To4())
 
-	report, err := askKernel(query)
+	if report, err := askKernel(query); err == nil && report.Header.Type == unix.SOCK_DIAG_BY_FAMILY {
+		return report.ID.RemotePort == query.ID.RemotePort && isOurs(report.UID, uint64(report.Inode)), nil
+	}
+	return listedAsOurs(theirs, ours)
+}
+
+// isOurs judges a socket. One that is closed already has no inode, and claims to be root's.
+func isOurs(uid uint32, inode uint64) bool { return inode != 0 && int(uid) == os.Geteuid() }
+
+// listedAsOurs reads the table of all sockets, which is slow but works in sandboxes that lack sock_diag.
+func listedAsOurs(local, remote *net.TCPAddr) (bool, error) {
+	table, err := os.ReadFile("/proc/net/tcp")
 	if err != nil {
 		return false, fmt.Errorf("finding who connected to the PMIx port: %w", err)
 	}
-	// A socket that is closed already has no inode, and claims to be root's.
-	return report.Header.Type == unix.SOCK_DIAG_BY_FAMILY && report.Inode != 0 && int(report.UID) == os.Geteuid(), nil
+	listed := func(a *net.TCPAddr) string {
+		return fmt.Sprintf("%08X:%04X", binary.NativeEndian.Uint32(a.IP.To4()), a.Port)
+	}
+	_, row, _ := strings.Cut(string(table), " "+listed(local)+" "+listed(remote)+" ")
+	var other string
+	var uid uint32
+	var inode uint64
+	_, err = fmt.Sscan(row, &other, &other, &other, &other, &uid, &other, &inode)
+	return err == nil && isOurs(uid, inode), nil
 }
 
 func askKernel(query socketQuery) (report socketReport, err error) {

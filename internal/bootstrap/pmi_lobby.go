@@ -1,0 +1,99 @@
+package bootstrap
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/binary"
+	"errors"
+	"net"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// A lobby is where a host's first rank hands the others their shared memory, when there is no agent to.
+// Each visitor sends the CPUs that it may use, and gets the memfd and then a byte that says whether the host is crowded.
+type lobby struct {
+	name     string
+	listener *net.UnixListener
+}
+
+func openLobby() (*lobby, error) {
+	name := "@gorun-" + rand.Text()
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Net: "unix", Name: name})
+	return &lobby{name, listener}, err
+}
+
+func (l *lobby) close() { _ = l.listener.Close() }
+
+// ownCPUs is empty on a machine too large for the set, where a host then counts as crowded, which is only slower.
+func ownCPUs() (cpus unix.CPUSet) {
+	_ = unix.SchedGetaffinity(0, &cpus)
+	return cpus
+}
+
+// share creates the host's memory and gives it to that many other ranks.
+func (l *lobby) share(ctx context.Context, others int) (memory *os.File, crowded bool, err error) {
+	defer context.AfterFunc(ctx, l.close)()
+	// A launcher may bind each rank to one CPU, so only all their sets together show whether there are enough.
+	cpus := ownCPUs()
+	var visitors []*net.UnixConn
+	for len(visitors) < others {
+		visitor, err := l.listener.AcceptUnix()
+		if err != nil {
+			return nil, false, err
+		}
+		if _, err := PeerProcess(visitor); err != nil {
+			_ = visitor.Close()
+			continue
+		}
+		defer visitor.Close()
+		defer context.AfterFunc(ctx, func() { _ = visitor.Close() })()
+		var theirs unix.CPUSet
+		if err := binary.Read(visitor, binary.NativeEndian, &theirs); err != nil {
+			return nil, false, err
+		}
+		for i := range cpus {
+			cpus[i] |= theirs[i]
+		}
+		visitors = append(visitors, visitor)
+	}
+	crowded = others+1 > cpus.Count()
+
+	fd, err := unix.MemfdCreate("gorun", unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil, false, err
+	}
+	memory = os.NewFile(uintptr(fd), "shared memory")
+	for _, visitor := range visitors {
+		_, _, err := visitor.WriteMsgUnix([]byte("\n"), unix.UnixRights(fd), nil)
+		if err = errors.Join(err, binary.Write(visitor, binary.NativeEndian, crowded)); err != nil {
+			return nil, false, errors.Join(err, memory.Close())
+		}
+	}
+	return memory, crowded, nil
+}
+
+func visitLobby(ctx context.Context, name string) (memory *os.File, crowded bool, err error) {
+	dialed, err := new(net.Dialer).DialContext(ctx, "unix", name)
+	if err != nil {
+		return nil, false, err
+	}
+	conn := dialed.(*net.UnixConn)
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	if _, err := PeerProcess(conn); err != nil {
+		return nil, false, err
+	}
+	if err := binary.Write(conn, binary.NativeEndian, ownCPUs()); err != nil {
+		return nil, false, err
+	}
+	files, err := receiveFiles(conn)
+	if err != nil || len(files) != 1 {
+		return nil, false, errors.Join(errors.New("the host's first rank sent no memory"), err)
+	}
+	if err := binary.Read(conn, binary.NativeEndian, &crowded); err != nil {
+		return nil, false, errors.Join(err, files[0].Close())
+	}
+	return files[0], crowded, nil
+}
