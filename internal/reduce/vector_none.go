@@ -1,3 +1,5 @@
+//go:build purego || noasm || !(amd64 || arm64)
+
 package reduce
 
 func instructionSets() []instructionSet { return nil }

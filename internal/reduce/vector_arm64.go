@@ -1,0 +1,6 @@
+//go:build !purego && !noasm
+
+package reduce
+
+// instructionSets needs no test of the CPU: Go requires NEON.
+func instructionSets() []instructionSet { return []instructionSet{{"NEON", &kernelsNEON}} }
