@@ -105,6 +105,15 @@ var kernelsAVX2 = kernelSet{
 	},
 }
 
+var moversAVX2 = moverSet{
+	copy:            copyAVX2,
+	stream:          streamAVX2,
+	copyTwice:       copyTwiceAVX2,
+	streamTwice:     streamTwiceAVX2,
+	sumTwiceFloat32: sumTwiceFloat32AVX2,
+	sumTwiceFloat64: sumTwiceFloat64AVX2,
+}
+
 var kernelsAVX512 = kernelSet{
 	Sum: {
 		Int8:       sumInt8AVX512,
@@ -213,6 +222,15 @@ var kernelsAVX512 = kernelSet{
 		Uint:    xorBitsAVX512,
 		Uintptr: xorBitsAVX512,
 	},
+}
+
+var moversAVX512 = moverSet{
+	copy:            copyAVX512,
+	stream:          streamAVX512,
+	copyTwice:       copyTwiceAVX512,
+	streamTwice:     streamTwiceAVX512,
+	sumTwiceFloat32: sumTwiceFloat32AVX512,
+	sumTwiceFloat64: sumTwiceFloat64AVX512,
 }
 
 //go:noescape
@@ -331,6 +349,24 @@ func minBrainAVX2(dst, a, b unsafe.Pointer, size int)
 
 //go:noescape
 func maxBrainAVX2(dst, a, b unsafe.Pointer, size int)
+
+//go:noescape
+func copyAVX2(dst, dst2, a, b unsafe.Pointer, size int)
+
+//go:noescape
+func streamAVX2(dst, dst2, a, b unsafe.Pointer, size int)
+
+//go:noescape
+func copyTwiceAVX2(dst, dst2, a, b unsafe.Pointer, size int)
+
+//go:noescape
+func streamTwiceAVX2(dst, dst2, a, b unsafe.Pointer, size int)
+
+//go:noescape
+func sumTwiceFloat32AVX2(dst, dst2, a, b unsafe.Pointer, size int)
+
+//go:noescape
+func sumTwiceFloat64AVX2(dst, dst2, a, b unsafe.Pointer, size int)
 
 //go:noescape
 func sumInt8AVX512(dst, a, b unsafe.Pointer, size int)
@@ -457,3 +493,21 @@ func minBrainAVX512(dst, a, b unsafe.Pointer, size int)
 
 //go:noescape
 func maxBrainAVX512(dst, a, b unsafe.Pointer, size int)
+
+//go:noescape
+func copyAVX512(dst, dst2, a, b unsafe.Pointer, size int)
+
+//go:noescape
+func streamAVX512(dst, dst2, a, b unsafe.Pointer, size int)
+
+//go:noescape
+func copyTwiceAVX512(dst, dst2, a, b unsafe.Pointer, size int)
+
+//go:noescape
+func streamTwiceAVX512(dst, dst2, a, b unsafe.Pointer, size int)
+
+//go:noescape
+func sumTwiceFloat32AVX512(dst, dst2, a, b unsafe.Pointer, size int)
+
+//go:noescape
+func sumTwiceFloat64AVX512(dst, dst2, a, b unsafe.Pointer, size int)

@@ -1329,6 +1329,170 @@ loop:
 	VZEROUPPER
 	RET
 
+// func copyAVX2(dst uintptr, dst2 uintptr, a uintptr, b uintptr, size int)
+// Requires: AVX
+TEXT ·copyAVX2(SB), NOSPLIT, $0-40
+	MOVQ    size+32(FP), AX
+	MOVQ    dst+0(FP), CX
+	ADDQ    AX, CX
+	MOVQ    dst2+8(FP), DX
+	ADDQ    AX, DX
+	MOVQ    a+16(FP), DX
+	ADDQ    AX, DX
+	MOVQ    b+24(FP), BX
+	ADDQ    AX, BX
+	NEGQ    AX
+	PCALIGN $0x40
+
+loop:
+	VMOVUPS (DX)(AX*1), Y0
+	VMOVUPS Y0, (CX)(AX*1)
+	VMOVUPS 32(DX)(AX*1), Y0
+	VMOVUPS Y0, 32(CX)(AX*1)
+	ADDQ    $0x40, AX
+	JNZ     loop
+	VZEROUPPER
+	RET
+
+// func streamAVX2(dst uintptr, dst2 uintptr, a uintptr, b uintptr, size int)
+// Requires: AVX, MMX+
+TEXT ·streamAVX2(SB), NOSPLIT, $0-40
+	MOVQ    size+32(FP), AX
+	MOVQ    dst+0(FP), CX
+	ADDQ    AX, CX
+	MOVQ    dst2+8(FP), DX
+	ADDQ    AX, DX
+	MOVQ    a+16(FP), DX
+	ADDQ    AX, DX
+	MOVQ    b+24(FP), BX
+	ADDQ    AX, BX
+	NEGQ    AX
+	PCALIGN $0x40
+
+loop:
+	VMOVUPS  (DX)(AX*1), Y0
+	VMOVNTPS Y0, (CX)(AX*1)
+	VMOVUPS  32(DX)(AX*1), Y0
+	VMOVNTPS Y0, 32(CX)(AX*1)
+	ADDQ     $0x40, AX
+	JNZ      loop
+	SFENCE
+	VZEROUPPER
+	RET
+
+// func copyTwiceAVX2(dst uintptr, dst2 uintptr, a uintptr, b uintptr, size int)
+// Requires: AVX
+TEXT ·copyTwiceAVX2(SB), NOSPLIT, $0-40
+	MOVQ    size+32(FP), AX
+	MOVQ    dst+0(FP), CX
+	ADDQ    AX, CX
+	MOVQ    dst2+8(FP), DX
+	ADDQ    AX, DX
+	MOVQ    a+16(FP), BX
+	ADDQ    AX, BX
+	MOVQ    b+24(FP), SI
+	ADDQ    AX, SI
+	NEGQ    AX
+	PCALIGN $0x40
+
+loop:
+	VMOVUPS (BX)(AX*1), Y0
+	VMOVUPS Y0, (CX)(AX*1)
+	VMOVUPS Y0, (DX)(AX*1)
+	VMOVUPS 32(BX)(AX*1), Y0
+	VMOVUPS Y0, 32(CX)(AX*1)
+	VMOVUPS Y0, 32(DX)(AX*1)
+	ADDQ    $0x40, AX
+	JNZ     loop
+	VZEROUPPER
+	RET
+
+// func streamTwiceAVX2(dst uintptr, dst2 uintptr, a uintptr, b uintptr, size int)
+// Requires: AVX, MMX+
+TEXT ·streamTwiceAVX2(SB), NOSPLIT, $0-40
+	MOVQ    size+32(FP), AX
+	MOVQ    dst+0(FP), CX
+	ADDQ    AX, CX
+	MOVQ    dst2+8(FP), DX
+	ADDQ    AX, DX
+	MOVQ    a+16(FP), BX
+	ADDQ    AX, BX
+	MOVQ    b+24(FP), SI
+	ADDQ    AX, SI
+	NEGQ    AX
+	PCALIGN $0x40
+
+loop:
+	VMOVUPS  (BX)(AX*1), Y0
+	VMOVNTPS Y0, (CX)(AX*1)
+	VMOVUPS  Y0, (DX)(AX*1)
+	VMOVUPS  32(BX)(AX*1), Y0
+	VMOVNTPS Y0, 32(CX)(AX*1)
+	VMOVUPS  Y0, 32(DX)(AX*1)
+	ADDQ     $0x40, AX
+	JNZ      loop
+	SFENCE
+	VZEROUPPER
+	RET
+
+// func sumTwiceFloat32AVX2(dst uintptr, dst2 uintptr, a uintptr, b uintptr, size int)
+// Requires: AVX
+TEXT ·sumTwiceFloat32AVX2(SB), NOSPLIT, $0-40
+	MOVQ    size+32(FP), AX
+	MOVQ    dst+0(FP), CX
+	ADDQ    AX, CX
+	MOVQ    dst2+8(FP), DX
+	ADDQ    AX, DX
+	MOVQ    a+16(FP), BX
+	ADDQ    AX, BX
+	MOVQ    b+24(FP), SI
+	ADDQ    AX, SI
+	NEGQ    AX
+	PCALIGN $0x40
+
+loop:
+	VMOVUPS (BX)(AX*1), Y0
+	VADDPS  (SI)(AX*1), Y0, Y0
+	VMOVUPS Y0, (CX)(AX*1)
+	VMOVUPS Y0, (DX)(AX*1)
+	VMOVUPS 32(BX)(AX*1), Y0
+	VADDPS  32(SI)(AX*1), Y0, Y0
+	VMOVUPS Y0, 32(CX)(AX*1)
+	VMOVUPS Y0, 32(DX)(AX*1)
+	ADDQ    $0x40, AX
+	JNZ     loop
+	VZEROUPPER
+	RET
+
+// func sumTwiceFloat64AVX2(dst uintptr, dst2 uintptr, a uintptr, b uintptr, size int)
+// Requires: AVX
+TEXT ·sumTwiceFloat64AVX2(SB), NOSPLIT, $0-40
+	MOVQ    size+32(FP), AX
+	MOVQ    dst+0(FP), CX
+	ADDQ    AX, CX
+	MOVQ    dst2+8(FP), DX
+	ADDQ    AX, DX
+	MOVQ    a+16(FP), BX
+	ADDQ    AX, BX
+	MOVQ    b+24(FP), SI
+	ADDQ    AX, SI
+	NEGQ    AX
+	PCALIGN $0x40
+
+loop:
+	VMOVUPS (BX)(AX*1), Y0
+	VADDPD  (SI)(AX*1), Y0, Y0
+	VMOVUPS Y0, (CX)(AX*1)
+	VMOVUPS Y0, (DX)(AX*1)
+	VMOVUPS 32(BX)(AX*1), Y0
+	VADDPD  32(SI)(AX*1), Y0, Y0
+	VMOVUPS Y0, 32(CX)(AX*1)
+	VMOVUPS Y0, 32(DX)(AX*1)
+	ADDQ    $0x40, AX
+	JNZ     loop
+	VZEROUPPER
+	RET
+
 // func sumInt8AVX512(dst uintptr, a uintptr, b uintptr, size int)
 // Requires: AVX, AVX512BW, AVX512F
 TEXT ·sumInt8AVX512(SB), NOSPLIT, $0-32
@@ -2442,6 +2606,152 @@ loop:
 	VANDPS  Z0, Z3, Z3
 	VORPS   Z5, Z3, Z3
 	VMOVUPS Z3, (CX)(AX*1)
+	ADDQ    $0x40, AX
+	JNZ     loop
+	VZEROUPPER
+	RET
+
+// func copyAVX512(dst uintptr, dst2 uintptr, a uintptr, b uintptr, size int)
+// Requires: AVX, AVX512F
+TEXT ·copyAVX512(SB), NOSPLIT, $0-40
+	MOVQ    size+32(FP), AX
+	MOVQ    dst+0(FP), CX
+	ADDQ    AX, CX
+	MOVQ    dst2+8(FP), DX
+	ADDQ    AX, DX
+	MOVQ    a+16(FP), DX
+	ADDQ    AX, DX
+	MOVQ    b+24(FP), BX
+	ADDQ    AX, BX
+	NEGQ    AX
+	PCALIGN $0x40
+
+loop:
+	VMOVUPS (DX)(AX*1), Z0
+	VMOVUPS Z0, (CX)(AX*1)
+	ADDQ    $0x40, AX
+	JNZ     loop
+	VZEROUPPER
+	RET
+
+// func streamAVX512(dst uintptr, dst2 uintptr, a uintptr, b uintptr, size int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·streamAVX512(SB), NOSPLIT, $0-40
+	MOVQ    size+32(FP), AX
+	MOVQ    dst+0(FP), CX
+	ADDQ    AX, CX
+	MOVQ    dst2+8(FP), DX
+	ADDQ    AX, DX
+	MOVQ    a+16(FP), DX
+	ADDQ    AX, DX
+	MOVQ    b+24(FP), BX
+	ADDQ    AX, BX
+	NEGQ    AX
+	PCALIGN $0x40
+
+loop:
+	VMOVUPS  (DX)(AX*1), Z0
+	VMOVNTPS Z0, (CX)(AX*1)
+	ADDQ     $0x40, AX
+	JNZ      loop
+	SFENCE
+	VZEROUPPER
+	RET
+
+// func copyTwiceAVX512(dst uintptr, dst2 uintptr, a uintptr, b uintptr, size int)
+// Requires: AVX, AVX512F
+TEXT ·copyTwiceAVX512(SB), NOSPLIT, $0-40
+	MOVQ    size+32(FP), AX
+	MOVQ    dst+0(FP), CX
+	ADDQ    AX, CX
+	MOVQ    dst2+8(FP), DX
+	ADDQ    AX, DX
+	MOVQ    a+16(FP), BX
+	ADDQ    AX, BX
+	MOVQ    b+24(FP), SI
+	ADDQ    AX, SI
+	NEGQ    AX
+	PCALIGN $0x40
+
+loop:
+	VMOVUPS (BX)(AX*1), Z0
+	VMOVUPS Z0, (CX)(AX*1)
+	VMOVUPS Z0, (DX)(AX*1)
+	ADDQ    $0x40, AX
+	JNZ     loop
+	VZEROUPPER
+	RET
+
+// func streamTwiceAVX512(dst uintptr, dst2 uintptr, a uintptr, b uintptr, size int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·streamTwiceAVX512(SB), NOSPLIT, $0-40
+	MOVQ    size+32(FP), AX
+	MOVQ    dst+0(FP), CX
+	ADDQ    AX, CX
+	MOVQ    dst2+8(FP), DX
+	ADDQ    AX, DX
+	MOVQ    a+16(FP), BX
+	ADDQ    AX, BX
+	MOVQ    b+24(FP), SI
+	ADDQ    AX, SI
+	NEGQ    AX
+	PCALIGN $0x40
+
+loop:
+	VMOVUPS  (BX)(AX*1), Z0
+	VMOVNTPS Z0, (CX)(AX*1)
+	VMOVUPS  Z0, (DX)(AX*1)
+	ADDQ     $0x40, AX
+	JNZ      loop
+	SFENCE
+	VZEROUPPER
+	RET
+
+// func sumTwiceFloat32AVX512(dst uintptr, dst2 uintptr, a uintptr, b uintptr, size int)
+// Requires: AVX, AVX512F
+TEXT ·sumTwiceFloat32AVX512(SB), NOSPLIT, $0-40
+	MOVQ    size+32(FP), AX
+	MOVQ    dst+0(FP), CX
+	ADDQ    AX, CX
+	MOVQ    dst2+8(FP), DX
+	ADDQ    AX, DX
+	MOVQ    a+16(FP), BX
+	ADDQ    AX, BX
+	MOVQ    b+24(FP), SI
+	ADDQ    AX, SI
+	NEGQ    AX
+	PCALIGN $0x40
+
+loop:
+	VMOVUPS (BX)(AX*1), Z0
+	VADDPS  (SI)(AX*1), Z0, Z0
+	VMOVUPS Z0, (CX)(AX*1)
+	VMOVUPS Z0, (DX)(AX*1)
+	ADDQ    $0x40, AX
+	JNZ     loop
+	VZEROUPPER
+	RET
+
+// func sumTwiceFloat64AVX512(dst uintptr, dst2 uintptr, a uintptr, b uintptr, size int)
+// Requires: AVX, AVX512F
+TEXT ·sumTwiceFloat64AVX512(SB), NOSPLIT, $0-40
+	MOVQ    size+32(FP), AX
+	MOVQ    dst+0(FP), CX
+	ADDQ    AX, CX
+	MOVQ    dst2+8(FP), DX
+	ADDQ    AX, DX
+	MOVQ    a+16(FP), BX
+	ADDQ    AX, BX
+	MOVQ    b+24(FP), SI
+	ADDQ    AX, SI
+	NEGQ    AX
+	PCALIGN $0x40
+
+loop:
+	VMOVUPS (BX)(AX*1), Z0
+	VADDPD  (SI)(AX*1), Z0, Z0
+	VMOVUPS Z0, (CX)(AX*1)
+	VMOVUPS Z0, (DX)(AX*1)
 	ADDQ    $0x40, AX
 	JNZ     loop
 	VZEROUPPER

@@ -4,10 +4,7 @@
 // The build tags purego and noasm leave the assembly out.
 package reduce
 
-import (
-	"fmt"
-	"unsafe"
-)
+import "unsafe"
 
 // A kernel sets the size bytes at dst to a op b.
 type kernel func(dst, a, b unsafe.Pointer, size int)
@@ -22,8 +19,8 @@ const (
 	vectorRun = 1 << 20
 )
 
-// vector holds the kernels of the best instruction set that this CPU has.
-var vector = bestKernels()
+// best is the widest instruction set that this CPU has.
+var best = append(instructionSets(), plainGo)[0]
 
 // Supports reports whether op is defined on elements of type t.
 func Supports(op Op, t Type) bool {
@@ -41,13 +38,11 @@ func ElementSize(op Op, t Type) int {
 // Apply sets dst[i] to a[i] op b[i] for each element of dst. It panics if a or b is shorter than dst, or unless
 // Supports(op, t). dst may be a or b but must not otherwise overlap them. The buffers need no alignment and do not escape.
 func Apply(op Op, t Type, dst, a, b []byte) {
-	vector.apply(op, t, dst, a, b)
+	best.kernels.apply(op, t, dst, a, b)
 }
 
 func (set *kernelSet) apply(op Op, t Type, dst, a, b []byte) {
-	if len(a) < len(dst) || len(b) < len(dst) {
-		panic(fmt.Sprintf("reduce: %d and %d bytes cannot fill %d", len(a), len(b), len(dst)))
-	}
+	mustCover(dst, a, b)
 	if fast := set[op][t]; fast != nil {
 		for len(dst) >= vectorBlock {
 			n := min(len(dst)&^(vectorBlock-1), vectorRun)
@@ -57,6 +52,13 @@ func (set *kernelSet) apply(op Op, t Type, dst, a, b []byte) {
 	}
 	if len(dst) > 0 {
 		portable[op][t](address(dst), address(a), address(b), len(dst))
+	}
+}
+
+// mustCover stands in for the bounds checks that assembly lacks.
+func mustCover(dst, a, b []byte) {
+	if len(a) < len(dst) || len(b) < len(dst) {
+		panic("reduce: a buffer is shorter than the destination")
 	}
 }
 
@@ -74,15 +76,12 @@ func Bytes[T any](s []T) []byte {
 	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(s))), len(s)*int(unsafe.Sizeof(element)))
 }
 
-// An instructionSet is a family of vector kernels that this CPU can run.
+// An instructionSet is a family of vector routines that this CPU can run.
 type instructionSet struct {
 	name    string
 	kernels *kernelSet
+	movers  moverSet
 }
 
-func bestKernels() *kernelSet {
-	if sets := instructionSets(); len(sets) > 0 {
-		return sets[0].kernels
-	}
-	return new(kernelSet)
-}
+// plainGo has no vector routines, so everything falls to the portable ones.
+var plainGo = instructionSet{name: "Go", kernels: new(kernelSet)}

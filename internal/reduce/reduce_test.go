@@ -91,7 +91,7 @@ func guarded(data []byte, shift int) (inner []byte, intact func() bool) {
 func checkKernel(t *testing.T, set *kernelSet, op Op, typ Type, a, b []byte) {
 	t.Helper()
 	want := make([]byte, len(a))
-	new(kernelSet).apply(op, typ, want, a, b)
+	plainGo.kernels.apply(op, typ, want, a, b)
 	for i, size := range []int{0, 16, 48, 64, 80, 128, 192, 272, 1008, len(a) &^ 15, len(a)&^63 - typ.Size()} {
 		for place, name := range []string{"apart", "onto a", "onto b"} {
 			var buffers [3][]byte
@@ -249,7 +249,7 @@ func TestStackBuffersStayOnTheStack(t *testing.T) {
 }
 
 func BenchmarkSum(b *testing.B) {
-	for _, set := range append(instructionSets(), instructionSet{"Go", new(kernelSet)}) {
+	for _, set := range append(instructionSets(), plainGo) {
 		for _, typ := range []Type{Float32, Half, Brain} {
 			for _, size := range []int{8, 8 << 10, 1 << 20} {
 				b.Run(fmt.Sprintf("%s/%v/%d", set.name, typ, size), func(b *testing.B) {

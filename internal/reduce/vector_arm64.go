@@ -3,4 +3,6 @@
 package reduce
 
 // instructionSets needs no test of the CPU: Go requires NEON.
-func instructionSets() []instructionSet { return []instructionSet{{"NEON", &kernelsNEON}} }
+func instructionSets() []instructionSet {
+	return []instructionSet{{name: "NEON", kernels: &kernelsNEON}}
+}

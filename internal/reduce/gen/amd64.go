@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"strings"
 
 	"github.com/mmcloughlin/avo/attr"
 	"github.com/mmcloughlin/avo/build"
@@ -28,7 +29,8 @@ type step func(dst, a, b operand.Mem)
 
 func buildAMD64() (source, assembly []byte, err error) {
 	c := build.NewContext()
-	source, err = generate(instructionSet{"AVX2", avx{c, 32, c.YMM}.emit}, instructionSet{"AVX512", avx{c, 64, c.ZMM}.emit})
+	avx2, avx512 := avx{c, 32, c.YMM}, avx{c, 64, c.ZMM}
+	source, err = generate(instructionSet{"AVX2", avx2.emit, avx2.emitMover}, instructionSet{"AVX512", avx512.emit, avx512.emitMover})
 	if err != nil {
 		return nil, nil, err
 	}
@@ -48,19 +50,7 @@ func (x avx) emit(symbol string, j job) bool {
 	if op == nil {
 		return false
 	}
-	x.Function(symbol)
-	x.Attributes(attr.NOSPLIT)
-	x.SignatureExpr("func(dst, a, b uintptr, size int)")
-
-	// The pointers move to the end, and the offset climbs from -size to zero.
-	offset := x.Load(x.Param("size"), x.GP64())
-	var ends [3]operand.Mem
-	for i, name := range []string{"dst", "a", "b"} {
-		ends[i] = operand.Mem{Base: x.Load(x.Param(name), x.GP64()), Index: offset, Scale: 1}
-		x.ADDQ(offset, ends[i].Base)
-	}
-	x.NEGQ(offset)
-
+	at := x.begin(symbol, "dst", "a", "b")
 	combine, stride := x.plain(op), x.width
 	switch j.lane {
 	case "Half":
@@ -68,16 +58,64 @@ func (x avx) emit(symbol string, j job) bool {
 	case "Brain":
 		combine = x.brain(op)
 	}
+	x.loop(at["dst"].Index, stride, func(i int) { combine(at["dst"].Offset(i), at["a"].Offset(i), at["b"].Offset(i)) })
+	x.end()
+	return true
+}
+
+// emitMover writes one of package reduce's movers.
+func (x avx) emitMover(symbol string, m mover) {
+	at := x.begin(symbol, "dst", "dst2", "a", "b")
+	store := x.VMOVUPS
+	if m.streaming {
+		store = func(ops ...operand.Op) { x.VMOVNTPS(ops[0], ops[1]) }
+	}
+	x.loop(at["dst"].Index, x.width, func(i int) {
+		v := x.load(at["a"].Offset(i))
+		if m.sumOf != "" {
+			x.operator(job{op: "Sum", lane: m.sumOf})(at["b"].Offset(i), v, v)
+		}
+		store(v, at["dst"].Offset(i))
+		if m.twice {
+			x.VMOVUPS(v, at["dst2"].Offset(i))
+		}
+	})
+	if m.streaming {
+		x.SFENCE()
+	}
+	x.end()
+}
+
+// begin opens a function of some pointers and a size. It moves the pointers to the ends of their
+// buffers, and gives them one index, which climbs from -size to zero.
+func (x avx) begin(symbol string, pointers ...string) map[string]operand.Mem {
+	x.Function(symbol)
+	x.Attributes(attr.NOSPLIT)
+	x.SignatureExpr("func(" + strings.Join(pointers, ", ") + " uintptr, size int)")
+	index := x.Load(x.Param("size"), x.GP64())
+	at := map[string]operand.Mem{}
+	for _, name := range pointers {
+		at[name] = operand.Mem{Base: x.Load(x.Param(name), x.GP64()), Index: index, Scale: 1}
+		x.ADDQ(index, at[name].Base)
+	}
+	x.NEGQ(index)
+	return at
+}
+
+// loop repeats body at every stride of a block, for each block.
+func (x avx) loop(index reg.Register, stride int, body func(offset int)) {
 	x.Instruction(&ir.Instruction{Opcode: "PCALIGN", Operands: []operand.Op{operand.U8(64)}})
 	x.Label("loop")
-	for at := 0; at < block; at += stride {
-		combine(ends[0].Offset(at), ends[1].Offset(at), ends[2].Offset(at))
+	for offset := 0; offset < block; offset += stride {
+		body(offset)
 	}
-	x.ADDQ(operand.U8(block), offset)
+	x.ADDQ(operand.U8(block), index)
 	x.JNZ(operand.LabelRef("loop"))
+}
+
+func (x avx) end() {
 	x.VZEROUPPER()
 	x.RET()
-	return true
 }
 
 // operator returns what combines two vectors of j's lanes, which for 16-bit floats have been widened.

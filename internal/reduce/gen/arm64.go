@@ -39,7 +39,7 @@ var (
 func buildARM64() (source, assembly []byte, err error) {
 	var n neon
 	n.WriteString(header + "#include \"textflag.h\"\n")
-	source, err = generate(instructionSet{"NEON", n.emit})
+	source, err = generate(instructionSet{name: "NEON", emit: n.emit})
 	return source, n.Bytes(), err
 }
 

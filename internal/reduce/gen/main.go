@@ -55,10 +55,26 @@ func jobs() []job {
 	return all
 }
 
+// A mover copies a, or the sum of a and b, to one or two destinations. name is its field in reduce's moverSet.
+type mover struct {
+	name, sumOf      string
+	twice, streaming bool
+}
+
+var movers = []mover{
+	{name: "copy"},
+	{name: "stream", streaming: true},
+	{name: "copyTwice", twice: true},
+	{name: "streamTwice", twice: true, streaming: true},
+	{name: "sumTwiceFloat32", twice: true, sumOf: "Float32"},
+	{name: "sumTwiceFloat64", twice: true, sumOf: "Float64"},
+}
+
 // An instructionSet writes kernels. emit reports false, and writes nothing, if the set has no way to do a job.
 type instructionSet struct {
-	name string
-	emit func(symbol string, j job) bool
+	name      string
+	emit      func(symbol string, j job) bool
+	emitMover func(symbol string, m mover) // nil where Go's copy will do
 }
 
 // generate emits every kernel and returns the Go file that declares them and lists them in tables.
@@ -83,6 +99,16 @@ func generate(sets ...instructionSet) ([]byte, error) {
 		}
 		for _, op := range ops {
 			fmt.Fprintf(&tables, "%s: {\n%s},\n", op, rows[op])
+		}
+		tables.WriteString("}\n\n")
+		if set.emitMover == nil {
+			continue
+		}
+		fmt.Fprintf(&tables, "var movers%s = moverSet{\n", set.name)
+		for _, m := range movers {
+			set.emitMover(m.name+set.name, m)
+			fmt.Fprintf(&declarations, "//go:noescape\nfunc %s%s(dst, dst2, a, b unsafe.Pointer, size int)\n\n", m.name, set.name)
+			fmt.Fprintf(&tables, "%s: %[1]s%s,\n", m.name, set.name)
 		}
 		tables.WriteString("}\n\n")
 	}

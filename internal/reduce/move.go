@@ -1,0 +1,86 @@
+package reduce
+
+import "unsafe"
+
+// A mover writes size bytes to dst, and perhaps to dst2, from a and perhaps b. size is a multiple of vectorBlock.
+type mover func(dst, dst2, a, b unsafe.Pointer, size int)
+
+// A moverSet holds one instruction set's movers, or none. Those that stream need dst aligned to vectorBlock.
+type moverSet struct {
+	copy, stream, copyTwice, streamTwice mover
+	sumTwiceFloat32, sumTwiceFloat64     mover
+}
+
+// cachedRun is how much ApplyTwice reduces before copying it, when it has no mover: an amount that stays in the L1 cache.
+const cachedRun = 8 << 10
+
+// Copy fills dst from src, which must not be shorter or overlap it. Unlike the built-in copy,
+// it uses ordinary vector stores at every size, which leave the data in the cache.
+func Copy(dst, src []byte) { move(best.movers.copy, dst, nil, src) }
+
+// CopyStreaming is Copy with stores that bypass the cache. They are complete when it returns.
+func CopyStreaming(dst, src []byte) { stream(best.movers.stream, dst, nil, src) }
+
+// CopyTwice is Copy to two destinations in one pass. With streaming, the stores to dst bypass the cache.
+func CopyTwice(dst, dst2, src []byte, streaming bool) {
+	mustCover(dst, dst2, src)
+	if streaming {
+		stream(best.movers.streamTwice, dst, dst2, src)
+	} else {
+		move(best.movers.copyTwice, dst, dst2, src)
+	}
+}
+
+// ApplyTwice is Apply to two destinations in one pass. Each may be a or b.
+func ApplyTwice(op Op, t Type, dst, dst2, a, b []byte) { best.applyTwice(op, t, dst, dst2, a, b) }
+
+func (set *instructionSet) applyTwice(op Op, t Type, dst, dst2, a, b []byte) {
+	mustCover(dst, a, b)
+	mustCover(dst, dst2, dst2)
+	var fast mover
+	switch {
+	case op == Sum && (t == Float32 || t == Complex64):
+		fast = set.movers.sumTwiceFloat32
+	case op == Sum && (t == Float64 || t == Complex128):
+		fast = set.movers.sumTwiceFloat64
+	}
+	for done := fast.run(dst, dst2, a, b); done < len(dst); done += cachedRun {
+		part := dst[done:min(done+cachedRun, len(dst))]
+		set.kernels.apply(op, t, part, a[done:], b[done:])
+		copy(dst2[done:], part)
+	}
+}
+
+// run moves as many whole blocks as dst has, and returns their size. A nil mover moves nothing.
+func (m mover) run(dst, dst2, a, b []byte) (done int) {
+	for m != nil && len(dst)-done >= vectorBlock {
+		n := min((len(dst)-done)&^(vectorBlock-1), vectorRun)
+		m(address(dst[done:]), address(dst2[done:]), address(a[done:]), address(b[done:]), n)
+		done += n
+	}
+	return done
+}
+
+// move copies src to dst, and to dst2 unless that is nil.
+func move(fast mover, dst, dst2, src []byte) {
+	mustCover(dst, src, src)
+	if dst2 == nil {
+		done := fast.run(dst, dst, src, src)
+		copy(dst[done:], src[done:])
+		return
+	}
+	done := fast.run(dst, dst2, src, src)
+	copy(dst[done:], src[done:])
+	copy(dst2[done:], src[done:len(dst)])
+}
+
+// stream is move for a mover that needs dst aligned.
+func stream(fast mover, dst, dst2, src []byte) {
+	// A stack may move between the test of alignment and the stores, but keeps far more than this alignment when it does.
+	head := min(int(-uintptr(address(dst))%vectorBlock), len(dst))
+	move(nil, dst[:head], dst2, src)
+	if dst2 != nil {
+		dst2 = dst2[head:]
+	}
+	move(fast, dst[head:], dst2, src[head:])
+}
