@@ -1,0 +1,251 @@
+package mapping
+
+import (
+	"encoding/binary"
+	"fmt"
+	"slices"
+
+	"github.com/gorun-hpc/gorun/mapping/topology"
+)
+
+// bind gives ranks their CPUs and NICs, one pool of CPUs at a time.
+func (p *planner) bind() error {
+	mode := p.bindMode()
+	type likeness struct {
+		machine *topology.Machine
+		ranks   string
+	}
+	bound := map[likeness]*site{} // a dry run can have a million ranks on like hosts
+	for _, pool := range p.cpuPools() {
+		s := pool[0]
+		if len(pool) == 1 && p.pins == nil && s.Described {
+			like := likeness{s.Machine, p.gpuPattern(s)}
+			if twin := bound[like]; twin != nil {
+				p.copyBinding(s, twin)
+				continue
+			}
+			bound[like] = s
+		}
+		if err := p.bindPool(pool, mode); err != nil {
+			return err
+		}
+		for _, s := range pool {
+			p.assignNICs(s)
+		}
+	}
+	return nil
+}
+
+// bindMode settles what BindAuto means for this job.
+func (p *planner) bindMode() BindTo {
+	switch policy := p.policy; {
+	case policy.BindTo == BindNone:
+		return BindNone
+	case policy.CPUsPerRank > 0:
+		return BindCore
+	case policy.BindTo != BindAuto || p.plan.HasGPUs():
+		return policy.BindTo
+	case policy.withinHost():
+		return BindTo(policy.MapBy)
+	}
+	return BindNone
+}
+
+// cpuPools groups the sites that are allowed the same CPUs of the same kernel.
+func (p *planner) cpuPools() [][]*site {
+	pools, index := make([][]*site, 0, len(p.busy)), map[[2]string]int{}
+	for i, s := range p.busy {
+		if s.ID != "" && !s.Described && s.Machine != nil {
+			key := [2]string{s.ID, s.Machine.CPUs.String()}
+			if at, ok := index[key]; ok {
+				pools[at] = append(pools[at], s)
+				continue
+			}
+			index[key] = len(pools)
+		}
+		pools = append(pools, p.busy[i:i+1:i+1])
+	}
+	return pools
+}
+
+func (p *planner) gpuPattern(s *site) string {
+	var pattern []byte
+	for _, rank := range s.ranks {
+		for _, g := range p.plan.Ranks[rank].GPUs {
+			pattern = binary.AppendUvarint(pattern, uint64(g.Index)+1)
+		}
+		pattern = append(pattern, 0)
+	}
+	return string(pattern)
+}
+
+func (p *planner) copyBinding(to, from *site) {
+	for local, rank := range to.ranks {
+		r, model := &p.plan.Ranks[rank], &p.plan.Ranks[from.ranks[local]]
+		r.CPUs, r.NUMA, r.NIC = model.CPUs, model.NUMA, model.NIC
+	}
+	if from.unbound != "" {
+		p.notes.add(to, from.unbound)
+	}
+}
+
+// wish is a rank that is to be bound, and the CPUs that are near it; none means any.
+type wish struct {
+	rank *Rank
+	near topology.CPUSet
+}
+
+func (p *planner) bindPool(pool []*site, mode BindTo) error {
+	m := pool[0].Machine
+	if mode == BindNone && p.pins == nil {
+		return nil
+	}
+	wishes, pinned, err := p.wishes(pool)
+	if err != nil {
+		return err
+	}
+	switch {
+	case mode == BindNone || len(wishes) == 0:
+	case m == nil || len(m.Cores) == 0:
+		if mode != BindAuto {
+			p.leaveUnbound(pool, "ranks are shown unbound, as the CPUs are unknown")
+		}
+	case mode == BindNUMA || mode == BindSocket:
+		bindToDomains(wishes, domains(m, mode == BindNUMA))
+	default:
+		err = p.bindToCores(pool, wishes, pinned, mode)
+	}
+	for _, s := range pool {
+		for _, rank := range s.ranks {
+			if r := &p.plan.Ranks[rank]; m != nil && !r.CPUs.IsEmpty() {
+				r.NUMA = m.NUMANodesOf(r.CPUs)
+			}
+		}
+	}
+	return err
+}
+
+func (p *planner) leaveUnbound(pool []*site, why string) {
+	for _, s := range pool {
+		s.unbound = why
+		p.notes.add(s, why)
+	}
+}
+
+// wishes binds the ranks whose CPUs are pinned, and returns the other ranks and all the pinned CPUs.
+func (p *planner) wishes(pool []*site) (wishes []wish, pinned topology.CPUSet, err error) {
+	for _, s := range pool {
+		domains := p.mappedDomains(s)
+		for _, rank := range s.ranks {
+			r, pin := &p.plan.Ranks[rank], p.pins[rank]
+			if pin == nil || pin.cpus == nil {
+				wishes = append(wishes, wish{r, p.near(s, r, domains)})
+				continue
+			}
+			if m := s.Machine; m != nil && !m.CPUs.IsEmpty() && !pin.cpus.SubsetOf(m.CPUs) {
+				return nil, pinned, pin.errorf("cpus %q: %s allows only CPUs %s", pin.cpus, s.Host, m.CPUs)
+			}
+			r.CPUs, pinned = *pin.cpus, pinned.Union(*pin.cpus)
+		}
+	}
+	return wishes, pinned, nil
+}
+
+// near returns the CPUs by a rank's GPUs, or those of the domain that the policy maps it to.
+func (p *planner) near(s *site, r *Rank, domains []topology.CPUSet) topology.CPUSet {
+	var near topology.CPUSet
+	if !s.stock.invented {
+		for _, g := range r.GPUs {
+			near = near.Union(s.Machine.GPUs[g.Index].CPUs)
+		}
+	}
+	if len(domains) == 0 {
+		return near
+	}
+	domain := domains[r.LocalRank/max(p.policy.PerUnit, 1)%len(domains)]
+	switch {
+	case near.Overlaps(domain):
+		return near.Intersect(domain)
+	case p.policy.PerUnit > 0 || near.IsEmpty():
+		return domain
+	}
+	return near
+}
+
+// bindToDomains gives each rank the sockets or NUMA nodes that it is near.
+// Ranks that are near them all, or none, get one each, in even blocks.
+func bindToDomains(wishes []wish, domains []topology.CPUSet) {
+	var anywhere []*Rank
+	for _, w := range wishes {
+		touched := 0
+		for _, domain := range domains {
+			if domain.Overlaps(w.near) {
+				w.rank.CPUs = w.rank.CPUs.Union(domain)
+				touched++
+			}
+		}
+		if touched == 0 || (touched == len(domains) && len(w.rank.GPUs) < 2) {
+			anywhere = append(anywhere, w.rank)
+		}
+	}
+	for i, r := range anywhere {
+		r.CPUs = domains[i*len(domains)/len(anywhere)]
+	}
+}
+
+func (p *planner) bindToCores(pool []*site, wishes []wish, pinned topology.CPUSet, mode BindTo) error {
+	m, each := pool[0].Machine, max(p.policy.CPUsPerRank, 1)
+	cores := slices.DeleteFunc(slices.Clone(m.Cores), func(c topology.Core) bool { return c.CPUs.Overlaps(pinned) })
+	switch {
+	case len(wishes)*each <= len(cores):
+		divideCores(cores, domains(m, false), wishes, each, mode == BindAuto)
+		return nil
+	case mode == BindAuto:
+		return nil
+	case p.policy.Overload && each <= len(cores):
+		for batch := range slices.Chunk(wishes, len(cores)/each) {
+			divideCores(cores, domains(m, false), batch, each, false)
+		}
+		return nil
+	}
+	// mpirun would run a job whose names each fit the machine, so that is no error here either.
+	fitsEach := len(pool) > 1 && !slices.ContainsFunc(pool, func(s *site) bool { return len(s.ranks)*each > len(cores) })
+	if fitsEach || (p.policy.Oversubscribe && each <= len(cores)) {
+		p.leaveUnbound(pool, "ranks are left unbound, as the machine has too few cores")
+		return nil
+	}
+	return fmt.Errorf("%s needs %s to bind %s, but has %d free; use --bind-to none, or share them with --bind-to core:overload-allowed",
+		pool[0].Host, plural(len(wishes)*each, "core"), plural(len(wishes), "rank"), len(cores))
+}
+
+// assignNICs gives each rank the least used of the NICs that are nearest to its first GPU.
+func (p *planner) assignNICs(s *site) {
+	var users map[string]int
+	located := s.Machine != nil && len(s.Machine.NICs) > 0 && !s.stock.invented
+	if located {
+		users = map[string]int{}
+	}
+	for _, rank := range s.ranks {
+		if pin := p.pins[rank]; pin != nil && pin.nic != "" {
+			if p.plan.Ranks[rank].NIC = pin.nic; located {
+				users[pin.nic]++
+			}
+		}
+	}
+	if !located {
+		return
+	}
+	nearest := map[int][]topology.NIC{}
+	for _, rank := range s.ranks {
+		r := &p.plan.Ranks[rank]
+		if r.NIC != "" || len(r.GPUs) == 0 {
+			continue
+		}
+		gpu := r.GPUs[0].Index
+		if nearest[gpu] == nil {
+			nearest[gpu] = s.Machine.NearestNICs(gpu)
+		}
+		r.NIC = slices.MinFunc(nearest[gpu], func(a, b topology.NIC) int { return users[a.Name()] - users[b.Name()] }).Name()
+		users[r.NIC]++
+	}
+}

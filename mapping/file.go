@@ -1,0 +1,294 @@
+package mapping
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/BurntSushi/toml"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/gorun-hpc/gorun/hostfile"
+	"github.com/gorun-hpc/gorun/mapping/topology"
+)
+
+// fileVersion is the newest format of mapping file.
+const fileVersion = 1
+
+// A File is a mapping file: settings, hosts and pinned ranks. [Plan.WriteTOML] writes one.
+type File struct {
+	name   string
+	size   int
+	policy Policy
+	hosts  []hostEntry
+	pins   []pin // by rank
+}
+
+// hostEntry is a [[host]]. Its Name is the pattern.
+type hostEntry struct {
+	hostfile.Host
+	names    []string
+	gpuOrder []gpuRef
+}
+
+// document is the TOML form of a File.
+type document struct {
+	Version       *int        `toml:"version"`
+	Size          *int        `toml:"size"`
+	MapBy         string      `toml:"map_by,omitempty"`
+	Oversubscribe bool        `toml:"oversubscribe,omitempty"`
+	NoGPU         bool        `toml:"no_gpu,omitempty"`
+	GPUShare      bool        `toml:"gpu_share,omitempty"`
+	GPUsPerRank   *int        `toml:"gpus_per_rank"`
+	GPUVisibility Visibility  `toml:"gpu_visibility,omitempty"`
+	BindTo        string      `toml:"bind_to,omitempty"`
+	CPUsPerRank   *int        `toml:"cpus_per_rank"`
+	Hosts         []hostTable `toml:"host"`
+	Ranks         []rankTable `toml:"rank"`
+}
+
+type hostTable struct {
+	Name     string   `toml:"name"`
+	User     string   `toml:"user,omitempty"`
+	Port     *int     `toml:"port"`
+	Slots    *int     `toml:"slots"`
+	MaxSlots *int     `toml:"max_slots"`
+	GPUs     *int     `toml:"gpus"`
+	GPUOrder []gpuRef `toml:"gpu_order"`
+}
+
+type rankTable struct {
+	Rank *int             `toml:"rank"`
+	Host string           `toml:"host"`
+	Port *int             `toml:"port"`
+	GPUs *[]gpuRef        `toml:"gpus"`
+	CPUs *topology.CPUSet `toml:"cpus"`
+	NIC  string           `toml:"nic,omitempty"`
+}
+
+var knownKeys = map[string]string{
+	"":     "version, size, map_by, oversubscribe, no_gpu, gpu_share, gpus_per_rank, gpu_visibility, bind_to, cpus_per_rank, [[host]] and [[rank]]",
+	"host": "name, slots, max_slots, gpus, port, user and gpu_order",
+	"rank": "rank, host, port, gpus, cpus and nic",
+}
+
+// gpuRef is how a file names a GPU: by index, or by a UUID or the start of one.
+type gpuRef string
+
+func (r *gpuRef) UnmarshalText(text []byte) error {
+	*r = gpuRef(strings.TrimSpace(string(text)))
+	if index, err := strconv.Atoi(string(*r)); err == nil && index >= 0 {
+		*r = gpuRef(strconv.Itoa(index))
+		return nil
+	}
+	if kind, rest, _ := strings.Cut(strings.ToUpper(string(*r)), "-"); rest == "" || (kind != "GPU" && kind != "MIG") {
+		return fmt.Errorf(`%.60q is not a GPU's index, or a UUID such as "GPU-8f6b…"`, text)
+	}
+	return nil
+}
+
+// MarshalTOML writes an index, which is all that a plan's file holds, as a number.
+func (r gpuRef) MarshalTOML() ([]byte, error) { return []byte(r), nil }
+
+func (r gpuRef) names(g GPU) bool {
+	return string(r) == strconv.Itoa(g.Index) || hasUUIDPrefix(g.UUID, string(r))
+}
+
+// ParseFile reads a mapping file of up to hostfile.MaxFileSize bytes. name is for messages.
+func ParseFile(r io.Reader, name string) (*File, error) {
+	f := &File{name: name}
+	doc, err := decode(r)
+	if err == nil {
+		err = cmp.Or(f.readSettings(doc), f.readHosts(doc.Hosts), f.readPins(doc.Ranks))
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	return f, nil
+}
+
+func decode(r io.Reader) (*document, error) {
+	raw, err := io.ReadAll(io.LimitReader(r, hostfile.MaxFileSize+1))
+	if err != nil {
+		return nil, err
+	}
+	if len(raw) > hostfile.MaxFileSize {
+		return nil, fmt.Errorf("larger than the limit of %d MiB", hostfile.MaxFileSize>>20)
+	}
+	text, _, err := transform.String(unicode.BOMOverride(unicode.UTF8.NewDecoder()), string(raw))
+	if err != nil {
+		return nil, err
+	}
+	if err := checkNesting(text); err != nil {
+		return nil, err
+	}
+	var doc document
+	meta, err := toml.Decode(text, &doc)
+	switch {
+	case doc.Version != nil && *doc.Version != fileVersion:
+		return nil, fmt.Errorf("version = %d, but this gorun reads version %d", *doc.Version, fileVersion)
+	case err != nil:
+		return nil, errors.New(strings.TrimPrefix(err.Error(), "toml: "))
+	case len(meta.Keys()) == 0:
+		return nil, errors.New("has no [[host]], [[rank]] or setting")
+	}
+	if unknown := meta.Undecoded(); len(unknown) > 0 {
+		key := unknown[0]
+		if len(key) > 1 && knownKeys[key[0]] != "" {
+			return nil, fmt.Errorf("unknown key %.60q in a [[%s]], whose keys are %s", key[1], key[0], knownKeys[key[0]])
+		}
+		return nil, fmt.Errorf("unknown key %.60q; the keys are %s", key[0], knownKeys[""])
+	}
+	return &doc, nil
+}
+
+// checkNesting refuses what would cost the TOML library its stack, or quadratic time. The format needs three levels.
+func checkNesting(text string) error {
+	const most = 32
+	line, depth, dots := 1, 0, 0
+	var until byte // the end of the comment or string that is being skipped
+	for i := 0; i < len(text); i++ {
+		switch c := text[i]; {
+		case c == '\n':
+			line, dots, until = line+1, 0, 0
+		case until == '"' && c == '\\':
+			i++
+		case until != 0:
+			if c == until {
+				until = 0
+			}
+		case c == '#':
+			until = '\n'
+		case c == '"' || c == '\'':
+			until = c
+		case c == '[' || c == '{':
+			depth++
+		case c == ']' || c == '}':
+			depth = max(depth-1, 0)
+		case c == '.':
+			dots++
+		}
+		if depth > most || dots > most {
+			return fmt.Errorf("line %d: nested more than %d deep", line, most)
+		}
+	}
+	return nil
+}
+
+func (f *File) readSettings(doc *document) error {
+	f.policy = Policy{Oversubscribe: doc.Oversubscribe, NoGPU: doc.NoGPU, GPUShare: doc.GPUShare, Visibility: doc.GPUVisibility}
+	if doc.MapBy != "" {
+		if err := f.policy.SetMapBy(doc.MapBy); err != nil {
+			return fmt.Errorf("map_by = %.60q: %w", doc.MapBy, err)
+		}
+	}
+	if doc.BindTo != "" {
+		if err := f.policy.SetBindTo(doc.BindTo); err != nil {
+			return fmt.Errorf("bind_to = %.60q: %w", doc.BindTo, err)
+		}
+	}
+	return cmp.Or(
+		readCount(&f.size, "size", doc.Size, MaxRanks),
+		readCount(&f.policy.GPUsPerRank, "gpus_per_rank", doc.GPUsPerRank, hostfile.MaxGPUs),
+		readCount(&f.policy.CPUsPerRank, "cpus_per_rank", doc.CPUsPerRank, topology.MaxCPUs),
+		Policy{}.over(f.policy).check())
+}
+
+func readCount(field *int, key string, value *int, most int) error {
+	if value == nil {
+		return nil
+	}
+	if *field = *value; *value < 1 || *value > most {
+		return fmt.Errorf("%s = %d: want a whole number from 1 to %d", key, *value, most)
+	}
+	return nil
+}
+
+func (f *File) readHosts(tables []hostTable) error {
+	total := 0
+	for i, table := range tables {
+		where := fmt.Sprintf("[[host]] number %d", i+1)
+		entry, err := table.entry(f.name + ": " + where)
+		if err != nil {
+			return fmt.Errorf("%s: %w", where, err)
+		}
+		if total += len(entry.names); total > hostfile.MaxHosts {
+			return fmt.Errorf("%s: more than the limit of %d hosts", where, hostfile.MaxHosts)
+		}
+		f.hosts = append(f.hosts, entry)
+	}
+	return nil
+}
+
+func (t hostTable) entry(origin string) (e hostEntry, err error) {
+	e = hostEntry{Host: hostfile.Host{Name: t.Name, Origin: origin}, gpuOrder: t.GPUOrder}
+	if e.names, err = hostfile.Expand(strings.TrimSpace(t.Name)); err != nil {
+		return e, fmt.Errorf("name = %.80q: %w", t.Name, err)
+	}
+	if t.User != "" {
+		if err := e.Set("user", t.User); err != nil {
+			return e, fmt.Errorf("user = %.60q: %w", t.User, err)
+		}
+	}
+	set := func(key string, value *int) error {
+		if value == nil {
+			return nil
+		}
+		if err := e.Set(key, strconv.Itoa(*value)); err != nil {
+			return fmt.Errorf("%s = %d: %w", key, *value, err)
+		}
+		return nil
+	}
+	if t.GPUOrder != nil && (len(t.GPUOrder) == 0 || len(t.GPUOrder) > hostfile.MaxGPUs) {
+		return e, fmt.Errorf("gpu_order lists from 1 to %d GPUs; for none write gpus = 0", hostfile.MaxGPUs)
+	}
+	err = cmp.Or(set("port", t.Port), set("slots", t.Slots), set("max_slots", t.MaxSlots), set("gpus", t.GPUs))
+	return e, err
+}
+
+func (f *File) readPins(tables []rankTable) error {
+	for i, table := range tables {
+		if table.Rank == nil || *table.Rank < 0 || *table.Rank >= MaxRanks {
+			return fmt.Errorf("[[rank]] number %d: want rank = N, from 0 to %d", i+1, MaxRanks-1)
+		}
+		p, err := table.pin(f.name)
+		if err != nil {
+			return fmt.Errorf("rank %d: %w", p.rank, err)
+		}
+		f.pins = append(f.pins, p)
+	}
+	slices.SortFunc(f.pins, func(a, b pin) int { return cmp.Compare(a.rank, b.rank) })
+	for i := 1; i < len(f.pins); i++ {
+		if f.pins[i].rank == f.pins[i-1].rank {
+			return fmt.Errorf("rank %d is pinned twice", f.pins[i].rank)
+		}
+	}
+	return nil
+}
+
+func (t rankTable) pin(file string) (pin, error) {
+	p := pin{rank: *t.Rank, gpus: t.GPUs, cpus: t.CPUs, nic: t.NIC, file: file}
+	if t.Host != "" {
+		name := strings.TrimSpace(t.Host)
+		if strings.Contains(name, "[") && !strings.Contains(name, ":") {
+			return p, fmt.Errorf("host = %.80q: want one host, not a range", t.Host)
+		}
+		names, err := hostfile.Expand(name)
+		if err != nil {
+			return p, fmt.Errorf("host = %.80q: %w", t.Host, err)
+		}
+		p.hostName = names[0]
+	}
+	switch {
+	case t.Port != nil && t.Host == "":
+		return p, errors.New("port needs host")
+	case strings.ContainsFunc(t.NIC, func(r rune) bool { return r <= ' ' || r > '~' }):
+		return p, fmt.Errorf("nic = %.60q: not the name of a network device", t.NIC)
+	}
+	return p, readCount(&p.port, "port", t.Port, 1<<16-1)
+}

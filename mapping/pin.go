@@ -1,0 +1,74 @@
+package mapping
+
+import (
+	"fmt"
+
+	"github.com/gorun-hpc/gorun/mapping/topology"
+)
+
+// pin is a [[rank]] of a mapping file. What it leaves unset is chosen as for any rank.
+type pin struct {
+	rank     int
+	hostName string
+	port     int
+	gpus     *[]gpuRef // an empty list means no GPU
+	cpus     *topology.CPUSet
+	nic      string
+
+	file string
+	site *site // of hostName
+}
+
+func (p *pin) errorf(format string, args ...any) error {
+	return fmt.Errorf("%s: rank %d: %w", p.file, p.rank, fmt.Errorf(format, args...))
+}
+
+func (p *pin) beyond(size int) error {
+	return p.errorf("pinned beyond the job's size of %s, numbered from 0", plural(size, "rank"))
+}
+
+// resolvePins copies the file's pins, less what flags override, and finds their hosts.
+func (j *job) resolvePins(file *File, flags Policy) error {
+	if len(file.pins) == 0 {
+		return nil
+	}
+	sites := newDirectory(j.sites)
+	j.pins = make(map[int]*pin, len(file.pins))
+	for _, p := range file.pins {
+		if j.policy.NoGPU {
+			p.gpus = nil
+		}
+		if flags.BindTo == BindNone {
+			p.cpus = nil
+		}
+		if p.hostName != "" {
+			switch p.site = sites.match(p.hostName, p.port); {
+			case p.site == nil && len(sites[p.hostName]) > 0:
+				return p.errorf("say with port = N which of the job's hosts named %s is meant", p.hostName)
+			case p.site == nil:
+				return p.errorf("%q is not one of the job's hosts", p.hostName)
+			}
+			p.site.pinned++
+		}
+		j.pins[p.rank], j.pinList = &p, append(j.pinList, &p)
+	}
+	if !j.sized() {
+		return nil
+	}
+	size := 0
+	for _, p := range j.programs {
+		size += p.ranks
+	}
+	if last := j.pinList[len(j.pinList)-1]; last.rank >= size {
+		return last.beyond(size)
+	}
+	return nil
+}
+
+// pinnedSite returns the site that a rank is pinned to, or nil.
+func (j *job) pinnedSite(rank int) *site {
+	if p := j.pins[rank]; p != nil {
+		return p.site
+	}
+	return nil
+}

@@ -1,0 +1,81 @@
+package mapping
+
+import (
+	"slices"
+
+	"github.com/gorun-hpc/gorun/hostfile"
+	"github.com/gorun-hpc/gorun/mapping/topology"
+)
+
+// A Plan says where every rank of a job runs. Its slices may share storage, so treat it as read-only.
+type Plan struct {
+	// Hosts[i] is the i-th of the request's Contacts. It may have no ranks.
+	Hosts []Host
+	Ranks []Rank
+	// Visibility says which GPUs a rank sees.
+	Visibility Visibility
+	// Notes are warnings for the user, such as a GPU that is lost or taken on trust.
+	Notes []string
+}
+
+// A Host is one host's part of a plan. Its Slots are settled.
+type Host struct {
+	hostfile.Host
+	Ranks    []int // ascending, so Ranks[i] has local rank i
+	NodeRank int   // place among the hosts, in the order of their first ranks; -1 with no ranks
+
+	visible    visible
+	declarable int // a count for gpus=N that gives the same GPUs; 0 if there is none
+}
+
+// A Rank is one process.
+type Rank struct {
+	Host      int // index into Plan.Hosts
+	LocalRank int
+	Program   int // index into Request.Programs
+
+	GPUs   []GPU
+	Device int             // the number of GPUs[0] among the GPUs that the rank sees; -1 with none
+	CPUs   topology.CPUSet // empty if unbound
+	NUMA   []int           // the memory that is local to CPUs
+	NIC    string          // the nearest to its GPU; empty if unknown
+}
+
+// A GPU is a card, or a MIG slice, that a rank is given.
+type GPU struct {
+	Index int    `json:"index"` // among all the host's GPUs, in PCI order
+	UUID  string `json:"uuid"`  // empty if it was taken on trust
+	PCI   string `json:"pci"`   // empty if it was only declared
+
+	ordinal int
+}
+
+// HasGPUs reports whether any rank has a GPU.
+func (p *Plan) HasGPUs() bool {
+	return slices.ContainsFunc(p.Ranks, func(r Rank) bool { return len(r.GPUs) > 0 })
+}
+
+func gpuIndexes(gpus []GPU) []int {
+	indexes := make([]int, len(gpus))
+	for i, g := range gpus {
+		indexes[i] = g.Index
+	}
+	return indexes
+}
+
+// sharesGPUs reports whether two ranks have the same GPU.
+func (p *Plan) sharesGPUs() bool {
+	uuids, indexes := map[string]bool{}, map[int]bool{}
+	for _, host := range p.Hosts {
+		clear(indexes)
+		for _, rank := range host.Ranks {
+			for _, g := range p.Ranks[rank].GPUs {
+				if indexes[g.Index] || uuids[g.UUID] {
+					return true
+				}
+				indexes[g.Index], uuids[g.UUID] = true, g.UUID != ""
+			}
+		}
+	}
+	return false
+}

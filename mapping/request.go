@@ -1,0 +1,108 @@
+// Package mapping decides which host, GPUs, CPUs and NIC each rank of a job gets.
+//
+// It does no I/O, so a dry run is exact: [Request.Contacts] says which hosts to look at,
+// and [Place] turns what was found on them into a [Plan].
+package mapping
+
+import (
+	"fmt"
+
+	"github.com/gorun-hpc/gorun/hostfile"
+	"github.com/gorun-hpc/gorun/mapping/topology"
+)
+
+// MaxRanks is the size of the largest job.
+const MaxRanks = 1_000_000
+
+// A Request is what a user asks for. The zero value, with ThisHost set, fills this machine.
+type Request struct {
+	// Hosts come from a hostfile or a scheduler.
+	Hosts []hostfile.Host
+	// File, if set, amends Hosts, or supplies them, and pins ranks.
+	File *File
+	// Programs take consecutive ranks. None is the same as one with no settings.
+	Programs []Program
+	// Policy overrides the settings of File.
+	Policy Policy
+	// ThisHost names the machine that runs the job when no hosts are given.
+	ThisHost string
+}
+
+// A Program is the part of a job that runs one command.
+type Program struct {
+	// Ranks is how many it has. 0 fills every free slot.
+	Ranks int
+	// Hosts, if any, replace the request's hosts and slots for this program. Other settings are kept.
+	Hosts []hostfile.Host
+}
+
+// A Node is what was learnt of one host.
+type Node struct {
+	// ID names the running kernel. Nodes with the same ID draw on one pool of CPUs; GPUs are pooled by UUID.
+	ID string
+	// Machine is nil if nothing is known.
+	Machine *topology.Machine
+	// Env holds those of the host's *_VISIBLE_DEVICES and GPU_DEVICE_ORDINAL variables that are set.
+	Env map[string]string
+	// Trusted takes a declared number of GPUs on trust, without looking for them.
+	Trusted bool
+	// Described says that Machine came from a file. Its GPUs then have no UUID, and it is in no pool.
+	Described bool
+}
+
+// AllHosts returns every host of the request, whether or not it would get a rank.
+func (r Request) AllHosts() ([]hostfile.Host, error) {
+	j, err := r.resolve()
+	if err != nil {
+		return nil, err
+	}
+	hosts := make([]hostfile.Host, len(j.sites))
+	for i, s := range j.sites {
+		hosts[i] = s.host()
+	}
+	return hosts, nil
+}
+
+// Contacts returns the hosts that [Place] needs to know about, which leaves out those that certainly get no rank.
+// It fails on what is wrong whatever those hosts turn out to have.
+func (r Request) Contacts() ([]hostfile.Host, error) {
+	j, err := r.resolve()
+	if err != nil {
+		return nil, err
+	}
+	contacts, err := j.contacts()
+	if err != nil {
+		return nil, err
+	}
+	hosts := make([]hostfile.Host, len(contacts))
+	for i, s := range contacts {
+		hosts[i] = s.host()
+	}
+	return hosts, nil
+}
+
+// Place plans the job. nodes[i] describes the i-th of r.Contacts().
+func Place(r Request, nodes []Node) (*Plan, error) {
+	j, err := r.resolve()
+	if err != nil {
+		return nil, err
+	}
+	contacts, err := j.contacts()
+	if err != nil {
+		return nil, err
+	}
+	if len(nodes) != len(contacts) {
+		return nil, fmt.Errorf("the request has %d hosts to contact, but %d nodes were given", len(contacts), len(nodes))
+	}
+	p := &planner{job: j, plan: &Plan{Hosts: make([]Host, len(contacts))}, contacts: contacts}
+	if err := p.survey(nodes); err != nil {
+		return nil, err
+	}
+	for _, step := range []func() error{p.numberRanks, p.assignGPUs, p.showGPUs, p.bind} {
+		if err := step(); err != nil {
+			return nil, err
+		}
+	}
+	p.plan.Notes = p.notes.lines()
+	return p.plan, nil
+}

@@ -1,0 +1,197 @@
+package mapping
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/gorun-hpc/gorun/hostfile"
+	"github.com/gorun-hpc/gorun/mapping/topology"
+)
+
+// The variables that limit which GPUs a process sees.
+const (
+	cudaVisible   = "CUDA_VISIBLE_DEVICES"
+	rocrVisible   = "ROCR_VISIBLE_DEVICES"
+	hipVisible    = "HIP_VISIBLE_DEVICES"
+	openCLVisible = "GPU_DEVICE_ORDINAL"
+)
+
+// stock is the GPUs of a host that a job may use, in the order in which ranks take them.
+type stock struct {
+	gpus     []GPU
+	vendor   topology.Vendor // empty unless the GPUs are real, and so can be selected
+	invented bool            // they are only a declared count
+	withheld []string        // why there are not more
+	notes    []string
+}
+
+func (s *stock) caveat() string {
+	if len(s.withheld) == 0 {
+		return ""
+	}
+	return " (" + strings.Join(s.withheld, "; ") + ")"
+}
+
+func (s *stock) warn(text string) {
+	s.withheld, s.notes = append(s.withheld, text), append(s.notes, text)
+}
+
+// stocks lets the many like hosts of a dry run share one stock.
+type stocks map[stockKey]*stock
+
+type stockKey struct {
+	machine            *topology.Machine
+	declared           int
+	trusted, described bool
+}
+
+func (cache stocks) of(node Node, declared int, noGPU bool) *stock {
+	if noGPU {
+		node, declared = Node{}, 0
+	}
+	if len(node.Env) > 0 {
+		return newStock(node, declared)
+	}
+	key := stockKey{node.Machine, declared, node.Trusted, node.Described}
+	if cache[key] == nil {
+		cache[key] = newStock(node, declared)
+	}
+	return cache[key]
+}
+
+func newStock(node Node, declared int) *stock {
+	s := &stock{}
+	described := node.Described && node.Machine != nil && len(node.Machine.GPUs) > 0
+	if declared > 0 && node.Trusted && !described {
+		s.invented, s.notes = true, []string{"the declared GPUs are taken on trust"}
+		for index := range declared {
+			s.gpus = append(s.gpus, GPU{Index: index})
+		}
+		return s
+	}
+	if node.Machine == nil {
+		return s
+	}
+	vendor, found := selectable(node.Machine)
+	if !node.Described {
+		s.vendor = vendor
+	}
+	if declared == hostfile.None {
+		s.withheld = []string{"it says gpus=0"}
+		return s
+	}
+	if described {
+		s.notes = append(s.notes, "the described GPUs are taken on trust")
+	} else {
+		found = s.inherit(found, node.Env)
+	}
+	fault := node.Machine.DriverFault
+	if fault != "" {
+		s.warn("GPU driver: " + fault)
+	}
+	for _, g := range found {
+		switch {
+		case g.Fault == "":
+			s.gpus = append(s.gpus, newGPU(g, node.Described))
+		case g.Fault != fault:
+			s.warn(fmt.Sprintf("%s is not used: %s", strings.TrimSpace(fmt.Sprintf("GPU %d %s", g.Index, g.UUID)), g.Fault))
+		}
+	}
+	if declared > 0 && declared < len(s.gpus) {
+		s.gpus, s.withheld = s.gpus[:declared], append(s.withheld, fmt.Sprintf("only the %d declared are used", declared))
+	}
+	return s
+}
+
+func newGPU(g topology.GPU, described bool) GPU {
+	if described {
+		g.UUID = ""
+	}
+	return GPU{Index: g.Index, UUID: g.UUID, PCI: g.PCI, ordinal: g.Ordinal}
+}
+
+// selectable returns the GPUs of one vendor, since a program is built for one. NVIDIA comes first because
+// AMD's beside them are mostly integrated graphics.
+func selectable(m *topology.Machine) (topology.Vendor, []topology.GPU) {
+	for _, healthy := range []bool{true, false} {
+		for _, vendor := range []topology.Vendor{topology.NVIDIA, topology.AMD, ""} {
+			gpus := slices.DeleteFunc(slices.Clone(m.GPUs), func(g topology.GPU) bool { return g.Vendor != vendor })
+			if slices.ContainsFunc(gpus, func(g topology.GPU) bool { return g.Fault == "" || !healthy }) {
+				return vendor, gpus
+			}
+		}
+	}
+	return "", nil
+}
+
+// inherit applies the visibility variables that the host's agent was started with.
+func (s *stock) inherit(gpus []topology.GPU, env map[string]string) []topology.GPU {
+	ordinal := func(_ int, g topology.GPU) int { return g.Ordinal }
+	if s.vendor != topology.AMD {
+		return s.filter(gpus, cudaVisible, env, ordinal)
+	}
+	gpus = s.filter(gpus, rocrVisible, env, ordinal)
+	inner := hipVisible
+	if _, set := env[inner]; !set {
+		inner = cudaVisible
+	}
+	// HIP counts within what ROCR leaves, but Slurm gives all these variables one value and means it once.
+	if outer, set := env[rocrVisible]; set && outer == env[inner] {
+		return gpus
+	}
+	return s.filter(gpus, inner, env, func(place int, _ topology.GPU) int { return place })
+}
+
+// filter returns the GPUs that a variable lists, in its order. As in the driver, a bad entry ends the list.
+func (s *stock) filter(gpus []topology.GPU, name string, env map[string]string, number func(int, topology.GPU) int) []topology.GPU {
+	value, set := env[name]
+	if !set || len(gpus) == 0 {
+		return gpus
+	}
+	var visible []topology.GPU
+	for entry := range strings.SplitSeq(value, ",") {
+		entry = strings.TrimSpace(entry)
+		named := gpusNamed(entry, gpus, number)
+		repeated := len(named) > 0 && slices.ContainsFunc(visible, func(g topology.GPU) bool { return g.Index == named[0].Index })
+		if len(named) == 0 || repeated {
+			if entry != "" && entry != "-1" && entry != "NoDevFiles" { // the usual ways to say "no more"
+				s.notes = append(s.notes, fmt.Sprintf("%s=%q ends at %q, which does not name exactly one further GPU", name, value, entry))
+			}
+			break
+		}
+		visible = append(visible, named...)
+	}
+	if len(visible) < len(gpus) {
+		s.withheld = append(s.withheld, fmt.Sprintf("it inherited %s=%q", name, value))
+	}
+	return visible
+}
+
+// gpusNamed returns the GPU that a number or a unique UUID prefix names, or all the slices of a divided card.
+func gpusNamed(entry string, gpus []topology.GPU, number func(int, topology.GPU) int) []topology.GPU {
+	n, err := strconv.Atoi(entry)
+	var named []topology.GPU
+	whole := "" // the UUID that the entry has been found to begin
+	for place, g := range gpus {
+		uuid := g.UUID
+		if hasUUIDPrefix(g.CardUUID, entry) {
+			uuid = g.CardUUID
+		}
+		switch {
+		case err == nil && number(place, g) == n:
+			named = append(named, g)
+		case !hasUUIDPrefix(uuid, entry):
+		case whole != "" && whole != uuid:
+			return nil
+		default:
+			named, whole = append(named, g), uuid
+		}
+	}
+	return named
+}
+
+func hasUUIDPrefix(uuid, prefix string) bool {
+	return len(prefix) > len("GPU-") && len(prefix) <= len(uuid) && strings.EqualFold(uuid[:len(prefix)], prefix)
+}
