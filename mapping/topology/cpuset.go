@@ -29,6 +29,8 @@ func NewCPUSet(ids ...int) CPUSet {
 	return mergeSpans(spans)
 }
 
+func allCPUs() CPUSet { return CPUSet{[]span{{0, MaxCPUs - 1}}} }
+
 // mergeSpans makes a set of spans in any order, which it overwrites.
 func mergeSpans(spans []span) CPUSet {
 	if len(spans) == 0 {

@@ -27,6 +27,7 @@ type machineJSON struct {
 	GPUs          []GPU    `json:"gpus"`
 	NICs          []NIC    `json:"nics"`
 	NVSwitches    []Device `json:"nvswitches,omitempty"`
+	Unclassified  []Device `json:"unclassified,omitempty"`
 	Bridges       []Bridge `json:"bridges,omitempty"`
 
 	Layout struct {
@@ -44,7 +45,8 @@ func (m Machine) MarshalJSON() ([]byte, error) {
 		Packages: len(m.Packages), NUMANodes: len(m.NUMANodes), Cores: len(m.Cores), PUs: m.CPUs.Len(), CPUs: m.CPUs,
 		SwitchGroups: m.SwitchGroups(), Ring: []int{},
 		DriverVersion: m.DriverVersion, DriverFault: m.DriverFault,
-		GPUs: append([]GPU{}, m.GPUs...), NICs: append([]NIC{}, m.NICs...), NVSwitches: m.NVSwitches, Bridges: m.Bridges,
+		GPUs: append([]GPU{}, m.GPUs...), NICs: append([]NIC{}, m.NICs...),
+		NVSwitches: m.NVSwitches, Unclassified: m.Unclassified, Bridges: m.Bridges,
 	}
 	j.Layout.Packages, j.Layout.NUMANodes, j.Layout.Caches, j.Layout.Cores = m.Packages, m.NUMANodes, m.Caches, m.Cores
 	if gpus := m.UsableGPUs(); len(gpus) > 0 {
@@ -77,7 +79,7 @@ func (m *Machine) UnmarshalJSON(data []byte) error {
 	read := Machine{
 		Name: j.Name, CPUs: j.CPUs,
 		Packages: j.Layout.Packages, NUMANodes: j.Layout.NUMANodes, Caches: j.Layout.Caches, Cores: j.Layout.Cores,
-		Bridges: j.Bridges, NVSwitches: j.NVSwitches,
+		Bridges: j.Bridges, NVSwitches: j.NVSwitches, Unclassified: j.Unclassified,
 		GPUs: append([]GPU(nil), j.GPUs...), NICs: append([]NIC(nil), j.NICs...),
 		DriverVersion: j.DriverVersion, DriverFault: j.DriverFault,
 	}

@@ -13,18 +13,26 @@ const (
 	maxNUMANodes = 1024
 )
 
-// check refuses a machine that is past a limit, or that would give two ranks one CPU or GPU.
-func (m *Machine) check() error {
-	links := 0
+// checkLimits refuses a machine so large that working with it would take long.
+func (m *Machine) checkLimits() error {
+	links, nodes, covered := 0, len(m.NUMANodes), 0
 	for _, gpu := range m.GPUs {
 		links = max(links, len(gpu.Links))
 	}
-	nodes := len(m.NUMANodes)
 	for _, d := range m.devices() {
 		nodes = max(nodes, len(d.NUMA))
-		if !(d.Bandwidth >= 0 && d.Bandwidth < 1e6) {
-			return fmt.Errorf("device %.40q has a bandwidth of %v GB/s", d.PCI, d.Bandwidth)
-		}
+	}
+	for _, cache := range m.Caches {
+		covered += max(cache.CPUs.Len(), 1)
+	}
+	for _, core := range m.Cores {
+		covered += max(core.CPUs.Len(), 1)
+	}
+	for _, p := range m.Packages {
+		covered += p.CPUs.Len()
+	}
+	for _, node := range m.NUMANodes {
+		covered += node.CPUs.Len()
 	}
 	for _, count := range []struct {
 		what     string
@@ -34,16 +42,29 @@ func (m *Machine) check() error {
 		{"links of one GPU", links, maxGPUs},
 		{"NICs", len(m.NICs), maxNICs},
 		{"NVSwitches", len(m.NVSwitches), maxGPUs},
+		{"devices of unknown class", len(m.Unclassified), maxNICs},
 		{"PCIe bridges", len(m.Bridges), maxBridges},
 		{"NUMA nodes", nodes, maxNUMANodes},
 		{"packages", len(m.Packages), maxNUMANodes},
-		{"caches", len(m.Caches), 4 * MaxCPUs},
+		{"CPUs, summed over packages, NUMA nodes, caches and cores,", covered, 8 * MaxCPUs},
 	} {
 		if count.n > count.limit {
 			return fmt.Errorf("%d %s are more than the limit of %d", count.n, count.what, count.limit)
 		}
 	}
+	return nil
+}
 
+// check refuses a machine that is past a limit or makes no sense, such as one that would give two ranks one CPU or GPU.
+func (m *Machine) check() error {
+	if err := m.checkLimits(); err != nil {
+		return err
+	}
+	for _, d := range m.devices() {
+		if !(d.Bandwidth >= 0 && d.Bandwidth < 1e6) {
+			return fmt.Errorf("device %.40q has a bandwidth of %v GB/s", d.PCI, d.Bandwidth)
+		}
+	}
 	depths := map[string]int{}
 	for _, bridge := range m.Bridges {
 		if bridge.PCI == "" || depths[bridge.PCI] > 0 || bridge.Parent != "" && depths[bridge.Parent] == 0 {
@@ -86,6 +107,9 @@ func (m *Machine) devices() []*Device {
 	}
 	for i := range m.NVSwitches {
 		all = append(all, &m.NVSwitches[i])
+	}
+	for i := range m.Unclassified {
+		all = append(all, &m.Unclassified[i])
 	}
 	for i := range m.Bridges {
 		all = append(all, &m.Bridges[i].Device)

@@ -19,6 +19,8 @@ type Machine struct {
 	GPUs       []GPU    // in PCI order, so that GPUs[i].Index is i; those with a Fault keep their place
 	NICs       []NIC    // in PCI order
 	NVSwitches []Device
+	// Unclassified are devices that the description lists without saying what they are, as some NCCL files do.
+	Unclassified []Device
 
 	DriverVersion string // of the GPU driver
 	DriverFault   string // why the GPU driver could not be asked; empty if it could, or if there is neither driver nor card
