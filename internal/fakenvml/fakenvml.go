@@ -1,0 +1,142 @@
+// Package fakenvml builds a stand-in for NVIDIA's libnvidia-ml.so.1, so that tests reach made-up GPUs through the real go-nvml.
+package fakenvml
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/sha256"
+	_ "embed"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/gorun-hpc/gorun/internal/testenv"
+)
+
+//go:embed testdata/nvml.c
+var source []byte
+
+// AnyHost stands for every host name that is not listed. Such hosts report the same UUIDs as each other.
+const AnyHost = ""
+
+// A Host is what NVML reports on one machine.
+type Host struct {
+	Cards     []Card // at most 32
+	Driver    string // the version; DefaultDriver if empty
+	Mismatch  bool   // the library does not match the kernel module
+	OldDriver bool   // NVLink states are told as before Hopper
+}
+
+// DefaultDriver is the driver version of a Host that names none.
+const DefaultDriver = "580.65.06"
+
+// A Card is one physical GPU. The zero value is a healthy 80 GiB card with no links.
+type Card struct {
+	UUID      string // UUID(host, index) if empty
+	Name      string
+	Bus       int    // of its PCI address; 0x10 plus its index if 0
+	CPUs      uint64 // a mask of the local CPUs; 0 leaves NVML unable to say
+	Lost      bool   // it cannot be opened
+	LostLater bool   // it can be opened, and then answers nothing
+	MIG       bool   // it is in MIG mode, as it also is when it has Slices
+	Slices    int    // at most 7; their UUIDs are SliceUUID(host, index, slice)
+	NVLinks   []int  // for each link, the index of the card at its far end, or ToSwitch
+
+	Percent    int // how busy it is
+	MemoryUsed uint64
+}
+
+// ToSwitch is the far end of a link that leads to an NVSwitch.
+const ToSwitch = -1
+
+// WithGPUs returns a host with n healthy cards.
+func WithGPUs(n int) Host { return Host{Cards: make([]Card, n)} }
+
+// UUID returns the UUID of a host's card.
+func UUID(host string, index int) string { return "GPU-" + uuid(fmt.Sprint(host, "/", index)) }
+
+// SliceUUID returns the UUID of a MIG slice of a host's card.
+func SliceUUID(host string, index, slice int) string {
+	return "MIG-" + uuid(fmt.Sprint(host, "/", index, "/", slice))
+}
+
+func uuid(seed string) string {
+	b := sha256.Sum256([]byte(seed))
+	return fmt.Sprintf("%x-%x-%x-%x-%x", b[:4], b[4:6], b[6:8], b[8:10], b[10:16])
+}
+
+// Env builds the stand-in and returns the NAME=VALUE pairs that make a new process use it.
+// hosts is keyed by what gethostname returns there. A host that is not listed has no driver.
+func Env(t testing.TB, hosts map[string]Host) []string {
+	t.Helper()
+	testenv.Program(t, "gcc")
+	// Not t.TempDir, which other users cannot enter: test hosts may log in as one.
+	dir, err := os.MkdirTemp("", "gorun-nvml-")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	if err := cmp.Or(os.Chmod(dir, 0o755), Build(dir), Describe(dir, hosts)); err != nil {
+		t.Fatal(err)
+	}
+	return Variables(dir)
+}
+
+// Variables returns the NAME=VALUE pairs for a directory that Build and Describe have filled.
+func Variables(dir string) []string {
+	return []string{"LD_LIBRARY_PATH=" + dir, "FAKE_NVML_DIR=" + dir}
+}
+
+// Build compiles dir/libnvidia-ml.so.1 against go-nvml's header. The flag -DMINIMAL leaves out all that it can.
+func Build(dir string, flags ...string) error {
+	list := exec.Command("go", "list", "-m", "-f", "{{.Dir}}", "github.com/NVIDIA/go-nvml")
+	list.Dir = testenv.Root()
+	module, err := list.Output()
+	if err != nil {
+		return fmt.Errorf("finding go-nvml: %w", err)
+	}
+	headers := filepath.Join(strings.TrimSpace(string(module)), "pkg", "nvml")
+	gcc := exec.Command("gcc", "-shared", "-fPIC", "-Wall", "-I", headers, "-o", filepath.Join(dir, "libnvidia-ml.so.1"), "-x", "c", "-")
+	gcc.Args, gcc.Stdin = append(gcc.Args, flags...), bytes.NewReader(source)
+	if out, err := gcc.CombinedOutput(); err != nil {
+		return fmt.Errorf("compiling the stand-in NVML: %w\n%s", err, out)
+	}
+	return nil
+}
+
+// Describe writes into dir what the stand-in reports on each host.
+func Describe(dir string, hosts map[string]Host) error {
+	for name, host := range hosts {
+		if err := os.WriteFile(filepath.Join(dir, name+".host"), host.description(name), 0o644); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (h Host) description(name string) []byte {
+	const versionMismatch, memory = 18, 80 << 30
+	text := fmt.Appendln(nil, "driver", versionMismatch*bit(h.Mismatch), bit(h.OldDriver), cmp.Or(h.Driver, DefaultDriver))
+	for i, c := range h.Cards {
+		model := cmp.Or(c.Name, "Stand-in GPU")
+		text = fmt.Appendf(text, "card %s %d %x %d %d %d %d %d %s\n", cmp.Or(c.UUID, UUID(name, i)), cmp.Or(c.Bus, 0x10+i), c.CPUs,
+			bit(c.Lost)+2*bit(c.LostLater), bit(c.MIG || c.Slices > 0), c.Percent, c.MemoryUsed, memory, model)
+		for slice := range c.Slices {
+			text = fmt.Appendln(text, "slice", SliceUUID(name, i, slice), memory/8, model, "MIG 1g.10gb")
+		}
+		for _, peer := range c.NVLinks {
+			text = fmt.Appendln(text, "link", peer)
+		}
+	}
+	return text
+}
+
+func bit(b bool) int {
+	if b {
+		return 1
+	}
+	return 0
+}

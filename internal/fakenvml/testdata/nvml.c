@@ -1,0 +1,214 @@
+// A stand-in libnvidia-ml.so.1 for tests. It reports the GPUs in $FAKE_NVML_DIR/HOSTNAME.host, or else
+// in $FAKE_NVML_DIR/.host, which fakenvml.go writes. -DMINIMAL leaves only what every NVML has.
+#define NVML_NO_UNVERSIONED_FUNC_DEFS
+#include "nvml.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+// go-nvml wraps each handle in a struct.
+#define HANDLE(device) ((device).handle)
+
+enum { MAX_CARDS = 32, MIG_SLOTS = 7, MAX_LINKS = 36, TO_SWITCH = -1 };
+
+struct nvmlDevice_st {
+	char uuid[NVML_DEVICE_UUID_V2_BUFFER_SIZE], name[NVML_DEVICE_NAME_V2_BUFFER_SIZE];
+	unsigned bus, percent;
+	unsigned long cpus;
+	unsigned long long used, total;
+	int lost, mig, is_slice;
+	int links, peers[MAX_LINKS];
+	int slices;
+};
+
+static struct nvmlDevice_st cards[MAX_CARDS], slices[MAX_CARDS][MIG_SLOTS];
+static int count, started, old_driver;
+static char version[NVML_SYSTEM_DRIVER_VERSION_BUFFER_SIZE];
+
+static FILE *open_description(void) {
+	char host[256] = "", path[4096];
+	const char *dir = getenv("FAKE_NVML_DIR");
+	if (!dir)
+		return NULL;
+	gethostname(host, sizeof host - 1);
+	snprintf(path, sizeof path, "%s/%s.host", dir, host);
+	FILE *file = fopen(path, "r");
+	if (file)
+		return file;
+	snprintf(path, sizeof path, "%s/.host", dir);
+	return fopen(path, "r");
+}
+
+nvmlReturn_t nvmlInit_v2(void) {
+	FILE *file = open_description();
+	if (!file)
+		return NVML_ERROR_DRIVER_NOT_LOADED;
+	memset(cards, 0, sizeof cards);
+	count = 0;
+	int status = NVML_SUCCESS, peer;
+	for (char line[512]; fgets(line, sizeof line, file);) {
+		struct nvmlDevice_st read = {0}, *last = &cards[count > 0 ? count - 1 : 0];
+		if (sscanf(line, "driver %d %d %79s", &status, &old_driver, version) == 3)
+			continue;
+		if (sscanf(line, "card %95s %u %lx %d %d %u %llu %llu %95[^\n]", read.uuid, &read.bus, &read.cpus, &read.lost,
+			   &read.mig, &read.percent, &read.used, &read.total, read.name) == 9 && count < MAX_CARDS) {
+			cards[count++] = read;
+		} else if (sscanf(line, "slice %95s %llu %95[^\n]", read.uuid, &read.total, read.name) == 3 && last->slices < MIG_SLOTS) {
+			read.is_slice = 1;
+			slices[last - cards][last->slices++] = read;
+		} else if (sscanf(line, "link %d", &peer) == 1 && last->links < MAX_LINKS) {
+			last->peers[last->links++] = peer;
+		} else {
+			fprintf(stderr, "stand-in NVML: bad line: %s", line);
+			abort();
+		}
+	}
+	fclose(file);
+	started += status == NVML_SUCCESS;
+	return status;
+}
+
+#define NEED_START() do { if (!started) return NVML_ERROR_UNINITIALIZED; } while (0)
+#define NEED_DEVICE(d) do { NEED_START(); if ((d)->lost) return NVML_ERROR_GPU_IS_LOST; } while (0)
+#define NEED_CARD(d) do { NEED_DEVICE(d); if ((d)->is_slice) return NVML_ERROR_INVALID_ARGUMENT; } while (0)
+#define NEED_LINK(d, link) do { NEED_CARD(d); if ((link) >= (unsigned)(d)->links) return NVML_ERROR_NOT_SUPPORTED; } while (0)
+
+static nvmlReturn_t copy_text(char *to, unsigned size, const char *text) {
+	return (unsigned)snprintf(to, size, "%s", text) < size ? NVML_SUCCESS : NVML_ERROR_INSUFFICIENT_SIZE;
+}
+
+nvmlReturn_t nvmlShutdown(void) {
+	NEED_START();
+	started--;
+	return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *n) {
+	NEED_START();
+	*n = count;
+	return NVML_SUCCESS;
+}
+
+// A card that is lost fails here if lost is 1, and only in later calls if it is 2.
+nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device) {
+	NEED_START();
+	if (index >= (unsigned)count)
+		return NVML_ERROR_INVALID_ARGUMENT;
+	if (cards[index].lost == 1)
+		return NVML_ERROR_GPU_IS_LOST;
+	HANDLE(*device) = &cards[index];
+	return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned size) {
+	NEED_DEVICE(HANDLE(device));
+	return copy_text(uuid, size, HANDLE(device)->uuid);
+}
+
+#ifndef MINIMAL
+
+const char *nvmlErrorString(nvmlReturn_t status) { return status == NVML_SUCCESS ? "Success" : "Stand-in error"; }
+
+nvmlReturn_t nvmlSystemGetDriverVersion(char *text, unsigned size) {
+	NEED_START();
+	return copy_text(text, size, version);
+}
+
+nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char *name, unsigned size) {
+	NEED_DEVICE(HANDLE(device));
+	return copy_text(name, size, HANDLE(device)->name);
+}
+
+nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory) {
+	struct nvmlDevice_st *d = HANDLE(device);
+	NEED_DEVICE(d);
+	*memory = (nvmlMemory_t){.total = d->total, .used = d->used, .free = d->total - d->used};
+	return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_t *rates) {
+	struct nvmlDevice_st *d = HANDLE(device);
+	NEED_CARD(d);
+	*rates = (nvmlUtilization_t){.gpu = d->percent};
+	return d->mig ? NVML_ERROR_NOT_SUPPORTED : NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetCudaComputeCapability(nvmlDevice_t device, int *major, int *minor) {
+	NEED_CARD(HANDLE(device));
+	*major = 9, *minor = 0;
+	return NVML_SUCCESS;
+}
+
+static nvmlReturn_t fill_address(nvmlPciInfo_t *pci, unsigned bus) {
+	*pci = (nvmlPciInfo_t){.bus = bus};
+	snprintf(pci->busId, sizeof pci->busId, NVML_DEVICE_PCI_BUS_ID_FMT, 0, bus, 0);
+	return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t *pci) {
+	NEED_CARD(HANDLE(device));
+	return fill_address(pci, HANDLE(device)->bus);
+}
+
+nvmlReturn_t nvmlDeviceGetCpuAffinity(nvmlDevice_t device, unsigned words, unsigned long *cpus) {
+	NEED_CARD(HANDLE(device));
+	memset(cpus, 0, words * sizeof *cpus);
+	cpus[0] = HANDLE(device)->cpus;
+	return cpus[0] ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED;
+}
+
+nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t device, unsigned *current, unsigned *pending) {
+	NEED_CARD(HANDLE(device));
+	*current = *pending = HANDLE(device)->mig;
+	return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetMaxMigDeviceCount(nvmlDevice_t device, unsigned *n) {
+	NEED_CARD(HANDLE(device));
+	*n = MIG_SLOTS;
+	return NVML_SUCCESS;
+}
+
+// Slices fill the last slots, so that a caller who stops at an empty one finds none.
+nvmlReturn_t nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t device, unsigned slot, nvmlDevice_t *slice) {
+	struct nvmlDevice_st *d = HANDLE(device);
+	NEED_CARD(d);
+	int i = (int)slot - (MIG_SLOTS - d->slices);
+	if (i < 0 || i >= d->slices)
+		return NVML_ERROR_NOT_FOUND;
+	HANDLE(*slice) = &slices[d - cards][i];
+	return NVML_SUCCESS;
+}
+
+// An old driver tells a link's state only here, and a new one only as a field.
+nvmlReturn_t nvmlDeviceGetNvLinkState(nvmlDevice_t device, unsigned link, nvmlEnableState_t *state) {
+	NEED_LINK(HANDLE(device), link);
+	*state = NVML_FEATURE_ENABLED;
+	return old_driver ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED;
+}
+
+nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int n, nvmlFieldValue_t *fields) {
+	NEED_CARD(HANDLE(device));
+	for (nvmlFieldValue_t *f = fields; f < fields + n; f++) {
+		int known = !old_driver && f->fieldId == NVML_FI_DEV_NVLINK_GET_STATE && f->scopeId < (unsigned)HANDLE(device)->links;
+		f->nvmlReturn = known ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED;
+		f->value.uiVal = NVML_FEATURE_ENABLED;
+	}
+	return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetNvLinkRemoteDeviceType(nvmlDevice_t device, unsigned link, nvmlIntNvLinkDeviceType_t *type) {
+	NEED_LINK(HANDLE(device), link);
+	*type = HANDLE(device)->peers[link] == TO_SWITCH ? NVML_NVLINK_DEVICE_TYPE_SWITCH : NVML_NVLINK_DEVICE_TYPE_GPU;
+	return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetNvLinkRemotePciInfo_v2(nvmlDevice_t device, unsigned link, nvmlPciInfo_t *pci) {
+	NEED_LINK(HANDLE(device), link);
+	int peer = HANDLE(device)->peers[link];
+	return peer == TO_SWITCH ? NVML_ERROR_NOT_SUPPORTED : fill_address(pci, cards[peer].bus);
+}
+
+#endif

@@ -1,0 +1,136 @@
+// Package nvml describes this machine with the help of NVIDIA's management library, which it loads at run time.
+// It needs cgo to reach the library. Without cgo it builds, and reports NVIDIA cards as unusable.
+package nvml
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/gorun-hpc/gorun/mapping/topology"
+)
+
+// Discover describes this machine, within the CPUs and GPUs that the process may use.
+// Trouble with a GPU or its driver is no error: it is recorded in GPU.Fault and Machine.DriverFault.
+// CUDA_VISIBLE_DEVICES and its like are not applied.
+func Discover() (*topology.Machine, error) {
+	m, err := topology.Load("/")
+	if err != nil {
+		return nil, err
+	}
+	addNVIDIA(m)
+	return m, nil
+}
+
+// A Load is how busy a GPU is.
+type Load struct {
+	Percent                 int // of the time in which a kernel ran; -1 if the GPU does not say
+	MemoryUsed, MemoryTotal uint64
+}
+
+// Loads returns the loads of the GPUs with the given UUIDs, leaving out those that NVML says nothing of.
+func Loads(uuids []string) map[string]Load {
+	if len(uuids) == 0 {
+		return nil
+	}
+	return queryLoads(uuids)
+}
+
+// A card is what NVML says of one physical GPU. Its CPUs are not cut down to those allowed.
+type card struct {
+	topology.GPU
+	slices []topology.GPU
+}
+
+// An absentError means that NVML is not there to ask, which is only a fault on a machine with an NVIDIA card.
+type absentError string
+
+func (e absentError) Error() string { return string(e) }
+
+func isNVIDIA(gpu topology.GPU) bool { return gpu.Vendor == topology.NVIDIA }
+
+// addNVIDIA replaces the NVIDIA cards that sysfs shows by those that NVML does,
+// since a container or a batch job sees every card of the host in sysfs.
+func addNVIDIA(m *topology.Machine) {
+	cards, version, err := queryCards()
+	if err != nil {
+		if _, absent := errors.AsType[absentError](err); !absent || slices.ContainsFunc(m.GPUs, isNVIDIA) {
+			m.DriverFault = err.Error()
+		}
+		for i, gpu := range m.GPUs {
+			if isNVIDIA(gpu) {
+				m.GPUs[i].Fault = m.DriverFault
+			}
+		}
+		return
+	}
+	m.DriverVersion = version
+	nameLostCards(cards, m)
+	sortCards(cards)
+
+	var gpus []topology.GPU
+	for ordinal, c := range cards {
+		c.Ordinal, c.Vendor, c.Device = ordinal, topology.NVIDIA, locate(m, c.Device)
+		if len(c.slices) == 0 {
+			gpus = append(gpus, c.GPU)
+		}
+		for _, slice := range c.slices {
+			slice.Ordinal, slice.Vendor, slice.Device, slice.MIG, slice.CardUUID = ordinal, c.Vendor, c.Device, true, c.UUID
+			gpus = append(gpus, slice)
+		}
+	}
+	for _, other := range slices.DeleteFunc(m.GPUs, isNVIDIA) {
+		i := slices.IndexFunc(gpus, func(gpu topology.GPU) bool { return topology.ComparePCI(gpu.PCI, other.PCI) > 0 })
+		if i < 0 {
+			i = len(gpus)
+		}
+		gpus = slices.Insert(gpus, i, other)
+	}
+	for i := range gpus {
+		gpus[i].Index = i
+	}
+	m.GPUs = gpus
+}
+
+// nameLostCards gives the cards that NVML could not open the addresses that are left over in sysfs, if their numbers agree.
+func nameLostCards(cards []card, m *topology.Machine) {
+	var nameless []*card
+	for i := range cards {
+		if cards[i].PCI == "" {
+			nameless = append(nameless, &cards[i])
+		}
+	}
+	spare := slices.DeleteFunc(slices.Clone(m.GPUs), func(gpu topology.GPU) bool {
+		return !isNVIDIA(gpu) || slices.ContainsFunc(cards, func(c card) bool { return c.PCI == gpu.PCI })
+	})
+	if len(spare) == len(nameless) {
+		for i, c := range nameless {
+			c.PCI = spare[i].PCI
+		}
+	}
+}
+
+// sortCards puts cards in PCI order. One with no address keeps its place, so that the rest keep nvidia-smi's numbers.
+func sortCards(cards []card) {
+	known := slices.DeleteFunc(slices.Clone(cards), func(c card) bool { return c.PCI == "" })
+	slices.SortStableFunc(known, func(a, b card) int { return topology.ComparePCI(a.PCI, b.PCI) })
+	for i := range cards {
+		if cards[i].PCI != "" {
+			cards[i], known = known[0], known[1:]
+		}
+	}
+}
+
+// locate returns a card's place from sysfs or, where that lacks it, as under WSL, from NVML's CPU affinity.
+func locate(m *topology.Machine, d topology.Device) topology.Device {
+	for _, gpu := range m.GPUs {
+		if gpu.PCI == d.PCI && isNVIDIA(gpu) {
+			return gpu.Device
+		}
+	}
+	if d.CPUs.IsEmpty() {
+		d.CPUs = m.CPUs
+	}
+	d.CPUs = d.CPUs.Intersect(m.CPUs)
+	d.NUMA = m.NUMANodesOf(d.CPUs)
+	return d
+}

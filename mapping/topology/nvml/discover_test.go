@@ -1,0 +1,223 @@
+//go:build cgo
+
+package nvml
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/gorun-hpc/gorun/internal/fakenvml"
+	"github.com/gorun-hpc/gorun/internal/testenv"
+	"github.com/gorun-hpc/gorun/mapping/topology"
+)
+
+// The loader reads LD_LIBRARY_PATH only at start, so each query runs in a new copy of the test binary.
+const queryVariable = "GORUN_TEST_NVML_QUERY"
+
+type answer struct {
+	Machine *topology.Machine
+	Loads   map[string]Load
+}
+
+// A query asks for loads, and for the machine as it would be if sysfs showed Sysfs.
+type query struct {
+	Sysfs []topology.GPU
+	UUIDs []string
+}
+
+func TestMain(m *testing.M) {
+	if text := os.Getenv(queryVariable); text != "" {
+		if err := answerQuery(text); err != nil {
+			fmt.Fprintln(os.Stderr, err)
+			os.Exit(1)
+		}
+		return
+	}
+	os.Exit(m.Run())
+}
+
+func answerQuery(text string) error {
+	var q query
+	if err := json.Unmarshal([]byte(text), &q); err != nil {
+		return err
+	}
+	machine := &topology.Machine{CPUs: topology.NewCPUSet(0, 1, 2), GPUs: q.Sysfs, NUMANodes: []topology.NUMANode{
+		{ID: 0, CPUs: topology.NewCPUSet(0, 1)}, {ID: 1, CPUs: topology.NewCPUSet(2)},
+	}}
+	addNVIDIA(machine)
+	return json.NewEncoder(os.Stdout).Encode(answer{machine, Loads(q.UUIDs)})
+}
+
+func ask(t *testing.T, dir string, host *fakenvml.Host, q query) answer {
+	t.Helper()
+	descriptions := t.TempDir()
+	if host != nil {
+		if err := fakenvml.Describe(descriptions, map[string]fakenvml.Host{fakenvml.AnyHost: *host}); err != nil {
+			t.Fatal(err)
+		}
+	}
+	text, _ := json.Marshal(q)
+	return run(t, string(text), "LD_LIBRARY_PATH="+dir, "FAKE_NVML_DIR="+descriptions)
+}
+
+func run(t *testing.T, query string, env ...string) (a answer) {
+	t.Helper()
+	child := exec.Command(os.Args[0])
+	child.Env, child.Stderr = append(env, queryVariable+"="+query, "GORACE=atexit_sleep_ms=0"), os.Stderr
+	out, err := child.Output()
+	if err == nil {
+		err = json.Unmarshal(out, &a)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	return a
+}
+
+func build(t *testing.T, flags ...string) string {
+	t.Helper()
+	testenv.Program(t, "gcc")
+	dir := t.TempDir()
+	if err := fakenvml.Build(dir, flags...); err != nil {
+		t.Fatal(err)
+	}
+	return dir
+}
+
+// summary gives each GPU's ordinal, address, NUMA nodes, CPUs, UUID and the start of its fault.
+func summary(m *topology.Machine) (lines []string) {
+	for _, gpu := range m.GPUs {
+		fault, _, _ := strings.Cut(gpu.Fault, ":")
+		lines = append(lines, strings.Join(strings.Fields(fmt.Sprint(gpu.Ordinal, " ", gpu.PCI, " ", gpu.NUMA, " ", gpu.CPUs, " ", gpu.UUID, " ", fault)), " "))
+	}
+	return lines
+}
+
+func inSysfs(vendor topology.Vendor, pci string) topology.GPU {
+	return topology.GPU{Vendor: vendor, Device: topology.Device{PCI: pci, NUMA: []int{1}, CPUs: topology.NewCPUSet(2)}}
+}
+
+func TestDriver(t *testing.T) {
+	dir := build(t)
+	uuid := func(i int) string { return fakenvml.UUID(fakenvml.AnyHost, i) }
+	slice := func(i int) string { return fakenvml.SliceUUID(fakenvml.AnyHost, 0, i) }
+	cards := func(cards ...fakenvml.Card) *fakenvml.Host { return &fakenvml.Host{Cards: cards} }
+	nvidia := func(pci string) topology.GPU { return inSysfs(topology.NVIDIA, pci) }
+
+	for name, c := range map[string]struct {
+		host  *fakenvml.Host
+		sysfs []topology.GPU
+		want  []string
+		fault string
+	}{
+		"absent from sysfs, out of PCI order": {
+			host: cards(fakenvml.Card{Bus: 0xb1, CPUs: 0b1100}, fakenvml.Card{Bus: 0x07}),
+			want: []string{"0 0000:07:00.0 [0 1] 0-2 " + uuid(1), "1 0000:b1:00.0 [1] 2 " + uuid(0)},
+		},
+		"a job that is given one card of two": {
+			host: cards(fakenvml.Card{Bus: 0x11}), sysfs: []topology.GPU{nvidia("0000:10:00.0"), nvidia("0000:11:00.0")},
+			want: []string{"0 0000:11:00.0 [1] 2 " + uuid(0)},
+		},
+		"beside another vendor": {
+			host: cards(fakenvml.Card{}), sysfs: []topology.GPU{inSysfs(topology.AMD, "0000:05:00.0")},
+			want: []string{"0 0000:05:00.0 [1] 2", "0 0000:10:00.0 [0 1] 0-2 " + uuid(0)},
+		},
+		"three slices beside a whole card": {
+			host: cards(fakenvml.Card{Slices: 3, CPUs: 1}, fakenvml.Card{CPUs: 1}),
+			want: []string{"0 0000:10:00.0 [0] 0 " + slice(0), "0 0000:10:00.0 [0] 0 " + slice(1), "0 0000:10:00.0 [0] 0 " + slice(2), "1 0000:11:00.0 [0] 0 " + uuid(1)},
+		},
+		"MIG with no slice": {
+			host: cards(fakenvml.Card{MIG: true, CPUs: 1}),
+			want: []string{"0 0000:10:00.0 [0] 0 " + uuid(0) + " in MIG mode with no instance"},
+		},
+		"lost cards keep their numbers": {
+			host: cards(fakenvml.Card{Lost: true}, fakenvml.Card{CPUs: 1}, fakenvml.Card{LostLater: true}),
+			want: []string{"0 [0 1] 0-2 lost", "1 0000:11:00.0 [0] 0 " + uuid(1), "2 [0 1] 0-2 lost"},
+		},
+		"a lost card is named from sysfs": {
+			host: cards(fakenvml.Card{}, fakenvml.Card{Lost: true}), sysfs: []topology.GPU{nvidia("0000:10:00.0"), nvidia("0000:11:00.0")},
+			want: []string{"0 0000:10:00.0 [1] 2 " + uuid(0), "1 0000:11:00.0 [1] 2 lost"},
+		},
+		"driver mismatch":    {host: &fakenvml.Host{Mismatch: true}, fault: "NVIDIA driver/library version mismatch"},
+		"no driver, no card": {},
+		"no driver for a card": {
+			sysfs: []topology.GPU{nvidia("0000:10:00.0")}, fault: "the NVIDIA driver is not loaded",
+			want: []string{"0 0000:10:00.0 [1] 2 the NVIDIA driver is not loaded"},
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			m := ask(t, dir, c.host, query{Sysfs: c.sysfs}).Machine
+			if diff := cmp.Diff(c.want, summary(m)); diff != "" {
+				t.Errorf("GPUs (-want +got):\n%s", diff)
+			}
+			if fault, _, _ := strings.Cut(m.DriverFault, ":"); fault != c.fault {
+				t.Errorf("driver fault is %q, want %q", m.DriverFault, c.fault)
+			}
+		})
+	}
+
+	t.Run("NVLink", func(t *testing.T) {
+		const sw = fakenvml.ToSwitch
+		for _, old := range []bool{false, true} {
+			host := cards(fakenvml.Card{NVLinks: []int{1, 1}}, fakenvml.Card{NVLinks: []int{0, 0}},
+				fakenvml.Card{NVLinks: []int{sw, sw, sw}}, fakenvml.Card{NVLinks: []int{sw, sw, sw}})
+			host.OldDriver = old
+			m := ask(t, dir, host, query{}).Machine
+			got := fmt.Sprint(m.Between(0, 1), m.Between(1, 2), m.Between(2, 3), m.Between(2, 3).Bandwidth, " ", m.DriverVersion)
+			if want := "NV2 NODE NV3 75 " + fakenvml.DefaultDriver; got != want {
+				t.Errorf("old driver %v: got %s, want %s", old, got, want)
+			}
+		}
+	})
+
+	t.Run("loads", func(t *testing.T) {
+		host := cards(fakenvml.Card{Slices: 1}, fakenvml.Card{Percent: 93, MemoryUsed: 5}, fakenvml.Card{Lost: true}, fakenvml.Card{})
+		got := ask(t, dir, host, query{UUIDs: []string{slice(0), uuid(1), uuid(2)}}).Loads
+		if diff := cmp.Diff(map[string]Load{slice(0): {-1, 0, 10 << 30}, uuid(1): {93, 5, 80 << 30}}, got); diff != "" {
+			t.Errorf("loads (-want +got):\n%s", diff)
+		}
+	})
+}
+
+func TestLibraryWithFewSymbols(t *testing.T) {
+	host, uuid := fakenvml.WithGPUs(2), func(i int) string { return fakenvml.UUID(fakenvml.AnyHost, i) }
+	got := ask(t, build(t, "-DMINIMAL"), &host, query{UUIDs: []string{uuid(0)}})
+	if diff := cmp.Diff([]string{"0 [0 1] 0-2 " + uuid(0), "1 [0 1] 0-2 " + uuid(1)}, summary(got.Machine)); diff != "" {
+		t.Errorf("GPUs (-want +got):\n%s", diff)
+	}
+	if len(got.Loads) > 0 {
+		t.Errorf("loads are %v, want none", got.Loads)
+	}
+}
+
+func TestStandInAnswersByHostName(t *testing.T) {
+	name, err := os.Hostname()
+	if err != nil {
+		t.Fatal(err)
+	}
+	env := fakenvml.Env(t, map[string]fakenvml.Host{name: fakenvml.WithGPUs(3), fakenvml.AnyHost: fakenvml.WithGPUs(1)})
+	if gpus := run(t, "{}", env...).Machine.GPUs; len(gpus) != 3 || gpus[2].UUID != fakenvml.UUID(name, 2) {
+		t.Errorf("GPUs are %v, want this host's three", gpus)
+	}
+}
+
+func TestDiscoverFindsCPUs(t *testing.T) {
+	m, err := Discover()
+	if err != nil || len(m.Cores) == 0 {
+		t.Errorf("Discover() = %v, %v; want a machine with cores", m, err)
+	}
+}
+
+func BenchmarkDiscover(b *testing.B) {
+	for b.Loop() {
+		if _, err := Discover(); err != nil {
+			b.Fatal(err)
+		}
+	}
+}

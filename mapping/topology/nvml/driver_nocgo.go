@@ -1,0 +1,9 @@
+//go:build !cgo
+
+package nvml
+
+func queryCards() ([]card, string, error) {
+	return nil, "", absentError("this gorun was built without cgo and cannot use NVIDIA's driver: rebuild it with CGO_ENABLED=1")
+}
+
+func queryLoads([]string) map[string]Load { return nil }
