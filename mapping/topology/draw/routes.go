@@ -1,0 +1,105 @@
+package draw
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/gorun-hpc/gorun/mapping/topology"
+)
+
+// maxRoutedRanks is the most ranks whose routes are worth reading.
+const maxRoutedRanks = 256
+
+// routes are a router's answers, told of ranks if each has a GPU and otherwise of GPUs.
+type routes struct {
+	*topology.Router
+	noun    string
+	numbers []int // by the router's rank
+}
+
+// routes reports false if there are not two GPUs, or ranks, to route between.
+func (s scene) routes() (routes, bool) {
+	gpus := s.UsableGPUs()
+	r := routes{noun: "GPU", numbers: gpus}
+	if n := len(s.ranks); n > 1 && n <= maxRoutedRanks && !slices.ContainsFunc(s.ranks, func(r Rank) bool { return len(r.GPUs) == 0 }) {
+		r, gpus = routes{noun: "rank"}, nil
+		for _, rank := range s.ranks {
+			r.numbers, gpus = append(r.numbers, rank.Rank), append(gpus, rank.GPUs[0])
+		}
+	}
+	var err error
+	r.Router, err = topology.NewRouter(s.Machine, gpus)
+	return r, err == nil && len(gpus) > 1
+}
+
+func (r routes) list(ranks []int, separator string) string {
+	texts := make([]string, len(ranks))
+	for i, rank := range ranks {
+		texts[i] = strconv.Itoa(r.numbers[rank])
+	}
+	return strings.Join(texts, separator)
+}
+
+func (r routes) members(g topology.Group) string {
+	numbers := make([]int, len(g.Ranks))
+	for i, rank := range g.Ranks {
+		numbers[i] = r.numbers[rank]
+	}
+	return named(r.noun, numbers)
+}
+
+func (r routes) ring() string {
+	ring := r.Ring()
+	ring = append(ring, ring[0])
+	return r.list(ring, " → ") + r.slowest(ring)
+}
+
+// slowest gives a path's bandwidth, unless it never leaves one card.
+func (r routes) slowest(path []int) string {
+	if !slices.ContainsFunc(path, func(rank int) bool { return r.Between(path[0], rank).Class != topology.ClassSame }) {
+		return ""
+	}
+	return " (" + speed(r.Bandwidth(path)) + ")"
+}
+
+// tree lists each parent's children, from the first rank down.
+func (r routes) tree() []string {
+	children := make([][]int, len(r.numbers))
+	for rank, parent := range r.Tree(0) {
+		if parent >= 0 {
+			children[parent] = append(children[parent], rank)
+		}
+	}
+	var lines []string
+	for queue := []int{0}; len(queue) > 0; queue = queue[1:] {
+		if below := children[queue[0]]; len(below) > 0 {
+			lines, queue = append(lines, fmt.Sprint(r.numbers[queue[0]], " → ", r.list(below, ", "))), append(queue, below...)
+		}
+	}
+	return lines
+}
+
+// paths lists the ways from the first rank to the far end of each group.
+func (r routes) paths() []string {
+	var lines []string
+	for _, g := range r.Groups() {
+		if path := r.Path(0, g.Ranks[len(g.Ranks)-1]); len(path) > 1 {
+			lines = append(lines, r.list(path, " → ")+r.slowest(path))
+		}
+	}
+	return lines
+}
+
+func groupName(g topology.Group) string {
+	switch g.Class {
+	case topology.ClassNVLink:
+		return "NVLink island"
+	case topology.ClassXGMI:
+		return "XGMI island"
+	case topology.ClassPIX:
+		return "PCIe switch"
+	}
+	return "one GPU"
+}
