@@ -1,0 +1,87 @@
+package wireup
+
+import (
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+)
+
+// An idleAgent serves a job that uses no MPI. Any other call to it is a crash.
+type idleAgent struct {
+	Agent
+	dir string
+}
+
+func (a idleAgent) SharedMemoryPath() string { return filepath.Join(a.dir, "segments") }
+func (a idleAgent) Send([]byte)              { panic("a job without MPI sent a message") }
+
+func TestVariables(t *testing.T) {
+	wrappers := []string{"OMPI_COMM_WORLD_RANK=3", "OMPI_COMM_WORLD_SIZE=5", "OMPI_COMM_WORLD_LOCAL_RANK=1", "OMPI_COMM_WORLD_LOCAL_SIZE=2", "MPI_LOCALRANKID=1"}
+	for name, test := range map[string]struct {
+		layout                Layout
+		set, defaults, absent []string
+	}{
+		"auto":    {layout: Layout{}, set: []string{"PMI_RANK=3", "PMI_SIZE=5", "PMIX_RANK=3"}, absent: []string{"RANK=", "OMPI_MCA_mpi_yield"}},
+		"pmi":     {layout: Layout{Mode: PMI}, set: []string{"PMI_RANK=3"}, absent: []string{"PMIX_", "OMPI_MCA_"}},
+		"pmix":    {layout: Layout{Mode: PMIx}, set: []string{"PMIX_RANK=3"}, absent: []string{"PMI_", "MPIR_"}},
+		"none":    {layout: Layout{Mode: None}, absent: []string{"PMI", "OMPI_MCA_"}},
+		"crowded": {layout: Layout{Crowded: true}, defaults: []string{"OMPI_MCA_mpi_yield_when_idle=1"}},
+		"torch": {
+			layout: Layout{Attempt: 1, MaxRestarts: 2, Torch: &Torch{Address: "10.0.0.1", Port: 4000, Interface: "ib0"}},
+			set: []string{
+				"RANK=3", "WORLD_SIZE=5", "LOCAL_RANK=1", "LOCAL_WORLD_SIZE=2", "GROUP_RANK=1", "GROUP_WORLD_SIZE=2",
+				"MASTER_ADDR=10.0.0.1", "MASTER_PORT=4000", "TORCHELASTIC_RESTART_COUNT=1", "TORCHELASTIC_MAX_RESTARTS=2",
+			},
+			defaults: []string{"GLOO_SOCKET_IFNAME=ib0"},
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			layout := test.layout
+			layout.Job, layout.Hosts, layout.HostOf, layout.ProgramOf, layout.Self = "test", []string{"a", "b"}, []int{0, 1, 0, 1, 0}, make([]int, 5), 1
+			agent := idleAgent{dir: t.TempDir()}
+			server, err := NewServer(layout, agent)
+			if err != nil {
+				t.Fatal(err)
+			}
+			defer server.Close()
+			set, defaults, file, err := server.Prepare(3)
+			if err != nil {
+				t.Fatal(err)
+			}
+			defer file.Close()
+			if (file != nil) != slices.Contains(set, "PMI_FD=19") {
+				t.Errorf("the file is %v, with %q", file, set)
+			}
+			for _, want := range slices.Concat(wrappers, test.set) {
+				if !slices.Contains(set, want) {
+					t.Errorf("%s is not among %q", want, set)
+				}
+			}
+			for _, want := range test.defaults {
+				if !slices.Contains(defaults, want) {
+					t.Errorf("%s is not among the defaults %q", want, defaults)
+				}
+			}
+			for _, variable := range slices.Concat(set, defaults) {
+				if slices.ContainsFunc(test.absent, func(prefix string) bool { return strings.HasPrefix(variable, prefix) }) {
+					t.Errorf("%s is set", variable)
+				}
+			}
+			if files, _ := filepath.Glob(agent.dir + "/*"); len(files) > 0 {
+				t.Errorf("created %q", files)
+			}
+		})
+	}
+}
+
+func TestInherited(t *testing.T) {
+	for name, want := range map[string]bool{
+		"PMI_FD": true, "PMIX_SERVER_URI41": true, "OMPI_COMM_WORLD_RANK": true, "OMPI_MCA_ess": true, "TORCHELASTIC_RUN_ID": true,
+		"PMIX_MCA_gds": false, "PMIX_INSTALL_PREFIX": false, "OMPI_MCA_btl": false, "PATH": false, "PMIDI": false,
+	} {
+		if got := Inherited(name); got != want {
+			t.Errorf("Inherited(%s) = %v", name, got)
+		}
+	}
+}

@@ -1,0 +1,50 @@
+package pmix
+
+import (
+	"net"
+	"slices"
+	"testing"
+	"unsafe"
+)
+
+func TestLayoutsMatchC(t *testing.T) {
+	var i info
+	got := []uintptr{unsafe.Sizeof(proc{}), unsafe.Sizeof(i), unsafe.Offsetof(i.kind), unsafe.Offsetof(i.value), unsafe.Sizeof(dataArray{})}
+	if want := []uintptr{260, 552, 520, 528, 24}; !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
+func TestNodeNamesDiffer(t *testing.T) {
+	job := Job{Hosts: []string{"gpu.east.test", "gpu.west.test", "gpu-0", "10.0.0.1", "10.0.0.1", "fd00::1", "localhost", "alias"}, Self: 7}
+	want := []string{"gpu-0", "gpu-1", "gpu-0-2", "10.0.0.1", "10-0-0-1-4", "fd00--1", "localhost-6", "gpu"}
+	if got := job.nodeNames("gpu"); !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestOwnConnectionIsKnownUntilItCloses(t *testing.T) {
+	listener, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer listener.Close()
+	client, err := net.Dial("tcp4", listener.Addr().String())
+	if err != nil {
+		t.Fatal(err)
+	}
+	accepted, err := listener.AcceptTCP()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer accepted.Close()
+	for _, want := range []bool{true, false} {
+		if got, err := sameUser(accepted); got != want || err != nil {
+			t.Errorf("sameUser = %v, %v; want %v", got, err, want)
+		}
+		if got, err := listedAsOurs(client.LocalAddr().(*net.TCPAddr), listener.Addr().(*net.TCPAddr)); got != want || err != nil {
+			t.Errorf("listedAsOurs = %v, %v; want %v", got, err, want)
+		}
+		_ = client.Close()
+	}
+}
