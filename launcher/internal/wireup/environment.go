@@ -23,6 +23,9 @@ func (s *Server) hostVariables() (set, defaults variables) {
 	size, localSize := len(layout.HostOf), len(s.localRank)
 	set.addNumber(size, "OMPI_COMM_WORLD_SIZE")
 	set.addNumber(localSize, "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
+	if s.pmi != nil || s.pmix != nil {
+		defaults.add("y", "GFORTRAN_UNBUFFERED_PRECONNECTED") // as Hydra does; else output to a pipe comes late, or never
+	}
 	if s.pmi != nil {
 		set.addNumber(Descriptor, "PMI_FD")
 		set.addNumber(size, "PMI_SIZE")

@@ -17,11 +17,13 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/wireup/exchange"
 )
 
-// Events hears what ranks do.
-type Events interface {
+// An Agent runs the ranks. Its methods are those of wireup.Agent.
+type Agent interface {
 	Joined(rank int)
 	Left(rank int)
 	Abort(rank, status int, message string)
+	Processes() []int
+	TempDir() (string, error)
 }
 
 // A Job is what a Server tells its ranks.
@@ -34,7 +36,7 @@ type Job struct {
 // A Server answers the ranks of one host.
 type Server struct {
 	job     Job
-	events  Events
+	agent   Agent
 	store   *store
 	closed  chan struct{}
 	serving sync.WaitGroup
@@ -44,8 +46,8 @@ type Server struct {
 }
 
 // NewServer returns a Server that has no ranks yet.
-func NewServer(job Job, events Events, port *exchange.Port) *Server {
-	return &Server{job: job, events: events, store: newStore(job, port), closed: make(chan struct{}), conns: map[int]*os.File{}}
+func NewServer(job Job, agent Agent, port *exchange.Port) *Server {
+	return &Server{job: job, agent: agent, store: newStore(job, agent, port), closed: make(chan struct{}), conns: map[int]*os.File{}}
 }
 
 // Connect returns the socket for a rank to inherit. The caller closes it.
@@ -96,7 +98,7 @@ func (s *Server) serve(rank int, conn io.ReadWriter) {
 	if end == nil {
 		return
 	}
-	s.events.Abort(rank, end.status, end.reason)
+	s.agent.Abort(rank, end.status, end.reason)
 	// The rank would take a closed socket for a second failure, and report that instead.
 	<-s.closed
 }
@@ -153,7 +155,7 @@ func (s *Server) answer(rank int, request pmi.Message) (string, *ending) {
 		if version := request["pmi_version"]; version != "1" {
 			return "", &ending{1, fmt.Sprintf("asks for PMI version %.8q, but gorun serves PMI-1 and PMIx; use an MPI library built for either", version)}
 		}
-		s.events.Joined(rank)
+		s.agent.Joined(rank)
 		return "response_to_init pmi_version=1 pmi_subversion=1 rc=0", nil
 	case "get_maxes":
 		return fmt.Sprintf("maxes rc=0 kvsname_max=256 keylen_max=%d vallen_max=%d", maxKey, maxValue), nil
@@ -180,7 +182,7 @@ func (s *Server) answer(rank int, request pmi.Message) (string, *ending) {
 		}
 		return "barrier_out", nil
 	case "finalize":
-		s.events.Left(rank)
+		s.agent.Left(rank)
 		return "finalize_ack rc=0", nil
 	case "abort":
 		code, err := strconv.Atoi(request["exitcode"])

@@ -2,6 +2,7 @@ package pmi1
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -20,8 +21,10 @@ const (
 // A transcript holds a server's replies and events, in order.
 type transcript struct{ bytes.Buffer }
 
-func (t *transcript) Joined(int) {}
-func (t *transcript) Left(int)   { t.WriteString("(left)\n") }
+func (t *transcript) Processes() []int         { return nil }
+func (t *transcript) TempDir() (string, error) { return "", errors.ErrUnsupported }
+func (t *transcript) Joined(int)               {}
+func (t *transcript) Left(int)                 { t.WriteString("(left)\n") }
 func (t *transcript) Abort(_, status int, message string) {
 	fmt.Fprintf(t, "(status %d: %s)\n", status, message)
 }
@@ -48,6 +51,7 @@ func TestConversation(t *testing.T) {
 		{hello, welcome},
 		{"cmd=get_appnum\n", "cmd=appnum rc=0 appnum=2\n"},
 		{"cmd=get kvsname=job key=PMI_process_mapping\n", "cmd=get_result rc=0 value=(vector,(0,1,1),(1,1,2))\n"},
+		{"cmd=get kvsname=job key=PMI_hwloc_xmlfile\n", "cmd=get_result rc=-1 msg=not_found\n"},
 		{"cmd=get kvsname=job key=k\n", "cmd=get_result rc=-1 msg=not_found\n"},
 		{"cmd=put kvsname=job key=k value=segments=9\n", "cmd=put_result rc=0\n"},
 		{"cmd=barrier_in\n", "cmd=barrier_out\n"},

@@ -12,9 +12,9 @@ import (
 const (
 	maxKey   = 64
 	maxValue = 1024
-	// maxMapping is the longest value that MPICH 4 survives, whatever maxValue says. Given no
-	// mapping, it compares host names instead.
-	maxMapping = 673
+	// maxSupplied is the longest value that MPICH 4 survives being given, whatever maxValue says.
+	// With no mapping, it compares host names instead.
+	maxSupplied = 673
 	// maxStored bounds what the ranks of one host may put, counting entryCost beside each entry's bytes.
 	maxStored = 64 << 20
 	entryCost = 64
@@ -24,7 +24,7 @@ const (
 type store struct {
 	localSize int
 	port      *exchange.Port
-	mapping   func() string
+	supplied  map[string]func() string // the launcher's own keys, worked out when first asked for
 
 	mu       sync.Mutex
 	values   map[string]string
@@ -34,13 +34,16 @@ type store struct {
 	released chan struct{} // closed when the current barrier ends
 }
 
-func newStore(job Job, port *exchange.Port) *store {
+func newStore(job Job, agent Agent, port *exchange.Port) *store {
 	return &store{
 		localSize: job.LocalSize,
 		port:      port,
-		mapping:   sync.OnceValue(func() string { return pmi.FormatMapping(job.HostOf) }),
-		values:    map[string]string{},
-		released:  make(chan struct{}),
+		supplied: map[string]func() string{
+			pmi.MappingKey: sync.OnceValue(func() string { return pmi.FormatMapping(job.HostOf) }),
+			topologyKey:    sync.OnceValue(func() string { return writeTopology(agent) }),
+		},
+		values:   map[string]string{},
+		released: make(chan struct{}),
 	}
 }
 
@@ -59,8 +62,9 @@ func (s *store) put(key, value string) error {
 }
 
 func (s *store) get(key string) (string, bool) {
-	if key == pmi.MappingKey {
-		return s.mapping(), len(s.mapping()) <= maxMapping
+	if supply := s.supplied[key]; supply != nil {
+		value := supply()
+		return value, value != "" && len(value) <= maxSupplied
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -7,7 +7,6 @@ package pmix
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"net"
 	"os"
@@ -80,7 +79,9 @@ func (s *Server) Variables() (set, defaults []string) {
 		"PMIX_HOSTNAME=" + s.node,
 		"PMIX_GDS_MODULE=hash",
 		"PMIX_SECURITY_MODE=native",
-		"OMPI_MCA_schizo=ompi", // without it, Open MPI 4 takes an unknown launcher for none
+		// Without these, Open MPI 4 takes an unknown launcher for none, or for Slurm.
+		"OMPI_MCA_schizo=ompi",
+		"OMPI_MCA_pmix=^s1,s2,cray,isolated",
 	}
 	for _, version := range []string{"41", "4", "3", "21", "2"} {
 		set = append(set, fmt.Sprintf("PMIX_SERVER_URI%s=%s.%d;tcp4://%s", version, serverNamespace, s.job.Self, s.listener.Addr()))
@@ -123,19 +124,7 @@ func (s *Server) admit(client *net.TCPConn, start func() (string, error)) error 
 	if err != nil {
 		return fmt.Errorf("reaching the PMIx server: %w", err)
 	}
-	defer server.Close()
-	ended := make(chan struct{}, 2)
-	relay := func(to io.Writer, from io.Reader) {
-		// The wrappers rule out splice, which would hold a pipe for each direction.
-		_, _ = io.Copy(struct{ io.Writer }{to}, struct{ io.Reader }{from})
-		ended <- struct{}{}
-	}
-	s.working.Go(func() { relay(server, client) })
-	s.working.Go(func() { relay(client, server) })
-	select {
-	case <-ended:
-	case <-s.closed:
-	}
+	relay(client, server.(*net.TCPConn), s.closed)
 	return nil
 }
 
