@@ -116,16 +116,16 @@ func checkKernel(t *testing.T, set *kernelSet, op Op, typ Type, a, b []byte) {
 
 func TestVectorKernelsMatchPortable(t *testing.T) {
 	for _, set := range instructionSets() {
-		t.Run(set.name, func(t *testing.T) {
-			for typ := range typeCount {
+		for typ := Int; typ < typeCount; typ++ {
+			t.Run(set.name+"/"+typ.String(), func(t *testing.T) {
 				a, b := inputs(typ)
 				for op := range opCount {
 					if set.kernels[op][typ] != nil {
 						checkKernel(t, set.kernels, op, typ, a, b)
 					}
 				}
-			}
-		})
+			})
+		}
 	}
 }
 

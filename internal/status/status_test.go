@@ -1,0 +1,271 @@
+package status
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+	"unsafe"
+
+	"github.com/gorun-hpc/gorun/internal/reduce"
+)
+
+// A job is real pages and a Monitor, with the test in the place of the ranks. Ranks 0 to 3 are on node1, and so on.
+type job struct {
+	*Monitor
+	pages []*Page
+	world []*Slot
+	stuck map[*Slot]int // the slots that look in vain at each poll, and whom they await
+	now   time.Time
+}
+
+func newJob(size int) *job {
+	j := &job{stuck: map[*Slot]int{}}
+	hosts := make([]string, size)
+	for rank := range hosts {
+		hosts[rank] = fmt.Sprint("node", rank/4+1)
+		j.pages = append(j.pages, newPage(new(pageLayout)))
+		j.world = append(j.world, j.pages[rank].Slot(World, size))
+	}
+	j.Monitor = NewMonitor(hosts)
+	return j
+}
+
+func (p *Page) bytes() []byte { return unsafe.Slice((*byte)(unsafe.Pointer(p.layout)), PageSize) }
+
+func (j *job) block(s *Slot, call Call, peer int) {
+	s.Enter(&call)
+	j.stuck[s] = peer
+}
+
+func (j *job) complete(s *Slot, call Call) {
+	s.Enter(&call)
+	s.Exit()
+}
+
+func (j *job) leave(rank int) {
+	j.world[rank].Close(true)
+	j.SetPhase(rank, Left)
+}
+
+func (j *job) look() {
+	for range PollInterval / LookInterval {
+		for s, peer := range j.stuck {
+			s.Stuck(peer)
+		}
+	}
+}
+
+func (j *job) poll() {
+	j.look()
+	j.now = j.now.Add(PollInterval)
+	round := j.NextRound()
+	for rank, page := range j.pages {
+		j.Observe(rank, round, Read(page.bytes()), j.now)
+	}
+}
+
+// verdict polls for the given number of rounds, calling each first, and returns the first verdict.
+func (j *job) verdict(rounds int, each func()) string {
+	for range rounds {
+		if each != nil {
+			each()
+		}
+		j.poll()
+		if verdict := j.Verdict(); verdict != "" {
+			return verdict
+		}
+	}
+	return ""
+}
+
+func allreduce(seq uint64) Call {
+	return Call{Seq: seq, Kind: Allreduce, Type: reduce.Float32, Count: 256, Op: reduce.Sum}
+}
+func barrier(seq uint64) Call { return Call{Seq: seq, Kind: Barrier} }
+func recv(from int32) Call    { return Call{Kind: Recv, Type: reduce.Int, Count: 1, Peer: from, Tag: 7} }
+func send(to int32) Call      { return Call{Kind: Send, Type: reduce.Int, Count: 1, Peer: to, Tag: 7} }
+
+func wantText(t *testing.T, got, want string) {
+	t.Helper()
+	if got != want {
+		t.Errorf("got  %q\nwant %q", got, want)
+	}
+}
+
+func TestCallsSurviveThePage(t *testing.T) {
+	for want, call := range map[string]Call{
+		"Allreduce #1042 (float32 x 256, Sum)":     allreduce(1042),
+		"Barrier #3":                               barrier(3),
+		"gpu.Bcast #1 (float16 x 0, root 2)":       {Seq: 1, Kind: Bcast, Type: reduce.Half, Peer: 2, Device: true},
+		"Gatherv #9 (int8, root 0)":                {Seq: 9, Kind: Gatherv, Type: reduce.Int8, Count: Varies},
+		"Send (int x 1, to rank 3, tag 7)":         send(3),
+		"Recv (24 bytes, from any rank, any tag)":  {Kind: Recv, Count: 24, Peer: Any, Tag: Any},
+		"call 200 #1 (type 99 x 1, operator 77)":   {Seq: 1, Kind: 200, Type: 99, Count: 1, Op: 77},
+		"Scan #8589934592 (int8 x 4294967296, Or)": {Seq: 1 << 33, Kind: Scan, Type: reduce.Int8, Count: 1 << 32, Op: reduce.Or},
+	} {
+		j := newJob(1)
+		j.world[0].Enter(&call)
+		j.poll()
+		wantText(t, j.Describe(0), "in "+want)
+	}
+}
+
+func TestOpenSharesAPageOfTheFile(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "status")
+	file, err := os.Create(path)
+	if err == nil {
+		err = file.Truncate(2 * PageSize)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer file.Close()
+	if _, err := Open(file, 2); err == nil {
+		t.Error("opened a page past the end of the file")
+	}
+	page, err := Open(file, 1)
+	if err != nil {
+		t.Fatal(err)
+	}
+	page.Slot(World, 1).Enter(new(barrier(5)))
+	data, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	m := NewMonitor([]string{"a", "a"})
+	for rank := range 2 {
+		m.Observe(rank, 0, Read(data[rank*PageSize:]), time.Time{})
+	}
+	wantText(t, m.Describe(0), "not in the library yet")
+	wantText(t, m.Describe(1), "in Barrier #5")
+}
+
+// Programs built today must stay readable, so the bytes of this layout may never change.
+func TestLayoutIsFrozen(t *testing.T) {
+	j := newJob(2)
+	j.complete(j.world[0], barrier(1))
+	j.block(j.world[0], allreduce(2), 1)
+	j.look()
+	want, err := os.ReadFile("testdata/layout1.txt")
+	if err != nil {
+		t.Fatal(err)
+	}
+	wantText(t, string(Read(j.pages[0].bytes())), strings.TrimSpace(string(want)))
+	wantText(t, string(j.pages[0].bytes()[:8]), "gorun\x00\x00\x01")
+}
+
+func TestStall(t *testing.T) {
+	j := newJob(8)
+	for rank, s := range j.world {
+		j.complete(s, barrier(1041))
+		if rank != 6 {
+			j.block(s, allreduce(1042), 6)
+		}
+	}
+	j.poll()
+	wantText(t, j.Stall(j.now.Add(time.Minute-1), time.Minute), "")
+	const stall = "ranks 0-5,7 wait in Allreduce #1042; rank 6 on node2 has not entered it"
+	wantText(t, j.Stall(j.now.Add(time.Minute), time.Minute), stall)
+	j.poll()
+	wantText(t, j.Stall(j.now.Add(time.Hour), time.Minute), "")
+	wantText(t, j.Summary(), stall)
+	wantText(t, j.Describe(0), "in Allreduce #1042 (float32 x 256, Sum), waiting for rank 6")
+	wantText(t, j.Describe(6), "outside the library, after Barrier #1041")
+}
+
+func TestRepeatedCallIsNoStall(t *testing.T) {
+	j := newJob(2)
+	for range 10 {
+		j.block(j.world[0], recv(1), 1)
+		j.poll()
+		wantText(t, j.Stall(j.now, time.Second), "")
+	}
+	wantText(t, j.Stall(j.now.Add(time.Second), time.Second),
+		"rank 0 on node1 waits in Recv (int x 1, from rank 1, tag 7); rank 1 on node1 is outside the library")
+}
+
+func TestSlotsAreReusedAndMayRunOut(t *testing.T) {
+	j := newJob(1)
+	page := j.pages[0]
+	for id := range uint64(1000) {
+		s := page.Slot(id+1, 1)
+		j.complete(s, barrier(id+1))
+		s.Close(true)
+	}
+	if page.layout.used > 1+keptClosed {
+		t.Errorf("%d slots are in use for one open communicator", page.layout.used)
+	}
+	for id := range uint64(2 * slotCount) {
+		page.Slot(id+2000, 1).Enter(new(barrier(1)))
+	}
+	j.poll()
+	if got := strings.Count(j.Describe(0), "Barrier #1 "); got != slotCount-1 {
+		t.Errorf("a full page shows %d calls, want %d", got, slotCount-1)
+	}
+}
+
+func TestRecordingAllocatesNothing(t *testing.T) {
+	s := newJob(1).world[0]
+	if n := testing.AllocsPerRun(10, func() {
+		call := allreduce(s.lastSeq + 1)
+		s.Enter(&call)
+		s.Stuck(Any)
+		s.Moved()
+		s.Exit()
+	}); n != 0 {
+		t.Errorf("a call allocates %v times", n)
+	}
+}
+
+func TestRanks(t *testing.T) {
+	wantText(t, Ranks(nil), "")
+	wantText(t, Ranks([]int{7, 5, 4, 3, 2, 1, 0, 0}), "0-5,7")
+	wantText(t, Ranks([]int{2, 4, 5}), "2,4-5")
+}
+
+// FuzzPage overwrites part of a page, as a rank with a wild pointer would.
+func FuzzPage(f *testing.F) {
+	for offset := 0; offset < headerSize+slotSize; offset += 8 {
+		f.Add(uint16(offset), []byte{0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0x7f})
+	}
+	f.Fuzz(func(t *testing.T, offset uint16, garbage []byte) {
+		j := newJob(2)
+		for _, s := range j.world {
+			s.Enter(new(allreduce(1)))
+		}
+		copy(j.pages[0].bytes()[offset%PageSize:], garbage)
+		j.Observe(1, 0, Snapshot(garbage), j.now)
+		wantText(t, j.verdict(5, nil), "")
+		if j.Describe(0) == "" || j.Summary() == "" {
+			t.Error("no description")
+		}
+	})
+}
+
+func BenchmarkEnterExit(b *testing.B) {
+	s, call := newJob(1).world[0], allreduce(0)
+	for b.Loop() {
+		call.Seq++
+		s.Enter(&call)
+		s.Exit()
+	}
+}
+
+// BenchmarkRound times the launcher's work for a job in which every rank waits for the next, but for the last.
+func BenchmarkRound(b *testing.B) {
+	for _, size := range []int{512, 5120} {
+		b.Run(fmt.Sprint(size), func(b *testing.B) {
+			j := newJob(size)
+			for rank, s := range j.world[:size-1] {
+				j.block(s, recv(int32(rank+1)), rank+1)
+			}
+			for b.Loop() {
+				j.verdict(1, nil)
+				j.Stall(j.now, time.Second)
+			}
+		})
+	}
+}
