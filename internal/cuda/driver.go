@@ -1,0 +1,137 @@
+// Package cuda binds the part of NVIDIA's driver API that gorun uses. It loads libcuda.so.1 when first asked for a
+// device, so building needs neither a toolkit nor cgo.
+package cuda
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/ebitengine/purego"
+)
+
+// library is the driver. Plain libcuda.so may be the toolkit's stub.
+const library = "libcuda.so.1"
+
+// ErrNoDevice says that this process has no GPU: there is no driver, or it shows none.
+var ErrNoDevice = errors.New("no CUDA device")
+
+// A function is an entry point of the driver that returns a CUresult.
+type function struct {
+	// name is spelled out, because a missing or extra _v2 still resolves, to another ABI.
+	name string
+	// parameters has a letter for each: p is a pointer, a digit is an integer of that many bytes, h is an IPC handle.
+	parameters string
+	address    uintptr
+}
+
+var functions []*function
+
+func declare(name, parameters string) *function {
+	f := &function{name: name, parameters: parameters}
+	functions = append(functions, f)
+	return f
+}
+
+var (
+	cuInit           = declare("cuInit", "4")
+	cuGetErrorName   = declare("cuGetErrorName", "4p")
+	cuGetErrorString = declare("cuGetErrorString", "4p")
+
+	cuDeviceGetCount = declare("cuDeviceGetCount", "p")
+	cuDeviceGet      = declare("cuDeviceGet", "p4")
+	cuDeviceGetName  = declare("cuDeviceGetName", "p44")
+	cuDeviceGetUuid  = declare("cuDeviceGetUuid_v2", "p4")
+
+	cuDevicePrimaryCtxRetain  = declare("cuDevicePrimaryCtxRetain", "p4")
+	cuDevicePrimaryCtxRelease = declare("cuDevicePrimaryCtxRelease_v2", "4")
+	cuCtxPushCurrent          = declare("cuCtxPushCurrent_v2", "p")
+	cuCtxPopCurrent           = declare("cuCtxPopCurrent_v2", "p")
+
+	cuMemAlloc             = declare("cuMemAlloc_v2", "p8")
+	cuMemFree              = declare("cuMemFree_v2", "8")
+	cuMemHostRegister      = declare("cuMemHostRegister_v2", "p84")
+	cuMemHostUnregister    = declare("cuMemHostUnregister", "p")
+	cuPointerGetAttributes = declare("cuPointerGetAttributes", "4pp8")
+
+	cuMemcpyHtoD      = declare("cuMemcpyHtoD_v2", "8p8")
+	cuMemcpyDtoH      = declare("cuMemcpyDtoH_v2", "p88")
+	cuMemcpyHtoDAsync = declare("cuMemcpyHtoDAsync_v2", "8p8p")
+	cuMemcpyDtoHAsync = declare("cuMemcpyDtoHAsync_v2", "p88p")
+	cuMemcpyDtoDAsync = declare("cuMemcpyDtoDAsync_v2", "888p")
+	cuMemsetD8Async   = declare("cuMemsetD8Async", "818p")
+
+	cuStreamCreate      = declare("cuStreamCreate", "p4")
+	cuStreamDestroy     = declare("cuStreamDestroy_v2", "p")
+	cuStreamSynchronize = declare("cuStreamSynchronize", "p")
+
+	cuModuleLoadDataEx  = declare("cuModuleLoadDataEx", "pp4pp")
+	cuModuleGetFunction = declare("cuModuleGetFunction", "ppp")
+	cuModuleUnload      = declare("cuModuleUnload", "p")
+	cuLaunchKernel      = declare("cuLaunchKernel", "p4444444ppp")
+
+	cuIpcGetMemHandle   = declare("cuIpcGetMemHandle", "p8")
+	cuIpcOpenMemHandle  = declare("cuIpcOpenMemHandle_v2", "ph4")
+	cuIpcCloseMemHandle = declare("cuIpcCloseMemHandle", "8")
+)
+
+// Constants of cuda.h.
+const (
+	streamNonBlocking       = 1
+	hostRegisterPortable    = 1
+	ipcLazyEnablePeerAccess = 1
+	jitErrorLog             = 5
+	jitErrorLogSize         = 6
+	pointerMemoryType       = 2
+	pointerOrdinal          = 9
+	pointerRangeStart       = 11
+	pointerRangeSize        = 12
+	memoryTypeDevice        = 2
+)
+
+// These need more than integers in registers: one takes a struct by value, and the others give back C strings.
+var (
+	openHandle func(memory *Pointer, handle Handle, flags uint32) Result
+	errorTexts [2]func(r Result, text **byte) Result
+)
+
+var start = sync.OnceValue(func() error { return load(library) })
+
+func load(path string) error {
+	lib, err := purego.Dlopen(path, purego.RTLD_NOW|purego.RTLD_LOCAL)
+	if err != nil {
+		return fmt.Errorf("%w: NVIDIA's driver is not installed, or not on the library path (%w)", ErrNoDevice, err)
+	}
+	for _, f := range functions {
+		if f.address, err = purego.Dlsym(lib, f.name); err != nil {
+			return fmt.Errorf("NVIDIA's driver lacks %s: install one for CUDA 11.4 or later", f.name)
+		}
+	}
+	purego.RegisterFunc(&openHandle, cuIpcOpenMemHandle.address)
+	purego.RegisterFunc(&errorTexts[0], cuGetErrorName.address)
+	purego.RegisterFunc(&errorTexts[1], cuGetErrorString.address)
+
+	err = cuInit.call(0)
+	if errors.Is(err, errNoDevice) || errors.Is(err, errStubLibrary) {
+		return fmt.Errorf("%w: %w", ErrNoDevice, err)
+	}
+	return err
+}
+
+// call runs a function that needs no context.
+//
+//go:uintptrescapes
+func (f *function) call(args ...uintptr) error {
+	if len(args) != len(f.parameters) {
+		panic("cuda: wrong number of arguments to " + f.name)
+	}
+	result, _, _ := purego.SyscallN(f.address, args...)
+	return f.failure(Result(result))
+}
+
+func (f *function) failure(r Result) error {
+	if r == 0 {
+		return nil
+	}
+	return fmt.Errorf("%s: %w", f.name, r)
+}

@@ -1,0 +1,75 @@
+package cuda
+
+import "unsafe"
+
+// A Stream queues work, which the device carries out in order at some time before Wait returns.
+//
+// A failure to queue work is kept for Wait to report, and nothing more is queued after it. A Stream serves one
+// goroutine at a time.
+type Stream struct {
+	device *Device
+	handle uintptr
+	err    error
+}
+
+// DefaultStream returns a new view of the context's default stream, which needs no Close.
+func (d *Device) DefaultStream() *Stream { return &Stream{device: d} }
+
+// NewStream returns a stream that neither waits for any other nor holds one up.
+func (d *Device) NewStream() (*Stream, error) {
+	s := &Stream{device: d}
+	if err := d.call(cuStreamCreate, uintptr(unsafe.Pointer(&s.handle)), streamNonBlocking); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// Close releases a stream that NewStream returned.
+func (s *Stream) Close() error { return s.device.call(cuStreamDestroy, s.handle) }
+
+// Wait returns once all queued work is done, with the stream's first failure.
+func (s *Stream) Wait() error {
+	// Even after a failure, earlier work must end before the caller reuses its memory.
+	if err := s.device.call(cuStreamSynchronize, s.handle); s.err == nil {
+		s.err = err
+	}
+	return s.err
+}
+
+// Copy queues a copy between ranges of device memory that are the same or don't overlap.
+func (s *Stream) Copy(dst, src Pointer, bytes int) {
+	if s.err == nil && bytes > 0 && dst != src {
+		s.err = s.device.call(cuMemcpyDtoDAsync, uintptr(dst), uintptr(src), uintptr(bytes), s.handle)
+	}
+}
+
+// Upload queues a copy to the device.
+func (s *Stream) Upload(dst Pointer, src Pinned) {
+	if s.err == nil && len(src) > 0 {
+		s.err = s.device.call(cuMemcpyHtoDAsync, uintptr(dst), uintptr(unsafe.Pointer(&src[0])), uintptr(len(src)), s.handle)
+	}
+}
+
+// Download queues a copy from the device.
+func (s *Stream) Download(dst Pinned, src Pointer) {
+	if s.err == nil && len(dst) > 0 {
+		s.err = s.device.call(cuMemcpyDtoHAsync, uintptr(unsafe.Pointer(&dst[0])), uintptr(src), uintptr(len(dst)), s.handle)
+	}
+}
+
+// Zero queues the clearing of device memory.
+func (s *Stream) Zero(dst Pointer, bytes int) {
+	if s.err == nil && bytes > 0 {
+		s.err = s.device.call(cuMemsetD8Async, uintptr(dst), 0, uintptr(bytes), s.handle)
+	}
+}
+
+// Launch queues a kernel. args points to the value of each parameter in turn; the driver copies them at once.
+func (s *Stream) Launch(k Kernel, grid, block [3]uint32, args []unsafe.Pointer) {
+	const sharedBytes, extra = 0, 0
+	if s.err == nil {
+		s.err = s.device.call(cuLaunchKernel, k.handle,
+			uintptr(grid[0]), uintptr(grid[1]), uintptr(grid[2]), uintptr(block[0]), uintptr(block[1]), uintptr(block[2]),
+			sharedBytes, s.handle, uintptr(unsafe.Pointer(unsafe.SliceData(args))), extra)
+	}
+}

@@ -1,0 +1,173 @@
+package cuda
+
+import (
+	"bytes"
+	"debug/elf"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/gorun-hpc/gorun/internal/fakecuda"
+	"github.com/gorun-hpc/gorun/internal/testenv"
+)
+
+func toolkit(t *testing.T, elem ...string) string {
+	t.Helper()
+	target := map[string]string{"amd64": "x86_64-linux", "arm64": "sbsa-linux"}[runtime.GOARCH]
+	return testenv.Tool(t, "cuda", append([]string{"targets", target}, elem...)...)
+}
+
+func run(t *testing.T, cmd *exec.Cmd) string {
+	t.Helper()
+	out, err := cmd.CombinedOutput()
+	if err != nil {
+		t.Fatalf("%s: %v\n%s", cmd, err, out)
+	}
+	return string(out)
+}
+
+// The templates spell a C function's parameters in the letters that the binding declares them with.
+const signatureChecks = `#include <cuda.h>
+template <class T> constexpr char letter = __is_integral(T) || __is_enum(T) ? '0' + sizeof(T) : '?';
+template <class T> constexpr char letter<T *> = 'p';
+template <> constexpr char letter<CUipcMemHandle> = 'h';
+template <class... P> constexpr bool takes(CUresult (*)(P...), const char *want) {
+  return ((letter<P> == *want++) && ...) && !*want;
+}
+constexpr bool same(const char *a, const char *b) { return *a == *b && (!*a || same(a + 1, b + 1)); }
+#define TEXT(name) #name
+#define EXPANDED(name) TEXT(name)
+static_assert(sizeof(CUresult) == 4 && sizeof(CUdevice) == 4 && sizeof(CUdeviceptr) == 8 && sizeof(CUuuid) == 16);
+static_assert(sizeof(CUjit_option) == 4 && sizeof(CUpointer_attribute) == 4);
+`
+
+func TestBindingMatchesHeader(t *testing.T) {
+	source := bytes.NewBufferString(signatureChecks)
+	for _, f := range functions {
+		fmt.Fprintf(source, "static_assert(same(EXPANDED(%s), %q));\n", strings.TrimSuffix(f.name, "_v2"), f.name)
+		fmt.Fprintf(source, "static_assert(takes(%s, %q));\n", f.name, f.parameters)
+	}
+	for name, value := range map[string]int{
+		"sizeof(CUipcMemHandle)":                len(Handle{}.Bytes),
+		"CU_STREAM_NON_BLOCKING":                streamNonBlocking,
+		"CU_MEMHOSTREGISTER_PORTABLE":           hostRegisterPortable,
+		"CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS":    ipcLazyEnablePeerAccess,
+		"CU_JIT_ERROR_LOG_BUFFER":               jitErrorLog,
+		"CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES":    jitErrorLogSize,
+		"CU_POINTER_ATTRIBUTE_MEMORY_TYPE":      pointerMemoryType,
+		"CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL":   pointerOrdinal,
+		"CU_POINTER_ATTRIBUTE_RANGE_START_ADDR": pointerRangeStart,
+		"CU_POINTER_ATTRIBUTE_RANGE_SIZE":       pointerRangeSize,
+		"CU_MEMORYTYPE_DEVICE":                  memoryTypeDevice,
+		"CUDA_ERROR_OUT_OF_MEMORY":              int(ErrOutOfMemory),
+		"CUDA_ERROR_STUB_LIBRARY":               int(errStubLibrary),
+		"CUDA_ERROR_DEVICE_UNAVAILABLE":         int(errDeviceUnavailable),
+		"CUDA_ERROR_NO_DEVICE":                  int(errNoDevice),
+		"CUDA_ERROR_JIT_COMPILER_NOT_FOUND":     int(errNoCompiler),
+		"CUDA_ERROR_UNSUPPORTED_PTX_VERSION":    int(errPTXTooNew),
+		"CUDA_ERROR_SYSTEM_DRIVER_MISMATCH":     int(errDriverMismatch),
+	} {
+		fmt.Fprintf(source, "static_assert(%s == %d);\n", name, value)
+	}
+	clang := exec.Command(testenv.Program(t, "clang-14"), "-fsyntax-only", "-std=c++17", "-I", toolkit(t, "include"), "-x", "c++", "-")
+	clang.Stdin = source
+	run(t, clang)
+}
+
+// Built against the real header, the stand-in must have the real signatures, and its exports get the real names.
+func TestStandInMatchesHeaderAndBinding(t *testing.T) {
+	path, err := fakecuda.Build(t.TempDir(), "-O0", "-Werror", "-DREAL_CUDA_H", "-I", toolkit(t, "include"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	file, err := elf.Open(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer file.Close()
+	symbols, err := file.DynamicSymbols()
+	if err != nil {
+		t.Fatal(err)
+	}
+	var exported, bound []string
+	for _, symbol := range symbols {
+		if strings.HasPrefix(symbol.Name, "cu") {
+			exported = append(exported, symbol.Name)
+		}
+	}
+	for _, f := range functions {
+		bound = append(bound, f.name)
+	}
+	slices.Sort(exported)
+	slices.Sort(bound)
+	if diff := cmp.Diff(bound, exported); diff != "" {
+		t.Errorf("-bound +exported:\n%s", diff)
+	}
+}
+
+// NVIDIA's stub has every symbol of the driver, and fails in cuInit.
+func TestLoadFindsEverySymbolInNVIDIAsStub(t *testing.T) {
+	err := load(toolkit(t, "lib", "stubs", "libcuda.so"))
+	if !errors.Is(err, errStubLibrary) || !errors.Is(err, ErrNoDevice) || !strings.Contains(err.Error(), "LD_LIBRARY_PATH") {
+		t.Errorf("got %v, want the stub's refusal and its remedy", err)
+	}
+}
+
+func TestNoDriverIsAClearError(t *testing.T) {
+	err := load(filepath.Join(t.TempDir(), library))
+	if !errors.Is(err, ErrNoDevice) || !strings.Contains(err.Error(), "driver is not installed") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestPTXAssembles(t *testing.T) {
+	ptxas := testenv.Tool(t, "cuda", "bin", "ptxas")
+	for _, kernel := range fakecuda.Kernels {
+		for _, arch := range []string{"sm_75", "sm_90", "sm_120"} {
+			run(t, exec.Command(ptxas, "--warning-as-error", "--warn-on-local-memory-usage", "-arch="+arch,
+				"-o", filepath.Join(t.TempDir(), "cubin"), filepath.Join(testenv.Root(), kernel+".ptx")))
+		}
+	}
+}
+
+func readFile(t *testing.T, elem ...string) string {
+	t.Helper()
+	text, err := os.ReadFile(filepath.Join(elem...))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(text)
+}
+
+func TestPTXIsFresh(t *testing.T) {
+	testenv.Program(t, "clang-14")
+	fresh := t.TempDir()
+	run(t, exec.Command(testenv.Program(t, "make"), "-C", testenv.Root(), "ptx", "PTX_ROOT="+fresh))
+	for _, kernel := range fakecuda.Kernels {
+		if readFile(t, fresh, kernel+".ptx") != readFile(t, testenv.Root(), kernel+".ptx") {
+			t.Errorf("%s.ptx is stale: run make generate", kernel)
+		}
+	}
+}
+
+func TestEveryReductionMoves16BytesAtATime(t *testing.T) {
+	kernels := strings.Split(readFile(t, testenv.Root(), "collective/gpu/reduce.ptx"), ".entry ")[1:]
+	if len(kernels) != 24 {
+		t.Errorf("found %d kernels, want 6 types × 4 operators", len(kernels))
+	}
+	wide := regexp.MustCompile(`(ld|st)\.global\.(v4\..32|v2\..64)`)
+	for _, kernel := range kernels {
+		if name, _, _ := strings.Cut(kernel, "("); len(wide.FindAllString(kernel, -1)) < 4 {
+			t.Errorf("%s lacks its two wide loads and two wide stores", name)
+		}
+	}
+}

@@ -1,0 +1,119 @@
+// Package fakecuda builds a strict stand-in for NVIDIA's libcuda.so.1. It is for tests only.
+//
+// Its GPUs are those of the stand-in NVML. Device memory faults when the host touches it, contexts belong to threads,
+// queued work waits for a synchronization, and the rules of CUDA IPC are enforced. Kernels run from a host build of
+// the project's .cu files. What the real driver leaves undefined is printed as "fakecuda: misuse", and fails every
+// later call. It cannot show that a driver accepts the PTX, nor memory ordering, nor speed.
+package fakecuda
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/ebitengine/purego"
+
+	"github.com/gorun-hpc/gorun/internal/fakenvml"
+	"github.com/gorun-hpc/gorun/internal/testenv"
+)
+
+// Settings for the environment of a process that uses the stand-in.
+const (
+	// Early runs work as soon as it is queued, which shows a buffer that is reused too soon.
+	Early = "FAKECUDA_TIMING=early"
+
+	// NoIPC refuses every export.
+	NoIPC = "FAKECUDA_IPC=unsupported"
+	// NoPeerAccess allows IPC only between processes on the same GPU, as MIG slices always do.
+	NoPeerAccess = "FAKECUDA_IPC=same-gpu"
+	// PairedAccess allows IPC only between GPUs 0 and 1, 2 and 3, and so on.
+	PairedAccess = "FAKECUDA_IPC=pairs"
+	// OneWayAccess lets a GPU open only the memory of later ones.
+	OneWayAccess = "FAKECUDA_IPC=one-way"
+	// BrokenAccess opens another GPU's memory, and then reads zeros.
+	BrokenAccess = "FAKECUDA_IPC=broken"
+)
+
+// Memory returns the setting that lets a process allocate that many bytes on a GPU, in place of 4 GiB.
+func Memory(bytes int) string { return "FAKECUDA_MEMORY=" + strconv.Itoa(bytes) }
+
+// Kernels lists the project's kernel files, without the .cu or .ptx.
+var Kernels = []string{"collective/gpu/reduce", "examples/apsp/kernels"}
+
+const library = "libcuda.so.1"
+
+// Env builds this stand-in and NVML's, and returns the NAME=VALUE pairs that make a new process use them.
+// hosts is as for fakenvml.Env.
+func Env(t testing.TB, hosts map[string]fakenvml.Host) []string {
+	t.Helper()
+	// An inherited list names real GPUs, and would hide the made-up ones. Setenv puts it back after the test.
+	t.Setenv("CUDA_VISIBLE_DEVICES", "")
+	if err := os.Unsetenv("CUDA_VISIBLE_DEVICES"); err != nil {
+		t.Fatal(err)
+	}
+	env := fakenvml.Env(t, hosts)
+	for _, pair := range env {
+		if dir, ok := strings.CutPrefix(pair, "LD_LIBRARY_PATH="); ok {
+			if _, err := Build(dir); err != nil {
+				t.Fatal(err)
+			}
+		}
+	}
+	return env
+}
+
+// Build compiles the stand-in into dir, with any further flags for gcc, and returns its path.
+func Build(dir string, flags ...string) (string, error) {
+	source := filepath.Join(testenv.Root(), "internal", "fakecuda", "driver")
+	files, err := filepath.Glob(filepath.Join(source, "*.c"))
+	if err != nil {
+		return "", err
+	}
+	path := filepath.Join(dir, library)
+	gcc := exec.Command("gcc", "-shared", "-fPIC", "-O2", "-Wall", "-Wno-unknown-pragmas", "-fvisibility=hidden",
+		"-ffp-contract=off", "-fno-math-errno", "-fsanitize=alignment", "-fsanitize-undefined-trap-on-error",
+		"-Wl,-soname,"+library, "-I", source, "-I", testenv.Root(), "-o", path)
+	gcc.Args = append(append(gcc.Args, flags...), files...)
+	gcc.Args = append(gcc.Args, "-x", "c", "-", "-lm", "-ldl", "-pthread")
+	kernels := "#include \"host_kernel.h\"\n"
+	for _, name := range Kernels {
+		kernels += "#include \"" + name + ".cu\"\n"
+	}
+	gcc.Stdin = strings.NewReader(kernels)
+	if out, err := gcc.CombinedOutput(); err != nil {
+		return "", fmt.Errorf("compiling the stand-in CUDA driver: %w\n%s", err, out)
+	}
+	return path, nil
+}
+
+// Counts is what the stand-in has seen in this process.
+type Counts struct {
+	BytesToHost int // copied from device memory by any call
+	LiveObjects int // allocations, imports, pinned ranges, streams and modules
+}
+
+// ErrRealDriver says that this process's driver is not the stand-in.
+var ErrRealDriver = errors.New("the CUDA driver is not the stand-in")
+
+// Count reads the stand-in's counters.
+func Count() (Counts, error) {
+	lib, err := purego.Dlopen(library, purego.RTLD_NOW|purego.RTLD_LOCAL)
+	if err != nil {
+		return Counts{}, err
+	}
+	var counts Counts
+	for name, count := range map[string]*int{"fakeBytesToHost": &counts.BytesToHost, "fakeLiveObjects": &counts.LiveObjects} {
+		counter, err := purego.Dlsym(lib, name)
+		if err != nil {
+			return Counts{}, ErrRealDriver
+		}
+		value, _, _ := purego.SyscallN(counter)
+		*count = int(value)
+	}
+	return counts, nil
+}
