@@ -4,12 +4,18 @@ package remote
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"net/netip"
 	"os"
-	"os/exec"
+	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/gorun-hpc/gorun/hostfile"
+	"github.com/gorun-hpc/gorun/launcher/internal/remote/sshclient"
+	"github.com/gorun-hpc/gorun/launcher/internal/remote/sshconfig"
 )
 
 // A Method is a way to reach hosts.
@@ -39,7 +45,19 @@ const defaultConnectTimeout = 30 * time.Second
 
 // A Dialer starts agents. It is safe for concurrent use.
 type Dialer struct {
-	opts Options
+	opts      Options
+	hostname  string
+	useSlurm  bool
+	client    *sshclient.Client
+	awaited   *awaited
+	transfers chan struct{} // holds a token for each host that is being sent the agent
+
+	// What a launch on this machine alone does not need is read on first use.
+	config       func() (*sshconfig.Config, error)
+	allocation   func() (*allocation, error)
+	binary       func() (*binary, error)
+	ownAddresses func() map[netip.Addr]bool
+	opened       atomic.Pointer[binary]
 }
 
 // NewDialer checks the options. It contacts nothing.
@@ -47,7 +65,11 @@ func NewDialer(opts Options) (*Dialer, error) {
 	opts.Method = cmp.Or(opts.Method, Auto)
 	opts.ConnectTimeout = cmp.Or(opts.ConnectTimeout, defaultConnectTimeout)
 	switch opts.Method {
-	case Auto, SSH, OpenSSH, Slurm, Local:
+	case Auto, SSH, OpenSSH, Local:
+	case Slurm:
+		if !inAllocation() {
+			return nil, errors.New("--launcher slurm needs an allocation and srun; run gorun under salloc or sbatch")
+		}
 	default:
 		return nil, fmt.Errorf("unknown launcher %q; choose auto, ssh, openssh, slurm or local", opts.Method)
 	}
@@ -58,31 +80,84 @@ func NewDialer(opts Options) (*Dialer, error) {
 		}
 		opts.Self = self
 	}
-	return &Dialer{opts: opts}, nil
+
+	var noticing sync.Mutex
+	notice := func(line string) {
+		noticing.Lock()
+		defer noticing.Unlock()
+		if opts.Notice != nil {
+			opts.Notice(line)
+		}
+	}
+	d := &Dialer{
+		opts:         opts,
+		useSlurm:     opts.Method == Slurm || opts.Method == Auto && len(opts.SSHCommand) == 0 && inAllocation(),
+		client:       sshclient.New(),
+		awaited:      &awaited{notice: notice, limit: opts.ConnectTimeout, waits: map[*wait]bool{}},
+		transfers:    make(chan struct{}, maxTransfers),
+		config:       sync.OnceValues(func() (*sshconfig.Config, error) { return sshconfig.Load(opts.SSHConfig) }),
+		allocation:   sync.OnceValues(func() (*allocation, error) { return readAllocation(opts.ConnectTimeout) }),
+		ownAddresses: sync.OnceValue(interfaceAddresses),
+	}
+	d.hostname, _ = os.Hostname()
+	d.binary = sync.OnceValues(func() (*binary, error) {
+		b, err := openBinary(opts.Self)
+		d.opened.Store(b)
+		return b, err
+	})
+	if opts.SSHConfig != "" {
+		if _, err := d.config(); err != nil {
+			return nil, fmt.Errorf("--ssh-config: %w", err)
+		}
+	}
+	return d, nil
 }
 
-// Close releases what the connections share. Call it after closing them.
-func (d *Dialer) Close() error { return nil }
+// Close releases what the connections share, such as logins to jump hosts. Call it after closing them.
+func (d *Dialer) Close() error {
+	d.client.Close()
+	if b := d.opened.Swap(nil); b != nil {
+		return b.file.Close()
+	}
+	return nil
+}
 
 // Dial starts an agent on host and returns once it has greeted. ctx bounds only the dialling.
 // Errors leave out the host's name where they can, so that hosts with one cause can be listed together.
 func (d *Dialer) Dial(ctx context.Context, host hostfile.Host) (*Conn, error) {
-	if name, _ := os.Hostname(); d.opts.Method != Local && host.Name != name && host.Name != "localhost" {
-		return nil, fmt.Errorf("launcher %s can't reach other hosts yet", d.opts.Method)
+	if strings.HasPrefix(host.Name, "-") { // ssh would take it for an option
+		return nil, errors.New("a host name can't start with \"-\"")
 	}
-	conn, err := startChild(exec.Command(cmp.Or(d.opts.Agent, d.opts.Self), agentArg), cleanupTime)
-	if err != nil {
-		return nil, fmt.Errorf("starting the agent: %w", err)
+	// A port or a user asks for a login. Even this machine is left to srun, which confines it to the job's share.
+	if d.useSlurm && (d.opts.Method == Slurm || host.Port == 0 && host.User == "") {
+		allocation, err := await(ctx, d.allocation)
+		if err != nil {
+			return nil, err
+		}
+		if node, ok := allocation.node(host); ok {
+			return d.follow(ctx, host.Name, allocation.srun(node))
+		}
+		if d.opts.Method == Slurm {
+			return nil, fmt.Errorf("not a node of Slurm job %s; leave out the host list to use the job's nodes", slurmJob())
+		}
 	}
-	conn.local = true
-	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
-	_, _, err = conn.next()
-	if !stop() {
+	if d.opts.Method == Local || d.isPlainlyLocal(host) {
+		return d.startLocal(ctx)
+	}
+	return d.dialSSH(ctx, host)
+}
+
+// await returns what get, which remembers its result, returns, unless ctx ends first.
+func await[T any](ctx context.Context, get func() (*T, error)) (*T, error) {
+	done := make(chan struct{})
+	go func() {
+		_, _ = get()
+		close(done)
+	}()
+	select {
+	case <-done:
+		return get()
+	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}
-	if err != nil {
-		defer conn.Close()
-		return nil, fmt.Errorf("the agent did not start%s", quoted(conn.transcript()))
-	}
-	return conn, nil
 }

@@ -2,6 +2,7 @@ package remote
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"unicode"
@@ -25,4 +26,8 @@ func quoted(text string) string {
 		return ""
 	}
 	return "\n    " + strings.ReplaceAll(text, "\n", "\n    ")
+}
+
+func containsAny(text string, phrases ...string) bool {
+	return slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(text, phrase) })
 }

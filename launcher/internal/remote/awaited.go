@@ -1,0 +1,102 @@
+package remote
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+)
+
+const (
+	firstNotice  = 2 * time.Second // with no host arriving
+	noticePeriod = 10 * time.Second
+	namesShown   = 8
+)
+
+// awaited tracks the hosts that have not been reached, and names them when the launch stalls.
+type awaited struct {
+	notice func(string)
+	limit  time.Duration
+
+	mu      sync.Mutex
+	waits   map[*wait]bool
+	arrival time.Time   // when a host was last reached
+	timer   *time.Timer // nil while none is awaited
+}
+
+type wait struct {
+	name  string
+	cause error // of its latest failure, if any
+}
+
+func (a *awaited) add(name string) *wait {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	w := &wait{name: name}
+	a.waits[w] = true
+	if a.timer == nil {
+		a.timer = time.AfterFunc(firstNotice, a.report)
+	}
+	return w
+}
+
+func (a *awaited) explain(w *wait, cause error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	w.cause = cause
+}
+
+func (a *awaited) remove(w *wait, arrived bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	delete(a.waits, w)
+	if arrived {
+		a.arrival = time.Now()
+		a.timer.Reset(firstNotice)
+	}
+	if len(a.waits) == 0 {
+		a.timer.Stop()
+		a.timer = nil
+	}
+}
+
+func (a *awaited) lastArrival() time.Time {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.arrival
+}
+
+func (a *awaited) report() {
+	if line := a.summary(); line != "" {
+		a.notice(line)
+	}
+}
+
+func (a *awaited) summary() string {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.timer == nil {
+		return ""
+	}
+	a.timer.Reset(noticePeriod)
+	byCause := map[string][]string{}
+	for w := range a.waits {
+		cause := "no answer yet"
+		if w.cause != nil {
+			cause, _, _ = strings.Cut(w.cause.Error(), ";")
+		}
+		byCause[cause] = append(byCause[cause], w.name)
+	}
+	var groups []string
+	for cause, names := range byCause {
+		slices.Sort(names)
+		list := strings.Join(names[:min(len(names), namesShown)], ", ")
+		if len(names) > namesShown {
+			list += fmt.Sprintf(" and %d more", len(names)-namesShown)
+		}
+		groups = append(groups, fmt.Sprintf("%s (%s)", list, cause))
+	}
+	slices.Sort(groups)
+	return fmt.Sprintf("waiting up to %v for %s", a.limit, strings.Join(groups, "; "))
+}

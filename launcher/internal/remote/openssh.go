@@ -1,0 +1,105 @@
+package remote
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/gorun-hpc/gorun/hostfile"
+	"github.com/gorun-hpc/gorun/launcher/internal/remote/sshclient"
+	"github.com/gorun-hpc/gorun/launcher/internal/remote/sshconfig"
+)
+
+// batchOptions keep ssh from prompting, from leaving a master running, and from hiding its reasons.
+var batchOptions = []string{
+	"-T", "-x", "-oBatchMode=yes", "-oControlMaster=no", "-oClearAllForwardings=yes", "-oPermitLocalCommand=no", "-oLogLevel=ERROR",
+}
+
+// openSSH is the route through the system's ssh, or through a program that the user put in its place.
+func (d *Dialer) openSSH(host hostfile.Host, t *sshconfig.Target) route {
+	program, given := "ssh", []string(nil)
+	if len(d.opts.SSHCommand) > 0 {
+		program, given = d.opts.SSHCommand[0], d.opts.SSHCommand[1:]
+	}
+	args := slices.Clone(given)
+	if d.opts.SSHConfig != "" {
+		args = append(args, "-F", d.opts.SSHConfig)
+	}
+	if host.User != "" {
+		args = append(args, "-l", host.User)
+	}
+	if host.Port != 0 {
+		args = append(args, "-p", strconv.Itoa(host.Port))
+	}
+	args = append(args, host.Name)
+
+	open := func(ctx context.Context) (*Conn, error) {
+		var ours []string // ssh keeps the first value that it is given
+		if filepath.Base(program) == "ssh" {
+			ours = slices.Clone(batchOptions)
+			if t.On("remotecommand") {
+				ours = append(ours, "-oRemoteCommand=none")
+			}
+			mayBeLax := len(given) > 0 || t.Undecided() || t.Is("stricthostkeychecking", "no", "off", "false")
+			if mayBeLax && acceptsChangedKeys(ctx, program, args) {
+				ours = append(ours, "-oStrictHostKeyChecking=accept-new")
+			}
+		}
+		conn, err := startChild(exec.Command(program, slices.Concat(ours, args, []string{shellCommand})...), 0)
+		if err != nil {
+			return nil, fmt.Errorf("starting the SSH client: %w", err)
+		}
+		return conn, nil
+	}
+	return route{open: open, explain: explainOpenSSH}
+}
+
+// acceptsChangedKeys asks ssh how it is configured.
+func acceptsChangedKeys(ctx context.Context, program string, args []string) bool {
+	cmd := exec.CommandContext(ctx, program, append([]string{"-G"}, args...)...)
+	cmd.WaitDelay = time.Second
+	settings, _ := cmd.Output()
+	return bytes.Contains(settings, []byte("\nstricthostkeychecking false\n"))
+}
+
+// explainOpenSSH turns what ssh printed into the failure that the built-in client would report.
+func explainOpenSSH(transcript string) error {
+	find := func(pattern string) []string { return regexp.MustCompile(pattern).FindStringSubmatch(transcript) }
+	if m := find(`(?s)Offending \S+ key in ([^\n]+):(\d+)\n.*ost key for (\S+) has changed`); m != nil {
+		line, _ := strconv.Atoi(m[2])
+		return sshclient.ChangedKey(m[3], m[1], line)
+	}
+	if strings.Contains(transcript, "Host key verification failed") {
+		if containsAny(strings.ToLower(transcript), "revoked", "certificate", "changed") {
+			return errors.New("ssh refuses the host key or its certificate" + quoted(transcript))
+		}
+		return sshclient.ErrUnknownKey
+	}
+	if m := find(`(\S+)@\S+: Permission denied \((\S+)\)`); m != nil {
+		return sshclient.Refused(sshclient.Final, m[1], m[2])
+	}
+	if m := find(`ssh: connect to host \S+ port \d+: (.*)`); m != nil {
+		return sshclient.Errorf(sshclient.Down, "%s", strings.ToLower(m[1]))
+	}
+	switch {
+	case strings.Contains(transcript, "Temporary failure in name resolution"):
+		return sshclient.ErrNoResolver
+	case strings.Contains(transcript, "Could not resolve hostname"):
+		return sshclient.ErrNoSuchHost
+	case containsAny(transcript, "timed out during banner exchange", "stdio forwarding failed"):
+		return sshclient.ErrSilent
+	case containsAny(transcript, "_exchange_identification") && !containsAny(transcript, "not found", "No such file"):
+		return sshclient.ErrHungUp
+	case strings.HasSuffix(transcript, "exit status 255"):
+		return errors.New("ssh failed" + quoted(transcript))
+	}
+	return loginEnded(transcript)
+}

@@ -1,0 +1,122 @@
+package remote
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"os"
+	"time"
+
+	"github.com/gorun-hpc/gorun/launcher/internal/remote/sshclient"
+)
+
+// A route is a way to run /bin/sh on one host.
+type route struct {
+	open    func(context.Context) (*Conn, error)
+	explain func(transcript string) error // says why a shell that was opened never spoke
+	prelude string                        // for the shell to run first
+}
+
+const (
+	firstPause = 20 * time.Millisecond
+	longPause  = 500 * time.Millisecond
+	// resolverPatience is short because a name that does not resolve is most often misspelt.
+	resolverPatience = 2 * time.Second
+)
+
+// follow starts an agent by a route.
+func (d *Dialer) follow(ctx context.Context, name string, r route) (*Conn, error) {
+	var a attempt
+	for first := true; ; first = false {
+		script, err := d.script(r.prelude, a)
+		if err != nil {
+			return nil, err
+		}
+		conn, err := d.reach(ctx, name, r, script)
+		if err != nil {
+			return nil, err
+		}
+		again, err := d.startAgent(ctx, conn)
+		if err == nil {
+			return conn, nil
+		}
+		if again == nil || !first {
+			return nil, err
+		}
+		a = *again
+	}
+}
+
+// reach tries a route until a shell answers, the failure is one that lasts, or time is up.
+func (d *Dialer) reach(ctx context.Context, name string, r route, script string) (conn *Conn, err error) {
+	wait := d.awaited.add(name)
+	defer func() { d.awaited.remove(wait, err == nil) }()
+	start := time.Now()
+	deadline := start.Add(d.opts.ConnectTimeout)
+	var known error // the latest failure that time did not cut short
+	for pause := firstPause; ; pause = min(2*pause, longPause) {
+		conn, err = try(ctx, deadline, r, script)
+		switch {
+		case err == nil:
+			return conn, nil
+		case ctx.Err() != nil:
+			return nil, context.Cause(ctx)
+		case errors.Is(err, sshclient.ErrNoSuchHost), sshclient.KindOf(err) == sshclient.Nameless:
+			// A pod's name appears only once it runs.
+			inPod := os.Getenv("KUBERNETES_SERVICE_HOST") != ""
+			if !inPod && (errors.Is(err, sshclient.ErrNoSuchHost) || time.Since(start) > resolverPatience) || time.Now().After(deadline) {
+				return nil, err
+			}
+		case sshclient.KindOf(err) == sshclient.Busy:
+			// Many hosts may lie behind one server, and its queue moves as long as others get in.
+			if later := d.awaited.lastArrival().Add(d.opts.ConnectTimeout); later.After(deadline) {
+				deadline = later
+			}
+		case sshclient.KindOf(err) != sshclient.Down:
+			return nil, err
+		}
+		if known == nil || time.Now().Before(deadline) {
+			known = err
+		}
+		d.awaited.explain(wait, known)
+		select {
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		case <-time.After(min(pause/2+rand.N(pause), time.Until(deadline))):
+		}
+		if !time.Now().Before(deadline) {
+			return nil, fmt.Errorf("unreachable for %v: %w; check the host and its SSH server, or raise --connect-timeout", d.opts.ConnectTimeout, known)
+		}
+	}
+}
+
+// try opens a route once, hands over the script and waits for its first word.
+func try(ctx context.Context, deadline time.Time, r route, script string) (*Conn, error) {
+	ctx, cancel := context.WithDeadline(ctx, deadline)
+	defer cancel()
+	conn, err := r.open(ctx)
+	if err != nil {
+		return nil, err
+	}
+	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	_, _ = io.WriteString(conn, script) // if this fails, so does the read
+	_, _, err = conn.next()
+	if !stop() {
+		_ = conn.Close()
+		if said := joinLines(conn.banner.String(), conn.stderr.String()); said != "" {
+			return nil, sshclient.Errorf(sshclient.Down, "no shell starts after %q", said)
+		}
+		return nil, sshclient.Errorf(sshclient.Down, "no answer from a shell")
+	}
+	if err != nil {
+		defer conn.Close()
+		return nil, r.explain(conn.transcript())
+	}
+	return conn, nil
+}
+
+func loginEnded(transcript string) error {
+	return errors.New("the login ended before it ran /bin/sh; check the account's shell and start-up files" + quoted(transcript))
+}

@@ -1,0 +1,107 @@
+package sshclient
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+
+	"github.com/gorun-hpc/gorun/launcher/internal/remote/sshconfig"
+)
+
+// A Session is a command on a host, with a connection to itself. It reads the command's stdout and writes its stdin.
+type Session struct {
+	link    *link
+	channel ssh.Channel
+	exit    string        // set before done is closed
+	done    chan struct{} // closed once stderr is drained and the channel is gone
+}
+
+// Start logs in to a target and runs a command. ctx bounds only the start.
+func (c *Client) Start(ctx context.Context, t *sshconfig.Target, command string, stderr io.Writer) (*Session, error) {
+	l, err := c.connect(ctx, t, 0)
+	if err != nil {
+		return nil, err
+	}
+	s := &Session{link: l, done: make(chan struct{})}
+	stop := context.AfterFunc(ctx, func() { _ = s.Close() })
+	err = s.start(command, stderr)
+	if !stop() {
+		return nil, Errorf(Down, "the login succeeds but no session starts")
+	}
+	if err != nil {
+		_ = s.Close()
+		return nil, fmt.Errorf("the login succeeds but the server starts no session (%w); see its log", err)
+	}
+	return s, nil
+}
+
+func (s *Session) start(command string, stderr io.Writer) error {
+	channel, requests, err := s.link.OpenChannel("session", nil)
+	if err != nil {
+		return err
+	}
+	s.channel = channel
+	drained := make(chan struct{})
+	go func() {
+		_, _ = io.CopyBuffer(stderr, channel.Stderr(), make([]byte, 512))
+		close(drained)
+	}()
+	go func() {
+		s.exit = awaitExit(requests)
+		<-drained
+		close(s.done)
+	}()
+	ok, err := channel.SendRequest("exec", true, ssh.Marshal(struct{ Command string }{command}))
+	if err == nil && !ok {
+		return errors.New("the command was refused")
+	}
+	return err
+}
+
+// awaitExit serves a session's requests, and returns how its command ended.
+func awaitExit(requests <-chan *ssh.Request) string {
+	exit := "the SSH connection closed"
+	for request := range requests {
+		var status struct{ Code uint32 }
+		var signal struct {
+			Name string
+			Rest []byte `ssh:"rest"`
+		}
+		switch {
+		case request.Type == "exit-status" && ssh.Unmarshal(request.Payload, &status) == nil:
+			if exit = ""; status.Code != 0 {
+				exit = fmt.Sprintf("exit status %d", status.Code)
+			}
+		case request.Type == "exit-signal" && ssh.Unmarshal(request.Payload, &signal) == nil:
+			exit = "ended by SIG" + signal.Name
+		}
+		_ = request.Reply(false, nil)
+	}
+	return exit
+}
+
+func (s *Session) Read(p []byte) (int, error)  { return s.channel.Read(p) }
+func (s *Session) Write(p []byte) (int, error) { return s.channel.Write(p) }
+
+// CloseWrite ends the command's stdin.
+func (s *Session) CloseWrite() error { return s.channel.CloseWrite() }
+
+// Close drops the connection without waiting for the host.
+func (s *Session) Close() error {
+	_ = s.link.wire.Close()
+	return nil
+}
+
+// Exit waits up to patience for the command to end, and says how. It returns "" for success, or if it still runs.
+func (s *Session) Exit(patience time.Duration) string {
+	select {
+	case <-s.done:
+		return s.exit
+	case <-time.After(max(patience, time.Millisecond)):
+		return ""
+	}
+}

@@ -1,0 +1,107 @@
+package sshconfig
+
+import "strings"
+
+// A verdict says whether a block applies. Several conditions give the least of their verdicts.
+type verdict int
+
+const (
+	no    verdict = iota
+	maybe         // only OpenSSH can tell, as for "Match exec"
+	yes
+)
+
+// applies judges a Host or Match line, given the settings found so far. The final pass goes by HostName.
+func (t *Target) applies(condition line, final bool) verdict {
+	if condition.key == "host" {
+		name := t.Alias
+		if final {
+			name = t.HostName()
+		}
+		return verdictOf(MatchList(condition.args, name))
+	}
+	result := yes
+	for args := condition.args; len(args) > 0; args = args[1:] {
+		criterion, negated := strings.CutPrefix(strings.ToLower(args[0]), "!")
+		criterion, value, inline := strings.Cut(criterion, "=")
+		var holds bool
+		switch criterion {
+		case "all":
+			holds = true
+		case "final", "canonical":
+			holds = final
+		default:
+			if !inline && len(args) > 1 {
+				args = args[1:]
+				value = args[0]
+			}
+			subject, known := t.subject(criterion)
+			if !known {
+				result = min(result, maybe)
+				continue
+			}
+			holds = MatchList(strings.Split(strings.ToLower(value), ","), strings.ToLower(subject))
+		}
+		result = min(result, verdictOf(holds != negated))
+	}
+	return result
+}
+
+// subject returns what a criterion of Match compares its patterns with.
+func (t *Target) subject(criterion string) (subject string, known bool) {
+	switch criterion {
+	case "host":
+		return t.HostName(), true
+	case "originalhost":
+		return t.Alias, true
+	case "user":
+		return t.User(), true
+	case "localuser":
+		return t.config.User, true
+	}
+	return "", false
+}
+
+func verdictOf(holds bool) verdict {
+	if holds {
+		return yes
+	}
+	return no
+}
+
+// MatchList reports whether name fits one of the patterns, and none of those that start with "!".
+func MatchList(patterns []string, name string) bool {
+	found := false
+	for _, pattern := range patterns {
+		pattern, negated := strings.CutPrefix(pattern, "!")
+		if match(pattern, name) {
+			if negated {
+				return false
+			}
+			found = true
+		}
+	}
+	return found
+}
+
+// match knows only * and ?. path.Match won't do, because known_hosts writes a port as [host]:port.
+func match(pattern, name string) bool {
+	p, n := 0, 0
+	star, resume := -1, 0 // after the latest *, and where in name its stretch ends
+	for n < len(name) {
+		switch {
+		case p < len(pattern) && pattern[p] == '*':
+			p++
+			star, resume = p, n
+		case p < len(pattern) && (pattern[p] == '?' || pattern[p] == name[n]):
+			p++
+			n++
+		case star >= 0:
+			resume++
+			p, n = star, resume
+		default:
+			return false
+		}
+	}
+	return strings.Trim(pattern[p:], "*") == ""
+}
