@@ -1,0 +1,102 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/gorun-hpc/gorun/internal/bench"
+)
+
+// A contest is the libraries' times in one setting.
+type contest struct {
+	setting
+	libraries []library // gorun first
+	cells     []*cell
+}
+
+// A cell is one operation at one size.
+type cell struct {
+	op    string
+	size  bench.Size
+	times [][]float64 // microseconds, by library and then by round
+}
+
+func newContest(s setting, libraries []library, ops []string, sizes []bench.Size) *contest {
+	c := &contest{setting: s}
+	c.libraries = slices.DeleteFunc(slices.Clone(libraries), func(l library) bool { return l.command(s, "", nil) == nil })
+	for _, op := range ops {
+		for _, size := range s.sizesOf(op, sizes) {
+			c.cells = append(c.cells, &cell{op: op, size: size, times: make([][]float64, len(c.libraries))})
+		}
+	}
+	return c
+}
+
+// rows returns the cells of each operation.
+func (c *contest) rows() (rows [][]*cell) {
+	for i, cell := range c.cells {
+		if i == 0 || cell.op != c.cells[i-1].op {
+			rows = append(rows, nil)
+		}
+		rows[len(rows)-1] = append(rows[len(rows)-1], cell)
+	}
+	return rows
+}
+
+// play adds a round. A machine's speed drifts within seconds, so the libraries take turns at each
+// operation, and each round starts with another one.
+func (c *contest) play(ctx context.Context, round int) error {
+	start := time.Now()
+	for _, row := range c.rows() {
+		var sizes []bench.Size
+		for _, cell := range row {
+			sizes = append(sizes, cell.size)
+		}
+		for turn := range c.libraries {
+			l := (round + turn) % len(c.libraries)
+			times, err := c.libraries[l].time(ctx, c.setting, row[0].op, sizes)
+			if err != nil {
+				return err
+			}
+			for i, cell := range row {
+				cell.times[l] = append(cell.times[l], times[i])
+			}
+		}
+	}
+	fmt.Fprintf(os.Stderr, "round %d: %s took %v\n", round+1, c.name, time.Since(start).Round(time.Second))
+	return nil
+}
+
+func (c *cell) median(library int) float64 { return bench.Median(c.times[library]) }
+
+// ratio is gorun's time over the best peer's.
+func (c *cell) ratio() float64 {
+	best := math.Inf(1)
+	for l := 1; l < len(c.times); l++ {
+		best = min(best, c.median(l))
+	}
+	return c.median(0) / best
+}
+
+func (c *cell) String() string {
+	if c.op == "barrier" {
+		return c.op
+	}
+	return fmt.Sprintf("%s %v", c.op, c.size)
+}
+
+// score returns the geometric mean of the ratios, and the cell with the highest.
+func (c *contest) score() (mean float64, worst *cell) {
+	var logs float64
+	for _, cell := range c.cells {
+		logs += math.Log(cell.ratio())
+		if worst == nil || cell.ratio() > worst.ratio() {
+			worst = cell
+		}
+	}
+	return math.Exp(logs / float64(len(c.cells))), worst
+}

@@ -1,0 +1,167 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/gorun-hpc/gorun/internal/bench"
+)
+
+// launchLimit ends a launch that hangs. The slowest that does not takes a tenth of it on two cores.
+const launchLimit = 3 * time.Minute
+
+// A library is one of those compared.
+type library struct {
+	name, title string
+	// command returns the words that time op at each size, or nil if the library sits this setting out.
+	command func(s setting, op string, sizes []bench.Size) []string
+	// parse returns the microseconds at each size.
+	parse func(output []byte) ([]float64, error)
+}
+
+// time launches the library once.
+func (l library) time(ctx context.Context, s setting, op string, sizes []bench.Size) ([]float64, error) {
+	ctx, cancel := context.WithTimeout(ctx, launchLimit)
+	defer cancel()
+	words := l.command(s, op, sizes)
+	cmd := exec.CommandContext(ctx, words[0], words[1:]...)
+	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
+	cmd.WaitDelay = 10 * time.Second
+	var stderr bytes.Buffer
+	cmd.Stderr = &stderr
+	output, err := cmd.Output()
+	var times []float64
+	if err == nil {
+		times, err = l.parse(output)
+	}
+	if err == nil && len(times) != len(sizes) {
+		err = fmt.Errorf("%d times for %d sizes", len(times), len(sizes))
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w\n%s%s", strings.Join(words, " "), err, output, &stderr)
+	}
+	return times, nil
+}
+
+// binding gives every library the same one. Hosts that share a machine would each bind a rank to its first core.
+func binding(s setting) string {
+	if s.hosts > 1 {
+		return "none"
+	}
+	return "core"
+}
+
+func gorun(bin, algorithm string) library {
+	return library{
+		name: "gorun", title: "gorun",
+		command: func(s setting, op string, sizes []bench.Size) []string {
+			words := []string{filepath.Join(bin, "gorun"), "-n", strconv.Itoa(s.ranks()), "--no-gpu", "--bind-to", binding(s)}
+			if s.hosts > 1 {
+				words = append(words, "--host", s.hostList())
+			}
+			words = append(words, filepath.Join(bin, "gorun-bench"), op, "--format=json", "--algorithm="+algorithm, "--alloc="+strconv.FormatBool(s.alloc))
+			var list []string
+			for _, size := range sizes {
+				list = append(list, strconv.Itoa(int(size)))
+			}
+			return append(words, "--sizes="+strings.Join(list, ","))
+		},
+		parse: func(output []byte) (times []float64, err error) {
+			var report bench.Report
+			err = json.Unmarshal(output, &report)
+			for _, result := range report.Results {
+				times = append(times, result.Microseconds)
+			}
+			return times, err
+		},
+	}
+}
+
+// An mpi is an installed MPI library.
+type mpi struct {
+	name, title string
+	cc, run     string
+	launch      func(run string, s setting) []string
+}
+
+func peers() []mpi {
+	tools := cmp.Or(os.Getenv("GORUN_TOOLS"), "/opt/gorun-tools")
+	return []mpi{
+		{"openmpi5", "Open MPI 5", tools + "/openmpi5/bin/mpicc", tools + "/openmpi5/bin/mpirun", launchOpenMPI},
+		{"mpich5", "MPICH 5", tools + "/mpich5/bin/mpicc", tools + "/mpich5/bin/mpiexec", launchMPICH},
+		{"openmpi4", "Open MPI 4", "/usr/bin/mpicc.openmpi", "/usr/bin/mpirun.openmpi", launchOpenMPI},
+	}
+}
+
+func crowded(s setting) bool { return s.ranks() > runtime.NumCPU() }
+
+func launchOpenMPI(run string, s setting) []string {
+	words := []string{run, "--allow-run-as-root", "-n", strconv.Itoa(s.ranks()), "--bind-to", binding(s)}
+	if s.hosts > 1 {
+		words = append(words, "--host", s.hostList(), "--mca", "pml", "ob1", "--mca", "btl", "tcp,vader,self")
+	}
+	if crowded(s) {
+		words = append(words, "--mca", "mpi_yield_when_idle", "1")
+	}
+	return words
+}
+
+func launchMPICH(run string, s setting) []string {
+	if crowded(s) {
+		return nil // it spins, so every call takes whole time slices
+	}
+	words := []string{run, "-n", strconv.Itoa(s.ranks()), "-bind-to", binding(s)}
+	if s.hosts > 1 {
+		// Left alone, it finds that the hosts are one machine and uses shared memory.
+		words = append(words, "-hosts", s.hostList(), "-genv", "FI_PROVIDER", "tcp", "-genv", "UCX_TLS", "tcp,self")
+	}
+	return words
+}
+
+// build compiles mpibench.c against the library.
+func (m mpi) build(dir string) (library, error) {
+	program := filepath.Join(dir, "mpibench-"+m.name)
+	cc := exec.Command(m.cc, "-O2", "-o", program, "internal/bench/compare/mpi/mpibench.c")
+	cc.Env = append(os.Environ(), "OMPI_CC=gcc", "MPICH_CC=gcc")
+	if out, err := cc.CombinedOutput(); err != nil {
+		return library{}, fmt.Errorf("compiling mpibench.c for %s: %w\n%s", m.title, err, out)
+	}
+	return library{
+		name: m.name, title: m.title, parse: parseMPIBench,
+		command: func(s setting, op string, sizes []bench.Size) []string {
+			words := m.launch(m.run, s)
+			if words == nil {
+				return nil
+			}
+			words = append(words, program)
+			for _, size := range sizes {
+				words = append(words, op, strconv.Itoa(int(size)))
+			}
+			return words
+		},
+	}, nil
+}
+
+// parseMPIBench skips lines that are not results, since the libraries print warnings among them.
+func parseMPIBench(output []byte) (times []float64, _ error) {
+	for line := range strings.Lines(string(output)) {
+		var op string
+		var size int
+		var microseconds float64
+		if _, err := fmt.Sscanf(line, "%s %d %f\n", &op, &size, &microseconds); err == nil {
+			times = append(times, microseconds)
+		}
+	}
+	return times, nil
+}

@@ -1,0 +1,81 @@
+package main
+
+import (
+	"fmt"
+	"math"
+	"os"
+	"runtime"
+	"strconv"
+	"strings"
+)
+
+// markdown returns a summary and then a table for each contest. Losses are in bold.
+func markdown(contests []*contest, rounds int) string {
+	var b strings.Builder
+	fmt.Fprintf(&b, "Measured on %s. Times are medians of %d rounds, in microseconds.\n", machine(), rounds)
+	b.WriteString("A ratio is gorun's time over the best peer's; losses are in bold.\n\n")
+	fmt.Fprintf(&b, "| setting | geometric mean | goal | worst cell (goal %.2f) |\n|---|--:|--:|---|\n", worstAllowed)
+	for _, c := range contests {
+		mean, worst := c.score()
+		fmt.Fprintf(&b, "| %s | %.2f | %.2f, %s | %.2f, %s: %v |\n",
+			c.title, mean, c.goal, met(mean, c.goal), worst.ratio(), met(worst.ratio(), worstAllowed), worst)
+	}
+	for _, c := range contests {
+		fmt.Fprintf(&b, "\n### %s\n\n| operation |", c.title)
+		for _, l := range c.libraries {
+			fmt.Fprintf(&b, " %s |", l.title)
+		}
+		fmt.Fprintf(&b, " ratio |\n|---|%s\n", strings.Repeat("--:|", len(c.libraries)+1))
+		for _, cell := range c.cells {
+			fmt.Fprintf(&b, "| %-17v |", cell)
+			for l := range c.libraries {
+				fmt.Fprintf(&b, " %7s |", threeDigits(cell.median(l)))
+			}
+			format := " %.2f |\n"
+			if cell.ratio() > 1 {
+				format = " **%.2f** |\n"
+			}
+			fmt.Fprintf(&b, format, cell.ratio())
+		}
+	}
+	return b.String()
+}
+
+func met(ratio, goal float64) string {
+	if ratio > goal {
+		return "missed"
+	}
+	return "met"
+}
+
+// threeDigits keeps three significant digits, or all that stand before the point.
+func threeDigits(x float64) string {
+	return strconv.FormatFloat(x, 'f', min(max(2-int(math.Floor(math.Log10(x))), 0), 3), 64)
+}
+
+func machine() string {
+	model := runtime.GOARCH
+	info, _ := os.ReadFile("/proc/cpuinfo") // without it the architecture will do
+	for line := range strings.Lines(string(info)) {
+		if name, value, _ := strings.Cut(line, ":"); strings.TrimSpace(name) == "model name" {
+			model = strings.TrimSpace(value)
+		}
+	}
+	return fmt.Sprintf("%d CPUs (%s), with %s", runtime.NumCPU(), model, runtime.Version())
+}
+
+// The figures of a page stand between these lines.
+const (
+	figuresBegin = "<!-- collectives: begin -->\n"
+	figuresEnd   = "<!-- collectives: end -->\n"
+)
+
+// replaceFigures returns page with new text between its marks.
+func replaceFigures(page, figures string) (string, error) {
+	before, rest, hasBegin := strings.Cut(page, figuresBegin)
+	_, after, hasEnd := strings.Cut(rest, figuresEnd)
+	if !hasBegin || !hasEnd {
+		return "", fmt.Errorf("the page lacks the lines %q and %q", figuresBegin, figuresEnd)
+	}
+	return before + figuresBegin + figures + figuresEnd + after, nil
+}
