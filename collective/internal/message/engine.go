@@ -1,0 +1,258 @@
+// Package message matches sends with receives over the transports, and is where every wait of the library happens.
+//
+// The goroutine that waits does the work. A small message is sent at once, against credit that the receiver
+// returns as it consumes them, so those that arrive early take bounded memory. A larger one is offered
+// first, and moves once a receive has matched it: straight between the two buffers where the host allows.
+package message
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/gorun-hpc/gorun/internal/bootstrap"
+	"github.com/gorun-hpc/gorun/transport"
+	"github.com/gorun-hpc/gorun/transport/shm"
+	"github.com/gorun-hpc/gorun/transport/tcp"
+)
+
+// Any stands for any rank or any tag.
+const Any = -1
+
+// Config adjusts an Engine. All ranks of a job should have the same.
+type Config struct {
+	// SingleCopy lets ranks of a host copy to and from each other's private memory.
+	SingleCopy bool
+	// OfferFrom is the size from which a message within a host waits for its receive, so as to be copied once.
+	OfferFrom int
+	// Credit is the memory that a rank sets aside for early messages from all its peers together.
+	Credit int
+	// InProcess says that the ranks are goroutines, so waits must yield to Go's scheduler instead of the kernel's.
+	InProcess bool
+}
+
+// An Engine holds one rank's connections and messages. It is safe for concurrent use. Ranks are those of the job.
+type Engine struct {
+	ctx     context.Context
+	member  *bootstrap.Member
+	config  Config
+	locals  []int // the ranks of this host, ascending
+	credit  int   // for each peer
+	segment *shm.Segment
+	network *tcp.Network // nil in a job of one host
+	policy  policy
+	failure atomic.Pointer[error]
+	stops   []func() bool
+
+	// unfinished counts requests. A wait that is not the only one must keep the others moving.
+	unfinished atomic.Int32
+	background atomic.Int32
+
+	mu        sync.Mutex // guards the transports and what follows
+	peers     []*peer    // by rank; nil until first used
+	active    []*peer
+	wildcards list[Request] // posted receives from Any
+	serial    uint64        // orders posts and arrivals
+	moves     uint64        // counts progress of any kind
+	remote    *shm.Remote
+	ranks     []int // scratch
+	pools     pools
+	sleep     sleeper
+}
+
+// New connects member to its job, and takes over its Memory. Ending ctx fails the engine.
+func New(ctx context.Context, member *bootstrap.Member, config Config) (*Engine, error) {
+	size := len(member.HostOf)
+	e := &Engine{ctx: ctx, member: member, config: config, peers: make([]*peer, size), policy: policyFor(member.Crowded, config.InProcess)}
+	e.credit = min(max(config.Credit/size, leastCredit), mostCredit)
+	e.sleep.cond.L = &e.mu
+	self := 0
+	for rank, host := range member.HostOf {
+		if rank == member.Rank {
+			self = len(e.locals)
+		}
+		if host == member.HostOf[member.Rank] {
+			e.locals = append(e.locals, rank)
+		}
+	}
+	var err error
+	if e.segment, err = shm.Open(member.Memory, self, len(e.locals), config.SingleCopy); err != nil {
+		return nil, err
+	}
+	e.remote = e.segment.NewRemote()
+	if len(e.locals) < size {
+		err = e.listen()
+	}
+	if err == nil {
+		err = e.startSleeper()
+	}
+	if err != nil {
+		e.Close()
+		return nil, err
+	}
+	for _, ending := range []context.Context{ctx, member.Link.Alive()} {
+		e.stops = append(e.stops, context.AfterFunc(ending, func() { _ = e.Fail(cause(ending)) }))
+	}
+	return e, nil
+}
+
+func (e *Engine) listen() (err error) {
+	m := e.member
+	e.network, err = tcp.Listen(tcp.Config{
+		Rank: m.Rank, Size: len(m.HostOf), Secret: m.Secret, Interfaces: m.Interfaces, Lookup: m.Link.Lookup, Changed: e.rouse,
+	})
+	if err != nil {
+		return err
+	}
+	return m.Link.Publish(e.network.Contact())
+}
+
+// Segment returns the host's shared memory, in which ranks are numbered by their place in Locals.
+func (e *Engine) Segment() *shm.Segment { return e.segment }
+
+// Locals returns the ranks of this host in ascending order.
+func (e *Engine) Locals() []int { return e.locals }
+
+// Err returns the permanent error, if there is one.
+func (e *Engine) Err() error {
+	if err := e.failure.Load(); err != nil {
+		return *err
+	}
+	if e.ctx.Err() != nil {
+		return e.Fail(cause(e.ctx))
+	}
+	return nil
+}
+
+// cause says why ctx ended. A cause of the program's own still matches the context's usual error.
+func cause(ctx context.Context) error {
+	err, why := ctx.Err(), context.Cause(ctx)
+	if err == why { //nolint:errorlint // only to avoid saying the same thing twice
+		return err
+	}
+	return &endedError{why, err}
+}
+
+type endedError struct{ why, usual error }
+
+func (e *endedError) Error() string   { return e.why.Error() }
+func (e *endedError) Unwrap() []error { return []error{e.why, e.usual} }
+
+// Fail makes err permanent unless another error is, and returns the one that is.
+// From then on neither the engine nor a peer touches the buffers of unfinished requests.
+func (e *Engine) Fail(err error) error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.fail(err)
+}
+
+func (e *Engine) fail(err error) error {
+	if e.failure.Load() == nil {
+		e.segment.Withdraw()
+		e.failure.Store(&err)
+		e.sleep.cond.Broadcast()
+	}
+	return *e.failure.Load()
+}
+
+func (e *Engine) failed() bool { return e.failure.Load() != nil }
+
+// Flush waits until other hosts have all that was sent to them. Nothing can be sent afterwards.
+func (e *Engine) Flush() error {
+	for delay := 20 * time.Microsecond; ; delay = min(2*delay, 20*time.Millisecond) {
+		if err := e.Err(); err != nil {
+			return err
+		}
+		if e.flushed() {
+			return nil
+		}
+		time.Sleep(delay)
+	}
+}
+
+func (e *Engine) flushed() bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.progress()
+	for _, p := range e.active {
+		if p.owesReceipt() && e.lost(p.rank) == nil {
+			return false
+		}
+	}
+	if e.network != nil {
+		e.network.Shutdown()
+		if !e.network.Settled() {
+			return false
+		}
+		e.progress()
+	}
+	return true
+}
+
+// Close frees everything but memory from Alloc. Nothing may be using the engine or its windows.
+func (e *Engine) Close() {
+	for _, stop := range e.stops {
+		stop()
+	}
+	_ = e.Fail(context.Canceled)
+	e.stopSleeper()
+	if e.network != nil {
+		e.network.Close()
+	}
+	e.remote.Close()
+	e.segment.Close()
+}
+
+// progress moves whatever can move. It needs the lock, as do all unexported methods below this level.
+func (e *Engine) progress() {
+	if e.failed() {
+		return
+	}
+	e.ranks = e.segment.NewSenders(e.ranks[:0])
+	for i, local := range e.ranks {
+		e.ranks[i] = e.locals[local]
+	}
+	if e.network != nil {
+		e.ranks = e.network.Poll(e.ranks)
+	}
+	for _, rank := range e.ranks {
+		e.peer(rank)
+	}
+	for _, p := range e.active {
+		if p.queue.head != nil {
+			e.flush(p)
+		}
+		if p.err == nil && p.conn.Ready() {
+			e.drain(p, nil)
+		}
+	}
+}
+
+func (e *Engine) moved() {
+	e.moves++
+	if e.sleep.count > 0 {
+		e.sleep.cond.Broadcast()
+	}
+}
+
+// Early visits the headers of the messages that have arrived and match no receive yet.
+func (e *Engine) Early(visit func(from int, h *transport.Header)) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, p := range e.active {
+		for n := p.early.head; n != nil; n = n.next {
+			visit(p.rank, &n.item.header)
+		}
+	}
+}
+
+// A LostError says that a rank cannot do what another waits for.
+type LostError struct {
+	Rank  int
+	Cause error
+}
+
+func (e *LostError) Error() string { return fmt.Sprintf("rank %d is lost: %v", e.Rank, e.Cause) }
+func (e *LostError) Unwrap() error { return e.Cause }

@@ -1,0 +1,235 @@
+package message
+
+import (
+	"fmt"
+	"slices"
+	"unsafe"
+
+	"github.com/gorun-hpc/gorun/transport"
+	"github.com/gorun-hpc/gorun/transport/shm"
+)
+
+// The kinds of frame. Those after kindOffer name their transfer in Header.Serial.
+const (
+	kindEager  = iota // a whole message
+	kindOffer         // a message's header, and a transfer that says where its payload is
+	kindAccept        // a transfer that asks the sender for the payload from an offset on
+	kindData          // that part of the payload
+	kindPushed        // the sender has written that part to the receiver's buffer
+	kindPulled        // the receiver needs nothing more from the sender's buffer
+	kindCredit        // the sender may spend Label[0] more
+)
+
+// A transfer is the payload of an offer or an accept.
+type transfer struct {
+	id      uint32
+	willing uint32 // nonzero if the sender waits, and so can share the copying
+	size    uint64 // of the message in an offer; the offset in an accept
+	place   shm.Place
+}
+
+func (t *transfer) bytes() []byte { return unsafe.Slice((*byte)(unsafe.Pointer(t)), unsafe.Sizeof(*t)) }
+
+type outgoing struct {
+	frame    transport.Frame
+	transfer transfer
+	request  *Request // has one part fewer to wait for once the frame is sent
+}
+
+type peer struct {
+	rank  int
+	local int // its rank in the host's segment, or -1
+	conn  transport.Conn
+	err   error // why nothing more will come
+
+	credit int // what this rank may still spend on eager messages
+	owed   int // what it has consumed of the peer's, and not yet given back
+
+	queue    list[outgoing]
+	offered  list[Request] // sends that await the receiver
+	posted   list[Request] // receives that await a message
+	accepted list[Request] // receives that await the sender's part
+	early    list[early]
+
+	// The frame that is coming in.
+	header    transport.Header
+	reading   bool
+	remaining int    // bytes of its payload
+	into      []byte // where those go; nil to drop them
+	receive   *Request
+	held      *early
+	transfer  transfer
+}
+
+// owesReceipt reports whether the peer's send cannot finish until a queued frame reaches it.
+func (p *peer) owesReceipt() bool {
+	n, _ := p.queue.find(func(o *outgoing) bool { return o.frame.Kind == kindPulled || o.frame.Kind == kindPushed })
+	return n != nil
+}
+
+func (e *Engine) peer(rank int) *peer {
+	if p := e.peers[rank]; p != nil {
+		return p
+	}
+	p := &peer{rank: rank, local: -1, credit: e.credit}
+	if local, ok := slices.BinarySearch(e.locals, rank); ok {
+		p.local = local
+		if p.conn, p.err = e.segment.Connect(local); p.err != nil {
+			_ = e.fail(p.err)
+		}
+	} else {
+		p.conn = e.network.Connect(rank)
+	}
+	e.peers[rank], e.active = p, append(e.active, p)
+	return p
+}
+
+// lost returns why a rank will do nothing more, or nil.
+func (e *Engine) lost(rank int) error {
+	if local, ok := slices.BinarySearch(e.locals, rank); ok && e.segment.Gone(local) {
+		return shm.ErrGone
+	}
+	if p := e.peers[rank]; p != nil {
+		return p.err
+	}
+	return nil
+}
+
+func (e *Engine) emit(p *peer, h *transport.Header, payload []byte, request *Request) {
+	n := e.pools.frames.get()
+	n.item.frame.Header, n.item.frame.Payload, n.item.request = *h, payload, request
+	e.enqueue(p, n)
+}
+
+func (e *Engine) emitTransfer(p *peer, h *transport.Header, t *transfer) {
+	n := e.pools.frames.get()
+	n.item.frame.Header, n.item.transfer = *h, *t
+	n.item.frame.Payload = n.item.transfer.bytes()
+	e.enqueue(p, n)
+}
+
+func (e *Engine) enqueue(p *peer, n *node[outgoing]) {
+	n.item.frame.Length = uint64(len(n.item.frame.Payload))
+	p.queue.push(n)
+	e.flush(p)
+}
+
+func (e *Engine) flush(p *peer) {
+	for p.queue.head != nil && !e.failed() {
+		o := &p.queue.head.item
+		moved, done := p.conn.Send(&o.frame)
+		if moved {
+			e.moved()
+		}
+		if !done {
+			return
+		}
+		if o.request != nil {
+			e.finishPart(o.request)
+		}
+		e.pools.frames.put(p.queue.remove(nil))
+	}
+}
+
+// drainBudget bounds the reads of one drain, so that a fast sender cannot keep the lock or hide a cancellation.
+const drainBudget = 256
+
+// drain reads what has arrived from p. It stops once until is done, so that the next message may find its receive posted.
+func (e *Engine) drain(p *peer, until *Request) {
+	for range drainBudget {
+		if p.err != nil || e.failed() || until != nil && until.parts == 0 {
+			return
+		}
+		if !p.reading {
+			if p.reading, p.err = p.conn.Next(&p.header); !p.reading {
+				return
+			}
+			e.moved()
+			e.begin(p)
+		}
+		if p.remaining > 0 && !e.read(p) {
+			return
+		}
+		if p.remaining == 0 {
+			e.end(p)
+		}
+	}
+}
+
+func (e *Engine) read(p *peer) bool {
+	var n int
+	if p.into != nil {
+		n, p.err = p.conn.Read(p.into[len(p.into)-p.remaining:])
+	} else {
+		dump := e.pools.getBuffer(min(p.remaining, 64<<10))
+		n, p.err = p.conn.Read(dump)
+		e.pools.putBuffer(dump)
+	}
+	if p.remaining -= n; n > 0 {
+		e.moved()
+	}
+	return n > 0
+}
+
+// begin decides where the payload of p.header goes.
+func (e *Engine) begin(p *peer) {
+	h := &p.header
+	p.remaining, p.into = int(h.Length), nil
+	switch h.Kind {
+	case kindEager:
+		if h.Length > mostCredit {
+			break
+		}
+		if p.receive = e.takePosted(p, h); p.receive == nil {
+			p.held = e.hold(p, h, p.remaining)
+			p.held.payload = e.pools.getBuffer(p.remaining)
+			p.into = p.held.payload
+		} else if p.receive.admit(p, h, p.remaining) {
+			p.into = p.receive.buf[:p.remaining]
+		}
+		return
+	case kindOffer, kindAccept:
+		p.into = p.transfer.bytes()
+	case kindData, kindPushed:
+		if p.receive = takeTransfer(&p.accepted, h.Serial); p.receive != nil && h.Kind == kindData {
+			p.into = p.receive.buf[p.receive.offset:p.receive.Size]
+		}
+	}
+	if len(p.into) != p.remaining {
+		e.garbled(p)
+	}
+}
+
+// end acts on a frame that has arrived whole.
+func (e *Engine) end(p *peer) {
+	h := &p.header
+	switch h.Kind {
+	case kindEager:
+		if p.receive != nil {
+			e.refund(p, int(h.Length))
+		}
+	case kindOffer:
+		if r := e.takePosted(p, h); r != nil {
+			e.accept(p, r, h, &p.transfer)
+		} else {
+			e.hold(p, h, int(p.transfer.size)).offer = p.transfer
+		}
+	case kindAccept:
+		e.deliver(p, &p.transfer)
+	case kindPulled:
+		if r := takeTransfer(&p.offered, h.Serial); r != nil {
+			e.finishPart(r)
+		}
+	case kindCredit:
+		p.credit += int(h.Label[0])
+	}
+	if p.receive != nil {
+		e.finishPart(p.receive)
+	}
+	p.reading, p.into, p.receive, p.held = false, nil, nil, nil
+}
+
+func (e *Engine) garbled(p *peer) {
+	p.remaining, p.receive = 0, nil
+	_ = e.fail(fmt.Errorf("rank %d sent a frame that makes no sense here (kind %d, %d bytes)", p.rank, p.header.Kind, p.header.Length))
+}

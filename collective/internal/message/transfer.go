@@ -1,0 +1,99 @@
+package message
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/gorun-hpc/gorun/transport"
+	"github.com/gorun-hpc/gorun/transport/shm"
+)
+
+// A transfer divides its message at an offset. The receiver pulls the bytes below it from the sender's buffer.
+// The sender delivers the rest, into the receiver's buffer if it can and otherwise as a frame. With both
+// ranks copying half at once, a large message within a host takes half as long as with one.
+
+// shareFrom is the size from which a second copier is worth the extra round trip.
+const shareFrom = 16 << 10
+
+func (e *Engine) offer(p *peer, r *Request, h *transport.Header, t *transfer, idle bool) {
+	e.serial++
+	r.id = uint32(e.serial)
+	t.id, t.size = r.id, uint64(len(r.buf))
+	if idle && !e.member.Crowded {
+		t.willing = 1
+	}
+	p.offered.push(r.node())
+	h.Kind = kindOffer
+	e.emitTransfer(p, h, t)
+}
+
+// accept answers an offer that r has matched.
+func (e *Engine) accept(p *peer, r *Request, h *transport.Header, offer *transfer) {
+	size := int(offer.size)
+	receipt := transport.Header{Kind: kindPulled, Serial: offer.id}
+	if !r.admit(p, h, size) || size == 0 {
+		e.emit(p, &receipt, nil, nil)
+		e.finishPart(r)
+		return
+	}
+	answer := transfer{id: offer.id}
+	if p.local >= 0 && e.remote.CanCopy(p.local, &offer.place) {
+		r.offset = size
+		if answer.place = e.segment.Locate(r.buf); offer.willing != 0 && size >= shareFrom && e.remote.CanCopy(p.local, &answer.place) {
+			r.offset = size / 2 &^ 63
+		}
+	}
+	if r.offset < size {
+		r.id, answer.size = offer.id, uint64(r.offset)
+		r.parts++
+		p.accepted.push(r.node())
+		e.emitTransfer(p, &transport.Header{Kind: kindAccept}, &answer)
+	}
+	if r.offset > 0 {
+		e.remote.Trim()
+		if e.copyFailed(p, e.remote.Pull(r.buf[:r.offset], p.local, &offer.place, 0)) {
+			return
+		}
+		e.emit(p, &receipt, nil, nil)
+	}
+	e.finishPart(r)
+}
+
+// deliver gives the receiver the part that it has asked for.
+func (e *Engine) deliver(p *peer, answer *transfer) {
+	n, previous := p.offered.find(func(r *Request) bool { return r.id == answer.id })
+	if n == nil || answer.size > uint64(len(n.item.buf)) {
+		e.garbled(p)
+		return
+	}
+	r, offset := &n.item, int(answer.size)
+	if offset == 0 {
+		p.offered.remove(previous)
+	} else {
+		r.parts++ // the receiver's receipt is still to come
+	}
+	if p.local < 0 || !e.remote.CanCopy(p.local, &answer.place) {
+		e.emit(p, &transport.Header{Kind: kindData, Serial: r.id}, r.buf[offset:], r)
+		return
+	}
+	e.remote.Trim()
+	if !e.copyFailed(p, e.remote.Push(p.local, &answer.place, offset, r.buf[offset:])) {
+		e.emit(p, &transport.Header{Kind: kindPushed, Serial: r.id}, nil, r)
+	}
+}
+
+// copyFailed leaves the request unfinished after an error, so that its waiter reports the peer as lost.
+func (e *Engine) copyFailed(p *peer, err error) bool {
+	if p.err = err; err != nil && !errors.Is(err, shm.ErrGone) {
+		p.err = fmt.Errorf("%w; if it is still running, try GORUN_SINGLE_COPY=0", err)
+	}
+	return err != nil
+}
+
+func takeTransfer(l *list[Request], id uint32) *Request {
+	n, previous := l.find(func(r *Request) bool { return r.id == id })
+	if n == nil {
+		return nil
+	}
+	return &l.remove(previous).item
+}

@@ -1,0 +1,138 @@
+package shm
+
+import (
+	"sync/atomic"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	noteBytes = 2 * line
+	// noteInline bytes travel in the note, the first 32 of them in the same cache line as its step.
+	noteInline = noteBytes - 8 - int(unsafe.Sizeof(Label{}))
+	// windowsPerOffset is how many windows an offset has room for.
+	windowsPerOffset = 2
+)
+
+// A Label says what a step is part of, so that ranks can tell that they agree.
+type Label [3]uint64
+
+// A note is what a rank posts in one step. Only its owner writes it.
+type note struct {
+	step   atomic.Uint64 // written last
+	label  Label
+	inline [noteInline]byte
+}
+
+type windowHead struct {
+	sleepers atomic.Uint32 // nonzero if some member wants to be woken at the end of the step
+	closed   atomic.Uint32 // members that have closed
+	_        [line - 8]byte
+}
+
+// A Window lets some of a host's ranks publish data to each other with no messages. It moves in steps. In each,
+// every member fills its Out, posts, and waits until all have arrived; it may then read any member's In until
+// it posts again. Two buffers a member are enough, as no member can be two steps ahead of another.
+//
+// Members are numbered by their place in the list given to OpenWindow. A Window serves one goroutine at a time.
+type Window struct {
+	segment  *Segment
+	memory   []byte
+	head     *windowHead
+	notes    []note // two for each member
+	stages   []byte // likewise
+	capacity int
+	members  []int
+	self     int
+	step     uint64
+}
+
+// stageBytes keeps a window's buffers within 8 MiB, but leaves each with 16 bytes for every member.
+func stageBytes(members int) int {
+	return max(share(4<<20, members, 4<<10, 256<<10), roundUp(16*members, line))
+}
+
+func windowBytes(members int) int {
+	return roundUp(line+2*members*(noteBytes+stageBytes(members)), pageSize)
+}
+
+// windowRoom is at least windowsPerOffset times windowBytes of any count up to members.
+func windowRoom(members int) int {
+	return windowsPerOffset * (windowBytes(members) + 8<<20)
+}
+
+// OpenWindow maps window 0 or 1 at an offset from JobWindow or ReserveWindow, for the given ranks, of which this is members[self].
+func (s *Segment) OpenWindow(offset int64, index int, members []int, self int) (*Window, error) {
+	bytes := windowBytes(len(members))
+	memory, err := s.mapRange(offset+int64(index*bytes), bytes)
+	if err != nil {
+		return nil, err
+	}
+	return &Window{
+		segment:  s,
+		memory:   memory,
+		head:     at[windowHead](memory, 0),
+		notes:    unsafe.Slice(at[note](memory, line), 2*len(members)),
+		stages:   memory[line+2*len(members)*noteBytes:],
+		capacity: stageBytes(len(members)),
+		members:  members,
+		self:     self,
+	}, nil
+}
+
+// Close unmaps the window. The last member to close it frees its memory.
+func (w *Window) Close() {
+	if int(w.head.closed.Add(1)) == len(w.members) {
+		_ = unix.Madvise(w.memory, unix.MADV_REMOVE) // failing that, it goes when the job ends
+	}
+	unmap(w.memory)
+}
+
+// Capacity returns the most bytes that a member can publish in one step.
+func (w *Window) Capacity() int { return w.capacity }
+
+// Out returns the buffer that this member's next Post publishes. Readers must ask In for the same size.
+func (w *Window) Out(size int) []byte { return w.buffer(w.self, w.step+1, size) }
+
+// In returns what a member published in the current step, once it has arrived.
+func (w *Window) In(member, size int) []byte { return w.buffer(member, w.step, size) }
+
+func (w *Window) buffer(member int, step uint64, size int) []byte {
+	slot := 2*member + int(step&1)
+	if size <= noteInline {
+		return w.notes[slot].inline[:size]
+	}
+	return w.stages[slot*w.capacity:][:size:w.capacity]
+}
+
+// Post begins the next step.
+func (w *Window) Post(label *Label) {
+	w.step++
+	own := &w.notes[2*w.self+int(w.step&1)]
+	own.label = *label
+	own.step.Store(w.step)
+}
+
+// Arrived returns the label with which a member has posted the current step, or nil.
+func (w *Window) Arrived(member int) *Label {
+	n := &w.notes[2*member+int(w.step&1)]
+	if n.step.Load() != w.step {
+		return nil
+	}
+	return &n.label
+}
+
+// RequestWake asks to be woken when all have arrived. Call it after Segment.SetAsleep, and look once more before sleeping.
+func (w *Window) RequestWake() { w.head.sleepers.Store(1) }
+
+// Finish must be called by every member that has seen all arrive. The first to do so wakes the sleepers.
+func (w *Window) Finish() {
+	if w.head.sleepers.Load() != 0 && w.head.sleepers.Swap(0) != 0 {
+		for _, rank := range w.members {
+			if rank != w.segment.rank {
+				w.segment.wake(w.segment.mailbox(rank))
+			}
+		}
+	}
+}

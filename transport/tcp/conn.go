@@ -1,0 +1,173 @@
+package tcp
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gorun-hpc/gorun/transport"
+)
+
+const (
+	headerBytes = int(unsafe.Sizeof(transport.Header{}))
+	// gatherBelow is the size up to which copying a frame together is cheaper than a vectored write.
+	gatherBelow = 2 << 10
+	// readAhead lets one system call fetch a header and a small payload. Larger ones go straight to their buffer.
+	readAhead = 8<<10 + 2*headerBytes
+)
+
+var errHungUp = errors.New("it closed the connection")
+
+// An outcome is a socket, or why there will be none.
+type outcome struct {
+	fd  int
+	err error
+}
+
+type conn struct {
+	network *Network
+	peer    int
+
+	// These are shared with the goroutines that make the connection.
+	chosen  atomic.Bool // the lower rank of the pair has picked a socket
+	outcome atomic.Pointer[outcome]
+	settled context.Context // ends once there is an outcome
+	settle  context.CancelFunc
+
+	fd          int // -1 before the outcome and after an error
+	err         error
+	dialled     bool
+	readable    bool // as far as the last Poll and read know
+	full        bool // the last Send ran out of room
+	roomWatched bool
+	finishing   int // 1 after Shutdown, whose own acknowledgement is not worth waiting for
+	buffer      []byte
+	unread      []byte // part of buffer
+}
+
+func (c *conn) open() bool {
+	if c.fd < 0 && c.err == nil {
+		if result := c.outcome.Load(); result != nil {
+			if c.err = result.err; c.err == nil {
+				c.fd, c.buffer = result.fd, make([]byte, readAhead)
+			}
+			c.readable = true
+		}
+	}
+	return c.fd >= 0
+}
+
+func (c *conn) fail(err error) {
+	// A child between fork and exec shares the socket, and would keep it in the poller.
+	_ = unix.EpollCtl(c.network.poller, unix.EPOLL_CTL_DEL, c.fd, nil)
+	_ = unix.Close(c.fd)
+	c.fd, c.err = -1, err
+}
+
+func (c *conn) watchRoom(watch bool) {
+	if watch != c.roomWatched {
+		event := unix.EpollEvent{Events: unix.EPOLLIN, Fd: int32(c.peer)}
+		if c.roomWatched = watch; watch {
+			event.Events |= unix.EPOLLOUT
+		}
+		_ = unix.EpollCtl(c.network.poller, unix.EPOLL_CTL_MOD, c.fd, &event) // at worst, a sleeper wakes by its timer
+	}
+}
+
+func bytesOf(h *transport.Header) []byte { return unsafe.Slice((*byte)(unsafe.Pointer(h)), headerBytes) }
+
+func (c *conn) Send(f *transport.Frame) (moved, done bool) {
+	if !c.open() {
+		if !c.dialled && c.err == nil {
+			c.dialled = true
+			c.network.startDial(c)
+		}
+		return false, false
+	}
+	total := headerBytes + len(f.Payload)
+	var n int
+	switch {
+	case f.Sent >= headerBytes:
+		n = c.write(f.Payload[f.Sent-headerBytes:])
+	case total <= gatherBelow:
+		whole := c.network.scratch[:total]
+		copy(whole[copy(whole, bytesOf(&f.Header)):], f.Payload)
+		n = c.write(whole[f.Sent:])
+	default:
+		n = c.writeBoth(bytesOf(&f.Header)[f.Sent:], f.Payload)
+	}
+	f.Sent += n
+	if c.full = f.Sent < total; !c.full {
+		c.watchRoom(false)
+	}
+	return n > 0, !c.full
+}
+
+// write and writeBoth leave errors to the reader, which meets them after the peer's last bytes.
+func (c *conn) write(p []byte) int {
+	n, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, uintptr(c.fd), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), unix.MSG_NOSIGNAL, 0, 0)
+	if errno != 0 {
+		return 0
+	}
+	return int(n)
+}
+
+func (c *conn) writeBoth(a, b []byte) int {
+	parts := [2]unix.Iovec{{Base: &a[0], Len: uint64(len(a))}, {Base: &b[0], Len: uint64(len(b))}}
+	message := unix.Msghdr{Iov: &parts[0], Iovlen: 2}
+	n, _, errno := unix.RawSyscall(unix.SYS_SENDMSG, uintptr(c.fd), uintptr(unsafe.Pointer(&message)), unix.MSG_NOSIGNAL)
+	if errno != 0 {
+		return 0
+	}
+	return int(n)
+}
+
+func (c *conn) receive(p []byte) (int, error) {
+	if !c.open() {
+		return 0, c.err
+	}
+	n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(c.fd), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), 0, 0, 0)
+	c.readable = int(n) == len(p)
+	switch {
+	case errno == unix.EAGAIN || errno == unix.EINTR:
+	case errno != 0:
+		c.fail(errno)
+	case n == 0:
+		c.fail(errHungUp)
+	default:
+		return int(n), nil
+	}
+	return 0, c.err
+}
+
+func (c *conn) Next(h *transport.Header) (bool, error) {
+	if len(c.unread) < headerBytes {
+		if !c.open() {
+			return false, c.err
+		}
+		kept := copy(c.buffer, c.unread)
+		n, err := c.receive(c.buffer[kept:])
+		if c.unread = c.buffer[:kept+n]; len(c.unread) < headerBytes {
+			return false, err
+		}
+	}
+	c.unread = c.unread[copy(bytesOf(h), c.unread):]
+	return true, nil
+}
+
+func (c *conn) Read(p []byte) (int, error) {
+	if len(c.unread) == 0 {
+		return c.receive(p)
+	}
+	n := copy(p, c.unread)
+	c.unread = c.unread[n:]
+	return n, nil
+}
+
+func (c *conn) Ready() bool {
+	c.open()
+	return c.readable || len(c.unread) > 0
+}

@@ -1,0 +1,210 @@
+// Package tcp moves bytes between ranks on different hosts.
+//
+// A pair of ranks has one connection, opened when either first sends. Both ends prove that they know the
+// job's secret; nothing is encrypted. Goroutines make the connections, and then hand them over as plain
+// non-blocking sockets that the caller polls, because a trip through Go's poller costs more than a message.
+package tcp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gorun-hpc/gorun/internal/netif"
+	"github.com/gorun-hpc/gorun/transport"
+)
+
+// Config is a rank's place in its job.
+type Config struct {
+	Rank, Size int
+	Secret     []byte
+	// Interfaces holds the names and CIDR prefixes that may be used. Empty means all, best first.
+	Interfaces []string
+	// Lookup returns another rank's Contact, waiting until it has one.
+	Lookup func(ctx context.Context, rank int) (string, error)
+	// Changed is called, from another goroutine, when a connection has been made or has failed.
+	Changed func()
+}
+
+// A Network holds a rank's connections. Its methods and theirs may run only one at a time.
+type Network struct {
+	config    Config
+	local     []netif.Address
+	endpoints []endpoint
+	poller    int
+	events    [64]unix.EpollEvent
+	scratch   [gatherBelow]byte
+
+	ctx        context.Context
+	cancel     context.CancelFunc
+	workers    sync.WaitGroup
+	connecting atomic.Int32
+
+	mu       sync.Mutex // guards what follows
+	conns    map[int]*conn
+	fresh    []int      // ranks whose connection Poll has yet to report
+	visitors []net.Conn // accepted and not yet proven, oldest first
+}
+
+// Listen starts to accept connections from the job's other ranks.
+func Listen(config Config) (*Network, error) {
+	local, err := netif.Local(config.Interfaces)
+	if err != nil {
+		return nil, err
+	}
+	n := &Network{config: config, local: local, conns: map[int]*conn{}}
+	if n.poller, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC); err != nil {
+		return nil, fmt.Errorf("creating a poller: %w", err)
+	}
+	n.ctx, n.cancel = context.WithCancel(context.Background())
+	var port uint16
+	for i, address := range local[:min(len(local), mostEndpoints)] {
+		switch {
+		case len(config.Interfaces) > 0: // the user has ruled the other interfaces out
+			port, err = n.listen(netip.AddrPortFrom(address.Prefix.Addr(), 0).String())
+		case i == 0:
+			port, err = n.listen(":0")
+		}
+		if err != nil {
+			n.Close()
+			return nil, fmt.Errorf("listening for other hosts: %w", err)
+		}
+		n.endpoints = append(n.endpoints, endpoint{address, port})
+	}
+	return n, nil
+}
+
+func (n *Network) listen(address string) (port uint16, err error) {
+	config := net.ListenConfig{KeepAlive: -1}
+	config.SetMultipathTCP(false)
+	listener, err := config.Listen(n.ctx, "tcp", address)
+	if err != nil {
+		return 0, err
+	}
+	n.workers.Go(func() { n.serve(listener) })
+	n.workers.Go(func() {
+		<-n.ctx.Done()
+		_ = listener.Close()
+	})
+	return listener.Addr().(*net.TCPAddr).AddrPort().Port(), nil
+}
+
+// Contact returns what other ranks need to reach this one.
+func (n *Network) Contact() string { return formatContact(n.endpoints) }
+
+// Connect returns the connection to a rank. It is dialled by the first Send, unless the rank has dialled by then.
+func (n *Network) Connect(rank int) transport.Conn { return n.conn(rank) }
+
+func (n *Network) conn(rank int) *conn {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	c := n.conns[rank]
+	if c == nil {
+		c = &conn{network: n, peer: rank, fd: -1}
+		c.settled, c.settle = context.WithCancel(n.ctx)
+		n.conns[rank] = c
+	}
+	return c
+}
+
+// Poll finds out which connections are Ready, and appends to ranks those that have connected since the last call.
+func (n *Network) Poll(ranks []int) []int {
+	count, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(n.poller), uintptr(unsafe.Pointer(&n.events)), uintptr(len(n.events)), 0, 0, 0)
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if errno == 0 {
+		for _, event := range n.events[:count] {
+			n.conns[int(event.Fd)].readable = true
+		}
+	}
+	ranks = append(ranks, n.fresh...)
+	n.fresh = n.fresh[:0]
+	return ranks
+}
+
+// Watch returns a descriptor that is readable while a connection has data, or has room for a Send that lacked it.
+func (n *Network) Watch() int {
+	n.each(func(c *conn) { c.watchRoom(c.full) })
+	return n.poller
+}
+
+// Settled reports whether no connection is being made, and the other hosts have acknowledged all that was sent.
+func (n *Network) Settled() bool {
+	settled := n.connecting.Load() == 0
+	n.each(func(c *conn) {
+		unacknowledged, err := unix.IoctlGetInt(c.fd, unix.SIOCOUTQ)
+		settled = settled && (err != nil || unacknowledged <= c.finishing)
+	})
+	return settled
+}
+
+// Shutdown tells every peer that nothing more will come. Keep reading until Settled before calling Close,
+// because closing a socket that has unread data discards what it has not yet delivered.
+func (n *Network) Shutdown() {
+	n.cancel()
+	n.each(func(c *conn) {
+		if c.finishing == 0 && unix.Shutdown(c.fd, unix.SHUT_WR) == nil {
+			c.finishing = 1
+		}
+	})
+}
+
+// Close closes every socket and waits for the network's goroutines.
+func (n *Network) Close() {
+	n.cancel()
+	n.workers.Wait()
+	n.each(func(c *conn) { c.fail(net.ErrClosed) })
+	_ = unix.Close(n.poller)
+}
+
+// each visits the open connections.
+func (n *Network) each(visit func(*conn)) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for _, c := range n.conns {
+		if c.open() {
+			visit(c)
+		}
+	}
+}
+
+// adopt takes a proven connection away from Go's poller and makes it c's socket.
+func (n *Network) adopt(c *conn, socket *net.TCPConn) {
+	result := outcome{fd: -1}
+	raw, err := socket.SyscallConn()
+	if err == nil {
+		err = raw.Control(func(fd uintptr) { result.fd, result.err = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) })
+	}
+	_ = socket.Close()
+	if result.err = errors.Join(err, result.err); result.err == nil {
+		tune(result.fd)
+		if result.err = unix.EpollCtl(n.poller, unix.EPOLL_CTL_ADD, result.fd, &unix.EpollEvent{Events: unix.EPOLLIN, Fd: int32(c.peer)}); result.err != nil {
+			_ = unix.Close(result.fd)
+		}
+	}
+	n.conclude(c, result)
+}
+
+// conclude ends the making of a connection. The first outcome stands.
+func (n *Network) conclude(c *conn, result outcome) {
+	if !c.outcome.CompareAndSwap(nil, &result) && result.err == nil {
+		_ = unix.Close(result.fd)
+	}
+	c.settle()
+	n.mu.Lock()
+	n.fresh = append(n.fresh, c.peer)
+	n.mu.Unlock()
+	n.config.Changed()
+}
+
+// tune sets what suits a cluster's network. The connection works without it.
+func tune(fd int) {
+	_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1)
+}
