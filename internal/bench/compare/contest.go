@@ -15,24 +15,24 @@ import (
 type contest struct {
 	setting
 	libraries []library // gorun first
-	cells     []*cell
+	heats     []heat
+	cells     []*cell // by operation, then by size
 }
 
-// A cell is one operation at one size.
 type cell struct {
-	op    string
-	size  bench.Size
+	point
 	times [][]float64 // microseconds, by library and then by round
 }
 
 func newContest(s setting, libraries []library, ops []string, sizes []bench.Size) *contest {
-	c := &contest{setting: s}
-	c.libraries = slices.DeleteFunc(slices.Clone(libraries), func(l library) bool { return l.command(s, "", nil) == nil })
-	for _, op := range ops {
-		for _, size := range s.sizesOf(op, sizes) {
-			c.cells = append(c.cells, &cell{op: op, size: size, times: make([][]float64, len(c.libraries))})
+	c := &contest{setting: s, heats: s.heats(ops, slices.Compact(slices.Sorted(slices.Values(sizes))))}
+	c.libraries, _ = partition(libraries, func(l library) bool { return l.command(s, heat{}) != nil })
+	for _, h := range c.heats {
+		for _, p := range h.points() {
+			c.cells = append(c.cells, &cell{p, make([][]float64, len(c.libraries))})
 		}
 	}
+	slices.SortStableFunc(c.cells, func(a, b *cell) int { return slices.Index(ops, a.op) - slices.Index(ops, b.op) })
 	return c
 }
 
@@ -47,23 +47,23 @@ func (c *contest) rows() (rows [][]*cell) {
 	return rows
 }
 
-// play adds a round. A machine's speed drifts within seconds, so the libraries take turns at each
-// operation, and each round starts with another one.
+// play adds a round. Each round starts with another library.
 func (c *contest) play(ctx context.Context, round int) error {
 	start := time.Now()
-	for _, row := range c.rows() {
-		var sizes []bench.Size
-		for _, cell := range row {
-			sizes = append(sizes, cell.size)
+	for _, h := range c.heats {
+		if h.once && round > 0 {
+			continue
 		}
 		for turn := range c.libraries {
 			l := (round + turn) % len(c.libraries)
-			times, err := c.libraries[l].time(ctx, c.setting, row[0].op, sizes)
+			times, err := c.libraries[l].time(ctx, c.setting, h)
 			if err != nil {
 				return err
 			}
-			for i, cell := range row {
-				cell.times[l] = append(cell.times[l], times[i])
+			for _, cell := range c.cells {
+				if i := slices.Index(h.points(), cell.point); i >= 0 {
+					cell.times[l] = append(cell.times[l], times[i])
+				}
 			}
 		}
 	}
@@ -80,13 +80,6 @@ func (c *cell) ratio() float64 {
 		best = min(best, c.median(l))
 	}
 	return c.median(0) / best
-}
-
-func (c *cell) String() string {
-	if c.op == "barrier" {
-		return c.op
-	}
-	return fmt.Sprintf("%s %v", c.op, c.size)
 }
 
 // score returns the geometric mean of the ratios, and the cell with the highest.

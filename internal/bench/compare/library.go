@@ -18,23 +18,23 @@ import (
 	"github.com/gorun-hpc/gorun/internal/bench"
 )
 
-// launchLimit ends a launch that hangs. The slowest that does not takes a tenth of it on two cores.
+// launchLimit ends a launch that hangs.
 const launchLimit = 3 * time.Minute
 
 // A library is one of those compared.
 type library struct {
 	name, title string
-	// command returns the words that time op at each size, or nil if the library sits this setting out.
-	command func(s setting, op string, sizes []bench.Size) []string
-	// parse returns the microseconds at each size.
+	// command returns the words that run a heat, or nil if the library sits this setting out.
+	command func(s setting, h heat) []string
+	// parse returns the microseconds at each of its points.
 	parse func(output []byte) ([]float64, error)
 }
 
 // time launches the library once.
-func (l library) time(ctx context.Context, s setting, op string, sizes []bench.Size) ([]float64, error) {
+func (l library) time(ctx context.Context, s setting, h heat) ([]float64, error) {
 	ctx, cancel := context.WithTimeout(ctx, launchLimit)
 	defer cancel()
-	words := l.command(s, op, sizes)
+	words := l.command(s, h)
 	cmd := exec.CommandContext(ctx, words[0], words[1:]...)
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 	cmd.WaitDelay = 10 * time.Second
@@ -45,8 +45,8 @@ func (l library) time(ctx context.Context, s setting, op string, sizes []bench.S
 	if err == nil {
 		times, err = l.parse(output)
 	}
-	if err == nil && len(times) != len(sizes) {
-		err = fmt.Errorf("%d times for %d sizes", len(times), len(sizes))
+	if err == nil && len(times) != len(h.points()) {
+		err = fmt.Errorf("got %d times, want %d", len(times), len(h.points()))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w\n%s%s", strings.Join(words, " "), err, output, &stderr)
@@ -65,14 +65,15 @@ func binding(s setting) string {
 func gorun(bin, algorithm string) library {
 	return library{
 		name: "gorun", title: "gorun",
-		command: func(s setting, op string, sizes []bench.Size) []string {
+		command: func(s setting, h heat) []string {
 			words := []string{filepath.Join(bin, "gorun"), "-n", strconv.Itoa(s.ranks()), "--no-gpu", "--bind-to", binding(s)}
 			if s.hosts > 1 {
 				words = append(words, "--host", s.hostList())
 			}
-			words = append(words, filepath.Join(bin, "gorun-bench"), op, "--format=json", "--algorithm="+algorithm, "--alloc="+strconv.FormatBool(s.alloc))
+			words = append(words, filepath.Join(bin, "gorun-bench"), strings.Join(h.ops, ","),
+				"--format=json", "--algorithm="+algorithm, "--alloc="+strconv.FormatBool(s.alloc))
 			var list []string
-			for _, size := range sizes {
+			for _, size := range h.sizes {
 				list = append(list, strconv.Itoa(int(size)))
 			}
 			return append(words, "--sizes="+strings.Join(list, ","))
@@ -132,21 +133,21 @@ func launchMPICH(run string, s setting) []string {
 // build compiles mpibench.c against the library.
 func (m mpi) build(dir string) (library, error) {
 	program := filepath.Join(dir, "mpibench-"+m.name)
-	cc := exec.Command(m.cc, "-O2", "-o", program, "internal/bench/compare/mpi/mpibench.c")
+	cc := exec.Command(m.cc, "-O2", "-Wl,-rpath,"+filepath.Join(m.cc, "../../lib"), "-o", program, "internal/bench/compare/mpi/mpibench.c")
 	cc.Env = append(os.Environ(), "OMPI_CC=gcc", "MPICH_CC=gcc")
 	if out, err := cc.CombinedOutput(); err != nil {
 		return library{}, fmt.Errorf("compiling mpibench.c for %s: %w\n%s", m.title, err, out)
 	}
 	return library{
 		name: m.name, title: m.title, parse: parseMPIBench,
-		command: func(s setting, op string, sizes []bench.Size) []string {
+		command: func(s setting, h heat) []string {
 			words := m.launch(m.run, s)
 			if words == nil {
 				return nil
 			}
 			words = append(words, program)
-			for _, size := range sizes {
-				words = append(words, op, strconv.Itoa(int(size)))
+			for _, p := range h.points() {
+				words = append(words, p.op, strconv.Itoa(int(p.size)))
 			}
 			return words
 		},

@@ -12,7 +12,7 @@ import (
 // markdown returns a summary and then a table for each contest. Losses are in bold.
 func markdown(contests []*contest, rounds int) string {
 	var b strings.Builder
-	fmt.Fprintf(&b, "Measured on %s. Times are medians of %d rounds, in microseconds.\n", machine(), rounds)
+	fmt.Fprintf(&b, "Measured on %s. Times are medians in microseconds; rounds: %d.\n", machine(), rounds)
 	b.WriteString("A ratio is gorun's time over the best peer's; losses are in bold.\n\n")
 	fmt.Fprintf(&b, "| setting | geometric mean | goal | worst cell (goal %.2f) |\n|---|--:|--:|---|\n", worstAllowed)
 	for _, c := range contests {

@@ -30,13 +30,69 @@ func (s setting) ranks() int { return s.hosts * s.perHost }
 // hostList names the hosts that with-cluster makes, in the form that every launcher reads.
 func (s setting) hostList() string { return fmt.Sprintf("node1:%d,node2:%[1]d", s.perHost) }
 
-// sizesOf returns those of the sizes at which the setting measures op.
-func (s setting) sizesOf(op string, sizes []bench.Size) []bench.Size {
+// A heat is one launch of each library, for some operations at some sizes.
+type heat struct {
+	ops   []string
+	sizes []bench.Size
+	once  bool // it is left out after the first round
+}
+
+// heats divides the work. On one host the speed between cores drifts within seconds, so the libraries take turns at each
+// operation. Across hosts a launch takes as long as an operation does, and there are as few as can be.
+func (s setting) heats(ops []string, sizes []bench.Size) []heat {
+	var heats []heat
 	switch {
 	case s.alloc:
-		return slices.DeleteFunc(slices.Clone(sizes), func(size bench.Size) bool { return op != "allreduce" || size < 64<<10 })
-	case op == "barrier":
-		return []bench.Size{0}
+		ops, _ = partition(ops, func(op string) bool { return op == "allreduce" })
+		sizes, _ = partition(sizes, func(size bench.Size) bool { return size >= 64<<10 })
+		heats = []heat{{ops: ops, sizes: sizes}}
+	case s.hosts == 1:
+		for _, op := range ops {
+			heats = append(heats, heat{ops: []string{op}, sizes: sizes})
+		}
+	default:
+		// A cell that moves a gigabyte a call takes ten seconds, which is long enough to even out the drift.
+		huge, usual := partition(sizes, func(size bench.Size) bool { return int(size)*s.ranks()*s.ranks() >= 1<<30 })
+		toAll, others := partition(ops, func(op string) bool { return op == "allgather" || op == "alltoall" })
+		heats = []heat{{ops: others, sizes: sizes}, {ops: toAll, sizes: usual}, {ops: toAll, sizes: huge, once: true}}
 	}
-	return sizes
+	return slices.DeleteFunc(heats, func(h heat) bool { return len(h.ops) == 0 || len(h.sizes) == 0 })
+}
+
+// A point is one operation at one size.
+type point struct {
+	op   string
+	size bench.Size
+}
+
+func (p point) String() string {
+	if p.op == "barrier" {
+		return p.op
+	}
+	return fmt.Sprintf("%s %v", p.op, p.size)
+}
+
+// points lists what a heat measures, in gorun-bench's order.
+func (h heat) points() (points []point) {
+	for _, op := range h.ops {
+		if op == "barrier" {
+			points = append(points, point{op: op})
+			continue
+		}
+		for _, size := range h.sizes {
+			points = append(points, point{op, size})
+		}
+	}
+	return points
+}
+
+func partition[T any](all []T, test func(T) bool) (yes, no []T) {
+	for _, item := range all {
+		if test(item) {
+			yes = append(yes, item)
+		} else {
+			no = append(no, item)
+		}
+	}
+	return yes, no
 }
