@@ -1,35 +1,45 @@
 package bootstrap
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"slices"
 	"strconv"
-	"strings"
+	"time"
 
-	"github.com/gorun-hpc/gorun/internal/pmi"
+	"golang.org/x/sys/unix"
 )
-
-// maxPMIRanks is as many as gorun itself starts.
-const maxPMIRanks = 1 << 20
 
 // Keys in the launcher's store. All but the first end in a rank.
 const (
-	secretKey  = "gorun-secret"
-	machineKey = "gorun-machine-" // the host's name, where the launcher does not say which ranks share one
-	hostKey    = "gorun-host-"    // from each host's first rank: its socket, a space, and the host's name
+	rosterKey  = "gorun-roster"
+	arrivalKey = "gorun-arrival-"
 	contactKey = "gorun-contact-"
 )
+
+// An arrival is what each rank tells rank 0.
+type arrival struct {
+	Host  string
+	Lobby string
+}
+
+// A roster is what rank 0 tells every rank.
+type roster struct {
+	Job     Job
+	Lobbies []string // of each host's first rank
+}
 
 // joinPMI joins a job started by Hydra or srun --mpi=pmi2. With no agent there, ranks do its part themselves.
 func joinPMI(ctx context.Context) (*Member, error) {
 	fd, errFD := strconv.Atoi(os.Getenv("PMI_FD"))
 	rank, errRank := strconv.Atoi(os.Getenv("PMI_RANK"))
 	size, errSize := strconv.Atoi(os.Getenv("PMI_SIZE"))
-	if errors.Join(errFD, errRank, errSize) != nil || rank < 0 || rank >= size || size > maxPMIRanks {
+	if errors.Join(errFD, errRank, errSize) != nil || rank < 0 || rank >= size {
 		return nil, fmt.Errorf("PMI_FD=%q, PMI_RANK=%q and PMI_SIZE=%q describe no job: pass the launcher's variables on to the program unchanged",
 			os.Getenv("PMI_FD"), os.Getenv("PMI_RANK"), os.Getenv("PMI_SIZE"))
 	}
@@ -46,101 +56,90 @@ func joinPMI(ctx context.Context) (*Member, error) {
 	return member, nil
 }
 
-// meet fills in a member's Job and Memory.
+// meet fills in a member's Job and Memory. It makes no use of PMI_process_mapping, whose form differs between launchers.
 func meet(ctx context.Context, conn *pmiConn, member *Member, size int, host string) error {
-	if err := conn.greet(ctx); err != nil {
-		return err
-	}
-	leaders, err := findHosts(ctx, conn, member, size, host)
+	lobby, err := openLobby()
 	if err != nil {
 		return err
 	}
+	defer lobby.close()
+	all, err := exchangeRoster(ctx, conn, member.Rank, size, arrival{host, lobby.name})
+	if err != nil {
+		return err
+	}
+	member.Job = all.Job
 	self := member.HostOf[member.Rank]
-	var lobby *lobby
-	if leaders[self] == member.Rank {
-		if lobby, err = openLobby(); err != nil {
-			return err
-		}
-		defer lobby.close()
-		if err := conn.put(ctx, hostKey+strconv.Itoa(member.Rank), lobby.name+" "+host); err != nil {
-			return err
-		}
-	}
-	if member.Rank == 0 {
-		if err := conn.put(ctx, secretKey, rand.Text()+rand.Text()); err != nil {
-			return err
-		}
-	}
-	if err := conn.barrier(ctx); err != nil {
-		return err
-	}
-
-	secret, err := conn.get(ctx, secretKey)
-	if err != nil {
-		return fmt.Errorf("%w; every rank must be a program that uses gorun's library", err)
-	}
-	member.Secret = []byte(secret)
-	sockets := make([]string, len(leaders))
-	member.Hosts = make([]string, len(leaders))
-	for i, leader := range leaders {
-		entry, err := conn.get(ctx, hostKey+strconv.Itoa(leader))
-		if err != nil {
-			return err
-		}
-		sockets[i], member.Hosts[i], _ = strings.Cut(entry, " ")
-	}
 
 	// Peers on this host may die before they call, and the launcher then closes our connection.
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	defer context.AfterFunc(conn.alive, func() { cancel(context.Cause(conn.alive)) })()
-	if lobby == nil {
-		member.Memory, member.Crowded, err = visitLobby(ctx, sockets[self])
+	if first := all.Lobbies[self]; first != lobby.name {
+		member.Memory, member.Crowded, err = visitLobby(ctx, first)
 	} else {
-		others := slices.DeleteFunc(slices.Clone(member.HostOf), func(h int) bool { return h != self })[1:]
-		member.Memory, member.Crowded, err = lobby.share(ctx, len(others))
+		local := slices.DeleteFunc(slices.Clone(member.HostOf), func(h int) bool { return h != self })
+		member.Memory, member.Crowded, err = lobby.share(ctx, len(local)-1)
 	}
 	if err != nil {
-		return fmt.Errorf("sharing memory with this host's ranks, which must have one user and one network namespace: %w", errors.Join(context.Cause(ctx), err))
+		return fmt.Errorf("sharing memory with the ranks that have this host name, which must have one user and one network namespace: %w", cmp.Or(context.Cause(ctx), err))
 	}
 	return nil
 }
 
-// findHosts sets a member's HostOf, and returns the first rank of each host.
-func findHosts(ctx context.Context, conn *pmiConn, member *Member, size int, host string) (leaders []int, err error) {
-	// A launcher may have no mapping, or one cut short. It tells all ranks the same, so they agree on the way.
-	mapping, _ := conn.getRaw(ctx, pmi.MappingKey)
-	if nodes, err := pmi.ParseMapping(mapping, size); err == nil {
-		member.HostOf, leaders = numberHosts(nodes)
-		return leaders, nil
+func exchangeRoster(ctx context.Context, conn *pmiConn, rank, size int, own arrival) (all roster, err error) {
+	if err := conn.greet(ctx); err != nil {
+		return all, err
 	}
-	if err := conn.put(ctx, machineKey+strconv.Itoa(member.Rank), host); err != nil {
-		return nil, err
+	if err := putJSON(ctx, conn, arrivalKey+strconv.Itoa(rank), own); err != nil {
+		return all, err
 	}
 	if err := conn.barrier(ctx); err != nil {
-		return nil, err
+		return all, err
 	}
-	names := make([]string, size)
-	for rank := range names {
-		if names[rank], err = conn.get(ctx, machineKey+strconv.Itoa(rank)); err != nil {
-			return nil, err
+	if rank == 0 {
+		if err := publishRoster(ctx, conn, size); err != nil {
+			return all, err
 		}
 	}
-	member.HostOf, leaders = numberHosts(names)
-	return leaders, nil
+	if err := conn.barrier(ctx); err != nil {
+		return all, err
+	}
+	return getJSON[roster](ctx, conn, rosterKey)
 }
 
-// numberHosts numbers hosts from 0, in the order of their first ranks.
-func numberHosts[T comparable](byRank []T) (hostOf, leaders []int) {
-	numbers := map[T]int{}
-	for rank, host := range byRank {
-		if _, seen := numbers[host]; !seen {
-			numbers[host] = len(leaders)
-			leaders = append(leaders, rank)
+func publishRoster(ctx context.Context, conn *pmiConn, size int) error {
+	all := roster{Job: Job{Secret: make([]byte, 32)}}
+	rand.Read(all.Job.Secret)
+	numbers := map[string]int{}
+	for rank := range size {
+		peer, err := getJSON[arrival](ctx, conn, arrivalKey+strconv.Itoa(rank))
+		if err != nil {
+			return err
 		}
-		hostOf = append(hostOf, numbers[host])
+		if _, seen := numbers[peer.Host]; !seen {
+			numbers[peer.Host] = len(numbers)
+			all.Job.Hosts = append(all.Job.Hosts, peer.Host)
+			all.Lobbies = append(all.Lobbies, peer.Lobby)
+		}
+		all.Job.HostOf = append(all.Job.HostOf, numbers[peer.Host])
 	}
-	return hostOf, leaders
+	return putJSON(ctx, conn, rosterKey, all)
+}
+
+func putJSON[T arrival | roster](ctx context.Context, conn *pmiConn, key string, value T) error {
+	text, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	return conn.put(ctx, key, string(text))
+}
+
+func getJSON[T arrival | roster](ctx context.Context, conn *pmiConn, key string) (value T, err error) {
+	text, err := conn.get(ctx, key)
+	if err != nil {
+		return value, fmt.Errorf("%w; every rank must be a program that uses gorun's library", err)
+	}
+	return value, json.Unmarshal([]byte(text), &value)
 }
 
 // pmiLink is a Link to a launcher other than gorun.
@@ -181,6 +180,12 @@ func (l *pmiLink) Lookup(ctx context.Context, rank int) (string, error) {
 // Abort prints the reason, for which PMI has no place.
 func (l *pmiLink) Abort(reason string) {
 	fmt.Fprintf(os.Stderr, "rank %d on %s ends the job: %s\n", l.rank, l.host, reason)
+	// Hydra drops what it has not yet read when the abort comes.
+	for deadline := time.Now().Add(time.Second); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+		if unread, _ := unix.IoctlGetUint32(unix.Stderr, unix.TIOCINQ); unread == 0 {
+			break
+		}
+	}
 	_ = l.conn.send("abort exitcode=1") // with the launcher gone, the job is ending already
 	l.conn.fail(errors.New(reason))
 }

@@ -44,14 +44,10 @@ func inheritPMI(fd int) (*pmiConn, error) {
 	}
 	unix.CloseOnExec(fd)
 	// The socket stays blocking, as a wrapper script shares that setting with the next program it runs.
-	return newPMIConn(os.NewFile(uintptr(fd), "PMI_FD")), nil
-}
-
-func newPMIConn(file *os.File) *pmiConn {
-	c := &pmiConn{file: file, replies: make(chan pmi.Message)}
+	c := &pmiConn{file: os.NewFile(uintptr(fd), "PMI_FD"), replies: make(chan pmi.Message)}
 	c.alive, c.fail = context.WithCancelCause(context.Background())
 	go c.listen()
-	return c
+	return c, nil
 }
 
 func (c *pmiConn) listen() {
@@ -159,18 +155,13 @@ func (c *pmiConn) put(ctx context.Context, key, value string) error {
 func (c *pmiConn) get(ctx context.Context, key string) (string, error) {
 	var encoded string
 	for i, more := 0, true; more; i++ {
-		piece, err := c.getRaw(ctx, fmt.Sprintf("%s.%d", key, i))
+		reply, err := c.call(ctx, fmt.Sprintf("get kvsname=%s key=%s.%d", c.store, key, i))
 		if err != nil {
 			return "", fmt.Errorf("reading %s: %w", key, err)
 		}
-		piece, more = strings.CutSuffix(piece, morePieces)
-		encoded += strings.TrimSuffix(piece, lastPiece)
+		more = strings.HasSuffix(reply["value"], morePieces)
+		encoded += strings.TrimRight(reply["value"], morePieces+lastPiece)
 	}
 	value, err := base64.RawURLEncoding.DecodeString(encoded)
 	return string(value), err
-}
-
-func (c *pmiConn) getRaw(ctx context.Context, key string) (string, error) {
-	reply, err := c.call(ctx, "get kvsname="+c.store+" key="+key)
-	return reply["value"], err
 }

@@ -5,7 +5,6 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/gorun-hpc/gorun/internal/pmi"
 	"github.com/gorun-hpc/gorun/launcher/internal/wireup/exchange"
 )
 
@@ -39,8 +38,8 @@ func newStore(job Job, agent Agent, port *exchange.Port) *store {
 		localSize: job.LocalSize,
 		port:      port,
 		supplied: map[string]func() string{
-			pmi.MappingKey: sync.OnceValue(func() string { return pmi.FormatMapping(job.HostOf) }),
-			topologyKey:    sync.OnceValue(func() string { return writeTopology(agent) }),
+			mappingKey:  sync.OnceValue(func() string { return formatMapping(job.HostOf) }),
+			topologyKey: sync.OnceValue(func() string { return writeTopology(agent) }),
 		},
 		values:   map[string]string{},
 		released: make(chan struct{}),

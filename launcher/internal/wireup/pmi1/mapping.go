@@ -1,18 +1,15 @@
-package pmi
+package pmi1
 
-import (
-	"fmt"
-	"strings"
-)
+import "fmt"
 
-// MappingKey is the key under which a launcher says which ranks share a host. Its value has the form
+// mappingKey is the key under which a launcher says which ranks share a host. Its value has the form
 // (vector,(firstHost,hosts,ranksOnEach),...), and the blocks repeat until every rank is placed.
-const MappingKey = "PMI_process_mapping"
+const mappingKey = "PMI_process_mapping"
 
 type block struct{ first, hosts, ranks int }
 
-// FormatMapping describes the host of each rank.
-func FormatMapping(hostOf []int) string {
+// formatMapping describes the host of each rank.
+func formatMapping(hostOf []int) string {
 	hostOf = hostOf[:period(hostOf)]
 	var blocks []block
 	for start, end := 0, 0; start < len(hostOf); start = end {
@@ -46,25 +43,4 @@ func period(s []int) int {
 		border[i+1] = k
 	}
 	return len(s) - border[len(s)]
-}
-
-// ParseMapping returns the host of each of size ranks.
-func ParseMapping(text string, size int) ([]int, error) {
-	list, opened := strings.CutPrefix(text, "(vector,(")
-	list, closed := strings.CutSuffix(list, "))")
-	var hostOf []int
-	for triple := range strings.SplitSeq(list, "),(") {
-		var b block
-		_, err := fmt.Sscanf(triple, "%d,%d,%d", &b.first, &b.hosts, &b.ranks)
-		if !opened || !closed || err != nil || b.first < 0 || b.hosts < 1 || b.ranks < 1 {
-			return nil, fmt.Errorf("%s is %q, not (vector,(first,hosts,ranks),...)", MappingKey, text)
-		}
-		for i := 0; i/b.ranks < b.hosts && len(hostOf) < size; i++ {
-			hostOf = append(hostOf, b.first+i/b.ranks)
-		}
-	}
-	for i := 0; len(hostOf) < size; i++ {
-		hostOf = append(hostOf, hostOf[i])
-	}
-	return hostOf, nil
 }
