@@ -246,6 +246,7 @@ func parseKiB(text string) int64 {
 	return n << 10
 }
 
+// hwlocNIC ignores the state of ports, which was that of one host on the day of the export.
 func hwlocNIC(e *element, nic NIC) NIC {
 	var rdma []string
 	for _, osdev := range e.all("object") {
@@ -254,10 +255,7 @@ func hwlocNIC(e *element, nic NIC) NIC {
 			nic.Names = append(nic.Names, osdev.attr("name"))
 			continue
 		}
-		const active = "4"
-		rdma = append(rdma, osdev.attr("name"))
-		first, second := hwlocInfo("Port1State", osdev), hwlocInfo("Port2State", osdev)
-		nic.RDMA, nic.Down = true, first != "" && first != active && second != active
+		nic.RDMA, rdma = true, append(rdma, osdev.attr("name"))
 	}
 	nic.Names = append(nic.Names, rdma...)
 	return nic

@@ -66,6 +66,9 @@ func (m *Machine) UnmarshalJSON(data []byte) error {
 	if bytes.Count(data, []byte("{")) > maxElements {
 		return fmt.Errorf("more than the limit of %d objects", maxElements)
 	}
+	if bytes.Count(data, []byte(",")) > maxValues {
+		return fmt.Errorf("more than the limit of %d values", maxValues)
+	}
 	var j machineJSON
 	err := json.Unmarshal(data, &j)
 	switch {

@@ -5,7 +5,8 @@ import "fmt"
 // The limits of a description, each several times what the largest real machine needs.
 const (
 	maxFileSize  = 16 << 20
-	maxElements  = 200_000 // of XML, or objects of JSON
+	maxElements  = 200_000   // of XML, or objects of JSON
+	maxValues    = 1_000_000 // of JSON
 	maxDepth     = 64
 	maxGPUs      = 256
 	maxNICs      = 1024 // virtual functions included

@@ -16,6 +16,7 @@ type box struct {
 	tooltip  string
 	children []*box
 	stacked  bool // one child a row
+	tall     bool // rows grow to fill spare height
 	even     bool // a short last row keeps the width of its cells
 
 	shapes []shape // the ways to lay it out, by rising width and falling height
@@ -191,8 +192,12 @@ func (b *box) write(out *strings.Builder, s shape, area rectangle) {
 
 	_, textHeight := b.textSize()
 	y = area.y + pad + textHeight
-	for row := range slices.Chunk(b.children, s.columns) {
+	rows := slices.Collect(slices.Chunk(b.children, s.columns))
+	for _, row := range rows {
 		width, height := b.rowSize(row, s.childWidth)
+		if b.tall {
+			height += (area.height - s.height) / float64(len(rows))
+		}
 		gaps := b.style.gap * float64(len(row)-1)
 		room := area.width - 2*pad
 		x := area.x + pad

@@ -58,7 +58,7 @@ func SVG(w io.Writer, m *topology.Machine, ranks []Rank) error {
 }
 
 func (s scene) box(p *part) *box {
-	b := &box{style: styleOf(p.kind), stacked: true}
+	b := &box{style: styleOf(p.kind), stacked: true, tall: p.kind == kindPackage}
 	remark := join(", ", p.details...)
 	switch p.kind {
 	case kindCore:
@@ -95,7 +95,7 @@ func (s scene) addGrid(b *box, parts []*part, gap float64) {
 	if len(parts) == 0 {
 		return
 	}
-	grid := &box{style: style{gap: gap}, even: !slices.ContainsFunc(parts, func(p *part) bool { return p.kind != kindCore })}
+	grid := &box{style: style{gap: gap}, tall: parts[0].kind <= kindNUMA, even: parts[0].kind == kindCore}
 	for _, p := range parts {
 		if p.kind == kindHostBridge && len(p.devices) == 1 { // it joins nothing
 			p = p.devices[0]
