@@ -1,6 +1,3 @@
-# go-nvml's header marks calls that it still binds as deprecated.
-export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
-
 .PHONY: build test clean
 
 build:

@@ -1,0 +1,172 @@
+// Package agent is the part of gorun that runs on each host: it describes the host, starts the
+// ranks, relays their streams, and leaves nothing behind.
+package agent
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gorun-hpc/gorun/launcher/internal/proctree"
+	"github.com/gorun-hpc/gorun/launcher/internal/remote"
+	"github.com/gorun-hpc/gorun/launcher/internal/wire"
+)
+
+// workerFlag marks the guard's child.
+const workerFlag = "--gorun-worker"
+
+// maxThreads keeps an agent small on a host with hundreds of CPUs.
+const maxThreads = 4
+
+// Serve runs the guard or the agent and exits, if this process was started as one. Otherwise it returns.
+func Serve() {
+	var err error
+	switch {
+	case len(os.Args) == 3 && os.Args[1] == workerFlag:
+		err = work(scratch(os.Args[2]))
+	case remote.IsAgent(os.Args):
+		err = guard()
+	default:
+		return
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+	os.Exit(0)
+}
+
+type agent struct {
+	conn     *wire.Conn[wire.Down, wire.Up]
+	files    scratch
+	quota    int
+	children chan os.Signal // SIGCHLD, for the current attempt
+	quit     chan string    // why the agent is to end
+	parts    chan wire.FilePart
+	spawner  func() *spawner
+
+	// These are set before Ready is sent, and read only after it.
+	setup  *wire.Setup
+	credit *credit
+	host   atomic.Pointer[host]
+
+	mu      sync.Mutex
+	attempt *attempt
+	ending  bool
+}
+
+func work(files scratch) error {
+	defer files.remove()
+	if err := proctree.Adopt(); err != nil {
+		return fmt.Errorf("becoming a subreaper: %w", err)
+	}
+	syscall.CloseOnExec(toLauncher)
+	syscall.CloseOnExec(lifeline)
+	runtime.SetDefaultGOMAXPROCS() // from the CPU set and the cgroup, whatever the user's variable says
+	signals, children := catchSignals()
+	a := &agent{
+		conn:     wire.NewConn[wire.Down, wire.Up](os.Stdin, os.NewFile(toLauncher, "launcher")),
+		files:    files,
+		quota:    runtime.GOMAXPROCS(0),
+		children: children,
+		quit:     make(chan string, 3),
+		parts:    make(chan wire.FilePart),
+		spawner:  sync.OnceValue(newSpawner),
+	}
+	if a.quota > maxThreads {
+		runtime.GOMAXPROCS(maxThreads)
+	}
+	go a.receive()
+	go func() {
+		awaitHangUp(lifeline)
+		a.quit <- "gorun's guard process was killed"
+	}()
+
+	select {
+	case reason := <-a.quit:
+		a.end(reason)
+	case received := <-signals:
+		a.end("gorun's agent got " + unix.SignalName(received.(syscall.Signal)))
+	}
+	return nil
+}
+
+// end stops the job's processes when the launcher cannot be relied on to ask for it.
+func (a *agent) end(reason string) {
+	a.conn.Send(wire.Up{Fault: reason})
+	a.mu.Lock()
+	a.ending = true
+	running := a.attempt
+	a.mu.Unlock()
+	if running != nil {
+		a.credit.abandon()
+		running.stop(wire.Stop{Reason: reason})
+		<-running.gone
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	a.conn.Flush(ctx)
+}
+
+func (a *agent) receive() {
+	for {
+		message, err := a.conn.Receive()
+		if err != nil {
+			a.quit <- "the connection to gorun was closed"
+			return
+		}
+		a.handle(message)
+	}
+}
+
+func (a *agent) handle(m wire.Down) {
+	switch {
+	case m.Setup != nil:
+		a.setup, a.credit = m.Setup, newCredit(m.Setup.OutputWindow)
+		a.conn.KeepAlive(m.Setup.HeartbeatTimeout, func() {
+			a.quit <- fmt.Sprintf("no word from gorun for %v", m.Setup.HeartbeatTimeout)
+		})
+		go a.prepare()
+	case m.FilePart != nil:
+		a.parts <- *m.FilePart
+	case m.Probe != nil:
+		go func() { a.conn.Send(wire.Up{Reached: probe(m.Probe)}) }()
+	case m.FindPort:
+		a.conn.Send(freePort())
+	case m.Start != nil:
+		a.begin(m.Start)
+	case m.Credit > 0:
+		a.credit.add(m.Credit)
+	case m.Suspend:
+		a.conn.Pause(true)
+		proctree.Signal(syscall.SIGSTOP)
+	case m.Resume:
+		a.conn.Pause(false)
+		proctree.Signal(syscall.SIGCONT)
+	case a.attempt != nil: // only this goroutine writes it
+		a.attempt.handle(m)
+	}
+}
+
+func (a *agent) begin(start *wire.Start) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.ending {
+		return
+	}
+	next, err := newAttempt(a, start)
+	if err != nil {
+		a.conn.Send(wire.Up{Fault: err.Error()})
+		return
+	}
+	_, _ = syscall.Write(lifeline, []byte(next.layout.Job))
+	a.attempt = next
+	go next.run()
+}

@@ -1,0 +1,176 @@
+package agent
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gorun-hpc/gorun/internal/netif"
+	"github.com/gorun-hpc/gorun/launcher/internal/environ"
+	"github.com/gorun-hpc/gorun/launcher/internal/wire"
+	"github.com/gorun-hpc/gorun/mapping/topology/nvml"
+)
+
+// The statuses that a host's problems earn.
+const (
+	statusFailed    = 1
+	statusUsage     = 2
+	statusCannotRun = 126
+	statusNotFound  = 127
+	statusHost      = 255
+)
+
+// A host is what the agent learnt before any rank starts.
+type host struct {
+	machine  json.RawMessage
+	programs []program
+}
+
+// A program is a command as it runs on this host.
+type program struct {
+	path string
+	args []string
+	dir  string
+	env  environ.Env
+}
+
+// prepare answers Setup.
+func (a *agent) prepare() {
+	kernel, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	ready := &wire.Ready{
+		Version:    wire.Version,
+		Kernel:     strings.TrimSpace(string(kernel)),
+		Quota:      a.quota,
+		Visibility: map[string]string{},
+	}
+	for _, name := range environ.Visibility {
+		if value, ok := os.LookupEnv(name); ok {
+			ready.Visibility[name] = value
+		}
+	}
+	ready.Problem = a.survey(ready)
+	a.conn.Send(wire.Up{Ready: ready})
+}
+
+func (a *agent) survey(ready *wire.Ready) wire.Problem {
+	machine, err := nvml.Discover()
+	if err == nil {
+		ready.Machine, err = json.Marshal(machine)
+	}
+	if err != nil {
+		return wire.Problem{Status: statusHost, Text: "cannot read the hardware: " + err.Error()}
+	}
+	if a.setup.WantAddresses || len(a.setup.Interfaces) > 0 {
+		if ready.Addresses, err = netif.Local(a.setup.Interfaces); err != nil {
+			return wire.Problem{Status: statusUsage, Text: err.Error()}
+		}
+	}
+	if a.setup.Listen {
+		if ready.ProbePort, ready.ProbeToken, err = answerProbes(); err != nil {
+			return wire.Problem{Status: statusHost, Text: "cannot listen on a TCP port: " + err.Error()}
+		}
+	}
+	staged, err := a.stage()
+	if err != nil {
+		return wire.Problem{Status: statusHost, Text: fmt.Sprintf("cannot stage files: %v; free some space there, or set XDG_CACHE_HOME in its login environment", err)}
+	}
+
+	found := &host{machine: ready.Machine}
+	for _, p := range a.setup.Programs {
+		dir := cmp.Or(p.Dir, staged, a.setup.Dir)
+		if p.Dir == "" && enterable(dir) != nil {
+			if dir, _ = os.UserHomeDir(); enterable(dir) != nil {
+				dir = "/"
+			}
+			ready.Warning = fmt.Sprintf("there is no directory %s, so ranks start in %s", a.setup.Dir, dir)
+		}
+		resolved, problem := a.resolve(p, dir, staged)
+		found.programs = append(found.programs, resolved)
+		ready.Programs = append(ready.Programs, problem)
+	}
+	a.host.Store(found)
+	return wire.Problem{}
+}
+
+func enterable(dir string) error {
+	if dir == "" {
+		return syscall.ENOENT
+	}
+	return unix.Access(dir+"/.", unix.X_OK)
+}
+
+func (a *agent) resolve(p wire.Program, dir, staged string) (program, wire.Problem) {
+	if err := enterable(dir); err != nil {
+		return program{}, wire.Problem{Status: statusUsage, Text: fmt.Sprintf("cannot enter %s: %v; create it there, or change --wdir", dir, err)}
+	}
+	env := environ.Env{}
+	env.Set(environ.OfHost(os.Environ(), a.setup.DropInherited)...)
+	env.Set(a.setup.Env...)
+	env.Set("PWD=" + dir)
+	name := p.Args[0]
+	if len(a.setup.Files) > 0 {
+		env.Set("GORUN_STAGE_DIR=" + cmp.Or(staged, a.setup.Dir))
+	}
+	if p.Staged != nil {
+		if name = p.Staged.Source; staged != "" {
+			name = filepath.Join(staged, p.Staged.Name)
+		}
+	}
+	env.Set(p.Env...)
+	path, err := find(name, dir, env.Get("PATH"))
+	if err != nil {
+		return program{}, cannotRun(p.Args[0], err)
+	}
+	return program{path: path, args: p.Args, dir: dir, env: env}, wire.Problem{}
+}
+
+// find looks for a program as the rank's shell would and then, as mpirun does, in its directory.
+// exec.LookPath knows only this process's PATH and directory.
+func find(name, dir, path string) (string, error) {
+	places := append(filepath.SplitList(cmp.Or(path, "/usr/local/bin:/usr/bin:/bin")), "")
+	if strings.Contains(name, "/") {
+		places = []string{""}
+	}
+	problem := error(syscall.ENOENT)
+	for _, place := range places {
+		file := name
+		if place != "" {
+			file = place + "/" + name
+		}
+		if !filepath.IsAbs(file) {
+			file = dir + "/" + file // not cleaned, as ".." may follow a symbolic link
+		}
+		info, err := os.Stat(file)
+		switch {
+		case (err != nil || info.IsDir()) && len(places) > 1:
+		case err != nil:
+			problem = errors.Unwrap(err)
+		case info.IsDir():
+			problem = syscall.EISDIR
+		default:
+			if problem = unix.Access(file, unix.X_OK); problem == nil {
+				return file, nil
+			}
+		}
+	}
+	return "", problem
+}
+
+func cannotRun(name string, err error) wire.Problem {
+	if errors.Is(err, fs.ErrNotExist) {
+		remedy := "check the path, or send it with --stage"
+		if !strings.Contains(name, "/") {
+			remedy = "install it there, or give its path"
+		}
+		return wire.Problem{Status: statusNotFound, Text: fmt.Sprintf("%q not found; %s", name, remedy)}
+	}
+	return wire.Problem{Status: statusCannotRun, Text: fmt.Sprintf("cannot run %q: %v; it must be an executable file on a file system without noexec", name, err)}
+}

@@ -1,0 +1,51 @@
+package agent
+
+import (
+	"os"
+	"sync"
+
+	"github.com/gorun-hpc/gorun/launcher/internal/wire"
+)
+
+// An input holds standard input on its way to a rank. The launcher sends more only as it is read.
+type input struct {
+	mu      sync.Mutex
+	changed sync.Cond
+	pending []byte
+	ended   bool
+}
+
+func newInput() *input {
+	in := &input{}
+	in.changed.L = &in.mu
+	return in
+}
+
+func (in *input) add(data []byte, end bool) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.pending = append(in.pending, data...)
+	in.ended = in.ended || end
+	in.changed.Signal()
+}
+
+func (in *input) take() []byte {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	for len(in.pending) == 0 && !in.ended {
+		in.changed.Wait()
+	}
+	data := in.pending
+	in.pending = nil
+	return data
+}
+
+func (in *input) feed(pipe *os.File, conn *wire.Conn[wire.Down, wire.Up]) {
+	defer pipe.Close()
+	for data := in.take(); len(data) > 0; data = in.take() {
+		if _, err := pipe.Write(data); err != nil {
+			return // the rank wants no more
+		}
+		conn.Send(wire.Up{InputRead: len(data)})
+	}
+}

@@ -1,0 +1,76 @@
+package agent
+
+import (
+	"bytes"
+
+	"github.com/gorun-hpc/gorun/launcher/internal/proctree"
+	"github.com/gorun-hpc/gorun/launcher/internal/wire"
+	"github.com/gorun-hpc/gorun/mapping/topology/nvml"
+)
+
+// states names the kernel's process states, the most telling first.
+var states = []struct{ codes, name string }{
+	{"Tt", "stopped"},
+	{"D", "waiting for I/O"},
+	{"R", "running"},
+	{"SI", "sleeping"},
+}
+
+// inspect reports on every rank's processes.
+func (t *attempt) inspect(request wire.Inspect) {
+	var uuids []string
+	for _, r := range t.ranks {
+		for _, gpu := range r.GPUs {
+			if gpu.UUID != "" {
+				uuids = append(uuids, gpu.UUID)
+			}
+		}
+	}
+	var loads map[string]nvml.Load
+	if len(uuids) > 0 {
+		loads = nvml.Loads(uuids)
+	}
+	tree := proctree.Scan()
+	report := &wire.Report{ID: request.ID}
+	for _, r := range t.ranks {
+		row := r.describe(tree)
+		for _, gpu := range r.GPUs {
+			if load, ok := loads[gpu.UUID]; ok {
+				row.GPUs = append(row.GPUs, wire.GPULoad{Percent: load.Percent, MemoryUsed: load.MemoryUsed, MemoryTotal: load.MemoryTotal})
+			}
+		}
+		report.Ranks = append(report.Ranks, row)
+	}
+	if request.Stacks {
+		for local, stacks := range t.members.stacks() {
+			report.Ranks[local].Stacks = stacks
+		}
+	}
+	t.members.sendPages(0)
+	t.conn.Send(wire.Up{Report: report})
+}
+
+// describe counts a rank's descendants with it, since its first process is often a wrapper that only waits.
+func (r *rank) describe(tree proctree.Tree) wire.RankReport {
+	row := wire.RankReport{Rank: r.ID, PID: int(r.pid.Load()), State: "starting"}
+	if status := r.exit.Load(); status != nil {
+		row.State = wire.DescribeExit(*status)
+	}
+	first, ok := proctree.Read(row.PID)
+	if !ok {
+		return row
+	}
+	var seen []byte
+	for _, p := range append(tree.Below(row.PID), first) {
+		row.Memory += p.Resident
+		seen = append(seen, proctree.ThreadStates(p.PID)...)
+	}
+	row.State = "exiting"
+	for _, state := range states {
+		if bytes.ContainsAny(seen, state.codes) {
+			row.State = state.name
+			break
+		}
+	}
+	return row
+}

@@ -1,0 +1,43 @@
+package agent
+
+import (
+	"os"
+
+	"github.com/gorun-hpc/gorun/launcher/internal/proctree"
+	"github.com/gorun-hpc/gorun/launcher/internal/wire"
+)
+
+// mpiAgent is what the PMI and PMIx servers see of an attempt.
+type mpiAgent struct{ t *attempt }
+
+func (m mpiAgent) Joined(rank int) {
+	if r := m.t.byID[rank]; r != nil {
+		r.usedMPI.Store(true)
+		r.owesFinalize.Store(true)
+		m.t.usesMPI.Do(func() { m.t.conn.Send(wire.Up{UsesMPI: &wire.Joiner{Rank: rank}}) })
+	}
+}
+
+func (m mpiAgent) Left(rank int) {
+	if r := m.t.byID[rank]; r != nil {
+		r.owesFinalize.Store(false)
+	}
+}
+
+func (m mpiAgent) Abort(rank, status int, message string) {
+	m.t.abort(&wire.Abort{Rank: rank, Status: status, Text: message, Final: rank < 0})
+}
+
+func (m mpiAgent) Send(message []byte) { m.t.conn.Send(wire.Up{Wireup: message}) }
+
+func (m mpiAgent) Processes() []int {
+	var pids []int
+	for _, p := range proctree.Scan().Below(os.Getpid()) {
+		pids = append(pids, p.PID)
+	}
+	return pids
+}
+
+func (m mpiAgent) TempDir() (string, error) { return m.t.files.tempDir() }
+
+func (m mpiAgent) SharedMemoryPath() string { return m.t.files.sharedMemoryPath() }

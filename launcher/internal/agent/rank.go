@@ -1,0 +1,124 @@
+package agent
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strconv"
+	"sync/atomic"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gorun-hpc/gorun/internal/bootstrap"
+	"github.com/gorun-hpc/gorun/launcher/internal/wire"
+	"github.com/gorun-hpc/gorun/launcher/internal/wireup"
+)
+
+// A rank is one process that the agent starts, and what it has said about itself.
+type rank struct {
+	wire.Rank
+	local  int
+	pid    atomic.Int64 // 0 before it starts and after it is reaped
+	exit   atomic.Pointer[syscall.WaitStatus]
+	stderr atomic.Pointer[stream]
+	// usedMPI says that it has called MPI_Init.
+	usedMPI atomic.Bool
+	// owesFinalize and owesClose say that it may not exit yet.
+	owesFinalize, owesClose atomic.Bool
+
+	// signalled says that gorun told it to end, so its status means nothing. It belongs to the attempt's goroutine.
+	signalled bool
+}
+
+func (r *rank) lastWords() []byte {
+	if s := r.stderr.Load(); s != nil {
+		return s.lastLines()
+	}
+	return nil
+}
+
+// spawn starts a rank. It must run on a spawner's thread.
+func (t *attempt) spawn(r *rank) (pid int, err error) {
+	program := t.host.programs[r.Program]
+	set, defaults, socket, err := t.wireup.Prepare(r.ID)
+	if err != nil {
+		return 0, err
+	}
+	if socket != nil {
+		defer socket.Close()
+	}
+	env := maps.Clone(program.env)
+	env.Default(defaults...)
+	env.Default(r.Defaults...)
+	env.Set(set...)
+	env.Set(t.setup.Programs[r.Program].Env...) // what the user asked for by name beats the protocols' choices
+	env.Set(r.Env...)
+	env.Set(bootstrap.AgentVariable+"="+t.members.address, "GORUN_ATTEMPT="+strconv.Itoa(t.layout.Attempt))
+
+	var files []uintptr
+	for _, open := range []func(*rank) (int, error){t.openStdin, t.openStdout, t.openStderr} {
+		fd, err := open(r)
+		if err != nil {
+			return 0, err
+		}
+		defer unix.Close(fd)
+		files = append(files, uintptr(fd))
+	}
+	if socket != nil {
+		files = append(files, slices.Repeat([]uintptr{^uintptr(0)}, wireup.Descriptor-len(files))...)
+		files = append(files, socket.Fd())
+	}
+
+	undo, err := bindThread(r.CPUs, r.NUMA)
+	if err != nil {
+		return 0, err
+	}
+	defer undo()
+	attributes := &syscall.ProcAttr{
+		Dir:   program.dir,
+		Env:   env.Entries(),
+		Files: files,
+		Sys:   &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL},
+	}
+	pid, err = syscall.ForkExec(program.path, program.args, attributes)
+	if errors.Is(err, syscall.ENOEXEC) && isText(program.path) { // a script with no #! line, which shells and execvp run
+		pid, err = syscall.ForkExec("/bin/sh", append([]string{"sh", program.path}, program.args[1:]...), attributes)
+	}
+	return pid, err
+}
+
+func isText(path string) bool {
+	file, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	head := make([]byte, 128)
+	n, _ := file.Read(head)
+	return !slices.Contains(head[:n], 0)
+}
+
+// cannotStart explains why spawn failed.
+func (t *attempt) cannotStart(r *rank, err error) *wire.Abort {
+	remedy := ""
+	switch {
+	case errors.Is(err, syscall.ENOENT):
+		remedy = "; the file is there, so check the interpreter in its #! line (and for a Windows line ending), or its dynamic loader"
+	case errors.Is(err, syscall.ENOEXEC):
+		remedy = "; build it for this host's architecture"
+	case errors.Is(err, syscall.ETXTBSY):
+		remedy = "; wait until it has been written"
+	case errors.Is(err, syscall.EMFILE):
+		var limit unix.Rlimit
+		_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)
+		remedy = fmt.Sprintf("; %d ranks need about %d descriptors but the hard limit (ulimit -Hn) is %d, so raise it or put fewer ranks there",
+			len(t.ranks), 4*len(t.ranks)+32, limit.Max)
+	case errors.Is(err, syscall.EAGAIN):
+		remedy = "; raise the limit on processes there (ulimit -u, or the cgroup's pids.max)"
+	}
+	text := fmt.Sprintf("cannot start %q: %v%s", t.host.programs[r.Program].args[0], err, remedy)
+	return &wire.Abort{Rank: r.ID, Status: statusCannotRun, Text: text, Final: true}
+}

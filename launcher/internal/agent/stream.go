@@ -1,0 +1,150 @@
+package agent
+
+import (
+	"bytes"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/gorun-hpc/gorun/launcher/internal/wire"
+)
+
+const (
+	// maxLine is the longest line that is kept whole. A longer one is sent in parts.
+	maxLine = 8 << 20
+	// promptDelay is how long an unfinished line waits for its end while someone is watching.
+	promptDelay = 150 * time.Millisecond
+	// progressDelay does the same for a progress bar on its way to a log, which may not end for hours.
+	progressDelay = 5 * time.Second
+	// tailSize is how much of a rank's standard error is kept for the failure report.
+	tailSize = 2 << 10
+)
+
+var readBuffers = sync.Pool{New: func() any { return new([64 << 10]byte) }}
+
+// A stream relays one of a rank's output pipes in whole lines.
+type stream struct {
+	attempt *attempt
+	file    *os.File
+	raw     syscall.RawConn
+	rank    int
+	stderr  bool
+	prompt  bool
+
+	sending sync.Mutex // keeps pieces in order, and is held while waiting for credit
+
+	mu      sync.Mutex
+	pending []byte
+	whole   int // bytes of pending that are whole lines
+	tail    []byte
+	timer   *time.Timer // set while an unfinished line is due to be sent
+}
+
+func (t *attempt) relay(file *os.File, rank int, stderr, prompt bool) *stream {
+	raw, _ := file.SyscallConn() // fails only for a nil file
+	s := &stream{attempt: t, file: file, raw: raw, rank: rank, stderr: stderr}
+	s.prompt = prompt || len(t.layout.HostOf) == 1 // a lone rank's lines have none to mix with
+	t.streamsMu.Lock()
+	t.streams = append(t.streams, s)
+	t.streamsMu.Unlock()
+	t.pumps.Go(s.pump)
+	return s
+}
+
+func (s *stream) pump() {
+	defer s.file.Close()
+	for open := true; open; {
+		err := s.raw.Read(func(fd uintptr) bool {
+			var got bool
+			got, open = s.fill(fd)
+			return got || !open
+		})
+		if err != nil { // finish was called: take what is there, and wait for no more
+			_ = s.raw.Control(func(fd uintptr) { open, _ = s.fill(fd) })
+		}
+		s.send(!open)
+		s.schedule()
+	}
+}
+
+// finish ends the stream even if a process outside the job holds the pipe open.
+func (s *stream) finish() { _ = s.file.SetReadDeadline(time.Now()) }
+
+// fill reads once, without blocking, and reports whether there is anything new to send.
+func (s *stream) fill(fd uintptr) (got, open bool) {
+	buffer := readBuffers.Get().(*[64 << 10]byte)
+	defer readBuffers.Put(buffer)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	n, err := syscall.Read(int(fd), buffer[:])
+	if n <= 0 {
+		return s.whole > 0, err == syscall.EAGAIN // a terminal ends with EIO
+	}
+	data := buffer[:n]
+	if end := bytes.LastIndexByte(data, '\n'); end >= 0 {
+		s.whole = len(s.pending) + end + 1
+		s.stopTimer()
+	}
+	s.pending = append(s.pending, data...)
+	if s.stderr {
+		s.tail = append(s.tail, data[max(n-tailSize, 0):]...)
+		s.tail = s.tail[max(len(s.tail)-tailSize, 0):]
+	}
+	return true, true
+}
+
+// send passes on the whole lines and, if asked or if it is too long, the unfinished one.
+func (s *stream) send(unfinished bool) {
+	s.sending.Lock()
+	defer s.sending.Unlock()
+	s.mu.Lock()
+	cut := s.whole
+	if unfinished || len(s.pending)-s.whole >= maxLine {
+		cut = len(s.pending)
+		s.stopTimer()
+	}
+	data := s.pending[:cut]
+	if s.pending, s.whole = s.pending[cut:], 0; len(s.pending) == 0 {
+		s.pending = nil
+	}
+	s.mu.Unlock()
+	if cut == 0 {
+		return
+	}
+	output := &wire.Output{Rank: s.rank, Stderr: s.stderr, Data: data}
+	if s.attempt.credit.take(output.Cost()) {
+		s.attempt.conn.Send(wire.Up{Output: output})
+	}
+}
+
+func (s *stream) schedule() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.pending) == 0 || s.timer != nil {
+		return
+	}
+	delay := promptDelay
+	if !s.prompt {
+		if bytes.IndexByte(s.pending[max(len(s.pending)-tailSize, 0):], '\r') < 0 {
+			return
+		}
+		delay = progressDelay
+	}
+	s.timer = time.AfterFunc(delay, func() { s.send(true) })
+}
+
+func (s *stream) stopTimer() {
+	if s.timer != nil {
+		s.timer.Stop()
+		s.timer = nil
+	}
+}
+
+// lastLines returns the end of what the rank has written, however far behind the reader of output is.
+func (s *stream) lastLines() []byte {
+	_ = s.raw.Control(func(fd uintptr) { s.fill(fd) }) // one read empties a pipe; a closed one is empty already
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return bytes.Clone(s.tail)
+}

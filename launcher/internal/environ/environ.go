@@ -1,0 +1,96 @@
+// Package environ builds the ranks' environment, and knows which variables must stay on their host.
+package environ
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/gorun-hpc/gorun/launcher/internal/wireup"
+)
+
+// Visibility lists the variables by which a host's GPUs are limited.
+var Visibility = []string{
+	"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK",
+}
+
+// hostBound lists the other variables that describe one host or one login. A final * stands for any ending.
+// Keep docs/running.md in step.
+var hostBound = []string{
+	"NVIDIA_VISIBLE_DEVICES",
+	"HOME", "USER", "LOGNAME", "SHELL", "MAIL", "HOST", "HOSTNAME", "PWD", "OLDPWD", "SHLVL", "_",
+	"TMPDIR", "TMP", "TEMP", "XDG_RUNTIME_DIR", "XDG_SESSION_*", "DBUS_SESSION_BUS_ADDRESS",
+	"SSH_*", "DISPLAY", "XAUTHORITY", "KRB5CCNAME", "TMUX*", "STY",
+	"SLURMD_NODENAME", "SLURM_CPUS_ON_NODE", "SLURM_GPUS_ON_NODE", "SLURM_JOB_GPUS", "SLURM_CPU_BIND*",
+	"SLURM_STEP*", "SLURM_TOPOLOGY_*", "SLURM_TASK_PID",
+}
+
+// processBound lists variables that give a process its place in some outer job. Inherited, they
+// would tell every rank that it is the same one.
+var processBound = []string{
+	"GORUN_RANK", "GORUN_SIZE", "GORUN_LOCAL_*", "GORUN_NODE_RANK", "GORUN_HOST", "GORUN_GPUS", "GORUN_DEVICE",
+	"GORUN_NIC", "GORUN_AGENT", "GORUN_ATTEMPT", "GORUN_STAGE_DIR",
+	"SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID", "SLURM_GTIDS",
+}
+
+func matches(patterns []string, name string) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool {
+		prefix, open := strings.CutSuffix(pattern, "*")
+		return name == pattern || open && strings.HasPrefix(name, prefix)
+	})
+}
+
+func isHostBound(name string) bool {
+	return slices.Contains(Visibility, name) || matches(hostBound, name)
+}
+
+func isProcessBound(name string) bool { return matches(processBound, name) || wireup.Inherited(name) }
+
+func without(entries []string, drop func(name string) bool) []string {
+	return slices.DeleteFunc(slices.Clone(entries), func(entry string) bool {
+		name, _, _ := strings.Cut(entry, "=")
+		return drop(name)
+	})
+}
+
+// Forwarded returns the part of the launcher's environment that goes to every host.
+func Forwarded(entries []string) []string {
+	return without(entries, func(name string) bool { return isHostBound(name) || isProcessBound(name) })
+}
+
+// OfHost returns the part of an agent's environment that ranks inherit. If the agent got it from the
+// launcher and is not to pass that on, bare keeps only what a login would have set.
+func OfHost(entries []string, bare bool) []string {
+	return without(entries, func(name string) bool {
+		return isProcessBound(name) || bare && !isHostBound(name) && name != "PATH"
+	})
+}
+
+// An Env maps each name to its whole NAME=VALUE entry.
+type Env map[string]string
+
+// Set lays entries over the environment.
+func (e Env) Set(entries ...string) {
+	for _, entry := range entries {
+		name, _, _ := strings.Cut(entry, "=")
+		e[name] = entry
+	}
+}
+
+// Default sets those entries whose names are not set.
+func (e Env) Default(entries ...string) {
+	for _, entry := range entries {
+		if name, _, _ := strings.Cut(entry, "="); e[name] == "" {
+			e[name] = entry
+		}
+	}
+}
+
+// Get returns a variable's value.
+func (e Env) Get(name string) string {
+	_, value, _ := strings.Cut(e[name], "=")
+	return value
+}
+
+// Entries returns the environment as exec takes it.
+func (e Env) Entries() []string { return slices.Sorted(maps.Values(e)) }
