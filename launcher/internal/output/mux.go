@@ -1,0 +1,129 @@
+// Package output merges the ranks' output and the launcher's notes, so that lines never interleave.
+package output
+
+import (
+	"fmt"
+	"io"
+	"os"
+
+	"golang.org/x/term"
+)
+
+// Options says where output goes and how it is marked.
+type Options struct {
+	Stdout, Stderr  io.Writer
+	Tag, Timestamps bool
+}
+
+// A Mux takes output from any goroutine and never blocks; senders bound it by waiting for their
+// done callbacks. A stalled reader of one stream does not hold up the other.
+type Mux struct {
+	options  Options
+	out, err *sink // one sink when both lead to the same place
+	files    *rankFiles
+	failed   chan error
+}
+
+// New starts a Mux.
+func New(options Options) *Mux {
+	m := &Mux{options: options, failed: make(chan error, 1)}
+	m.out = newSink(m)
+	m.err = m.out
+	if !samePlace(options.Stdout, options.Stderr) {
+		m.err = newSink(m)
+	}
+	return m
+}
+
+func samePlace(a, b io.Writer) bool {
+	fileA, okA := a.(*os.File)
+	fileB, okB := b.(*os.File)
+	if !okA || !okB {
+		return a == b
+	}
+	infoA, errA := fileA.Stat()
+	infoB, errB := fileB.Stat()
+	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
+}
+
+// TerminalSize returns the size of the terminal that w is, if it is one.
+func TerminalSize(w io.Writer) (columns, rows int, ok bool) {
+	file, ok := w.(*os.File)
+	if !ok {
+		return 0, 0, false
+	}
+	columns, rows, err := term.GetSize(int(file.Fd()))
+	return columns, rows, err == nil
+}
+
+// CopyTo also writes each of so many ranks' output to a file in dir. Call it before Write.
+func (m *Mux) CopyTo(dir string, ranks int) (err error) {
+	m.files, err = createRankFiles(dir, ranks)
+	return err
+}
+
+// Write shows a rank's output, and calls done when data is no longer held.
+func (m *Mux) Write(rank int, stderr bool, data []byte, done func()) {
+	to := m.out
+	if stderr {
+		to = m.err
+	}
+	to.add(piece{source: source{rank, stderr}, data: data, done: done})
+}
+
+// Print shows whole lines of the launcher's own.
+func (m *Mux) Print(text []byte) {
+	m.err.add(piece{source: launcherSource, data: text})
+}
+
+// PrintResult is like Print, for standard output.
+func (m *Mux) PrintResult(text []byte) {
+	m.out.add(piece{source: source{rank: launcherSource.rank}, data: text})
+}
+
+// Notef shows a one-line note.
+func (m *Mux) Notef(format string, args ...any) {
+	m.Print(fmt.Appendf(nil, "gorun: "+format+"\n", args...))
+}
+
+// Progress shows text on the terminal's last line, until the next thing is written. Empty text clears it.
+func (m *Mux) Progress(text string) {
+	if columns, _, ok := TerminalSize(m.options.Stderr); ok {
+		if runes := []rune(text); columns > 1 && len(runes) >= columns {
+			text = string(runes[:columns-1])
+		}
+		m.err.add(piece{source: progressSource, data: []byte(text)})
+	}
+}
+
+// Failed yields the first error from writing. After it that output is dropped.
+func (m *Mux) Failed() <-chan error { return m.failed }
+
+func (m *Mux) fail(err error) {
+	select {
+	case m.failed <- err:
+	default:
+	}
+}
+
+// Close takes no more output, and returns a channel that is closed once all has been written.
+// endLine ends an unfinished line on standard error, for a message that is to follow.
+func (m *Mux) Close(endLine bool) <-chan struct{} {
+	if endLine {
+		m.Print(nil)
+	}
+	m.out.close()
+	m.err.close()
+	written := make(chan struct{})
+	go func() {
+		<-m.out.written
+		<-m.err.written
+		if m.files != nil {
+			if err := m.files.close(); err != nil {
+				m.fail(err)
+			}
+		}
+		close(written)
+	}()
+	return written
+}

@@ -1,0 +1,189 @@
+package output
+
+import (
+	"bytes"
+	"strconv"
+	"sync"
+	"time"
+)
+
+// batchSize is how much text a sink gathers before it writes.
+const batchSize = 64 << 10
+
+// A source is one stream of one rank.
+type source struct {
+	rank   int
+	stderr bool
+}
+
+var (
+	launcherSource = source{rank: -1, stderr: true}
+	progressSource = source{rank: -2, stderr: true}
+)
+
+type piece struct {
+	source source
+	data   []byte
+	at     time.Time
+	done   func()
+}
+
+// A sink writes pieces to one destination, from a goroutine of its own.
+type sink struct {
+	mux     *Mux
+	written chan struct{}
+
+	mu     sync.Mutex
+	more   sync.Cond
+	queue  []piece
+	closed bool
+
+	// The rest belongs to the goroutine.
+	line   lineState
+	batch  []byte
+	stderr bool // where batch goes
+	broken bool
+}
+
+func newSink(mux *Mux) *sink {
+	s := &sink{mux: mux, written: make(chan struct{})}
+	s.more.L = &s.mu
+	go s.run()
+	return s
+}
+
+func (s *sink) add(p piece) {
+	if s.mux.options.Timestamps {
+		p.at = time.Now()
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.closed {
+		s.queue = append(s.queue, p)
+		s.more.Signal()
+	}
+}
+
+func (s *sink) close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.closed = true
+	s.more.Signal()
+}
+
+func (s *sink) take() []piece {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for len(s.queue) == 0 && !s.closed {
+		s.more.Wait()
+	}
+	queue := s.queue
+	s.queue = nil
+	return queue
+}
+
+func (s *sink) run() {
+	defer close(s.written)
+	for queue := s.take(); len(queue) > 0; queue = s.take() {
+		for i, p := range queue {
+			s.show(p)
+			queue[i] = piece{}
+		}
+		s.flush()
+	}
+	// Unmarked output is left exactly as the rank wrote it.
+	if s.line.source == progressSource || s.mux.options.Tag || s.mux.options.Timestamps {
+		s.batch = s.line.end(s.batch)
+		s.flush()
+	}
+}
+
+func (s *sink) show(p piece) {
+	if s.line.source != p.source {
+		s.batch = s.line.end(s.batch)
+	}
+	if p.source.stderr != s.stderr {
+		s.flush()
+		s.stderr = p.source.stderr
+	}
+	var mark []byte
+	if p.source.rank >= 0 {
+		mark = s.mark(p)
+		if files := s.mux.files; files != nil {
+			if err := files.write(p, mark); err != nil {
+				s.mux.fail(err)
+			}
+		}
+	}
+	s.batch = s.line.append(s.batch, p.source, mark, p.data)
+	if len(s.batch) >= batchSize {
+		s.flush()
+	}
+	if p.done != nil {
+		p.done()
+	}
+}
+
+func (s *sink) mark(p piece) []byte {
+	var mark []byte
+	if s.mux.options.Timestamps {
+		mark = p.at.AppendFormat(mark, "2006-01-02T15:04:05.000 ")
+	}
+	if s.mux.options.Tag {
+		mark = append(strconv.AppendInt(append(mark, '['), int64(p.source.rank), 10), "] "...)
+	}
+	return mark
+}
+
+func (s *sink) flush() {
+	w := s.mux.options.Stdout
+	if s.stderr {
+		w = s.mux.options.Stderr
+	}
+	if len(s.batch) > 0 && !s.broken {
+		if _, err := w.Write(s.batch); err != nil {
+			s.broken = true
+			s.mux.fail(err)
+		}
+	}
+	s.batch = s.batch[:0]
+}
+
+// A lineState knows whose line is unfinished at one destination.
+type lineState struct {
+	source source
+	open   bool
+}
+
+// end makes room for a new line.
+func (l *lineState) end(to []byte) []byte {
+	switch {
+	case !l.open:
+	case l.source == progressSource:
+		to = append(to, "\r\x1b[K"...)
+	default:
+		to = append(to, '\n')
+	}
+	l.open = false
+	return to
+}
+
+// append adds data to the text, with mark at the start of each line.
+func (l *lineState) append(to []byte, from source, mark, data []byte) []byte {
+	if from != l.source || from == progressSource {
+		to = l.end(to)
+	}
+	l.source = from
+	if len(mark) == 0 && len(data) > 0 {
+		l.open = data[len(data)-1] != '\n'
+		return append(to, data...)
+	}
+	for line := range bytes.Lines(data) {
+		if !l.open {
+			to = append(to, mark...)
+		}
+		to = append(to, line...)
+		l.open = line[len(line)-1] != '\n'
+	}
+	return to
+}
