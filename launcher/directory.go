@@ -1,0 +1,58 @@
+package launcher
+
+import "github.com/gorun-hpc/gorun/launcher/internal/wire"
+
+// A directory passes Go ranks' addresses to the hosts that ask for them, and to no others.
+type directory struct {
+	entries map[int]map[int]*directoryEntry // by rank, then generation
+}
+
+type directoryEntry struct {
+	contact *wire.Contact
+	askers  []*host
+}
+
+func (d *directory) entry(of wire.Contact) *directoryEntry {
+	if d.entries == nil {
+		d.entries = map[int]map[int]*directoryEntry{}
+	}
+	if d.entries[of.Rank] == nil {
+		d.entries[of.Rank] = map[int]*directoryEntry{}
+	}
+	if d.entries[of.Rank][of.Generation] == nil {
+		d.entries[of.Rank][of.Generation] = &directoryEntry{}
+	}
+	return d.entries[of.Rank][of.Generation]
+}
+
+func (d *directory) publish(contact wire.Contact) {
+	entry := d.entry(contact)
+	entry.contact = &contact
+	entry.answer()
+}
+
+func (d *directory) lookUp(asker *host, wanted wire.Contact) {
+	entry := d.entry(wanted)
+	entry.askers = append(entry.askers, asker)
+	entry.answer()
+}
+
+func (e *directoryEntry) answer() {
+	if e.contact == nil {
+		return
+	}
+	for _, h := range e.askers {
+		h.send(wire.Down{Contact: e.contact})
+	}
+	e.askers = nil
+}
+
+// asker returns a host that still waits for a rank's address, or nil.
+func (d *directory) asker(rank int) *host {
+	for _, entry := range d.entries[rank] {
+		if len(entry.askers) > 0 {
+			return entry.askers[0]
+		}
+	}
+	return nil
+}

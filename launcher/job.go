@@ -1,0 +1,144 @@
+// Package launcher carries out a job: it starts an agent on each host, plans the ranks on what the
+// agents find, starts them, and supervises them until nothing is left.
+//
+// A program that uses this package serves as its own agent, so its main must begin with [ServeIfAgent].
+package launcher
+
+import (
+	"cmp"
+	"io"
+	"os"
+	"time"
+
+	"github.com/gorun-hpc/gorun/mapping"
+	"github.com/gorun-hpc/gorun/mapping/topology"
+)
+
+// Defaults for a Job's zero durations.
+const (
+	DefaultConnectTimeout   = 30 * time.Second
+	DefaultGrace            = 10 * time.Second
+	DefaultHeartbeatTimeout = 30 * time.Second
+	DefaultStallWarning     = time.Minute
+)
+
+// A Job says what to run, and where. Only Programs and Placement are needed.
+type Job struct {
+	// Programs holds what to run for each of Placement's programs.
+	Programs []Program
+	// Placement asks for hosts, ranks, GPUs and CPUs. An empty ThisHost is filled in.
+	Placement mapping.Request
+	// Topology, if set, describes every host in place of discovery. It needs Offline or MethodLocal.
+	Topology *topology.Machine
+	// Offline makes Plan contact no host.
+	Offline bool
+
+	// Method is how agents are started. The zero value means MethodAuto.
+	Method Method
+	// SSHConfig names a file to read in place of ~/.ssh/config.
+	SSHConfig string
+	// SSHCommand, if set, is the client and options that MethodOpenSSH runs, and implies that method.
+	SSHCommand []string
+	// Agent is the path of gorun on the hosts. By default this program is used there, and sent where it is absent.
+	Agent string
+	// ConnectTimeout bounds each host's login, and then its discovery.
+	ConnectTimeout time.Duration
+	// Stage names files and directories to send, with the programs, to hosts that lack them.
+	Stage []string
+
+	// NoForwardEnv keeps this process's environment from the ranks.
+	NoForwardEnv bool
+	// Interfaces holds the names or CIDR prefixes of the networks that ranks may use, best first.
+	Interfaces []string
+	// MPI is what MPI programs are offered. The zero value means MPIAuto.
+	MPI MPI
+	// Torch sets torchrun's variables.
+	Torch bool
+
+	// Stdin is read for rank StdinRank; other ranks read nothing. A Read may still be waiting when Run returns.
+	Stdin     io.Reader
+	StdinRank int
+	// Stdout and Stderr get the ranks' output in whole lines, and Stderr the launcher's notes. Nil discards.
+	Stdout, Stderr io.Writer
+	// TagOutput and TimestampOutput start each line with its rank, and with the time.
+	TagOutput, TimestampOutput bool
+	// OutputDir, if set, gets a copy of each rank's output in a file of its own.
+	OutputDir string
+	// Show is how much of the plan goes to Stderr before the ranks start.
+	Show Show
+
+	// Grace lies between SIGTERM and SIGKILL. Negative means none.
+	Grace time.Duration
+	// HeartbeatTimeout is how long a host may be silent before it counts as lost. Negative means for ever.
+	HeartbeatTimeout time.Duration
+	// StallWarning is how long Go ranks may wait before the wait is described. Negative means never.
+	StallWarning time.Duration
+	// Timeout, if positive, ends the job with status 124.
+	Timeout time.Duration
+	// MaxRestarts is how often the whole job starts again after a rank fails.
+	MaxRestarts int
+	// HandleSignals makes this process's signals act on the job: INT, TERM, HUP and QUIT end it,
+	// USR1 and USR2 reach every rank, and TSTP suspends it.
+	HandleSignals bool
+}
+
+// A Program is one command of a job.
+type Program struct {
+	// Args starts with the program: a path, or a name to find in the ranks' PATH.
+	Args []string
+	// Env holds NAME=VALUE entries to lay over the ranks' environment.
+	Env []string
+	// Dir is where ranks start, and must exist. By default it is this process's directory, or home on a host without it.
+	Dir string
+}
+
+// A Method is a way to start agents.
+type Method string
+
+// The methods.
+const (
+	MethodAuto    Method = "auto"    // Slurm in an allocation; else SSH, or OpenSSH where that needs it
+	MethodSSH     Method = "ssh"     // the built-in client
+	MethodOpenSSH Method = "openssh" // the system's client
+	MethodSlurm   Method = "slurm"   // srun
+	MethodLocal   Method = "local"   // every host's agent on this machine, as a rehearsal
+)
+
+// MPI names the protocols by which MPI programs find each other.
+type MPI string
+
+// The choices of protocol.
+const (
+	MPIAuto MPI = "auto" // both
+	MPIPMI  MPI = "pmi"  // MPICH and its family
+	MPIPMIx MPI = "pmix" // Open MPI
+	MPINone MPI = "none"
+)
+
+// Show is how much of a plan is printed.
+type Show int
+
+// The amounts.
+const (
+	ShowSummary Show = iota // a line a host, if the job has GPUs
+	ShowRanks               // a line a rank
+	ShowNothing
+)
+
+func (j Job) withDefaults() Job {
+	j.Method = cmp.Or(j.Method, MethodAuto)
+	j.MPI = cmp.Or(j.MPI, MPIAuto)
+	j.ConnectTimeout = cmp.Or(j.ConnectTimeout, DefaultConnectTimeout)
+	j.Grace = max(cmp.Or(j.Grace, DefaultGrace), 0)
+	j.HeartbeatTimeout = max(cmp.Or(j.HeartbeatTimeout, DefaultHeartbeatTimeout), 0)
+	j.StallWarning = max(cmp.Or(j.StallWarning, DefaultStallWarning), 0)
+	j.Stdout = cmp.Or(j.Stdout, io.Discard)
+	j.Stderr = cmp.Or(j.Stderr, io.Discard)
+	j.Placement.Policy.Torch = j.Placement.Policy.Torch || j.Torch
+	j.Torch = j.Placement.Policy.Torch
+	if j.Placement.ThisHost == "" {
+		name, _ := os.Hostname()
+		j.Placement.ThisHost = cmp.Or(name, "localhost")
+	}
+	return j
+}

@@ -1,0 +1,144 @@
+package launcher
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/gorun-hpc/gorun/launcher/internal/environ"
+	"github.com/gorun-hpc/gorun/launcher/internal/output"
+	"github.com/gorun-hpc/gorun/launcher/internal/remote"
+	"github.com/gorun-hpc/gorun/launcher/internal/wire"
+	"github.com/gorun-hpc/gorun/mapping"
+)
+
+// outputPatience is how long an interrupted job waits for a slow reader of its output.
+const outputPatience = time.Second
+
+// A session is one use of a set of hosts, from the first connection to the last.
+type session struct {
+	ctx     context.Context
+	job     Job
+	began   time.Time
+	out     *output.Mux
+	setup   wire.Setup
+	hurried chan struct{} // closed when the user will not wait out the grace
+	closing chan struct{}
+
+	dialer   *remote.Dialer
+	hostsMu  sync.Mutex // for the signal handler; others run after hosts is set
+	hosts    []*host
+	events   chan event
+	requests chan statusRequest
+	staged   struct{ sent, total atomic.Int64 }
+
+	plan  *mapping.Plan
+	stdin func() <-chan []byte
+}
+
+// inSession does work, and then leaves no connection open and no output unwritten.
+func inSession(ctx context.Context, job Job, work func(*session) error) error {
+	job = job.withDefaults()
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	if job.Timeout > 0 {
+		timeout := failf(statusTimeout, "the job reached its --timeout of %v", job.Timeout)
+		defer time.AfterFunc(job.Timeout, func() { cancel(timeout) }).Stop()
+	}
+	s := &session{
+		ctx:      ctx,
+		job:      job,
+		began:    time.Now(),
+		out:      output.New(output.Options{Stdout: job.Stdout, Stderr: job.Stderr, Tag: job.TagOutput, Timestamps: job.TimestampOutput}),
+		setup:    job.setup(),
+		hurried:  make(chan struct{}),
+		closing:  make(chan struct{}),
+		events:   make(chan event, 256),
+		requests: make(chan statusRequest),
+	}
+	s.stdin = sync.OnceValue(func() <-chan []byte { return readInput(job.Stdin, s.closing) })
+	if job.HandleSignals {
+		defer s.handleSignals(cancel)()
+	}
+
+	err := work(s)
+	close(s.closing)
+	s.disconnect()
+	if unwritten := s.finishOutput(err != nil); err == nil && unwritten != nil {
+		return unwritten
+	}
+	return err
+}
+
+func (s *session) finishOutput(failed bool) *Error {
+	written := s.out.Close(failed)
+	select {
+	case <-written:
+	case <-s.ctx.Done():
+		select {
+		case <-written:
+		case <-time.After(outputPatience):
+			return s.interruption()
+		}
+	}
+	select {
+	case err := <-s.out.Failed():
+		return outputFailure(err)
+	default:
+		return nil
+	}
+}
+
+func outputFailure(err error) *Error {
+	status := statusFailed
+	if errors.Is(err, syscall.EPIPE) {
+		status = statusSignaled + int(syscall.SIGPIPE)
+	}
+	return failf(status, "cannot write the job's output: %w", err)
+}
+
+// interruption says why the session's context ended.
+func (s *session) interruption() *Error {
+	cause := context.Cause(s.ctx)
+	if known, ok := errors.AsType[*Error](cause); ok {
+		return known
+	}
+	if errors.Is(cause, context.DeadlineExceeded) {
+		return failf(statusTimeout, "the job was ended: %w", cause)
+	}
+	return failf(statusSignaled+int(syscall.SIGTERM), "the job was ended: %w", cause)
+}
+
+// setup returns what all agents are told first.
+func (j Job) setup() wire.Setup {
+	dir, _ := os.Getwd() // where it is gone, agents fall back on home and say so
+	setup := wire.Setup{
+		Dir:              dir,
+		Interfaces:       j.Interfaces,
+		WantAddresses:    j.Torch,
+		Grace:            j.Grace,
+		HeartbeatTimeout: j.HeartbeatTimeout,
+	}
+	if !j.NoForwardEnv {
+		setup.Env = environ.Forwarded(os.Environ())
+	}
+	if j.Method == MethodLocal && len(j.Interfaces) == 0 {
+		setup.Interfaces = []string{"127.0.0.0/8"}
+	}
+	for _, p := range j.Programs {
+		if p.Dir != "" && !filepath.IsAbs(p.Dir) {
+			p.Dir = filepath.Join(dir, p.Dir)
+		}
+		setup.Programs = append(setup.Programs, wire.Program{Args: p.Args, Env: p.Env, Dir: p.Dir})
+	}
+	if columns, rows, ok := output.TerminalSize(j.Stdout); ok {
+		setup.Terminal, setup.PromptStdout = &wire.Terminal{Columns: columns, Rows: rows}, true
+	}
+	_, _, setup.PromptStderr = output.TerminalSize(j.Stderr)
+	return setup
+}

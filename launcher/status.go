@@ -1,0 +1,129 @@
+package launcher
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/gorun-hpc/gorun/internal/bootstrap"
+)
+
+// statusPatience bounds one exchange with a running job.
+const statusPatience = 2 * inspectPatience
+
+// A StatusQuery says which running jobs to describe.
+type StatusQuery struct {
+	// PID is the process id of the job's launcher. Zero means all of this user's jobs on this machine.
+	PID int
+	// Stacks adds the goroutine stacks of Go ranks, with like ones grouped.
+	Stacks bool
+}
+
+type statusRequest struct {
+	stacks bool
+	reply  chan string
+}
+
+// statusSockets is how this user's jobs' abstract sockets begin. The launcher's process id follows.
+func statusSockets() string { return "@gorun/job/" + strconv.Itoa(os.Geteuid()) + "/" }
+
+// Status writes what each rank of the running jobs is doing. Finding no job is an error.
+func Status(ctx context.Context, w io.Writer, query StatusQuery) error {
+	table, err := os.ReadFile("/proc/net/unix")
+	if err != nil {
+		return failf(statusFailed, "looking for jobs: %w", err)
+	}
+	prefix := statusSockets()
+	if query.PID != 0 {
+		prefix += strconv.Itoa(query.PID) + "/"
+	}
+	sockets := slices.DeleteFunc(strings.Fields(string(table)), func(field string) bool { return !strings.HasPrefix(field, prefix) })
+	slices.Sort(sockets)
+	var reports []string
+	for _, socket := range slices.Compact(sockets) {
+		if report := askJob(ctx, socket, query); report != "" {
+			reports = append(reports, report)
+		}
+	}
+	if len(reports) == 0 {
+		which := "no job of yours is running"
+		if query.PID != 0 {
+			which = fmt.Sprintf("process %d is not a job of yours", query.PID)
+		}
+		return failf(statusFailed, "%s on this machine; run `gorun status` where the job's gorun runs", which)
+	}
+	_, err = io.WriteString(w, strings.Join(reports, "\n"))
+	return err
+}
+
+// askJob returns "" for a job that has just ended, and for a stranger's socket.
+func askJob(ctx context.Context, socket string, query StatusQuery) string {
+	conn, err := new(net.Dialer).DialContext(ctx, "unix", socket)
+	if err != nil {
+		return ""
+	}
+	defer conn.Close()
+	pid, err := bootstrap.PeerProcess(conn.(*net.UnixConn))
+	if err != nil {
+		return ""
+	}
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	_ = conn.SetDeadline(time.Now().Add(statusPatience))
+	_ = json.NewEncoder(conn).Encode(query)
+	report, err := io.ReadAll(conn)
+	if os.IsTimeout(err) {
+		return fmt.Sprintf("job %d does not answer: it is suspended, or is waiting for its output to be read\n", pid)
+	}
+	return string(report)
+}
+
+// serveStatus answers `gorun status` until stop is called. A job runs without it if it must.
+func (s *session) serveStatus() (stop func()) {
+	name := statusSockets() + strconv.Itoa(os.Getpid()) + "/" + rand.Text()[:8]
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: name})
+	if err != nil {
+		s.out.Notef("`gorun status` will not find this job: %v", err)
+		return func() {}
+	}
+	go func() {
+		for {
+			conn, err := listener.AcceptUnix()
+			if err != nil {
+				return
+			}
+			go s.answerStatus(conn)
+		}
+	}()
+	return func() { _ = listener.Close() }
+}
+
+func (s *session) answerStatus(conn *net.UnixConn) {
+	defer conn.Close()
+	_ = conn.SetDeadline(time.Now().Add(statusPatience))
+	var query StatusQuery
+	if _, err := bootstrap.PeerProcess(conn); err != nil || json.NewDecoder(conn).Decode(&query) != nil {
+		return
+	}
+	request := statusRequest{stacks: query.Stacks, reply: make(chan string, 1)}
+	select {
+	case s.requests <- request:
+		_, _ = io.WriteString(conn, <-request.reply)
+	case <-s.closing:
+	}
+}
+
+func (s *session) statusHeading() string {
+	var programs []string
+	for _, program := range s.job.Programs {
+		programs = append(programs, program.Args[0])
+	}
+	return fmt.Sprintf("job %d: %s, started %v ago\n", os.Getpid(), strings.Join(programs, " : "), time.Since(s.began).Round(time.Second))
+}
