@@ -1,0 +1,83 @@
+// Command gorun starts a parallel job on a cluster and gives each rank its own GPU. See docs/command.md.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"syscall"
+
+	"github.com/spf13/pflag"
+
+	"github.com/gorun-hpc/gorun/launcher"
+)
+
+// A command is a subcommand of gorun, or the running of a job.
+type command struct {
+	name     string
+	operands string // for the usage line
+	summary  string
+	shared   scope // which of the shared options it takes
+	// setup adds the command's own flags, and returns what to do once all are parsed.
+	setup func(*pflag.FlagSet) action
+}
+
+type action func(context.Context, *invocation) error
+
+var runCommand = command{"", "PROGRAM [args] [: [flags] PROGRAM [args]]...", "run a job", allScopes, setupRun}
+
+// commands are recognised only as the first argument.
+var commands = []command{
+	{"map", "[PROGRAM...]", "print the plan and start no rank", allScopes, setupMap},
+}
+
+func main() {
+	launcher.ServeIfAgent()
+	os.Exit(run(os.Args[1:]))
+}
+
+func run(args []string) int {
+	c := runCommand
+	if i := slices.IndexFunc(commands, func(c command) bool { return len(args) > 0 && c.name == args[0] }); i >= 0 {
+		c, args = commands[i], args[1:]
+	}
+	inv, act, err := c.parse(args)
+	if err == nil {
+		err = act(context.Background(), inv)
+	}
+	if err != nil && !errors.Is(err, syscall.EPIPE) {
+		warn("%v", err)
+	}
+	status := launcher.ExitStatus(err)
+	if hint := inv.portHint(); hint != "" && (status == statusUsage || status == statusHostLost) {
+		warn("%s", hint)
+	}
+	return status
+}
+
+// The failures that a port mistaken for a slot count can cause.
+const (
+	statusUsage    = 2
+	statusHostLost = 255
+)
+
+// warn writes one of gorun's own messages.
+func warn(format string, args ...any) {
+	fmt.Fprintf(os.Stderr, "gorun: "+format+"\n", args...)
+}
+
+func setupRun(*pflag.FlagSet) action {
+	return func(ctx context.Context, inv *invocation) error {
+		for i, p := range inv.sections {
+			if len(p.args) == 0 && len(inv.sections) == 1 {
+				return errors.New("no program to run; see gorun --help")
+			} else if len(p.args) == 0 {
+				return fmt.Errorf("part %d of the command has no program; after --, a ':' is an ordinary argument", i+1)
+			}
+		}
+		inv.job.HandleSignals = true
+		return launcher.Run(ctx, inv.job)
+	}
+}

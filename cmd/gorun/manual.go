@@ -1,0 +1,90 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"strings"
+)
+
+var roff = strings.NewReplacer(`\`, `\e`, "-", `\-`, "'", `\(aq`, `"`, `\(dq`, "~", `\(ti`).Replace
+
+// writeManual writes gorun(1).
+func writeManual(w io.Writer) {
+	fmt.Fprintf(w, ".TH GORUN 1 \"\" \"gorun %s\"\n.SH NAME\ngorun \\- %s\n.SH SYNOPSIS\n.nf\n", roff(versionName()), tagline)
+	for _, c := range everyCommand() {
+		fmt.Fprintln(w, roff(c.usage()))
+	}
+	fmt.Fprint(w, ".fi\n"+manualDescription+".SH OPTIONS\nA long flag may be written with one dash or two.\n")
+	for _, group := range runCommand.documented() {
+		fmt.Fprintln(w, ".SS "+group.title)
+		writeManualOptions(w, group.options)
+	}
+	fmt.Fprintln(w, ".SH COMMANDS")
+	for _, c := range commands {
+		p := c.newParser()
+		fmt.Fprintf(w, ".SS gorun %s\n%s.\n", c.name, roff(strings.ToUpper(c.summary[:1])+c.summary[1:]))
+		for _, group := range p.groups {
+			fmt.Fprintf(w, "Takes the flags under \\fI%s\\fR.\n", group.title)
+		}
+		writeManualOptions(w, p.own)
+	}
+	fmt.Fprint(w, manualEnd)
+}
+
+func writeManualOptions(w io.Writer, options []option) {
+	for _, o := range options {
+		help := o.help
+		if len(o.aliases) > 0 {
+			help += "; also --" + strings.Join(o.aliases, ", --")
+		}
+		fmt.Fprintf(w, ".TP\n\\fB%s\\fR\n\\&%s\n", roff(o.synopsis()), roff(help))
+	}
+}
+
+func everyCommand() []command { return append([]command{runCommand}, commands...) }
+
+const manualDescription = `.SH DESCRIPTION
+.B gorun
+starts copies of a program, called ranks, on the hosts of a cluster.
+It gives each rank a GPU of its own and the cores next to it, and ends the whole job when a rank fails.
+It runs Go programs that use its collective package, MPI programs and PyTorch programs.
+.PP
+Hosts come from a hostfile, from \fB\-\-host\fR, or from the scheduler's allocation.
+With none, this machine runs the job.
+A line of a hostfile is
+.PP
+.EX
+[user@]host[:slots] [slots=N] [max_slots=N] [gpus=N] [port=N] [user=U]
+.EE
+.PP
+where a host may be a range such as n[01\-04,9].
+A name alone gets a slot for each GPU, or for each core if it has none.
+`
+
+const manualEnd = `.SH ENVIRONMENT
+Every rank gets GORUN_RANK, GORUN_SIZE, GORUN_LOCAL_RANK, GORUN_LOCAL_SIZE, GORUN_NODE_RANK, GORUN_HOST,
+GORUN_GPUS, GORUN_DEVICE and GORUN_NIC.
+A rank with a GPU gets CUDA_VISIBLE_DEVICES or ROCR_VISIBLE_DEVICES.
+.SH EXIT STATUS
+That of the first rank to fail, with 128+N for signal N; or
+.TP
+.B 2
+bad flags, files or plan
+.TP
+.B 124
+the time limit was reached
+.TP
+.B 126, 127
+the program cannot run, or is missing
+.TP
+.B 255
+a host is unreachable or lost
+.SH EXAMPLES
+.EX
+gorun \-n 40 \-\-hostfile nodes.txt ./app
+gorun map \-\-hostfile nodes.txt \-\-map\-by node
+gorun \-\-torch \-\-hostfile nodes.txt python train.py
+.EE
+.SH SEE ALSO
+The docs directory of gorun's source or archive.
+`

@@ -1,0 +1,52 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"os"
+	"strings"
+
+	"github.com/gorun-hpc/gorun/hostfile"
+	"github.com/gorun-hpc/gorun/launcher"
+)
+
+const mcaPrefix = "OMPI_MCA_"
+
+// applyMCA acts on those of Open MPI's parameters that are addressed to the launcher.
+func (inv *invocation) applyMCA(scheduler hostfile.Scheduler) error {
+	job, settings := &inv.job, inv.mca
+	if scheduler == hostfile.MPIOperator { // it says in the environment how to reach its workers
+		settings = nil
+		for _, entry := range os.Environ() {
+			if setting, ok := strings.CutPrefix(entry, mcaPrefix); ok {
+				settings = append(settings, setting)
+			}
+		}
+		settings = append(settings, inv.mca...)
+	}
+	switch lastValue(settings, "rmaps_base_oversubscribe") {
+	case "1", "true", "yes":
+		job.Placement.Policy.Oversubscribe = true
+	}
+	if len(job.Interfaces) == 0 {
+		job.Interfaces = mcaInterfaces(settings)
+	}
+
+	// The value lists alternatives, as in "ssh : rsh".
+	client, _, _ := strings.Cut(lastValue(settings, "plm_rsh_agent", "plm_ssh_agent", "orte_rsh_agent"), ":")
+	client = cmp.Or(strings.TrimSpace(client), "ssh")
+	command := strings.Fields(client + " " + lastValue(settings, "plm_rsh_args", "plm_ssh_args"))
+	switch {
+	case len(command) == 1 && client == "ssh", job.Method == launcher.MethodLocal, job.Method == launcher.MethodSlurm:
+	case job.Method == launcher.MethodSSH:
+		return errors.New("the built-in client of --launcher ssh cannot take -mca's ssh agent or arguments; use --launcher openssh")
+	default:
+		job.SSHCommand = command
+	}
+	return nil
+}
+
+func mcaInterfaces(settings []string) []string {
+	included := cmp.Or(lastValue(settings, "btl_tcp_if_include"), lastValue(settings, "oob_tcp_if_include", "prte_if_include"))
+	return strings.FieldsFunc(included, func(r rune) bool { return r == ',' })
+}

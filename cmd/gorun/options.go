@@ -1,0 +1,155 @@
+package main
+
+import (
+	"github.com/gorun-hpc/gorun/hostfile"
+	"github.com/gorun-hpc/gorun/launcher"
+	"github.com/gorun-hpc/gorun/mapping"
+	"github.com/gorun-hpc/gorun/mapping/topology"
+)
+
+// A scope is a set of the groups of shared options.
+type scope int
+
+const (
+	hostScope      scope = 1 << iota // which hosts, and how to reach them
+	placementScope                   // where ranks go
+	runScope                         // how ranks run
+
+	allScopes = hostScope | placementScope | runScope
+)
+
+// An option is a flag that several commands share. Help, the manual and completions are made from these too.
+type option struct {
+	name    string
+	short   string
+	value   string // a placeholder, or the choices as "a|b"; empty for a switch
+	help    string
+	aliases []string
+	set     func(string) error
+
+	common     bool // --help has room to explain it
+	perProgram bool // it may differ between a job's programs, or adds to a list
+}
+
+type optionGroup struct {
+	scope   scope
+	title   string
+	options []option
+}
+
+func (inv *invocation) optionGroups() []optionGroup {
+	return []optionGroup{
+		{hostScope, "Hosts", inv.hostOptions()},
+		{placementScope, "Ranks, GPUs and CPUs", inv.placementOptions()},
+		{runScope, "Running", inv.runOptions()},
+	}
+}
+
+func (inv *invocation) hostOptions() []option {
+	job := &inv.job
+	return []option{
+		{name: "hostfile", short: "f", value: "FILE", common: true, perProgram: true, aliases: []string{"machinefile"},
+			help: `hosts, one a line: "node[1-4] slots=8"`,
+			set:  func(path string) error { return text(&inv.section().hostfile)(path) }},
+		{name: "host", short: "H", value: "LIST", common: true, perProgram: true, aliases: []string{"hosts"},
+			help: "hosts and slots, as in a:2,b; replaces the file's",
+			set:  func(list string) error { inv.section().hosts = append(inv.section().hosts, list); return nil }},
+		{name: "mapping", value: "FILE", common: true,
+			help: "TOML that pins ranks to hosts, GPUs and CPUs", set: text(&inv.mappingFile)},
+		{name: "gpus-per-node", value: "N",
+			help: "declare that each host has N GPUs", set: count(&job.Placement.Policy.GPUsPerNode, 1, hostfile.MaxGPUs)},
+		{name: "topology", value: "FILE",
+			help: "take each host's hardware from a file", set: text(&inv.topologyFile)},
+		{name: "launcher", value: "auto|ssh|openssh|slurm|local", common: true,
+			help: "how to reach hosts; local rehearses them here", set: text(&job.Method)},
+		{name: "ssh-config", value: "FILE", help: "read this in place of ~/.ssh/config", set: text(&job.SSHConfig)},
+		{name: "agent", value: "PATH", help: "the gorun binary to use on the hosts", set: text(&job.Agent)},
+		{name: "connect-timeout", value: "TIME", help: "how long to try each host (30s)", set: positiveDuration(&job.ConnectTimeout)},
+		{name: "iface", value: "NAME|CIDR", perProgram: true,
+			help: "networks for ranks to use, comma-separated, best first", set: list(&job.Interfaces)},
+		{name: "mca", value: "KEY VALUE", perProgram: true, aliases: []string{"gmca"},
+			help: "set OMPI_MCA_KEY; ssh and interface keys also apply to gorun", set: assignment(&inv.mca)},
+		{name: "allow-run-as-root", help: "accepted for mpirun's sake; root needs no permission", set: toggle(new(bool))},
+	}
+}
+
+func (inv *invocation) placementOptions() []option {
+	policy := &inv.job.Placement.Policy
+	perUnit := func(unit mapping.MapBy) func(string) error {
+		return func(value string) error { inv.unit = unit; return count(&inv.perUnit, 1, mapping.MaxRanks)(value) }
+	}
+	return []option{
+		{name: "np", short: "n", value: "N", common: true, perProgram: true, aliases: []string{"ntasks"},
+			help: "number of ranks (default: fill every slot)",
+			set:  func(value string) error { return count(&inv.section().ranks, 1, mapping.MaxRanks)(value) }},
+		{name: "ntasks-per-node", short: "N", value: "N", common: true, aliases: []string{"npernode"},
+			help: "put N ranks on each host", set: perUnit(mapping.MapByNode)},
+		{name: "ppn", value: "N", aliases: []string{"perhost"},
+			help: "like -N, and bare names in --host get N slots, as in mpiexec", set: perUnit(mapping.MapByNode)},
+		{name: "npersocket", value: "N", help: "put N ranks on each socket", set: perUnit(mapping.MapBySocket)},
+		{name: "map-by", value: "POLICY", common: true,
+			help: "slot (default), node, ppr:N:node, ppr:N:socket", set: policy.SetMapBy},
+		{name: "oversubscribe", common: true, help: "allow more ranks than slots", set: toggle(&policy.Oversubscribe)},
+		{name: "gpus-per-rank", value: "N", common: true,
+			help: "GPUs for each rank (1)", set: count(&policy.GPUsPerRank, 1, hostfile.MaxGPUs)},
+		{name: "gpu-share", common: true, help: "let ranks share GPUs where there are too few", set: toggle(&policy.GPUShare)},
+		{name: "no-gpu", common: true, help: "assign no GPUs", set: toggle(&policy.NoGPU)},
+		{name: "gpu-visibility", value: "own|node", common: true,
+			help: "a rank sees its own GPUs (default), or its host's", set: text(&policy.Visibility)},
+		{name: "bind-to", value: "UNIT", common: true,
+			help: "auto (cores by the GPU), none, core, numa, socket", set: policy.SetBindTo},
+		{name: "cpus-per-rank", value: "N", aliases: []string{"cpus-per-proc"},
+			help: "bind each rank to N whole cores", set: count(&policy.CPUsPerRank, 1, topology.MaxCPUs)},
+		{name: "torch", common: true, help: "set torchrun's variables; implies visibility node", set: toggle(&inv.job.Torch)},
+	}
+}
+
+func (inv *invocation) runOptions() []option {
+	job := &inv.job
+	return []option{
+		{name: "export", short: "x", value: "NAME[=VALUE]", common: true, perProgram: true,
+			help: "pass a variable to this program's ranks",
+			set:  func(value string) error { return export(&inv.section().env, value) }},
+		{name: "env", value: "NAME VALUE", perProgram: true, help: "set a variable for this program",
+			set: func(value string) error { return assignment(&inv.section().env)(value) }},
+		{name: "genv", value: "NAME VALUE", perProgram: true, help: "set a variable for every program", set: assignment(&inv.env)},
+		{name: "no-forward-env", aliases: []string{"genvnone"},
+			help: "pass on only the variables that flags name", set: toggle(&job.NoForwardEnv)},
+		{name: "genvall", aliases: []string{"envall"}, help: "pass on the environment, as is the default",
+			set: func(value string) error { job.NoForwardEnv = value != "true"; return nil }},
+		{name: "prefix", value: "DIR", help: "put DIR/bin and DIR/lib first in the ranks' search paths", set: text(&inv.prefix)},
+		{name: "wdir", value: "DIR", perProgram: true, aliases: []string{"wd"}, help: "where this program's ranks start",
+			set: func(path string) error { return text(&inv.section().dir)(path) }},
+		{name: "stage", value: "PATH", perProgram: true, help: "send the program and this file or directory to the hosts",
+			set: func(path string) error { job.Stage = append(job.Stage, path); return nil }},
+		{name: "mpi", value: "auto|pmi|pmix|none", help: "what to offer MPI programs", set: text(&job.MPI)},
+		{name: "stdin", value: "RANK|none", help: "which rank reads standard input (0)", set: inv.setStdin},
+		{name: "tag-output", short: "l", common: true, aliases: []string{"prepend-rank"},
+			help: "start each line of output with its rank", set: toggle(&job.TagOutput)},
+		{name: "timestamp-output", help: "start each line of output with the time", set: toggle(&job.TimestampOutput)},
+		{name: "output-dir", value: "DIR", aliases: []string{"output-filename"},
+			help: "copy each rank's output to a file in DIR", set: text(&job.OutputDir)},
+		{name: "print-map", common: true, aliases: []string{"display-map", "report-bindings"},
+			help: "print every rank's host, GPUs and CPUs", set: toggle(&inv.printMap)},
+		{name: "quiet", short: "q", common: true, help: "do not print the table of hosts", set: toggle(&inv.quiet)},
+		{name: "timeout", value: "TIME", common: true, help: "end the job after this long, with status 124", set: duration(&job.Timeout, 0)},
+		{name: "grace", value: "TIME", help: "the wait between TERM and KILL (10s)", set: duration(&job.Grace, never)},
+		{name: "heartbeat-timeout", value: "TIME",
+			help: "how long a host may be silent (30s); 0 is for ever", set: duration(&job.HeartbeatTimeout, never)},
+		{name: "stall-warning", value: "TIME",
+			help: "describe Go ranks that wait this long (60s); 0 is never", set: duration(&job.StallWarning, never)},
+		{name: "max-restarts", value: "N", help: "start the job again after a failure, up to N times", set: count(&job.MaxRestarts, 0, maxRestarts)},
+	}
+}
+
+const maxRestarts = 1_000_000
+
+func (inv *invocation) show() launcher.Show {
+	switch {
+	case inv.printMap:
+		return launcher.ShowRanks
+	case inv.quiet:
+		return launcher.ShowNothing
+	}
+	return launcher.ShowSummary
+}
