@@ -128,6 +128,5 @@ func (t *tail) Write(p []byte) (int, error) {
 func (t *tail) String() string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	lines := strings.Split(strings.TrimSpace(printable(string(t.text))), "\n")
-	return strings.Join(lines[max(0, len(lines)-tailLines):], "\n")
+	return lastLines(strings.TrimSpace(printable(string(t.text))), tailLines)
 }

@@ -20,7 +20,7 @@ import (
 
 // batchOptions keep ssh from prompting, from leaving a master running, and from hiding its reasons.
 var batchOptions = []string{
-	"-T", "-x", "-oBatchMode=yes", "-oControlMaster=no", "-oClearAllForwardings=yes", "-oPermitLocalCommand=no", "-oLogLevel=ERROR",
+	"-T", "-x", "-oBatchMode=yes", "-oControlMaster=no", "-oClearAllForwardings=yes", "-oPermitLocalCommand=no", "-oLogLevel=INFO",
 }
 
 // openSSH is the route through the system's ssh, or through a program that the user put in its place.
@@ -83,8 +83,8 @@ func explainOpenSSH(transcript string) error {
 		}
 		return sshclient.ErrUnknownKey
 	}
-	if m := find(`(\S+)@\S+: Permission denied \((\S+)\)`); m != nil {
-		return sshclient.Refused(sshclient.Final, m[1], m[2])
+	if m := find(`(?s)^(.*?)\s*(\S+)@\S+: Permission denied \((\S+)\)`); m != nil {
+		return fmt.Errorf("%w%s", sshclient.Refused(sshclient.Final, m[2], m[3]), quoted(m[1]))
 	}
 	if m := find(`ssh: connect to host \S+ port \d+: (.*)`); m != nil {
 		return sshclient.Errorf(sshclient.Down, "%s", strings.ToLower(m[1]))

@@ -53,7 +53,7 @@ func (d *Dialer) builtIn(t *sshconfig.Target) route {
 		stderr := new(tail)
 		session, err := d.client.Start(ctx, t, shellCommand, stderr)
 		if err != nil {
-			return nil, err
+			return nil, fmt.Errorf("%w%s", err, quoted(stderr.String()))
 		}
 		return newConn(session, stderr), nil
 	}}

@@ -177,7 +177,8 @@ func (s *startup) endTurn() {
 // postMortem explains a stream that ended before the greeting.
 func (s *startup) postMortem() (*attempt, error) {
 	transcript := s.conn.transcript()
-	says := func(phrases ...string) bool { return containsAny(transcript, phrases...) }
+	// Earlier lines may be a start-up file's complaints about other things.
+	says := func(phrases ...string) bool { return containsAny(lastLines(transcript, 2), phrases...) }
 	var again *attempt
 	if s.last == "found" {
 		again = &attempt{fresh: true} // what lay there may be cut short

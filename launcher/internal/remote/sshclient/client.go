@@ -17,7 +17,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/remote/sshconfig"
 )
 
-// P-256 comes before Curve25519 because OpenSSH servers compute it several times faster.
+// The post-quantum exchange goes first, for servers that have it. P-256 costs OpenSSH less than Curve25519.
 var keyExchanges = []string{
 	ssh.KeyExchangeMLKEM768X25519, ssh.KeyExchangeECDHP256, ssh.KeyExchangeCurve25519, "curve25519-sha256@libssh.org",
 	ssh.KeyExchangeECDHP384, ssh.KeyExchangeECDHP521,
@@ -100,20 +100,20 @@ type link struct {
 	route string   // the accounts that it goes through and ends at
 }
 
-// connect logs in to a target through the jump hosts that it names. depth counts those that led to it.
-func (c *Client) connect(ctx context.Context, t *sshconfig.Target, depth int) (*link, error) {
+// connect logs in to a target through the jump hosts that it names.
+func (c *Client) connect(ctx context.Context, t *sshconfig.Target, banner io.Writer) (*link, error) {
 	hops, err := t.Jumps()
 	if err != nil {
 		return nil, err
 	}
-	via, err := c.jump(ctx, hops, depth)
+	via, err := c.jump(ctx, hops, 0)
 	if err != nil {
 		return nil, err
 	}
-	return c.login(ctx, t, via)
+	return c.login(ctx, t, via, banner)
 }
 
-// jump returns the shared link to the last of hops, or nil if there are none.
+// jump returns the shared link to the last of hops, or nil if there are none. depth counts the hops beyond them.
 func (c *Client) jump(ctx context.Context, hops []*sshconfig.Target, depth int) (*link, error) {
 	if len(hops) == 0 {
 		return nil, nil
@@ -134,7 +134,7 @@ func (c *Client) jump(ctx context.Context, hops []*sshconfig.Target, depth int) 
 	}
 	route := routeTo(hop, via)
 	l, err := c.jumps.get(route, func(string) (*link, error) {
-		l, err := c.login(ctx, hop, via)
+		l, err := c.login(ctx, hop, via, io.Discard)
 		if err != nil {
 			if kind := KindOf(err); kind != Final && kind != Unsupported {
 				c.jumps.forget(route)
@@ -163,7 +163,7 @@ func routeTo(t *sshconfig.Target, via *link) string {
 }
 
 // login connects to a target, directly if via is nil, checks its key and authenticates.
-func (c *Client) login(ctx context.Context, t *sshconfig.Target, via *link) (*link, error) {
+func (c *Client) login(ctx context.Context, t *sshconfig.Target, via *link, banner io.Writer) (*link, error) {
 	if setting := t.Unsupported(); setting != "" {
 		return nil, Errorf(Unsupported, "the built-in SSH client lacks %s", setting)
 	}
@@ -175,7 +175,7 @@ func (c *Client) login(ctx context.Context, t *sshconfig.Target, via *link) (*li
 	done := make(chan error, 1)
 	go func() { // closing the wire would not interrupt a wait for ssh-agent
 		var err error
-		client, err = c.handshake(t, wire)
+		client, err = c.handshake(t, wire, banner)
 		done <- err
 	}()
 	select {
@@ -190,7 +190,7 @@ func (c *Client) login(ctx context.Context, t *sshconfig.Target, via *link) (*li
 	return &link{client, wire, routeTo(t, via)}, nil
 }
 
-func (c *Client) handshake(t *sshconfig.Target, wire net.Conn) (*ssh.Client, error) {
+func (c *Client) handshake(t *sshconfig.Target, wire net.Conn, banner io.Writer) (*ssh.Client, error) {
 	trust, err := c.trusts.get(routeTo(t, nil), func(string) (*trust, error) { return c.trustIn(t) })
 	if err != nil {
 		return nil, err
@@ -205,6 +205,7 @@ func (c *Client) handshake(t *sshconfig.Target, wire net.Conn) (*ssh.Client, err
 		User:              t.User(),
 		HostKeyCallback:   trust.check,
 		HostKeyAlgorithms: trust.algorithms(),
+		BannerCallback:    func(text string) error { _, err := io.WriteString(banner, text); return err },
 		AuthCallback:      func(state *ssh.ClientAuthContext) (ssh.AuthMethod, error) { return l.step(c, state) },
 	}
 	if min(len(config.KeyExchanges), len(config.Ciphers), len(config.MACs), len(config.HostKeyAlgorithms)) == 0 {

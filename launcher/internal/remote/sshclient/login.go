@@ -198,8 +198,11 @@ func (l *login) refusal(err error) error {
 			kind = Unsupported
 		}
 	}
-	if strings.Contains(strings.ToLower(err.Error()), "too many authentication failures") {
+	switch text := strings.ToLower(err.Error()); {
+	case strings.Contains(text, "too many authentication failures"):
 		notes = append(notes, "the server stopped after too many keys, so name the right one with IdentityFile and IdentitiesOnly")
+	case !strings.Contains(text, "unable to authenticate"):
+		notes = append(notes, explain(err).Error())
 	}
 	if len(l.signers) == 0 {
 		notes = append(notes, "there was no key to offer")

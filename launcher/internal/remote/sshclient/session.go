@@ -21,8 +21,9 @@ type Session struct {
 }
 
 // Start logs in to a target and runs a command. ctx bounds only the start.
+// stderr also gets the server's banner, which often says why a login is refused.
 func (c *Client) Start(ctx context.Context, t *sshconfig.Target, command string, stderr io.Writer) (*Session, error) {
-	l, err := c.connect(ctx, t, 0)
+	l, err := c.connect(ctx, t, stderr)
 	if err != nil {
 		return nil, err
 	}
