@@ -107,7 +107,7 @@ func TestCloseUnblocksOnADeadLink(t *testing.T) {
 			go func() { _, err := conn.Read(make([]byte, 1)); ended <- err }()
 			time.Sleep(100 * time.Millisecond) // lets both block; the test holds either way
 			must(t, conn.Close())
-			if <-ended == nil || <-ended == nil {
+			if first, second := <-ended, <-ended; first == nil || second == nil {
 				t.Error("a call succeeded over a dead link")
 			}
 		})
