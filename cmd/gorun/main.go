@@ -31,6 +31,7 @@ var runCommand = command{"", "PROGRAM [args] [: [flags] PROGRAM [args]]...", "ru
 // commands are recognised only as the first argument.
 var commands = []command{
 	{"map", "[PROGRAM...]", "print the plan and start no rank", allScopes, setupMap},
+	{"topo", "", "show a machine, and where ranks would sit on it", hostScope | placementScope, setupTopo},
 }
 
 func main() {

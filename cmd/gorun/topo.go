@@ -1,0 +1,117 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+
+	"github.com/spf13/pflag"
+
+	"github.com/gorun-hpc/gorun/hostfile"
+	"github.com/gorun-hpc/gorun/launcher"
+	"github.com/gorun-hpc/gorun/mapping"
+	"github.com/gorun-hpc/gorun/mapping/topology"
+	"github.com/gorun-hpc/gorun/mapping/topology/draw"
+	"github.com/gorun-hpc/gorun/mapping/topology/nvml"
+)
+
+func setupTopo(flags *pflag.FlagSet) action {
+	writers := map[string]func(io.Writer, *topology.Machine, []draw.Rank) error{"text": draw.Text, "json": writeMachineJSON, "svg": draw.SVG}
+	format := choiceFlag(flags, "format", "a tree with matrix and routes, data, or a picture", "text", "json", "svg")
+	show := flags.String("show", "", "the `HOST` to show, of several (default: the first)")
+	return func(ctx context.Context, inv *invocation) error {
+		if operands := inv.operands(); len(operands) > 0 {
+			return fmt.Errorf("topo takes no operand such as %q: name a file with --topology, or a host with --host", operands[0])
+		}
+		job := inv.job
+		job.Offline = job.Topology != nil
+		var host *hostfile.Host
+		var ranks []draw.Rank
+		var err error
+		switch {
+		case inv.placesRanks():
+			host, ranks, err = ranksToShow(ctx, job, *show)
+		case flags.Changed("host") || flags.Changed("hostfile") || *show != "":
+			host, err = hostToShow(job, *show)
+		}
+		if err != nil {
+			return err
+		}
+		machine, err := describeHost(ctx, job, host)
+		if err != nil {
+			return err
+		}
+		return writers[*format](os.Stdout, machine, ranks)
+	}
+}
+
+// placesRanks reports whether any flag asks for a plan.
+func (inv *invocation) placesRanks() bool {
+	return inv.mappingFile != "" || slices.ContainsFunc(inv.placementOptions(), func(o option) bool { return inv.flags.Changed(o.name) })
+}
+
+func hostToShow(job launcher.Job, name string) (*hostfile.Host, error) {
+	job.Placement.ThisHost, _ = os.Hostname()
+	hosts, err := job.Placement.AllHosts()
+	if err != nil {
+		return nil, err
+	}
+	i := slices.IndexFunc(hosts, func(h hostfile.Host) bool { return name == "" || h.Name == name })
+	if i < 0 {
+		return nil, fmt.Errorf("--show %s: no such host is listed; name it with --host", name)
+	}
+	return &hosts[i], nil
+}
+
+// ranksToShow plans the job, and returns the named host, or else rank 0's, with its ranks.
+func ranksToShow(ctx context.Context, job launcher.Job, name string) (*hostfile.Host, []draw.Rank, error) {
+	// A bare name is one slot, but "--host a -n 8" can only ask for a picture of eight ranks.
+	if hosts := job.Placement.Programs[0].Hosts; len(hosts) == 1 && hosts[0].Slots == 1 {
+		job.Placement.Policy.Oversubscribe = true
+	}
+	plan, err := launcher.Plan(ctx, job)
+	if err != nil {
+		return nil, nil, err
+	}
+	shown := plan.Ranks[0].Host
+	if name != "" {
+		if shown = slices.IndexFunc(plan.Hosts, func(h mapping.Host) bool { return h.Name == name }); shown < 0 {
+			return nil, nil, fmt.Errorf("--show %s: the job has no rank there; see gorun map", name)
+		}
+	}
+	host := &plan.Hosts[shown]
+	if others := len(plan.Ranks) - len(host.Ranks); others > 0 && name == "" {
+		warn("showing %s; choose another of the job's hosts with --show", host.Name)
+	}
+	ranks := make([]draw.Rank, len(host.Ranks))
+	for i, number := range host.Ranks {
+		placed := plan.Ranks[number]
+		ranks[i] = draw.Rank{Rank: number, CPUs: placed.CPUs, NIC: placed.NIC}
+		for _, gpu := range placed.GPUs {
+			ranks[i].GPUs = append(ranks[i].GPUs, gpu.Index)
+		}
+	}
+	return &host.Host, ranks, nil
+}
+
+// describeHost returns the machine in --topology, or else that of a host, or else this one.
+func describeHost(ctx context.Context, job launcher.Job, host *hostfile.Host) (*topology.Machine, error) {
+	switch {
+	case job.Topology != nil:
+		return job.Topology, nil
+	case host == nil:
+		return nvml.Discover()
+	}
+	job.Placement = mapping.Request{Hosts: []hostfile.Host{*host}}
+	return launcher.Discover(ctx, job)
+}
+
+// writeMachineJSON writes the machine alone, so that the file can serve as --topology. gorun map has the ranks.
+func writeMachineJSON(w io.Writer, m *topology.Machine, _ []draw.Rank) error {
+	encoder := json.NewEncoder(w)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(m)
+}
