@@ -78,19 +78,24 @@ func parseMask(mask string) (CPUSet, error) {
 	if strings.Count(mask, ",") >= MaxCPUs/32 {
 		return CPUSet{}, fmt.Errorf("a CPU mask is past the limit of %d CPUs", MaxCPUs)
 	}
-	var ids []int
+	var spans []span
 	words := strings.Split(mask, ",")
-	for i, text := range words {
+	for i, text := range slices.Backward(words) {
 		text = strings.TrimPrefix(strings.TrimSpace(text), "0x")
 		word, err := strconv.ParseUint("0"+text, 16, 32)
 		if err != nil {
 			return CPUSet{}, fmt.Errorf("%.40q is not a CPU mask", mask)
 		}
 		for ; word != 0; word &= word - 1 {
-			ids = append(ids, 32*(len(words)-1-i)+bits.TrailingZeros64(word))
+			id := int32(32*(len(words)-1-i) + bits.TrailingZeros64(word))
+			if n := len(spans); n > 0 && spans[n-1].last == id-1 {
+				spans[n-1].last = id
+			} else {
+				spans = append(spans, span{id, id})
+			}
 		}
 	}
-	return CPUSet{slices.Clone(NewCPUSet(ids...).spans)}, nil
+	return CPUSet{spans}, nil
 }
 
 // String returns the kernel's list form.

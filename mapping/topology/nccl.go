@@ -53,6 +53,12 @@ func (b *builder) addNCCLDevices(parent *element, above Device) error {
 		}
 		switch vendor := id.gpuVendor(d.PCI); {
 		case vendor != "":
+			if len(b.GPUs) == maxGPUs {
+				return e.errorf("more than the limit of %d GPUs", maxGPUs)
+			}
+			if slices.ContainsFunc(b.GPUs, func(g GPU) bool { return g.PCI == d.PCI }) {
+				return e.errorf("the GPU at %s appears twice", d.PCI)
+			}
 			gpu := GPU{Device: d, Vendor: vendor}
 			if err := addNCCLLinks(&gpu, gpus); err != nil {
 				return err

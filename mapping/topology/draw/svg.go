@@ -160,7 +160,7 @@ func (s scene) deviceBox(p *part) *box {
 func (s scene) colour(ranks []int) string {
 	palette := [...]string{
 		"#8ec3f5", "#ffb874", "#93d98b", "#f79a97", "#c7a9ee", "#f3dc62", "#7fdcd6", "#f5a9d5",
-		"#c3d96b", "#d6b39a", "#a9b4f7", "#b8c4c2",
+		"#c3d96b", "#d6b39a", "#a9b4f7", "#6fc9a8",
 	}
 	if len(ranks) > 1 {
 		return "#ffe9c7"
