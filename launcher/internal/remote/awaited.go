@@ -84,7 +84,8 @@ func (a *awaited) summary() string {
 	for w := range a.waits {
 		cause := "no answer yet"
 		if w.cause != nil {
-			cause, _, _ = strings.Cut(w.cause.Error(), ";")
+			cause = w.cause.Error()
+			cause = cause[:strings.IndexAny(cause+";", ";\n")] // less the remedy
 		}
 		byCause[cause] = append(byCause[cause], w.name)
 	}

@@ -8,10 +8,14 @@ import (
 	"net/netip"
 	"os/exec"
 	"strings"
+	"time"
 
 	"github.com/gorun-hpc/gorun/hostfile"
 	"github.com/gorun-hpc/gorun/launcher/internal/remote/sshconfig"
 )
+
+// lookupPatience is how long a name has to prove local before the host is left to SSH.
+const lookupPatience = 3 * time.Second
 
 // startLocal runs an agent as a child of this process.
 func (d *Dialer) startLocal(ctx context.Context) (*Conn, error) {
@@ -44,7 +48,7 @@ func (d *Dialer) isLocal(ctx context.Context, config *sshconfig.Config, t *sshco
 	if name == "localhost" || strings.EqualFold(name, d.hostname) {
 		return true
 	}
-	ctx, cancel := context.WithTimeout(ctx, resolverPatience)
+	ctx, cancel := context.WithTimeout(ctx, lookupPatience)
 	defer cancel()
 	addresses, _ := d.client.Lookup(ctx, t)
 	for _, address := range addresses {

@@ -59,7 +59,7 @@ func (d *Dialer) openSSH(host hostfile.Host, t *sshconfig.Target) route {
 		}
 		return conn, nil
 	}
-	return route{open: open, explain: explainOpenSSH}
+	return route{open: open, explain: explainOpenSSH, silence: "no answer through " + program}
 }
 
 // acceptsChangedKeys asks ssh how it is configured.

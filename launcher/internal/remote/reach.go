@@ -7,6 +7,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/remote/sshclient"
@@ -16,6 +17,7 @@ import (
 type route struct {
 	open    func(context.Context) (*Conn, error)
 	explain func(transcript string) error // says why a shell that was opened never spoke
+	silence string                        // says what it means if that shell neither speaks nor ends
 	prelude string                        // for the shell to run first
 }
 
@@ -23,7 +25,7 @@ const (
 	firstPause = 20 * time.Millisecond
 	longPause  = 500 * time.Millisecond
 	// resolverPatience is short because a name that does not resolve is most often misspelt.
-	resolverPatience = 2 * time.Second
+	resolverPatience = time.Second
 )
 
 // follow starts an agent by a route.
@@ -87,7 +89,8 @@ func (d *Dialer) reach(ctx context.Context, name string, r route, script string)
 		case <-time.After(min(pause/2+rand.N(pause), time.Until(deadline))):
 		}
 		if !time.Now().Before(deadline) {
-			return nil, fmt.Errorf("unreachable for %v: %w; check the host and its SSH server, or raise --connect-timeout", d.opts.ConnectTimeout, known)
+			cause, said, _ := strings.Cut(known.Error(), "\n")
+			return nil, errors.New(joinLines(fmt.Sprintf("unreachable for %v: %s; check the host, or raise --connect-timeout", d.opts.ConnectTimeout, cause), said))
 		}
 	}
 }
@@ -105,10 +108,7 @@ func try(ctx context.Context, deadline time.Time, r route, script string) (*Conn
 	_, _, err = conn.next()
 	if !stop() {
 		_ = conn.Close()
-		if said := joinLines(conn.banner.String(), conn.stderr.String()); said != "" {
-			return nil, sshclient.Errorf(sshclient.Down, "no shell starts after %q", said)
-		}
-		return nil, sshclient.Errorf(sshclient.Down, "no answer from a shell")
+		return nil, sshclient.Errorf(sshclient.Down, "%s%s", r.silence, quoted(joinLines(conn.banner.String(), conn.stderr.String())))
 	}
 	if err != nil {
 		defer conn.Close()

@@ -143,5 +143,5 @@ func (a *allocation) srun(node string) route {
 	explain := func(transcript string) error {
 		return errors.New("srun did not start the agent; to go without Slurm, use --launcher ssh" + quoted(transcript))
 	}
-	return route{open: open, explain: explain, prelude: prelude}
+	return route{open: open, explain: explain, silence: "srun does not start its step", prelude: prelude}
 }

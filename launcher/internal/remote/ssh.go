@@ -49,7 +49,8 @@ func hasControlMaster(t *sshconfig.Target) bool {
 }
 
 func (d *Dialer) builtIn(t *sshconfig.Target) route {
-	return route{explain: loginEnded, open: func(ctx context.Context) (*Conn, error) {
+	const silence = "the login succeeds but hangs, perhaps in a start-up file or on the home directory"
+	return route{explain: loginEnded, silence: silence, open: func(ctx context.Context) (*Conn, error) {
 		stderr := new(tail)
 		session, err := d.client.Start(ctx, t, shellCommand, stderr)
 		if err != nil {
