@@ -23,7 +23,7 @@ func (f *File) amend(hosts []hostfile.Host) ([]*site, error) {
 			if len(hosts) == 0 {
 				s := known.exact(name, entry.Port)
 				if s == nil {
-					s = &site{Host: hostfile.Host{Name: name, Port: entry.Port, Origin: entry.Origin}}
+					s = &site{Host: &hostfile.Host{Name: name, Port: entry.Port, Origin: entry.Origin}}
 					known[name], sites = append(known[name], s), append(sites, s)
 				}
 				targets = []*site{s}
@@ -62,9 +62,9 @@ func (e hostEntry) applyTo(s *site, amended map[*site]*hostEntry) error {
 		}
 	}
 	amended[s] = &e
-	merged := overlay(e.Host, s.Host)
+	merged := overlay(e.Host, *s.Host)
 	merged.Name, merged.Origin, merged.Slots = s.Name, s.Origin, cmp.Or(e.Slots, s.Slots)
-	s.Host, s.gpuOrder = merged, e.gpuOrder
+	s.Host, s.gpuOrder = &merged, e.gpuOrder
 	return nil
 }
 
@@ -83,7 +83,7 @@ func (f *File) pinnedHosts() []*site {
 		}
 		s := known.exact(p.hostName, p.port)
 		if s == nil {
-			s = &site{Host: hostfile.Host{Name: p.hostName, Port: p.port, Origin: f.name}}
+			s = &site{Host: &hostfile.Host{Name: p.hostName, Port: p.port, Origin: f.name}}
 			known[s.Name], sites = append(known[s.Name], s), append(sites, s)
 		}
 		s.Slots++

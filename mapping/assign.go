@@ -25,14 +25,16 @@ func (p *planner) assignGPUs() error {
 		for _, text := range s.stock.notes {
 			p.notes.add(s, text)
 		}
-		if !p.policy.NoGPU && s.GPUs > len(s.stock.gpus) {
+		if declared := p.declaredGPUs(s); !p.policy.NoGPU && declared > len(s.stock.gpus) {
 			return fmt.Errorf("%s is declared to have %s, but has %d%s; correct gpus=N or --gpus-per-node, or use --no-gpu",
-				s.Host, plural(s.GPUs, "GPU"), len(s.stock.gpus), s.stock.caveat())
+				s.Host, plural(declared, "GPU"), len(s.stock.gpus), s.stock.caveat())
 		}
 		if len(s.stock.gpus) > 0 {
 			haveGPUs = cmp.Or(haveGPUs, s)
 		}
-		s.openClaims(pool)
+		if p.pins != nil || s.stock.vendor != "" {
+			s.openClaims(pool)
+		}
 	}
 	for _, pin := range p.pinList {
 		if err := p.pinGPUs(pin); err != nil {
@@ -45,7 +47,7 @@ func (p *planner) assignGPUs() error {
 		if p.policy.NoGPU || s.GPUs == hostfile.None || (haveGPUs == nil && p.policy.GPUsPerRank == 0 && len(s.gpuOrder) == 0) {
 			continue
 		}
-		const shown = 8
+		const shown = 4
 		if err := p.dealGPUs(s, haveGPUs); err != nil && len(shortages) < shown {
 			shortages = append(shortages, err)
 		} else if err != nil {
@@ -138,10 +140,13 @@ func (p *planner) dealGPUs(s, example *site) error {
 		return err
 	}
 	each, offered := p.policy.gpusPerRank(), len(order)
-	if p.policy.GPUShare {
+	switch {
+	case s.claims == nil:
+	case p.policy.GPUShare:
+		order = slices.Clone(order)
 		slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(s.claims[a].users, s.claims[b].users) })
-	} else {
-		order = slices.DeleteFunc(order, func(place int) bool { return s.claims[place].users > 0 })
+	default:
+		order = slices.DeleteFunc(slices.Clone(order), func(place int) bool { return s.claims[place].users > 0 })
 	}
 	if len(order) < each || (len(order) < len(ranks)*each && !p.policy.GPUShare) {
 		return p.tooFewGPUs(s, len(ranks), offered, len(order), example)
@@ -150,12 +155,16 @@ func (p *planner) dealGPUs(s, example *site) error {
 		return fmt.Errorf("%s: the job passes the limit of %d GPUs, counting each rank's", s.Host, maxGPUShares)
 	}
 	p.gpuShares += len(ranks) * each
-	storage := make([]GPU, 0, len(ranks)*each)
 	for i, place := range p.sequence(s, ranks, order) {
-		c, rank := s.claims[place], ranks[i/each]
-		c.users, c.rank = c.users+1, rank
-		if storage = append(storage, s.stock.gpus[place]); len(storage)%each == 0 {
-			p.plan.Ranks[rank].GPUs = slices.Clip(storage[len(storage)-each:])
+		rank := ranks[i/each]
+		if r := &p.plan.Ranks[rank]; r.GPUs == nil {
+			r.GPUs = s.stock.gpus[place : place+1 : place+1]
+		} else {
+			r.GPUs = append(r.GPUs, s.stock.gpus[place])
+		}
+		if s.claims != nil {
+			s.claims[place].users++
+			s.claims[place].rank = rank
 		}
 	}
 	return nil
@@ -164,7 +173,7 @@ func (p *planner) dealGPUs(s, example *site) error {
 // maxGPUShares bounds a plan's memory, which sharing would otherwise let grow to ranks × GPUs.
 const maxGPUShares = 8 * MaxRanks
 
-// turns returns the places in the stock that unpinned ranks may take, in order.
+// turns returns the places in the stock that unpinned ranks may take, in order. The result is read-only.
 func (p *planner) turns(s *site) ([]int, error) {
 	if len(s.gpuOrder) > 0 {
 		order, err := s.find(s.gpuOrder)
@@ -173,19 +182,22 @@ func (p *planner) turns(s *site) ([]int, error) {
 		}
 		return order, nil
 	}
-	order := make([]int, len(s.stock.gpus))
-	for i := range order {
-		order[i] = i
+	for len(p.places) < len(s.stock.gpus) {
+		p.places = append(p.places, len(p.places))
 	}
-	return order, nil
+	return p.places[:len(s.stock.gpus)], nil
 }
 
 // sequence returns the places that ranks take, one rank's after another's. It goes round order, except that
 // a rank that ppr puts on a socket or NUMA node takes GPUs there while there are some.
 func (p *planner) sequence(s *site, ranks, order []int) []int {
 	each, domains := p.policy.gpusPerRank(), p.mappedDomains(s)
+	inTurn := p.policy.PerUnit == 0 || len(domains) == 0 || s.stock.invented
+	if inTurn && len(ranks)*each <= len(order) {
+		return order[:len(ranks)*each]
+	}
 	sequence := make([]int, len(ranks)*each)
-	if p.policy.PerUnit == 0 || len(domains) == 0 || s.stock.invented {
+	if inTurn {
 		for i := range sequence {
 			sequence[i] = order[i%len(order)]
 		}

@@ -16,15 +16,16 @@ func (p *planner) bind() error {
 		ranks   string
 	}
 	bound := map[likeness]*site{} // a dry run can have a million ranks on like hosts
+	var pattern []byte
 	for _, pool := range p.cpuPools() {
 		s := pool[0]
-		if len(pool) == 1 && p.pins == nil && s.Described {
-			like := likeness{s.Machine, p.gpuPattern(s)}
-			if twin := bound[like]; twin != nil {
+		if len(pool) == 1 && p.pins == nil && (s.Described || s.Machine == nil) {
+			pattern = p.appendGPUPattern(pattern[:0], s)
+			if twin := bound[likeness{s.Machine, string(pattern)}]; twin != nil {
 				p.copyBinding(s, twin)
 				continue
 			}
-			bound[like] = s
+			bound[likeness{s.Machine, string(pattern)}] = s
 		}
 		if err := p.bindPool(pool, mode); err != nil {
 			return err
@@ -68,15 +69,14 @@ func (p *planner) cpuPools() [][]*site {
 	return pools
 }
 
-func (p *planner) gpuPattern(s *site) string {
-	var pattern []byte
+func (p *planner) appendGPUPattern(pattern []byte, s *site) []byte {
 	for _, rank := range s.ranks {
 		for _, g := range p.plan.Ranks[rank].GPUs {
 			pattern = binary.AppendUvarint(pattern, uint64(g.Index)+1)
 		}
 		pattern = append(pattern, 0)
 	}
-	return string(pattern)
+	return pattern
 }
 
 func (p *planner) copyBinding(to, from *site) {

@@ -34,11 +34,16 @@ func divideCores(cores []topology.Core, sockets []topology.CPUSet, wishes []wish
 		}
 		hoods[i].ranks = append(hoods[i].ranks, w.rank)
 	}
-	// Neighbourhoods nest, as a cache does in a NUMA node, so the narrowest must choose first.
+	// Neighbourhoods nest, as a cache does in a NUMA node, so the narrowest chooses first,
+	// and a wider one begins with the cores that the narrower ones cannot use.
 	slices.SortStableFunc(hoods, func(a, b *neighbourhood) int { return cmp.Compare(len(a.candidates), len(b.candidates)) })
 
-	taken := make([]bool, len(cores))
+	taken, rivals := make([]bool, len(cores)), make([]int, len(cores))
 	for _, h := range hoods {
+		slices.SortStableFunc(h.candidates, func(a, b int) int { return cmp.Compare(rivals[a], rivals[b]) })
+		for _, core := range h.candidates {
+			rivals[core]++
+		}
 		h.candidates = h.take(h.candidates, len(h.ranks)*each, taken)
 	}
 	for _, h := range hoods {

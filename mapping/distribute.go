@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-
-	"github.com/gorun-hpc/gorun/hostfile"
 )
 
 var errTooManyRanks = fmt.Errorf("filling every slot makes more than the limit of %d ranks; give -n", MaxRanks)
@@ -48,8 +46,8 @@ func (j *job) declaredSlots(s *site) (slots int, known bool) {
 	case j.policy.NoGPU:
 	case len(s.gpuOrder) > 0:
 		return max(len(s.gpuOrder)/j.policy.gpusPerRank(), 1), true
-	case s.GPUs > 0:
-		return max(s.GPUs/j.policy.gpusPerRank(), 1), true
+	case j.declaredGPUs(s) > 0:
+		return max(j.declaredGPUs(s)/j.policy.gpusPerRank(), 1), true
 	}
 	return 0, false
 }
@@ -73,7 +71,7 @@ type berth struct {
 func (j *job) distribute(oversubscribe bool) ([]berth, error) {
 	for _, s := range j.sites {
 		s.used = s.pinned
-		if err := s.checkRoom("the mapping file pins", oversubscribe); err != nil {
+		if err := j.checkRoom(s, "the mapping file pins", oversubscribe); err != nil {
 			return nil, err
 		}
 	}
@@ -178,8 +176,8 @@ func (j *job) spread(p program, n int, oversubscribe bool) ([]*site, error) {
 		return nil, fmt.Errorf("%s do not fit: max_slots allows %d, even with --oversubscribe", plural(p.ranks, "rank"), p.ranks-n+len(order))
 	}
 	for i, s := range p.seats {
-		if s.used += counts[i]; j.policy.PerUnit > 0 {
-			if err := s.checkRoom("the ranks per "+string(j.policy.MapBy)+" put", oversubscribe); err != nil {
+		if s.used += counts[i]; j.policy.PerUnit > 0 && s.used > s.capacity {
+			if err := j.checkRoom(s.site, fmt.Sprintf("%d per %s puts", j.policy.PerUnit, j.policy.MapBy), oversubscribe); err != nil {
 				return nil, err
 			}
 		}
@@ -209,14 +207,14 @@ func deal(seats []seat, counts []int, n int, limit func(seat) int) []*site {
 	return order
 }
 
-func (s *site) checkRoom(cause string, oversubscribe bool) error {
+func (j *job) checkRoom(s *site, cause string, oversubscribe bool) error {
 	switch {
 	case s.used <= s.capacity:
 		return nil
 	case s.used > s.ceiling():
 		return fmt.Errorf("%s %s on %s, which has max_slots=%d", cause, plural(s.used, "rank"), s.Host, s.ceiling())
 	case !oversubscribe:
-		return fmt.Errorf("%s %s on %s, which has %s; %s", cause, plural(s.used, "rank"), s.Host, s.describeSlots(), slotRemedy)
+		return fmt.Errorf("%s %s on %s, which has %s; %s", cause, plural(s.used, "rank"), s.Host, j.describeSlots(s), slotRemedy)
 	}
 	return nil
 }
@@ -231,7 +229,7 @@ func (j *job) tooFewSlots(p program, room int) error {
 	const shown = 3
 	var hosts []string
 	for _, s := range p.seats[:min(len(p.seats), shown)] {
-		hosts = append(hosts, fmt.Sprintf("%s has %s", s.Host, s.describeSlots()))
+		hosts = append(hosts, fmt.Sprintf("%s has %s", s.Host, j.describeSlots(s.site)))
 	}
 	if len(p.seats) > shown {
 		hosts = append(hosts, "and "+plural(len(p.seats)-shown, "more host"))
@@ -240,21 +238,20 @@ func (j *job) tooFewSlots(p program, room int) error {
 		plural(p.ranks, "rank"), plural(room, "free slot"), strings.Join(hosts, "; "), slotRemedy)
 }
 
-func (s *site) describeSlots() string {
+// describeSlots also says where a count that the user did not write came from.
+func (j *job) describeSlots(s *site) string {
 	slots := plural(s.capacity, "slot")
 	switch {
-	case s.Slots != 0:
+	case s.Slots != 0 || s.MaxSlots == s.capacity:
 		return slots
-	case s.contact == nil && s.GPUs > 0:
-		return slots + " for its " + plural(s.GPUs, "GPU")
-	case s.contact == nil:
+	case len(s.gpuOrder) > 0 && !j.policy.NoGPU:
+		return slots + " for its gpu_order"
+	case j.declaredGPUs(s) > 0 && !j.policy.NoGPU:
+		return slots + " for its " + plural(j.declaredGPUs(s), "GPU")
+	case s.contact == nil || s.Machine == nil:
 		return slots
 	case len(s.stock.gpus) > 0:
 		return slots + " for its " + plural(len(s.stock.gpus), "GPU") + s.stock.caveat()
-	case s.Machine != nil && s.MaxSlots == 0 && s.GPUs != hostfile.None && len(s.stock.withheld) > 0:
-		return slots + " for its cores, with no GPU" + s.stock.caveat()
-	case s.Machine != nil && s.MaxSlots == 0:
-		return slots + " for its " + plural(len(s.Machine.Cores), "core")
 	}
-	return slots
+	return slots + " for its " + plural(len(s.Machine.Cores), "core") + s.stock.caveat()
 }

@@ -20,14 +20,17 @@ type visible struct {
 // showGPUs settles what each rank sees, and so the number of its device.
 func (p *planner) showGPUs() error {
 	p.plan.Visibility = p.policy.Visibility
+	untouched := &visible{}
 	for _, s := range p.busy {
 		host := &p.plan.Hosts[s.index]
-		host.visible.vendor, host.declarable = s.stock.vendor, s.declarable()
-		if len(s.stock.gpus) == 0 && s.GPUs != hostfile.None {
-			host.visible.vendor = ""
+		host.visible, host.declarable = untouched, s.stock.declarable
+		if hides := s.stock.vendor != "" && (len(s.stock.gpus) > 0 || s.GPUs == hostfile.None); hides {
+			host.visible = &visible{vendor: s.stock.vendor}
+		} else if p.policy.Visibility == VisibilityNode {
+			host.visible = &visible{}
 		}
 		for _, name := range []string{hipVisible, cudaVisible, openCLVisible} {
-			if _, set := s.Env[name]; set && s.stock.vendor == topology.AMD {
+			if _, set := s.Env[name]; set && host.visible.vendor == topology.AMD {
 				host.visible.nested = append(host.visible.nested, name)
 			}
 		}

@@ -95,13 +95,3 @@ func nonZero(n int) *int {
 	}
 	return &n
 }
-
-// declarable returns a count for gpus=N that gives the site the same GPUs, offline too, or 0 if none does.
-func (s *site) declarable() int {
-	for i, g := range s.stock.gpus {
-		if g.Index != i {
-			return max(s.GPUs, 0)
-		}
-	}
-	return len(s.stock.gpus)
-}

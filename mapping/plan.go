@@ -24,7 +24,7 @@ type Host struct {
 	Ranks    []int // ascending, so Ranks[i] has local rank i
 	NodeRank int   // place among the hosts, in the order of their first ranks; -1 with no ranks
 
-	visible    visible
+	visible    *visible
 	declarable int // a count for gpus=N that gives the same GPUs; 0 if there is none
 }
 
@@ -73,7 +73,9 @@ func (p *Plan) sharesGPUs() bool {
 				if indexes[g.Index] || uuids[g.UUID] {
 					return true
 				}
-				indexes[g.Index], uuids[g.UUID] = true, g.UUID != ""
+				if indexes[g.Index] = true; g.UUID != "" {
+					uuids[g.UUID] = true
+				}
 			}
 		}
 	}

@@ -12,18 +12,19 @@ type planner struct {
 	*job
 	contacts  []*site // parallel to plan.Hosts
 	busy      []*site // the contacts that have ranks
-	gpuShares int
+	gpuShares int     // GPUs given so far
+	places    []int   // 0, 1, 2 and so on
 	plan      *Plan
 	notes     notes
 }
 
 // contact is what a site has once it has been looked at.
 type contact struct {
-	Node
+	*Node
 	index   int // in plan.Hosts
 	stock   *stock
 	ranks   []int
-	claims  []*claim // parallel to stock.gpus
+	claims  []*claim // parallel to stock.gpus; nil if no pin or other site can reach them
 	unbound string   // the note that says why its ranks are not bound
 }
 
@@ -34,7 +35,7 @@ func (p *planner) survey(nodes []Node) error {
 	}
 	stocks, contacts := stocks{}, make([]contact, len(nodes))
 	for i, s := range p.contacts {
-		contacts[i] = contact{Node: nodes[i], index: i, stock: stocks.of(nodes[i], s.GPUs, p.policy.NoGPU)}
+		contacts[i] = contact{Node: &nodes[i], index: i, stock: stocks.of(nodes[i], p.declaredGPUs(s), p.policy.NoGPU)}
 		s.contact = &contacts[i]
 		slots, err := p.slots(s)
 		if err != nil {
@@ -49,7 +50,7 @@ func (p *planner) survey(nodes []Node) error {
 			s.quota *= units
 		}
 		p.plan.Hosts[i].Host = s.host()
-		p.plan.Hosts[i].Slots = s.capacity
+		p.plan.Hosts[i].Slots, p.plan.Hosts[i].GPUs = s.capacity, p.declaredGPUs(s)
 	}
 	return nil
 }
@@ -65,8 +66,8 @@ func (p *planner) slots(s *site) (int, error) {
 		return s.MaxSlots, nil
 	case s.Machine != nil && len(s.Machine.Cores) > 0:
 		return max(len(s.Machine.Cores)/max(p.policy.CPUsPerRank, 1), 1), nil
-	case s.GPUs > 0:
-		return s.GPUs, nil
+	case p.declaredGPUs(s) > 0:
+		return p.declaredGPUs(s), nil
 	case p.implicit && (p.sized() || p.policy.PerUnit > 0):
 		return 1, nil
 	case p.implicit:
@@ -140,23 +141,28 @@ func (p *planner) mappedDomains(s *site) []topology.CPUSet {
 // notes gathers warnings, so that one that holds for many hosts is given once.
 type notes struct {
 	texts []string
-	hosts map[string][]string
+	sites map[string][]*site
 }
 
 func (n *notes) add(s *site, text string) {
-	if n.hosts == nil {
-		n.hosts = map[string][]string{}
+	if n.sites == nil {
+		n.sites = map[string][]*site{}
 	}
-	if n.hosts[text] == nil {
+	sites := n.sites[text]
+	if sites == nil {
 		n.texts = append(n.texts, text)
 	}
-	n.hosts[text] = append(n.hosts[text], s.String())
+	n.sites[text] = append(sites, s)
 }
 
 func (n *notes) lines() []string {
 	var lines []string
 	for _, text := range n.texts {
-		lines = append(lines, foldNames(n.hosts[text])+": "+text)
+		names := make([]string, len(n.sites[text]))
+		for i, s := range n.sites[text] {
+			names[i] = s.String()
+		}
+		lines = append(lines, foldNames(names)+": "+text)
 	}
 	return lines
 }

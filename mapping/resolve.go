@@ -32,10 +32,10 @@ type seat struct {
 
 // site is a host while a job is being planned.
 type site struct {
-	hostfile.Host
-	listed   int // the sum of the slots in programs' own lists
-	gpuOrder []gpuRef
-	pinned   int
+	*hostfile.Host     // may be the caller's, so copy it before a change
+	listed         int // the sum of the slots in programs' own lists
+	gpuOrder       []gpuRef
+	pinned         int
 
 	capacity int // slots, settled; 0 keeps the site out of the job
 	quota    int // ranks that PerUnit puts here
@@ -45,7 +45,7 @@ type site struct {
 }
 
 func (s *site) host() hostfile.Host {
-	h := s.Host
+	h := *s.Host
 	if h.Slots != 0 && s.listed > 0 {
 		h.Slots = max(h.Slots, s.listed)
 	}
@@ -86,8 +86,8 @@ func (d directory) match(name string, port int) *site {
 
 func newSites(hosts []hostfile.Host) []*site {
 	storage, sites := make([]site, len(hosts)), make([]*site, len(hosts))
-	for i, h := range hosts {
-		storage[i].Host, sites[i] = h, &storage[i]
+	for i := range hosts {
+		storage[i].Host, sites[i] = &hosts[i], &storage[i]
 	}
 	return sites
 }
@@ -122,13 +122,6 @@ func (r Request) resolve() (*job, error) {
 		seats := openSeats(base)
 		for _, p := range programs {
 			j.programs = append(j.programs, program{p.Ranks, seats})
-		}
-	}
-	if n := j.policy.GPUsPerNode; n > 0 {
-		for _, s := range j.sites {
-			if s.GPUs != hostfile.None {
-				s.GPUs = n
-			}
 		}
 	}
 	return j, j.resolvePins(file, r.Policy)
@@ -192,6 +185,7 @@ func (j *job) seatByLists(programs []Program, base []*site) {
 		if len(p.Hosts) == 0 && baseSeats == nil {
 			for _, s := range base {
 				own := *s
+				own.Host = new(*s.Host)
 				baseSeats = append(baseSeats, seat{site: enter(&own)})
 			}
 		}
@@ -209,12 +203,12 @@ func (j *job) seatByLists(programs []Program, base []*site) {
 
 // listedSite makes the site for an item of a program's list, with the settings that the files give that host.
 func listedSite(h hostfile.Host, inFile *site) *site {
-	s := &site{Host: h}
+	s := &site{Host: &h}
 	if h.Slots != 0 {
 		s.Slots = hostfile.None // they are counted in listed
 	}
 	if inFile != nil {
-		s.Host, s.gpuOrder = overlay(s.Host, inFile.Host), inFile.gpuOrder
+		h, s.gpuOrder = overlay(h, *inFile.Host), inFile.gpuOrder
 	}
 	return s
 }
@@ -226,6 +220,14 @@ func overlay(top, under hostfile.Host) hostfile.Host {
 	top.MaxSlots = cmp.Or(top.MaxSlots, under.MaxSlots)
 	top.GPUs = cmp.Or(top.GPUs, under.GPUs)
 	return top
+}
+
+// declaredGPUs is a site's GPUs field, as the policy overrides it.
+func (j *job) declaredGPUs(s *site) int {
+	if s.GPUs == hostfile.None {
+		return s.GPUs
+	}
+	return cmp.Or(j.policy.GPUsPerNode, s.GPUs)
 }
 
 // sized reports whether every program has a number of ranks.

@@ -20,11 +20,12 @@ const (
 
 // stock is the GPUs of a host that a job may use, in the order in which ranks take them.
 type stock struct {
-	gpus     []GPU
-	vendor   topology.Vendor // empty unless the GPUs are real, and so can be selected
-	invented bool            // they are only a declared count
-	withheld []string        // why there are not more
-	notes    []string
+	gpus       []GPU
+	vendor     topology.Vendor // empty unless the GPUs are real, and so can be selected
+	invented   bool            // they are only a declared count
+	withheld   []string        // why there are not more
+	notes      []string
+	declarable int // a count for gpus=N that gives the same GPUs, offline too; 0 if none does
 }
 
 func (s *stock) caveat() string {
@@ -65,7 +66,7 @@ func newStock(node Node, declared int) *stock {
 	s := &stock{}
 	described := node.Described && node.Machine != nil && len(node.Machine.GPUs) > 0
 	if declared > 0 && node.Trusted && !described {
-		s.invented, s.notes = true, []string{"the declared GPUs are taken on trust"}
+		s.invented, s.declarable, s.notes = true, declared, []string{"the declared GPUs are taken on trust"}
 		for index := range declared {
 			s.gpus = append(s.gpus, GPU{Index: index})
 		}
@@ -101,6 +102,9 @@ func newStock(node Node, declared int) *stock {
 	}
 	if declared > 0 && declared < len(s.gpus) {
 		s.gpus, s.withheld = s.gpus[:declared], append(s.withheld, fmt.Sprintf("only the %d declared are used", declared))
+	}
+	if s.declarable = len(s.gpus); slices.ContainsFunc(s.gpus, func(g GPU) bool { return g.Index >= len(s.gpus) }) {
+		s.declarable = declared
 	}
 	return s
 }

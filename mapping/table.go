@@ -95,8 +95,9 @@ func (p *Plan) alike(a, b *Host) bool {
 
 // summaryRow describes a run of like hosts. GPUs are listed in the order of the ranks that have them.
 func (p *Plan) summaryRow(hosts []*Host) []string {
-	var names, nics []string
-	var ranks, gpus []int
+	names, ranks := make([]string, 0, len(hosts)), make([]int, 0, len(hosts)*len(hosts[0].Ranks))
+	var nics []string
+	var gpus []int
 	for _, h := range hosts {
 		names, ranks = append(names, h.String()), append(ranks, h.Ranks...)
 	}

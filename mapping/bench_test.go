@@ -1,0 +1,32 @@
+package mapping
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/gorun-hpc/gorun/hostfile"
+)
+
+// BenchmarkPlan times all that a launch does to plan: reading the hosts, Contacts and Place.
+// The time for each rank should not grow with the job.
+func BenchmarkPlan(b *testing.B) {
+	machine := twoSockets(8)
+	for _, perHost := range []int{8, 1} {
+		for _, ranks := range []int{10_000, 100_000, 1_000_000} {
+			b.Run(fmt.Sprintf("ranks=%d/perHost=%d", ranks, perHost), func(b *testing.B) {
+				for b.Loop() {
+					hosts, err := hostfile.ParseList(fmt.Sprintf("n[1-%d]:%d", ranks/perHost, perHost))
+					if err != nil {
+						b.Fatal(err)
+					}
+					request := Request{Hosts: hosts, Programs: []Program{{Ranks: ranks}}, Policy: Policy{MapBy: MapByNode}}
+					plan, err := placeOn(request, func(string) Node { return Node{Machine: machine, Trusted: true, Described: true} })
+					if err != nil || len(plan.Ranks) != ranks {
+						b.Fatal(err)
+					}
+				}
+				b.ReportMetric(float64(b.Elapsed())/float64(b.N*ranks), "ns/rank")
+			})
+		}
+	}
+}
