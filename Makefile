@@ -1,13 +1,29 @@
-.PHONY: build test clean
+.PHONY: build demo test test-race soak bench bench-launch clean
 
 build:
 	go build -o bin/ ./cmd/...
 	go build -o bin/examples/ ./examples/...
 
+# Rehearses the seven-node job on this machine.
+demo: build
+	bin/gorun --launcher local -n 40 --hostfile examples/nodes.txt bin/examples/allreduce
+
 test:
 	go test ./...
 
-include $(wildcard .make/*.mk)
+test-race:
+	go test -race -short ./collective/... ./transport/... ./launcher ./launcher/internal/wire ./launcher/internal/output
+
+# 300 jobs, each with a random fault at a random moment. Needs root and OpenSSH's server.
+soak:
+	go test ./launcher/internal/jobtest -run Soak -count 1 -timeout 30m -v -soak.jobs 300
+
+bench: bench-launch
+
+bench-launch: build
+	go run ./internal/launchbench
 
 clean:
 	rm -rf bin dist gpu-kit
+
+include $(wildcard .make/*.mk)

@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"syscall"
+	"time"
 
 	"github.com/spf13/pflag"
 
@@ -31,6 +32,8 @@ var runCommand = command{"", "PROGRAM [args] [: [flags] PROGRAM [args]]...", "ru
 // commands are recognised only as the first argument.
 var commands = []command{
 	{"map", "[PROGRAM...]", "print the plan and start no rank", allScopes, setupMap},
+	{"check", "[PROGRAM]", "test every host before a job", allScopes, setupCheck},
+	{"status", "[PID]", "show what each rank of a running job is doing", 0, setupStatus},
 	{"topo", "", "show a machine, and where ranks would sit on it", hostScope | placementScope, setupTopo},
 }
 
@@ -49,7 +52,7 @@ func run(args []string) int {
 		err = act(context.Background(), inv)
 	}
 	if err != nil && !errors.Is(err, syscall.EPIPE) {
-		warn("%v", err)
+		report(err)
 	}
 	status := launcher.ExitStatus(err)
 	if hint := inv.portHint(); hint != "" && (status == statusUsage || status == statusHostLost) {
@@ -63,6 +66,23 @@ const (
 	statusUsage    = 2
 	statusHostLost = 255
 )
+
+// report writes the last message. A job that was told to end does not wait for a stalled reader of it.
+func report(err error) {
+	written := make(chan struct{})
+	go func() {
+		warn("%v", err)
+		close(written)
+	}()
+	var giveUp <-chan time.Time
+	if failure, ok := errors.AsType[*launcher.Error](err); ok && failure.Rank < 0 && failure.Host == "" {
+		giveUp = time.After(time.Second)
+	}
+	select {
+	case <-written:
+	case <-giveUp:
+	}
+}
 
 // warn writes one of gorun's own messages.
 func warn(format string, args ...any) {

@@ -1,0 +1,25 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"strconv"
+
+	"github.com/spf13/pflag"
+
+	"github.com/gorun-hpc/gorun/launcher"
+)
+
+func setupStatus(flags *pflag.FlagSet) action {
+	var query launcher.StatusQuery
+	flags.BoolVar(&query.Stacks, "stacks", false, "add the goroutine stacks of Go ranks, with like ones grouped")
+	return func(ctx context.Context, inv *invocation) error {
+		if operands := inv.operands(); len(operands) > 0 {
+			if query.PID, _ = strconv.Atoi(operands[0]); query.PID <= 0 || len(operands) > 1 {
+				return fmt.Errorf("status takes its flags and then at most the process id of a running gorun, not %q", operands)
+			}
+		}
+		return launcher.Status(ctx, os.Stdout, query)
+	}
+}
