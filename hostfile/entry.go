@@ -46,6 +46,9 @@ func parseEntry(words []string, origin string) (entry, error) {
 // parseFirstWord reads [user@]host[:slots].
 func (e *entry) parseFirstWord() error {
 	word := e.token
+	if strings.ContainsFunc(word, unicode.IsControl) {
+		return errors.New("a host name cannot contain control characters, such as colour codes")
+	}
 	if strings.Contains(word, "=") {
 		return errors.New("a host name must come before the settings")
 	}

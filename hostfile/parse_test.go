@@ -87,7 +87,7 @@ func TestParseErrors(t *testing.T) {
 		"-oProxyCommand":                   "cannot start with '-'",
 		"-l@a":                             "cannot start with '-'",
 		"a;reboot":                         "cannot contain ';'",
-		"a\x00":                            `'\x00'`,
+		"a\x00":                            "control characters",
 		"n[0-999999999999]":                "limit of 1000000 hosts",
 		"n[1-1000]x[1-1000]y[1-1000]":      "limit of 1000000 hosts",
 		"a\nn[1-1000000]":                  "limit of 1000000 hosts",

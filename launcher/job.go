@@ -49,6 +49,7 @@ type Job struct {
 	// NoForwardEnv keeps this process's environment from the ranks.
 	NoForwardEnv bool
 	// Interfaces holds the names or CIDR prefixes of the networks that ranks may use, best first.
+	// One that starts with ^ is ruled out.
 	Interfaces []string
 	// MPI is what MPI programs are offered. The zero value means MPIAuto.
 	MPI MPI

@@ -71,7 +71,7 @@ func (p *Plan) WriteTOML(w io.Writer) error {
 	}
 	for rank, r := range p.Ranks {
 		host := &p.Hosts[r.Host]
-		table := rankTable{Rank: &rank, Host: host.Name, Port: nonZero(host.Port), NIC: r.NIC}
+		table := rankTable{Rank: &rank, Host: &host.Name, Port: nonZero(host.Port), NIC: r.NIC}
 		if !doc.NoGPU {
 			refs := make([]gpuRef, len(r.GPUs))
 			for i, g := range r.GPUs {

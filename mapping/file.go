@@ -64,7 +64,7 @@ type hostTable struct {
 
 type rankTable struct {
 	Rank *int             `toml:"rank"`
-	Host string           `toml:"host"`
+	Host *string          `toml:"host"`
 	Port *int             `toml:"port"`
 	GPUs *[]gpuRef        `toml:"gpus"`
 	CPUs *topology.CPUSet `toml:"cpus"`
@@ -130,7 +130,7 @@ func decode(r io.Reader) (*document, error) {
 	var doc document
 	meta, err := toml.Decode(text, &doc)
 	switch {
-	case doc.Version != nil && *doc.Version != fileVersion:
+	case doc.Version != nil && (*doc.Version > fileVersion || (err == nil && *doc.Version < 1)):
 		return nil, fmt.Errorf("version = %d, but this gorun reads version %d", *doc.Version, fileVersion)
 	case err != nil:
 		return nil, errors.New(strings.TrimPrefix(err.Error(), "toml: "))
@@ -273,19 +273,19 @@ func (f *File) readPins(tables []rankTable) error {
 
 func (t rankTable) pin(file string) (pin, error) {
 	p := pin{rank: *t.Rank, gpus: t.GPUs, cpus: t.CPUs, nic: t.NIC, file: file}
-	if t.Host != "" {
-		name := strings.TrimSpace(t.Host)
+	if t.Host != nil {
+		name := strings.TrimSpace(*t.Host)
 		if strings.Contains(name, "[") && !strings.Contains(name, ":") {
-			return p, fmt.Errorf("host = %.80q: want one host, not a range", t.Host)
+			return p, fmt.Errorf("host = %.80q: want one host, not a range", name)
 		}
 		names, err := hostfile.Expand(name)
 		if err != nil {
-			return p, fmt.Errorf("host = %.80q: %w", t.Host, err)
+			return p, fmt.Errorf("host = %.80q: %w", name, err)
 		}
 		p.hostName = names[0]
 	}
 	switch {
-	case t.Port != nil && t.Host == "":
+	case t.Port != nil && t.Host == nil:
 		return p, errors.New("port needs host")
 	case strings.ContainsFunc(t.NIC, func(r rune) bool { return r <= ' ' || r > '~' }):
 		return p, fmt.Errorf("nic = %.60q: not the name of a network device", t.NIC)

@@ -63,6 +63,8 @@ func TestBadMappingFiles(t *testing.T) {
 		"[[host]]\nname='a'\nslot=2":           `"slot" in a [[host]]`,
 		"[[rank]]\nrank=0\ngpu=[1]":            `"gpu" in a [[rank]]`,
 		"version = 2\nnew_key = 1":             "version = 2",
+		"version = '1'":                        "line 1",
+		"[[rank]]\nrank=0\nhost=''":            "name is missing",
 		"size = 0":                             "size = 0",
 		"map_by = 'rack'":                      "map_by",
 		"gpu_visibility = 'all'":               "own or node",

@@ -70,6 +70,8 @@ func (p *planner) slots(s *site) (int, error) {
 		return p.declaredGPUs(s), nil
 	case p.implicit && (p.sized() || p.policy.PerUnit > 0):
 		return 1, nil
+	case s.Machine != nil:
+		return 0, fmt.Errorf("%s: the number of slots is unknown, as its description has no cores or GPUs; give -n or slots=N", s.Host)
 	case p.implicit:
 		return 0, fmt.Errorf("%s: the number of slots is unknown without asking it; give -n, --gpus-per-node or --topology FILE", s.Host)
 	}

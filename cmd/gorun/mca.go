@@ -47,6 +47,13 @@ func (inv *invocation) applyMCA(scheduler hostfile.Scheduler) error {
 }
 
 func mcaInterfaces(settings []string) []string {
-	included := cmp.Or(lastValue(settings, "btl_tcp_if_include"), lastValue(settings, "oob_tcp_if_include", "prte_if_include"))
-	return strings.FieldsFunc(included, func(r rune) bool { return r == ',' })
+	for _, keys := range [][]string{{"btl_tcp_if_include"}, {"oob_tcp_if_include", "prte_if_include"}} {
+		if included := lastValue(settings, keys...); included != "" {
+			return strings.Split(included, ",")
+		}
+	}
+	if excluded := lastValue(settings, "btl_tcp_if_exclude", "oob_tcp_if_exclude", "prte_if_exclude"); excluded != "" {
+		return strings.Split("^"+strings.ReplaceAll(excluded, ",", ",^"), ",")
+	}
+	return nil
 }

@@ -66,7 +66,7 @@ func (inv *invocation) hostOptions() []option {
 		{name: "agent", value: "PATH", help: "the gorun binary to use on the hosts", set: text(&job.Agent)},
 		{name: "connect-timeout", value: "TIME", help: "how long to try each host (30s)", set: positiveDuration(&job.ConnectTimeout)},
 		{name: "iface", value: "NAME|CIDR", perProgram: true,
-			help: "networks for ranks to use, comma-separated, best first", set: list(&job.Interfaces)},
+			help: "networks for ranks, best first; ^NAME rules one out", set: list(&job.Interfaces)},
 		{name: "mca", value: "KEY VALUE", perProgram: true, aliases: []string{"gmca"},
 			help: "set OMPI_MCA_KEY; ssh and interface keys also apply to gorun", set: assignment(&inv.mca)},
 		{name: "allow-run-as-root", help: "accepted for mpirun's sake; root needs no permission", set: toggle(new(bool))},

@@ -23,20 +23,34 @@ var containerPrefixes = []string{"docker", "br-", "virbr", "veth", "cni", "podma
 
 // Local returns this host's addresses, best first. Each of allowed is an interface name or a CIDR
 // prefix, and they are preferred in that order. With none, faster links come first and container
-// bridges and loopback last.
+// bridges and loopback last. An entry that starts with ^ rules addresses out, but leaves loopback
+// to a host that has nothing else.
 func Local(allowed []string) ([]Address, error) {
 	all, err := up()
 	if err != nil {
 		return nil, fmt.Errorf("listing network interfaces: %w", err)
 	}
-	if len(allowed) == 0 {
-		return all, nil
+	return choose(all, allowed)
+}
+
+func choose(all []Address, allowed []string) ([]Address, error) {
+	left, wanted := slices.Clone(all), []string{}
+	for _, entry := range allowed {
+		if unwanted, ok := strings.CutPrefix(entry, "^"); ok {
+			left = slices.DeleteFunc(left, func(a Address) bool { return a.matches(unwanted) })
+		} else {
+			wanted = append(wanted, entry)
+		}
+	}
+	if len(wanted) == 0 && len(left) == 0 {
+		return slices.DeleteFunc(all, func(a Address) bool { return !a.Prefix.Addr().IsLoopback() }), nil
+	} else if len(wanted) == 0 {
+		return left, nil
 	}
 	var chosen []Address
-	for _, want := range allowed {
-		subnet, _ := netip.ParsePrefix(want) // a name gives the zero prefix, which contains nothing
-		for _, a := range all {
-			if (a.Interface == want || subnet.Contains(a.Prefix.Addr())) && !slices.Contains(chosen, a) {
+	for _, want := range wanted {
+		for _, a := range left {
+			if a.matches(want) && !slices.Contains(chosen, a) {
 				chosen = append(chosen, a)
 			}
 		}
@@ -45,6 +59,11 @@ func Local(allowed []string) ([]Address, error) {
 		return nil, fmt.Errorf("no interface matches --iface %s; choose among %v", strings.Join(allowed, ","), all)
 	}
 	return chosen, nil
+}
+
+func (a Address) matches(nameOrCIDR string) bool {
+	subnet, _ := netip.ParsePrefix(nameOrCIDR) // a name gives the zero prefix, which contains nothing
+	return a.Interface == nameOrCIDR || subnet.Contains(a.Prefix.Addr())
 }
 
 func (a Address) String() string { return a.Interface + "=" + a.Prefix.String() }

@@ -1,0 +1,134 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+
+	"github.com/gorun-hpc/gorun/hostfile"
+	"github.com/gorun-hpc/gorun/launcher"
+)
+
+// jobOf parses a command line whose words have ~ for a space.
+func jobOf(t *testing.T, line string) launcher.Job {
+	t.Helper()
+	args := strings.Fields(line)
+	for i := range args {
+		args[i] = strings.ReplaceAll(args[i], "~", " ")
+	}
+	inv, _, err := runCommand.parse(args)
+	if err != nil {
+		t.Fatalf("%s: %v", line, err)
+	}
+	return inv.job
+}
+
+func TestOtherLaunchersSpellings(t *testing.T) {
+	t.Setenv("KEPT", "here")
+	for theirs, ours := range map[string]string{
+		"-np 4":                            "-n 4",
+		"--np=4 -allow-run-as-root":        "-n4",
+		"-hosts a,b -ppn 2":                "--host a:2,b:2 --ntasks-per-node=2",
+		"-H a -host b:2 -npernode 1":       "-Ha,b:2 -N 1",
+		"-map-by ppr:2:socket:PE=3":        "--npersocket 2 --cpus-per-rank 3",
+		"-bind-to package -l -wd /tmp":     "--bind-to socket --tag-output --wdir /tmp",
+		"-genv A 1 -env B -2 -genvall":     "-x A=1 -xB=-2",
+		"-genv A=1=2 -x KEP*":              "-x A=1=2 -x KEPT=here",
+		"-report-bindings -timeout 90":     "--print-map --timeout 1m30s",
+		"-display-map -output-filename d":  "--print-map -q --output-dir d",
+		"-mca btl ^openib":                 "-x OMPI_MCA_btl=^openib",
+		"--mca btl_tcp_if_include a,b":     "--iface a --iface b -x OMPI_MCA_btl_tcp_if_include=a,b",
+		"-mca btl_tcp_if_exclude lo,virt0": "--iface ^lo,^virt0 -x OMPI_MCA_btl_tcp_if_exclude=lo,virt0",
+	} {
+		ignored := cmpopts.IgnoreFields(launcher.Job{}, "Stdin", "Stdout", "Stderr")
+		if diff := cmp.Diff(jobOf(t, ours+" app"), jobOf(t, theirs+" app"), ignored, cmpopts.IgnoreUnexported(hostfile.Host{})); diff != "" {
+			t.Errorf("%q differs from %q:\n%s", theirs, ours, diff)
+		}
+	}
+}
+
+func TestProgramsAndTheirArguments(t *testing.T) {
+	for line, want := range map[string]string{
+		"app --help -n 2":                       "0[app --help -n 2][]",
+		"-n 1 -x A=1 a x : -n 2 -genv B 2 b":    "1[a x][B=2 A=1] 2[b][B=2]",
+		"-n 1 -- a : b":                         "1[a : b][]",
+		"a : b -- : c":                          "0[a][] 0[b -- : c][]",
+		"-n 1 map":                              "1[map][]",
+		"--map-by node a : --map-by node -- -b": "0[a][] 0[-b][]",
+	} {
+		job := jobOf(t, line)
+		var got []string
+		for i, p := range job.Programs {
+			got = append(got, fmt.Sprintf("%d%v%v", job.Placement.Programs[i].Ranks, p.Args, p.Env))
+		}
+		if strings.Join(got, " ") != want {
+			t.Errorf("%s gives %v, want %s", line, got, want)
+		}
+	}
+}
+
+func TestFlagsReachTheJob(t *testing.T) {
+	t.Setenv("PATH", "/bin")
+	t.Setenv("LD_LIBRARY_PATH", "")
+	job := jobOf(t, "--grace 0 --heartbeat-timeout 0.5 --stall-warning 2m --stdin none --max-restarts 3 --mpi pmi --torch "+
+		"--stage a --stage b -mca plm_rsh_agent ssh~:~rsh -mca plm_rsh_args -p~2222 --prefix /opt/mpi app")
+	for what, ok := range map[string]bool{
+		"times":  job.Grace < 0 && job.HeartbeatTimeout == time.Second/2 && job.StallWarning == 2*time.Minute,
+		"stdin":  job.Stdin == nil,
+		"others": job.MaxRestarts == 3 && job.MPI == launcher.MPIPMI && job.Torch && slices.Equal(job.Stage, []string{"a", "b"}),
+		"ssh":    slices.Equal(job.SSHCommand, []string{"ssh", "-p", "2222"}),
+		"prefix": slices.Equal(job.Programs[0].Env[2:], []string{"PATH=/opt/mpi/bin:/bin", "LD_LIBRARY_PATH=/opt/mpi/lib"}),
+	} {
+		if !ok {
+			t.Errorf("wrong %s in %+v", what, job)
+		}
+	}
+}
+
+func TestBadFlags(t *testing.T) {
+	for line, want := range map[string]string{
+		"--hostfle x":                    "the nearest is --hostfile",
+		"-oversubscibe":                  "the nearest is --oversubscribe",
+		"--gpus_per_rank 2":              "the nearest is --gpus-per-rank",
+		"-xterm 0 app":                   "unknown flag -xterm",
+		"-novm app":                      "unknown flag -novm",
+		"- app":                          "unknown flag -",
+		"--rankfile r":                   "use --mapping",
+		"--offline app":                  `"gorun map"`,
+		"-n":                             "-n needs a value",
+		"-mca btl":                       "-mca needs a value: KEY VALUE",
+		"-np 0":                          `-np "0": want a whole number`,
+		"-n 1000001":                     "limit of 1000000",
+		"--launcher rsh":                 "want one of auto, ssh",
+		"--timeout soon":                 "want seconds",
+		"--connect-timeout 0":            "more than 0",
+		"--stdin all":                    "a rank, or none",
+		"--oversubscribe=maybe":          "want true, false",
+		"--hostfile=":                    "empty",
+		"-x =1":                          "want a name",
+		"-N 2 --map-by ppr:3:node":       "3 ranks per node",
+		"--no-gpu --gpus-per-rank 2":     "contradict",
+		"--bind-to core a : --bind-to x": "holds for the whole job",
+	} {
+		if _, _, err := runCommand.parse(strings.Fields(line)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s gives %v, want %q", line, err, want)
+		}
+	}
+}
+
+// The fuzzer stops short of parse's last step, which would open the files that flags name.
+func FuzzFlags(f *testing.F) {
+	f.Add("-np 4 -mca a b -Ha:2 --map-by=node app -- : x")
+	f.Fuzz(func(t *testing.T, line string) {
+		p, args := runCommand.newParser(), strings.Split(line, " ")
+		p.inv.sections = []section{{}}
+		if rest, err := p.parseFlags(args); err == nil && !slices.Equal(rest, args[len(args)-len(rest):]) {
+			t.Fatalf("the program of %q became %q", line, rest)
+		}
+	})
+}
