@@ -77,7 +77,9 @@ func (c *conn) watchRoom(watch bool) {
 	}
 }
 
-func bytesOf(h *transport.Header) []byte { return unsafe.Slice((*byte)(unsafe.Pointer(h)), headerBytes) }
+func bytesOf(h *transport.Header) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(h)), headerBytes)
+}
 
 func (c *conn) Send(f *transport.Frame) (moved, done bool) {
 	if !c.open() {

@@ -74,7 +74,7 @@ func Check(s Signature, elementSize, rank, size int, dst, src Span) error {
 		fallthrough
 	default:
 		if s.Op != reduce.Custom && !reduce.Supports(s.Op, s.Type.Number()) {
-			return unsupported(s.Op, s.Type)
+			return Unsupported(s.Op, s.Type)
 		}
 	}
 	if rank != s.Root && (s.Kind == status.Gather || s.Kind == status.Scatter || s.Kind == status.Reduce) {
@@ -90,7 +90,8 @@ func Check(s Signature, elementSize, rank, size int, dst, src Span) error {
 	return CheckOverlap(dst, src, rank*block)
 }
 
-func unsupported(op reduce.Op, t Type) error {
+// Unsupported returns the error for an operator that cannot be applied to a type.
+func Unsupported(op reduce.Op, t Type) error {
 	if op == reduce.None || op >= reduce.Custom {
 		return fmt.Errorf("%d is not an operator; use Sum, Prod, Min, Max, And, Or or Xor", uint8(op))
 	}

@@ -92,8 +92,10 @@ func New(ctx context.Context, member *bootstrap.Member, config Config) (*Engine,
 		e.Close()
 		return nil, err
 	}
-	for _, ending := range []context.Context{ctx, member.Link.Alive()} {
-		e.stops = append(e.stops, context.AfterFunc(ending, func() { _ = e.Fail(cause(ending)) }))
+	alive := member.Link.Alive()
+	e.stops = []func() bool{
+		context.AfterFunc(ctx, func() { _ = e.Fail(cause(ctx)) }),
+		context.AfterFunc(alive, func() { _ = e.Fail(context.Cause(alive)) }),
 	}
 	return e, nil
 }
@@ -176,11 +178,6 @@ func (e *Engine) flushed() bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.progress()
-	for _, p := range e.active {
-		if p.owesReceipt() && e.lost(p.rank) == nil {
-			return false
-		}
-	}
 	if e.network != nil {
 		e.network.Shutdown()
 		if !e.network.Settled() {
@@ -189,6 +186,13 @@ func (e *Engine) flushed() bool {
 		e.progress()
 	}
 	return true
+}
+
+// Settled reports whether all that this rank has sent is with its peers, or can never be.
+func (e *Engine) Settled() bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return !e.failed() && e.settled()
 }
 
 // Close frees everything but memory from Alloc. Nothing may be using the engine or its windows.

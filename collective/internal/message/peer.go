@@ -61,12 +61,6 @@ type peer struct {
 	transfer  transfer
 }
 
-// owesReceipt reports whether the peer's send cannot finish until a queued frame reaches it.
-func (p *peer) owesReceipt() bool {
-	n, _ := p.queue.find(func(o *outgoing) bool { return o.frame.Kind == kindPulled || o.frame.Kind == kindPushed })
-	return n != nil
-}
-
 func (e *Engine) peer(rank int) *peer {
 	if p := e.peers[rank]; p != nil {
 		return p

@@ -32,8 +32,7 @@ func (e *Engine) accept(p *peer, r *Request, h *transport.Header, offer *transfe
 	size := int(offer.size)
 	receipt := transport.Header{Kind: kindPulled, Serial: offer.id}
 	if !r.admit(p, h, size) || size == 0 {
-		e.emit(p, &receipt, nil, nil)
-		e.finishPart(r)
+		e.emit(p, &receipt, nil, r)
 		return
 	}
 	answer := transfer{id: offer.id}
@@ -49,14 +48,14 @@ func (e *Engine) accept(p *peer, r *Request, h *transport.Header, offer *transfe
 		p.accepted.push(r.node())
 		e.emitTransfer(p, &transport.Header{Kind: kindAccept}, &answer)
 	}
-	if r.offset > 0 {
-		e.remote.Trim()
-		if e.copyFailed(p, e.remote.Pull(r.buf[:r.offset], p.local, &offer.place, 0)) {
-			return
-		}
-		e.emit(p, &receipt, nil, nil)
+	if r.offset == 0 {
+		e.finishPart(r)
+		return
 	}
-	e.finishPart(r)
+	e.remote.Trim()
+	if !e.copyFailed(p, e.remote.Pull(r.buf[:r.offset], p.local, &offer.place, 0)) {
+		e.emit(p, &receipt, nil, r)
+	}
 }
 
 // deliver gives the receiver the part that it has asked for.

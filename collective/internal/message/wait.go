@@ -1,6 +1,7 @@
 package message
 
 import (
+	"context"
 	"errors"
 	"runtime"
 	"time"
@@ -171,7 +172,16 @@ func (w *Waiter) checkPeer(rank int, now time.Duration) error {
 	return nil
 }
 
-// settled reports whether all that this rank has sent is with its peers, or can never be.
+// AwaitVerdict gives the launcher the time to end the job for a peer's death that a wait would give it.
+func (e *Engine) AwaitVerdict() {
+	select {
+	case <-e.member.Link.Alive().Done():
+		_ = e.Fail(context.Cause(e.member.Link.Alive()))
+	case <-e.ctx.Done():
+	case <-time.After(lossGrace):
+	}
+}
+
 func (e *Engine) settled() bool {
 	for _, p := range e.active {
 		if p.queue.head != nil && e.lost(p.rank) == nil {

@@ -56,6 +56,11 @@ func (r *Ring) GatherStep(step int) (send, recv int) {
 	return r.at(r.position - step), r.at(r.position - step - 1)
 }
 
+// Distance returns the steps round the ring from one rank to another.
+func (r *Ring) Distance(from, to int) int {
+	return (r.positions[to] - r.positions[from] + len(r.order)) % len(r.order)
+}
+
 // behind returns how far round the ring this rank is from root, and root's position.
 func (r *Ring) behind(root int) (distance, start int) {
 	start = r.positions[root]

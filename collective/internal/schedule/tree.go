@@ -19,15 +19,21 @@ func (r *Ring) Binomial(root int, t *Tree) {
 	if distance > 0 {
 		t.Parent = r.at(start + distance&(distance-1))
 	}
-	for reach := BinomialSpan(distance, size) / 2; reach > 0; reach /= 2 {
+	for reach := binomialSpan(distance, size) / 2; reach > 0; reach /= 2 {
 		if distance+reach < size {
 			t.Children = append(t.Children, r.at(start+distance+reach))
 		}
 	}
 }
 
-// BinomialSpan returns the ranks that a full subtree holds at a distance from the root. The last ones are cut short by size.
-func BinomialSpan(distance, size int) int {
+// BinomialSize returns the number of ranks in a rank's subtree of the binomial tree from root.
+func (r *Ring) BinomialSize(root, rank int) int {
+	distance := r.Distance(root, rank)
+	return min(binomialSpan(distance, len(r.order)), len(r.order)-distance)
+}
+
+// binomialSpan returns the size that the subtree at a distance from the root has unless the ring ends first.
+func binomialSpan(distance, size int) int {
 	if distance == 0 {
 		return 1 << bits.Len(uint(size-1))
 	}
@@ -96,4 +102,25 @@ func inOrderChildren(number, last int) (left, right int) {
 		}
 	}
 	return left, 0
+}
+
+// FromParents returns a rank's place in the tree that gives each rank's parent.
+func FromParents(parents []int, rank int) *Tree {
+	t := &Tree{Parent: parents[rank]}
+	for child, parent := range parents {
+		if parent == rank {
+			t.Children = append(t.Children, child)
+		}
+	}
+	return t
+}
+
+// Graft adds the edges of another tree, whose ranks rename turns into this one's.
+func (t *Tree) Graft(other *Tree, rename func(int) int) {
+	if other.Parent >= 0 {
+		t.Parent = rename(other.Parent)
+	}
+	for _, child := range other.Children {
+		t.Children = append(t.Children, rename(child))
+	}
 }

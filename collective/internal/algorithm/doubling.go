@@ -1,0 +1,105 @@
+package algorithm
+
+import "math/bits"
+
+// In recursive doubling, ranks swap all their data with a partner that is 1, 2, 4... away: log P steps of n bytes.
+// Lower ranks always stay on the left of the operator, so it need not commute.
+
+// A hypercube is the largest power of two of the ranks. The first of the others are paired up, and in each pair
+// the even rank sits out while the odd one acts for both.
+type hypercube struct{ size, pairs int }
+
+func hypercubeOf(ranks int) hypercube {
+	size := 1 << (bits.Len(uint(ranks)) - 1)
+	return hypercube{size, ranks - size}
+}
+
+func (h hypercube) rank(corner int) int {
+	if corner < h.pairs {
+		return 2*corner + 1
+	}
+	return corner + h.pairs
+}
+
+func (h hypercube) corner(rank int) int {
+	if rank < 2*h.pairs {
+		return rank / 2
+	}
+	return rank - h.pairs
+}
+
+// allreduceOnHypercube folds the pairs in, has the corners turn partial into dst, and hands the result out.
+func (t *team) allreduceOnHypercube(a args, reduce func(t *team, cube hypercube, dst, partial, incoming []byte)) {
+	cube := hypercubeOf(t.size)
+	paired := t.rank < 2*cube.pairs
+	if paired && t.rank%2 == 0 {
+		t.send(t.rank+1, a.src)
+		t.recv(t.rank+1, a.dst)
+		return
+	}
+	partial, incoming := a.src, t.Scratch(len(a.src))
+	if paired {
+		t.recv(t.rank-1, incoming)
+		t.combine(a.dst, incoming, partial)
+		partial = a.dst
+	}
+	if t.size == 1 {
+		move(a.dst, partial)
+	}
+	if reduce(t, cube, a.dst, partial, incoming); paired {
+		t.send(t.rank-1, a.dst)
+	}
+}
+
+func doublingAllreduce(t *team, a args) {
+	t.inSegments(a, t.sizes.Piece, func(t *team, a args) { t.allreduceOnHypercube(a, double) })
+}
+
+func double(t *team, cube hypercube, dst, partial, incoming []byte) {
+	for bit := 1; bit < cube.size; bit *= 2 {
+		partner := cube.rank(cube.corner(t.rank) ^ bit)
+		if t.exchange(partner, partial, partner, incoming); partner < t.rank {
+			t.combine(dst, incoming, partial)
+		} else {
+			t.combine(dst, partial, incoming)
+		}
+		partial = dst
+	}
+}
+
+func doublingReduce(t *team, a args) {
+	t.inSegments(a, t.sizes.Piece, func(t *team, a args) {
+		if t.rank != a.root {
+			a.dst = t.Scratch(len(a.src))
+		}
+		doublingAllreduce(t, a)
+	})
+}
+
+func doublingScan(t *team, a args) { t.inSegments(a, t.sizes.Segment, doublingScanSegment) }
+
+func doublingScanSegment(t *team, a args) {
+	// total covers the ranks that this one has heard from so far, and dst those of them that are below it.
+	total, incoming := t.Scratch(len(a.src)), t.Scratch(len(a.src))
+	copy(total, a.src)
+	started := !a.exclusive
+	if started {
+		move(a.dst, a.src)
+	}
+	for bit := 1; bit < t.size; bit *= 2 {
+		partner := t.rank ^ bit
+		if partner >= t.size {
+			continue
+		}
+		if t.exchange(partner, total, partner, incoming); partner > t.rank {
+			t.combine(total, total, incoming)
+			continue
+		}
+		if t.combine(total, incoming, total); started {
+			t.combine(a.dst, incoming, a.dst)
+		} else {
+			copy(a.dst, incoming)
+		}
+		started = true
+	}
+}

@@ -1,0 +1,148 @@
+package algorithm
+
+import (
+	"github.com/gorun-hpc/gorun/collective/internal/group"
+	"github.com/gorun-hpc/gorun/collective/internal/schedule"
+)
+
+// A team is the ranks that run one algorithm: the whole communicator, or one rank of each host.
+// Algorithms number ranks within their team.
+type team struct {
+	*Runner
+	rank, size int
+	members    []int // their ranks in the communicator; nil for the whole
+	facts      facts
+	order      *schedule.Ring
+	trees      [2]schedule.Tree
+}
+
+func factsOfSize(size int) (f facts) {
+	if size >= 3 {
+		f |= threeRanks
+	}
+	if size >= 8 {
+		f |= eightRanks
+	}
+	return f
+}
+
+// lane returns the team of each host's k'th rank. On a host with fewer, the count wraps round.
+func (r *Runner) lane(k int) *team {
+	if r.lanes[k] == nil {
+		t := &team{Runner: r, rank: r.HostOf[r.Rank], size: len(r.Hosts), facts: factsOfSize(len(r.Hosts))}
+		for _, ranks := range r.Hosts {
+			t.members = append(t.members, ranks[k%len(ranks)])
+		}
+		r.lanes[k] = t
+	}
+	return r.lanes[k]
+}
+
+// run is one stage of another algorithm.
+func (t *team) run(c Collective, a args) {
+	f := t.facts | commutes
+	if a.dsts == nil && a.srcs == nil {
+		f |= regular
+	}
+	mark := t.Mark()
+	choose(c, f, a.block, "").run(t, a)
+	t.Release(mark)
+}
+
+func (t *team) ring() *schedule.Ring {
+	if t.order == nil {
+		order := group.InOrder(t.size)
+		if t.facts&(oneHost|stacked) != 0 {
+			order = t.routedOrder()
+		}
+		t.order = new(schedule.NewRing(order, t.rank))
+	}
+	return t.order
+}
+
+func (t *team) member(rank int) int {
+	if t.members == nil {
+		return rank
+	}
+	return t.members[rank]
+}
+
+func (t *team) postSend(to int, buf []byte)   { t.PostSend(t.member(to), buf) }
+func (t *team) postRecv(from int, buf []byte) { t.PostRecv(t.member(from), buf) }
+func (t *team) send(to int, buf []byte)       { t.Send(t.member(to), buf) }
+
+// recv leaves posted sends running.
+func (t *team) recv(from int, buf []byte) {
+	t.postRecv(from, buf)
+	t.WaitRecvs()
+}
+
+func (t *team) exchange(to int, out []byte, from int, in []byte) {
+	t.postSend(to, out)
+	t.postRecv(from, in)
+	t.Wait()
+}
+
+// args are the buffers of one algorithm. See Call.
+type args struct {
+	dst, src   []byte
+	dsts, srcs [][]byte
+	block      int
+	root       int
+	exclusive  bool
+}
+
+func (a *args) dstBlock(rank int) []byte {
+	if a.dsts != nil {
+		return a.dsts[rank]
+	}
+	return a.dst[rank*a.block:][:a.block]
+}
+
+func (a *args) srcBlock(rank int) []byte {
+	if a.srcs != nil {
+		return a.srcs[rank]
+	}
+	return a.src[rank*a.block:][:a.block]
+}
+
+// makeRoomForOthers moves a src that starts where dst does to the rank's own block, before another's overwrites it.
+func (a *args) makeRoomForOthers(rank int) {
+	if same(a.dst, a.src) {
+		own := a.dstBlock(rank)
+		move(own, a.src)
+		a.src = own
+	}
+}
+
+// inSegments runs an elementwise algorithm on stretches of about size bytes, and once even if there are none.
+func (t *team) inSegments(a args, size int, run func(*team, args)) {
+	size = t.whole(size)
+	if a.block <= size {
+		run(t, a)
+		return
+	}
+	for at := 0; at < a.block && !t.Failed(); at += size {
+		mark, segment := t.Mark(), a
+		segment.dst, segment.src, segment.block = cut(a.dst, at, size), cut(a.src, at, size), min(size, a.block-at)
+		run(t, segment)
+		t.Release(mark)
+	}
+}
+
+// cut returns what buf has of the size bytes from at.
+func cut(buf []byte, at, size int) []byte {
+	return buf[min(at, len(buf)):min(at+size, len(buf))]
+}
+
+// pieces returns how many of size bytes it takes to cover total. Even nothing takes one, which carries the signature.
+func pieces(total, size int) int { return max((total+size-1)/size, 1) }
+
+// same reports whether two buffers start at the same byte.
+func same(a, b []byte) bool { return len(a) > 0 && len(b) > 0 && &a[0] == &b[0] }
+
+func move(dst, src []byte) {
+	if !same(dst, src) {
+		copy(dst, src)
+	}
+}

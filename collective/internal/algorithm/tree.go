@@ -1,0 +1,62 @@
+package algorithm
+
+import "github.com/gorun-hpc/gorun/collective/internal/schedule"
+
+// The routed tree enters each host once, and within it each PCIe switch or NVLink island once.
+// Data flows along it in pieces, so a large call costs about n times the most children of a rank.
+
+func routedBcast(t *team, a args)  { t.bcastAlong(t.Tree(a.root), a.dst) }
+func routedReduce(t *team, a args) { t.reduceAlong(t.Tree(a.root), a.dst, a.src) }
+
+func routedAllreduce(t *team, a args) {
+	t.reduceAlong(t.Tree(0), a.dst, a.src)
+	t.bcastAlong(t.Tree(0), a.dst)
+}
+
+// bcastAlong passes buf down any tree. A rank receives each piece while it sends on the one before.
+func (t *team) bcastAlong(tree *schedule.Tree, buf []byte) {
+	size := t.sizes.Piece
+	if t.size == 2 { // nobody forwards
+		size = max(len(buf), 1)
+	}
+	for i := range pieces(len(buf), size) {
+		piece := cut(buf, i*size, size)
+		if tree.Parent >= 0 {
+			t.postRecv(tree.Parent, piece)
+		}
+		t.Wait()
+		for _, child := range tree.Children {
+			t.postSend(child, piece)
+		}
+	}
+	t.Wait()
+}
+
+// reduceAlong combines src up any tree. Only the root's dst is written.
+func (t *team) reduceAlong(tree *schedule.Tree, dst, src []byte) {
+	size := t.whole(min(t.sizes.Piece, len(src)))
+	var incoming, sums []byte
+	if len(tree.Children) > 0 {
+		incoming, sums = t.Scratch(size), t.Scratch(2*size)
+	}
+	for i := range pieces(len(src), size) {
+		partial := cut(src, i*size, size)
+		// One half of sums is filled while the other is on its way to the parent.
+		sum := cut(sums, i%2*size, len(partial))
+		if tree.Parent < 0 {
+			sum = cut(dst, i*size, size)
+		}
+		for c := len(tree.Children) - 1; c >= 0; c-- { // the smallest subtree is ready first
+			t.recv(tree.Children[c], incoming[:len(partial)])
+			t.combine(sum, partial, incoming)
+			partial = sum
+		}
+		t.Wait()
+		if tree.Parent >= 0 {
+			t.postSend(tree.Parent, partial)
+		} else {
+			move(sum, partial)
+		}
+	}
+	t.Wait()
+}

@@ -1,0 +1,195 @@
+package algorithm
+
+import "slices"
+
+// The two-level algorithms use the window within each host, and messages only between hosts, so that data crosses
+// the network once for each host instead of once for each rank. Hosts may have different numbers of ranks.
+//
+// One rank of each host speaks for it: its first, or the root. In a large Allreduce or Allgather several do, each with
+// a share of the data on a connection of its own, because one TCP stream does not fill a fast network.
+
+func twoLevelBarrier(t *team, a args) {
+	if t.Meet(); t.LocalRank == 0 {
+		t.lane(0).run(Barrier, a)
+	}
+	t.Meet()
+}
+
+// speaker returns the local rank that speaks for this host in a call with a root.
+func (t *team) speaker(root int) int {
+	local, _ := slices.BinarySearch(t.Local, root)
+	if t.HostOf[root] != t.HostOf[t.Rank] {
+		return 0
+	}
+	return local
+}
+
+// betweenHosts runs a collective among the speakers.
+func (t *team) betweenHosts(c Collective, a args) {
+	speakers, host := t.lane(0), t.HostOf[a.root]
+	speakers.members[host], a.root = a.root, host
+	speakers.run(c, a)
+	speakers.members[host] = t.Hosts[host][0]
+}
+
+// stride is the segment for calls that are pipelined between hosts, where each must fill the pipeline anew.
+func (t *team) stride() int { return t.sizes.Segment * min(len(t.Hosts)-1, 8) }
+
+func twoLevelBcast(t *team, a args) {
+	t.inSegments(a, t.stride(), func(t *team, a args) {
+		speaker := t.speaker(a.root)
+		if t.LocalRank == speaker {
+			t.betweenHosts(Bcast, a)
+		}
+		a.root = speaker
+		windowBcast(t, a)
+	})
+}
+
+func twoLevelReduce(t *team, a args) {
+	t.inSegments(a, t.stride(), func(t *team, a args) {
+		local := a
+		if local.root = t.speaker(a.root); t.LocalRank == local.root && t.Rank != a.root {
+			local.dst = t.Scratch(len(a.src))
+		}
+		if len(t.Local) > 1 {
+			windowReduce(t, local)
+			a.src = local.dst
+		}
+		if t.LocalRank == local.root {
+			t.betweenHosts(Reduce, a)
+		}
+	})
+}
+
+func twoLevelAllreduce(t *team, a args) {
+	t.inSegments(a, t.stride()*t.Fewest, twoLevelAllreduceSegment)
+}
+
+func twoLevelAllreduceSegment(t *team, a args) {
+	lanes := min(t.Fewest, a.block/t.sizes.Lane)
+	if lanes <= 1 {
+		if len(t.Local) > 1 {
+			windowReduce(t, a)
+			a.src = a.dst
+		}
+		if t.LocalRank == 0 {
+			t.lane(0).run(Allreduce, a)
+		}
+		windowBcast(t, a)
+		return
+	}
+	dsts, srcs := t.Blocks(len(t.Local)), t.Blocks(len(t.Local))
+	for k := range lanes {
+		lo, hi := t.part(a.block, lanes, k)
+		dsts[k], srcs[k] = a.dst[lo:hi], a.src[lo:hi]
+	}
+	share := dsts[t.LocalRank]
+	windowReduceScatter(t, args{dst: share, srcs: srcs, block: len(srcs[0])})
+	if t.LocalRank < lanes {
+		t.lane(t.LocalRank).run(Allreduce, args{dst: share, src: share, block: len(share)})
+	}
+	windowAllgather(t, args{dsts: dsts, src: share})
+}
+
+func twoLevelAllgather(t *team, a args) {
+	if a.block*t.Size <= t.sizes.Lane {
+		allgatherThroughSpeakers(t, a)
+	} else {
+		allgatherInLanes(t, a)
+	}
+}
+
+func allgatherThroughSpeakers(t *team, a args) {
+	total := len(a.dst)
+	packed, byHost, locals := t.Scratch(total), t.Blocks(len(t.Hosts)), t.Blocks(len(t.Local))
+	host, at := t.HostOf[t.Rank], 0
+	for h, ranks := range t.Hosts {
+		start := at
+		for i, rank := range ranks {
+			size := len(a.dstBlock(rank))
+			if h == host {
+				locals[i] = packed[at:][:size]
+			}
+			at += size
+		}
+		byHost[h] = packed[start:at]
+	}
+	windowAllgather(t, args{dsts: locals, src: a.src})
+	if t.LocalRank == 0 {
+		t.lane(0).run(Allgather, args{dsts: byHost, src: byHost[host], block: total / len(t.Hosts)})
+	}
+	windowBcast(t, args{dst: packed})
+	for _, ranks := range t.Hosts {
+		for _, rank := range ranks {
+			packed = packed[copy(a.dstBlock(rank), packed):]
+		}
+	}
+}
+
+// allgatherInLanes needs no scratch space. Lane k brings every host the blocks of the k'th ranks, and the local ranks then share what they hold.
+func allgatherInLanes(t *team, a args) {
+	blocks, shared := t.Blocks(len(t.Hosts)), t.Blocks(len(t.Local))
+	blockOf := func(host, k int) []byte {
+		if k >= len(t.Hosts[host]) {
+			return nil
+		}
+		return a.dstBlock(t.Hosts[host][k])
+	}
+	own := t.HostOf[t.Rank]
+	for k := t.LocalRank; k < t.Most; k += len(t.Local) {
+		for host := range blocks {
+			blocks[host] = blockOf(host, k)
+		}
+		var src []byte
+		if k == t.LocalRank {
+			src = a.src
+		}
+		t.lane(k).run(Allgather, args{dsts: blocks, src: src, block: a.block})
+	}
+	if len(t.Local) == 1 {
+		return
+	}
+	for i := range t.Hosts {
+		host := (own + i) % len(t.Hosts)
+		for first := 0; first < len(t.Hosts[host]); first += len(t.Local) {
+			for local := range shared {
+				shared[local] = blockOf(host, first+local)
+			}
+			windowAllgather(t, args{dsts: shared, src: shared[t.LocalRank]})
+		}
+	}
+}
+
+// twoLevelAlltoall sends one message between each pair of hosts, which the speaker puts together in scratch space.
+func twoLevelAlltoall(t *team, a args) {
+	row := t.Size * a.block
+	var rows []byte // a row of blocks for each local rank
+	if t.LocalRank == 0 {
+		rows = t.Scratch(len(t.Local) * row)
+	}
+	windowGather(t, args{dst: rows, src: a.src, block: row})
+	if t.LocalRank == 0 {
+		outs, ins := t.Blocks(len(t.Hosts)), t.Blocks(len(t.Hosts))
+		block := func(local, rank int) []byte { return rows[local*row+rank*a.block:][:a.block] }
+		for host, ranks := range t.Hosts {
+			size := len(t.Local) * len(ranks) * a.block
+			outs[host], ins[host] = t.Scratch(size)[:0], t.Scratch(size)
+			for _, to := range ranks {
+				for from := range t.Local {
+					outs[host] = append(outs[host], block(from, to)...)
+				}
+			}
+		}
+		pairwiseAlltoall(t.lane(0), args{dsts: ins, srcs: outs})
+		for host, ranks := range t.Hosts {
+			in := ins[host]
+			for to := range t.Local {
+				for _, from := range ranks {
+					in = in[copy(block(to, from), in):]
+				}
+			}
+		}
+	}
+	windowScatter(t, args{dst: a.dst, src: rows, block: row})
+}

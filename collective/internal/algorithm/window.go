@@ -1,0 +1,168 @@
+package algorithm
+
+import (
+	"github.com/gorun-hpc/gorun/collective/internal/group"
+	"github.com/gorun-hpc/gorun/internal/reduce"
+)
+
+// The window algorithms run among the ranks of one host, numbered by their place there, and send no messages.
+// A small call takes one step at any P: all publish, meet, and read. A large one goes through the window in chunks,
+// with each chunk written while the last is read, unless the ranks can use each other's buffers directly.
+
+// chunk returns the bytes to publish in one step.
+func (t *team) chunk() int { return min(t.sizes.Chunk, t.Capacity()) }
+
+// slot returns the bytes to publish in one step for each other rank.
+func (t *team) slot() int { return t.whole(min(t.sizes.Chunk, t.Capacity()/len(t.Local))) }
+
+// expose is Expose for calls that are large enough to repay its extra steps.
+func (t *team) expose(bytes int, dst, src []byte, limit group.Access) group.Access {
+	if bytes < t.sizes.Direct {
+		return group.Staged
+	}
+	return t.Expose(dst, src, limit)
+}
+
+// nextTo returns the rank i places after this one, so that ranks do not all read from the same one at once.
+func (t *team) nextTo(i int) int {
+	if i += t.LocalRank; i >= len(t.Local) {
+		return i - len(t.Local)
+	}
+	return i
+}
+
+func windowBarrier(t *team, _ args) { t.Meet() }
+
+func windowBcast(t *team, a args) {
+	buf, isRoot := a.dst, t.LocalRank == a.root
+	if len(t.Local) == 1 {
+		return
+	}
+	if t.expose(len(buf), buf, nil, group.Mapped) != group.Staged {
+		t.bcastDirectly(buf, a.root)
+		return
+	}
+	size := t.chunk()
+	for at := 0; at == 0 || at < len(buf); at += size {
+		piece := cut(buf, at, size)
+		if isRoot {
+			copy(t.Out(len(piece)), piece)
+		}
+		if !t.Meet() {
+			return
+		}
+		if !isRoot {
+			copy(piece, t.In(a.root, len(piece)))
+		}
+	}
+}
+
+// bcastDirectly has the root, which would otherwise be idle, copy half if there is only one other rank.
+func (t *team) bcastDirectly(buf []byte, root int) {
+	lo, hi := 0, len(buf)
+	if len(t.Local) == 2 {
+		if middle := len(buf) / 2 &^ 63; t.LocalRank == 0 {
+			hi = middle
+		} else {
+			lo = middle
+		}
+	}
+	if t.LocalRank != root {
+		t.Pull(buf[lo:hi], root, group.Dst, lo)
+	} else if len(t.Local) == 2 {
+		t.Push(1-root, lo, buf[lo:hi])
+	}
+	t.Conceal()
+}
+
+func windowGather(t *team, a args) {
+	size := t.chunk()
+	for at := 0; at == 0 || at < a.block; at += size {
+		piece := cut(a.src, at, size)
+		if copy(t.Out(len(piece)), piece); !t.Meet() {
+			return
+		}
+		if t.LocalRank == a.root {
+			for rank := range t.Local {
+				copy(a.dstBlock(rank)[at:], t.In(rank, len(piece)))
+			}
+		}
+	}
+}
+
+func windowScatter(t *team, a args) {
+	size, ranks := t.slot(), len(t.Local)
+	for at := 0; at == 0 || at < a.block; at += size {
+		n := min(size, a.block-at)
+		if t.LocalRank == a.root {
+			out := t.Out(ranks * n)
+			for rank := range ranks {
+				copy(out[rank*n:], cut(a.srcBlock(rank), at, n))
+			}
+		}
+		if !t.Meet() {
+			return
+		}
+		copy(cut(a.dst, at, n), t.In(a.root, ranks*n)[t.LocalRank*n:])
+	}
+}
+
+func windowAllgather(t *team, a args) {
+	longest, own := a.block, a.dstBlock(t.LocalRank)
+	for _, block := range a.dsts {
+		longest = max(longest, len(block))
+	}
+	if len(t.Local) > 1 && t.expose(longest, nil, a.src, group.Mapped) != group.Staged {
+		move(own, a.src)
+		for i := 1; i < len(t.Local); i++ {
+			t.Pull(a.dstBlock(t.nextTo(i)), t.nextTo(i), group.Src, 0)
+		}
+		t.Conceal()
+		return
+	}
+	size, inPlace := t.chunk(), same(own, a.src)
+	for at := 0; at == 0 || at < longest; at += size {
+		if piece := cut(a.src, at, size); inPlace {
+			copy(t.Out(len(piece)), piece)
+		} else {
+			reduce.CopyTwice(cut(own, at, size), t.Out(len(piece)), piece, false)
+		}
+		if !t.Meet() {
+			return
+		}
+		for i := 1; i < len(t.Local); i++ {
+			piece := cut(a.dstBlock(t.nextTo(i)), at, size)
+			copy(piece, t.In(t.nextTo(i), len(piece)))
+		}
+	}
+}
+
+func windowAlltoall(t *team, a args) {
+	ranks, self, limit := len(t.Local), t.LocalRank, group.Mapped
+	if same(a.dst, a.src) {
+		limit = group.Staged
+	}
+	if t.expose(a.block, nil, a.src, limit) != group.Staged {
+		copy(a.dstBlock(self), a.srcBlock(self))
+		for i := 1; i < ranks; i++ {
+			t.Pull(a.dstBlock(t.nextTo(i)), t.nextTo(i), group.Src, self*a.block)
+		}
+		t.Conceal()
+		return
+	}
+	size := t.slot()
+	for at := 0; at == 0 || at < a.block; at += size {
+		// Slot i-1 is for the rank i places on.
+		n := min(size, a.block-at)
+		out := t.Out((ranks - 1) * n)
+		for i := 1; i < ranks; i++ {
+			copy(out[(i-1)*n:], cut(a.srcBlock(t.nextTo(i)), at, n))
+		}
+		if move(cut(a.dstBlock(self), at, n), cut(a.srcBlock(self), at, n)); !t.Meet() {
+			return
+		}
+		for i := 1; i < ranks; i++ {
+			copy(cut(a.dstBlock(t.nextTo(i)), at, n), t.In(t.nextTo(i), len(out))[(ranks-i-1)*n:])
+		}
+	}
+}

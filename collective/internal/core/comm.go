@@ -1,0 +1,264 @@
+// Package core is the communicator behind packages collective and gpu. It works on bytes.
+package core
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/gorun-hpc/gorun/collective/internal/algorithm"
+	"github.com/gorun-hpc/gorun/collective/internal/group"
+	"github.com/gorun-hpc/gorun/collective/internal/message"
+	"github.com/gorun-hpc/gorun/internal/bootstrap"
+	"github.com/gorun-hpc/gorun/internal/status"
+)
+
+var (
+	// ErrClosed is the cause of the error from a call on a closed communicator.
+	ErrClosed = errors.New("the communicator is closed")
+
+	errNil  = errors.New("the communicator is nil, or did not come from Init, Split or Dup")
+	errBusy = errors.New("another goroutine is using this communicator; give each its own, from Dup")
+)
+
+// Config holds what can be adjusted about a rank. All ranks of a job must have the same Sizes and Forced.
+type Config struct {
+	message.Config
+	Sizes  algorithm.Sizes
+	Forced algorithm.Forced
+	// Sent, if not nil, is told of every message of a collective.
+	Sent func(from, to, bytes int)
+}
+
+// DefaultConfig returns what programs get.
+func DefaultConfig() Config {
+	return Config{Config: message.Config{SingleCopy: true, OfferFrom: 16 << 10, Credit: 16 << 20}, Sizes: algorithm.DefaultSizes}
+}
+
+// A job is what a rank's communicators share.
+type job struct {
+	member *bootstrap.Member
+	config Config
+	digest uint16
+	engine *message.Engine
+	page   *status.Page
+	world  *Comm
+	leave  sync.Once
+
+	mu          sync.Mutex // guards what follows
+	comms       map[*Comm]struct{}
+	nextContext uint32
+}
+
+// The states of a Comm.
+const (
+	idle = iota
+	busy
+	closed
+)
+
+// A Comm is a communicator. It has no exported field, because collective.Comm is defined as this type.
+type Comm struct {
+	job    *job
+	id     uint64
+	layout *group.Layout
+	// state catches misuse, and keeps shared memory mapped while a call runs. It guards what follows.
+	state atomic.Int32
+
+	slot       *status.Slot
+	runner     *algorithm.Runner
+	seq        uint64
+	requests   int // sends and receives that the program has not seen finish
+	background background
+}
+
+// New joins member's job and takes over its files and link. Ending ctx fails every call.
+func New(ctx context.Context, member *bootstrap.Member, config Config) (*Comm, error) {
+	j := &job{member: member, config: config, digest: config.Forced.Digest(), comms: map[*Comm]struct{}{}, nextContext: group.Contexts}
+	err := j.start(ctx)
+	if member.Status != nil {
+		_ = member.Status.Close()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("collective: rank %d on %s cannot start: %w", member.Rank, member.Hosts[member.HostOf[member.Rank]], err)
+	}
+	return j.world, nil
+}
+
+func (j *job) start(ctx context.Context) (err error) {
+	if j.engine, err = message.New(ctx, j.member, j.config.Config); err != nil {
+		return err
+	}
+	size := len(j.member.HostOf)
+	layout := group.NewLayout(j.member, j.engine.Locals(), group.InOrder(size), make([]uint32, size), j.engine.Segment().JobWindow())
+	if j.page, err = status.Open(j.member.Status, layout.LocalRank); err == nil {
+		j.world, err = j.newComm(status.World, layout)
+	}
+	if err != nil {
+		j.engine.Close()
+	}
+	return err
+}
+
+func (j *job) newComm(id uint64, layout *group.Layout) (*Comm, error) {
+	c := &Comm{job: j, id: id, layout: layout, slot: j.page.Slot(id, layout.Size)}
+	var err error
+	if c.runner, err = j.newRunner(layout, c.slot, false); err != nil {
+		return nil, err
+	}
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.comms[c] = struct{}{}
+	return c, nil
+}
+
+func (j *job) newRunner(layout *group.Layout, slot *status.Slot, inBackground bool) (*algorithm.Runner, error) {
+	g, err := group.New(j.engine, layout, slot, inBackground)
+	if err != nil {
+		return nil, err
+	}
+	g.Sent = j.config.Sent
+	return algorithm.NewRunner(g, j.config.Sizes, j.config.Forced), nil
+}
+
+// Rank returns this rank's number in the communicator.
+func (c *Comm) Rank() int { return c.layout.Rank }
+
+// Size returns the number of ranks.
+func (c *Comm) Size() int { return c.layout.Size }
+
+// Host returns a number from 0 that is the same for the ranks of one host.
+func (c *Comm) Host(rank int) int { return c.layout.HostOf[rank] }
+
+// enter claims c for one call, which must end with exit.
+func (c *Comm) enter() error {
+	if c == nil || c.job == nil {
+		return errNil
+	}
+	if !c.state.CompareAndSwap(idle, busy) {
+		if c.state.Load() == closed {
+			return ErrClosed
+		}
+		return errBusy
+	}
+	err := c.job.engine.Err()
+	if err != nil {
+		c.state.Store(idle)
+	}
+	return err
+}
+
+func (c *Comm) exit() {
+	c.slot.Exit()
+	c.state.Store(idle)
+}
+
+// Explain says which call met err, and where. It returns nil for nil.
+func (c *Comm) Explain(kind status.Kind, err error) error {
+	if err == nil {
+		return nil
+	}
+	return c.ExplainAs(kind.String(), err)
+}
+
+// ExplainAs is Explain for a call that has no Kind.
+func (c *Comm) ExplainAs(name string, err error) error {
+	if err == nil {
+		return nil
+	}
+	if c == nil || c.job == nil {
+		return fmt.Errorf("collective: %v: %w", name, err)
+	}
+	rank := c.job.member.Rank
+	return fmt.Errorf("collective: %v on rank %d (%s): %w", name, rank, c.layout.HostName(rank), err)
+}
+
+// Err returns the error that any call would: ErrClosed, or the permanent one.
+func (c *Comm) Err() error {
+	err := c.enter()
+	if err == nil {
+		c.exit()
+	}
+	return err
+}
+
+// Fail makes err the permanent error of all this rank's communicators, and ends the job. It returns the error that stands.
+func (c *Comm) Fail(err error) error {
+	if earlier := c.enter(); earlier != nil {
+		return earlier
+	}
+	defer c.exit()
+	return c.runner.Abort(err)
+}
+
+// Close frees the communicator. Closing the job's own closes all the others, and leaves the job.
+func (c *Comm) Close() (err error) {
+	switch {
+	case c == nil || c.job == nil:
+		return nil
+	case c == c.job.world:
+		c.job.leave.Do(func() { err = c.job.close() })
+	case c.state.CompareAndSwap(idle, busy):
+		if c.background.running.Load() > 0 {
+			c.exit()
+			return c.Explain(status.Close, errors.New("a non-blocking collective is still running; Wait for it first"))
+		}
+		if err = c.runner.Audit(); err != nil {
+			err = c.runner.Abort(err)
+		}
+		c.release(c.requests == 0 && c.job.engine.Settled())
+	case c.state.Load() == busy:
+		err = errBusy
+	}
+	return c.Explain(status.Close, err)
+}
+
+// release frees a communicator that the caller has claimed.
+func (c *Comm) release(delivered bool) {
+	c.background.close()
+	c.runner.Close()
+	c.slot.Close(delivered)
+	c.job.mu.Lock()
+	delete(c.job.comms, c)
+	c.job.mu.Unlock()
+	c.state.Store(closed)
+}
+
+func (j *job) close() error {
+	if world := j.world; world.state.CompareAndSwap(idle, busy) {
+		world.slot.Enter(&status.Call{Kind: status.Close})
+		world.state.Store(idle)
+	}
+	healthy := j.engine.Flush() == nil
+	_ = j.engine.Fail(ErrClosed) // which ends the calls of other goroutines
+	var err error
+	for c := j.anyComm(); c != nil; c = j.anyComm() {
+		if !c.state.CompareAndSwap(idle, busy) {
+			time.Sleep(100 * time.Microsecond)
+			continue
+		}
+		if healthy && err == nil {
+			if err = c.runner.Audit(); err != nil {
+				j.member.Link.Abort(err.Error())
+			}
+		}
+		c.release(healthy)
+	}
+	j.engine.Close()
+	if left := j.member.Link.Leave(); healthy && err == nil {
+		err = left
+	}
+	return err
+}
+
+func (j *job) anyComm() *Comm {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	for c := range j.comms {
+		return c
+	}
+	return nil
+}

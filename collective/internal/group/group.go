@@ -1,0 +1,207 @@
+// Package group gives the collective algorithms ranks and bytes: messages between any two ranks of a
+// communicator, and a shared window among those of one host. Everything carries the signature of the
+// current call, and a disagreement ends the job.
+//
+// After an error every operation does nothing, so an algorithm need only check where it would
+// otherwise act on what a peer wrote. End reports the error.
+package group
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/gorun-hpc/gorun/collective/internal/call"
+	"github.com/gorun-hpc/gorun/collective/internal/message"
+	"github.com/gorun-hpc/gorun/internal/status"
+	"github.com/gorun-hpc/gorun/transport"
+	"github.com/gorun-hpc/gorun/transport/shm"
+)
+
+// A Group runs one collective at a time. A communicator has one for blocking calls and one for the others.
+type Group struct {
+	*Layout
+	// Sent, if not nil, is told of every message, with ranks of the job.
+	Sent func(from, to, bytes int)
+
+	engine  *message.Engine
+	slot    *status.Slot
+	context uint32
+	window  *shm.Window
+	remote  *shm.Remote
+
+	seq     uint64
+	label   call.Label
+	history [32]call.Label // by sequence number
+	err     error
+	sends   []*message.Request
+	recvs   []pendingRecv
+	bytes   arena[byte]
+	blocks  arena[[]byte]
+	reach   reach
+}
+
+type pendingRecv struct {
+	request *message.Request
+	size    int
+}
+
+// New returns the group for a communicator's blocking calls, or for those that run in the background.
+func New(engine *message.Engine, layout *Layout, slot *status.Slot, inBackground bool) (*Group, error) {
+	g := &Group{Layout: layout, engine: engine, slot: slot, context: blocking}
+	if inBackground {
+		g.context = background
+	}
+	if layout.Most > 1 {
+		var err error
+		if g.window, err = engine.Segment().OpenWindow(layout.window, int(g.context-blocking), layout.inHost, layout.LocalRank); err != nil {
+			return nil, err
+		}
+		g.remote = engine.Segment().NewRemote()
+	}
+	return g, nil
+}
+
+// Close frees the group's shared memory.
+func (g *Group) Close() {
+	if g.window != nil {
+		g.remote.Close()
+		g.window.Close()
+	}
+}
+
+// Begin starts the communicator's seq'th collective.
+func (g *Group) Begin(seq uint64, label call.Label) {
+	g.seq, g.label, g.history[seq%uint64(len(g.history))] = seq, label, label
+}
+
+// End finishes the collective, and returns the first error that the group has met.
+func (g *Group) End() error {
+	g.Release(Mark{})
+	return g.err
+}
+
+// Failed reports whether the group has met an error.
+func (g *Group) Failed() bool { return g.err != nil }
+
+// PostSend starts to send buf, which must not change until Wait.
+func (g *Group) PostSend(to int, buf []byte) { g.postSend(to, buf, false) }
+
+func (g *Group) postSend(to int, buf []byte, idle bool) {
+	if g.err != nil {
+		return
+	}
+	if g.Sent != nil {
+		g.Sent(g.member.Rank, g.jobRanks[to], len(buf))
+	}
+	h := transport.Header{Context: g.Context(to, g.context), Serial: uint32(g.seq), Label: g.label}
+	if r := g.engine.Send(g.jobRanks[to], &h, buf, idle); r != nil {
+		g.sends = append(g.sends, r)
+	}
+}
+
+// PostRecv starts to receive the next message from a rank, which must fill buf exactly.
+// Post a step's sends first: the answer to an offer could otherwise be held up behind the peer's payload.
+func (g *Group) PostRecv(from int, buf []byte) {
+	if g.err == nil {
+		h := transport.Header{Context: g.Context(g.Rank, g.context), Label: g.label}
+		g.recvs = append(g.recvs, pendingRecv{g.engine.Recv(g.jobRanks[from], &h, buf), len(buf)})
+	}
+}
+
+// Send sends buf, and waits for it and for all that was posted.
+func (g *Group) Send(to int, buf []byte) {
+	g.postSend(to, buf, true)
+	g.Wait()
+}
+
+// WaitRecvs waits for the posted receives.
+func (g *Group) WaitRecvs() {
+	var m message.Message
+	for _, r := range g.recvs {
+		if !g.await(r.request, &m) {
+			break
+		}
+		if m.Header.Serial != uint32(g.seq) || m.Header.Label != g.label {
+			g.mismatch(m.From, g.widen(m.Header.Serial), m.Header.Label)
+		} else if m.Size != r.size {
+			g.Abort(fmt.Errorf("mismatched counts in %s: rank %d on %s sent %d bytes, but rank %d on %s expected %d",
+				g.label.Call(g.seq).Name(), m.From, g.HostName(m.From), m.Size, g.member.Rank, g.HostName(g.member.Rank), r.size))
+		}
+	}
+	g.recvs = g.recvs[:0]
+}
+
+// Wait waits for all that was posted.
+func (g *Group) Wait() {
+	g.WaitRecvs()
+	var m message.Message
+	for _, r := range g.sends {
+		g.await(r, &m)
+	}
+	g.sends = g.sends[:0]
+}
+
+func (g *Group) await(r *message.Request, m *message.Message) bool {
+	if g.err == nil {
+		if err := g.engine.Wait(r, m, g.slot); err != nil {
+			g.GiveUp(g.label.Call(g.seq), err)
+		}
+	}
+	return g.err == nil
+}
+
+// GiveUp records why a wait in the given call has failed, and returns the permanent error.
+func (g *Group) GiveUp(waiting status.Call, err error) error {
+	if lost, ok := errors.AsType[*message.LostError](err); ok {
+		self := g.member.Rank
+		return g.Abort(fmt.Errorf("rank %d on %s waits in %v for rank %d on %s, but %w", self, g.HostName(self), waiting, lost.Rank, g.HostName(lost.Rank), lost.Cause))
+	}
+	if g.engine.Err() == nil {
+		return g.Abort(fmt.Errorf("rank %d on %s cannot finish %v: %w", g.member.Rank, g.HostName(g.member.Rank), waiting, err))
+	}
+	g.err = g.engine.Err()
+	return g.err
+}
+
+// Abort fails this rank's communicators and ends the job, unless they have failed already. It returns the permanent error.
+func (g *Group) Abort(err error) error {
+	if g.err = g.engine.Fail(err); errors.Is(g.err, err) {
+		g.member.Link.Abort(err.Error())
+	}
+	return g.err
+}
+
+// widen returns the sequence number nearest to the current one that has the given low bits.
+func (g *Group) widen(serial uint32) uint64 { return g.seq + uint64(int32(serial-uint32(g.seq))) }
+
+func (g *Group) mismatch(jobRank int, seq uint64, theirs call.Label) {
+	g.Abort(g.describeMismatch(jobRank, seq, theirs))
+}
+
+// describeMismatch sets a peer's call against this rank's of the same number, if that is remembered.
+func (g *Group) describeMismatch(jobRank int, seq uint64, theirs call.Label) error {
+	own := g.label.Call(g.seq)
+	if g.seq-seq < uint64(len(g.history)) {
+		if past := g.history[seq%uint64(len(g.history))]; past != (call.Label{}) {
+			own = past.Call(seq)
+		}
+	}
+	text := status.Mismatch(
+		status.Caller{Rank: g.member.Rank, Host: g.HostName(g.member.Rank), Call: own},
+		status.Caller{Rank: jobRank, Host: g.HostName(jobRank), Call: theirs.Call(seq)})
+	if own == theirs.Call(seq) {
+		text += " (these differ in element type, in counts or in GORUN_ALGORITHM)"
+	}
+	return errors.New(text)
+}
+
+// Audit looks for a message of a finished collective that nothing has received. That is the only trace
+// of a mismatch in which each rank only sent, as when two take themselves for the root of a Bcast.
+func (g *Group) Audit() (err error) {
+	g.engine.Early(func(from int, h *transport.Header) {
+		if seq := g.widen(h.Serial); err == nil && g.err == nil && h.Context == g.Context(g.Rank, g.context) && seq <= g.seq {
+			err = g.describeMismatch(from, seq, h.Label)
+		}
+	})
+	return err
+}

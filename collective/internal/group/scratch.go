@@ -1,0 +1,35 @@
+package group
+
+// An arena lends slices in stack order. It grows to the most that a call has needed, and then allocates no more.
+type arena[T any] struct {
+	items []T
+	used  int
+}
+
+func (a *arena[T]) take(n, align int) []T {
+	start := a.used
+	if a.used += (n + align - 1) &^ (align - 1); a.used > len(a.items) {
+		a.items = make([]T, a.used) // what is on loan keeps the old one alive
+	}
+	return a.items[start : start+n : start+n]
+}
+
+// A Mark is a point to which Release returns the scratch space.
+type Mark struct{ bytes, blocks int }
+
+// Scratch lends size bytes, which hold anything, until Release or End.
+func (g *Group) Scratch(size int) []byte { return g.bytes.take(size, 64) }
+
+// Blocks lends a list of n nil slices, until Release or End.
+func (g *Group) Blocks(n int) [][]byte { return g.blocks.take(n, 1) }
+
+// Mark returns the current point.
+func (g *Group) Mark() Mark { return Mark{g.bytes.used, g.blocks.used} }
+
+// Release takes back what was lent since a mark.
+func (g *Group) Release(to Mark) {
+	if g.blocks.used > to.blocks {
+		clear(g.blocks.items[to.blocks:g.blocks.used])
+	}
+	g.bytes.used, g.blocks.used = to.bytes, to.blocks
+}

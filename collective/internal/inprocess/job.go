@@ -1,0 +1,193 @@
+// Package inprocess plays the launcher for a job whose ranks are goroutines of this process.
+package inprocess
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gorun-hpc/gorun/collective/internal/core"
+	"github.com/gorun-hpc/gorun/internal/bootstrap"
+	"github.com/gorun-hpc/gorun/internal/status"
+	"github.com/gorun-hpc/gorun/transport/shm"
+)
+
+// A Job describes the ranks to run.
+type Job struct {
+	// HostOf holds each rank's pretend host, from 0. Ranks on different hosts talk TCP over loopback.
+	HostOf []int
+	Config core.Config
+	// Adjust, if not nil, may change what each rank is told when it joins.
+	Adjust func(*bootstrap.Member, *core.Config)
+}
+
+type launcher struct {
+	alive context.Context
+	abort context.CancelCauseFunc
+	ranks []*link
+}
+
+// A link is a bootstrap.Link to the launcher.
+type link struct {
+	*launcher
+	published chan struct{}
+	contact   string
+	left      chan struct{}
+	status    *os.File
+	page      int64
+}
+
+func (l *link) Publish(contact string) error {
+	l.contact = contact
+	close(l.published)
+	return nil
+}
+
+func (l *link) Lookup(ctx context.Context, rank int) (string, error) {
+	select {
+	case <-l.ranks[rank].published:
+		return l.ranks[rank].contact, nil
+	case <-ctx.Done():
+		return "", context.Cause(ctx)
+	}
+}
+
+func (l *link) Abort(reason string)    { l.abort(errors.New(reason)) }
+func (l *link) Alive() context.Context { return l.alive }
+
+func (l *link) Leave() error {
+	close(l.left)
+	return nil
+}
+
+// Run calls rank once for each rank, on its own goroutine, and closes the communicator afterwards.
+// As under gorun, the first failure or a certain hang ends the other ranks' calls, and is the result.
+func (j Job) Run(ctx context.Context, rank func(*core.Comm) error) error {
+	l := new(launcher)
+	l.alive, l.abort = context.WithCancelCause(context.Background())
+	defer l.abort(nil)
+	var files []*os.File
+	defer func() {
+		for _, file := range files {
+			_ = file.Close()
+		}
+	}()
+	members, err := j.members(l, &files)
+	if err != nil {
+		return err
+	}
+	var ranks, watcher sync.WaitGroup
+	for _, member := range members {
+		ranks.Go(func() { j.runRank(ctx, l, member, rank) })
+	}
+	finished := make(chan struct{})
+	watcher.Go(func() { l.watch(members[0].Job, finished) })
+	ranks.Wait()
+	close(finished)
+	watcher.Wait()
+	return context.Cause(l.alive)
+}
+
+func (j Job) members(l *launcher, files *[]*os.File) ([]*bootstrap.Member, error) {
+	job := bootstrap.Job{HostOf: j.HostOf, Secret: []byte(rand.Text()), Interfaces: []string{"127.0.0.1/32"}}
+	for host := range slices.Max(j.HostOf) + 1 {
+		job.Hosts = append(job.Hosts, fmt.Sprint("host", host))
+		for range 2 { // its memory and its status pages
+			file, err := shm.NewFile()
+			if err != nil {
+				return nil, err
+			}
+			*files = append(*files, file)
+		}
+		if err := (*files)[2*host+1].Truncate(int64(len(j.HostOf)) * status.PageSize); err != nil {
+			return nil, err
+		}
+	}
+	members, locals := make([]*bootstrap.Member, len(j.HostOf)), make([]int64, len(job.Hosts))
+	for rank, host := range j.HostOf {
+		own := &link{launcher: l, published: make(chan struct{}), left: make(chan struct{}), status: (*files)[2*host+1], page: locals[host]}
+		locals[host]++
+		l.ranks = append(l.ranks, own)
+		members[rank] = &bootstrap.Member{Job: job, Rank: rank, Memory: (*files)[2*host], Status: own.status, Link: own}
+	}
+	return members, nil
+}
+
+func (j Job) runRank(ctx context.Context, l *launcher, member *bootstrap.Member, rank func(*core.Comm) error) {
+	fail := func(err error) {
+		if err != nil {
+			l.abort(fmt.Errorf("rank %d: %w", member.Rank, err))
+		}
+	}
+	config := j.Config
+	config.InProcess = true
+	if j.Adjust != nil {
+		j.Adjust(member, &config)
+	}
+	var memoryErr, statusErr error
+	member.Memory, memoryErr = duplicate(member.Memory)
+	member.Status, statusErr = duplicate(member.Status)
+	if err := errors.Join(memoryErr, statusErr); err != nil {
+		fail(err)
+		return
+	}
+	c, err := core.New(ctx, member, config)
+	if err != nil {
+		fail(err)
+		return
+	}
+	err = errors.New("its goroutine exited before the function returned, as it does after t.Fatal")
+	defer func() {
+		fail(err)
+		fail(c.Close())
+	}()
+	err = rank(c)
+}
+
+// watch ends the job if its status pages prove that it can never finish.
+func (l *launcher) watch(job bootstrap.Job, finished <-chan struct{}) {
+	hosts := make([]string, len(l.ranks))
+	for rank, host := range job.HostOf {
+		hosts[rank] = job.Hosts[host]
+	}
+	monitor, page := status.NewMonitor(hosts), make([]byte, status.PageSize)
+	ticker := time.NewTicker(status.PollInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-finished:
+			return
+		case <-ticker.C:
+		}
+		round := monitor.NextRound()
+		for rank, link := range l.ranks {
+			monitor.SetPhase(rank, status.Joined)
+			select {
+			case <-link.left:
+				monitor.SetPhase(rank, status.Left)
+			default:
+			}
+			if _, err := link.status.ReadAt(page, link.page*status.PageSize); err == nil {
+				monitor.Observe(rank, round, status.Read(page), time.Now())
+			}
+		}
+		if verdict := monitor.Verdict(); verdict != "" {
+			l.abort(errors.New(verdict))
+		}
+	}
+}
+
+func duplicate(file *os.File) (*os.File, error) {
+	fd, err := unix.FcntlInt(file.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	return os.NewFile(uintptr(fd), file.Name()), nil
+}

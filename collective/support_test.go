@@ -1,0 +1,102 @@
+package collective_test
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/gorun-hpc/gorun/collective"
+	"github.com/gorun-hpc/gorun/collective/internal/algorithm"
+	"github.com/gorun-hpc/gorun/collective/internal/core"
+	"github.com/gorun-hpc/gorun/collective/internal/inprocess"
+)
+
+// patience ends a job that hangs, in time to say which.
+const patience = 2 * time.Minute
+
+// hostsOf reads a placement such as "aab", which has a letter for each rank's host.
+func hostsOf(placement string) []int {
+	var hostOf []int
+	for _, letter := range placement {
+		hostOf = append(hostOf, int(letter-'a'))
+	}
+	return hostOf
+}
+
+func jobOf(placement string) inprocess.Job {
+	return inprocess.Job{HostOf: hostsOf(placement), Config: core.DefaultConfig()}
+}
+
+// shrunk makes a few hundred bytes take the paths that are meant for megabytes.
+func shrunk(job inprocess.Job) inprocess.Job {
+	job.Config.Sizes = algorithm.Sizes{Piece: 200, Segment: 1000, Chunk: 300, Whole: 100, Direct: 400, Lane: 200}
+	job.Config.OfferFrom = 150
+	return job
+}
+
+func forcing(t testing.TB, job inprocess.Job, algorithms string) inprocess.Job {
+	var err error
+	if job.Config.Forced, err = algorithm.ParseForced(algorithms); err != nil {
+		t.Fatal(err)
+	}
+	return job
+}
+
+func try(t testing.TB, job inprocess.Job, rank func(c *collective.Comm) error) error {
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	return job.Run(ctx, func(c *core.Comm) error { return rank((*collective.Comm)(c)) })
+}
+
+func mustRun(t testing.TB, job inprocess.Job, rank func(c *collective.Comm) error) {
+	t.Helper()
+	if err := try(t, job, rank); err != nil {
+		t.Fatal(err)
+	}
+}
+
+// onEachTransport runs two ranks that talk through shared memory, with and without single copies, and through TCP.
+func onEachTransport(t *testing.T, rank func(c *collective.Comm) error) {
+	t.Helper()
+	staged := jobOf("aa")
+	staged.Config.SingleCopy = false
+	for name, job := range map[string]inprocess.Job{"shm": jobOf("aa"), "shm staged": staged, "tcp": jobOf("ab")} {
+		t.Run(name, func(t *testing.T) { mustRun(t, job, rank) })
+	}
+}
+
+// pattern returns n values that differ with rank, salt and position, and whose sums are exact.
+func pattern(rank, salt, n int) []int64 {
+	values := make([]int64, n)
+	for i := range values {
+		values[i] = int64(uint32(rank*1000003+salt*7919+i) * 2654435761)
+	}
+	return values
+}
+
+func expect[T comparable](what string, got, want []T) error {
+	if len(got) != len(want) {
+		return fmt.Errorf("%s: got %d elements, want %d", what, len(got), len(want))
+	}
+	if slices.Equal(got, want) {
+		return nil
+	}
+	i := 0
+	for got[i] == want[i] {
+		i++
+	}
+	return fmt.Errorf("%s: element %d of %d is %v, want %v", what, i, len(want), got[i], want[i])
+}
+
+// says returns nil if err mentions every phrase.
+func says(err error, phrases ...string) error {
+	for _, phrase := range phrases {
+		if err == nil || !strings.Contains(err.Error(), phrase) {
+			return fmt.Errorf("got error %q, want one that says %q", fmt.Sprint(err), phrase)
+		}
+	}
+	return nil
+}
