@@ -41,3 +41,11 @@ func (m mpiAgent) Processes() []int {
 func (m mpiAgent) TempDir() (string, error) { return m.t.files.tempDir() }
 
 func (m mpiAgent) SharedMemoryPath() string { return m.t.files.sharedMemoryPath() }
+
+func (m mpiAgent) Print(rank int, text string) {
+	if r := m.t.byID[rank]; r != nil {
+		if stderr := r.stderr.Load(); stderr != nil {
+			stderr.insert(text)
+		}
+	}
+}

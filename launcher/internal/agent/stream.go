@@ -3,6 +3,7 @@ package agent
 import (
 	"bytes"
 	"os"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -87,11 +88,28 @@ func (s *stream) fill(fd uintptr) (got, open bool) {
 		s.stopTimer()
 	}
 	s.pending = append(s.pending, data...)
+	s.remember(data)
+	return true, true
+}
+
+func (s *stream) remember(data []byte) {
 	if s.stderr {
-		s.tail = append(s.tail, data[max(n-tailSize, 0):]...)
+		s.tail = append(s.tail, data[max(len(data)-tailSize, 0):]...)
 		s.tail = s.tail[max(len(s.tail)-tailSize, 0):]
 	}
-	return true, true
+}
+
+// insert adds whole lines that a library has sent by another way, without blocking.
+func (s *stream) insert(lines string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.pending) >= maxLine {
+		return
+	}
+	s.pending = slices.Concat(s.pending[:s.whole], []byte(lines), s.pending[s.whole:])
+	s.whole += len(lines)
+	s.remember([]byte(lines))
+	s.attempt.pumps.Go(func() { s.send(false) })
 }
 
 // send passes on the whole lines and, if asked or if it is too long, the unfinished one.
