@@ -120,8 +120,8 @@ func checkWord(kind, word, punctuation string) error {
 	switch {
 	case word == "":
 		return fmt.Errorf("the %s is missing", kind)
-	case word[0] == '-':
-		return fmt.Errorf("a %s cannot start with '-'", kind)
+	case word[0] == '-' || word[0] == '+': // Open MPI's +n0 means the first host of an allocation
+		return fmt.Errorf("a %s cannot start with %q", kind, word[0])
 	case len(word) > maxLength:
 		return fmt.Errorf("a %s has at most %d bytes", kind, maxLength)
 	}

@@ -46,16 +46,21 @@ func (l *list) add(e entry) error {
 		return tokenError(e.Origin, e.token, err)
 	}
 	l.names += len(names)
-	if l.index == nil {
-		l.index = make(map[endpoint]int, len(names))
-		l.hosts, l.mentions = make([]Host, 0, len(names)), make([]mentions, 0, len(names))
-	}
+	l.reserve(len(names))
 	for _, e.Name = range names {
 		if err := l.mention(e); err != nil {
 			return tokenError(e.Origin, e.token, err)
 		}
 	}
 	return nil
+}
+
+// reserve sizes a new list for n hosts. Growing it to a million costs more than reading them.
+func (l *list) reserve(n int) {
+	if l.index == nil {
+		l.index = make(map[endpoint]int, n)
+		l.hosts, l.mentions = make([]Host, 0, n), make([]mentions, 0, n)
+	}
 }
 
 func (l *list) mention(e entry) error {

@@ -1,6 +1,7 @@
 package hostfile
 
 import (
+	"bytes"
 	"fmt"
 	"io"
 	"os"
@@ -54,6 +55,9 @@ func (l *list) read(r io.Reader, name string, add func(words []string, origin st
 	text, _, err := transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), raw)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	if lines := bytes.Count(text, []byte("\n")); lines > 1000 {
+		l.reserve(min(lines+1, MaxHosts))
 	}
 	lineNumber := 0
 	origin := func() string { return name + ":" + strconv.Itoa(max(lineNumber, 1)) }

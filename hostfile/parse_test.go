@@ -85,6 +85,7 @@ func TestParseErrors(t *testing.T) {
 		"a gpus=1\na gpus=2":               "another value for gpus",
 		"a slots=4 max_slots=2":            "more than max_slots",
 		"-oProxyCommand":                   "cannot start with '-'",
+		"+n0":                              "cannot start with '+'",
 		"-l@a":                             "cannot start with '-'",
 		"a;reboot":                         "cannot contain ';'",
 		"a\x00":                            "control characters",

@@ -77,7 +77,7 @@ func (p *Plan) Environ(rank int) []string {
 		"GORUN_LOCAL_SIZE=" + strconv.Itoa(len(host.Ranks)),
 		"GORUN_NODE_RANK=" + strconv.Itoa(host.NodeRank),
 		"GORUN_HOST=" + host.Name,
-		"GORUN_GPUS=" + join(gpuIndexes(r.GPUs), strconv.Itoa),
+		"GORUN_GPUS=" + join(r.GPUs, GPU.indexText),
 		"GORUN_DEVICE=" + device,
 		"GORUN_NIC=" + r.NIC,
 	}

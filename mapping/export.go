@@ -3,47 +3,69 @@ package mapping
 import (
 	"bufio"
 	"encoding/json"
+	"fmt"
 	"io"
 	"strconv"
+	"strings"
 
 	"github.com/BurntSushi/toml"
 
 	"github.com/gorun-hpc/gorun/hostfile"
-	"github.com/gorun-hpc/gorun/mapping/topology"
 )
-
-type rankJSON struct {
-	Rank      int             `json:"rank"`
-	Host      string          `json:"host"`
-	Port      int             `json:"port,omitempty"`
-	LocalRank int             `json:"local_rank"`
-	Program   int             `json:"program,omitempty"`
-	CPUs      topology.CPUSet `json:"cpus"`
-	NIC       string          `json:"nic"`
-	GPUs      []GPU           `json:"gpus"`
-}
 
 // WriteJSON writes the plan as one object, with a line for each rank. Later releases may add fields.
 func (p *Plan) WriteJSON(w io.Writer) error {
-	out := bufio.NewWriter(w)
-	out.WriteString(`{"version":1,"gpu_visibility":"` + string(p.Visibility) + `","ranks":[`)
-	for rank, r := range p.Ranks {
-		host := &p.Hosts[r.Host]
-		if r.GPUs == nil {
-			r.GPUs = []GPU{}
-		}
-		line, err := json.Marshal(rankJSON{rank, host.Name, host.Port, r.LocalRank, r.Program, r.CPUs, r.NIC, r.GPUs})
-		if err != nil {
+	// Reflection would take longer over a million ranks than planning them does.
+	out := bufio.NewWriterSize(w, outputBuffer)
+	line := appendText([]byte(`{"version":1`), `,"gpu_visibility":`, string(p.Visibility))
+	line = append(line, `,"ranks":[`...)
+	for rank := range p.Ranks {
+		if _, err := out.Write(p.appendRankJSON(line, rank)); err != nil {
 			return err
 		}
-		if rank > 0 {
-			out.WriteByte(',')
-		}
-		out.WriteString("\n  ")
-		out.Write(line)
+		line = append(out.AvailableBuffer(), ',')
 	}
-	out.WriteString("\n]}\n")
+	fmt.Fprint(out, "\n]}\n")
 	return out.Flush()
+}
+
+func (p *Plan) appendRankJSON(b []byte, rank int) []byte {
+	r := &p.Ranks[rank]
+	host := &p.Hosts[r.Host]
+	b = appendNumber(b, "\n  "+`{"rank":`, rank)
+	b = appendText(b, `,"host":`, host.Name)
+	if host.Port != 0 {
+		b = appendNumber(b, `,"port":`, host.Port)
+	}
+	b = appendNumber(b, `,"local_rank":`, r.LocalRank)
+	if r.Program != 0 {
+		b = appendNumber(b, `,"program":`, r.Program)
+	}
+	b = appendText(b, `,"cpus":`, r.CPUs.String())
+	b = appendText(b, `,"nic":`, r.NIC)
+	b = append(b, `,"gpus":[`...)
+	for i, g := range r.GPUs {
+		if i > 0 {
+			b = append(b, ',')
+		}
+		b = appendNumber(b, `{"index":`, g.Index)
+		b = appendText(b, `,"uuid":`, g.UUID)
+		b = append(appendText(b, `,"pci":`, g.PCI), '}')
+	}
+	return append(b, "]}"...)
+}
+
+func appendNumber(b []byte, key string, n int) []byte {
+	return strconv.AppendInt(append(b, key...), int64(n), 10)
+}
+
+func appendText(b []byte, key, text string) []byte {
+	b = append(b, key...)
+	if strings.ContainsFunc(text, func(r rune) bool { return r < ' ' || r > '~' || r == '"' || r == '\\' }) {
+		quoted, _ := json.Marshal(text) // a string always encodes
+		return append(b, quoted...)
+	}
+	return append(append(append(b, '"'), text...), '"')
 }
 
 // WriteTOML writes a mapping file that alone reproduces the plan. It names GPUs by index,
@@ -75,7 +97,7 @@ func (p *Plan) WriteTOML(w io.Writer) error {
 		if !doc.NoGPU {
 			refs := make([]gpuRef, len(r.GPUs))
 			for i, g := range r.GPUs {
-				refs[i] = gpuRef(strconv.Itoa(g.Index))
+				refs[i] = gpuRef(g.indexText())
 			}
 			table.GPUs = &refs
 		}

@@ -96,7 +96,7 @@ func (r *gpuRef) UnmarshalText(text []byte) error {
 func (r gpuRef) MarshalTOML() ([]byte, error) { return []byte(r), nil }
 
 func (r gpuRef) names(g GPU) bool {
-	return string(r) == strconv.Itoa(g.Index) || hasUUIDPrefix(g.UUID, string(r))
+	return string(r) == g.indexText() || hasUUIDPrefix(g.UUID, string(r))
 }
 
 // ParseFile reads a mapping file of up to hostfile.MaxFileSize bytes. name is for messages.

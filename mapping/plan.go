@@ -2,6 +2,7 @@ package mapping
 
 import (
 	"slices"
+	"strconv"
 
 	"github.com/gorun-hpc/gorun/hostfile"
 	"github.com/gorun-hpc/gorun/mapping/topology"
@@ -25,7 +26,7 @@ type Host struct {
 	NodeRank int   // place among the hosts, in the order of their first ranks; -1 with no ranks
 
 	visible    *visible
-	declarable int // a count for gpus=N that gives the same GPUs; 0 if there is none
+	declarable int // as in its stock
 }
 
 // A Rank is one process.
@@ -43,12 +44,14 @@ type Rank struct {
 
 // A GPU is a card, or a MIG slice, that a rank is given.
 type GPU struct {
-	Index int    `json:"index"` // among all the host's GPUs, in PCI order
-	UUID  string `json:"uuid"`  // empty if it was taken on trust
-	PCI   string `json:"pci"`   // empty if it was only declared
+	Index int    // among all the host's GPUs, in PCI order
+	UUID  string // empty if it was taken on trust
+	PCI   string // empty if it was only declared
 
 	ordinal int
 }
+
+func (g GPU) indexText() string { return strconv.Itoa(g.Index) }
 
 // HasGPUs reports whether any rank has a GPU.
 func (p *Plan) HasGPUs() bool {

@@ -25,7 +25,7 @@ type stock struct {
 	invented   bool            // they are only a declared count
 	withheld   []string        // why there are not more
 	notes      []string
-	declarable int // a count for gpus=N that gives the same GPUs, offline too; 0 if none does
+	declarable int // the gpus = N of a written plan; 0 leaves the GPUs to be found
 }
 
 func (s *stock) caveat() string {
@@ -63,10 +63,10 @@ func (cache stocks) of(node Node, declared int, noGPU bool) *stock {
 }
 
 func newStock(node Node, declared int) *stock {
-	s := &stock{}
+	s := &stock{declarable: max(declared, 0)}
 	described := node.Described && node.Machine != nil && len(node.Machine.GPUs) > 0
 	if declared > 0 && node.Trusted && !described {
-		s.invented, s.declarable, s.notes = true, declared, []string{"the declared GPUs are taken on trust"}
+		s.invented, s.notes = true, []string{"the declared GPUs are taken on trust"}
 		for index := range declared {
 			s.gpus = append(s.gpus, GPU{Index: index})
 		}
@@ -103,8 +103,8 @@ func newStock(node Node, declared int) *stock {
 	if declared > 0 && declared < len(s.gpus) {
 		s.gpus, s.withheld = s.gpus[:declared], append(s.withheld, fmt.Sprintf("only the %d declared are used", declared))
 	}
-	if s.declarable = len(s.gpus); slices.ContainsFunc(s.gpus, func(g GPU) bool { return g.Index >= len(s.gpus) }) {
-		s.declarable = declared
+	if described && !slices.ContainsFunc(s.gpus, func(g GPU) bool { return g.Index >= len(s.gpus) }) {
+		s.declarable = len(s.gpus) // so that the written plan does without the description
 	}
 	return s
 }

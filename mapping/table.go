@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
@@ -34,6 +35,7 @@ func (p *Plan) WriteSummary(w io.Writer) error {
 func (p *Plan) WriteTable(w io.Writer) error {
 	several := p.Ranks[len(p.Ranks)-1].Program > 0
 	header := []string{"RANK", "HOST", "LOCAL", "PROGRAM", "GPU", "DEVICE", "CPUS", "NUMA", "NIC", "PCI", "UUID"}
+	row := make([]string, 0, len(header))
 	return writeColumns(w, p.title(len(p.busyHosts())), header, len(p.Ranks), func(rank int) []string {
 		r := &p.Ranks[rank]
 		var program, device string
@@ -43,12 +45,12 @@ func (p *Plan) WriteTable(w io.Writer) error {
 		if p.Visibility == VisibilityNode && r.Device >= 0 {
 			device = strconv.Itoa(r.Device)
 		}
-		return []string{
+		return append(row,
 			strconv.Itoa(rank), p.Hosts[r.Host].String(), strconv.Itoa(r.LocalRank), program,
-			join(gpuIndexes(r.GPUs), strconv.Itoa), device, r.CPUs.String(), numberList(r.NUMA), r.NIC,
+			join(r.GPUs, GPU.indexText), device, r.CPUs.String(), numberList(r.NUMA), r.NIC,
 			strings.Trim(join(r.GPUs, func(g GPU) string { return g.PCI }), ","),
 			strings.Trim(join(r.GPUs, func(g GPU) string { return g.UUID }), ","),
-		}
+		)
 	})
 }
 
@@ -130,14 +132,15 @@ func writeColumns(w io.Writer, title string, header []string, n int, row func(in
 			}
 		}
 	}
-	out := bufio.NewWriter(w)
+	out, padding := bufio.NewWriterSize(w, outputBuffer), strings.Repeat(" ", slices.Max(widths)+2)
 	writeRow := func(cells []string) {
+		line := out.AvailableBuffer()
 		for column, cell := range cells[:last] {
-			if widths[column] > 0 {
-				fmt.Fprintf(out, "%-*s  ", widths[column], cmp.Or(cell, "-"))
+			if cell = cmp.Or(cell, "-"); widths[column] > 0 {
+				line = append(append(line, cell...), padding[:widths[column]+2-utf8.RuneCountInString(cell)]...)
 			}
 		}
-		fmt.Fprintln(out, cmp.Or(cells[last], "-"))
+		_, _ = out.Write(append(append(line, cmp.Or(cells[last], "-")...), '\n')) // Flush reports an error
 	}
 	fmt.Fprintln(out, title)
 	writeRow(header)

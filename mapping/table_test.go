@@ -1,11 +1,15 @@
 package mapping
 
 import (
+	"bytes"
+	"encoding/json"
 	"io"
 	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+
+	"github.com/gorun-hpc/gorun/mapping/topology"
 )
 
 func TestWriters(t *testing.T) {
@@ -50,6 +54,19 @@ RANK  HOST           LOCAL  GPU  CPUS       NUMA  NIC     PCI           UUID
 		if diff := cmp.Diff(c.want[1:], got.String()); diff != "" {
 			t.Errorf("%s:\n%s", c.name, diff)
 		}
+	}
+}
+
+func TestJSONQuotesOddText(t *testing.T) {
+	const odd = "é\"\\\x01"
+	node := changed(live("a", 1), func(m *topology.Machine) { m.GPUs[0].UUID = odd })
+	var text bytes.Buffer
+	var got struct{ Ranks []struct{ GPUs []GPU } }
+	if err := (scenario{hosts: "a", nodes: only(node)}).mustPlace(t).WriteJSON(&text); err != nil {
+		t.Fatal(err)
+	}
+	if err := json.Unmarshal(text.Bytes(), &got); err != nil || got.Ranks[0].GPUs[0].UUID != odd {
+		t.Errorf("%v in %s", err, &text)
 	}
 }
 

@@ -6,6 +6,8 @@ import (
 	"strings"
 )
 
+const outputBuffer = 64 << 10
+
 func plural(n int, noun string) string {
 	if n == 1 {
 		return "1 " + noun
@@ -14,6 +16,9 @@ func plural(n int, noun string) string {
 }
 
 func join[T any](items []T, text func(T) string) string {
+	if len(items) == 1 {
+		return text(items[0])
+	}
 	texts := make([]string, len(items))
 	for i, item := range items {
 		texts[i] = text(item)
