@@ -41,6 +41,7 @@ const (
 	slotFence       = 3
 	slotDirectModex = 4
 	slotSpawn       = 8
+	slotLog         = 17
 	slotJobControl  = 19
 	slotGroup       = 25
 	moduleSlots     = 64
@@ -80,6 +81,9 @@ func newInfo(key string, kind dataType, value uintptr) info {
 func number(key string, kind dataType, value int) info { return newInfo(key, kind, uintptr(value)) }
 
 func (i *info) name() string { return unix.ByteSliceToString(i.key[:]) }
+
+// text returns a value of typeString.
+func (i *info) text() string { return unix.BytePtrToString(*(**byte)(unsafe.Pointer(&i.value))) }
 
 // dataArray is pmix_data_array_t.
 type dataArray struct {

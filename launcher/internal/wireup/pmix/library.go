@@ -46,7 +46,8 @@ func startLibrary(processes func() []int, dir, host string, index int) error {
 			native.C.Unsetenv(name)
 		}
 	}
-	native.C.Setenv("PMIX_MCA_gds", "hash", 1) // the shared-memory stores differ between versions
+	native.C.Setenv("PMIX_MCA_gds", "hash", 1)     // the shared-memory stores differ between versions
+	native.C.Setenv("PMIX_MCA_plog", "default", 1) // hand ranks' messages to us
 	native.C.Setenv("PMIX_MCA_psec", "native", 1)
 	// The library writes to dying ranks from a thread of its own, where an unclaimed SIGPIPE is fatal.
 	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE)

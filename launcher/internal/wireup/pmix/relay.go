@@ -4,25 +4,34 @@ import (
 	"io"
 	"net"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-// relay copies between two connections until either ends or stop is closed, and closes both.
-func relay(a, b *net.TCPConn, stop <-chan struct{}) {
+// relay copies between a rank and the library until the library hangs up, which it does once it
+// has read all that the rank sent: a dying rank's last message says why. It closes both connections.
+func relay(rank, library *net.TCPConn, stop <-chan struct{}) {
 	var copying sync.WaitGroup
-	ended := make(chan struct{}, 2)
-	for to, from := range map[*net.TCPConn]*net.TCPConn{a: b, b: a} {
-		copying.Go(func() {
-			_, _ = io.Copy(struct{ io.Writer }{to}, promptReader{from}) // hiding ReadFrom, which adds nothing here
-			ended <- struct{}{}
-		})
-	}
+	ended := make(chan struct{})
+	copying.Go(func() {
+		_, _ = io.Copy(library, promptReader{rank})
+		_ = library.CloseWrite()
+	})
+	copying.Go(func() {
+		_, _ = io.Copy(rank, promptReader{library})
+		_, _ = io.Copy(io.Discard, library)
+		close(ended)
+	})
 	select {
 	case <-ended:
 	case <-stop:
+		select {
+		case <-ended:
+		case <-time.After(closeLimit):
+		}
 	}
-	_, _ = a.Close(), b.Close()
+	_, _ = rank.Close(), library.Close()
 	copying.Wait()
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"unsafe"
 
@@ -33,6 +34,7 @@ func module() []uintptr {
 	slots[slotFence] = purego.NewCallback(fence)
 	slots[slotDirectModex] = purego.NewCallback(directModex)
 	slots[slotSpawn] = purego.NewCallback(spawn)
+	slots[slotLog] = purego.NewCallback(log)
 	slots[slotGroup] = purego.NewCallback(group)
 	// The library removes the files that ranks register for cleanup, but only if its host has this function.
 	slots[slotJobControl] = purego.NewCallback(func() status { return doneAlready })
@@ -67,6 +69,22 @@ func spawn(client *proc) status {
 		s.agent.Abort(int(client.rank), 1, "called MPI_Comm_spawn, which gorun does not support; start every program at once, as in gorun -n 1 ./manager : -n 4 ./worker")
 	}
 	return success
+}
+
+// log passes on a rank's message. Open MPI 5 reports all its errors this way, and none on its own stderr.
+func log(client *proc, entries *info, count int, _ *info, _ int, function, argument uintptr) {
+	if s := serving(client); s != nil {
+		for _, entry := range unsafe.Slice(entries, count) {
+			if name := entry.name(); entry.kind == typeString && (name == "pmix.log.stderr" || name == "pmix.log.stdout") {
+				if printer, ok := s.agent.(interface{ Print(int, string) }); ok {
+					printer.Print(int(client.rank), strings.TrimSuffix(entry.text(), "\n")+"\n")
+				}
+			}
+		}
+	}
+	if function != 0 {
+		go purego.SyscallN(function, uintptr(success), argument) // answered from here, the library hangs
+	}
 }
 
 func fence(members *proc, count int, _ *info, _ int, data *byte, size int, function, argument uintptr) status {

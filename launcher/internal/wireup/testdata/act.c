@@ -57,6 +57,8 @@ int main(int argc, char **argv) {
     MPI_Comm_spawn("true", MPI_ARGV_NULL, 1, MPI_INFO_NULL, 0, MPI_COMM_WORLD, &children, MPI_ERRCODES_IGNORE);
   } else if (!strcmp(act, "abort") && last) {
     MPI_Abort(MPI_COMM_WORLD, atoi(argv[2]));
+  } else if (!strcmp(act, "misuse") && last) {
+    MPI_Send(&rank, 1, MPI_INT, size, 0, MPI_COMM_WORLD);
   } else if (!strcmp(act, "vanish") && last) {
     return 0;
   } else if (!strcmp(act, "die") && last) {
