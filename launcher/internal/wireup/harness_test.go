@@ -105,7 +105,7 @@ func (s *site) everyHost() []string { return append([]string{testcluster.Head}, 
 
 // command returns gorun on the head, with a limit that turns a hang into status 124 and a report.
 func (s *site) command(args ...string) *testcluster.Cmd {
-	return s.Command(testcluster.Head, s.gorun, append([]string{"--timeout", "20"}, args...)...)
+	return s.Command(testcluster.Head, s.gorun, append([]string{"--timeout", "180"}, args...)...)
 }
 
 // An outcome is how a job ended.

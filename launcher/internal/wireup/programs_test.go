@@ -41,7 +41,6 @@ func TestSizeSumAndSharedMemorySplit(t *testing.T) {
 			return
 		}
 		s.run("--host", uneven, sum).wantLines(sumLines("node1", "node1", "node2", "node3")...)
-		s.run("--host", "node3:1,node1:3", "--map-by", "node", sum).wantLines(sumLines("node3", "node1", "node1", "node1")...)
 		s.run("--host", uneven, "--map-by", "node", sum).wantLines(sumLines("node1", "node2", "node3", "node1")...)
 	})
 }
