@@ -1,0 +1,66 @@
+package main
+
+import (
+	"errors"
+
+	"github.com/gorun-hpc/gorun/collective"
+)
+
+func sliceMemory(c *collective.Comm) memory {
+	return memory{"ordinary slices", func(op *operation, in, out int) (trial, error) {
+		return hostTrial(c, op, make([]float32, in), make([]float32, out)), nil
+	}}
+}
+
+func allocMemory(c *collective.Comm) memory {
+	return memory{"Alloc buffers", func(op *operation, inLength, outLength int) (trial, error) {
+		in, err := collective.Alloc[float32](c, inLength)
+		if err != nil {
+			return trial{}, err
+		}
+		out, err := collective.Alloc[float32](c, outLength)
+		if err != nil {
+			return trial{}, errors.Join(err, collective.Free(c, in))
+		}
+		t := hostTrial(c, op, in, out)
+		t.free = func() error { return errors.Join(collective.Free(c, in), collective.Free(c, out)) }
+		return t, nil
+	}}
+}
+
+func hostTrial(c *collective.Comm, op *operation, in, out []float32) trial {
+	calls := map[string]func(root int) error{
+		"pingpong":      func(int) error { return pingPong(c, in, out) },
+		"barrier":       func(int) error { return c.Barrier() },
+		"bcast":         func(root int) error { return collective.Bcast(c, in, root) },
+		"reduce":        func(root int) error { return collective.Reduce(c, out, in, collective.Sum, root) },
+		"allreduce":     func(int) error { return collective.Allreduce(c, out, in, collective.Sum) },
+		"allgather":     func(int) error { return collective.Allgather(c, out, in) },
+		"alltoall":      func(int) error { return collective.Alltoall(c, out, in) },
+		"reducescatter": func(int) error { return collective.ReduceScatter(c, out, in, collective.Sum) },
+		"scatter":       func(root int) error { return collective.Scatter(c, out, in, root) },
+		"gather":        func(root int) error { return collective.Gather(c, out, in, root) },
+	}
+	return trial{
+		call:  calls[op.name],
+		visit: func(f func(in, out []float32)) error { f(in, out); return nil },
+		free:  func() error { return nil },
+	}
+}
+
+func pingPong(c *collective.Comm, in, out []float32) error {
+	switch c.Rank() {
+	case 0:
+		if err := collective.Send(c, in, 1, 0); err != nil {
+			return err
+		}
+		_, err := collective.Recv(c, out, 1, 0)
+		return err
+	case 1:
+		if _, err := collective.Recv(c, out, 0, 0); err != nil {
+			return err
+		}
+		return collective.Send(c, in, 0, 0)
+	}
+	return nil
+}
