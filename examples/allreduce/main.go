@@ -1,0 +1,54 @@
+// Allreduce sums a vector over all ranks, as data-parallel training does with gradients.
+//
+//	gorun -n 4 bin/examples/allreduce
+package main
+
+import (
+	"context"
+	"fmt"
+	"log"
+
+	"github.com/gorun-hpc/gorun/collective"
+)
+
+const length = 100_000
+
+func main() {
+	c, err := collective.Init(context.Background())
+	if err != nil {
+		log.Fatal(err)
+	}
+	if err := run(c); err != nil {
+		log.Fatal(err)
+	}
+	if err := c.Close(); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func run(c *collective.Comm) error {
+	vector := make([]float64, length)
+	for i := range vector {
+		vector[i] = float64(c.Rank() + i)
+	}
+
+	// The destination comes first, as in copy, and may be the source.
+	if err := collective.Allreduce(c, vector, vector, collective.Sum); err != nil {
+		return err
+	}
+
+	ranks := c.Size()
+	for i, got := range vector {
+		if want := float64(ranks*(ranks-1)/2 + ranks*i); got != want {
+			return fmt.Errorf("rank %d: element %d is %v, want %v", c.Rank(), i, got, want)
+		}
+	}
+	// Rank 0 speaks only once every rank has checked.
+	if err := c.Barrier(); err != nil {
+		return err
+	}
+	if c.Rank() == 0 {
+		fmt.Printf("allreduce of %d elements on %d ranks: ok\n", length, ranks)
+	}
+	return nil
+}

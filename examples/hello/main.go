@@ -1,0 +1,34 @@
+// Hello prints each rank's host and GPU.
+//
+//	gorun -n 4 bin/examples/hello
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log"
+	"os"
+
+	"github.com/gorun-hpc/gorun/collective"
+)
+
+func main() {
+	c, err := collective.Init(context.Background())
+	if err != nil {
+		log.Fatal(err)
+	}
+
+	gpu := "no GPU"
+	if indexes := os.Getenv("GORUN_GPUS"); indexes != "" {
+		gpu = "GPU " + indexes
+		if uuids := os.Getenv("CUDA_VISIBLE_DEVICES"); uuids != "" {
+			gpu += " (CUDA_VISIBLE_DEVICES=" + uuids + ")"
+		}
+	}
+	fmt.Printf("rank %d of %d on %s, %s\n", c.Rank(), c.Size(), cmp.Or(os.Getenv("GORUN_HOST"), "localhost"), gpu)
+
+	if err := c.Close(); err != nil {
+		log.Fatal(err)
+	}
+}

@@ -1,0 +1,88 @@
+// Matmul multiplies two matrices: rank 0 scatters the rows of A, broadcasts B and gathers the rows of A×B.
+//
+//	gorun -n 4 bin/examples/matmul
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"math/rand/v2"
+	"slices"
+
+	"github.com/gorun-hpc/gorun/collective"
+)
+
+const (
+	n    = 211 // a prime, so the ranks get unequal shares
+	root = 0
+)
+
+func main() {
+	c, err := collective.Init(context.Background())
+	if err != nil {
+		log.Fatal(err)
+	}
+	if err := run(c); err != nil {
+		log.Fatal(err)
+	}
+	if err := c.Close(); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func run(c *collective.Comm) error {
+	// Only the root needs the whole of A and of the product.
+	var a, product []float64
+	b := make([]float64, n*n)
+	if c.Rank() == root {
+		a, b, product = randomMatrix(1), randomMatrix(2), make([]float64, n*n)
+	}
+
+	counts := make([]int, c.Size())
+	for rank := range counts {
+		counts[rank] = n * ((rank+1)*n/c.Size() - rank*n/c.Size())
+	}
+	rows := make([]float64, counts[c.Rank()])
+	if err := collective.Scatterv(c, rows, a, counts, root); err != nil {
+		return err
+	}
+	if err := collective.Bcast(c, b, root); err != nil {
+		return err
+	}
+	if err := collective.Gatherv(c, product, multiply(rows, b), counts, root); err != nil {
+		return err
+	}
+
+	if c.Rank() == root {
+		if !slices.Equal(product, multiply(a, b)) {
+			return errors.New("the product differs from one computed on a single rank")
+		}
+		fmt.Printf("product of %d×%[1]d matrices on %d ranks: ok\n", n, c.Size())
+	}
+	return nil
+}
+
+// multiply returns rows×b. Matrices lie row by row.
+func multiply(rows, b []float64) []float64 {
+	product := make([]float64, len(rows))
+	for i := 0; i < len(rows); i += n {
+		for k := range n {
+			for j := range n {
+				product[i+j] += rows[i+k] * b[k*n+j]
+			}
+		}
+	}
+	return product
+}
+
+// randomMatrix holds small whole numbers, so that products are exact on any machine.
+func randomMatrix(seed uint64) []float64 {
+	random := rand.New(rand.NewPCG(seed, 0))
+	matrix := make([]float64, n*n)
+	for i := range matrix {
+		matrix[i] = float64(random.IntN(19) - 9)
+	}
+	return matrix
+}

@@ -1,0 +1,75 @@
+// Transpose transposes a matrix whose rows are spread over the ranks, with one Alltoall.
+//
+//	gorun -n 4 bin/examples/transpose
+package main
+
+import (
+	"context"
+	"fmt"
+	"log"
+
+	"github.com/gorun-hpc/gorun/collective"
+)
+
+// Each rank holds this many rows, which it sees as a square tile for every rank.
+const rows = 32
+
+func main() {
+	c, err := collective.Init(context.Background())
+	if err != nil {
+		log.Fatal(err)
+	}
+	if err := run(c); err != nil {
+		log.Fatal(err)
+	}
+	if err := c.Close(); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func run(c *collective.Comm) error {
+	n, firstRow := rows*c.Size(), rows*c.Rank()
+	entry := func(row, column int) int { return row*n + column }
+	matrix := make([]int, rows*n)
+	for i := range matrix {
+		matrix[i] = entry(firstRow+i/n, i%n)
+	}
+
+	if err := transpose(c, matrix); err != nil {
+		return err
+	}
+
+	for i, got := range matrix {
+		if want := entry(i%n, firstRow+i/n); got != want {
+			return fmt.Errorf("row %d, column %d is %d, want %d", firstRow+i/n, i%n, got, want)
+		}
+	}
+	// Rank 0 speaks only once every rank has checked.
+	if err := c.Barrier(); err != nil {
+		return err
+	}
+	if c.Rank() == 0 {
+		fmt.Printf("transpose of a %d×%[1]d matrix on %d ranks: ok\n", n, c.Size())
+	}
+	return nil
+}
+
+func transpose(c *collective.Comm, matrix []int) error {
+	n := len(matrix) / rows
+
+	// Column by column, each tile lies in one piece and is already transposed.
+	outgoing, incoming := make([]int, len(matrix)), make([]int, len(matrix))
+	for i, value := range matrix {
+		outgoing[i%n*rows+i/n] = value
+	}
+	if err := collective.Alltoall(c, incoming, outgoing); err != nil {
+		return err
+	}
+	for rank := range c.Size() {
+		tile := incoming[rank*rows*rows:]
+		for row := range rows {
+			copy(matrix[row*n+rank*rows:], tile[row*rows:][:rows])
+		}
+	}
+	return nil
+}
