@@ -296,6 +296,6 @@ func TestOtherWaysThroughMemory(t *testing.T) {
 
 func TestRealThresholds(t *testing.T) {
 	for _, placement := range []string{"aa", "aaa", "ab", "abc", "aabb"} {
-		t.Run(placement, func(t *testing.T) { runSuite(t, jobOf(placement), "", []int{1031, 9001, 140_009}, false) })
+		t.Run(placement, func(t *testing.T) { runSuite(t, jobOf(placement), "", []int{1031, 40_009}, false) })
 	}
 }

@@ -48,7 +48,11 @@ func forcing(t testing.TB, job inprocess.Job, algorithms string) inprocess.Job {
 func try(t testing.TB, job inprocess.Job, rank func(c *collective.Comm) error) error {
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
-	return job.Run(ctx, func(c *core.Comm) error { return rank((*collective.Comm)(c)) })
+	return job.Run(ctx, asComm(rank))
+}
+
+func asComm(rank func(c *collective.Comm) error) func(*core.Comm) error {
+	return func(c *core.Comm) error { return rank((*collective.Comm)(c)) }
 }
 
 func mustRun(t testing.TB, job inprocess.Job, rank func(c *collective.Comm) error) {

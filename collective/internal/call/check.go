@@ -73,7 +73,7 @@ func Check(s Signature, elementSize, rank, size int, dst, src Span) error {
 		srcBlocks = size
 		fallthrough
 	default:
-		if s.Op != reduce.Custom && !reduce.Supports(s.Op, s.Type.Number()) {
+		if s.Op != reduce.Custom && (s.Op > reduce.Xor || !reduce.Supports(s.Op, s.Type.Number())) {
 			return Unsupported(s.Op, s.Type)
 		}
 	}
@@ -92,7 +92,7 @@ func Check(s Signature, elementSize, rank, size int, dst, src Span) error {
 
 // Unsupported returns the error for an operator that cannot be applied to a type.
 func Unsupported(op reduce.Op, t Type) error {
-	if op == reduce.None || op >= reduce.Custom {
+	if op == reduce.None || op > reduce.Xor {
 		return fmt.Errorf("%d is not an operator; use Sum, Prod, Min, Max, And, Or or Xor", uint8(op))
 	}
 	return fmt.Errorf("%v is not defined on %v", op, t)

@@ -185,6 +185,9 @@ func (l *launcher) watch(job bootstrap.Job, finished <-chan struct{}) {
 }
 
 func duplicate(file *os.File) (*os.File, error) {
+	if file == nil {
+		return nil, nil
+	}
 	fd, err := unix.FcntlInt(file.Fd(), unix.F_DUPFD_CLOEXEC, 0)
 	if err != nil {
 		return nil, err

@@ -1,0 +1,204 @@
+package collective_test
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"testing"
+
+	"github.com/gorun-hpc/gorun/collective"
+	"github.com/gorun-hpc/gorun/collective/internal/algorithm"
+	"github.com/gorun-hpc/gorun/collective/internal/core"
+	"github.com/gorun-hpc/gorun/internal/bootstrap"
+)
+
+func second[T any](_ T, err error) error { return err }
+
+func TestBadArgumentsHaveNoEffect(t *testing.T) {
+	type named struct {
+		ID   int
+		Tags [2]struct{ Name string }
+	}
+	mustRun(t, jobOf("aa"), func(c *collective.Comm) error {
+		const sum = collective.Sum
+		self, a, b := c.Rank(), make([]int, 8), make([]int, 8)
+		var none *collective.Comm
+		for i, test := range []struct {
+			err  error
+			want string
+		}{
+			{collective.Send(c, a, 2, 0), "no rank 2"},
+			{collective.Send(c, a, collective.AnySource, 0), "no rank -1"},
+			{collective.Send(c, a, 0, collective.AnyTag), "tag -1"},
+			{collective.Send(c, a, 0, 1<<31), "tag 2147483648"},
+			{second(collective.Recv(c, a, -2, 0)), "no rank -2"},
+			{second(collective.Irecv(c, a, 0, -2)), "tag -2"},
+			{second(c.Probe(7, 0)), "no rank 7"},
+			{second(collective.Sendrecv(c, a[:4], 0, 0, a[2:], 0, 0)), "overlap"},
+			{collective.Send(c, []string{"a"}, 0, 0), "string holds pointers"},
+			{collective.Bcast(c, []named{{}}, 0), "string holds pointers"},
+			{collective.Allgather(c, []any{}, nil), "holds pointers"},
+			{collective.Bcast(c, []struct{}{{}}, 0), "no size"},
+			{collective.Bcast(c, a, 2), "root 2"},
+			{second(collective.Ibcast(c, a, -1)), "root -1"},
+			{collective.Reduce(c, a, b, sum, -1), "root -1"},
+			{collective.Reduce(c, nil, b, sum, self), "dst has 0 elements but needs 8"},
+			{collective.Allreduce(c, a[:7], b, sum), "dst has 7 elements but needs 8"},
+			{collective.Allreduce(c, a[:4], a[1:5], sum), "overlap"},
+			{collective.Allreduce(c, a[1:5], a[:4], sum), "overlap"},
+			{collective.Allreduce(c, a, b, 0), "not an operator"},
+			{collective.Allreduce(c, a, b, 10), "not an operator"},
+			{collective.Allreduce(c, a, b, 8), "not an operator"},
+			{collective.Allreduce(c, a, b, 200), "not an operator"},
+			{collective.Allreduce(c, []float32{0}, []float32{0}, collective.Xor), "Xor is not defined on float32"},
+			{collective.Scan(c, []complex64{0}, []complex64{0}, collective.Min), "Min is not defined on complex64"},
+			{collective.AllreduceFunc(c, a, b, nil), "is nil"},
+			{collective.Gather(c, a, b, self), "needs 16, which is 8 for each of 2 ranks"},
+			{collective.Scatter(c, a, b, self), "src has 8 elements but needs 16"},
+			{collective.Allgather(c, a, a[1:5]), "overlap"},
+			{collective.ReduceScatter(c, a[:3], b, sum), "src has 8 elements but needs 6"},
+			{collective.Alltoall(c, a[:7], b[:7]), "cannot share equally"},
+			{collective.Alltoall(c, a[:6], b), "dst has 6"},
+			{collective.Gatherv(c, a, b[:4], []int{8}, self), "1 counts"},
+			{collective.Gatherv(c, a, b[:3], []int{4, 4}, self), "3 elements in src but 4 in dst"},
+			{collective.Scatterv(c, a[:4], b, []int{-1, 9}, self), "is -1"},
+			{collective.Allgatherv(c, a, b[:3], []int{3, 3}), "add up to 6"},
+			{collective.Alltoallv(c, a[:4], []int{2, 2}, a[2:6], []int{2, 2}), "overlap"},
+			{none.Barrier(), "nil"},
+			{second(none.SplitHost()), "nil"},
+			{second((*collective.Request)(nil).Wait()), "nil"},
+		} {
+			if err := says(test.err, test.want); err != nil {
+				return fmt.Errorf("case %d: %w", i, err)
+			}
+		}
+		total := []int{1}
+		return cmp.Or(collective.Allreduce(c, total, total, sum), expect("afterwards", total, []int{2}))
+	})
+}
+
+func TestMismatchEndsTheJob(t *testing.T) {
+	type call func(c *collective.Comm) error
+	allreduce := func(n int, op collective.Op) call {
+		return func(c *collective.Comm) error { return collective.Allreduce(c, make([]int32, n), make([]int32, n), op) }
+	}
+	bcast := func(n, root int) call {
+		return func(c *collective.Comm) error { return collective.Bcast(c, make([]int32, n), root) }
+	}
+	allgatherv := func(counts ...int) call {
+		return func(c *collective.Comm) error {
+			counts := append(counts, make([]int, c.Size()-2)...)
+			return collective.Allgatherv(c, make([]int, 3), make([]int, counts[c.Rank()]), counts)
+		}
+	}
+	for name, test := range map[string]struct {
+		usual, odd call
+		want       []string
+	}{
+		"call":     {(*collective.Comm).Barrier, bcast(4, 0), []string{"Barrier #2", "Bcast #2"}},
+		"count":    {allreduce(4, collective.Sum), allreduce(5, collective.Sum), []string{"int32 x 4", "int32 x 5"}},
+		"count 0":  {bcast(4, 0), bcast(0, 0), []string{"int32 x 4", "int32 x 0"}},
+		"size":     {allreduce(1, collective.Sum), allreduce(2_000_000, collective.Sum), []string{"int32 x 1,", "int32 x 2000000"}},
+		"operator": {allreduce(4, collective.Sum), allreduce(4, collective.Max), []string{"Sum", "Max"}},
+		"root":     {bcast(4, 0), bcast(4, 1), []string{"root 0", "root 1"}},
+		"counts":   {allgatherv(1, 2), allgatherv(2, 1), []string{"Allgatherv #2", "in counts"}},
+		"type": {bcast(4, 0), func(c *collective.Comm) error { return collective.Bcast(c, make([]float32, 4), 0) },
+			[]string{"int32 x 4", "float32 x 4"}},
+		"blocking": {(*collective.Comm).Barrier, func(c *collective.Comm) error {
+			r, _ := c.Ibarrier()
+			return second(r.Wait())
+		}, []string{"Barrier #2", "Ibarrier #2"}},
+	} {
+		for _, placement := range []string{"aa", "aaa", "ab", "abc", "aabb"} {
+			t.Run(name+"/"+placement, func(t *testing.T) {
+				t.Parallel()
+				err := try(t, jobOf(placement), func(c *collective.Comm) error {
+					if c.Rank() == 1 {
+						return cmp.Or(c.Barrier(), test.odd(c))
+					}
+					return cmp.Or(c.Barrier(), test.usual(c))
+				})
+				if err = says(err, append(test.want, "mismatched", "rank 1 on host")...); err != nil {
+					t.Error(err)
+				}
+			})
+		}
+	}
+}
+
+func TestOtherDisagreementsEndTheJob(t *testing.T) {
+	forcedOnOne := jobOf("ab")
+	forcedOnOne.Adjust = func(m *bootstrap.Member, config *core.Config) {
+		if m.Rank == 1 {
+			config.Forced[algorithm.Barrier] = "bruck"
+		}
+	}
+	if err := says(try(t, forcedOnOne, (*collective.Comm).Barrier), "GORUN_ALGORITHM"); err != nil {
+		t.Error(err)
+	}
+	err := try(t, jobOf("aa"), func(c *collective.Comm) error {
+		return collective.Gatherv(c, make([]int, 3), make([]int, 1), []int{1, 2}, 0)
+	})
+	if err = says(err, "Gatherv #1", "rank 1 on host0 sent 8 bytes", "rank 0 on host0 expected 16"); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestHangsBecomeErrors(t *testing.T) {
+	recv := func(c *collective.Comm, from int) error { return second(collective.Recv(c, []int{0}, from, 0)) }
+	for name, test := range map[string]struct {
+		rank func(c *collective.Comm) error
+		want string
+	}{
+		"both receive": {func(c *collective.Comm) error { return recv(c, 1-c.Rank()) }, "deadlock"},
+		"both send":    {func(c *collective.Comm) error { return collective.Send(c, make([]byte, 9<<20), 1-c.Rank(), 0) }, "deadlock"},
+		"from itself":  {func(c *collective.Comm) error { return recv(c, c.Rank()) }, "only this rank itself"},
+		"one leaves a barrier": {func(c *collective.Comm) error {
+			if c.Rank() == 0 {
+				return nil
+			}
+			return c.Barrier()
+		}, "Barrier #1"},
+		"one leaves a receive": {func(c *collective.Comm) error {
+			if c.Rank() == 0 {
+				return nil
+			}
+			return recv(c, 0)
+		}, "Recv"},
+		"one fails": {func(c *collective.Comm) error {
+			if c.Rank() == 0 {
+				return errors.New("no input file")
+			}
+			return c.Barrier()
+		}, "rank 0: no input file"},
+	} {
+		for _, placement := range []string{"aa", "ab"} {
+			t.Run(name+"/"+placement, func(t *testing.T) {
+				t.Parallel()
+				if err := says(try(t, jobOf(placement), test.rank), test.want); err != nil {
+					t.Error(err)
+				}
+			})
+		}
+	}
+}
+
+// Under another launcher nobody reads the status page, so a rank must notice by itself that its peer has gone.
+func TestLostPeerIsNoticedWithNoLauncher(t *testing.T) {
+	for _, placement := range []string{"aa", "ab"} {
+		t.Run(placement, func(t *testing.T) {
+			t.Parallel()
+			job := jobOf(placement)
+			job.Adjust = func(m *bootstrap.Member, _ *core.Config) { m.Status = nil }
+			err := try(t, job, func(c *collective.Comm) error {
+				if c.Rank() == 0 {
+					return nil
+				}
+				return c.Barrier()
+			})
+			if err = says(err, "rank 1 on host", "waits in Barrier #1 for rank 0"); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+}
