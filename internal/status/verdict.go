@@ -63,7 +63,7 @@ func (m *Monitor) skipped(c *communicator) string {
 	if len(gone) == 0 {
 		return ""
 	}
-	return m.abandoned(c, gone, filter(stuck, func(p *member) bool { return p.call.Seq == latest }))
+	return m.abandoned(c, gone, filter(m.waiting(c), func(p *member) bool { return p.call.Seq == latest }))
 }
 
 // cutsTried bounds the rounds at which deadlock looks for a cut, so that its cost stays linear.

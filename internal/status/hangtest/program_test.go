@@ -1,0 +1,225 @@
+// Package hangtest_test runs programs that hang, and programs that only seem to, under the real gorun.
+package hangtest_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"os"
+	"os/exec"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/gorun-hpc/gorun/collective"
+	"github.com/gorun-hpc/gorun/internal/status"
+	"github.com/gorun-hpc/gorun/internal/testenv"
+)
+
+const (
+	// asRank, followed by the name of a program, makes the test binary a rank.
+	asRank = "as-rank"
+	// aWhile is twice as long as a verdict takes.
+	aWhile = 10 * status.PollInterval
+	// large is a count of float32s that no buffer between two ranks holds.
+	large = 8 << 20
+)
+
+func TestMain(m *testing.M) {
+	if len(os.Args) != 3 || os.Args[1] != asRank {
+		testenv.Main(m)
+	}
+	if os.Args[2] == "never joins" && os.Getenv("GORUN_RANK") == "2" {
+		return
+	}
+	c, err := collective.Init(context.Background())
+	if err == nil {
+		err = programs[os.Args[2]](c, c.Rank())
+	}
+	if err == nil {
+		err = c.Close()
+	}
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+func floats(n int) []float32 { return make([]float32, n) }
+
+func sum(c *collective.Comm, n int) error {
+	return collective.Allreduce(c, floats(n), floats(n), collective.Sum)
+}
+
+func send(c *collective.Comm, to int) error { return collective.Send(c, floats(1), to, 7) }
+
+func recv(c *collective.Comm, from int) error {
+	_, err := collective.Recv(c, floats(1), from, 7)
+	return err
+}
+
+func forever() error {
+	time.Sleep(time.Hour)
+	return nil
+}
+
+// A program runs on three ranks.
+type program func(c *collective.Comm, rank int) error
+
+// lastDiffers has rank 2 make another call than the rest.
+func lastDiffers(usual, odd func(c *collective.Comm) error) program {
+	return func(c *collective.Comm, rank int) error {
+		if rank == 2 {
+			return odd(c)
+		}
+		return usual(c)
+	}
+}
+
+func sumOf(n int) func(*collective.Comm) error {
+	return func(c *collective.Comm) error { return sum(c, n) }
+}
+
+func bcastFrom(root int) func(*collective.Comm) error {
+	return func(c *collective.Comm) error { return collective.Bcast(c, floats(4), root) }
+}
+
+func nothing(*collective.Comm) error { return nil }
+
+var programs = map[string]program{
+	"call":        lastDiffers((*collective.Comm).Barrier, bcastFrom(2)),
+	"count":       lastDiffers(sumOf(256), sumOf(1<<20)),
+	"count of 0":  lastDiffers(sumOf(256), sumOf(0)),
+	"root":        lastDiffers(bcastFrom(0), bcastFrom(2)),
+	"silent root": lastDiffers(bcastFrom(2), bcastFrom(0)),
+	"type": lastDiffers(sumOf(256), func(c *collective.Comm) error {
+		return collective.Allreduce(c, make([]int32, 256), make([]int32, 256), collective.Sum)
+	}),
+	"operator": lastDiffers(sumOf(256), func(c *collective.Comm) error {
+		return collective.Allreduce(c, floats(256), floats(256), collective.Max)
+	}),
+
+	"all receive": func(c *collective.Comm, rank int) error { return recv(c, (rank+1)%3) },
+	"all send":    func(c *collective.Comm, rank int) error { return collective.Send(c, floats(large), (rank+1)%3, 7) },
+	"wildcards":   func(c *collective.Comm, _ int) error { return recv(c, collective.AnySource) },
+	"two receive": func(c *collective.Comm, rank int) error {
+		if rank == 1 {
+			return forever()
+		}
+		return recv(c, 2-rank)
+	},
+	"wrong tag": func(c *collective.Comm, rank int) error {
+		return errors.Join(collective.Send(c, floats(1), (rank+2)%3, 8), recv(c, (rank+1)%3))
+	},
+	"receive against a barrier": lastDiffers((*collective.Comm).Barrier, func(c *collective.Comm) error { return recv(c, 0) }),
+	"all wait": func(c *collective.Comm, rank int) error {
+		request, err := collective.Irecv(c, floats(1), (rank+1)%3, 7)
+		if err == nil {
+			_, err = request.Wait()
+		}
+		return err
+	},
+	"in a part": func(c *collective.Comm, rank int) error {
+		part, err := c.Split(rank%2, rank)
+		if err != nil || rank == 1 {
+			return err
+		}
+		return recv(part, 1-part.Rank())
+	},
+
+	"leaves a collective": lastDiffers(sumOf(256), nothing),
+	"leaves a receiver":   lastDiffers(func(c *collective.Comm) error { return recv(c, 2) }, nothing),
+	"never joins":         lastDiffers(sumOf(256), nothing),
+
+	"slow": func(c *collective.Comm, rank int) error {
+		err := c.Barrier()
+		if rank == 2 {
+			time.Sleep(aWhile)
+		}
+		return errors.Join(err, sum(c, 256))
+	},
+	"stopped": func(c *collective.Comm, rank int) error {
+		// Rank 2 is stopped inside Recv, so that it cannot see the message that then arrives.
+		pid := []int{os.Getpid()}
+		if err := collective.Bcast(c, pid, 2); err != nil || rank == 1 {
+			return err
+		}
+		if rank == 2 {
+			return errors.Join(recv(c, 0), send(c, 0))
+		}
+		time.Sleep(3 * status.LookInterval)
+		signal := func(name string) error { return exec.Command("sh", "-c", "kill -"+name+" "+strconv.Itoa(pid[0])).Run() }
+		continued := make(chan error)
+		time.AfterFunc(aWhile, func() { continued <- signal("CONT") })
+		return errors.Join(signal("STOP"), send(c, 2), recv(c, 2), <-continued)
+	},
+	"computes beside a request": func(c *collective.Comm, rank int) error {
+		if rank != 2 {
+			return recv(c, 2)
+		}
+		request, err := collective.Irecv(c, floats(1), 2, 7)
+		if err != nil {
+			return err
+		}
+		time.Sleep(aWhile)
+		err = errors.Join(send(c, 0), send(c, 1), send(c, 2))
+		_, waitErr := request.Wait()
+		return errors.Join(err, waitErr)
+	},
+	"computes beside a collective": func(c *collective.Comm, rank int) error {
+		request, err := collective.Iallreduce(c, floats(256), floats(256), collective.Sum)
+		if rank == 2 {
+			time.Sleep(aWhile)
+			err = errors.Join(err, send(c, 0), send(c, 1))
+		} else {
+			err = errors.Join(err, recv(c, 2))
+		}
+		_, waitErr := request.Wait()
+		return errors.Join(err, waitErr)
+	},
+	"starts a collective late": func(c *collective.Comm, rank int) error {
+		// Ranks 0 and 2 wait for each other, but only until rank 1 comes.
+		if rank == 1 {
+			time.Sleep(aWhile)
+		}
+		request, err := collective.Iallreduce(c, floats(256), floats(256), collective.Sum)
+		if rank == 0 {
+			err = errors.Join(err, recv(c, 2))
+		}
+		_, waitErr := request.Wait()
+		if rank == 2 {
+			err = errors.Join(err, send(c, 0))
+		}
+		return errors.Join(err, waitErr)
+	},
+	"second goroutine": func(c *collective.Comm, rank int) error {
+		other, err := c.Dup()
+		if err != nil {
+			return err
+		}
+		if rank != 2 {
+			return errors.Join(other.Barrier(), c.Barrier())
+		}
+		done := make(chan error)
+		time.AfterFunc(aWhile, func() { done <- other.Barrier() })
+		return errors.Join(c.Barrier(), <-done)
+	},
+	"root leaves first": func(c *collective.Comm, rank int) error {
+		if rank == 1 {
+			time.Sleep(aWhile)
+		}
+		return bcastFrom(2)(c)
+	},
+	"held up": func(c *collective.Comm, rank int) error {
+		if err := errors.Join(send(c, (rank+1)%3), recv(c, (rank+2)%3), c.Barrier()); err != nil {
+			return err
+		}
+		if rank != 0 {
+			return errors.Join(recv(c, (rank+1)%3), send(c, rank-1))
+		}
+		// The test holds up the link between these two lines.
+		fmt.Println("connected")
+		_, err := fmt.Scanln()
+		return errors.Join(err, send(c, 2), recv(c, 1))
+	},
+}
