@@ -1,0 +1,249 @@
+package gpu_test
+
+import (
+	"errors"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"unsafe"
+
+	"github.com/gorun-hpc/gorun/collective"
+	"github.com/gorun-hpc/gorun/collective/gpu"
+	"github.com/gorun-hpc/gorun/internal/fakecuda"
+	"github.com/gorun-hpc/gorun/internal/reduce"
+)
+
+// input returns a rank's data. Every rank can make every other's, and so knows each result.
+func input(rank, n int) []int32 {
+	values := make([]int32, n)
+	for i := range values {
+		values[i] = int32(uint32(i+n)*2654435761>>7) ^ int32(rank+1)*40503
+	}
+	return values
+}
+
+func sum(ranks, n int) []int32 {
+	total := make([]int32, n)
+	for rank := range ranks {
+		for i, value := range input(rank, n) {
+			total[i] += value
+		}
+	}
+	return total
+}
+
+// joined returns block number block, of n elements, from each rank's input of that many blocks.
+func joined(ranks, blocks, block, n int) (all []int32) {
+	for rank := range ranks {
+		all = append(all, input(rank, blocks*n)[block*n:][:n]...)
+	}
+	return all
+}
+
+// testCalls makes every call on blocks of n elements: aligned, and then not, with another root.
+func testCalls(r rank, n int) {
+	for skew := range 2 {
+		testAllreduce(r, n, skew)
+		testBcast(r, n, skew)
+		testRooted(r, n, skew)
+		testBlocks(r, n, skew)
+		testSend(r, n, skew)
+	}
+}
+
+func testAllreduce(r rank, n, skew int) {
+	mine, want := input(r.c.Rank(), n), sum(r.c.Size(), n)
+	src, dst := upload(r, mine, skew), upload(r, make([]int32, n), 0)
+	r.ok(gpu.Allreduce(r.c, dst.Buffer, src.Buffer, collective.Sum))
+	r.ok(gpu.Allreduce(r.c, src.Buffer, src.Buffer, collective.Sum))
+	dst.expect(r, "Allreduce", want)
+	src.expect(r, "Allreduce in place", want)
+}
+
+func testBcast(r rank, n, skew int) {
+	root := skew * (r.c.Size() - 1)
+	buf := upload(r, input(r.c.Rank(), n), skew)
+	r.ok(gpu.Bcast(r.c, buf.Buffer, root))
+	buf.expect(r, "Bcast", input(root, n))
+}
+
+func testRooted(r rank, n, skew int) {
+	me, ranks, root := r.c.Rank(), r.c.Size(), skew*r.c.Size()/2
+	mine := upload(r, input(me, n), skew)
+	if me != root {
+		var none gpu.Buffer[int32]
+		r.ok(gpu.Gather(r.c, none, mine.Buffer, root))
+		r.ok(gpu.Reduce(r.c, none, mine.Buffer, collective.Sum, root))
+		r.ok(gpu.Reduce(r.c, mine.Buffer, mine.Buffer, collective.Sum, root))
+		mine.expect(r, "the source of Reduce", input(me, n))
+		block := upload(r, make([]int32, n), skew)
+		r.ok(gpu.Scatter(r.c, block.Buffer, none, root))
+		block.expect(r, "Scatter", input(me, n))
+		return
+	}
+	all, one := upload(r, make([]int32, ranks*n), 0), upload(r, make([]int32, n), 0)
+	r.ok(gpu.Gather(r.c, all.Buffer, mine.Buffer, root))
+	r.ok(gpu.Reduce(r.c, one.Buffer, mine.Buffer, collective.Sum, root))
+	r.ok(gpu.Reduce(r.c, mine.Buffer, mine.Buffer, collective.Sum, root))
+	one.expect(r, "Reduce", sum(ranks, n))
+	mine.expect(r, "Reduce in place", sum(ranks, n))
+	block := upload(r, make([]int32, n), skew)
+	r.ok(gpu.Scatter(r.c, block.Buffer, all.Buffer, root))
+	block.expect(r, "Scatter", input(me, n))
+	all.expect(r, "Gather", joined(ranks, 1, 0, n))
+}
+
+func testBlocks(r rank, n, skew int) {
+	me, ranks := r.c.Rank(), r.c.Size()
+	blank := func(blocks int) guarded[int32] { return upload(r, make([]int32, blocks*n), 0) }
+	// In place, the shorter buffer is this rank's block of the longer, or the first.
+	at := me * n * (1 - skew)
+	own := func(g guarded[int32]) gpu.Buffer[int32] { return g.Slice(at, at+n) }
+
+	src, dst := upload(r, input(me, n), skew), blank(ranks)
+	r.ok(gpu.Allgather(r.c, dst.Buffer, src.Buffer))
+	dst.expect(r, "Allgather", joined(ranks, 1, 0, n))
+	dst = blank(ranks)
+	r.ok(gpu.Copy(own(dst), src.Buffer))
+	r.ok(gpu.Allgather(r.c, dst.Buffer, own(dst)))
+	dst.expect(r, "Allgather in place", joined(ranks, 1, 0, n))
+	src.expect(r, "the source of Allgather", input(me, n))
+
+	src, dst = upload(r, input(me, ranks*n), skew), blank(ranks)
+	r.ok(gpu.Alltoall(r.c, dst.Buffer, src.Buffer))
+	r.ok(gpu.Alltoall(r.c, src.Buffer, src.Buffer))
+	dst.expect(r, "Alltoall", joined(ranks, ranks, me, n))
+	src.expect(r, "Alltoall in place", joined(ranks, ranks, me, n))
+
+	want := sum(ranks, ranks*n)[me*n:][:n]
+	src, dst = upload(r, input(me, ranks*n), skew), blank(1)
+	r.ok(gpu.ReduceScatter(r.c, dst.Buffer, src.Buffer, collective.Sum))
+	r.ok(gpu.ReduceScatter(r.c, own(src), src.Buffer, collective.Sum))
+	dst.expect(r, "ReduceScatter", want)
+	if !slices.Equal(src.take(r)[at:][:n], want) {
+		r.Fatal("ReduceScatter in place is wrong")
+	}
+}
+
+// testSend has each rank send to rank 0, which takes them as they come and answers with elements of an odd size.
+func testSend(r rank, n, skew int) {
+	me := r.c.Rank()
+	answer := make([][3]byte, n)
+	for i := range answer {
+		answer[i] = [3]byte{byte(i), byte(i >> 8), 7}
+	}
+	if me != 0 {
+		out, in := upload(r, input(me, n), skew), upload(r, make([][3]byte, n), skew)
+		r.ok(gpu.Send(r.c, out.Buffer, 0, 10+me))
+		_, err := gpu.Recv(r.c, in.Buffer, 0, math.MaxInt32)
+		r.ok(err)
+		in.expect(r, "Recv", answer)
+		out.expect(r, "the source of Send", input(me, n))
+		return
+	}
+	for range r.c.Size() - 1 {
+		in := upload(r, make([]int32, n+5), skew)
+		status, err := gpu.Recv(r.c, in.Buffer, collective.AnySource, collective.AnyTag)
+		r.ok(err)
+		if status.Tag != 10+status.Source || status.Count != n {
+			r.Fatalf("got %+v for a message of %d elements", status, n)
+		}
+		in.expect(r, "Recv", append(input(status.Source, n), 0, 0, 0, 0, 0))
+	}
+	out := upload(r, answer, 0)
+	for to := 1; to < r.c.Size(); to++ {
+		r.ok(gpu.Send(r.c, out.Buffer, to, math.MaxInt32))
+	}
+	out.expect(r, "the source of Send", answer)
+}
+
+func testOperators(r rank) {
+	testType(r, func(x float64) float32 { return float32(x) })
+	testType(r, func(x float64) float64 { return x })
+	testType(r, func(x float64) collective.Float16 { return reduce.NewFloat16(float32(x)) })
+	testType(r, func(x float64) collective.BFloat16 { return reduce.NewBFloat16(float32(x)) })
+	testType(r, func(x float64) int32 { return int32(math.Float32bits(float32(x))) })
+	testType(r, func(x float64) int64 { return int64(math.Float64bits(x)) })
+}
+
+// testType compares a GPU's reductions with the host's kernels, applied in rank order.
+func testType[T gpu.Number](r rank, convert func(float64) T) {
+	special := []float64{math.NaN(), math.Inf(1), math.Inf(-1), 0, math.Copysign(0, -1), 1, -1, 2, -0.5}
+	inRankOrder := r.c.Path() == gpu.IPC || r.c.Size() <= 2
+	values := func(rank, n int) []T {
+		random, values := rand.New(rand.NewPCG(uint64(rank), uint64(n))), make([]T, n)
+		for i := range values {
+			switch {
+			case i%2 == 0 || !inRankOrder: // the order makes no difference to these
+				values[i] = convert(special[random.IntN(len(special))])
+			case i%4 == 1:
+				values[i] = convert(random.NormFloat64())
+			default: // any bits, subnormal numbers among them
+				bits := random.Uint64()
+				values[i] = *(*T)(unsafe.Pointer(&bits))
+			}
+		}
+		return values
+	}
+	for _, op := range []collective.Op{collective.Sum, collective.Prod, collective.Min, collective.Max} {
+		for _, n := range []int{203, 1203} {
+			want := values(0, n)
+			for rank := 1; rank < r.c.Size(); rank++ {
+				reduce.Apply(reduce.Op(op), reduce.TypeOf[T](), reduce.Bytes(want), reduce.Bytes(want), reduce.Bytes(values(rank, n)))
+			}
+			buf := upload(r, values(r.c.Rank(), n), 0)
+			r.ok(gpu.Allreduce(r.c, buf.Buffer, buf.Buffer, op))
+			got := buf.take(r)
+			for i := range got {
+				if !slices.Equal(reduce.Bytes(got[i:i+1]), reduce.Bytes(want[i:i+1])) && !(isNaN(got[i]) && isNaN(want[i])) {
+					r.Fatalf("%v of %d %T: element %d is %v, but the host gets %v", op, n, got[i], i, got[i], want[i])
+				}
+			}
+			first := slices.Clone(got)
+			r.ok(collective.Bcast(r.host, first, 0))
+			if !slices.Equal(reduce.Bytes(got), reduce.Bytes(first)) {
+				r.Fatalf("%v of %d %T: rank %d has other bits than rank 0", op, n, got[0], r.c.Rank())
+			}
+		}
+	}
+}
+
+func isNaN[T gpu.Number](x T) bool {
+	if narrow, ok := any(x).(interface{ Float32() float32 }); ok {
+		return isNaN(narrow.Float32())
+	}
+	return math.IsNaN(float64(x))
+}
+
+// testHostTraffic asks the stand-in what left the device. Go cannot read its memory, so that is all that did.
+func testHostTraffic(r rank) {
+	const n = 5003
+	one, all := upload(r, input(r.c.Rank(), n), 0), upload(r, input(r.c.Rank(), n*r.c.Size()), 0)
+	before, countErr := fakecuda.Count()
+	r.ok(gpu.Bcast(r.c, all.Buffer, 0))
+	r.ok(gpu.Scatter(r.c, one.Buffer, all.Buffer, 0))
+	r.ok(gpu.Gather(r.c, all.Buffer, one.Buffer, 0))
+	r.ok(gpu.Allgather(r.c, all.Buffer, one.Buffer))
+	r.ok(gpu.Alltoall(r.c, all.Buffer, all.Buffer))
+	r.ok(gpu.ReduceScatter(r.c, one.Buffer, all.Buffer, collective.Sum))
+	for _, buf := range []gpu.Buffer[int32]{one.Slice(0, 9), one.Buffer} {
+		r.ok(gpu.Reduce(r.c, buf, buf, collective.Sum, 0))
+		r.ok(gpu.Allreduce(r.c, buf, buf, collective.Sum))
+	}
+	if r.c.Rank() > 0 {
+		_, err := gpu.Recv(r.c, one.Buffer, r.c.Rank()-1, 0)
+		r.ok(err)
+	}
+	if r.c.Rank() < r.c.Size()-1 {
+		r.ok(gpu.Send(r.c, one.Buffer, r.c.Rank()+1, 0))
+	}
+	after, _ := fakecuda.Count()
+	r.ok(errors.Join(one.whole.Free(), all.whole.Free()))
+	if errors.Is(countErr, fakecuda.ErrRealDriver) {
+		r.Skip("only the stand-in counts copies")
+	}
+	r.ok(countErr)
+	if copied := after.BytesToHost - before.BytesToHost; (copied == 0) != (r.c.Path() == gpu.IPC) {
+		r.Fatalf("%d bytes were copied to the host on the path %s", copied, r.c.Path())
+	}
+}
