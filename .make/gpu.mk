@@ -1,6 +1,6 @@
 # GPU kernels, the kit that tests them on a machine with no Go, and the shortest-paths benchmark.
 
-.PHONY: generate gpu-kit bench-apsp
+.PHONY: generate ptx gpu-kit bench-apsp
 
 CLANG ?= clang-14
 KERNELS := collective/gpu/reduce examples/apsp/kernels
@@ -15,8 +15,23 @@ PTX_FLAGS := -x cuda --cuda-device-only -nocudainc -nocudalib --cuda-gpu-arch=sm
 
 generate:: ptx
 
-.PHONY: ptx
 ptx:
 	for kernel in $(KERNELS); do \
 		mkdir -p $(PTX_ROOT)/$$(dirname $$kernel) && $(CLANG) $(PTX_FLAGS) -S -o $(PTX_ROOT)/$$kernel.ptx $$kernel.cu || exit; \
 	done
+
+KIT ?= gpu-kit
+STRIPPED := -ldflags='-s -w'
+
+gpu-kit:
+	go build $(STRIPPED) -o $(KIT)/ ./cmd/gorun ./cmd/gorun-bench ./examples/gpu-allreduce ./examples/apsp
+	go test $(STRIPPED) -vet=off -c -o $(KIT)/gpu.test ./collective/gpu
+	install -m 755 .make/gpu-kit.sh $(KIT)/run
+
+# NumPy and SciPy must be installed for this interpreter.
+PYTHON ?= /usr/bin/python3
+
+bench-apsp:
+	go build -o bin/ ./cmd/gorun
+	go build -o bin/examples/ ./examples/apsp
+	$(PYTHON) examples/apsp/bench.py bin/gorun bin/examples/apsp

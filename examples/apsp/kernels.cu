@@ -8,7 +8,7 @@ extern "C" {
 enum { tile = 4 };
 
 // Each thread fills one tile of a strip of `rows` rows and `width` columns, which starts at point `first`.
-// points holds `width` points. Tiles that are left to their mirror image, and padding, are set to infinity.
+// points is padded to whole tiles. Tiles that are left to their mirror image, and padding, are set to infinity.
 __global__ void distances(double *strip, const double *points, long long first, long long rows, long long width,
                           long long count, long long features, long long euclidean) {
   long long thread = (long long)blockIdx.x * blockDim.x + threadIdx.x;

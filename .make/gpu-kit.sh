@@ -1,0 +1,71 @@
+#!/bin/bash
+# Tests gorun's GPU path on this machine with the programs beside this script, in under 8 minutes.
+# With --quick it uses small sizes, and does not judge speed.
+set -uo pipefail
+cd "$(dirname "$0")" || exit
+
+case "$*" in
+"") suite=(-large) bench=() points=() ;;
+--quick) suite=() bench=(--sizes '8,1M' --batch-time 100us) points=(--points 90 --features 50) ;;
+*) echo "usage: $0 [--quick]" >&2 && exit 2 ;;
+esac
+
+work=$(mktemp -d) || exit
+trap 'rm -rf "$work"' EXIT
+summary=() status=0
+
+# step NAME SECONDS COMMAND... keeps the command's output in $work/out. All the limits add up to 460 seconds.
+step() {
+  local name=$1 limit=$2 start=$SECONDS verdict=ok
+  shift 2
+  echo "=== $name"
+  ("$@") 2>&1 | tee "$work/out" || verdict=FAILED status=1
+  summary+=("$(printf '%-7s %4d s  %s' $verdict $((SECONDS - start)) "$name")")
+}
+
+# Every command of a step ends when the step's time is up.
+gorun() { timeout --foreground --kill-after 2 $((start + limit > SECONDS ? start + limit - SECONDS : 1)) ./gorun "$@"; }
+job() { gorun --grace 1s --gpu-share -q "$@"; }
+
+discover() { gorun topo && gorun map -n 1 --format json | grep -E '"(GPU|MIG)-'; }
+
+launch() {
+  # shellcheck disable=SC2016
+  job -n 2 sh -c 'echo "rank $GORUN_RANK has ${CUDA_VISIBLE_DEVICES:?no GPU}"'
+}
+
+suite() { job "$@" ./gpu.test -test.run '^TestSuite$' "${suite[@]}"; }
+
+# A 2-rank allreduce moves as many bytes as two plain copies do.
+speed() {
+  job -n 2 ./gorun-bench --gpu --sizes 256M allreduce | tee "$work/speed" || return
+  awk '$1 == "allreduce" {
+    printf "%.1f times as fast as host staging (want 10 or more), ", $5 / $3
+    printf "%.2f times the time of its copies (want 2 or less)\n", $3 / (2 * $7)
+    met = $5 >= 10 * $3 && $3 <= 2 * 2 * $7
+  } END { exit !met }' "$work/speed"
+}
+
+paths() {
+  job -n 2 ./apsp "${points[@]}" --neighbors 6 --output "$work/gpu.npy" | tee "$work/apsp" &&
+    grep -q "2 on GPUs" "$work/apsp" &&
+    gorun -n 2 --no-gpu ./apsp "${points[@]}" --neighbors 6 --output "$work/cpu.npy" &&
+    cmp "$work/gpu.npy" "$work/cpu.npy"
+}
+
+step "NVML discovery" 15 discover
+step "launch" 15 launch
+step "suite, 2 ranks" 60 suite -n 2
+step "suite, 4 ranks" 90 suite -n 4
+step "suite, 2 rehearsed hosts × 2 ranks" 100 suite --launcher local --host a:2,b:2
+step "benchmark" 90 job -n 2 ./gorun-bench --gpu "${bench[@]}" allreduce bcast alltoall
+if (($# == 0)); then
+  step "speed of a 256 MiB allreduce" 40 speed
+  summary+=("                $(tail -n 1 "$work/out")")
+fi
+step "gpu-allreduce" 20 job -n 2 ./gpu-allreduce
+step "apsp, the same on GPUs and CPUs" 30 paths
+
+echo "=== summary, after $SECONDS s"
+printf '%s\n' "${summary[@]}"
+exit $status
