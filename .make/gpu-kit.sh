@@ -40,9 +40,9 @@ suite() { job "$@" ./gpu.test -test.run '^TestSuite$' "${suite[@]}"; }
 speed() {
   job -n 2 ./gorun-bench --gpu --sizes 256M allreduce | tee "$work/speed" || return
   awk '$1 == "allreduce" {
-    printf "%.1f times as fast as host staging (want 10 or more), ", $5 / $3
-    printf "%.2f times the time of its copies (want 2 or less)\n", $3 / (2 * $7)
-    met = $5 >= 10 * $3 && $3 <= 2 * 2 * $7
+    printf "%.1f times as fast as host staging (want 10 or more), ", $7 / $3
+    printf "%.2f times the time of its copies (want 2 or less)\n", $3 / (2 * $8)
+    met = $7 >= 10 * $3 && $3 <= 2 * 2 * $8
   } END { exit !met }' "$work/speed"
 }
 

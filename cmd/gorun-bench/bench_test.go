@@ -66,7 +66,7 @@ func TestWrongResultsFail(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer c.Close()
-	skipsLast := memory{"broken", func(op *operation, in, out int) (trial, error) {
+	skipsLast := memory{name: "broken", prepare: func(op *operation, in, out int) (trial, error) {
 		src, dst := make([]float32, in), make([]float32, out)
 		broken := hostTrial(c, op, src, dst)
 		broken.call = hostTrial(c, op, src[:in-1], dst[:out-1]).call

@@ -7,13 +7,13 @@ import (
 )
 
 func sliceMemory(c *collective.Comm) memory {
-	return memory{"ordinary slices", func(op *operation, in, out int) (trial, error) {
+	return memory{name: "ordinary slices", prepare: func(op *operation, in, out int) (trial, error) {
 		return hostTrial(c, op, make([]float32, in), make([]float32, out)), nil
 	}}
 }
 
 func allocMemory(c *collective.Comm) memory {
-	return memory{"Alloc buffers", func(op *operation, inLength, outLength int) (trial, error) {
+	return memory{name: "Alloc buffers", prepare: func(op *operation, inLength, outLength int) (trial, error) {
 		in, err := collective.Alloc[float32](c, inLength)
 		if err != nil {
 			return trial{}, err
@@ -30,7 +30,7 @@ func allocMemory(c *collective.Comm) memory {
 
 func hostTrial(c *collective.Comm, op *operation, in, out []float32) trial {
 	calls := map[string]func(root int) error{
-		"pingpong":      func(int) error { return pingPong(c, in, out) },
+		"pingpong":      func(int) error { return pingPong(c, in, out, collective.Send[float32], collective.Recv[float32]) },
 		"barrier":       func(int) error { return c.Barrier() },
 		"bcast":         func(root int) error { return collective.Bcast(c, in, root) },
 		"reduce":        func(root int) error { return collective.Reduce(c, out, in, collective.Sum, root) },
@@ -48,19 +48,22 @@ func hostTrial(c *collective.Comm, op *operation, in, out []float32) trial {
 	}
 }
 
-func pingPong(c *collective.Comm, in, out []float32) error {
+// pingPong makes one round trip between ranks 0 and 1, with the Send and Recv of either package.
+func pingPong[C interface{ Rank() int }, B any](
+	c C, in, out B, send func(C, B, int, int) error, receive func(C, B, int, int) (collective.Status, error),
+) error {
 	switch c.Rank() {
 	case 0:
-		if err := collective.Send(c, in, 1, 0); err != nil {
+		if err := send(c, in, 1, 0); err != nil {
 			return err
 		}
-		_, err := collective.Recv(c, out, 1, 0)
+		_, err := receive(c, out, 1, 0)
 		return err
 	case 1:
-		if _, err := collective.Recv(c, out, 0, 0); err != nil {
+		if _, err := receive(c, out, 0, 0); err != nil {
 			return err
 		}
-		return collective.Send(c, in, 0, 0)
+		return send(c, in, 0, 0)
 	}
 	return nil
 }

@@ -41,11 +41,15 @@ func run(s settings) error {
 	if c.Rank() == 0 {
 		out = os.Stdout
 	}
-	mem := sliceMemory(c)
-	if s.alloc {
-		mem = allocMemory(c)
+	switch {
+	case s.gpu:
+		err = sweepGPU(c, s, out)
+	case s.alloc:
+		err = sweep(c, allocMemory(c), s, out)
+	default:
+		err = sweep(c, sliceMemory(c), s, out)
 	}
-	if err := sweep(c, mem, s, out); err != nil {
+	if err != nil {
 		return err
 	}
 	return c.Close()

@@ -1,5 +1,7 @@
 package main
 
+import "github.com/gorun-hpc/gorun/internal/bench"
+
 // A place says where an element of a result lies: on which rank of how many, with n elements in a block.
 type place struct {
 	rank, ranks, root, n int
@@ -92,4 +94,6 @@ type trial struct {
 type memory struct {
 	name    string
 	prepare func(op *operation, in, out int) (trial, error) // in and out count elements
+	// compare, if not nil, adds the times of yardsticks to a result.
+	compare func(m meter, op *operation, result *bench.Result) error
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -26,6 +27,7 @@ type settings struct {
 	batchTime  time.Duration
 	json       bool
 	alloc      bool
+	gpu        bool
 	algorithm  string
 }
 
@@ -37,6 +39,7 @@ func parse(args []string, help io.Writer) (s settings, err error) {
 	factor := flags.IntP("factor", "f", 8, "the step between the sizes of a range")
 	format := flags.String("format", "table", "table or json")
 	flags.BoolVar(&s.alloc, "alloc", false, "use buffers from collective.Alloc")
+	flags.BoolVar(&s.gpu, "gpu", false, "use buffers on each rank's GPU, and also time host staging and a plain copy")
 	flags.StringVar(&s.algorithm, "algorithm", "", "force an algorithm: `NAME`, or OPERATION=NAME,...")
 	flags.DurationVar(&s.batchTime, "batch-time", defaultBatchTime, fmt.Sprintf("the length of each of the %d timed batches", batches))
 
@@ -50,6 +53,10 @@ func parse(args []string, help io.Writer) (s settings, err error) {
 		return s, err
 	}
 
+	if s.gpu && (s.alloc || s.algorithm != "") {
+		return s, errors.New("--alloc and --algorithm are for host memory, and cannot go with --gpu")
+	}
+
 	chosen := bench.Compared
 	if flags.NArg() > 0 {
 		chosen = strings.Split(strings.Join(flags.Args(), ","), ",")
@@ -58,6 +65,12 @@ func parse(args []string, help io.Writer) (s settings, err error) {
 		i := slices.Index(names, strings.ToLower(name))
 		if i < 0 {
 			return s, fmt.Errorf("there is no operation %q; choose from %s", name, known)
+		}
+		if s.gpu && names[i] == "barrier" {
+			if flags.NArg() > 0 {
+				return s, errors.New("barrier moves no data, and cannot go with --gpu")
+			}
+			continue
 		}
 		s.operations = append(s.operations, &operations[i])
 	}

@@ -17,7 +17,7 @@ func sweep(c *collective.Comm, mem memory, s settings, out io.Writer) error {
 	if s.json {
 		table = io.Discard
 	}
-	printHeading(table, report)
+	printHeading(table, report, mem.compare != nil)
 	wrong := 0
 	for _, op := range s.operations {
 		sizes := s.sizes
@@ -29,7 +29,11 @@ func sweep(c *collective.Comm, mem memory, s settings, out io.Writer) error {
 			continue
 		}
 		for _, size := range sizes {
-			result, err := meter{c, s.batchTime}.measure(mem, op, size)
+			m := meter{c, s.batchTime}
+			result, err := m.measure(mem, op, size)
+			if err == nil && mem.compare != nil {
+				err = mem.compare(m, op, &result)
+			}
 			if err != nil {
 				return fmt.Errorf("%s of %v: %w", op.name, size, err)
 			}
@@ -51,14 +55,22 @@ func sweep(c *collective.Comm, mem memory, s settings, out io.Writer) error {
 	return nil
 }
 
-func printHeading(w io.Writer, report bench.Report) {
+func printHeading(w io.Writer, report bench.Report, compared bool) {
 	fmt.Fprintf(w, "# ranks: %d; buffers: %s", report.Ranks, report.Buffers)
 	if report.Algorithm != "" {
 		fmt.Fprintf(w, "; algorithm: %s", report.Algorithm)
 	}
-	fmt.Fprintf(w, "\n%-13s %10s %12s %11s %11s %6s\n", "# operation", "size", "time (us)", "alg (GB/s)", "bus (GB/s)", "wrong")
+	fmt.Fprintf(w, "\n%-13s %10s %12s %11s %11s %6s", "# operation", "size", "time (us)", "alg (GB/s)", "bus (GB/s)", "wrong")
+	if compared {
+		fmt.Fprintf(w, " %12s %12s", "staged (us)", "copy (us)")
+	}
+	fmt.Fprintln(w)
 }
 
 func printRow(w io.Writer, r bench.Result) {
-	fmt.Fprintf(w, "%-13s %10v %12.3f %11.2f %11.2f %6d\n", r.Op, r.Bytes, r.Microseconds, r.Bandwidth, r.BusBandwidth, r.Wrong)
+	fmt.Fprintf(w, "%-13s %10v %12.3f %11.2f %11.2f %6d", r.Op, r.Bytes, r.Microseconds, r.Bandwidth, r.BusBandwidth, r.Wrong)
+	if r.CopyMicroseconds > 0 {
+		fmt.Fprintf(w, " %12.3f %12.3f", r.StagedMicroseconds, r.CopyMicroseconds)
+	}
+	fmt.Fprintln(w)
 }

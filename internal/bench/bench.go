@@ -28,6 +28,10 @@ type Result struct {
 	Bandwidth    float64 `json:"algbw_gbs"`
 	BusBandwidth float64 `json:"busbw_gbs"`
 	Wrong        int     `json:"wrong"` // elements, over all ranks
+
+	// On a GPU, the same call without IPC, and a copy of one block within each rank's device.
+	StagedMicroseconds float64 `json:"staged_us,omitempty"`
+	CopyMicroseconds   float64 `json:"copy_us,omitempty"`
 }
 
 // A Size is a number of bytes.
