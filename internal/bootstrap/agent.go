@@ -20,9 +20,10 @@ var errLeft = errors.New("this rank has left the job")
 // agentLink is a Link to gorun's agent.
 type agentLink struct {
 	conn    *net.UnixConn
+	asking  sync.Mutex // held from a request until it is noted
 	alive   context.Context
 	fail    context.CancelCauseFunc
-	noted   chan struct{}
+	noted   chan struct{} // closed when listen returns, behind any answer that came first
 	stopped chan struct{} // closed when listen returns
 
 	mu       sync.Mutex // guards writes to conn, and contacts
@@ -133,6 +134,7 @@ func PeerProcess(conn *net.UnixConn) (int, error) {
 
 func (l *agentLink) listen(replies *json.Decoder) {
 	defer close(l.stopped)
+	defer close(l.noted)
 	for {
 		var reply Reply
 		if err := replies.Decode(&reply); err != nil {
@@ -175,15 +177,15 @@ func (l *agentLink) send(request Request) error {
 
 // confirm sends a request and waits until the agent has acted on it, so that it counts before this process's exit does.
 func (l *agentLink) confirm(request Request) error {
+	l.asking.Lock()
+	defer l.asking.Unlock()
 	if err := l.send(request); err != nil {
 		return err
 	}
-	select {
-	case <-l.noted:
-		return nil
-	case <-l.stopped:
+	if _, noted := <-l.noted; !noted {
 		return context.Cause(l.alive)
 	}
+	return nil
 }
 
 func (l *agentLink) Publish(contact string) error {
