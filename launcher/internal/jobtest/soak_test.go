@@ -1,0 +1,97 @@
+package jobtest
+
+import (
+	"flag"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+)
+
+var (
+	soakJobs = flag.Int("soak.jobs", 24, "how many jobs TestSoak runs")
+	soakSeed = flag.Uint64("soak.seed", 1, "the seed of TestSoak's faults and moments")
+)
+
+// A fault harms a running job, if its victim is there yet.
+type fault struct {
+	name   string
+	strike func(j *job, choice int)
+}
+
+func hit(signal syscall.Signal, victim func(process) bool) func(*job, int) {
+	return func(j *job, choice int) {
+		if found := slices.DeleteFunc(j.site.processes(), func(p process) bool { return !victim(p) }); len(found) > 0 {
+			_ = syscall.Kill(found[choice%len(found)].pid, signal)
+		}
+	}
+}
+
+func faults() []fault {
+	rank := func(p process) bool { return strings.HasSuffix(strings.SplitN(p.args, " ", 2)[0], "/testrank") }
+	agent := func(p process) bool { return isAgent(p.args) }
+	guard := func(p process) bool { return strings.Contains(p.args, "--gorun-agent") }
+	launcher := func(signals ...syscall.Signal) func(*job, int) {
+		return func(j *job, _ int) {
+			for _, signal := range signals {
+				j.signal(signal)
+			}
+		}
+	}
+	return []fault{
+		{"kill a rank", hit(syscall.SIGKILL, rank)},
+		{"abort a rank", hit(syscall.SIGABRT, rank)},
+		{"terminate a rank", hit(syscall.SIGTERM, rank)},
+		{"kill an agent", hit(syscall.SIGKILL, agent)},
+		{"terminate an agent", hit(syscall.SIGTERM, agent)},
+		{"freeze an agent", hit(syscall.SIGSTOP, agent)},
+		{"kill a guard", hit(syscall.SIGKILL, guard)},
+		{"interrupt gorun", launcher(syscall.SIGINT)},
+		{"interrupt gorun twice", launcher(syscall.SIGINT, syscall.SIGTERM, syscall.SIGINT)},
+		{"kill gorun", launcher(syscall.SIGKILL)},
+		{"cut a link", func(j *job, choice int) { j.site.cluster.Cut(j.site, j.site.cluster.Hosts[choice%3]) }},
+	}
+}
+
+// TestSoak strikes jobs at random moments, from before the logins to after the last collective.
+// Each must end, leave nothing, and succeed only if every rank finished.
+func TestSoak(t *testing.T) {
+	t.Parallel()
+	s := overSSH(t)
+	script := escapees + "exec " + s.testRank() + " loop 200"
+	launch := func() *job {
+		return s.script(script, "--heartbeat-timeout", shortTimeout.String(), "--connect-timeout", "5s", "--grace", "1s")
+	}
+	launch().begin().want(0) // and warms the caches
+	// A job's length depends on the machine, so moments are fractions of one that is left alone.
+	began := time.Now()
+	launch().begin().await("finished", 6).want(0)
+	length := time.Since(began)
+
+	random := rand.New(rand.NewPCG(*soakSeed, 0))
+	all, statuses := faults(), map[int]int{}
+	for i := range *soakJobs {
+		fault, fraction, choice := all[random.IntN(len(all))], random.Float64()*random.Float64(), random.IntN(6)
+		j := launch().begin()
+		time.Sleep(time.Duration(fraction * float64(length)))
+		fault.strike(j, choice)
+		status := j.status()
+		statuses[status]++
+		if finished := strings.Count(j.stdout.String(), "finished"); status == 0 && finished != 6 {
+			t.Errorf("success, with %d of 6 ranks finished\n%s", finished, j)
+		}
+		if silent := !strings.Contains(j.stderr.String(), "gorun: "); status != 0 && silent && j.ProcessState.Exited() {
+			t.Errorf("status %d with no message\n%s", status, j)
+		}
+		for _, host := range s.cluster.Hosts {
+			s.cluster.Restore(t, host)
+		}
+		t.Logf("job %d: %s at %.2f: status %d", i, fault.name, fraction, status)
+		if s.wantNothingLeft(); t.Failed() {
+			t.Fatalf("rerun with -soak.seed %d -soak.jobs %d", *soakSeed, i+1)
+		}
+	}
+	t.Logf("jobs by status: %v", statuses)
+}

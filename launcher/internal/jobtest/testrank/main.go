@@ -1,0 +1,76 @@
+// Command testrank is a rank that behaves, or misbehaves, as tests ask.
+//
+//	loop N                       N allreduces, or no end of them if N is negative
+//	exit RANK STATUS             RANK exits while the others reduce
+//	close-and-exit RANK STATUS   the same, after Close
+//	dawdle RANK                  RANK waits for the file "go" before it reduces
+//	mismatch RANK                RANK calls Bcast, and the others Barrier
+package main
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"os"
+	"strconv"
+	"time"
+
+	"github.com/gorun-hpc/gorun/collective"
+)
+
+func main() {
+	mode := os.Args[1]
+	number, _ := strconv.Atoi(os.Args[2])
+	c, err := collective.Init(context.Background())
+	check(err)
+	reduce(c, 1)
+	fmt.Println("joined")
+
+	chosen := c.Rank() == number
+	switch {
+	case mode == "loop":
+		reduce(c, number)
+	case mode == "mismatch" && chosen:
+		check(collective.Bcast(c, make([]byte, 8), 0))
+	case mode == "mismatch":
+		check(c.Barrier())
+	case !chosen:
+		reduce(c, 1)
+	case mode == "dawdle":
+		dawdle()
+		reduce(c, 1)
+	default:
+		if mode == "close-and-exit" {
+			check(c.Close())
+		}
+		status, _ := strconv.Atoi(os.Args[3])
+		os.Exit(status)
+	}
+	check(c.Close())
+	fmt.Println("finished")
+}
+
+func reduce(c *collective.Comm, times int) {
+	values := make([]int32, 4096)
+	for ; times != 0; times-- {
+		for i := range values {
+			values[i] = 1
+		}
+		check(collective.Allreduce(c, values, values, collective.Sum))
+		if sum := int(values[len(values)-1]); sum != c.Size() {
+			log.Fatalf("the sum is %d", sum)
+		}
+	}
+}
+
+func dawdle() {
+	for _, err := os.Stat("go"); err != nil; _, err = os.Stat("go") {
+		time.Sleep(100 * time.Millisecond)
+	}
+}
+
+func check(err error) {
+	if err != nil {
+		log.Fatal(err)
+	}
+}
