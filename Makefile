@@ -20,8 +20,10 @@ soak:
 
 bench: bench-launch
 
-bench-launch: build
-	go run ./internal/launchbench
+bench-launch:
+	go build -o bin/ ./cmd/gorun
+	go build -o bin/bench/ ./internal/bench/launch/...
+	internal/testcluster/with-cluster 64 bin/bench/launch
 
 clean:
 	rm -rf bin dist gpu-kit

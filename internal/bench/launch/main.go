@@ -1,0 +1,104 @@
+// Command launch times whole jobs under gorun and under MPICH's Hydra. Run it through `make bench-launch`,
+// which provides the 64 hosts.
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/gorun-hpc/gorun/internal/bench"
+)
+
+const (
+	hosts = 64
+	ranks = 512
+	// pause lets the SSH servers of one run finish before the next is timed.
+	pause = 300 * time.Millisecond
+)
+
+// A run is one command, and its results so far.
+type run struct {
+	args               []string
+	seconds, cpu, mibs []float64
+}
+
+func main() {
+	rounds := pflag.Int("rounds", 5, "how often to run each job")
+	pflag.Parse()
+	log.SetFlags(0)
+	if os.Getenv("CLUSTER_DIR") == "" {
+		log.Fatal("run this through `make bench-launch`, as root")
+	}
+	hydra := filepath.Join(cmp.Or(os.Getenv("GORUN_TOOLS"), "/opt/gorun-tools"), "mpich5/bin/mpiexec")
+	job := func(launcher string, n int, spread bool, program string) *run {
+		args := []string{launcher, "-n", strconv.Itoa(n)}
+		if spread {
+			args = append(args, "-hosts", hostList(n/hosts))
+		}
+		return &run{args: append(args, program)}
+	}
+	hydraSpread, hydraHere := job(hydra, ranks, true, "true"), job(hydra, ranks, false, "true")
+	spread, joined, here := job("bin/gorun", ranks, true, "true"), job("bin/gorun", ranks, true, "bin/bench/join"), job("bin/gorun", ranks, false, "true")
+	larger := []*run{job("bin/gorun", 5*ranks, true, "true"), job("bin/gorun", 10*ranks, true, "true")}
+
+	all := append([]*run{spread, hydraSpread, joined, here, hydraHere}, larger...)
+	for range *rounds {
+		for _, r := range all {
+			r.measure()
+		}
+		slices.Reverse(all)
+	}
+
+	fmt.Printf("| %d ranks | gorun (s) | Hydra running `true` (s) | ratio |\n|---|---|---|---|\n", ranks)
+	compare := func(title string, ours, theirs *run) {
+		a, b := bench.Median(ours.seconds), bench.Median(theirs.seconds)
+		fmt.Printf("| %s | %.2f | %.2f | %.2f |\n", title, a, b, a/b)
+	}
+	compare("`true` on 64 hosts", spread, hydraSpread)
+	compare("Init, Allreduce and Close on 64 hosts", joined, hydraSpread)
+	compare("`true` on one host", here, hydraHere)
+
+	fmt.Printf("\n| `true` on 64 hosts | whole job (s) | launcher's CPU (s) | launcher's peak memory (MiB) |\n|---|---|---|---|\n")
+	for _, r := range append([]*run{spread}, larger...) {
+		fmt.Printf("| %s ranks | %.2f | %.2f | %.0f |\n", r.args[2], bench.Median(r.seconds), bench.Median(r.cpu), bench.Median(r.mibs))
+	}
+}
+
+func hostList(slots int) string {
+	var list []string
+	for i := range hosts {
+		list = append(list, fmt.Sprintf("node%d:%d", i+1, slots))
+	}
+	return strings.Join(list, ",")
+}
+
+func (r *run) measure() {
+	time.Sleep(pause)
+	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Minute)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, r.args[0], r.args[1:]...)
+	cmd.Stderr = os.Stderr
+	// An input that stays open: Hydra can fail when it forwards the end of one to ranks that have exited.
+	if _, err := cmd.StdinPipe(); err != nil {
+		log.Fatal(err)
+	}
+	began := time.Now()
+	if err := cmd.Run(); err != nil {
+		log.Fatalf("%s -n %s: %v", r.args[0], r.args[2], err)
+	}
+	r.seconds = append(r.seconds, time.Since(began).Seconds())
+	r.cpu = append(r.cpu, (cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()).Seconds())
+	r.mibs = append(r.mibs, float64(cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss)/1024)
+}
