@@ -6,6 +6,7 @@ PREFIX ?= /usr/local
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
 DIST_ARCHES ?= amd64 arm64
 DIST_GOFLAGS ?= -trimpath
+COMMANDS := $(notdir $(wildcard cmd/*))
 STAMP = -X main.version=$(VERSION)
 # make and the shell both leave the ~ of PREFIX=~/.local alone.
 INSTALL_ROOT = $(DESTDIR)$(if $(filter ~/%,$(firstword $(PREFIX))),$(subst ~/,$(HOME)/,$(PREFIX)),$(PREFIX))
@@ -24,11 +25,11 @@ endef
 
 install:
 	go build -ldflags "$(STAMP)" -o bin/ ./cmd/...
-	install -D -t "$(INSTALL_ROOT)/bin" bin/gorun bin/gorun-bench
+	install -D -t "$(INSTALL_ROOT)/bin" $(addprefix bin/,$(COMMANDS))
 	umask 022; $(call write-share,$(INSTALL_ROOT))
 
 uninstall:
-	rm -f "$(INSTALL_ROOT)/bin/gorun" "$(INSTALL_ROOT)/bin/gorun-bench"
+	for name in $(COMMANDS); do rm -f "$(INSTALL_ROOT)/bin/$$name"; done
 	for item in $(GENERATED); do rm -f "$(INSTALL_ROOT)/share/$${item#*:}"; done
 
 # NVML needs cgo, so another architecture needs a cross compiler to find NVIDIA GPUs.
