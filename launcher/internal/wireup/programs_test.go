@@ -85,6 +85,13 @@ func TestDirectModex(t *testing.T) {
 	})
 }
 
+func TestInsideSlurmAllocation(t *testing.T) {
+	forEach(t, []mpi{openMPI4, mpich5}, func(t *testing.T, m mpi, s *site) {
+		s.StartSlurm(t, testcluster.SlurmNode{CPUs: 2}, testcluster.SlurmNode{CPUs: 1})
+		s.finish(s.Command(testcluster.Head, "salloc", "-n3", s.gorun, "--timeout", "180", m.compile(t, sumSource))).wantLines(sumLines("node1", "node1", "node2")...)
+	})
+}
+
 func TestHPCC(t *testing.T) {
 	t.Parallel()
 	hpcc, dir := testenv.Program(t, "hpcc"), t.TempDir()
@@ -130,14 +137,10 @@ func TestTorch(t *testing.T) {
 func TestGoProgramUnderOtherLaunchers(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
-	program := testenv.Build(t, "examples/allreduce")
-	want := s.run("--host", uneven, program)
-	want.wantEnd(0)
+	program := testenv.Build(t, "launcher/internal/wireup/testdata/gosum")
 	s.StartSlurm(t, testcluster.SlurmNode{CPUs: 2}, testcluster.SlurmNode{CPUs: 1}, testcluster.SlurmNode{CPUs: 1})
 	for _, launcher := range [][]string{{mpich5.program(t, "mpiexec"), "-hosts", uneven}, {"srun", "--mpi=pmi2"}} {
-		out, err := s.Command(testcluster.Head, launcher[0], append(launcher[1:], "-n", "4", program)...).CombinedOutput()
-		if err != nil || !strings.Contains(string(out), "4 ranks") {
-			t.Errorf("%s: %v\n%s", launcher[0], err, out)
-		}
+		s.finish(s.Command(testcluster.Head, launcher[0], append(launcher[1:], "-n", "4", program)...)).wantLines(
+			"0: sum 6, 2 here", "1: sum 6, 2 here", "2: sum 6, 1 here", "3: sum 6, 1 here")
 	}
 }

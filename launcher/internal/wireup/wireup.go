@@ -61,6 +61,8 @@ type Agent interface {
 	// Abort ends the job with a status from 0 to 255. The message continues "rank 3 on node1 ...",
 	// unless rank is -1, which is for a fault of the server itself.
 	Abort(rank, status int, message string)
+	// Print adds whole lines to a rank's stderr.
+	Print(rank int, text string)
 	// Send passes a message to the launcher's Hub, in order.
 	Send(message []byte)
 	// Processes returns the ids of the ranks and their descendants.

@@ -32,12 +32,6 @@ func (w witness) Abort(rank, code int, message string) {
 	w.Agent.Abort(rank, status, message)
 }
 
-func (w witness) Print(rank int, text string) {
-	if printer, ok := w.Agent.(interface{ Print(int, string) }); ok {
-		printer.Print(rank, text)
-	}
-}
-
 func (s *Server) conflict(rank int, protocol string) {
 	s.agent.Abort(-1, 1, fmt.Sprintf("the job mixes MPI libraries: rank %d on %s joined by %s and a rank on %s did not (MPICH uses PMI-1, Open MPI uses PMIx); "+
 		"build every program with one MPI, and load the same one on every host",

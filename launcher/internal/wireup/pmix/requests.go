@@ -76,9 +76,7 @@ func log(client *proc, entries *info, count int, _ *info, _ int, function, argum
 	if s := serving(client); s != nil {
 		for _, entry := range unsafe.Slice(entries, count) {
 			if name := entry.name(); entry.kind == typeString && (name == "pmix.log.stderr" || name == "pmix.log.stdout") {
-				if printer, ok := s.agent.(interface{ Print(int, string) }); ok {
-					printer.Print(int(client.rank), strings.TrimSuffix(entry.text(), "\n")+"\n")
-				}
+				s.agent.Print(int(client.rank), strings.TrimSuffix(entry.text(), "\n")+"\n")
 			}
 		}
 	}

@@ -30,6 +30,7 @@ type Agent interface {
 	Joined(rank int)
 	Left(rank int)
 	Abort(rank, code int, message string)
+	Print(rank int, text string)
 	Processes() []int
 	TempDir() (string, error)
 	SharedMemoryPath() string
@@ -78,6 +79,7 @@ func (s *Server) Variables() (set, defaults []string) {
 		"PMIX_NAMESPACE=" + s.job.Name,
 		"PMIX_HOSTNAME=" + s.node,
 		"PMIX_GDS_MODULE=hash",
+		"PMIX_MCA_gds=hash",
 		"PMIX_SECURITY_MODE=native",
 		// Without these, Open MPI 4 takes an unknown launcher for none, or for Slurm.
 		"OMPI_MCA_schizo=ompi",
@@ -132,7 +134,7 @@ func (s *Server) admit(client *net.TCPConn, start func() (string, error)) error 
 func (s *Server) start() (string, error) {
 	dir, err := s.agent.TempDir()
 	if err != nil {
-		return "", err
+		return "", fmt.Errorf("the PMIx server needs a temporary directory: %w; set TMPDIR on this host to one that you can write", err)
 	}
 	jobDir := filepath.Join(dir, s.job.Name)
 	if err := errors.Join(os.Mkdir(jobDir, 0o700), s.makeSegmentDir()); err != nil {
