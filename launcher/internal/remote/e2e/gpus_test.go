@@ -59,6 +59,6 @@ func TestFortyRanksOnSevenUnevenHosts(t *testing.T) {
 				exits(0, "node206").prints(everyCard...)
 		})
 	}
-	s.run("-H", hosts[2]+":5", "-n", "5", "echo", "started").exits(2, hosts[2], "5", "4 GPUs", "--gpu-share", "--no-gpu").prints()
+	s.run("-H", hosts[2]+":5", "-n", "5", "echo", "started").exits(2, hosts[2], "5 ranks", "has 4", "--gpu-share", "--no-gpu").prints()
 	s.WantIdle(t)
 }
