@@ -160,8 +160,8 @@ func testSend(r rank, n, skew int) {
 func testOperators(r rank) {
 	testType(r, func(x float64) float32 { return float32(x) })
 	testType(r, func(x float64) float64 { return x })
-	testType(r, func(x float64) collective.Float16 { return reduce.NewFloat16(float32(x)) })
-	testType(r, func(x float64) collective.BFloat16 { return reduce.NewBFloat16(float32(x)) })
+	testType(r, func(x float64) collective.Float16 { return collective.NewFloat16(float32(x)) })
+	testType(r, func(x float64) collective.BFloat16 { return collective.NewBFloat16(float32(x)) })
 	testType(r, func(x float64) int32 { return int32(math.Float32bits(float32(x))) })
 	testType(r, func(x float64) int64 { return int64(math.Float64bits(x)) })
 }

@@ -84,13 +84,13 @@ func testKernels(r rank) {
 }
 
 func testOutOfMemory(r rank) {
-	const petabyte = 1 << 50
-	if _, err := gpu.Alloc[byte](r.device, petabyte); !errors.Is(err, gpu.ErrOutOfMemory) {
+	const tooMuch = 4 << 40
+	if _, err := gpu.Alloc[byte](r.device, tooMuch); !errors.Is(err, gpu.ErrOutOfMemory) {
 		r.Fatalf("Alloc gave %v", err)
 	}
 	workspace := smallWorkspace
 	if r.host.Rank() == r.host.Size()-1 {
-		workspace = petabyte
+		workspace = tooMuch
 	}
 	if _, err := gpu.NewComm(r.host, r.device, gpu.WithWorkspace(workspace)); !errors.Is(err, gpu.ErrOutOfMemory) {
 		r.Fatalf("with the last rank out of memory, NewComm gave rank %d %v", r.host.Rank(), err)
