@@ -27,14 +27,6 @@ func Supports(op Op, t Type) bool {
 	return op < opCount && t < typeCount && portable[op][t] != nil
 }
 
-// ElementSize returns the bytes in each element that Apply combines.
-func ElementSize(op Op, t Type) int {
-	if op == MinLoc || op == MaxLoc {
-		return locatedSize
-	}
-	return t.Size()
-}
-
 // Apply sets dst[i] to a[i] op b[i] for each element of dst. It panics if a or b is shorter than dst, or unless
 // Supports(op, t). dst may be a or b but must not otherwise overlap them. The buffers need no alignment and do not escape.
 func Apply(op Op, t Type, dst, a, b []byte) {

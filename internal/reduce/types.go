@@ -124,6 +124,3 @@ type Located[T Real] struct {
 	Value T
 	Index int
 }
-
-// locatedSize is the size of Located[T] for every T: Index pads the value to eight bytes.
-const locatedSize = 16

@@ -19,10 +19,12 @@ type job struct {
 	world []*Slot
 	stuck map[*Slot]int // the slots that look in vain at each poll, and whom they await
 	now   time.Time
+
+	beforePoll func()
 }
 
 func newJob(size int) *job {
-	j := &job{stuck: map[*Slot]int{}}
+	j := &job{stuck: map[*Slot]int{}, beforePoll: func() {}}
 	hosts := make([]string, size)
 	for rank := range hosts {
 		hosts[rank] = fmt.Sprint("node", rank/4+1)
@@ -67,12 +69,10 @@ func (j *job) poll() {
 	}
 }
 
-// verdict polls for the given number of rounds, calling each first, and returns the first verdict.
-func (j *job) verdict(rounds int, each func()) string {
+// verdict polls for the given number of rounds and returns the first verdict.
+func (j *job) verdict(rounds int) string {
 	for range rounds {
-		if each != nil {
-			each()
-		}
+		j.beforePoll()
 		j.poll()
 		if verdict := j.Verdict(); verdict != "" {
 			return verdict
@@ -238,7 +238,7 @@ func FuzzPage(f *testing.F) {
 		}
 		copy(j.pages[0].bytes()[offset%PageSize:], garbage)
 		j.Observe(1, 0, Snapshot(garbage), j.now)
-		wantText(t, j.verdict(5, nil), "")
+		wantText(t, j.verdict(5), "")
 		if j.Describe(0) == "" || j.Summary() == "" {
 			t.Error("no description")
 		}
@@ -263,7 +263,7 @@ func BenchmarkRound(b *testing.B) {
 				j.block(s, recv(int32(rank+1)), rank+1)
 			}
 			for b.Loop() {
-				j.verdict(1, nil)
+				j.verdict(1)
 				j.Stall(j.now, time.Second)
 			}
 		})

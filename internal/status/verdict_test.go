@@ -1,6 +1,7 @@
 package status
 
 import (
+	"flag"
 	"strings"
 	"testing"
 
@@ -8,6 +9,10 @@ import (
 
 	"github.com/gorun-hpc/gorun/internal/reduce"
 )
+
+func init() {
+	_ = flag.Set("rapid.seed", "1") // the command line may override it
+}
 
 func TestCertainHangs(t *testing.T) {
 	for name, test := range map[string]struct {
@@ -62,7 +67,7 @@ func TestCertainHangs(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			j := newJob(3)
 			test.arrange(j, j.world)
-			if got := j.verdict(5, nil); !strings.HasPrefix(got, test.want) {
+			if got := j.verdict(5); !strings.HasPrefix(got, test.want) {
 				t.Errorf("got  %q\nwant %q", got, test.want)
 			}
 		})
@@ -70,68 +75,59 @@ func TestCertainHangs(t *testing.T) {
 }
 
 func TestDoubtGivesNoVerdict(t *testing.T) {
-	// Each case arranges a job, and may return something to do before every poll.
-	for name, arrange := range map[string]func(j *job, world []*Slot) func(){
-		"a slow rank": func(j *job, world []*Slot) func() {
+	for name, arrange := range map[string]func(j *job, world []*Slot){
+		"a slow rank": func(j *job, world []*Slot) {
 			j.block(world[0], barrier(1), 1)
 			j.block(world[1], barrier(1), 2)
-			return nil
 		},
-		"a stopped rank": func(j *job, world []*Slot) func() {
+		"a stopped rank": func(j *job, world []*Slot) {
 			j.block(world[0], recv(1), 1)
 			world[1].Enter(new(recv(0)))
 			world[1].Stuck(0)
-			return nil
 		},
-		"data trickles in": func(j *job, world []*Slot) func() {
+		"data trickles in": func(j *job, world []*Slot) {
 			j.block(world[0], recv(1), 1)
 			j.block(world[1], recv(0), 0)
-			return world[1].Moved
+			j.beforePoll = world[1].Moved
 		},
-		"a busy rank may send to a wildcard": func(j *job, world []*Slot) func() {
+		"a busy rank may send to a wildcard": func(j *job, world []*Slot) {
 			j.block(world[0], recv(Any), Any)
 			j.block(world[1], recv(0), 0)
-			return nil
 		},
-		"a non-blocking call is pending": func(j *job, world []*Slot) func() {
+		"a non-blocking call is pending": func(j *job, world []*Slot) {
 			j.block(world[0], recv(1), 1)
 			world[1].Enter(&Call{Kind: Irecv})
 			world[1].Stuck(0)
 			world[1].Exit()
-			return nil
 		},
-		"another goroutine may use the other communicator": func(j *job, world []*Slot) func() {
+		"another goroutine may use the other communicator": func(j *job, world []*Slot) {
 			j.block(world[0], recv(1), 1)
 			j.pages[0].Slot(9, 2)
 			j.block(j.pages[1].Slot(9, 2), recv(0), 0)
-			return nil
 		},
-		"a matched pair lacks room": func(j *job, world []*Slot) func() {
+		"a matched pair lacks room": func(j *job, world []*Slot) {
 			j.block(world[0], recv(1), 1)
 			j.block(world[1], send(0), 0)
-			return nil
 		},
-		"a root left after its broadcast": func(j *job, world []*Slot) func() {
+		"a root left after its broadcast": func(j *job, world []*Slot) {
 			j.complete(world[0], Call{Seq: 1, Kind: Bcast})
 			j.leave(0)
 			j.block(world[2], Call{Seq: 1, Kind: Bcast}, 1)
-			return nil
 		},
-		"a closed part's data is on its way": func(j *job, world []*Slot) func() {
+		"a closed part's data is on its way": func(j *job, _ []*Slot) {
 			j.pages[1].Slot(9, 2).Close(false)
 			j.block(j.pages[0].Slot(9, 2), recv(1), 1)
-			return nil
 		},
-		"a rank stopped while writing its call": func(j *job, world []*Slot) func() {
+		"a rank stopped while writing its call": func(j *job, world []*Slot) {
 			world[0].Enter(new(allreduce(5)))
 			j.complete(world[1], barrier(1))
 			world[1].layout.calls[1].a = 5
-			return nil
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			j := newJob(3)
-			wantText(t, j.verdict(30, arrange(j, j.world)), "")
+			arrange(j, j.world)
+			wantText(t, j.verdict(30), "")
 		})
 	}
 }
@@ -186,7 +182,7 @@ func TestLargeDeadlockReadsShort(t *testing.T) {
 	for rank, s := range j.world {
 		j.block(s, recv(int32(rank+1)%1024), (rank+1)%1024)
 	}
-	if got := j.verdict(5, nil); !strings.Contains(got, "ranks 6-1023 wait in other calls") || len(got) > 600 {
+	if got := j.verdict(5); !strings.Contains(got, "ranks 6-1023 wait in other calls") || len(got) > 600 {
 		t.Errorf("got %q", got)
 	}
 }

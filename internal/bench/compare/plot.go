@@ -88,7 +88,11 @@ func (c *canvas) panel(contest *contest, low, high float64) {
 	for power := low; power <= high; power++ {
 		ratio := math.Exp2(power)
 		rule(ratio, `stroke="#ddd"`)
-		c.text(axisLeft-8, y(ratio)+4, `text-anchor="end" fill="#555"`, fmt.Sprintf("%.3g", ratio))
+		label := fmt.Sprint(ratio)
+		if ratio < 1 {
+			label = fmt.Sprint("1/", 1/ratio)
+		}
+		c.text(axisLeft-8, y(ratio)+4, `text-anchor="end" fill="#555"`, label)
 	}
 	rule(1, `stroke="#555"`)
 	rule(mean, `stroke="#555" stroke-dasharray="5 4"`)
