@@ -86,8 +86,8 @@ func TestRealMachines(t *testing.T) {
 	}
 	checked := 0
 	for _, expected := range machines {
-		if expected.Format != "hwloc" || len(expected.GPUs) == 0 {
-			continue // the others name no cores, or no GPUs beyond one
+		if expected.Format == "sysfs" || len(expected.GPUs) == 0 {
+			continue // sysfs copies are archives, of machines with at most one GPU
 		}
 		m, err := topology.Load(testenv.Shared(t, "topologies", expected.File))
 		if err != nil {
