@@ -3,6 +3,8 @@ package mapping
 import (
 	"encoding/json"
 	"os"
+	"os/exec"
+	"path/filepath"
 	"slices"
 	"testing"
 
@@ -67,6 +69,19 @@ func TestNearNICsAreSharedEvenly(t *testing.T) {
 	})
 }
 
+// unpack returns the directory, in an archive, that holds sys.
+func unpack(t *testing.T, archive string) string {
+	dir := t.TempDir()
+	testenv.Program(t, "bzip2")
+	if out, err := exec.Command("tar", "-C", dir, "-xf", archive).CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, out)
+	}
+	if nested, _ := filepath.Glob(filepath.Join(dir, "*", "sys", "devices")); len(nested) == 1 {
+		return filepath.Dir(filepath.Dir(nested[0]))
+	}
+	return dir
+}
+
 // On each published machine, ranks get disjoint CPUs that hwloc calls local to their GPUs.
 func TestRealMachines(t *testing.T) {
 	text, err := os.ReadFile(testenv.Shared(t, "topologies", "expected.json"))
@@ -86,10 +101,14 @@ func TestRealMachines(t *testing.T) {
 	}
 	checked := 0
 	for _, expected := range machines {
-		if expected.Format == "sysfs" || len(expected.GPUs) == 0 {
-			continue // sysfs copies are archives, of machines with at most one GPU
+		if len(expected.GPUs) == 0 {
+			continue
 		}
-		m, err := topology.Load(testenv.Shared(t, "topologies", expected.File))
+		path := testenv.Shared(t, "topologies", expected.File)
+		if expected.Format == "sysfs" {
+			path = unpack(t, path)
+		}
+		m, err := topology.Load(path)
 		if err != nil {
 			t.Fatal(err)
 		}
