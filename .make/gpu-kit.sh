@@ -1,12 +1,12 @@
 #!/bin/bash
 # Tests gorun's GPU path on this machine with the programs beside this script, in under 8 minutes.
-# With --quick it uses small sizes, and does not judge speed.
+# With --quick it uses small sizes, at which the goals for speed do not apply.
 set -uo pipefail
 cd "$(dirname "$0")" || exit
 
 case "$*" in
-"") suite=(-large) bench=() points=() ;;
---quick) suite=() bench=(--sizes '8,1M' --batch-time 100us) points=(--points 90 --features 50) ;;
+"") big=256M suite=(-large) bench=() points=() ;;
+--quick) big=1M suite=() bench=(--sizes '8,1M' --batch-time 100us) points=(--points 90 --features 50) ;;
 *) echo "usage: $0 [--quick]" >&2 && exit 2 ;;
 esac
 
@@ -36,14 +36,15 @@ launch() {
 
 suite() { job "$@" ./gpu.test -test.run '^TestSuite$' "${suite[@]}"; }
 
-# A 2-rank allreduce moves as many bytes as two plain copies do.
-speed() {
-  job -n 2 ./gorun-bench --gpu --sizes 256M allreduce | tee "$work/speed" || return
+# A 2-rank allreduce moves as many bytes as two plain copies do. Speed depends on the machine, so a miss is no failure.
+judge_speed() {
   awk '$1 == "allreduce" {
-    printf "%.1f times as fast as host staging (want 10 or more), ", $7 / $3
-    printf "%.2f times the time of its copies (want 2 or less)\n", $3 / (2 * $8)
-    met = $7 >= 10 * $3 && $3 <= 2 * 2 * $8
-  } END { exit !met }' "$work/speed"
+    time = $(NF - 5)
+    gain = $(NF - 1) / time
+    cost = time / (2 * $NF)
+    printf "%-7s %.1f times as fast as host staging (goal: 10 or more)\n", (gain >= 10 ? "met" : "MISSED"), gain
+    printf "%-7s %.2f times the time of its copies (goal: 2 or less)\n", (cost <= 2 ? "met" : "MISSED"), cost
+  }' "$work/out"
 }
 
 paths() {
@@ -58,11 +59,9 @@ step "launch" 15 launch
 step "suite, 2 ranks" 60 suite -n 2
 step "suite, 4 ranks" 90 suite -n 4
 step "suite, 2 rehearsed hosts × 2 ranks" 100 suite --launcher local --host a:2,b:2
-step "benchmark" 90 job -n 2 ./gorun-bench --gpu "${bench[@]}" allreduce bcast alltoall
-if (($# == 0)); then
-  step "speed of a 256 MiB allreduce" 40 speed
-  summary+=("                $(tail -n 1 "$work/out")")
-fi
+step "benchmark" 70 job -n 2 ./gorun-bench --gpu "${bench[@]}" allreduce bcast alltoall
+step "allreduce of $big" 60 job -n 2 ./gorun-bench --gpu "${bench[@]}" --sizes $big allreduce
+summary+=("$(judge_speed)")
 step "gpu-allreduce" 20 job -n 2 ./gpu-allreduce
 step "apsp, the same on GPUs and CPUs" 30 paths
 

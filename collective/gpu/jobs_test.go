@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"os/signal"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -235,12 +236,13 @@ func TestKitPassesOnStandIns(t *testing.T) {
 
 	script := exec.Command(filepath.Join(kit, "run"), "--quick")
 	script.Env = append(os.Environ(), standIn(t, fakenvml.WithGPUs(1))...)
-	if out, err := script.CombinedOutput(); err != nil || strings.Count(string(out), "\nok  ") != 8 {
-		t.Errorf("want 8 steps to pass, got %v\n%s", err, out)
+	verdicts := regexp.MustCompile(`\n(met|MISSED) +[0-9.]+ times as fast.*\n(met|MISSED) +[0-9.]+ times the time`)
+	if out, err := script.CombinedOutput(); err != nil || strings.Count(string(out), "\nok  ") != 9 || !verdicts.Match(out) {
+		t.Errorf("want 9 steps to pass, and two verdicts on speed, got %v\n%s", err, out)
 	}
 	script = exec.Command(filepath.Join(kit, "run"), "--quick")
 	script.Env = append(os.Environ(), "CUDA_VISIBLE_DEVICES=")
-	if out, err := script.CombinedOutput(); err == nil || strings.Count(string(out), "\nFAILED") != 8 {
+	if out, err := script.CombinedOutput(); err == nil || strings.Count(string(out), "\nFAILED") != 9 {
 		t.Errorf("with no GPU every step must fail, got %v\n%s", err, out)
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/ebitengine/purego"
@@ -59,12 +60,34 @@ func Env(t testing.TB, hosts map[string]fakenvml.Host) []string {
 	env := fakenvml.Env(t, hosts)
 	for _, pair := range env {
 		if dir, ok := strings.CutPrefix(pair, "LD_LIBRARY_PATH="); ok {
-			if _, err := Build(dir); err != nil {
+			if err := install(dir); err != nil {
 				t.Fatal(err)
 			}
 		}
 	}
 	return env
+}
+
+// compiled saves a test binary from building the stand-in more than once.
+var compiled = sync.OnceValues(func() ([]byte, error) {
+	dir, err := os.MkdirTemp("", "gorun-cuda-")
+	if err != nil {
+		return nil, err
+	}
+	defer os.RemoveAll(dir)
+	path, err := Build(dir)
+	if err != nil {
+		return nil, err
+	}
+	return os.ReadFile(path)
+})
+
+func install(dir string) error {
+	content, err := compiled()
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(dir, library), content, 0o644)
 }
 
 // Build compiles the stand-in into dir, with any further flags for gcc, and returns its path.
@@ -75,7 +98,7 @@ func Build(dir string, flags ...string) (string, error) {
 		return "", err
 	}
 	path := filepath.Join(dir, library)
-	gcc := exec.Command("gcc", "-shared", "-fPIC", "-O2", "-Wall", "-Wno-unknown-pragmas", "-fvisibility=hidden",
+	gcc := exec.Command("gcc", "-shared", "-fPIC", "-O2", "-fpeel-loops", "-funswitch-loops", "-Wall", "-Wno-unknown-pragmas", "-fvisibility=hidden",
 		"-ffp-contract=off", "-fno-math-errno", "-fsanitize=alignment", "-fsanitize-undefined-trap-on-error",
 		"-Wl,-soname,"+library, "-I", source, "-I", testenv.Root(), "-o", path)
 	gcc.Args = append(append(gcc.Args, flags...), files...)
