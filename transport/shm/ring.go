@@ -9,12 +9,15 @@ import (
 
 // A ring leads from one rank to another. It has a circle of cells, which the receiver polls, and a circle
 // of bulk bytes for pieces of payload that do not fit in their cell. A frame takes one cell for each piece.
+//
+// A pair of ranks also has two shuttles, which each carry one whole payload and then belong to its receiver.
+// An answer thus travels in memory that is already in its sender's cache, which about halves its cost.
 
 // inlineBytes of payload travel in the cell, the first 16 of them in the same cache line as its stamp.
 const inlineBytes = line - 8 - int(unsafe.Sizeof(transport.Header{}))
 
 type cell struct {
-	stamp  atomic.Uint64 // the cell's number from 1, above the length of its piece; written last
+	stamp  atomic.Uint64 // the cell's number from 1 (32 bits), 1 + its shuttle or 0 (8), its piece's length (24); written last
 	header transport.Header
 	inline [inlineBytes]byte
 }
@@ -29,31 +32,38 @@ func ringShapeFor(ranks int) ringShape {
 	return ringShape{cells: share(8<<10, ranks, 16, 128), bulk: share(2<<20, ranks, 4<<10, 256<<10)}
 }
 
-func (r ringShape) bytes() int { return roundUp(line+r.cells*line+r.bulk, pageSize) }
+func (r ringShape) shuttle() int { return r.bulk / 4 }
+
+func (r ringShape) bytes() int { return roundUp(line+r.cells*line+r.bulk+r.shuttle(), pageSize) }
 
 type ring struct {
 	consumed *atomic.Uint64 // a position, written only by the receiver
 	cells    []cell
 	bulk     []byte
+	shuttle  []byte   // the one that the sender starts with
 	next     position // of this end
 	shared   position // the last value of consumed that this end read or wrote
 }
 
 func (r *ring) cell() *cell { return &r.cells[int(r.next.cells)&(len(r.cells)-1)] }
 
-// piece returns where the next cell's n bytes lie.
-func (r *ring) piece(c *cell, n int) []byte {
-	if n <= inlineBytes {
-		return c.inline[:n]
-	}
-	return r.bulk[int(r.next.bulk)&(len(r.bulk)-1):][:n]
+// A piece is the part of a payload that one cell stands for.
+type piece struct {
+	size    int
+	shuttle int // 1 + its index, or 0
 }
 
-func (r *ring) advance(n int) {
-	r.next.cells++
-	if n > inlineBytes {
-		r.next.bulk += uint32(roundUp(n, line))
+// bulk returns the bytes that p takes in the ring's bulk.
+func (p piece) bulk() int {
+	if p.size <= inlineBytes || p.shuttle != 0 {
+		return 0
 	}
+	return roundUp(p.size, line)
+}
+
+func (r *ring) advance(p piece) {
+	r.next.cells++
+	r.next.bulk += uint32(p.bulk())
 }
 
 // hasRoom reads the receiver's position only when the ring looks full, so that its cache line seldom moves.
@@ -76,8 +86,25 @@ type conn struct {
 	mailbox   *mailbox
 	out, in   ring
 	announced bool
-	unread    []byte // of the current piece
-	pieceSize int
+
+	shuttles [2][]byte // the one from the lower rank's ring first
+	owned    []int     // the shuttles that this end may fill, as in piece; the last came most recently
+	filling  int       // the shuttle of the frame that is going out
+
+	current piece  // coming in
+	unread  []byte // of current
+	left    int    // bytes of its frame that have not been released
+}
+
+// locate returns where the piece of a ring's next cell lies, given its offset in the payload.
+func (c *conn) locate(r *ring, p piece, offset int) []byte {
+	switch {
+	case p.shuttle != 0:
+		return c.shuttles[p.shuttle-1][offset:][:p.size]
+	case p.size <= inlineBytes:
+		return r.cell().inline[:p.size]
+	}
+	return r.bulk[int(r.next.bulk)&(len(r.bulk)-1):][:p.size]
 }
 
 // Connect returns the connection to a rank, which may be this one. Call it once for each rank.
@@ -90,7 +117,13 @@ func (s *Segment) Connect(rank int) (transport.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &conn{segment: s, peer: rank, mailbox: s.mailbox(rank), out: out, in: in}, nil
+	c := &conn{segment: s, peer: rank, mailbox: s.mailbox(rank), out: out, in: in, owned: make([]int, 0, 2)}
+	if s.rank <= rank {
+		c.shuttles, c.owned = [2][]byte{out.shuttle, in.shuttle}, append(c.owned, 1)
+	} else {
+		c.shuttles, c.owned = [2][]byte{in.shuttle, out.shuttle}, append(c.owned, 2)
+	}
+	return c, nil
 }
 
 func (s *Segment) mapRing(from, to int) (ring, error) {
@@ -106,6 +139,7 @@ func (s *Segment) mapRing(from, to int) (ring, error) {
 		consumed: at[atomic.Uint64](memory, 0),
 		cells:    unsafe.Slice(at[cell](memory, line), shape.cells),
 		bulk:     memory[line+shape.cells*line:][:shape.bulk],
+		shuttle:  memory[line+shape.cells*line+shape.bulk:][:shape.shuttle()],
 	}, nil
 }
 
@@ -121,27 +155,31 @@ func (c *conn) Send(f *transport.Frame) (moved, done bool) {
 	if !c.announced {
 		c.announce()
 	}
-	r := &c.out
+	r, total := &c.out, len(f.Payload)
+	if last := len(c.owned) - 1; total > inlineBytes && total <= len(r.shuttle) && last >= 0 && f.Sent == 0 && c.filling == 0 {
+		c.filling, c.owned = c.owned[last], c.owned[:last]
+	}
 	// Short pieces let the receiver copy one out while the next goes in.
-	longest := min(max(len(f.Payload)/4, 4<<10), len(r.bulk)/4, 32<<10)
+	longest := min(max(total/4, 4<<10), len(r.bulk)/4, 32<<10)
 	for !done {
-		n := len(f.Payload) - f.Sent
-		if n > inlineBytes {
-			n = min(n, longest, len(r.bulk)-int(r.next.bulk)&(len(r.bulk)-1))
+		p := piece{size: total - f.Sent, shuttle: c.filling}
+		if p.size = min(p.size, longest); p.bulk() > 0 {
+			p.size = min(p.size, len(r.bulk)-int(r.next.bulk)&(len(r.bulk)-1))
 		}
-		if !r.hasRoom(n) {
-			break
+		if !r.hasRoom(p.bulk()) {
+			return moved, false
 		}
 		cell := r.cell()
-		copy(r.piece(cell, n), f.Payload[f.Sent:])
+		copy(c.locate(r, p, f.Sent), f.Payload[f.Sent:])
 		cell.header = f.Header
-		r.advance(n)
-		cell.stamp.Store(uint64(r.next.cells)<<32 | uint64(n))
+		r.advance(p)
+		cell.stamp.Store(uint64(r.next.cells)<<32 | uint64(p.shuttle)<<24 | uint64(p.size))
 		c.segment.wake(c.mailbox)
-		f.Sent += n
-		moved, done = true, f.Sent == len(f.Payload)
+		f.Sent += p.size
+		moved, done = true, f.Sent == total
 	}
-	return moved, done
+	c.filling = 0
+	return true, true
 }
 
 func (c *conn) Ready() bool {
@@ -155,15 +193,21 @@ func (c *conn) arrived() *cell {
 	if uint32(stamp>>32) != c.in.next.cells+1 {
 		return nil
 	}
-	c.pieceSize = int(uint32(stamp))
-	c.unread = c.in.piece(cell, c.pieceSize)
+	if c.left == 0 {
+		c.left = int(cell.header.Length)
+	}
+	c.current = piece{size: int(stamp & (1<<24 - 1)), shuttle: int(uint8(stamp >> 24))}
+	c.unread = c.locate(&c.in, c.current, int(cell.header.Length)-c.left)
 	return cell
 }
 
 // release gives the current piece back. The sender is told once a quarter of the ring is free.
 func (c *conn) release() {
 	r := &c.in
-	r.advance(c.pieceSize)
+	r.advance(c.current)
+	if c.left -= c.current.size; c.left == 0 && c.current.shuttle != 0 {
+		c.owned = append(c.owned, c.current.shuttle)
+	}
 	if int(r.next.cells-r.shared.cells) >= len(r.cells)/4 || int(r.next.bulk-r.shared.bulk) >= len(r.bulk)/4 {
 		r.shared = r.next
 		r.consumed.Store(uint64(r.next.cells)<<32 | uint64(r.next.bulk))
@@ -177,7 +221,7 @@ func (c *conn) Next(h *transport.Header) (bool, error) {
 		return false, nil
 	}
 	*h = cell.header
-	if c.pieceSize == 0 {
+	if c.current.size == 0 {
 		c.release()
 	}
 	return true, nil

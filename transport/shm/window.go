@@ -35,6 +35,9 @@ type windowHead struct {
 // every member fills its Out, posts, and waits until all have arrived; it may then read any member's In until
 // it posts again. Two buffers a member are enough, as no member can be two steps ahead of another.
 //
+// In a window of two, a member's next Out may be the very buffer that is the other's In, because memory that a CPU has
+// just read is twice as fast for it to write. So read each byte of In before writing that byte of Out, and never read your own In.
+//
 // Members are numbered by their place in the list given to OpenWindow. A Window serves one goroutine at a time.
 type Window struct {
 	segment  *Segment
@@ -102,6 +105,9 @@ func (w *Window) buffer(member int, step uint64, size int) []byte {
 	slot := 2*member + int(step&1)
 	if size <= noteInline {
 		return w.notes[slot].inline[:size]
+	}
+	if len(w.members) == 2 {
+		slot = member ^ int(step&1)
 	}
 	return w.stages[slot*w.capacity:][:size:w.capacity]
 }

@@ -79,12 +79,16 @@ func windowGather(t *team, a args) {
 	size := t.chunk()
 	for at := 0; at == 0 || at < a.block; at += size {
 		piece := cut(a.src, at, size)
-		if copy(t.Out(len(piece)), piece); !t.Meet() {
+		if t.LocalRank != a.root {
+			copy(t.Out(len(piece)), piece)
+		}
+		if !t.Meet() {
 			return
 		}
 		if t.LocalRank == a.root {
-			for rank := range t.Local {
-				copy(a.dstBlock(rank)[at:], t.In(rank, len(piece)))
+			move(a.dstBlock(a.root)[at:], piece)
+			for i := 1; i < len(t.Local); i++ {
+				copy(a.dstBlock(t.nextTo(i))[at:], t.In(t.nextTo(i), len(piece)))
 			}
 		}
 	}
@@ -96,14 +100,17 @@ func windowScatter(t *team, a args) {
 		n := min(size, a.block-at)
 		if t.LocalRank == a.root {
 			out := t.Out(ranks * n)
-			for rank := range ranks {
-				copy(out[rank*n:], cut(a.srcBlock(rank), at, n))
+			for i := 1; i < ranks; i++ {
+				copy(out[t.nextTo(i)*n:], cut(a.srcBlock(t.nextTo(i)), at, n))
 			}
+			move(cut(a.dst, at, n), cut(a.srcBlock(a.root), at, n))
 		}
 		if !t.Meet() {
 			return
 		}
-		copy(cut(a.dst, at, n), t.In(a.root, ranks*n)[t.LocalRank*n:])
+		if t.LocalRank != a.root {
+			copy(cut(a.dst, at, n), t.In(a.root, ranks*n)[t.LocalRank*n:])
+		}
 	}
 }
 
