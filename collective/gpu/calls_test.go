@@ -195,7 +195,8 @@ func testType[T gpu.Number](r rank, convert func(float64) T) {
 			r.ok(gpu.Allreduce(r.c, buf.Buffer, buf.Buffer, op))
 			got := buf.take(r)
 			for i := range got {
-				if !slices.Equal(reduce.Bytes(got[i:i+1]), reduce.Bytes(want[i:i+1])) && !(isNaN(got[i]) && isNaN(want[i])) {
+				bothNaN := isNaN(got[i]) && isNaN(want[i])
+				if !bothNaN && !slices.Equal(reduce.Bytes(got[i:i+1]), reduce.Bytes(want[i:i+1])) {
 					r.Fatalf("%v of %d %T: element %d is %v, but the host gets %v", op, n, got[i], i, got[i], want[i])
 				}
 			}

@@ -26,13 +26,11 @@ func toolkit(t *testing.T, elem ...string) string {
 	return testenv.Tool(t, "cuda", append([]string{"targets", target}, elem...)...)
 }
 
-func run(t *testing.T, cmd *exec.Cmd) string {
+func run(t *testing.T, cmd *exec.Cmd) {
 	t.Helper()
-	out, err := cmd.CombinedOutput()
-	if err != nil {
+	if out, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("%s: %v\n%s", cmd, err, out)
 	}
-	return string(out)
 }
 
 // The templates spell a C function's parameters in the letters that the binding declares them with.
