@@ -1,6 +1,7 @@
 package hostfile
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 )
@@ -11,10 +12,11 @@ type list struct {
 	// In a hostfile a name alone has automatic slots, and a second count is a mistake.
 	tally bool
 
-	hosts    []Host
-	mentions []mentions // parallel to hosts
-	index    map[endpoint]int
-	names    int
+	hosts     []Host
+	mentions  []mentions       // parallel to hosts
+	index     map[endpoint]int // nil while the names ascend, since none can then be a repeat
+	countedAt map[int]string   // where a host's first slot count is, if not at its first mention
+	names     int
 }
 
 type endpoint struct {
@@ -23,10 +25,9 @@ type endpoint struct {
 }
 
 type mentions struct {
-	bare      int    // those without a slot count
-	slots     int    // the sum of the counts
-	countedAt string // origin of the first count
-	auto      bool
+	bare          int32 // those without a slot count
+	slots         int32 // the sum of the counts, which stops just past MaxSlots
+	counted, auto bool
 }
 
 func (l *list) addWords(words []string, origin string) error {
@@ -48,45 +49,70 @@ func (l *list) add(e entry) error {
 	l.names += len(names)
 	l.reserve(len(names))
 	for _, e.Name = range names {
-		if err := l.mention(e); err != nil {
+		if err := l.mention(&e); err != nil {
 			return tokenError(e.Origin, e.token, err)
 		}
 	}
 	return nil
 }
 
-// reserve sizes a new list for n hosts. Growing it to a million costs more than reading them.
+// reserve makes room for n more hosts. Growing a list to a million by small steps costs more than reading them.
 func (l *list) reserve(n int) {
-	if l.index == nil {
-		l.index = make(map[endpoint]int, n)
-		l.hosts, l.mentions = make([]Host, 0, n), make([]mentions, 0, n)
+	if len(l.hosts)+n > cap(l.hosts) {
+		n = max(n, min(len(l.hosts), MaxHosts-l.names))
+		l.hosts = append(make([]Host, 0, len(l.hosts)+n), l.hosts...)
+		l.mentions = append(make([]mentions, 0, cap(l.hosts)), l.mentions...)
 	}
 }
 
-func (l *list) mention(e entry) error {
-	i, known := l.index[endpoint{e.Name, e.Port}]
-	if !known {
-		i = len(l.hosts)
-		l.index[endpoint{e.Name, e.Port}] = i
+// place returns where a host is in the list, or is to be appended.
+func (l *list) place(name string, port int) int {
+	end := len(l.hosts)
+	if l.index == nil {
+		if end == 0 || ascends(l.hosts[end-1].Name, name) {
+			return end
+		}
+		l.index = make(map[endpoint]int, cap(l.hosts))
+		for i := range l.hosts {
+			l.index[endpoint{l.hosts[i].Name, l.hosts[i].Port}] = i
+		}
+	}
+	if i, known := l.index[endpoint{name, port}]; known {
+		return i
+	}
+	l.index[endpoint{name, port}] = end
+	return end
+}
+
+// ascends orders names so that n9 comes before n10.
+func ascends(a, b string) bool { return len(a) < len(b) || len(a) == len(b) && a < b }
+
+func (l *list) mention(e *entry) error {
+	i := l.place(e.Name, e.Port)
+	if i == len(l.hosts) {
 		l.hosts, l.mentions = append(l.hosts, e.Host), append(l.mentions, mentions{})
+	} else if key := l.hosts[i].adopt(e.Host); key != "" {
+		return fmt.Errorf("%s has another value for %s (first named at %s)", e.Name, key, l.hosts[i].Origin)
 	}
-	host, m := &l.hosts[i], &l.mentions[i]
-	if key := host.adopt(e.Host); key != "" {
-		return fmt.Errorf("%s has another value for %s (first named at %s)", e.Name, key, host.Origin)
-	}
-	switch {
+	switch m := &l.mentions[i]; {
 	case e.autoSlots:
 		m.auto = true
 	case e.Slots == 0:
 		m.bare++
-	case m.countedAt == "":
-		m.slots, m.countedAt = max(e.Slots, 0), e.Origin
-	case l.tally:
-		m.slots += max(e.Slots, 0)
-	case e.slotsAfterColon:
-		return fmt.Errorf("%s already has a slot count at %s; keep one, and give a port as port=N", e.Name, m.countedAt)
+	case !m.counted || l.tally:
+		if !m.counted && e.Origin != l.hosts[i].Origin {
+			if l.countedAt == nil {
+				l.countedAt = map[int]string{}
+			}
+			l.countedAt[i] = e.Origin
+		}
+		m.slots, m.counted = min(m.slots+int32(max(e.Slots, 0)), MaxSlots+1), true
 	default:
-		return fmt.Errorf("%s already has a slot count at %s; keep one", e.Name, m.countedAt)
+		remedy := "keep one"
+		if e.slotsAfterColon {
+			remedy += ", and give a port as port=N"
+		}
+		return fmt.Errorf("%s already has a slot count at %s; %s", e.Name, cmp.Or(l.countedAt[i], l.hosts[i].Origin), remedy)
 	}
 	return nil
 }
@@ -98,10 +124,10 @@ func (l *list) finish(end string) ([]Host, error) {
 	}
 	for i, m := range l.mentions {
 		host := &l.hosts[i]
-		switch host.Slots = m.slots + m.bare; {
-		case m.auto && (m.bare > 0 || m.countedAt != ""):
+		switch host.Slots = int(m.slots + m.bare); {
+		case m.auto && (m.bare > 0 || m.counted):
 			return nil, tokenError(host.Origin, host.Name, errors.New("has both ':*' and a number of slots"))
-		case m.auto, m.bare == 1 && m.countedAt == "" && !l.tally:
+		case m.auto, m.bare == 1 && !m.counted && !l.tally:
 			host.Slots = 0
 		case host.Slots == 0:
 			host.Slots = None

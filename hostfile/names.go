@@ -29,21 +29,30 @@ func expand(pattern string, limit int) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
+	if len(groups) == 0 {
+		return []string{tail}, nil
+	}
 	names := []string{""}
-	for _, g := range groups {
-		longer := make([]string, 0, len(names)*g.size)
+	var text, digits []byte
+	for i, g := range groups {
+		longer, suffix := make([]string, 0, len(names)*g.size), ""
+		if i == len(groups)-1 {
+			suffix = tail
+		}
 		for _, name := range names {
 			for _, s := range g.spans {
 				for n := s.first; n <= s.last; n++ {
-					digits := strconv.Itoa(n)
-					longer = append(longer, name+g.prefix+strings.Repeat("0", max(0, s.width-len(digits)))+digits)
+					digits = strconv.AppendInt(digits[:0], int64(n), 10)
+					text = append(append(text[:0], name...), g.prefix...)
+					for range s.width - len(digits) {
+						text = append(text, '0')
+					}
+					text = append(append(text, digits...), suffix...)
+					longer = append(longer, string(text))
 				}
 			}
 		}
 		names = longer
-	}
-	for i := range names {
-		names[i] += tail
 	}
 	return names, nil
 }

@@ -81,6 +81,8 @@ func TestParseErrors(t *testing.T) {
 		"a:2222 slots=4":                   "port=N",
 		"a port=0":                         "65535",
 		"x@a user=y":                       "user is given twice",
+		"b\na\nb:2\nb:2":                   `hosts:4: "b:2": b already has a slot count at hosts:3`,
+		"n[8-10]:1\nn9 slots=1":            `hosts:2: "n9": n9 already has a slot count at hosts:1`,
 		"a slots=2\nb\na slots=2":          `hosts:3: "a": a already has a slot count at hosts:1`,
 		"a gpus=1\na gpus=2":               "another value for gpus",
 		"a slots=4 max_slots=2":            "more than max_slots",

@@ -7,7 +7,7 @@ import (
 	"github.com/gorun-hpc/gorun/hostfile"
 )
 
-// BenchmarkPlan times all that a launch does to plan: reading the hosts, Contacts and Place.
+// BenchmarkPlan times all that a dry run does to plan, from the reading of the hosts on.
 // The time for each rank should not grow with the job.
 func BenchmarkPlan(b *testing.B) {
 	machine := twoSockets(8)
@@ -20,7 +20,7 @@ func BenchmarkPlan(b *testing.B) {
 						b.Fatal(err)
 					}
 					request := Request{Hosts: hosts, Programs: []Program{{Ranks: ranks}}, Policy: Policy{MapBy: MapByNode}}
-					plan, err := placeOn(request, func(string) Node { return Node{Machine: machine, Trusted: true, Described: true} })
+					plan, err := PlaceOffline(request, machine)
 					if err != nil || len(plan.Ranks) != ranks {
 						b.Fatal(err)
 					}

@@ -3,6 +3,7 @@ package mapping
 import (
 	"encoding/binary"
 	"fmt"
+	"iter"
 	"slices"
 
 	"github.com/gorun-hpc/gorun/mapping/topology"
@@ -17,7 +18,7 @@ func (p *planner) bind() error {
 	}
 	bound := map[likeness]*site{} // a dry run can have a million ranks on like hosts
 	var pattern []byte
-	for _, pool := range p.cpuPools() {
+	for pool := range p.cpuPools() {
 		s := pool[0]
 		if len(pool) == 1 && p.pins == nil && (s.Described || s.Machine == nil) {
 			pattern = p.appendGPUPattern(pattern[:0], s)
@@ -53,20 +54,26 @@ func (p *planner) bindMode() BindTo {
 }
 
 // cpuPools groups the sites that are allowed the same CPUs of the same kernel.
-func (p *planner) cpuPools() [][]*site {
-	pools, index := make([][]*site, 0, len(p.busy)), map[[2]string]int{}
-	for i, s := range p.busy {
-		if s.ID != "" && !s.Described && s.Machine != nil {
-			key := [2]string{s.ID, s.Machine.CPUs.String()}
-			if at, ok := index[key]; ok {
-				pools[at] = append(pools[at], s)
-				continue
-			}
-			index[key] = len(pools)
+func (p *planner) cpuPools() iter.Seq[[]*site] {
+	live := func(s *site) bool { return s.ID != "" && !s.Described && s.Machine != nil }
+	key := func(s *site) [2]string { return [2]string{s.ID, s.Machine.CPUs.String()} }
+	pools := map[[2]string][]*site{}
+	for _, s := range p.busy {
+		if live(s) {
+			pools[key(s)] = append(pools[key(s)], s)
 		}
-		pools = append(pools, p.busy[i:i+1:i+1])
 	}
-	return pools
+	return func(yield func([]*site) bool) {
+		for i, s := range p.busy {
+			pool := p.busy[i : i+1]
+			if live(s) {
+				pool = pools[key(s)]
+			}
+			if pool[0] == s && !yield(pool) {
+				return
+			}
+		}
+	}
 }
 
 func (p *planner) appendGPUPattern(pattern []byte, s *site) []byte {
@@ -84,8 +91,8 @@ func (p *planner) copyBinding(to, from *site) {
 		r, model := &p.plan.Ranks[rank], &p.plan.Ranks[from.ranks[local]]
 		r.CPUs, r.NUMA, r.NIC = model.CPUs, model.NUMA, model.NIC
 	}
-	if from.unbound != "" {
-		p.notes.add(to, from.unbound)
+	if why := p.unbound[from]; why != "" {
+		p.notes.add(to, why)
 	}
 }
 
@@ -127,7 +134,7 @@ func (p *planner) bindPool(pool []*site, mode BindTo) error {
 
 func (p *planner) leaveUnbound(pool []*site, why string) {
 	for _, s := range pool {
-		s.unbound = why
+		p.unbound[s] = why
 		p.notes.add(s, why)
 	}
 }

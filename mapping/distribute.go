@@ -12,11 +12,12 @@ var errTooManyRanks = fmt.Errorf("filling every slot makes more than the limit o
 
 // contacts returns the sites that may get a rank. It tries the job on the fewest slots that each site can turn
 // out to have: if that fits, then more slots only move ranks to earlier sites.
-func (j *job) contacts() ([]*site, error) {
-	certain := j.policy.PerUnit == 0 || !j.policy.withinHost()
+// If every site's slots are known, the trial is final and its berths are returned too.
+func (j *job) contacts() (sites []*site, final []berth, err error) {
+	certain, allKnown := j.policy.PerUnit == 0 || !j.policy.withinHost(), true
 	for _, s := range j.sites {
 		slots, known := j.declaredSlots(s)
-		switch {
+		switch allKnown = allKnown && known; {
 		case known:
 		case j.policy.PerUnit > 0:
 			slots = MaxRanks
@@ -26,16 +27,27 @@ func (j *job) contacts() ([]*site, error) {
 		s.setCapacity(slots)
 		s.quota = j.policy.PerUnit
 	}
-	keep := func(s *site) bool { return s.capacity > 0 }
+	idle := func(s *site) bool { return s.capacity == 0 }
 	if certain || j.sized() {
-		_, err := j.distribute(certain && j.oversubscribes())
+		berths, err := j.distribute(certain && j.oversubscribes())
 		if err == nil {
-			keep = func(s *site) bool { return s.used > 0 }
+			idle = func(s *site) bool { return s.used == 0 }
 		} else if certain {
-			return nil, err
+			return nil, nil, err
+		}
+		if certain && allKnown {
+			final = berths
 		}
 	}
-	return slices.DeleteFunc(slices.Clone(j.sites), func(s *site) bool { return !keep(s) }), nil
+	return without(j.sites, idle), final, nil
+}
+
+// without returns the sites that are not idle, and copies the list only if some are.
+func without(sites []*site, idle func(*site) bool) []*site {
+	if !slices.ContainsFunc(sites, idle) {
+		return sites
+	}
+	return slices.DeleteFunc(slices.Clone(sites), idle)
 }
 
 // declaredSlots returns a site's slots if they do not depend on its hardware.

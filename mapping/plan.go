@@ -68,15 +68,18 @@ func gpuIndexes(gpus []GPU) []int {
 
 // sharesGPUs reports whether two ranks have the same GPU.
 func (p *Plan) sharesGPUs() bool {
-	uuids, indexes := map[string]bool{}, map[int]bool{}
-	for _, host := range p.Hosts {
-		clear(indexes)
-		for _, rank := range host.Ranks {
+	uuids := map[string]bool{}
+	var takenOn []int // for each index, one more than the last host on which it was given
+	for i := range p.Hosts {
+		for _, rank := range p.Hosts[i].Ranks {
 			for _, g := range p.Ranks[rank].GPUs {
-				if indexes[g.Index] || uuids[g.UUID] {
+				for len(takenOn) <= g.Index {
+					takenOn = append(takenOn, 0)
+				}
+				if takenOn[g.Index] == i+1 || uuids[g.UUID] {
 					return true
 				}
-				if indexes[g.Index] = true; g.UUID != "" {
+				if takenOn[g.Index] = i + 1; g.UUID != "" {
 					uuids[g.UUID] = true
 				}
 			}

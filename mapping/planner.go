@@ -12,30 +12,31 @@ type planner struct {
 	*job
 	contacts  []*site // parallel to plan.Hosts
 	busy      []*site // the contacts that have ranks
+	berths    []berth // nil until the ranks are distributed
 	gpuShares int     // GPUs given so far
 	places    []int   // 0, 1, 2 and so on
 	plan      *Plan
 	notes     notes
+	unbound   map[*site]string // the note that says why a site's ranks are not bound
 }
 
 // contact is what a site has once it has been looked at.
 type contact struct {
 	*Node
-	index   int // in plan.Hosts
-	stock   *stock
-	ranks   []int
-	claims  []*claim // parallel to stock.gpus; nil if no pin or other site can reach them
-	unbound string   // the note that says why its ranks are not bound
+	index  int // in plan.Hosts
+	stock  *stock
+	ranks  []int
+	claims []*claim // parallel to stock.gpus; nil if no pin or other site can reach them
 }
 
 // survey settles each site's GPUs and slots.
-func (p *planner) survey(nodes []Node) error {
+func (p *planner) survey(node func(contact int) *Node) error {
 	for _, s := range p.sites {
 		s.capacity = 0
 	}
-	stocks, contacts := stocks{}, make([]contact, len(nodes))
+	stocks, contacts := stocks{}, make([]contact, len(p.contacts))
 	for i, s := range p.contacts {
-		contacts[i] = contact{Node: &nodes[i], index: i, stock: stocks.of(nodes[i], p.declaredGPUs(s), p.policy.NoGPU)}
+		contacts[i] = contact{Node: node(i), index: i, stock: stocks.of(*node(i), p.declaredGPUs(s), p.policy.NoGPU)}
 		s.contact = &contacts[i]
 		slots, err := p.slots(s)
 		if err != nil {
@@ -79,10 +80,12 @@ func (p *planner) slots(s *site) (int, error) {
 }
 
 // numberRanks gives each rank its host, local rank and program.
-func (p *planner) numberRanks() error {
-	berths, err := p.distribute(p.oversubscribes())
-	if err != nil {
-		return err
+func (p *planner) numberRanks() (err error) {
+	berths := p.berths
+	if berths == nil {
+		if berths, err = p.distribute(p.oversubscribes()); err != nil {
+			return err
+		}
 	}
 	storage := make([]int, len(berths))
 	for i, s := range p.contacts {
@@ -100,7 +103,7 @@ func (p *planner) numberRanks() error {
 		p.plan.Ranks[rank] = Rank{Host: s.index, LocalRank: len(s.ranks), Program: b.program}
 		s.ranks = append(s.ranks, rank)
 	}
-	p.busy = slices.DeleteFunc(slices.Clone(p.contacts), func(s *site) bool { return len(s.ranks) == 0 })
+	p.busy = without(p.contacts, func(s *site) bool { return len(s.ranks) == 0 })
 	return nil
 }
 
@@ -142,29 +145,30 @@ func (p *planner) mappedDomains(s *site) []topology.CPUSet {
 
 // notes gathers warnings, so that one that holds for many hosts is given once.
 type notes struct {
-	texts []string
-	sites map[string][]*site
+	list   []*note
+	byText map[string]*note
+}
+
+type note struct {
+	text  string
+	hosts nameFolder
 }
 
 func (n *notes) add(s *site, text string) {
-	if n.sites == nil {
-		n.sites = map[string][]*site{}
+	if n.byText[text] == nil {
+		if n.byText == nil {
+			n.byText = map[string]*note{}
+		}
+		n.byText[text] = &note{text: text}
+		n.list = append(n.list, n.byText[text])
 	}
-	sites := n.sites[text]
-	if sites == nil {
-		n.texts = append(n.texts, text)
-	}
-	n.sites[text] = append(sites, s)
+	n.byText[text].hosts.add(s.String())
 }
 
 func (n *notes) lines() []string {
 	var lines []string
-	for _, text := range n.texts {
-		names := make([]string, len(n.sites[text]))
-		for i, s := range n.sites[text] {
-			names[i] = s.String()
-		}
-		lines = append(lines, foldNames(names)+": "+text)
+	for _, note := range n.list {
+		lines = append(lines, note.hosts.String()+": "+note.text)
 	}
 	return lines
 }

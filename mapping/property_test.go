@@ -3,6 +3,7 @@ package mapping
 import (
 	"flag"
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -155,6 +156,18 @@ func TestTOMLReproducesThePlan(t *testing.T) {
 			t.Fatalf("got\n%s\nwant\n%s\nfrom\n%s", got, want, &text)
 		}
 	})
+}
+
+func TestPlaceOfflineEqualsPlace(t *testing.T) {
+	machine := twoSockets(8)
+	request := Request{Hosts: hostList("a:2,b:*,c gpus=0"), Policy: Policy{MapBy: MapByNode}}
+	want, err := placeOn(request, only(Node{Machine: machine, Described: true, Trusted: true}))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got, err := PlaceOffline(request, machine); err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v, %v; want %+v", got, err, want)
+	}
 }
 
 // Leaving hosts uncontacted must not change a plan: it equals the one made with every host's slots written out.

@@ -56,46 +56,63 @@ func (r Request) AllHosts() ([]hostfile.Host, error) {
 	if err != nil {
 		return nil, err
 	}
-	hosts := make([]hostfile.Host, len(j.sites))
-	for i, s := range j.sites {
-		hosts[i] = s.host()
-	}
-	return hosts, nil
+	return hostsOf(j.sites), nil
 }
 
 // Contacts returns the hosts that [Place] needs to know about, which leaves out those that certainly get no rank.
 // It fails on what is wrong whatever those hosts turn out to have.
 func (r Request) Contacts() ([]hostfile.Host, error) {
-	j, err := r.resolve()
+	p, err := r.newPlanner()
 	if err != nil {
 		return nil, err
 	}
-	contacts, err := j.contacts()
-	if err != nil {
-		return nil, err
-	}
-	hosts := make([]hostfile.Host, len(contacts))
-	for i, s := range contacts {
+	return hostsOf(p.contacts), nil
+}
+
+func hostsOf(sites []*site) []hostfile.Host {
+	hosts := make([]hostfile.Host, len(sites))
+	for i, s := range sites {
 		hosts[i] = s.host()
 	}
-	return hosts, nil
+	return hosts
 }
 
 // Place plans the job. nodes[i] describes the i-th of r.Contacts().
 func Place(r Request, nodes []Node) (*Plan, error) {
+	p, err := r.newPlanner()
+	if err != nil {
+		return nil, err
+	}
+	if len(nodes) != len(p.contacts) {
+		return nil, fmt.Errorf("the request has %d hosts to contact, but %d nodes were given", len(p.contacts), len(nodes))
+	}
+	return p.place(func(i int) *Node { return &nodes[i] })
+}
+
+// PlaceOffline plans the job without asking its hosts, and takes declared GPUs on trust.
+// machine, if it is not nil, describes every host.
+func PlaceOffline(r Request, machine *topology.Machine) (*Plan, error) {
+	p, err := r.newPlanner()
+	if err != nil {
+		return nil, err
+	}
+	node := &Node{Machine: machine, Described: machine != nil, Trusted: true}
+	return p.place(func(int) *Node { return node })
+}
+
+func (r Request) newPlanner() (*planner, error) {
 	j, err := r.resolve()
 	if err != nil {
 		return nil, err
 	}
-	contacts, err := j.contacts()
-	if err != nil {
-		return nil, err
-	}
-	if len(nodes) != len(contacts) {
-		return nil, fmt.Errorf("the request has %d hosts to contact, but %d nodes were given", len(contacts), len(nodes))
-	}
-	p := &planner{job: j, plan: &Plan{Hosts: make([]Host, len(contacts))}, contacts: contacts}
-	if err := p.survey(nodes); err != nil {
+	p := &planner{job: j, unbound: map[*site]string{}}
+	p.contacts, p.berths, err = j.contacts()
+	return p, err
+}
+
+func (p *planner) place(node func(contact int) *Node) (*Plan, error) {
+	p.plan = &Plan{Hosts: make([]Host, len(p.contacts))}
+	if err := p.survey(node); err != nil {
 		return nil, err
 	}
 	for _, step := range []func() error{p.numberRanks, p.assignGPUs, p.showGPUs, p.bind} {

@@ -183,3 +183,11 @@ func hostList(text string) []hostfile.Host {
 	}
 	return hosts
 }
+
+func foldNames(names []string) string {
+	var folder nameFolder
+	for _, name := range names {
+		folder.add(name)
+	}
+	return folder.String()
+}

@@ -2,7 +2,6 @@ package mapping
 
 import (
 	"bufio"
-	"cmp"
 	"fmt"
 	"io"
 	"slices"
@@ -27,35 +26,46 @@ func (p *Plan) WriteSummary(w io.Writer) error {
 		}
 		rows, rest = append(rows, p.summaryRow(rest[:n])), rest[n:]
 	}
-	header := []string{"HOST", "RANKS", "GPUS", "CPUS", "NICS"}
-	return writeColumns(w, p.title(len(hosts)), header, len(rows), func(i int) []string { return rows[i] })
+	var columns []column
+	for c, header := range []string{"HOST", "RANKS", "GPUS", "CPUS", "NICS"} {
+		columns = append(columns, column{header, func(b []byte, row int) []byte { return append(b, rows[row][c]...) }})
+	}
+	return writeColumns(w, p.title(len(hosts)), columns, len(rows))
 }
 
 // WriteTable writes the full table: a line for each rank.
 func (p *Plan) WriteTable(w io.Writer) error {
-	several := p.Ranks[len(p.Ranks)-1].Program > 0
-	header := []string{"RANK", "HOST", "LOCAL", "PROGRAM", "GPU", "DEVICE", "CPUS", "NUMA", "NIC", "PCI", "UUID"}
-	row := make([]string, 0, len(header))
-	return writeColumns(w, p.title(len(p.busyHosts())), header, len(p.Ranks), func(rank int) []string {
-		r := &p.Ranks[rank]
-		var program, device string
-		if several {
-			program = strconv.Itoa(r.Program)
-		}
-		if p.Visibility == VisibilityNode && r.Device >= 0 {
-			device = strconv.Itoa(r.Device)
-		}
-		return append(row,
-			strconv.Itoa(rank), p.Hosts[r.Host].String(), strconv.Itoa(r.LocalRank), program,
-			join(r.GPUs, GPU.indexText), device, r.CPUs.String(), numberList(r.NUMA), r.NIC,
-			strings.Trim(join(r.GPUs, func(g GPU) string { return g.PCI }), ","),
-			strings.Trim(join(r.GPUs, func(g GPU) string { return g.UUID }), ","),
-		)
-	})
+	text := func(header string, of func(*Rank) string) column {
+		return column{header, func(b []byte, rank int) []byte { return append(b, of(&p.Ranks[rank])...) }}
+	}
+	number := func(header string, shown bool, of func(rank int) int) column {
+		return column{header, func(b []byte, rank int) []byte {
+			if n := of(rank); shown && n >= 0 {
+				return strconv.AppendInt(b, int64(n), 10)
+			}
+			return b
+		}}
+	}
+	gpus := func(header string, of func(GPU) string) column {
+		return text(header, func(r *Rank) string { return strings.Trim(join(r.GPUs, of), ",") })
+	}
+	return writeColumns(w, p.title(len(p.busyHosts())), []column{
+		number("RANK", true, func(rank int) int { return rank }),
+		text("HOST", func(r *Rank) string { return p.Hosts[r.Host].String() }),
+		number("LOCAL", true, func(rank int) int { return p.Ranks[rank].LocalRank }),
+		number("PROGRAM", p.Ranks[len(p.Ranks)-1].Program > 0, func(rank int) int { return p.Ranks[rank].Program }),
+		gpus("GPU", GPU.indexText),
+		number("DEVICE", p.Visibility == VisibilityNode, func(rank int) int { return p.Ranks[rank].Device }),
+		text("CPUS", func(r *Rank) string { return r.CPUs.String() }),
+		text("NUMA", func(r *Rank) string { return numberList(r.NUMA) }),
+		text("NIC", func(r *Rank) string { return r.NIC }),
+		gpus("PCI", func(g GPU) string { return g.PCI }),
+		gpus("UUID", func(g GPU) string { return g.UUID }),
+	}, len(p.Ranks))
 }
 
 func (p *Plan) busyHosts() []*Host {
-	var hosts []*Host
+	hosts := make([]*Host, 0, len(p.Hosts))
 	for i := range p.Hosts {
 		if len(p.Hosts[i].Ranks) > 0 {
 			hosts = append(hosts, &p.Hosts[i])
@@ -67,8 +77,8 @@ func (p *Plan) busyHosts() []*Host {
 func (p *Plan) title(hosts int) string {
 	title := plural(len(p.Ranks), "rank") + " on " + plural(hosts, "host")
 	least, most := len(p.Ranks[0].GPUs), 0
-	for _, r := range p.Ranks {
-		least, most = min(least, len(r.GPUs)), max(most, len(r.GPUs))
+	for i := range p.Ranks {
+		least, most = min(least, len(p.Ranks[i].GPUs)), max(most, len(p.Ranks[i].GPUs))
 	}
 	switch {
 	case most == 0:
@@ -97,11 +107,12 @@ func (p *Plan) alike(a, b *Host) bool {
 
 // summaryRow describes a run of like hosts. GPUs are listed in the order of the ranks that have them.
 func (p *Plan) summaryRow(hosts []*Host) []string {
-	names, ranks := make([]string, 0, len(hosts)), make([]int, 0, len(hosts)*len(hosts[0].Ranks))
+	names, ranks := nameFolder{}, make([]int, 0, len(hosts)*len(hosts[0].Ranks))
 	var nics []string
 	var gpus []int
 	for _, h := range hosts {
-		names, ranks = append(names, h.String()), append(ranks, h.Ranks...)
+		names.add(h.String())
+		ranks = append(ranks, h.Ranks...)
 	}
 	slices.Sort(ranks)
 	var cpus topology.CPUSet
@@ -118,34 +129,50 @@ func (p *Plan) summaryRow(hosts []*Host) []string {
 	} else if len(hosts) > 1 {
 		rankText += fmt.Sprintf(" (%d a host)", len(each))
 	}
-	return []string{foldNames(names), rankText, numberList(gpus), cpus.String(), elide(nics, 4)}
+	return []string{names.String(), rankText, numberList(gpus), cpus.String(), elide(nics, 4)}
+}
+
+// A column of a table appends the text of a row's cell.
+type column struct {
+	header string
+	cell   func(b []byte, row int) []byte
 }
 
 // writeColumns aligns n rows under a title, and leaves out the columns that are empty in all of them.
-// It asks for each row twice, so that a million rows need not be kept.
-func writeColumns(w io.Writer, title string, header []string, n int, row func(int) []string) error {
-	widths, last := make([]int, len(header)), 0
-	for i := range n {
-		for column, cell := range row(i) {
-			if cell != "" {
-				widths[column], last = max(widths[column], len(cell), len(header[column])), max(last, column)
-			}
+// It asks for each cell twice, so that a million rows need not be kept.
+func writeColumns(w io.Writer, title string, all []column, n int) error {
+	widest, line := make([]int, len(all)), []byte(nil)
+	for row := range n {
+		for i, c := range all {
+			line = c.cell(line[:0], row)
+			widest[i] = max(widest[i], len(line))
 		}
 	}
-	out, padding := bufio.NewWriterSize(w, outputBuffer), strings.Repeat(" ", slices.Max(widths)+2)
-	writeRow := func(cells []string) {
-		line := out.AvailableBuffer()
-		for column, cell := range cells[:last] {
-			if cell = cmp.Or(cell, "-"); widths[column] > 0 {
-				line = append(append(line, cell...), padding[:widths[column]+2-utf8.RuneCountInString(cell)]...)
-			}
+	var columns []column
+	var widths []int
+	for i, c := range all {
+		if widest[i] > 0 {
+			columns, widths = append(columns, c), append(widths, max(widest[i], len(c.header))+2)
 		}
-		_, _ = out.Write(append(append(line, cmp.Or(cells[last], "-")...), '\n')) // Flush reports an error
 	}
+	out, padding := bufio.NewWriterSize(w, outputBuffer), strings.Repeat(" ", slices.Max(widths))
 	fmt.Fprintln(out, title)
-	writeRow(header)
-	for i := range n {
-		writeRow(row(i))
+	for row := -1; row < n; row++ {
+		line = line[:0]
+		for i, c := range columns {
+			start := len(line)
+			if row < 0 {
+				line = append(line, c.header...)
+			} else if line = c.cell(line, row); len(line) == start {
+				line = append(line, '-')
+			}
+			if i < len(columns)-1 {
+				line = append(line, padding[:widths[i]-utf8.RuneCount(line[start:])]...)
+			}
+		}
+		if _, err := out.Write(append(line, '\n')); err != nil {
+			return err
+		}
 	}
 	return out.Flush()
 }

@@ -76,6 +76,7 @@ func TestFoldNames(t *testing.T) {
 		"r1n09 r1n10 r2n09":         "r1n[09-10],r2n09",
 		"10.0.0.1 10.0.0.2 ::1 ::2": "10.0.0.[1-2],::1,::2",
 		"a b c d e":                 "a,b,...,e (5 hosts)",
+		"n8 n09 n010 n11":           "n8,n09,n010,n11",
 		"n n1 n1":                   "n,n1,n1",
 	} {
 		if got := foldNames(strings.Fields(names)); got != want {

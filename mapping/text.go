@@ -28,6 +28,9 @@ func join[T any](items []T, text func(T) string) string {
 
 // numberList keeps the order of numbers, folds runs as in "0-3,7", and leaves out the middle of a long list.
 func numberList(numbers []int) string {
+	if len(numbers) < 2 {
+		return join(numbers, strconv.Itoa)
+	}
 	var items []string
 	for len(numbers) > 0 {
 		n := 1
@@ -50,51 +53,82 @@ func elide(items []string, most int) string {
 	return strings.Join(items, ",")
 }
 
-// foldNames writes hosts as a hostfile would, as in "n[01-64],login", and leaves out the middle of a long list.
-func foldNames(names []string) string {
-	var items []string
-	for rest := names; len(rest) > 0; {
-		item, n := numberedRun(rest)
-		items, rest = append(items, item), rest[n:]
+// nameFolder writes hosts as a hostfile would, as in "n[01-64],login", and leaves out the middle of a long list.
+type nameFolder struct {
+	items []string
+	last  nameRun
+	hosts int
+}
+
+func (f *nameFolder) add(name string) {
+	if f.hosts++; !f.last.extend(name) {
+		f.items, f.last = append(f.items, f.last.String()), nameRun{}
+		f.last.extend(name)
 	}
+}
+
+func (f *nameFolder) String() string {
 	const most = 4
+	items := append(f.items, f.last.String())
 	if len(items) > most {
-		return fmt.Sprintf("%s (%d hosts)", elide(items, most), len(names))
+		return fmt.Sprintf("%s (%d hosts)", elide(items, most), f.hosts)
 	}
 	return strings.Join(items, ",")
 }
 
-// numberedRun folds the leading names in which one number counts up, and says how many they are.
-func numberedRun(names []string) (string, int) {
-	first := names[0]
-	if len(names) == 1 || strings.ContainsAny(first, ": ") {
-		return first, 1
+// nameRun is a series of names in which one number counts up.
+type nameRun struct {
+	first, last string
+	length      int
+	start, end  int // where the number is in first
+}
+
+// extend adds a name if it is the next of the series.
+func (r *nameRun) extend(name string) bool {
+	if r.length == 0 {
+		*r = nameRun{first: name, last: name, length: 1}
+		return true
 	}
-	isDigit := func(i int) bool { return i >= 0 && i < len(first) && '0' <= first[i] && first[i] <= '9' }
-	start := 0
-	for start < min(len(first), len(names[1])) && first[start] == names[1][start] {
+	if r.length == 1 {
+		r.start, r.end = changedNumber(r.first, name)
+	}
+	from, err := strconv.ParseUint(r.first[r.start:r.end], 10, 59) // a hostfile's ranges have 60 bits
+	digits, hasPrefix := strings.CutPrefix(name, r.first[:r.start])
+	digits, hasSuffix := strings.CutSuffix(digits, r.first[r.end:])
+	if err != nil || !hasPrefix || !hasSuffix {
+		return false
+	}
+	number, err := strconv.ParseUint(digits, 10, 60)
+	width := r.end - r.start
+	if padded := len(digits) == width || (len(digits) > width && digits[0] != '0'); err != nil || !padded || number != from+uint64(r.length) {
+		return false
+	}
+	r.last, r.length = name, r.length+1
+	return true
+}
+
+// changedNumber returns the bounds in a of the digits at which b first differs from it. Addresses and ports have none.
+func changedNumber(a, b string) (start, end int) {
+	if strings.ContainsAny(a, ": ") {
+		return 0, 0
+	}
+	isDigit := func(i int) bool { return i >= 0 && i < len(a) && '0' <= a[i] && a[i] <= '9' }
+	for start < min(len(a), len(b)) && a[start] == b[start] {
 		start++
 	}
 	for isDigit(start - 1) {
 		start--
 	}
-	end := start
-	for isDigit(end) {
+	for end = start; isDigit(end); {
 		end++
 	}
-	prefix, digits, suffix := first[:start], first[start:end], first[end:]
-	from, err := strconv.Atoi(digits)
-	n, last := 1, digits
-	for ; err == nil && n < len(names); n++ {
-		next := strconv.Itoa(from + n)
-		next = strings.Repeat("0", max(len(digits)-len(next), 0)) + next
-		if names[n] != prefix+next+suffix {
-			break
-		}
-		last = next
+	return start, end
+}
+
+func (r *nameRun) String() string {
+	if r.length < 2 {
+		return r.first
 	}
-	if n == 1 {
-		return first, 1
-	}
-	return prefix + "[" + digits + "-" + last + "]" + suffix, n
+	suffix := r.first[r.end:]
+	return r.first[:r.start] + "[" + r.first[r.start:r.end] + "-" + r.last[r.start:len(r.last)-len(suffix)] + "]" + suffix
 }
