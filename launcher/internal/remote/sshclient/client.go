@@ -1,4 +1,7 @@
 // Package sshclient is the built-in SSH client. It reads each file once, for all hosts.
+//
+// The knownhosts package parses known_hosts and matches hosts to its lines, and ssh.CertChecker verifies
+// certificates. What is left here is ssh's policy: which type of key to ask for, and when to take a new one.
 package sshclient
 
 import (
@@ -38,7 +41,7 @@ type Client struct {
 	life context.Context // ends with Close
 	end  context.CancelFunc
 
-	knownHosts memo[*knownHosts]
+	hostsFiles memo[*hostsFile]
 	trusts     memo[*trust]        // by account, so that a retry costs no search
 	accepted   memo[ssh.PublicKey] // new host keys, by file and name
 	appending  sync.Mutex          // held to write one

@@ -1,13 +1,14 @@
 package sshclient
 
 import (
-	"cmp"
-	"fmt"
+	"bytes"
+	"errors"
 	"net"
 	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	"golang.org/x/crypto/ssh"
@@ -27,99 +28,99 @@ var hostKeyAlgorithms = []string{
 type trust struct {
 	client   *Client
 	target   *sshconfig.Target
-	host     string // what a certificate must name
-	name     string // host, with the port if that is not 22
+	host     string
+	address  string // host:port
+	name     string // as a file has it: host, with the port if that is not 22
 	userFile string // where a new key goes
-	records  []*record
-	portless []*record // for host on port 22: they can vouch for a key, but don't make another one "changed"
-	revoked  []*record
+	files    []*hostsFile
+
+	keys        []knownhosts.KnownKey
+	authorities []knownhosts.KnownKey
+	portless    bool // those are for port 22: they can vouch for a key, but don't make another one "changed"
 }
 
 func (c *Client) trustIn(t *sshconfig.Target) (*trust, error) {
-	tr := &trust{client: c, target: t, host: strings.ToLower(cmp.Or(t.Get("hostkeyalias"), t.HostName()))}
-	tr.name = tr.host
-	if t.Port() != 22 && t.Get("hostkeyalias") == "" {
-		tr.name = fmt.Sprintf("[%s]:%d", tr.host, t.Port())
+	host, port := t.HostName(), t.Port()
+	if alias := t.Get("hostkeyalias"); strings.ContainsAny(alias, "[]:") {
+		return nil, Errorf(Unsupported, "the built-in SSH client can't look up a HostKeyAlias such as %s", alias)
+	} else if alias != "" {
+		host, port = alias, 22
 	}
+	tr := &trust{client: c, target: t, host: strings.ToLower(host)}
+	tr.address = net.JoinHostPort(tr.host, strconv.Itoa(port))
+	tr.name = knownhosts.Normalize(tr.address)
 	paths := t.Paths("userknownhostsfile", "~/.ssh/known_hosts", "~/.ssh/known_hosts2")
 	if len(paths) > 0 {
 		tr.userFile = paths[0]
 	}
 	for _, path := range append(paths, t.Paths("globalknownhostsfile", "/etc/ssh/ssh_known_hosts", "/etc/ssh/ssh_known_hosts2")...) {
-		file, err := c.knownHosts.get(path, readKnownHosts)
+		file, err := c.hostsFiles.get(path, readHostsFile)
 		if err != nil {
-			return nil, Errorf(Final, "reading known hosts: %v", err)
+			return nil, err
 		}
-		tr.records = file.find(tr.records, tr.name)
-		if tr.name != tr.host && len(tr.records) == 0 {
-			tr.portless = file.find(tr.portless, tr.host)
-		}
-		tr.revoked = append(tr.revoked, file.revoked...)
+		tr.files = append(tr.files, file)
+	}
+	tr.search(strconv.Itoa(port))
+	if port == 22 {
+		return tr, nil
+	}
+	if slices.ContainsFunc(tr.files, func(f *hostsFile) bool { return f.anyPort }) {
+		tr.search("*")
+	}
+	if tr.portless = len(tr.keys) == 0; tr.portless {
+		tr.search("22")
 	}
 	return tr, nil
 }
 
-// vouching returns the records that can make a key acceptable.
-func (tr *trust) vouching() []*record {
-	if len(tr.records) > 0 {
-		return tr.records
+func (tr *trust) search(port string) {
+	address := net.JoinHostPort(tr.host, port)
+	for _, file := range tr.files {
+		tr.keys = append(tr.keys, file.plain.keysFor(address)...)
+		tr.authorities = append(tr.authorities, file.marked.keysFor(address)...)
 	}
-	return tr.portless
 }
 
 // algorithms puts first the kinds of key that can be checked, since a server shows only one of its keys.
 func (tr *trust) algorithms() []string {
 	rank := map[string]int{}
-	for _, r := range tr.vouching() {
-		if r.authority {
-			for _, name := range hostKeyAlgorithms {
-				if strings.Contains(name, "-cert-") {
-					rank[name] = 2
-				}
-			}
-		} else if key, err := r.key(); err == nil && key.Type() == ssh.KeyAlgoRSA {
-			rank[ssh.KeyAlgoRSASHA512], rank[ssh.KeyAlgoRSASHA256] = 1, 1
-		} else if err == nil {
-			rank[key.Type()] = 1
+	for _, known := range tr.keys {
+		rank[known.Key.Type()] = 1
+	}
+	rank[ssh.KeyAlgoRSASHA512], rank[ssh.KeyAlgoRSASHA256] = rank[ssh.KeyAlgoRSA], rank[ssh.KeyAlgoRSA]
+	for _, name := range hostKeyAlgorithms {
+		if len(tr.authorities) > 0 && strings.Contains(name, "-cert-") {
+			rank[name] = 2
 		}
 	}
 	return slices.SortedStableFunc(slices.Values(tr.target.Algorithms("hostkeyalgorithms", hostKeyAlgorithms)),
 		func(a, b string) int { return rank[b] - rank[a] })
 }
 
-// check is an ssh.HostKeyCallback.
+// check is an ssh.HostKeyCallback. As with ssh, a certificate that is not valid still counts as a plain key.
 func (tr *trust) check(_ string, _ net.Addr, key ssh.PublicKey) error {
 	cert, _ := key.(*ssh.Certificate)
 	if cert != nil {
 		key = cert.Key
 	}
-	for _, r := range tr.revoked {
-		if r.holds(key) || cert != nil && (r.holds(cert) || r.holds(cert.SignatureKey)) {
-			return Errorf(Final, "host key is revoked at %s:%d; ask the cluster's administrator", r.file, r.line)
-		}
+	if err := tr.checkRevoked(key); err != nil {
+		return err
 	}
 	var certErr error
-	for _, r := range tr.vouching() {
-		if !r.authority && r.holds(key) {
+	if cert != nil {
+		if err := tr.checkRevoked(cert.SignatureKey); err != nil {
+			return err
+		}
+		if certErr = tr.checkCertificate(cert); certErr == nil {
 			return nil
-		}
-		if r.authority && cert != nil && r.holds(cert.SignatureKey) {
-			if certErr = tr.checkCertificate(cert); certErr == nil {
-				return nil
-			}
-		}
-	}
-	if address, _ := netip.ParseAddr(tr.host); tr.target.On("nohostauthenticationforlocalhost") &&
-		!tr.target.On("proxyjump") && (address.IsLoopback() || tr.host == "localhost") {
-		return nil
-	}
-	for _, r := range tr.records {
-		if _, err := r.key(); err == nil && !r.authority {
-			return ChangedKey(tr.name, r.file, r.line)
 		}
 	}
 	switch {
-	case certErr != nil:
+	case holds(tr.keys, key), tr.isExempt():
+		return nil
+	case len(tr.keys) > 0 && !tr.portless:
+		return ChangedKey(tr.name, tr.keys[0].Filename, tr.keys[0].Line)
+	case cert != nil && holds(tr.authorities, cert.SignatureKey):
 		return Errorf(Final, "host key certificate is not valid (%v); ask the cluster's administrator to renew it", certErr)
 	case tr.target.Is("stricthostkeychecking", "accept-new", "no", "off", "false"):
 		return tr.remember(key)
@@ -127,12 +128,30 @@ func (tr *trust) check(_ string, _ net.Addr, key ssh.PublicKey) error {
 	return ErrUnknownKey
 }
 
-func (tr *trust) checkCertificate(cert *ssh.Certificate) error {
-	if cert.CertType != ssh.HostCert {
-		return Errorf(Final, "it is a user's certificate")
+func (tr *trust) checkRevoked(key ssh.PublicKey) error {
+	for _, file := range tr.files {
+		if found, ok := errors.AsType[*knownhosts.RevokedError](file.marked.check(tr.address, key)); ok {
+			return Errorf(Final, "host key is revoked at %s:%d; ask the cluster's administrator", file.marked.path, found.Revoked.Line)
+		}
 	}
-	return new(ssh.CertChecker).CheckCert(tr.host, cert)
+	return nil
 }
+
+func (tr *trust) checkCertificate(cert *ssh.Certificate) error {
+	checker := ssh.CertChecker{IsHostAuthority: func(key ssh.PublicKey, _ string) bool { return holds(tr.authorities, key) }}
+	return checker.CheckHostKey(tr.address, nil, cert)
+}
+
+func (tr *trust) isExempt() bool {
+	address, _ := netip.ParseAddr(tr.host)
+	return tr.target.On("nohostauthenticationforlocalhost") && !tr.target.On("proxyjump") && (address.IsLoopback() || tr.host == "localhost")
+}
+
+func holds(list []knownhosts.KnownKey, key ssh.PublicKey) bool {
+	return slices.ContainsFunc(list, func(known knownhosts.KnownKey) bool { return sameKey(known.Key, key) })
+}
+
+func sameKey(a, b ssh.PublicKey) bool { return bytes.Equal(a.Marshal(), b.Marshal()) }
 
 // remember adds a key to the user's file. As with ssh, a file that can't be written does not stop the login.
 func (tr *trust) remember(key ssh.PublicKey) error {

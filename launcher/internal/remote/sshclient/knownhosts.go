@@ -1,133 +1,124 @@
 package sshclient
 
 import (
-	"bytes"
-	"crypto/sha1"
-	"encoding/base64"
 	"errors"
+	"fmt"
 	"io/fs"
+	"net"
+	"os"
 	"strings"
 
 	"golang.org/x/crypto/ssh"
+	"golang.org/x/crypto/ssh/knownhosts"
+	"golang.org/x/sys/unix"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/remote/sshconfig"
 )
 
 const maxKnownHostsSize = 256 << 20
 
-// knownHosts is one known_hosts file, indexed. The knownhosts package scans a whole file for each
-// question, and can't say which types of key to ask a server for.
-type knownHosts struct {
-	named     map[string][]*record
-	patterned []*record
-	hashed    []hashedRecord
-	revoked   []*record
+// A hostsFile is a known_hosts file in two parts, because the knownhosts package would report an
+// authority's key as one of the host's own.
+type hostsFile struct {
+	plain   database
+	marked  database // the @cert-authority and @revoked lines
+	anyPort bool     // a pattern has the port "*"
 }
 
-// A record is one line of the file.
-type record struct {
-	file      string
-	line      int
-	authority bool
-	patterns  []string
-	encoded   string // the key, parsed only if the line is needed
+// A database is some of a file's lines, as the knownhosts package has read them.
+type database struct {
+	path     string
+	callback ssh.HostKeyCallback
 }
 
-func (r *record) key() (ssh.PublicKey, error) {
-	wire, err := base64.StdEncoding.DecodeString(r.encoded)
-	if err != nil {
-		return nil, err
+func (d database) check(address string, key ssh.PublicKey) error {
+	return d.callback(address, &net.TCPAddr{}, key)
+}
+
+// noKey equals no key, so that its refusal lists all those that would do.
+type noKey struct{ ssh.PublicKey }
+
+func (noKey) Marshal() []byte { return nil }
+
+// keysFor goes through every line, at the cost of an HMAC for each hashed one.
+func (d database) keysFor(address string) []knownhosts.KnownKey {
+	refusal, ok := errors.AsType[*knownhosts.KeyError](d.check(address, noKey{}))
+	if !ok {
+		return nil
 	}
-	return ssh.ParsePublicKey(wire)
-}
-
-func (r *record) holds(key ssh.PublicKey) bool {
-	own, err := r.key()
-	return err == nil && sameKey(own, key)
-}
-
-func sameKey(a, b ssh.PublicKey) bool { return bytes.Equal(a.Marshal(), b.Marshal()) }
-
-// A hashedRecord names its host by an HMAC-SHA1. Every one must be tried for every host, so the
-// padded keys are worked out once, and a trial allocates nothing.
-type hashedRecord struct {
-	*record
-	inner, outer [sha1.BlockSize]byte
-	sum          []byte
-}
-
-func parseHashed(field string, r *record) (hashedRecord, bool) {
-	saltText, sumText, _ := strings.Cut(field, "|")
-	salt, saltErr := base64.StdEncoding.DecodeString(saltText)
-	sum, sumErr := base64.StdEncoding.DecodeString(sumText)
-	h := hashedRecord{record: r, sum: sum}
-	copy(h.inner[:], salt)
-	for i, b := range h.inner {
-		h.inner[i], h.outer[i] = b^0x36, b^0x5c
+	for i := range refusal.Want {
+		refusal.Want[i].Filename = d.path
 	}
-	return h, saltErr == nil && sumErr == nil && len(salt) == sha1.Size
+	return refusal.Want
 }
 
-func (h *hashedRecord) names(host string) bool {
-	var space [2 * sha1.BlockSize]byte
-	sum := sha1.Sum(append(append(space[:0], h.inner[:]...), host...))
-	sum = sha1.Sum(append(append(space[:0], h.outer[:]...), sum[:]...))
-	return bytes.Equal(sum[:], h.sum)
-}
-
-func readKnownHosts(path string) (*knownHosts, error) {
+func readHostsFile(path string) (*hostsFile, error) {
 	text, err := sshconfig.ReadText(path, maxKnownHostsSize)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, fs.ErrPermission) {
-		return nil, err
+		return nil, Errorf(Final, "reading known hosts: %v", err)
 	}
-	return parseKnownHosts(text, path), nil
+	f, err := parseHostsFile(text, path)
+	if err != nil {
+		return nil, Errorf(Unsupported, "the built-in SSH client can't read %s (%v)", path, err)
+	}
+	return f, nil
 }
 
-// parseKnownHosts skips lines that make no sense, as ssh does.
-func parseKnownHosts(text, path string) *knownHosts {
-	k := &knownHosts{named: map[string][]*record{}}
-	for i, line := range strings.Split(text, "\n") {
-		fields, marker := strings.Fields(line), ""
+func parseHostsFile(text, path string) (*hostsFile, error) {
+	var plain, marked strings.Builder
+	for line := range strings.Lines(text) {
+		fields, part, hosts := strings.Fields(line), &plain, 0
 		if len(fields) > 0 && fields[0][0] == '@' {
-			marker, fields = fields[0], fields[1:]
+			part, hosts = &marked, 1
 		}
-		if len(fields) < 3 || fields[0][0] == '#' {
+		if len(fields) > hosts {
+			fields[hosts] = respell(fields[hosts])
+			part.WriteString(strings.Join(fields, " "))
+		}
+		plain.WriteByte('\n') // both parts keep the file's line numbers
+		marked.WriteByte('\n')
+	}
+	f := &hostsFile{anyPort: strings.Contains(plain.String(), "]:*") || strings.Contains(marked.String(), "]:*")}
+	var plainErr, markedErr error
+	f.plain, plainErr = newDatabase(plain.String(), path)
+	f.marked, markedErr = newDatabase(marked.String(), path)
+	return f, errors.Join(plainErr, markedErr)
+}
+
+// respell makes a list of hosts mean to the knownhosts package what it means to ssh, where case does
+// not count, a last * may stand for nothing, and a pattern such as * also covers "[host]:port".
+func respell(hosts string) string {
+	if hosts[0] == '|' { // hashed
+		return hosts
+	}
+	patterns := strings.Split(strings.ToLower(hosts), ",")
+	for _, pattern := range patterns {
+		if !strings.HasSuffix(pattern, "*") {
 			continue
 		}
-		r := &record{file: path, line: i + 1, authority: marker == "@cert-authority", encoded: fields[2]}
-		hash, isHashed := strings.CutPrefix(fields[0], "|1|")
-		switch {
-		case marker == "@revoked":
-			k.revoked = append(k.revoked, r)
-		case marker != "" && !r.authority:
-		case isHashed:
-			if h, ok := parseHashed(hash, r); ok {
-				k.hashed = append(k.hashed, h)
-			}
-		case strings.ContainsAny(fields[0], "*?!"):
-			r.patterns = strings.Split(strings.ToLower(fields[0]), ",")
-			k.patterned = append(k.patterned, r)
-		default:
-			for name := range strings.SplitSeq(strings.ToLower(fields[0]), ",") {
-				k.named[name] = append(k.named[name], r)
-			}
+		body := strings.TrimPrefix(pattern, "!")
+		if strings.Trim(body, "*") != "" {
+			patterns = append(patterns, strings.TrimRight(pattern, "*"))
+		}
+		if body[0] == '*' && !strings.ContainsAny(body, "[]") {
+			patterns = append(patterns, strings.TrimSuffix(pattern, body)+"["+body+"]:*")
 		}
 	}
-	return k
+	return strings.Join(patterns, ",")
 }
 
-// find appends the records for a name, written as in the file: "host" or "[host]:port".
-func (k *knownHosts) find(found []*record, name string) []*record {
-	found = append(found, k.named[name]...)
-	for _, r := range k.patterned {
-		if sshconfig.MatchList(r.patterns, name) {
-			found = append(found, r)
-		}
+func newDatabase(text, path string) (database, error) {
+	// The package reads only files, and refuses one that has bad lines and no good one.
+	const forNoHost = "!* ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA\n"
+	fd, err := unix.MemfdCreate("known_hosts", unix.MFD_CLOEXEC)
+	if err != nil {
+		return database{}, err
 	}
-	for i := range k.hashed {
-		if k.hashed[i].names(name) {
-			found = append(found, k.hashed[i].record)
-		}
+	file := os.NewFile(uintptr(fd), fmt.Sprint("/proc/self/fd/", fd))
+	defer file.Close()
+	if _, err := file.WriteString(text + forNoHost); err != nil {
+		return database{}, err
 	}
-	return found
+	callback, err := knownhosts.New(file.Name())
+	return database{path, callback}, err
 }

@@ -1,23 +1,30 @@
 package sshclient
 
 import (
+	"crypto/ed25519"
 	"strings"
 	"testing"
 
-	"golang.org/x/crypto/ssh/knownhosts"
+	"golang.org/x/crypto/ssh"
 )
 
 func FuzzKnownHosts(f *testing.F) {
-	f.Add("@revoked * t AAAA\n|1|x|y t AAAA\n[a]:2,!b* t AAAA", "a")
-	f.Add("", strings.Repeat("long.", 50))
-	f.Fuzz(func(t *testing.T, text, name string) {
-		file := parseKnownHosts(text+"\n"+knownhosts.HashHostname(name)+" type last", "known_hosts")
-		found := file.find(nil, name)
-		for _, r := range found {
-			_, _ = r.key()
+	key, err := ssh.NewPublicKey(make(ed25519.PublicKey, ed25519.PublicKeySize))
+	if err != nil {
+		f.Fatal(err)
+	}
+	f.Add("@revoked * t AAAA\n|1|x|y t AAAA\n[a]:2,!b*,!*,! t AAAA\n@\r")
+	f.Fuzz(func(t *testing.T, text string) {
+		if len(text) > 4096 { // a line may be too long
+			t.Skip()
 		}
-		if len(found) == 0 || found[len(found)-1].encoded != "last" {
-			t.Errorf("the hashed line for %q was not found", name)
+		file, err := parseHostsFile(text+"\nlast "+string(ssh.MarshalAuthorizedKey(key)), "known_hosts")
+		if err != nil {
+			t.Fatal(err)
+		}
+		found := file.plain.keysFor("last:22")
+		if want := strings.Count(text, "\n") + 2; len(found) == 0 || found[len(found)-1].Line != want {
+			t.Errorf("found %v, want the key on line %d", found, want)
 		}
 	})
 }

@@ -1,7 +1,9 @@
 // Package sshconfig reads OpenSSH's client configuration.
 //
-// It has a parser of its own because a launch must know which of a host's settings it can't honour,
-// whatever file they stand in, and must look up thousands of hosts without scanning every block.
+// It has a parser of its own because github.com/kevinburke/ssh_config (v1.6) refuses a whole file for
+// any Match but "all" and "host", such as the "Match final all" that Red Hat's systems ship. It also
+// hides the files behind an Include, so that a setting which needs OpenSSH could not be given its place,
+// and it scans every block for each keyword of each host. A test compares this one with "ssh -G".
 package sshconfig
 
 import (
