@@ -115,5 +115,5 @@ func self(t testing.TB) string {
 func unshared(t testing.TB) string {
 	content, err := os.ReadFile(self(t))
 	must(t, err)
-	return write(t, filepath.Join(t.TempDir(), "it's $a `gorun`\n!"), string(content), 0o644)
+	return write(t, filepath.Join(t.TempDir(), "it's $a `gorun`\\c\n!"), string(content), 0o644)
 }

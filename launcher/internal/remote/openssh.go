@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
@@ -30,7 +31,10 @@ func (d *Dialer) openSSH(host hostfile.Host, t *sshconfig.Target) route {
 		program, given = d.opts.SSHCommand[0], d.opts.SSHCommand[1:]
 	}
 	args := slices.Clone(given)
-	if d.opts.SSHConfig != "" {
+	if d.configFile != nil && (t.On("proxyjump") || t.Undecided()) {
+		// For ProxyJump, ssh puts this name in a shell command, unquoted.
+		args = append(args, "-F", fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), d.configFile.Fd()))
+	} else if d.opts.SSHConfig != "" {
 		args = append(args, "-F", d.opts.SSHConfig)
 	}
 	if host.User != "" {
@@ -53,7 +57,9 @@ func (d *Dialer) openSSH(host hostfile.Host, t *sshconfig.Target) route {
 				ours = append(ours, "-oStrictHostKeyChecking=accept-new")
 			}
 		}
-		conn, err := startChild(exec.Command(program, slices.Concat(ours, args, []string{shellCommand})...), 0)
+		cmd := exec.Command(program, slices.Concat(ours, args, []string{shellCommand})...)
+		cmd.Env = append(os.Environ(), "SSH_ASKPASS_REQUIRE=never") // BatchMode does not reach a jump host's ssh
+		conn, err := startChild(cmd, 0)
 		if err != nil {
 			return nil, fmt.Errorf("starting the SSH client: %w", err)
 		}
@@ -94,10 +100,13 @@ func explainOpenSSH(transcript string) error {
 		return sshclient.ErrNoResolver
 	case strings.Contains(transcript, "Could not resolve hostname"):
 		return sshclient.ErrNoSuchHost
+	case strings.Contains(transcript, "administratively prohibited"):
+		return sshclient.ErrNoForwarding
 	case containsAny(transcript, "timed out during banner exchange", "stdio forwarding failed"):
 		return sshclient.ErrSilent
 	case containsAny(transcript, "_exchange_identification") && !containsAny(transcript, "not found", "No such file"):
-		return sshclient.ErrHungUp
+		proxySaid := find(`(?s)^(.*?)\s*\w*_exchange_identification`)[1]
+		return fmt.Errorf("%w%s", sshclient.ErrHungUp, quoted(proxySaid))
 	case strings.HasSuffix(transcript, "exit status 255"):
 		return errors.New("ssh failed" + quoted(transcript))
 	}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -58,6 +59,8 @@ type Dialer struct {
 	binary       func() (*binary, error)
 	ownAddresses func() map[netip.Addr]bool
 	opened       atomic.Pointer[binary]
+
+	configFile *os.File // SSHConfig, if its name is not fit for a shell
 }
 
 // NewDialer checks the options. It contacts nothing.
@@ -79,6 +82,14 @@ func NewDialer(opts Options) (*Dialer, error) {
 			return nil, fmt.Errorf("finding the agent: %w", err)
 		}
 		opts.Self = self
+	}
+	// A login starts in the home directory, but a relative path was typed in this one.
+	if strings.Contains(opts.Agent, "/") && !strings.HasPrefix(opts.Agent, "~/") {
+		agent, err := filepath.Abs(opts.Agent)
+		if err != nil {
+			return nil, fmt.Errorf("--agent: %w", err)
+		}
+		opts.Agent = agent
 	}
 
 	var noticing sync.Mutex
@@ -109,6 +120,12 @@ func NewDialer(opts Options) (*Dialer, error) {
 		if _, err := d.config(); err != nil {
 			return nil, fmt.Errorf("--ssh-config: %w", err)
 		}
+		if !isShellWord(opts.SSHConfig) {
+			var err error
+			if d.configFile, err = os.Open(opts.SSHConfig); err != nil {
+				return nil, fmt.Errorf("--ssh-config: %w", err)
+			}
+		}
 	}
 	return d, nil
 }
@@ -116,6 +133,9 @@ func NewDialer(opts Options) (*Dialer, error) {
 // Close releases what the connections share, such as logins to jump hosts. Call it after closing them.
 func (d *Dialer) Close() error {
 	d.client.Close()
+	if d.configFile != nil {
+		_ = d.configFile.Close()
+	}
 	if b := d.opened.Swap(nil); b != nil {
 		return b.file.Close()
 	}

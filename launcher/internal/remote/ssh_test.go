@@ -57,6 +57,15 @@ func TestHostKeys(t *testing.T) {
 			{name: "one of several types", known: name + keyLine(second.PublicKey())},
 			{name: "untidy", known: "# note\r\nnonsense\r\n\r\nother," + name + strings.TrimSpace(right) + "\r\n"},
 			{name: "pattern", known: "[127.0.0.?]:* " + right},
+			{name: "capitals", known: "Cluster " + right, config: "HostKeyAlias cluster"},
+			{name: "star for nothing", known: "cluster* " + right, config: "HostKeyAlias cluster"},
+			{name: "only nonsense", known: "nonsense\n@cert-authority\n", config: "StrictHostKeyChecking accept-new"},
+			{name: "new, beside an authority", known: "@cert-authority * " + wrong, config: "StrictHostKeyChecking accept-new"},
+			{name: "new on this port", known: "127.0.0.1 " + wrong, config: "StrictHostKeyChecking accept-new"},
+			{name: "key of an authority", known: "@cert-authority * " + right, failure: "host key"},
+			{name: "changed under a pattern", known: "* " + wrong, config: "StrictHostKeyChecking accept-new", failure: "known_hosts:1; someone"},
+			{name: "changed, in capitals", known: "\nCluster " + wrong, config: "HostKeyAlias cluster\nStrictHostKeyChecking no", failure: "known_hosts:2; someone"},
+			{name: "revoked authority", known: "@cert-authority * " + ca + "@revoked * " + ca, failure: "host key"},
 			{name: "without the port", known: "127.0.0.1 " + right},
 			{name: "alias", known: "cluster " + right, config: "HostKeyAlias cluster"},
 			{name: "old and new", known: name + wrong + name + right},
@@ -84,6 +93,24 @@ func TestHostKeys(t *testing.T) {
 			})
 		}
 	})
+}
+
+func TestKnownHostsSavedOnWindows(t *testing.T) {
+	server := testssh.Start(t, testssh.Options{})
+	write(t, server.KnownHosts, "\ufeff"+server.Name()+" "+strings.TrimSpace(keyLine(server.HostKey))+"\r\n", 0o600)
+	wantEcho(t, builtInTo(t, server), "n1")
+}
+
+func TestKnownHostsThatOnlyOpenSSHCanRead(t *testing.T) {
+	testenv.Program(t, "ssh")
+	t.Setenv("SLURM_JOB_ID", "")
+	server := testssh.Start(t, testssh.Options{})
+	for config, hosts := range map[string]string{"": strings.Repeat("other,", 12_000) + server.Name(), "HostKeyAlias [a]:2": "[a]:2"} {
+		server.Configure(t, config)
+		write(t, server.KnownHosts, hosts+" "+keyLine(server.HostKey), 0o600)
+		wantFailure(t, builtInTo(t, server), "--launcher openssh")
+		wantEcho(t, newDialer(t, Options{SSHConfig: server.Config}), "n1")
+	}
 }
 
 func TestNewKeyIsRememberedOnce(t *testing.T) {
@@ -224,6 +251,31 @@ func TestAutoTurnsToOpenSSHOnlyWhereItMust(t *testing.T) {
 		if want {
 			wantFailure(t, builtInTo(t, server), server.Config+":1", "--launcher openssh")
 		}
+	}
+}
+
+func TestConfigWithAnAwkwardName(t *testing.T) {
+	bothClients(t, func(t *testing.T, method Method) {
+		server := testssh.Start(t, testssh.Options{})
+		server.Configure(t, "Host n1\nProxyJump gate")
+		config := filepath.Join(t.TempDir(), "my `true` %h\\config")
+		must(t, os.Rename(server.Config, config))
+		wantEcho(t, newDialer(t, Options{Method: method, SSHConfig: config}), "n1")
+	})
+}
+
+func TestJumpHostThatDoesNotForward(t *testing.T) {
+	bothClients(t, func(t *testing.T, method Method) {
+		server := testssh.Start(t, testssh.Options{})
+		server.Configure(t, "Host n1\nHostName 127.0.0.2\nProxyJump gate")
+		wantFailure(t, newDialer(t, Options{Method: method, SSHConfig: server.Config}), "AllowTcpForwarding")
+	})
+}
+
+func TestFailingProxyIsQuoted(t *testing.T) {
+	err := explainOpenSSH("token has expired\nkex_exchange_identification: Connection closed by remote host\nexit status 255")
+	if !strings.HasSuffix(err.Error(), "token has expired") {
+		t.Errorf("got %v", err)
 	}
 }
 

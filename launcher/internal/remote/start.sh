@@ -7,7 +7,7 @@
 #   g_avoid  a cache directory that proved to be full
 # The launcher writes to stdin only when asked. No variable that the agent inherits is changed.
 
-say() { echo "$g_marker$*"; }
+say() { printf '%s\n' "$g_marker$*"; }
 tool() { LC_ALL=C PATH=${PATH:+$PATH:}/usr/bin:/bin "$@"; }
 start() {
 	say "$1" "$2"
@@ -21,17 +21,20 @@ is_trusted() {
 is_cached() { [ -O "$g_file" ] && is_build "$g_file"; }
 
 say shell
+case $g_agent in '~/'*) g_agent=${HOME-}${g_agent#?} ;; esac
 [ -n "$g_agent" ] && start given "$g_agent"
 [ -n "$g_build" ] && is_trusted "$g_path" && is_build "$g_path" && start found "$g_path"
 
 say missing "$(tool uname -sm)"
 read -r g_hash g_size || exit
 
-g_home=${XDG_CACHE_HOME:-${HOME:-/nonexistent}/.cache}/gorun
+# An absent home may only be unmounted, so it is not for us to create.
+g_home=${XDG_CACHE_HOME:+$XDG_CACHE_HOME/gorun}
+[ -z "$g_home" ] && [ -d "${HOME-}" ] && g_home=$HOME/.cache/gorun
 g_uid=$(tool id -u)
 g_temp=
 g_why=
-for g_dir in "$g_home" "${TMPDIR:-/tmp}/gorun-agent-$g_uid" "/var/tmp/gorun-agent-$g_uid"; do
+for g_dir in ${g_home:+"$g_home"} "${TMPDIR:-/tmp}/gorun-agent-$g_uid" "/var/tmp/gorun-agent-$g_uid"; do
 	[ "$g_dir" = "$g_avoid" ] && continue
 	[ -d "$g_dir" ] || (umask 077 && tool mkdir -p "$g_dir" 2>/dev/null)
 	if [ ! -d "$g_dir" ]; then

@@ -119,9 +119,24 @@ func TestGivenAgentIsUsed(t *testing.T) {
 	server, _ := withTools(t, nil)
 	agent := unshared(t)
 	must(t, os.Chmod(agent, 0o755))
-	d := newDialer(t, Options{Method: SSH, SSHConfig: server.Config, Agent: agent, Self: "/nonexistent"})
-	if got := wantEcho(t, d, "n1"); !strings.Contains(got, agent) {
-		t.Errorf("got %q, want %s to have run", got, agent)
+	must(t, os.Symlink(agent, filepath.Join(server.Home, "link")))
+	t.Chdir(filepath.Dir(agent))
+	for _, given := range []string{agent, "./" + filepath.Base(agent), "~/link"} {
+		d := newDialer(t, Options{Method: SSH, SSHConfig: server.Config, Agent: given, Self: "/nonexistent"})
+		if got := wantEcho(t, d, "n1"); !strings.Contains(got, agent) {
+			t.Errorf("%q gave %q, want %s to have run", given, got, agent)
+		}
+	}
+}
+
+func TestAbsentHomeIsNotCreated(t *testing.T) {
+	home, tmp := filepath.Join(t.TempDir(), "unmounted"), t.TempDir()
+	server := testssh.Start(t, testssh.Options{Env: []string{"HOME=" + home, "TMPDIR=" + tmp}})
+	if got := wantEcho(t, sending(t, server), "n1"); !strings.Contains(got, tmp) {
+		t.Errorf("got %q, want an agent under %s", got, tmp)
+	}
+	if _, err := os.Stat(home); err == nil {
+		t.Errorf("%s was created", home)
 	}
 }
 

@@ -103,6 +103,43 @@ func TestOpenControlMasterIsUsed(t *testing.T) {
 	s.run("-H", "a", "hostname").exits(0).prints("a")
 }
 
+func TestAutoTurnsToOpenSSHForTheLogin(t *testing.T) {
+	s := newSite(t, "kex", "cipher", "hostbased")
+	s.StartSSH(t, "kex", "KexAlgorithms sntrup761x25519-sha512@openssh.com")
+	s.StartSSH(t, "cipher", "Ciphers aes256-cbc")
+	s.StartSSH(t, "hostbased", "AuthorizedKeysFile none", "HostbasedAuthentication yes")
+	s.write(".ssh/config", "Ciphers +aes256-cbc\nHostbasedAuthentication yes\n")
+	s.run("-H", "kex,cipher", "hostname").exits(0).prints("kex", "cipher")
+	s.run("--launcher=ssh", "-H", "kex,cipher,hostbased", "true").
+		exits(255, "no key exchange in common", "cipher in common", "hostbased); gorun never", "--launcher openssh")
+
+	// This server trusts no host, so all that shows is that OpenSSH had its turn.
+	s.WantIdle(t)
+	before := strings.Count(s.SSHLog(t, "hostbased"), "authenticating user")
+	s.run("-H", "hostbased", "true").exits(255, "permission denied")
+	s.WantIdle(t)
+	if n := strings.Count(s.SSHLog(t, "hostbased"), "authenticating user") - before; n < 2 {
+		t.Errorf("%d attempts, want one by each client", n)
+	}
+
+	// The exchange fails before the built-in client sees a key, so OpenSSH must be the one to refuse it.
+	s.Shell(t, head, `echo "kex $(cat ~/.ssh/id_ed25519.pub)" >~/.ssh/known_hosts`)
+	s.write(".ssh/config", "StrictHostKeyChecking no\n")
+	s.run("-H", "kex", "hostname").exits(255, "host key has changed").prints()
+}
+
+func TestOtherUsersWithNoUsableHome(t *testing.T) {
+	s := newSite(t, "a")
+	tmp := filepath.Join(s.Dir, "tmp")
+	s.Shell(t, head, `mkdir -m 1777 "$1"; mkdir -m 700 "$3"; cp "$2" "$3"`, tmp, s.gorun, s.Dir+"/private")
+	s.gorun = s.Dir + "/private/gorun"
+	s.Setenv(t, "a", "TMPDIR="+tmp)
+	s.Shell(t, head, `chmod 500 "$1"; rmdir "$2"`, s.AddUser(t, "readonly", 2001, "/bin/sh"), s.AddUser(t, "homeless", 2002, "/bin/sh"))
+	for i, user := range []string{"readonly", "homeless"} {
+		s.run("-H", user+"@a", "sh", "-c", `id -un; stat -c '%U %a' "$0"`, fmt.Sprint(tmp, "/gorun-agent-", 2001+i)).exits(0).prints(user, user+" 700")
+	}
+}
+
 func TestLateHosts(t *testing.T) {
 	s := newSite(t, "a", "late", "never")
 	s.StopSSH(t, "late")

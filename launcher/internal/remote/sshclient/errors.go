@@ -46,10 +46,11 @@ func KindOf(err error) Kind {
 var (
 	ErrUnknownKey = Errorf(Final, "unknown host key; check and accept it by logging in once with ssh, add it to known_hosts "+
 		"with ssh-keyscan, or set StrictHostKeyChecking accept-new in ssh_config")
-	ErrNoSuchHost = Errorf(Final, "cannot resolve the host name; check its spelling, or give its address in the hostfile or as HostName in ssh_config")
-	ErrNoResolver = Errorf(Nameless, "cannot resolve the host name, and no name server answers; check its spelling, or give its address")
-	ErrHungUp     = Errorf(Busy, "the SSH server closed the connection before the login")
-	ErrSilent     = Errorf(Down, "no answer")
+	ErrNoSuchHost   = Errorf(Final, "cannot resolve the host name; check its spelling, or give its address in the hostfile or as HostName in ssh_config")
+	ErrNoResolver   = Errorf(Nameless, "cannot resolve the host name, and no name server answers; check its spelling, or give its address")
+	ErrNoForwarding = Errorf(Final, "the jump host does not forward connections; its sshd needs AllowTcpForwarding")
+	ErrHungUp       = Errorf(Busy, "the SSH server closed the connection before the login")
+	ErrSilent       = Errorf(Down, "no answer")
 )
 
 // ChangedKey is the failure for a host whose key is not the one recorded at a file's line.
@@ -76,7 +77,7 @@ func explain(err error) error {
 		if refusal.Reason == ssh.ConnectionFailed {
 			return Errorf(Down, "the jump host reports %q", refusal.Message)
 		}
-		return Errorf(Final, "the jump host does not forward connections (%q); its sshd needs AllowTcpForwarding", refusal.Message)
+		return ErrNoForwarding
 	}
 	errno, isErrno := errors.AsType[syscall.Errno](err)
 	timeout, isNet := errors.AsType[net.Error](err)
