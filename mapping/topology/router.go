@@ -168,9 +168,21 @@ func (r *Router) Tree(root int) []int {
 	entries[r.groupOf[r.cardOf[root]]] = root
 	grow(outwardFrom(root, entries))
 	for i, g := range r.groups {
-		grow(outwardFrom(entries[i], g.Ranks))
+		grow(outwardFrom(entries[i], r.lineAround(entries[i], g)))
 	}
 	return parents
+}
+
+// lineAround returns a group's ranks with each beside its neighbours. Where a mesh closes them into a circle,
+// it is cut opposite start, so that a tree goes both ways round and is half as deep.
+func (r *Router) lineAround(start int, g Group) []int {
+	n := len(g.Ranks)
+	mesh := slices.ContainsFunc(g.Ranks, func(rank int) bool { return r.Between(start, rank).Bandwidth < g.Bandwidth })
+	if closing := r.Between(g.Ranks[n-1], g.Ranks[0]); !mesh || closing.Links == 0 || closing.Bandwidth < g.Bandwidth {
+		return g.Ranks
+	}
+	cut := (slices.Index(g.Ranks, start) + n/2) % n
+	return slices.Concat(g.Ranks[cut:], g.Ranks[:cut])
 }
 
 // outwardFrom lists start, what follows it, and then what precedes it backwards, so that each item comes after a neighbour.

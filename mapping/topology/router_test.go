@@ -161,6 +161,22 @@ func TestMeshUsesItsFastestLinks(t *testing.T) {
 	}
 }
 
+func TestTreeGoesBothWaysRoundMesh(t *testing.T) {
+	r := newRouter(t, meshMachine(), upTo(8)...)
+	for root := range 8 {
+		parents := r.Tree(root)
+		for rank := range parents {
+			path := []int{rank}
+			for at := rank; at != root; at = parents[at] {
+				path = append(path, parents[at])
+			}
+			if len(path) > 5 || r.Bandwidth(path) < 50 {
+				t.Errorf("the tree from %d has the branch %v, want at most four steps on double links", root, path)
+			}
+		}
+	}
+}
+
 func TestConnectorIsBestConnected(t *testing.T) {
 	m := load(t, "testdata/server.json")
 	m.GPUs[2].Bandwidth, m.GPUs[0].Bandwidth = 4, 4
