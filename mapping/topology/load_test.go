@@ -143,6 +143,21 @@ func TestHwlocPartitions(t *testing.T) {
 	same(t, "GPUs", []string{"0 true GPU-0", "0 true GPU-0", "0 true GPU-0", "1 false ", "2 false "}, got)
 }
 
+func TestNCCLTellsDevicesAsNCCLDoes(t *testing.T) {
+	m := parse(t, `<system><cpu numaid="0" affinity="3">
+		<pci busid="0000:01:00.0" class="0x03"/>
+		<pci busid="0000:02:00.0" class="0x0302"/>
+		<pci busid="0000:03:00.0" class="0x038000"><gpu gcn="90a"/></pci>
+		<pci busid="0000:04:00.0" class="0x02"/>
+	</cpu></system>`)
+	var vendors []Vendor
+	for _, gpu := range m.GPUs {
+		vendors = append(vendors, gpu.Vendor)
+	}
+	same(t, "GPUs", []Vendor{NVIDIA, NVIDIA, AMD}, vendors)
+	same(t, "NICs", 1, len(m.NICs))
+}
+
 func TestBadFiles(t *testing.T) {
 	hwloc, nccl, stored := fixture(t, "small-hwloc2.xml"), fixture(t, "small-nccl.xml"), fixture(t, "server.json")
 	edit := func(text, from, to string) string { return strings.Replace(text, from, to, 1) }

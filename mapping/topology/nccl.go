@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"slices"
+	"strings"
 )
 
 // readNCCL reads the XML that NCCL dumps and clouds publish. It names no cores, so each CPU counts as one.
@@ -41,16 +42,13 @@ func (b *builder) addNCCLDevices(parent *element, above Device) error {
 	for _, e := range parent.all("pci") {
 		d := Device{
 			PCI: parsePCI(e.attr("busid")), Parent: above.PCI, NUMA: above.NUMA, CPUs: above.CPUs,
-			Bandwidth: linkBandwidth(e.attr("link_speed"), e.attr("link_width")),
+			Bandwidth: parsePCIeLink(e.attr("link_speed"), e.attr("link_width")).bandwidth(),
 		}
 		if d.PCI == "" {
 			return e.errorf("%.40q is not a PCI address", e.attr("busid"))
 		}
-		id := pciID{class: parseHex(e.attr("class")) >> 8, vendor: cmp.Or(parseHex(e.attr("vendor")), vendorNVIDIA)}
+		id := ncclID(e)
 		gpus, nics := e.all("gpu"), e.all("nic")
-		if len(gpus) > 0 {
-			id.class = classAccelerator
-		}
 		switch vendor := id.gpuVendor(d.PCI); {
 		case vendor != "":
 			if len(b.GPUs) == maxGPUs {
@@ -76,6 +74,20 @@ func (b *builder) addNCCLDevices(parent *element, above Device) error {
 		}
 	}
 	return nil
+}
+
+// ncclID tells what a device is. NCCL goes by the start of a class, so that "0x03" is a GPU, and needs no vendor.
+func ncclID(e *element) pciID {
+	digits := strings.TrimPrefix(e.attr("class"), "0x") + "0000"
+	id, vendor := pciID{class: parseHex(digits[:4])}, uint64(vendorNVIDIA)
+	for _, gpu := range e.all("gpu") {
+		id.class = classAccelerator
+		if gpu.attr("gcn") != "" { // written by RCCL
+			vendor = vendorAMD
+		}
+	}
+	id.vendor = cmp.Or(parseHex(e.attr("vendor")), vendor)
+	return id
 }
 
 func addNCCLLinks(gpu *GPU, descriptions []*element) error {

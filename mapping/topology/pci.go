@@ -71,19 +71,29 @@ func (id pciID) isNIC() bool        { return id.class>>8 == 0x02 || id.isInfiniB
 func (id pciID) isInfiniBand() bool { return id.class == 0x0207 || id.class == 0x0c06 }
 func (id pciID) isNVSwitch() bool   { return id.class == classOtherBridge && id.vendor == vendorNVIDIA }
 
-// linkBandwidth returns the data rate of a link, from a speed such as "8.0 GT/s PCIe" and a number of lanes.
-func linkBandwidth(speed, lanes string) float64 {
+// A pcieLink is a link, or the most that one end of it can do. The zero value is unknown.
+type pcieLink struct {
+	rate  float64 // GT/s
+	lanes int
+}
+
+// parsePCIeLink reads a speed such as "8.0 GT/s PCIe" and a number of lanes.
+func parsePCIeLink(speed, lanes string) pcieLink {
 	number, _, _ := strings.Cut(speed, "GT/s")
 	rate, _ := strconv.ParseFloat(strings.TrimSpace(number), 64)
 	width, _ := strconv.Atoi(lanes)
 	if !(rate > 0 && rate < 1000) || width < 1 || width > 32 { // "Unknown", or 255 lanes for an integrated device
-		return 0
+		return pcieLink{}
 	}
+	return pcieLink{rate, width}
+}
+
+func (l pcieLink) bandwidth() float64 {
 	payload := 128.0 / 130
-	if rate <= 5 {
+	if l.rate <= 5 {
 		payload = 8.0 / 10
 	}
-	return roundBandwidth(rate * payload * float64(width) / 8)
+	return roundBandwidth(l.rate * payload * float64(l.lanes) / 8)
 }
 
 func roundBandwidth(b float64) float64 { return math.Round(b*100) / 100 }

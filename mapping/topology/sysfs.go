@@ -96,30 +96,50 @@ func (r *sysfsReader) numbered(dir, prefix string) []int {
 	return ids
 }
 
-// cpus reads a set that the kernel gives both as a mask and as a list.
-func (r *sysfsReader) cpus(maskPath, listPath string) CPUSet {
-	set, _ := parseMask(r.text(maskPath))
-	if set.IsEmpty() {
-		set, _ = ParseCPUSet(r.text(listPath))
+// cpus reads a set from the first file that has it. The kernel gives most sets both as a mask and as a list.
+func (r *sysfsReader) cpus(dir string, files ...string) CPUSet {
+	for _, file := range files {
+		parse := parseMask
+		if strings.HasSuffix(file, "list") {
+			parse = ParseCPUSet
+		}
+		if set, _ := parse(r.text(dir + file)); !set.IsEmpty() {
+			return set
+		}
 	}
-	return set
+	return CPUSet{}
 }
 
 // allowed returns the CPUs and NUMA nodes of the process's affinity or, in a copy without that, of its cpuset.
 func (r *sysfsReader) allowed() (cpus, nodes CPUSet) {
 	status := r.text("/proc/self/status")
-	limit := func(statusField, file string) CPUSet {
+	limit := func(statusField, resource string) CPUSet {
 		list := field(status, statusField)
 		if list == "" {
-			group := filepath.Clean("/" + r.text("/proc/self/cpuset"))
-			list = cmp.Or(r.text("/sys/fs/cgroup"+group+"/"+file+".effective"), r.text("/sys/fs/cgroup/cpuset"+group+"/"+file))
+			list = r.cpusetList(resource)
 		}
 		if set, _ := ParseCPUSet(list); !set.IsEmpty() {
 			return set
 		}
 		return allCPUs()
 	}
-	return limit("Cpus_allowed_list:", "cpuset.cpus"), limit("Mems_allowed_list:", "cpuset.mems")
+	return limit("Cpus_allowed_list:", "cpus"), limit("Mems_allowed_list:", "mems")
+}
+
+// cpusetList returns the "cpus" or "mems" of the process's control group, wherever that is mounted.
+func (r *sysfsReader) cpusetList(resource string) string {
+	group := cmp.Or(r.text("/proc/self/cpuset"), field(r.text("/proc/self/cgroup"), "0::"))
+	for line := range strings.Lines(r.text("/proc/mounts")) {
+		mount := strings.Fields(line)
+		if len(mount) < 3 || !slices.Contains([]string{"cgroup2", "cgroup", "cpuset"}, mount[2]) {
+			continue
+		}
+		dir := filepath.Join("/", mount[1], group) + "/"
+		if list := cmp.Or(r.text(dir+"cpuset."+resource+".effective"), r.text(dir+"cpuset."+resource), r.text(dir+resource)); list != "" {
+			return list
+		}
+	}
+	return ""
 }
 
 func (r *sysfsReader) onlineCPUs() CPUSet {
@@ -134,10 +154,10 @@ func cpuPath(cpu int) string { return cpuDir + "cpu" + strconv.Itoa(cpu) + "/" }
 
 // eachShared calls found once for each set of CPUs that share something, with the directory of the first.
 // The sets never overlap, whatever a hypervisor reports.
-func (r *sysfsReader) eachShared(dir, maskFile, listFile string, found func(dir string, cpus CPUSet)) {
+func (r *sysfsReader) eachShared(dir string, files []string, found func(dir string, cpus CPUSet)) {
 	for left := r.CPUs; !left.IsEmpty(); {
 		first, path := NewCPUSet(left.First()), cpuPath(left.First())+dir
-		cpus := r.cpus(path+maskFile, path+listFile).Intersect(left)
+		cpus := r.cpus(path, files...).Intersect(left)
 		if !cpus.IsEmpty() {
 			found(path, cpus)
 		}
@@ -146,10 +166,12 @@ func (r *sysfsReader) eachShared(dir, maskFile, listFile string, found func(dir 
 }
 
 func (r *sysfsReader) readCores() {
-	r.eachShared("topology/", "thread_siblings", "thread_siblings_list", func(_ string, cpus CPUSet) {
+	coreFiles := []string{"thread_siblings", "thread_siblings_list", "core_cpus", "core_cpus_list"}
+	packageFiles := []string{"core_siblings", "core_siblings_list", "package_cpus", "package_cpus_list"}
+	r.eachShared("topology/", coreFiles, func(_ string, cpus CPUSet) {
 		r.Cores = append(r.Cores, Core{cpus})
 	})
-	r.eachShared("topology/", "core_siblings", "core_siblings_list", func(dir string, cpus CPUSet) {
+	r.eachShared("topology/", packageFiles, func(dir string, cpus CPUSet) {
 		id, err := strconv.Atoi(r.text(dir + "physical_package_id"))
 		if err != nil || id < 0 {
 			id = len(r.Packages)
@@ -175,7 +197,7 @@ func (r *sysfsReader) readCaches() {
 			continue
 		}
 		done[level] = true
-		r.eachShared(dir, "shared_cpu_map", "shared_cpu_list", func(dir string, cpus CPUSet) {
+		r.eachShared(dir, []string{"shared_cpu_map", "shared_cpu_list"}, func(dir string, cpus CPUSet) {
 			r.Caches = append(r.Caches, Cache{Level: level, Size: parseKiB(r.text(dir + "size")), CPUs: cpus})
 		})
 	}
@@ -190,9 +212,9 @@ func (r *sysfsReader) readNUMANodes(allowed CPUSet) {
 	for _, id := range r.numbered(nodeDir, "node") {
 		name := strconv.Itoa(id)
 		dir := nodeDir + "node" + name + "/"
-		node := NUMANode{ID: id, CPUs: r.cpus(dir+"cpumap", dir+"cpulist")}
-		if allowed.Contains(id) || node.CPUs.Overlaps(r.CPUs) {
-			node.Memory = parseKiB(field(r.text(dir+"meminfo"), "Node "+name+" MemTotal:"))
+		node := NUMANode{ID: id, CPUs: r.cpus(dir, "cpumap", "cpulist")}
+		node.Memory = parseKiB(field(r.text(dir+"meminfo"), "Node "+name+" MemTotal:"))
+		if allowed.Contains(id) || node.Memory == 0 && node.CPUs.Overlaps(r.CPUs) { // one without memory is never allowed
 			r.NUMANodes = append(r.NUMANodes, node)
 		}
 	}

@@ -38,7 +38,7 @@ func (r *sysfsReader) readPCI() {
 // device reads a function's locality and its way to the CPU.
 func (r *sysfsReader) device(name string) Device {
 	dir := pciDir + name + "/"
-	d := Device{PCI: parsePCI(name), CPUs: r.cpus(dir+"local_cpus", dir+"local_cpulist")}
+	d := Device{PCI: parsePCI(name), CPUs: r.cpus(dir, "local_cpus", "local_cpulist")}
 	if node, err := strconv.Atoi(r.text(dir + "numa_node")); err == nil && node >= 0 {
 		d.NUMA = []int{node}
 	}
@@ -67,16 +67,16 @@ func (r *sysfsReader) device(name string) Device {
 
 // linkBandwidth returns the most that both ends of a link can do. Its present speed drops while a GPU is idle.
 func (r *sysfsReader) linkBandwidth(upper, lower string) float64 {
-	most := func(name string) float64 {
-		return linkBandwidth(r.text(pciDir+name+"/max_link_speed"), r.text(pciDir+name+"/max_link_width"))
+	most := func(name string) pcieLink {
+		return parsePCIeLink(r.text(pciDir+name+"/max_link_speed"), r.text(pciDir+name+"/max_link_width"))
 	}
-	bandwidth := most(lower)
+	link := most(lower)
 	if upper != "" {
-		if limit := most(upper); limit > 0 {
-			return min(bandwidth, limit)
+		if limit := most(upper); limit.lanes > 0 {
+			link = pcieLink{min(link.rate, limit.rate), min(link.lanes, limit.lanes)}
 		}
 	}
-	return bandwidth
+	return link.bandwidth()
 }
 
 func (r *sysfsReader) addGPU(name string, vendor Vendor) {

@@ -91,11 +91,57 @@ func TestSysfsGPUKeepsItsNodeOutsideTheAllowedCPUs(t *testing.T) {
 
 func TestSysfsCopyWithPipeAndEndlessFile(t *testing.T) {
 	c := newSysfs(t, 1)
-	c.write("proc/self", "cpuset", "/job")
+	c.write("proc", "self/cpuset", "/job", "mounts", "none /sys/fs/cgroup cgroup2 rw 0 0")
 	c.write("sys/fs/cgroup/job", "cpuset.cpus.effective", "1-2")
 	c.must(syscall.Mkfifo(c.root+"/proc/self/status", 0o644))
 	c.must(os.Symlink("/dev/zero", c.root+nodeDir+"node0/cpumap"))
 	same(t, "CPUs", "1-2", load(t, c.root).CPUs.String())
+}
+
+func TestSysfsCopyOfCpuset(t *testing.T) {
+	for name, files := range map[string][]string{
+		"cgroup 2": {
+			"proc/self/cgroup", "0::/job", "proc/mounts", "none /cgroup/memory cgroup rw,memory 0 0\nnone /cgroup/unified cgroup2 rw 0 0",
+			"cgroup/unified/job/cpuset.cpus.effective", "1-2", "cgroup/unified/job/cpuset.mems.effective", "1",
+		},
+		"cgroup 1": {
+			"proc/self/cpuset", "/job", "proc/mounts", "none /sys/fs/cgroup/unified cgroup2 rw 0 0\nnone /sys/fs/cgroup/cpuset cgroup rw,cpuset 0 0",
+			"sys/fs/cgroup/cpuset/job/cpuset.cpus", "1-2", "sys/fs/cgroup/cpuset/job/cpuset.mems", "1",
+		},
+		"cpuset file system": {
+			"proc/self/cpuset", "/job", "proc/mounts", "none /dev/cpuset cpuset rw 0 0", "dev/cpuset/job/cpus", "1-2", "dev/cpuset/job/mems", "1",
+		},
+	} {
+		c := newSysfs(t, 1)
+		c.write("", files...)
+		m := load(t, c.root)
+		same(t, name, "1-2 [1]", fmt.Sprint(m.CPUs, " ", m.NUMANodesOf(m.CPUs)))
+	}
+}
+
+// The kernel never lists such a node among those allowed.
+func TestSysfsKeepsNodeWithoutMemory(t *testing.T) {
+	c := newSysfs(t, 1)
+	c.write("", "proc/self/status", "Mems_allowed_list:\t0", nodeDir+"node1/meminfo", "Node 1 MemTotal:  0 kB")
+	same(t, "NUMA nodes", 2, len(load(t, c.root).NUMANodes))
+}
+
+func TestSysfsWithoutDeprecatedFiles(t *testing.T) {
+	c := newSysfs(t, 2)
+	want := load(t, c.root)
+	for cpu := range 8 {
+		dir := c.root + cpuPath(cpu) + "topology/"
+		c.must(os.Rename(dir+"thread_siblings_list", dir+"core_cpus_list"))
+		c.must(os.Rename(dir+"core_siblings_list", dir+"package_cpus_list"))
+	}
+	same(t, "machine", want, load(t, c.root))
+}
+
+func TestSysfsLinkHasTheLesserSpeedAndWidth(t *testing.T) {
+	c := newSysfs(t, 1)
+	c.device("pci0000:00/0000:00:01.0", "0x060400", "0x8086", 0)
+	c.device("pci0000:00/0000:00:01.0/0000:01:00.0", "0x030000", "0x10de", 0, "max_link_speed", "32.0 GT/s PCIe", "max_link_width", "8")
+	same(t, "a PCIe 5 x8 card in a PCIe 4 x16 slot", 15.75, load(t, c.root).GPUs[0].Bandwidth)
 }
 
 func TestSysfsAMD(t *testing.T) {
