@@ -27,6 +27,7 @@ type Host struct {
 	Cards     []Card // at most 32
 	Driver    string // the version; DefaultDriver if empty
 	Mismatch  bool   // the library does not match the kernel module
+	Stuck     bool   // starting NVML never returns
 	OldDriver bool   // NVLink states are told as before Hopper
 }
 
@@ -41,6 +42,8 @@ type Card struct {
 	CPUs      uint64 // a mask of the local CPUs; 0 leaves NVML unable to say
 	Lost      bool   // it cannot be opened
 	LostLater bool   // it can be opened, and then answers nothing
+	Denied    bool   // it is counted, but the process may not open it
+	Asleep    bool   // its NVLinks are idle and saving power
 	MIG       bool   // it is in MIG mode, as it also is when it has Slices
 	Slices    int    // at most 7; their UUIDs are SliceUUID(host, index, slice)
 	NVLinks   []int  // for each link, the index of the card at its far end, or ToSwitch
@@ -119,11 +122,11 @@ func Describe(dir string, hosts map[string]Host) error {
 
 func (h Host) description(name string) []byte {
 	const versionMismatch, memory = 18, 80 << 30
-	text := fmt.Appendln(nil, "driver", versionMismatch*bit(h.Mismatch), bit(h.OldDriver), cmp.Or(h.Driver, DefaultDriver))
+	text := fmt.Appendln(nil, "driver", versionMismatch*bit(h.Mismatch), bit(h.Stuck), bit(h.OldDriver), cmp.Or(h.Driver, DefaultDriver))
 	for i, c := range h.Cards {
 		model := cmp.Or(c.Name, "Stand-in GPU")
-		text = fmt.Appendf(text, "card %s %d %x %d %d %d %d %d %s\n", cmp.Or(c.UUID, UUID(name, i)), cmp.Or(c.Bus, 0x10+i), c.CPUs,
-			bit(c.Lost)+2*bit(c.LostLater), bit(c.MIG || c.Slices > 0), c.Percent, c.MemoryUsed, memory, model)
+		text = fmt.Appendf(text, "card %s %d %x %d %d %d %d %d %d %d %s\n", cmp.Or(c.UUID, UUID(name, i)), cmp.Or(c.Bus, 0x10+i), c.CPUs,
+			bit(c.Lost)+2*bit(c.LostLater), bit(c.Denied), bit(c.Asleep), bit(c.MIG || c.Slices > 0), c.Percent, c.MemoryUsed, memory, model)
 		for slice := range c.Slices {
 			text = fmt.Appendln(text, "slice", SliceUUID(name, i, slice), memory/8, model, "MIG 1g.10gb")
 		}

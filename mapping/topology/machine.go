@@ -83,7 +83,8 @@ const (
 type GPU struct {
 	Index int `json:"index"` // place in Machine.GPUs
 	// Ordinal is the number that selects this GPU in its vendor's *_VISIBLE_DEVICES variable.
-	// It differs from Index beside another vendor's GPUs, or a MIG card, whose slices all have the card's number.
+	// It differs from Index beside another vendor's GPUs, a card that the process may not open,
+	// or a MIG card, whose slices all have the card's number.
 	Ordinal int `json:"ordinal"`
 	Device
 	Vendor Vendor `json:"vendor"`

@@ -18,7 +18,7 @@ struct nvmlDevice_st {
 	unsigned bus, percent;
 	unsigned long cpus;
 	unsigned long long used, total;
-	int lost, mig, is_slice;
+	int lost, denied, asleep, mig, is_slice;
 	int links, peers[MAX_LINKS];
 	int slices;
 };
@@ -47,13 +47,13 @@ nvmlReturn_t nvmlInit_v2(void) {
 		return NVML_ERROR_DRIVER_NOT_LOADED;
 	memset(cards, 0, sizeof cards);
 	count = 0;
-	int status = NVML_SUCCESS, peer;
+	int status = NVML_SUCCESS, stuck = 0, peer;
 	for (char line[512]; fgets(line, sizeof line, file);) {
 		struct nvmlDevice_st read = {0}, *last = &cards[count > 0 ? count - 1 : 0];
-		if (sscanf(line, "driver %d %d %79s", &status, &old_driver, version) == 3)
+		if (sscanf(line, "driver %d %d %d %79s", &status, &stuck, &old_driver, version) == 4)
 			continue;
-		if (sscanf(line, "card %95s %u %lx %d %d %u %llu %llu %95[^\n]", read.uuid, &read.bus, &read.cpus, &read.lost,
-			   &read.mig, &read.percent, &read.used, &read.total, read.name) == 9 && count < MAX_CARDS) {
+		if (sscanf(line, "card %95s %u %lx %d %d %d %d %u %llu %llu %95[^\n]", read.uuid, &read.bus, &read.cpus, &read.lost,
+			   &read.denied, &read.asleep, &read.mig, &read.percent, &read.used, &read.total, read.name) == 11 && count < MAX_CARDS) {
 			cards[count++] = read;
 		} else if (sscanf(line, "slice %95s %llu %95[^\n]", read.uuid, &read.total, read.name) == 3 && last->slices < MIG_SLOTS) {
 			read.is_slice = 1;
@@ -66,6 +66,8 @@ nvmlReturn_t nvmlInit_v2(void) {
 		}
 	}
 	fclose(file);
+	while (stuck)
+		pause();
 	started += status == NVML_SUCCESS;
 	return status;
 }
@@ -98,6 +100,8 @@ nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device)
 		return NVML_ERROR_INVALID_ARGUMENT;
 	if (cards[index].lost == 1)
 		return NVML_ERROR_GPU_IS_LOST;
+	if (cards[index].denied)
+		return NVML_ERROR_NO_PERMISSION;
 	HANDLE(*device) = &cards[index];
 	return NVML_SUCCESS;
 }
@@ -194,7 +198,7 @@ nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int n, nvmlFieldValue
 	for (nvmlFieldValue_t *f = fields; f < fields + n; f++) {
 		int known = !old_driver && f->fieldId == NVML_FI_DEV_NVLINK_GET_STATE && f->scopeId < (unsigned)HANDLE(device)->links;
 		f->nvmlReturn = known ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED;
-		f->value.uiVal = NVML_FEATURE_ENABLED;
+		f->value.uiVal = HANDLE(device)->asleep ? NVML_NVLINK_STATE_SLEEP : NVML_NVLINK_STATE_ACTIVE;
 	}
 	return NVML_SUCCESS;
 }

@@ -39,6 +39,7 @@ func Loads(uuids []string) map[string]Load {
 type card struct {
 	topology.GPU
 	slices []topology.GPU
+	denied bool // NVML counts it, but the process may not open it
 }
 
 // An absentError means that NVML is not there to ask, which is only a fault on a machine with an NVIDIA card.
@@ -66,15 +67,16 @@ func addNVIDIA(m *topology.Machine) {
 	m.DriverVersion = version
 	nameLostCards(cards, m)
 	sortCards(cards)
+	numberCards(cards)
 
 	var gpus []topology.GPU
-	for ordinal, c := range cards {
-		c.Ordinal, c.Vendor, c.Device = ordinal, topology.NVIDIA, locate(m, c.Device)
+	for _, c := range cards {
+		c.Vendor, c.Device = topology.NVIDIA, locate(m, c.Device)
 		if len(c.slices) == 0 {
 			gpus = append(gpus, c.GPU)
 		}
 		for _, slice := range c.slices {
-			slice.Ordinal, slice.Vendor, slice.Device, slice.MIG, slice.CardUUID = ordinal, c.Vendor, c.Device, true, c.UUID
+			slice.Ordinal, slice.Vendor, slice.Device, slice.MIG, slice.CardUUID = c.Ordinal, c.Vendor, c.Device, true, c.UUID
 			gpus = append(gpus, slice)
 		}
 	}
@@ -116,6 +118,19 @@ func sortCards(cards []card) {
 	for i := range cards {
 		if cards[i].PCI != "" {
 			cards[i], known = known[0], known[1:]
+		}
+	}
+}
+
+// numberCards gives cards their numbers in CUDA_VISIBLE_DEVICES. CUDA does not count the denied ones, so they come last.
+func numberCards(cards []card) {
+	next := 0
+	for _, denied := range []bool{false, true} {
+		for i := range cards {
+			if cards[i].denied == denied {
+				cards[i].Ordinal = next
+				next++
+			}
 		}
 	}
 }

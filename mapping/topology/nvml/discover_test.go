@@ -144,6 +144,10 @@ func TestDriver(t *testing.T) {
 			host: cards(fakenvml.Card{}, fakenvml.Card{Lost: true}), sysfs: []topology.GPU{nvidia("0000:10:00.0"), nvidia("0000:11:00.0")},
 			want: []string{"0 0000:10:00.0 [1] 2 " + uuid(0), "1 0000:11:00.0 [1] 2 lost"},
 		},
+		"another job's card has no number in CUDA": {
+			host: cards(fakenvml.Card{Denied: true}, fakenvml.Card{CPUs: 1}, fakenvml.Card{CPUs: 1}),
+			want: []string{"2 [0 1] 0-2 no permission to use it", "0 0000:11:00.0 [0] 0 " + uuid(1), "1 0000:12:00.0 [0] 0 " + uuid(2)},
+		},
 		"driver mismatch":    {host: &fakenvml.Host{Mismatch: true}, fault: "NVIDIA driver/library version mismatch"},
 		"no driver, no card": {},
 		"no driver for a card": {
@@ -166,7 +170,7 @@ func TestDriver(t *testing.T) {
 		const sw = fakenvml.ToSwitch
 		for _, old := range []bool{false, true} {
 			host := cards(fakenvml.Card{NVLinks: []int{1, 1}}, fakenvml.Card{NVLinks: []int{0, 0}},
-				fakenvml.Card{NVLinks: []int{sw, sw, sw}}, fakenvml.Card{NVLinks: []int{sw, sw, sw}})
+				fakenvml.Card{NVLinks: []int{sw, sw, sw}}, fakenvml.Card{NVLinks: []int{sw, sw, sw}, Asleep: true})
 			host.OldDriver = old
 			m := ask(t, dir, host, query{}).Machine
 			got := fmt.Sprint(m.Between(0, 1), m.Between(1, 2), m.Between(2, 3), m.Between(2, 3).Bandwidth, " ", m.DriverVersion)

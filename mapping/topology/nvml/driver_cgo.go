@@ -84,6 +84,10 @@ func queryCards() (cards []card, version string, err error) {
 
 func (d driver) card(index int) (c card) {
 	device, status := d.DeviceGetHandleByIndex(index)
+	if status == nvml.ERROR_NO_PERMISSION {
+		c.Fault, c.denied = "no permission to use it: it is another job's, or check the modes of /dev/nvidia*", true
+		return c
+	}
 	if status != nvml.SUCCESS {
 		c.Fault = describe(status).Error()
 		return c

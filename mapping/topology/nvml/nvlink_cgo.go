@@ -45,8 +45,9 @@ func (d driver) linkStates(device nvml.Device) (active [maxLinks]bool) {
 	}
 	if d.has("nvmlDeviceGetFieldValues") && device.GetFieldValues(fields) == nvml.SUCCESS && nvml.Return(fields[0].NvmlReturn) == nvml.SUCCESS {
 		for link, field := range fields {
-			state := nvml.EnableState(binary.NativeEndian.Uint32(field.Value[:]))
-			active[link] = nvml.Return(field.NvmlReturn) == nvml.SUCCESS && state == nvml.FEATURE_ENABLED
+			state := binary.NativeEndian.Uint32(field.Value[:])
+			usable := state == nvml.NVLINK_STATE_ACTIVE || state == nvml.NVLINK_STATE_SLEEP // an idle link may sleep until it is used
+			active[link] = nvml.Return(field.NvmlReturn) == nvml.SUCCESS && usable
 		}
 		return active
 	}
