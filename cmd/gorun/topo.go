@@ -15,7 +15,6 @@ import (
 	"github.com/gorun-hpc/gorun/mapping"
 	"github.com/gorun-hpc/gorun/mapping/topology"
 	"github.com/gorun-hpc/gorun/mapping/topology/draw"
-	"github.com/gorun-hpc/gorun/mapping/topology/nvml"
 )
 
 func setupTopo(flags *pflag.FlagSet) action {
@@ -102,8 +101,9 @@ func describeHost(ctx context.Context, job launcher.Job, host *hostfile.Host) (*
 	switch {
 	case job.Topology != nil:
 		return job.Topology, nil
-	case host == nil:
-		return nvml.Discover()
+	case host == nil: // through an agent even so, which can be given up on if the GPU driver hangs
+		name, _ := os.Hostname()
+		host, job.Method = &hostfile.Host{Name: name}, launcher.MethodLocal
 	}
 	job.Placement = mapping.Request{Hosts: []hostfile.Host{*host}}
 	return launcher.Discover(ctx, job)

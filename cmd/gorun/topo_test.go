@@ -87,6 +87,14 @@ func TestTopoRefusals(t *testing.T) {
 	}
 }
 
+func TestTopoGivesUpOnStuckDriver(t *testing.T) {
+	topo := exec.Command(testenv.Build(t, "cmd/gorun"), "topo", "--connect-timeout", "2s")
+	topo.Env = append(os.Environ(), fakenvml.Env(t, map[string]fakenvml.Host{fakenvml.AnyHost: {Stuck: true}})...)
+	if out, _ := topo.CombinedOutput(); topo.ProcessState.ExitCode() != 255 || !strings.Contains(string(out), "--connect-timeout") {
+		t.Errorf("status %d and %q, want 255 and the flag that allows more time", topo.ProcessState.ExitCode(), out)
+	}
+}
+
 func TestTopoOfHostOverSSH(t *testing.T) {
 	cluster := testcluster.Start(t, "node1")
 	cluster.Setenv(t, "node1", fakenvml.Env(t, map[string]fakenvml.Host{"node1": {Cards: []fakenvml.Card{{Lost: true}, {}}}})...)
