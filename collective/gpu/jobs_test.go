@@ -10,6 +10,7 @@ import (
 	"os/signal"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -20,20 +21,25 @@ import (
 	"github.com/gorun-hpc/gorun/collective/gpu"
 	"github.com/gorun-hpc/gorun/internal/fakecuda"
 	"github.com/gorun-hpc/gorun/internal/fakenvml"
+	"github.com/gorun-hpc/gorun/internal/testcluster"
 	"github.com/gorun-hpc/gorun/internal/testenv"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
 
-// launch runs one test of this binary in each rank of a job.
-func launch(t *testing.T, env []string, flags, test string, args ...string) (string, error) {
-	t.Helper()
-	self, err := os.Executable()
+func self(t *testing.T) string {
+	path, err := os.Executable()
 	if err != nil {
 		t.Fatal(err)
 	}
+	return path
+}
+
+// launch runs one test of this binary in each rank of a job.
+func launch(t *testing.T, env []string, flags, test string, args ...string) (string, error) {
+	t.Helper()
 	job := exec.Command(testenv.Build(t, "cmd/gorun"), strings.Fields("-q --timeout 5m "+flags)...)
-	job.Args = append(append(job.Args, self, "-test.run=^"+test+"$"), args...)
+	job.Args = append(append(job.Args, self(t), "-test.run=^"+test+"$"), args...)
 	job.Env = append(os.Environ(), env...)
 	out, err := job.CombinedOutput()
 	if strings.Contains(string(out), "fakecuda: misuse") {
@@ -46,14 +52,16 @@ func standIn(t *testing.T, host fakenvml.Host) []string {
 	return fakecuda.Env(t, map[string]fakenvml.Host{fakenvml.AnyHost: host})
 }
 
+// The links of this host take rings and trees out of rank order. Ranks are dealt its slices last.
+var linked = fakenvml.Host{Cards: []fakenvml.Card{
+	{NVLinks: []int{2}}, {NVLinks: []int{3}}, {NVLinks: []int{0}}, {NVLinks: []int{1}}, {}, {Slices: 2},
+}}
+
 const twoHosts = "--launcher local --host "
 
 func TestSuiteOnStandIn(t *testing.T) {
-	// The links take rings and trees out of rank order. Ranks are dealt the slices last.
-	env := standIn(t, fakenvml.Host{Cards: []fakenvml.Card{
-		{NVLinks: []int{2}}, {NVLinks: []int{3}}, {NVLinks: []int{0}}, {NVLinks: []int{1}}, {}, {Slices: 2},
-	}})
-	const oneGPU, slices = "CUDA_VISIBLE_DEVICES=0", "MIG"
+	env := standIn(t, linked)
+	const oneGPU, onSlices = "CUDA_VISIBLE_DEVICES=0", "MIG"
 	for _, c := range []struct {
 		flags, settings string
 		path            gpu.Path
@@ -67,7 +75,7 @@ func TestSuiteOnStandIn(t *testing.T) {
 		{"-n 10 --gpu-share", oneGPU + " " + fakecuda.NoPeerAccess, gpu.IPC, ""},
 
 		{"-n 1", fakecuda.NoIPC, gpu.IPC, ""},
-		{"-n 2", slices, gpu.HostStaging, "PEER_ACCESS_UNSUPPORTED"},
+		{"-n 2", onSlices, gpu.HostStaging, "PEER_ACCESS_UNSUPPORTED"},
 		{"-n 2", "GORUN_CUDA_IPC=0", gpu.HostStaging, ""},
 		{"-n 3", fakecuda.BrokenAccess + " " + fakecuda.Early, gpu.HostStaging, "wrong data"},
 		{"-n 4", fakecuda.OneWayAccess, gpu.HostStaging, "rank 1 cannot read the GPU memory of rank 0"},
@@ -83,7 +91,7 @@ func TestSuiteOnStandIn(t *testing.T) {
 		t.Run(c.flags+" "+c.settings, func(t *testing.T) {
 			t.Parallel()
 			visible := "CUDA_VISIBLE_DEVICES=" + fakenvml.SliceUUID(fakenvml.AnyHost, 5, 0) + "," + fakenvml.SliceUUID(fakenvml.AnyHost, 5, 1)
-			settings := strings.Fields(strings.ReplaceAll(c.settings, slices, visible))
+			settings := strings.Fields(strings.ReplaceAll(c.settings, onSlices, visible))
 			out, err := launch(t, append(settings, env...), c.flags, "TestSuite", "-path="+string(c.path))
 			if err != nil || !strings.Contains(out, "on Stand-in GPU by "+string(c.path)+"\n") {
 				t.Fatalf("%v\n%s", err, out)
@@ -93,6 +101,39 @@ func TestSuiteOnStandIn(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestSuiteOnSSHHosts(t *testing.T) {
+	cluster := testcluster.Start(t, "node1", "node2")
+	env := fakecuda.Env(t, map[string]fakenvml.Host{"node1": fakenvml.WithGPUs(3), "node2": fakenvml.WithGPUs(2)})
+	for _, host := range cluster.Hosts {
+		cluster.Setenv(t, host, env...)
+	}
+	out, err := cluster.Command(testcluster.Head, testenv.Build(t, "cmd/gorun"), "--timeout", "5m", "--host", "node1:3,node2:2",
+		self(t), "-test.run=^TestSuite$", "-path="+string(gpu.Mixed)).CombinedOutput()
+	if err != nil || !strings.Contains(string(out), "5 ranks on Stand-in GPU") {
+		t.Fatalf("%v\n%s", err, out)
+	}
+}
+
+func TestRoutesFollowTheLinks(t *testing.T) {
+	if os.Getenv("GORUN_RANK") == "" {
+		if out, err := launch(t, standIn(t, linked), "-n 4", t.Name()); err != nil {
+			t.Fatalf("%v\n%s", err, out)
+		}
+		return
+	}
+	r := join(t)
+	r.withComm("routes", func(r rank) {
+		ring, tree := r.c.Routes()
+		if ring[0]%2 == ring[2]%2 {
+			r.Fatalf("the ring %v never takes a link", ring)
+		}
+		if me := r.c.Rank(); tree.Parent != me^2 && !slices.Contains(tree.Children, me^2) {
+			r.Fatalf("rank %d has the place %+v in the tree, which leaves out its link", me, tree)
+		}
+	}, gpu.WithWorkspace(smallWorkspace))
+	r.ok(r.host.Close())
 }
 
 // Users test their own code this way. A process cannot open its own exports, so such ranks share plain pointers.

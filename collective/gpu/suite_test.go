@@ -53,7 +53,7 @@ func (r rank) ok(err error) {
 
 // step stops at the first failure, after which the ranks would be out of step.
 func (r rank) step(name string, f func(r rank)) {
-	if !r.Run(name, func(t *testing.T) { r.T = t; f(r) }) {
+	if !r.Run(name, func(t *testing.T) { f(rank{t, r.host, r.device, r.c}) }) {
 		r.FailNow()
 	}
 }
