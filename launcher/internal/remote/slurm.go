@@ -67,7 +67,8 @@ func readAllocation(timeout time.Duration) (*allocation, error) {
 
 // parseJob reads lines such as "Nodes=n[2-3] CPU_IDs=0 Mem=0 GRES=gpu:a100:2(IDX:0-1)".
 func parseJob(text, id string) (map[string]int, error) {
-	gpuCount := regexp.MustCompile(`[=,]gpu(?::[^:(,\s]+)?:(\d+)\(`)
+	// The indexes are counted because some versions leave out the number, and a type may look like one.
+	gpuIndexes := regexp.MustCompile(`[=,]gpu(?::[^,\s]*)?\(IDX:([-,\d]+)\)`)
 	gpus := map[string]int{}
 	ours := false // the id of an array's last task also lists its other tasks
 	for line := range strings.Lines(text) {
@@ -83,9 +84,12 @@ func parseJob(text, id string) (map[string]int, error) {
 			return nil, fmt.Errorf("reading the nodes of Slurm job %s: %w", id, err)
 		}
 		count := 0
-		for _, m := range gpuCount.FindAllStringSubmatch(line, -1) {
-			n, _ := strconv.Atoi(m[1])
-			count += n
+		for _, m := range gpuIndexes.FindAllStringSubmatch(line, -1) {
+			indexes, err := hostfile.ParseList("gpu[" + m[1] + "]")
+			if err != nil {
+				return nil, fmt.Errorf("reading the GPUs of Slurm job %s: %w", id, err)
+			}
+			count += len(indexes)
 		}
 		for _, node := range nodes {
 			gpus[node.Name] = count
@@ -111,6 +115,7 @@ func (a *allocation) node(host hostfile.Host) (string, bool) {
 var stepVariables = []string{
 	"SLURM_GPUS", "SLURM_GPU_BIND", "SLURM_NTASKS", "SLURM_NPROCS", "SLURM_CPUS_PER_", "SRUN_CPUS_PER_TASK", "SLURM_TRES_",
 	"SLURM_CPU_BIND", "SLURM_MEM_BIND", "SLURM_DISTRIBUTION", "SLURM_HOSTFILE", "SLURM_EXACT", "SLURM_EXCLUSIVE", "SLURM_GRES",
+	"SLURM_DEBUG=", // srun refuses it beside --quiet
 	"SLURM_LABELIO", "SLURM_STDINMODE", "SLURM_STDOUTMODE", "SLURM_STDERRMODE", "SRUN_INPUT", "SRUN_OUTPUT", "SRUN_ERROR",
 	"CUDA_VISIBLE_DEVICES=", "ROCR_VISIBLE_DEVICES=", "HIP_VISIBLE_DEVICES=", "GPU_DEVICE_ORDINAL=",
 }

@@ -16,9 +16,10 @@ JobId=7 ArrayJobId=7 ArrayTaskId=2 JobName=ours
      Nodes=n[2-3],m1 CPU_IDs=0 Mem=0 GRES=gpu:a100:1(IDX:0)
      Nodes=n4 CPU_IDs=0 Mem=0 GRES=nic:1(IDX:0),gpu:1g.5gb:3(IDX:0,2-3),gpu:v100:1(IDX:1)
      Nodes=n5 CPU_IDs=0 Mem=0 GRES=
+     Nodes=n6 CPU_IDs=0 Mem=0 GRES=gpu(IDX:0-3),gpu:2080(IDX:5)
 `
 	got, err := parseJob(text, "7")
-	if want := map[string]int{"n1": 2, "n2": 1, "n3": 1, "m1": 1, "n4": 4, "n5": 0}; err != nil || !maps.Equal(got, want) {
+	if want := map[string]int{"n1": 2, "n2": 1, "n3": 1, "m1": 1, "n4": 4, "n5": 0, "n6": 5}; err != nil || !maps.Equal(got, want) {
 		t.Errorf("got %v, %v; want %v", got, err, want)
 	}
 	if _, err := parseJob("JobId=7 JobState=COMPLETED\n", "7"); err == nil {

@@ -56,9 +56,10 @@ func TestSlurmAllocations(t *testing.T) {
 	all := slices.Concat(cards("node1", 0, 1), cards("node2", 0), cards("node3", 0))
 	firsts := slices.Concat(cards("node1", 0), cards("node2", 0), cards("node3", 0))
 	s.finish(s.salloc("-n4 --gpus-per-task=1", "sh", "-c", showGPU+`; exec "$0" >&2`, testenv.Build(t, "examples/allreduce"))).exits(0).prints(all...)
-	s.finish(s.salloc("-N3 --gres=gpu:1", "sh", "-c", showGPU)).exits(0).prints(firsts...)
+	s.finish(s.salloc("-N3 --gres=gpu:1 env SLURM_DEBUG=2", "sh", "-c", showGPU)).exits(0).prints(firsts...)
 	s.finish(s.salloc("-N3 --exclusive --gpus=4", "-n", "4", "--map-by=node", "sh", "-c", showGPU)).exits(0).prints(all...)
 	s.finish(s.salloc("-N3", "sh", "-c", showGPU)).exits(0).prints("node1 ", "node2 ", "node3 ")
+	s.finish(s.salloc("-N3 --gres=gpu:1 srun -N1 -n1", "-H", "node[1-3]", "sh", "-c", showGPU)).exits(0).prints(firsts...) // from a step
 	s.finish(s.salloc("-w node1 -n2 --gres=gpu:1", "true")).exits(2, "--gpu-share")
 	s.finish(s.salloc("-w node1", "--launcher=slurm", "-H", "node2", "true")).exits(255, "not a node of Slurm job")
 	s.finish(s.salloc("-N3", "sh", "-c", `exit $((GORUN_RANK == 1 ? 7 : 0))`)).exits(7, "node2")
