@@ -34,6 +34,14 @@ func (r *Router) orderCards() []int {
 	for start > 0 && r.groupOf[order[start-1]] == r.groupOf[order[0]] {
 		start--
 	}
+	// Part of a mesh may have no circle of links. Its one step without them is then made the last.
+	if start == 0 && r.connections[order[len(order)-1]][order[0]].Links > 0 {
+		for i := 1; i < len(order); i++ {
+			if r.connections[order[i-1]][order[i]].Links == 0 {
+				start = i
+			}
+		}
+	}
 	return slices.Concat(order[start:], order[:start])
 }
 

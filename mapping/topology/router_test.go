@@ -161,6 +161,11 @@ func TestMeshUsesItsFastestLinks(t *testing.T) {
 	}
 }
 
+func TestPartOfMeshLeavesItsLinksLast(t *testing.T) {
+	groups := newRouter(t, meshMachine(), upTo(5)...).Groups()
+	same(t, "bandwidth of the island", 50.0, groups[0].Bandwidth)
+}
+
 func TestTreeGoesBothWaysRoundMesh(t *testing.T) {
 	r := newRouter(t, meshMachine(), upTo(8)...)
 	for root := range 8 {
