@@ -9,10 +9,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/BurntSushi/toml"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
 	"github.com/gorun-hpc/gorun/hostfile"
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
@@ -63,18 +59,14 @@ type hostTable struct {
 }
 
 type rankTable struct {
-	Rank *int             `toml:"rank"`
-	Host *string          `toml:"host"`
-	Port *int             `toml:"port"`
-	GPUs *[]gpuRef        `toml:"gpus"`
-	CPUs *topology.CPUSet `toml:"cpus"`
-	NIC  string           `toml:"nic,omitempty"`
-}
-
-var knownKeys = map[string]string{
-	"":     "version, size, map_by, oversubscribe, no_gpu, gpu_share, gpus_per_rank, gpu_visibility, bind_to, cpus_per_rank, [[host]] and [[rank]]",
-	"host": "name, slots, max_slots, gpus, port, user and gpu_order",
-	"rank": "rank, host, port, gpus, cpus and nic",
+	Rank  *int             `toml:"rank"`
+	Count *int             `toml:"count"`
+	Step  *int             `toml:"step"`
+	Host  *string          `toml:"host"`
+	Port  *int             `toml:"port"`
+	GPUs  *[]gpuRef        `toml:"gpus"`
+	CPUs  *topology.CPUSet `toml:"cpus"`
+	NIC   string           `toml:"nic,omitempty"`
 }
 
 // gpuRef is how a file names a GPU: by index, or by a UUID or the start of one.
@@ -110,74 +102,6 @@ func ParseFile(r io.Reader, name string) (*File, error) {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
 	return f, nil
-}
-
-func decode(r io.Reader) (*document, error) {
-	raw, err := io.ReadAll(io.LimitReader(r, hostfile.MaxFileSize+1))
-	if err != nil {
-		return nil, err
-	}
-	if len(raw) > hostfile.MaxFileSize {
-		return nil, fmt.Errorf("larger than the limit of %d MiB", hostfile.MaxFileSize>>20)
-	}
-	text, _, err := transform.String(unicode.BOMOverride(unicode.UTF8.NewDecoder()), string(raw))
-	if err != nil {
-		return nil, err
-	}
-	if err := checkNesting(text); err != nil {
-		return nil, err
-	}
-	var doc document
-	meta, err := toml.Decode(text, &doc)
-	switch {
-	case doc.Version != nil && (*doc.Version > fileVersion || (err == nil && *doc.Version < 1)):
-		return nil, fmt.Errorf("version = %d, but this gorun reads version %d", *doc.Version, fileVersion)
-	case err != nil:
-		return nil, errors.New(strings.TrimPrefix(err.Error(), "toml: "))
-	case len(meta.Keys()) == 0:
-		return nil, errors.New("has no [[host]], [[rank]] or setting")
-	}
-	if unknown := meta.Undecoded(); len(unknown) > 0 {
-		key := unknown[0]
-		if len(key) > 1 && knownKeys[key[0]] != "" {
-			return nil, fmt.Errorf("unknown key %.60q in a [[%s]], whose keys are %s", key[1], key[0], knownKeys[key[0]])
-		}
-		return nil, fmt.Errorf("unknown key %.60q; the keys are %s", key[0], knownKeys[""])
-	}
-	return &doc, nil
-}
-
-// checkNesting refuses what would cost the TOML library its stack, or quadratic time. The format needs three levels.
-func checkNesting(text string) error {
-	const most = 32
-	line, depth, dots := 1, 0, 0
-	var until byte // the end of the comment or string that is being skipped
-	for i := 0; i < len(text); i++ {
-		switch c := text[i]; {
-		case c == '\n':
-			line, dots, until = line+1, 0, 0
-		case until == '"' && c == '\\':
-			i++
-		case until != 0:
-			if c == until {
-				until = 0
-			}
-		case c == '#':
-			until = '\n'
-		case c == '"' || c == '\'':
-			until = c
-		case c == '[' || c == '{':
-			depth++
-		case c == ']' || c == '}':
-			depth = max(depth-1, 0)
-		case c == '.':
-			dots++
-		}
-		if depth > most || dots > most {
-			return fmt.Errorf("line %d: nested more than %d deep", line, most)
-		}
-	}
-	return nil
 }
 
 func (f *File) readSettings(doc *document) error {
@@ -256,11 +180,9 @@ func (f *File) readPins(tables []rankTable) error {
 		if table.Rank == nil || *table.Rank < 0 || *table.Rank >= MaxRanks {
 			return fmt.Errorf("[[rank]] number %d: want rank = N, from 0 to %d", i+1, MaxRanks-1)
 		}
-		p, err := table.pin(f.name)
-		if err != nil {
-			return fmt.Errorf("rank %d: %w", p.rank, err)
+		if err := f.addPins(table); err != nil {
+			return fmt.Errorf("rank %d: %w", *table.Rank, err)
 		}
-		f.pins = append(f.pins, p)
 	}
 	slices.SortFunc(f.pins, func(a, b pin) int { return cmp.Compare(a.rank, b.rank) })
 	for i := 1; i < len(f.pins); i++ {
@@ -271,24 +193,38 @@ func (f *File) readPins(tables []rankTable) error {
 	return nil
 }
 
-func (t rankTable) pin(file string) (pin, error) {
-	p := pin{rank: *t.Rank, gpus: t.GPUs, cpus: t.CPUs, nic: t.NIC, file: file}
-	if t.Host != nil {
-		name := strings.TrimSpace(*t.Host)
-		if strings.Contains(name, "[") && !strings.Contains(name, ":") {
-			return p, fmt.Errorf("host = %.80q: want one host, not a range", name)
-		}
-		names, err := hostfile.Expand(name)
-		if err != nil {
-			return p, fmt.Errorf("host = %.80q: %w", name, err)
-		}
-		p.hostName = names[0]
+// addPins adds the pins of one [[rank]].
+func (f *File) addPins(t rankTable) error {
+	p, count, step := pin{rank: *t.Rank, gpus: t.GPUs, cpus: t.CPUs, nic: t.NIC, file: f.name}, 1, 1
+	if err := cmp.Or(readCount(&p.port, "port", t.Port, 1<<16-1), readCount(&count, "count", t.Count, MaxRanks),
+		readCount(&step, "step", t.Step, MaxRanks)); err != nil {
+		return err
 	}
 	switch {
 	case t.Port != nil && t.Host == nil:
-		return p, errors.New("port needs host")
+		return errors.New("port needs host")
+	case t.Step != nil && t.Count == nil:
+		return errors.New("step needs count")
 	case strings.ContainsFunc(t.NIC, func(r rune) bool { return r <= ' ' || r > '~' }):
-		return p, fmt.Errorf("nic = %.60q: not the name of a network device", t.NIC)
+		return fmt.Errorf("nic = %.60q: not the name of a network device", t.NIC)
+	case p.rank+(count-1)*step >= MaxRanks || len(f.pins)+count > MaxRanks:
+		return fmt.Errorf("count = %d: passes the limit of %d ranks", count, MaxRanks)
 	}
-	return p, readCount(&p.port, "port", t.Port, 1<<16-1)
+	hosts := []string{""}
+	if t.Host != nil {
+		var err error
+		if hosts, err = hostfile.Expand(strings.TrimSpace(*t.Host)); err != nil {
+			return fmt.Errorf("host = %.80q: %w", *t.Host, err)
+		}
+		if len(hosts) != 1 && len(hosts) != count {
+			return fmt.Errorf("host = %.80q: want one host, not a range, or count = %d to pin a rank on each", *t.Host, len(hosts))
+		}
+	}
+	f.pins = slices.Grow(f.pins, count)
+	for i := range count {
+		p.hostName = hosts[i%len(hosts)]
+		f.pins = append(f.pins, p)
+		p.rank += step
+	}
+	return nil
 }

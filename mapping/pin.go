@@ -2,6 +2,7 @@ package mapping
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
@@ -34,7 +35,10 @@ func (j *job) resolvePins(file *File, flags Policy) error {
 	}
 	sites := newDirectory(j.sites)
 	j.pins = make(map[int]*pin, len(file.pins))
-	for _, p := range file.pins {
+	pins := slices.Clone(file.pins)
+	j.pinList = make([]*pin, len(pins))
+	for i := range pins {
+		p := &pins[i]
 		if j.policy.NoGPU {
 			p.gpus = nil
 		}
@@ -50,7 +54,7 @@ func (j *job) resolvePins(file *File, flags Policy) error {
 			}
 			p.site.pinned++
 		}
-		j.pins[p.rank], j.pinList = &p, append(j.pinList, &p)
+		j.pins[p.rank], j.pinList[i] = p, p
 	}
 	if !j.sized() {
 		return nil

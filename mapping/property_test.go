@@ -139,13 +139,14 @@ func TestPlansKeepTheirLimits(t *testing.T) {
 	})
 }
 
+func everything(p *Plan, rank int) string {
+	return fmt.Sprintln(p.Environ(rank)[:9], p.Ranks[rank].GPUs, p.Ranks[rank].CPUs, p.Ranks[rank].NUMA)
+}
+
 func TestTOMLReproducesThePlan(t *testing.T) {
-	everything := func(p *Plan, rank int) string {
-		return fmt.Sprintln(p.Environ(rank)[:9], p.Ranks[rank].GPUs, p.Ranks[rank].CPUs, p.Ranks[rank].NUMA)
-	}
 	forEachPlan(t, func(t *rapid.T, s scenario, plan *Plan) {
 		var text strings.Builder
-		if err := plan.WriteTOML(&text); err != nil {
+		if err := plan.writeTOML(&text, rapid.Bool().Draw(t, "fold")); err != nil {
 			t.Fatal(err)
 		}
 		again, err := scenario{toml: text.String(), nodes: s.nodes}.place()

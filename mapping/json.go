@@ -7,10 +7,6 @@ import (
 	"io"
 	"strconv"
 	"strings"
-
-	"github.com/BurntSushi/toml"
-
-	"github.com/gorun-hpc/gorun/hostfile"
 )
 
 // WriteJSON writes the plan as one object, with a line for each rank. Later releases may add fields.
@@ -66,54 +62,4 @@ func appendText(b []byte, key, text string) []byte {
 		return append(b, quoted...)
 	}
 	return append(append(append(b, '"'), text...), '"')
-}
-
-// WriteTOML writes a mapping file that alone reproduces the plan. It names GPUs by index,
-// so it still holds when a card is replaced.
-func (p *Plan) WriteTOML(w io.Writer) error {
-	doc := document{
-		Version:  new(fileVersion),
-		Size:     new(len(p.Ranks)),
-		NoGPU:    !p.HasGPUs(),
-		GPUShare: p.sharesGPUs(),
-		BindTo:   string(BindNone), // for the ranks that have no cpus below
-	}
-	if p.Visibility != VisibilityOwn {
-		doc.GPUVisibility = p.Visibility
-	}
-	for _, h := range p.Hosts {
-		if len(h.Ranks) == 0 {
-			continue
-		}
-		table := hostTable{Name: h.Name, User: h.User, Port: nonZero(h.Port), Slots: new(len(h.Ranks)), MaxSlots: nonZero(h.MaxSlots)}
-		if table.GPUs = nonZero(h.declarable); h.GPUs == hostfile.None {
-			table.GPUs = new(0)
-		}
-		doc.Hosts = append(doc.Hosts, table)
-	}
-	for rank, r := range p.Ranks {
-		host := &p.Hosts[r.Host]
-		table := rankTable{Rank: &rank, Host: &host.Name, Port: nonZero(host.Port), NIC: r.NIC}
-		if !doc.NoGPU {
-			refs := make([]gpuRef, len(r.GPUs))
-			for i, g := range r.GPUs {
-				refs[i] = gpuRef(g.indexText())
-			}
-			table.GPUs = &refs
-		}
-		if !r.CPUs.IsEmpty() {
-			table.CPUs = &r.CPUs
-		}
-		doc.Ranks = append(doc.Ranks, table)
-	}
-	encoder := toml.NewEncoder(w)
-	encoder.Indent = ""
-	return encoder.Encode(doc)
-}
-
-func nonZero(n int) *int {
-	if n == 0 {
-		return nil
-	}
-	return &n
 }

@@ -1,0 +1,139 @@
+package mapping
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/BurntSushi/toml"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/gorun-hpc/gorun/hostfile"
+)
+
+var knownKeys = map[string]string{
+	"":     "version, size, map_by, oversubscribe, no_gpu, gpu_share, gpus_per_rank, gpu_visibility, bind_to, cpus_per_rank, [[host]] and [[rank]]",
+	"host": "name, slots, max_slots, gpus, port, user and gpu_order",
+	"rank": "rank, count, step, host, port, gpus, cpus and nic",
+}
+
+func decode(r io.Reader) (*document, error) {
+	raw, err := io.ReadAll(io.LimitReader(r, hostfile.MaxFileSize+1))
+	if err != nil {
+		return nil, err
+	}
+	if len(raw) > hostfile.MaxFileSize {
+		return nil, fmt.Errorf("larger than the limit of %d MiB", hostfile.MaxFileSize>>20)
+	}
+	text, _, err := transform.String(unicode.BOMOverride(unicode.UTF8.NewDecoder()), string(raw))
+	if err != nil {
+		return nil, err
+	}
+	lines, err := keyLines(text)
+	if err != nil {
+		return nil, err
+	}
+	var doc document
+	meta, err := toml.Decode(text, &doc)
+	source := source{text, meta.Keys(), lines}
+	switch {
+	case doc.Version != nil && (*doc.Version > fileVersion || (err == nil && *doc.Version < 1)):
+		return nil, fmt.Errorf("version = %d, but this gorun reads version %d", *doc.Version, fileVersion)
+	case err != nil:
+		return nil, source.locate(err)
+	case len(source.keys) == 0:
+		return nil, errors.New("has no [[host]], [[rank]] or setting")
+	}
+	if unknown := meta.Undecoded(); len(unknown) > 0 {
+		key := unknown[0]
+		line := source.lineOf(key.String(), 0)
+		if table := strings.ToLower(key[0]); len(key) > 1 && table != "" && knownKeys[table] != "" {
+			return nil, fmt.Errorf("%sunknown key %.60q in a [[%s]], whose keys are %s", line, key[1], table, knownKeys[table])
+		}
+		return nil, fmt.Errorf("%sunknown key %.60q; the keys are %s", line, key[0], knownKeys[""])
+	}
+	return &doc, nil
+}
+
+// source finds the lines of keys. The TOML library gives none for an unknown key,
+// and for a bad value in a [[table]] it gives the line of that key in the last such table.
+type source struct {
+	text  string
+	keys  []toml.Key
+	lines []int // parallel to keys, unless a multi-line string has misled keyLines
+}
+
+// lineOf returns "line N: " for a key's first use at or after keys[from], or "" if that is unknown.
+func (s source) lineOf(key string, from int) string {
+	i := slices.IndexFunc(s.keys[from:], func(k toml.Key) bool { return k.String() == key })
+	if i < 0 || len(s.lines) != len(s.keys) {
+		return ""
+	}
+	return fmt.Sprintf("line %d: ", s.lines[from+i])
+}
+
+var badValue = regexp.MustCompile(`^toml: line \d+ \(last key "((host|rank)\.\w+)"\): (.*)`)
+
+// locate returns the library's error, with the right line.
+func (s source) locate(err error) error {
+	var tables struct{ Host, Rank []toml.Primitive }
+	if parts := badValue.FindStringSubmatch(err.Error()); parts != nil && len(s.keys) > 0 {
+		key, table, cause := parts[1], parts[2], parts[3]
+		meta, _ := toml.Decode(s.text, &tables) // a failure leaves no tables to try
+		bad := slices.IndexFunc(tables.Host, func(t toml.Primitive) bool { return meta.PrimitiveDecode(t, new(hostTable)) != nil })
+		if table == "rank" {
+			bad = slices.IndexFunc(tables.Rank, func(t toml.Primitive) bool { return meta.PrimitiveDecode(t, new(rankTable)) != nil })
+		}
+		for i, k := range s.keys {
+			if len(k) == 1 && k[0] == table {
+				if bad--; bad == -1 {
+					return fmt.Errorf("%s%s: %s", s.lineOf(key, i), key, cause)
+				}
+			}
+		}
+	}
+	return errors.New(strings.TrimPrefix(err.Error(), "toml: "))
+}
+
+// keyLines returns the line of each key and table header. It refuses what would cost the TOML library
+// its stack, or quadratic time: the format needs three levels.
+func keyLines(text string) (lines []int, err error) {
+	const most = 32
+	line, depth, dots := 1, 0, 0
+	var until byte // the end of the comment or string that is being skipped
+	inValue := false
+	for i := 0; i < len(text); i++ {
+		switch c := text[i]; {
+		case c == '\n':
+			line, dots, until, inValue = line+1, 0, 0, depth > 0
+		case until == '"' && c == '\\':
+			i++
+		case until != 0:
+			if c == until {
+				until = 0
+			}
+		case c == '#':
+			until = '\n'
+		case c == '"' || c == '\'':
+			until = c
+		case c == '=':
+			lines, inValue = append(lines, line), true
+		case c == '[' || c == '{':
+			if depth++; depth == 1 && !inValue {
+				lines = append(lines, line)
+			}
+		case c == ']' || c == '}':
+			depth = max(depth-1, 0)
+		case c == '.':
+			dots++
+		}
+		if depth > most || dots > most {
+			return nil, fmt.Errorf("line %d: nested more than %d deep", line, most)
+		}
+	}
+	return lines, nil
+}
