@@ -8,6 +8,8 @@ DIST_ARCHES ?= amd64 arm64
 DIST_GOFLAGS ?= -trimpath
 COMMANDS := $(notdir $(wildcard cmd/*))
 STAMP = -X main.version=$(VERSION)
+# The version is stamped here. Go's own stamp fails in a clone that another user owns.
+RELEASE_BUILD = go build -buildvcs=false
 # make and the shell both leave the ~ of PREFIX=~/.local alone.
 INSTALL_ROOT = $(DESTDIR)$(if $(filter ~/%,$(firstword $(PREFIX))),$(subst ~/,$(HOME)/,$(PREFIX)),$(PREFIX))
 
@@ -24,7 +26,7 @@ done
 endef
 
 install:
-	go build -ldflags "$(STAMP)" -o bin/ ./cmd/...
+	$(RELEASE_BUILD) -ldflags "$(STAMP)" -o bin/ $(addprefix ./cmd/,$(COMMANDS))
 	install -D -t "$(INSTALL_ROOT)/bin" $(addprefix bin/,$(COMMANDS))
 	umask 022; $(call write-share,$(INSTALL_ROOT))
 
@@ -34,7 +36,7 @@ uninstall:
 
 # NVML needs cgo, so another architecture needs a cross compiler to find NVIDIA GPUs.
 dist:
-	go build -ldflags "$(STAMP)" -o bin/ ./cmd/gorun
+	$(RELEASE_BUILD) -ldflags "$(STAMP)" -o bin/ ./cmd/gorun
 	rm -rf dist
 	set -e; for arch in $(DIST_ARCHES); do \
 		name=gorun-$(VERSION)-linux-$$arch; root=dist/$$name; \
@@ -42,7 +44,7 @@ dist:
 		if [ $$arch = "$$(go env GOHOSTARCH)" ]; then cc=$$(go env CC); fi; \
 		cgo=1; command -v "$${cc%% *}" >/dev/null || { \
 			cgo=0; echo "no $$cc: $$name is built without NVML, and cannot assign NVIDIA GPUs" >&2; }; \
-		GOOS=linux GOARCH=$$arch CGO_ENABLED=$$cgo CC=$$cc go build $(DIST_GOFLAGS) -ldflags "-s -w $(STAMP)" -o $$root/bin/ ./cmd/...; \
+		GOOS=linux GOARCH=$$arch CGO_ENABLED=$$cgo CC=$$cc $(RELEASE_BUILD) $(DIST_GOFLAGS) -ldflags "-s -w $(STAMP)" -o $$root/bin/ $(addprefix ./cmd/,$(COMMANDS)); \
 		$(call write-share,$$root); \
 		mkdir -p $$root/share/doc/gorun; cp -R $(wildcard README.md) docs $$root/share/doc/gorun; \
 		tar -C $$root --sort=name --owner=0 --group=0 --numeric-owner --mode=go+rX,go-w -czf dist/$$name.tar.gz bin share; \

@@ -37,12 +37,19 @@ func main() {
 }
 `
 
-// installScript installs the last commit in each of the three ways, builds a user's module on it, and removes the clone.
-// The archive is for this architecture and keeps its paths, so that the build cache serves.
+// installScript commits the source tree, which need not be a clone or this user's, to a repository of its own. It installs
+// a clone of that in each of the three ways, builds a user's module on it, and removes the clone.
+// For speed, only gorun is built, with our packages unoptimised, and the archive is for this architecture
+// and keeps its paths, so that the build cache serves.
 const installScript = `set -eu
-git clone -q "file://$1" clone
-make -s -C clone install PREFIX="$PWD/my prefix"
-make -s -C clone dist DIST_ARCHES="$2" DIST_GOFLAGS=
+export GIT_CONFIG_GLOBAL=/dev/null GIT_CONFIG_NOSYSTEM=1
+export GOFLAGS="$(go env GOFLAGS) '-gcflags=github.com/gorun-hpc/gorun/...=-N -l -dwarf=false' -ldflags=-w"
+git init -q --bare -b main origin
+git --git-dir=origin --work-tree="$1" add -A
+git --git-dir=origin --work-tree="$1" -c user.name=test -c user.email=test@example.test commit -q -m test
+git clone -q "file://$PWD/origin" clone
+make -s -C clone install COMMANDS=gorun PREFIX="$PWD/my prefix"
+make -s -C clone dist COMMANDS=gorun DIST_ARCHES="$2" DIST_GOFLAGS=
 (cd clone/dist && sha256sum --quiet -c SHA256SUMS)
 mkdir archive
 tar -C archive -xzf clone/dist/gorun-*-linux-"$2".tar.gz
@@ -60,14 +67,12 @@ rm -rf ../clone
 func TestInstalledGorunRunsAUsersModule(t *testing.T) {
 	testenv.Program(t, "git")
 	testenv.Program(t, "make")
-	if _, err := os.Stat(filepath.Join(testenv.Root(), ".git")); err != nil {
-		t.Skip("needs the source tree to be a git repository")
-	}
+	t.Parallel()
 	c, dir := testcluster.Start(t, "a", "b"), t.TempDir()
 	writeFile(t, dir, "main.go", usersProgram)
 	install := exec.Command("sh", "-c", installScript, "sh", testenv.Root(), runtime.GOARCH)
 	install.Dir = dir
-	install.Env = append(os.Environ(), "MAKEFLAGS=", "GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=advice.detachedHead", "GIT_CONFIG_VALUE_0=false")
+	install.Env = append(os.Environ(), "MAKEFLAGS=")
 	if out, err := install.CombinedOutput(); err != nil || strings.Contains(string(out), "warning") {
 		t.Fatalf("want success with no warning, got %v:\n%s", err, out)
 	}
