@@ -73,6 +73,8 @@ const (
 	VisibilityNode Visibility = "node" // the job's GPUs on its host, in local-rank order
 )
 
+var errCacheUnit = errors.New("gorun does not place by cache; --cpus-per-rank N gives each rank a run of N cores, so use the number that share one")
+
 // SetMapBy reads a value of --map-by: a unit or "ppr:N:unit", and then modifiers such as ":PE=4".
 func (p *Policy) SetMapBy(text string) error {
 	unit, modifiers, _ := strings.Cut(strings.ToLower(text), ":")
@@ -83,6 +85,9 @@ func (p *Policy) SetMapBy(text string) error {
 		if perUnit, _ = strconv.Atoi(count); perUnit < 1 || unit == "" || unit == "slot" || unit == "core" {
 			return errors.New("want ppr:N:node, ppr:N:socket or ppr:N:numa, with N at least 1")
 		}
+	}
+	if strings.HasSuffix(unit, "cache") {
+		return errCacheUnit
 	}
 	switch unit {
 	case "": // modifiers alone, as in ":OVERSUBSCRIBE"
@@ -113,6 +118,9 @@ func (p *Policy) SetMapBy(text string) error {
 // SetBindTo reads a value of --bind-to, such as "core" or "core:overload-allowed".
 func (p *Policy) SetBindTo(text string) error {
 	unit, modifiers, _ := strings.Cut(strings.ToLower(text), ":")
+	if strings.HasSuffix(unit, "cache") {
+		return errCacheUnit
+	}
 	switch unit {
 	case "package":
 		p.BindTo = BindSocket
@@ -127,6 +135,9 @@ func (p *Policy) SetBindTo(text string) error {
 			p.Overload = true
 		case "if-supported": // Linux always does
 		default:
+			if _, err := strconv.Atoi(modifier); err == nil { // Hydra's core:4
+				return fmt.Errorf("for %s cores a rank, use --cpus-per-rank %[1]s", modifier)
+			}
 			return fmt.Errorf("unknown modifier %q; want overload-allowed", modifier)
 		}
 	}

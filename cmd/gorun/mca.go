@@ -3,11 +3,13 @@ package main
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"os"
 	"strings"
 
 	"github.com/gorun-hpc/gorun/hostfile"
 	"github.com/gorun-hpc/gorun/launcher"
+	"github.com/gorun-hpc/gorun/mapping"
 )
 
 const mcaPrefix = "OMPI_MCA_"
@@ -24,9 +26,8 @@ func (inv *invocation) applyMCA(scheduler hostfile.Scheduler) error {
 		}
 		settings = append(settings, inv.mca...)
 	}
-	switch lastValue(settings, "rmaps_base_oversubscribe") {
-	case "1", "true", "yes":
-		job.Placement.Policy.Oversubscribe = true
+	if err := applyMCAPolicy(&job.Placement.Policy, settings); err != nil {
+		return err
 	}
 	if len(job.Interfaces) == 0 {
 		job.Interfaces = mcaInterfaces(settings)
@@ -42,6 +43,25 @@ func (inv *invocation) applyMCA(scheduler hostfile.Scheduler) error {
 		return errors.New("the built-in client of --launcher ssh cannot take -mca's ssh agent or arguments; use --launcher openssh")
 	default:
 		job.SSHCommand = command
+	}
+	return nil
+}
+
+// applyMCAPolicy fills in what flags have left unset.
+func applyMCAPolicy(policy *mapping.Policy, settings []string) error {
+	switch lastValue(settings, "rmaps_base_oversubscribe") {
+	case "1", "true", "yes":
+		policy.Oversubscribe = true
+	}
+	if value := lastValue(settings, "rmaps_base_mapping_policy", "rmaps_default_mapping_policy"); value != "" && policy.MapBy == "" {
+		if err := policy.SetMapBy(value); err != nil {
+			return fmt.Errorf("the MCA mapping policy %.80q: %w", value, err)
+		}
+	}
+	if value := lastValue(settings, "hwloc_base_binding_policy", "hwloc_default_binding_policy"); value != "" && policy.BindTo == "" {
+		if err := policy.SetBindTo(value); err != nil {
+			return fmt.Errorf("the MCA binding policy %.80q: %w", value, err)
+		}
 	}
 	return nil
 }

@@ -31,19 +31,22 @@ func jobOf(t *testing.T, line string) launcher.Job {
 func TestOtherLaunchersSpellings(t *testing.T) {
 	t.Setenv("KEPT", "here")
 	for theirs, ours := range map[string]string{
-		"-np 4":                            "-n 4",
-		"--np=4 -allow-run-as-root":        "-n4",
-		"-hosts a,b -ppn 2":                "--host a:2,b:2 --ntasks-per-node=2",
-		"-H a -host b:2 -npernode 1":       "-Ha,b:2 -N 1",
-		"-map-by ppr:2:socket:PE=3":        "--npersocket 2 --cpus-per-rank 3",
-		"-bind-to package -l -wd /tmp":     "--bind-to socket --tag-output --wdir /tmp",
-		"-genv A 1 -env B -2 -genvall":     "-x A=1 -xB=-2",
-		"-genv A=1=2 -x KEP*":              "-x A=1=2 -x KEPT=here",
-		"-report-bindings -timeout 90":     "--print-map --timeout 1m30s",
-		"-display-map -output-filename d":  "--print-map -q --output-dir d",
-		"-mca btl ^openib":                 "-x OMPI_MCA_btl=^openib",
-		"--mca btl_tcp_if_include a,b":     "--iface a --iface b -x OMPI_MCA_btl_tcp_if_include=a,b",
-		"-mca btl_tcp_if_exclude lo,virt0": "--iface ^lo,^virt0 -x OMPI_MCA_btl_tcp_if_exclude=lo,virt0",
+		"-np 4":                           "-n 4",
+		"--np=4 -allow-run-as-root":       "-n4",
+		"-hosts a,b -ppn 2":               "--host a:2,b:2 --ntasks-per-node=2",
+		"-H a -host b:2 -npernode 1":      "-Ha,b:2 -N 1",
+		"-map-by ppr:2:socket:PE=3":       "--npersocket 2 --cpus-per-rank 3",
+		"-bind-to package -l -wd /tmp":    "--bind-to socket --tag-output --wdir /tmp",
+		"-genv A 1 -env B -2 -genvall":    "-x A=1 -xB=-2",
+		"-genv A=1=2 -x KEP*":             "-x A=1=2 -x KEPT=here",
+		"-report-bindings -timeout 90":    "--print-map --timeout 1m30s",
+		"-display-map -output-filename d": "--print-map -q --output-dir d",
+		"-mca rmaps_base_mapping_policy node -mca hwloc_base_binding_policy core -bind-to none": "--map-by node --bind-to none " +
+			"-x OMPI_MCA_rmaps_base_mapping_policy=node -x OMPI_MCA_hwloc_base_binding_policy=core",
+		"-mca hwloc_base_binding_policy none": "--bind-to none -x OMPI_MCA_hwloc_base_binding_policy=none",
+		"-mca btl ^openib":                    "-x OMPI_MCA_btl=^openib",
+		"--mca btl_tcp_if_include a,b":        "--iface a --iface b -x OMPI_MCA_btl_tcp_if_include=a,b",
+		"-mca btl_tcp_if_exclude lo,virt0":    "--iface ^lo,^virt0 -x OMPI_MCA_btl_tcp_if_exclude=lo,virt0",
 	} {
 		ignored := cmpopts.IgnoreFields(launcher.Job{}, "Stdin", "Stdout", "Stderr")
 		if diff := cmp.Diff(jobOf(t, ours+" app"), jobOf(t, theirs+" app"), ignored, cmpopts.IgnoreUnexported(hostfile.Host{})); diff != "" {
@@ -99,6 +102,10 @@ func TestBadFlags(t *testing.T) {
 		"-novm app":                      "unknown flag -novm",
 		"- app":                          "unknown flag -",
 		"--rankfile r":                   "use --mapping",
+		"--rank-by core":                 "leave it out",
+		"--master_port 1":                "--torch",
+		"-bind-to core:4":                "--cpus-per-rank 4",
+		"--map-by ppr:1:l3cache:pe=8":    "--cpus-per-rank N",
 		"--offline app":                  `"gorun map"`,
 		"-n":                             "-n needs a value",
 		"-mca btl":                       "-mca needs a value: KEY VALUE",
@@ -117,6 +124,18 @@ func TestBadFlags(t *testing.T) {
 	} {
 		if _, _, err := runCommand.parse(strings.Fields(line)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s gives %v, want %q", line, err, want)
+		}
+	}
+}
+
+func TestAdviceIsOnlyForMissingFlags(t *testing.T) {
+	p, seen := runCommand.newParser(), map[string]bool{}
+	for _, names := range counterparts {
+		for _, name := range names {
+			if p.find(name) != nil || seen[name] {
+				t.Errorf("%s is a flag of gorun, or has two pieces of advice", name)
+			}
+			seen[name] = true
 		}
 	}
 }

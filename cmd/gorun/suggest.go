@@ -9,35 +9,48 @@ import (
 	"github.com/spf13/pflag"
 )
 
-// counterparts says what to use for other launchers' flags that gorun leaves out. Keys have dashes for underscores.
-var counterparts = map[string]string{
-	"rankfile":          "--mapping FILE",
-	"rf":                "--mapping FILE",
-	"cpu-set":           "cpus in a --mapping file, or taskset before gorun",
-	"cpu-list":          "cpus in a --mapping file, or taskset before gorun",
-	"rank-by":           "--map-by",
-	"bynode":            "--map-by node",
-	"byslot":            "--map-by slot",
-	"pernode":           "-N 1",
-	"bind-to-core":      "--bind-to core",
-	"bind-to-socket":    "--bind-to socket",
-	"bind-to-none":      "--bind-to none",
-	"use-hwthread-cpus": "slots=N, or --oversubscribe",
-	"display":           "--print-map",
-	"output":            "--tag-output, --timestamp-output or --output-dir",
-	"genvlist":          "--no-forward-env with -x",
-	"envlist":           "--no-forward-env with -x",
-	"preload-binary":    "--stage",
-	"preload-files":     "--stage",
-	"bootstrap":         "--launcher",
-	"nproc-per-node":    "--torch -N",
-	"nnodes":            "--hostfile or --host, and run gorun once",
+// counterparts says what to do about other launchers' flags that gorun leaves out. Names have dashes for underscores.
+var counterparts = map[string][]string{
+	"use --mapping FILE": {"rankfile", "rf"},
+	"use cpus in a --mapping file, or taskset before gorun":                                                     {"cpu-set", "cpu-list", "slot-list"},
+	"leave it out, as --map-by also orders the ranks: slot numbers them host by host, and node round the hosts": {"rank-by"},
+	"use --map-by node":                    {"bynode", "rr", "loadbalance"},
+	"use --map-by slot":                    {"byslot", "bycore"},
+	"use --map-by socket":                  {"bysocket"},
+	"use -n":                               {"c"},
+	"use -N 1":                             {"pernode"},
+	"use --bind-to":                        {"cpu-bind", "binding"},
+	"use --bind-to core":                   {"bind-to-core"},
+	"use --bind-to socket":                 {"bind-to-socket"},
+	"use --bind-to none":                   {"bind-to-none"},
+	"use --cpus-per-rank":                  {"depth", "d", "cpus-per-task"},
+	"use slots=N, or --oversubscribe":      {"use-hwthread-cpus"},
+	"leave it out, as that is the default": {"nooversubscribe"},
+	"leave this host out of the list, or give it slots=0": {"nolocal"},
+	"use --print-map": {"display", "display-allocation", "v", "verbose"},
+	"use --tag-output, --timestamp-output or --output-dir": {"output", "prepend-pattern"},
+	"use --output-dir":             {"outfile-pattern", "errfile-pattern", "log-dir"},
+	"use 2>&1":                     {"merge-stderr-to-stdout"},
+	"use --no-forward-env with -x": {"genvlist", "envlist"},
+	"use --mca":                    {"omca", "gomca", "prtemca"},
+	"use -x PMIX_MCA_KEY=VALUE":    {"pmixmca", "gpmixmca"},
+	"give the file's settings with --mca and -x":                        {"tune", "am"},
+	"put the file's lines on the command line, with ' : ' between them": {"app", "configfile"},
+	"use --stage":                     {"preload-binary", "preload-files"},
+	"use --launcher":                  {"bootstrap"},
+	"use --mca plm_rsh_agent PROGRAM": {"launcher-exec", "bootstrap-exec"},
+	"use --max-restarts, which starts the whole job again": {"enable-recovery", "disable-auto-cleanup"},
+	"use --torch -N": {"nproc-per-node"},
+	"use --hostfile or --host, and run gorun once":          {"nnodes", "nodes", "node-rank"},
+	"leave it out, as --torch chooses the address and port": {"master-addr", "master-port", "rdzv-endpoint", "rdzv-backend", "rdzv-id", "standalone"},
 }
 
 func (p *parser) unknownFlag(typed, name string) error {
 	name = strings.ReplaceAll(name, "_", "-")
-	if advice := counterparts[name]; advice != "" {
-		return fmt.Errorf("unknown flag %s; use %s", typed, advice)
+	for advice, theirs := range counterparts {
+		if slices.Contains(theirs, name) {
+			return fmt.Errorf("unknown flag %s; %s", typed, advice)
+		}
 	}
 	names := slices.Sorted(maps.Keys(p.aliases))
 	p.flags.VisitAll(func(f *pflag.Flag) { names = append(names, f.Name) })
