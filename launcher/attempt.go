@@ -4,6 +4,8 @@ import (
 	"errors"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/gorun-hpc/gorun/internal/status"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 	"github.com/gorun-hpc/gorun/launcher/internal/wireup"
@@ -46,8 +48,8 @@ type attempt struct {
 	inspections inspections
 	input       input
 
-	poll          *time.Ticker // runs once a Go rank has joined
-	slow, abandon <-chan time.Time
+	poll                      *time.Ticker // runs once a Go rank has joined
+	slow, unanswered, abandon <-chan time.Time
 }
 
 func (s *session) newAttempt(number int) *attempt {
@@ -89,9 +91,12 @@ func (t *attempt) run() (failure *Error, final bool) {
 	defer t.poll.Stop()
 	defer t.input.close()
 	defer t.finishInspections()
-	if t.job.Torch {
+	switch {
+	case t.ctx.Err() != nil:
+		return t.interruption(), true
+	case t.job.Torch:
 		t.active[0].send(wire.Down{FindPort: true})
-	} else {
+	default:
 		t.begin(0)
 	}
 	interrupted, hurried := t.ctx.Done(), t.hurried
@@ -120,8 +125,10 @@ func (t *attempt) run() (failure *Error, final bool) {
 			t.kill()
 		case <-t.slow:
 			t.explainSlowEnding()
+		case <-t.unanswered:
+			t.giveUp(stopping)
 		case <-t.abandon:
-			t.giveUp()
+			t.giveUp(done)
 		}
 	}
 	return t.report()
@@ -150,6 +157,9 @@ func (t *attempt) handle(e event) {
 		t.begin(e.Port)
 	case e.Exit != nil:
 		t.exit(e)
+	case e.Halt != nil:
+		t.out.Notef("%s was stopped by %s, and the job waits for it; `kill -CONT %d` there resumes it",
+			t.rankName(e.Halt.Rank), unix.SignalName(e.Halt.Signal), e.Halt.PID)
 	case e.Abort != nil:
 		t.fail(t.abortFailure(e))
 	case e.UsesMPI != nil:
@@ -212,7 +222,7 @@ func (t *attempt) exit(e event) {
 func (t *attempt) lose(e event) {
 	h := e.host
 	lost := hostFailure(h, e.lost, e.at)
-	if t.phases[h.index] == running {
+	if t.phases[h.index] == running && (len(t.failures) == 0 || !t.firstFailure().own) {
 		// A host is found out late, after its loss has made ranks elsewhere fail.
 		lost.at = time.Time{}
 	}
@@ -247,6 +257,7 @@ func (t *attempt) stop(reason string) {
 
 func (t *attempt) interrupt() {
 	ended := failureOf(t.interruption())
+	t.unanswered = time.After(t.job.Grace + inspectPatience + killPatience)
 	switch {
 	case t.stopped && errors.Is(ended.err, errInterrupted):
 		t.fail(ended)
@@ -287,14 +298,19 @@ func (t *attempt) explainSlowEnding() {
 	if len(t.failures) > 0 {
 		why = t.firstFailure().headline()
 	}
+	if t.left[stopping] > 0 {
+		why += "; no answer yet from " + hostNames(t.behind(stopping))
+	}
 	t.out.Notef("%s; processes on %s have up to %v to end (Ctrl-C kills them now)", why, hostNames(t.behind(gone)), t.job.Grace)
 }
 
-func (t *attempt) giveUp() {
-	if t.left[gone] > 0 {
-		t.out.Notef("no answer from %s; the agent there ends its ranks when it finds gorun gone", hostNames(t.behind(gone)))
+// giveUp waits no longer for the hosts that have not reached a phase.
+func (t *attempt) giveUp(p phase) {
+	if silent := t.behind(min(p, gone)); silent != nil {
+		t.out.Notef("no answer from %s; the agent there ends its ranks when it finds gorun gone", hostNames(silent))
 	}
-	for _, h := range t.active {
+	for _, h := range t.behind(p) {
+		h.lost = h.lost || t.phases[h.index] < gone
 		t.advance(h, done)
 	}
 }

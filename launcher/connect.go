@@ -1,9 +1,11 @@
 package launcher
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -13,11 +15,6 @@ import (
 )
 
 const (
-	// The output of all hosts together may hold outputBudget in the launcher, within these bounds for each.
-	outputBudget    = 32 << 20
-	minOutputWindow = 32 << 10
-	maxOutputWindow = 1 << 20
-
 	progressInterval = 500 * time.Millisecond
 	// firstReminder and laterReminders space the notes on a slow start, for logs.
 	firstReminder  = 5 * time.Second
@@ -47,12 +44,15 @@ func (s *session) greet(contacts []hostfile.Host, patience time.Duration) error 
 		SSHCommand:     s.job.SSHCommand,
 		Agent:          s.job.Agent,
 		ConnectTimeout: s.job.ConnectTimeout,
-		Notice:         func(note string) { s.out.Notef("%s", note) },
+		Notice: func(note string) {
+			s.noticed.Store(true)
+			s.out.Notef("%s", note)
+		},
 	})
 	if err != nil {
 		return err
 	}
-	s.setup.OutputWindow = min(max(outputBudget/len(contacts), minOutputWindow), maxOutputWindow)
+	s.setup.OutputWindow = outputWindow(len(contacts))
 	greetings := make(chan greeting, len(contacts))
 	s.hostsMu.Lock()
 	for _, contact := range contacts {
@@ -72,22 +72,30 @@ func (s *session) awaitGreetings(greetings <-chan greeting, patience time.Durati
 	defer s.out.Progress("")
 	remind := time.After(firstReminder)
 	var giveUp <-chan time.Time
+	record := func(h *host, problem wire.Problem) {
+		// The news of a host's loss can overtake its greeting.
+		h.problem = cmp.Or(h.problem, problem)
+		if problem.Status != 0 && giveUp == nil && patience > 0 {
+			giveUp = time.After(patience)
+		}
+	}
 	for awaited := len(s.hosts); awaited > 0; {
 		select {
 		case g := <-greetings:
 			awaited--
-			g.host.ready, g.host.machine, g.host.problem = g.ready, g.machine, g.problem
-			if g.problem.Status != 0 && giveUp == nil && patience > 0 {
-				giveUp = time.After(patience)
-			}
+			g.host.ready, g.host.machine = g.ready, g.machine
+			record(g.host, g.problem)
 		case e := <-s.events: // only heartbeats come before the plan, and bad news
-			if reason := e.Fault + e.lost; reason != "" && e.host.problem.Status == 0 {
-				e.host.problem = wire.Problem{Status: statusHost, Text: reason}
+			if reason := e.Fault + e.lost; reason != "" {
+				record(e.host, wire.Problem{Status: statusHost, Text: reason})
 			}
 		case <-progress.C:
 			s.out.Progress("gorun: " + s.startProgress())
 		case <-remind:
-			s.out.Notef("%s", s.startProgress())
+			// The dialer names the hosts that it cannot reach, with the cause. Only it knows nothing of slow agents.
+			if !s.noticed.Swap(false) || slices.ContainsFunc(s.awaited(), func(h *host) bool { return h.link.Load() != nil }) {
+				s.out.Notef("%s", s.startProgress())
+			}
 			remind = time.After(laterReminders)
 		case request := <-s.requests:
 			request.reply <- s.statusHeading() + "starting: " + s.startProgress() + "\n"

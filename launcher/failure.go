@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/gorun-hpc/gorun/internal/status"
@@ -25,6 +26,7 @@ type failure struct {
 	at     time.Time
 	stderr []byte
 	final  bool // another attempt would be pointless
+	own    bool // it is a signal or the like, which no host can have caused
 }
 
 func (f failure) headline() string {
@@ -33,7 +35,7 @@ func (f failure) headline() string {
 }
 
 // failureOf returns a failure that is the launcher's own.
-func failureOf(err *Error) failure { return failure{err: err, at: time.Now(), final: true} }
+func failureOf(err *Error) failure { return failure{err: err, at: time.Now(), final: true, own: true} }
 
 // hang returns the failure of a job that can never finish.
 func hang(format string, args ...any) failure {
@@ -76,7 +78,7 @@ func (t *attempt) exitFailure(e event) failure {
 		exitStatus = statusFailed
 		what += " without calling " + e.Exit.Unfinished + ", so other ranks could wait for it for ever; call that before exiting"
 	case e.Exit.OutOfMemory:
-		what += ", just as the kernel's out-of-memory killer struck; use less memory, or fewer ranks on a host"
+		what += ", probably by the kernel's out-of-memory killer; use less memory, or fewer ranks on a host"
 	}
 	return t.rankFailure(e, e.Exit.Rank, exitStatus, what, e.Exit.Stderr)
 }
@@ -106,7 +108,21 @@ func (t *attempt) backdate(e event) {
 }
 
 func (t *attempt) firstFailure() failure {
-	return slices.MinFunc(t.failures, func(a, b failure) int { return a.at.Compare(b.at) })
+	first := slices.MinFunc(t.failures, func(a, b failure) int { return a.at.Compare(b.at) })
+	// A process closes its sockets before it has ended, and releasing a GPU can take seconds. So the
+	// ranks that notice a crash may be seen to end first.
+	if first.endedBy(syscall.SIGABRT, syscall.SIGPIPE) || first.err.Rank >= 0 && first.err.Status == statusFailed {
+		for _, f := range t.failures {
+			if f.endedBy(syscall.SIGKILL, syscall.SIGSEGV, syscall.SIGBUS, syscall.SIGILL, syscall.SIGFPE) {
+				return f
+			}
+		}
+	}
+	return first
+}
+
+func (f failure) endedBy(signals ...syscall.Signal) bool {
+	return f.err.Rank >= 0 && slices.Contains(signals, syscall.Signal(f.err.Status-statusSignaled))
 }
 
 // report describes the first failure in full, and what followed in one line.

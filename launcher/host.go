@@ -28,6 +28,7 @@ type host struct {
 	link    atomic.Pointer[link]
 	silent  atomic.Pointer[string] // why the launcher hung up
 	owed    atomic.Int64           // credit not yet returned
+	repay   func()                 // ends the latest loan; it belongs to attend
 	release func()                 // lets the agent go
 	ended   chan struct{}          // closed when the stream has ended
 
@@ -66,6 +67,7 @@ func (h *host) send(message wire.Down) {
 // attend runs one host's connection until it ends or ctx does. It sends one greeting, and then events.
 func (s *session) attend(ctx context.Context, h *host, greetings chan<- greeting) {
 	defer close(h.ended)
+	defer h.release() // which ends what is under way for a lost host
 	conn, err := s.dialer.Dial(ctx, h.Host)
 	if err != nil {
 		text := err.Error()
@@ -116,6 +118,8 @@ func (s *session) attend(ctx context.Context, h *host, greetings chan<- greeting
 			return
 		case message.Output != nil:
 			s.show(h, message.Output)
+		case message.Borrow > 0:
+			s.lend(ctx, h, message.Borrow)
 		case message.Missing != nil:
 			go s.sendFiles(ctx, h, message.Missing)
 		case message.Ready != nil && !greeted:
@@ -159,16 +163,6 @@ func (s *session) post(e event) {
 	case s.events <- e:
 	case <-s.closing:
 	}
-}
-
-// show hands output on, and returns its credit once it is written. It never blocks.
-func (s *session) show(h *host, o *wire.Output) {
-	cost := int64(o.Cost())
-	s.out.Write(o.Rank, o.Stderr, o.Data, func() {
-		if h.owed.Add(cost) >= int64(s.setup.OutputWindow/4) {
-			h.send(wire.Down{Credit: int(h.owed.Swap(0))})
-		}
-	})
 }
 
 // usesSlurm says whether agents are started by srun, which hands them this process's environment.

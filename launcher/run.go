@@ -68,7 +68,9 @@ func (j Job) runnable() error {
 func (s *session) run() error {
 	stopServing := s.serveStatus()
 	defer stopServing()
-	if err := s.addStagedFiles(); err != nil {
+	if err := s.addStagedFiles(); s.ctx.Err() != nil {
+		return s.interruption()
+	} else if err != nil {
 		return err
 	}
 	if err := s.makePlan(); err != nil {

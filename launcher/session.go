@@ -10,6 +10,8 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/gorun-hpc/gorun/launcher/internal/environ"
 	"github.com/gorun-hpc/gorun/launcher/internal/output"
 	"github.com/gorun-hpc/gorun/launcher/internal/remote"
@@ -22,16 +24,18 @@ const outputPatience = time.Second
 
 // A session is one use of a set of hosts, from the first connection to the last.
 type session struct {
-	ctx     context.Context
-	job     Job
-	began   time.Time
-	out     *output.Mux
-	setup   wire.Setup
-	hurried chan struct{} // closed when the user will not wait out the grace
-	closing chan struct{}
+	ctx       context.Context
+	job       Job
+	began     time.Time
+	out       *output.Mux
+	setup     wire.Setup
+	longLines *semaphore.Weighted
+	hurried   chan struct{} // closed when the user will not wait out the grace
+	closing   chan struct{}
 
 	dialer   *remote.Dialer
-	hostsMu  sync.Mutex // for the signal handler; others run after hosts is set
+	noticed  atomic.Bool // the dialer has spoken since the last reminder was due
+	hostsMu  sync.Mutex  // for the signal handler; others run after hosts is set
 	hosts    []*host
 	events   chan event
 	requests chan statusRequest
@@ -51,15 +55,16 @@ func inSession(ctx context.Context, job Job, work func(*session) error) error {
 		defer time.AfterFunc(job.Timeout, func() { cancel(timeout) }).Stop()
 	}
 	s := &session{
-		ctx:      ctx,
-		job:      job,
-		began:    time.Now(),
-		out:      output.New(output.Options{Stdout: job.Stdout, Stderr: job.Stderr, Tag: job.TagOutput, Timestamps: job.TimestampOutput}),
-		setup:    job.setup(),
-		hurried:  make(chan struct{}),
-		closing:  make(chan struct{}),
-		events:   make(chan event, 256),
-		requests: make(chan statusRequest),
+		ctx:       ctx,
+		job:       job,
+		began:     time.Now(),
+		out:       output.New(output.Options{Stdout: job.Stdout, Stderr: job.Stderr, Tag: job.TagOutput, Timestamps: job.TimestampOutput}),
+		setup:     job.setup(),
+		longLines: semaphore.NewWeighted(longLineBudget),
+		hurried:   make(chan struct{}),
+		closing:   make(chan struct{}),
+		events:    make(chan event, 256),
+		requests:  make(chan statusRequest),
 	}
 	s.stdin = sync.OnceValue(func() <-chan []byte { return readInput(job.Stdin, s.closing) })
 	if job.HandleSignals {

@@ -40,9 +40,6 @@ func (s *session) addStagedFiles() error {
 	}
 	for _, path := range s.job.Stage {
 		if _, err := manifest.add(path); err != nil {
-			if s.ctx.Err() != nil {
-				return s.interruption()
-			}
 			return err
 		}
 	}
@@ -60,7 +57,7 @@ type manifest struct {
 // add lists a file or a tree, and returns its name on the hosts: its path if it lies below the
 // launcher's directory, and otherwise its last element.
 func (m *manifest) add(path string) (string, error) {
-	source := path
+	source := filepath.Clean(path)
 	if !filepath.IsAbs(source) {
 		source = filepath.Join(m.dir, source)
 	}
@@ -105,7 +102,7 @@ func (m *manifest) addFile(source, name string) error {
 	case m.ctx.Err() != nil:
 		return m.ctx.Err()
 	}
-	hash, err := wire.HashFile(source)
+	hash, err := wire.HashFile(m.ctx, source)
 	file := wire.File{Name: name, Source: source, Size: info.Size(), Mode: info.Mode(), Hash: hash}
 	m.files, m.byName[name] = append(m.files, file), file
 	return err
@@ -117,6 +114,9 @@ func (s *session) sendFiles(ctx context.Context, h *host, missing []int) {
 		s.staged.total.Add(s.setup.Files[i].Size)
 	}
 	for _, i := range missing {
+		if ctx.Err() != nil {
+			return
+		}
 		if file, err := os.Open(s.setup.Files[i].Source); err == nil {
 			s.sendParts(ctx, h, file)
 			_ = file.Close()

@@ -52,6 +52,8 @@ type agent struct {
 	parts    chan wire.FilePart
 	spawner  func() *spawner
 
+	suspension suspension
+
 	// These are set before Ready is sent, and read only after it.
 	setup  *wire.Setup
 	credit *credit
@@ -76,7 +78,7 @@ func work(files scratch) error {
 		files:    files,
 		quota:    runtime.GOMAXPROCS(0),
 		children: children,
-		quit:     make(chan string, 3),
+		quit:     make(chan string, 4),
 		parts:    make(chan wire.FilePart),
 		spawner:  sync.OnceValue(newSpawner),
 	}
@@ -129,7 +131,7 @@ func (a *agent) receive() {
 func (a *agent) handle(m wire.Down) {
 	switch {
 	case m.Setup != nil:
-		a.setup, a.credit = m.Setup, newCredit(m.Setup.OutputWindow)
+		a.setup, a.credit = m.Setup, newCredit(a.conn, m.Setup.OutputWindow)
 		a.conn.KeepAlive(m.Setup.HeartbeatTimeout, func() {
 			a.quit <- fmt.Sprintf("no word from gorun for %v", m.Setup.HeartbeatTimeout)
 		})
@@ -144,12 +146,14 @@ func (a *agent) handle(m wire.Down) {
 		a.begin(m.Start)
 	case m.Credit > 0:
 		a.credit.add(m.Credit)
+	case m.Lent:
+		a.credit.lend()
 	case m.Suspend:
 		a.conn.Pause(true)
-		proctree.Signal(syscall.SIGSTOP)
+		a.suspension.begin()
 	case m.Resume:
 		a.conn.Pause(false)
-		proctree.Signal(syscall.SIGCONT)
+		a.suspension.end()
 	case a.attempt != nil: // only this goroutine writes it
 		a.attempt.handle(m)
 	}
@@ -163,7 +167,7 @@ func (a *agent) begin(start *wire.Start) {
 	}
 	next, err := newAttempt(a, start)
 	if err != nil {
-		a.conn.Send(wire.Up{Fault: err.Error()})
+		a.quit <- err.Error() // there is no attempt to answer Stop, so the launcher must see the stream end
 		return
 	}
 	_, _ = syscall.Write(lifeline, []byte(next.layout.Job))

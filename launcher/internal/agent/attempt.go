@@ -45,9 +45,10 @@ type attempt struct {
 	pumps     sync.WaitGroup
 
 	// These belong to run's goroutine.
+	reaper   *proctree.Reaper
 	byPID    map[int]*rank
 	starting int                        // spawns that have not reported
-	early    map[int]syscall.WaitStatus // reaped before their spawn reported
+	early    map[int]syscall.WaitStatus // ended or stopped before their spawn reported
 }
 
 type spawned struct {
@@ -122,16 +123,9 @@ func (t *attempt) stop(stop wire.Stop) {
 	})
 }
 
-func (t *attempt) isStopped() bool {
-	select {
-	case <-t.stopped:
-		return true
-	default:
-		return false
-	}
-}
-
 func (t *attempt) run() {
+	t.reaper = proctree.NewReaper()
+	defer t.reaper.Close()
 	t.supervise()
 	if !t.endProcesses() {
 		t.conn.Send(wire.Up{Fault: "a process of the job survives SIGKILL; it is probably stuck in a driver or on a file server, and the host needs an administrator"})
@@ -158,9 +152,7 @@ func (t *attempt) supervise() {
 		for _, r := range t.ranks {
 			t.spawner().work <- func() {
 				result := spawned{rank: r}
-				if !t.isStopped() {
-					result.pid, result.err = t.spawn(r)
-				}
+				t.suspension.outside(t.stopped, func() { result.pid, result.err = t.spawn(r) })
 				results <- result
 			}
 		}
@@ -185,14 +177,32 @@ func (t *attempt) started(s spawned) {
 	case s.pid != 0:
 		s.rank.pid.Store(int64(s.pid))
 		t.byPID[s.pid] = s.rank
-		if status, ok := t.early[s.pid]; ok {
-			delete(t.early, s.pid)
+		status, changed := t.early[s.pid]
+		delete(t.early, s.pid)
+		if changed && !status.Stopped() {
 			t.exited(s.pid, status)
+			return
+		}
+		if t.reaper.Watch(s.pid); changed {
+			t.halted(s.pid, status)
 		}
 	}
 }
 
-func (t *attempt) reap() (left bool) { return proctree.Reap(t.exited) }
+func (t *attempt) reap() (left bool) { return t.reaper.Reap(t.exited, t.halted) }
+
+// halted reports a rank that has been stopped, which would otherwise hold up the job in silence.
+func (t *attempt) halted(pid int, status syscall.WaitStatus) {
+	r := t.byPID[pid]
+	switch {
+	case t.suspension.holds():
+	case r == nil && t.starting > 0:
+		t.early[pid] = status
+	case r != nil && !r.halted:
+		r.halted = true // a profiler may stop it many times a second
+		t.conn.Send(wire.Up{Halt: &wire.Halt{Rank: r.ID, PID: pid, Signal: status.StopSignal()}})
+	}
+}
 
 func (t *attempt) exited(pid int, status syscall.WaitStatus) {
 	r := t.byPID[pid]
@@ -227,7 +237,7 @@ func (t *attempt) noteFailure() { t.failedAt.CompareAndSwap(nil, new(time.Now())
 
 // abort asks the launcher to end the job. Any goroutine may call it.
 func (t *attempt) abort(abort *wire.Abort) {
-	if t.isStopped() {
+	if isClosed(t.stopped) {
 		return
 	}
 	t.noteFailure()

@@ -1,28 +1,55 @@
 package agent
 
-import "sync"
+import (
+	"sync"
+
+	"github.com/gorun-hpc/gorun/launcher/internal/wire"
+)
 
 // A credit bounds the output that is on its way to the launcher, so that a slow reader holds up
 // the ranks and never the connection.
 type credit struct {
-	mu        sync.Mutex
-	changed   sync.Cond
-	bytes     int
-	abandoned bool
+	conn      *wire.Conn[wire.Down, wire.Up]
+	abandoned chan struct{}
+	borrowing sync.Mutex // held from asking for a loan until its line is sent
+	lent      chan struct{}
+
+	mu      sync.Mutex
+	changed sync.Cond
+	bytes   int
 }
 
-func newCredit(bytes int) *credit {
-	c := &credit{bytes: bytes}
+func newCredit(conn *wire.Conn[wire.Down, wire.Up], bytes int) *credit {
+	c := &credit{conn: conn, abandoned: make(chan struct{}), lent: make(chan struct{}, 1), bytes: bytes}
 	c.changed.L = &c.mu
 	return c
 }
 
-// take waits for any credit, and may overdraw it so that a long line stays whole. It reports
+// send waits until the launcher has room for output, and sends it.
+func (c *credit) send(output *wire.Output) {
+	if !output.IsLong() {
+		if c.take(output.Cost()) {
+			c.conn.Send(wire.Up{Output: output})
+		}
+		return
+	}
+	c.borrowing.Lock()
+	defer c.borrowing.Unlock()
+	c.conn.Send(wire.Up{Borrow: output.Cost()})
+	select {
+	case <-c.lent:
+		c.conn.Send(wire.Up{Output: output})
+		c.conn.Send(wire.Up{}) // a decoder holds on to its latest message
+	case <-c.abandoned:
+	}
+}
+
+// take waits for any credit, and may overdraw it so that a line stays whole. It reports
 // whether the output is still wanted.
 func (c *credit) take(bytes int) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for c.bytes <= 0 && !c.abandoned {
+	for c.bytes <= 0 && !isClosed(c.abandoned) {
 		c.changed.Wait()
 	}
 	wanted := c.bytes > 0
@@ -39,10 +66,17 @@ func (c *credit) add(bytes int) {
 	c.changed.Signal()
 }
 
+func (c *credit) lend() {
+	select {
+	case c.lent <- struct{}{}:
+	default: // the borrower has been abandoned
+	}
+}
+
 // abandon drops what exceeds the credit, so that ranks can finish with nobody reading.
 func (c *credit) abandon() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.abandoned = true
+	close(c.abandoned)
 	c.changed.Broadcast()
 }

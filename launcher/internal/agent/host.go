@@ -36,10 +36,11 @@ type host struct {
 
 // A program is a command as it runs on this host.
 type program struct {
-	path string
-	args []string
-	dir  string
-	env  environ.Env
+	path    string
+	args    []string
+	dir     string
+	env     environ.Env
+	entries []string // env, sorted once for all ranks
 }
 
 // prepare answers Setup.
@@ -80,7 +81,7 @@ func (a *agent) survey(ready *wire.Ready) wire.Problem {
 	}
 	staged, err := a.stage()
 	if err != nil {
-		return wire.Problem{Status: statusHost, Text: fmt.Sprintf("cannot stage files: %v; free some space there, or set XDG_CACHE_HOME in its login environment", err)}
+		return wire.Problem{Status: statusHost, Text: cannotStage(err)}
 	}
 
 	found := &host{machine: ready.Machine}
@@ -129,7 +130,7 @@ func (a *agent) resolve(p wire.Program, dir, staged string) (program, wire.Probl
 	if err != nil {
 		return program{}, cannotRun(p.Args[0], err)
 	}
-	return program{path: path, args: p.Args, dir: dir, env: env}, wire.Problem{}
+	return program{path: path, args: p.Args, dir: dir, env: env, entries: env.Entries()}, wire.Problem{}
 }
 
 // find looks for a program as the rank's shell would and then, as mpirun does, in its directory.

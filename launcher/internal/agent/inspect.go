@@ -2,6 +2,7 @@ package agent
 
 import (
 	"bytes"
+	"time"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/proctree"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
@@ -26,25 +27,29 @@ func (t *attempt) inspect(request wire.Inspect) {
 			}
 		}
 	}
+	// A stuck driver is a likely reason for asking, and must not cost the rest of the report.
+	measured, overdue := make(chan map[string]nvml.Load, 1), time.Now().Add(stacksPatience)
+	go func() { measured <- nvml.Loads(uuids) }()
+	var stacks map[int]string
+	if request.Stacks {
+		stacks = t.members.stacks()
+	}
 	var loads map[string]nvml.Load
-	if len(uuids) > 0 {
-		loads = nvml.Loads(uuids)
+	select {
+	case loads = <-measured:
+	case <-time.After(max(time.Until(overdue), time.Millisecond)):
 	}
 	tree := proctree.Scan()
 	report := &wire.Report{ID: request.ID}
 	for _, r := range t.ranks {
 		row := r.describe(tree)
+		row.Stacks = stacks[r.local]
 		for _, gpu := range r.GPUs {
 			if load, ok := loads[gpu.UUID]; ok {
 				row.GPUs = append(row.GPUs, wire.GPULoad{Percent: load.Percent, MemoryUsed: load.MemoryUsed, MemoryTotal: load.MemoryTotal})
 			}
 		}
 		report.Ranks = append(report.Ranks, row)
-	}
-	if request.Stacks {
-		for local, stacks := range t.members.stacks() {
-			report.Ranks[local].Stacks = stacks
-		}
 	}
 	t.members.sendPages(0)
 	t.conn.Send(wire.Up{Report: report})

@@ -197,7 +197,7 @@ func (s *members) handle(m *member, request bootstrap.Request) {
 		s.mu.Lock()
 		m.left = true
 		m.rank.owesClose.Store(false)
-		s.sendPagesOf(0, m)
+		s.sendPagesOf(0, s.latest[m.rank.local]) // which is m until close has unmapped its page
 		s.mu.Unlock()
 		m.send(bootstrap.Reply{Noted: true})
 	}

@@ -3,7 +3,6 @@ package agent
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"slices"
 	"strconv"
@@ -13,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gorun-hpc/gorun/internal/bootstrap"
+	"github.com/gorun-hpc/gorun/launcher/internal/environ"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 	"github.com/gorun-hpc/gorun/launcher/internal/wireup"
 )
@@ -29,8 +29,9 @@ type rank struct {
 	// owesFinalize and owesClose say that it may not exit yet.
 	owesFinalize, owesClose atomic.Bool
 
-	// signalled says that gorun told it to end, so its status means nothing. It belongs to the attempt's goroutine.
-	signalled bool
+	// These belong to the attempt's goroutine.
+	signalled bool // gorun told it to end, so its status means nothing
+	halted    bool // a stop has been reported
 }
 
 func (r *rank) lastWords() []byte {
@@ -50,9 +51,9 @@ func (t *attempt) spawn(r *rank) (pid int, err error) {
 	if socket != nil {
 		defer socket.Close()
 	}
-	env := maps.Clone(program.env)
-	env.Default(defaults...)
-	env.Default(r.Defaults...)
+	env := make(environ.Env, 64) // only what differs from the program's
+	env.Set(program.env.Lacking(r.Defaults)...)
+	env.Set(program.env.Lacking(defaults)...)
 	env.Set(set...)
 	env.Set(t.setup.Programs[r.Program].Env...) // what the user asked for by name beats the protocols' choices
 	env.Set(r.Env...)
@@ -79,7 +80,7 @@ func (t *attempt) spawn(r *rank) (pid int, err error) {
 	defer undo()
 	attributes := &syscall.ProcAttr{
 		Dir:   program.dir,
-		Env:   env.Entries(),
+		Env:   env.Over(program.entries),
 		Files: files,
 		Sys:   &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL},
 	}
@@ -115,7 +116,7 @@ func (t *attempt) cannotStart(r *rank, err error) *wire.Abort {
 		var limit unix.Rlimit
 		_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)
 		remedy = fmt.Sprintf("; %d ranks need about %d descriptors but the hard limit (ulimit -Hn) is %d, so raise it or put fewer ranks there",
-			len(t.ranks), 4*len(t.ranks)+32, limit.Max)
+			len(t.ranks), 5*len(t.ranks)+32, limit.Max)
 	case errors.Is(err, syscall.EAGAIN):
 		remedy = "; raise the limit on processes there (ulimit -u, or the cgroup's pids.max)"
 	}

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"context"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
@@ -13,6 +14,16 @@ import (
 
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
+
+var errChanged = errors.New("changed while it was being sent")
+
+func cannotStage(err error) string {
+	remedy := "free some space there, or set XDG_CACHE_HOME in its login environment"
+	if errors.Is(err, errChanged) {
+		remedy = "stage only files that nothing writes to, and so not this job's own log"
+	}
+	return fmt.Sprintf("cannot stage files: %v; %s", err, remedy)
+}
 
 // stage brings the staged files to this host and returns their directory, or "" where the host
 // already sees the launcher's own files. Hosts may share a home directory, so every step ends in a rename.
@@ -74,7 +85,7 @@ func holds(path string, f wire.File) bool {
 	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || info.Size() != f.Size {
 		return false
 	}
-	hash, err := wire.HashFile(path)
+	hash, err := wire.HashFile(context.Background(), path)
 	return err == nil && hash == f.Hash
 }
 
@@ -98,7 +109,7 @@ func (a *agent) receiveFile(path string, f wire.File) error {
 		return err
 	}
 	if hex.EncodeToString(hash.Sum(nil)) != f.Hash {
-		return fmt.Errorf("%s changed while it was being sent", f.Source)
+		return fmt.Errorf("%s %w", f.Source, errChanged)
 	}
 	return os.Rename(temporary, path)
 }

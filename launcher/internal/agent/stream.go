@@ -127,12 +127,8 @@ func (s *stream) send(unfinished bool) {
 		s.pending = nil
 	}
 	s.mu.Unlock()
-	if cut == 0 {
-		return
-	}
-	output := &wire.Output{Rank: s.rank, Stderr: s.stderr, Data: data}
-	if s.attempt.credit.take(output.Cost()) {
-		s.attempt.conn.Send(wire.Up{Output: output})
+	if cut > 0 {
+		s.attempt.credit.send(&wire.Output{Rank: s.rank, Stderr: s.stderr, Data: data})
 	}
 }
 

@@ -77,13 +77,14 @@ func (e Env) Set(entries ...string) {
 	}
 }
 
-// Default sets those entries whose names are not set.
-func (e Env) Default(entries ...string) {
-	for _, entry := range entries {
-		if name, _, _ := strings.Cut(entry, "="); e[name] == "" {
-			e[name] = entry
-		}
-	}
+// Lacking returns those entries whose names are not set.
+func (e Env) Lacking(entries []string) []string {
+	return without(entries, func(name string) bool { return e[name] != "" })
+}
+
+// Over returns the environment that results from laying this one over entries.
+func (e Env) Over(entries []string) []string {
+	return slices.AppendSeq(slices.Grow(e.Lacking(entries), len(e)), maps.Values(e))
 }
 
 // Get returns a variable's value.

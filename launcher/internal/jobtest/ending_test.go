@@ -163,17 +163,30 @@ func TestHostDropsPacketsAtLaunch(t *testing.T) {
 	}
 }
 
+func TestAwaitedHostIsNamedOnce(t *testing.T) {
+	t.Parallel()
+	s := overSSH(t)
+	s.cluster.StopSSH(t, "node2")
+	j := s.gorun("-H", "node2", "--connect-timeout", "6s", "true").begin().want(255, "for node2 (")
+	if strings.Contains(j.stderr.String(), "hosts ready") {
+		t.Errorf("two notices tell of one wait\n%s", j)
+	}
+}
+
 func TestInterruptWhileConnecting(t *testing.T) {
 	t.Parallel()
 	s := overSSH(t)
 	s.cluster.Cut(t, "node2")
-	s.script("true", "--connect-timeout", forever).begin().await("2 of 3 hosts ready; waiting for node2", 1).
-		signal(syscall.SIGINT).want(130, "still waiting for node2")
+	j := s.script("true", "--connect-timeout", forever).begin().await("gorun: waiting up to", 1)
+	if !eventually(func() bool { return strings.Contains(j.askStatus(), "2 of 3 hosts ready; waiting for node2") }) {
+		t.Fatal(j.askStatus())
+	}
+	j.signal(syscall.SIGINT).want(130, "still waiting for node2")
 }
 
 func TestSuspendIsNotALostHost(t *testing.T) {
-	everywhere(t, func(s *site) {
-		j := s.script("echo ready; "+awaitGo, "--heartbeat-timeout", shortTimeout.String()).begin().await("ready", 6)
+	suspend := func(s *site, flags ...string) {
+		j := s.script("echo ready; "+awaitGo, append(flags, "--heartbeat-timeout", shortTimeout.String())...).begin().await("ready", 6)
 		j.signal(syscall.SIGTSTP)
 		// A shell that is stopped while it forks waits, unstoppably, for its stopped child.
 		stopped := func() bool {
@@ -190,7 +203,9 @@ func TestSuspendIsNotALostHost(t *testing.T) {
 		time.Sleep(shortTimeout * 3 / 2)
 		s.write("go", "", 0o644)
 		j.signal(syscall.SIGCONT).want(0)
-	})
+	}
+	everywhere(t, func(s *site) { suspend(s) })
+	t.Run("openssh", func(t *testing.T) { t.Parallel(); suspend(overSSH(t), "--launcher=openssh") })
 }
 
 func TestTimeout(t *testing.T) {

@@ -189,6 +189,12 @@ func (j *job) signal(signal syscall.Signal) *job {
 	return j
 }
 
+// peakMemory returns the most bytes that the running command has had resident.
+func (j *job) peakMemory() int {
+	kib, _ := strconv.Atoi(procField(j.Process.Pid, "VmHWM"))
+	return kib << 10
+}
+
 func eventually(holds func() bool) bool {
 	for deadline := time.Now().Add(patience); !holds(); time.Sleep(20 * time.Millisecond) {
 		if time.Now().After(deadline) {

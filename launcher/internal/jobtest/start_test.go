@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/gorun-hpc/gorun/internal/testenv"
@@ -140,4 +141,33 @@ func TestStage(t *testing.T) {
 		t.Errorf("node2 cached %q and node1, which needs nothing, %v", first, files)
 	}
 	s.gorun(sixRanks, "--stage", "absent", "true").begin().want(2, "cannot stage absent")
+}
+
+func TestHostLostWhileStaging(t *testing.T) {
+	t.Parallel()
+	cache := t.TempDir()
+	s := overSSH(t, "XDG_CACHE_HOME="+cache)
+	s.hide("node2")
+	s.cluster.Cut(t, "node3") // which keeps gorun waiting
+	if err := os.Truncate(s.write("data", "", 0o644), 400<<20); err != nil {
+		t.Fatal(err)
+	}
+	j := s.gorun("-H", "node2,node3", "--connect-timeout", forever, "--stage", "data", "true").begin()
+	s.cluster.Shell(t, "node2", `until [ -s "$1"/gorun/partial-* ]; do sleep 0.02; done`, cache)
+	for _, p := range s.processes() {
+		if isAgent(p.args) {
+			s.kill(p.pid, syscall.SIGKILL)
+		}
+	}
+	peak := 0
+	eventually(func() bool {
+		peak = max(peak, j.peakMemory())
+		return j.isOver()
+	})
+	if j.want(255, "node2: ", "SIGKILL"); peak > 200<<20 {
+		t.Errorf("gorun held %d bytes", peak)
+	}
+	if left := s.cluster.Shell(t, "node2", `find "$1" -type f`, cache); left != "" {
+		t.Errorf("left in the cache: %s", left)
+	}
 }

@@ -80,8 +80,8 @@ func TestSlowReader(t *testing.T) {
 		reader := j.stall()
 		first, _ := reader.Read(make([]byte, 1))
 		time.Sleep(shortTimeout * 3 / 2)
-		if kib, _ := strconv.Atoi(procField(j.Process.Pid, "VmHWM")); kib == 0 || kib > 64<<10 {
-			s.Errorf("gorun holds %d KiB", kib)
+		if peak := j.peakMemory(); peak == 0 || peak > 64<<20 {
+			s.Errorf("gorun holds %d bytes", peak)
 		}
 		if rest, _ := io.Copy(io.Discard, reader); int(rest)+first != 6*16667*1000 {
 			s.Errorf("read %d bytes", int(rest)+first)

@@ -127,18 +127,3 @@ func Kill() {
 		}
 	}
 }
-
-// Reap passes each child that has ended to exited, and reports whether any child is left.
-// It takes the status of every child, so a process that calls it cannot use os/exec.
-func Reap(exited func(pid int, status syscall.WaitStatus)) (left bool) {
-	for {
-		var status syscall.WaitStatus
-		pid, err := syscall.Wait4(-1, &status, syscall.WNOHANG|syscall.WALL, nil)
-		switch {
-		case pid > 0:
-			exited(pid, status)
-		case err != syscall.EINTR:
-			return err == nil
-		}
-	}
-}

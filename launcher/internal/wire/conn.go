@@ -62,6 +62,11 @@ func (c *Conn[In, Out]) Receive() (In, error) {
 // Send queues a message and never blocks, so bulk data needs credit or Flush to bound it.
 // A broken stream drops messages; Receive reports it.
 func (c *Conn[In, Out]) Send(message Out) {
+	select {
+	case <-c.closed:
+		return
+	default:
+	}
 	c.mu.Lock()
 	c.queue = append(c.queue, message)
 	c.mu.Unlock()

@@ -27,7 +27,8 @@ type Down struct {
 	Inspect *Inspect
 	Poll    uint64 // asks for Up.Pages, as this round
 
-	Credit   int // bytes of output that the launcher has disposed of
+	Credit   int  // bytes of output that the launcher has disposed of
+	Lent     bool // answers Up.Borrow
 	Input    []byte
 	InputEnd bool
 

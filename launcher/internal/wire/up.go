@@ -16,9 +16,11 @@ type Up struct {
 	Port    int      // a TCP port that was free just now
 
 	Output    *Output
+	Borrow    int // asks for room for a long Output of this cost; one request is out at a time
 	InputRead int // bytes of input that the rank has taken
 
 	Exit     *Exit
+	Halt     *Halt
 	Abort    *Abort
 	Fault    string // the agent itself cannot go on
 	UsesMPI  *Joiner
@@ -65,18 +67,28 @@ type Output struct {
 // Cost is the credit that the output takes: its bytes, and the bookkeeping that a tiny one needs too.
 func (o *Output) Cost() int { return len(o.Data) + 128 }
 
+// IsLong reports whether the output takes a loan in place of credit. Were each host free to send a
+// long line, a large job's would not fit in the launcher's memory.
+func (o *Output) IsLong() bool { return len(o.Data) > 128<<10 }
+
 // An Exit reports a rank that ended before gorun signalled it.
 type Exit struct {
 	Rank        int
 	Status      syscall.WaitStatus
 	UsedMPI     bool
 	Unfinished  string // the call that it left out: "Close" or "MPI_Finalize"
-	OutOfMemory bool   // the kernel killed a process for memory just then
+	OutOfMemory bool   // the kernel killed some process of the host for memory during the attempt
 	Stderr      []byte // the end of it
 }
 
 // Failed reports whether the exit fails the job.
 func (e *Exit) Failed() bool { return e.Status != 0 || e.Unfinished != "" }
+
+// A Halt reports a rank's first stop by a signal that gorun did not send.
+type Halt struct {
+	Rank, PID int
+	Signal    syscall.Signal
+}
 
 // An Abort asks for the job to end with a status. Rank is -1 where no rank is the cause.
 type Abort struct {
