@@ -66,12 +66,20 @@ func slurmHosts(variable string, getenv func(string) string) ([]Host, error) {
 		return nil, err
 	}
 	for _, counts := range []string{"SLURM_TASKS_PER_NODE", "SLURM_JOB_CPUS_PER_NODE"} {
-		if text := getenv(counts); text != "" {
-			if err := setSlurmSlots(hosts, text); err != nil {
-				return nil, tokenError(counts, text, err)
-			}
+		text := getenv(counts)
+		if text == "" {
+			continue
+		}
+		if err = setSlurmSlots(hosts, text); err == nil {
 			break
 		}
+		// Inside a step, as under "srun --pty bash", the tasks are the step's, which may have fewer nodes than the job.
+		if err = tokenError(counts, text, err); getenv("SLURM_STEP_ID") == "" {
+			break
+		}
+	}
+	if err != nil {
+		return nil, err
 	}
 	return hosts, nil
 }

@@ -28,6 +28,8 @@ func TestFromEnvironment(t *testing.T) {
 		{environment{"SLURM_JOB_NODELIST": "n[1,3],gpu01", "SLURM_TASKS_PER_NODE": "2(x2),1", "SLURM_JOB_CPUS_PER_NODE": "8(x3)"},
 			Slurm, "n1 slots=2;n3 slots=2;gpu01 slots=1"},
 		{environment{"SLURM_NODELIST": "n[1-2]", "SLURM_JOB_CPUS_PER_NODE": "4,1"}, Slurm, "n1 slots=4;n2 slots=1"},
+		{environment{"SLURM_JOB_NODELIST": "n[1-2]", "SLURM_STEP_ID": "0", "SLURM_TASKS_PER_NODE": "1", "SLURM_JOB_CPUS_PER_NODE": "4,2"},
+			Slurm, "n1 slots=4;n2 slots=2"},
 		{environment{"PBS_NODEFILE": file("a\na\nb\n")}, PBS, "a slots=2;b slots=1"},
 		{environment{"LSB_MCPU_HOSTS": "a 1 b 4 a 2 "}, LSF, "a slots=3;b slots=4"},
 		{environment{"LSB_DJOB_HOSTFILE": file("a\nb\nb\n")}, LSF, "a slots=1;b slots=2"},
