@@ -15,8 +15,12 @@ func (f *File) amend(hosts []hostfile.Host) ([]*site, error) {
 	if len(f.hosts) == 0 {
 		return sites, nil
 	}
-	known, amended := newDirectory(sites), map[*site]*hostEntry{}
-	for _, entry := range f.hosts {
+	known := newDirectory(sites)
+	if len(hosts) == 0 {
+		known = make(directory, f.hostNames)
+	}
+	for i := range f.hosts {
+		entry := &f.hosts[i]
 		matched := false
 		for _, name := range entry.names {
 			targets := known[name]
@@ -32,7 +36,7 @@ func (f *File) amend(hosts []hostfile.Host) ([]*site, error) {
 			}
 			for _, s := range targets {
 				matched = true
-				if err := entry.applyTo(s, amended); err != nil {
+				if err := entry.applyTo(s); err != nil {
 					return nil, err
 				}
 			}
@@ -42,29 +46,29 @@ func (f *File) amend(hosts []hostfile.Host) ([]*site, error) {
 		}
 	}
 	for _, s := range sites {
-		if amended[s] != nil && s.MaxSlots != 0 && s.Slots > s.MaxSlots && amended[s].Slots != 0 {
-			return nil, fmt.Errorf("%s: %s has slots = %d, more than max_slots = %d", amended[s].Origin, s.Host, s.Slots, s.MaxSlots)
+		if s.entry != nil && s.MaxSlots != 0 && s.Slots > s.MaxSlots && s.entry.Slots != 0 {
+			return nil, fmt.Errorf("%s: %s has slots = %d, more than max_slots = %d", s.entry.Origin, s.Host, s.Slots, s.MaxSlots)
 		}
 	}
 	return sites, nil
 }
 
-// applyTo lays the entry over a site. amended holds the sum of the earlier entries for each site.
-func (e hostEntry) applyTo(s *site, amended map[*site]*hostEntry) error {
-	if earlier := amended[s]; earlier != nil {
+// applyTo lays the entry over a site.
+func (e *hostEntry) applyTo(s *site) error {
+	if earlier := s.entry; earlier != nil {
 		if clash(e.Slots, earlier.Slots) || clash(e.MaxSlots, earlier.MaxSlots) || clash(e.GPUs, earlier.GPUs) ||
 			clash(e.User, earlier.User) || (e.gpuOrder != nil && earlier.gpuOrder != nil) {
 			return fmt.Errorf("%s gives %s another value for a key that %s sets; keep one", e.Origin, s.Host, earlier.Origin)
 		}
+		e = new(*e)
 		e.Host, e.Slots = overlay(e.Host, earlier.Host), cmp.Or(e.Slots, earlier.Slots)
 		if e.gpuOrder == nil {
 			e.gpuOrder = earlier.gpuOrder
 		}
 	}
-	amended[s] = &e
 	merged := overlay(e.Host, *s.Host)
 	merged.Name, merged.Origin, merged.Slots = s.Name, s.Origin, cmp.Or(e.Slots, s.Slots)
-	s.Host, s.gpuOrder = &merged, e.gpuOrder
+	s.Host, s.entry = &merged, e
 	return nil
 }
 

@@ -36,7 +36,7 @@ func (p *planner) assignGPUs() error {
 			s.openClaims(pool)
 		}
 	}
-	for _, pin := range p.pinList {
+	for _, pin := range p.pins {
 		if err := p.pinGPUs(pin); err != nil {
 			return err
 		}
@@ -44,7 +44,7 @@ func (p *planner) assignGPUs() error {
 	var shortages []error
 	moreShort := 0
 	for _, s := range p.busy {
-		if p.policy.NoGPU || s.GPUs == hostfile.None || (haveGPUs == nil && p.policy.GPUsPerRank == 0 && len(s.gpuOrder) == 0) {
+		if p.policy.NoGPU || s.GPUs == hostfile.None || (haveGPUs == nil && p.policy.GPUsPerRank == 0 && len(s.gpuOrder()) == 0) {
 			continue
 		}
 		const shown = 4
@@ -108,7 +108,7 @@ func (s *site) describeStock() string {
 }
 
 func (p *planner) pinGPUs(pin *pin) error {
-	if pin.gpus == nil {
+	if pin == nil || pin.gpus == nil {
 		return nil
 	}
 	rank := &p.plan.Ranks[pin.rank]
@@ -133,7 +133,7 @@ func (p *planner) pinGPUs(pin *pin) error {
 func (p *planner) dealGPUs(s, example *site) error {
 	ranks := s.ranks
 	if p.pins != nil {
-		ranks = slices.DeleteFunc(slices.Clone(ranks), func(rank int) bool { return p.pins[rank] != nil && p.pins[rank].gpus != nil })
+		ranks = slices.DeleteFunc(slices.Clone(ranks), func(rank int) bool { return p.pinOf(rank) != nil && p.pinOf(rank).gpus != nil })
 	}
 	order, err := p.turns(s)
 	if err != nil || len(ranks) == 0 {
@@ -175,8 +175,8 @@ const maxGPUShares = 8 * MaxRanks
 
 // turns returns the places in the stock that unpinned ranks may take, in order. The result is read-only.
 func (p *planner) turns(s *site) ([]int, error) {
-	if len(s.gpuOrder) > 0 {
-		order, err := s.find(s.gpuOrder)
+	if len(s.gpuOrder()) > 0 {
+		order, err := s.find(s.gpuOrder())
 		if err != nil {
 			return nil, fmt.Errorf("%s: gpu_order: %w", p.fileName, err)
 		}
@@ -239,7 +239,7 @@ func (p *planner) tooFewGPUs(s *site, ranks, offered, free int, example *site) e
 			need, s.stock.caveat(), example.Host, len(example.stock.gpus))
 	}
 	has := fmt.Sprintf("has %d%s", offered, s.stock.caveat())
-	if len(s.gpuOrder) > 0 {
+	if len(s.gpuOrder()) > 0 {
 		has = fmt.Sprintf("its gpu_order lists %d", offered)
 	}
 	if free < offered {

@@ -144,7 +144,7 @@ func (p *planner) wishes(pool []*site) (wishes []wish, pinned topology.CPUSet, e
 	for _, s := range pool {
 		domains := p.mappedDomains(s)
 		for _, rank := range s.ranks {
-			r, pin := &p.plan.Ranks[rank], p.pins[rank]
+			r, pin := &p.plan.Ranks[rank], p.pinOf(rank)
 			if pin == nil || pin.cpus == nil {
 				wishes = append(wishes, wish{r, p.near(s, r, domains)})
 				continue
@@ -233,7 +233,7 @@ func (p *planner) assignNICs(s *site) {
 		users = map[string]int{}
 	}
 	for _, rank := range s.ranks {
-		if pin := p.pins[rank]; pin != nil && pin.nic != "" {
+		if pin := p.pinOf(rank); pin != nil && pin.nic != "" {
 			if p.plan.Ranks[rank].NIC = pin.nic; located {
 				users[pin.nic]++
 			}

@@ -56,8 +56,8 @@ func (j *job) declaredSlots(s *site) (slots int, known bool) {
 	case s.Slots != 0:
 		return max(s.Slots, 0), true
 	case j.policy.NoGPU:
-	case len(s.gpuOrder) > 0:
-		return max(len(s.gpuOrder)/j.policy.gpusPerRank(), 1), true
+	case len(s.gpuOrder()) > 0:
+		return max(len(s.gpuOrder())/j.policy.gpusPerRank(), 1), true
 	case j.declaredGPUs(s) > 0:
 		return max(j.declaredGPUs(s)/j.policy.gpusPerRank(), 1), true
 	}
@@ -120,8 +120,8 @@ func (j *job) distribute(oversubscribe bool) ([]berth, error) {
 			return nil, j.inProgram(index, errors.New("no host has a free slot"))
 		}
 	}
-	if n := len(j.pinList); n > 0 && j.pinList[n-1].rank >= len(berths) {
-		return nil, j.pinList[n-1].beyond(len(berths))
+	if n := len(j.pins); n > 0 && j.pins[n-1].rank >= len(berths) {
+		return nil, j.pins[n-1].beyond(len(berths))
 	}
 	return berths, nil
 }
@@ -256,7 +256,7 @@ func (j *job) describeSlots(s *site) string {
 	switch {
 	case s.Slots != 0 || s.MaxSlots == s.capacity:
 		return slots
-	case len(s.gpuOrder) > 0 && !j.policy.NoGPU:
+	case len(s.gpuOrder()) > 0 && !j.policy.NoGPU:
 		return slots + " for its gpu_order"
 	case j.declaredGPUs(s) > 0 && !j.policy.NoGPU:
 		return slots + " for its " + plural(j.declaredGPUs(s), "GPU")

@@ -18,11 +18,12 @@ const fileVersion = 1
 
 // A File is a mapping file: settings, hosts and pinned ranks. [Plan.WriteTOML] writes one.
 type File struct {
-	name   string
-	size   int
-	policy Policy
-	hosts  []hostEntry
-	pins   []pin // by rank
+	name      string
+	size      int
+	policy    Policy
+	hosts     []hostEntry
+	hostNames int   // in all the entries
+	pins      []pin // by rank
 }
 
 // hostEntry is a [[host]]. Its Name is the pattern.
@@ -134,14 +135,13 @@ func readCount(field *int, key string, value *int, most int) error {
 }
 
 func (f *File) readHosts(tables []hostTable) error {
-	total := 0
 	for i, table := range tables {
 		where := fmt.Sprintf("[[host]] number %d", i+1)
 		entry, err := table.entry(f.name + ": " + where)
 		if err != nil {
 			return fmt.Errorf("%s: %w", where, err)
 		}
-		if total += len(entry.names); total > hostfile.MaxHosts {
+		if f.hostNames += len(entry.names); f.hostNames > hostfile.MaxHosts {
 			return fmt.Errorf("%s: more than the limit of %d hosts", where, hostfile.MaxHosts)
 		}
 		f.hosts = append(f.hosts, entry)

@@ -34,9 +34,8 @@ func (j *job) resolvePins(file *File, flags Policy) error {
 		return nil
 	}
 	sites := newDirectory(j.sites)
-	j.pins = make(map[int]*pin, len(file.pins))
 	pins := slices.Clone(file.pins)
-	j.pinList = make([]*pin, len(pins))
+	j.pins = make([]*pin, pins[len(pins)-1].rank+1)
 	for i := range pins {
 		p := &pins[i]
 		if j.policy.NoGPU {
@@ -54,7 +53,7 @@ func (j *job) resolvePins(file *File, flags Policy) error {
 			}
 			p.site.pinned++
 		}
-		j.pins[p.rank], j.pinList[i] = p, p
+		j.pins[p.rank] = p
 	}
 	if !j.sized() {
 		return nil
@@ -63,15 +62,23 @@ func (j *job) resolvePins(file *File, flags Policy) error {
 	for _, p := range j.programs {
 		size += p.ranks
 	}
-	if last := j.pinList[len(j.pinList)-1]; last.rank >= size {
+	if last := j.pins[len(j.pins)-1]; last.rank >= size {
 		return last.beyond(size)
+	}
+	return nil
+}
+
+// pinOf returns a rank's pin, or nil.
+func (j *job) pinOf(rank int) *pin {
+	if rank < len(j.pins) {
+		return j.pins[rank]
 	}
 	return nil
 }
 
 // pinnedSite returns the site that a rank is pinned to, or nil.
 func (j *job) pinnedSite(rank int) *site {
-	if p := j.pins[rank]; p != nil {
+	if p := j.pinOf(rank); p != nil {
 		return p.site
 	}
 	return nil

@@ -155,14 +155,15 @@ type note struct {
 }
 
 func (n *notes) add(s *site, text string) {
-	if n.byText[text] == nil {
+	same := n.byText[text]
+	if same == nil {
 		if n.byText == nil {
 			n.byText = map[string]*note{}
 		}
-		n.byText[text] = &note{text: text}
-		n.list = append(n.list, n.byText[text])
+		same = &note{text: text}
+		n.byText[text], n.list = same, append(n.list, same)
 	}
-	n.byText[text].hosts.add(s.String())
+	same.hosts.add(s.String())
 }
 
 func (n *notes) lines() []string {

@@ -13,8 +13,7 @@ type job struct {
 	policy   Policy
 	sites    []*site
 	programs []program
-	pins     map[int]*pin
-	pinList  []*pin // by rank
+	pins     []*pin // indexed by rank, up to the last that is pinned; see pinOf
 	fileName string
 	implicit bool // no hosts were given
 }
@@ -32,9 +31,9 @@ type seat struct {
 
 // site is a host while a job is being planned.
 type site struct {
-	*hostfile.Host     // may be the caller's, so copy it before a change
-	listed         int // the sum of the slots in programs' own lists
-	gpuOrder       []gpuRef
+	*hostfile.Host            // may be the caller's, so copy it before a change
+	listed         int        // the sum of the slots in programs' own lists
+	entry          *hostEntry // the sum of the mapping file's entries for it, or nil
 	pinned         int
 
 	capacity int // slots, settled; 0 keeps the site out of the job
@@ -50,6 +49,13 @@ func (s *site) host() hostfile.Host {
 		h.Slots = max(h.Slots, s.listed)
 	}
 	return h
+}
+
+func (s *site) gpuOrder() []gpuRef {
+	if s.entry == nil {
+		return nil
+	}
+	return s.entry.gpuOrder
 }
 
 // directory finds sites by name. Few names have more than one port.
@@ -208,7 +214,7 @@ func listedSite(h hostfile.Host, inFile *site) *site {
 		s.Slots = hostfile.None // they are counted in listed
 	}
 	if inFile != nil {
-		h, s.gpuOrder = overlay(h, *inFile.Host), inFile.gpuOrder
+		h, s.entry = overlay(h, *inFile.Host), inFile.entry
 	}
 	return s
 }

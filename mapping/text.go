@@ -80,7 +80,8 @@ func (f *nameFolder) String() string {
 type nameRun struct {
 	first, last string
 	length      int
-	start, end  int // where the number is in first
+	start, end  int    // where the number is in first
+	from        uint64 // its value there
 }
 
 // extend adds a name if it is the next of the series.
@@ -90,17 +91,20 @@ func (r *nameRun) extend(name string) bool {
 		return true
 	}
 	if r.length == 1 {
+		var err error
 		r.start, r.end = changedNumber(r.first, name)
+		if r.from, err = strconv.ParseUint(r.first[r.start:r.end], 10, 64); err != nil {
+			return false
+		}
 	}
-	from, err := strconv.ParseUint(r.first[r.start:r.end], 10, 59) // a hostfile's ranges have 60 bits
 	digits, hasPrefix := strings.CutPrefix(name, r.first[:r.start])
 	digits, hasSuffix := strings.CutSuffix(digits, r.first[r.end:])
-	if err != nil || !hasPrefix || !hasSuffix {
+	if !hasPrefix || !hasSuffix {
 		return false
 	}
-	number, err := strconv.ParseUint(digits, 10, 60)
+	number, err := strconv.ParseUint(digits, 10, 60) // as in a hostfile's ranges
 	width := r.end - r.start
-	if padded := len(digits) == width || (len(digits) > width && digits[0] != '0'); err != nil || !padded || number != from+uint64(r.length) {
+	if padded := len(digits) == width || (len(digits) > width && digits[0] != '0'); err != nil || !padded || number <= r.from || number-r.from != uint64(r.length) {
 		return false
 	}
 	r.last, r.length = name, r.length+1

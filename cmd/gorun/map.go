@@ -22,10 +22,13 @@ func setupMap(flags *pflag.FlagSet) action {
 	format := choiceFlag(flags, "format", "a line a rank, a line a host, or data", "table", "summary", "json", "toml")
 	offline := flags.Bool("offline", false, "contact and resolve no host")
 	return func(ctx context.Context, inv *invocation) error {
-		debug.SetGCPercent(400) // nearly all that planning allocates is still in use when it ends
 		job := inv.job
 		job.Programs = nil // a plan does not depend on them, and they need not be built yet
 		job.Offline = *offline || (job.Topology != nil && job.Method != launcher.MethodLocal)
+		if job.Offline { // nearly all that planning allocates is still in use when it ends
+			debug.SetGCPercent(-1)
+			debug.SetMemoryLimit(2 << 30)
+		}
 		plan, err := launcher.Plan(ctx, job)
 		if err != nil {
 			return err
