@@ -78,6 +78,8 @@ func TestBadMappingFiles(t *testing.T) {
 		"version = 2\nnew_key = 1":                                                 "version = 2",
 		"version = '1'":                                                            "line 1",
 		"[[rank]]\nrank=0\nhost=''":                                                "name is missing",
+		"[host]\nname='a'":                                                         "line 1: start each host with [[host]]",
+		"[[rank]]\nrank=0\ngpus=2":                                                 "line 3: rank.gpus: want a list",
 		"size = 0":                                                                 "size = 0",
 		"map_by = 'rack'":                                                          "map_by",
 		"gpu_visibility = 'all'":                                                   "own or node",

@@ -76,13 +76,22 @@ func (s source) lineOf(key string, from int) string {
 	return fmt.Sprintf("line %d: ", s.lines[from+i])
 }
 
-var badValue = regexp.MustCompile(`^toml: line \d+ \(last key "((host|rank)\.\w+)"\): (.*)`)
+var (
+	badValue  = regexp.MustCompile(`^toml: line \d+ \(last key "((host|rank)\.\w+)"\): (.*)`)
+	notTables = regexp.MustCompile(`^toml: (line \d+) \(last key "(host|rank)"\): incompatible types`)
+)
 
 // locate returns the library's error, with the right line.
 func (s source) locate(err error) error {
+	if parts := notTables.FindStringSubmatch(err.Error()); parts != nil {
+		return fmt.Errorf("%s: start each %s with [[%[2]s]], in double brackets", parts[1], parts[2])
+	}
 	var tables struct{ Host, Rank []toml.Primitive }
 	if parts := badValue.FindStringSubmatch(err.Error()); parts != nil && len(s.keys) > 0 {
 		key, table, cause := parts[1], parts[2], parts[3]
+		if strings.HasSuffix(cause, "destination has type slice") {
+			cause = "want a list, such as [0]"
+		}
 		meta, _ := toml.Decode(s.text, &tables) // a failure leaves no tables to try
 		bad := slices.IndexFunc(tables.Host, func(t toml.Primitive) bool { return meta.PrimitiveDecode(t, new(hostTable)) != nil })
 		if table == "rank" {
