@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"errors"
 	"fmt"
 	"os"
 )
@@ -14,6 +15,13 @@ const (
 	marker   = "gorun-start-1:"
 	greeting = marker + "ready\n"
 )
+
+// ErrAgent matches an error from Dial if the host was reached but its agent did not start.
+var ErrAgent = errors.New("the agent did not start")
+
+type agentError struct{ error }
+
+func (e agentError) Unwrap() []error { return []error{e.error, ErrAgent} }
 
 // IsAgent reports whether a program whose os.Args are args was started by Dial.
 func IsAgent(args []string) bool { return len(args) > 1 && args[1] == agentArg }

@@ -25,11 +25,11 @@ func (d *Dialer) startLocal(ctx context.Context) (*Conn, error) {
 		conn, err = startChild(exec.Command(d.opts.Self, agentArg), cleanupTime)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("starting the agent: %w", err)
+		return nil, agentError{fmt.Errorf("starting the agent: %w", err)}
 	}
 	conn.local = true
 	if _, err := d.startAgent(ctx, conn); err != nil {
-		return nil, err
+		return nil, agentError{err}
 	}
 	return conn, nil
 }

@@ -45,7 +45,7 @@ func (d *Dialer) follow(ctx context.Context, name string, r route) (*Conn, error
 			return conn, nil
 		}
 		if again == nil || !first {
-			return nil, err
+			return nil, agentError{err}
 		}
 		a = *again
 	}

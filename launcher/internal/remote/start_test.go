@@ -2,6 +2,7 @@ package remote
 
 import (
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -112,6 +113,17 @@ func TestAgentThatCannotRun(t *testing.T) {
 		"noexec":             write(t, dir+"/plain", "", 0o644),
 	} {
 		wantFailure(t, newDialer(t, Options{Method: SSH, SSHConfig: server.Config, Agent: agent}), want, "--agent")
+	}
+}
+
+func TestFailedAgentIsToldFromFailedLogin(t *testing.T) {
+	server := testssh.Start(t, testssh.Options{})
+	for config, want := range map[string]bool{"": true, "PubkeyAuthentication no": false} {
+		server.Configure(t, config)
+		_, err := echo(t, newDialer(t, Options{Method: SSH, SSHConfig: server.Config, Agent: "/nonexistent"}), "n1")
+		if err == nil || errors.Is(err, ErrAgent) != want {
+			t.Errorf("%q: got %v, want an error for which ErrAgent is %v", config, err, want)
+		}
 	}
 }
 
