@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -29,6 +30,9 @@ const (
 // any) and the network between them. It writes a table and remedies to job.Stdout, and returns an
 // [*Error] if anything is wrong.
 func Check(ctx context.Context, job Job) error {
+	if job.Offline {
+		return errors.New("a check contacts every host, so it cannot be made offline; use `gorun map --offline` to see the plan")
+	}
 	job.Stage = nil
 	return inSession(ctx, job, func(s *session) error {
 		hosts, err := s.job.Placement.AllHosts()

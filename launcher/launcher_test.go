@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/iotest"
 
 	"go.uber.org/goleak"
 
@@ -67,6 +68,23 @@ func TestCancellingEndsTheJob(t *testing.T) {
 	job.Stdout = writer
 	if err := launcher.Run(ctx, job); !errors.Is(err, context.Canceled) || launcher.ExitStatus(err) != 143 {
 		t.Errorf("got %v, with status %d", err, launcher.ExitStatus(err))
+	}
+}
+
+func TestUnreadableInputIsReported(t *testing.T) {
+	var notes strings.Builder
+	job := rehearse("cat")
+	job.Stdin, job.Stderr = iotest.ErrReader(errors.New("stale file handle")), &notes
+	if err := launcher.Run(t.Context(), job); err != nil || !strings.Contains(notes.String(), "input of rank 0 ends early: stale file handle") {
+		t.Errorf("got %v, and the notes %q", err, &notes)
+	}
+}
+
+func TestCheckContactsNoHostOffline(t *testing.T) {
+	job := rehearse("true")
+	job.Offline = true
+	if err := launcher.Check(t.Context(), job); launcher.ExitStatus(err) != 2 {
+		t.Errorf("got %v, want status 2", err)
 	}
 }
 

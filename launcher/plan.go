@@ -12,24 +12,13 @@ func (s *session) makePlan() error {
 	if s.job.Topology != nil && !s.job.Offline && s.job.Method != MethodLocal {
 		return errors.New("--topology stands in for discovery, so it needs --offline or --launcher local")
 	}
-	contacts, err := s.job.Placement.Contacts()
+	var err error
+	if s.job.Offline {
+		s.plan, err = mapping.PlaceOffline(s.job.Placement, s.job.Topology)
+	} else {
+		s.plan, err = s.placeLive()
+	}
 	if err != nil {
-		return err
-	}
-	nodes := make([]mapping.Node, len(contacts))
-	if !s.job.Offline {
-		if err := s.connect(contacts); err != nil {
-			return err
-		}
-	}
-	for i := range nodes {
-		var h *host
-		if !s.job.Offline {
-			h = s.hosts[i]
-		}
-		nodes[i] = s.node(h)
-	}
-	if s.plan, err = mapping.Place(s.job.Placement, nodes); err != nil {
 		return err
 	}
 	for _, note := range s.plan.Notes {
@@ -38,11 +27,26 @@ func (s *session) makePlan() error {
 	return nil
 }
 
-// node returns what the planner is told of a host, which is nil offline.
+func (s *session) placeLive() (*mapping.Plan, error) {
+	contacts, err := s.job.Placement.Contacts()
+	if err != nil {
+		return nil, err
+	}
+	if err := s.connect(contacts); err != nil {
+		return nil, err
+	}
+	nodes := make([]mapping.Node, len(s.hosts))
+	for i, h := range s.hosts {
+		nodes[i] = s.node(h)
+	}
+	return mapping.Place(s.job.Placement, nodes)
+}
+
+// node returns what the planner is told of a host.
 func (s *session) node(h *host) mapping.Node {
-	trusted := s.job.Offline || s.job.Method == MethodLocal
-	if h == nil || s.job.Topology != nil {
-		return mapping.Node{Machine: s.job.Topology, Described: s.job.Topology != nil, Trusted: trusted}
+	trusted := s.job.Method == MethodLocal
+	if s.job.Topology != nil {
+		return mapping.Node{Machine: s.job.Topology, Described: true, Trusted: trusted}
 	}
 	return mapping.Node{ID: h.ready.Kernel, Machine: h.machine, Env: h.ready.Visibility, Trusted: trusted}
 }

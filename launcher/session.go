@@ -66,7 +66,7 @@ func inSession(ctx context.Context, job Job, work func(*session) error) error {
 		events:    make(chan event, 256),
 		requests:  make(chan statusRequest),
 	}
-	s.stdin = sync.OnceValue(func() <-chan []byte { return readInput(job.Stdin, s.closing) })
+	s.stdin = sync.OnceValue(func() <-chan []byte { return s.readInput(job.Stdin, s.closing) })
 	if job.HandleSignals {
 		defer s.handleSignals(cancel)()
 	}

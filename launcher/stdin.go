@@ -36,7 +36,7 @@ func (s *session) openInput() input {
 	if file, ok := s.job.Stdin.(*os.File); ok && s.job.MaxRestarts > 0 && !term.IsTerminal(int(file.Fd())) {
 		if offset, err := file.Seek(0, io.SeekCurrent); err == nil {
 			in.ended = make(chan struct{})
-			in.chunks = readInput(io.NewSectionReader(file, offset, math.MaxInt64-offset), in.ended)
+			in.chunks = s.readInput(io.NewSectionReader(file, offset, math.MaxInt64-offset), in.ended)
 			return in
 		}
 	}
@@ -67,7 +67,7 @@ func (in *input) close() {
 }
 
 // readInput yields r's bytes, and closes the channel at their end.
-func readInput(r io.Reader, ended <-chan struct{}) <-chan []byte {
+func (s *session) readInput(r io.Reader, ended <-chan struct{}) <-chan []byte {
 	chunks := make(chan []byte)
 	file, isFile := r.(*os.File)
 	terminal := isFile && term.IsTerminal(int(file.Fd()))
@@ -86,7 +86,10 @@ func readInput(r io.Reader, ended <-chan struct{}) <-chan []byte {
 				send = chunks
 			case err == nil || terminal && errors.Is(err, syscall.EIO): // in the background, until `fg`
 				retry = time.After(200 * time.Millisecond)
+			case err == io.EOF || errors.Is(err, syscall.EBADF): // nohup leaves one that cannot be read
+				return
 			default:
+				s.out.Notef("the input of rank %d ends early: %v", s.job.StdinRank, err)
 				return
 			}
 			select {

@@ -46,6 +46,7 @@ type attempt struct {
 
 	// These belong to run's goroutine.
 	reaper   *proctree.Reaper
+	ordered  bool // there are descriptors to spare for the order of exits
 	byPID    map[int]*rank
 	starting int                        // spawns that have not reported
 	early    map[int]syscall.WaitStatus // ended or stopped before their spawn reported
@@ -126,6 +127,7 @@ func (t *attempt) stop(stop wire.Stop) {
 func (t *attempt) run() {
 	t.reaper = proctree.NewReaper()
 	defer t.reaper.Close()
+	t.ordered = t.descriptorsNeeded()+uint64(len(t.ranks)) <= descriptorLimit()
 	t.supervise()
 	if !t.endProcesses() {
 		t.conn.Send(wire.Up{Fault: "a process of the job survives SIGKILL; it is probably stuck in a driver or on a file server, and the host needs an administrator"})
@@ -183,7 +185,10 @@ func (t *attempt) started(s spawned) {
 			t.exited(s.pid, status)
 			return
 		}
-		if t.reaper.Watch(s.pid); changed {
+		if t.ordered {
+			t.reaper.Watch(s.pid)
+		}
+		if changed {
 			t.halted(s.pid, status)
 		}
 	}
@@ -194,8 +199,11 @@ func (t *attempt) reap() (left bool) { return t.reaper.Reap(t.exited, t.halted) 
 // halted reports a rank that has been stopped, which would otherwise hold up the job in silence.
 func (t *attempt) halted(pid int, status syscall.WaitStatus) {
 	r := t.byPID[pid]
-	switch {
-	case t.suspension.holds():
+	if t.suspension.holds() {
+		return
+	}
+	switch now, _ := proctree.Read(pid); {
+	case now.State != 'T': // it has been resumed since
 	case r == nil && t.starting > 0:
 		t.early[pid] = status
 	case r != nil && !r.halted:

@@ -102,6 +102,14 @@ func isText(path string) bool {
 	return !slices.Contains(head[:n], 0)
 }
 
+func (t *attempt) descriptorsNeeded() uint64 { return uint64(4*len(t.ranks) + 32) }
+
+func descriptorLimit() uint64 {
+	var limit unix.Rlimit
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)
+	return limit.Max
+}
+
 // cannotStart explains why spawn failed.
 func (t *attempt) cannotStart(r *rank, err error) *wire.Abort {
 	remedy := ""
@@ -113,10 +121,8 @@ func (t *attempt) cannotStart(r *rank, err error) *wire.Abort {
 	case errors.Is(err, syscall.ETXTBSY):
 		remedy = "; wait until it has been written"
 	case errors.Is(err, syscall.EMFILE):
-		var limit unix.Rlimit
-		_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)
 		remedy = fmt.Sprintf("; %d ranks need about %d descriptors but the hard limit (ulimit -Hn) is %d, so raise it or put fewer ranks there",
-			len(t.ranks), 5*len(t.ranks)+32, limit.Max)
+			len(t.ranks), t.descriptorsNeeded(), descriptorLimit())
 	case errors.Is(err, syscall.EAGAIN):
 		remedy = "; raise the limit on processes there (ulimit -u, or the cgroup's pids.max)"
 	}

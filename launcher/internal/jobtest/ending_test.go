@@ -126,6 +126,19 @@ func TestKilledAgentOrGuard(t *testing.T) {
 	})
 }
 
+func TestRanksDieWithAgentAndGuard(t *testing.T) {
+	everywhere(t, func(s *site) {
+		j := s.script("echo ready; exec sleep 1000", "--heartbeat-timeout", forever).begin().await("ready", 6)
+		agent := s.agentOf(2)
+		guard := parentOf(agent)
+		s.kill(agent, syscall.SIGSTOP) // so that neither can act on the other's death
+		s.kill(guard, syscall.SIGSTOP)
+		s.kill(agent, syscall.SIGKILL)
+		s.kill(guard, syscall.SIGKILL)
+		j.want(255, "gorun: host node2 was lost")
+	})
+}
+
 func TestKilledAgentOutranksItsVictims(t *testing.T) {
 	everywhere(t, func(s *site) {
 		j := s.gorun(sixRanks, s.testRank(), "loop", "-1").begin().await("joined", 6)

@@ -88,7 +88,7 @@ func (s *site) command(program string, args ...string) *job {
 	j := &job{site: s, exited: make(chan struct{})}
 	if s.cluster == nil {
 		j.Cmd = exec.Command(program, args...)
-		j.Env, j.start = os.Environ(), j.Cmd.Start
+		j.Env, j.start = os.Environ(), j.Start
 	} else {
 		inside := s.cluster.Command(testcluster.Head, program, args...)
 		j.Cmd, j.start = inside.Cmd, inside.Start
