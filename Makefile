@@ -1,5 +1,8 @@
 .PHONY: build demo test test-race soak bench bench-launch clean
 
+# git refuses to describe a clone that another user owns, and that would fail the build.
+export GOFLAGS += -buildvcs=false
+
 build:
 	go build -o bin/ ./cmd/...
 	go build -o bin/examples/ ./examples/...

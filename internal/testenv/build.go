@@ -44,7 +44,7 @@ func Build(t testing.TB, pkg string) string {
 		return path
 	}
 	path := filepath.Join(builds.dir, pkg, filepath.Base(pkg))
-	build := exec.Command("go", "build", "-o", path, "./"+pkg)
+	build := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-w", "-o", path, "./"+pkg)
 	build.Dir = Root()
 	if out, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("building %s: %v\n%s", pkg, err, out)
