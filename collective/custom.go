@@ -32,7 +32,7 @@ func runFunc[T any](c *Comm, kind status.Kind, dst, src []T, combine func(dst, a
 	if combine == nil {
 		return c.core().Explain(kind, errors.New("the function that combines elements is nil"))
 	}
-	return run(c, &core.Collective{Kind: kind, Op: reduce.Custom, Kernel: kernel[T](combine), Root: root}, dst, src)
+	return runAny(c, &core.Collective{Kind: kind, Op: reduce.Custom, Kernel: kernel[T](combine), Root: root}, dst, src)
 }
 
 type kernel[T any] func(dst, a, b []T)

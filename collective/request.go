@@ -1,6 +1,7 @@
 package collective
 
 import (
+	"github.com/gorun-hpc/gorun/collective/internal/call"
 	"github.com/gorun-hpc/gorun/collective/internal/core"
 	"github.com/gorun-hpc/gorun/internal/reduce"
 	"github.com/gorun-hpc/gorun/internal/status"
@@ -33,19 +34,14 @@ func Irecv[T any](c *Comm, buf []T, from, tag int) (*Request, error) {
 }
 
 func post[T any](c *Comm, kind status.Kind, buf []T, peer, tag int) (*Request, error) {
-	b, err := bufferOf(buf, peer, tag)
-	if err != nil {
-		return nil, c.core().Explain(kind, err)
-	}
-	r, err := c.core().Post(kind, &b)
+	r, err := c.core().Post(kind, &core.Buffer{Bytes: reduce.Bytes(buf), Element: call.ElementOf[T](), Peer: peer, Tag: tag})
 	return (*Request)(r), err
 }
 
 // Ibarrier starts a [Comm.Barrier]. Like the other non-blocking collectives it runs on a goroutine,
 // and matches only the same non-blocking call on the other ranks.
 func (c *Comm) Ibarrier() (*Request, error) {
-	r, err := c.core().Start(&core.Collective{Kind: status.Ibarrier})
-	return (*Request)(r), err
+	return start[byte](c, &core.Collective{Kind: status.Ibarrier}, nil, nil)
 }
 
 // Ibcast starts a [Bcast].
@@ -59,9 +55,7 @@ func Iallreduce[T Number](c *Comm, dst, src []T, op Op) (*Request, error) {
 }
 
 func start[T any](c *Comm, op *core.Collective, dst, src []T) (*Request, error) {
-	if err := setBuffers(op, dst, src); err != nil {
-		return nil, c.core().Explain(op.Kind, err)
-	}
+	op.Element, op.Dst, op.Src = call.ElementOf[T](), reduce.Bytes(dst), reduce.Bytes(src)
 	r, err := c.core().Start(op)
 	return (*Request)(r), err
 }

@@ -16,11 +16,11 @@ const (
 )
 
 // A Label says what a step is part of, so that ranks can tell that they agree.
-type Label [3]uint64
+type Label struct{ Sequence, First, Second uint64 }
 
 // A note is what a rank posts in one step. Only its owner writes it.
 type note struct {
-	step   atomic.Uint64 // written last
+	stamp  atomic.Uint64 // twice the step, plus 1 if the data is too long to be inline; written last
 	label  Label
 	inline [noteInline]byte
 }
@@ -49,6 +49,9 @@ type Window struct {
 	members  []int
 	self     int
 	step     uint64
+	staged   uint64 // 1 if Out has returned a stage since the last Post
+	swapped  int    // 1 if the two members' next Outs are each other's first
+	inFrom   int    // what swapped was when the current step was posted
 }
 
 // stageBytes keeps a window's buffers within 8 MiB, but leaves each with 16 bytes for every member.
@@ -96,45 +99,83 @@ func (w *Window) Close() {
 func (w *Window) Capacity() int { return w.capacity }
 
 // Out returns the buffer that this member's next Post publishes. Readers must ask In for the same size.
-func (w *Window) Out(size int) []byte { return w.buffer(w.self, w.step+1, size) }
-
-// In returns what a member published in the current step, once it has arrived.
-func (w *Window) In(member, size int) []byte { return w.buffer(member, w.step, size) }
-
-func (w *Window) buffer(member int, step uint64, size int) []byte {
-	slot := 2*member + int(step&1)
+func (w *Window) Out(size int) []byte {
 	if size <= noteInline {
-		return w.notes[slot].inline[:size]
+		return w.note(w.self, w.step+1).inline[:size]
 	}
+	w.staged = 1
+	return w.stage(w.self, w.step+1, w.swapped)[:size]
+}
+
+// In returns what a member published in the current step, once all have arrived.
+func (w *Window) In(member, size int) []byte {
+	if size <= noteInline {
+		return w.note(member, w.step).inline[:size]
+	}
+	return w.stage(member, w.step, w.inFrom)[:size]
+}
+
+func (w *Window) note(member int, step uint64) *note { return &w.notes[2*member+int(step&1)] }
+
+func (w *Window) stage(member int, step uint64, swapped int) []byte {
+	slot := 2*member + int(step&1)
 	if len(w.members) == 2 {
-		slot = member ^ int(step&1)
+		slot = member ^ swapped
 	}
-	return w.stages[slot*w.capacity:][:size:w.capacity]
+	return w.stages[slot*w.capacity:][:w.capacity:w.capacity]
 }
 
 // Post begins the next step.
-func (w *Window) Post(label *Label) {
-	w.step++
-	own := &w.notes[2*w.self+int(w.step&1)]
-	own.label = *label
-	own.step.Store(w.step)
+func (w *Window) Post(label Label) {
+	step := w.step + 1
+	own := w.note(w.self, step)
+	own.label.Sequence, own.label.First, own.label.Second = label.Sequence, label.First, label.Second
+	own.stamp.Store(2*step + w.staged)
+	w.step = step
 }
 
-// Arrived returns the label with which a member has posted the current step, or nil.
-func (w *Window) Arrived(member int) *Label {
-	n := &w.notes[2*member+int(w.step&1)]
-	if n.step.Load() != w.step {
-		return nil
+// Await looks up to 1+spins times for the members from first on to post the current step with the given label.
+// It returns the first that has not or, once all have, their number.
+func (w *Window) Await(label Label, first, spins int) int {
+	step, staged := w.step, w.staged
+	for member := first; member < len(w.members); member++ {
+		if member == w.self {
+			continue
+		}
+		n := w.note(member, step)
+		stamp := n.stamp.Load()
+		for ; stamp/2 != step; stamp = n.stamp.Load() {
+			if spins--; spins < 0 {
+				return member
+			}
+			Relax()
+		}
+		if n.label.Sequence != label.Sequence || n.label.First != label.First || n.label.Second != label.Second {
+			return member
+		}
+		staged |= stamp & 1
 	}
-	return &n.label
+	w.inFrom, w.swapped, w.staged = w.swapped, w.swapped^int(staged), 0
+	if w.head.sleepers.Load() != 0 {
+		w.wakeSleepers()
+	}
+	return len(w.members)
+}
+
+// Posted returns the label with which a member has posted the current step, if it has.
+func (w *Window) Posted(member int) (Label, bool) {
+	n := w.note(member, w.step)
+	if n.stamp.Load()/2 != w.step {
+		return Label{}, false
+	}
+	return n.label, true
 }
 
 // RequestWake asks to be woken when all have arrived. Call it after Segment.SetAsleep, and look once more before sleeping.
 func (w *Window) RequestWake() { w.head.sleepers.Store(1) }
 
-// Finish must be called by every member that has seen all arrive. The first to do so wakes the sleepers.
-func (w *Window) Finish() {
-	if w.head.sleepers.Load() != 0 && w.head.sleepers.Swap(0) != 0 {
+func (w *Window) wakeSleepers() {
+	if w.head.sleepers.Swap(0) != 0 {
 		for _, rank := range w.members {
 			if rank != w.segment.rank {
 				w.segment.wake(w.segment.mailbox(rank))

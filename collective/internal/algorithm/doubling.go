@@ -82,7 +82,7 @@ func doublingScanSegment(t *team, a args) {
 	// total covers the ranks that this one has heard from so far, and dst those of them that are below it.
 	total, incoming := t.Scratch(len(a.src)), t.Scratch(len(a.src))
 	copy(total, a.src)
-	started := !a.exclusive
+	started := !t.call.Exclusive
 	if started {
 		move(a.dst, a.src)
 	}

@@ -19,30 +19,32 @@ type Sizes struct {
 	Chunk   int // that goes through the window in one step
 	Whole   int // up to which every rank reduces all of a window's data, rather than one slice of it
 	Direct  int // from which ranks check whether they can use each other's buffers
+	Stream  int // from which a result is written past the cache
 	Lane    int // from which another rank of each host takes a share of the traffic between hosts
 }
 
 // DefaultSizes are those that programs get.
-var DefaultSizes = Sizes{Piece: 256 * kib, Segment: 1 * mib, Chunk: 64 * kib, Whole: 8 * kib, Direct: 16 * kib, Lane: 256 * kib}
+var DefaultSizes = Sizes{Piece: 256 * kib, Segment: 1 * mib, Chunk: 64 * kib, Whole: 8 * kib, Direct: 16 * kib, Stream: 8 * mib, Lane: 256 * kib}
 
 // A Kernel is a user's operator. It sets dst to a op b, and dst may be a or b.
 type Kernel interface{ Apply(dst, a, b []byte) }
 
-// A Call is one collective, with arguments that have been checked.
+// A Call is the shape of a collective, which has been checked. Once chosen for, it can run on any buffers that fit.
 type Call struct {
 	Collective Collective
-	Dst, Src   []byte // Bcast has only Dst
-	// Dsts and Srcs divide their buffers among the ranks where the blocks are not all one size.
-	Dsts, Srcs [][]byte
-	Irregular  bool
-	Block      int // bytes that stand for the size of the call, the same on all ranks
-	Root       int
+	Block      int  // bytes that stand for the size of the call, the same on all ranks
 	Exclusive  bool // of a Scan
+	// Irregular says that the blocks are not all one size. Dsts and Srcs then divide the buffers among the ranks.
+	Irregular  bool
+	Dsts, Srcs [][]byte
 
 	Element int // bytes
 	Op      reduce.Op
 	Type    reduce.Type
 	Kernel  Kernel // if Op is Custom
+
+	run   func(*team, args)
+	short shortcut
 }
 
 // A Runner runs a group's collectives.
@@ -50,11 +52,7 @@ type Runner struct {
 	*group.Group
 	sizes  Sizes
 	forced Forced
-
-	element int
-	op      reduce.Op
-	number  reduce.Type
-	kernel  Kernel
+	call   *Call
 
 	all    team
 	lanes  []*team // by number; nil until used
@@ -75,11 +73,9 @@ func NewRunner(g *group.Group, sizes Sizes, forced Forced) *Runner {
 	return r
 }
 
-// Run carries out a call between the group's Begin and End.
-func (r *Runner) Run(c *Call) {
-	r.element, r.op, r.number, r.kernel = c.Element, c.Op, c.Type, c.Kernel
-	t := &r.all
-	f := t.facts
+// Choose picks the algorithm for a call.
+func (r *Runner) Choose(c *Call) {
+	f := r.all.facts
 	if c.Op != reduce.Custom {
 		f |= commutes
 	} else if f&oneHost != 0 && c.Element*r.Size > r.Capacity() {
@@ -91,12 +87,29 @@ func (r *Runner) Run(c *Call) {
 	if r.Most*r.Size*min(c.Block, mib) <= mib {
 		f |= compact
 	}
-	a := args{dst: c.Dst, src: c.Src, dsts: c.Dsts, srcs: c.Srcs, block: c.Block, root: c.Root, exclusive: c.Exclusive}
-	if c.Collective == Allgather || c.Collective == Gather && c.Root == r.Rank {
+	chosen := choose(c.Collective, f, c.Block, r.forced[c.Collective])
+	c.run, c.short = chosen.run, nil
+	if chosen.needs&oneHost != 0 && !c.Irregular && c.Block*r.Size <= min(2*r.sizes.Whole, r.Capacity()) {
+		c.short = shortcuts[c.Collective]
+	}
+}
+
+// Run carries out a call between the group's Begin and End. c must be on the heap, and Bcast has only dst.
+func (r *Runner) Run(c *Call, root int, dst, src []byte) {
+	if r.call = c; c.short != nil {
+		c.short(&r.all, root, dst, src)
+	} else {
+		r.runInFull(c, root, dst, src)
+	}
+}
+
+func (r *Runner) runInFull(c *Call, root int, dst, src []byte) {
+	r.Record()
+	a := args{dst: dst, src: src, dsts: c.Dsts, srcs: c.Srcs, block: c.Block, root: root}
+	if c.Collective == Allgather || c.Collective == Gather && root == r.Rank {
 		a.makeRoomForOthers(r.Rank)
 	}
-	choose(c.Collective, f, c.Block, r.forced[c.Collective]).run(t, a)
-	r.kernel = nil
+	c.run(&r.all, a)
 }
 
 // Ring returns the order for rings, which finishes each host before the next and follows the hardware within it.
@@ -138,23 +151,25 @@ func (r *Runner) Tree(root int) *schedule.Tree {
 func (r *Runner) combine(dst, a, b []byte) {
 	switch {
 	case len(dst) == 0 || r.Failed():
-	case r.kernel != nil:
-		r.kernel.Apply(dst, a[:len(dst)], b[:len(dst)])
+	case r.call.Kernel != nil:
+		r.call.Kernel.Apply(dst, a[:len(dst)], b[:len(dst)])
 	default:
-		reduce.Apply(r.op, r.number, dst, a, b)
+		reduce.Apply(r.call.Op, r.call.Type, dst, a, b)
 	}
 }
 
 // whole rounds a size down to whole elements, but not to none.
 func (r *Runner) whole(bytes int) int {
-	if r.element&(r.element-1) == 0 {
-		return max(bytes&-r.element, r.element)
+	element := r.call.Element
+	if element&(element-1) == 0 {
+		return max(bytes&-element, element)
 	}
-	return max(bytes-bytes%r.element, r.element)
+	return max(bytes-bytes%element, element)
 }
 
 // part returns the bounds in bytes of one of the nearly equal parts of a buffer.
 func (r *Runner) part(bytes, parts, i int) (lo, hi int) {
-	lo, hi = schedule.Block(bytes/r.element, parts, i)
-	return lo * r.element, hi * r.element
+	element := r.call.Element
+	lo, hi = schedule.Block(bytes/element, parts, i)
+	return lo * element, hi * element
 }

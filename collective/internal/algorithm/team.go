@@ -89,7 +89,6 @@ type args struct {
 	dsts, srcs [][]byte
 	block      int
 	root       int
-	exclusive  bool
 }
 
 func (a *args) dstBlock(rank int) []byte {

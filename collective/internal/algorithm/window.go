@@ -23,6 +23,23 @@ func (t *team) expose(bytes int, dst, src []byte, limit group.Access) group.Acce
 	return t.Expose(dst, src, limit)
 }
 
+// pulls reports whether it is best for ranks that all both give and take to copy from each other's buffers.
+// Two that have a CPU each are faster through the window than through the kernel.
+func (t *team) pulls(access group.Access) bool {
+	return access == group.Mapped || access == group.Copied && (len(t.Local) > 2 || t.Crowded())
+}
+
+// streams reports whether dst is too large to stay in the cache, so that it is best written round it.
+func (t *team) streams(dstBytes int) bool { return dstBytes >= t.sizes.Stream }
+
+func copyOut(dst, src []byte, streaming bool) {
+	if streaming {
+		reduce.CopyStreaming(dst, src)
+	} else {
+		copy(dst, src)
+	}
+}
+
 // nextTo returns the rank i places after this one, so that ranks do not all read from the same one at once.
 func (t *team) nextTo(i int) int {
 	if i += t.LocalRank; i >= len(t.Local) {
@@ -119,7 +136,7 @@ func windowAllgather(t *team, a args) {
 	for _, block := range a.dsts {
 		longest = max(longest, len(block))
 	}
-	if len(t.Local) > 1 && t.expose(longest, nil, a.src, group.Mapped) != group.Staged {
+	if len(t.Local) > 1 && t.pulls(t.expose(longest, nil, a.src, group.Mapped)) {
 		move(own, a.src)
 		for i := 1; i < len(t.Local); i++ {
 			t.Pull(a.dstBlock(t.nextTo(i)), t.nextTo(i), group.Src, 0)
@@ -127,19 +144,19 @@ func windowAllgather(t *team, a args) {
 		t.Conceal()
 		return
 	}
-	size, inPlace := t.chunk(), same(own, a.src)
+	size, inPlace, streaming := t.chunk(), same(own, a.src), t.streams(longest*len(t.Local))
 	for at := 0; at == 0 || at < longest; at += size {
 		if piece := cut(a.src, at, size); inPlace {
 			copy(t.Out(len(piece)), piece)
 		} else {
-			reduce.CopyTwice(cut(own, at, size), t.Out(len(piece)), piece, false)
+			reduce.CopyTwice(cut(own, at, size), t.Out(len(piece)), piece, streaming)
 		}
 		if !t.Meet() {
 			return
 		}
 		for i := 1; i < len(t.Local); i++ {
 			piece := cut(a.dstBlock(t.nextTo(i)), at, size)
-			copy(piece, t.In(t.nextTo(i), len(piece)))
+			copyOut(piece, t.In(t.nextTo(i), len(piece)), streaming)
 		}
 	}
 }
@@ -149,7 +166,7 @@ func windowAlltoall(t *team, a args) {
 	if same(a.dst, a.src) {
 		limit = group.Staged
 	}
-	if t.expose(a.block, nil, a.src, limit) != group.Staged {
+	if t.pulls(t.expose(a.block, nil, a.src, limit)) {
 		copy(a.dstBlock(self), a.srcBlock(self))
 		for i := 1; i < ranks; i++ {
 			t.Pull(a.dstBlock(t.nextTo(i)), t.nextTo(i), group.Src, self*a.block)
@@ -157,7 +174,7 @@ func windowAlltoall(t *team, a args) {
 		t.Conceal()
 		return
 	}
-	size := t.slot()
+	size, streaming := t.slot(), t.streams(len(a.dst))
 	for at := 0; at == 0 || at < a.block; at += size {
 		// Slot i-1 is for the rank i places on.
 		n := min(size, a.block-at)
@@ -165,11 +182,14 @@ func windowAlltoall(t *team, a args) {
 		for i := 1; i < ranks; i++ {
 			copy(out[(i-1)*n:], cut(a.srcBlock(t.nextTo(i)), at, n))
 		}
-		if move(cut(a.dstBlock(self), at, n), cut(a.srcBlock(self), at, n)); !t.Meet() {
+		if limit != group.Staged {
+			copyOut(cut(a.dstBlock(self), at, n), cut(a.srcBlock(self), at, n), streaming)
+		}
+		if !t.Meet() {
 			return
 		}
 		for i := 1; i < ranks; i++ {
-			copy(cut(a.dstBlock(t.nextTo(i)), at, n), t.In(t.nextTo(i), len(out))[(ranks-i-1)*n:])
+			copyOut(cut(a.dstBlock(t.nextTo(i)), at, n), t.In(t.nextTo(i), len(out))[(ranks-i-1)*n:], streaming)
 		}
 	}
 }

@@ -37,8 +37,8 @@ func (t *team) fold(dst, also []byte, inputs [][]byte) {
 }
 
 func (t *team) combineTwice(dst, also, a, b []byte) {
-	if len(also) > 0 && t.kernel == nil {
-		reduce.ApplyTwice(t.op, t.number, dst, also, a, b)
+	if len(also) > 0 && t.call.Kernel == nil {
+		reduce.ApplyTwice(t.call.Op, t.call.Type, dst, also, a, b)
 		return
 	}
 	t.combine(dst, a, b)
@@ -47,15 +47,12 @@ func (t *team) combineTwice(dst, also, a, b []byte) {
 
 // foldPublished folds into dst what the first ranks have published whole. This rank's own is still in own.
 func (t *team) foldPublished(dst, own []byte, ranks int) {
-	if ranks == 2 { // the common case needs no list
-		a, b := t.In(0, len(own)), t.In(1, len(own))
-		switch t.LocalRank {
-		case 0:
-			a = own
-		case 1:
-			b = own
+	if len(t.Local) == 2 && ranks == 2 { // the common case needs no list
+		if theirs := t.In(1-t.LocalRank, len(own)); t.LocalRank == 0 {
+			t.combine(dst, own, theirs)
+		} else {
+			t.combine(dst, theirs, own)
 		}
-		t.combine(dst, a, b)
 		return
 	}
 	mark, inputs := t.Mark(), t.Blocks(ranks)
@@ -88,7 +85,7 @@ func (t *team) reduceWhole(dst, src []byte, ranks int, unread bool) {
 
 func windowScan(t *team, a args) {
 	ranks := t.LocalRank + 1
-	if a.exclusive {
+	if t.call.Exclusive {
 		ranks--
 	}
 	t.reduceWhole(a.dst, a.src, ranks, t.LocalRank == len(t.Local)-1)
@@ -104,7 +101,7 @@ func windowReduce(t *team, a args) {
 	switch {
 	case ranks > 1 && t.expose(len(a.src), a.dst, a.src, group.Mapped) == group.Mapped:
 		t.reduceDirectly(a.dst, a.src, a.root)
-	case ranks > 2 && len(a.src) > t.sizes.Whole && !t.Crowded():
+	case ranks > 1 && len(a.src) > t.sizes.Whole && !t.Crowded():
 		t.reduceInSlices(a.dst, a.src)
 	case isRoot:
 		t.reduceWhole(a.dst, a.src, ranks, true)
@@ -114,13 +111,10 @@ func windowReduce(t *team, a args) {
 }
 
 func windowAllreduce(t *team, a args) {
-	switch {
-	case t.expose(len(a.src), a.dst, a.src, group.Mapped) == group.Mapped:
+	if t.expose(len(a.src), a.dst, a.src, group.Mapped) == group.Mapped {
 		t.reduceDirectly(a.dst, a.src, everyRank)
-	case len(a.src)*len(t.Local) > 2*t.sizes.Whole:
+	} else {
 		t.reduceInSlices(a.dst, a.src)
-	default:
-		t.reduceWhole(a.dst, a.src, len(t.Local), false)
 	}
 }
 
@@ -129,7 +123,7 @@ func windowAllreduce(t *team, a args) {
 func (t *team) reduceInSlices(dst, src []byte) {
 	ranks, self := len(t.Local), t.LocalRank
 	_, longest := t.part(len(src), ranks, 0)
-	size := min(t.slot(), longest)
+	size := min(t.slot(), t.whole(longest))
 	piece := func(buf []byte, rank, step int) []byte {
 		lo, hi := t.part(len(src), ranks, rank)
 		return cut(cut(buf, lo, hi-lo), step*size, size)
@@ -150,7 +144,7 @@ func (t *team) reduceInSlices(dst, src []byte) {
 		inputs[self] = own
 		t.fold(t.Out(len(out))[self*size:][:len(own)], piece(dst, self, step), inputs)
 		for i := 1; i < ranks && step > 0; i++ {
-			copy(piece(dst, t.nextTo(i), step-1), t.In(t.nextTo(i), len(out))[t.nextTo(i)*size:])
+			copyOut(piece(dst, t.nextTo(i), step-1), t.In(t.nextTo(i), len(out))[t.nextTo(i)*size:], t.streams(len(dst)))
 		}
 	}
 }

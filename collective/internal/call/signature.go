@@ -15,11 +15,22 @@ type Signature struct {
 	Count  int // elements in one rank's block, or status.Varies
 }
 
-// A Label is a Signature as it travels:
-//
-//	0: type (32 bits), digest (16), device (1), operator (7), kind (8)
-//	1: count (40), root (24)
-type Label [2]uint64
+// A Label is a Signature as it travels.
+type Label struct {
+	First  uint64 // type (32 bits), digest (16), device (1), operator (7), kind (8)
+	Second uint64 // count (40), root (24)
+}
+
+// LabelOf returns the label in a message's header.
+func LabelOf(words [2]uint64) Label { return Label{words[0], words[1]} }
+
+// Words returns the label for a message's header.
+func (l Label) Words() [2]uint64 { return [2]uint64{l.First, l.Second} }
+
+// WithRoot returns l with another root.
+func (l Label) WithRoot(root int) Label { return Label{l.First, l.Second&^rootMask | uint64(root)} }
+
+const rootMask = 1<<24 - 1
 
 // MostElements bounds Signature.Count.
 const MostElements = 1<<39 - 1
@@ -34,14 +45,13 @@ func (s *Signature) Label(digest uint16) Label {
 }
 
 // Call unpacks the label of a communicator's seq'th collective.
-func (l Label) Call(seq uint64) status.Call {
-	return status.Call{
-		Seq:    seq,
-		Kind:   status.Kind(l[0]),
-		Op:     reduce.Op(l[0] >> 8 & 0x7f),
-		Device: l[0]&(1<<15) != 0,
-		Type:   reduce.Type(l[0] >> 32),
-		Count:  int64(l[1]) >> 24,
-		Peer:   int32(l[1] & (1<<24 - 1)),
-	}
+func (l Label) Call(seq uint64) (c status.Call) {
+	l.Unpack(seq, &c)
+	return c
+}
+
+// Unpack is Call without the copy, which is slow after narrow stores.
+func (l Label) Unpack(seq uint64, c *status.Call) {
+	c.Seq, c.Count, c.Peer = seq, int64(l.Second)>>24, int32(l.Second&rootMask)
+	c.Kind, c.Op, c.Device, c.Type = status.Kind(l.First), reduce.Op(l.First>>8&0x7f), l.First&(1<<15) != 0, reduce.Type(l.First>>32)
 }

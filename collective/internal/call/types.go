@@ -40,6 +40,22 @@ func TypeOf[T any]() (Type, error) {
 	return opaqueType(reflect.TypeFor[T]())
 }
 
+// An Element stands for an element type. It is cheap to make and to compare.
+type Element interface {
+	// Describe returns the type's code and its size in bytes.
+	Describe() (Type, int, error)
+}
+
+// ElementOf returns the Element for T.
+func ElementOf[T any]() Element { return (*element[T])(nil) }
+
+type element[T any] struct{}
+
+func (*element[T]) Describe() (Type, int, error) {
+	code, err := TypeOf[T]()
+	return code, int(reflect.TypeFor[T]().Size()), err
+}
+
 func opaqueType(t reflect.Type) (Type, error) {
 	known, ok := verdicts.Load(t)
 	if !ok {

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/gorun-hpc/gorun/collective/internal/algorithm"
@@ -14,8 +15,7 @@ import (
 type Collective struct {
 	Kind     status.Kind
 	Dst, Src []byte // Bcast has only Dst
-	Element  int    // bytes
-	Type     call.Type
+	Element  call.Element
 	Op       reduce.Op
 	Kernel   algorithm.Kernel // if Op is Custom
 	Root     int
@@ -36,64 +36,127 @@ var algorithmsOf = [...]algorithm.Collective{
 	status.Scan:          algorithm.Scan, status.Exscan: algorithm.Scan,
 }
 
-// Run carries out a blocking collective.
-func (c *Comm) Run(op *Collective) error {
-	err := c.enter()
-	if err == nil {
-		defer c.exit() // a user's operator may panic
-		var work algorithm.Call
-		var label call.Label
-		if label, err = c.prepare(op, &work); err == nil {
-			c.begin(label)
-			c.runner.Run(&work)
+// A plan is a call that has been checked. Programs mostly repeat their calls, and a small one takes less time than its checks.
+type plan struct {
+	element            call.Element
+	op                 reduce.Op
+	dstBytes, srcBytes int
+	label              call.Label
+	work               algorithm.Call
+}
+
+// Run carries out a blocking collective that has no counts and no operator of the user's.
+func (c *Comm) Run(kind status.Kind, op reduce.Op, element call.Element, root int, dst, src []byte) error {
+	if err := c.enter(); err != nil {
+		return c.Explain(kind, err)
+	}
+	plans := &c.plans[kind]
+	last := &plans[0]
+	if root == c.layout.Rank {
+		last = &plans[1]
+	}
+	p := *last
+	if p == nil || p.dstBytes != len(dst) || p.srcBytes != len(src) || p.op != op || p.element != element || uint(root) >= uint(c.layout.Size) ||
+		call.SpanOf(dst).Overlaps(call.SpanOf(src)) && &dst[0] != &src[0] {
+		if p == nil {
+			p = new(plan)
+			*last = p
 		}
-		if failure := c.runner.End(); failure != nil {
-			err = failure
+		if err := c.prepare(p, &Collective{Kind: kind, Op: op, Element: element, Root: root, Dst: dst, Src: src}); err != nil {
+			c.exit()
+			return c.Explain(kind, err)
 		}
 	}
+	c.seq++
+	c.runner.Begin(c.seq, p.label.WithRoot(root))
+	c.runner.Run(&p.work, root, dst, src)
+	err := c.runner.End()
+	c.exit()
 	if err != nil {
-		return c.Explain(op.Kind, err)
+		return c.Explain(kind, err)
 	}
 	return nil
+}
+
+// RunAny carries out any blocking collective.
+func (c *Comm) RunAny(op *Collective) error {
+	if err := c.enter(); err != nil {
+		return c.Explain(op.Kind, err)
+	}
+	defer c.exit() // a user's operator may panic
+	p := &c.spare
+	err := c.prepare(p, op)
+	if err == nil {
+		c.begin(p.label)
+		c.runner.Run(&p.work, op.Root, op.Dst, op.Src)
+	}
+	*p = plan{}
+	return c.Explain(op.Kind, cmp.Or(c.runner.End(), err))
 }
 
 // begin numbers a collective and shows it on the status page.
 func (c *Comm) begin(label call.Label) {
 	c.seq++
-	current := label.Call(c.seq)
-	c.slot.Enter(&current)
 	c.runner.Begin(c.seq, label)
+	c.runner.Record()
 }
 
-// prepare checks op and fills in work.
-func (c *Comm) prepare(op *Collective, work *algorithm.Call) (call.Label, error) {
-	rank, size := c.layout.Rank, c.layout.Size
-	*work = algorithm.Call{
-		Collective: algorithmsOf[op.Kind], Dst: op.Dst, Src: op.Src, Block: len(op.Src), Root: op.Root, Exclusive: op.Kind == status.Exscan,
-		Element: op.Element, Op: op.Op, Type: op.Type.Number(), Kernel: op.Kernel,
+// runInternal carries out a collective that the library makes under a signature of its choosing.
+func (c *Comm) runInternal(s call.Signature, collective algorithm.Collective, dst, src []byte) error {
+	work := &c.spare.work
+	*work = algorithm.Call{Collective: collective, Block: len(src), Element: 1}
+	c.runner.Choose(work)
+	c.begin(s.Label(c.job.digest))
+	c.runner.Run(work, 0, dst, src)
+	return c.runner.End()
+}
+
+// prepare checks op and makes p its plan. After an error p matches no call.
+func (c *Comm) prepare(p *plan, op *Collective) error {
+	p.dstBytes = -1
+	code, size, err := op.Element.Describe()
+	if err != nil {
+		return err
 	}
-	s := call.Signature{Kind: op.Kind, Op: op.Op, Type: op.Type, Root: op.Root}
+	work := &p.work
+	*work = algorithm.Call{
+		Collective: algorithmsOf[op.Kind], Block: len(op.Src), Exclusive: op.Kind == status.Exscan,
+		Element: size, Op: op.Op, Type: code.Number(), Kernel: op.Kernel,
+	}
+	s, digest := call.Signature{Kind: op.Kind, Op: op.Op, Type: code, Root: op.Root}, uint16(0)
 	switch op.Kind {
 	case status.Barrier, status.Ibarrier:
-		return s.Label(c.job.digest), nil
+		s.Type = 0
 	case status.Gatherv, status.Scatterv, status.Allgatherv, status.Alltoallv:
 		s.Count = status.Varies
-		digest, err := c.prepareIrregular(op, work)
-		return s.Label(c.job.digest ^ digest), err
+		digest, err = c.prepareIrregular(op, work)
+	default:
+		err = c.prepareRegular(op, work, &s)
+	}
+	if err != nil {
+		return err
+	}
+	c.runner.Choose(work)
+	p.element, p.op, p.dstBytes, p.srcBytes, p.label = op.Element, op.Op, len(op.Dst), len(op.Src), s.Label(c.job.digest^digest)
+	return nil
+}
+
+func (c *Comm) prepareRegular(op *Collective, work *algorithm.Call, s *call.Signature) error {
+	switch op.Kind {
 	case status.Bcast, status.Ibcast, status.Scatter, status.ReduceScatter:
 		work.Block = len(op.Dst)
 	case status.Alltoall:
-		work.Block /= size
+		work.Block /= c.layout.Size
 	}
 	if op.Op == reduce.Custom && op.Kernel == nil {
-		return call.Label{}, call.Unsupported(op.Op, op.Type)
+		return call.Unsupported(op.Op, s.Type)
 	}
-	s.Count = work.Block / op.Element
-	err := call.Check(s, op.Element, rank, size, call.SpanOf(op.Dst), call.SpanOf(op.Src))
-	if op.Type.Number() == reduce.Opaque {
+	s.Count = work.Block / work.Element
+	err := call.Check(*s, work.Element, c.layout.Rank, c.layout.Size, call.SpanOf(op.Dst), call.SpanOf(op.Src))
+	if work.Type == reduce.Opaque {
 		s.Count = work.Block
 	}
-	return s.Label(c.job.digest), err
+	return err
 }
 
 // prepareIrregular returns a digest of the counts that all ranks must share.
@@ -105,19 +168,19 @@ func (c *Comm) prepareIrregular(op *Collective, work *algorithm.Call) (digest ui
 	}
 	given, taken, own := op.Src, op.Dst, 0
 	if op.Kind != status.Scatterv {
-		if work.Dsts, own, err = c.divide("dst", op.Dst, op.DstCounts, op.Element); err != nil {
+		if work.Dsts, own, err = c.divide("dst", op.Dst, op.DstCounts, work.Element); err != nil {
 			return 0, err
 		}
 		taken = work.Dsts[rank]
 	}
 	if op.Kind == status.Scatterv || op.Kind == status.Alltoallv {
-		if work.Srcs, own, err = c.divide("src", op.Src, op.SrcCounts, op.Element); err != nil {
+		if work.Srcs, own, err = c.divide("src", op.Src, op.SrcCounts, work.Element); err != nil {
 			return 0, err
 		}
 		given = work.Srcs[rank]
 	}
 	if len(given) != len(taken) {
-		return 0, fmt.Errorf("this rank's own block has %d elements in src but %d in dst", len(given)/op.Element, len(taken)/op.Element)
+		return 0, fmt.Errorf("this rank's own block has %d elements in src but %d in dst", len(given)/work.Element, len(taken)/work.Element)
 	}
 	switch op.Kind {
 	case status.Alltoallv:
@@ -166,9 +229,7 @@ func (c *Comm) Agree(s call.Signature) error {
 		return err
 	}
 	defer c.exit()
-	c.begin(s.Label(c.job.digest))
-	c.runner.Run(&algorithm.Call{Collective: algorithm.Barrier})
-	return c.runner.End()
+	return c.runInternal(s, algorithm.Barrier, nil, nil)
 }
 
 // Ring returns the order in which rings should visit the ranks. On several hosts all ranks must call it

@@ -73,6 +73,9 @@ type Comm struct {
 	seq        uint64
 	requests   int // sends and receives that the program has not seen finish
 	background background
+	plans      [len(algorithmsOf)][2]*plan // the last of each kind, away from the root and at it
+	spare      plan                        // for a call that is not kept
+	element    element                     // of the last message
 }
 
 // New joins member's job and takes over its files and link. Ending ctx fails every call.
@@ -227,6 +230,9 @@ func (c *Comm) release(delivered bool) {
 	c.state.Store(closed)
 }
 
+// closePatience is how long Close waits for failed calls to return, before it gives up on freeing their memory.
+const closePatience = 10 * time.Second
+
 func (j *job) close() error {
 	if world := j.world; world.state.CompareAndSwap(idle, busy) {
 		world.slot.Enter(&status.Call{Kind: status.Close})
@@ -235,8 +241,12 @@ func (j *job) close() error {
 	healthy := j.engine.Flush() == nil
 	_ = j.engine.Fail(ErrClosed) // which ends the calls of other goroutines
 	var err error
+	deadline := time.Now().Add(closePatience)
 	for c := j.anyComm(); c != nil; c = j.anyComm() {
 		if !c.state.CompareAndSwap(idle, busy) {
+			if time.Now().After(deadline) {
+				return errors.New("a call is still running, or has panicked")
+			}
 			time.Sleep(100 * time.Microsecond)
 			continue
 		}

@@ -6,7 +6,6 @@ import (
 	"sync/atomic"
 
 	"github.com/gorun-hpc/gorun/collective/internal/algorithm"
-	"github.com/gorun-hpc/gorun/collective/internal/call"
 	"github.com/gorun-hpc/gorun/collective/internal/message"
 	"github.com/gorun-hpc/gorun/internal/status"
 )
@@ -54,8 +53,8 @@ func (c *Comm) Start(op *Collective) (*Request, error) {
 }
 
 func (c *Comm) start(op *Collective) (*Request, error) {
-	work := new(algorithm.Call)
-	label, err := c.prepare(op, work)
+	p := new(plan)
+	err := c.prepare(p, op)
 	if err != nil {
 		return nil, err
 	}
@@ -67,22 +66,22 @@ func (c *Comm) start(op *Collective) (*Request, error) {
 			return nil, c.runner.Abort(err)
 		}
 	}
-	c.begin(label)
-	r := &Request{comm: c, call: label.Call(c.seq), done: make(chan struct{})}
+	c.begin(p.label)
+	r := &Request{comm: c, call: p.label.Call(c.seq), done: make(chan struct{})}
 	b.running.Add(1)
 	c.job.engine.Background(1)
-	go r.run(b.last, label, work)
+	go r.run(b.last, p, op.Root, op.Dst, op.Src)
 	b.last = r.done
 	return r, nil
 }
 
-func (r *Request) run(previous <-chan struct{}, label call.Label, work *algorithm.Call) {
+func (r *Request) run(previous <-chan struct{}, p *plan, root int, dst, src []byte) {
 	if previous != nil {
 		<-previous
 	}
 	b := &r.comm.background
-	b.runner.Begin(r.call.Seq, label)
-	b.runner.Run(work)
+	b.runner.Begin(r.call.Seq, p.label)
+	b.runner.Run(&p.work, root, dst, src)
 	r.failure = b.runner.End()
 	r.comm.job.engine.Background(-1)
 	b.running.Add(-1)

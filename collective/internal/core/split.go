@@ -30,9 +30,7 @@ func (c *Comm) Split(kind status.Kind, color, key int) (*Comm, error) {
 	bids := make([]bid, c.layout.Size)
 	own := bids[c.layout.Rank:][:1]
 	own[0] = bid{c.layout.Rank, color, key, int(j.reserveContexts()), j.engine.Segment().ReserveWindow()}
-	c.begin((&call.Signature{Kind: kind}).Label(j.digest))
-	c.runner.Run(&algorithm.Call{Collective: algorithm.Allgather, Dst: reduce.Bytes(bids), Src: reduce.Bytes(own), Block: len(reduce.Bytes(own)), Element: 1})
-	if err := c.runner.End(); err != nil || color < 0 {
+	if err := c.runInternal(call.Signature{Kind: kind}, algorithm.Allgather, reduce.Bytes(bids), reduce.Bytes(own)); err != nil || color < 0 {
 		return nil, c.Explain(kind, err)
 	}
 

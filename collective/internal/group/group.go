@@ -23,21 +23,23 @@ type Group struct {
 	// Sent, if not nil, is told of every message, with ranks of the job.
 	Sent func(from, to, bytes int)
 
-	engine  *message.Engine
-	slot    *status.Slot
-	context uint32
-	window  *shm.Window
-	remote  *shm.Remote
+	engine        *message.Engine
+	slot          *status.Slot
+	context       uint32
+	window        *shm.Window
+	remote        *shm.Remote
+	locals, spins int
 
-	seq     uint64
-	label   call.Label
-	history [32]call.Label // by sequence number
-	err     error
-	sends   []*message.Request
-	recvs   []pendingRecv
-	bytes   arena[byte]
-	blocks  arena[[]byte]
-	reach   reach
+	unrecorded bool // the current call is not yet in history or on the status page
+	seq        uint64
+	label      call.Label
+	history    [32]call.Label // by sequence number
+	err        error
+	sends      []*message.Request
+	recvs      []pendingRecv
+	bytes      arena[byte]
+	blocks     arena[[]byte]
+	reach      reach
 }
 
 type pendingRecv struct {
@@ -47,7 +49,7 @@ type pendingRecv struct {
 
 // New returns the group for a communicator's blocking calls, or for those that run in the background.
 func New(engine *message.Engine, layout *Layout, slot *status.Slot, inBackground bool) (*Group, error) {
-	g := &Group{Layout: layout, engine: engine, slot: slot, context: blocking}
+	g := &Group{Layout: layout, engine: engine, slot: slot, context: blocking, locals: len(layout.Local), spins: engine.Spins()}
 	if inBackground {
 		g.context = background
 	}
@@ -69,14 +71,22 @@ func (g *Group) Close() {
 	}
 }
 
-// Begin starts the communicator's seq'th collective.
-func (g *Group) Begin(seq uint64, label call.Label) {
-	g.seq, g.label, g.history[seq%uint64(len(g.history))] = seq, label, label
+// Begin starts the communicator's seq'th collective. It must then call Record, or else Meet before anything that may wait.
+func (g *Group) Begin(seq uint64, label call.Label) { g.seq, g.label, g.unrecorded = seq, label, true }
+
+// Record shows the current call on the status page, and remembers it.
+func (g *Group) Record() {
+	g.unrecorded, g.history[g.seq%uint64(len(g.history))] = false, g.label
+	var current status.Call
+	g.label.Unpack(g.seq, &current)
+	g.slot.Enter(&current)
 }
 
 // End finishes the collective, and returns the first error that the group has met.
 func (g *Group) End() error {
-	g.Release(Mark{})
+	if g.bytes.used|g.blocks.used != 0 {
+		g.Release(Mark{})
+	}
 	return g.err
 }
 
@@ -93,7 +103,7 @@ func (g *Group) postSend(to int, buf []byte, idle bool) {
 	if g.Sent != nil {
 		g.Sent(g.member.Rank, g.jobRanks[to], len(buf))
 	}
-	h := transport.Header{Context: g.Context(to, g.context), Serial: uint32(g.seq), Label: g.label}
+	h := transport.Header{Context: g.Context(to, g.context), Serial: uint32(g.seq), Label: g.label.Words()}
 	if r := g.engine.Send(g.jobRanks[to], &h, buf, idle); r != nil {
 		g.sends = append(g.sends, r)
 	}
@@ -103,7 +113,7 @@ func (g *Group) postSend(to int, buf []byte, idle bool) {
 // Post a step's sends first: the answer to an offer could otherwise be held up behind the peer's payload.
 func (g *Group) PostRecv(from int, buf []byte) {
 	if g.err == nil {
-		h := transport.Header{Context: g.Context(g.Rank, g.context), Label: g.label}
+		h := transport.Header{Context: g.Context(g.Rank, g.context), Label: g.label.Words()}
 		g.recvs = append(g.recvs, pendingRecv{g.engine.Recv(g.jobRanks[from], &h, buf), len(buf)})
 	}
 }
@@ -121,8 +131,8 @@ func (g *Group) WaitRecvs() {
 		if !g.await(r.request, &m) {
 			break
 		}
-		if m.Header.Serial != uint32(g.seq) || m.Header.Label != g.label {
-			g.mismatch(m.From, g.widen(m.Header.Serial), m.Header.Label)
+		if m.Header.Serial != uint32(g.seq) || m.Header.Label != g.label.Words() {
+			g.mismatch(m.From, g.widen(m.Header.Serial), call.LabelOf(m.Header.Label))
 		} else if m.Size != r.size {
 			g.Abort(fmt.Errorf("mismatched counts in %s: rank %d on %s sent %d bytes, but rank %d on %s expected %d",
 				g.label.Call(g.seq).Name(), m.From, g.HostName(m.From), m.Size, g.member.Rank, g.HostName(g.member.Rank), r.size))
@@ -200,7 +210,7 @@ func (g *Group) describeMismatch(jobRank int, seq uint64, theirs call.Label) err
 func (g *Group) Audit() (err error) {
 	g.engine.Early(func(from int, h *transport.Header) {
 		if seq := g.widen(h.Serial); err == nil && g.err == nil && h.Context == g.Context(g.Rank, g.context) && seq <= g.seq {
-			err = g.describeMismatch(from, seq, h.Label)
+			err = g.describeMismatch(from, seq, call.LabelOf(h.Label))
 		}
 	})
 	return err

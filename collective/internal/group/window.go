@@ -24,31 +24,33 @@ func (g *Group) Meet() bool {
 	if g.err != nil {
 		return false
 	}
-	label := shm.Label{g.seq, g.label[0], g.label[1]}
-	g.window.Post(&label)
+	label := shm.Label{Sequence: g.seq, First: g.label.First, Second: g.label.Second}
+	g.window.Post(label)
+	if g.unrecorded {
+		g.Record() // while the others are on their way
+	}
+	missing := g.window.Await(label, 0, g.spins)
+	return missing == g.locals || g.awaitRest(label, missing)
+}
+
+func (g *Group) awaitRest(label shm.Label, missing int) bool {
 	w := g.engine.Waiter(g.slot)
-	for local := range g.Local {
-		if local == g.LocalRank {
-			continue
-		}
-		theirs := g.window.Arrived(local)
-		for ; theirs == nil; theirs = g.window.Arrived(local) {
-			if err := w.Pause(g.jobRanks[g.Local[local]]); err != nil {
-				g.GiveUp(g.label.Call(g.seq), err)
-				return false
-			}
-			if w.Drowsy() {
-				g.window.RequestWake()
-			}
-		}
-		if *theirs != label {
+	for ; missing < g.locals; missing = g.window.Await(label, missing, 0) {
+		peer := g.jobRanks[g.Local[missing]]
+		if theirs, posted := g.window.Posted(missing); posted && theirs != label {
 			w.End()
-			g.mismatch(g.jobRanks[g.Local[local]], theirs[0], call.Label{theirs[1], theirs[2]})
+			g.mismatch(peer, theirs.Sequence, call.Label{First: theirs.First, Second: theirs.Second})
 			return false
+		}
+		if err := w.Pause(peer); err != nil {
+			g.GiveUp(g.label.Call(g.seq), err)
+			return false
+		}
+		if w.Drowsy() {
+			g.window.RequestWake()
 		}
 	}
 	w.End()
-	g.window.Finish()
 	return true
 }
 

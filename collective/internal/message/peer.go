@@ -11,7 +11,7 @@ import (
 
 // The kinds of frame. Those after kindOffer name their transfer in Header.Serial.
 const (
-	kindEager  = iota // a whole message
+	kindEager  = iota // a whole message; 0, as shm.Conn's Put and Take have it
 	kindOffer         // a message's header, and a transfer that says where its payload is
 	kindAccept        // a transfer that asks the sender for the payload from an offset on
 	kindData          // that part of the payload
@@ -40,7 +40,8 @@ type peer struct {
 	rank  int
 	local int // its rank in the host's segment, or -1
 	conn  transport.Conn
-	err   error // why nothing more will come
+	ring  *shm.Conn // conn, if the peer is on this host
+	err   error     // why nothing more will come
 
 	credit int // what this rank may still spend on eager messages
 	owed   int // what it has consumed of the peer's, and not yet given back
@@ -68,9 +69,10 @@ func (e *Engine) peer(rank int) *peer {
 	p := &peer{rank: rank, local: -1, credit: e.credit}
 	if local, ok := slices.BinarySearch(e.locals, rank); ok {
 		p.local = local
-		if p.conn, p.err = e.segment.Connect(local); p.err != nil {
+		if p.ring, p.err = e.segment.Connect(local); p.err != nil {
 			_ = e.fail(p.err)
 		}
+		p.conn = p.ring
 	} else {
 		p.conn = e.network.Connect(rank)
 	}

@@ -199,10 +199,13 @@ func (e *Engine) claim(p *peer, r *Request, m *early) {
 // refund gives a consumed message's cost back to its sender, in batches.
 func (e *Engine) refund(p *peer, size int) {
 	if p.owed += cost(size); p.owed >= e.credit/2 {
-		h := transport.Header{Kind: kindCredit, Label: [2]uint64{uint64(p.owed)}}
-		p.owed = 0
-		e.emit(p, &h, nil, nil)
+		e.settleCredit(p)
 	}
+}
+
+func (e *Engine) settleCredit(p *peer) {
+	e.emit(p, &transport.Header{Kind: kindCredit, Label: [2]uint64{uint64(p.owed)}}, nil, nil)
+	p.owed = 0
 }
 
 // Peek describes the message that a Recv would match now, if one has arrived.

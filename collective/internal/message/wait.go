@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gorun-hpc/gorun/transport/shm"
 )
 
 // A Watcher is told whether a sleeping wait has any hope left, as a status.Slot is.
@@ -63,13 +65,16 @@ type Waiter struct {
 // Waiter starts a wait.
 func (e *Engine) Waiter(watcher Watcher) Waiter { return Waiter{engine: e, watcher: watcher} }
 
+// Spins returns how often a wait may look at shared memory before it starts a Waiter.
+func (e *Engine) Spins() int { return e.policy.spins }
+
 // Drowsy reports whether the next Pause may sleep. The caller should now ask for whatever wake-up it needs.
 func (w *Waiter) Drowsy() bool { return w.armed }
 
 // Pause spins, yields or sleeps a little. peer is the rank that is awaited, or Any. After an error the wait is over.
 func (w *Waiter) Pause(peer int) error {
 	if w.rounds++; w.rounds <= w.engine.policy.spins {
-		relax()
+		shm.Relax()
 		return nil
 	}
 	err := w.engine.Err()

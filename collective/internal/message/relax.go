@@ -1,4 +1,0 @@
-package message
-
-// relax tells the CPU that this is a spin loop, which leaves more of the core to its other thread.
-func relax()

@@ -1,0 +1,221 @@
+package shm
+
+import (
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/gorun-hpc/gorun/transport"
+)
+
+// shortestPiece is the most payload that is never cut up for the sake of speed.
+const shortestPiece = 4 << 10
+
+// A Conn is a transport.Conn to a rank of the same host.
+type Conn struct {
+	segment   *Segment
+	peer      int
+	mailbox   *mailbox
+	out, in   ring
+	announced bool
+
+	shuttles [2][]byte // the one from the lower rank's ring first
+	owned    []int     // the shuttles that this end may fill, as in piece; the last came most recently
+	filling  int       // the shuttle of the frame that is going out
+
+	current piece  // coming in
+	unread  []byte // of current
+	left    int    // bytes of its frame that have not been released
+}
+
+// locate returns where the piece of a ring's next cell lies, given its offset in the payload.
+func (c *Conn) locate(r *ring, p piece, offset int) []byte {
+	switch {
+	case p.shuttle != 0:
+		return c.shuttles[p.shuttle-1][offset:][:p.size]
+	case p.size <= inlineBytes:
+		return r.cell().inline[:p.size]
+	}
+	return r.bulk[int(r.next.bulk)&(len(r.bulk)-1):][:p.size]
+}
+
+// Connect returns the connection to a rank, which may be this one. Call it once for each rank.
+func (s *Segment) Connect(rank int) (*Conn, error) {
+	out, err := s.mapRing(s.rank, rank)
+	if err != nil {
+		return nil, err
+	}
+	in, err := s.mapRing(rank, s.rank)
+	if err != nil {
+		return nil, err
+	}
+	c := &Conn{segment: s, peer: rank, mailbox: s.mailbox(rank), out: out, in: in, owned: make([]int, 0, 2)}
+	if s.rank <= rank {
+		c.shuttles, c.owned = [2][]byte{out.shuttle, in.shuttle}, append(c.owned, 1)
+	} else {
+		c.shuttles, c.owned = [2][]byte{in.shuttle, out.shuttle}, append(c.owned, 2)
+	}
+	return c, nil
+}
+
+func (s *Segment) mapRing(from, to int) (ring, error) {
+	shape := ringShapeFor(s.size)
+	memory, err := s.mapRange(s.ringOffset(from, to), shape.bytes())
+	if err != nil {
+		return ring{}, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.rings = append(s.rings, memory)
+	return ring{
+		consumed: at[atomic.Uint64](memory, 0),
+		cells:    unsafe.Slice(at[cell](memory, line), shape.cells),
+		bulk:     memory[line+shape.cells*line:][:shape.bulk],
+		shuttle:  memory[line+shape.cells*line+shape.bulk:][:shape.shuttle()],
+	}, nil
+}
+
+// announce tells the peer to poll this ring.
+func (c *Conn) announce() {
+	s := c.segment
+	s.senderBits(c.peer, s.rank/64).Or(1 << (s.rank % 64))
+	c.mailbox.senders.Add(1)
+	c.announced = true
+}
+
+// Send implements transport.Conn.
+func (c *Conn) Send(f *transport.Frame) (moved, done bool) {
+	if !c.announced {
+		c.announce()
+	}
+	r, total := &c.out, len(f.Payload)
+	if last := len(c.owned) - 1; total > inlineBytes && total <= len(r.shuttle) && last >= 0 && f.Sent == 0 && c.filling == 0 {
+		c.filling, c.owned = c.owned[last], c.owned[:last]
+	}
+	// Short pieces let the receiver copy one out while the next goes in.
+	longest := min(max(total/4, shortestPiece), len(r.bulk)/4, 32<<10)
+	for !done {
+		p := piece{size: total - f.Sent, shuttle: c.filling}
+		if p.size = min(p.size, longest); p.bulk() > 0 {
+			p.size = min(p.size, len(r.bulk)-int(r.next.bulk)&(len(r.bulk)-1))
+		}
+		if !r.hasRoom(p.bulk()) {
+			return moved, false
+		}
+		cell := r.cell()
+		copy(c.locate(r, p, f.Sent), f.Payload[f.Sent:])
+		cell.header = f.Header
+		c.publish(cell, p)
+		f.Sent += p.size
+		moved, done = true, f.Sent == total
+	}
+	c.filling = 0
+	return true, true
+}
+
+// Ready implements transport.Conn.
+func (c *Conn) Ready() bool {
+	return len(c.unread) > 0 || uint32(c.in.cell().stamp.Load()>>32) == c.in.next.cells+1
+}
+
+// arrived makes the next cell's piece the current one, if there is a next cell.
+func (c *Conn) arrived() *cell {
+	cell := c.in.cell()
+	stamp := cell.stamp.Load()
+	if uint32(stamp>>32) != c.in.next.cells+1 {
+		return nil
+	}
+	if c.left == 0 {
+		c.left = int(cell.header.Length)
+	}
+	c.current = pieceOf(stamp)
+	c.unread = c.locate(&c.in, c.current, int(cell.header.Length)-c.left)
+	return cell
+}
+
+// release gives the current piece back. The sender is told once a quarter of the ring is free.
+func (c *Conn) release() {
+	r := &c.in
+	r.advance(c.current)
+	if c.left -= c.current.size; c.left == 0 && c.current.shuttle != 0 {
+		c.owned = append(c.owned, c.current.shuttle)
+	}
+	if int(r.next.cells-r.shared.cells) >= len(r.cells)/4 || int(r.next.bulk-r.shared.bulk) >= len(r.bulk)/4 {
+		r.shared = r.next
+		r.consumed.Store(uint64(r.next.cells)<<32 | uint64(r.next.bulk))
+		c.segment.wake(c.mailbox)
+	}
+}
+
+// Next implements transport.Conn.
+func (c *Conn) Next(h *transport.Header) (bool, error) {
+	cell := c.arrived()
+	if cell == nil {
+		return false, nil
+	}
+	*h = cell.header
+	if c.current.size == 0 {
+		c.release()
+	}
+	return true, nil
+}
+
+// Read implements transport.Conn.
+func (c *Conn) Read(p []byte) (int, error) {
+	total := 0
+	for total < len(p) && (len(c.unread) > 0 || c.arrived() != nil) {
+		n := copy(p[total:], c.unread)
+		total += n
+		if c.unread = c.unread[n:]; len(c.unread) == 0 {
+			c.release()
+		}
+	}
+	return total, nil
+}
+
+// Put sends a short frame of Kind 0 in one piece, or reports false. No other frame may be half sent.
+func (c *Conn) Put(context uint32, tag int32, first, second uint64, payload []byte) bool {
+	r, p := &c.out, piece{size: len(payload)}
+	if !c.announced || !r.hasRoom(0) {
+		return false
+	}
+	cell := r.cell()
+	if last := len(c.owned) - 1; p.size <= inlineBytes {
+		copy(cell.inline[:], payload)
+	} else if p.size <= shortestPiece && p.size <= len(r.shuttle) && last >= 0 {
+		p.shuttle, c.owned = c.owned[last], c.owned[:last]
+		copy(c.shuttles[p.shuttle-1], payload)
+	} else {
+		return false
+	}
+	h := &cell.header
+	h.Length, h.Kind, h.Context, h.Tag, h.Serial, h.Label[0], h.Label[1] = uint64(p.size), 0, context, tag, 0, first, second
+	c.publish(cell, p)
+	return true
+}
+
+func (c *Conn) publish(cell *cell, p piece) {
+	cell.stamp.Store(uint64(c.out.next.cells+1)<<32 | uint64(p.shuttle)<<24 | uint64(p.size))
+	c.out.advance(p)
+	c.segment.wake(c.mailbox)
+}
+
+// Take looks up to 1+spins times for the next frame. If it has Kind 0 and the given fields, is in one piece and fits
+// in buf, Take reads it and returns its length. Otherwise it returns -1. No other frame may be half read.
+func (c *Conn) Take(context uint32, tag int32, first uint64, buf []byte, spins int) int {
+	cell, number := c.in.cell(), c.in.next.cells+1
+	stamp := cell.stamp.Load()
+	for ; uint32(stamp>>32) != number; stamp = cell.stamp.Load() {
+		if spins--; spins < 0 {
+			return -1
+		}
+		Relax()
+	}
+	h, p := &cell.header, pieceOf(stamp)
+	if h.Kind != 0 || h.Context != context || h.Tag != tag || h.Label[0] != first || h.Length != uint64(p.size) || p.size > len(buf) {
+		return -1
+	}
+	copy(buf, c.locate(&c.in, p, 0))
+	c.current, c.left = p, p.size
+	c.release()
+	return p.size
+}
