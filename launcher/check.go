@@ -80,12 +80,14 @@ func (c *checkup) run() error {
 		case h.problem.Status == 0:
 			row.login, row.agent = "ok", "ok"
 			c.ready = append(c.ready, h)
-		case h.link.Load() != nil:
+		case h.loggedIn.Load():
 			row.login = "ok"
 			c.flag(h, &row.agent, h.problem.Text)
 		default:
-			status = statusHost
 			c.flag(h, &row.login, h.problem.Text)
+		}
+		if h.problem.Status == statusHost {
+			status = statusHost
 		}
 	}
 	c.checkGPUs()

@@ -25,12 +25,13 @@ type link = wire.Conn[wire.Up, wire.Down]
 // A host is the launcher's end of one agent.
 type host struct {
 	hostfile.Host
-	link    atomic.Pointer[link]
-	silent  atomic.Pointer[string] // why the launcher hung up
-	owed    atomic.Int64           // credit not yet returned
-	repay   func()                 // ends the latest loan; it belongs to attend
-	release func()                 // lets the agent go
-	ended   chan struct{}          // closed when the stream has ended
+	loggedIn atomic.Bool
+	link     atomic.Pointer[link]
+	silent   atomic.Pointer[string] // why the launcher hung up
+	owed     atomic.Int64           // credit not yet returned
+	repay    func()                 // ends the latest loan; it belongs to attend
+	release  func()                 // lets the agent go
+	ended    chan struct{}          // closed when the stream has ended
 
 	// These are set before connect returns.
 	ready   *wire.Ready
@@ -69,6 +70,7 @@ func (s *session) attend(ctx context.Context, h *host, greetings chan<- greeting
 	defer close(h.ended)
 	defer h.release() // which ends what is under way for a lost host
 	conn, err := s.dialer.Dial(ctx, h.Host)
+	h.loggedIn.Store(err == nil || errors.Is(err, remote.ErrAgent))
 	if err != nil {
 		text := err.Error()
 		if errors.Is(err, syscall.EMFILE) {

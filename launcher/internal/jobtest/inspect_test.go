@@ -81,6 +81,13 @@ func TestCheckPasses(t *testing.T) {
 	})
 }
 
+func TestCheckTellsAgentFromLogin(t *testing.T) {
+	everywhere(t, func(s *site) {
+		j := s.gorun("check", "--agent", "/bin/false", sixRanks).begin().want(255)
+		wantMatch(s.T, j.stdout.String(), `^node2 +ok +FAILED `, `^node1, node2, node3: the agent did not start`)
+	})
+}
+
 func TestCheckFindsProblems(t *testing.T) {
 	t.Parallel()
 	odd := fakenvml.WithGPUs(2)
