@@ -51,7 +51,7 @@ func (s setting) heats(ops []string, sizes []bench.Size) []heat {
 			heats = append(heats, heat{ops: []string{op}, sizes: sizes})
 		}
 	default:
-		// A cell that moves a gigabyte a call takes ten seconds, which is long enough to even out the drift.
+		// A cell that moves a gigabyte a call takes many seconds, which is long enough to even out the drift.
 		huge, usual := partition(sizes, func(size bench.Size) bool { return int(size)*s.ranks()*s.ranks() >= 1<<30 })
 		toAll, others := partition(ops, func(op string) bool { return op == "allgather" || op == "alltoall" })
 		heats = []heat{{ops: others, sizes: sizes}, {ops: toAll, sizes: usual}, {ops: toAll, sizes: huge, once: true}}
