@@ -24,4 +24,6 @@ func (e *Endpoint) Publish() error {
 // Published returns what a local rank wrote before the last Publish. It holds until this rank's next one.
 func (e *Endpoint) Published(rank int) cuda.Pointer { return e.windowOf(rank, 1-e.current) }
 
-func (e *Endpoint) windowOf(rank, half int) cuda.Pointer { return e.mapped[rank].base.Add(half * e.half) }
+func (e *Endpoint) windowOf(rank, half int) cuda.Pointer {
+	return e.mapped[rank].base.Add(half * e.half)
+}
