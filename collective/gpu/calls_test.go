@@ -248,3 +248,17 @@ func testHostTraffic(r rank) {
 		r.Fatalf("%d bytes were copied to the host on the path %s", copied, r.c.Path())
 	}
 }
+
+// testRounds sends two workspaces' worth, as 256 MiB is by default. Ranks that share a GPU take a turn at each wait.
+func testRounds(r rank) {
+	buf := upload(r, input(r.c.Rank(), smallWorkspace/2), 0)
+	before, err := fakecuda.Count()
+	r.ok(gpu.Allreduce(r.c, buf.Buffer, buf.Buffer, collective.Sum))
+	after, _ := fakecuda.Count()
+	buf.expect(r, "Allreduce", sum(r.c.Size(), buf.Len()))
+	// Only a power of two divides a window evenly.
+	even := r.c.Size()&(r.c.Size()-1) == 0
+	if waits := after.Synchronizations - before.Synchronizations; err == nil && even && r.c.Path() == gpu.IPC && waits > 6 {
+		r.Fatalf("four windows took %d synchronizations, want one for each and two more", waits)
+	}
+}

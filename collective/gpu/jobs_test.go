@@ -39,7 +39,7 @@ func self(t *testing.T) string {
 func launch(t *testing.T, env []string, flags, test string, args ...string) (string, error) {
 	t.Helper()
 	job := exec.Command(testenv.Build(t, "cmd/gorun"), strings.Fields("-q --timeout 5m "+flags)...)
-	job.Args = append(append(job.Args, self(t), "-test.run=^"+test+"$"), args...)
+	job.Args = append(append(job.Args, self(t), "-test.run=^"+test+"$", fmt.Sprint("-test.short=", testing.Short())), args...)
 	job.Env = append(os.Environ(), env...)
 	out, err := job.CombinedOutput()
 	if strings.Contains(string(out), "fakecuda: misuse") {
@@ -50,6 +50,13 @@ func launch(t *testing.T, env []string, flags, test string, args ...string) (str
 
 func standIn(t *testing.T, host fakenvml.Host) []string {
 	return fakecuda.Env(t, map[string]fakenvml.Host{fakenvml.AnyHost: host})
+}
+
+func skipIfShort(t *testing.T) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("-short keeps one job of each kind")
+	}
 }
 
 // The links of this host take rings and trees out of rank order. Ranks are dealt its slices last.
@@ -89,6 +96,9 @@ func TestSuiteOnStandIn(t *testing.T) {
 		{twoHosts + "a:2,b:3", fakecuda.NoPeerAccess, gpu.HostStaging, "PEER_ACCESS_UNSUPPORTED"},
 	} {
 		t.Run(c.flags+" "+c.settings, func(t *testing.T) {
+			if c.flags != "-n 3" && c.flags != twoHosts+"a:1,b:2" {
+				skipIfShort(t)
+			}
 			t.Parallel()
 			visible := "CUDA_VISIBLE_DEVICES=" + fakenvml.SliceUUID(fakenvml.AnyHost, 5, 0) + "," + fakenvml.SliceUUID(fakenvml.AnyHost, 5, 1)
 			settings := strings.Fields(strings.ReplaceAll(c.settings, onSlices, visible))
@@ -104,6 +114,7 @@ func TestSuiteOnStandIn(t *testing.T) {
 }
 
 func TestSuiteOnSSHHosts(t *testing.T) {
+	skipIfShort(t)
 	cluster := testcluster.Start(t, "node1", "node2")
 	env := fakecuda.Env(t, map[string]fakenvml.Host{"node1": fakenvml.WithGPUs(3), "node2": fakenvml.WithGPUs(2)})
 	for _, host := range cluster.Hosts {
@@ -162,6 +173,7 @@ func TestRanksInOneProcess(t *testing.T) {
 }
 
 func TestSuiteOnRealGPU(t *testing.T) {
+	skipIfShort(t)
 	device, err := gpu.Open()
 	if errors.Is(err, gpu.ErrNoDevice) {
 		t.Skip(err)
@@ -233,6 +245,9 @@ func TestFaultsAreErrors(t *testing.T) {
 		{"loses its device", "-n 3", "the device is closed"},
 	} {
 		t.Run(c.fault+" "+c.flags, func(t *testing.T) {
+			if c.flags == "-n 3" && c.fault != "is killed" {
+				skipIfShort(t)
+			}
 			t.Parallel()
 			out, err := launch(t, env, "--grace 1m "+c.flags, "TestFault", "-fault="+c.fault)
 			for _, want := range []string{c.want, "rank 0 failed for good", "rank 2 failed for good"} {
@@ -245,6 +260,7 @@ func TestFaultsAreErrors(t *testing.T) {
 }
 
 func TestExampleSaysWhatIsMissing(t *testing.T) {
+	skipIfShort(t)
 	env := standIn(t, fakenvml.WithGPUs(2))
 	for flags, want := range map[string]string{
 		"--no-gpu":                       "no CUDA device: gorun gave rank",
@@ -259,6 +275,7 @@ func TestExampleSaysWhatIsMissing(t *testing.T) {
 }
 
 func TestKitPassesOnStandIns(t *testing.T) {
+	skipIfShort(t)
 	kit := t.TempDir()
 	if out, err := exec.Command(testenv.Program(t, "make"), "-C", testenv.Root(), "gpu-kit", "KIT="+kit).CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
@@ -276,7 +293,7 @@ func TestKitPassesOnStandIns(t *testing.T) {
 	}
 
 	script := exec.Command(filepath.Join(kit, "run"), "--quick")
-	script.Env = append(os.Environ(), standIn(t, fakenvml.WithGPUs(1))...)
+	script.Env = append(os.Environ(), standIn(t, fakenvml.WithGPUs(2))...)
 	verdicts := regexp.MustCompile(`\n(met|MISSED) +[0-9.]+ times as fast.*\n(met|MISSED) +[0-9.]+ times the time`)
 	if out, err := script.CombinedOutput(); err != nil || strings.Count(string(out), "\nok  ") != 9 || !verdicts.Match(out) {
 		t.Errorf("want 9 steps to pass, and two verdicts on speed, got %v\n%s", err, out)

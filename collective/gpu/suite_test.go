@@ -74,7 +74,9 @@ func TestSuite(t *testing.T) {
 	r.step("buffers", testBuffers)
 	r.step("kernels", testKernels)
 	r.step("out of memory", testOutOfMemory)
+	var path gpu.Path
 	r.withComm("small workspace", func(r rank) {
+		path = r.c.Path()
 		if r.c.Rank() == 0 {
 			fmt.Printf("%d ranks on %s by %s\n", r.c.Size(), r.device.Name(), r.c.Path())
 		}
@@ -84,6 +86,7 @@ func TestSuite(t *testing.T) {
 		r.step("bad input", testBadInput)
 		r.step("operators", testOperators)
 		r.step("host traffic", testHostTraffic)
+		r.step("rounds", testRounds)
 		for _, n := range []int{0, 1, 77, 5003} {
 			r.step(fmt.Sprint(n), func(r rank) { testCalls(r, n) })
 		}
@@ -108,7 +111,7 @@ func TestSuite(t *testing.T) {
 			testAllreduce(r, 40<<20+3, 0)
 			testBcast(r, 40<<20+3, 0)
 		})
-	} else {
+	} else if path != gpu.IPC && r.host.Size() <= 3 && !testing.Short() {
 		// Here a staged chunk is smaller than one that goes by IPC.
 		r.withComm("16 MiB workspace", func(r rank) { testAllreduce(r, r.c.Size()*300_000, 0) }, gpu.WithWorkspace(16<<20))
 	}

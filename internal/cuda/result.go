@@ -17,6 +17,7 @@ const (
 	errNoDevice          Result = 100
 	errNoCompiler        Result = 221
 	errPTXTooNew         Result = 222
+	errSystemNotReady    Result = 802
 	errDriverMismatch    Result = 803
 )
 
@@ -25,6 +26,7 @@ var remedies = map[Result]string{
 	errDeviceUnavailable: "a GPU in exclusive compute mode serves one process, so ranks cannot share it",
 	errNoCompiler:        "install the driver's libnvidia-ptxjitcompiler.so.1",
 	errPTXTooNew:         "compile for an older PTX version, or update the driver",
+	errSystemNotReady:    "a machine with NVSwitches needs nvidia-fabricmanager running, of the driver's version",
 	errDriverMismatch:    "the kernel module and libcuda differ in version, which a reboot usually mends",
 }
 

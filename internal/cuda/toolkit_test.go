@@ -72,6 +72,7 @@ func TestBindingMatchesHeader(t *testing.T) {
 		"CUDA_ERROR_NO_DEVICE":                  int(errNoDevice),
 		"CUDA_ERROR_JIT_COMPILER_NOT_FOUND":     int(errNoCompiler),
 		"CUDA_ERROR_UNSUPPORTED_PTX_VERSION":    int(errPTXTooNew),
+		"CUDA_ERROR_SYSTEM_NOT_READY":           int(errSystemNotReady),
 		"CUDA_ERROR_SYSTEM_DRIVER_MISMATCH":     int(errDriverMismatch),
 	} {
 		fmt.Fprintf(source, "static_assert(%s == %d);\n", name, value)

@@ -116,8 +116,9 @@ func Build(dir string, flags ...string) (string, error) {
 
 // Counts is what the stand-in has seen in this process.
 type Counts struct {
-	BytesToHost int // copied from device memory by any call
-	LiveObjects int // allocations, imports, pinned ranges, streams and modules
+	BytesToHost      int // copied from device memory by any call
+	LiveObjects      int // allocations, imports, pinned ranges, streams and modules
+	Synchronizations int // of a stream
 }
 
 // ErrRealDriver says that this process's driver is not the stand-in.
@@ -130,7 +131,9 @@ func Count() (Counts, error) {
 		return Counts{}, err
 	}
 	var counts Counts
-	for name, count := range map[string]*int{"fakeBytesToHost": &counts.BytesToHost, "fakeLiveObjects": &counts.LiveObjects} {
+	for name, count := range map[string]*int{
+		"fakeBytesToHost": &counts.BytesToHost, "fakeLiveObjects": &counts.LiveObjects, "fakeSynchronizations": &counts.Synchronizations,
+	} {
 		counter, err := purego.Dlsym(lib, name)
 		if err != nil {
 			return Counts{}, ErrRealDriver

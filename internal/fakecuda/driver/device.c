@@ -17,10 +17,11 @@ static int device_count;
 static __thread CUcontext pushed[max_pushed];
 static __thread int depth;
 
-uint64_t bytes_to_host, live_objects;
+uint64_t bytes_to_host, live_objects, synchronizations;
 
 API uint64_t fakeBytesToHost(void) { return bytes_to_host; }
 API uint64_t fakeLiveObjects(void) { return live_objects; }
+API uint64_t fakeSynchronizations(void) { return synchronizations; }
 
 CUcontext current(void) { return depth ? pushed[depth - 1] : NULL; }
 

@@ -46,7 +46,7 @@ struct CUctx_st {
 };
 
 // The counters that tests read.
-extern uint64_t bytes_to_host, live_objects;
+extern uint64_t bytes_to_host, live_objects, synchronizations;
 
 // ENTER holds the lock until the function returns, and returns at once unless a usable context is current.
 #define ENTER                                                      \

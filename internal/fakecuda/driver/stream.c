@@ -61,6 +61,7 @@ API CUresult cuStreamDestroy(CUstream stream) {
 
 API CUresult cuStreamSynchronize(CUstream stream) {
   ENTER;
+  synchronizations++;
   return resolve(stream) ? drain(resolve(stream)) : CUDA_ERROR_INVALID_HANDLE;
 }
 
