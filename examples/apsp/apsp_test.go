@@ -77,6 +77,9 @@ func standIn(t *testing.T) []string {
 const twoHosts = "--launcher local --host a:2,b:1"
 
 func TestEqualsSciPyAtFullSize(t *testing.T) {
+	if testing.Short() {
+		t.Skip("the stand-in runs each GPU thread in turn")
+	}
 	dir, env := t.TempDir(), standIn(t)
 	python(t, dir, "-c", "import numpy as np; np.save('X', np.random.default_rng(1).random((700, 4096), np.float32))")
 	for _, k := range []int{0, 6} {
@@ -101,6 +104,19 @@ func TestTiesIslandsAndOddSizes(t *testing.T) {
 	compare(t, dir, env, 2, l2, jobs...)
 	python(t, dir, "-c", "import numpy as np; assert np.load('D.npy').shape == (111, 111); np.save('X', [[1.5], [4]])")
 	compare(t, dir, env, 9, l2, jobs...)
+}
+
+func TestOnlyRankZeroNeedsTheFiles(t *testing.T) {
+	dir := t.TempDir()
+	if err := writeMatrix(filepath.Join(dir, "X.npy"), matrix{1, 2, []float64{3, 4}}); err != nil {
+		t.Fatal(err)
+	}
+	job := exec.Command(testenv.Build(t, "cmd/gorun"), "--no-gpu", "-n", "3", "sh", "-c",
+		`[ $GORUN_RANK = 0 ] || cd "$1"; exec "$0" --input X.npy --output D.npy --neighbors 1`, testenv.Build(t, "examples/apsp"), t.TempDir())
+	job.Dir = dir
+	if out, err := job.CombinedOutput(); err != nil || !slices.Equal(load(t, filepath.Join(dir, "D.npy")), []float64{0}) {
+		t.Errorf("want a path of 0 from the one point to itself, got %v\n%s", err, out)
+	}
 }
 
 func TestSeededDataNeedsNoFiles(t *testing.T) {

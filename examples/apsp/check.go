@@ -10,11 +10,9 @@ import (
 func check(paths, points matrix, m metric, neighbors int) error {
 	const rounding = 1 + 1e-9
 	from := points.rows - 1
-	direct, other := make([]float64, points.rows), newMatrix(tile, points.columns)
-	for first := 0; first < points.rows; first += tile {
-		copy(other.cells, points.slice(first, min(tile, points.rows-first)).cells)
-		distances := m.between(points.row(from), other)
-		copy(direct[first:], distances[:])
+	direct := make([]float64, points.rows)
+	for to := range direct {
+		direct[to] = m.between(points.row(from), points.row(to))
 	}
 	for place, to := range byDistance(direct, from) {
 		there, back := paths.row(from)[to], paths.row(to)[from]
@@ -26,6 +24,16 @@ func check(paths, points matrix, m metric, neighbors int) error {
 		}
 	}
 	return nil
+}
+
+func (m metric) between(a, b []float64) (sum float64) {
+	for f, x := range a {
+		sum += term(x-b[f], m == l2)
+	}
+	if m == l2 {
+		return math.Sqrt(sum)
+	}
+	return sum
 }
 
 func summarize(paths matrix) string {

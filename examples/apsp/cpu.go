@@ -6,12 +6,8 @@ import (
 	"github.com/gorun-hpc/gorun/collective"
 )
 
-type metric string
-
-const (
-	l1 metric = "l1"
-	l2 metric = "l2"
-)
+// band is how many rows meet each tile of points while it is in the cache.
+const band = 8 * tile
 
 // A cpuEngine works on the strip where it lies.
 type cpuEngine struct {
@@ -20,47 +16,27 @@ type cpuEngine struct {
 	strip, panel matrix // panel holds the pivots' rows
 }
 
-func (e *cpuEngine) distances(strip, points matrix, m metric) error {
+func (e *cpuEngine) distances(strip, tiles matrix, m metric) error {
 	l := e.layout
 	for i := range strip.cells {
 		strip.cells[i] = math.Inf(1)
 	}
-	for top := l.first; top < min(l.first+l.rows, l.points); top += tile {
+	end := min(l.first+l.rows, l.points)
+	for start := l.first; start < end; start += band {
 		for column := 0; column < l.points; column += tile {
-			for i := top; i < min(top+tile, l.points) && computesTile(top, column); i++ {
-				distances := m.between(points.row(i), points.slice(column, tile))
-				copy(strip.row(i - l.first)[column:l.points], distances[:])
+			for top := start; top < min(start+band, end); top += tile {
+				if !computesTile(top, column) {
+					continue
+				}
+				distances := m.betweenTiles(tiles.row(top/tile), tiles.row(column/tile))
+				for i := top; i < min(top+tile, end); i++ {
+					copy(strip.row(i - l.first)[column:l.points], distances[i-top][:])
+				}
 			}
 		}
 	}
 	return nil
 }
-
-// between returns the distances from one point to a tile's worth of others. Four sums at once keep the CPU busy,
-// while each still adds its features in order, as SciPy's does.
-func (m metric) between(a []float64, others matrix) [tile]float64 {
-	b0, b1, b2, b3 := others.row(0)[:len(a)], others.row(1)[:len(a)], others.row(2)[:len(a)], others.row(3)[:len(a)]
-	var s0, s1, s2, s3 float64
-	if m == l1 {
-		for f, x := range a {
-			s0 += math.Abs(x - b0[f])
-			s1 += math.Abs(x - b1[f])
-			s2 += math.Abs(x - b2[f])
-			s3 += math.Abs(x - b3[f])
-		}
-		return [tile]float64{s0, s1, s2, s3}
-	}
-	for f, x := range a {
-		s0 += square(x - b0[f])
-		s1 += square(x - b1[f])
-		s2 += square(x - b2[f])
-		s3 += square(x - b3[f])
-	}
-	return [tile]float64{math.Sqrt(s0), math.Sqrt(s1), math.Sqrt(s2), math.Sqrt(s3)}
-}
-
-// square converts so that no machine fuses it with the sum, which would round differently.
-func square(x float64) float64 { return float64(x * x) }
 
 func (e *cpuEngine) load(strip matrix) error {
 	e.strip, e.panel = strip, newMatrix(maxPivots, strip.columns)
@@ -90,13 +66,8 @@ func relax(rows, panel matrix, first int) {
 		row := rows.row(i)
 		copy(toPivots[:panel.rows], row[first:])
 		for k, toPivot := range toPivots[:panel.rows] {
-			if math.IsInf(toPivot, 1) {
-				continue
-			}
-			for j, onward := range panel.row(k)[:len(row)] {
-				if through := toPivot + onward; through < row[j] {
-					row[j] = through
-				}
+			if !math.IsInf(toPivot, 1) {
+				shorten(row, panel.row(k), toPivot)
 			}
 		}
 	}

@@ -74,12 +74,12 @@ func launch(kernel *gpu.Kernel, threads int, args ...gpu.Arg) error {
 	return kernel.Launch(gpu.Dim{X: (threads + block - 1) / block}, gpu.Dim{X: block}, args...)
 }
 
-func (e *gpuEngine) distances(strip, points matrix, m metric) error {
-	onDevice, err := gpu.Alloc[float64](e.device, len(points.cells))
+func (e *gpuEngine) distances(strip, tiles matrix, m metric) error {
+	onDevice, err := gpu.Alloc[float64](e.device, len(tiles.cells))
 	if err != nil {
 		return err
 	}
-	if err := onDevice.CopyFrom(points.cells); err != nil {
+	if err := onDevice.CopyFrom(tiles.cells); err != nil {
 		return err
 	}
 	l, euclidean := e.layout, 0
@@ -87,7 +87,7 @@ func (e *gpuEngine) distances(strip, points matrix, m metric) error {
 		euclidean = 1
 	}
 	err = launch(e.distancesKernel, e.strip.Len()/(tile*tile), e.strip, onDevice, gpu.Value(l.first), gpu.Value(l.rows),
-		gpu.Value(l.width), gpu.Value(l.points), gpu.Value(points.columns), gpu.Value(euclidean))
+		gpu.Value(l.width), gpu.Value(l.points), gpu.Value(tiles.columns/tile), gpu.Value(euclidean))
 	if err != nil {
 		return err
 	}

@@ -1,4 +1,4 @@
-// The GPU twins of the loops in cpu.go. They do the same arithmetic in the same order, so they give the same bits.
+// The GPU twins of the loops in loops.go. They do the same arithmetic in the same order, so they give the same bits.
 // `make generate` compiles this file to kernels.ptx.
 
 #ifdef __cplusplus
@@ -8,7 +8,7 @@ extern "C" {
 enum { tile = 4 };
 
 // Each thread fills one tile of a strip of `rows` rows and `width` columns, which starts at point `first`.
-// points is padded to whole tiles. Tiles that are left to their mirror image, and padding, are set to infinity.
+// points is interleaved by tiles. Tiles that are left to their mirror image, and padding, are set to infinity.
 __global__ void distances(double *strip, const double *points, long long first, long long rows, long long width,
                           long long count, long long features, long long euclidean) {
   long long thread = (long long)blockIdx.x * blockDim.x + threadIdx.x;
@@ -24,7 +24,7 @@ __global__ void distances(double *strip, const double *points, long long first, 
     for (int r = 0; r < tile; r++) {
 #pragma unroll
       for (int c = 0; c < tile; c++) {
-        double d = a[r * features + f] - b[c * features + f];
+        double d = a[f * tile + r] - b[f * tile + c];
         sum[r][c] += euclidean ? d * d : __builtin_fabs(d);
       }
     }

@@ -7,7 +7,7 @@ import (
 )
 
 const (
-	// Distances are computed in squares of tile × tile. kernels.cu has the same number.
+	// Distances are computed in squares of tile × tile. kernels.cu and the assembly count on this number.
 	tile = 4
 	// maxPivots is the number of Floyd–Warshall's steps that one broadcast serves.
 	maxPivots = 32
@@ -30,7 +30,7 @@ func newLayout(c *collective.Comm, points int) layout {
 // An engine does the heavy loops, on the CPU or on a GPU. The matrices that it is given stay on the host.
 type engine interface {
 	// distances fills the half of the tiles that computesTile names, and sets the rest to infinity.
-	distances(strip, points matrix, m metric) error
+	distances(strip, tiles matrix, m metric) error
 	// load starts Floyd–Warshall on a strip, and unload puts the result there.
 	load(strip matrix) error
 	unload(strip matrix) error
@@ -52,9 +52,9 @@ func solve(c *collective.Comm, points matrix, m metric, neighbors int) (paths ma
 		return paths, "", err
 	}
 	l := newLayout(c, shape[0])
-	padded := newMatrix((l.points+tile-1)/tile*tile, shape[1])
-	copy(padded.cells, points.cells)
-	if err := collective.Bcast(c, padded.cells, 0); err != nil {
+	tiles := newMatrix((l.points+tile-1)/tile, tile*shape[1])
+	interleave(tiles, points)
+	if err := collective.Bcast(c, tiles.cells, 0); err != nil {
 		return paths, "", err
 	}
 
@@ -63,7 +63,7 @@ func solve(c *collective.Comm, points matrix, m metric, neighbors int) (paths ma
 		return paths, "", err
 	}
 	strip := newMatrix(l.rows, l.width)
-	if err := e.distances(strip, padded, m); err != nil {
+	if err := e.distances(strip, tiles, m); err != nil {
 		return paths, "", err
 	}
 	if err := mirror(c, strip); err != nil {
@@ -80,6 +80,16 @@ func solve(c *collective.Comm, points matrix, m metric, neighbors int) (paths ma
 	}
 	paths, err = gather(c, strip, l)
 	return paths, where, errors.Join(err, e.close())
+}
+
+// interleave puts a tile's worth of points in each row of tiles, feature by feature, so that one load serves them all.
+func interleave(tiles, points matrix) {
+	for i := range points.rows {
+		row := tiles.row(i / tile)
+		for f, value := range points.row(i) {
+			row[f*tile+i%tile] = value
+		}
+	}
 }
 
 func floydWarshall(e engine, strip matrix, l layout) error {
