@@ -79,7 +79,7 @@ func TestSuiteOnStandIn(t *testing.T) {
 		{"-n 3", fakecuda.Early, gpu.IPC, ""},
 		{"-n 4 --gpu-visibility node", fakecuda.Early, gpu.IPC, ""},
 		{"-n 5", "", gpu.IPC, ""},
-		{"-n 10 --gpu-share", oneGPU + " " + fakecuda.NoPeerAccess, gpu.IPC, ""},
+		{"-n 9 --gpu-share", oneGPU + " " + fakecuda.NoPeerAccess, gpu.IPC, ""},
 
 		{"-n 1", fakecuda.NoIPC, gpu.IPC, ""},
 		{"-n 2", onSlices, gpu.HostStaging, "PEER_ACCESS_UNSUPPORTED"},

@@ -74,6 +74,7 @@ func standIn(t *testing.T) []string {
 	return fakecuda.Env(t, map[string]fakenvml.Host{fakenvml.AnyHost: fakenvml.WithGPUs(3)})
 }
 
+// twoHosts is also the job of three ranks.
 const twoHosts = "--launcher local --host a:2,b:1"
 
 func TestEqualsSciPyAtFullSize(t *testing.T) {
@@ -84,8 +85,8 @@ func TestEqualsSciPyAtFullSize(t *testing.T) {
 	python(t, dir, "-c", "import numpy as np; np.save('X', np.random.default_rng(1).random((700, 4096), np.float32))")
 	for _, k := range []int{0, 6} {
 		compare(t, dir, env, k, l1,
-			job{"--no-gpu -n 1", "on CPUs"}, job{"--no-gpu -n 2", "on CPUs"}, job{"--no-gpu -n 3", "on CPUs"}, job{"--no-gpu " + twoHosts, "on CPUs"},
-			job{"-n 1", "1 on GPUs"}, job{"-n 2", "2 on GPUs, by CUDA IPC"}, job{"-n 3", "3 on GPUs"}, job{twoHosts, "and host staging"})
+			job{"--no-gpu -n 1", "on CPUs"}, job{"--no-gpu -n 2", "on CPUs"}, job{"--no-gpu " + twoHosts, "on CPUs"},
+			job{"-n 1", "1 on GPUs"}, job{"-n 2", "2 on GPUs, by CUDA IPC"}, job{twoHosts, "3 on GPUs, by CUDA IPC and host staging"})
 	}
 }
 

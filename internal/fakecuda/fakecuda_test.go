@@ -102,7 +102,7 @@ var rules = map[string]func(f fixture){
 		f.firstByte()
 		f.stream.Download(must(f.device.AllocPinned(4096)), f.memory)
 		f.want(f.stream.Wait(), nil)
-		if got, want := must(fakecuda.Count()), (fakecuda.Counts{BytesToHost: 4097, LiveObjects: 3}); got != want {
+		if got, want := must(fakecuda.Count()), (fakecuda.Counts{BytesToHost: 4097, LiveObjects: 3, Synchronizations: 1}); got != want {
 			f.Errorf("got %+v, want %+v", got, want)
 		}
 	},
