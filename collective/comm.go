@@ -117,7 +117,7 @@ func (c *Comm) Rank() int { return c.core().Rank() }
 func (c *Comm) Size() int { return c.core().Size() }
 
 // Split divides the communicator. The ranks that give the same color get a new one, in which they are ordered by key
-// and then by their rank here. A rank that gives a negative color gets nil. Every rank must call it.
+// and then by their rank here. A rank that gives a negative color gets nil, whose Size is 0. Every rank must call it.
 func (c *Comm) Split(color, key int) (*Comm, error) {
 	part, err := c.core().Split(status.Split, color, key)
 	return (*Comm)(part), err
@@ -136,6 +136,7 @@ func (c *Comm) Dup() (*Comm, error) {
 }
 
 // Close frees the communicator. It does not wait for other ranks to close, and a second call does nothing.
+// A communicator from Split or Dup cannot be closed while it has an unfinished [Request].
 //
 // Closing the communicator from [Init] waits until what this rank has sent is with its peers, closes all the others,
 // and leaves the job. Calls that are still running fail. Memory from [Alloc] stays valid.

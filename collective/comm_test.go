@@ -5,9 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
+	"go.uber.org/goleak"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/gorun-hpc/gorun/collective"
@@ -182,5 +186,45 @@ func TestAllocAndFree(t *testing.T) {
 			return errors.New("the memory is not zeroed")
 		}
 		return errors.Join(err, collective.Free(c, buf[:10]), says(collective.Free(c, buf), "freed already"))
+	})
+}
+
+func TestCloseLeavesNothingBehind(t *testing.T) {
+	// The status pages stay mapped, one for each rank.
+	held := func() (files, mappings int) {
+		open, _ := filepath.Glob("/proc/self/fd/*")
+		maps, _ := os.ReadFile("/proc/self/maps")
+		return len(open), strings.Count(string(maps), "memfd:gorun")
+	}
+	work := func(c *collective.Comm) error {
+		twin, err := c.Dup()
+		if err != nil {
+			return err
+		}
+		return checkAlltoall(trial{Comm: twin, n: 10, buffer: func(n int) []int64 { return make([]int64, n) }}, true)
+	}
+	mustRun(t, jobOf("ab"), work) // Go's poller opens files of its own
+	defer goleak.VerifyNone(t, goleak.IgnoreCurrent())
+	filesBefore, mappingsBefore := held()
+	mustRun(t, jobOf("aabb"), work)
+	if files, mappings := held(); files > filesBefore || mappings > mappingsBefore+4 {
+		t.Errorf("files went from %d to %d, and mappings from %d to %d", filesBefore, files, mappingsBefore, mappings)
+	}
+}
+
+func TestCloseWithRequests(t *testing.T) {
+	onEachTransport(t, func(c *collective.Comm) error {
+		twin, err := c.Dup()
+		if err != nil {
+			return err
+		}
+		got, peer := []int{0}, 1-c.Rank()
+		receive, _ := collective.Irecv(twin, got, peer, 0)
+		refused := twin.Close()
+		err = cmp.Or(says(refused, "Wait for it first"), collective.Send(twin, []int{7}, peer, 0), second(receive.Wait()), expect("message", got, []int{7}), twin.Close())
+		if c.Rank() == 0 {
+			return cmp.Or(err, second(collective.Isend(c, make([]int, 1000), 1, 0))) // which Close must deliver
+		}
+		return cmp.Or(err, second(collective.Recv(c, make([]int, 1000), 0, 0)))
 	})
 }

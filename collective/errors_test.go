@@ -152,7 +152,14 @@ func TestHangsBecomeErrors(t *testing.T) {
 	}{
 		"both receive": {func(c *collective.Comm) error { return recv(c, 1-c.Rank()) }, "deadlock"},
 		"both send":    {func(c *collective.Comm) error { return collective.Send(c, make([]byte, 9<<20), 1-c.Rank(), 0) }, "deadlock"},
-		"from itself":  {func(c *collective.Comm) error { return recv(c, c.Rank()) }, "only this rank itself"},
+		"one waits for a request": {func(c *collective.Comm) error {
+			if c.Rank() == 0 {
+				return recv(c, 1)
+			}
+			r, _ := c.Ibarrier()
+			return second(r.Wait())
+		}, "deadlock"},
+		"from itself": {func(c *collective.Comm) error { return recv(c, c.Rank()) }, "only this rank itself"},
 		"one leaves a barrier": {func(c *collective.Comm) error {
 			if c.Rank() == 0 {
 				return nil

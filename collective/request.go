@@ -39,7 +39,7 @@ func post[T any](c *Comm, kind status.Kind, buf []T, peer, tag int) (*Request, e
 }
 
 // Ibarrier starts a [Comm.Barrier]. Like the other non-blocking collectives it runs on a goroutine,
-// and matches only the same non-blocking call on the other ranks.
+// for whose sake it raises a GOMAXPROCS of 1 to 2, and matches only the same non-blocking call on the other ranks.
 func (c *Comm) Ibarrier() (*Request, error) {
 	return start[byte](c, &core.Collective{Kind: status.Ibarrier}, nil, nil)
 }

@@ -299,3 +299,17 @@ func TestRealThresholds(t *testing.T) {
 		t.Run(placement, func(t *testing.T) { runSuite(t, jobOf(placement), "", []int{1031, 40_009}, false) })
 	}
 }
+
+func TestElementsLargerThanTheWindow(t *testing.T) {
+	type large [40_000]float64
+	for _, placement := range []string{"aa", "aaa", "aabb"} {
+		mustRun(t, forcing(t, jobOf(placement), "window,alltoall=twolevel"), func(c *collective.Comm) error {
+			buf, own := make([]large, c.Size()), make([]large, 1)
+			for to := range buf {
+				buf[to][39_999] = float64(10*c.Rank() + to)
+			}
+			err := cmp.Or(collective.Alltoall(c, buf, buf), collective.Scatter(c, own, buf, 1))
+			return cmp.Or(err, expect("last value", own[0][39_999:], []float64{float64(10*c.Rank() + 1)}))
+		})
+	}
+}

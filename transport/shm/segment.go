@@ -3,6 +3,8 @@
 // The file is sparse, and only the pages that are used take memory. It starts with a mailbox for each rank,
 // then has a ring for each ordered pair of ranks, then a window for the whole job. The rest is handed out
 // on request, and no offset is handed out twice. Ranks are numbered within the host.
+//
+// It serves package collective, and its names may change in any release.
 package shm
 
 import (

@@ -3,6 +3,8 @@
 // A pair of ranks has one connection, opened when either first sends. Both ends prove that they know the
 // job's secret; nothing is encrypted. Goroutines make the connections, and then hand them over as plain
 // non-blocking sockets that the caller polls, because a trip through Go's poller costs more than a message.
+//
+// It serves package collective, and its names may change in any release.
 package tcp
 
 import (
@@ -156,6 +158,12 @@ func (n *Network) Shutdown() {
 	})
 }
 
+// Discard drops some of what has arrived, so that no peer waits for this rank to read.
+func (n *Network) Discard() {
+	dump := make([]byte, 1<<20)
+	n.each(func(c *conn) { _, _ = c.receive(dump) })
+}
+
 // Close closes every socket and waits for the network's goroutines.
 func (n *Network) Close() {
 	n.cancel()
@@ -207,4 +215,10 @@ func (n *Network) conclude(c *conn, result outcome) {
 // tune sets what suits a cluster's network. The connection works without it.
 func tune(fd int) {
 	_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1)
+	// BBR paces for long paths, and slows a burst between neighbours. Any other choice of the administrator's stands.
+	if current, _ := unix.GetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION); current == "bbr" {
+		if unix.SetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, "cubic") != nil {
+			_ = unix.SetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno") // which every user may have
+		}
+	}
 }

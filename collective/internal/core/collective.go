@@ -136,6 +136,9 @@ func (c *Comm) prepare(p *plan, op *Collective) error {
 	if err != nil {
 		return err
 	}
+	if op.Op == reduce.None {
+		work.Element = 1 // data that is only moved may be cut anywhere
+	}
 	c.runner.Choose(work)
 	p.element, p.op, p.dstBytes, p.srcBytes, p.label = op.Element, op.Op, len(op.Dst), len(op.Src), s.Label(c.job.digest^digest)
 	return nil

@@ -109,7 +109,7 @@ func (j *job) start(ctx context.Context) (err error) {
 func (j *job) newComm(id uint64, layout *group.Layout) (*Comm, error) {
 	c := &Comm{job: j, id: id, layout: layout, slot: j.page.Slot(id, layout.Size)}
 	var err error
-	if c.runner, err = j.newRunner(layout, c.slot, false); err != nil {
+	if c.runner, err = j.newRunner(layout, c.slot, foreground{c}, false); err != nil {
 		return nil, err
 	}
 	j.mu.Lock()
@@ -118,8 +118,8 @@ func (j *job) newComm(id uint64, layout *group.Layout) (*Comm, error) {
 	return c, nil
 }
 
-func (j *job) newRunner(layout *group.Layout, slot *status.Slot, inBackground bool) (*algorithm.Runner, error) {
-	g, err := group.New(j.engine, layout, slot, inBackground)
+func (j *job) newRunner(layout *group.Layout, slot *status.Slot, watcher message.Watcher, inBackground bool) (*algorithm.Runner, error) {
+	g, err := group.New(j.engine, layout, slot, watcher, inBackground)
 	if err != nil {
 		return nil, err
 	}
@@ -127,11 +127,21 @@ func (j *job) newRunner(layout *group.Layout, slot *status.Slot, inBackground bo
 	return algorithm.NewRunner(g, j.config.Sizes, j.config.Forced), nil
 }
 
-// Rank returns this rank's number in the communicator.
-func (c *Comm) Rank() int { return c.layout.Rank }
+// Rank returns this rank's number in the communicator, or -1 if there is no communicator.
+func (c *Comm) Rank() int {
+	if c == nil || c.job == nil {
+		return -1
+	}
+	return c.layout.Rank
+}
 
-// Size returns the number of ranks.
-func (c *Comm) Size() int { return c.layout.Size }
+// Size returns the number of ranks, or 0 if there is no communicator.
+func (c *Comm) Size() int {
+	if c == nil || c.job == nil {
+		return 0
+	}
+	return c.layout.Size
+}
 
 // Host returns a number from 0 that is the same for the ranks of one host.
 func (c *Comm) Host(rank int) int { return c.layout.HostOf[rank] }
@@ -205,14 +215,14 @@ func (c *Comm) Close() (err error) {
 	case c == c.job.world:
 		c.job.leave.Do(func() { err = c.job.close() })
 	case c.state.CompareAndSwap(idle, busy):
-		if c.background.running.Load() > 0 {
+		if (c.requests > 0 || c.background.running.Load() > 0) && c.job.engine.Err() == nil {
 			c.exit()
-			return c.Explain(status.Close, errors.New("a non-blocking collective is still running; Wait for it first"))
+			return c.Explain(status.Close, errors.New("a non-blocking call has not finished; Wait for it first"))
 		}
 		if err = c.runner.Audit(); err != nil {
 			err = c.runner.Abort(err)
 		}
-		c.release(c.requests == 0 && c.job.engine.Settled())
+		c.release(c.job.engine.Settled())
 	case c.state.Load() == busy:
 		err = errBusy
 	}
@@ -238,9 +248,9 @@ func (j *job) close() error {
 		world.slot.Enter(&status.Call{Kind: status.Close})
 		world.state.Store(idle)
 	}
-	healthy := j.engine.Flush() == nil
+	err := j.engine.Flush()
+	healthy := j.engine.Err() == nil
 	_ = j.engine.Fail(ErrClosed) // which ends the calls of other goroutines
-	var err error
 	deadline := time.Now().Add(closePatience)
 	for c := j.anyComm(); c != nil; c = j.anyComm() {
 		if !c.state.CompareAndSwap(idle, busy) {

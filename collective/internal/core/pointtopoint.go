@@ -113,7 +113,7 @@ func (c *Comm) await(r *message.Request, m *message.Message, current *status.Cal
 	if r == nil {
 		return nil
 	}
-	if err := c.job.engine.Wait(r, m, c.slot); err != nil {
+	if err := c.job.engine.Wait(r, m, foreground{c}); err != nil {
 		return c.runner.GiveUp(*current, err)
 	}
 	return nil
@@ -251,7 +251,7 @@ func (c *Comm) probe(b *Buffer, wait bool) (Status, bool, error) {
 	}
 	current, h, from := c.describe(status.Probe, b), c.pattern(b), c.jobRank(b.Peer)
 	c.slot.Enter(&current)
-	w := c.job.engine.Waiter(c.slot)
+	w := c.job.engine.Waiter(foreground{c})
 	for {
 		if m, found := c.job.engine.Peek(from, &h); found {
 			w.End()

@@ -3,9 +3,7 @@ package core
 import (
 	"errors"
 	"runtime"
-	"sync/atomic"
 
-	"github.com/gorun-hpc/gorun/collective/internal/algorithm"
 	"github.com/gorun-hpc/gorun/collective/internal/message"
 	"github.com/gorun-hpc/gorun/internal/status"
 )
@@ -24,68 +22,6 @@ type Request struct {
 	finished bool
 	status   Status
 	err      error
-}
-
-// background runs a communicator's non-blocking collectives in order, on contexts and a window of their own.
-type background struct {
-	runner  *algorithm.Runner // nil until the first
-	last    chan struct{}     // the done of the latest
-	running atomic.Int32
-}
-
-func (b *background) close() {
-	if b.runner != nil {
-		<-b.last
-		b.runner.Close()
-	}
-}
-
-// Start begins a collective, which a goroutine carries on.
-func (c *Comm) Start(op *Collective) (*Request, error) {
-	err := c.enter()
-	if err != nil {
-		return nil, c.Explain(op.Kind, err)
-	}
-	r, err := c.start(op)
-	c.exit()
-	runtime.Gosched() // so that it begins now, even if the program has one CPU
-	return r, c.Explain(op.Kind, err)
-}
-
-func (c *Comm) start(op *Collective) (*Request, error) {
-	p := new(plan)
-	err := c.prepare(p, op)
-	if err != nil {
-		return nil, err
-	}
-	b := &c.background
-	if b.runner == nil {
-		// Its waits prove nothing about the program, which is free to do other things, so nobody reads its slot.
-		page, _ := status.Open(nil, 0)
-		if b.runner, err = c.job.newRunner(c.layout, page.Slot(c.id, c.layout.Size), true); err != nil {
-			return nil, c.runner.Abort(err)
-		}
-	}
-	c.begin(p.label)
-	r := &Request{comm: c, call: p.label.Call(c.seq), done: make(chan struct{})}
-	b.running.Add(1)
-	c.job.engine.Background(1)
-	go r.run(b.last, p, op.Root, op.Dst, op.Src)
-	b.last = r.done
-	return r, nil
-}
-
-func (r *Request) run(previous <-chan struct{}, p *plan, root int, dst, src []byte) {
-	if previous != nil {
-		<-previous
-	}
-	b := &r.comm.background
-	b.runner.Begin(r.call.Seq, p.label)
-	b.runner.Run(&p.work, root, dst, src)
-	r.failure = b.runner.End()
-	r.comm.job.engine.Background(-1)
-	b.running.Add(-1)
-	close(r.done)
 }
 
 // Post begins an Isend or an Irecv.
@@ -131,7 +67,8 @@ func (r *Request) Check(wait bool) (bool, Status, error) {
 				return false, Status{}, c.Explain(r.call.Kind, err)
 			}
 			if r.done != nil {
-				<-r.done // it has failed too, and its buffers are the program's once it returns
+				<-r.done // it has finished, or is about to fail too
+				err = r.failure
 			}
 			r.finish(nil, err)
 			return true, Status{}, r.err
@@ -147,15 +84,15 @@ func (r *Request) Check(wait bool) (bool, Status, error) {
 }
 
 func (r *Request) checkCollective(wait bool) {
-	if !wait {
-		select {
-		case <-r.done:
-		default:
+	select {
+	case <-r.done:
+	default:
+		if !wait {
 			runtime.Gosched()
 			return
 		}
+		r.await()
 	}
-	<-r.done
 	r.finish(nil, r.failure)
 }
 

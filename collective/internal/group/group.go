@@ -25,6 +25,7 @@ type Group struct {
 
 	engine        *message.Engine
 	slot          *status.Slot
+	watcher       message.Watcher
 	context       uint32
 	window        *shm.Window
 	remote        *shm.Remote
@@ -48,8 +49,8 @@ type pendingRecv struct {
 }
 
 // New returns the group for a communicator's blocking calls, or for those that run in the background.
-func New(engine *message.Engine, layout *Layout, slot *status.Slot, inBackground bool) (*Group, error) {
-	g := &Group{Layout: layout, engine: engine, slot: slot, context: blocking, locals: len(layout.Local), spins: engine.Spins()}
+func New(engine *message.Engine, layout *Layout, slot *status.Slot, watcher message.Watcher, inBackground bool) (*Group, error) {
+	g := &Group{Layout: layout, engine: engine, slot: slot, watcher: watcher, context: blocking, locals: len(layout.Local), spins: engine.Spins()}
 	if inBackground {
 		g.context = background
 	}
@@ -153,7 +154,7 @@ func (g *Group) Wait() {
 
 func (g *Group) await(r *message.Request, m *message.Message) bool {
 	if g.err == nil {
-		if err := g.engine.Wait(r, m, g.slot); err != nil {
+		if err := g.engine.Wait(r, m, g.watcher); err != nil {
 			g.GiveUp(g.label.Call(g.seq), err)
 		}
 	}

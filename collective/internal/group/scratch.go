@@ -1,15 +1,19 @@
 package group
 
-// An arena lends slices in stack order. It grows to the most that a call has needed, and then allocates no more.
+// An arena lends slices in stack order. Between calls it grows to the most that one has needed, and then allocates no more.
 type arena[T any] struct {
-	items []T
-	used  int
+	items      []T
+	used, most int
 }
 
 func (a *arena[T]) take(n, align int) []T {
+	if a.used == 0 && a.most > len(a.items) {
+		a.items = make([]T, a.most)
+	}
 	start := a.used
 	if a.used += (n + align - 1) &^ (align - 1); a.used > len(a.items) {
-		a.items = make([]T, a.used) // what is on loan keeps the old one alive
+		a.most = max(a.most, a.used)
+		return make([]T, n)
 	}
 	return a.items[start : start+n : start+n]
 }
@@ -28,8 +32,8 @@ func (g *Group) Mark() Mark { return Mark{g.bytes.used, g.blocks.used} }
 
 // Release takes back what was lent since a mark.
 func (g *Group) Release(to Mark) {
-	if g.blocks.used > to.blocks {
-		clear(g.blocks.items[to.blocks:g.blocks.used])
+	if end := min(g.blocks.used, len(g.blocks.items)); end > to.blocks {
+		clear(g.blocks.items[to.blocks:end])
 	}
 	g.bytes.used, g.blocks.used = to.bytes, to.blocks
 }

@@ -34,7 +34,7 @@ func (g *Group) Meet() bool {
 }
 
 func (g *Group) awaitRest(label shm.Label, missing int) bool {
-	w := g.engine.Waiter(g.slot)
+	w := g.engine.Waiter(g.watcher)
 	for ; missing < g.locals; missing = g.window.Await(label, missing, 0) {
 		peer := g.jobRanks[g.Local[missing]]
 		if theirs, posted := g.window.Posted(missing); posted && theirs != label {

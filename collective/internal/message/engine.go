@@ -7,6 +7,7 @@ package message
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -48,7 +49,6 @@ type Engine struct {
 
 	// unfinished counts requests. A wait that is not the only one must keep the others moving.
 	unfinished atomic.Int32
-	background atomic.Int32
 
 	mu        sync.Mutex // guards the transports and what follows
 	peers     []*peer    // by rank; nil until first used
@@ -161,31 +161,49 @@ func (e *Engine) fail(err error) error {
 
 func (e *Engine) failed() bool { return e.failure.Load() != nil }
 
-// Flush waits until other hosts have all that was sent to them. Nothing can be sent afterwards.
+// errUnreceived is the result of a Flush that could not deliver everything.
+var errUnreceived = errors.New("a send that was started has not been received; Wait for it before Close")
+
+// Flush waits until the peers have all that was sent to them. Nothing can be sent afterwards.
+// A failed engine moves no messages, but gives what its sockets hold a little while to arrive.
 func (e *Engine) Flush() error {
+	deadline := time.Now().Add(lossGrace)
 	for delay := 20 * time.Microsecond; ; delay = min(2*delay, 20*time.Millisecond) {
-		if err := e.Err(); err != nil {
-			return err
+		if e.Err() != nil && (e.member.Link.Alive().Err() != nil || time.Now().After(deadline)) {
+			return nil // the program has been told of the failure
 		}
-		if e.flushed() {
-			return nil
+		if done, err := e.flushed(); done {
+			return err
 		}
 		time.Sleep(delay)
 	}
 }
 
-func (e *Engine) flushed() bool {
+func (e *Engine) flushed() (done bool, err error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.progress()
+	for _, p := range e.active {
+		if e.failed() {
+			break
+		}
+		if sending, _ := p.queue.find(func(o *outgoing) bool { return o.request != nil }); sending != nil && e.lost(p.rank) == nil {
+			return false, nil
+		}
+		if p.offered.head != nil {
+			err = errUnreceived
+		}
+	}
 	if e.network != nil {
-		e.network.Shutdown()
+		if e.network.Shutdown(); e.failed() {
+			e.network.Discard()
+		}
 		if !e.network.Settled() {
-			return false
+			return false, nil
 		}
 		e.progress()
 	}
-	return true
+	return true, err
 }
 
 // Settled reports whether all that this rank has sent is with its peers, or can never be.

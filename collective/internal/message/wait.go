@@ -32,7 +32,8 @@ func policyFor(crowded, inProcess bool) policy {
 	case inProcess:
 		p.spins, p.patience = 0, 50*time.Microsecond
 	case crowded:
-		p.spins, p.patience = 0, 500*time.Microsecond
+		// The kernel yields only within a scheduling group, so a rank that yields for long can keep out the one it awaits.
+		p.spins, p.patience = 0, 100*time.Microsecond
 	}
 	return p
 }
@@ -40,6 +41,9 @@ func policyFor(crowded, inProcess bool) policy {
 const (
 	// lookAround is how many yields pass between looks at the peers that a wait does not depend on.
 	lookAround = 16
+	// fewestYields cost about as much CPU as one sleep, however long other ranks run in between.
+	fewestYields = 16
+	longWait     = 200 * time.Microsecond
 	// lossGrace lets the launcher hear of a rank's death, and blame it, before the ranks that wait for it fail.
 	lossGrace = 2 * time.Second
 )
@@ -54,6 +58,7 @@ type Waiter struct {
 	engine  *Engine
 	watcher Watcher
 	rounds  int
+	yields  int // since anything last moved
 	slow    bool
 	armed   bool
 	moves   uint64
@@ -108,14 +113,14 @@ func (w *Waiter) rest(peer int) error {
 	}
 	moved := w.slow && e.moves != w.moves
 	if moved || !w.slow {
-		w.slow, w.moves, w.since, w.lostAt = true, e.moves, now, 0
+		w.slow, w.moves, w.since, w.lostAt, w.yields = true, e.moves, now, 0, 0
 		w.watcher.Moved()
 		w.disarm()
 	}
-	if now-w.since < e.policy.patience {
+	if w.yields++; now-w.since < e.policy.patience || w.yields <= fewestYields {
 		e.mu.Unlock()
 		if !moved {
-			e.yield()
+			e.yield(now - w.since)
 		}
 		return nil
 	}
@@ -196,14 +201,13 @@ func (e *Engine) settled() bool {
 	return e.network == nil || e.network.Settled()
 }
 
-func (e *Engine) yield() {
-	if e.policy.inProcess || e.policy.oneThread || e.background.Load() > 0 {
+// yield gives the CPU to other ranks. Another goroutine of this one would keep it for a whole time slice,
+// so that gets a turn only once the wait has proved long.
+func (e *Engine) yield(waited time.Duration) {
+	if e.policy.inProcess || e.policy.oneThread && waited > longWait {
 		runtime.Gosched()
 	}
 	if !e.policy.inProcess {
 		_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
 	}
 }
-
-// Background counts a goroutine that starts (1) or stops (-1) working for this rank, and that waits should make way for.
-func (e *Engine) Background(delta int32) { e.background.Add(delta) }

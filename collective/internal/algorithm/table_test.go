@@ -1,0 +1,51 @@
+package algorithm
+
+import (
+	"math"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+)
+
+func TestEveryCallHasAnAlgorithm(t *testing.T) {
+	for c := range collectives {
+		for f := range 2 * compact {
+			if c == ReduceScatter && f&commutes == 0 { // it takes no function of the user's
+				continue
+			}
+			if r := choose(c, f, math.MaxInt, ""); r.needs&^f != 0 {
+				t.Errorf("%v with facts %b gets %s", c, f, r.name)
+			}
+		}
+	}
+}
+
+func TestForcing(t *testing.T) {
+	forced, err := ParseForced(" Ring, bcast = binomial,")
+	if want := (Forced{Bcast: "binomial", Reduce: "ring", Allreduce: "ring", ReduceScatter: "ring", Allgather: "ring"}); err != nil || forced != want {
+		t.Errorf("got %q, %v", forced, err)
+	}
+	if got := choose(Allreduce, oneHost|commutes, 8, "ring").name; got != "ring" {
+		t.Errorf("forcing ring gives %s", got)
+	}
+	if got := choose(Allreduce, commutes, 8, "window").name; got != "doubling" {
+		t.Errorf("forcing window across hosts gives %s", got)
+	}
+}
+
+func TestDocsListEveryAlgorithm(t *testing.T) {
+	page, err := os.ReadFile("../../../docs/library.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for c := range collectives {
+		_, row, _ := strings.Cut(string(page), "\n| `"+c.String()+"` |")
+		row, _, _ = strings.Cut(row, "\n")
+		for _, name := range Names(c) {
+			if !slices.Contains(strings.Split(row, "`"), name) && name != "window" {
+				t.Errorf("the row for %v lacks %s", c, name)
+			}
+		}
+	}
+}
