@@ -8,7 +8,7 @@ import (
 )
 
 // Alloc returns n zeroed elements in memory that the ranks of this host can read with no copy. Any part of it may be
-// given to any call. A large reduction is fastest when dst and src come from Alloc on every rank of the host.
+// given to any call. A large [Reduce] or [Allreduce] is fastest when dst and src come from Alloc on every rank of the host.
 //
 // Alloc is not collective. The memory is outside Go's heap, and only [Free] or the end of the process releases it.
 func Alloc[T any](c *Comm, n int) ([]T, error) {

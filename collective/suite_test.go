@@ -203,6 +203,18 @@ var checks = []func(trial) error{
 	algorithm.Allgather: bothForms(checkAllgather), algorithm.Alltoall: bothForms(checkAlltoall),
 }
 
+// lastSharing leaves out the ways of sharing that make no difference to a collective.
+var lastSharing = []sharing{
+	algorithm.Reduce: inPlace, algorithm.Allreduce: inPlace, algorithm.Scan: inPlace, algorithm.Alltoall: inPlace,
+	algorithm.ReduceScatter: together, algorithm.Gather: together, algorithm.Scatter: together, algorithm.Allgather: together,
+}
+
+// canRun reports whether forcing an algorithm changes anything on a placement.
+func canRun(name, placement string) bool {
+	hosts := slices.Max(hostsOf(placement)) + 1
+	return (name != "window" || hosts == 1) && (name != "twolevel" || 1 < hosts && hosts < len(placement))
+}
+
 func algorithmNames() (names []string) {
 	for c := range checks {
 		names = append(names, algorithm.Names(algorithm.Collective(c))...)
@@ -227,7 +239,7 @@ func runSuite(t *testing.T, job inprocess.Job, name string, lengths []int, share
 				continue
 			}
 			for i, n := range lengths {
-				for layout := range together + 1 {
+				for layout := range lastSharing[kind] + 1 {
 					if err := runTrial(trial{Comm: c, n: n, root: (i + 2*int(layout)) % c.Size(), layout: layout}, check, pool); err != nil {
 						return fmt.Errorf("%v of %d with sharing %d: %w", algorithm.Collective(kind), n, layout, err)
 					}
@@ -264,6 +276,9 @@ var shortLengths = []int{0, 1, 7, 61, 301}
 func TestEveryAlgorithm(t *testing.T) {
 	for _, name := range append(algorithmNames(), "") {
 		for _, placement := range placements {
+			if !canRun(name, placement) {
+				continue
+			}
 			t.Run(cmp.Or(name, "chosen")+"/"+placement, func(t *testing.T) {
 				runSuite(t, shrunk(jobOf(placement)), name, shortLengths, false)
 			})

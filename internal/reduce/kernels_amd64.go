@@ -106,7 +106,6 @@ var kernelsAVX2 = kernelSet{
 }
 
 var moversAVX2 = moverSet{
-	copy:            copyAVX2,
 	stream:          streamAVX2,
 	copyTwice:       copyTwiceAVX2,
 	streamTwice:     streamTwiceAVX2,
@@ -225,7 +224,6 @@ var kernelsAVX512 = kernelSet{
 }
 
 var moversAVX512 = moverSet{
-	copy:            copyAVX512,
 	stream:          streamAVX512,
 	copyTwice:       copyTwiceAVX512,
 	streamTwice:     streamTwiceAVX512,
@@ -349,9 +347,6 @@ func minBrainAVX2(dst, a, b unsafe.Pointer, size int)
 
 //go:noescape
 func maxBrainAVX2(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
-func copyAVX2(dst, dst2, a, b unsafe.Pointer, size int)
 
 //go:noescape
 func streamAVX2(dst, dst2, a, b unsafe.Pointer, size int)
@@ -493,9 +488,6 @@ func minBrainAVX512(dst, a, b unsafe.Pointer, size int)
 
 //go:noescape
 func maxBrainAVX512(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
-func copyAVX512(dst, dst2, a, b unsafe.Pointer, size int)
 
 //go:noescape
 func streamAVX512(dst, dst2, a, b unsafe.Pointer, size int)

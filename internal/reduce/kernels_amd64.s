@@ -1329,31 +1329,6 @@ loop:
 	VZEROUPPER
 	RET
 
-// func copyAVX2(dst uintptr, dst2 uintptr, a uintptr, b uintptr, size int)
-// Requires: AVX
-TEXT ·copyAVX2(SB), NOSPLIT, $0-40
-	MOVQ    size+32(FP), AX
-	MOVQ    dst+0(FP), CX
-	ADDQ    AX, CX
-	MOVQ    dst2+8(FP), DX
-	ADDQ    AX, DX
-	MOVQ    a+16(FP), DX
-	ADDQ    AX, DX
-	MOVQ    b+24(FP), BX
-	ADDQ    AX, BX
-	NEGQ    AX
-	PCALIGN $0x40
-
-loop:
-	VMOVUPS (DX)(AX*1), Y0
-	VMOVUPS Y0, (CX)(AX*1)
-	VMOVUPS 32(DX)(AX*1), Y0
-	VMOVUPS Y0, 32(CX)(AX*1)
-	ADDQ    $0x40, AX
-	JNZ     loop
-	VZEROUPPER
-	RET
-
 // func streamAVX2(dst uintptr, dst2 uintptr, a uintptr, b uintptr, size int)
 // Requires: AVX, MMX+
 TEXT ·streamAVX2(SB), NOSPLIT, $0-40
@@ -2606,29 +2581,6 @@ loop:
 	VANDPS  Z0, Z3, Z3
 	VORPS   Z5, Z3, Z3
 	VMOVUPS Z3, (CX)(AX*1)
-	ADDQ    $0x40, AX
-	JNZ     loop
-	VZEROUPPER
-	RET
-
-// func copyAVX512(dst uintptr, dst2 uintptr, a uintptr, b uintptr, size int)
-// Requires: AVX, AVX512F
-TEXT ·copyAVX512(SB), NOSPLIT, $0-40
-	MOVQ    size+32(FP), AX
-	MOVQ    dst+0(FP), CX
-	ADDQ    AX, CX
-	MOVQ    dst2+8(FP), DX
-	ADDQ    AX, DX
-	MOVQ    a+16(FP), DX
-	ADDQ    AX, DX
-	MOVQ    b+24(FP), BX
-	ADDQ    AX, BX
-	NEGQ    AX
-	PCALIGN $0x40
-
-loop:
-	VMOVUPS (DX)(AX*1), Z0
-	VMOVUPS Z0, (CX)(AX*1)
 	ADDQ    $0x40, AX
 	JNZ     loop
 	VZEROUPPER

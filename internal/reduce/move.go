@@ -7,21 +7,18 @@ type mover func(dst, dst2, a, b unsafe.Pointer, size int)
 
 // A moverSet holds one instruction set's movers, or none. Those that stream need dst aligned to vectorBlock.
 type moverSet struct {
-	copy, stream, copyTwice, streamTwice mover
-	sumTwiceFloat32, sumTwiceFloat64     mover
+	stream, copyTwice, streamTwice   mover
+	sumTwiceFloat32, sumTwiceFloat64 mover
 }
 
 // cachedRun is how much ApplyTwice reduces before copying it, when it has no mover: an amount that stays in the L1 cache.
 const cachedRun = 8 << 10
 
-// Copy fills dst from src, which must not be shorter or overlap it. Unlike the built-in copy,
-// it uses ordinary vector stores at every size, which leave the data in the cache.
-func Copy(dst, src []byte) { move(best.movers.copy, dst, nil, src) }
-
-// CopyStreaming is Copy with stores that bypass the cache. They are complete when it returns.
+// CopyStreaming fills dst from src, which must not be shorter or overlap it, with stores that bypass the cache.
+// They are complete when it returns.
 func CopyStreaming(dst, src []byte) { stream(best.movers.stream, dst, nil, src) }
 
-// CopyTwice is Copy to two destinations in one pass. With streaming, the stores to dst bypass the cache.
+// CopyTwice copies src to two destinations in one pass. With streaming, the stores to dst bypass the cache.
 func CopyTwice(dst, dst2, src []byte, streaming bool) {
 	mustCover(dst, dst2, src)
 	if streaming {

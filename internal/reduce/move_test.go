@@ -13,7 +13,6 @@ func TestCopies(t *testing.T) {
 	defer func(saved instructionSet) { best = saved }(best)
 	for _, best = range append(instructionSets(), plainGo) {
 		for name, copyTo := range map[string]func(dst, dst2, src []byte){
-			"Copy":                func(dst, dst2, src []byte) { Copy(dst, src); copy(dst2, src) },
 			"CopyStreaming":       func(dst, dst2, src []byte) { CopyStreaming(dst, src); copy(dst2, src) },
 			"CopyTwice":           func(dst, dst2, src []byte) { CopyTwice(dst, dst2, src, false) },
 			"CopyTwice streaming": func(dst, dst2, src []byte) { CopyTwice(dst, dst2, src, true) },
@@ -61,7 +60,7 @@ func TestShortOperandPanics(t *testing.T) {
 	for i, call := range []func(){
 		func() { Apply(Sum, Float32, long, long, short) },
 		func() { ApplyTwice(Sum, Float32, long, short, long, long) },
-		func() { Copy(long, short) },
+		func() { CopyStreaming(long, short) },
 		func() { CopyTwice(long, short, long, true) },
 	} {
 		func() {

@@ -258,6 +258,7 @@ func (c *Comm) probe(b *Buffer, wait bool) (Status, bool, error) {
 			return statusOf(&m), true, nil
 		}
 		if !wait {
+			c.job.engine.StepAside()
 			return Status{}, false, nil
 		}
 		if err := w.Pause(from); err != nil {

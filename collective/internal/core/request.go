@@ -2,7 +2,6 @@ package core
 
 import (
 	"errors"
-	"runtime"
 
 	"github.com/gorun-hpc/gorun/collective/internal/message"
 	"github.com/gorun-hpc/gorun/internal/status"
@@ -88,7 +87,7 @@ func (r *Request) checkCollective(wait bool) {
 	case <-r.done:
 	default:
 		if !wait {
-			runtime.Gosched()
+			r.comm.job.engine.StepAside()
 			return
 		}
 		r.await()

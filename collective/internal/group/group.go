@@ -135,7 +135,7 @@ func (g *Group) WaitRecvs() {
 		if m.Header.Serial != uint32(g.seq) || m.Header.Label != g.label.Words() {
 			g.mismatch(m.From, g.widen(m.Header.Serial), call.LabelOf(m.Header.Label))
 		} else if m.Size != r.size {
-			g.Abort(fmt.Errorf("mismatched counts in %s: rank %d on %s sent %d bytes, but rank %d on %s expected %d",
+			g.err = g.Abort(fmt.Errorf("mismatched counts in %s: rank %d on %s sent %d bytes, but rank %d on %s expected %d",
 				g.label.Call(g.seq).Name(), m.From, g.HostName(m.From), m.Size, g.member.Rank, g.HostName(g.member.Rank), r.size))
 		}
 	}
@@ -155,7 +155,7 @@ func (g *Group) Wait() {
 func (g *Group) await(r *message.Request, m *message.Message) bool {
 	if g.err == nil {
 		if err := g.engine.Wait(r, m, g.watcher); err != nil {
-			g.GiveUp(g.label.Call(g.seq), err)
+			g.err = g.GiveUp(g.label.Call(g.seq), err)
 		}
 	}
 	return g.err == nil
@@ -186,7 +186,7 @@ func (g *Group) Abort(err error) error {
 func (g *Group) widen(serial uint32) uint64 { return g.seq + uint64(int32(serial-uint32(g.seq))) }
 
 func (g *Group) mismatch(jobRank int, seq uint64, theirs call.Label) {
-	g.Abort(g.describeMismatch(jobRank, seq, theirs))
+	g.err = g.Abort(g.describeMismatch(jobRank, seq, theirs))
 }
 
 // describeMismatch sets a peer's call against this rank's of the same number, if that is remembered.

@@ -43,7 +43,7 @@ func (g *Group) awaitRest(label shm.Label, missing int) bool {
 			return false
 		}
 		if err := w.Pause(peer); err != nil {
-			g.GiveUp(g.label.Call(g.seq), err)
+			g.err = g.GiveUp(g.label.Call(g.seq), err)
 			return false
 		}
 		if w.Drowsy() {
@@ -159,6 +159,6 @@ func (g *Group) Conceal() {
 func (g *Group) checkCopy(local int, err error) {
 	if err != nil && g.err == nil {
 		g.engine.AwaitVerdict()
-		g.GiveUp(g.label.Call(g.seq), &message.LostError{Rank: g.jobRanks[g.Local[local]], Cause: err})
+		g.err = g.GiveUp(g.label.Call(g.seq), &message.LostError{Rank: g.jobRanks[g.Local[local]], Cause: err})
 	}
 }

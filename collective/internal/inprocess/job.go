@@ -88,17 +88,19 @@ func (j Job) Run(ctx context.Context, rank func(*core.Comm) error) error {
 		ranks.Go(func() { j.runRank(ctx, l, member, rank) })
 	}
 	finished := make(chan struct{})
-	watcher.Go(func() { l.watch(members[0].Job, finished) })
+	watcher.Go(func() { l.watch(j.HostOf, finished) })
 	ranks.Wait()
 	close(finished)
 	watcher.Wait()
 	return context.Cause(l.alive)
 }
 
+func hostName(host int) string { return fmt.Sprint("host", host) }
+
 func (j Job) members(l *launcher, files *[]*os.File) ([]*bootstrap.Member, error) {
 	job := bootstrap.Job{HostOf: j.HostOf, Secret: []byte(rand.Text()), Interfaces: []string{"127.0.0.1/32"}}
 	for host := range slices.Max(j.HostOf) + 1 {
-		job.Hosts = append(job.Hosts, fmt.Sprint("host", host))
+		job.Hosts = append(job.Hosts, hostName(host))
 		for range 2 { // its memory and its status pages
 			file, err := shm.NewFile()
 			if err != nil {
@@ -152,10 +154,10 @@ func (j Job) runRank(ctx context.Context, l *launcher, member *bootstrap.Member,
 }
 
 // watch ends the job if its status pages prove that it can never finish.
-func (l *launcher) watch(job bootstrap.Job, finished <-chan struct{}) {
+func (l *launcher) watch(hostOf []int, finished <-chan struct{}) {
 	hosts := make([]string, len(l.ranks))
-	for rank, host := range job.HostOf {
-		hosts[rank] = job.Hosts[host]
+	for rank, host := range hostOf {
+		hosts[rank] = hostName(host)
 	}
 	monitor, page := status.NewMonitor(hosts), make([]byte, status.PageSize)
 	ticker := time.NewTicker(status.PollInterval)

@@ -223,6 +223,9 @@ func (e *Engine) Peek(from int, h *transport.Header) (Message, bool) {
 // Test moves what it can and reports whether r has finished. If so it fills in m, and r may not be used again.
 func (e *Engine) Test(r *Request, m *Message) bool {
 	done, _ := e.poll(r, m, true)
+	if !done {
+		e.StepAside()
+	}
 	return done
 }
 

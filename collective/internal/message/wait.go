@@ -201,6 +201,13 @@ func (e *Engine) settled() bool {
 	return e.network == nil || e.network.Settled()
 }
 
+// StepAside lets other ranks run, if they lack CPUs, after a look that found nothing and is likely to be repeated.
+func (e *Engine) StepAside() {
+	if e.policy.spins == 0 {
+		e.yield(0)
+	}
+}
+
 // yield gives the CPU to other ranks. Another goroutine of this one would keep it for a whole time slice,
 // so that gets a turn only once the wait has proved long.
 func (e *Engine) yield(waited time.Duration) {

@@ -62,7 +62,6 @@ type mover struct {
 }
 
 var movers = []mover{
-	{name: "copy"},
 	{name: "stream", streaming: true},
 	{name: "copyTwice", twice: true},
 	{name: "streamTwice", twice: true, streaming: true},
