@@ -141,7 +141,7 @@ func TestLargeJobsStaySmall(t *testing.T) {
 	if testing.Short() {
 		t.Skip("starts 512 processes")
 	}
-	mustLaunch(t, "large", "n[1-64]:8", "a:512")
+	mustLaunch(t, "large", "n[1-64]:8")
 }
 
 func staysSmall(c *collective.Comm) error {

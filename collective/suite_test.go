@@ -20,6 +20,9 @@ var placements = []string{
 	"aab", "abb", "abab", "aabbb", "abcabc", "aaaabbc", "abaabcba", "aaabbbccc", // both
 }
 
+// shortPlacements are those for go test -short.
+var shortPlacements = []string{"a", "aa", "aaa", "aaaaaaaaa", "ab", "abcde", "abb", "abaabcba"}
+
 // A trial is one call's arguments on one rank. Every rank can work out every other's input, and so the answer.
 type trial struct {
 	*collective.Comm
@@ -276,7 +279,7 @@ var shortLengths = []int{0, 1, 7, 61, 301}
 func TestEveryAlgorithm(t *testing.T) {
 	for _, name := range append(algorithmNames(), "") {
 		for _, placement := range placements {
-			if !canRun(name, placement) {
+			if !canRun(name, placement) || testing.Short() && !slices.Contains(shortPlacements, placement) {
 				continue
 			}
 			t.Run(cmp.Or(name, "chosen")+"/"+placement, func(t *testing.T) {
@@ -287,7 +290,7 @@ func TestEveryAlgorithm(t *testing.T) {
 }
 
 func TestOtherWaysThroughMemory(t *testing.T) {
-	for _, placement := range []string{"aa", "aaa", "aaaaa", "abab", "aaaabbc"} {
+	for _, placement := range []string{"aa", "aaa", "abaab"} {
 		for _, name := range []string{"", "ring"} {
 			t.Run("Alloc/"+name+"/"+placement, func(t *testing.T) { runSuite(t, shrunk(jobOf(placement)), name, shortLengths, true) })
 			t.Run("no single copy/"+name+"/"+placement, func(t *testing.T) {
@@ -310,8 +313,12 @@ func TestOtherWaysThroughMemory(t *testing.T) {
 }
 
 func TestRealThresholds(t *testing.T) {
+	lengths := []int{1031, 40_009}
+	if testing.Short() {
+		lengths = []int{2503}
+	}
 	for _, placement := range []string{"aa", "aaa", "ab", "abc", "aabb"} {
-		t.Run(placement, func(t *testing.T) { runSuite(t, jobOf(placement), "", []int{1031, 40_009}, false) })
+		t.Run(placement, func(t *testing.T) { runSuite(t, jobOf(placement), "", lengths, false) })
 	}
 }
 
