@@ -118,6 +118,7 @@ func (s *session) attend(ctx context.Context, h *host, greetings chan<- greeting
 		case err != nil:
 			s.post(event{host: h, lost: h.explainLoss(conn)})
 			return
+		case h.silent.Load() != nil: // a frozen agent wakes when we hang up, and only tells us so
 		case message.Output != nil:
 			s.show(h, message.Output)
 		case message.Borrow > 0:

@@ -15,7 +15,7 @@ var (
 	soakSeed = flag.Uint64("soak.seed", 1, "the seed of TestSoak's faults and moments")
 )
 
-// A fault harms a running job, if its victim is there yet.
+// A fault harms a running job, as soon as its victim is there.
 type fault struct {
 	name   string
 	strike func(j *job, choice int)
@@ -23,8 +23,11 @@ type fault struct {
 
 func hit(signal syscall.Signal, victim func(process) bool) func(*job, int) {
 	return func(j *job, choice int) {
-		if found := slices.DeleteFunc(j.site.processes(), func(p process) bool { return !victim(p) }); len(found) > 0 {
-			_ = syscall.Kill(found[choice%len(found)].pid, signal)
+		for ; !j.isOver(); time.Sleep(time.Millisecond) {
+			if found := slices.DeleteFunc(j.site.processes(), func(p process) bool { return !victim(p) }); len(found) > 0 {
+				_ = syscall.Kill(found[choice%len(found)].pid, signal)
+				return
+			}
 		}
 	}
 }
@@ -67,13 +70,14 @@ func TestSoak(t *testing.T) {
 	launch().begin().want(0) // and warms the caches
 	// A job's length depends on the machine, so moments are fractions of one that is left alone.
 	began := time.Now()
-	launch().begin().await("finished", 6).want(0)
+	unharmed := launch().begin().await("finished", 6)
 	length := time.Since(began)
+	unharmed.want(0)
 
 	random := rand.New(rand.NewPCG(*soakSeed, 0))
 	all, statuses := faults(), map[int]int{}
 	for i := range *soakJobs {
-		fault, fraction, choice := all[random.IntN(len(all))], random.Float64()*random.Float64(), random.IntN(6)
+		fault, fraction, choice := all[random.IntN(len(all))], 1.1*random.Float64(), random.IntN(6)
 		j := launch().begin()
 		time.Sleep(time.Duration(fraction * float64(length)))
 		fault.strike(j, choice)
