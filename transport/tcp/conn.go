@@ -16,7 +16,7 @@ const (
 	// gatherBelow is the size up to which copying a frame together is cheaper than a vectored write.
 	gatherBelow = 2 << 10
 	// readAhead lets one system call fetch a header and a small payload. Larger ones go straight to their buffer.
-	readAhead = 8<<10 + 2*headerBytes
+	readAhead = 16<<10 + 2*headerBytes
 )
 
 var errHungUp = errors.New("it closed the connection")

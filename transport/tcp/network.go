@@ -215,10 +215,8 @@ func (n *Network) conclude(c *conn, result outcome) {
 // tune sets what suits a cluster's network. The connection works without it.
 func tune(fd int) {
 	_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1)
-	// BBR paces for long paths, and slows a burst between neighbours. Any other choice of the administrator's stands.
+	// BBR paces for long paths, and slows a burst between neighbours. Reno does not, and every user may choose it.
 	if current, _ := unix.GetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION); current == "bbr" {
-		if unix.SetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, "cubic") != nil {
-			_ = unix.SetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno") // which every user may have
-		}
+		_ = unix.SetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno")
 	}
 }

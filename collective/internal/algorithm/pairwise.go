@@ -1,6 +1,10 @@
 package algorithm
 
-import "github.com/gorun-hpc/gorun/collective/internal/schedule"
+import (
+	"math"
+
+	"github.com/gorun-hpc/gorun/collective/internal/schedule"
+)
 
 // In a pairwise exchange every block goes straight to its owner, in P-1 steps in which no two ranks send to the same one.
 
@@ -16,18 +20,25 @@ func pairwiseAlltoall(t *team, a args) {
 		}
 		a.srcs = saved
 	}
-	for first := 1; first < t.size; first += batch {
-		for step := first; step < min(first+batch, t.size); step++ {
-			to, _ := schedule.Pairwise(t.size, t.rank, step)
-			t.postSend(to, a.srcBlock(to))
-		}
-		for step := first; step < min(first+batch, t.size); step++ {
-			_, from := schedule.Pairwise(t.size, t.rank, step)
-			t.postRecv(from, a.dstBlock(from))
-		}
-		t.Wait()
+	// Between two ranks, pieces stay in the cache on their way through the kernel. Among more they only add steps.
+	size, count := math.MaxInt, 1
+	if t.size == 2 && a.dsts == nil {
+		size, count = 2*t.sizes.Piece, pieces(a.block, 2*t.sizes.Piece)
 	}
-	copy(a.dstBlock(t.rank), a.srcBlock(t.rank))
+	for first := 1; first < t.size; first += batch {
+		for i := range count {
+			for step := first; step < min(first+batch, t.size); step++ {
+				to, _ := schedule.Pairwise(t.size, t.rank, step)
+				t.postSend(to, cut(a.srcBlock(to), i*size, size))
+			}
+			for step := first; step < min(first+batch, t.size); step++ {
+				_, from := schedule.Pairwise(t.size, t.rank, step)
+				t.postRecv(from, cut(a.dstBlock(from), i*size, size))
+			}
+			t.Wait()
+		}
+	}
+	copyOut(a.dstBlock(t.rank), a.srcBlock(t.rank), t.streams(len(a.dst)))
 }
 
 func pairwiseReduceScatter(t *team, a args) {

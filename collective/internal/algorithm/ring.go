@@ -76,11 +76,15 @@ func ringReduceScatter(t *team, a args) {
 }
 
 func ringAllgather(t *team, a args) {
-	ring, out := t.ring(), a.src
-	for step := range ring.Steps() {
-		_, block := ring.GatherStep(step)
-		t.exchange(ring.Next, out, ring.Prev, a.dstBlock(block))
-		out = a.dstBlock(block)
+	ring, size := t.ring(), 2*t.sizes.Piece
+	for i := range pieces(a.longestDst(), size) {
+		out := cut(a.src, i*size, size)
+		for step := range ring.Steps() {
+			_, block := ring.GatherStep(step)
+			in := cut(a.dstBlock(block), i*size, size)
+			t.exchange(ring.Next, out, ring.Prev, in)
+			out = in
+		}
+		move(cut(a.dstBlock(t.rank), i*size, size), cut(a.src, i*size, size))
 	}
-	move(a.dstBlock(t.rank), a.src)
 }

@@ -24,7 +24,7 @@ type Sizes struct {
 }
 
 // DefaultSizes are those that programs get.
-var DefaultSizes = Sizes{Piece: 256 * kib, Segment: 1 * mib, Chunk: 64 * kib, Whole: 8 * kib, Direct: 16 * kib, Stream: 8 * mib, Lane: 256 * kib}
+var DefaultSizes = Sizes{Piece: 256 * kib, Segment: 1 * mib, Chunk: 64 * kib, Whole: 8 * kib, Direct: 24 * kib, Stream: 8 * mib, Lane: 256 * kib}
 
 // A Kernel is a user's operator. It sets dst to a op b, and dst may be a or b.
 type Kernel interface{ Apply(dst, a, b []byte) }

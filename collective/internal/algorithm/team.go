@@ -98,6 +98,14 @@ func (a *args) dstBlock(rank int) []byte {
 	return a.dst[rank*a.block:][:a.block]
 }
 
+func (a *args) longestDst() int {
+	longest := a.block
+	for _, block := range a.dsts {
+		longest = max(longest, len(block))
+	}
+	return longest
+}
+
 func (a *args) srcBlock(rank int) []byte {
 	if a.srcs != nil {
 		return a.srcs[rank]

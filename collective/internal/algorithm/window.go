@@ -9,11 +9,16 @@ import (
 // A small call takes one step at any P: all publish, meet, and read. A large one goes through the window in chunks,
 // with each chunk written while the last is read, unless the ranks can use each other's buffers directly.
 
-// chunk returns the bytes to publish in one step.
-func (t *team) chunk() int { return min(t.sizes.Chunk, t.Capacity()) }
+// chunk returns the bytes to publish in one step. Where each step costs a round of the scheduler, that is all that fits.
+func (t *team) chunk() int {
+	if t.Crowded() {
+		return min(4*t.sizes.Chunk, t.Capacity())
+	}
+	return min(t.sizes.Chunk, t.Capacity())
+}
 
 // slot returns the bytes to publish in one step for each other rank.
-func (t *team) slot() int { return t.whole(min(t.sizes.Chunk, t.Capacity()/len(t.Local))) }
+func (t *team) slot() int { return t.whole(min(t.chunk(), t.Capacity()/len(t.Local))) }
 
 // expose is Expose for calls that are large enough to repay its extra steps.
 func (t *team) expose(bytes int, dst, src []byte, limit group.Access) group.Access {
@@ -23,10 +28,10 @@ func (t *team) expose(bytes int, dst, src []byte, limit group.Access) group.Acce
 	return t.Expose(dst, src, limit)
 }
 
-// pulls reports whether it is best for ranks that all both give and take to copy from each other's buffers.
-// Two that have a CPU each are faster through the window than through the kernel.
-func (t *team) pulls(access group.Access) bool {
-	return access == group.Mapped || access == group.Copied && (len(t.Local) > 2 || t.Crowded())
+// direct reports whether ranks should copy from each other's buffers. Through the kernel that is slower than two copies
+// through the window, unless it is favoured: each byte has one reader, and the window's two copies would not overlap well.
+func direct(access group.Access, favoured bool) bool {
+	return access == group.Mapped || access == group.Copied && favoured
 }
 
 // streams reports whether dst is too large to stay in the cache, so that it is best written round it.
@@ -55,7 +60,7 @@ func windowBcast(t *team, a args) {
 	if len(t.Local) == 1 {
 		return
 	}
-	if t.expose(len(buf), buf, nil, group.Mapped) != group.Staged {
+	if direct(t.expose(len(buf), buf, nil, group.Mapped), len(t.Local) == 2) {
 		t.bcastDirectly(buf, a.root)
 		return
 	}
@@ -132,11 +137,8 @@ func windowScatter(t *team, a args) {
 }
 
 func windowAllgather(t *team, a args) {
-	longest, own := a.block, a.dstBlock(t.LocalRank)
-	for _, block := range a.dsts {
-		longest = max(longest, len(block))
-	}
-	if len(t.Local) > 1 && t.pulls(t.expose(longest, nil, a.src, group.Mapped)) {
+	longest, own := a.longestDst(), a.dstBlock(t.LocalRank)
+	if len(t.Local) > 1 && t.expose(longest, nil, a.src, group.Mapped) == group.Mapped {
 		move(own, a.src)
 		for i := 1; i < len(t.Local); i++ {
 			t.Pull(a.dstBlock(t.nextTo(i)), t.nextTo(i), group.Src, 0)
@@ -166,7 +168,7 @@ func windowAlltoall(t *team, a args) {
 	if same(a.dst, a.src) {
 		limit = group.Staged
 	}
-	if t.pulls(t.expose(a.block, nil, a.src, limit)) {
+	if direct(t.expose(a.block, nil, a.src, limit), ranks > 2) {
 		copy(a.dstBlock(self), a.srcBlock(self))
 		for i := 1; i < ranks; i++ {
 			t.Pull(a.dstBlock(t.nextTo(i)), t.nextTo(i), group.Src, self*a.block)

@@ -35,7 +35,7 @@ type Config struct {
 
 // DefaultConfig returns what programs get.
 func DefaultConfig() Config {
-	return Config{Config: message.Config{SingleCopy: true, OfferFrom: 16 << 10, Credit: 16 << 20}, Sizes: algorithm.DefaultSizes}
+	return Config{Config: message.Config{SingleCopy: true, OfferFrom: 24 << 10, Credit: 16 << 20}, Sizes: algorithm.DefaultSizes}
 }
 
 // A job is what a rank's communicators share.
