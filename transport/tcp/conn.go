@@ -43,6 +43,7 @@ type conn struct {
 	readable    bool // as far as the last Poll and read know
 	full        bool // the last Send ran out of room
 	roomWatched bool
+	reads       int // since the rank last slept
 	finishing   int // 1 after Shutdown, whose own acknowledgement is not worth waiting for
 	buffer      []byte
 	unread      []byte // part of buffer
@@ -140,6 +141,9 @@ func (c *conn) receive(p []byte) (int, error) {
 	case n == 0:
 		c.fail(errHungUp)
 	default:
+		if c.reads++; c.reads == busyAfter {
+			c.network.unwatch(c)
+		}
 		return int(n), nil
 	}
 	return 0, c.err

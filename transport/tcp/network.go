@@ -42,6 +42,7 @@ type Network struct {
 	endpoints []endpoint
 	poller    int
 	events    [64]unix.EpollEvent
+	busy      []*conn // those that are not in the poller
 	scratch   [gatherBelow]byte
 
 	ctx        context.Context
@@ -61,7 +62,7 @@ func Listen(config Config) (*Network, error) {
 	if err != nil {
 		return nil, err
 	}
-	n := &Network{config: config, local: local, conns: map[int]*conn{}}
+	n := &Network{config: config, local: local, conns: map[int]*conn{}, busy: make([]*conn, 0, mostBusy)}
 	if n.poller, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC); err != nil {
 		return nil, fmt.Errorf("creating a poller: %w", err)
 	}
@@ -126,15 +127,47 @@ func (n *Network) Poll(ranks []int) []int {
 			n.conns[int(event.Fd)].readable = true
 		}
 	}
+	for _, c := range n.busy {
+		c.readable = true
+	}
 	ranks = append(ranks, n.fresh...)
 	n.fresh = n.fresh[:0]
 	return ranks
 }
 
 // Watch returns a descriptor that is readable while a connection has data, or has room for a Send that lacked it.
+// That holds until the next read, so call it before each sleep.
 func (n *Network) Watch() int {
-	n.each(func(c *conn) { c.watchRoom(c.full) })
+	for _, c := range n.busy {
+		if c.fd >= 0 {
+			if err := n.watch(c, c.fd); err != nil {
+				c.fail(err)
+			}
+		}
+	}
+	n.busy = n.busy[:0]
+	n.each(func(c *conn) {
+		c.reads = 0
+		c.watchRoom(c.full)
+	})
 	return n.poller
+}
+
+func (n *Network) watch(c *conn, fd int) error {
+	return unix.EpollCtl(n.poller, unix.EPOLL_CTL_ADD, fd, &unix.EpollEvent{Events: unix.EPOLLIN, Fd: int32(c.peer)})
+}
+
+// The poller delays each packet of a socket that it watches by some tenths of a microsecond.
+// The first few that have been read often are taken out of it, and simply tried, until the next Watch.
+const (
+	mostBusy  = 2
+	busyAfter = 64
+)
+
+func (n *Network) unwatch(c *conn) {
+	if len(n.busy) < mostBusy && unix.EpollCtl(n.poller, unix.EPOLL_CTL_DEL, c.fd, nil) == nil {
+		n.busy, c.roomWatched = append(n.busy, c), false
+	}
 }
 
 // Settled reports whether no connection is being made, and the other hosts have acknowledged all that was sent.
@@ -193,7 +226,7 @@ func (n *Network) adopt(c *conn, socket *net.TCPConn) {
 	_ = socket.Close()
 	if result.err = errors.Join(err, result.err); result.err == nil {
 		tune(result.fd)
-		if result.err = unix.EpollCtl(n.poller, unix.EPOLL_CTL_ADD, result.fd, &unix.EpollEvent{Events: unix.EPOLLIN, Fd: int32(c.peer)}); result.err != nil {
+		if result.err = n.watch(c, result.fd); result.err != nil {
 			_ = unix.Close(result.fd)
 		}
 	}

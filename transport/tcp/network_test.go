@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/gorun-hpc/gorun/transport"
 )
 
@@ -71,6 +73,27 @@ func TestBothMayDialAtOnce(t *testing.T) {
 		}
 		if err := carry(b, a, nil); err != nil {
 			t.Fatal(err)
+		}
+	}
+}
+
+func TestBusyConnectionStillWakesASleeper(t *testing.T) {
+	contacts := map[int]string{}
+	from, receiver := listen(t, 0, "s", contacts).Connect(1), listen(t, 1, "s", contacts)
+	to := receiver.Connect(0)
+	for range 2 * busyAfter {
+		if err := carry(from, to, nil); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if receiver.Poll(nil); len(receiver.busy) != 1 || !to.Ready() {
+		t.Fatal("a busy connection is not simply tried")
+	}
+	watched := []unix.PollFd{{Fd: int32(receiver.Watch()), Events: unix.POLLIN}}
+	from.Send(new(transport.Frame))
+	for deadline := time.Now().Add(time.Minute); watched[0].Revents == 0; _, _ = unix.Poll(watched, 100) {
+		if time.Now().After(deadline) {
+			t.Fatal("a frame arrived unnoticed")
 		}
 	}
 }

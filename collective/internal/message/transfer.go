@@ -12,14 +12,17 @@ import (
 // The sender delivers the rest, into the receiver's buffer if it can and otherwise as a frame. With both
 // ranks copying half at once, a large message within a host takes half as long as with one.
 
-// shareFrom is the size from which a second copier is worth the extra round trip.
-const shareFrom = 16 << 10
+// These are the sizes from which a second copier is worth the extra round trip, which is longer if it must wait for a CPU.
+const (
+	shareFrom        = 16 << 10
+	crowdedShareFrom = 256 << 10
+)
 
 func (e *Engine) offer(p *peer, r *Request, h *transport.Header, t *transfer, idle bool) {
 	e.serial++
 	r.id = uint32(e.serial)
 	t.id, t.size = r.id, uint64(len(r.buf))
-	if idle && !e.member.Crowded {
+	if idle && (!e.member.Crowded || len(r.buf) >= crowdedShareFrom) {
 		t.willing = 1
 	}
 	p.offered.push(r.node())
