@@ -29,7 +29,7 @@ var (
 	peerNames    = pflag.StringSlice("peers", names(peers(), func(m mpi) string { return m.name }), "the MPI libraries")
 	ops          = pflag.StringSlice("ops", bench.Compared, "the operations")
 	sizeList     = pflag.String("sizes", "8,1K,64K,1M,16M", "sizes, and ranges that step by 4")
-	rounds       = pflag.Int("rounds", 3, "how often to measure each cell")
+	rounds       = pflag.Int("rounds", 5, "how often to measure each cell")
 	algorithm    = pflag.String("algorithm", "", "force one of gorun's algorithms")
 	bin          = pflag.String("bin", "bin", "the folder that holds gorun and gorun-bench; results go to its bench/")
 	updateDocs   = pflag.Bool("update-docs", false, "also put the results in "+docsPage)
