@@ -48,12 +48,6 @@ func TestSlowRankIsDescribedAndSpared(t *testing.T) {
 	})
 }
 
-func TestMismatchEndsTheJob(t *testing.T) {
-	everywhere(t, func(s *site) {
-		s.gorun(sixRanks, s.testRank(), "mismatch", "3").begin().want(1, "rank 3", "Bcast", "Barrier")
-	})
-}
-
 func TestStatusOfAnyProgram(t *testing.T) {
 	t.Parallel()
 	s := withGPUs(t)

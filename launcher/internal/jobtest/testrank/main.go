@@ -4,7 +4,8 @@
 //	exit RANK STATUS             RANK exits while the others reduce
 //	close-and-exit RANK STATUS   the same, after Close
 //	dawdle RANK                  RANK waits for the file "go" before it reduces
-//	mismatch RANK                RANK calls Bcast, and the others Barrier
+//	mismatch RANK WHAT           RANK differs from the others in call, count, zero, type, operator or root
+//	bulk MIB                     large transfers, with process_vm_readv and process_vm_writev denied
 package main
 
 import (
@@ -21,6 +22,9 @@ import (
 func main() {
 	mode := os.Args[1]
 	number, _ := strconv.Atoi(os.Args[2])
+	if mode == "bulk" {
+		check(denySingleCopy())
+	}
 	c, err := collective.Init(context.Background())
 	check(err)
 	reduce(c, 1)
@@ -30,10 +34,10 @@ func main() {
 	switch {
 	case mode == "loop":
 		reduce(c, number)
-	case mode == "mismatch" && chosen:
-		check(collective.Bcast(c, make([]byte, 8), 0))
 	case mode == "mismatch":
-		check(c.Barrier())
+		check(mismatch(c, os.Args[3], chosen))
+	case mode == "bulk":
+		bulk(c, number)
 	case !chosen:
 		reduce(c, 1)
 	case mode == "dawdle":
