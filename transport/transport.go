@@ -1,7 +1,7 @@
 // Package transport defines how bytes move between two ranks. Its subpackages do the moving: shm within
 // a host, tcp between hosts, and cudaipc between GPUs.
 //
-// They all serve package collective, and their names may change in any release.
+// They all serve package collective, which programs should use instead.
 package transport
 
 // A Header starts every frame. A transport reads only Length, and carries the other fields unchanged.

@@ -4,7 +4,7 @@
 // then has a ring for each ordered pair of ranks, then a window for the whole job. The rest is handed out
 // on request, and no offset is handed out twice. Ranks are numbered within the host.
 //
-// It serves package collective, and its names may change in any release.
+// It serves package collective, which programs should use instead.
 package shm
 
 import (

@@ -4,7 +4,7 @@
 // job's secret; nothing is encrypted. Goroutines make the connections, and then hand them over as plain
 // non-blocking sockets that the caller polls, because a trip through Go's poller costs more than a message.
 //
-// It serves package collective, and its names may change in any release.
+// It serves package collective, which programs should use instead.
 package tcp
 
 import (
