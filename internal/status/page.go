@@ -98,7 +98,7 @@ func (s *Slot) Exit() { s.layout.current = 0 }
 
 // Stuck records one fruitless look, by a call that cannot return until another rank acts. The caller vouches that:
 //   - since it last called Stuck or Moved, it has looked afresh at everything that could help it, and nothing moved;
-//   - all that this rank has sent has arrived (see Delivered), and no connection is being looked up, made or accepted;
+//   - all that this rank has sent has been acknowledged, and no connection is being looked up, made or accepted;
 //   - unless peer is Any, only that rank of the job, by a call on this communicator, can let this rank do
 //     anything more on it.
 //
@@ -134,10 +134,4 @@ func (s *Slot) Close(delivered bool) {
 		p.closed = append(p.closed, s.layout)
 		s.layout, s.page = new(slotLayout), nil
 	}
-}
-
-// Delivered reports whether the other host has acknowledged every byte written to a TCP socket.
-func Delivered(fd int) bool {
-	unacknowledged, err := unix.IoctlGetInt(fd, unix.SIOCOUTQ)
-	return err == nil && unacknowledged == 0
 }
