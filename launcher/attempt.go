@@ -136,7 +136,7 @@ func (t *attempt) run() (failure *Error, final bool) {
 
 func (t *attempt) begin(torchPort int) {
 	if err := t.start(torchPort); err != nil {
-		t.fail(failureOf(failf(statusFailed, "cannot start the job: %w", err)))
+		t.fail(failureOf(failf(wire.StatusFailed, "cannot start the job: %w", err)))
 		return
 	}
 	t.started = true
@@ -181,7 +181,7 @@ func (t *attempt) handle(e event) {
 		t.checkAwaited(e.Lookup.Rank)
 	case e.Wireup != nil:
 		if err := t.hub.Deliver(h.index, e.Wireup); err != nil {
-			t.fail(failureOf(failf(statusFailed, "MPI start-up failed on %v: %w", h, err)))
+			t.fail(failureOf(failf(wire.StatusFailed, "MPI start-up failed on %v: %w", h, err)))
 		}
 	case e.Pages != nil:
 		if first := t.watch.observe(e.Pages, e.at); first && !t.stopped {
@@ -262,7 +262,7 @@ func (t *attempt) interrupt() {
 	case t.stopped && errors.Is(ended.err, errInterrupted):
 		t.fail(ended)
 		t.kill()
-	case ended.err.Status == statusTimeout && t.started && !t.stopped:
+	case ended.err.Status == wire.StatusTimeout && t.started && !t.stopped:
 		t.failures = append(t.failures, ended)
 		t.inspect(false, func(text string) {
 			t.out.Print([]byte(text))

@@ -72,7 +72,7 @@ func (c *checkup) flag(h *host, cell *string, problem string) {
 }
 
 func (c *checkup) run() error {
-	status := statusFailed
+	status := wire.StatusFailed
 	for _, h := range c.hosts {
 		row := &checkRow{}
 		c.rows[h] = row
@@ -86,8 +86,8 @@ func (c *checkup) run() error {
 		default:
 			c.flag(h, &row.login, h.problem.Text)
 		}
-		if h.problem.Status == statusHost {
-			status = statusHost
+		if h.problem.Status == wire.StatusHost {
+			status = wire.StatusHost
 		}
 	}
 	c.checkGPUs()

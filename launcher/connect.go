@@ -87,7 +87,7 @@ func (s *session) awaitGreetings(greetings <-chan greeting, patience time.Durati
 			record(g.host, g.problem)
 		case e := <-s.events: // only heartbeats come before the plan, and bad news
 			if reason := e.Fault + e.lost; reason != "" {
-				record(e.host, wire.Problem{Status: statusHost, Text: reason})
+				record(e.host, wire.Problem{Status: wire.StatusHost, Text: reason})
 			}
 		case <-progress.C:
 			s.out.Progress("gorun: " + s.startProgress())
@@ -101,7 +101,7 @@ func (s *session) awaitGreetings(greetings <-chan greeting, patience time.Durati
 			request.reply <- s.statusHeading() + "starting: " + s.startProgress() + "\n"
 		case <-giveUp:
 			for _, h := range s.awaited() {
-				h.problem = wire.Problem{Status: statusHost, Text: "still not ready when gorun gave up on the job; `gorun check` waits for every host"}
+				h.problem = wire.Problem{Status: wire.StatusHost, Text: "still not ready when gorun gave up on the job; `gorun check` waits for every host"}
 			}
 			return nil
 		case <-s.ctx.Done():

@@ -3,15 +3,8 @@ package launcher
 import (
 	"errors"
 	"fmt"
-)
 
-// The exit statuses that are gorun's own.
-const (
-	statusFailed   = 1
-	statusUsage    = 2
-	statusTimeout  = 124
-	statusSignaled = 128
-	statusHost     = 255
+	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
 // An Error says why a job failed or could not start.
@@ -41,7 +34,7 @@ func ExitStatus(err error) int {
 	if failure, ok := errors.AsType[*Error](err); ok {
 		return failure.Status
 	}
-	return statusUsage
+	return wire.StatusUsage
 }
 
 func failf(status int, format string, args ...any) *Error {

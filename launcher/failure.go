@@ -39,11 +39,11 @@ func failureOf(err *Error) failure { return failure{err: err, at: time.Now(), fi
 
 // hang returns the failure of a job that can never finish.
 func hang(format string, args ...any) failure {
-	return failure{err: failf(statusFailed, format, args...), at: time.Now()}
+	return failure{err: failf(wire.StatusFailed, format, args...), at: time.Now()}
 }
 
 func hostFailure(h *host, reason string, at time.Time) failure {
-	err := failf(statusHost, "host %v was lost: %s", h, reason)
+	err := failf(wire.StatusHost, "host %v was lost: %s", h, reason)
 	err.Host = h.Name
 	return failure{err: err, host: h, at: at, final: true}
 }
@@ -75,7 +75,7 @@ func (t *attempt) exitFailure(e event) failure {
 	exitStatus, what := wire.ShellStatus(e.Exit.Status), wire.DescribeExit(e.Exit.Status)
 	switch {
 	case exitStatus == 0:
-		exitStatus = statusFailed
+		exitStatus = wire.StatusFailed
 		what += " without calling " + e.Exit.Unfinished + ", so other ranks could wait for it for ever; call that before exiting"
 	case e.Exit.OutOfMemory:
 		what += ", probably by the kernel's out-of-memory killer; use less memory, or fewer ranks on a host"
@@ -95,7 +95,7 @@ func (t *attempt) abortFailure(e event) failure {
 
 // blames reports whether the host itself has been reported as failed.
 func (t *attempt) blames(h *host) bool {
-	return slices.ContainsFunc(t.failures, func(f failure) bool { return f.host == h && f.err.Rank < 0 && f.err.Status == statusHost })
+	return slices.ContainsFunc(t.failures, func(f failure) bool { return f.host == h && f.err.Rank < 0 && f.err.Status == wire.StatusHost })
 }
 
 // backdate corrects when a host's first failure happened, in case the news of it was held up on the way.
@@ -111,7 +111,7 @@ func (t *attempt) firstFailure() failure {
 	first := slices.MinFunc(t.failures, func(a, b failure) int { return a.at.Compare(b.at) })
 	// A process closes its sockets before it has ended, and releasing a GPU can take seconds. So the
 	// ranks that notice a crash may be seen to end first.
-	if first.endedBy(syscall.SIGABRT, syscall.SIGPIPE) || first.err.Rank >= 0 && first.err.Status == statusFailed {
+	if first.endedBy(syscall.SIGABRT, syscall.SIGPIPE) || first.err.Rank >= 0 && first.err.Status == wire.StatusFailed {
 		for _, f := range t.failures {
 			if f.endedBy(syscall.SIGKILL, syscall.SIGSEGV, syscall.SIGBUS, syscall.SIGILL, syscall.SIGFPE) {
 				return f
@@ -122,7 +122,7 @@ func (t *attempt) firstFailure() failure {
 }
 
 func (f failure) endedBy(signals ...syscall.Signal) bool {
-	return f.err.Rank >= 0 && slices.Contains(signals, syscall.Signal(f.err.Status-statusSignaled))
+	return f.err.Rank >= 0 && slices.Contains(signals, syscall.Signal(f.err.Status-wire.StatusSignaled))
 }
 
 // report describes the first failure in full, and what followed in one line.
@@ -162,7 +162,7 @@ func (t *attempt) aftermath(first failure) string {
 		case f.err.Rank >= 0 && !failed[f.err.Rank]:
 			failed[f.err.Rank] = true
 			ranks = append(ranks, f.err.Rank)
-		case f.err.Rank < 0 && f.err.Status == statusHost && f.host != first.host:
+		case f.err.Rank < 0 && f.err.Status == wire.StatusHost && f.host != first.host:
 			hosts = append(hosts, f.host)
 		}
 	}

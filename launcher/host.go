@@ -76,7 +76,7 @@ func (s *session) attend(ctx context.Context, h *host, greetings chan<- greeting
 		if errors.Is(err, syscall.EMFILE) {
 			text = "gorun has run out of descriptors; raise the hard limit (ulimit -Hn) above three for each host"
 		}
-		greetings <- greeting{host: h, problem: wire.Problem{Status: statusHost, Text: text}}
+		greetings <- greeting{host: h, problem: wire.Problem{Status: wire.StatusHost, Text: text}}
 		return
 	}
 	hangUp := func(reason string) {
@@ -113,7 +113,7 @@ func (s *session) attend(ctx context.Context, h *host, greetings chan<- greeting
 		message, err := link.Receive()
 		switch {
 		case err != nil && !greeted:
-			greetings <- greeting{host: h, problem: wire.Problem{Status: statusHost, Text: h.explainLoss(conn)}}
+			greetings <- greeting{host: h, problem: wire.Problem{Status: wire.StatusHost, Text: h.explainLoss(conn)}}
 			return
 		case err != nil:
 			s.post(event{host: h, lost: h.explainLoss(conn)})
@@ -138,11 +138,11 @@ func (s *session) attend(ctx context.Context, h *host, greetings chan<- greeting
 func newGreeting(h *host, ready *wire.Ready) greeting {
 	g := greeting{host: h, ready: ready, problem: ready.Problem}
 	if ready.Version != wire.Version {
-		g.problem = wire.Problem{Status: statusHost, Text: "its agent is another version of gorun; update the file that --agent names, or leave that flag out"}
+		g.problem = wire.Problem{Status: wire.StatusHost, Text: "its agent is another version of gorun; update the file that --agent names, or leave that flag out"}
 	}
 	if g.problem.Status == 0 {
 		if err := json.Unmarshal(ready.Machine, &g.machine); err != nil {
-			g.problem = wire.Problem{Status: statusHost, Text: "its agent's description of it is unreadable: " + err.Error()}
+			g.problem = wire.Problem{Status: wire.StatusHost, Text: "its agent's description of it is unreadable: " + err.Error()}
 		}
 	}
 	ready.Machine = nil

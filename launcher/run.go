@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 	"github.com/gorun-hpc/gorun/mapping"
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
@@ -80,11 +81,11 @@ func (s *session) run() error {
 		return err
 	}
 	if s.job.Stdin != nil && (s.job.StdinRank < 0 || s.job.StdinRank >= len(s.plan.Ranks)) {
-		return failf(statusUsage, "--stdin %d: the job's ranks are 0 to %d", s.job.StdinRank, len(s.plan.Ranks)-1)
+		return failf(wire.StatusUsage, "--stdin %d: the job's ranks are 0 to %d", s.job.StdinRank, len(s.plan.Ranks)-1)
 	}
 	if s.job.OutputDir != "" {
 		if err := s.out.CopyTo(s.job.OutputDir, len(s.plan.Ranks)); err != nil {
-			return failf(statusUsage, "cannot create the ranks' output files: %w", err)
+			return failf(wire.StatusUsage, "cannot create the ranks' output files: %w", err)
 		}
 	}
 	s.showPlan()

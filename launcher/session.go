@@ -51,7 +51,7 @@ func inSession(ctx context.Context, job Job, work func(*session) error) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	if job.Timeout > 0 {
-		timeout := failf(statusTimeout, "the job reached its --timeout of %v", job.Timeout)
+		timeout := failf(wire.StatusTimeout, "the job reached its --timeout of %v", job.Timeout)
 		defer time.AfterFunc(job.Timeout, func() { cancel(timeout) }).Stop()
 	}
 	s := &session{
@@ -100,9 +100,9 @@ func (s *session) finishOutput(failed bool) *Error {
 }
 
 func outputFailure(err error) *Error {
-	status := statusFailed
+	status := wire.StatusFailed
 	if errors.Is(err, syscall.EPIPE) {
-		status = statusSignaled + int(syscall.SIGPIPE)
+		status = wire.StatusSignaled + int(syscall.SIGPIPE)
 	}
 	return failf(status, "cannot write the job's output: %w", err)
 }
@@ -114,9 +114,9 @@ func (s *session) interruption() *Error {
 		return known
 	}
 	if errors.Is(cause, context.DeadlineExceeded) {
-		return failf(statusTimeout, "the job was ended: %w", cause)
+		return failf(wire.StatusTimeout, "the job was ended: %w", cause)
 	}
-	return failf(statusSignaled+int(syscall.SIGTERM), "the job was ended: %w", cause)
+	return failf(wire.StatusSignaled+int(syscall.SIGTERM), "the job was ended: %w", cause)
 }
 
 // setup returns what all agents are told first.

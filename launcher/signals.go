@@ -64,9 +64,9 @@ func (s *session) handleSignals(cancel context.CancelCauseFunc) (stop func()) {
 
 func signalFailure(number syscall.Signal) *Error {
 	if number == syscall.SIGINT {
-		return failf(statusSignaled+int(number), "%w", errInterrupted)
+		return failf(wire.StatusSignaled+int(number), "%w", errInterrupted)
 	}
-	return failf(statusSignaled+int(number), "ended by %s", unix.SignalName(number))
+	return failf(wire.StatusSignaled+int(number), "ended by %s", unix.SignalName(number))
 }
 
 // suspend stops the ranks and then this process, having warned the agents of the silence to come.

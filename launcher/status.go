@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/gorun-hpc/gorun/internal/bootstrap"
+	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
 // statusPatience bounds one exchange with a running job.
@@ -39,7 +40,7 @@ func statusSockets() string { return "@gorun/job/" + strconv.Itoa(os.Geteuid()) 
 func Status(ctx context.Context, w io.Writer, query StatusQuery) error {
 	table, err := os.ReadFile("/proc/net/unix")
 	if err != nil {
-		return failf(statusFailed, "looking for jobs: %w", err)
+		return failf(wire.StatusFailed, "looking for jobs: %w", err)
 	}
 	prefix := statusSockets()
 	if query.PID != 0 {
@@ -58,7 +59,7 @@ func Status(ctx context.Context, w io.Writer, query StatusQuery) error {
 		if query.PID != 0 {
 			which = fmt.Sprintf("process %d is not a job of yours", query.PID)
 		}
-		return failf(statusFailed, "%s on this machine; run `gorun status` where the job's gorun runs", which)
+		return failf(wire.StatusFailed, "%s on this machine; run `gorun status` where the job's gorun runs", which)
 	}
 	_, err = io.WriteString(w, strings.Join(reports, "\n"))
 	return err

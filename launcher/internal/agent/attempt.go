@@ -236,7 +236,7 @@ func (t *attempt) exited(pid int, status syscall.WaitStatus) {
 	if exit.Failed() {
 		t.noteFailure()
 		exit.Stderr = r.lastWords()
-		exit.OutOfMemory = wire.ShellStatus(status) == 128+int(syscall.SIGKILL) && oomKills() > t.oomKills
+		exit.OutOfMemory = wire.ShellStatus(status) == wire.StatusSignaled+int(syscall.SIGKILL) && oomKills() > t.oomKills
 	}
 	t.conn.Send(wire.Up{Exit: exit})
 }

@@ -19,15 +19,6 @@ import (
 	"github.com/gorun-hpc/gorun/mapping/topology/nvml"
 )
 
-// The statuses that a host's problems earn.
-const (
-	statusFailed    = 1
-	statusUsage     = 2
-	statusCannotRun = 126
-	statusNotFound  = 127
-	statusHost      = 255
-)
-
 // A host is what the agent learnt before any rank starts.
 type host struct {
 	machine  json.RawMessage
@@ -67,21 +58,21 @@ func (a *agent) survey(ready *wire.Ready) wire.Problem {
 		ready.Machine, err = json.Marshal(machine)
 	}
 	if err != nil {
-		return wire.Problem{Status: statusHost, Text: "cannot read the hardware: " + err.Error()}
+		return wire.Problem{Status: wire.StatusHost, Text: "cannot read the hardware: " + err.Error()}
 	}
 	if a.setup.WantAddresses || len(a.setup.Interfaces) > 0 {
 		if ready.Addresses, err = netif.Local(a.setup.Interfaces); err != nil {
-			return wire.Problem{Status: statusUsage, Text: err.Error()}
+			return wire.Problem{Status: wire.StatusUsage, Text: err.Error()}
 		}
 	}
 	if a.setup.Listen {
 		if ready.ProbePort, ready.ProbeToken, err = answerProbes(); err != nil {
-			return wire.Problem{Status: statusHost, Text: "cannot listen on a TCP port: " + err.Error()}
+			return wire.Problem{Status: wire.StatusHost, Text: "cannot listen on a TCP port: " + err.Error()}
 		}
 	}
 	staged, err := a.stage()
 	if err != nil {
-		return wire.Problem{Status: statusHost, Text: cannotStage(err)}
+		return wire.Problem{Status: wire.StatusHost, Text: cannotStage(err)}
 	}
 
 	found := &host{machine: ready.Machine}
@@ -110,7 +101,7 @@ func enterable(dir string) error {
 
 func (a *agent) resolve(p wire.Program, dir, staged string) (program, wire.Problem) {
 	if err := enterable(dir); err != nil {
-		return program{}, wire.Problem{Status: statusUsage, Text: fmt.Sprintf("cannot enter %s: %v; create it there, or change --wdir", dir, err)}
+		return program{}, wire.Problem{Status: wire.StatusUsage, Text: fmt.Sprintf("cannot enter %s: %v; create it there, or change --wdir", dir, err)}
 	}
 	env := environ.Env{}
 	env.Set(environ.OfHost(os.Environ(), a.setup.DropInherited)...)
@@ -171,7 +162,7 @@ func cannotRun(name string, err error) wire.Problem {
 		if !strings.Contains(name, "/") {
 			remedy = "install it there, or give its path"
 		}
-		return wire.Problem{Status: statusNotFound, Text: fmt.Sprintf("%q not found; %s", name, remedy)}
+		return wire.Problem{Status: wire.StatusNotFound, Text: fmt.Sprintf("%q not found; %s", name, remedy)}
 	}
-	return wire.Problem{Status: statusCannotRun, Text: fmt.Sprintf("cannot run %q: %v; it must be an executable file on a file system without noexec", name, err)}
+	return wire.Problem{Status: wire.StatusCannotRun, Text: fmt.Sprintf("cannot run %q: %v; it must be an executable file on a file system without noexec", name, err)}
 }

@@ -91,7 +91,7 @@ func (s *members) accept() {
 			return
 		}
 		if err != nil {
-			s.attempt.abort(&wire.Abort{Rank: -1, Status: statusFailed, Final: true,
+			s.attempt.abort(&wire.Abort{Rank: -1, Status: wire.StatusFailed, Final: true,
 				Text: fmt.Sprintf("ranks cannot join: %v; raise the hard limit on descriptors (ulimit -Hn)", err)})
 			return
 		}
@@ -186,7 +186,7 @@ func (s *members) handle(m *member, request bootstrap.Request) {
 			conn.Send(wire.Up{Lookup: &wire.Contact{Generation: number, Rank: *request.Lookup}})
 		}
 	case request.Abort != nil:
-		s.attempt.abort(&wire.Abort{Rank: m.rank.ID, Status: statusFailed, Text: "ended the job: " + *request.Abort})
+		s.attempt.abort(&wire.Abort{Rank: m.rank.ID, Status: wire.StatusFailed, Text: "ended the job: " + *request.Abort})
 		m.send(bootstrap.Reply{Noted: true})
 	case request.Stacks != nil:
 		select {
@@ -208,7 +208,7 @@ func (s *members) handle(m *member, request bootstrap.Request) {
 func (s *members) vanished(m *member) {
 	time.AfterFunc(exitPatience, func() {
 		if pid := m.rank.pid.Load(); pid != 0 && !proctree.Dying(int(pid)) {
-			s.attempt.abort(&wire.Abort{Rank: m.rank.ID, Status: statusFailed, Text: "goes on, but the program that it ran has ended without calling Close"})
+			s.attempt.abort(&wire.Abort{Rank: m.rank.ID, Status: wire.StatusFailed, Text: "goes on, but the program that it ran has ended without calling Close"})
 		}
 	})
 }

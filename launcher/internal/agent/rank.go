@@ -127,5 +127,5 @@ func (t *attempt) cannotStart(r *rank, err error) *wire.Abort {
 		remedy = "; raise the limit on processes there (ulimit -u, or the cgroup's pids.max)"
 	}
 	text := fmt.Sprintf("cannot start %q: %v%s", t.host.programs[r.Program].args[0], err, remedy)
-	return &wire.Abort{Rank: r.ID, Status: statusCannotRun, Text: text, Final: true}
+	return &wire.Abort{Rank: r.ID, Status: wire.StatusCannotRun, Text: text, Final: true}
 }

@@ -8,10 +8,21 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// The exit statuses that are gorun's own. The launcher and its agents both choose among them.
+const (
+	StatusFailed    = 1
+	StatusUsage     = 2
+	StatusTimeout   = 124
+	StatusCannotRun = 126
+	StatusNotFound  = 127
+	StatusSignaled  = 128 // plus the signal's number
+	StatusHost      = 255
+)
+
 // ShellStatus returns the status that a shell reports for a process that ended so.
 func ShellStatus(status syscall.WaitStatus) int {
 	if status.Signaled() {
-		return 128 + int(status.Signal())
+		return StatusSignaled + int(status.Signal())
 	}
 	return status.ExitStatus()
 }
