@@ -156,8 +156,10 @@ func (n *Network) admit(socket net.Conn) {
 	_ = socket.SetDeadline(time.Now().Add(visitTimeout))
 	greeting, err := n.readGreeting(socket)
 	if err == nil {
-		n.connecting.Add(1)
-		defer n.connecting.Add(-1)
+		if greeting.stream() == 0 { // a stream's trial may never end, and nothing is lost with it
+			n.connecting.Add(1)
+			defer n.connecting.Add(-1)
+		}
 		err = n.challenge(socket, greeting)
 	}
 	n.mu.Lock()
@@ -166,8 +168,8 @@ func (n *Network) admit(socket net.Conn) {
 	if err != nil {
 		return
 	}
-	_ = socket.SetDeadline(time.Time{})
 	if c := n.conn(greeting.from()); greeting.stream() == 0 {
+		_ = socket.SetDeadline(time.Time{})
 		_ = n.choose(c, socket) // the dialler reports what goes wrong
 	} else {
 		c.acceptStream(socket, greeting.stream())

@@ -104,8 +104,8 @@ func (c *conn) unacknowledged() bool {
 // breakOff ends a connection that the peer did not close.
 func (c *conn) breakOff(cause error) {
 	text := fmt.Sprintf("the connection between them broke (%v); if both are still running, check the network and firewalls between their hosts", cause)
-	if errors.Is(cause, errOnLink) { // which may carry a handshake, and drop anything longer
-		text += ", and that link's MTU, or leave it out with --iface"
+	if errors.Is(cause, errOnLink) {
+		text += ", or leave it out with --iface"
 	}
 	if c.unacknowledged() {
 		cause = errors.Join(network.ErrUndelivered, cause)

@@ -19,7 +19,8 @@ import (
 //	dialler:    its proof
 //	lower rank: one byte, which says whether this socket is the one that the pair will use
 //
-// A stream has its number in the magic, and its last byte comes from the acceptor, to say that it has kept the socket.
+// A stream has its number in the magic, and trialBytes after the dialler's proof. Its last byte comes from the acceptor,
+// to say that it has kept the socket.
 // A proof is an HMAC under the job's secret of the prover's role, the greeting and the acceptor's nonce.
 
 // magic ends with the version of the handshake, and of everything that the library sends after it.

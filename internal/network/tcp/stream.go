@@ -33,6 +33,8 @@ const (
 	mostPerLink       = 4
 	// A link that is this many times slower than the best has little to add, and can hold up much.
 	tooSlow = 5
+	// A stream starts with trialBytes of zeros, as a link with a wrong MTU passes the handshake and drops full packets.
+	trialBytes = 32 << 10
 )
 
 type stream struct {
@@ -184,6 +186,9 @@ func (c *conn) dialStream(link netif.Link, to endpoint, number int) {
 	if n.introduce(socket, c.peer, number) != nil {
 		return
 	}
+	if _, err := socket.Write(make([]byte, trialBytes)); err != nil {
+		return
+	}
 	if _, err := io.ReadFull(socket, make([]byte, 1)); err != nil {
 		return
 	}
@@ -194,6 +199,9 @@ func (c *conn) dialStream(link netif.Link, to endpoint, number int) {
 }
 
 func (c *conn) acceptStream(socket net.Conn, number int) {
+	if _, err := io.CopyN(io.Discard, socket, trialBytes); err != nil {
+		return
+	}
 	s := newStream(socket, number)
 	if s == nil {
 		return

@@ -49,7 +49,7 @@ func TestPayloadsCrossTheStreamsWhole(t *testing.T) {
 		}
 	}
 	a.out.streams.each(func(s *stream) {
-		if info, err := unix.GetsockoptTCPInfo(s.fd, unix.IPPROTO_TCP, unix.TCP_INFO); err != nil || info.Bytes_acked < leastChunk {
+		if info, err := unix.GetsockoptTCPInfo(s.fd, unix.IPPROTO_TCP, unix.TCP_INFO); err != nil || info.Bytes_acked < trialBytes+leastChunk {
 			t.Errorf("stream %d has carried no chunk (%v)", s.number, err)
 		}
 	})

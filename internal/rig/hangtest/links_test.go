@@ -66,6 +66,17 @@ func TestHeavyLinksCarryTheirShare(t *testing.T) {
 	}
 }
 
+func TestHeavyLinkThatDropsLongPacketsIsLeftOut(t *testing.T) {
+	testenv.Heavy(t)
+	t.Parallel()
+	cluster := testcluster.Start(t, "node1", "node2")
+	cluster.SetLinks(t, "200mbit", "200mbit")
+	cluster.Shell(t, "node1", `tc qdisc replace dev eth1 root tbf rate 200mbit burst 1000 latency 200ms`) // no longer packet fits
+	job := cluster.Command(testcluster.Head, testenv.Build(t, "cmd/gorun"), append([]string{"--heartbeat-timeout", silence.String()}, arguments(t, "node1,node2", "bulk")...)...)
+	out, _ := job.CombinedOutput()
+	wantEnd(t, job.Cmd, string(out), 0, "")
+}
+
 func TestHeavyBrokenSecondLinkIsNamed(t *testing.T) {
 	testenv.Heavy(t)
 	t.Parallel()
