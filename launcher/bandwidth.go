@@ -203,7 +203,7 @@ func (l *hostLink) describe() string {
 	if l.problem != "" && min(l.best[sending], l.best[receiving]) == 0 {
 		text += " (" + l.problem + ")"
 	}
-	return text + "; check its cable, its switch port and the host's load, or leave the host out with --exclude"
+	return text + "; check its cable, its MTU, its switch port and the host's load, or do without the link (--iface) or the host (--exclude)"
 }
 
 // megabits returns a speed to a tenth of a megabit a second.
@@ -230,11 +230,11 @@ func (c *checkup) writeLinks(w io.Writer) {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "\nHOST\tLINK\tADDRESS\tSENDS\tRECEIVES")
 	for _, l := range c.links {
-		fmt.Fprintf(table, "%v\t%s\t%v\t%s\t%s", l.host, l.address.Interface, l.address.Prefix.Addr(), formatSpeed(l.best[sending]), formatSpeed(l.best[receiving]))
-		if l.slow() {
-			fmt.Fprint(table, "\tSLOW")
+		received := formatSpeed(l.best[receiving])
+		if l.slow() { // a cell of its own would be aligned only with the slow rows next to it
+			received = fmt.Sprintf("%-12s  SLOW", received)
 		}
-		fmt.Fprintln(table)
+		fmt.Fprintf(table, "%v\t%s\t%v\t%s\t%s\n", l.host, l.address.Interface, l.address.Prefix.Addr(), formatSpeed(l.best[sending]), received)
 	}
 	_ = table.Flush()
 }
