@@ -77,6 +77,7 @@ const (
 	requestFlags        = 1 << 4
 	requestMemoryType   = 1 << 6
 	requestRegistration = 1 << 8
+	completeSoon        = 1 << 17
 	hostMemory          = 0
 	closeByForce        = 1 << 0
 )

@@ -99,7 +99,7 @@ func (c *conn) post(f *transport.Frame) {
 	if len(f.Payload) <= mostInline {
 		out.buffer = append(out.buffer, f.Payload...)
 	}
-	out.packet, out.unflushed = c.worker.send(out.endpoint, out.tag, out.buffer), true
+	out.packet, out.unflushed = c.worker.sendShort(out.endpoint, out.tag, out.buffer), true
 	out.sent++
 	if len(f.Payload) > mostInline {
 		out.bulk = c.worker.send(out.endpoint, out.tag|bulkBit, f.Payload)

@@ -25,7 +25,7 @@ var constants = map[string]int{
 	"UCP_EP_PARAM_FIELD_ERR_HANDLER": endpointHandler, "UCP_ERR_HANDLING_MODE_PEER": survivePeers,
 	"UCP_MEM_MAP_PARAM_FIELD_ADDRESS": mapAddress, "UCP_MEM_MAP_PARAM_FIELD_LENGTH": mapLength,
 	"UCP_OP_ATTR_FIELD_FLAGS": requestFlags, "UCP_OP_ATTR_FIELD_MEMORY_TYPE": requestMemoryType, "UCP_OP_ATTR_FIELD_MEMH": requestRegistration,
-	"UCS_MEMORY_TYPE_HOST": hostMemory, "UCP_EP_CLOSE_FLAG_FORCE": closeByForce,
+	"UCP_OP_ATTR_FLAG_FAST_CMPL": completeSoon, "UCS_MEMORY_TYPE_HOST": hostMemory, "UCP_EP_CLOSE_FLAG_FORCE": closeByForce,
 }
 
 // field describes one of a structure's.

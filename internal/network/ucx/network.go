@@ -111,7 +111,9 @@ func (n *Network) Connect(rank int) transport.Conn {
 
 // pump lets UCX work, hands the packets that have come to their connections, and reports whether anything happened.
 func (n *Network) pump() (moved bool) {
-	moved = n.worker.progress()
+	if !n.worker.progress() {
+		return false
+	}
 	for {
 		a, found := n.worker.probe(n.key, ^uint64(rankMask))
 		if !found {
@@ -122,12 +124,9 @@ func (n *Network) pump() (moved bool) {
 		} else {
 			n.worker.forget(n.worker.fetch(a, nil))
 		}
-		moved = true
 	}
-	if moved {
-		n.sleep.stir()
-	}
-	return moved
+	n.sleep.stir(n.worker)
+	return true
 }
 
 // Poll implements network.Network.

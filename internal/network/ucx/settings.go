@@ -36,6 +36,8 @@ var preferred = map[string]string{
 	"UCX_WARN_UNUSED_ENV_VARS": "n", // no one version knows all of the above
 	"UCX_LOG_FILE":             "stderr",
 	"UCX_VFS_ENABLE":           "n",
+	// This is also the most that one system call sends. It fits the pieces that collectives cut, with UCX's header.
+	"UCX_TCP_RX_SEG_SIZE": "520K",
 }
 
 // exportSettings changes C's environment, which UCX reads as it loads. Go's copy, which child processes get, stays as it is.

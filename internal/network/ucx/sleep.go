@@ -66,14 +66,15 @@ func (s *sleep) arm(w *worker, connecting bool) {
 	case w.arm():
 		s.setAlarm(0)
 	default:
-		s.stir()
+		s.stir(w)
 	}
 }
 
 // stir keeps the rank awake once UCX has worked, as that may have been for a connection that the caller has passed already.
-func (s *sleep) stir() {
+func (s *sleep) stir(w *worker) {
 	if s.armed {
 		s.armed = false
+		s.heed(w, false) // or the kernel would tell the poller of every packet
 		s.setAlarm(time.Nanosecond)
 	}
 }

@@ -14,6 +14,7 @@ type worker struct {
 	events          int32 // a descriptor that is readable once something has happened since arm
 	endpoints       []endpoint
 	regions         []region
+	turn            turn
 
 	// UCX is given pointers to these, which stay put as the worker is on the heap.
 	args   [6]uintptr
@@ -85,7 +86,10 @@ func (w *worker) call(f *function, args ...uintptr) uintptr {
 }
 
 // progress lets UCX work, and reports whether it did anything.
-func (w *worker) progress() bool { return uint32(w.call(ucpWorkerProgress, w.handle)) != 0 }
+func (w *worker) progress() bool {
+	w.turn.renew()
+	return uint32(w.call(ucpWorkerProgress, w.handle)) != 0
+}
 
 // arm reports false if there is work left, of which events would not tell.
 func (w *worker) arm() bool { return outcome(w.call(ucpWorkerArm, w.handle)) != busy }
@@ -117,6 +121,13 @@ func (w *worker) flush(e endpoint) request { return request(w.call(ucpEpFlush, u
 
 func (w *worker) send(e endpoint, tag uint64, buf []byte) request {
 	return request(w.call(ucpTagSend, uintptr(e), addressOf(buf), uintptr(len(buf)), uintptr(tag), w.with(w.registration(buf))))
+}
+
+// sendShort has UCX copy buf where it can, and so finish at once.
+func (w *worker) sendShort(e endpoint, tag uint64, buf []byte) request {
+	params := w.with(0)
+	w.params.mask |= completeSoon
+	return request(w.call(ucpTagSend, uintptr(e), addressOf(buf), uintptr(len(buf)), uintptr(tag), params))
 }
 
 func (w *worker) receive(tag uint64, buf []byte) request {
