@@ -10,8 +10,11 @@ import (
 	"github.com/gorun-hpc/gorun/transport"
 )
 
-// shortestPiece is the most payload that is never cut up for the sake of speed.
-const shortestPiece = 4 << 10
+// These are the most payload that is never cut up for the sake of speed, in the bulk and in a shuttle.
+const (
+	shortestPiece        = 4 << 10
+	shortestShuttlePiece = 16 << 10
+)
 
 // A Conn is a transport.Conn to a rank of the same host.
 type Conn struct {
@@ -104,7 +107,7 @@ func (c *Conn) Send(f *transport.Frame) (moved, done bool) {
 	// Short pieces let the receiver copy one out while the next goes in.
 	longest := min(max(total/4, shortestPiece), len(r.bulk)/4, 32<<10)
 	if c.filling != 0 {
-		longest = min(max(total/8, shortestPiece), 16<<10)
+		longest = min(max(total/4, shortestShuttlePiece), 64<<10)
 	}
 	for !done {
 		p := piece{size: total - f.Sent, shuttle: c.filling}
@@ -195,7 +198,7 @@ func (c *Conn) Put(context uint32, tag int32, first, second uint64, payload []by
 	cell := r.cell()
 	if last := len(c.owned) - 1; p.size <= inlineBytes {
 		copy(cell.inline[:], payload)
-	} else if p.size <= shortestPiece && p.size <= len(r.shuttle) && last >= 0 {
+	} else if p.size <= shortestShuttlePiece && p.size <= len(r.shuttle) && last >= 0 {
 		p.shuttle, c.owned = c.owned[last], c.owned[:last]
 		copy(c.shuttles[p.shuttle-1], payload)
 	} else {
