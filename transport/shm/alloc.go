@@ -138,5 +138,8 @@ func (s *Segment) Locate(buf []byte) Place {
 			}
 		}
 	}
+	if s.singleCopy {
+		s.huge.note(buf)
+	}
 	return Place{address: uint64(address)}
 }

@@ -69,6 +69,7 @@ type Segment struct {
 	singleCopy bool
 
 	heap heap // whose lock also keeps Close from unmapping head
+	huge promoter
 
 	mu      sync.Mutex // guards what follows
 	rings   [][]byte
