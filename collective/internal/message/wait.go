@@ -34,9 +34,11 @@ func policyFor(crowded, inProcess bool) policy {
 const (
 	// lookAround is how many yields pass between looks at the peers that a wait does not depend on.
 	lookAround = 16
-	// fewestYields cost about as much CPU as one sleep, however long other ranks run in between.
-	fewestYields = 16
-	longWait     = 200 * time.Microsecond
+	// fewestYields cost about as much CPU as one sleep. That holds for up to longestYielding, as Go's monitor thread
+	// keeps waking for a rank that has yielded.
+	fewestYields    = 16
+	longestYielding = 2 * time.Millisecond
+	longWait        = 200 * time.Microsecond
 )
 
 var (
@@ -148,10 +150,10 @@ func (w *Waiter) rest(awaited Awaited) error {
 		}
 	}
 	w.yields++
-	if now-w.since < e.policy.patience || w.yields <= fewestYields {
+	if waited := now - w.since; waited < e.policy.patience || w.yields <= fewestYields && waited < longestYielding {
 		e.mu.Unlock()
 		if !moved {
-			e.yield(now - w.since)
+			e.yield(waited)
 		}
 		return nil
 	}
