@@ -56,9 +56,10 @@ func main() {
 	}
 	hydraSpread, hydraHere := job(hydra, ranks, true, "true"), job(hydra, ranks, false, "true")
 	spread, joined, here := job("bin/gorun", ranks, true, "true"), job("bin/gorun", ranks, true, "bin/bench/join"), job("bin/gorun", ranks, false, "true")
+	empty := job("bin/gorun", ranks, true, "bin/bench/empty")
 	larger := []*run{job("bin/gorun", 5*ranks, true, "true"), job("bin/gorun", 10*ranks, true, "true")}
 
-	all := append([]*run{spread, hydraSpread, joined, here, hydraHere}, larger...)
+	all := append([]*run{spread, hydraSpread, joined, empty, here, hydraHere}, larger...)
 	for range *rounds {
 		for _, r := range all {
 			r.measure()
@@ -72,6 +73,7 @@ func main() {
 		fmt.Printf("| %s | %.2f | %.2f | %.2f |\n", title, a, b, a/b)
 	}
 	compare("`true` on 64 hosts", spread, hydraSpread)
+	compare("an empty Go program on 64 hosts", empty, hydraSpread)
 	compare("Init, Allreduce and Close on 64 hosts", joined, hydraSpread)
 	compare("`true` on one host", here, hydraHere)
 
