@@ -1,8 +1,6 @@
 package collective_test
 
 import (
-	"flag"
-	"fmt"
 	"os"
 	"os/exec"
 	"testing"
@@ -11,14 +9,12 @@ import (
 	"github.com/gorun-hpc/gorun/internal/rig/testrdma"
 )
 
-var wholeOverUCX = flag.Bool("ucx.whole", false, "run over UCX also what -short leaves out")
-
 // A process can load only one UCX, so this runs the package's tests again for each.
 func TestHeavyEverythingOverUCX(t *testing.T) {
 	testenv.Heavy(t)
 	testrdma.Each(t, func(t *testing.T, ucx testrdma.Installation) {
 		t.Parallel()
-		tests := exec.CommandContext(t.Context(), os.Args[0], "-test.skip=^TestHeavy", fmt.Sprint("-test.short=", !*wholeOverUCX))
+		tests := exec.CommandContext(t.Context(), os.Args[0], "-test.skip=^TestHeavy")
 		tests.Env = append(os.Environ(), ucx.LibraryPath, "GORUN_NETWORK=ucx", "UCX_TLS=tcp", "UCX_NET_DEVICES=lo")
 		if output, err := tests.CombinedOutput(); err != nil {
 			t.Errorf("%v\n%s", err, output)
