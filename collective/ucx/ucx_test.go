@@ -148,6 +148,10 @@ func testInGuest(t *testing.T) {
 	t.Run("a program without UCX is told once", func(t *testing.T) {
 		job{steps: "unlinked sum"}.want(t, 0, "the hosts have RDMA, but", "add import _")
 	})
+	t.Run("ranks that may lock little use TCP", func(t *testing.T) {
+		limited := `ulimit -l 8192; exec setpriv --bounding-set -ipc_lock "$0"`
+		job{steps: "sum fresh", prelude: limited}.want(t, 0, "it may lock only 8192 KiB", "ulimit -l unlimited")
+	})
 	t.Run("ranks with no common fabric fall back", func(t *testing.T) {
 		apart := planned + "; [ $GORUN_RANK = 0 ] || export UCX_NET_DEVICES=lo"
 		job{steps: "sum sum", prelude: apart}.want(t, 0, "use TCP and not RDMA")
