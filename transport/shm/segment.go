@@ -22,7 +22,7 @@ import (
 
 const (
 	// version numbers the layout of the file, and of everything that the library sends through it.
-	version = 2
+	version = 3
 	// line keeps words with different writers apart. CPUs fetch 64-byte lines in pairs.
 	line = 128
 )
