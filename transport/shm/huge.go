@@ -41,7 +41,7 @@ func (p *promoter) note(buf []byte) {
 	}
 }
 
-// due counts a use, and returns the part of buf to move now, or nil. Taking in memory round it could make the program larger.
+// due counts a use, and returns the part of buf to move now, or nil. Memory round buf may be unused, and should stay unpaged.
 func (p *promoter) due(buf []byte) []byte {
 	buf = buf[min(int(-addressOf(buf)%hugePage), len(buf)):]
 	if buf = buf[:len(buf)&^(hugePage-1)]; len(buf) == 0 {

@@ -40,7 +40,7 @@ func (e *Engine) accept(p *peer, r *Request, h *transport.Header, offer *transfe
 	answer := transfer{id: offer.id}
 	if p.local >= 0 && e.remote.CanCopy(p.local, &offer.place) {
 		r.offset = size
-		if answer.place = e.segment.Locate(r.buf); offer.willing != 0 && size >= shareFrom && e.remote.CanCopy(p.local, &answer.place) {
+		if answer.place = e.segment.Locate(r.buf[:size]); offer.willing != 0 && size >= shareFrom && e.remote.CanCopy(p.local, &answer.place) {
 			r.offset = size / 2 &^ 63
 		}
 	}
