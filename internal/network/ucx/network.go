@@ -111,7 +111,8 @@ func (n *Network) Connect(rank int) transport.Conn {
 
 // pump lets UCX work, hands the packets that have come to their connections, and reports whether anything happened.
 func (n *Network) pump() (moved bool) {
-	if !n.worker.progress() {
+	// Packets come only while UCX works. A rank that is about to sleep does not stake its waking on that.
+	if moved = n.worker.progress(); !moved && !n.sleep.armed {
 		return false
 	}
 	for {
@@ -124,9 +125,12 @@ func (n *Network) pump() (moved bool) {
 		} else {
 			n.worker.forget(n.worker.fetch(a, nil))
 		}
+		moved = true
 	}
-	n.sleep.stir(n.worker)
-	return true
+	if moved {
+		n.sleep.stir(n.worker)
+	}
+	return moved
 }
 
 // Poll implements network.Network.

@@ -38,6 +38,7 @@ var preferred = map[string]string{
 	"UCX_VFS_ENABLE":           "n",
 	// This is also the most that one system call sends. It fits the pieces that collectives cut, with UCX's header.
 	"UCX_TCP_RX_SEG_SIZE": "520K",
+	"UCX_TCP_TX_SEG_SIZE": "8K", // UCX's default, as it refuses to start if a ucx.conf makes this the larger
 }
 
 // exportSettings changes C's environment, which UCX reads as it loads. Go's copy, which child processes get, stays as it is.
