@@ -36,8 +36,8 @@ var preferred = map[string]string{
 	"UCX_WARN_UNUSED_ENV_VARS": "n", // no one version knows all of the above
 	"UCX_LOG_FILE":             "stderr",
 	"UCX_VFS_ENABLE":           "n",
-	// This is also the most that one system call sends. It fits the pieces that collectives cut, with UCX's header.
-	"UCX_TCP_RX_SEG_SIZE": "520K",
+	// This is also the most that one system call sends. It fits a piece of a collective, with UCX's header.
+	"UCX_TCP_RX_SEG_SIZE": "264K",
 	"UCX_TCP_TX_SEG_SIZE": "8K", // UCX's default, as it refuses to start if a ucx.conf makes this the larger
 }
 
