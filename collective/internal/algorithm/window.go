@@ -60,7 +60,8 @@ func windowBcast(t *team, a args) {
 	if len(t.group.Local) == 1 {
 		return
 	}
-	if direct(t.expose(len(buf), buf, nil, group.Mapped), len(t.group.Local) == 2) {
+	// Two chunks pass through the window sooner than through the kernel.
+	if direct(t.expose(len(buf), buf, nil, group.Mapped), len(t.group.Local) == 2 && len(buf) > 2*t.sizes.Chunk) {
 		t.bcastDirectly(buf, a.root)
 		return
 	}
