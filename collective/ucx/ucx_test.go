@@ -56,6 +56,9 @@ func (j job) want(t *testing.T, status int, phrases ...string) (output string) {
 	return output
 }
 
+// verdictOfKill has its line's end, as a notice that starts alike comes first if the other rank is slow to go.
+const verdictOfKill = "rank 1 on b was killed by SIGKILL (signal 9, killed)\n"
+
 var ucxFlag = []string{"--network=ucx"}
 
 func TestJobsOverTCP(t *testing.T) {
@@ -65,7 +68,7 @@ func TestJobsOverTCP(t *testing.T) {
 		if output := (job{steps: "loaded suite fresh alloc signals idle", flags: ucxFlag, env: env}).want(t, 0, "rank 1 loaded UCX: true"); strings.Count(output, "\n") != 2 {
 			t.Errorf("UCX is not quiet:\n%s", output)
 		}
-		job{steps: "sum sum killed", flags: ucxFlag, env: env}.want(t, 137, "rank 1 on b was killed")
+		job{steps: "sum sum killed", flags: ucxFlag, env: env}.want(t, 137, verdictOfKill)
 	})
 }
 
@@ -143,7 +146,7 @@ func testInGuest(t *testing.T) {
 		}
 	})
 	t.Run("a killed peer", func(t *testing.T) {
-		job{steps: "sum sum killed", prelude: planned}.want(t, 137, "rank 1 on b was killed")
+		job{steps: "sum sum killed", prelude: planned}.want(t, 137, verdictOfKill)
 	})
 	t.Run("a program without UCX is told once", func(t *testing.T) {
 		job{steps: "unlinked sum"}.want(t, 0, "the hosts have RDMA, but", "add import _")

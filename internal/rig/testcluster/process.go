@@ -39,8 +39,14 @@ func (c *Cluster) Processes() []Process {
 // WantIdle fails the test unless Processes soon comes to list nothing. SSH sessions count too.
 func (c *Cluster) WantIdle(t testing.TB) {
 	t.Helper()
+	c.WantIdleBut(t, func(Process) bool { return false })
+}
+
+// WantIdleBut is WantIdle with exceptions.
+func (c *Cluster) WantIdleBut(t testing.TB, excused func(Process) bool) {
+	t.Helper()
 	var left []Process
-	if !eventually(patience/3, func() bool { left = c.Processes(); return len(left) == 0 }) {
+	if !eventually(patience/3, func() bool { left = slices.DeleteFunc(c.Processes(), excused); return len(left) == 0 }) {
 		t.Errorf("processes left in the cluster: %v", left)
 	}
 }
