@@ -23,7 +23,7 @@ test-race:
 # Jobs with a random fault at a random moment, half of them with a spare host. Needs root and OpenSSH's server.
 SOAK_JOBS ?= 300
 soak:
-	go test ./launcher/internal/jobtest -run Soak -count 1 -timeout 3h -v -soak.jobs $(SOAK_JOBS)
+	GORUN_TEST_HEAVY=1 go test ./launcher/internal/jobtest -run Soak -count 1 -timeout 3h -v -soak.jobs $(SOAK_JOBS)
 
 bench: bench-launch bench-recovery
 

@@ -77,10 +77,8 @@ func standIn(t *testing.T) []string {
 // twoHosts is also the job of three ranks.
 const twoHosts = "--launcher local --host a:2,b:1"
 
-func TestEqualsSciPyAtFullSize(t *testing.T) {
-	if testing.Short() {
-		t.Skip("the stand-in runs each GPU thread in turn")
-	}
+func TestHeavyEqualsSciPyAtFullSize(t *testing.T) {
+	testenv.Heavy(t) // the stand-in runs each GPU thread in turn
 	dir, env := t.TempDir(), standIn(t)
 	python(t, dir, "-c", "import numpy as np; np.save('X', np.random.default_rng(1).random((700, 4096), np.float32))")
 	for _, k := range []int{0, 6} {

@@ -8,11 +8,13 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/gorun-hpc/gorun/internal/rig/testenv"
 )
 
 var (
-	soakJobs = flag.Int("soak.jobs", 24, "how many jobs TestSoak runs")
-	soakSeed = flag.Uint64("soak.seed", 1, "the seed of TestSoak's faults and moments")
+	soakJobs = flag.Int("soak.jobs", 24, "how many jobs TestHeavySoak runs")
+	soakSeed = flag.Uint64("soak.seed", 1, "the seed of TestHeavySoak's faults and moments")
 )
 
 // A fault harms a running job, as soon as its victim is there.
@@ -61,10 +63,11 @@ func faults() []fault {
 	}
 }
 
-// TestSoak strikes jobs at random moments, from before the logins to after the last collective.
+// TestHeavySoak strikes jobs at random moments, from before the logins to after the last collective.
 // Each must end, leave nothing, and succeed only if every rank finished. Every other job has a spare host, and must
 // outlive any fault that leaves gorun alone, with no old rank alive when its successor starts.
-func TestSoak(t *testing.T) {
+func TestHeavySoak(t *testing.T) {
+	testenv.Heavy(t)
 	t.Parallel()
 	s := overSSH(t)
 	// A rank and all its descendants hold its lock.
