@@ -48,9 +48,9 @@ func TestContest(t *testing.T) {
 	if mean, worst := c.score(); math.Abs(mean-0.5) > 1e-9 || worst.op != "barrier" {
 		t.Errorf("the score is %v with %v worst, want 0.5 and barrier", mean, worst)
 	}
-	tables := strings.Join(strings.Fields(markdown([]*contest{c}, 3)), " ")
+	tables := strings.Join(strings.Fields(markdown([]*contest{c})), " ")
 	for _, want := range []string{
-		"| 2 ranks on one host | 0.50 | 0.55, met | 2.00, missed: barrier |",
+		"| 2 ranks on one host | 15 | 0.50 | 0.55, met | 2.00, missed: barrier |",
 		"| barrier | 4.00 | 2.00 | 32.0 | **2.00** |",
 		"| bcast 1 KiB | 4.00 | 1026 | 32.0 | 0.12 |",
 	} {

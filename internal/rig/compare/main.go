@@ -2,6 +2,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,7 +30,7 @@ var (
 	peerNames    = pflag.StringSlice("peers", names(peers(), func(m mpi) string { return m.name }), "the MPI libraries")
 	ops          = pflag.StringSlice("ops", bench.Compared, "the operations")
 	sizeList     = pflag.String("sizes", "8,1K,64K,1M,16M", "sizes, and ranges that step by 4")
-	rounds       = pflag.Int("rounds", 5, "how often to measure each cell")
+	rounds       = pflag.Uint("rounds", 0, "how often to measure each cell, instead of the setting's own number")
 	algorithm    = pflag.String("algorithm", "", "force one of gorun's algorithms")
 	bin          = pflag.String("bin", "bin", "the folder that holds gorun and gorun-bench; results go to its bench/")
 	updateDocs   = pflag.Bool("update-docs", false, "also put the results in "+docsPage)
@@ -69,23 +70,29 @@ func run(ctx context.Context) error {
 
 	var contests []*contest
 	shaped, compared := partition(chosen, func(s setting) bool { return s.shaped })
+	mostRounds := 0
 	for _, s := range compared {
+		s.rounds = cmp.Or(int(*rounds), s.rounds)
+		mostRounds = max(mostRounds, s.rounds)
 		if c := newContest(s, libraries, operations, sizes); len(c.cells) > 0 && len(c.libraries) > 1 {
 			contests = append(contests, c)
 		}
 	}
-	if len(contests)+len(shaped) == 0 || *rounds < 1 {
+	if len(contests)+len(shaped) == 0 {
 		return errors.New("these flags leave nothing to compare")
 	}
-	for round := range *rounds {
+	for round := range mostRounds {
 		for _, c := range contests {
+			if round >= c.rounds {
+				continue
+			}
 			if err := c.play(ctx, round); err != nil {
 				return err
 			}
 		}
 	}
 	if len(contests) > 0 {
-		err = publish("collectives", markdown(contests, *rounds), plot(contests), outDir)
+		err = publish("collectives", markdown(contests), plot(contests), outDir)
 	}
 	if err != nil || len(shaped) == 0 {
 		return err

@@ -10,15 +10,15 @@ import (
 )
 
 // markdown returns a summary and then a table for each contest. Losses are in bold.
-func markdown(contests []*contest, rounds int) string {
+func markdown(contests []*contest) string {
 	var b strings.Builder
-	fmt.Fprintf(&b, "Measured on %s. Times are medians in microseconds; rounds: %d.\n", machine(), rounds)
+	fmt.Fprintf(&b, "Measured on %s. Times are medians in microseconds.\n", machine())
 	b.WriteString("A ratio is gorun's time over the best peer's; losses are in bold.\n\n")
-	fmt.Fprintf(&b, "| setting | geometric mean | goal | worst cell (goal %.2f) |\n|---|--:|--:|---|\n", worstAllowed)
+	fmt.Fprintf(&b, "| setting | rounds | geometric mean | goal | worst cell (goal %.2f) |\n|---|--:|--:|--:|---|\n", worstAllowed)
 	for _, c := range contests {
 		mean, worst := c.score()
-		fmt.Fprintf(&b, "| %s | %.2f | %.2f, %s | %.2f, %s: %v |\n",
-			c.title, mean, c.goal, met(mean, c.goal), worst.ratio(), met(worst.ratio(), worstAllowed), worst)
+		fmt.Fprintf(&b, "| %s | %d | %.2f | %.2f, %s | %.2f, %s: %v |\n",
+			c.title, c.rounds, mean, c.goal, met(mean, c.goal), worst.ratio(), met(worst.ratio(), worstAllowed), worst)
 	}
 	for _, c := range contests {
 		fmt.Fprintf(&b, "\n### %s\n\n| operation |", c.title)

@@ -15,6 +15,7 @@ const worstAllowed = 1.0
 type setting struct {
 	name, title    string
 	hosts, perHost int
+	rounds         int     // on one host the speed between cores varies most
 	alloc          bool    // gorun uses Alloc buffers, on large allreduces only
 	ucx            bool    // every library uses conda-forge's UCX, and that uses TCP
 	shaped         bool    // gorun runs alone, against the wire's limit, on up to so many hosts
@@ -22,11 +23,11 @@ type setting struct {
 }
 
 var settings = []setting{
-	{name: "host", title: "2 ranks on one host", hosts: 1, perHost: 2, goal: 0.55},
-	{name: "alloc", title: "2 ranks on one host, Alloc buffers", hosts: 1, perHost: 2, alloc: true, goal: 0.4},
-	{name: "tcp", title: "2 hosts × 1 rank, TCP", hosts: 2, perHost: 1, goal: 0.8},
-	{name: "ucx", title: "2 hosts × 1 rank, UCX over TCP", hosts: 2, perHost: 1, ucx: true, goal: 1.0},
-	{name: "crowded", title: "2 hosts × 4 ranks, TCP", hosts: 2, perHost: 4, goal: 0.4},
+	{name: "host", title: "2 ranks on one host", hosts: 1, perHost: 2, rounds: 15, goal: 0.55},
+	{name: "alloc", title: "2 ranks on one host, Alloc buffers", hosts: 1, perHost: 2, rounds: 5, alloc: true, goal: 0.4},
+	{name: "tcp", title: "2 hosts × 1 rank, TCP", hosts: 2, perHost: 1, rounds: 5, goal: 0.8},
+	{name: "ucx", title: "2 hosts × 1 rank, UCX over TCP", hosts: 2, perHost: 1, rounds: 5, ucx: true, goal: 1.0},
+	{name: "crowded", title: "2 hosts × 4 ranks, TCP", hosts: 2, perHost: 4, rounds: 5, goal: 0.4},
 	{name: "shaped", title: "shaped links", hosts: 8, perHost: 1, shaped: true, goal: 1.2},
 }
 
