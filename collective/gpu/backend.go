@@ -73,6 +73,8 @@ func (c *communicator) delegate(op *core.Collective, work *algorithm.Call) (take
 	if runner.Failed() {
 		return false, runner.Err()
 	}
+	c.device.cuda.BeginPeerWork()
+	defer c.device.cuda.EndPeerWork()
 	taken, err = c.backend.queue(&deviceCall{
 		kind: op.Kind, op: op.Op, element: work.Type, root: op.Root,
 		dst: extentOf(op.Dst), src: extentOf(op.Src), dsts: extentsOf(work.Dsts), srcs: extentsOf(work.Srcs),

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/gorun-hpc/gorun/collective"
 	"github.com/gorun-hpc/gorun/collective/gpu"
@@ -138,6 +139,12 @@ func TestSeveralCommsByNCCLAtOnce(t *testing.T) {
 		for i, c := range comms {
 			r.ok(gpu.Allreduce(c.On(streams[i]), buf.Slice(i, i+1), buf.Slice(i, i+1), collective.Sum))
 		}
+	}
+	for range 10 * calls { // each waits for the whole device, and must not keep out a kernel that a peer's needs
+		spare, err := gpu.Alloc[int32](r.device, 1)
+		r.ok(err)
+		r.ok(spare.Free())
+		time.Sleep(100 * time.Microsecond)
 	}
 	for i, c := range comms {
 		r.ok(errors.Join(streams[i].Wait(), c.Close()))

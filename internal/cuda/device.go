@@ -26,6 +26,7 @@ type Device struct {
 	context uintptr      // zero once closed
 
 	driverMapped sync.Map // the first bytes of each Pinned that came from cuMemHostAlloc
+	peerWork     peerWork
 }
 
 // Count returns how many devices this process sees, which is at least one.

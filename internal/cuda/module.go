@@ -85,4 +85,4 @@ func (m *Module) Kernel(name string) (Kernel, error) {
 }
 
 // Close unloads the module. Its kernels must not be used again.
-func (m *Module) Close() error { return m.device.call(cuModuleUnload, m.handle) }
+func (m *Module) Close() error { return m.device.release(cuModuleUnload, m.handle) }

@@ -132,7 +132,7 @@ func (c *Comm) Close() error {
 	if err != nil {
 		return c.Abort()
 	}
-	return c.end(ncclCommDestroy)
+	return c.device.WithoutPeerWork(func() error { return c.end(ncclCommDestroy) })
 }
 
 // Abort ends the communicator and its kernels at once, unless it has ended already.
