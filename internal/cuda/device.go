@@ -54,6 +54,7 @@ func Open(ordinal int) (*Device, error) {
 		return nil, fmt.Errorf("there is no device %d: this process sees %d (check CUDA_VISIBLE_DEVICES)", ordinal, count)
 	}
 	d := &Device{ordinal: int32(ordinal)}
+	d.peerWork.over.L = &d.peerWork.mu
 	if err := cuDeviceGet.call(uintptr(unsafe.Pointer(&d.handle)), uintptr(ordinal)); err != nil {
 		return nil, err
 	}

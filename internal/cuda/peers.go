@@ -9,7 +9,7 @@ import "sync"
 type peerWork struct {
 	mu    sync.Mutex
 	count int
-	over  chan struct{} // closed when count returns to 0
+	over  sync.Cond // count is 0
 }
 
 // BeginPeerWork comes before work is queued that waits for other ranks. Until EndPeerWork, the device's memory is not freed.
@@ -17,9 +17,7 @@ func (d *Device) BeginPeerWork() {
 	w := &d.peerWork
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.count++; w.count == 1 {
-		w.over = make(chan struct{})
-	}
+	w.count++
 }
 
 // EndPeerWork comes once that work is complete or has failed.
@@ -28,7 +26,7 @@ func (d *Device) EndPeerWork() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.count--; w.count == 0 {
-		close(w.over)
+		w.over.Broadcast()
 	}
 }
 
@@ -38,10 +36,7 @@ func (d *Device) WithoutPeerWork(call func() error) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for w.count > 0 {
-		over := w.over
-		w.mu.Unlock()
-		<-over
-		w.mu.Lock()
+		w.over.Wait()
 	}
 	return call()
 }
