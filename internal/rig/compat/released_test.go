@@ -10,7 +10,7 @@ import (
 	"github.com/gorun-hpc/gorun/internal/rig/testenv"
 )
 
-// releasedCommit is the latest release. After changing it, run "make api-release".
+// releasedCommit is the first release.
 const releasedCommit = "eb8885ec14602b41741d5bdd6d7bd416ecb1ca88"
 
 func TestMain(m *testing.M) { testenv.Main(m) }
