@@ -18,7 +18,7 @@ test-heavy:
 	GORUN_TEST_HEAVY=1 go test -run "^TestHeavy" -timeout 20m $$(grep -rl --include "*_test.go" "^func TestHeavy" . | xargs -n 1 dirname | sort -u)
 
 test-race:
-	go test -race -short ./collective/... ./transport/... ./internal/network/... ./launcher ./launcher/internal/wire ./launcher/internal/output
+	go test -race -short ./collective/... ./transport/... ./launcher ./launcher/internal/wire ./launcher/internal/output
 
 # Jobs with a random fault at a random moment, half of them with a spare host. Needs root and OpenSSH's server.
 SOAK_JOBS ?= 300

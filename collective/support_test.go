@@ -16,7 +16,7 @@ import (
 	"github.com/gorun-hpc/gorun/collective/internal/suite"
 	_ "github.com/gorun-hpc/gorun/collective/ucx"
 	"github.com/gorun-hpc/gorun/internal/bootstrap"
-	"github.com/gorun-hpc/gorun/internal/network"
+	"github.com/gorun-hpc/gorun/transport"
 )
 
 // patience ends a job that hangs, in time to say which.
@@ -37,7 +37,7 @@ func hostsOf(placement string) []int {
 func jobOf(placement string) inprocess.Job {
 	job := inprocess.Job{HostOf: hostsOf(placement), Config: core.DefaultConfig()}
 	if overUCX {
-		job.Config.Network = func(config network.Config) (network.Network, error) { return fabric.OpenUCX(config, nil) }
+		job.Config.Network = func(config transport.Config) (transport.Network, error) { return fabric.OpenUCX(config, nil) }
 	}
 	return job
 }

@@ -1,5 +1,5 @@
 // Package transport defines how bytes move between two ranks. Its subpackages do the moving: shm within
-// a host, tcp between hosts, and cudaipc between GPUs.
+// a host, tcp and ucx between hosts, and cudaipc between GPUs.
 //
 // They all serve package collective, which programs should use instead.
 package transport

@@ -19,8 +19,8 @@ import (
 	"github.com/gorun-hpc/gorun/collective/internal/fabric"
 	"github.com/gorun-hpc/gorun/collective/internal/suite"
 	_ "github.com/gorun-hpc/gorun/collective/ucx"
-	"github.com/gorun-hpc/gorun/internal/network"
 	"github.com/gorun-hpc/gorun/internal/rig/testenv"
+	"github.com/gorun-hpc/gorun/transport"
 )
 
 // The test binary is also the ranks' program. It does the steps that this variable lists.
@@ -126,8 +126,8 @@ func keepSignals(*collective.Comm) (err error) {
 
 // A counted network notes how often it is polled.
 type counted struct {
-	network.Network
-	network.Registrar
+	transport.Network
+	transport.Registrar
 }
 
 var polls atomic.Int64
@@ -139,12 +139,12 @@ func (c counted) Poll(ranks []int) []int {
 
 func countPolls() {
 	open := fabric.OpenUCX
-	fabric.OpenUCX = func(config network.Config, fellBack func(int, error)) (network.Network, error) {
+	fabric.OpenUCX = func(config transport.Config, fellBack func(int, error)) (transport.Network, error) {
 		n, err := open(config, fellBack)
 		if err != nil {
 			return nil, err
 		}
-		return counted{n, n.(network.Registrar)}, nil
+		return counted{n, n.(transport.Registrar)}, nil
 	}
 }
 

@@ -11,15 +11,15 @@ import (
 	"os"
 
 	"github.com/gorun-hpc/gorun/collective/internal/fabric"
-	"github.com/gorun-hpc/gorun/internal/network"
-	"github.com/gorun-hpc/gorun/internal/network/ucx"
 	"github.com/gorun-hpc/gorun/internal/rdma"
+	"github.com/gorun-hpc/gorun/transport"
+	"github.com/gorun-hpc/gorun/transport/ucx"
 )
 
 var errNoDevice = errors.New("it sees no live RDMA device; give its container /dev/infiniband, or see ibstat")
 
 func init() {
-	fabric.OpenUCX = func(config network.Config, fellBack func(int, error)) (network.Network, error) {
+	fabric.OpenUCX = func(config transport.Config, fellBack func(int, error)) (transport.Network, error) {
 		live := rdma.Live()
 		if len(live) == 0 && fellBack != nil { // UCX would use its own TCP, which is less safe than ours
 			return nil, errNoDevice

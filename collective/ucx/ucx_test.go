@@ -11,10 +11,10 @@ import (
 	"time"
 
 	"github.com/gorun-hpc/gorun/collective/internal/fabric"
-	"github.com/gorun-hpc/gorun/internal/network"
 	"github.com/gorun-hpc/gorun/internal/rdma"
 	"github.com/gorun-hpc/gorun/internal/rig/testenv"
 	"github.com/gorun-hpc/gorun/internal/rig/testrdma"
+	"github.com/gorun-hpc/gorun/transport"
 )
 
 // guestVariable holds the path of gorun, within the guest.
@@ -83,7 +83,7 @@ func TestAutoRefusesUCXToARankThatSeesNoDevice(t *testing.T) {
 	if len(rdma.Live()) > 0 {
 		t.Skip("this machine has RDMA")
 	}
-	opened, err := fabric.OpenUCX(network.Config{Size: 2, Interfaces: []string{"lo"}}, func(int, error) {})
+	opened, err := fabric.OpenUCX(transport.Config{Size: 2, Interfaces: []string{"lo"}}, func(int, error) {})
 	if err == nil {
 		opened.Close()
 		t.Fatal("it was given UCX's TCP")

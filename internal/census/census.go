@@ -36,7 +36,7 @@ var (
 )
 
 // services only ever answer the launcher or another rank.
-var services = []string{"gorun/internal/bootstrap.", "gorun/internal/network/", "gorun/collective/internal/message.(*poller)"}
+var services = []string{"gorun/internal/bootstrap.", "gorun/transport/tcp.", "gorun/transport/ucx.", "gorun/collective/internal/message.(*poller)"}
 
 // Goroutines returns all of them at one moment, the caller first. It stops the world for that.
 func Goroutines() []Goroutine {

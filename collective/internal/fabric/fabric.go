@@ -7,19 +7,19 @@ import (
 	"os"
 
 	"github.com/gorun-hpc/gorun/internal/bootstrap"
-	"github.com/gorun-hpc/gorun/internal/network"
-	"github.com/gorun-hpc/gorun/internal/network/tcp"
+	"github.com/gorun-hpc/gorun/transport"
+	"github.com/gorun-hpc/gorun/transport/tcp"
 )
 
 // OpenUCX is set by package collective/ucx, if the program has it. With a fellBack, it is told of each peer that UCX
 // cannot reach, and that is left to TCP.
-var OpenUCX func(config network.Config, fellBack func(rank int, cause error)) (network.Network, error)
+var OpenUCX func(config transport.Config, fellBack func(rank int, cause error)) (transport.Network, error)
 
 var errNotLinked = errors.New(`its program lacks UCX; add import _ "github.com/gorun-hpc/gorun/collective/ucx" and build it again`)
 
 // Opener returns the network that a member's job calls for.
-func Opener(m *bootstrap.Member) network.Opener {
-	return func(config network.Config) (network.Network, error) {
+func Opener(m *bootstrap.Member) transport.Opener {
+	return func(config transport.Config) (transport.Network, error) {
 		switch f := m.Fabric; {
 		case f.Network == bootstrap.NetworkUCX:
 			n, err := openUCX(config, nil)
@@ -43,7 +43,7 @@ func Opener(m *bootstrap.Member) network.Opener {
 	}
 }
 
-func openUCX(config network.Config, fellBack func(int, error)) (network.Network, error) {
+func openUCX(config transport.Config, fellBack func(int, error)) (transport.Network, error) {
 	if OpenUCX == nil {
 		return nil, errNotLinked
 	}

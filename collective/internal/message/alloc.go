@@ -1,11 +1,11 @@
 package message
 
-import "github.com/gorun-hpc/gorun/internal/network"
+import "github.com/gorun-hpc/gorun/transport"
 
 // Alloc returns size zeroed bytes that the host's other ranks can map, and that the network may keep registered.
 func (e *Engine) Alloc(size int) ([]byte, error) {
 	memory, err := e.segment.Alloc(size)
-	if registrar, ok := e.network.(network.Registrar); ok && err == nil {
+	if registrar, ok := e.network.(transport.Registrar); ok && err == nil {
 		e.mu.Lock()
 		defer e.mu.Unlock()
 		registrar.Keep(memory)
@@ -15,7 +15,7 @@ func (e *Engine) Alloc(size int) ([]byte, error) {
 
 // Free releases memory from Alloc. It works after Close too.
 func (e *Engine) Free(memory []byte) error {
-	if registrar, ok := e.network.(network.Registrar); ok {
+	if registrar, ok := e.network.(transport.Registrar); ok {
 		e.mu.Lock()
 		registrar.Release(memory)
 		e.mu.Unlock()

@@ -13,10 +13,10 @@ import (
 
 	"github.com/gorun-hpc/gorun/internal/bootstrap"
 	"github.com/gorun-hpc/gorun/internal/census"
-	"github.com/gorun-hpc/gorun/internal/network"
-	"github.com/gorun-hpc/gorun/internal/network/tcp"
 	"github.com/gorun-hpc/gorun/internal/status"
+	"github.com/gorun-hpc/gorun/transport"
 	"github.com/gorun-hpc/gorun/transport/shm"
+	"github.com/gorun-hpc/gorun/transport/tcp"
 )
 
 // Any stands for any rank or any tag.
@@ -34,7 +34,7 @@ type Config struct {
 	// Whoever watches them must then judge by itself whether other goroutines could act.
 	InProcess bool
 	// Network leads to the other hosts.
-	Network network.Opener
+	Network transport.Opener
 	// Look is the longest that a wait sleeps.
 	Look time.Duration
 	// Grace lets the launcher hear of a rank's death, and blame it, before the ranks that wait for it fail.
@@ -53,7 +53,7 @@ type Engine struct {
 	config  Config
 	locals  []int // the ranks of this host, ascending
 	segment *shm.Segment
-	network network.Network // nil in a job of one host
+	network transport.Network // nil in a job of one host
 	policy  policy
 	watched bool // a launcher reads the status page
 	failure atomic.Pointer[error]
@@ -124,7 +124,7 @@ func New(ctx context.Context, member *bootstrap.Member, config Config) (*Engine,
 
 func (e *Engine) listen() (err error) {
 	m := e.member
-	e.network, err = e.config.Network(network.Config{
+	e.network, err = e.config.Network(transport.Config{
 		Rank: m.Rank, Size: len(m.HostOf), Secret: m.Secret, Interfaces: m.Interfaces, Silence: m.Silence,
 		Lookup: m.Link.Lookup, Changed: e.Rouse, Unable: e.unable,
 	})

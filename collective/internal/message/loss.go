@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/network"
 	"github.com/gorun-hpc/gorun/internal/status"
+	"github.com/gorun-hpc/gorun/transport"
 	"github.com/gorun-hpc/gorun/transport/shm"
 )
 
@@ -43,11 +43,11 @@ func (e *Engine) lost(rank int) error {
 
 // broken reports whether the way to p has failed, though p may still be in the job.
 func (p *peer) broken() bool {
-	return p.err != nil && !errors.Is(p.err, network.ErrHungUp) && !errors.Is(p.err, shm.ErrGone)
+	return p.err != nil && !errors.Is(p.err, transport.ErrHungUp) && !errors.Is(p.err, shm.ErrGone)
 }
 
 // undelivered reports whether a broken connection has kept data from either end.
-func (p *peer) undelivered() bool { return p.sending() || errors.Is(p.err, network.ErrUndelivered) }
+func (p *peer) undelivered() bool { return p.sending() || errors.Is(p.err, transport.ErrUndelivered) }
 
 // findBroken brings e.broken up to date.
 func (e *Engine) findBroken(now time.Duration) {

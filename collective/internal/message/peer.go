@@ -6,7 +6,6 @@ import (
 	"time"
 	"unsafe"
 
-	"github.com/gorun-hpc/gorun/internal/network"
 	"github.com/gorun-hpc/gorun/transport"
 	"github.com/gorun-hpc/gorun/transport/shm"
 )
@@ -43,10 +42,10 @@ type peer struct {
 	rank     int
 	local    int // its rank in the host's segment, or -1
 	conn     transport.Conn
-	ring     *shm.Conn      // conn, if the peer is on this host
-	placer   network.Placer // conn, if it is one
-	err      error          // why nothing more will come
-	brokenAt time.Duration  // when that was found not to be its leaving
+	ring     *shm.Conn        // conn, if the peer is on this host
+	placer   transport.Placer // conn, if it is one
+	err      error            // why nothing more will come
+	brokenAt time.Duration    // when that was found not to be its leaving
 
 	owedAnswer  bool // its last message was long, and this rank has sent it no long one since
 	inbox       inbox
@@ -78,7 +77,7 @@ func (e *Engine) peer(rank int) *peer {
 		p.conn = p.ring
 	} else {
 		p.conn = e.network.Connect(rank)
-		p.placer, _ = p.conn.(network.Placer)
+		p.placer, _ = p.conn.(transport.Placer)
 	}
 	e.peers[rank], e.active = p, append(e.active, p)
 	e.match.inboxes = append(e.match.inboxes, &p.inbox)

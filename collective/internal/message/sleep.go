@@ -4,7 +4,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/network"
+	"github.com/gorun-hpc/gorun/transport"
 	"github.com/gorun-hpc/gorun/transport/shm"
 )
 
@@ -16,7 +16,7 @@ type sleeper struct {
 	cond    sync.Cond
 	poller  *poller
 	segment *shm.Segment
-	network network.Network // nil in a job of one host
+	network transport.Network // nil in a job of one host
 
 	armed    int    // waits that are about to sleep, or do
 	count    int    // those that do

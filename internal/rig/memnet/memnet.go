@@ -1,4 +1,4 @@
-// Package memnet is a network in memory, for tests of what lies above one. It is as awkward as network.Network allows:
+// Package memnet is a network in memory, for tests of what lies above one. It is as awkward as transport.Network allows:
 // it has little room, reads come in small pieces, and it keeps no copy of a long payload.
 package memnet
 
@@ -11,7 +11,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gorun-hpc/gorun/internal/network"
 	"github.com/gorun-hpc/gorun/transport"
 )
 
@@ -77,7 +76,7 @@ func (f *Fabric) Break(a, b int, cause error) {
 	for _, way := range [][2]int{{a, b}, {b, a}} {
 		ends[way] = cause
 		if len(f.lane(way[1], way[0]).parcels) > 0 {
-			ends[way] = errors.Join(cause, network.ErrUndelivered)
+			ends[way] = errors.Join(cause, transport.ErrUndelivered)
 		}
 	}
 	for way, end := range ends {
@@ -86,8 +85,8 @@ func (f *Fabric) Break(a, b int, cause error) {
 	}
 }
 
-// Open is a network.Opener.
-func (f *Fabric) Open(config network.Config) (network.Network, error) {
+// Open is a transport.Opener.
+func (f *Fabric) Open(config transport.Config) (transport.Network, error) {
 	bell, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
 	if err != nil {
 		return nil, err
@@ -164,7 +163,7 @@ func (n *node) Abandon() {
 func (n *node) Shutdown() {
 	n.each(func(peer int, out, _ *lane) {
 		if out.end == nil {
-			out.end = network.ErrHungUp
+			out.end = transport.ErrHungUp
 			n.fabric.ring(peer)
 		}
 	})

@@ -27,7 +27,6 @@ var mayImport = []importRule{
 	{"transport", []string{"internal"}},
 	{"collective", []string{"transport", "mapping/topology", "internal"}},
 	{"internal/bench", []string{"collective", "internal"}},
-	{"internal/network", []string{"transport", "internal"}},
 	{"internal/rig", []string{"collective", "transport", "internal"}},
 	{"internal", nil},
 	{"cmd", []string{"hostfile", "mapping", "launcher", "transport", "collective", "internal"}},

@@ -13,10 +13,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/network"
-	"github.com/gorun-hpc/gorun/internal/network/tcp"
 	"github.com/gorun-hpc/gorun/internal/rdma"
 	"github.com/gorun-hpc/gorun/transport"
+	"github.com/gorun-hpc/gorun/transport/tcp"
 )
 
 // Options say how a rank uses UCX.
@@ -41,9 +40,9 @@ const linesEvery = 64
 
 // A Network holds a rank's connections. Its methods and theirs may run only one at a time.
 type Network struct {
-	config  network.Config
+	config  transport.Config
 	options Options
-	lines   network.Network
+	lines   transport.Network
 	worker  *worker
 	key     uint64 // is random, and told only to the job's ranks
 
@@ -58,7 +57,7 @@ type Network struct {
 }
 
 // Open starts UCX, and accepts connections from the job's other ranks.
-func Open(config network.Config, options Options) (network.Network, error) {
+func Open(config transport.Config, options Options) (transport.Network, error) {
 	n := &Network{config: config, options: options, conns: map[int]*conn{}, sleep: sleep{poller: -1, alarm: -1}}
 	var key [8]byte
 	_, _ = rand.Read(key[:]) // never fails
@@ -97,10 +96,10 @@ func (n *Network) open() error {
 	return n.sleep.open(n.lines.Watch())
 }
 
-// Contact implements network.Network.
+// Contact implements transport.Network.
 func (n *Network) Contact() string { return n.lines.Contact() }
 
-// Connect implements network.Network.
+// Connect implements transport.Network.
 func (n *Network) Connect(rank int) transport.Conn {
 	if n.conns[rank] == nil {
 		n.conns[rank] = &conn{network: n, worker: n.worker, peer: rank, line: n.lines.Connect(rank)}
@@ -133,7 +132,7 @@ func (n *Network) pump() (moved bool) {
 	return moved
 }
 
-// Poll implements network.Network.
+// Poll implements transport.Network.
 func (n *Network) Poll(ranks []int) []int {
 	n.untilLook--
 	if n.onLine > 0 || n.untilLook < 0 || n.connected.Load() {
@@ -146,7 +145,7 @@ func (n *Network) Poll(ranks []int) []int {
 	return ranks
 }
 
-// Watch implements network.Network.
+// Watch implements transport.Network.
 func (n *Network) Watch() int {
 	n.lines.Watch()
 	if !n.abandoned {
@@ -156,7 +155,7 @@ func (n *Network) Watch() int {
 	return n.sleep.poller
 }
 
-// Settled implements network.Network.
+// Settled implements transport.Network.
 func (n *Network) Settled() bool {
 	settled := n.lines.Settled()
 	if n.worker.handle != 0 {
@@ -168,23 +167,23 @@ func (n *Network) Settled() bool {
 	return settled
 }
 
-// Check implements network.Network. UCX times its own transfers out.
+// Check implements transport.Network. UCX times its own transfers out.
 func (n *Network) Check() {
 	n.untilLook = 0
 	n.lines.Check()
 }
 
-// Keep implements network.Registrar.
+// Keep implements transport.Registrar.
 func (n *Network) Keep(memory []byte) {
 	if !n.abandoned {
 		n.worker.addRegion(memory)
 	}
 }
 
-// Release implements network.Registrar.
+// Release implements transport.Registrar.
 func (n *Network) Release(memory []byte) { n.worker.dropRegion(memory) }
 
-// Abandon implements network.Network. UCX cannot cancel a transfer, so one that has a buffer of the caller's ends them all.
+// Abandon implements transport.Network. UCX cannot cancel a transfer, so one that has a buffer of the caller's ends them all.
 func (n *Network) Abandon() {
 	n.abandoned = true
 	for _, c := range n.conns {
@@ -206,7 +205,7 @@ func (n *Network) stop() {
 	n.worker.stop()
 }
 
-// Shutdown implements network.Network.
+// Shutdown implements transport.Network.
 func (n *Network) Shutdown() {
 	n.closing = true
 	told := true
@@ -218,7 +217,7 @@ func (n *Network) Shutdown() {
 	}
 }
 
-// Discard implements network.Network.
+// Discard implements transport.Network.
 func (n *Network) Discard() { n.lines.Discard() }
 
 // partPatience bounds part, whose peers may be busy outside the library.
@@ -243,7 +242,7 @@ func (n *Network) part() {
 	n.lines.Shutdown()
 }
 
-// Close implements network.Network.
+// Close implements transport.Network.
 func (n *Network) Close() {
 	if n.lines != nil {
 		n.part()

@@ -11,7 +11,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gorun-hpc/gorun/internal/network"
 	"github.com/gorun-hpc/gorun/transport"
 )
 
@@ -93,7 +92,7 @@ func TestResetStreamIsNamed(t *testing.T) {
 	for deadline := time.Now().Add(time.Minute); err == nil && time.Now().Before(deadline); _, err = a.Next(new(transport.Header)) {
 		a.Send(&frame)
 	}
-	if !strings.Contains(fmt.Sprint(err), "on the link from 127.0.0.1 to 127.0.0.1: connection reset") || errors.Is(err, network.ErrHungUp) {
+	if !strings.Contains(fmt.Sprint(err), "on the link from 127.0.0.1 to 127.0.0.1: connection reset") || errors.Is(err, transport.ErrHungUp) {
 		t.Errorf("got %v", err)
 	}
 	if !strings.Contains(fmt.Sprint(err), "leave it out with --iface") {
@@ -151,7 +150,7 @@ func TestPlanStreams(t *testing.T) {
 func TestBadStreamCountIsRefused(t *testing.T) {
 	for _, text := range []string{"0", "many", "33"} {
 		t.Setenv(streamsVariable, text)
-		if _, err := Open(network.Config{}); !strings.Contains(fmt.Sprint(err), streamsVariable) {
+		if _, err := Open(transport.Config{}); !strings.Contains(fmt.Sprint(err), streamsVariable) {
 			t.Errorf("%q gave %v", text, err)
 		}
 	}

@@ -13,13 +13,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gorun-hpc/gorun/internal/network"
 	"github.com/gorun-hpc/gorun/transport"
 )
 
 // listen starts one rank of a job of two, whose contacts are in the map.
 func listen(t *testing.T, rank int, secret string, contacts map[int]string) *Network {
-	n, err := Open(network.Config{
+	n, err := Open(transport.Config{
 		Rank: rank, Size: 2, Secret: []byte(secret), Interfaces: []string{"127.0.0.1/32"}, Changed: func() {},
 		Lookup: func(_ context.Context, rank int) (string, error) { return contacts[rank], nil },
 	})

@@ -21,7 +21,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gorun-hpc/gorun/internal/netif"
-	"github.com/gorun-hpc/gorun/internal/network"
 	"github.com/gorun-hpc/gorun/internal/ports"
 	"github.com/gorun-hpc/gorun/internal/status"
 	"github.com/gorun-hpc/gorun/transport"
@@ -29,7 +28,7 @@ import (
 
 // A Network holds a rank's connections. Its methods and theirs may run only one at a time.
 type Network struct {
-	config    network.Config
+	config    transport.Config
 	local     []netif.Address
 	endpoints []endpoint
 	poller    int
@@ -54,7 +53,7 @@ type Network struct {
 }
 
 // Open starts to accept connections from the job's other ranks.
-func Open(config network.Config) (network.Network, error) {
+func Open(config transport.Config) (transport.Network, error) {
 	allowed, err := ports.FromEnvironment()
 	if err != nil {
 		return nil, err
@@ -253,7 +252,7 @@ func (n *Network) adopt(c *conn, socket net.Conn) {
 		}
 	}
 	if result.err != nil { // and the peer has been told to use the socket
-		result.err = status.WithKind(errors.Join(network.ErrUndelivered, result.err), fmt.Sprintf("their connection cannot be kept: %v%s", result.err, descriptorRemedy(result.err)))
+		result.err = status.WithKind(errors.Join(transport.ErrUndelivered, result.err), fmt.Sprintf("their connection cannot be kept: %v%s", result.err, descriptorRemedy(result.err)))
 		if n.config.Unable != nil {
 			n.config.Unable(c.peer, result.err)
 		}

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/network"
 	"github.com/gorun-hpc/gorun/internal/status"
 	"github.com/gorun-hpc/gorun/transport"
 )
@@ -216,11 +215,11 @@ func (c *conn) failure(owed bool) error {
 	case c.lineErr != nil && (!owed || !u.heardGoodbye):
 		return c.lineErr
 	case c.lineErr != nil && (c.fault != nil || time.Since(c.endedAt) > max(n.config.Silence, leastLinger)):
-		return status.WithKind(network.ErrUndelivered, "it has left, and its last messages did not come through UCX; check the fabric, or use --network tcp")
+		return status.WithKind(transport.ErrUndelivered, "it has left, and its last messages did not come through UCX; check the fabric, or use --network tcp")
 	case c.fault == nil || time.Since(c.faultAt) < faultDelay:
 		return nil
 	case u.turning || c.in.onUCX:
-		return status.WithKind(errors.Join(network.ErrUndelivered, c.fault), fmt.Sprintf(
+		return status.WithKind(errors.Join(transport.ErrUndelivered, c.fault), fmt.Sprintf(
 			"their UCX connection broke (%v); if both are still running, check the fabric and ulimit -l, or use --network tcp", c.fault))
 	}
 	cause := fmt.Errorf("UCX cannot connect them (%w); check that their devices share a fabric, or choose some with UCX_NET_DEVICES", c.fault)

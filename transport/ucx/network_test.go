@@ -11,25 +11,24 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/network"
-	"github.com/gorun-hpc/gorun/internal/network/tcp"
 	"github.com/gorun-hpc/gorun/internal/rdma"
 	"github.com/gorun-hpc/gorun/internal/rig/testrdma"
 	"github.com/gorun-hpc/gorun/transport"
+	"github.com/gorun-hpc/gorun/transport/tcp"
 )
 
 // A pair is a job of two ranks on loopback.
 type pair struct {
 	t        *testing.T
-	networks [2]network.Network
+	networks [2]transport.Network
 	conns    [2]transport.Conn
 }
 
-func newPair(t *testing.T, openers ...network.Opener) *pair {
+func newPair(t *testing.T, openers ...transport.Opener) *pair {
 	testrdma.Debian(t)
 	p := &pair{t: t}
 	for rank, open := range openers {
-		n, err := open(network.Config{
+		n, err := open(transport.Config{
 			Rank: rank, Size: 2, Secret: []byte("secret"), Interfaces: []string{"127.0.0.1/32"}, Changed: func() {},
 			Lookup: func(_ context.Context, rank int) (string, error) { return p.networks[rank].Contact(), nil },
 		})
@@ -42,8 +41,8 @@ func newPair(t *testing.T, openers ...network.Opener) *pair {
 	return p
 }
 
-func with(options Options) network.Opener {
-	return func(config network.Config) (network.Network, error) { return Open(config, options) }
+func with(options Options) transport.Opener {
+	return func(config transport.Config) (transport.Network, error) { return Open(config, options) }
 }
 
 var required = with(Options{})
@@ -87,7 +86,7 @@ func (p *pair) carry(from int, payload, into []byte, place bool) (err error) {
 			begun, err = p.next(1-from, &header)
 		case read == len(into):
 		case place:
-			n, _, err = to.(network.Placer).Place(into[read:])
+			n, _, err = to.(transport.Placer).Place(into[read:])
 		default:
 			n, err = to.Read(into[read:min(read+50_000, len(into))])
 		}
@@ -136,8 +135,8 @@ func TestAPeerWithoutUCXStaysOnTheLine(t *testing.T) {
 }
 
 // stranded opens a network whose address has no device that any other could reach.
-func stranded(options Options) network.Opener {
-	return func(config network.Config) (network.Network, error) {
+func stranded(options Options) transport.Opener {
+	return func(config transport.Config) (transport.Network, error) {
 		n, err := Open(config, options)
 		if err == nil {
 			w := n.(*Network).worker
@@ -179,7 +178,7 @@ func TestTheEndComesAfterAllThatWasSent(t *testing.T) {
 		if found {
 			got++
 		}
-		if err != nil && (got != count || !errors.Is(err, network.ErrHungUp)) {
+		if err != nil && (got != count || !errors.Is(err, transport.ErrHungUp)) {
 			t.Errorf("%d frames came, and then %v", got, err)
 		}
 		return err != nil

@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gorun-hpc/gorun/internal/network"
 	"github.com/gorun-hpc/gorun/internal/status"
+	"github.com/gorun-hpc/gorun/transport"
 )
 
 // The kernels of two hosts answer each other whatever their ranks do: compute, stop, or leave a window full.
@@ -40,7 +40,7 @@ func (n *Network) keepAlive(socket net.Conn) {
 // leaveToCheck lifts keepAlive's limit, which would also end a connection whose window stays full.
 func leaveToCheck(fd int) { _ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, 0) }
 
-// Check implements network.Network.
+// Check implements transport.Network.
 func (n *Network) Check() {
 	silence := n.config.Silence
 	if silence <= 0 || time.Since(n.checked) < silence/(4*probesPerSilence) {
@@ -108,7 +108,7 @@ func (c *conn) breakOff(cause error) {
 		text += ", or leave it out with --iface"
 	}
 	if c.unacknowledged() {
-		cause = errors.Join(network.ErrUndelivered, cause)
+		cause = errors.Join(transport.ErrUndelivered, cause)
 	}
 	c.fail(status.WithKind(cause, text))
 }
@@ -117,10 +117,10 @@ func (c *conn) breakOff(cause error) {
 // dropped the socket during the handshake, which is as good as a refusal.
 func (c *conn) hungUp() {
 	if c.dialled && !c.hasRead && (!c.hasWritten || c.unacknowledged()) {
-		c.fail(status.WithKind(errors.Join(network.ErrUndelivered, unix.ECONNREFUSED),
+		c.fail(status.WithKind(errors.Join(transport.ErrUndelivered, unix.ECONNREFUSED),
 			"it closed their connection unused; if it is still running, check its limit on descriptors (ulimit -n) and firewalls"))
 	} else {
-		c.fail(network.ErrHungUp)
+		c.fail(transport.ErrHungUp)
 	}
 }
 

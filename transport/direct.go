@@ -1,4 +1,4 @@
-package network
+package transport
 
 // A Placer is a connection whose device can write a payload by itself.
 type Placer interface {

@@ -1,12 +1,9 @@
-// Package network says what the library needs of whatever carries frames between hosts. Its subpackages provide it.
-package network
+package transport
 
 import (
 	"context"
 	"errors"
 	"time"
-
-	"github.com/gorun-hpc/gorun/transport"
 )
 
 var (
@@ -45,7 +42,7 @@ type Network interface {
 	// Contact returns what other ranks need to reach this one.
 	Contact() string
 	// Connect returns the connection to a rank. It is made by the first Send of either end.
-	Connect(rank int) transport.Conn
+	Connect(rank int) Conn
 	// Poll finds out which connections are Ready, and appends to ranks those that have connected since the last call.
 	Poll(ranks []int) []int
 	// Watch returns a descriptor, always the same, that is readable while a connection has data, or has room for a
