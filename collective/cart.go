@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/gorun-hpc/gorun/collective/internal/call"
-	"github.com/gorun-hpc/gorun/collective/internal/grid"
 	"github.com/gorun-hpc/gorun/collective/internal/group"
 	"github.com/gorun-hpc/gorun/internal/status"
 )
@@ -16,14 +15,14 @@ func Dims(ranks, dimensions int) []int {
 	if ranks < 1 || dimensions < 1 {
 		return nil
 	}
-	return grid.Factors(ranks, dimensions)
+	return factors(ranks, dimensions)
 }
 
 // A Cart gives each rank of a communicator a place in a grid. It never changes, and needs no closing.
 // As with a slice's index, its methods panic on a dimension or a rank that does not exist.
 type Cart struct {
 	comm   *Comm
-	shape  grid.Shape
+	shape  gridShape
 	rankAt []int // by cell
 	cellOf []int // by rank
 }
@@ -37,7 +36,7 @@ func (c *Comm) Cart(dims []int, periodic []bool) (*Cart, error) {
 	if periodic == nil {
 		periodic = make([]bool, len(dims))
 	}
-	shape := grid.Shape{Dims: slices.Clone(dims), Periodic: slices.Clone(periodic)}
+	shape := gridShape{dims: slices.Clone(dims), periodic: slices.Clone(periodic)}
 	if err := checkGrid(shape, c.Size()); err != nil {
 		return nil, c.core().ExplainAs("Cart", err)
 	}
@@ -53,15 +52,15 @@ func (c *Comm) Cart(dims []int, periodic []bool) (*Cart, error) {
 	for rank := range hostOf {
 		hostOf[rank] = c.core().Host(rank)
 	}
-	return newCart(c, shape, shape.Place(hostOf)), nil
+	return newCart(c, shape, shape.place(hostOf)), nil
 }
 
-func checkGrid(shape grid.Shape, ranks int) error {
-	if len(shape.Periodic) != len(shape.Dims) {
-		return call.Invalidf("the grid has %d dimensions, but periodic has %d", len(shape.Dims), len(shape.Periodic))
+func checkGrid(shape gridShape, ranks int) error {
+	if len(shape.periodic) != len(shape.dims) {
+		return call.Invalidf("the grid has %d dimensions, but periodic has %d", len(shape.dims), len(shape.periodic))
 	}
 	rest := ranks
-	for _, length := range shape.Dims {
+	for _, length := range shape.dims {
 		if length < 1 || rest%length != 0 {
 			rest = 0
 			break
@@ -69,12 +68,12 @@ func checkGrid(shape grid.Shape, ranks int) error {
 		rest /= length
 	}
 	if rest != 1 {
-		return call.Invalidf("a grid of %v does not have one place for each of %d ranks; Dims finds lengths that do", shape.Dims, ranks)
+		return call.Invalidf("a grid of %v does not have one place for each of %d ranks; Dims finds lengths that do", shape.dims, ranks)
 	}
 	return nil
 }
 
-func newCart(c *Comm, shape grid.Shape, rankAt []int) *Cart {
+func newCart(c *Comm, shape gridShape, rankAt []int) *Cart {
 	g := &Cart{comm: c, shape: shape, rankAt: rankAt, cellOf: make([]int, len(rankAt))}
 	for cell, rank := range rankAt {
 		g.cellOf[rank] = cell
@@ -86,16 +85,16 @@ func newCart(c *Comm, shape grid.Shape, rankAt []int) *Cart {
 func (g *Cart) Comm() *Comm { return g.comm }
 
 // Coords returns a rank's place along each dimension, from 0.
-func (g *Cart) Coords(rank int) []int { return g.shape.Coords(g.cellOf[rank]) }
+func (g *Cart) Coords(rank int) []int { return g.shape.coords(g.cellOf[rank]) }
 
 // Rank returns the rank at the given coordinates, which wrap round in periodic dimensions. Past an edge it is [NoRank].
 func (g *Cart) Rank(coords ...int) int {
-	if len(coords) != len(g.shape.Dims) {
-		panic(fmt.Sprintf("collective: %d coordinates in a grid of %d dimensions", len(coords), len(g.shape.Dims)))
+	if len(coords) != len(g.shape.dims) {
+		panic(fmt.Sprintf("collective: %d coordinates in a grid of %d dimensions", len(coords), len(g.shape.dims)))
 	}
 	cell := 0
 	for dimension, at := range coords {
-		next, inside := g.shape.Step(cell, dimension, at)
+		next, inside := g.shape.step(cell, dimension, at)
 		if !inside {
 			return NoRank
 		}
@@ -111,7 +110,7 @@ func (g *Cart) Shift(dimension, by int) (from, to int) {
 }
 
 func (g *Cart) neighbour(rank, dimension, by int) int {
-	cell, inside := g.shape.Step(g.cellOf[rank], dimension, by)
+	cell, inside := g.shape.step(g.cellOf[rank], dimension, by)
 	if !inside {
 		return NoRank
 	}
@@ -121,14 +120,14 @@ func (g *Cart) neighbour(rank, dimension, by int) int {
 // Sub returns the grid of the ranks that differ from this one only along the given dimensions, such as its row.
 // That has a new communicator, which the caller may close, with ranks in the order of their places. Every rank must call it.
 func (g *Cart) Sub(dimensions ...int) (*Cart, error) {
-	var shape grid.Shape
+	var shape gridShape
 	coords, key := g.Coords(g.comm.Rank()), 0
 	for i, d := range dimensions {
 		if d < 0 || d >= len(coords) || slices.Contains(dimensions[:i], d) {
 			return nil, g.comm.core().ExplainAs("Sub", call.Invalidf("%v must be different dimensions from 0 to %d", dimensions, len(coords)-1))
 		}
-		shape.Dims, shape.Periodic = append(shape.Dims, g.shape.Dims[d]), append(shape.Periodic, g.shape.Periodic[d])
-		key, coords[d] = key*g.shape.Dims[d]+coords[d], 0
+		shape.dims, shape.periodic = append(shape.dims, g.shape.dims[d]), append(shape.periodic, g.shape.periodic[d])
+		key, coords[d] = key*g.shape.dims[d]+coords[d], 0
 	}
 	part, err := g.comm.Split(g.Rank(coords...), key)
 	if err != nil {

@@ -7,12 +7,11 @@ import (
 	"testing"
 
 	"github.com/gorun-hpc/gorun/collective"
-	"github.com/gorun-hpc/gorun/collective/internal/grid"
 )
 
 func TestDims(t *testing.T) {
 	for _, want := range [][]int{{1, 1}, {7}, {7, 1, 1}, {3, 2}, {9, 8}, {2, 2, 2}, {3, 2, 2}, {5, 4, 2}, {4, 4, 2, 2}, {128, 128, 64}} {
-		if got := collective.Dims(grid.Volume(want), len(want)); !slices.Equal(got, want) {
+		if got := collective.Dims(collective.Volume(want), len(want)); !slices.Equal(got, want) {
 			t.Errorf("got %v, want %v", got, want)
 		}
 	}
@@ -33,9 +32,9 @@ func TestNeighboursShareHosts(t *testing.T) {
 		{[]int{2, 2, 4}, "aaaaaaaabbbbbbbb", 4},
 		{[]int{5}, "ababa", 1},
 	} {
-		shape, hostOf := grid.Shape{Dims: test.dims, Periodic: make([]bool, len(test.dims))}, hostsOf(test.placement)
-		ranks := shape.Place(hostOf)
-		if got := shape.Crossings(ranks, hostOf); got != test.want || len(slices.Compact(slices.Sorted(slices.Values(ranks)))) != len(hostOf) {
+		hostOf := hostsOf(test.placement)
+		ranks, got := collective.PlaceInGrid(test.dims, hostOf)
+		if got != test.want || len(slices.Compact(slices.Sorted(slices.Values(ranks)))) != len(hostOf) {
 			t.Errorf("%v on %s is %v, with %d neighbours apart; want %d", test.dims, test.placement, ranks, got, test.want)
 		}
 	}
@@ -80,25 +79,30 @@ func TestMismatchedGridsEndTheJob(t *testing.T) {
 	}
 }
 
+type grid struct {
+	dims     []int
+	periodic []bool
+}
+
 // checkHalo numbers the cells of the whole array from 1, with 0 outside it.
-func checkHalo(c *collective.Comm, cart grid.Shape, whole []int, width int) error {
-	g, err := c.Cart(cart.Dims, cart.Periodic)
+func checkHalo(c *collective.Comm, cart grid, whole []int, width int) error {
+	g, err := c.Cart(cart.dims, cart.periodic)
 	if err != nil {
 		return err
 	}
-	first, shape, padded := make([]int, len(whole)), slices.Clone(whole), grid.Shape{Dims: slices.Clone(whole)}
+	first, shape, padded := make([]int, len(whole)), slices.Clone(whole), slices.Clone(whole)
 	for d, at := range g.Coords(c.Rank()) {
-		first[d] = at * whole[d] / cart.Dims[d]
-		shape[d] = (at+1)*whole[d]/cart.Dims[d] - first[d]
-		padded.Dims[d] = shape[d] + 2*width
+		first[d] = at * whole[d] / cart.dims[d]
+		shape[d] = (at+1)*whole[d]/cart.dims[d] - first[d]
+		padded[d] = shape[d] + 2*width
 	}
-	array, want := make([]int32, grid.Volume(padded.Dims)), make([]int32, grid.Volume(padded.Dims))
+	array, want := make([]int32, collective.Volume(padded)), make([]int32, collective.Volume(padded))
 	for cell := range array {
 		number, own, inside := 0, true, true
-		for d, at := range padded.Coords(cell) {
-			if d < len(cart.Dims) {
+		for d, at := range collective.CoordsInGrid(padded, cell) {
+			if d < len(cart.dims) {
 				own, at = own && at >= width && at < width+shape[d], first[d]+at-width
-				inside = inside && (cart.Periodic[d] || at >= 0 && at < whole[d])
+				inside = inside && (cart.periodic[d] || at >= 0 && at < whole[d])
 			}
 			number = number*whole[d] + (at+whole[d])%whole[d]
 		}
@@ -128,9 +132,9 @@ func TestHalo(t *testing.T) {
 	} {
 		mustRun(t, jobOf(test.placement), func(c *collective.Comm) error {
 			for wrapped := range 1 << len(test.dims) {
-				cart := grid.Shape{Dims: test.dims}
+				cart := grid{dims: test.dims}
 				for d := range test.dims {
-					cart.Periodic = append(cart.Periodic, wrapped>>d&1 == 1)
+					cart.periodic = append(cart.periodic, wrapped>>d&1 == 1)
 				}
 				if err := cmp.Or(checkHalo(c, cart, test.whole, 1), checkHalo(c, cart, test.whole, 2)); err != nil {
 					return fmt.Errorf("%v over %v: %w", test.whole, cart, err)

@@ -24,7 +24,6 @@ import (
 
 	"github.com/gorun-hpc/gorun/collective/internal/algorithm"
 	"github.com/gorun-hpc/gorun/collective/internal/core"
-	"github.com/gorun-hpc/gorun/collective/internal/fabric"
 	"github.com/gorun-hpc/gorun/internal/bootstrap"
 	"github.com/gorun-hpc/gorun/internal/status"
 	"github.com/gorun-hpc/gorun/transport/shm"
@@ -70,7 +69,7 @@ func Init(ctx context.Context, opts ...Option) (*Comm, error) {
 	if err != nil {
 		return nil, fmt.Errorf("collective: Init: %w", err)
 	}
-	config.Network = fabric.Opener(member)
+	config.Network = core.NetworkFor(member)
 	c, err := core.New(ctx, member, config)
 	return (*Comm)(c), err
 }

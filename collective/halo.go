@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/gorun-hpc/gorun/collective/internal/call"
-	"github.com/gorun-hpc/gorun/collective/internal/grid"
 )
 
 // A Halo fills the borders of each rank's block of an array from the blocks of its neighbours in a grid.
@@ -48,13 +47,13 @@ func NewHalo[T any](g *Cart, shape []int, width int) (*Halo[T], error) {
 	}
 
 	lengths := slices.Clone(shape)
-	for d := range g.shape.Dims {
+	for d := range g.shape.dims {
 		lengths[d] += 2 * width
 	}
-	h, packed := &Halo[T]{comm: twin, length: grid.Volume(lengths)}, 0
+	h, packed := &Halo[T]{comm: twin, length: volume(lengths)}, 0
 	for d, at := range g.Coords(c.Rank()) {
-		layer := grid.Volume(lengths[d+1:])
-		below := swap{runs: grid.Volume(lengths[:d]), each: width * layer, stride: lengths[d] * layer}
+		layer := volume(lengths[d+1:])
+		below := swap{runs: volume(lengths[:d]), each: width * layer, stride: lengths[d] * layer}
 		above := below
 		below.faceAt, above.faceAt, above.borderAt = width*layer, shape[d]*layer, (shape[d]+width)*layer
 		below.peer, above.peer = g.Shift(d, 1)
@@ -77,7 +76,7 @@ func NewHalo[T any](g *Cart, shape []int, width int) (*Halo[T], error) {
 
 // checkBlocks takes each rank's width, followed by its shape.
 func (g *Cart) checkBlocks(blocks [][]int) error {
-	dimensions := len(g.shape.Dims)
+	dimensions := len(g.shape.dims)
 	for rank, block := range blocks {
 		width, shape, room := block[0], block[1:], math.MaxInt
 		switch {

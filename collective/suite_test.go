@@ -71,7 +71,7 @@ func TestOtherWaysThroughMemory(t *testing.T) {
 		}
 		t.Run("crowded/"+placement, func(t *testing.T) {
 			job := shrunk(jobOf(placement))
-			job.Adjust = func(m *bootstrap.Member, _ *core.Config) { m.Crowded = true }
+			job.Adjust = func(m *bootstrap.Member, _ *core.Config) { m.Oversubscribed = true }
 			runSuite(t, job, "", shortLengths, false)
 		})
 		t.Run("one rank refuses single copies/"+placement, func(t *testing.T) {

@@ -11,7 +11,6 @@ import (
 	"github.com/gorun-hpc/gorun/collective"
 	"github.com/gorun-hpc/gorun/collective/internal/algorithm"
 	"github.com/gorun-hpc/gorun/collective/internal/core"
-	"github.com/gorun-hpc/gorun/collective/internal/fabric"
 	"github.com/gorun-hpc/gorun/collective/internal/inprocess"
 	"github.com/gorun-hpc/gorun/collective/internal/suite"
 	_ "github.com/gorun-hpc/gorun/collective/ucx"
@@ -37,14 +36,14 @@ func hostsOf(placement string) []int {
 func jobOf(placement string) inprocess.Job {
 	job := inprocess.Job{HostOf: hostsOf(placement), Config: core.DefaultConfig()}
 	if overUCX {
-		job.Config.Network = func(config transport.Config) (transport.Network, error) { return fabric.OpenUCX(config, nil) }
+		job.Config.Network = func(config transport.Config) (transport.Network, error) { return core.OpenUCX(config, nil) }
 	}
 	return job
 }
 
 // shrunk makes a few hundred bytes take the paths that are meant for megabytes.
 func shrunk(job inprocess.Job) inprocess.Job {
-	job.Config.Sizes = algorithm.Sizes{Piece: 200, Segment: 1000, Chunk: 300, Whole: 100, Direct: 400, Stream: 2000, Lane: 200, Rooted: 400}
+	job.Config.Sizes = algorithm.Sizes{Piece: 200, Segment: 1000, Chunk: 300, Whole: 100, Direct: 400, Stream: 2000, Rail: 200, Rooted: 400}
 	job.Config.OfferFrom = 150
 	return job
 }

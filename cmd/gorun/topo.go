@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/gorun-hpc/gorun/hostfile"
-	"github.com/gorun-hpc/gorun/internal/choice"
+	"github.com/gorun-hpc/gorun/internal/algotable"
 	"github.com/gorun-hpc/gorun/launcher"
 	"github.com/gorun-hpc/gorun/mapping"
 	"github.com/gorun-hpc/gorun/mapping/topology"
@@ -121,9 +121,9 @@ func writeMachineText(w io.Writer, m *topology.Machine, ranks []draw.Rank) error
 	}
 	out := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	fmt.Fprintf(out, "\nAlgorithms of %d Go ranks\twith CUDA IPC\twithout\n", size)
-	facts := choice.FactsOfSize(size) | choice.Commutes | choice.Regular | choice.OnDevice
-	for c := range choice.Collectives {
-		fmt.Fprintf(out, "  %v\t%s\t%s\n", c, choice.Describe(c, facts|choice.OneHost), choice.Describe(c, facts))
+	facts := algotable.FactsOfSize(size) | algotable.Commutes | algotable.Regular | algotable.OnDevice
+	for c := range algotable.Collectives {
+		fmt.Fprintf(out, "  %v\t%s\t%s\n", c, algotable.Describe(c, facts|algotable.OneHost), algotable.Describe(c, facts))
 	}
 	return out.Flush()
 }

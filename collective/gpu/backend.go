@@ -55,7 +55,7 @@ func (c *communicator) perform(op *core.Collective, work *algorithm.Call) {
 	if c.backend != nil && op.Kind != status.Barrier {
 		taken, err := c.delegate(op, work)
 		if err != nil {
-			_ = runner.GiveUp(runner.Call(), err)
+			_ = runner.Group.FailCall(runner.Group.Call(), err)
 			c.abortBackend()
 		}
 		if taken || err != nil {
@@ -69,9 +69,9 @@ func (c *communicator) perform(op *core.Collective, work *algorithm.Call) {
 
 func (c *communicator) delegate(op *core.Collective, work *algorithm.Call) (taken bool, err error) {
 	runner, stream := c.lane.Runner, c.link.Stream()
-	runner.Agree(work, op.Root, op.Dst, op.Src)
-	if runner.Failed() {
-		return false, runner.Err()
+	runner.CheckAgreement(work, op.Root, op.Dst, op.Src)
+	if runner.Group.Failed() {
+		return false, runner.Group.Err()
 	}
 	c.device.cuda.BeginPeerWork()
 	defer c.device.cuda.EndPeerWork()

@@ -109,14 +109,14 @@ func (c *Comm) run(op *core.Collective, dst, src region) error {
 		defer c.begin(buffers)()
 		return c.lane.Run(op)
 	}
-	turn, err := c.lane.Admit(op)
+	turn, err := c.lane.Enqueue(op)
 	if err != nil {
 		return err
 	}
 	end := c.begin(buffers)
 	c.stream.call(func(unready error) error {
 		defer end()
-		return turn.Take(unready)
+		return turn.Run(unready)
 	})
 	return nil
 }

@@ -28,7 +28,7 @@ type Comm struct {
 // A communicator is what a Comm shares with those that On makes of it.
 type communicator struct {
 	host    *core.Comm
-	lane    *core.Lane
+	lane    *core.Queue
 	device  *Device
 	link    *device.Link
 	reducer *reducer
@@ -83,7 +83,7 @@ func NewComm(host *collective.Comm, d *Device, opts ...Option) (*Comm, error) {
 		err = sameWorkspace(host, s.workspace)
 	}
 	if err == nil {
-		c.lane, err = c.host.NewLane(func(lane *core.Lane) error { return c.connect(lane, s.useIPC) })
+		c.lane, err = c.host.NewQueue(func(lane *core.Queue) error { return c.connect(lane, s.useIPC) })
 	}
 	if err == nil {
 		err = c.chooseBackend(host, s)
@@ -115,8 +115,8 @@ func (c *communicator) allocate(workspace int) (err error) {
 // stagingNoticed says that some rank has told the user about staging, so that later Comms need not.
 var stagingNoticed atomic.Bool
 
-func (c *communicator) connect(lane *core.Lane, useIPC bool) error {
-	c.reducer.rank = lane.Runner.LocalRank
+func (c *communicator) connect(lane *core.Queue, useIPC bool) error {
+	c.reducer.rank = lane.Runner.Group.LocalRank
 	kernel := device.Kernel{MostSources: maxSources, Queue: func(work *algorithm.Call, dst, twin cuda.Pointer, bytes int, sources []cuda.Pointer) {
 		c.reducer.combine(operation{work.Op, work.Type}, dst, twin, bytes, sources...)
 	}}

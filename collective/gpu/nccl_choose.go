@@ -97,7 +97,7 @@ func (c *communicator) chooseBackend(host *collective.Comm, s settings) error {
 	if err := collective.Allgather(host, ballots, []ballot{newBallot(c.device, s.wish, s.useIPC)}); err != nil {
 		return err
 	}
-	wanted, obstacle := weigh(ballots, len(c.lane.Runner.Hosts) == 1)
+	wanted, obstacle := weigh(ballots, len(c.lane.Runner.Group.Hosts) == 1)
 	if !wanted {
 		return nil
 	}

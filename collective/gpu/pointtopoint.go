@@ -90,7 +90,7 @@ func (x *exchange) prepare(c *Comm) error {
 		current.Count /= int64(size)
 	}
 	if shown.peer >= 0 {
-		current.Peer = int32(c.lane.Runner.JobRank(shown.peer))
+		current.Peer = int32(c.lane.Runner.Group.JobRank(shown.peer))
 	}
 	x.work = device.Exchange{
 		Call: current, Element: code, ElementSize: size,
@@ -103,7 +103,7 @@ func (x *exchange) prepare(c *Comm) error {
 // admit gives the exchange its place among the communicator's. finish gets its result, and must not block.
 func (x *exchange) admit(c *Comm, finish func(core.Status, error)) {
 	release := c.begin([]region{x.in.buffer, x.out.buffer})
-	c.lane.Hold()
+	c.lane.Retain()
 	x.work.Finish = func(s core.Status, err error) {
 		release()
 		finish(s, err)
@@ -120,7 +120,7 @@ func (x *exchange) post(c *Comm, unready error, attended bool) {
 	c.link.Messages.Post(&x.work, unready)
 	close(x.posted)
 	c.link.Messages.Drive(&x.work, attended)
-	c.lane.Drop()
+	c.lane.Release()
 }
 
 // run makes a call that blocks the program, or the stream.
@@ -134,7 +134,7 @@ func (x *exchange) run(c *Comm) (collective.Status, error) {
 		x.post(c, unready, true)
 		return <-result
 	}
-	err := c.lane.Within(&x.work.Call, func() error {
+	err := c.lane.RunPointToPoint(&x.work.Call, func() error {
 		x.admit(c, func(got core.Status, err error) {
 			s = got
 			result <- err
@@ -159,7 +159,7 @@ func (x *exchange) start(c *Comm) (*collective.Request, error) {
 		return nil, err
 	}
 	request, finish := c.host.NewRequest(x.work.Call)
-	err := c.lane.Within(&x.work.Call, func() error {
+	err := c.lane.RunPointToPoint(&x.work.Call, func() error {
 		x.admit(c, func(s core.Status, err error) {
 			if x.kind == status.Isend {
 				s = core.Status{}
@@ -172,7 +172,7 @@ func (x *exchange) start(c *Comm) (*collective.Request, error) {
 		return nil, err
 	}
 	request.CancelWith(func() bool { return c.link.Messages.Cancel(&x.work) })
-	core.MakeRoomForBackground()
+	core.EnsureBackgroundThread()
 	switch {
 	case c.queued:
 		c.stream.call(func(unready error) error {

@@ -240,7 +240,7 @@ func (s *Stream) callAtGate(work func(unready error) error) {
 
 // later runs work and then open, unless that is nil, on a goroutine that follows the stream's others.
 func (s *Stream) later(work func() error, open func()) {
-	core.MakeRoomForBackground()
+	core.EnsureBackgroundThread()
 	previous, done := s.last, make(chan struct{})
 	s.last = done
 	s.pending.Add(1)

@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gorun-hpc/gorun/collective"
-	"github.com/gorun-hpc/gorun/collective/internal/fabric"
+	"github.com/gorun-hpc/gorun/collective/internal/core"
 	"github.com/gorun-hpc/gorun/collective/internal/suite"
 	_ "github.com/gorun-hpc/gorun/collective/ucx"
 	"github.com/gorun-hpc/gorun/internal/rig/testenv"
@@ -38,7 +38,7 @@ func TestMain(m *testing.M) {
 	}
 	countPolls()
 	if names[0] == "unlinked" {
-		names, fabric.OpenUCX = names[1:], nil
+		names, core.OpenUCX = names[1:], nil
 	}
 	collective.Main(func(_ context.Context, c *collective.Comm) error {
 		for _, name := range names {
@@ -138,8 +138,8 @@ func (c counted) Poll(ranks []int) []int {
 }
 
 func countPolls() {
-	open := fabric.OpenUCX
-	fabric.OpenUCX = func(config transport.Config, fellBack func(int, error)) (transport.Network, error) {
+	open := core.OpenUCX
+	core.OpenUCX = func(config transport.Config, fellBack func(int, error)) (transport.Network, error) {
 		n, err := open(config, fellBack)
 		if err != nil {
 			return nil, err

@@ -10,7 +10,7 @@ import (
 	"errors"
 	"os"
 
-	"github.com/gorun-hpc/gorun/collective/internal/fabric"
+	"github.com/gorun-hpc/gorun/collective/internal/core"
 	"github.com/gorun-hpc/gorun/internal/rdma"
 	"github.com/gorun-hpc/gorun/transport"
 	"github.com/gorun-hpc/gorun/transport/ucx"
@@ -19,7 +19,7 @@ import (
 var errNoDevice = errors.New("it sees no live RDMA device; give its container /dev/infiniband, or see ibstat")
 
 func init() {
-	fabric.OpenUCX = func(config transport.Config, fellBack func(int, error)) (transport.Network, error) {
+	core.OpenUCX = func(config transport.Config, fellBack func(int, error)) (transport.Network, error) {
 		live := rdma.Live()
 		if len(live) == 0 && fellBack != nil { // UCX would use its own TCP, which is less safe than ours
 			return nil, errNoDevice

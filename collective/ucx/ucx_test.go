@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gorun-hpc/gorun/collective/internal/fabric"
+	"github.com/gorun-hpc/gorun/collective/internal/core"
 	"github.com/gorun-hpc/gorun/internal/rdma"
 	"github.com/gorun-hpc/gorun/internal/rig/testenv"
 	"github.com/gorun-hpc/gorun/internal/rig/testrdma"
@@ -83,7 +83,7 @@ func TestAutoRefusesUCXToARankThatSeesNoDevice(t *testing.T) {
 	if len(rdma.Live()) > 0 {
 		t.Skip("this machine has RDMA")
 	}
-	opened, err := fabric.OpenUCX(transport.Config{Size: 2, Interfaces: []string{"lo"}}, func(int, error) {})
+	opened, err := core.OpenUCX(transport.Config{Size: 2, Interfaces: []string{"lo"}}, func(int, error) {})
 	if err == nil {
 		opened.Close()
 		t.Fatal("it was given UCX's TCP")

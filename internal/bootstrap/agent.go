@@ -156,7 +156,7 @@ func (l *agentLink) listen(replies *json.Decoder) {
 			var stacks strings.Builder
 			_ = pprof.Lookup("goroutine").WriteTo(&stacks, 1)
 			_ = l.send(Request{Stacks: new(stacks.String())}) // a broken link shows in the next Decode
-		case reply.Noted:
+		case reply.Ack:
 			select {
 			case l.noted <- struct{}{}:
 			default:

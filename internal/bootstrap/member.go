@@ -24,13 +24,13 @@ type Job struct {
 	HostOf []int    // each rank's index into Hosts; its length is the job's size
 	Secret []byte   // proves membership to peers on other hosts
 
-	// Crowded says that ranks outnumber the CPUs of this machine, so waits must not spin.
-	Crowded bool
+	// Oversubscribed says that ranks outnumber the CPUs of this machine, so waits must not spin.
+	Oversubscribed bool
 	// Interfaces holds the names and CIDR prefixes that traffic between hosts may use. Empty means choose.
 	Interfaces []string
-	// Silence is how long a connection between hosts may go unanswered before it counts as broken. Zero is for ever.
-	Silence time.Duration `json:",omitempty"`
-	Fabric  Fabric        `json:",omitzero"`
+	// SilenceTimeout is how long a connection between hosts may go unanswered before it counts as broken. Zero is for ever.
+	SilenceTimeout time.Duration `json:",omitempty"`
+	Fabric         Fabric        `json:",omitzero"`
 	// Machine is this host in topology's JSON. It is empty when there is no route to choose.
 	Machine json.RawMessage `json:",omitempty"`
 	// GPUs holds each local rank's first GPU, as an index into Machine's.

@@ -81,10 +81,10 @@ func meet(ctx context.Context, conn *pmiConn, member *Member, size int, host str
 	defer cancel(nil)
 	defer context.AfterFunc(conn.alive, func() { cancel(context.Cause(conn.alive)) })()
 	if first := all.Lobbies[self]; first != lobby.name {
-		member.Memory, member.Crowded, err = visitLobby(ctx, first)
+		member.Memory, member.Oversubscribed, err = visitLobby(ctx, first)
 	} else {
 		local := slices.DeleteFunc(slices.Clone(member.HostOf), func(h int) bool { return h != self })
-		member.Memory, member.Crowded, err = lobby.share(ctx, len(local)-1)
+		member.Memory, member.Oversubscribed, err = lobby.share(ctx, len(local)-1)
 	}
 	if err != nil {
 		return fmt.Errorf("sharing memory with the ranks that have this host name, which must have one user and one network namespace: %w", cmp.Or(context.Cause(ctx), err))
@@ -114,7 +114,7 @@ func exchangeRoster(ctx context.Context, conn *pmiConn, rank, size int, own arri
 }
 
 func publishRoster(ctx context.Context, conn *pmiConn, size int) error {
-	all := roster{Job: Job{Secret: make([]byte, 32), Silence: pmiSilence}}
+	all := roster{Job: Job{Secret: make([]byte, 32), SilenceTimeout: pmiSilence}}
 	rand.Read(all.Job.Secret)
 	all.Job.Fabric.Network = os.Getenv(NetworkVariable)
 	if err := CheckNetwork(all.Job.Fabric.Network); err != nil {

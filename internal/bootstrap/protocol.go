@@ -34,7 +34,7 @@ type Reply struct {
 	Contact    *Contact `json:",omitempty"`
 	Failure    string   `json:",omitempty"` // why the rank was refused, or why the job is ending
 	WantStacks bool     `json:",omitempty"`
-	Noted      bool     `json:",omitempty"` // answers Abort and Leave
+	Ack        bool     `json:",omitempty"` // answers Abort and Leave
 }
 
 // A Contact answers a lookup.

@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// LookInterval is the longest that a waiting rank should sleep before it looks again.
-const LookInterval = 100 * time.Millisecond
+// CheckInterval is the longest that a waiting rank should sleep before it looks again.
+const CheckInterval = 100 * time.Millisecond
 
 // keptClosed is how many closed communicators stay on the page, to be named if a peer still waits on one.
 const keptClosed = 4

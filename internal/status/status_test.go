@@ -69,7 +69,7 @@ func (j *job) leave(rank int) {
 }
 
 func (j *job) look() {
-	for range PollInterval / LookInterval {
+	for range PollInterval / CheckInterval {
 		for rank, finding := range j.findings {
 			if finding != Moving {
 				j.pages[rank].Look(finding, j.pages[rank].moves)

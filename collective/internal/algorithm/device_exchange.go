@@ -87,9 +87,9 @@ func (t *team) compareCounts(c Collective, a *args) (longest int) {
 
 var bytesOnly = Call{Element: 1}
 
-// Agree moves no data, but fails as Run would if the ranks' calls differ. It is for a GPU's runner, ahead of a library
+// CheckAgreement moves no data, but fails as Run would if the ranks' calls differ. It is for a GPU's runner, ahead of a library
 // that takes its callers on trust.
-func (r *Runner) Agree(c *Call, root int, dst, src []byte) {
+func (r *Runner) CheckAgreement(c *Call, root int, dst, src []byte) {
 	r.Record()
 	if c.Irregular && c.Collective != Allgather { // whose counts are in its label
 		r.all.compareCounts(c.Collective, &args{dst: dst, src: src, dsts: c.Dsts, srcs: c.Srcs, root: root})

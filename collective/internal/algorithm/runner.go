@@ -1,4 +1,4 @@
-// Package algorithm holds the collective algorithms, one to a file, among which package choice chooses.
+// Package algorithm holds the collective algorithms, one to a file, among which package algotable chooses.
 // Those that send messages are written over Steps, and serve host and GPU alike. Each memory has its own window algorithms.
 //
 // In the costs that head each file, P is the number of ranks and n the bytes in a rank's block.
@@ -10,7 +10,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/collective/internal/group"
 	"github.com/gorun-hpc/gorun/collective/internal/schedule"
-	"github.com/gorun-hpc/gorun/internal/choice"
+	"github.com/gorun-hpc/gorun/internal/algotable"
 	"github.com/gorun-hpc/gorun/internal/reduce"
 )
 
@@ -22,12 +22,12 @@ type Sizes struct {
 	Whole   int // up to which every rank reduces all of a window's data, rather than one slice of it
 	Direct  int // from which ranks check whether they can use each other's buffers
 	Stream  int // from which a result is written past the cache
-	Lane    int // from which another rank of each host takes a share of the traffic between hosts
+	Rail    int // from which another rank of each host takes a share of the traffic between hosts
 	Rooted  int // the same for a call with a root, to which that adds a pass over the data; 0 for never
 }
 
 // DefaultSizes are those that programs get.
-var DefaultSizes = Sizes{Piece: 256 * kib, Segment: 1 * mib, Chunk: 64 * kib, Whole: 8 * kib, Direct: 24 * kib, Stream: 8 * mib, Lane: 256 * kib, Rooted: 2 * mib}
+var DefaultSizes = Sizes{Piece: 256 * kib, Segment: 1 * mib, Chunk: 64 * kib, Whole: 8 * kib, Direct: 24 * kib, Stream: 8 * mib, Rail: 256 * kib, Rooted: 2 * mib}
 
 // A Kernel is a user's operator. It sets dst to a op b, and dst may be a or b.
 type Kernel interface{ Apply(dst, a, b []byte) }
@@ -66,14 +66,14 @@ type Runner struct {
 
 // NewRunner returns the runner for a group.
 func NewRunner(g *group.Group, sizes Sizes, forced Forced) *Runner {
-	r := &Runner{Group: g, forced: forced, lanes: make([]*team, g.Most), routes: map[int]*schedule.Tree{}}
-	r.all = team{runner: r, group: g, medium: medium{steps: hostSteps{g}, sizes: sizes}, rank: g.Rank, size: g.Size, facts: choice.FactsOfSize(g.Size)}
+	r := &Runner{Group: g, forced: forced, lanes: make([]*team, g.MaxPerHost), routes: map[int]*schedule.Tree{}}
+	r.all = team{runner: r, group: g, medium: medium{steps: hostSteps{g}, sizes: sizes}, rank: g.Rank, size: g.Size, facts: algotable.FactsOfSize(g.Size)}
 	switch {
-	case g.Most == 1:
+	case g.MaxPerHost == 1:
 	case len(g.Hosts) == 1:
-		r.all.facts |= choice.OneHost
+		r.all.facts |= algotable.OneHost
 	default:
-		r.all.facts |= choice.Stacked
+		r.all.facts |= algotable.Stacked
 	}
 	return r
 }
@@ -83,9 +83,9 @@ func NewRunner(g *group.Group, sizes Sizes, forced Forced) *Runner {
 func (r *Runner) OnDevice(device Device, sizes Sizes, windows bool) *Runner {
 	twin := NewRunner(r.Group, sizes, r.forced)
 	twin.all.steps, twin.all.device, twin.onHost, twin.all.order = device, device, r, r.Ring()
-	twin.all.facts |= choice.OnDevice
+	twin.all.facts |= algotable.OnDevice
 	if !windows {
-		twin.all.facts &^= choice.OneHost | choice.Stacked
+		twin.all.facts &^= algotable.OneHost | algotable.Stacked
 	}
 	return twin
 }
@@ -94,19 +94,19 @@ func (r *Runner) OnDevice(device Device, sizes Sizes, windows bool) *Runner {
 func (r *Runner) Choose(c *Call) {
 	f := r.all.facts
 	if c.Op != reduce.Custom {
-		f |= choice.Commutes
-	} else if f&choice.OneHost != 0 && c.Element*r.Size > r.Capacity() {
-		f &^= choice.OneHost
+		f |= algotable.Commutes
+	} else if f&algotable.OneHost != 0 && c.Element*r.Size > r.Window.Capacity() {
+		f &^= algotable.OneHost
 	}
 	if !c.Irregular {
-		f |= choice.Regular
+		f |= algotable.Regular
 	}
-	if r.Most*r.Size*min(c.Block, mib) <= mib {
-		f |= choice.Compact
+	if r.MaxPerHost*r.Size*min(c.Block, mib) <= mib {
+		f |= algotable.Compact
 	}
 	chosen := choose(c.Collective, f, c.Block, r.forced[c.Collective])
 	c.Algorithm, c.run, c.short = chosen.Name, chosen.run, nil
-	if chosen.Needs&(choice.OneHost|choice.OnDevice) == choice.OneHost && !c.Irregular && c.Block*r.Size <= min(2*r.all.sizes.Whole, r.Capacity()) {
+	if chosen.Needs&(algotable.OneHost|algotable.OnDevice) == algotable.OneHost && !c.Irregular && c.Block*r.Size <= min(2*r.all.sizes.Whole, r.Window.Capacity()) {
 		c.short = shortcuts[c.Collective]
 	}
 }

@@ -6,25 +6,25 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/gorun-hpc/gorun/internal/choice"
+	"github.com/gorun-hpc/gorun/internal/algotable"
 )
 
 // A Collective is a row of the table.
-type Collective = choice.Collective
+type Collective = algotable.Collective
 
 // The collectives.
 const (
-	Barrier       = choice.Barrier
-	Bcast         = choice.Bcast
-	Reduce        = choice.Reduce
-	Allreduce     = choice.Allreduce
-	ReduceScatter = choice.ReduceScatter
-	Scan          = choice.Scan
-	Gather        = choice.Gather
-	Scatter       = choice.Scatter
-	Allgather     = choice.Allgather
-	Alltoall      = choice.Alltoall
-	collectives   = choice.Collectives
+	Barrier       = algotable.Barrier
+	Bcast         = algotable.Bcast
+	Reduce        = algotable.Reduce
+	Allreduce     = algotable.Allreduce
+	ReduceScatter = algotable.ReduceScatter
+	Scan          = algotable.Scan
+	Gather        = algotable.Gather
+	Scatter       = algotable.Scatter
+	Allgather     = algotable.Allgather
+	Alltoall      = algotable.Alltoall
+	collectives   = algotable.Collectives
 )
 
 const (
@@ -32,9 +32,9 @@ const (
 	mib = 1 << 20
 )
 
-// A rule is one of package choice's, with the code that it names.
+// A rule is one of package algotable's, with the code that it names.
 type rule struct {
-	choice.Rule
+	algotable.Rule
 	run func(*team, args)
 }
 
@@ -74,10 +74,10 @@ func init() {
 		Allgather:     deviceAllgather,
 		Alltoall:      deviceAlltoall,
 	}
-	for c, rules := range choice.Table {
+	for c, rules := range algotable.Table {
 		for _, r := range rules {
 			run := byName[c][r.Name]
-			if r.Needs&choice.OnDevice != 0 {
+			if r.Needs&algotable.OnDevice != 0 {
 				run = deviceWindows[c]
 			}
 			table[c] = append(table[c], rule{r, run})
@@ -85,8 +85,8 @@ func init() {
 	}
 }
 
-func choose(c Collective, f choice.Facts, bytes int, forced string) *rule {
-	return &table[c][choice.Choose(c, f, bytes, forced)]
+func choose(c Collective, f algotable.Facts, bytes int, forced string) *rule {
+	return &table[c][algotable.Choose(c, f, bytes, forced)]
 }
 
 // Names returns the algorithms of a collective.

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/gorun-hpc/gorun/internal/choice"
+	"github.com/gorun-hpc/gorun/internal/algotable"
 )
 
 func TestEveryCallHasAnAlgorithm(t *testing.T) {
@@ -15,9 +15,9 @@ func TestEveryCallHasAnAlgorithm(t *testing.T) {
 		if i := slices.IndexFunc(table[c], func(r rule) bool { return r.run == nil }); i >= 0 {
 			t.Errorf("%v has no code for %s", c, table[c][i].Name)
 		}
-		for i := range 2 * int(choice.OnDevice) {
-			f := choice.Facts(i)
-			if c == ReduceScatter && f&choice.Commutes == 0 { // it takes no function of the user's
+		for i := range 2 * int(algotable.OnDevice) {
+			f := algotable.Facts(i)
+			if c == ReduceScatter && f&algotable.Commutes == 0 { // it takes no function of the user's
 				continue
 			}
 			if r := choose(c, f, math.MaxInt, ""); r.Needs&^f != 0 {
@@ -32,10 +32,10 @@ func TestForcing(t *testing.T) {
 	if want := (Forced{Bcast: "binomial", Reduce: "ring", Allreduce: "ring", ReduceScatter: "ring", Allgather: "ring"}); err != nil || forced != want {
 		t.Errorf("got %q, %v", forced, err)
 	}
-	if got := choose(Allreduce, choice.OneHost|choice.Commutes, 8, "ring").Name; got != "ring" {
+	if got := choose(Allreduce, algotable.OneHost|algotable.Commutes, 8, "ring").Name; got != "ring" {
 		t.Errorf("forcing ring gives %s", got)
 	}
-	if got := choose(Allreduce, choice.Commutes, 8, "window").Name; got != "doubling" {
+	if got := choose(Allreduce, algotable.Commutes, 8, "window").Name; got != "doubling" {
 		t.Errorf("forcing window across hosts gives %s", got)
 	}
 }

@@ -3,7 +3,7 @@ package algorithm
 import (
 	"github.com/gorun-hpc/gorun/collective/internal/group"
 	"github.com/gorun-hpc/gorun/collective/internal/schedule"
-	"github.com/gorun-hpc/gorun/internal/choice"
+	"github.com/gorun-hpc/gorun/internal/algotable"
 )
 
 // A team is the ranks that run one algorithm: the whole communicator, or one rank of each host.
@@ -15,7 +15,7 @@ type team struct {
 
 	rank, size int
 	members    []int // their ranks in the communicator; nil for the whole
-	facts      choice.Facts
+	facts      algotable.Facts
 	order      *schedule.Ring
 	trees      [2]schedule.Tree
 }
@@ -30,7 +30,7 @@ type medium struct {
 // lane returns the team of each host's k'th rank. On a host with fewer, the count wraps round.
 func (r *Runner) lane(k int) *team {
 	if r.lanes[k] == nil {
-		t := &team{runner: r, group: r.Group, medium: r.all.medium, rank: r.HostOf[r.Rank], size: len(r.Hosts), facts: choice.FactsOfSize(len(r.Hosts))}
+		t := &team{runner: r, group: r.Group, medium: r.all.medium, rank: r.HostOf[r.Rank], size: len(r.Hosts), facts: algotable.FactsOfSize(len(r.Hosts))}
 		for _, ranks := range r.Hosts {
 			t.members = append(t.members, ranks[k%len(ranks)])
 		}
@@ -41,9 +41,9 @@ func (r *Runner) lane(k int) *team {
 
 // run is one stage of another algorithm.
 func (t *team) run(c Collective, a args) {
-	f := t.facts | choice.Commutes
+	f := t.facts | algotable.Commutes
 	if a.dsts == nil && a.srcs == nil {
-		f |= choice.Regular
+		f |= algotable.Regular
 	}
 	mark := t.mark()
 	choose(c, f, a.block, "").run(t, a)
@@ -53,7 +53,7 @@ func (t *team) run(c Collective, a args) {
 func (t *team) ring() *schedule.Ring {
 	if t.order == nil {
 		order := group.InOrder(t.size)
-		if t.facts&(choice.OneHost|choice.Stacked) != 0 {
+		if t.facts&(algotable.OneHost|algotable.Stacked) != 0 {
 			order = t.runner.routedOrder()
 		}
 		t.order = new(schedule.NewRing(order, t.rank))

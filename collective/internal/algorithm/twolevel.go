@@ -3,7 +3,7 @@ package algorithm
 import (
 	"slices"
 
-	"github.com/gorun-hpc/gorun/internal/choice"
+	"github.com/gorun-hpc/gorun/internal/algotable"
 )
 
 // The two-level algorithms use the window within each host, and messages only between hosts, so that data crosses
@@ -14,15 +14,15 @@ import (
 
 // inWindow runs a collective among the ranks of this host, on whichever memory the call uses.
 func (t *team) inWindow(c Collective, a args) {
-	choose(c, t.runner.all.facts&choice.OnDevice|choice.OneHost|choice.Regular|choice.Commutes, 0, "").run(t, a)
+	choose(c, t.runner.all.facts&algotable.OnDevice|algotable.OneHost|algotable.Regular|algotable.Commutes, 0, "").run(t, a)
 }
 
 func twoLevelBarrier(t *team, a args) {
-	t.group.Meet()
+	t.group.Window.Barrier()
 	if t.group.LocalRank == 0 {
 		t.runner.lane(0).run(Barrier, a)
 	}
-	t.group.Meet()
+	t.group.Window.Barrier()
 }
 
 // speaker returns the local rank that speaks for this host in a call with a root.
@@ -60,7 +60,7 @@ func (t *team) rootedLanes(bytes int) int {
 	if t.sizes.Rooted == 0 {
 		return 1
 	}
-	return min(t.group.Fewest, bytes/t.sizes.Rooted)
+	return min(t.group.MinPerHost, bytes/t.sizes.Rooted)
 }
 
 func bcastInLanes(t *team, a args, lanes int) {
@@ -129,11 +129,11 @@ func twoLevelReduce(t *team, a args) {
 }
 
 func twoLevelAllreduce(t *team, a args) {
-	t.inSegments(a, t.stride()*t.group.Fewest, twoLevelAllreduceSegment)
+	t.inSegments(a, t.stride()*t.group.MinPerHost, twoLevelAllreduceSegment)
 }
 
 func twoLevelAllreduceSegment(t *team, a args) {
-	lanes := min(t.group.Fewest, a.block/t.sizes.Lane)
+	lanes := min(t.group.MinPerHost, a.block/t.sizes.Rail)
 	if lanes <= 1 {
 		if len(t.group.Local) > 1 {
 			t.inWindow(Reduce, a)
@@ -155,7 +155,7 @@ func twoLevelAllreduceSegment(t *team, a args) {
 }
 
 func twoLevelAllgather(t *team, a args) {
-	if a.block*t.group.Size <= t.sizes.Lane {
+	if a.block*t.group.Size <= t.sizes.Rail {
 		allgatherThroughSpeakers(t, a)
 	} else {
 		allgatherInLanes(t, a)
@@ -199,7 +199,7 @@ func allgatherInLanes(t *team, a args) {
 		return a.dstBlock(t.group.Hosts[host][k])
 	}
 	own := t.group.HostOf[t.group.Rank]
-	for k := t.group.LocalRank; k < t.group.Most; k += len(t.group.Local) {
+	for k := t.group.LocalRank; k < t.group.MaxPerHost; k += len(t.group.Local) {
 		for host := range blocks {
 			blocks[host] = blockOf(host, k)
 		}

@@ -11,21 +11,23 @@ import (
 
 // chunk returns the bytes to publish in one step. Where each step costs a round of the scheduler, that is all that fits.
 func (t *team) chunk() int {
-	if t.group.Crowded() {
-		return min(4*t.sizes.Chunk, t.group.Capacity())
+	if t.group.Oversubscribed() {
+		return min(4*t.sizes.Chunk, t.group.Window.Capacity())
 	}
-	return min(t.sizes.Chunk, t.group.Capacity())
+	return min(t.sizes.Chunk, t.group.Window.Capacity())
 }
 
 // slot returns the bytes to publish in one step for each other rank.
-func (t *team) slot() int { return t.whole(min(t.chunk(), t.group.Capacity()/len(t.group.Local))) }
+func (t *team) slot() int {
+	return t.whole(min(t.chunk(), t.group.Window.Capacity()/len(t.group.Local)))
+}
 
 // expose is Expose for calls that are large enough to repay its extra steps.
 func (t *team) expose(bytes int, dst, src []byte, limit group.Access) group.Access {
 	if bytes < t.sizes.Direct {
 		return group.Staged
 	}
-	return t.group.Expose(dst, src, limit)
+	return t.group.Window.ShareBuffers(dst, src, limit)
 }
 
 // direct reports whether ranks should copy from each other's buffers. Through the kernel that is slower than two copies
@@ -53,7 +55,7 @@ func (t *team) nextTo(i int) int {
 	return i
 }
 
-func windowBarrier(t *team, _ args) { t.group.Meet() }
+func windowBarrier(t *team, _ args) { t.group.Window.Barrier() }
 
 func windowBcast(t *team, a args) {
 	buf, isRoot := a.dst, t.group.LocalRank == a.root
@@ -69,13 +71,13 @@ func windowBcast(t *team, a args) {
 	for at := 0; at == 0 || at < len(buf); at += size {
 		piece := cut(buf, at, size)
 		if isRoot {
-			copy(t.group.Out(len(piece)), piece)
+			copy(t.group.Window.Out(len(piece)), piece)
 		}
-		if !t.group.Meet() {
+		if !t.group.Window.Barrier() {
 			return
 		}
 		if !isRoot {
-			copy(piece, t.group.In(a.root, len(piece)))
+			copy(piece, t.group.Window.In(a.root, len(piece)))
 		}
 	}
 }
@@ -91,11 +93,11 @@ func (t *team) bcastDirectly(buf []byte, root int) {
 		}
 	}
 	if t.group.LocalRank != root {
-		t.group.Pull(buf[lo:hi], root, group.Dst, lo)
+		t.group.Window.Pull(buf[lo:hi], root, group.Dst, lo)
 	} else if len(t.group.Local) == 2 {
-		t.group.Push(1-root, lo, buf[lo:hi])
+		t.group.Window.Push(1-root, lo, buf[lo:hi])
 	}
-	t.group.Conceal()
+	t.group.Window.UnshareBuffers()
 }
 
 func windowGather(t *team, a args) {
@@ -103,15 +105,15 @@ func windowGather(t *team, a args) {
 	for at := 0; at == 0 || at < a.block; at += size {
 		piece := cut(a.src, at, size)
 		if t.group.LocalRank != a.root {
-			copy(t.group.Out(len(piece)), piece)
+			copy(t.group.Window.Out(len(piece)), piece)
 		}
-		if !t.group.Meet() {
+		if !t.group.Window.Barrier() {
 			return
 		}
 		if t.group.LocalRank == a.root {
 			move(a.dstBlock(a.root)[at:], piece)
 			for i := 1; i < len(t.group.Local); i++ {
-				copy(a.dstBlock(t.nextTo(i))[at:], t.group.In(t.nextTo(i), len(piece)))
+				copy(a.dstBlock(t.nextTo(i))[at:], t.group.Window.In(t.nextTo(i), len(piece)))
 			}
 		}
 	}
@@ -122,17 +124,17 @@ func windowScatter(t *team, a args) {
 	for at := 0; at == 0 || at < a.block; at += size {
 		n := min(size, a.block-at)
 		if t.group.LocalRank == a.root {
-			out := t.group.Out(ranks * n)
+			out := t.group.Window.Out(ranks * n)
 			for i := 1; i < ranks; i++ {
 				copy(out[t.nextTo(i)*n:], cut(a.srcBlock(t.nextTo(i)), at, n))
 			}
 			move(cut(a.dst, at, n), cut(a.srcBlock(a.root), at, n))
 		}
-		if !t.group.Meet() {
+		if !t.group.Window.Barrier() {
 			return
 		}
 		if t.group.LocalRank != a.root {
-			copy(cut(a.dst, at, n), t.group.In(a.root, ranks*n)[t.group.LocalRank*n:])
+			copy(cut(a.dst, at, n), t.group.Window.In(a.root, ranks*n)[t.group.LocalRank*n:])
 		}
 	}
 }
@@ -142,24 +144,24 @@ func windowAllgather(t *team, a args) {
 	if len(t.group.Local) > 1 && t.expose(longest, nil, a.src, group.Mapped) == group.Mapped {
 		move(own, a.src)
 		for i := 1; i < len(t.group.Local); i++ {
-			t.group.Pull(a.dstBlock(t.nextTo(i)), t.nextTo(i), group.Src, 0)
+			t.group.Window.Pull(a.dstBlock(t.nextTo(i)), t.nextTo(i), group.Src, 0)
 		}
-		t.group.Conceal()
+		t.group.Window.UnshareBuffers()
 		return
 	}
 	size, inPlace, streaming := t.chunk(), same(own, a.src), t.streams(longest*len(t.group.Local))
 	for at := 0; at == 0 || at < longest; at += size {
 		if piece := cut(a.src, at, size); inPlace {
-			copy(t.group.Out(len(piece)), piece)
+			copy(t.group.Window.Out(len(piece)), piece)
 		} else {
-			reduce.CopyTwice(cut(own, at, size), t.group.Out(len(piece)), piece, streaming)
+			reduce.CopyTwice(cut(own, at, size), t.group.Window.Out(len(piece)), piece, streaming)
 		}
-		if !t.group.Meet() {
+		if !t.group.Window.Barrier() {
 			return
 		}
 		for i := 1; i < len(t.group.Local); i++ {
 			piece := cut(a.dstBlock(t.nextTo(i)), at, size)
-			copyOut(piece, t.group.In(t.nextTo(i), len(piece)), streaming)
+			copyOut(piece, t.group.Window.In(t.nextTo(i), len(piece)), streaming)
 		}
 	}
 }
@@ -172,27 +174,27 @@ func windowAlltoall(t *team, a args) {
 	if direct(t.expose(a.block, nil, a.src, limit), ranks > 2) {
 		copy(a.dstBlock(self), a.srcBlock(self))
 		for i := 1; i < ranks; i++ {
-			t.group.Pull(a.dstBlock(t.nextTo(i)), t.nextTo(i), group.Src, self*a.block)
+			t.group.Window.Pull(a.dstBlock(t.nextTo(i)), t.nextTo(i), group.Src, self*a.block)
 		}
-		t.group.Conceal()
+		t.group.Window.UnshareBuffers()
 		return
 	}
 	size, streaming := t.slot(), t.streams(len(a.dst))
 	for at := 0; at == 0 || at < a.block; at += size {
 		// Slot i-1 is for the rank i places on.
 		n := min(size, a.block-at)
-		out := t.group.Out((ranks - 1) * n)
+		out := t.group.Window.Out((ranks - 1) * n)
 		for i := 1; i < ranks; i++ {
 			copy(out[(i-1)*n:], cut(a.srcBlock(t.nextTo(i)), at, n))
 		}
 		if limit != group.Staged {
 			copyOut(cut(a.dstBlock(self), at, n), cut(a.srcBlock(self), at, n), streaming)
 		}
-		if !t.group.Meet() {
+		if !t.group.Window.Barrier() {
 			return
 		}
 		for i := 1; i < ranks; i++ {
-			copyOut(cut(a.dstBlock(t.nextTo(i)), at, n), t.group.In(t.nextTo(i), len(out))[(ranks-i-1)*n:], streaming)
+			copyOut(cut(a.dstBlock(t.nextTo(i)), at, n), t.group.Window.In(t.nextTo(i), len(out))[(ranks-i-1)*n:], streaming)
 		}
 	}
 }

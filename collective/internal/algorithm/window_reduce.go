@@ -48,7 +48,7 @@ func (t *team) combineTwice(dst, also, a, b []byte) {
 // foldPublished folds into dst what the first ranks have published whole. This rank's own is still in own.
 func (t *team) foldPublished(dst, own []byte, ranks int) {
 	if len(t.group.Local) == 2 && ranks == 2 { // the common case needs no list
-		if theirs := t.group.In(1-t.group.LocalRank, len(own)); t.group.LocalRank == 0 {
+		if theirs := t.group.Window.In(1-t.group.LocalRank, len(own)); t.group.LocalRank == 0 {
 			t.combine(dst, own, theirs)
 		} else {
 			t.combine(dst, theirs, own)
@@ -59,7 +59,7 @@ func (t *team) foldPublished(dst, own []byte, ranks int) {
 	for rank := range inputs {
 		inputs[rank] = own
 		if rank != t.group.LocalRank {
-			inputs[rank] = t.group.In(rank, len(own))
+			inputs[rank] = t.group.Window.In(rank, len(own))
 		}
 	}
 	t.fold(dst, nil, inputs)
@@ -73,9 +73,9 @@ func (t *team) reduceWhole(dst, src []byte, ranks int, unread bool) {
 	for at := 0; at == 0 || at < len(src); at += size {
 		own := cut(src, at, size)
 		if !unread {
-			copy(t.group.Out(len(own)), own)
+			copy(t.group.Window.Out(len(own)), own)
 		}
-		if !t.group.Meet() {
+		if !t.group.Window.Barrier() {
 			return
 		}
 		if ranks > 0 {
@@ -102,7 +102,7 @@ func windowReduce(t *team, a args) {
 	switch {
 	case ranks > 1 && t.expose(len(a.src), a.dst, a.src, group.Mapped) == group.Mapped:
 		t.reduceDirectly(a.dst, a.src, a.root)
-	case ranks > 1 && len(a.src) > t.sizes.Whole && !t.group.Crowded():
+	case ranks > 1 && len(a.src) > t.sizes.Whole && !t.group.Oversubscribed():
 		t.reduceInSlices(a.dst, a.src)
 	case isRoot:
 		t.reduceWhole(a.dst, a.src, ranks, true)
@@ -131,21 +131,21 @@ func (t *team) reduceInSlices(dst, src []byte) {
 	}
 	inputs, steps := t.group.Blocks(ranks), pieces(longest, size)
 	for step := 0; step <= steps; step++ {
-		out := t.group.Out(ranks * size)
+		out := t.group.Window.Out(ranks * size)
 		for i := 1; i < ranks; i++ {
 			copy(out[t.nextTo(i)*size:], piece(src, t.nextTo(i), step))
 		}
-		if !t.group.Meet() {
+		if !t.group.Window.Barrier() {
 			return
 		}
 		own := piece(src, self, step)
 		for rank := range inputs {
-			inputs[rank] = t.group.In(rank, len(out))[self*size:]
+			inputs[rank] = t.group.Window.In(rank, len(out))[self*size:]
 		}
 		inputs[self] = own
-		t.fold(t.group.Out(len(out))[self*size:][:len(own)], piece(dst, self, step), inputs)
+		t.fold(t.group.Window.Out(len(out))[self*size:][:len(own)], piece(dst, self, step), inputs)
 		for i := 1; i < ranks && step > 0; i++ {
-			copyOut(piece(dst, t.nextTo(i), step-1), t.group.In(t.nextTo(i), len(out))[t.nextTo(i)*size:], t.streams(len(dst)))
+			copyOut(piece(dst, t.nextTo(i), step-1), t.group.Window.In(t.nextTo(i), len(out))[t.nextTo(i)*size:], t.streams(len(dst)))
 		}
 	}
 }
@@ -159,12 +159,12 @@ func (t *team) reduceDirectly(dst, src []byte, root int) {
 		rank := t.nextTo(i)
 		srcs[rank] = src
 		if i > 0 {
-			srcs[rank] = t.group.View(rank, group.Src, len(src))
+			srcs[rank] = t.group.Window.View(rank, group.Src, len(src))
 		}
 		if root == everyRank || root == rank {
 			dsts = append(dsts, dst)
 			if i > 0 {
-				dsts[len(dsts)-1] = t.group.View(rank, group.Dst, len(src))
+				dsts[len(dsts)-1] = t.group.Window.View(rank, group.Dst, len(src))
 			}
 		}
 	}
@@ -183,7 +183,7 @@ func (t *team) reduceDirectly(dst, src []byte, root int) {
 			copy(dsts[i][at:], cut(dsts[0], at, n))
 		}
 	}
-	t.group.Conceal()
+	t.group.Window.UnshareBuffers()
 }
 
 // windowReduceScatter also takes blocks of different sizes, of which a.block is the longest.
@@ -191,15 +191,15 @@ func windowReduceScatter(t *team, a args) {
 	ranks, self := len(t.group.Local), t.group.LocalRank
 	size, inputs := min(t.slot(), t.whole(a.block)), t.group.Blocks(ranks)
 	for at := 0; at == 0 || at < a.block; at += size {
-		out := t.group.Out(ranks * size)
+		out := t.group.Window.Out(ranks * size)
 		for i := 1; i < ranks; i++ {
 			copy(out[t.nextTo(i)*size:], cut(a.srcBlock(t.nextTo(i)), at, size))
 		}
-		if !t.group.Meet() {
+		if !t.group.Window.Barrier() {
 			return
 		}
 		for rank := range inputs {
-			inputs[rank] = t.group.In(rank, len(out))[self*size:]
+			inputs[rank] = t.group.Window.In(rank, len(out))[self*size:]
 		}
 		inputs[self] = cut(a.srcBlock(self), at, size)
 		t.fold(cut(a.dst, at, size), nil, inputs)

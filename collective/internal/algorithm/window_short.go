@@ -9,43 +9,43 @@ var shortcuts = [collectives]shortcut{
 	Allgather: shortAllgather, Alltoall: shortAlltoall,
 }
 
-func shortBarrier(t *team, _ int, _, _ []byte) { t.group.Meet() }
+func shortBarrier(t *team, _ int, _, _ []byte) { t.group.Window.Barrier() }
 
 func shortBcast(t *team, root int, buf, _ []byte) {
 	if t.rank == root {
-		copy(t.group.Out(len(buf)), buf)
-		t.group.Meet()
-	} else if t.group.Meet() {
-		copy(buf, t.group.In(root, len(buf)))
+		copy(t.group.Window.Out(len(buf)), buf)
+		t.group.Window.Barrier()
+	} else if t.group.Window.Barrier() {
+		copy(buf, t.group.Window.In(root, len(buf)))
 	}
 }
 
 func shortReduce(t *team, root int, dst, src []byte) {
 	if t.rank != root {
-		copy(t.group.Out(len(src)), src)
-		t.group.Meet()
-	} else if t.group.Meet() {
+		copy(t.group.Window.Out(len(src)), src)
+		t.group.Window.Barrier()
+	} else if t.group.Window.Barrier() {
 		t.foldPublished(dst, src, t.size)
 	}
 }
 
 func shortAllreduce(t *team, _ int, dst, src []byte) {
-	copy(t.group.Out(len(src)), src)
-	if t.group.Meet() {
+	copy(t.group.Window.Out(len(src)), src)
+	if t.group.Window.Barrier() {
 		t.foldPublished(dst, src, t.size)
 	}
 }
 
 func shortAllgather(t *team, _ int, dst, src []byte) {
 	n := len(src)
-	copy(t.group.Out(n), src)
-	if !t.group.Meet() {
+	copy(t.group.Window.Out(n), src)
+	if !t.group.Window.Barrier() {
 		return
 	}
 	move(dst[t.rank*n:], src)
 	for rank := range t.size {
 		if rank != t.rank {
-			copy(dst[rank*n:], t.group.In(rank, n))
+			copy(dst[rank*n:], t.group.Window.In(rank, n))
 		}
 	}
 }
@@ -53,18 +53,18 @@ func shortAllgather(t *team, _ int, dst, src []byte) {
 func shortAlltoall(t *team, _ int, dst, src []byte) {
 	// What is published leaves out the rank's own block.
 	n := t.runner.call.Block
-	out, own := t.group.Out(len(src)-n), t.rank*n
+	out, own := t.group.Window.Out(len(src)-n), t.rank*n
 	copy(out, src[:own])
 	copy(out[own:], src[own+n:])
-	if !t.group.Meet() {
+	if !t.group.Window.Barrier() {
 		return
 	}
 	move(dst[own:][:n], src[own:])
 	for rank := range t.size {
 		if rank < t.rank {
-			copy(dst[rank*n:][:n], t.group.In(rank, len(out))[own-n:])
+			copy(dst[rank*n:][:n], t.group.Window.In(rank, len(out))[own-n:])
 		} else if rank > t.rank {
-			copy(dst[rank*n:][:n], t.group.In(rank, len(out))[own:])
+			copy(dst[rank*n:][:n], t.group.Window.In(rank, len(out))[own:])
 		}
 	}
 }

@@ -9,8 +9,8 @@ import (
 
 // background holds what goes on behind a communicator's program.
 type background struct {
-	lane    *Lane        // of the non-blocking collectives; nil until the first
-	lanes   []*Lane      // all that are open
+	lane    *Queue       // of the non-blocking collectives; nil until the first
+	lanes   []*Queue     // all that are open
 	running atomic.Int32 // unfinished calls in them
 }
 
@@ -22,29 +22,29 @@ func (b *background) close() {
 
 // Start begins a collective, which a goroutine carries on.
 func (c *Comm) Start(op *Collective) (r *Request, err error) {
-	turn := &Turn{op: *op}
+	turn := &QueuedCall{op: *op}
 	err = c.call(op, c.runner, &turn.plan, func(*profile.Outcome) (err error) {
 		b := &c.background
 		if b.lane == nil {
-			if b.lane, err = c.newLane(c.layout, true); err != nil {
+			if b.lane, err = c.newQueue(c.layout, true); err != nil {
 				return c.runner.Abort(err)
 			}
-			c.runner.Adopt(b.lane.Runner.Group)
-			MakeRoomForBackground()
+			c.runner.AddSibling(b.lane.Runner.Group)
+			EnsureBackgroundThread()
 		}
-		b.lane.admit(turn)
+		b.lane.enqueue(turn)
 		var finish func(Status, error)
 		r, finish = c.NewRequest(turn.plan.label.Call(turn.seq))
 		kind := op.Kind
-		go func() { finish(Status{}, c.Explain(kind, turn.takeBehind(nil))) }()
+		go func() { finish(Status{}, c.Explain(kind, turn.runInBackground(nil))) }()
 		return nil
 	})
 	return r, err
 }
 
-// MakeRoomForBackground raises a GOMAXPROCS of 1, with which a goroutine of the library could take only one step
+// EnsureBackgroundThread raises a GOMAXPROCS of 1, with which a goroutine of the library could take only one step
 // in each of the program's time slices.
-func MakeRoomForBackground() {
+func EnsureBackgroundThread() {
 	if runtime.GOMAXPROCS(0) == 1 {
 		runtime.GOMAXPROCS(2)
 	}

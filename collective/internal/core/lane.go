@@ -13,10 +13,10 @@ import (
 	"github.com/gorun-hpc/gorun/internal/status"
 )
 
-// A Lane runs some of a communicator's collectives in order, on contexts and a window of its own, so that they can go on
+// A Queue runs some of a communicator's collectives in order, on contexts and a window of its own, so that they can go on
 // behind the program. They are checked and numbered among the communicator's others. The non-blocking collectives
 // have one lane, and each GPU communicator another.
-type Lane struct {
+type Queue struct {
 	// Runner chooses the algorithms.
 	Runner *algorithm.Runner
 	// Perform carries out a call between the group's Begin and End.
@@ -27,9 +27,9 @@ type Lane struct {
 	busy sync.WaitGroup
 }
 
-// A Turn is a collective that has its place in a lane. It must be taken, or the later ones never run.
-type Turn struct {
-	lane           *Lane
+// A QueuedCall is a collective that has its place in a lane. It must be taken, or the later ones never run.
+type QueuedCall struct {
+	lane           *Queue
 	op             Collective
 	plan           plan
 	seq            uint64
@@ -43,19 +43,19 @@ func (c *Comm) privateSlot() *status.Slot {
 	return page.Slot(c.id, c.layout.Size)
 }
 
-func (c *Comm) newLane(layout *group.Layout, inBackground bool) (*Lane, error) {
+func (c *Comm) newQueue(layout *group.Layout, inBackground bool) (*Queue, error) {
 	runner, err := c.job.newRunner(layout, c.privateSlot(), inBackground)
 	if err != nil {
 		return nil, err
 	}
-	l := &Lane{Runner: runner, comm: c}
+	l := &Queue{Runner: runner, comm: c}
 	l.Perform = func(op *Collective, work *algorithm.Call) { runner.Run(work, op.Root, op.Dst, op.Src) }
 	c.background.lanes = append(c.background.lanes, l)
 	return l, nil
 }
 
-// NewLane returns a lane for a GPU. All ranks call it together. setUp runs as the lane's first collective.
-func (c *Comm) NewLane(setUp func(*Lane) error) (*Lane, error) {
+// NewQueue returns a lane for a GPU. All ranks call it together. setUp runs as the lane's first collective.
+func (c *Comm) NewQueue(setUp func(*Queue) error) (*Queue, error) {
 	if err := c.enter(); err != nil {
 		return nil, err
 	}
@@ -65,7 +65,7 @@ func (c *Comm) NewLane(setUp func(*Lane) error) (*Lane, error) {
 	if err != nil {
 		return nil, err
 	}
-	l, err := c.newLane(layout, false)
+	l, err := c.newQueue(layout, false)
 	if err != nil {
 		return nil, c.runner.Abort(err)
 	}
@@ -74,86 +74,86 @@ func (c *Comm) NewLane(setUp func(*Lane) error) (*Lane, error) {
 	if err := setUp(l); err != nil {
 		return nil, l.Runner.Abort(err)
 	}
-	c.runner.Adopt(l.Runner.Group) // only now, since this collective has run in both
+	c.runner.AddSibling(l.Runner.Group) // only now, since this collective has run in both
 	return l, l.Runner.End()
 }
 
 // Engine returns what carries the lane's messages. It may be used during a call, and between Hold and Drop.
-func (l *Lane) Engine() *message.Engine { return l.comm.job.engine }
+func (l *Queue) Engine() *message.Engine { return l.comm.job.engine }
 
 // Waiter starts a wait in one of the lane's calls, on any goroutine.
-func (l *Lane) Waiter(call status.Call) message.Waiter {
+func (l *Queue) Waiter(call status.Call) message.Waiter {
 	return l.Engine().Waiter(l.comm.slot.Waiting(call))
 }
 
-// Hold counts an unfinished call, which keeps the communicator open until Drop. It is called during a call.
-func (l *Lane) Hold() {
+// Retain counts an unfinished call, which keeps the communicator open until Drop. It is called during a call.
+func (l *Queue) Retain() {
 	l.busy.Add(1)
 	l.comm.background.running.Add(1)
 }
 
-// Drop ends a Hold, from any goroutine.
-func (l *Lane) Drop() {
+// Release ends a Hold, from any goroutine.
+func (l *Queue) Release() {
 	l.comm.background.running.Add(-1)
 	l.busy.Done()
 }
 
 // Run carries out a collective, after those that were admitted before it.
-func (l *Lane) Run(op *Collective) error {
-	turn := &Turn{op: *op}
+func (l *Queue) Run(op *Collective) error {
+	turn := &QueuedCall{op: *op}
 	return l.comm.call(op, l.Runner, &turn.plan, func(outcome *profile.Outcome) error {
-		l.admit(turn)
-		err := turn.take(nil)
+		l.enqueue(turn)
+		err := turn.run(nil)
 		*outcome = turn.outcome
 		return err
 	})
 }
 
-// Admit checks a collective, and gives it the lane's next turn.
-func (l *Lane) Admit(op *Collective) (*Turn, error) {
-	turn := &Turn{op: *op}
+// Enqueue checks a collective, and gives it the lane's next turn.
+func (l *Queue) Enqueue(op *Collective) (*QueuedCall, error) {
+	turn := &QueuedCall{op: *op}
 	return turn, l.comm.call(op, l.Runner, &turn.plan, func(*profile.Outcome) error {
-		l.admit(turn)
+		l.enqueue(turn)
 		return nil
 	})
 }
 
-func (l *Lane) admit(t *Turn) {
-	l.Hold()
+func (l *Queue) enqueue(t *QueuedCall) {
+	l.Retain()
 	t.lane, t.seq, t.previous, t.done = l, l.comm.seq, l.last, make(chan struct{})
 	l.last, t.outcome.Awaited = t.done, profile.Nobody
 	work := &t.plan.work
 	work.Dsts, work.Srcs = slices.Clone(work.Dsts), slices.Clone(work.Srcs) // which were lent for the call
 }
 
-// Take waits for the earlier turns and runs the collective, on any goroutine. If its buffers cannot be made ready,
+// Run waits for the earlier turns and runs the collective, on any goroutine. If its buffers cannot be made ready,
 // unready says why, and ends the job, because the peers would wait for ever.
-func (t *Turn) Take(unready error) error {
-	return t.lane.comm.ExplainAs(t.plan.label.Call(0).Name(), t.takeBehind(unready))
+func (t *QueuedCall) Run(unready error) error {
+	return t.lane.comm.ExplainAs(t.plan.label.Call(0).Name(), t.runInBackground(unready))
 }
 
-// takeBehind is take for a call from which the program has returned.
-func (t *Turn) takeBehind(unready error) error {
+// runInBackground is take for a call from which the program has returned.
+func (t *QueuedCall) runInBackground(unready error) error {
 	if t.previous != nil {
 		<-t.previous
 	}
 	c := t.lane.comm
 	span := c.beginCollective(&t.plan, t.seq, profile.Background)
-	err := t.take(unready)
+	err := t.run(unready)
 	c.end(span, t.outcome.Awaited, t.outcome.Algorithm)
 	return err
 }
 
-func (t *Turn) take(unready error) error {
+func (t *QueuedCall) run(unready error) error {
 	l := t.lane
 	if t.previous != nil {
 		<-t.previous
 	}
 	defer close(t.done)
-	defer l.Drop()
+	defer l.Release()
 	l.Runner.Begin(t.seq, t.plan.label)
 	if unready != nil {
-		return l.Runner.GiveUp(l.Runner.Call(), unready)
+		return l.Runner.FailCall(l.Runner.Call(), unready)
 	}
 	if err := l.Engine().Err(); err != nil {
 		return err
@@ -163,9 +163,9 @@ func (t *Turn) take(unready error) error {
 	return l.Runner.End()
 }
 
-// Within is the path of a call of the lane's that is not a collective: it keeps the communicator open around run.
+// RunPointToPoint is the path of a call of the lane's that is not a collective: it keeps the communicator open around run.
 // Several goroutines may be in it at once.
-func (l *Lane) Within(current *status.Call, run func() error) error {
+func (l *Queue) RunPointToPoint(current *status.Call, run func() error) error {
 	c := l.comm
 	err := c.share()
 	if err == nil {
@@ -178,7 +178,7 @@ func (l *Lane) Within(current *status.Call, run func() error) error {
 }
 
 // Close frees a lane whose calls have finished. If the job has failed, that is left to the communicator's Close.
-func (l *Lane) Close() error {
+func (l *Queue) Close() error {
 	c := l.comm
 	if err := c.enter(); err != nil {
 		if errors.Is(err, ErrClosed) {
@@ -191,12 +191,12 @@ func (l *Lane) Close() error {
 	if err != nil {
 		err = l.Runner.Abort(err)
 	}
-	c.background.lanes = slices.DeleteFunc(c.background.lanes, func(other *Lane) bool { return other == l })
+	c.background.lanes = slices.DeleteFunc(c.background.lanes, func(other *Queue) bool { return other == l })
 	l.close()
 	return err
 }
 
-func (l *Lane) close() {
+func (l *Queue) close() {
 	l.busy.Wait()
 	l.Runner.Close()
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/gorun-hpc/gorun/collective/internal/call"
 	"github.com/gorun-hpc/gorun/collective/internal/group"
 	"github.com/gorun-hpc/gorun/collective/internal/message"
+	"github.com/gorun-hpc/gorun/collective/internal/wait"
 	"github.com/gorun-hpc/gorun/internal/profile"
 	"github.com/gorun-hpc/gorun/internal/reduce"
 	"github.com/gorun-hpc/gorun/internal/status"
@@ -278,20 +279,20 @@ func (c *Comm) sendrecv(in *Buffer, out Buffer) (Status, error) {
 }
 
 // Probe describes the message that Recv would get. Unless told to wait, it reports false if none has arrived.
-func (c *Comm) Probe(from, tag int, wait bool) (s Status, found bool, err error) {
+func (c *Comm) Probe(from, tag int, block bool) (s Status, found bool, err error) {
 	if err = c.share(); err == nil {
-		s, found, err = c.probe(&Buffer{Element: call.ElementOf[byte](), Peer: from, Tag: tag}, wait)
+		s, found, err = c.probe(&Buffer{Element: call.ElementOf[byte](), Peer: from, Tag: tag}, block)
 		c.unshare()
 	}
 	return s, found, c.Explain(status.Probe, err)
 }
 
-func (c *Comm) probe(b *Buffer, wait bool) (Status, bool, error) {
+func (c *Comm) probe(b *Buffer, block bool) (Status, bool, error) {
 	if err := c.check(b, true); err != nil || b.Peer == NoRank {
 		return nothing, err == nil, err
 	}
 	about, h, from := c.describe(status.Probe, b), c.pattern(b), c.jobRank(b.Peer)
-	if !wait {
+	if !block {
 		if m, found := c.job.engine.Peek(from, &h); found {
 			return statusOf(&m), true, nil
 		}
@@ -315,7 +316,7 @@ func (c *Comm) awaitEarly(from int, h *transport.Header, about *status.Waiting) 
 			w.End()
 			return m, nil
 		}
-		if err := w.PauseFor(message.Awaited{Rank: from, Listening: true}); err != nil {
+		if err := w.PauseFor(wait.Awaited{Rank: from, Listening: true}); err != nil {
 			return message.Message{}, err
 		}
 	}

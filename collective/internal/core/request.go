@@ -8,6 +8,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/collective/internal/call"
 	"github.com/gorun-hpc/gorun/collective/internal/message"
+	"github.com/gorun-hpc/gorun/collective/internal/wait"
 	"github.com/gorun-hpc/gorun/internal/profile"
 	"github.com/gorun-hpc/gorun/internal/status"
 )
@@ -89,9 +90,9 @@ func (r *Request) finish(m *message.Message, err error) {
 }
 
 // poll reports whether the call has finished, and if not what it awaits. The caller must share a communicator of its job.
-func (r *Request) poll(effort message.Effort) (done bool, awaited message.Awaited) {
+func (r *Request) poll(effort message.Effort) (done bool, awaited wait.Awaited) {
 	if r.done != nil {
-		return r.finished.Load(), message.Awaited{Rank: message.Any}
+		return r.finished.Load(), wait.Awaited{Rank: message.Any}
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -242,9 +243,9 @@ func first(ctx context.Context, requests ...*Request) (index int, _ error) {
 			return -1, message.Cause(ctx)
 		}
 		if count > 1 {
-			awaited = message.Awaited{Rank: message.Any}
+			awaited = wait.Awaited{Rank: message.Any}
 		}
-		if !relayed && w.Drowsy() {
+		if !relayed && w.WillSleep() {
 			relayed, over = true, make(chan struct{})
 			go awaitContext(ctx, over, engine)
 		}
@@ -256,7 +257,7 @@ func first(ctx context.Context, requests ...*Request) (index int, _ error) {
 }
 
 // pollAll returns the index of the first request that has finished, or -1 and what the last one awaits.
-func pollAll(requests []*Request, effort message.Effort) (index int, awaited message.Awaited) {
+func pollAll(requests []*Request, effort message.Effort) (index int, awaited wait.Awaited) {
 	for i, r := range requests {
 		if r == nil {
 			continue

@@ -85,10 +85,10 @@ type Reach struct {
 func (l *Link) Refusal() error { return l.endpoint.Refusal() }
 
 // Connect is the first collective of a lane, and makes it run the later ones on the device.
-func (l *Link) Connect(lane *core.Lane, kernel Kernel, useIPC bool) (Reach, error) {
+func (l *Link) Connect(lane *core.Queue, kernel Kernel, useIPC bool) (Reach, error) {
 	host := lane.Runner
 	g := host.Group
-	l.engine, l.aside = lane.Engine(), g.Aside()
+	l.engine, l.aside = lane.Engine(), g.MessageView()
 	l.peers = &peers{link: l, group: g}
 	l.steps.kernel, l.steps.lane = kernel, lane
 	l.Messages.lane = lane
@@ -98,7 +98,7 @@ func (l *Link) Connect(lane *core.Lane, kernel Kernel, useIPC bool) (Reach, erro
 	if err := l.connectMover(l.steps.mover, g); err != nil {
 		return Reach{}, err
 	}
-	if err := l.connectMover(l.Messages.mover, g.Aside()); err != nil {
+	if err := l.connectMover(l.Messages.mover, g.MessageView()); err != nil {
 		return Reach{}, err
 	}
 
@@ -120,8 +120,8 @@ func (l *Link) Connect(lane *core.Lane, kernel Kernel, useIPC bool) (Reach, erro
 	}
 
 	small := min(smallMessage, l.window/4)
-	sizes := algorithm.Sizes{Piece: l.chunk, Segment: 2 * l.chunk, Whole: small, Lane: small}
-	lane.Runner = host.OnDevice(&l.steps, sizes, least[2] == 1 && l.window >= g.Most*algorithm.VectorBytes)
+	sizes := algorithm.Sizes{Piece: l.chunk, Segment: 2 * l.chunk, Whole: small, Rail: small}
+	lane.Runner = host.OnDevice(&l.steps, sizes, least[2] == 1 && l.window >= g.MaxPerHost*algorithm.VectorBytes)
 	return reach, nil
 }
 

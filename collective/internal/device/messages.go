@@ -10,6 +10,7 @@ import (
 	"github.com/gorun-hpc/gorun/collective/internal/core"
 	"github.com/gorun-hpc/gorun/collective/internal/group"
 	"github.com/gorun-hpc/gorun/collective/internal/message"
+	"github.com/gorun-hpc/gorun/collective/internal/wait"
 	"github.com/gorun-hpc/gorun/internal/status"
 	"github.com/gorun-hpc/gorun/transport"
 )
@@ -41,7 +42,7 @@ type Exchange struct {
 //
 // One goroutine at a time drives them all: that of a blocking call, or else one of its own, which lives while any is unfinished.
 type Messages struct {
-	lane *core.Lane
+	lane *core.Queue
 
 	mu        sync.Mutex // guards what follows
 	mover     *mover
@@ -91,9 +92,9 @@ func (m *Messages) Drive(x *Exchange, attend bool) {
 	}
 	if !m.driven && len(m.exchanges) > 0 {
 		m.driven = true
-		m.lane.Hold()
+		m.lane.Retain()
 		go func() {
-			defer m.lane.Drop()
+			defer m.lane.Release()
 			m.mu.Lock()
 			defer m.mu.Unlock()
 			m.drive(nil)
@@ -148,10 +149,10 @@ func (m *Messages) drive(x *Exchange) {
 	for !done() {
 		m.mu.Unlock()
 		var call status.Call
-		err := pace(m.lane, &call, func(bool) (bool, bool, message.Awaited, error) {
+		err := pace(m.lane, &call, func(bool) (bool, bool, wait.Awaited, error) {
 			m.mu.Lock()
 			defer m.mu.Unlock()
-			moved, awaited := m.step(), message.Awaited{Rank: message.Any}
+			moved, awaited := m.step(), wait.Awaited{Rank: message.Any}
 			if done() {
 				return moved, true, awaited, nil
 			}
@@ -200,6 +201,6 @@ func (m *Messages) fail(err error) {
 	if n := len(m.exchanges); n > 0 {
 		latest = m.exchanges[n-1].Call
 	}
-	m.failure = m.mover.group.GiveUp(latest, err)
+	m.failure = m.mover.group.FailCall(latest, err)
 	m.mover.abandon()
 }

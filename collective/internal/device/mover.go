@@ -7,6 +7,7 @@ import (
 	"github.com/gorun-hpc/gorun/collective/internal/core"
 	"github.com/gorun-hpc/gorun/collective/internal/group"
 	"github.com/gorun-hpc/gorun/collective/internal/message"
+	"github.com/gorun-hpc/gorun/collective/internal/wait"
 	"github.com/gorun-hpc/gorun/internal/cuda"
 	"github.com/gorun-hpc/gorun/internal/status"
 )
@@ -136,10 +137,10 @@ func (m *mover) awaited() int {
 
 // pace calls step until it is done or fails, and rests whenever it has not moved. step may change which call is shown to wait.
 // It is told if the rest that follows may be a sleep.
-func pace(lane *core.Lane, call *status.Call, step func(drowsy bool) (moved, done bool, awaited message.Awaited, err error)) error {
+func pace(lane *core.Queue, call *status.Call, step func(drowsy bool) (moved, done bool, awaited wait.Awaited, err error)) error {
 	w, shown := lane.Waiter(*call), *call
 	for {
-		moved, done, awaited, err := step(w.Drowsy())
+		moved, done, awaited, err := step(w.WillSleep())
 		switch {
 		case done || err != nil:
 			w.End()

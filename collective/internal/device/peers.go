@@ -34,13 +34,13 @@ func (p *peers) AllgatherLocal(dst, src []byte) error {
 	if len(p.Local()) == 1 {
 		return nil
 	}
-	copy(p.group.Out(len(src)), src)
-	if !p.group.Meet() {
+	copy(p.group.Window.Out(len(src)), src)
+	if !p.group.Window.Barrier() {
 		return p.group.Err()
 	}
 	for local := range p.Local() {
 		if local != p.group.LocalRank {
-			copy(dst[local*len(src):], p.group.In(local, len(src)))
+			copy(dst[local*len(src):], p.group.Window.In(local, len(src)))
 		}
 	}
 	return nil
@@ -51,7 +51,7 @@ func (p *peers) BarrierLocal() error {
 		return p.farewell()
 	}
 	if len(p.Local()) > 1 {
-		p.group.Meet()
+		p.group.Window.Barrier()
 	}
 	return p.group.Err()
 }

@@ -5,6 +5,7 @@ import (
 	"github.com/gorun-hpc/gorun/collective/internal/call"
 	"github.com/gorun-hpc/gorun/collective/internal/core"
 	"github.com/gorun-hpc/gorun/collective/internal/message"
+	"github.com/gorun-hpc/gorun/collective/internal/wait"
 	"github.com/gorun-hpc/gorun/internal/cuda"
 )
 
@@ -18,7 +19,7 @@ type Kernel struct {
 type steps struct {
 	*mover
 	kernel Kernel
-	lane   *core.Lane
+	lane   *core.Queue
 	recvs  int // that have not finished
 
 	scratch []byte // beyond which the mover's pool lends
@@ -34,7 +35,7 @@ type loan struct {
 
 func (s *steps) check(err error) {
 	if err != nil && !s.group.Failed() {
-		_ = s.group.GiveUp(s.group.Call(), err) // which the group keeps
+		_ = s.group.FailCall(s.group.Call(), err) // which the group keeps
 	}
 }
 
@@ -70,12 +71,12 @@ func (s *steps) Wait()      { s.waitUntil(func() bool { return len(s.active) == 
 
 func (s *steps) waitUntil(done func() bool) {
 	if !s.group.Failed() && !done() {
-		s.check(pace(s.lane, new(s.group.Call()), func(drowsy bool) (bool, bool, message.Awaited, error) {
+		s.check(pace(s.lane, new(s.group.Call()), func(drowsy bool) (bool, bool, wait.Awaited, error) {
 			moved, err := s.step()
 			if drowsy && err == nil {
-				err = s.group.CheckKin()
+				err = s.group.CheckSiblings()
 			}
-			return moved, done() || s.group.Failed(), message.Awaited{Rank: s.awaited()}, err
+			return moved, done() || s.group.Failed(), wait.Awaited{Rank: s.awaited()}, err
 		}))
 	}
 	if s.group.Failed() {

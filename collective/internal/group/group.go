@@ -13,22 +13,19 @@ import (
 	"github.com/gorun-hpc/gorun/collective/internal/message"
 	"github.com/gorun-hpc/gorun/internal/status"
 	"github.com/gorun-hpc/gorun/transport"
-	"github.com/gorun-hpc/gorun/transport/shm"
 )
 
 // A Group runs one collective at a time. A communicator has one for blocking calls and one for the others.
 type Group struct {
 	*Layout
+	Window Window
 	// Sent, if not nil, is told of every message, with ranks of the job.
 	Sent func(from, to, bytes int)
 
-	engine        *message.Engine
-	slot          *status.Slot
-	context       uint32
-	window        *shm.Window
-	remote        *shm.Remote
-	locals, spins int
-	kin           *kin // nil while its communicator has had no other group
+	engine  *message.Engine
+	slot    *status.Slot
+	context uint32
+	kin     *kin // nil while its communicator has had no other group
 
 	unrecorded bool // the current call is not yet in history or on the status page
 	seq        uint64
@@ -39,7 +36,6 @@ type Group struct {
 	recvs      []pendingRecv
 	bytes      arena[byte]
 	blocks     arena[[]byte]
-	reach      reach
 	longest    struct{ peer, pauses int } // of the waits since TakeAwaited
 }
 
@@ -50,16 +46,17 @@ type pendingRecv struct {
 
 // New returns the group for a communicator's blocking calls, or for those that run in the background.
 func New(engine *message.Engine, layout *Layout, slot *status.Slot, inBackground bool) (*Group, error) {
-	g := &Group{Layout: layout, engine: engine, slot: slot, context: blocking, locals: len(layout.Local), spins: engine.Spins()}
+	g := &Group{Layout: layout, engine: engine, slot: slot, context: blocking}
+	g.Window = Window{group: g, locals: len(layout.Local), spins: engine.Spins()}
 	if inBackground {
 		g.context = background
 	}
 	if layout.HasWindow() {
 		var err error
-		if g.window, err = engine.Segment().OpenWindow(layout.window, int(g.context-blocking), layout.inHost, layout.LocalRank); err != nil {
+		if g.Window.shared, err = engine.Segment().OpenWindow(layout.window, int(g.context-blocking), layout.inHost, layout.LocalRank); err != nil {
 			return nil, err
 		}
-		g.remote = engine.Segment().NewRemote()
+		g.Window.remote = engine.Segment().NewRemote()
 	}
 	return g, nil
 }
@@ -69,9 +66,9 @@ func (g *Group) Close() {
 	if g.kin != nil {
 		g.kin.remove(g)
 	}
-	if g.window != nil {
-		g.remote.Close()
-		g.window.Close()
+	if g.Window.shared != nil {
+		g.Window.remote.Close()
+		g.Window.shared.Close()
 	}
 }
 
@@ -213,9 +210,9 @@ func (g *Group) TakeAwaited() int {
 	return g.longest.peer
 }
 
-// GiveUp records why a wait in the given call has failed, and returns the permanent error.
-func (g *Group) GiveUp(waiting status.Call, err error) error {
-	g.err = g.engine.GiveUp(waiting, message.Any, err)
+// FailCall records why a wait in the given call has failed, and returns the permanent error.
+func (g *Group) FailCall(waiting status.Call, err error) error {
+	g.err = g.engine.FailCall(waiting, message.Any, err)
 	return g.err
 }
 

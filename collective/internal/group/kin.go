@@ -16,8 +16,8 @@ type kin struct {
 	groups []*Group
 }
 
-// Adopt makes another group of the same ranks kin to g. Neither may be in use by another goroutine.
-func (g *Group) Adopt(other *Group) {
+// AddSibling makes another group of the same ranks kin to g. Neither may be in use by another goroutine.
+func (g *Group) AddSibling(other *Group) {
 	if g.kin == nil {
 		g.kin = &kin{groups: []*Group{g}}
 	}
@@ -32,9 +32,9 @@ func (k *kin) remove(g *Group) {
 	k.groups = slices.DeleteFunc(k.groups, func(other *Group) bool { return other == g })
 }
 
-// CheckKin is for a wait that is about to sleep. It ends the job if a rank has begun the current collective in
+// CheckSiblings is for a wait that is about to sleep. It ends the job if a rank has begun the current collective in
 // another group, and returns the group's error.
-func (g *Group) CheckKin() error {
+func (g *Group) CheckSiblings() error {
 	if g.kin == nil {
 		return g.err
 	}
@@ -54,8 +54,8 @@ func (g *Group) CheckKin() error {
 
 // traceOf looks for what a rank has posted or sent in a collective that this one has not begun. Any goroutine may call it.
 func (g *Group) traceOf(seq uint64) (jobRank int, label call.Label, found bool) {
-	for local := 0; local < g.locals && g.window != nil; local++ {
-		if posted, ok := g.window.Recent(local, seq); ok {
+	for local := 0; local < len(g.Local) && g.Window.shared != nil; local++ {
+		if posted, ok := g.Window.shared.Recent(local, seq); ok {
 			return g.jobRanks[g.Local[local]], call.Label{First: posted.First, Second: posted.Second}, true
 		}
 	}
@@ -73,7 +73,7 @@ func (g *Group) awaitAmongKin(r *message.Request, m *message.Message) error {
 	defer w.End()
 	for pauses := 1; ; pauses++ {
 		done, awaited := g.engine.Poll(r, m, message.OwnPeer)
-		if done || w.Drowsy() && g.CheckKin() != nil {
+		if done || w.WillSleep() && g.CheckSiblings() != nil {
 			return g.err
 		}
 		g.noteWait(awaited.Rank, pauses)

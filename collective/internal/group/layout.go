@@ -16,8 +16,8 @@ type Layout struct {
 	HostOf     []int   // by rank, an index into Hosts
 	Local      []int   // Hosts[HostOf[Rank]]
 	LocalRank  int     // this rank's place in Local
-	// Fewest and Most are the extremes of the number of ranks on a host.
-	Fewest, Most int
+	// MinPerHost and Most are the extremes of the number of ranks on a host.
+	MinPerHost, MaxPerHost int
 
 	member   *bootstrap.Member
 	jobRanks []int
@@ -41,9 +41,9 @@ func NewLayout(member *bootstrap.Member, locals, jobRanks []int, contexts []uint
 		}
 		l.HostOf[rank], l.Hosts[host] = host, append(l.Hosts[host], rank)
 	}
-	l.Local, l.Fewest = l.Hosts[l.HostOf[l.Rank]], l.Size
+	l.Local, l.MinPerHost = l.Hosts[l.HostOf[l.Rank]], l.Size
 	for _, ranks := range l.Hosts {
-		l.Fewest, l.Most = min(l.Fewest, len(ranks)), max(l.Most, len(ranks))
+		l.MinPerHost, l.MaxPerHost = min(l.MinPerHost, len(ranks)), max(l.MaxPerHost, len(ranks))
 	}
 	for _, rank := range l.Local {
 		place, _ := slices.BinarySearch(locals, jobRanks[rank])
@@ -53,7 +53,7 @@ func NewLayout(member *bootstrap.Member, locals, jobRanks []int, contexts []uint
 }
 
 // HasWindow reports whether the ranks open one, as all do if any two share a host.
-func (l *Layout) HasWindow() bool { return l.Most > 1 }
+func (l *Layout) HasWindow() bool { return l.MaxPerHost > 1 }
 
 // JobRank returns a rank's number in the job.
 func (l *Layout) JobRank(rank int) int { return l.jobRanks[rank] }
@@ -61,8 +61,8 @@ func (l *Layout) JobRank(rank int) int { return l.jobRanks[rank] }
 // HostName returns the name of the host of a rank of the job.
 func (l *Layout) HostName(jobRank int) string { return l.member.Hosts[l.member.HostOf[jobRank]] }
 
-// Crowded reports whether ranks outnumber CPUs on this host.
-func (l *Layout) Crowded() bool { return l.member.Crowded }
+// Oversubscribed reports whether ranks outnumber CPUs on this host.
+func (l *Layout) Oversubscribed() bool { return l.member.Oversubscribed }
 
 // The contexts of a communicator, counted from its first.
 const (

@@ -7,53 +7,59 @@ import (
 	"github.com/gorun-hpc/gorun/transport/shm"
 )
 
-// The methods in this file number ranks by their place in Local. They need a communicator with two ranks on some host.
-
-// Capacity returns the most bytes that a rank can publish in one Meet.
-func (g *Group) Capacity() int { return g.window.Capacity() }
-
-// Out returns the buffer that the next Meet publishes.
-func (g *Group) Out(size int) []byte { return g.window.Out(size) }
-
-// In returns what a rank published in the last Meet. size must be what it gave to Out.
-func (g *Group) In(local, size int) []byte { return g.window.In(local, size) }
-
-// Meet waits until all local ranks have called it in the same collective, and reports whether they have.
-func (g *Group) Meet() bool {
-	if g.err != nil {
-		return false
-	}
-	label := shm.Label{Sequence: g.seq, First: g.label.First, Second: g.label.Second}
-	g.window.Post(label)
-	if g.unrecorded {
-		g.Record() // while the others are on their way
-	}
-	missing := g.window.Await(label, 0, g.spins)
-	return missing == g.locals || g.awaitRest(label, missing)
+type Window struct {
+	group         *Group
+	shared        *shm.Window
+	remote        *shm.Remote
+	locals, spins int
+	reach         reach
 }
 
-func (g *Group) awaitRest(label shm.Label, missing int) bool {
-	w := g.engine.Waiter(g.slot.Waiting(g.Call()))
-	for pauses := g.spins + 1; missing < g.locals; missing, pauses = g.window.Await(label, missing, 0), pauses+1 {
-		peer := g.jobRanks[g.Local[missing]]
-		g.noteWait(peer, pauses) // which leaves the last to arrive
-		if theirs, posted := g.window.Posted(missing); posted && theirs != label {
-			w.End()
-			g.mismatch(peer, theirs.Sequence, call.Label{First: theirs.First, Second: theirs.Second})
+// Capacity returns the most bytes that a rank can publish in one Barrier.
+func (w *Window) Capacity() int { return w.shared.Capacity() }
+
+// Out returns the buffer that the next Barrier publishes.
+func (w *Window) Out(size int) []byte { return w.shared.Out(size) }
+
+// In returns what a rank published in the last Barrier. size must be what it gave to Out.
+func (w *Window) In(local, size int) []byte { return w.shared.In(local, size) }
+
+// Barrier waits until all local ranks have called it in the same collective, and reports whether they have.
+func (w *Window) Barrier() bool {
+	if w.group.err != nil {
+		return false
+	}
+	label := shm.Label{Sequence: w.group.seq, First: w.group.label.First, Second: w.group.label.Second}
+	w.shared.Post(label)
+	if w.group.unrecorded {
+		w.group.Record() // while the others are on their way
+	}
+	missing := w.shared.Await(label, 0, w.spins)
+	return missing == w.locals || w.awaitRest(label, missing)
+}
+
+func (w *Window) awaitRest(label shm.Label, missing int) bool {
+	waiter := w.group.engine.Waiter(w.group.slot.Waiting(w.group.Call()))
+	for pauses := w.spins + 1; missing < w.locals; missing, pauses = w.shared.Await(label, missing, 0), pauses+1 {
+		peer := w.group.jobRanks[w.group.Local[missing]]
+		w.group.noteWait(peer, pauses) // which leaves the last to arrive
+		if theirs, posted := w.shared.Posted(missing); posted && theirs != label {
+			waiter.End()
+			w.group.mismatch(peer, theirs.Sequence, call.Label{First: theirs.First, Second: theirs.Second})
 			return false
 		}
-		if g.err = w.Pause(peer); g.err != nil {
+		if w.group.err = waiter.Pause(peer); w.group.err != nil {
 			return false
 		}
-		if w.Drowsy() {
-			g.window.RequestWake()
-			if g.CheckKin() != nil {
-				w.End()
+		if waiter.WillSleep() {
+			w.shared.RequestWake()
+			if w.group.CheckSiblings() != nil {
+				waiter.End()
 				return false
 			}
 		}
 	}
-	w.End()
+	waiter.End()
 	return true
 }
 
@@ -76,7 +82,7 @@ const (
 	Src
 )
 
-// An exposure is what Expose publishes.
+// An exposure is what ShareBuffers publishes.
 type exposure struct {
 	places [2]shm.Place
 	access Access
@@ -90,32 +96,32 @@ const mostCopiers = 32
 
 type reach struct{ tested, all bool }
 
-// Expose tells the local ranks where this one's buffers are, of which either may be empty, and returns the access
-// that all allow. Each allows at most limit. Unless the result is Staged, the collective must end with Conceal.
-func (g *Group) Expose(dst, src []byte, limit Access) Access {
-	if !g.reach.tested && len(g.Local) <= mostCopiers && g.Meet() { // all have joined the job by now
-		g.reach = reach{tested: true, all: true}
-		for local, rank := range g.inHost {
-			g.reach.all = g.reach.all && (local == g.LocalRank || g.remote.Reaches(rank))
+// ShareBuffers tells the local ranks where this one's buffers are, of which either may be empty, and returns the access
+// that all allow. Each allows at most limit. Unless the result is Staged, the collective must end with UnshareBuffers.
+func (w *Window) ShareBuffers(dst, src []byte, limit Access) Access {
+	if !w.reach.tested && len(w.group.Local) <= mostCopiers && w.Barrier() { // all have joined the job by now
+		w.reach = reach{tested: true, all: true}
+		for local, rank := range w.group.inHost {
+			w.reach.all = w.reach.all && (local == w.group.LocalRank || w.remote.Reaches(rank))
 		}
 	}
-	g.remote.Trim()
-	own := exposure{access: limit, reach: g.reach.all}
+	w.remote.Trim()
+	own := exposure{access: limit, reach: w.reach.all}
 	for side, buf := range [...][]byte{Dst: dst, Src: src} {
 		if len(buf) > 0 {
-			own.places[side] = g.engine.Segment().Locate(buf)
+			own.places[side] = w.group.engine.Segment().Locate(buf)
 			if !own.places[side].Shared() {
 				own.access = min(limit, Copied)
 			}
 		}
 	}
-	*(*exposure)(unsafe.Pointer(&g.Out(exposureBytes)[0])) = own
-	if !g.Meet() {
+	*(*exposure)(unsafe.Pointer(&w.Out(exposureBytes)[0])) = own
+	if !w.Barrier() {
 		return Staged
 	}
 	access, allReach := Mapped, true
-	for local := range g.Local {
-		theirs := g.exposure(local)
+	for local := range w.group.Local {
+		theirs := w.exposure(local)
 		access, allReach = min(access, theirs.access), allReach && theirs.reach
 	}
 	if access == Copied && !allReach {
@@ -124,46 +130,46 @@ func (g *Group) Expose(dst, src []byte, limit Access) Access {
 	return access
 }
 
-func (g *Group) exposure(local int) *exposure {
-	return (*exposure)(unsafe.Pointer(&g.In(local, exposureBytes)[0]))
+func (w *Window) exposure(local int) *exposure {
+	return (*exposure)(unsafe.Pointer(&w.In(local, exposureBytes)[0]))
 }
 
 // View returns the first size bytes of a rank's exposed buffer, or nil after an error.
-func (g *Group) View(local int, side Side, size int) []byte {
-	view, err := g.remote.View(&g.exposure(local).places[side], size)
-	g.checkCopy(local, err)
+func (w *Window) View(local int, side Side, size int) []byte {
+	view, err := w.remote.View(&w.exposure(local).places[side], size)
+	w.checkCopy(local, err)
 	return view
 }
 
 // Pull fills dst from a rank's exposed buffer, starting offset bytes into it.
-func (g *Group) Pull(dst []byte, local int, side Side, offset int) {
-	if g.err == nil && len(dst) > 0 {
-		g.checkCopy(local, g.remote.Pull(dst, g.inHost[local], &g.exposure(local).places[side], offset))
+func (w *Window) Pull(dst []byte, local int, side Side, offset int) {
+	if w.group.err == nil && len(dst) > 0 {
+		w.checkCopy(local, w.remote.Pull(dst, w.group.inHost[local], &w.exposure(local).places[side], offset))
 	}
 }
 
 // Push copies src into a rank's exposed Dst, starting offset bytes into it.
-func (g *Group) Push(local, offset int, src []byte) {
-	if g.err == nil && len(src) > 0 {
-		g.checkCopy(local, g.remote.Push(g.inHost[local], &g.exposure(local).places[Dst], offset, src))
+func (w *Window) Push(local, offset int, src []byte) {
+	if w.group.err == nil && len(src) > 0 {
+		w.checkCopy(local, w.remote.Push(w.group.inHost[local], &w.exposure(local).places[Dst], offset, src))
 	}
 }
 
-// Conceal waits until no rank is using another's buffers.
-func (g *Group) Conceal() {
+// UnshareBuffers waits until no rank is using another's buffers.
+func (w *Window) UnshareBuffers() {
 	// No rank can have finished yet, so one that is gone has failed, and its program may have changed its buffers.
-	for local, rank := range g.inHost {
-		if g.engine.Segment().Gone(rank) {
-			g.checkCopy(local, shm.ErrGone)
+	for local, rank := range w.group.inHost {
+		if w.group.engine.Segment().Gone(rank) {
+			w.checkCopy(local, shm.ErrGone)
 		}
 	}
-	g.Meet()
+	w.Barrier()
 }
 
-func (g *Group) checkCopy(local int, err error) {
-	if err != nil && g.err == nil {
-		g.engine.AwaitVerdict()
-		peer := g.jobRanks[g.Local[local]]
-		g.err = g.engine.GiveUp(g.Call(), peer, g.engine.Lost(peer, err))
+func (w *Window) checkCopy(local int, err error) {
+	if err != nil && w.group.err == nil {
+		w.group.engine.AwaitVerdict()
+		peer := w.group.jobRanks[w.group.Local[local]]
+		w.group.err = w.group.engine.FailCall(w.group.Call(), peer, w.group.engine.Lost(peer, err))
 	}
 }

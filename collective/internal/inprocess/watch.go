@@ -17,7 +17,7 @@ import (
 const benefitOfDoubt = 10 * time.Second
 
 // roundLooks is how many of the ranks' looks a round lasts, as under gorun.
-const roundLooks = status.PollInterval / status.LookInterval
+const roundLooks = status.PollInterval / status.CheckInterval
 
 // A watch ends the job if its status pages prove that it can never finish.
 type watch struct {

@@ -43,7 +43,7 @@ type Config struct {
 
 // DefaultConfig returns what programs get.
 func DefaultConfig() Config {
-	return Config{SingleCopy: true, OfferFrom: 24 << 10, Credit: 16 << 20, Network: tcp.Open, Look: status.LookInterval, Grace: 2 * time.Second}
+	return Config{SingleCopy: true, OfferFrom: 24 << 10, Credit: 16 << 20, Network: tcp.Open, Look: status.CheckInterval, Grace: 2 * time.Second}
 }
 
 // An Engine holds one rank's connections and messages. It is safe for concurrent use. Ranks are those of the job.
@@ -82,7 +82,7 @@ type Engine struct {
 // New connects member to its job, and takes over its Memory. Ending ctx fails the engine.
 func New(ctx context.Context, member *bootstrap.Member, config Config) (*Engine, error) {
 	size := len(member.HostOf)
-	e := &Engine{ctx: ctx, member: member, config: config, peers: make([]*peer, size), policy: policyFor(member.Crowded, config.InProcess)}
+	e := &Engine{ctx: ctx, member: member, config: config, peers: make([]*peer, size), policy: policyFor(member.Oversubscribed, config.InProcess)}
 	e.sleep.cond.L = &e.mu
 	e.watched, e.vigil.quiet = member.Status != nil, new(census.Timers).Quiet
 	e.vigil.nextCensus = min(time.Duration(size)*startPerRank, mostCensusGap)
@@ -125,7 +125,7 @@ func New(ctx context.Context, member *bootstrap.Member, config Config) (*Engine,
 func (e *Engine) listen() (err error) {
 	m := e.member
 	e.network, err = e.config.Network(transport.Config{
-		Rank: m.Rank, Size: len(m.HostOf), Secret: m.Secret, Interfaces: m.Interfaces, Silence: m.Silence,
+		Rank: m.Rank, Size: len(m.HostOf), Secret: m.Secret, Interfaces: m.Interfaces, Silence: m.SilenceTimeout,
 		Lookup: m.Link.Lookup, Changed: e.Rouse, Unable: e.unable,
 	})
 	if err != nil {

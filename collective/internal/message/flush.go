@@ -21,7 +21,7 @@ func (e *Engine) Flush() error {
 		done, err := e.flushed()
 		if _, lost := errors.AsType[*LostError](err); lost {
 			e.AwaitVerdict()
-			return e.GiveUp(status.Call{Kind: status.Close}, Any, err)
+			return e.FailCall(status.Call{Kind: status.Close}, Any, err)
 		}
 		if done {
 			return err

@@ -77,8 +77,8 @@ func (e *Engine) checkConnections(awaited int, now time.Duration) error {
 	return nil
 }
 
-// GiveUp ends the job because of what a call has met while it waited for a rank, or Any. It returns the permanent error.
-func (e *Engine) GiveUp(call status.Call, awaited int, err error) error {
+// FailCall ends the job because of what a call has met while it waited for a rank, or Any. It returns the permanent error.
+func (e *Engine) FailCall(call status.Call, awaited int, err error) error {
 	if permanent := e.Err(); permanent != nil {
 		return permanent
 	}

@@ -1,6 +1,7 @@
 package message
 
 import (
+	"github.com/gorun-hpc/gorun/collective/internal/wait"
 	"github.com/gorun-hpc/gorun/internal/status"
 	"github.com/gorun-hpc/gorun/transport"
 )
@@ -56,7 +57,7 @@ func (e *Engine) Send(to int, h *transport.Header, buf []byte, idle bool) *Reque
 		place.place = e.segment.Locate(buf)
 		direct = e.remote.CanCopy(p.local, &place.place)
 		// When ranks take turns, each writes to memory that it has just read. Two such copies overlap, and beat one through the kernel.
-		if p.owedAnswer && idle && !e.member.Crowded && !place.place.Shared() && p.ring.HasShuttle(len(buf)) && p.credit.affords(cost(len(buf))) {
+		if p.owedAnswer && idle && !e.member.Oversubscribed && !place.place.Shared() && p.ring.HasShuttle(len(buf)) && p.credit.affords(cost(len(buf))) {
 			direct = false
 		}
 		p.owedAnswer = false
@@ -181,7 +182,7 @@ const (
 )
 
 // Poll reports whether r has finished, or else what it awaits. If it has, Poll fills in m, and r may not be used again.
-func (e *Engine) Poll(r *Request, m *Message, effort Effort) (done bool, awaited Awaited) {
+func (e *Engine) Poll(r *Request, m *Message, effort Effort) (done bool, awaited wait.Awaited) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if r.parts > 0 && effort != NoEffort {
@@ -197,11 +198,11 @@ func (e *Engine) Poll(r *Request, m *Message, effort Effort) (done bool, awaited
 		}
 	}
 	if r.parts > 0 {
-		return false, Awaited{r.peer, r.posted != nil}
+		return false, wait.Awaited{r.peer, r.posted != nil}
 	}
 	*m = r.Message
 	e.pools.requests.put(r)
-	return true, Awaited{}
+	return true, wait.Awaited{}
 }
 
 // Done is Poll with no effort.

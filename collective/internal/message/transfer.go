@@ -21,7 +21,7 @@ const (
 func (e *Engine) offer(p *peer, r *Request, h *transport.Header, t *transfer, idle bool) {
 	e.transfers++
 	t.id, t.size = e.transfers, uint64(len(r.buf))
-	if idle && (!e.member.Crowded || len(r.buf) >= crowdedShareFrom) {
+	if idle && (!e.member.Oversubscribed || len(r.buf) >= crowdedShareFrom) {
 		t.willing = 1
 	}
 	p.offered.add(&r.link, uint64(t.id), r)

@@ -130,7 +130,7 @@ func (e *Engine) Polled(about *status.Waiting, peer int) error {
 	err := e.checkConnections(peer, time.Since(epoch))
 	e.mu.Unlock()
 	if err != nil {
-		return e.GiveUp(about.Call, peer, err)
+		return e.FailCall(about.Call, peer, err)
 	}
 	e.StepAside()
 	return nil

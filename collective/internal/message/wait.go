@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gorun-hpc/gorun/collective/internal/wait"
 	"github.com/gorun-hpc/gorun/internal/status"
 	"github.com/gorun-hpc/gorun/transport/shm"
 )
@@ -66,28 +67,21 @@ type Waiter struct {
 	lostAt   time.Duration
 }
 
-// Awaited says what a wait depends on.
-type Awaited struct {
-	Rank int // or Any
-	// Listening says that it is a message that has not begun to arrive, so that other traffic is no sign that it is near.
-	Listening bool
-}
-
 // Waiter starts a wait.
 func (e *Engine) Waiter(about status.Waiting) Waiter { return Waiter{engine: e, about: about} }
 
 // Spins returns how often a wait may look at shared memory before it starts a Waiter.
 func (e *Engine) Spins() int { return e.policy.spins }
 
-// Drowsy reports whether the next Pause may sleep. The caller should now ask for whatever wake-up it needs.
-func (w *Waiter) Drowsy() bool { return w.armed }
+// WillSleep reports whether the next Pause may sleep. The caller should now ask for whatever wake-up it needs.
+func (w *Waiter) WillSleep() bool { return w.armed }
 
 // Pause spins, yields or sleeps a little. peer is the rank that is awaited, or Any.
 // An error is the permanent one, and after it the wait is over.
-func (w *Waiter) Pause(peer int) error { return w.PauseFor(Awaited{Rank: peer}) }
+func (w *Waiter) Pause(peer int) error { return w.PauseFor(wait.Awaited{Rank: peer}) }
 
 // PauseFor is Pause for a wait that may be listening.
-func (w *Waiter) PauseFor(awaited Awaited) error {
+func (w *Waiter) PauseFor(awaited wait.Awaited) error {
 	w.rounds++
 	if w.rounds <= w.engine.policy.spins {
 		shm.Relax()
@@ -99,7 +93,7 @@ func (w *Waiter) PauseFor(awaited Awaited) error {
 	}
 	if err != nil {
 		w.End()
-		return w.engine.GiveUp(w.about.Call, awaited.Rank, err)
+		return w.engine.FailCall(w.about.Call, awaited.Rank, err)
 	}
 	return nil
 }
@@ -123,7 +117,7 @@ func (w *Waiter) withdraw() {
 	}
 }
 
-func (w *Waiter) rest(awaited Awaited) error {
+func (w *Waiter) rest(awaited wait.Awaited) error {
 	e := w.engine
 	now := time.Since(epoch)
 	e.mu.Lock()

@@ -183,7 +183,7 @@ var programs = map[string]program{
 		if rank == 2 {
 			return errors.Join(recv(c, 0), send(c, 0))
 		}
-		time.Sleep(3 * status.LookInterval)
+		time.Sleep(3 * status.CheckInterval)
 		signal := func(name string) error { return exec.Command("sh", "-c", "kill -"+name+" "+strconv.Itoa(pid[0])).Run() }
 		continued := make(chan error)
 		time.AfterFunc(aWhile, func() { continued <- signal("CONT") })

@@ -56,13 +56,13 @@ func listenForMembers(owner *step, start wire.Start) (*members, error) {
 	s.needsUCX = start.Fabric.Network == bootstrap.NetworkUCX && len(owner.layout.Hosts) > 1
 	s.welcome = sync.OnceValue(func() []byte {
 		job := &bootstrap.Job{
-			Hosts:      owner.layout.Hosts,
-			HostOf:     owner.layout.HostOf,
-			Secret:     start.Secret,
-			Fabric:     start.Fabric,
-			Crowded:    start.Crowded,
-			Silence:    owner.agent.setup.HeartbeatTimeout,
-			Interfaces: owner.agent.setup.Interfaces,
+			Hosts:          owner.layout.Hosts,
+			HostOf:         owner.layout.HostOf,
+			Secret:         start.Secret,
+			Fabric:         start.Fabric,
+			Oversubscribed: start.Crowded,
+			SilenceTimeout: owner.agent.setup.HeartbeatTimeout,
+			Interfaces:     owner.agent.setup.Interfaces,
 		}
 		if owner.recording != nil {
 			job.ProfileVersion = profile.Version
@@ -199,7 +199,7 @@ func (s *members) handle(m *member, request bootstrap.Request) {
 	case request.Abort != nil:
 		s.step.agent.conn.Send(wire.Broken{})
 		s.step.abort(wire.Abort{Rank: m.rank.ID, Status: wire.StatusFailed, Text: "ended the job: " + *request.Abort})
-		m.send(bootstrap.Reply{Noted: true})
+		m.send(bootstrap.Reply{Ack: true})
 	case request.Advise != nil:
 		s.advised.Do(func() { s.step.send(wire.Advice{Text: *request.Advise}) })
 	case request.Stacks != nil:
@@ -214,7 +214,7 @@ func (s *members) handle(m *member, request bootstrap.Request) {
 		m.rank.closedAt.Store(new(time.Now()))
 		s.sendPagesOf(0, s.latest[m.rank.local]) // which is m until close has unmapped its page
 		s.mu.Unlock()
-		m.send(bootstrap.Reply{Noted: true})
+		m.send(bootstrap.Reply{Ack: true})
 	}
 }
 

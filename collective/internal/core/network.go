@@ -1,5 +1,4 @@
-// Package fabric chooses the network between a job's hosts.
-package fabric
+package core
 
 import (
 	"errors"
@@ -17,8 +16,8 @@ var OpenUCX func(config transport.Config, fellBack func(rank int, cause error)) 
 
 var errNotLinked = errors.New(`its program lacks UCX; add import _ "github.com/gorun-hpc/gorun/collective/ucx" and build it again`)
 
-// Opener returns the network that a member's job calls for.
-func Opener(m *bootstrap.Member) transport.Opener {
+// NetworkFor returns the network that a member's job calls for.
+func NetworkFor(m *bootstrap.Member) transport.Opener {
 	return func(config transport.Config) (transport.Network, error) {
 		switch f := m.Fabric; {
 		case f.Network == bootstrap.NetworkUCX:
@@ -32,12 +31,12 @@ func Opener(m *bootstrap.Member) transport.Opener {
 			advise(m, fmt.Sprintf("Go ranks use TCP, as %s has no live RDMA device though other hosts do; bring its port up (see ibstat), or leave it out with --exclude", f.HostWithout))
 		default:
 			n, err := openUCX(config, func(rank int, cause error) {
-				advise(m, fmt.Sprintf("%s and %s use TCP and not RDMA: %v", name(m, m.Rank), name(m, rank), cause))
+				advise(m, fmt.Sprintf("%s and %s use TCP and not RDMA: %v", rankName(m, m.Rank), rankName(m, rank), cause))
 			})
 			if err == nil {
 				return n, nil
 			}
-			advise(m, fmt.Sprintf("the hosts have RDMA, but %s uses TCP: %v", name(m, m.Rank), err))
+			advise(m, fmt.Sprintf("the hosts have RDMA, but %s uses TCP: %v", rankName(m, m.Rank), err))
 		}
 		return tcp.Open(config)
 	}
@@ -50,7 +49,7 @@ func openUCX(config transport.Config, fellBack func(int, error)) (transport.Netw
 	return OpenUCX(config, fellBack)
 }
 
-func name(m *bootstrap.Member, rank int) string {
+func rankName(m *bootstrap.Member, rank int) string {
 	return fmt.Sprintf("rank %d on %s", rank, m.Hosts[m.HostOf[rank]])
 }
 

@@ -1,6 +1,6 @@
-// Package choice is the one table by which collectives choose their algorithms. The library runs what it names, and
+// Package algotable is the one table by which collectives choose their algorithms. The library runs what it names, and
 // gorun topo quotes it.
-package choice
+package algotable
 
 import (
 	"fmt"
