@@ -78,7 +78,7 @@ func (l *agentLink) greet(rank int, replies *json.Decoder) (*Member, error) {
 	if _, err := PeerProcess(l.conn); err != nil {
 		return nil, err
 	}
-	if err := l.send(Request{Join: &Hello{Version: Version, Rank: rank, ReadsFabric: true}}); err != nil {
+	if err := l.send(Request{Join: &Hello{Version: Version, Rank: rank}}); err != nil {
 		return nil, err
 	}
 	files, err := receiveFiles(l.conn)

@@ -35,8 +35,6 @@ type Job struct {
 	Machine json.RawMessage `json:",omitempty"`
 	// GPUs holds each local rank's first GPU, as an index into Machine's.
 	GPUs []int `json:",omitempty"`
-	// ProfileVersion is the layout of Member.Profile.
-	ProfileVersion int `json:",omitempty"`
 }
 
 // A Member is one rank's place in a job. Its files are the caller's to close.

@@ -1,9 +1,9 @@
 package bootstrap
 
-// Version numbers the protocol between a rank and its agent. The status page tells its own layout.
-// Programs outlive launchers: an agent serves every version up to its own, and both sides skip
-// messages and fields that they do not know.
-const Version = 1
+// Version numbers everything that a rank and its agent share: the messages in this file, the layouts of the status
+// page and of the profile's memory, and the values of status.Kind. Raise it when any of them changes.
+// The agent refuses a rank of any other version, and tells the user to rebuild the program.
+const Version = 2
 
 // AgentVariable names the environment variable that holds the agent's socket.
 const AgentVariable = "GORUN_AGENT"
@@ -23,8 +23,6 @@ type Request struct {
 type Hello struct {
 	Version int
 	Rank    int
-	// ReadsFabric says that the rank will obey Job.Fabric.
-	ReadsFabric bool `json:",omitempty"`
 }
 
 // A Reply is one line of JSON from the agent. Before the first one the agent sends a single

@@ -17,9 +17,7 @@ func (j *job) openRecorder() (err error) {
 		return nil
 	}
 	defer m.Profile.Close()
-	if m.ProfileVersion == profile.Version {
-		j.recorder, err = profile.Open(m.Profile, slices.Index(j.engine.Locals(), m.Rank), len(m.HostOf))
-	}
+	j.recorder, err = profile.Open(m.Profile, slices.Index(j.engine.Locals(), m.Rank), len(m.HostOf))
 	return err
 }
 

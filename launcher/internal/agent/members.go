@@ -12,7 +12,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gorun-hpc/gorun/internal/bootstrap"
-	"github.com/gorun-hpc/gorun/internal/profile"
 	"github.com/gorun-hpc/gorun/internal/status"
 	"github.com/gorun-hpc/gorun/launcher/internal/proctree"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
@@ -29,7 +28,6 @@ type members struct {
 	address  string
 	listener *net.UnixListener
 	welcome  func() []byte
-	needsUCX bool
 	advised  sync.Once
 
 	mu          sync.Mutex
@@ -53,7 +51,6 @@ type member struct {
 
 func listenForMembers(owner *step, start wire.Start) (*members, error) {
 	s := &members{step: owner, address: owner.agent.files.socket(owner.id), latest: make([]*member, len(owner.ranks))}
-	s.needsUCX = start.Fabric.Network == bootstrap.NetworkUCX && len(owner.layout.Hosts) > 1
 	s.welcome = sync.OnceValue(func() []byte {
 		job := &bootstrap.Job{
 			Hosts:          owner.layout.Hosts,
@@ -63,9 +60,6 @@ func listenForMembers(owner *step, start wire.Start) (*members, error) {
 			Oversubscribed: start.Crowded,
 			SilenceTimeout: owner.agent.setup.HeartbeatTimeout,
 			Interfaces:     owner.agent.setup.Interfaces,
-		}
-		if owner.recording != nil {
-			job.ProfileVersion = profile.Version
 		}
 		if start.Route {
 			job.Machine = owner.host.machine
@@ -141,10 +135,9 @@ func (s *members) admit(conn *net.UnixConn, hello bootstrap.Hello) (*member, err
 	defer s.mu.Unlock()
 	r := s.step.byID[hello.Rank]
 	switch {
-	case hello.Version > bootstrap.Version:
-		return nil, fmt.Errorf("the program speaks protocol %d and this gorun only %d; start it with a newer gorun", hello.Version, bootstrap.Version)
-	case s.needsUCX && !hello.ReadsFabric:
-		return nil, errors.New("--network ucx was given, but the program's library knows only TCP; build it with a newer gorun, or leave the flag out")
+	case hello.Version != bootstrap.Version:
+		return nil, fmt.Errorf("the program was built with another version of gorun's library (it speaks protocol %d, and this gorun speaks %d); "+
+			"rebuild it with the library of this gorun's version", hello.Version, bootstrap.Version)
 	case r == nil:
 		return nil, fmt.Errorf("rank %d does not run on this host; leave GORUN_RANK as gorun set it", hello.Rank)
 	case s.failure != "":
