@@ -7,7 +7,6 @@ import (
 	"sync"
 	"unsafe"
 
-	"github.com/ebitengine/purego"
 	"golang.org/x/sys/unix"
 )
 
@@ -86,15 +85,15 @@ func (d *Device) Close() error {
 // call runs a function in the device's context.
 //
 //go:uintptrescapes
-func (d *Device) call(f *function, args ...uintptr) error {
+func (d *Device) call(f function, args ...uintptr) error {
 	return d.Within(func() error { return f.call(args...) })
 }
 
 // query runs a function that asks whether work is done.
-func (d *Device) query(f *function, handle uintptr) (bool, error) {
+func (d *Device) query(f function, handle uintptr) (bool, error) {
 	var result uintptr
 	err := d.Within(func() error {
-		result, _, _ = purego.SyscallN(f.address, handle) // not f.call, which would word an error at each poll
+		result = f.Call(handle) // f.call would format an error at each poll
 		return nil
 	})
 	if err != nil || Result(result) == errNotReady {

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/ebitengine/purego"
+	"github.com/gorun-hpc/gorun/internal/dl"
 )
 
 // library is the driver. Plain libcuda.so may be the toolkit's stub.
@@ -17,27 +17,17 @@ const library = "libcuda.so.1"
 var ErrNoDevice = errors.New("no CUDA device")
 
 // A function is an entry point of the driver that returns a CUresult.
-type function struct {
-	// name is spelled out, because a missing or extra _v2 still resolves, to another ABI.
-	name string
-	// parameters has a letter for each: p is a pointer, a digit is an integer of that many bytes, h is an IPC handle.
-	parameters string
-	// optional says that an older or smaller driver may lack it. Calling it there fails with ErrNotSupported.
-	optional bool
-	address  uintptr
-}
+type function struct{ *dl.Function }
 
-var functions []*function
+var functions dl.Table
 
-func declare(name, parameters string) *function {
-	f := &function{name: name, parameters: parameters}
-	functions = append(functions, f)
-	return f
-}
+// declare takes the exact name of a symbol, because one with a missing or extra _v2 still resolves, to another ABI.
+func declare(name, parameters string) function { return function{functions.Declare(name, parameters)} }
 
-func declareOptional(name, parameters string) *function {
+// declareOptional declares a function that older or smaller drivers lack. Calling it there fails with ErrNotSupported.
+func declareOptional(name, parameters string) function {
 	f := declare(name, parameters)
-	f.optional = true
+	f.Optional = true
 	return f
 }
 
@@ -127,18 +117,16 @@ var (
 var start = sync.OnceValue(func() error { return load(library) })
 
 func load(path string) error {
-	lib, err := purego.Dlopen(path, purego.RTLD_NOW|purego.RTLD_LOCAL)
+	lib, err := dl.Open(path)
 	if err != nil {
 		return fmt.Errorf("%w: NVIDIA's driver is not installed, or not on the library path (%w)", ErrNoDevice, err)
 	}
-	for _, f := range functions {
-		if f.address, err = purego.Dlsym(lib, f.name); err != nil && !f.optional {
-			return fmt.Errorf("NVIDIA's driver lacks %s: install one for CUDA 11.4 or later", f.name)
-		}
+	if err := lib.Resolve(functions...); err != nil {
+		return fmt.Errorf("%w: install NVIDIA's driver for CUDA 11.4 or later", err)
 	}
-	purego.RegisterFunc(&openHandle, cuIpcOpenMemHandle.address)
-	purego.RegisterFunc(&errorTexts[0], cuGetErrorName.address)
-	purego.RegisterFunc(&errorTexts[1], cuGetErrorString.address)
+	cuIpcOpenMemHandle.Bind(&openHandle)
+	cuGetErrorName.Bind(&errorTexts[0])
+	cuGetErrorString.Bind(&errorTexts[1])
 
 	err = cuInit.call(0)
 	if errors.Is(err, errNoDevice) || errors.Is(err, errStubLibrary) {
@@ -150,20 +138,16 @@ func load(path string) error {
 // call runs a function that needs no context.
 //
 //go:uintptrescapes
-func (f *function) call(args ...uintptr) error {
-	if len(args) != len(f.parameters) {
-		panic("cuda: wrong number of arguments to " + f.name)
-	}
-	if f.address == 0 {
+func (f function) call(args ...uintptr) error {
+	if !f.Found() {
 		return f.failure(ErrNotSupported)
 	}
-	result, _, _ := purego.SyscallN(f.address, args...)
-	return f.failure(Result(result))
+	return f.failure(Result(f.Call(args...)))
 }
 
-func (f *function) failure(r Result) error {
+func (f function) failure(r Result) error {
 	if r == 0 {
 		return nil
 	}
-	return fmt.Errorf("%s: %w", f.name, r)
+	return fmt.Errorf("%s: %w", f.Name, r)
 }

@@ -42,6 +42,6 @@ func (d *Device) WithoutPeerWork(call func() error) error {
 }
 
 // release calls a function that frees what its argument names.
-func (d *Device) release(f *function, what uintptr) error {
+func (d *Device) release(f function, what uintptr) error {
 	return d.WithoutPeerWork(func() error { return d.call(f, what) })
 }

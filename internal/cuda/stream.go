@@ -41,7 +41,7 @@ func (d *Device) newStream(priority int32) (*Stream, error) {
 // queue calls a function that adds work to the stream, unless the stream has failed.
 //
 //go:uintptrescapes
-func (s *Stream) queue(f *function, args ...uintptr) {
+func (s *Stream) queue(f function, args ...uintptr) {
 	if s.err == nil {
 		s.idle = false
 		s.err = s.device.call(f, args...)

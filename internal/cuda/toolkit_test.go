@@ -39,8 +39,8 @@ static_assert(sizeof(CUjit_option) == 4 && sizeof(CUpointer_attribute) == 4);
 func TestBindingMatchesHeader(t *testing.T) {
 	source := bytes.NewBufferString("#include <cuda.h>\n" + testenv.ParameterLetters("CUipcMemHandle") + nameAndSizeChecks)
 	for _, f := range functions {
-		fmt.Fprintf(source, "static_assert(same(EXPANDED(%s), %q));\n", strings.TrimSuffix(f.name, "_v2"), f.name)
-		fmt.Fprintf(source, "static_assert(takes(%s, %q));\n", f.name, f.parameters)
+		fmt.Fprintf(source, "static_assert(same(EXPANDED(%s), %q));\n", strings.TrimSuffix(f.Name, "_v2"), f.Name)
+		fmt.Fprintf(source, "static_assert(takes(%s, %q));\n", f.Name, f.Parameters)
 	}
 	for name, value := range map[string]int{
 		"sizeof(CUipcMemHandle)":                          len(Handle{}.Bytes),
@@ -85,7 +85,7 @@ func TestStandInMatchesHeaderAndBinding(t *testing.T) {
 	}
 	var bound []string
 	for _, f := range functions {
-		bound = append(bound, f.name)
+		bound = append(bound, f.Name)
 	}
 	testenv.WantExports(t, path, "cu", bound)
 }

@@ -78,7 +78,7 @@ type Transfer struct {
 
 // Exchange makes all the transfers at once. No memory that it receives into may be in another transfer.
 func (c *Comm) Exchange(s *cuda.Stream, sends, receives []Transfer) error {
-	queue := func(f *function, transfers []Transfer) error {
+	queue := func(f function, transfers []Transfer) error {
 		for _, t := range transfers {
 			if t.Bytes == 0 {
 				continue

@@ -40,7 +40,7 @@ func Join(device *cuda.Device, id ID, rank, size int, alive func() error) (*Comm
 	defer runtime.UnlockOSThread()
 	c := &Comm{device: device, alive: alive}
 	err := device.Within(func() error {
-		return initRank(&c.handle, int32(size), id, int32(rank), nonBlocking()).failure(ncclCommInitRankConfig.name)
+		return initRank(&c.handle, int32(size), id, int32(rank), nonBlocking()).failure(ncclCommInitRankConfig.Name)
 	})
 	if err == nil {
 		err = c.Until(c.Ready)
@@ -139,7 +139,7 @@ func (c *Comm) Close() error {
 func (c *Comm) Abort() error { return c.end(ncclCommAbort) }
 
 // end needs no context, as NCCL selects the communicator's device. So it works after the Device is closed.
-func (c *Comm) end(how *function) error {
+func (c *Comm) end(how function) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	handle := c.handle

@@ -32,7 +32,7 @@ func includes(t *testing.T) []string {
 func TestBindingMatchesHeader(t *testing.T) {
 	source := bytes.NewBufferString("#include <nccl.h>\n" + testenv.ParameterLetters("ncclUniqueId"))
 	for _, f := range functions {
-		fmt.Fprintf(source, "static_assert(takes(%s, %q));\n", f.name, f.parameters)
+		fmt.Fprintf(source, "static_assert(takes(%s, %q));\n", f.Name, f.Parameters)
 	}
 	for name, value := range map[string]any{
 		"sizeof(ncclUniqueId)": len(ID{}.Bytes), "sizeof(ncclResult_t)": unsafe.Sizeof(success),
@@ -65,7 +65,7 @@ func TestStandInMatchesHeaderAndBinding(t *testing.T) {
 	}
 	bound := []string{}
 	for _, f := range functions {
-		bound = append(bound, f.name)
+		bound = append(bound, f.Name)
 	}
 	testenv.WantExports(t, path, "nccl", bound)
 }

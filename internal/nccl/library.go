@@ -8,7 +8,7 @@ import (
 	"sync"
 	"unsafe"
 
-	"github.com/ebitengine/purego"
+	"github.com/gorun-hpc/gorun/internal/dl"
 )
 
 const (
@@ -18,41 +18,33 @@ const (
 )
 
 // A function is an entry point of NCCL.
-type function struct {
-	name string
-	// parameters has a letter for each: p is a pointer, a digit is an integer of that many bytes, h is an ID.
-	parameters string
-	address    uintptr
-}
+type function struct{ *dl.Function }
+
+var functions dl.Table
+
+func declare(name, parameters string) function { return function{functions.Declare(name, parameters)} }
 
 var (
-	ncclGetVersion     = &function{name: "ncclGetVersion", parameters: "p"}
-	ncclGetErrorString = &function{name: "ncclGetErrorString", parameters: "4"}
-	ncclGetLastError   = &function{name: "ncclGetLastError", parameters: "p"}
+	ncclGetVersion     = declare("ncclGetVersion", "p")
+	ncclGetErrorString = declare("ncclGetErrorString", "4")
+	ncclGetLastError   = declare("ncclGetLastError", "p")
 
-	ncclGetUniqueID        = &function{name: "ncclGetUniqueId", parameters: "p"}
-	ncclCommInitRankConfig = &function{name: "ncclCommInitRankConfig", parameters: "p4h4p"}
-	ncclCommGetAsyncError  = &function{name: "ncclCommGetAsyncError", parameters: "pp"}
-	ncclCommFinalize       = &function{name: "ncclCommFinalize", parameters: "p"}
-	ncclCommDestroy        = &function{name: "ncclCommDestroy", parameters: "p"}
-	ncclCommAbort          = &function{name: "ncclCommAbort", parameters: "p"}
+	ncclGetUniqueID        = declare("ncclGetUniqueId", "p")
+	ncclCommInitRankConfig = declare("ncclCommInitRankConfig", "p4h4p")
+	ncclCommGetAsyncError  = declare("ncclCommGetAsyncError", "pp")
+	ncclCommFinalize       = declare("ncclCommFinalize", "p")
+	ncclCommDestroy        = declare("ncclCommDestroy", "p")
+	ncclCommAbort          = declare("ncclCommAbort", "p")
 
-	ncclBroadcast     = &function{name: "ncclBroadcast", parameters: "pp844pp"}
-	ncclReduce        = &function{name: "ncclReduce", parameters: "pp8444pp"}
-	ncclAllReduce     = &function{name: "ncclAllReduce", parameters: "pp844pp"}
-	ncclReduceScatter = &function{name: "ncclReduceScatter", parameters: "pp844pp"}
-	ncclAllGather     = &function{name: "ncclAllGather", parameters: "pp84pp"}
-	ncclSend          = &function{name: "ncclSend", parameters: "p844pp"}
-	ncclRecv          = &function{name: "ncclRecv", parameters: "p844pp"}
-	ncclGroupStart    = &function{name: "ncclGroupStart"}
-	ncclGroupEnd      = &function{name: "ncclGroupEnd"}
-
-	// The version comes first, since it says why any other is missing.
-	functions = []*function{
-		ncclGetVersion, ncclGetErrorString, ncclGetLastError,
-		ncclGetUniqueID, ncclCommInitRankConfig, ncclCommGetAsyncError, ncclCommFinalize, ncclCommDestroy, ncclCommAbort,
-		ncclBroadcast, ncclReduce, ncclAllReduce, ncclReduceScatter, ncclAllGather, ncclSend, ncclRecv, ncclGroupStart, ncclGroupEnd,
-	}
+	ncclBroadcast     = declare("ncclBroadcast", "pp844pp")
+	ncclReduce        = declare("ncclReduce", "pp8444pp")
+	ncclAllReduce     = declare("ncclAllReduce", "pp844pp")
+	ncclReduceScatter = declare("ncclReduceScatter", "pp844pp")
+	ncclAllGather     = declare("ncclAllGather", "pp84pp")
+	ncclSend          = declare("ncclSend", "p844pp")
+	ncclRecv          = declare("ncclRecv", "p844pp")
+	ncclGroupStart    = declare("ncclGroupStart", "")
+	ncclGroupEnd      = declare("ncclGroupEnd", "")
 )
 
 // These need more than integers in registers: one takes a struct by value, and the others give back C strings.
@@ -103,38 +95,32 @@ var loaded = sync.OnceValues(func() (Version, error) { return load(library) })
 func Load() (Version, error) { return loaded() }
 
 func load(path string) (Version, error) {
-	lib, err := purego.Dlopen(path, purego.RTLD_NOW|purego.RTLD_LOCAL)
+	lib, err := dl.Open(path)
 	if err != nil {
 		return 0, fmt.Errorf("NCCL is not installed, or its folder is not in LD_LIBRARY_PATH (%w)", err)
 	}
+	// The version is checked first, because it explains why a function is missing.
 	var version Version
-	for _, f := range functions {
-		if f.address, err = purego.Dlsym(lib, f.name); err != nil {
-			return 0, fmt.Errorf("%s lacks %s: install NCCL %v or later", path, f.name, Version(oldest))
-		}
-		if f == ncclGetVersion && (f.call(uintptr(unsafe.Pointer(&version))) != success || version < oldest) {
-			return 0, fmt.Errorf("NCCL %v is too old: install %v or later", version, Version(oldest))
-		}
+	err = lib.Resolve(functions...)
+	if ncclGetVersion.Found() && (ncclGetVersion.call(uintptr(unsafe.Pointer(&version))) != success || version < oldest) {
+		return 0, fmt.Errorf("NCCL %v is too old: install %v or later", version, Version(oldest))
 	}
-	purego.RegisterFunc(&initRank, ncclCommInitRankConfig.address)
-	purego.RegisterFunc(&errorString, ncclGetErrorString.address)
-	purego.RegisterFunc(&lastError, ncclGetLastError.address)
+	if err != nil {
+		return 0, fmt.Errorf("%w: install NCCL %v or later", err, Version(oldest))
+	}
+	ncclCommInitRankConfig.Bind(&initRank)
+	ncclGetErrorString.Bind(&errorString)
+	ncclGetLastError.Bind(&lastError)
 	return version, nil
 }
 
 //go:uintptrescapes
-func (f *function) call(args ...uintptr) result {
-	if len(args) != len(f.parameters) {
-		panic("nccl: wrong number of arguments to " + f.name)
-	}
-	r, _, _ := purego.SyscallN(f.address, args...)
-	return result(r)
-}
+func (f function) call(args ...uintptr) result { return result(f.Call(args...)) }
 
 // run calls a function whose work may go on after it returns.
 //
 //go:uintptrescapes
-func (f *function) run(args ...uintptr) error { return f.call(args...).failure(f.name) }
+func (f function) run(args ...uintptr) error { return f.call(args...).failure(f.Name) }
 
 func (r result) failure(what string) error {
 	if r == success || r == inProgress {

@@ -60,7 +60,7 @@ func fields() map[string][2]uintptr {
 func TestBindingMatchesHeaders(t *testing.T) {
 	source := bytes.NewBufferString("#include <ucp/api/ucp.h>\n" + testenv.ParameterLetters("ucp_params_t"))
 	for _, f := range functions {
-		fmt.Fprintf(source, "static_assert(takes(%s, %q));\n", f.name, f.parameters)
+		fmt.Fprintf(source, "static_assert(takes(%s, %q));\n", f.Name, f.Parameters)
 	}
 	for name, value := range constants {
 		fmt.Fprintf(source, "static_assert(%s == %d);\n", name, value)

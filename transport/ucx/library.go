@@ -6,6 +6,8 @@ import (
 	"unsafe"
 
 	"github.com/ebitengine/purego"
+
+	"github.com/gorun-hpc/gorun/internal/dl"
 )
 
 const (
@@ -14,53 +16,44 @@ const (
 )
 
 // A function is an entry point of UCX.
-type function struct {
-	name string
-	// parameters has a letter for each: p is a pointer, and a digit is an integer of that many bytes.
-	parameters string
-	address    uintptr
-}
+type function struct{ *dl.Function }
+
+var functions dl.Table
+
+func declare(name, parameters string) function { return function{functions.Declare(name, parameters)} }
 
 var (
-	ucpGetVersion    = &function{name: "ucp_get_version", parameters: "ppp"}
-	ucpConfigRead    = &function{name: "ucp_config_read", parameters: "ppp"}
-	ucpConfigModify  = &function{name: "ucp_config_modify", parameters: "ppp"}
-	ucpConfigRelease = &function{name: "ucp_config_release", parameters: "p"}
-	ucpInitVersion   = &function{name: "ucp_init_version", parameters: "44ppp"}
-	ucpCleanup       = &function{name: "ucp_cleanup", parameters: "p"}
-	ucpMemMap        = &function{name: "ucp_mem_map", parameters: "ppp"}
-	ucpMemUnmap      = &function{name: "ucp_mem_unmap", parameters: "pp"}
+	ucpGetVersion    = declare("ucp_get_version", "ppp")
+	ucpConfigRead    = declare("ucp_config_read", "ppp")
+	ucpConfigModify  = declare("ucp_config_modify", "ppp")
+	ucpConfigRelease = declare("ucp_config_release", "p")
+	ucpInitVersion   = declare("ucp_init_version", "44ppp")
+	ucpCleanup       = declare("ucp_cleanup", "p")
+	ucpMemMap        = declare("ucp_mem_map", "ppp")
+	ucpMemUnmap      = declare("ucp_mem_unmap", "pp")
 
-	ucpWorkerCreate         = &function{name: "ucp_worker_create", parameters: "ppp"}
-	ucpWorkerDestroy        = &function{name: "ucp_worker_destroy", parameters: "p"}
-	ucpWorkerQuery          = &function{name: "ucp_worker_query", parameters: "pp"}
-	ucpWorkerReleaseAddress = &function{name: "ucp_worker_release_address", parameters: "pp"}
-	ucpWorkerGetEfd         = &function{name: "ucp_worker_get_efd", parameters: "pp"}
-	ucpWorkerArm            = &function{name: "ucp_worker_arm", parameters: "p"}
-	ucpWorkerProgress       = &function{name: "ucp_worker_progress", parameters: "p"}
+	ucpWorkerCreate         = declare("ucp_worker_create", "ppp")
+	ucpWorkerDestroy        = declare("ucp_worker_destroy", "p")
+	ucpWorkerQuery          = declare("ucp_worker_query", "pp")
+	ucpWorkerReleaseAddress = declare("ucp_worker_release_address", "pp")
+	ucpWorkerGetEfd         = declare("ucp_worker_get_efd", "pp")
+	ucpWorkerArm            = declare("ucp_worker_arm", "p")
+	ucpWorkerProgress       = declare("ucp_worker_progress", "p")
 
-	ucpEpCreate = &function{name: "ucp_ep_create", parameters: "ppp"}
-	ucpEpFlush  = &function{name: "ucp_ep_flush_nbx", parameters: "pp"}
-	ucpEpClose  = &function{name: "ucp_ep_close_nbx", parameters: "pp"}
+	ucpEpCreate = declare("ucp_ep_create", "ppp")
+	ucpEpFlush  = declare("ucp_ep_flush_nbx", "pp")
+	ucpEpClose  = declare("ucp_ep_close_nbx", "pp")
 
-	ucpTagSend    = &function{name: "ucp_tag_send_nbx", parameters: "pp88p"}
-	ucpTagRecv    = &function{name: "ucp_tag_recv_nbx", parameters: "pp888p"}
-	ucpTagProbe   = &function{name: "ucp_tag_probe_nb", parameters: "p884p"}
-	ucpTagMsgRecv = &function{name: "ucp_tag_msg_recv_nbx", parameters: "pp8pp"}
+	ucpTagSend    = declare("ucp_tag_send_nbx", "pp88p")
+	ucpTagRecv    = declare("ucp_tag_recv_nbx", "pp888p")
+	ucpTagProbe   = declare("ucp_tag_probe_nb", "p884p")
+	ucpTagMsgRecv = declare("ucp_tag_msg_recv_nbx", "pp8pp")
 
-	ucpRequestCheckStatus = &function{name: "ucp_request_check_status", parameters: "p"}
-	ucpRequestCancel      = &function{name: "ucp_request_cancel", parameters: "pp"}
-	ucpRequestFree        = &function{name: "ucp_request_free", parameters: "p"}
+	ucpRequestCheckStatus = declare("ucp_request_check_status", "p")
+	ucpRequestCancel      = declare("ucp_request_cancel", "pp")
+	ucpRequestFree        = declare("ucp_request_free", "p")
 
-	ucsStatusString = &function{name: "ucs_status_string", parameters: "1"}
-
-	// The version comes first, since it says why any other is missing.
-	functions = []*function{
-		ucpGetVersion, ucpConfigRead, ucpConfigModify, ucpConfigRelease, ucpInitVersion, ucpCleanup, ucpMemMap, ucpMemUnmap,
-		ucpWorkerCreate, ucpWorkerDestroy, ucpWorkerQuery, ucpWorkerReleaseAddress, ucpWorkerGetEfd, ucpWorkerArm, ucpWorkerProgress,
-		ucpEpCreate, ucpEpFlush, ucpEpClose, ucpTagSend, ucpTagRecv, ucpTagProbe, ucpTagMsgRecv,
-		ucpRequestCheckStatus, ucpRequestCancel, ucpRequestFree, ucsStatusString,
-	}
+	ucsStatusString = declare("ucs_status_string", "1")
 )
 
 var (
@@ -77,42 +70,33 @@ var loaded = sync.OnceValue(func() error {
 })
 
 func load(path string) error {
-	lib, err := purego.Dlopen(path, purego.RTLD_NOW|purego.RTLD_LOCAL)
+	lib, err := dl.Open(path)
 	if err != nil {
 		return fmt.Errorf("UCX cannot be loaded (%w); install it, or add its folder to LD_LIBRARY_PATH", err)
 	}
-	for _, f := range functions {
-		if f.address, err = purego.Dlsym(lib, f.name); err != nil {
-			return fmt.Errorf("%s lacks %s; install UCX 1.%d or later", path, f.name, oldestMinor)
-		}
-		if f == ucpGetVersion {
-			var major, minor, release uint32
-			f.call(uintptr(unsafe.Pointer(&major)), uintptr(unsafe.Pointer(&minor)), uintptr(unsafe.Pointer(&release)))
-			if major == 1 && minor < oldestMinor {
-				return fmt.Errorf("UCX 1.%d is too old; install 1.%d or later", minor, oldestMinor)
-			}
+	// The version is checked first, because it explains why a function is missing.
+	err = lib.Resolve(functions...)
+	if ucpGetVersion.Found() {
+		var major, minor, release uint32
+		ucpGetVersion.Call(uintptr(unsafe.Pointer(&major)), uintptr(unsafe.Pointer(&minor)), uintptr(unsafe.Pointer(&release)))
+		if major == 1 && minor < oldestMinor {
+			return fmt.Errorf("UCX 1.%d is too old; install 1.%d or later", minor, oldestMinor)
 		}
 	}
-	purego.RegisterFunc(&statusString, ucsStatusString.address)
+	if err != nil {
+		return fmt.Errorf("%w; install UCX 1.%d or later", err, oldestMinor)
+	}
+	ucsStatusString.Bind(&statusString)
 	ignoreFailure = purego.NewCallback(func() {})
 	return nil
-}
-
-//go:uintptrescapes
-func (f *function) call(args ...uintptr) uintptr {
-	if len(args) != len(f.parameters) {
-		panic("ucx: wrong number of arguments to " + f.name)
-	}
-	result, _, _ := purego.SyscallN(f.address, args...)
-	return result
 }
 
 // run calls a function that returns an outcome.
 //
 //go:uintptrescapes
-func (f *function) run(args ...uintptr) error {
-	if result := outcome(f.call(args...)); result != success {
-		return fmt.Errorf("%s: %w", f.name, result)
+func (f function) run(args ...uintptr) error {
+	if result := outcome(f.Call(args...)); result != success {
+		return fmt.Errorf("%s: %w", f.Name, result)
 	}
 	return nil
 }

@@ -8,9 +8,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ebitengine/purego"
 	"golang.org/x/sys/unix"
 
+	"github.com/gorun-hpc/gorun/internal/dl"
 	"github.com/gorun-hpc/gorun/internal/netif"
 	"github.com/gorun-hpc/gorun/internal/ports"
 	"github.com/gorun-hpc/gorun/internal/rdma"
@@ -51,11 +51,9 @@ func exportSettings() error {
 	if allowed != (ports.Range{}) {
 		settings["UCX_TCP_PORT_RANGE"] = allowed.String()
 	}
-	var setenv func(name, value string, overwrite int32) int32
-	purego.RegisterLibFunc(&setenv, purego.RTLD_DEFAULT, "setenv")
 	for overwrite, table := range []map[string]string{preferred, settings} {
 		for name, value := range table {
-			if setenv(name, value, int32(overwrite)) != 0 {
+			if dl.C().Setenv(name, value, int32(overwrite)) != 0 {
 				return fmt.Errorf("there is no memory to set %s", name)
 			}
 		}

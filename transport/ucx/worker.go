@@ -55,7 +55,7 @@ func (w *worker) openContext(settings map[string]string) error {
 	if err := ucpConfigRead.run(0, 0, uintptr(unsafe.Pointer(&config))); err != nil {
 		return err
 	}
-	defer ucpConfigRelease.call(config)
+	defer ucpConfigRelease.Call(config)
 	for name, value := range settings {
 		cName, cValue := []byte(name+"\x00"), []byte(value+"\x00")
 		if err := ucpConfigModify.run(config, uintptr(unsafe.Pointer(&cName[0])), uintptr(unsafe.Pointer(&cValue[0]))); err != nil {
@@ -76,13 +76,13 @@ func (w *worker) start() error {
 		return err
 	}
 	w.address = bytes.Clone(unsafe.Slice(attributes.address, attributes.length))
-	ucpWorkerReleaseAddress.call(w.handle, uintptr(unsafe.Pointer(attributes.address)))
+	ucpWorkerReleaseAddress.Call(w.handle, uintptr(unsafe.Pointer(attributes.address)))
 	return ucpWorkerGetEfd.run(w.handle, uintptr(unsafe.Pointer(&w.events)))
 }
 
-// call is function.call with no allocation. Pointers among args must lead to the heap, and be kept alive by the caller.
-func (w *worker) call(f *function, args ...uintptr) uintptr {
-	return f.call(w.args[:copy(w.args[:], args)]...)
+// call is function.Call with no allocation. Pointers among args must lead to the heap, and be kept alive by the caller.
+func (w *worker) call(f function, args ...uintptr) uintptr {
+	return f.Call(w.args[:copy(w.args[:], args)]...)
 }
 
 // progress lets UCX work, and reports whether it did anything.

@@ -5,7 +5,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/gorun-hpc/gorun/launcher/internal/wireup/native"
+	"github.com/gorun-hpc/gorun/launcher/internal/wireup/ranklib"
 )
 
 // topologyKey is how MPICH asks for a file that describes the machine. Without one, every rank explores it for itself.
@@ -14,11 +14,11 @@ const topologyKey = "PMI_hwloc_xmlfile"
 // writeTopology has the ranks' own hwloc describe the machine, and returns the file's path.
 // It only saves time, so any failure returns "".
 func writeTopology(agent Agent) string {
-	path := native.Mapped(agent.Processes(), "libhwloc.so")
+	path := ranklib.Mapped(agent.Processes(), "libhwloc.so")
 	if path == "" {
 		return ""
 	}
-	library, err := native.Open(path)
+	library, err := ranklib.Open(path)
 	if err != nil {
 		return ""
 	}
@@ -31,11 +31,11 @@ func writeTopology(agent Agent) string {
 	)
 	dir, err := agent.TempDir()
 	err = errors.Join(err,
-		native.Bind(library, "hwloc_topology_init", &create),
-		native.Bind(library, "hwloc_topology_set_io_types_filter", &filterIO), // new in version 2, as are export's flags
-		native.Bind(library, "hwloc_topology_load", &load),
-		native.Bind(library, "hwloc_topology_export_xml", &export),
-		native.Bind(library, "hwloc_topology_destroy", &destroy),
+		library.Bind("hwloc_topology_init", &create),
+		library.Bind("hwloc_topology_set_io_types_filter", &filterIO), // new in version 2, as are export's flags
+		library.Bind("hwloc_topology_load", &load),
+		library.Bind("hwloc_topology_export_xml", &export),
+		library.Bind("hwloc_topology_destroy", &destroy),
 	)
 	file := filepath.Join(dir, "topology.xml")
 	var topology uintptr

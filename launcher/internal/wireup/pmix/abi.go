@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gorun-hpc/gorun/launcher/internal/wireup/native"
+	"github.com/gorun-hpc/gorun/internal/dl"
 )
 
 // These are libpmix's types and numbers on 64-bit Linux, the same from version 3 to 6.
@@ -154,7 +154,7 @@ type arena struct{ blocks []unsafe.Pointer }
 // place copies values, which hold no Go pointers, to C memory. A zero follows them.
 func place[T any](a *arena, values ...T) uintptr {
 	var one T
-	block := native.C.Calloc(uintptr(len(values)+1), unsafe.Sizeof(one))
+	block := dl.C().Calloc(uintptr(len(values)+1), unsafe.Sizeof(one))
 	copy(unsafe.Slice((*T)(block), len(values)), values)
 	a.blocks = append(a.blocks, block)
 	return uintptr(block)
@@ -170,7 +170,7 @@ func array[T any](a *arena, key string, kind dataType, elements ...T) info {
 
 func (a *arena) free() {
 	for _, block := range a.blocks {
-		native.C.Free(block)
+		dl.C().Free(block)
 	}
 	a.blocks = nil
 }

@@ -11,8 +11,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gorun-hpc/gorun/internal/dl"
 	"github.com/gorun-hpc/gorun/internal/ports"
-	"github.com/gorun-hpc/gorun/launcher/internal/wireup/native"
+	"github.com/gorun-hpc/gorun/launcher/internal/wireup/ranklib"
 )
 
 const systemLibrary = "libpmix.so.2"
@@ -44,12 +45,12 @@ func startLibrary(processes func() []int, dir, node string, host Host) error {
 	}
 	for _, variable := range os.Environ() {
 		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "PMIX_SERVER_") || strings.HasPrefix(name, "PMIX_MCA_ptl") {
-			native.C.Unsetenv(name)
+			dl.C().Unsetenv(name)
 		}
 	}
-	native.C.Setenv("PMIX_MCA_gds", "hash", 1)     // the shared-memory stores differ between versions
-	native.C.Setenv("PMIX_MCA_plog", "default", 1) // hand ranks' messages to us
-	native.C.Setenv("PMIX_MCA_psec", "native", 1)
+	dl.C().Setenv("PMIX_MCA_gds", "hash", 1)     // the shared-memory stores differ between versions
+	dl.C().Setenv("PMIX_MCA_plog", "default", 1) // hand ranks' messages to us
+	dl.C().Setenv("PMIX_MCA_psec", "native", 1)
 	// The library writes to dying ranks from a thread of its own, where an unclaimed SIGPIPE is fatal.
 	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE)
 
@@ -80,7 +81,7 @@ func startLibrary(processes func() []int, dir, node string, host Host) error {
 // load opens the libpmix that a rank has mapped, since versions differ at the edges, or else the system's.
 func load(processes []int) (string, error) {
 	paths := []string{systemLibrary}
-	if own := native.Mapped(processes, "libpmix.so"); own != "" {
+	if own := ranklib.Mapped(processes, "libpmix.so"); own != "" {
 		paths = []string{own, systemLibrary}
 	}
 	var failures []string
@@ -96,17 +97,17 @@ func load(processes []int) (string, error) {
 }
 
 func bind(path string) error {
-	handle, err := native.Open(path)
+	handle, err := ranklib.Open(path)
 	if err != nil {
 		return err
 	}
 	return errors.Join(
-		native.Bind(handle, "PMIx_server_init", &library.init),
-		native.Bind(handle, "PMIx_server_register_nspace", &library.registerNamespace),
-		native.Bind(handle, "PMIx_server_deregister_nspace", &library.deregisterNamespace),
-		native.Bind(handle, "PMIx_server_register_client", &library.registerClient),
-		native.Bind(handle, "PMIx_server_setup_fork", &library.setupFork),
-		native.Bind(handle, "PMIx_server_dmodex_request", &library.requestModex),
+		handle.Bind("PMIx_server_init", &library.init),
+		handle.Bind("PMIx_server_register_nspace", &library.registerNamespace),
+		handle.Bind("PMIx_server_deregister_nspace", &library.deregisterNamespace),
+		handle.Bind("PMIx_server_register_client", &library.registerClient),
+		handle.Bind("PMIx_server_setup_fork", &library.setupFork),
+		handle.Bind("PMIx_server_dmodex_request", &library.requestModex),
 	)
 }
 
@@ -116,7 +117,7 @@ func libraryAddress(client proc) (string, error) {
 	if result := library.setupFork(&client, &list); result != success || list == nil {
 		return "", fmt.Errorf("%s cannot describe its server, with status %d", library.path, result)
 	}
-	defer native.C.Free(unsafe.Pointer(list))
+	defer dl.C().Free(unsafe.Pointer(list))
 	address := ""
 	for entry := list; *entry != nil; entry = (**byte)(unsafe.Add(unsafe.Pointer(entry), unsafe.Sizeof(*entry))) {
 		if variable := unix.BytePtrToString(*entry); strings.HasPrefix(variable, "PMIX_SERVER_URI") {
@@ -124,7 +125,7 @@ func libraryAddress(client proc) (string, error) {
 				address = after
 			}
 		}
-		native.C.Free(unsafe.Pointer(*entry))
+		dl.C().Free(unsafe.Pointer(*entry))
 	}
 	if address == "" {
 		return "", fmt.Errorf("%s does not listen on IPv4; check its ptl settings", library.path)

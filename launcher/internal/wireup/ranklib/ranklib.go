@@ -1,0 +1,38 @@
+// Package ranklib finds the C libraries that MPI ranks have loaded, and loads the same ones into the agent.
+package ranklib
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+
+	"github.com/gorun-hpc/gorun/internal/dl"
+)
+
+// limitHwloc turns off the parts of hwloc that would start GPU runtimes and probe X11 displays from the agent.
+// Both MPI families bring hwloc.
+var limitHwloc = sync.OnceFunc(func() {
+	dl.C().Setenv("HWLOC_COMPONENTS", "-gl,-opencl,-cuda,-nvml,-rsmi,-levelzero", 1)
+	dl.C().Setenv("HWLOC_PLUGINS_PATH", os.DevNull, 1)
+})
+
+// Open loads a library by path or by name.
+func Open(path string) (dl.Library, error) {
+	limitHwloc()
+	return dl.OpenGlobal(path)
+}
+
+// Mapped returns the path of a library whose file name has the prefix and that one of the processes has loaded, or "".
+func Mapped(processes []int, prefix string) string {
+	for _, pid := range processes {
+		maps, _ := os.ReadFile(fmt.Sprintf("/proc/%d/maps", pid)) // it may have exited
+		for line := range strings.Lines(string(maps)) {
+			if _, path, ok := strings.Cut(strings.TrimSuffix(line, "\n"), " /"); ok && strings.HasPrefix(filepath.Base(path), prefix) {
+				return "/" + path
+			}
+		}
+	}
+	return ""
+}
