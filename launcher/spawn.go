@@ -2,6 +2,7 @@ package launcher
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -17,6 +18,9 @@ import (
 func (p *preparer) answerSpawn(spawn supervisor.Spawn) supervisor.Input {
 	s := p.session
 	placed, err := p.placeSpawn(spawn)
+	for errors.Is(err, errLost) { // the spawn may fit without that host
+		placed, err = p.placeSpawn(spawn)
+	}
 	if err != nil {
 		return supervisor.Refused{Failure: failureOf(err, event.NotStarted)}
 	}

@@ -1,7 +1,9 @@
 package wireup_test
 
 import (
+	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/gorun-hpc/gorun/internal/rig/testcluster"
@@ -61,4 +63,25 @@ func TestHeavySparesInASlurmAllocation(t *testing.T) {
 	await("1-node3")
 	s.Restore(t, "node1")
 	(<-ended).wantLines("0 node3", "1 node2")
+}
+
+func TestHeavySpawnOutlivesASilentSpare(t *testing.T) {
+	testenv.Heavy(t)
+	t.Parallel()
+	s := newSite(t)
+	const script = `touch "$0/ready"; until [ -e "$0/go" ]; do sleep 0.02; done; exec "$@"`
+	job := s.command("--host", "node1:1,node2:1,node3:1", "-n", "1", "--spares", "--max-restarts", "1", "--heartbeat-timeout", "6s",
+		"sh", "-c", script, s.Dir, openMPI4.compile(t, dynamicSource), "part", "1")
+	var stdout, stderr strings.Builder
+	job.Stdout, job.Stderr = &stdout, &stderr
+	if err := job.Start(); err != nil {
+		t.Fatal(err)
+	}
+	eventually(t, "rank 0", func() bool { _, err := os.Stat(filepath.Join(s.Dir, "ready")); return err == nil })
+	s.Cut(t, "node3")
+	s.Shell(t, testcluster.Head, `touch "$1/go"`, s.Dir)
+	_ = job.Wait()
+	end := outcome{t, job.ProcessState.ExitCode(), stdout.String(), stderr.String()}
+	end.wantLines(mergedLines("node1", "node2")...)
+	end.wantEnd(0, "going on without node3")
 }
