@@ -71,9 +71,9 @@ func (c *checkup) checkBandwidth() error {
 func (c *checkup) findNetworks() (networks [][]*hostLink) {
 	var all []*hostLink
 	routed := map[string]bool{} // names of interfaces that lead to another subnet
-	for i, h := range c.ready {
+	for i, h := range c.probe.hosts {
 		seen := map[string]bool{}
-		for _, peer := range c.peersOf(i) {
+		for _, peer := range c.probe.peersOf(i) {
 			for _, link := range netif.Links(h.Description().Addresses, peer.Description().Addresses) {
 				name := link.From.Interface
 				if !link.From.Prefix.Contains(link.To.Prefix.Addr()) {
@@ -130,8 +130,8 @@ func (c *checkup) measure(flows []flow) error {
 		})
 		answers, errs := pool.AskAll[wire.Flooded](c.session.ctx, senders, func(i int) wire.Down {
 			from, to := batch[i][sending], batch[i][receiving]
-			found := to.host.Description()
-			return wire.Flood{Link: netif.Link{From: from.address, To: to.address}, Port: found.ProbePort, Token: found.ProbeToken, Key: found.FloodKey}
+			port := c.probe.ports[to.host]
+			return wire.Flood{Link: netif.Link{From: from.address, To: to.address}, Port: port.Number, Token: port.Token, Key: port.FloodKey}
 		})
 		if c.session.ctx.Err() != nil {
 			return c.session.interruption()

@@ -7,25 +7,17 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net/netip"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
-	"time"
 
 	"github.com/gorun-hpc/gorun/hostfile"
-	"github.com/gorun-hpc/gorun/internal/netif"
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/internal/pool"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 	"github.com/gorun-hpc/gorun/mapping"
-)
-
-const (
-	// Up to allPairs hosts each try every other. More try O(log n) each, as collectives do.
-	allPairs      = 32
-	probePatience = 5 * time.Second
 )
 
 // Check tests all of the job's hosts at once: login, agent, GPUs, drivers, programs (if the job has
@@ -46,7 +38,7 @@ func check(ctx context.Context, job Job, view func(*checkup) []byte) error {
 		if err != nil {
 			return err
 		}
-		s.setup.WantAddresses, s.setup.Listen = true, true
+		s.setup.WantAddresses = true
 		reached, err := s.greet(hosts, 0)
 		if err != nil {
 			return err
@@ -60,6 +52,7 @@ type checkup struct {
 	session  *session
 	hosts    []*pool.Host
 	ready    []*pool.Host
+	probe    *networkProbe
 	rows     map[*pool.Host]*checkRow
 	problems findings
 	inUse    findings
@@ -211,62 +204,30 @@ func (c *checkup) checkCommands() {
 	}
 }
 
-// peersOf returns the hosts that the ith ready one tries to reach.
-func (c *checkup) peersOf(i int) []*pool.Host {
-	var peers []*pool.Host
-	for step := 1; step < len(c.ready); {
-		peers = append(peers, c.ready[(i+step)%len(c.ready)])
-		if len(c.ready) <= allPairs {
-			step++
-		} else {
-			step *= 2
-		}
-	}
-	return peers
-}
-
 func (c *checkup) checkNetwork() error {
-	answers, errs := pool.AskAll[wire.Reached](c.session.ctx, c.ready, c.probe)
+	c.probe = openProbe(c.session.ctx, c.ready)
+	results := c.probe.run(c.session.ctx, math.MaxInt)
 	if c.session.ctx.Err() != nil {
 		return c.session.interruption()
 	}
-	for i, h := range c.ready {
-		if errs[i] != nil {
-			c.flag(h, &c.rows[h].agent, errs[i].Error())
-		} else {
-			c.probed(h, c.peersOf(i), answers[i])
+	unreached, causes := map[*pool.Host][]*pool.Host{}, map[*pool.Host]string{}
+	for _, r := range results {
+		if r.problem != "" {
+			unreached[r.from], causes[r.from] = append(unreached[r.from], r.to), cmp.Or(causes[r.from], r.problem)
+		}
+	}
+	for _, h := range c.ready {
+		row := c.rows[h]
+		switch {
+		case c.probe.problems[h] != "":
+			c.flag(h, &row.network, c.probe.problems[h])
+		case unreached[h] != nil:
+			c.flag(h, &row.network, fmt.Sprintf("cannot reach %s (%s); open TCP between the hosts, or choose another network with --iface", hostNames(unreached[h]), causes[h]))
+		default:
+			row.network = "ok"
 		}
 	}
 	return nil
-}
-
-// probe returns the question for the ith ready host.
-func (c *checkup) probe(i int) wire.Down {
-	probe := wire.Probe{Timeout: probePatience}
-	for _, peer := range c.peersOf(i) {
-		found := peer.Description()
-		target := wire.Target{Token: found.ProbeToken}
-		for _, address := range netif.Candidates(c.ready[i].Description().Addresses, found.Addresses) {
-			target.Addresses = append(target.Addresses, netip.AddrPortFrom(address.Prefix.Addr(), found.ProbePort))
-		}
-		probe.Targets = append(probe.Targets, target)
-	}
-	return probe
-}
-
-func (c *checkup) probed(h *pool.Host, peers []*pool.Host, reached wire.Reached) {
-	row := c.rows[h]
-	row.network = "ok"
-	var unreached []*pool.Host
-	var cause string
-	for i, problem := range reached.Problems {
-		if problem != "" {
-			unreached, cause = append(unreached, peers[i]), cmp.Or(cause, problem)
-		}
-	}
-	if unreached != nil {
-		c.flag(h, &row.network, fmt.Sprintf("cannot reach %s (%s); open TCP between the hosts, or choose another network with --iface", hostNames(unreached), cause))
-	}
 }
 
 // table returns a row for each host, and then the problems.

@@ -22,6 +22,8 @@ type preparer struct {
 	noted    []string
 	name     string // by which MPI libraries know the attempt
 	slots    int
+
+	failedByNetwork []int // the attempts after which one of their hosts was found cut off
 }
 
 func (p *preparer) answer(request supervisor.Prepare) supervisor.Input {
@@ -41,7 +43,7 @@ func (p *preparer) prepare(request supervisor.Prepare) (supervisor.Prepared, err
 	if p.latest.plan == nil {
 		err = p.planFirst()
 	} else {
-		err = p.planAgain(request.Avoid)
+		err = p.planAgain(request.Blamed)
 	}
 	if err != nil {
 		return supervisor.Prepared{}, err

@@ -15,7 +15,7 @@ import (
 )
 
 // planAgain looks at the hardware, and moves the ranks that cannot stay where they were.
-func (p *preparer) planAgain(suspects []supervisor.Suspect) error {
+func (p *preparer) planAgain(blamed []*supervisor.Hardware) error {
 	s, spares := p.session, hasSpares(p.session.job.Placement)
 	hosts := p.latest.active()
 	if spares {
@@ -29,6 +29,11 @@ func (p *preparer) planAgain(suspects []supervisor.Suspect) error {
 		if err := refusal(hosts, (*pool.Host).Problem); err != nil || !p.hasLostGPU() {
 			return err
 		}
+	}
+	var suspects []suspect
+	if spares {
+		hosts, _ = sortOut(hosts)
+		suspects = p.findSuspects(hosts, blamed)
 	}
 	request, err := p.healthy(spares)
 	if err != nil {
@@ -104,22 +109,22 @@ func (p *preparer) recovered(h *pool.Host) (indexes []int) {
 }
 
 // placeAvoiding does without as many suspects as the job can, the latest first. The fault may well be the program's.
-func (p *preparer) placeAvoiding(request mapping.Request, suspects []supervisor.Suspect) (placement, error) {
+func (p *preparer) placeAvoiding(request mapping.Request, suspects []suspect) (placement, error) {
 	s := p.session
 	for ; len(suspects) > 0 && s.ctx.Err() == nil; suspects = suspects[1:] {
 		wary := request
 		if busy := &wary.Policy.GPUBusy; *busy != mapping.GPUBusyWait && *busy != mapping.GPUBusyIgnore {
 			*busy = mapping.GPUBusyRefuse // a mere suspicion is no reason to take another job's card
 		}
-		var names []string
+		var notes []string
 		for _, suspect := range suspects {
-			if exclusion, present := p.exclusionOf(suspect); present {
-				wary.Exclude, names = append(slices.Clip(wary.Exclude), exclusion), append(names, nameOf(exclusion))
+			if exclusion, present := p.exclusionOf(suspect.Hardware); present {
+				wary.Exclude, notes = append(slices.Clip(wary.Exclude), exclusion), append(notes, nameOf(exclusion)+", "+suspect.reason)
 			}
 		}
 		if placed, err := s.place(wary); err == nil || errors.Is(err, errLost) {
-			if err == nil && names != nil {
-				s.out.Notef("avoiding %s, where the job failed twice running", strings.Join(names, ", "))
+			if err == nil && notes != nil {
+				s.out.Notef("avoiding %s", strings.Join(notes, "; and "))
 			}
 			return placed, err
 		}
@@ -128,7 +133,7 @@ func (p *preparer) placeAvoiding(request mapping.Request, suspects []supervisor.
 }
 
 // exclusionOf finds a suspect's GPUs by UUID, as indexes shift when a card leaves the bus.
-func (p *preparer) exclusionOf(suspect supervisor.Suspect) (_ mapping.Exclusion, present bool) {
+func (p *preparer) exclusionOf(suspect supervisor.Hardware) (_ mapping.Exclusion, present bool) {
 	h := p.session.pool.Hosts()[suspect.Host]
 	exclusion := mapping.Exclusion{Host: h.Name, Port: h.Port}
 	for _, gpu := range suspect.GPUs {

@@ -163,7 +163,7 @@ func (j Job) setup() wire.Setup {
 		MergeStderr:      j.MergeStderr,
 		DropInherited:    j.NoForwardEnv,
 		NoGPU:            !j.Placement.AssignsGPUs(),
-		WantAddresses:    j.meets() || j.Verbose,
+		WantAddresses:    j.meets() || j.Verbose || hasSpares(j.Placement),
 		Profile:          j.Profile != "",
 		Grace:            j.Grace,
 		StopSignal:       j.StopSignal,

@@ -63,6 +63,7 @@ type agent struct {
 	keepsLeftovers atomic.Bool
 	suspension     suspension
 	sharing        sharing
+	probes         probeListener
 	recording      atomic.Pointer[recording]
 	releaseCards   atomic.Pointer[func()] // nil unless the GPUs are held open
 
@@ -158,6 +159,10 @@ func (a *agent) handle(envelope wire.Envelope[wire.Down]) {
 		go a.prepare()
 	case wire.FilePart:
 		a.parts <- m
+	case wire.OpenProbePort:
+		a.conn.Answer(envelope, a.probes.open(a.setup.Ports))
+	case wire.CloseProbePort:
+		a.probes.close()
 	case wire.Probe:
 		go func() { a.conn.Answer(envelope, wire.Reached{Problems: probe(m)}) }()
 	case wire.Flood:

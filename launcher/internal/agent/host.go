@@ -74,11 +74,6 @@ func (a *agent) survey(ready *wire.Ready) wire.Problem {
 			return wire.Problem{Status: wire.StatusUsage, Text: err.Error()}
 		}
 	}
-	if a.setup.Listen {
-		if err = answerProbes(a.setup.Ports, ready); err != nil {
-			return wire.Problem{Status: wire.StatusHost, Text: "cannot listen on a TCP port: " + err.Error()}
-		}
-	}
 	go holdOwnFile()
 	staged, err := a.stage()
 	if err != nil {

@@ -14,14 +14,17 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
-// answerProbes listens as a rank would, and tells every caller a token that shows which agent it reached.
-func answerProbes(within ports.Range, ready *wire.Ready) error {
+// A probeListener answers other agents' probes. The zero value is closed.
+type probeListener struct{ listener net.Listener }
+
+// open listens as a rank would, and tells every caller a token that shows which agent it reached.
+func (p *probeListener) open(within ports.Range) wire.ProbePort {
 	listener, err := within.Listen("")
 	if err != nil {
-		return err
+		return wire.ProbePort{Problem: "cannot listen on a TCP port: " + err.Error()}
 	}
+	p.listener = listener
 	token, key := rand.Text(), rand.Text()
-	ready.ProbePort, ready.ProbeToken, ready.FloodKey = ports.Of(listener), token, key
 	go func() {
 		for {
 			conn, err := listener.Accept()
@@ -35,7 +38,14 @@ func answerProbes(within ports.Range, ready *wire.Ready) error {
 			}()
 		}
 	}()
-	return nil
+	return wire.ProbePort{Number: ports.Of(listener), Token: token, FloodKey: key}
+}
+
+func (p *probeListener) close() {
+	if p.listener != nil {
+		_ = p.listener.Close()
+		p.listener = nil
+	}
 }
 
 // probe returns, for each target, why none of its addresses leads to it, or "".

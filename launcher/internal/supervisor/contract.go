@@ -62,7 +62,8 @@ type (
 	// Prepare asks for a step to be planned. The caller goes on applying inputs, and one of them is Prepared or Refused.
 	Prepare struct {
 		Attempt int
-		Avoid   []Suspect // as far as the job can do without them; oldest first
+		// Blamed holds, for each earlier attempt, what the rank that it was blamed on ran on. It is nil where no rank was.
+		Blamed []*Hardware
 	}
 	// CallOff asks the Prepare that is under way to answer at once, since the job is to end.
 	CallOff struct{ Failure event.Failure }
@@ -97,6 +98,12 @@ type (
 	// Finish is the last.
 	Finish struct{ Result event.Result }
 )
+
+// Hardware is a host, or some of its GPUs.
+type Hardware struct {
+	Host int
+	GPUs []mapping.GPU // none means the whole host
+}
 
 func (Begin) input()     {}
 func (Prepared) input()  {}

@@ -2,12 +2,10 @@ package supervisor
 
 import (
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
-	"github.com/gorun-hpc/gorun/mapping"
 )
 
 const (
@@ -20,24 +18,11 @@ const (
 	fenceMargin = time.Second
 )
 
-// A Suspect is a host, or some of its GPUs, on which attempts failed twice running.
-type Suspect struct {
-	Host int
-	GPUs []mapping.GPU // none means the whole host
-}
-
-func (s Suspect) equal(other Suspect) bool {
-	return s.Host == other.Host && slices.EqualFunc(s.GPUs, other.GPUs, func(a, b mapping.GPU) bool {
-		return a.UUID == b.UUID && (a.UUID != "" || a.Index == b.Index)
-	})
-}
-
 // restarts is what earlier attempts mean for the next.
 type restarts struct {
-	shortLives int       // in a row
-	blamed     *Suspect  // where the last attempt failed, if a rank did
-	suspects   []Suspect // oldest first
-	due        time.Time // of the next Prepare, while the job waits for it
+	shortLives int         // in a row
+	blamed     []*Hardware // for each attempt
+	due        time.Time   // of the next Prepare, while the job waits for it
 }
 
 // restart asks for another attempt, once that is safe and the pause is over.
@@ -48,9 +33,7 @@ func (s *Supervisor) restart(t *attempt, outcome event.Attempt) {
 			restarting.Fenced, restarting.Wait = append(restarting.Fenced, h.label), max(restarting.Wait, wait)
 		}
 	}
-	if s.config.Spares {
-		s.restarts.blame(t.firstFailure())
-	}
+	s.restarts.blamed = append(s.restarts.blamed, t.firstFailure().hardware())
 	s.tell(restarting)
 	if restarting.Wait == 0 {
 		s.prepare()
@@ -62,7 +45,7 @@ func (s *Supervisor) restart(t *attempt, outcome event.Attempt) {
 
 func (s *Supervisor) prepare() {
 	s.restarts.due = time.Time{}
-	s.do(Prepare{Attempt: len(s.result.Attempts), Avoid: s.restarts.suspects})
+	s.do(Prepare{Attempt: len(s.result.Attempts), Blamed: s.restarts.blamed})
 }
 
 func (s *Supervisor) pause(outcome event.Attempt) time.Duration {
@@ -80,22 +63,12 @@ func (s *Supervisor) pause(outcome event.Attempt) time.Duration {
 	return min(firstPause<<min(s.restarts.shortLives-2, 16), longestPause)
 }
 
-// blame notes where an attempt failed. A second failure on the same GPUs condemns those, and on others their host.
-func (r *restarts) blame(f failure) {
-	before := r.blamed
-	r.blamed = nil
+// hardware returns what the blamed rank ran on, or nil if no rank is blamed.
+func (f failure) hardware() *Hardware {
 	if f.step == nil {
-		return
+		return nil
 	}
-	suspect := Suspect{Host: f.step.hostOf(f.Rank).number, GPUs: f.step.plan.Ranks[f.Rank].GPUs}
-	r.blamed = new(suspect)
-	if before == nil || before.Host != suspect.Host {
-		return
-	}
-	if !before.equal(suspect) {
-		suspect.GPUs = nil
-	}
-	r.suspects = append(slices.DeleteFunc(slices.Clone(r.suspects), suspect.equal), suspect)
+	return &Hardware{Host: f.step.hostOf(f.Rank).number, GPUs: f.step.plan.Ranks[f.Rank].GPUs}
 }
 
 // fence returns how long after its loss a host may still run ranks. The agent may have heard from gorun until that

@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"reflect"
 	"slices"
 	"strconv"
 	"syscall"
@@ -136,25 +137,14 @@ func TestFenceIsWaitedForOnlyInDoubt(t *testing.T) {
 	}
 }
 
-func TestSuspects(t *testing.T) {
-	card, host := Suspect{Host: 1, GPUs: []mapping.GPU{{Index: 0}}}, Suspect{Host: 1}
-	for _, c := range []struct {
-		ranks []int
-		want  []Suspect
-	}{
-		{[]int{2}, nil},
-		{[]int{2, 0, 2}, nil},
-		{[]int{2, 2, 2}, []Suspect{card}},
-		{[]int{2, 3}, []Suspect{host}},
-		{[]int{2, 2, 3, 0}, []Suspect{card, host}},
-	} {
-		s := newScript(Config{MaxRestarts: 9, Spares: true})
-		for _, rank := range c.ranks {
-			s.try(time.Hour, fails(rank))
-		}
-		if !slices.EqualFunc(s.next.Avoid, c.want, Suspect.equal) {
-			t.Errorf("after ranks %v failed, avoids %v, want %v", c.ranks, s.next.Avoid, c.want)
-		}
+func TestPrepareSaysWhereEachAttemptFailed(t *testing.T) {
+	s := newScript(Config{MaxRestarts: 9, Spares: true})
+	s.try(time.Hour, fails(2))
+	s.try(time.Hour, fails(1))
+	s.try(time.Hour, func(int) []Input { return []Input{Lost{Host: 1, Clean: true}} })
+	want := []*Hardware{{Host: 1, GPUs: []mapping.GPU{{Index: 0}}}, {Host: 0, GPUs: []mapping.GPU{{Index: 1}}}, nil}
+	if !reflect.DeepEqual(s.next.Blamed, want) {
+		t.Errorf("got %v, want %v", s.next.Blamed, want)
 	}
 }
 

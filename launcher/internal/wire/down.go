@@ -2,12 +2,10 @@ package wire
 
 import (
 	"io/fs"
-	"net/netip"
 	"syscall"
 	"time"
 
 	"github.com/gorun-hpc/gorun/internal/bootstrap"
-	"github.com/gorun-hpc/gorun/internal/netif"
 	"github.com/gorun-hpc/gorun/internal/ports"
 	"github.com/gorun-hpc/gorun/launcher/internal/stack"
 )
@@ -31,7 +29,6 @@ type Setup struct {
 	Ports            ports.Range // for all that listens
 	WantAddresses    bool
 	NoGPU            bool // leave NVIDIA's driver alone
-	Listen           bool // answer other agents' probes
 	Profile          bool // Go ranks record their calls
 
 	Grace            time.Duration
@@ -68,25 +65,6 @@ type File struct {
 // A FilePart continues the missing file whose turn it is. One with no Data ends it.
 type FilePart struct {
 	Data []byte `wire:"bulk"`
-}
-
-// A Probe asks the agent to connect to other agents. It is a question, answered by Reached.
-type Probe struct {
-	Targets []Target
-	Timeout time.Duration
-}
-
-// A Target is an agent that is listening for probes.
-type Target struct {
-	Addresses []netip.AddrPort
-	Token     string
-}
-
-// A Flood asks the agent to send another all that a link carries, for about half a second. It is a question, answered by Flooded.
-type Flood struct {
-	Link       netif.Link
-	Port       uint16
-	Token, Key string
 }
 
 // Survey is a question between attempts, answered by Surveyed.
@@ -180,7 +158,8 @@ type Wireup struct {
 }
 
 var downs = []Down{
-	Setup{}, FilePart{}, Probe{}, Flood{}, FindPort{}, Survey{},
+	Setup{}, FilePart{}, FindPort{}, Survey{},
+	OpenProbePort{}, CloseProbePort{}, Probe{}, Flood{},
 	Start{}, Stop{}, Signal{}, Suspend{}, Resume{},
 	Look{}, Claim{}, Release{},
 	Credit{}, Lent{}, Input{},
@@ -190,8 +169,6 @@ var downs = []Down{
 
 func (Setup) down()    {}
 func (FilePart) down() {}
-func (Probe) down()    {}
-func (Flood) down()    {}
 func (FindPort) down() {}
 func (Survey) down()   {}
 func (Start) down()    {}

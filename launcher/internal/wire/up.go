@@ -31,9 +31,6 @@ type Ready struct {
 	Programs   []Problem // for each program; a zero Status means that it can run
 	Problem    Problem   // with the host as a whole
 	Warning    string
-	ProbePort  uint16
-	ProbeToken string
-	FloodKey   string // lets another agent send data to that port
 }
 
 // A Problem is a reason not to start, and the exit status that it earns.
@@ -46,15 +43,6 @@ type Problem struct {
 type Surveyed struct {
 	Machine []byte `wire:"bulk"`
 	Usage   Usage
-	Problem string
-}
-
-// Reached says, for each target of a Probe, what went wrong or "".
-type Reached struct{ Problems []string }
-
-// Flooded is the bytes a second that arrived, or the reason why none did.
-type Flooded struct {
-	Speed   float64
 	Problem string
 }
 
@@ -190,8 +178,9 @@ type GPULoad struct {
 }
 
 var ups = []Up{
-	Missing{}, Waking{}, Ready{}, Reached{}, Flooded{}, Port{}, Surveyed{}, Fault{},
+	Missing{}, Waking{}, Ready{}, Port{}, Surveyed{}, Fault{},
 	Usage{}, Claimed{},
+	ProbePort{}, Reached{}, Flooded{},
 	Output{}, Borrow{}, InputRead{},
 	Exit{}, Halt{}, Abort{}, UsesMPI{}, Advice{}, Stopping{}, Gone{}, Done{},
 	Warned{}, Broken{}, Leftovers{}, Ended{},
@@ -202,8 +191,6 @@ var ups = []Up{
 func (Missing) up()   {}
 func (Waking) up()    {}
 func (Ready) up()     {}
-func (Reached) up()   {}
-func (Flooded) up()   {}
 func (Port) up()      {}
 func (Surveyed) up()  {}
 func (Fault) up()     {}

@@ -1,0 +1,58 @@
+package wire
+
+import (
+	"net/netip"
+	"time"
+
+	"github.com/gorun-hpc/gorun/internal/netif"
+)
+
+// OpenProbePort asks the agent to listen for other agents' probes. It is a question, answered by ProbePort.
+type OpenProbePort struct{}
+
+// A ProbePort is where an agent listens for probes, or the reason why it cannot.
+type ProbePort struct {
+	Number   uint16
+	Token    string // what the agent tells each caller, to show which agent it has reached
+	FloodKey string // lets a caller send data
+	Problem  string
+}
+
+// CloseProbePort undoes OpenProbePort.
+type CloseProbePort struct{}
+
+// A Probe asks the agent to connect to other agents. It is a question, answered by Reached.
+type Probe struct {
+	Targets []Target
+	Timeout time.Duration
+}
+
+// A Target is an agent that is listening for probes.
+type Target struct {
+	Addresses []netip.AddrPort
+	Token     string
+}
+
+// A Flood asks the agent to send another all that a link carries, for about half a second. It is a question, answered by Flooded.
+type Flood struct {
+	Link       netif.Link
+	Port       uint16
+	Token, Key string
+}
+
+// Reached says, for each target of a Probe, what went wrong or "".
+type Reached struct{ Problems []string }
+
+// Flooded is the bytes a second that arrived, or the reason why none did.
+type Flooded struct {
+	Speed   float64
+	Problem string
+}
+
+func (OpenProbePort) down()  {}
+func (CloseProbePort) down() {}
+func (Probe) down()          {}
+func (Flood) down()          {}
+func (ProbePort) up()        {}
+func (Reached) up()          {}
+func (Flooded) up()          {}
