@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
+	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
 var (
@@ -66,24 +67,43 @@ func (w *world) judge() {
 }
 
 func (w *world) judgeAttempt(f *event.Failure, t *truth) {
-	switch {
-	case f == nil:
+	if f == nil {
 		if t.unfinished > 0 {
 			w.complain("success, with %d ranks unfinished", t.unfinished)
 		}
-	case f.Cause == event.Hang && len(t.causes) == 0:
-		w.complain("%q, in a job that was healthy", f.Headline())
-	case f.Cause == event.Hang && f.Rank < 0: // it is free not to know who is to blame
-	case t.hidden && f.Cause == event.Exit:
-	case t.stuck && len(t.causes) > 1 && f.Cause == event.Exit: // a host's fault ends the search for the stuck rank
-	case t.interrupted && len(t.causes) == 0:
-		if f.Cause != event.Stopped && f.Cause != event.Timeout {
-			w.complain("%q is blamed for an interruption", f.Headline())
+		return
+	}
+	culprit := blamed(f.Rank, f.Host)
+	switch {
+	case f.Cause == event.Stopped || f.Cause == event.Timeout:
+		if t.interruptedAt.IsZero() {
+			w.complain("%q, in a job that nobody interrupted", f.Headline())
 		}
-	case t.interrupted: // gorun does not wait to find out about a silent host
-	case !slices.Contains(t.causes, blamed(f.Rank, f.Host)):
+		// A rank may die of Slurm's signal a moment before its agent reports the signal.
+		if !t.firstExitHeard.IsZero() && t.firstExitHeard.Before(t.interruptedAt.Add(-time.Second)) && !t.hostBroke {
+			w.complain("%q hides a rank's earlier failure", f.Headline())
+		}
+	case f.Cause == event.Hang && f.Rank < 0:
+		// Only the stacks of all ranks show which one is stuck, and a broken host sends none.
+		if !t.hostBroke || f.Status != wire.StatusTimeout || w.config.HangTimeout == 0 {
+			w.complain("%q names no rank, and the causes were %q", f.Headline(), t.causes)
+		}
+	case slices.Contains(t.causes, culprit):
+	case t.stuck && !t.interruptedAt.IsZero() && slices.Contains(t.causes, blamed(-1, f.Host)):
+		// The others waited for a rank of a silent host, and the job was interrupted before that host counted as lost.
+	case !slices.Contains(t.failed, culprit):
+		w.complain("%q is blamed, which did not fail; the causes were %q", f.Headline(), t.causes)
+	case !t.hidesItsCause():
 		w.complain("%q is blamed, and the causes were %q", f.Headline(), t.causes)
 	}
+}
+
+// hidesItsCause reports whether gorun could not have found the cause. It may then blame a rank that failed as a result.
+func (t *truth) hidesItsCause() bool {
+	interrupted := !t.interruptedAt.IsZero()
+	return t.crashUnreported ||
+		t.stuck && (len(t.causes) > 1 || interrupted) || // either ends the search for the stuck rank
+		interrupted && t.hostBroke // gorun does not wait to find out about a silent host
 }
 
 // TestSimulation runs seeded histories of faults, signals and restarts. Each must end, succeed only if every rank

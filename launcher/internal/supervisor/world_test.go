@@ -33,12 +33,16 @@ type world struct {
 
 // A truth is what really happened in an attempt.
 type truth struct {
-	machines    []*machine
-	unfinished  int      // ranks that have not exited with 0
-	causes      []string // the faults that followed from no other, as blamed() spells them
-	interrupted bool
-	stuck       bool // all ranks wait for one
-	hidden      bool // a host that had acknowledged Stop broke before it could report a crash
+	machines        []*machine
+	unfinished      int      // ranks that have not exited with 0
+	causes          []string // the faults that followed from no other, as blamed() spells them
+	failed          []string // the ranks that exited with an error, for any reason, spelt likewise
+	stuck           bool     // all ranks wait for one
+	hostBroke       bool
+	crashUnreported bool // a host that had acknowledged Stop broke before it could report a crash
+
+	interruptedAt  time.Time // by the user, or by Slurm
+	firstExitHeard time.Time // when the supervisor first heard of a rank's failure
 }
 
 // A machine is a host and its agent.
@@ -171,7 +175,7 @@ func (w *world) begin(step Prepared) {
 				w.complain("host %d was used after its loss", m.number)
 			}
 			if m.broken {
-				t.causes = append(t.causes, blamed(-1, hostName(m.number)))
+				t.causes, t.hostBroke = append(t.causes, blamed(-1, hostName(m.number))), true
 			}
 		}
 	}
@@ -192,7 +196,12 @@ const (
 )
 
 func (w *world) send(m *machine, step int, message wire.Up) {
-	w.arrive(m, func() { w.apply(Heard{Host: m.number, Step: step, Message: message}) })
+	w.arrive(m, func() {
+		if exit, ok := message.(wire.Exit); ok && exit.Failed() && w.current().firstExitHeard.IsZero() {
+			w.current().firstExitHeard = w.now
+		}
+		w.apply(Heard{Host: m.number, Step: step, Message: message})
+	})
 }
 
 func (w *world) arrive(m *machine, do func()) {
@@ -247,6 +256,9 @@ func (w *world) start(m *machine, step int, start wire.Start) {
 func (w *world) exit(m *machine, p *process, status syscall.WaitStatus, delay time.Duration) {
 	if status != 0 && m.failedAt.IsZero() {
 		m.failedAt = w.now
+	}
+	if status != 0 {
+		w.current().failed = append(w.current().failed, blamed(p.rank, hostName(m.number)))
 	}
 	p.alive = false
 	p.report = func() {
@@ -333,7 +345,7 @@ func (w *world) breakHost(m *machine) {
 	}
 	m.broken = true
 	if m.stopped && slices.ContainsFunc(m.ranks, func(p *process) bool { return p.crashed && p.alive }) {
-		w.current().hidden = true
+		w.current().crashUnreported = true
 	}
 	timeout := w.config.HeartbeatTimeout
 	lose := func(loss Lost) func() {
@@ -372,6 +384,7 @@ func (w *world) breakHost(m *machine) {
 	}
 	if len(w.truths) > 0 && slices.Contains(w.current().machines, m) {
 		w.current().causes = append(w.current().causes, blamed(-1, hostName(m.number)))
+		w.current().hostBroke = true
 		w.spread(w.current())
 	}
 }
@@ -398,8 +411,8 @@ func (w *world) interrupt() {
 		failure.Cause, failure.Status = event.Timeout, wire.StatusTimeout
 	}
 	w.interrupted = true
-	if w.supervisor.attempt != nil {
-		w.current().interrupted = true
+	if w.supervisor.attempt != nil && w.current().interruptedAt.IsZero() {
+		w.current().interruptedAt = w.now
 	}
 	w.apply(Interrupt{Failure: failure, Impatient: w.chance(50)})
 	if w.chance(30) {
@@ -412,7 +425,10 @@ func (w *world) preempt(t *truth) {
 	if t != w.current() || slices.ContainsFunc(t.machines, func(m *machine) bool { return m.broken || m.stopped }) {
 		return
 	}
-	w.interrupted, t.interrupted = true, true
+	w.interrupted = true
+	if t.interruptedAt.IsZero() {
+		t.interruptedAt = w.now
+	}
 	for _, m := range t.machines {
 		w.send(m, 0, wire.Warned{Signal: syscall.SIGTERM})
 		for _, p := range m.ranks {
