@@ -19,7 +19,7 @@ const (
 // It tells of each stall once, and returns "" when there is no new one.
 func (m *Monitor) Stall(now time.Time, after time.Duration) string {
 	stalled := filter(m.communicators(), func(c *communicator) bool {
-		return slices.ContainsFunc(c.waits, func(w *wait) bool { return !w.reported && m.lasted(w, now) >= after })
+		return slices.ContainsFunc(c.waits, func(w *wait) bool { return !w.reported && m.stalledFor(w, now) >= after })
 	})
 	if len(stalled) == 0 {
 		return ""
@@ -29,11 +29,11 @@ func (m *Monitor) Stall(now time.Time, after time.Duration) string {
 			w.reported = true
 		}
 	}
-	return m.summarize(stalled, true) + m.suspicion()
+	return m.summarize(stalled, true) + m.describeUncertainty()
 }
 
-// lasted returns for how long a wait has been a stall. A rank that listens or polls has not stalled while it gets on otherwise.
-func (m *Monitor) lasted(w *wait, now time.Time) time.Duration {
+// stalledFor returns for how long a wait has been a stall. A rank that listens or polls has not stalled while it gets on otherwise.
+func (m *Monitor) stalledFor(w *wait, now time.Time) time.Duration {
 	if w.polls > 0 {
 		now = w.polled
 	}
@@ -44,18 +44,18 @@ func (m *Monitor) lasted(w *wait, now time.Time) time.Duration {
 	return lasted
 }
 
-// suspicion names the ranks that alone keep a job from being judged a deadlock.
-func (m *Monitor) suspicion() string {
+// describeUncertainty names the ranks that alone keep a job from being judged a deadlock.
+func (m *Monitor) describeUncertainty() string {
 	var lively []int
 	for rank := range m.ranks {
-		if r := &m.ranks[rank]; r.phase < Left && r.proof.finding == Fruitless {
+		if r := &m.ranks[rank]; r.phase < Left && r.proof.finding == NoProgress {
 			lively = append(lively, rank)
 		}
 	}
-	if _, all := m.allFound(Fruitless); !all || len(lively) == 0 {
+	if _, all := m.allFound(NoProgress); !all || len(lively) == 0 {
 		return ""
 	}
-	return "; only another goroutine or a timer of " + m.placed(lively) + " could end these waits"
+	return "; only another goroutine or a timer of " + m.withHosts(lively) + " could end these waits"
 }
 
 func (c *communicator) awaited() bool { return len(c.waits) > 0 }
@@ -98,13 +98,13 @@ func (m *Monitor) describeWaits(c *communicator, blame bool) string {
 			others = append(others, ranks...)
 			continue
 		}
-		who, what := m.placed(ranks), call.String()
+		who, what := m.withHosts(ranks), call.String()
 		if blame && call.Seq != 0 {
 			who, what = subject(ranks), call.Name()
 		}
 		parts = append(parts, fmt.Sprintf("%s %s in %s%s", who, agree(ranks, "waits", "wait"), what, onCommunicator(c.id, c.size)))
 		if blame {
-			if culprits := m.culprits(c, call); culprits != "" {
+			if culprits := m.describeBlockers(c, call); culprits != "" {
 				parts = append(parts, culprits)
 			}
 		}
@@ -115,20 +115,20 @@ func (m *Monitor) describeWaits(c *communicator, blame bool) string {
 	return strings.Join(parts, "; ")
 }
 
-// culprits names the ranks that have not come to meet a call, or returns "".
-func (m *Monitor) culprits(c *communicator, call Call) string {
+// describeBlockers names the ranks that have not come to meet a call, or returns "".
+func (m *Monitor) describeBlockers(c *communicator, call Call) string {
 	if role := call.Kind.traits().peer; role == source || role == destination {
 		peer := int(call.Peer)
 		if peer < 0 || peer >= len(m.ranks) || slices.ContainsFunc(m.waitsOf(peer), func(w *wait) bool { return w.Comm == c.id }) {
 			return ""
 		}
-		return m.placed([]int{peer}) + " is " + m.Describe(peer)
+		return m.withHosts([]int{peer}) + " is " + m.Describe(peer)
 	}
 	absent := m.absent(c, call)
 	if len(absent) == 0 {
 		return ""
 	}
-	return fmt.Sprintf("%s %s not entered it", m.placed(absent), agree(absent, "has", "have"))
+	return fmt.Sprintf("%s %s not entered it", m.withHosts(absent), agree(absent, "has", "have"))
 }
 
 // absent returns the ranks that have not entered a collective.
@@ -174,8 +174,8 @@ func onCommunicator(id uint64, size int) string {
 	return fmt.Sprintf(" on a communicator of %d", size)
 }
 
-// placed names ranks with their hosts, such as "ranks 6,9 on node2, node3".
-func (m *Monitor) placed(ranks []int) string {
+// withHosts names ranks with their hosts, such as "ranks 6,9 on node2, node3".
+func (m *Monitor) withHosts(ranks []int) string {
 	var hosts []string
 	seen := map[string]bool{}
 	for _, rank := range ranks {

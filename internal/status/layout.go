@@ -46,7 +46,7 @@ type headerLayout struct {
 	magic     uint64
 	usedSlots uint64 // that have ever been opened
 	usedWaits uint64
-	look      record // episode, looks, Finding, moves
+	report    record // episode, looks, Finding, moves
 }
 
 // A waitLayout shows one goroutine's wait.

@@ -45,13 +45,13 @@ type rank struct {
 
 // A member is one rank's part in one communicator.
 type member struct {
-	view
+	commState
 	rank int
 }
 
 // A wait is a call that a rank is in.
 type wait struct {
-	sighting
+	activeCall
 	rank     int
 	entered  time.Time // when it was first seen
 	polled   time.Time // when polls last changed
@@ -61,13 +61,13 @@ type wait struct {
 
 // A proof follows one episode of a rank's fruitless looks.
 type proof struct {
-	look
+	report
 	began time.Time
 	since uint64 // the round during which the episode was first seen
 	// provenAfter is the latest round after whose start the rank began a look of this episode, and finished it.
 	provenAfter uint64
-	// markLooks is its count of looks at some moment after the start of markRound.
-	markRound, markLooks uint64
+	// markChecks is its count of looks at some moment after the start of markRound.
+	markRound, markChecks uint64
 }
 
 // NewMonitor returns a Monitor for a job whose rank i runs on hosts[i].
@@ -100,10 +100,10 @@ func (m *Monitor) SetPhase(rank int, phase Phase) {
 func (m *Monitor) Observe(rank int, round uint64, snapshot Snapshot, now time.Time) {
 	r := &m.ranks[rank]
 	seen := snapshot.decode()
-	r.proof.update(seen.look, min(round, m.round), m.round, now)
+	r.proof.update(seen.report, min(round, m.round), m.round, now)
 	activity := seen.moves
 	r.members = r.members[:0]
-	for _, v := range seen.views {
+	for _, v := range seen.comms {
 		r.members = append(r.members, member{v, rank})
 		activity += v.lastSeq
 	}
@@ -113,27 +113,27 @@ func (m *Monitor) Observe(rank int, round uint64, snapshot Snapshot, now time.Ti
 	waits := make([]*wait, len(seen.waits))
 	for i, s := range seen.waits {
 		w := &wait{rank: rank, entered: now}
-		if old := slices.IndexFunc(r.waits, func(w *wait) bool { return s.sameCall(w.sighting) }); old >= 0 {
+		if old := slices.IndexFunc(r.waits, func(w *wait) bool { return s.sameCall(w.activeCall) }); old >= 0 {
 			w = r.waits[old]
 		}
 		if s.polls != w.polls {
 			w.polled, w.polledIn = now, m.round
 		}
-		w.sighting, waits[i] = s, w
+		w.activeCall, waits[i] = s, w
 	}
 	r.waits = waits
 	r.joined = r.joined || len(r.members) > 0
 }
 
-func (p *proof) update(l look, readAfter, latestRound uint64, now time.Time) {
+func (p *proof) update(l report, readAfter, latestRound uint64, now time.Time) {
 	switch {
 	case l.episode != p.episode:
-		*p = proof{began: now, since: latestRound, markRound: readAfter, markLooks: l.looks}
-	case l.looks >= p.markLooks+2: // the first look since the mark may have begun before it
+		*p = proof{began: now, since: latestRound, markRound: readAfter, markChecks: l.checks}
+	case l.checks >= p.markChecks+2: // the first look since the mark may have begun before it
 		p.provenAfter = p.markRound
-		p.markRound, p.markLooks = readAfter, l.looks
+		p.markRound, p.markChecks = readAfter, l.checks
 	}
-	p.look = l
+	p.report = l
 }
 
 // pollMemory is for how many rounds after its last poll a rank is said to wait.

@@ -22,10 +22,10 @@ type Page struct {
 	layout *pageLayout
 	closed []*slotLayout // oldest first
 
-	waits          uint64 // that have ever been shown
-	episode, looks uint64 // an episode is a run of looks that found the same
-	finding        Finding
-	moves          uint64
+	waits           uint64 // that have ever been shown
+	episode, checks uint64 // an episode is a run of looks that found the same
+	finding         Finding
+	moves           uint64
 }
 
 // Open maps a local rank's page of file, for the life of the process. With a nil file the page is private.

@@ -33,22 +33,22 @@ func Read(page []byte) Snapshot {
 	return Snapshot(base64.StdEncoding.EncodeToString(slices.Concat(reduce.Bytes(header[:]), slots, waits)))
 }
 
-// A picture is what a snapshot shows.
-type picture struct {
-	look
-	views []view
-	waits []sighting
+// A pageContents is what a snapshot shows.
+type pageContents struct {
+	report
+	comms []commState
+	waits []activeCall
 }
 
-// A look is the latest that a rank has recorded.
-type look struct {
-	episode, looks uint64
-	finding        Finding
-	moves          uint64
+// A report is the latest that a rank has recorded.
+type report struct {
+	episode, checks uint64
+	finding         Finding
+	moves           uint64
 }
 
-// A sighting is a call in progress.
-type sighting struct {
+// A activeCall is a call in progress.
+type activeCall struct {
 	Waiting
 	serial uint64 // tells it from the next one like it
 	peer   int
@@ -56,8 +56,8 @@ type sighting struct {
 	polls  uint64 // 0 unless the program polls instead of waiting
 }
 
-// A view is what a snapshot shows of one communicator.
-type view struct {
+// A commState is what a snapshot shows of one communicator.
+type commState struct {
 	id      uint64
 	size    int
 	state   uint64
@@ -74,35 +74,35 @@ func take[T slotLayout | waitLayout | headerLayout](data *[]byte, count uint64) 
 }
 
 // decode leaves out whatever was caught half-written.
-func (s Snapshot) decode() (p picture) {
+func (s Snapshot) decode() (p pageContents) {
 	data, err := base64.StdEncoding.DecodeString(string(s))
 	header := take[headerLayout](&data, 1)
 	if err != nil || len(header) == 0 {
 		return p
 	}
-	if r := &header[0].look; r.intact(0) {
-		p.look = look{r.a, r.b, Finding(r.c), r.d}
+	if r := &header[0].report; r.intact(0) {
+		p.report = report{r.a, r.b, Finding(r.c), r.d}
 	}
 	slots := take[slotLayout](&data, header[0].usedSlots)
 	for _, w := range take[waitLayout](&data, header[0].usedWaits) {
 		if r := &w.place; r.intact(0) && w.call.intact(r.a) {
-			p.add(sighting{Waiting{r.b, int(r.c >> 32), w.call.call(r.a)}, r.a, int(int32(r.c)), r.d == 0, r.d})
+			p.add(activeCall{Waiting{r.b, int(r.c >> 32), w.call.call(r.a)}, r.a, int(int32(r.c)), r.d == 0, r.d})
 		}
 	}
 	for i := range slots {
 		slot := &slots[i]
-		known := slices.ContainsFunc(p.views, func(v view) bool { return v.id == slot.identity.a })
+		known := slices.ContainsFunc(p.comms, func(v commState) bool { return v.id == slot.identity.a })
 		if !known && slot.identity.intact(0) && slot.identity.b <= math.MaxInt32 {
-			v := slot.view()
-			p.views = append(p.views, v)
-			p.add(slot.sighting(&v))
+			v := slot.commState()
+			p.comms = append(p.comms, v)
+			p.add(slot.activeCall(&v))
 		}
 	}
 	return p
 }
 
 // add keeps the first sighting of each call.
-func (p *picture) add(s sighting) {
+func (p *pageContents) add(s activeCall) {
 	if s.Call.Seq != 0 {
 		s.serial = 0 // a collective is one call, however many waits it takes
 	}
@@ -111,12 +111,12 @@ func (p *picture) add(s sighting) {
 	}
 }
 
-func (s sighting) sameCall(other sighting) bool {
+func (s activeCall) sameCall(other activeCall) bool {
 	return s.Waiting == other.Waiting && s.serial == other.serial
 }
 
-func (s *slotLayout) view() view {
-	v := view{id: s.identity.a, size: int(s.identity.b), state: s.identity.c, lastSeq: s.identity.d}
+func (s *slotLayout) commState() commState {
+	v := commState{id: s.identity.a, size: int(s.identity.b), state: s.identity.c, lastSeq: s.identity.d}
 	for i := range v.history {
 		v.history[i] = s.calls[i].call(v.id)
 		v.lastSeq = max(v.lastSeq, v.history[i].Seq)
@@ -124,13 +124,13 @@ func (s *slotLayout) view() view {
 	return v
 }
 
-// sighting returns the zero value between calls.
-func (s *slotLayout) sighting(v *view) sighting {
+// activeCall returns the zero value between calls.
+func (s *slotLayout) activeCall(v *commState) activeCall {
 	index := s.current & 0xff
 	if v.state != slotOpen || s.current == 0 || index > historyLength {
-		return sighting{}
+		return activeCall{}
 	}
-	seen := sighting{Waiting: Waiting{v.id, v.size, s.calls[index].call(v.id)}, serial: s.current, peer: Any}
+	seen := activeCall{Waiting: Waiting{v.id, v.size, s.calls[index].call(v.id)}, serial: s.current, peer: Any}
 	if s.wait.intact(v.id) && s.wait.a == s.current {
 		seen.asleep, seen.peer = true, int(s.wait.d)
 	}

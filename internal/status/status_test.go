@@ -20,15 +20,15 @@ type job struct {
 	*Monitor
 	pages    []*Page
 	world    []*Slot
-	findings []Finding // what each rank finds at each look
-	notices  []Notice  // of each rank's latest wait
+	findings []Finding   // what each rank finds at each look
+	notices  []WaitEntry // of each rank's latest wait
 	now      time.Time
 
 	beforePoll func()
 }
 
 func newJob(size int) *job {
-	j := &job{findings: make([]Finding, size), notices: make([]Notice, size), beforePoll: func() {}}
+	j := &job{findings: make([]Finding, size), notices: make([]WaitEntry, size), beforePoll: func() {}}
 	hosts := make([]string, size)
 	for rank := range hosts {
 		hosts[rank] = fmt.Sprint("node", rank/4+1)
@@ -48,14 +48,14 @@ func (j *job) blockOn(rank int, s *Slot, call Call, peer int) {
 	if call.Seq != 0 {
 		s.Enter(&call)
 	}
-	j.notices[rank], j.findings[rank] = Notice{}, Stuck
+	j.notices[rank], j.findings[rank] = WaitEntry{}, Stuck
 	j.pages[rank].Show(&j.notices[rank], new(s.Waiting(call)), peer, 0)
 }
 
 func (j *job) unblock(rank int) {
 	j.pages[rank].Hide(&j.notices[rank])
-	j.findings[rank] = Moving
-	j.pages[rank].Look(Moving, 0)
+	j.findings[rank] = Progressing
+	j.pages[rank].Report(Progressing, 0)
 }
 
 func (j *job) complete(s *Slot, call Call) {
@@ -71,8 +71,8 @@ func (j *job) leave(rank int) {
 func (j *job) look() {
 	for range PollInterval / CheckInterval {
 		for rank, finding := range j.findings {
-			if finding != Moving {
-				j.pages[rank].Look(finding, j.pages[rank].moves)
+			if finding != Progressing {
+				j.pages[rank].Report(finding, j.pages[rank].moves)
 			}
 		}
 	}
@@ -212,7 +212,7 @@ func TestLayout1IsReadButProvesNoDeadlock(t *testing.T) {
 func TestListenerIsNoStallWhileItsRankGetsOn(t *testing.T) {
 	j := newJob(1)
 	j.blockOn(0, j.pages[0].Slot(9, 1), recv(Any), Any)
-	j.findings[0] = Fruitless
+	j.findings[0] = NoProgress
 	for seq := range uint64(10) {
 		j.complete(j.world[0], barrier(seq+1))
 		j.poll()

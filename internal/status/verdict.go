@@ -48,9 +48,9 @@ func (m *Monitor) Judge() error {
 			return WithKind(ErrMismatch, text)
 		}
 	}
-	text := cmp.Or(m.strangers(communicators), m.refusals(communicators))
+	text := cmp.Or(m.neverJoined(communicators), m.refusals(communicators))
 	if text == "" && m.proven() {
-		text = m.deadlock(filter(communicators, (*communicator).awaited))
+		text = m.describeDeadlock(filter(communicators, (*communicator).awaited))
 	}
 	if text == "" {
 		return nil
@@ -81,8 +81,8 @@ func (m *Monitor) mismatch(c *communicator) string {
 	return Mismatch(a, b)
 }
 
-// strangers finds ranks that wait in a collective of the whole job, which another never joined.
-func (m *Monitor) strangers(communicators []*communicator) string {
+// neverJoined finds ranks that wait in a collective of the whole job, which another never joined.
+func (m *Monitor) neverJoined(communicators []*communicator) string {
 	if len(communicators) == 0 || communicators[0].id != World {
 		return ""
 	}
@@ -91,7 +91,7 @@ func (m *Monitor) strangers(communicators []*communicator) string {
 	if len(gone) == 0 || !slices.ContainsFunc(world.waits, func(w *wait) bool { return w.asleep && w.Call.Seq != 0 }) {
 		return ""
 	}
-	return m.abandoned(gone, communicators[:1])
+	return m.describeAbandoned(gone, communicators[:1])
 }
 
 // refusals finds a rank that has been refused a connection because the rank that it awaits has left.
@@ -99,7 +99,7 @@ func (m *Monitor) refusals(communicators []*communicator) string {
 	for i, c := range communicators {
 		for _, w := range c.waits {
 			if m.ranks[w.rank].proof.finding == Refused && m.hasLeft(w.peer) {
-				return m.abandoned([]int{w.peer}, communicators[i:i+1])
+				return m.describeAbandoned([]int{w.peer}, communicators[i:i+1])
 			}
 		}
 	}
@@ -131,8 +131,8 @@ func (m *Monitor) allFound(least Finding) (since time.Time, all bool) {
 // Stuck reports whether every rank that is present says that it is Stuck, and since when. That alone is no proof.
 func (m *Monitor) Stuck() (since time.Time, all bool) { return m.allFound(Stuck) }
 
-// Doubt discards the evidence of a deadlock from the rounds so far, for a caller who knows better than the ranks what could act.
-func (m *Monitor) Doubt() {
+// DiscardEvidence discards the evidence of a deadlock from the rounds so far, for a caller who knows better than the ranks what could act.
+func (m *Monitor) DiscardEvidence() {
 	for i := range m.ranks {
 		m.ranks[i].proof.since = m.round
 	}
@@ -153,22 +153,22 @@ func (m *Monitor) proven() bool {
 	return all && latest < cut
 }
 
-// deadlock describes the waits of a job that is stuck.
-func (m *Monitor) deadlock(communicators []*communicator) string {
+// describeDeadlock describes the waits of a job that is stuck.
+func (m *Monitor) describeDeadlock(communicators []*communicator) string {
 	remedy := "none of these calls can return until another does"
 	for _, c := range communicators {
-		if gone := m.missed(c); len(gone) > 0 {
-			return m.abandoned(gone, communicators) + m.absences(communicators, gone)
+		if gone := m.goneButAwaited(c); len(gone) > 0 {
+			return m.describeAbandoned(gone, communicators) + m.describeAbsent(communicators, gone)
 		}
 		if slices.ContainsFunc(c.waits, func(w *wait) bool { return w.peer == w.rank }) {
 			remedy = SelfWait
 		}
 	}
-	return "deadlock: " + m.summarize(communicators, false) + m.absences(communicators, nil) + "; " + remedy
+	return "deadlock: " + m.summarize(communicators, false) + m.describeAbsent(communicators, nil) + "; " + remedy
 }
 
-// absences names the ranks, but for those named already, that have not entered the earliest collective awaited on each communicator.
-func (m *Monitor) absences(communicators []*communicator, named []int) (text string) {
+// describeAbsent names the ranks, but for those named already, that have not entered the earliest collective awaited on each communicator.
+func (m *Monitor) describeAbsent(communicators []*communicator, named []int) (text string) {
 	for _, c := range communicators[:min(len(communicators), shownCommunicators)] {
 		collectives := filter(c.waits, func(w *wait) bool { return w.Call.Seq != 0 })
 		if len(collectives) == 0 {
@@ -176,14 +176,14 @@ func (m *Monitor) absences(communicators []*communicator, named []int) (text str
 		}
 		call := slices.MinFunc(collectives, func(a, b *wait) int { return cmp.Compare(a.Call.Seq, b.Call.Seq) }).Call
 		if absent := filter(m.absent(c, call), func(rank int) bool { return !slices.Contains(named, rank) }); len(absent) > 0 {
-			text += fmt.Sprintf("; %s %s not entered %s%s", m.placed(absent), agree(absent, "has", "have"), call.Name(), onCommunicator(c.id, c.size))
+			text += fmt.Sprintf("; %s %s not entered %s%s", m.withHosts(absent), agree(absent, "has", "have"), call.Name(), onCommunicator(c.id, c.size))
 		}
 	}
 	return text
 }
 
-// missed returns the ranks that have gone from c, and for want of which others wait there.
-func (m *Monitor) missed(c *communicator) []int {
+// goneButAwaited returns the ranks that have gone from c, and for want of which others wait there.
+func (m *Monitor) goneButAwaited(c *communicator) []int {
 	isGone := func(rank int) bool {
 		p := m.member(rank, c.id)
 		return p != nil && p.state != slotOpen || m.hasLeft(rank)
@@ -211,7 +211,7 @@ func (m *Monitor) missed(c *communicator) []int {
 	return awaited
 }
 
-func (m *Monitor) abandoned(gone []int, communicators []*communicator) string {
+func (m *Monitor) describeAbandoned(gone []int, communicators []*communicator) string {
 	gone = slices.Compact(slices.Sorted(slices.Values(gone)))
 	how := "left the job"
 	if r := &m.ranks[gone[0]]; !r.joined {
@@ -219,5 +219,5 @@ func (m *Monitor) abandoned(gone []int, communicators []*communicator) string {
 	} else if r.phase < Left {
 		how = "closed the communicator"
 	}
-	return fmt.Sprintf("%s %s while %s", m.placed(gone), how, m.summarize(communicators, false))
+	return fmt.Sprintf("%s %s while %s", m.withHosts(gone), how, m.summarize(communicators, false))
 }

@@ -92,16 +92,16 @@ func TestDoubtGivesNoVerdict(t *testing.T) {
 		"a rank computes": func(j *job) { j.unblock(2) },
 		"a rank is stopped": func(j *job) {
 			j.look()
-			j.findings[1] = Moving
+			j.findings[1] = Progressing
 		},
-		"a goroutine or a timer could act": func(j *job) { j.findings[1] = Fruitless },
+		"a goroutine or a timer could act": func(j *job) { j.findings[1] = NoProgress },
 		"a listener outlives the others": func(j *job) {
 			j.leave(1)
 			j.leave(2)
-			j.findings[0] = Fruitless
+			j.findings[0] = NoProgress
 		},
-		"data trickles in":        func(j *job) { j.beforePoll = func() { j.pages[1].Look(Stuck, j.pages[1].moves+1) } },
-		"the caller knows better": func(j *job) { j.beforePoll = j.Doubt },
+		"data trickles in":        func(j *job) { j.beforePoll = func() { j.pages[1].Report(Stuck, j.pages[1].moves+1) } },
+		"the caller knows better": func(j *job) { j.beforePoll = j.DiscardEvidence },
 		"a rank stopped while writing its call": func(j *job) {
 			j.unblock(1)
 			j.world[0].Enter(new(allreduce(5)))

@@ -7,15 +7,15 @@ type Waiting struct {
 	Call Call
 }
 
-// A Notice is a wait's place on the page. The zero Notice has none.
-type Notice struct {
+// A WaitEntry is a wait's place on the page. The zero Notice has none.
+type WaitEntry struct {
 	layout *waitLayout
 	serial uint64
 }
 
 // Show puts a wait on the page if there is room, or brings it up to date. peer is the rank of the job that it awaits,
 // or Any. polls counts the program's own tests of the call, and is 0 for a wait that sleeps.
-func (p *Page) Show(n *Notice, w *Waiting, peer int, polls uint64) {
+func (p *Page) Show(n *WaitEntry, w *Waiting, peer int, polls uint64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for i := 0; n.layout == nil; i++ {
@@ -24,7 +24,7 @@ func (p *Page) Show(n *Notice, w *Waiting, peer int, polls uint64) {
 		}
 		if free := &p.layout.waits[i]; free.place.a == 0 {
 			p.waits++
-			*n = Notice{free, p.waits}
+			*n = WaitEntry{free, p.waits}
 			free.call.setCall(n.serial, &w.Call)
 			p.layout.usedWaits = max(p.layout.usedWaits, uint64(i+1))
 		}
@@ -33,11 +33,11 @@ func (p *Page) Show(n *Notice, w *Waiting, peer int, polls uint64) {
 }
 
 // Hide takes a wait off the page.
-func (p *Page) Hide(n *Notice) {
+func (p *Page) Hide(n *WaitEntry) {
 	if n.layout != nil {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		n.layout.place, *n = record{}, Notice{}
+		n.layout.place, *n = record{}, WaitEntry{}
 	}
 }
 
@@ -45,28 +45,28 @@ func (p *Page) Hide(n *Notice) {
 type Finding uint64
 
 const (
-	// Moving says that something has changed, or is about to.
-	Moving Finding = iota
+	// Progressing says that something has changed, or is about to.
+	Progressing Finding = iota
 	// Refused says that a rank which it must send to does not listen. It will soon fail for that, unless told the reason.
 	Refused
-	// Fruitless says that no call can return until another rank acts. The rank vouches that:
+	// NoProgress says that no call can return until another rank acts. The rank vouches that:
 	//   - since the last look, each of its waits has looked afresh at everything that could help it, and nothing moved;
 	//   - all that it has sent has been acknowledged, and no connection is being looked up, made or accepted.
-	Fruitless
+	NoProgress
 	// Stuck says also that no other goroutine, timer or deadline of the rank could act. A Monitor ends jobs on this evidence.
 	Stuck
 )
 
-// Look records what the rank has found, and its count of all that has ever moved.
+// Report records what the rank has found, and its count of all that has ever moved.
 // As soon as an earlier finding ceases to hold, it must record Moving.
-func (p *Page) Look(finding Finding, moves uint64) {
+func (p *Page) Report(finding Finding, moves uint64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if finding != p.finding || moves != p.moves {
-		p.episode, p.looks, p.finding, p.moves = p.episode+1, 0, finding, moves
+		p.episode, p.checks, p.finding, p.moves = p.episode+1, 0, finding, moves
 	}
-	if finding != Moving {
-		p.looks++
+	if finding != Progressing {
+		p.checks++
 	}
-	p.layout.look.set(0, p.episode, p.looks, uint64(finding), moves)
+	p.layout.report.set(0, p.episode, p.checks, uint64(finding), moves)
 }

@@ -116,30 +116,30 @@ func (s *Segment) Free(buf []byte) error {
 	return nil
 }
 
-// A Place tells another rank of the host where a buffer lies. It holds no pointers, and the zero Place is nowhere.
-type Place struct {
+// A Location tells another rank of the host where a buffer lies. It holds no pointers, and the zero Place is nowhere.
+type Location struct {
 	address      uint64 // in its owner's memory
 	region, size int64  // the part of the file that holds it; 0 for private memory
 	offset       int64  // within the region
 }
 
 // Shared reports whether the buffer came from Alloc.
-func (p *Place) Shared() bool { return p.region != 0 }
+func (p *Location) Shared() bool { return p.region != 0 }
 
 // Locate returns the place of buf, which must stay alive and off the stack while peers use it.
-func (s *Segment) Locate(buf []byte) Place {
+func (s *Segment) Locate(buf []byte) Location {
 	h, address := &s.heap, addressOf(buf)
 	if h.orders.Load() != 0 {
 		h.mu.Lock()
 		defer h.mu.Unlock()
 		if a := h.find(address); a != nil {
 			if offset := int(address - addressOf(a.memory)); offset+len(buf) <= a.size {
-				return Place{uint64(address), a.offset, int64(len(a.memory)), int64(offset)}
+				return Location{uint64(address), a.offset, int64(len(a.memory)), int64(offset)}
 			}
 		}
 	}
 	if s.singleCopy {
-		s.huge.note(buf)
+		s.huge.recordUse(buf)
 	}
-	return Place{address: uint64(address)}
+	return Location{address: uint64(address)}
 }

@@ -12,8 +12,8 @@ import (
 
 // These are the most payload that is never cut up for the sake of speed, in the bulk and in a shuttle.
 const (
-	shortestPiece        = 4 << 10
-	shortestShuttlePiece = 16 << 10
+	minBulkPiece  = 4 << 10
+	minReplyPiece = 16 << 10
 )
 
 // A Conn is a transport.Conn to a rank of the same host.
@@ -24,9 +24,9 @@ type Conn struct {
 	out, in   ring
 	announced bool
 
-	shuttles [2][]byte // the one from the lower rank's ring first
-	owned    []int     // the shuttles that this end may fill, as in piece; the last came most recently
-	filling  int       // the shuttle of the frame that is going out
+	replyBuffers [2][]byte // the one from the lower rank's ring first
+	owned        []int     // the shuttles that this end may fill, as in piece; the last came most recently
+	filling      int       // the shuttle of the frame that is going out
 
 	current piece  // coming in
 	unread  []byte // of current
@@ -36,8 +36,8 @@ type Conn struct {
 // locate returns where the piece of a ring's next cell lies, given its offset in the payload.
 func (c *Conn) locate(r *ring, p piece, offset int) []byte {
 	switch {
-	case p.shuttle != 0:
-		return c.shuttles[p.shuttle-1][offset:][:p.size]
+	case p.replyBuffer != 0:
+		return c.replyBuffers[p.replyBuffer-1][offset:][:p.size]
 	case p.size <= inlineBytes:
 		return r.cell().inline[:p.size]
 	}
@@ -56,9 +56,9 @@ func (s *Segment) Connect(rank int) (*Conn, error) {
 	}
 	c := &Conn{segment: s, peer: rank, mailbox: s.mailbox(rank), out: out, in: in, owned: make([]int, 0, 2)}
 	if s.rank <= rank {
-		c.shuttles, c.owned = [2][]byte{out.shuttle, in.shuttle}, append(c.owned, 1)
+		c.replyBuffers, c.owned = [2][]byte{out.replyBuffer, in.replyBuffer}, append(c.owned, 1)
 	} else {
-		c.shuttles, c.owned = [2][]byte{in.shuttle, out.shuttle}, append(c.owned, 2)
+		c.replyBuffers, c.owned = [2][]byte{in.replyBuffer, out.replyBuffer}, append(c.owned, 2)
 	}
 	return c, nil
 }
@@ -70,16 +70,16 @@ func (s *Segment) mapRing(from, to int) (ring, error) {
 		return ring{}, err
 	}
 	// Even short messages pass through every cell, and would each stall at a new page. Before Linux 5.14 they do.
-	_ = unix.Madvise(memory[:line+shape.cells*line], unix.MADV_POPULATE_WRITE)
+	_ = unix.Madvise(memory[:cacheLine+shape.cells*cacheLine], unix.MADV_POPULATE_WRITE)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.rings = append(s.rings, memory)
 	return ring{
-		name:     uint64(s.ringOffset(from, to)),
-		consumed: at[atomic.Uint64](memory, 0),
-		cells:    unsafe.Slice(at[cell](memory, line), shape.cells),
-		bulk:     memory[line+shape.cells*line:][:shape.bulk],
-		shuttle:  memory[line+shape.cells*line+shape.bulk:][:shape.shuttle],
+		name:        uint64(s.ringOffset(from, to)),
+		consumed:    at[atomic.Uint64](memory, 0),
+		cells:       unsafe.Slice(at[cell](memory, cacheLine), shape.cells),
+		bulk:        memory[cacheLine+shape.cells*cacheLine:][:shape.bulk],
+		replyBuffer: memory[cacheLine+shape.cells*cacheLine+shape.bulk:][:shape.replyBuffer],
 	}, nil
 }
 
@@ -91,8 +91,10 @@ func (c *Conn) announce() {
 	c.announced = true
 }
 
-// HasShuttle reports whether a payload of the given size would travel in one piece of memory that this rank last used.
-func (c *Conn) HasShuttle(size int) bool { return size <= len(c.out.shuttle) && len(c.owned) > 0 }
+// HasReplyBuffer reports whether a payload of the given size would travel in one piece of memory that this rank last used.
+func (c *Conn) HasReplyBuffer(size int) bool {
+	return size <= len(c.out.replyBuffer) && len(c.owned) > 0
+}
 
 // Send implements transport.Conn.
 func (c *Conn) Send(f *transport.Frame) (moved, done bool) {
@@ -100,17 +102,17 @@ func (c *Conn) Send(f *transport.Frame) (moved, done bool) {
 		c.announce()
 	}
 	r, total := &c.out, len(f.Payload)
-	if total > inlineBytes && f.Sent == 0 && c.filling == 0 && c.HasShuttle(total) {
+	if total > inlineBytes && f.Sent == 0 && c.filling == 0 && c.HasReplyBuffer(total) {
 		last := len(c.owned) - 1
 		c.filling, c.owned = c.owned[last], c.owned[:last]
 	}
 	// Short pieces let the receiver copy one out while the next goes in.
-	longest := min(max(total/4, shortestPiece), len(r.bulk)/4, 32<<10)
+	longest := min(max(total/4, minBulkPiece), len(r.bulk)/4, 32<<10)
 	if c.filling != 0 {
-		longest = min(max(total/4, shortestShuttlePiece), 64<<10)
+		longest = min(max(total/4, minReplyPiece), 64<<10)
 	}
 	for !done {
-		p := piece{size: total - f.Sent, shuttle: c.filling}
+		p := piece{size: total - f.Sent, replyBuffer: c.filling}
 		if p.size = min(p.size, longest); p.bulk() > 0 {
 			p.size = min(p.size, len(r.bulk)-int(r.next.bulk)&(len(r.bulk)-1))
 		}
@@ -153,8 +155,8 @@ func (c *Conn) arrived() *cell {
 func (c *Conn) release() {
 	r := &c.in
 	r.advance(c.current)
-	if c.left -= c.current.size; c.left == 0 && c.current.shuttle != 0 {
-		c.owned = append(c.owned, c.current.shuttle)
+	if c.left -= c.current.size; c.left == 0 && c.current.replyBuffer != 0 {
+		c.owned = append(c.owned, c.current.replyBuffer)
 	}
 	if int(r.next.cells-r.shared.cells) >= len(r.cells)/4 || int(r.next.bulk-r.shared.bulk) >= len(r.bulk)/4 {
 		r.shared = r.next
@@ -189,8 +191,8 @@ func (c *Conn) Read(p []byte) (int, error) {
 	return total, nil
 }
 
-// Put sends a short frame of Kind 0 in one piece, or reports false. No other frame may be half sent.
-func (c *Conn) Put(context uint32, tag int32, first, second uint64, payload []byte) bool {
+// TrySend sends a short frame of Kind 0 in one piece, or reports false. No other frame may be half sent.
+func (c *Conn) TrySend(context uint32, tag int32, first, second uint64, payload []byte) bool {
 	r, p := &c.out, piece{size: len(payload)}
 	if !c.announced || !r.hasRoom(0) {
 		return false
@@ -198,9 +200,9 @@ func (c *Conn) Put(context uint32, tag int32, first, second uint64, payload []by
 	cell := r.cell()
 	if last := len(c.owned) - 1; p.size <= inlineBytes {
 		copy(cell.inline[:], payload)
-	} else if p.size <= shortestShuttlePiece && p.size <= len(r.shuttle) && last >= 0 {
-		p.shuttle, c.owned = c.owned[last], c.owned[:last]
-		copy(c.shuttles[p.shuttle-1], payload)
+	} else if p.size <= minReplyPiece && p.size <= len(r.replyBuffer) && last >= 0 {
+		p.replyBuffer, c.owned = c.owned[last], c.owned[:last]
+		copy(c.replyBuffers[p.replyBuffer-1], payload)
 	} else {
 		return false
 	}
@@ -212,14 +214,14 @@ func (c *Conn) Put(context uint32, tag int32, first, second uint64, payload []by
 
 func (c *Conn) publish(cell *cell, p piece) {
 	racesync.Release(c.out.name)
-	cell.stamp.Store(uint64(c.out.next.cells+1)<<32 | uint64(p.shuttle)<<24 | uint64(p.size))
+	cell.stamp.Store(uint64(c.out.next.cells+1)<<32 | uint64(p.replyBuffer)<<24 | uint64(p.size))
 	c.out.advance(p)
 	c.segment.wake(c.mailbox)
 }
 
-// Take looks up to 1+spins times for the next frame. If it has Kind 0 and the given fields, is in one piece and fits
+// TryRecv looks up to 1+spins times for the next frame. If it has Kind 0 and the given fields, is in one piece and fits
 // in buf, Take reads it and returns its length. Otherwise it returns -1. No other frame may be half read.
-func (c *Conn) Take(context uint32, tag int32, first uint64, buf []byte, spins int) int {
+func (c *Conn) TryRecv(context uint32, tag int32, first uint64, buf []byte, spins int) int {
 	cell, number := c.in.cell(), c.in.next.cells+1
 	stamp := cell.stamp.Load()
 	for ; uint32(stamp>>32) != number; stamp = cell.stamp.Load() {

@@ -39,8 +39,8 @@ func (s *Segment) openDoorbell() (err error) {
 // Doorbell returns a descriptor that becomes readable when a peer wakes this rank.
 func (s *Segment) Doorbell() int { return s.bell }
 
-// Silence makes the doorbell unreadable again, by one ring.
-func (s *Segment) Silence() {
+// DrainDoorbell makes the doorbell unreadable again, by one ring.
+func (s *Segment) DrainDoorbell() {
 	_, _, _ = unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(s.bell), 0, 0, 0, 0, 0)
 }
 
@@ -56,11 +56,11 @@ func (s *Segment) SetAsleep(asleep bool) {
 
 func (s *Segment) wake(peer *mailbox) {
 	if peer.asleep.Load() != 0 {
-		s.ring(peer)
+		s.ringDoorbell(peer)
 	}
 }
 
-func (s *Segment) ring(peer *mailbox) {
+func (s *Segment) ringDoorbell(peer *mailbox) {
 	if peer.asleep.Swap(0) != 0 {
 		address, length := doorbellAddress(peer.cookie)
 		// A ring that is lost only delays the sleeper until its next look.

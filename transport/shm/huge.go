@@ -14,8 +14,8 @@ import (
 const (
 	hugePage  = 2 << 20
 	hugeAfter = 8 // uses
-	// mostCounted bounds the buffers whose uses are remembered.
-	mostCounted = 1024
+	// maxCounted bounds the buffers whose uses are remembered.
+	maxCounted = 1024
 )
 
 // hugeOnRequest is false where the system gives huge pages unasked, or its owner wants none.
@@ -29,27 +29,27 @@ type span struct {
 	bytes int
 }
 
-// A promoter counts the uses of private buffers.
-type promoter struct {
+// A hugePagePromoter counts the uses of private buffers.
+type hugePagePromoter struct {
 	mu   sync.Mutex
 	uses map[span]int
 }
 
-func (p *promoter) note(buf []byte) {
+func (p *hugePagePromoter) recordUse(buf []byte) {
 	if pages := p.due(buf); pages != nil && hugeOnRequest() {
 		_ = unix.Madvise(pages, unix.MADV_COLLAPSE) // fails before Linux 6.1, or for lack of free huge pages
 	}
 }
 
 // due counts a use, and returns the part of buf to move now, or nil. Memory round buf may be unused, and should stay unpaged.
-func (p *promoter) due(buf []byte) []byte {
+func (p *hugePagePromoter) due(buf []byte) []byte {
 	buf = buf[min(int(-addressOf(buf)%hugePage), len(buf)):]
 	if buf = buf[:len(buf)&^(hugePage-1)]; len(buf) == 0 {
 		return nil
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.uses == nil || len(p.uses) > mostCounted {
+	if p.uses == nil || len(p.uses) > maxCounted {
 		p.uses = map[span]int{}
 	}
 	key := span{addressOf(buf), len(buf)}

@@ -11,7 +11,7 @@ func TestOnlyWholePagesOfAReusedBufferArePromoted(t *testing.T) {
 		{1, 2*hugePage - 1, 0, 0},
 		{8, 16, 0, 0},
 	} {
-		var p promoter
+		var p hugePagePromoter
 		for use := 1; use <= 3*hugeAfter; use++ {
 			var want []byte
 			if use == hugeAfter && test.wantTo > 0 {

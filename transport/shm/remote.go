@@ -18,8 +18,8 @@ const (
 	keptViews = 1024
 	// staleBytes bounds those that stay mapped though their owners have freed them.
 	staleBytes = 64 << 20
-	// longestCopy bounds one system call, during which the collector cannot stop this goroutine.
-	longestCopy = 4 << 20
+	// maxCopy bounds one system call, during which the collector cannot stop this goroutine.
+	maxCopy = 4 << 20
 )
 
 // A Remote reads and writes buffers of the host's other ranks with a single copy: through a mapping
@@ -53,7 +53,7 @@ func (r *Remote) Trim() {
 }
 
 // View returns size bytes at a shared place.
-func (r *Remote) View(p *Place, size int) ([]byte, error) {
+func (r *Remote) View(p *Location, size int) ([]byte, error) {
 	memory, ok := r.views[p.region]
 	if !ok {
 		var err error
@@ -65,8 +65,8 @@ func (r *Remote) View(p *Place, size int) ([]byte, error) {
 	return memory[p.offset:][:size], nil
 }
 
-// admitSiblings lets what this process's parent started reach its memory, where Yama would refuse that.
-func admitSiblings() {
+// allowSiblingAccess lets what this process's parent started reach its memory, where Yama would refuse that.
+func allowSiblingAccess() {
 	if parent := os.Getppid(); parent > 1 {
 		_ = unix.Prctl(unix.PR_SET_PTRACER, uintptr(parent), 0, 0, 0) // fails where there is no Yama
 	}
@@ -88,12 +88,12 @@ func (r *Remote) Reaches(rank int) bool {
 }
 
 // CanCopy reports whether Pull and Push work on a place of the given rank's.
-func (r *Remote) CanCopy(rank int, p *Place) bool {
+func (r *Remote) CanCopy(rank int, p *Location) bool {
 	return p.Shared() || p.address != 0 && r.Reaches(rank)
 }
 
 // Pull fills dst from a rank's buffer, starting offset bytes into it.
-func (r *Remote) Pull(dst []byte, rank int, p *Place, offset int) error {
+func (r *Remote) Pull(dst []byte, rank int, p *Location, offset int) error {
 	peer := r.segment.mailbox(rank)
 	var err error
 	if p.Shared() {
@@ -111,7 +111,7 @@ func (r *Remote) Pull(dst []byte, rank int, p *Place, offset int) error {
 }
 
 // Push copies src into a rank's buffer, starting offset bytes into it.
-func (r *Remote) Push(rank int, p *Place, offset int, src []byte) error {
+func (r *Remote) Push(rank int, p *Location, offset int, src []byte) error {
 	peer := r.segment.mailbox(rank)
 	peer.writers.Add(1)
 	defer peer.writers.Add(-1)
@@ -128,9 +128,9 @@ func (r *Remote) Push(rank int, p *Place, offset int, src []byte) error {
 	return err
 }
 
-// Withdraw tells peers that this rank is gone, and waits for those that are writing to its buffers.
+// MarkGone tells peers that this rank is gone, and waits for those that are writing to its buffers.
 // One that died while writing is given up after a while.
-func (s *Segment) Withdraw() {
+func (s *Segment) MarkGone() {
 	if s.own.state.Swap(gone) == gone {
 		return
 	}
@@ -141,7 +141,7 @@ func (s *Segment) Withdraw() {
 
 func crossCopy(call uintptr, peer *mailbox, local []byte, address uint64) error {
 	for len(local) > 0 {
-		n := min(len(local), longestCopy)
+		n := min(len(local), maxCopy)
 		here := unix.Iovec{Base: &local[0], Len: uint64(n)}
 		there := unix.RemoteIovec{Base: uintptr(address), Len: n}
 		done, _, errno := unix.RawSyscall6(call, uintptr(peer.pid), uintptr(unsafe.Pointer(&here)), 1, uintptr(unsafe.Pointer(&there)), 1, 0)

@@ -14,7 +14,7 @@ import (
 // An answer thus travels in memory that is already in its sender's cache, which about halves its cost.
 
 // inlineBytes of payload travel in the cell, the first 16 of them in the same cache line as its stamp.
-const inlineBytes = line - 8 - int(unsafe.Sizeof(transport.Header{}))
+const inlineBytes = cacheLine - 8 - int(unsafe.Sizeof(transport.Header{}))
 
 type cell struct {
 	stamp  atomic.Uint64 // the cell's number from 1 (32 bits), 1 + its shuttle or 0 (8), its piece's length (24); written last
@@ -26,40 +26,42 @@ type cell struct {
 type position struct{ cells, bulk uint32 }
 
 // A ringShape holds powers of two, which shrink on crowded hosts so that a rank's rings stay within about 16 MiB.
-type ringShape struct{ cells, bulk, shuttle int }
+type ringShape struct{ cells, bulk, replyBuffer int }
 
 func ringShapeFor(ranks int) ringShape {
-	return ringShape{cells: share(8<<10, ranks, 16, 128), bulk: share(2<<20, ranks, 4<<10, 256<<10), shuttle: share(2<<20, ranks, 1<<10, 1<<20)}
+	return ringShape{cells: perRank(8<<10, ranks, 16, 128), bulk: perRank(2<<20, ranks, 4<<10, 256<<10), replyBuffer: perRank(2<<20, ranks, 1<<10, 1<<20)}
 }
 
-func (r ringShape) bytes() int { return roundUp(line+r.cells*line+r.bulk+r.shuttle, pageSize) }
+func (r ringShape) bytes() int {
+	return roundUp(cacheLine+r.cells*cacheLine+r.bulk+r.replyBuffer, pageSize)
+}
 
 type ring struct {
-	consumed *atomic.Uint64 // a position, written only by the receiver
-	cells    []cell
-	bulk     []byte
-	shuttle  []byte   // the one that the sender starts with
-	next     position // of this end
-	shared   position // the last value of consumed that this end read or wrote
-	name     uint64   // for the race detector
+	consumed    *atomic.Uint64 // a position, written only by the receiver
+	cells       []cell
+	bulk        []byte
+	replyBuffer []byte   // the one that the sender starts with
+	next        position // of this end
+	shared      position // the last value of consumed that this end read or wrote
+	name        uint64   // for the race detector
 }
 
 func (r *ring) cell() *cell { return &r.cells[int(r.next.cells)&(len(r.cells)-1)] }
 
 // A piece is the part of a payload that one cell stands for.
 type piece struct {
-	size    int
-	shuttle int // 1 + its index, or 0
+	size        int
+	replyBuffer int // 1 + its index, or 0
 }
 
 func pieceOf(stamp uint64) piece { return piece{int(stamp & (1<<24 - 1)), int(uint8(stamp >> 24))} }
 
 // bulk returns the bytes that p takes in the ring's bulk.
 func (p piece) bulk() int {
-	if p.size <= inlineBytes || p.shuttle != 0 {
+	if p.size <= inlineBytes || p.replyBuffer != 0 {
 		return 0
 	}
-	return roundUp(p.size, line)
+	return roundUp(p.size, cacheLine)
 }
 
 func (r *ring) advance(p piece) {

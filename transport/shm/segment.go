@@ -23,8 +23,8 @@ import (
 const (
 	// version numbers the layout of the file, and of everything that the library sends through it.
 	version = 3
-	// line keeps words with different writers apart. CPUs fetch 64-byte lines in pairs.
-	line = 128
+	// cacheLine keeps words with different writers apart. CPUs fetch 64-byte lines in pairs.
+	cacheLine = 128
 )
 
 var pageSize = os.Getpagesize()
@@ -34,7 +34,7 @@ type preamble struct {
 	version  atomic.Uint64
 	reserved atomic.Int64 // bytes handed out after the fixed part
 	freed    atomic.Int64 // bytes that Free has ever released
-	_        [line - 24]byte
+	_        [cacheLine - 24]byte
 }
 
 // The states of a mailbox.
@@ -52,9 +52,9 @@ type mailbox struct {
 	pid     uint32
 	cookie  uint64 // names the doorbell, and is also found at address in the owner's memory
 	address uint64
-	_       [line - 32]byte
+	_       [cacheLine - 32]byte
 	writers atomic.Int32 // peers that are writing to the owner's private memory
-	_       [line - 4]byte
+	_       [cacheLine - 4]byte
 }
 
 // A Segment is one rank's view of its host's shared memory. It is safe for concurrent use.
@@ -69,7 +69,7 @@ type Segment struct {
 	singleCopy bool
 
 	heap heap // whose lock also keeps Close from unmapping head
-	huge promoter
+	huge hugePagePromoter
 
 	mu      sync.Mutex // guards what follows
 	rings   [][]byte
@@ -85,7 +85,7 @@ type Segment struct {
 func Open(file *os.File, rank, size int, singleCopy bool) (*Segment, error) {
 	s := &Segment{file: file, rank: rank, size: size, bell: -1, singleCopy: singleCopy, cookie: new(rand.Uint64())}
 	s.known = make([]uint64, (size+63)/64)
-	s.boxBytes = int(unsafe.Sizeof(mailbox{})) + roundUp(8*len(s.known), line)
+	s.boxBytes = int(unsafe.Sizeof(mailbox{})) + roundUp(8*len(s.known), cacheLine)
 	s.heap.live, s.heap.freed, s.windows = map[block][]*allocation{}, map[int][]int64{}, map[int64]bool{}
 	if err := s.open(); err != nil {
 		s.Close()
@@ -95,7 +95,7 @@ func Open(file *os.File, rank, size int, singleCopy bool) (*Segment, error) {
 }
 
 func (s *Segment) open() (err error) {
-	if s.head, err = s.mapRange(0, roundUp(line+s.size*s.boxBytes, pageSize)); err != nil {
+	if s.head, err = s.mapRange(0, roundUp(cacheLine+s.size*s.boxBytes, pageSize)); err != nil {
 		return err
 	}
 	if first := &at[preamble](s.head, 0).version; !first.CompareAndSwap(0, version) && first.Load() != version {
@@ -105,7 +105,7 @@ func (s *Segment) open() (err error) {
 		return fmt.Errorf("opening the socket that wakes this rank: %w", err)
 	}
 	if s.singleCopy && s.size > 1 {
-		admitSiblings()
+		allowSiblingAccess()
 	}
 	own := s.mailbox(s.rank)
 	if own.state.Load() != absent {
@@ -129,7 +129,7 @@ func NewFile() (*os.File, error) {
 // Close unmaps the mailboxes and rings, which nothing may be using. Memory from Alloc stays valid.
 func (s *Segment) Close() {
 	if s.own != nil {
-		s.Withdraw()
+		s.MarkGone()
 	}
 	s.heap.mu.Lock()
 	for _, memory := range append(s.rings, s.head) {
@@ -165,10 +165,10 @@ func (s *Segment) NewSenders(ranks []int) []int {
 	return ranks
 }
 
-func (s *Segment) mailbox(rank int) *mailbox { return at[mailbox](s.head, line+rank*s.boxBytes) }
+func (s *Segment) mailbox(rank int) *mailbox { return at[mailbox](s.head, cacheLine+rank*s.boxBytes) }
 
 func (s *Segment) senderBits(rank, word int) *atomic.Uint64 {
-	return at[atomic.Uint64](s.head, line+rank*s.boxBytes+int(unsafe.Sizeof(mailbox{}))+8*word)
+	return at[atomic.Uint64](s.head, cacheLine+rank*s.boxBytes+int(unsafe.Sizeof(mailbox{}))+8*word)
 }
 
 func (s *Segment) ringOffset(from, to int) int64 {
@@ -180,7 +180,7 @@ func (s *Segment) JobWindow() int64 { return s.ringOffset(0, s.size) }
 
 func (s *Segment) reserve(bytes int) int64 {
 	end := at[preamble](s.head, 0).reserved.Add(int64(bytes))
-	return s.JobWindow() + int64(windowRoom(s.size)) + end - int64(bytes)
+	return s.JobWindow() + int64(reservationBytes(s.size)) + end - int64(bytes)
 }
 
 // mapRange maps part of the file. It grows the file with fallocate, which unlike truncate cannot undo another rank's growth.
@@ -217,7 +217,7 @@ func at[T any](memory []byte, offset int) *T { return (*T)(unsafe.Pointer(&memor
 
 func roundUp(n, unit int) int { return (n + unit - 1) / unit * unit }
 
-// share returns each of ranks' part of total, as a power of two between least and most.
-func share(total, ranks, least, most int) int {
+// perRank returns each of ranks' part of total, as a power of two between least and most.
+func perRank(total, ranks, least, most int) int {
 	return min(max(total>>bits.Len(uint(ranks-1)), least), most)
 }

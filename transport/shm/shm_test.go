@@ -56,7 +56,7 @@ func TestRingCarriesFramesInOrder(t *testing.T) {
 	ways := []*way{{from: a, to: b}, {from: b, to: a}}
 	for _, w := range ways {
 		for i := range 400 {
-			size := []int{0, inlineBytes, inlineBytes + 1, shortestPiece + 1, random.IntN(300), random.IntN(9000), random.IntN(1 << random.IntN(20))}[random.IntN(7)]
+			size := []int{0, inlineBytes, inlineBytes + 1, minBulkPiece + 1, random.IntN(300), random.IntN(9000), random.IntN(1 << random.IntN(20))}[random.IntN(7)]
 			w.frames = append(w.frames, transport.Frame{Header: transport.Header{Length: uint64(size), Tag: int32(i)}, Payload: noise(random, size)})
 		}
 	}
@@ -90,13 +90,13 @@ func TestTakeDeclinesAnyOtherFrame(t *testing.T) {
 	s := host(t, 2)
 	from, to, buf := must(s[0].Connect(1)), must(s[1].Connect(0)), make([]byte, 3)
 	from.announce()
-	if to.Take(1, 2, 3, buf, 0) >= 0 || !from.Put(1, 2, 3, 4, []byte("abc")) {
+	if to.TryRecv(1, 2, 3, buf, 0) >= 0 || !from.TrySend(1, 2, 3, 4, []byte("abc")) {
 		t.Fatal("an empty ring gives a frame, or takes none")
 	}
-	if max(to.Take(9, 2, 3, buf, 0), to.Take(1, 9, 3, buf, 0), to.Take(1, 2, 9, buf, 0), to.Take(1, 2, 3, buf[:2], 0)) >= 0 {
+	if max(to.TryRecv(9, 2, 3, buf, 0), to.TryRecv(1, 9, 3, buf, 0), to.TryRecv(1, 2, 9, buf, 0), to.TryRecv(1, 2, 3, buf[:2], 0)) >= 0 {
 		t.Error("a frame is taken by another context, tag or label, or into too little room")
 	}
-	if to.Take(1, 2, 3, buf, 0) != 3 || string(buf) != "abc" {
+	if to.TryRecv(1, 2, 3, buf, 0) != 3 || string(buf) != "abc" {
 		t.Errorf("got %q", buf)
 	}
 }
@@ -191,7 +191,7 @@ func TestCopiesStopOnceTheOwnerHasWithdrawn(t *testing.T) {
 	if err := errors.Join(remote.Push(0, &place, 1, []byte("ab")), remote.Pull(got, 0, &place, 2)); err != nil || string(got) != "b\x00" {
 		t.Fatalf("got %q, %v", got, err)
 	}
-	s[0].Withdraw()
+	s[0].MarkGone()
 	if !errors.Is(remote.Push(0, &place, 0, []byte("x")), ErrGone) || !errors.Is(remote.Pull(got, 0, &place, 0), ErrGone) || buf[0] != 0 {
 		t.Error("a copy goes on after Withdraw")
 	}

@@ -10,9 +10,9 @@ import (
 )
 
 const (
-	noteBytes = 2 * line
-	// noteInline bytes travel in the note, the first 32 of them in the same cache line as its step.
-	noteInline = noteBytes - 8 - int(unsafe.Sizeof(Label{}))
+	postBytes = 2 * cacheLine
+	// postInline bytes travel in the note, the first 32 of them in the same cache line as its step.
+	postInline = postBytes - 8 - int(unsafe.Sizeof(Label{}))
 	// windowsPerOffset is how many windows an offset has room for.
 	windowsPerOffset = 2
 )
@@ -20,17 +20,17 @@ const (
 // A Label says what a step is part of, so that ranks can tell that they agree.
 type Label struct{ Sequence, First, Second uint64 }
 
-// A note is what a rank posts in one step. Only its owner writes it.
-type note struct {
+// A windowPost is what a rank posts in one step. Only its owner writes it.
+type windowPost struct {
 	stamp  atomic.Uint64 // twice the step, plus 1 if the data is too long to be inline; written last
 	label  Label
-	inline [noteInline]byte
+	inline [postInline]byte
 }
 
 type windowHead struct {
 	sleepers atomic.Uint32 // nonzero if some member wants to be woken at the end of the step
 	closed   atomic.Uint32 // members that have closed
-	_        [line - 8]byte
+	_        [cacheLine - 8]byte
 }
 
 // A Window lets some of a host's ranks publish data to each other with no messages. It moves in steps. In each,
@@ -46,8 +46,8 @@ type Window struct {
 	offset   int64
 	memory   []byte
 	head     *windowHead
-	notes    []note // two for each member
-	stages   []byte // likewise
+	posts    []windowPost // two for each member
+	stages   []byte       // likewise
 	capacity int
 	members  []int
 	self     int
@@ -59,15 +59,15 @@ type Window struct {
 
 // stageBytes keeps a window's buffers within 8 MiB, but leaves each with 16 bytes for every member.
 func stageBytes(members int) int {
-	return max(share(4<<20, members, 4<<10, 256<<10), roundUp(16*members, line))
+	return max(perRank(4<<20, members, 4<<10, 256<<10), roundUp(16*members, cacheLine))
 }
 
 func windowBytes(members int) int {
-	return roundUp(line+2*members*(noteBytes+stageBytes(members)), pageSize)
+	return roundUp(cacheLine+2*members*(postBytes+stageBytes(members)), pageSize)
 }
 
-// windowRoom is at least windowsPerOffset times windowBytes of any count up to members.
-func windowRoom(members int) int {
+// reservationBytes is at least windowsPerOffset times windowBytes of any count up to members.
+func reservationBytes(members int) int {
 	return windowsPerOffset * (windowBytes(members) + 8<<20)
 }
 
@@ -87,7 +87,7 @@ func (s *Segment) ReserveWindow() int64 {
 		}
 		s.vacated = append(s.vacated, offset)
 	}
-	offset := s.reserve(windowRoom(s.size))
+	offset := s.reserve(reservationBytes(s.size))
 	s.windows[offset] = true
 	return offset
 }
@@ -95,11 +95,11 @@ func (s *Segment) ReserveWindow() int64 {
 // reclaim wipes the room at an offset, if the last member has wiped the window that this rank closed there: until then
 // its count of those who have is not zero. The kernel holds the second wipe back until the first is over.
 func (s *Segment) reclaim(offset int64) bool {
-	var head [line]byte
-	if _, err := s.file.ReadAt(head[:], offset); err != nil || head != [line]byte{} {
+	var head [cacheLine]byte
+	if _, err := s.file.ReadAt(head[:], offset); err != nil || head != [cacheLine]byte{} {
 		return false
 	}
-	return unix.Fallocate(int(s.file.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, offset, int64(windowRoom(s.size))) == nil
+	return unix.Fallocate(int(s.file.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, offset, int64(reservationBytes(s.size))) == nil
 }
 
 // OpenWindow maps window 0 or 1 at an offset from JobWindow or ReserveWindow, for the given ranks, of which this is members[self].
@@ -115,8 +115,8 @@ func (s *Segment) OpenWindow(offset int64, index int, members []int, self int) (
 		offset:   offset,
 		memory:   memory,
 		head:     at[windowHead](memory, 0),
-		notes:    unsafe.Slice(at[note](memory, line), 2*len(members)),
-		stages:   memory[line+2*len(members)*noteBytes:],
+		posts:    unsafe.Slice(at[windowPost](memory, cacheLine), 2*len(members)),
+		stages:   memory[cacheLine+2*len(members)*postBytes:],
 		capacity: stageBytes(len(members)),
 		members:  members,
 		self:     self,
@@ -142,8 +142,8 @@ func (w *Window) Capacity() int { return w.capacity }
 
 // Out returns the buffer that this member's next Post publishes. Readers must ask In for the same size.
 func (w *Window) Out(size int) []byte {
-	if size <= noteInline {
-		return w.note(w.self, w.step+1).inline[:size]
+	if size <= postInline {
+		return w.post(w.self, w.step+1).inline[:size]
 	}
 	w.staged = 1
 	return w.stage(w.self, w.step+1, w.swapped)[:size]
@@ -151,13 +151,13 @@ func (w *Window) Out(size int) []byte {
 
 // In returns what a member published in the current step, once all have arrived.
 func (w *Window) In(member, size int) []byte {
-	if size <= noteInline {
-		return w.note(member, w.step).inline[:size]
+	if size <= postInline {
+		return w.post(member, w.step).inline[:size]
 	}
 	return w.stage(member, w.step, w.inFrom)[:size]
 }
 
-func (w *Window) note(member int, step uint64) *note { return &w.notes[2*member+int(step&1)] }
+func (w *Window) post(member int, step uint64) *windowPost { return &w.posts[2*member+int(step&1)] }
 
 func (w *Window) stage(member int, step uint64, swapped int) []byte {
 	slot := 2*member + int(step&1)
@@ -170,7 +170,7 @@ func (w *Window) stage(member int, step uint64, swapped int) []byte {
 // Post begins the next step.
 func (w *Window) Post(label Label) {
 	step := w.step + 1
-	own := w.note(w.self, step)
+	own := w.post(w.self, step)
 	own.label.Sequence, own.label.First, own.label.Second = label.Sequence, label.First, label.Second
 	racesync.Release(uint64(w.offset) + step&1)
 	own.stamp.Store(2*step + w.staged)
@@ -185,7 +185,7 @@ func (w *Window) Await(label Label, first, spins int) int {
 		if member == w.self {
 			continue
 		}
-		n := w.note(member, step)
+		n := w.post(member, step)
 		stamp := n.stamp.Load()
 		for ; stamp/2 != step; stamp = n.stamp.Load() {
 			if spins--; spins < 0 {
@@ -208,7 +208,7 @@ func (w *Window) Await(label Label, first, spins int) int {
 
 // Posted returns the label with which a member has posted the current step, if it has.
 func (w *Window) Posted(member int) (Label, bool) {
-	n := w.note(member, w.step)
+	n := w.post(member, w.step)
 	if n.stamp.Load()/2 != w.step {
 		return Label{}, false
 	}
@@ -219,7 +219,7 @@ func (w *Window) Posted(member int) (Label, bool) {
 // Unlike the other methods, it may be called by any goroutine until Close.
 func (w *Window) Recent(member int, sequence uint64) (Label, bool) {
 	for step := range uint64(2) {
-		if n := w.note(member, step); n.stamp.Load() != 0 && n.label.Sequence == sequence {
+		if n := w.post(member, step); n.stamp.Load() != 0 && n.label.Sequence == sequence {
 			return n.label, true
 		}
 	}

@@ -22,7 +22,7 @@ import (
 
 func jobOn(hostOf ...int) inprocess.Job {
 	job := inprocess.Job{HostOf: hostOf, Config: core.DefaultConfig()}
-	job.Config.Network, job.Config.Look = new(memnet.Fabric).Open, 2*time.Millisecond
+	job.Config.Network, job.Config.CheckInterval = new(memnet.Fabric).Open, 2*time.Millisecond
 	return job
 }
 

@@ -84,7 +84,7 @@ const (
 
 // An exposure is what ShareBuffers publishes.
 type exposure struct {
-	places [2]shm.Place
+	places [2]shm.Location
 	access Access
 	reach  bool // it can copy to and from the private memory of all the others
 }

@@ -246,7 +246,7 @@ func names(report string, rank int, predicate string) bool {
 // run leaves out the step with the given index, if there is one.
 func (p *program) run(ctx context.Context, without int) error {
 	job := inprocess.Job{HostOf: p.hostOf, Config: core.DefaultConfig()}
-	job.Config.Look, job.Config.Credit, job.Config.Network = look, 0, new(memnet.Fabric).Open
+	job.Config.CheckInterval, job.Config.Credit, job.Config.Network = look, 0, new(memnet.Fabric).Open
 	return job.Run(ctx, func(inner *core.Comm) (err error) {
 		c := (*collective.Comm)(inner)
 		s := &rankState{timers: make([]chan error, p.events)}

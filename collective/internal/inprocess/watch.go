@@ -39,7 +39,7 @@ func (j *Job) newWatch(ctx context.Context, l *launcher) (*watch, error) {
 	if err != nil {
 		return nil, fmt.Errorf("creating a timer: %w", err)
 	}
-	interval := unix.NsecToTimespec(int64(roundLooks * j.Config.Look))
+	interval := unix.NsecToTimespec(int64(roundLooks * j.Config.CheckInterval))
 	_ = unix.TimerfdSettime(fd, 0, &unix.ItimerSpec{Interval: interval, Value: interval}, nil) // fails only for bad arguments
 	w := &watch{job: j, launcher: l, monitor: status.NewMonitor(hosts), rounds: os.NewFile(uintptr(fd), "timer")}
 	w.deadline, _ = ctx.Deadline()
@@ -57,7 +57,7 @@ func (w *watch) run() {
 		doubtful := !stuck || w.couldAct(since)
 		w.observe(page)
 		if doubtful {
-			w.monitor.Doubt()
+			w.monitor.DiscardEvidence()
 		}
 		if err := w.monitor.Judge(); err != nil {
 			w.launcher.fail(err)

@@ -35,15 +35,15 @@ type Config struct {
 	InProcess bool
 	// Network leads to the other hosts.
 	Network transport.Opener
-	// Look is the longest that a wait sleeps.
-	Look time.Duration
-	// Grace lets the launcher hear of a rank's death, and blame it, before the ranks that wait for it fail.
-	Grace time.Duration
+	// CheckInterval is the longest that a wait sleeps.
+	CheckInterval time.Duration
+	// BlameDelay lets the launcher hear of a rank's death, and blame it, before the ranks that wait for it fail.
+	BlameDelay time.Duration
 }
 
 // DefaultConfig returns what programs get.
 func DefaultConfig() Config {
-	return Config{SingleCopy: true, OfferFrom: 24 << 10, Credit: 16 << 20, Network: tcp.Open, Look: status.CheckInterval, Grace: 2 * time.Second}
+	return Config{SingleCopy: true, OfferFrom: 24 << 10, Credit: 16 << 20, Network: tcp.Open, CheckInterval: status.CheckInterval, BlameDelay: 2 * time.Second}
 }
 
 // An Engine holds one rank's connections and messages. It is safe for concurrent use. Ranks are those of the job.
@@ -199,7 +199,7 @@ func (e *Engine) Fail(err error) error {
 
 func (e *Engine) fail(err error) error {
 	if e.failure.Load() == nil {
-		e.segment.Withdraw()
+		e.segment.MarkGone()
 		if e.network != nil {
 			e.network.Abandon()
 		}

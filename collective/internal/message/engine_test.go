@@ -56,7 +56,7 @@ func newJob(t *testing.T, placement string) *job {
 		shape.HostOf = append(shape.HostOf, int(letter-'a'))
 	}
 	config := DefaultConfig()
-	config.InProcess, config.Network, config.Credit, config.Look, config.Grace = true, j.fabric.Open, testCredit, time.Millisecond, time.Millisecond
+	config.InProcess, config.Network, config.Credit, config.CheckInterval, config.BlameDelay = true, j.fabric.Open, testCredit, time.Millisecond, time.Millisecond
 	for rank, host := range shape.HostOf {
 		own := os.NewFile(uintptr(must(unix.Dup(int(memory[host].Fd())))), "memory")
 		j.engines = append(j.engines, must(New(context.Background(), &bootstrap.Member{Job: shape, Rank: rank, Memory: own, Link: j}, config)))

@@ -13,7 +13,7 @@ var errUnreceived = errors.New("a send that was started has not been received; W
 // Flush waits until the peers have all that was sent to them. Nothing can be sent afterwards. If a broken connection
 // has lost some, it ends the job. A failed engine moves no messages, but gives what its sockets hold a little while to arrive.
 func (e *Engine) Flush() error {
-	deadline := time.Now().Add(e.config.Grace)
+	deadline := time.Now().Add(e.config.BlameDelay)
 	for delay := 20 * time.Microsecond; ; delay = min(2*delay, 20*time.Millisecond) {
 		if e.Err() != nil && (e.member.Link.Alive().Err() != nil || time.Now().After(deadline)) {
 			return nil // the program has been told of the failure

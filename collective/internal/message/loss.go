@@ -66,11 +66,11 @@ func (e *Engine) findBroken(now time.Duration) {
 // checkConnections returns an error if one is broken that a wait for a rank, or Any, may need. Data that it
 // has lost is missed whatever is awaited.
 func (e *Engine) checkConnections(awaited int, now time.Duration) error {
-	if now-e.inspected >= e.config.Look {
+	if now-e.inspected >= e.config.CheckInterval {
 		e.findBroken(now)
 	}
 	for _, p := range e.broken {
-		if now-p.brokenAt >= e.config.Grace && (awaited == Any || awaited == p.rank || p.undelivered()) {
+		if now-p.brokenAt >= e.config.BlameDelay && (awaited == Any || awaited == p.rank || p.undelivered()) {
 			return e.Lost(p.rank, p.err)
 		}
 	}
@@ -118,6 +118,6 @@ func (e *Engine) AwaitVerdict() {
 	case <-e.member.Link.Alive().Done():
 		_ = e.Fail(context.Cause(e.member.Link.Alive()))
 	case <-e.ctx.Done():
-	case <-time.After(e.config.Grace):
+	case <-time.After(e.config.BlameDelay):
 	}
 }

@@ -8,7 +8,7 @@ func (e *Engine) SendNow(to int, context uint32, tag int32, first, second uint64
 	e.mu.Lock()
 	p, price := e.peers[to], cost(len(buf))
 	sent := p != nil && p.ring != nil && p.first == nil && price <= p.credit.left && len(buf) < e.config.OfferFrom && !e.failed() &&
-		p.ring.Put(context, tag, first, second, buf)
+		p.ring.TrySend(context, tag, first, second, buf)
 	if sent {
 		p.credit.left -= price
 		e.moves++
@@ -22,7 +22,7 @@ func (e *Engine) RecvNow(from int, context uint32, tag int32, first uint64, buf 
 	size := -1
 	e.mu.Lock()
 	if p := e.peers[from]; p != nil && p.ring != nil && !p.reading && p.inbox.byTag.count == 0 && p.first == nil && e.unfinished.Load() == 0 && !e.failed() {
-		if size = p.ring.Take(context, tag, first, buf, e.policy.spins); size >= 0 {
+		if size = p.ring.TryRecv(context, tag, first, buf, e.policy.spins); size >= 0 {
 			e.moved()
 			e.refund(p, size)
 		}

@@ -26,7 +26,7 @@ type transfer struct {
 	id      uint32
 	willing uint32 // nonzero if the sender waits, and so can share the copying
 	size    uint64 // of the message in an offer; the offset in an accept
-	place   shm.Place
+	place   shm.Location
 }
 
 func (t *transfer) bytes() []byte { return unsafe.Slice((*byte)(unsafe.Pointer(t)), unsafe.Sizeof(*t)) }

@@ -57,7 +57,7 @@ func (e *Engine) Send(to int, h *transport.Header, buf []byte, idle bool) *Reque
 		place.place = e.segment.Locate(buf)
 		direct = e.remote.CanCopy(p.local, &place.place)
 		// When ranks take turns, each writes to memory that it has just read. Two such copies overlap, and beat one through the kernel.
-		if p.owedAnswer && idle && !e.member.Oversubscribed && !place.place.Shared() && p.ring.HasShuttle(len(buf)) && p.credit.affords(cost(len(buf))) {
+		if p.owedAnswer && idle && !e.member.Oversubscribed && !place.place.Shared() && p.ring.HasReplyBuffer(len(buf)) && p.credit.affords(cost(len(buf))) {
 			direct = false
 		}
 		p.owedAnswer = false

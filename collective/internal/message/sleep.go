@@ -84,7 +84,7 @@ func (e *Engine) heard(from signal) {
 	case fromAlarm:
 		e.tick()
 	case fromDoorbell:
-		e.segment.Silence()
+		e.segment.DrainDoorbell()
 		e.Rouse()
 	default:
 		e.Rouse()
@@ -130,6 +130,6 @@ func (e *Engine) tick() {
 	if e.moves != before {
 		s.tickWithin(firstTick / 8)
 	} else {
-		s.tickWithin(min(2*s.interval, e.config.Look/4))
+		s.tickWithin(min(2*s.interval, e.config.CheckInterval/4))
 	}
 }

@@ -43,7 +43,7 @@ type vigil struct {
 
 // A poll is the first of a run of tests that the program has made in vain, while nothing moved.
 type poll struct {
-	notice status.Notice
+	notice status.WaitEntry
 	about  status.Waiting
 	count  uint64
 	moves  uint64
@@ -53,9 +53,9 @@ type poll struct {
 func (v *vigil) stir(moves uint64) {
 	v.stirs++
 	v.fruitless = 0
-	if v.finding != status.Moving || v.moves != moves {
-		v.finding, v.moves = status.Moving, moves
-		v.page.Look(v.finding, moves)
+	if v.finding != status.Progressing || v.moves != moves {
+		v.finding, v.moves = status.Progressing, moves
+		v.page.Report(v.finding, moves)
 	}
 }
 
@@ -88,14 +88,14 @@ func (e *Engine) lookAtRank() {
 		return
 	case slices.ContainsFunc(e.broken, func(p *peer) bool { return errors.Is(p.err, unix.ECONNREFUSED) }):
 		v.finding = status.Refused
-		v.page.Look(v.finding, v.moves)
+		v.page.Report(v.finding, v.moves)
 		return
 	case !e.settled():
 		v.stir(e.moves)
 		return
 	}
 	v.fruitless++
-	v.finding = max(v.finding, status.Fruitless)
+	v.finding = max(v.finding, status.NoProgress)
 	// Once nothing can act, nothing does until a wait ends, so one census serves until then.
 	due := v.fruitless%mostLooksApart == 0 || v.fruitless&(v.fruitless-1) == 0
 	if v.finding != status.Stuck && v.deadlines == 0 && due && time.Since(epoch) >= v.nextCensus {
@@ -113,7 +113,7 @@ func (e *Engine) lookAtRank() {
 			v.finding = status.Stuck
 		}
 	}
-	v.page.Look(v.finding, v.moves)
+	v.page.Report(v.finding, v.moves)
 }
 
 // Polled notes that the program has tested a call in vain and may well again, so that a loop of tests shows as a wait.

@@ -54,7 +54,7 @@ type Waiter struct {
 
 	engine   *Engine
 	about    status.Waiting
-	notice   status.Notice
+	notice   status.WaitEntry
 	rounds   int
 	yields   int // since anything last moved
 	slow     bool
@@ -125,7 +125,7 @@ func (w *Waiter) rest(awaited wait.Awaited) error {
 		w.reviewed = now
 	}
 	// A wait that other traffic keeps awake is reviewed all the same.
-	if w.armed || now-w.reviewed >= e.config.Look {
+	if w.armed || now-w.reviewed >= e.config.CheckInterval {
 		if err := w.review(awaited.Rank, now); err != nil {
 			e.mu.Unlock()
 			return err
@@ -160,7 +160,7 @@ func (w *Waiter) rest(awaited wait.Awaited) error {
 	}
 	// Since arming, the caller has looked at everything that could help.
 	if e.sleep.rouses == w.rouses && !e.failed() {
-		e.sleep.doze(e.config.Look)
+		e.sleep.doze(e.config.CheckInterval)
 	}
 	w.disarm()
 	return nil
@@ -195,7 +195,7 @@ func (w *Waiter) review(peer int, now time.Duration) error {
 		w.lostAt = 0
 	case w.lostAt == 0: // one more look will find whatever it sent before it went
 		w.lostAt = now
-	case now-w.lostAt >= e.config.Grace:
+	case now-w.lostAt >= e.config.BlameDelay:
 		return e.Lost(peer, cause)
 	}
 	return nil
