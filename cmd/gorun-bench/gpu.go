@@ -10,7 +10,7 @@ import (
 	"github.com/gorun-hpc/gorun/collective"
 	"github.com/gorun-hpc/gorun/collective/gpu"
 	"github.com/gorun-hpc/gorun/internal/bench"
-	"github.com/gorun-hpc/gorun/internal/nccl"
+	"github.com/gorun-hpc/gorun/internal/dl"
 )
 
 // sweepGPU measures the calls on device buffers, each beside its yardsticks.
@@ -68,8 +68,9 @@ func otherBackend(host *collective.Comm, device *gpu.Device, c *gpu.Comm) (*gpu.
 	if c.Path() == gpu.NCCL {
 		return newComm(host, device, "native")
 	}
+	// Asking for an NCCL that is not installed would print a notice in every run.
 	lacking := []int{0}
-	if _, err := nccl.Load(); err != nil {
+	if _, err := dl.Open("libnccl.so.2"); err != nil {
 		lacking[0] = 1
 	}
 	if err := collective.Allreduce(host, lacking, lacking, collective.Sum); err != nil || lacking[0] > 0 {

@@ -73,8 +73,8 @@ func (c *communicator) delegate(op *core.Collective, work *algorithm.Call) (take
 	if runner.Group.Failed() {
 		return false, runner.Group.Err()
 	}
-	c.device.cuda.BeginPeerWork()
-	defer c.device.cuda.EndPeerWork()
+	c.device.cuda.BeginExternalWait()
+	defer c.device.cuda.EndExternalWait()
 	taken, err = c.backend.queue(&deviceCall{
 		kind: op.Kind, op: op.Op, element: work.Type, root: op.Root,
 		dst: extentOf(op.Dst), src: extentOf(op.Src), dsts: extentsOf(work.Dsts), srcs: extentsOf(work.Srcs),

@@ -61,7 +61,7 @@ func Alloc[T any](d *Device, n int) (Buffer[T], error) {
 	if err != nil || bytes == 0 {
 		return Buffer[T]{}, named("Alloc", err)
 	}
-	d.reclaim()
+	d.cuda.Reclaim()
 	start, err := d.cuda.Alloc(bytes)
 	if err != nil {
 		return Buffer[T]{}, named("Alloc", err)
@@ -153,7 +153,6 @@ func (b Buffer[T]) Free() error {
 		return errors.New("gpu.Free: a queued or non-blocking call still uses the buffer; Wait for it first")
 	default:
 		a.freed.Store(true)
-		a.device.awaitGates()
 		return named("Free", a.device.cuda.Free(a.start))
 	}
 }

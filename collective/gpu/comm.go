@@ -101,8 +101,7 @@ func (c *communicator) allocate(workspace int) (err error) {
 	if err := c.device.usable(); err != nil {
 		return err
 	}
-	c.device.awaitGates()
-	c.device.reclaim()
+	c.device.cuda.Reclaim()
 	if c.link, err = device.New(c.device.cuda, workspace); err == nil {
 		c.reducer, err = newReducer(c.device.cuda, c.link.Stream())
 	}
@@ -208,9 +207,6 @@ func (c *Comm) Close() error {
 
 // release undoes as much of NewComm as was done.
 func (c *communicator) release() (err error) {
-	if c.link != nil {
-		c.device.awaitGates()
-	}
 	if c.backend != nil {
 		err = c.closeBackend()
 	}
@@ -218,7 +214,8 @@ func (c *communicator) release() (err error) {
 		err = errors.Join(err, c.reducer.module.Close())
 	}
 	if c.link != nil {
-		err = errors.Join(err, c.device.closeLink(c.link))
+		err = errors.Join(err, c.link.Close())
+		c.device.cuda.Reclaim()
 	}
 	return err
 }

@@ -14,12 +14,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strconv"
-	"sync"
 	"sync/atomic"
 
-	"github.com/gorun-hpc/gorun/collective/internal/device"
 	"github.com/gorun-hpc/gorun/internal/cuda"
 )
 
@@ -36,29 +33,6 @@ type Device struct {
 	cuda   *cuda.Device
 	closed atomic.Bool
 	queued tally // calls that goroutines of the library are carrying out
-	left   *leftovers
-	held   *sync.Map // the channels that close as the gates of wrapped streams open
-}
-
-// awaitGates comes before a call in which the driver may wait for the whole device. It may keep other threads out
-// meanwhile, among them the one whose work would open a gate.
-func (d *Device) awaitGates() {
-	for opened := range d.held.Range {
-		<-opened.(chan struct{})
-	}
-}
-
-func (d *Device) anyGateShut() bool {
-	for range d.held.Range {
-		return true
-	}
-	return false
-}
-
-// leftovers are the links of closed Comms whose memory other ranks still have open.
-type leftovers struct {
-	mu    sync.Mutex
-	links []*device.Link
 }
 
 // Open returns the GPU that gorun assigned to this rank. Under srun or Hydra, local ranks take the visible GPUs in
@@ -72,7 +46,7 @@ func Open() (*Device, error) {
 	if err != nil {
 		return nil, fmt.Errorf("gpu.Open: %w", err)
 	}
-	return &Device{cuda: opened, left: new(leftovers), held: new(sync.Map)}, nil
+	return &Device{cuda: opened}, nil
 }
 
 func assignedOrdinal() (int, error) {
@@ -112,32 +86,10 @@ func (d *Device) Close() error {
 		return named("Close", err)
 	}
 	d.closed.Store(true)
-	if !d.reclaim() || d.queued.any() {
+	if !d.cuda.Reclaim() || d.queued.any() {
 		return nil // the context stays until the process ends, since its memory is still being used
 	}
 	return d.cuda.Close()
-}
-
-func (d *Device) closeLink(link *device.Link) error {
-	err := link.Close()
-	if !errors.Is(err, device.ErrInUse) {
-		return err
-	}
-	d.left.mu.Lock()
-	defer d.left.mu.Unlock()
-	d.left.links = append(d.left.links, link)
-	return nil
-}
-
-// reclaim frees what closed Comms have had to leave, and reports whether that is all gone.
-func (d *Device) reclaim() bool {
-	d.left.mu.Lock()
-	defer d.left.mu.Unlock()
-	if d.anyGateShut() {
-		return len(d.left.links) == 0
-	}
-	d.left.links = slices.DeleteFunc(d.left.links, func(link *device.Link) bool { return !errors.Is(link.Close(), device.ErrInUse) })
-	return len(d.left.links) == 0
 }
 
 func (d *Device) usable() error {

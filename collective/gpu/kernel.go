@@ -32,7 +32,6 @@ func (d *Device) Load(ptx string) (*Module, error) {
 	if err := d.usable(); err != nil {
 		return nil, named("Load", err)
 	}
-	d.awaitGates()
 	module, err := d.cuda.Load(ptx)
 	if err != nil {
 		return nil, named("Load", err)
@@ -48,7 +47,6 @@ func (m *Module) Close() error {
 	if m.closed.Swap(true) {
 		return named("Close", errModuleClosed)
 	}
-	m.device.awaitGates()
 	return named("Close", m.cuda.Close())
 }
 
@@ -85,7 +83,6 @@ func (m *Module) Kernel(name string) (*Kernel, error) {
 	if m.closed.Load() {
 		return nil, named("Kernel", errModuleClosed)
 	}
-	m.device.awaitGates()
 	kernel, err := m.cuda.Kernel(name)
 	if err != nil {
 		return nil, named("Kernel", err)
@@ -156,11 +153,11 @@ func parametersOf(ptx, name string) ([]parameter, error) {
 
 // An Arg is an argument of a kernel: a Buffer, which arrives as a pointer to its first element, or a Value.
 type Arg interface {
-	argument() (value unsafe.Pointer, size int, err error)
+	argument() (value unsafe.Pointer, supplied parameter, err error)
 }
 
-func (r region) argument() (unsafe.Pointer, int, error) {
-	return unsafe.Pointer(&r.start), sizeOf[cuda.Pointer](), r.usable()
+func (r region) argument() (unsafe.Pointer, parameter, error) {
+	return unsafe.Pointer(&r.start), parameter{sizeOf[cuda.Pointer](), integerKind}, r.usable()
 }
 
 type value[T any] struct{ v T }
@@ -168,22 +165,16 @@ type value[T any] struct{ v T }
 // Value returns an argument that is passed by value. T holds no pointers. C's int is int32.
 func Value[T any](v T) Arg { return value[T]{v} }
 
-func (a value[T]) argument() (unsafe.Pointer, int, error) {
-	_, err := call.TypeOf[T]()
-	return unsafe.Pointer(&a.v), sizeOf[T](), err
-}
-
-func (a value[T]) reflected() reflect.Value { return reflect.Zero(reflect.TypeFor[T]()) }
-
-func kindOf(arg Arg) parameterKind {
-	v, byValue := arg.(interface{ reflected() reflect.Value })
-	switch {
-	case !byValue || v.reflected().CanInt() || v.reflected().CanUint():
-		return integerKind
-	case v.reflected().CanFloat():
-		return floatKind
+func (a value[T]) argument() (unsafe.Pointer, parameter, error) {
+	p := parameter{size: sizeOf[T]()}
+	switch zero := reflect.Zero(reflect.TypeFor[T]()); {
+	case zero.CanFloat():
+		p.kind = floatKind
+	case zero.CanInt() || zero.CanUint():
+		p.kind = integerKind
 	}
-	return bytesKind
+	_, err := call.TypeOf[T]()
+	return unsafe.Pointer(&a.v), p, err
 }
 
 // A Dim is the extent of a grid, in blocks, or of a block, in threads. A Y or Z of zero counts as one.
@@ -261,11 +252,11 @@ func (k *Kernel) valuesOf(args []Arg) ([]unsafe.Pointer, error) {
 		if arg == nil {
 			return nil, fmt.Errorf("argument %d is nil: a null pointer is the zero Buffer", i+1)
 		}
-		value, size, err := arg.argument()
+		value, supplied, err := arg.argument()
 		if err != nil {
 			return nil, fmt.Errorf("argument %d: %w", i+1, err)
 		}
-		if err := k.parameters[i].accepts(parameter{size, kindOf(arg)}); err != nil {
+		if err := k.parameters[i].accepts(supplied); err != nil {
 			return nil, fmt.Errorf("argument %d %w", i+1, err)
 		}
 		values[i] = value

@@ -1,11 +1,10 @@
 package gpu
 
 import (
-	"errors"
 	"fmt"
 
+	"github.com/gorun-hpc/gorun/collective/internal/nccl"
 	"github.com/gorun-hpc/gorun/internal/cuda"
-	"github.com/gorun-hpc/gorun/internal/nccl"
 	"github.com/gorun-hpc/gorun/internal/status"
 )
 
@@ -16,8 +15,7 @@ type ncclBackend struct {
 	reducer    *reducer
 	rank, size int
 
-	// spares are ever larger, and the last is in use. Freeing one waits for every stream, even one that waits for us.
-	spares     []cuda.Pointer
+	spareStart cuda.Pointer // see spare
 	spareBytes int
 }
 
@@ -54,9 +52,17 @@ func (b *ncclBackend) spare(bytes int) (cuda.Pointer, error) {
 		if err != nil {
 			return 0, fmt.Errorf("this call needs spare GPU memory with NCCL: %w", err)
 		}
-		b.spares, b.spareBytes = append(b.spares, memory), bytes
+		b.dropSpare()
+		b.spareStart, b.spareBytes = memory, bytes
 	}
-	return b.spares[len(b.spares)-1], nil
+	return b.spareStart, nil
+}
+
+// dropSpare gives up the spare memory, which the call in progress may still be using.
+func (b *ncclBackend) dropSpare() {
+	if b.spareBytes > 0 {
+		b.device.FreeLater(b.spareStart)
+	}
 }
 
 // blocks returns each rank's part of a buffer: those that a v form gives, or else equal ones.
@@ -144,9 +150,6 @@ func (b *ncclBackend) err() error {
 func (b *ncclBackend) abort() { _ = b.comm.Abort() } // the job is ending, for another reason
 
 func (b *ncclBackend) close() error {
-	err := b.comm.Close()
-	for _, spare := range b.spares {
-		err = errors.Join(err, b.device.Free(spare))
-	}
-	return err
+	b.dropSpare()
+	return b.comm.Close()
 }

@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/gorun-hpc/gorun/collective"
+	"github.com/gorun-hpc/gorun/collective/internal/nccl"
 	"github.com/gorun-hpc/gorun/internal/cuda"
-	"github.com/gorun-hpc/gorun/internal/nccl"
 	"github.com/gorun-hpc/gorun/internal/reduce"
 )
 
@@ -155,9 +155,7 @@ func (b *ncclBackend) start(host *collective.Comm, jobErr func() error) error {
 	if b.comm != nil {
 		b.abort()
 	}
-	for _, spare := range b.spares {
-		_ = b.device.Free(spare) // what matters is why NCCL failed
-	}
+	b.dropSpare()
 	if errors.Is(joinErr, errCalledOff) {
 		joinErr = nil
 	}

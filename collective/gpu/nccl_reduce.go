@@ -1,8 +1,8 @@
 package gpu
 
 import (
+	"github.com/gorun-hpc/gorun/collective/internal/nccl"
 	"github.com/gorun-hpc/gorun/internal/cuda"
-	"github.com/gorun-hpc/gorun/internal/nccl"
 	"github.com/gorun-hpc/gorun/internal/status"
 )
 

@@ -116,9 +116,6 @@ func (s *Stream) Close() error {
 	}
 	err := s.Wait()
 	s.closed = true
-	if s.gate != nil || s.copier != nil { // which have pinned memory
-		s.device.awaitGates()
-	}
 	var closeErr error
 	if s.gate != nil {
 		closeErr = s.gate.Close()
@@ -225,16 +222,14 @@ func (s *Stream) callAtGate(work func(unready error) error) {
 	}
 	s.gates++
 	gate := s.gates
+	s.device.cuda.BeginExternalWait()
 	s.cuda.Record(reached)
 	s.cuda.Await(s.gate, gate)
 	err = s.cuda.Err()
 	// The gate opens however the call ends, and with no help from the driver, so no failure leaves the card waiting.
-	opened := make(chan struct{})
-	s.device.held.Store(opened, nil)
 	s.later(func() error { return work(cmp.Or(err, reached.Wait(), reached.Close())) }, func() {
 		s.gate.Store(gate)
-		s.device.held.Delete(opened)
-		close(opened)
+		s.device.cuda.EndExternalWait()
 	})
 }
 

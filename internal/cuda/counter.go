@@ -43,13 +43,8 @@ func (c *Counter) probe() error {
 	return errors.Join(s.Wait(), s.Close())
 }
 
-func (c *Counter) word() *atomic.Uint32 { return (*atomic.Uint32)(unsafe.Pointer(&c.memory[0])) }
-
-// Load returns the count.
-func (c *Counter) Load() uint32 { return c.word().Load() }
-
 // Store sets the count. It makes no call to the driver, so it frees a stream whatever state that is in.
-func (c *Counter) Store(n uint32) { c.word().Store(n) }
+func (c *Counter) Store(n uint32) { (*atomic.Uint32)(unsafe.Pointer(&c.memory[0])).Store(n) }
 
 // Close releases the counter, which no queued work may use.
 func (c *Counter) Close() error { return c.device.FreePinned(c.memory) }
@@ -58,10 +53,4 @@ func (c *Counter) Close() error { return c.device.FreePinned(c.memory) }
 // see what the stream waits for.
 func (s *Stream) Await(c *Counter, n uint32) {
 	s.queue(cuStreamWaitValue32, s.handle, uintptr(c.address), uintptr(n), streamWaitAtLeast)
-}
-
-// Signal queues the setting of the counter to n, after the writes of the stream's earlier work.
-func (s *Stream) Signal(c *Counter, n uint32) {
-	const flags = 0
-	s.queue(cuStreamWriteValue32, s.handle, uintptr(c.address), uintptr(n), flags)
 }

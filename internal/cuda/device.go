@@ -25,7 +25,7 @@ type Device struct {
 	context uintptr      // zero once closed
 
 	driverMapped sync.Map // the first bytes of each Pinned that came from cuMemHostAlloc
-	peerWork     peerWork
+	guard        guard
 }
 
 // Count returns how many devices this process sees, which is at least one.
@@ -53,7 +53,7 @@ func Open(ordinal int) (*Device, error) {
 		return nil, fmt.Errorf("there is no device %d: this process sees %d (check CUDA_VISIBLE_DEVICES)", ordinal, count)
 	}
 	d := &Device{ordinal: int32(ordinal)}
-	d.peerWork.over.L = &d.peerWork.mu
+	d.guard.idle.L = &d.guard.mu
 	if err := cuDeviceGet.call(uintptr(unsafe.Pointer(&d.handle)), uintptr(ordinal)); err != nil {
 		return nil, err
 	}

@@ -69,12 +69,10 @@ var (
 	cuStreamGetCtx             = declare("cuStreamGetCtx", "pp")
 	cuStreamWaitEvent          = declare("cuStreamWaitEvent", "pp4")
 	cuStreamWaitValue32        = declareOptional("cuStreamWaitValue32_v2", "p844") // since CUDA 11.7
-	cuStreamWriteValue32       = declareOptional("cuStreamWriteValue32_v2", "p844")
 
 	cuEventCreate      = declare("cuEventCreate", "p4")
 	cuEventDestroy     = declare("cuEventDestroy_v2", "p")
 	cuEventRecord      = declare("cuEventRecord", "pp")
-	cuEventQuery       = declare("cuEventQuery", "p")
 	cuEventSynchronize = declare("cuEventSynchronize", "p")
 
 	cuModuleLoadDataEx  = declare("cuModuleLoadDataEx", "pp4pp")

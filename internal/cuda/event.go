@@ -17,9 +17,6 @@ func (d *Device) NewEvent() (*Event, error) {
 	return e, nil
 }
 
-// Done reports whether the work before the event is done. It does not wait.
-func (e *Event) Done() (bool, error) { return e.device.query(cuEventQuery, e.handle) }
-
 // Wait returns once the work before the event is done.
 func (e *Event) Wait() error { return e.device.call(cuEventSynchronize, e.handle) }
 

@@ -21,7 +21,7 @@ func (d *Device) Alloc(bytes int) (Pointer, error) {
 }
 
 // Free releases what Alloc returned.
-func (d *Device) Free(p Pointer) error { return d.release(cuMemFree, uintptr(p)) }
+func (d *Device) Free(p Pointer) error { return d.callExclusively(cuMemFree, uintptr(p)) }
 
 // Upload copies any host memory to the device, and waits until it is there.
 func (d *Device) Upload(dst Pointer, src []byte) error {
@@ -89,4 +89,6 @@ func (d *Device) Import(h Handle) (Pointer, error) {
 }
 
 // CloseImport unmaps what Import returned.
-func (d *Device) CloseImport(p Pointer) error { return d.release(cuIpcCloseMemHandle, uintptr(p)) }
+func (d *Device) CloseImport(p Pointer) error {
+	return d.callExclusively(cuIpcCloseMemHandle, uintptr(p))
+}

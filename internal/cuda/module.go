@@ -60,7 +60,7 @@ func (d *Device) Load(ptx string) (*Module, error) {
 	values := [2]uintptr{uintptr(unsafe.Pointer(&log[0])), uintptr(len(log))}
 
 	m := &Module{device: d, sharedLimits: map[uintptr]int{}}
-	err = d.call(cuModuleLoadDataEx, uintptr(unsafe.Pointer(&m.handle)), uintptr(unsafe.Pointer(text)),
+	err = d.callExclusively(cuModuleLoadDataEx, uintptr(unsafe.Pointer(&m.handle)), uintptr(unsafe.Pointer(text)),
 		uintptr(len(options)), uintptr(unsafe.Pointer(&options)), uintptr(unsafe.Pointer(&values)))
 	if err == nil {
 		return m, nil
@@ -76,7 +76,7 @@ func (m *Module) Kernel(name string) (Kernel, error) {
 	k := Kernel{module: m}
 	text, err := unix.BytePtrFromString(name)
 	if err == nil {
-		err = m.device.call(cuModuleGetFunction, uintptr(unsafe.Pointer(&k.handle)), m.handle, uintptr(unsafe.Pointer(text)))
+		err = m.device.callExclusively(cuModuleGetFunction, uintptr(unsafe.Pointer(&k.handle)), m.handle, uintptr(unsafe.Pointer(text)))
 	}
 	if err != nil {
 		return k, fmt.Errorf("kernel %q: %w", name, err)
@@ -85,4 +85,4 @@ func (m *Module) Kernel(name string) (Kernel, error) {
 }
 
 // Close unloads the module. Its kernels must not be used again.
-func (m *Module) Close() error { return m.device.release(cuModuleUnload, m.handle) }
+func (m *Module) Close() error { return m.device.callExclusively(cuModuleUnload, m.handle) }

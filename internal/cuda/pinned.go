@@ -47,9 +47,9 @@ func (d *Device) hostAlloc(bytes int, flags uintptr) (Pinned, error) {
 // FreePinned releases what AllocPinned returned.
 func (d *Device) FreePinned(memory Pinned) error {
 	if _, ok := d.driverMapped.LoadAndDelete(&memory[0]); ok {
-		return d.release(cuMemFreeHost, uintptr(unsafe.Pointer(&memory[0])))
+		return d.callExclusively(cuMemFreeHost, uintptr(unsafe.Pointer(&memory[0])))
 	}
-	if err := d.release(cuMemHostUnregister, uintptr(unsafe.Pointer(&memory[0]))); err != nil {
+	if err := d.callExclusively(cuMemHostUnregister, uintptr(unsafe.Pointer(&memory[0]))); err != nil {
 		return err
 	}
 	return unix.Munmap(memory)

@@ -1,17 +1,17 @@
-// Package cudaipc moves bytes between the GPUs of a job's ranks. Programs use it through package collective/gpu,
-// which takes its workspaces and windows from here.
+// Package cudaipc lets the ranks of one host read each other's GPU memory. Package collective/gpu is built on it.
 //
-// Each rank exports one workspace on its GPU, which the other ranks of its host open once. Data passes through it in
-// chunks, so a user's memory is never exported. Ranks that cannot open each other's workspace, such as those on
-// different hosts, stage through pinned host memory instead.
+// Each rank exports one workspace on its GPU, which the other ranks of its host open once. All data passes through the
+// workspaces, so a user's memory is never exported.
 //
 // All waiting happens on the host: a rank finishes its GPU work and only then tells a peer. No GPU ever waits for
-// another rank, so a rank that dies is an error on the others and never a hung card.
+// another rank, so a rank that dies causes an error on the others and never a hung card.
 package cudaipc
 
 import (
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/gorun-hpc/gorun/internal/cuda"
 )
@@ -21,16 +21,8 @@ const (
 	exportUnit = 2 << 20
 	// Alignment divides the address and size of every part of a workspace.
 	Alignment = 256
-
-	// An exchange keeps three chunks in flight: one is written, one announced and one read.
-	pipelineDepth = 3
-	// slots is how many chunks fit half a workspace: those in flight, and one that arrived from the host.
-	slots = pipelineDepth + 1
-	// maxStagedChunk is large enough to hide the cost of a call, and small enough for copies and sends to overlap.
-	maxStagedChunk = 1 << 20
-
-	// MinWorkspace is the smallest workspace.
-	MinWorkspace = 2 * slots * Alignment
+	// MinWorkspace is the smallest workspace. A workspace's size is rounded down to a multiple of it.
+	MinWorkspace = 8 * Alignment
 )
 
 // Peers is how the ranks of an Endpoint talk on the host. Each call fails, and never hangs, if a rank dies.
@@ -43,12 +35,7 @@ type Peers interface {
 	AllgatherLocal(dst, src []byte) error
 	// BarrierLocal returns once every local rank has called it.
 	BarrierLocal() error
-	// Exchange sends out to one rank while it fills in from another. Either rank may be Nobody.
-	Exchange(out []byte, to int, in []byte, from int) error
 }
-
-// Nobody stands for the missing side of a transfer that goes one way.
-const Nobody = -1
 
 // An Endpoint is one rank's workspace and its view of its peers'. It serves one goroutine at a time.
 type Endpoint struct {
@@ -57,9 +44,8 @@ type Endpoint struct {
 	peers  Peers
 
 	workspace cuda.Pointer
-	half      int         // the workspace has two halves of this many bytes
-	current   int         // the half that this rank may write; peers may still be reading the other
-	pinned    cuda.Pinned // nil until an Exchange stages
+	half      int // the workspace has two halves of this many bytes
+	current   int // the half that this rank may write; peers may still be reading the other
 
 	mapped  map[int]mapping // by rank, for those reached by IPC; it includes this one
 	meshed  bool
@@ -69,7 +55,7 @@ type Endpoint struct {
 // A mapping is where this process sees a rank's workspace.
 type mapping struct {
 	base     cuda.Pointer
-	imported bool // else the rank lives in this process
+	imported bool // false if the rank lives in this process
 }
 
 // New allocates a workspace, which must have the same size on every rank. The Endpoint queues its work on stream.
@@ -85,34 +71,30 @@ func New(device *cuda.Device, stream *cuda.Stream, size int) (*Endpoint, error) 
 	return e, nil
 }
 
-// Direct reports whether this rank and another reach each other's workspace.
-func (e *Endpoint) Direct(rank int) bool {
-	_, ok := e.mapped[rank]
-	return ok
+// DirectPeers returns the other ranks with which this one shares workspaces in both directions, in ascending order.
+func (e *Endpoint) DirectPeers() []int {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(e.mapped)), func(rank int) bool { return rank == e.peers.Rank() })
 }
 
-// Meshed reports whether every pair of ranks on this host is direct. They all give the same answer.
+// Meshed reports whether every pair of ranks on this host shares workspaces. All of those ranks give the same answer.
 func (e *Endpoint) Meshed() bool { return e.meshed }
 
 // Refusal returns why this rank could not open some local rank's workspace or export its own, or nil.
 func (e *Endpoint) Refusal() error { return e.refusal }
 
-// Close releases the Endpoint. After Connect, all local ranks call it together.
-func (e *Endpoint) Close() error {
+// Disconnect finishes the queued work and closes the peers' workspaces.
+func (e *Endpoint) Disconnect() error {
 	err := e.stream.Wait()
-	if e.pinned != nil {
-		err, e.pinned = errors.Join(err, e.device.FreePinned(e.pinned)), nil
-	}
 	for rank := range e.mapped {
 		err = errors.Join(err, e.unmap(rank))
 	}
-	if e.peers != nil {
-		// Freeing memory that a peer has open is undefined. Without word from them all, it stays, for another Close.
-		if barrierErr := e.peers.BarrierLocal(); barrierErr != nil {
-			return errors.Join(err, barrierErr)
-		}
-	}
-	return errors.Join(err, e.device.Free(e.workspace))
+	return err
+}
+
+// FreeWhen frees the workspace once disconnected reports that every direct peer has called Disconnect. If that is not so
+// yet, the workspace is left for cuda.Device.Reclaim.
+func (e *Endpoint) FreeWhen(disconnected func() bool) error {
+	return e.device.FreeWhen(disconnected, e.workspace)
 }
 
 func (e *Endpoint) unmap(rank int) error {

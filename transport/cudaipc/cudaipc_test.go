@@ -2,11 +2,11 @@ package cudaipc_test
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"testing"
 
 	"github.com/gorun-hpc/gorun/collective"
@@ -27,17 +27,11 @@ func (pair) Local() []int                           { return []int{0, 1} }
 func (p pair) AllgatherLocal(dst, src []byte) error { return collective.Allgather(p.Comm, dst, src) }
 func (p pair) BarrierLocal() error                  { return p.Barrier() }
 
-func (p pair) Exchange(out []byte, to int, in []byte, from int) error {
-	ranks := map[int]int{cudaipc.Nobody: collective.NoRank, 0: 0, 1: 1}
-	_, err := collective.Sendrecv(p.Comm, in, ranks[from], 0, out, ranks[to], 0)
-	return err
-}
-
-func TestExchange(t *testing.T) {
+func TestRanksReadWhatPeersPublish(t *testing.T) {
 	const onStandIn = "GORUN_TEST_ON_STAND_IN"
 	if os.Getenv(onStandIn) == "" {
 		env := fakecuda.Env(t, map[string]fakenvml.Host{fakenvml.AnyHost: fakenvml.WithGPUs(1)})
-		again := exec.Command(os.Args[0], "-test.run=^TestExchange$")
+		again := exec.Command(os.Args[0], "-test.run=^TestRanksReadWhatPeersPublish$")
 		again.Env = append(append(os.Environ(), env...), onStandIn+"=1")
 		if out, err := again.CombinedOutput(); err != nil {
 			t.Fatalf("%v\n%s", err, out)
@@ -49,22 +43,32 @@ func TestExchange(t *testing.T) {
 	}
 }
 
+// swap publishes two messages in turn, and reads the peer's if it can.
 func swap(p pair, useIPC bool) error {
-	message := func(rank int) []byte { return bytes.Repeat([]byte{byte(rank), 7, 9}, 1000) }
-	other, got := 1-p.Rank(), message(p.Rank())
+	message := func(rank, round int) []byte { return bytes.Repeat([]byte{byte(rank), byte(round), 9}, 100) }
+	other := 1 - p.Rank()
 	device, err := cuda.Open(0)
 	if err != nil {
 		return err
 	}
 	e, err := cudaipc.New(device, device.DefaultStream(), cudaipc.MinWorkspace)
-	buf, allocErr := device.Alloc(len(got))
-	if err = cmp.Or(err, allocErr); err != nil {
+	if err != nil {
 		return err
 	}
-	both := cudaipc.Transfer{Peer: other, Data: buf, Bytes: len(got)}
-	err = errors.Join(e.Connect(p, useIPC), device.Upload(buf, got), e.Exchange(both, both, nil), device.Download(got, buf))
-	if err == nil && (e.Direct(other) != useIPC || !bytes.Equal(got, message(other))) {
-		err = fmt.Errorf("with useIPC %v, Direct is %v and the message starts %v", useIPC, e.Direct(other), got[:6])
+	if err := e.Connect(p, useIPC); err != nil {
+		return err
 	}
-	return errors.Join(err, e.Close(), device.Free(buf), device.Close())
+	if direct := slices.Equal(e.DirectPeers(), []int{other}); direct != useIPC || e.Meshed() != useIPC {
+		return fmt.Errorf("with useIPC %v, the direct peers are %v and Meshed is %v", useIPC, e.DirectPeers(), e.Meshed())
+	}
+	for round := 0; useIPC && round < 2; round++ {
+		got := message(p.Rank(), round)
+		if err := errors.Join(p.Barrier(), device.Upload(e.Window(), got), e.Publish(), device.Download(got, e.Published(other))); err != nil {
+			return err
+		}
+		if !bytes.Equal(got, message(other, round)) {
+			return fmt.Errorf("in round %d the message starts %v", round, got[:6])
+		}
+	}
+	return errors.Join(e.Disconnect(), p.Barrier(), e.FreeWhen(func() bool { return true }), device.Close())
 }

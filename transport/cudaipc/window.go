@@ -6,9 +6,6 @@ import "github.com/gorun-hpc/gorun/internal/cuda"
 // then queues reads of what any rank Published. The halves of the workspace take turns, so one barrier a round is
 // enough: a half is written again only after a further Publish, which every reader enters with its reads done.
 
-// WindowSize returns how many bytes a rank can publish in one round.
-func (e *Endpoint) WindowSize() int { return e.half }
-
 // Window returns where this rank writes what it will publish next.
 func (e *Endpoint) Window() cuda.Pointer { return e.windowOf(e.peers.Rank(), e.current) }
 

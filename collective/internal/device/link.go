@@ -6,7 +6,6 @@
 package device
 
 import (
-	"errors"
 	"fmt"
 	"sync/atomic"
 
@@ -36,10 +35,10 @@ type Link struct {
 	window, chunk int // bytes
 	steps         steps
 
-	engine *message.Engine
-	aside  *group.Group // for its layout and its context
-	peers  *peers
-	lastID atomic.Uint32
+	engine  *message.Engine
+	control *group.Group // for its layout and its context
+	closing closeHandshake
+	lastID  atomic.Uint32
 }
 
 func roundUp(n, unit int) int { return (n + unit - 1) / unit * unit }
@@ -88,11 +87,10 @@ func (l *Link) Refusal() error { return l.endpoint.Refusal() }
 func (l *Link) Connect(lane *core.Queue, kernel Kernel, useIPC bool) (Reach, error) {
 	host := lane.Runner
 	g := host.Group
-	l.engine, l.aside = lane.Engine(), g.MessageView()
-	l.peers = &peers{link: l, group: g}
+	l.engine, l.control = lane.Engine(), g.MessageView()
 	l.steps.kernel, l.steps.lane = kernel, lane
 	l.Messages.lane = lane
-	if err := l.endpoint.Connect(l.peers, useIPC); err != nil {
+	if err := l.endpoint.Connect(localPeers{g}, useIPC); err != nil {
 		return Reach{}, err
 	}
 	if err := l.connectMover(l.steps.mover, g); err != nil {
@@ -102,7 +100,7 @@ func (l *Link) Connect(lane *core.Queue, kernel Kernel, useIPC bool) (Reach, err
 		return Reach{}, err
 	}
 
-	direct, meshed, refused := len(l.peers.direct()), 0, g.Size
+	direct, meshed, refused := len(l.endpoint.DirectPeers()), 0, g.Size
 	if l.endpoint.Meshed() {
 		meshed = 1
 	}
@@ -131,7 +129,7 @@ func (l *Link) connectMover(m *mover, g *group.Group) error {
 		return err
 	}
 	slots := make([]cuda.Pointer, g.Size)
-	for _, rank := range append(l.peers.direct(), g.Rank) {
+	for _, rank := range append(l.endpoint.DirectPeers(), g.Rank) {
 		slots[rank] = l.endpoint.Published(rank).Add(l.window)
 	}
 	return m.connect(l, g, slots)
@@ -147,34 +145,13 @@ func (l *Link) Finish() {
 func (l *Link) newID() int32 { return int32(l.lastID.Add(1)%(1<<30-1)) + 1 }
 
 func (l *Link) send(to int, tag int32, buf []byte) *message.Request {
-	h := l.aside.Header(to)
+	h := l.control.Header(to)
 	h.Tag = tag
-	return l.engine.Send(l.aside.JobRank(to), &h, buf, false)
+	return l.engine.Send(l.control.JobRank(to), &h, buf, false)
 }
 
 func (l *Link) receive(from int, tag int32, buf []byte) *message.Request {
-	h := l.aside.Header(l.aside.Rank)
+	h := l.control.Header(l.control.Rank)
 	h.Tag = tag
-	return l.engine.Recv(l.aside.JobRank(from), &h, buf)
-}
-
-// ErrInUse says that a peer may still have the workspace open. Close can be called again.
-var ErrInUse = errors.New("another rank has not closed its GPU communicator")
-
-// Close releases the Link, whose calls have finished. It waits a little for the ranks that have its workspace open.
-func (l *Link) Close() (err error) {
-	if l.endpoint != nil {
-		if l.peers != nil {
-			l.peers.leave()
-		}
-		if err = l.endpoint.Close(); errors.Is(err, ErrInUse) {
-			return err
-		}
-	}
-	for _, m := range []*mover{l.steps.mover, l.Messages.mover} {
-		if m != nil {
-			err = errors.Join(err, m.close(), m.copier.Close())
-		}
-	}
-	return err
+	return l.engine.Recv(l.control.JobRank(from), &h, buf)
 }

@@ -49,10 +49,11 @@ func (m *mover) connect(link *Link, g *group.Group, slots []cuda.Pointer) (err e
 }
 
 func (m *mover) close() error {
-	if m.pinned == nil {
-		return m.spare.close()
+	err := errors.Join(m.spare.close(), m.copier.Close())
+	if m.pinned != nil {
+		err = errors.Join(err, m.spare.device.FreePinned(m.pinned))
 	}
-	return errors.Join(m.spare.close(), m.spare.device.FreePinned(m.pinned))
+	return err
 }
 
 // await has t wait for a message on the host, and then call then, which may be nil. A nil r has finished.

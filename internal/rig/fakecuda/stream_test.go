@@ -3,17 +3,13 @@ package fakecuda_test
 import (
 	"errors"
 	"os"
+	"runtime"
+	"sync/atomic"
 	"time"
 
 	"github.com/gorun-hpc/gorun/internal/cuda"
 	"github.com/gorun-hpc/gorun/internal/rig/fakecuda"
 )
-
-func eventually(condition func() bool) {
-	for !condition() {
-		time.Sleep(100 * time.Microsecond)
-	}
-}
 
 // under reports whether this process has the setting. If not, it runs the rule again in one that does.
 func (f fixture) under(setting string) bool {
@@ -49,12 +45,14 @@ var streamRules = map[string]func(f fixture){
 		f.stream.Zero(f.memory.Add(1), 1)
 		f.stream.Record(event)
 		f.stream.Zero(f.memory, 1)
-		if must(event.Done()) {
-			f.Error("the first query found the work done")
-		}
 		f.want(event.Wait(), nil)
 		f.wantRan(false)
-		eventually(func() bool { return must(f.stream.Done()) })
+		if must(f.stream.Done()) {
+			f.Error("the first query found the work done")
+		}
+		for !must(f.stream.Done()) {
+			runtime.Gosched()
+		}
 		f.wantRan(true)
 	},
 	"an empty stream is not waited for, unless others can fill it": func(f fixture) {
@@ -73,17 +71,17 @@ var streamRules = map[string]func(f fixture){
 			f.wantRan(true)
 		}
 	},
-	"counters hold streams and signal the host": func(f fixture) {
-		gate, progress := must(f.device.NewCounter()), must(f.device.NewCounter())
-		gate.Store(1<<32 - 1)
-		f.stream.Signal(progress, 1)
-		f.stream.Await(gate, 1)
+	"a counter holds a stream until it is reached, and may wrap around": func(f fixture) {
+		counter := must(f.device.NewCounter())
+		counter.Store(1<<32 - 1)
+		f.stream.Await(counter, 1)
 		f.stream.Zero(f.memory, size)
-		f.stream.Signal(progress, 2)
-		eventually(func() bool { return progress.Load() == 1 })
+		if must(f.stream.Done()) || must(f.stream.Done()) {
+			f.Error("the stream is not held")
+		}
 		f.wantRan(false)
-		gate.Store(2)
-		eventually(func() bool { return progress.Load() == 2 })
+		counter.Store(2)
+		f.want(f.stream.Wait(), nil)
 		f.wantRan(true)
 	},
 	"a driver may lack counters": func(f fixture) {
@@ -93,21 +91,24 @@ var streamRules = map[string]func(f fixture){
 		}
 	},
 	"freeing waits for a held stream": func(f fixture) {
-		gate := must(f.device.NewCounter())
-		f.stream.Await(gate, 1)
-		time.AfterFunc(10*time.Millisecond, func() { gate.Store(1) })
+		counter, released := must(f.device.NewCounter()), new(atomic.Bool)
+		f.stream.Await(counter, 1)
+		time.AfterFunc(10*time.Millisecond, func() {
+			released.Store(true)
+			counter.Store(1)
+		})
 		f.want(f.device.Free(f.memory), nil)
-		if gate.Load() == 0 {
+		if !released.Load() {
 			f.Error("Free did not wait")
 		}
 	},
 	"a fault comes late and drops all later work": func(f fixture) {
-		progress := must(f.device.NewCounter())
+		landing := must(f.device.AllocPinned(1))
 		f.want(fakecuda.Fail(f.stream.Handle()), nil)
 		f.firstByte()
-		f.stream.Signal(progress, 1)
+		f.stream.Download(landing, f.memory)
 		f.want(f.stream.Wait(), launchFailed)
-		if progress.Load() != 0 {
+		if landing[0] != 0 {
 			f.Error("work ran after the fault")
 		}
 		_, err := f.device.DefaultStream().Done()

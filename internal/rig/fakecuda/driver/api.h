@@ -65,5 +65,4 @@ typedef struct { char reserved[64]; } CUipcMemHandle;
 #define cuMemcpyHtoDAsync cuMemcpyHtoDAsync_v2
 #define cuStreamDestroy cuStreamDestroy_v2
 #define cuStreamWaitValue32 cuStreamWaitValue32_v2
-#define cuStreamWriteValue32 cuStreamWriteValue32_v2
 #endif

@@ -35,11 +35,6 @@ API CUresult cuEventRecord(CUevent event, CUstream stream) {
   return CUDA_SUCCESS;
 }
 
-API CUresult cuEventQuery(CUevent event) {
-  ENTER_WITH(event);
-  return query(event->mark);
-}
-
 API CUresult cuEventSynchronize(CUevent event) {
   ENTER_WITH(event);
   synchronizations++;
@@ -53,25 +48,16 @@ API CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned int flag
   return flags ? CUDA_ERROR_INVALID_VALUE : enqueue(stream, (struct work){.step = wait_event, .after = event->mark});
 }
 
-static CUresult use_word(struct work *w) {
+static CUresult wait_word(struct work *w) {
   atomic_uint *word = w->host;
   if (!is_pinned(word, sizeof *word)) return misuse("a word was released while a stream had work on it");
-  if (w->signals) *word = w->value;
-  return w->holds && (int32_t)(*word - w->value) < 0 ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
+  return (int32_t)(*word - w->value) < 0 ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
 }
 
-static CUresult enqueue_on_word(CUstream stream, CUdeviceptr address, cuuint32_t value, unsigned int flags, bool write) {
+API CUresult cuStreamWaitValue32(CUstream stream, CUdeviceptr address, cuuint32_t value, unsigned int flags) {
   ENTER;
   if (setting("FAKECUDA_STREAM_MEMORY", "unsupported")) return CUDA_ERROR_NOT_SUPPORTED;
   void *word = (void *)(uintptr_t)address;
   if (flags || address % 4 || !is_pinned(word, 4)) return CUDA_ERROR_INVALID_VALUE;
-  return enqueue(stream, (struct work){.step = use_word, .signals = write, .holds = !write, .host = word, .value = value});
-}
-
-API CUresult cuStreamWaitValue32(CUstream stream, CUdeviceptr address, cuuint32_t value, unsigned int flags) {
-  return enqueue_on_word(stream, address, value, flags, false);
-}
-
-API CUresult cuStreamWriteValue32(CUstream stream, CUdeviceptr address, cuuint32_t value, unsigned int flags) {
-  return enqueue_on_word(stream, address, value, flags, true);
+  return enqueue(stream, (struct work){.step = wait_word, .holds = true, .host = word, .value = value});
 }

@@ -132,7 +132,7 @@ func (c *Comm) Close() error {
 	if err != nil {
 		return c.Abort()
 	}
-	return c.device.WithoutPeerWork(func() error { return c.end(ncclCommDestroy) })
+	return c.device.ReleaseWhen(func() bool { return true }, func() error { return c.end(ncclCommDestroy) })
 }
 
 // Abort ends the communicator and its kernels at once, unless it has ended already.
