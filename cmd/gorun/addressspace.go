@@ -2,6 +2,7 @@ package main
 
 // Under "ulimit -v" Go's runtime fails before main, so only a C constructor is early enough to help.
 // The runtime reserves 1.2 GB of addresses, and glibc would add 72 MB for each thread's heap and stack.
+// glibc also takes "ulimit -s", which is raised for the ranks' sake, as the size of each of gorun's threads' stacks.
 
 /*
 #define _GNU_SOURCE
@@ -11,10 +12,21 @@ package main
 #include <sys/resource.h>
 #include <unistd.h>
 
-enum { least_kib = 1500000, ample_kib = 16000000, stack_bytes = 1 << 20, status_usage = 2 };
+enum { least_kib = 1500000, ample_kib = 16000000, small_stack = 1 << 20, usual_stack = 8 << 20, status_usage = 2 };
+
+static void set_thread_stacks(size_t bytes) {
+	pthread_attr_t attributes;
+	pthread_attr_init(&attributes);
+	pthread_attr_setstacksize(&attributes, bytes);
+	pthread_setattr_default_np(&attributes);
+	pthread_attr_destroy(&attributes);
+}
 
 __attribute__((constructor)) static void fit_address_space(void) {
 	struct rlimit limit;
+	if (getrlimit(RLIMIT_STACK, &limit) == 0 && limit.rlim_cur > usual_stack) {
+		set_thread_stacks(usual_stack);
+	}
 	if (getrlimit(RLIMIT_AS, &limit) != 0 || limit.rlim_cur / 1024 >= ample_kib) {
 		return;
 	}
@@ -26,11 +38,7 @@ __attribute__((constructor)) static void fit_address_space(void) {
 #ifdef M_ARENA_MAX
 	mallopt(M_ARENA_MAX, 1);
 #endif
-	pthread_attr_t small;
-	pthread_attr_init(&small);
-	pthread_attr_setstacksize(&small, stack_bytes);
-	pthread_setattr_default_np(&small);
-	pthread_attr_destroy(&small);
+	set_thread_stacks(small_stack);
 }
 */
 import "C"
