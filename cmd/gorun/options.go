@@ -164,7 +164,7 @@ func (inv *invocation) runOptions() []option {
 		{name: "timeout", value: "TIME", common: true, help: "end the job after this long, with status 124", set: duration(&job.Timeout, 0)},
 		{name: "hang-timeout", value: "TIME",
 			help: "show the stacks and fail, when no rank has written for this long", set: duration(&job.HangTimeout, 0)},
-		{name: "grace", value: "TIME", help: "the wait between TERM and KILL (10s)", set: duration(&job.Grace, never)},
+		{name: "grace", value: "TIME", help: "the wait between TERM and KILL (10s; 30s for torchrun)", set: duration(&job.Grace, never)},
 		{name: "stop-signal", value: "SIG", help: "end a job by sending this to each rank's program alone", set: signalName(&job.StopSignal)},
 		{name: "leftovers", value: "end|wait|keep", help: "what to do with processes that outlive the ranks", set: text(&job.Leftovers)},
 		{name: "heartbeat-timeout", value: "TIME",

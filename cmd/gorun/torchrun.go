@@ -8,10 +8,14 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/gorun-hpc/gorun/hostfile"
 	"github.com/gorun-hpc/gorun/mapping"
 )
+
+// torchrunGrace is how long torchrun lets a rank save after TERM.
+const torchrunGrace = 30 * time.Second
 
 // torchrun holds what torchrun's flags said.
 type torchrun struct {
@@ -149,7 +153,7 @@ func (inv *invocation) finishTorchrun(scheduler hostfile.Scheduler) error {
 	case t.perNode == 0 && t.device == "" && !sizedOtherwise:
 		t.perNode = 1
 	}
-	inv.job.PassInterrupt = true
+	inv.job.PassInterrupt, inv.job.Grace = true, cmp.Or(inv.job.Grace, torchrunGrace)
 	if request.File == nil || !request.File.Settles("gpu_ids") {
 		policy.GPUIDs = cmp.Or(policy.GPUIDs, mapping.GPUIDsIndex)
 	}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/gorun-hpc/gorun/mapping"
 )
@@ -66,5 +67,13 @@ func TestTorchrunLines(t *testing.T) {
 				t.Errorf("GPU ids are %s, and --torch is %v", plan.GPUIDs, inv.job.Torch)
 			}
 		})
+	}
+}
+
+func TestTorchrunLinesGetTorchrunsGrace(t *testing.T) {
+	for line, want := range map[string]time.Duration{"--standalone": 30 * time.Second, "--standalone --grace 5": 5 * time.Second, "-n 1": 0} {
+		if got := jobOf(t, line+" train.py").Grace; got != want {
+			t.Errorf("%s: the grace is %v, want %v", line, got, want)
+		}
 	}
 }
