@@ -20,6 +20,9 @@ type Error struct {
 	err error
 }
 
+// NewError returns an Error that blames no rank and no host.
+func NewError(status int, cause error) *Error { return &Error{Status: status, Rank: -1, err: cause} }
+
 // Error returns the report, which may take several lines.
 func (e *Error) Error() string { return e.err.Error() }
 
@@ -39,7 +42,7 @@ func ExitStatus(err error) int {
 }
 
 func failf(status int, format string, args ...any) *Error {
-	return &Error{Status: status, Rank: -1, err: fmt.Errorf(format, args...)}
+	return NewError(status, fmt.Errorf(format, args...))
 }
 
 // failureOf describes an error that no rank caused. The status of a time-out or a signal says so itself;

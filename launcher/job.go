@@ -84,8 +84,10 @@ type Job struct {
 	// OutputRanks, unless nil, are the only ranks whose output goes to Stdout and Stderr.
 	OutputRanks []int
 	// OutputDir, if set, gets a copy of each rank's output in a file of its own, the launcher's notes and the verdict.
+	// While another job writes there, they go to a new folder below it.
 	OutputDir string
 	// Profile, if set, names a file for a timeline of Go ranks' calls, as Chrome trace JSON. Stderr gets a summary.
+	// A file that is neither empty nor an earlier trace is refused.
 	Profile string
 	// Show is how much of the plan goes to Stderr before the ranks start.
 	Show Show

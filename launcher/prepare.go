@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -95,10 +96,8 @@ func (p *preparer) planFirst() (err error) {
 	if shown := s.job.OutputRanks; len(shown) > 0 && slices.Max(shown) >= size {
 		s.out.Notef("--show-ranks names rank %d, but the job's ranks are 0 to %d", slices.Max(shown), size-1)
 	}
-	if s.job.OutputDir != "" {
-		if err := s.out.CopyTo(s.job.OutputDir, max(size, s.job.askedRanks())); err != nil {
-			return failf(wire.StatusUsage, "cannot create the ranks' output files: %w", err)
-		}
+	if err := s.createRankLogs(max(size, s.job.askedRanks())); err != nil {
+		return err
 	}
 	if hasSpares(s.job.Placement) && s.job.MaxRestarts == 0 {
 		s.out.Notef("without --max-restarts the job does not start again after a failure")
@@ -110,7 +109,10 @@ func (p *preparer) planFirst() (err error) {
 func (p *preparer) freePort(h *pool.Host) (int, error) {
 	port, err := pool.Ask[wire.Port](p.session.ctx, h, wire.FindPort{})
 	if err == nil && port.Problem != "" {
-		h.Reject(port.Problem)
+		if !hasSpares(p.session.job.Placement) {
+			return 0, &Error{Status: wire.StatusUsage, Rank: -1, Host: h.Name, err: fmt.Errorf("the ranks cannot meet on %v: %s", h, port.Problem)}
+		}
+		h.Reject(port.Problem) // the next plan does without it
 		err = errors.New(port.Problem)
 	}
 	if err != nil {

@@ -4,13 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
-	"os"
+	"regexp"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/gorun-hpc/gorun/internal/profile"
+	"github.com/gorun-hpc/gorun/internal/userfile"
 	"github.com/gorun-hpc/gorun/launcher/internal/pool"
 	"github.com/gorun-hpc/gorun/launcher/internal/timeline"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
@@ -25,19 +27,23 @@ const (
 
 // A profiler gathers the calls of the ranks that a job's last attempt began with. The driver's goroutine owns it. Without Job.Profile it is nil.
 type profiler struct {
-	file  *os.File
+	file  userfile.Result
 	step  int
 	hosts map[*pool.Host]<-chan timeline.Reading // the step's, and their clocks at its start
 }
 
+// traceStart matches the beginning of what timeline.WriteTrace writes.
+const traceStart = `^\{"displayTimeUnit":"ns","traceEvents":\[\n`
+
 // newProfiler makes sure that the file can be written, before the job takes its time.
-func newProfiler(path string) (*profiler, error) {
+func (s *session) newProfiler() (*profiler, error) {
+	path := s.job.Profile
 	if path == "" {
 		return nil, nil
 	}
-	file, err := os.Create(path)
+	file, err := userfile.Reserve(s.ctx, path, userfile.Kind{Name: "trace", Start: regexp.MustCompile(traceStart)})
 	if err != nil {
-		return nil, fmt.Errorf("--profile: %w", err)
+		return nil, s.fileFailure(wire.StatusUsage, "--profile "+path, err)
 	}
 	return &profiler{file: file}, nil
 }
@@ -77,11 +83,11 @@ func (p *profiler) finish(s *session) error {
 		return nil
 	}
 	hosts := p.gather(s)
-	if err := errors.Join(timeline.WriteTrace(p.file, hosts), p.file.Close()); err != nil {
-		return failf(wire.StatusFailed, "cannot write the profile: %w", err)
+	if err := p.file.Write(s.ctx, func(w io.Writer) error { return timeline.WriteTrace(w, hosts) }); err != nil {
+		return s.fileFailure(wire.StatusFailed, "cannot write the profile to "+s.job.Profile, err)
 	}
 	if len(p.hosts) > 0 {
-		s.out.Print([]byte(timeline.Summary(hosts, p.file.Name())))
+		s.out.Print([]byte(timeline.Summary(hosts, s.job.Profile)))
 	}
 	return nil
 }

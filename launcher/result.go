@@ -21,9 +21,10 @@ const (
 	CauseSignal     Cause = "signal" // a signal killed a rank
 	CauseHang       Cause = "hang"
 	CauseTimeout    Cause = "timeout"
-	CauseStopped    Cause = "stopped" // by a signal to the launcher, its context, or output that could not be written
+	CauseStopped    Cause = "stopped" // by a signal to the launcher, its context, or the reader of its output leaving
 	CauseHostLost   Cause = "host-lost"
 	CauseNotStarted Cause = "not-started"
+	CauseOutputLost Cause = "output-lost" // the ranks succeeded, but their output or the profile could not all be written
 )
 
 // An Outcome is how a job or an attempt ended.

@@ -1,6 +1,7 @@
 package launcher
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -21,31 +22,60 @@ func Run(ctx context.Context, job Job) error {
 
 // RunWithResult is like Run, and also returns what --report writes, however the job ends.
 func RunWithResult(ctx context.Context, job Job) (Result, error) {
-	var profiler *profiler
-	err := job.runnable()
-	if err == nil {
-		profiler, err = newProfiler(job.Profile)
+	if err := job.runnable(); err != nil {
+		return Refuse(ctx, job, err)
 	}
-	if err != nil {
-		return Result{Outcome: outcomeOf(new(failureOf(err, event.NotStarted)))}, err
+	return runAndRecord(ctx, job, nil)
+}
+
+// Refuse is for a caller that has found a reason of its own why a job cannot start. It ends the job as RunWithResult
+// would: the job's OutputDir gets the verdict, in place of an earlier job's.
+func Refuse(ctx context.Context, job Job, reason error) (Result, error) {
+	if job.OutputDir == "" {
+		return resultOf(notStarted(reason)), reason
 	}
+	return runAndRecord(ctx, job, reason)
+}
+
+func notStarted(reason error) event.Result {
+	return event.Result{Failure: new(failureOf(reason, event.NotStarted))}
+}
+
+// runAndRecord runs a job, unless there is a refusal, and writes down how it ended.
+func runAndRecord(ctx context.Context, job Job, refusal error) (Result, error) {
+	s, release := newSession(ctx, job)
+	defer release()
+	unopened := s.openLogs()
 	var result event.Result
-	err = inSession(ctx, job, func(s *session) error {
-		result = supervise(s, profiler)
-		unwritten := profiler.finish(s)
-		s.fileVerdicts(result)
-		if result.Failure == nil {
-			return unwritten
-		}
-		if unwritten != nil {
-			s.out.Notef("%v", unwritten)
-		}
-		return errorOf(result)
-	})
-	if err != nil && result.Failure == nil { // the profile or the last of the output could not be written
-		result.Failure = new(failureOf(err, event.Stopped))
+	if err := cmp.Or(refusal, unopened); err != nil {
+		result = notStarted(err)
+	} else {
+		result = s.run()
 	}
-	return resultOf(result), err
+	cutShort := s.close(result.Failure != nil)
+	if result.Failure == nil {
+		result.Failure = alsoFailed(nil, cutShort)
+	}
+	if unopened == nil {
+		result.Failure = s.closeLogs(result.Failure)
+	}
+	return resultOf(result), errorOf(result)
+}
+
+// run supervises the ranks, and then writes their profile.
+func (s *session) run() event.Result {
+	profiler, err := s.newProfiler()
+	if err != nil {
+		return notStarted(err)
+	}
+	result := supervise(s, profiler)
+	last := result.Failure // an attempt that was followed by another has its verdict already
+	if n := len(result.Attempts); n > 0 {
+		last = result.Attempts[n-1].Failure
+	}
+	s.out.EndAttempt(verdict(last))
+	result.Failure = alsoFailed(result.Failure, profiler.finish(s))
+	return result
 }
 
 // Plan returns the plan that Run would follow, and starts no rank. Programs may be empty.

@@ -1,6 +1,7 @@
 package launcher
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -46,12 +47,21 @@ type session struct {
 
 // inSession does work, and then leaves no connection open and no output unwritten.
 func inSession(ctx context.Context, job Job, work func(*session) error) error {
+	s, release := newSession(ctx, job)
+	defer release()
+	err := work(s)
+	cutShort := s.close(err != nil)
+	return cmp.Or(err, cutShort, lostOutput(s.out.Loss()))
+}
+
+// newSession starts to watch for the job's time-out and signals, until release is called.
+func newSession(ctx context.Context, job Job) (_ *session, release func()) {
 	job = job.withDefaults()
 	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
+	stopTimer, stopSignals := func() bool { return false }, func() {}
 	if job.Timeout > 0 {
 		timeout := failf(wire.StatusTimeout, "the job reached its --timeout of %v", job.Timeout)
-		defer time.AfterFunc(job.Timeout, func() { cancel(timeout) }).Stop()
+		stopTimer = time.AfterFunc(job.Timeout, func() { cancel(timeout) }).Stop
 	}
 	s := &session{
 		ctx:     ctx,
@@ -67,19 +77,23 @@ func inSession(ctx context.Context, job Job, work func(*session) error) error {
 	s.stdin = sync.OnceValue(func() <-chan []byte { return s.readInput(job.Stdin, s.closing) })
 	s.pool = pool.New(s.poolOptions())
 	if job.HandleSignals {
-		defer s.handleSignals(cancel)()
+		stopSignals = s.handleSignals(cancel)
 	}
+	return s, func() {
+		stopSignals()
+		stopTimer()
+		cancel(nil)
+	}
+}
 
-	err := work(s)
+// close ends the connections, and waits for the output to be written. It fails if that is cut short.
+func (s *session) close(failed bool) error {
 	close(s.closing)
 	s.pool.Close()
 	if s.dialer != nil {
 		_ = s.dialer.Close()
 	}
-	if unwritten := s.finishOutput(err != nil); err == nil && unwritten != nil {
-		return unwritten
-	}
-	return err
+	return s.finishOutput(failed)
 }
 
 func (j Job) outputOptions() output.Options {
@@ -112,7 +126,7 @@ func (s *session) tell(e event.Event) {
 	s.out.Print([]byte(e.Text()))
 }
 
-func (s *session) finishOutput(failed bool) *Error {
+func (s *session) finishOutput(failed bool) error {
 	written := s.out.Close(failed)
 	select {
 	case <-written:
@@ -124,19 +138,15 @@ func (s *session) finishOutput(failed bool) *Error {
 		}
 	}
 	select {
-	case err := <-s.out.Failed():
-		return outputFailure(err)
+	case err := <-s.out.ReaderLeft():
+		return readerLeft(err)
 	default:
 		return nil
 	}
 }
 
-func outputFailure(err error) *Error {
-	status := wire.StatusFailed
-	if errors.Is(err, syscall.EPIPE) {
-		status = wire.StatusSignaled + int(syscall.SIGPIPE)
-	}
-	return failf(status, "cannot write the job's output: %w", err)
+func readerLeft(err error) *Error {
+	return failf(wire.StatusSignaled+int(syscall.SIGPIPE), "cannot write the job's output: %w", err)
 }
 
 // interruption says why the session's context ended.

@@ -72,8 +72,8 @@ func supervise(s *session, p *profiler) event.Result {
 			d.asked++
 			d.queries[d.asked] = request
 			d.apply(time.Now(), supervisor.Query{ID: d.asked, Request: request.look})
-		case err := <-s.out.Failed():
-			d.apply(time.Now(), supervisor.Interrupt{Failure: failureOf(outputFailure(err), event.Stopped)})
+		case err := <-s.out.ReaderLeft():
+			d.apply(time.Now(), supervisor.Interrupt{Failure: failureOf(readerLeft(err), event.Stopped)})
 		case <-interrupted:
 			interrupt()
 		case <-hurried:

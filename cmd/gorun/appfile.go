@@ -18,7 +18,7 @@ func (p *parser) parseAppFile() error {
 	if len(inv.sections) > 1 || len(inv.operands()) > 0 {
 		return fmt.Errorf("the programs are in %s, so give none on the command line", path)
 	}
-	text, err := readText(path)
+	text, err := load(inv, path, readText)
 	if err != nil {
 		return err
 	}

@@ -35,7 +35,7 @@ func (p *parser) readDefaults() ([][]setting, error) {
 	}
 	var files [][]setting
 	for _, path := range slices.Backward(paths) {
-		settings, err := readDefaultsFile(path)
+		settings, err := load(p.inv, path, readDefaultsFile)
 		switch {
 		case err == nil:
 			files = append(files, settings)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/hostfile"
 	"github.com/gorun-hpc/gorun/internal/slurmenv"
+	"github.com/gorun-hpc/gorun/internal/userfile"
 	"github.com/gorun-hpc/gorun/mapping"
 )
 
@@ -20,19 +21,30 @@ func (inv *invocation) findHosts() (scheduler hostfile.Scheduler, err error) {
 	if request.Hosts != nil || len(request.Programs[0].Hosts) > 0 {
 		return "", nil
 	}
-	request.Hosts, scheduler, err = hostfile.FromEnvironment(slurmenv.Getenv)
+	type allocation struct {
+		hosts     []hostfile.Host
+		scheduler hostfile.Scheduler
+	}
+	found, err := load(inv, "the hostfile that the environment names", func(string) (allocation, error) {
+		hosts, scheduler, err := hostfile.FromEnvironment(slurmenv.Getenv)
+		return allocation{hosts, scheduler}, err
+	})
+	if _, stuck := errors.AsType[*userfile.StuckError](err); stuck {
+		return "", err
+	}
+	request.Hosts, scheduler = found.hosts, found.scheduler
 	switch {
 	case scheduler == hostfile.Slurm && err == nil:
 		inv.hostsFromSlurm = true
 		widenSlurmSlots(*request)
 	case scheduler != "" && scheduler != hostfile.MPIOperator:
 	case inv.defaultHostfile != "" && (request.File == nil || scheduler != "" || !request.File.Settles("hostfile")):
-		request.Hosts, err = hostfile.Load(inv.defaultHostfile)
+		request.Hosts, err = load(inv, inv.defaultHostfile, hostfile.Load)
 	case scheduler != "":
 	case inv.fallback.hosts != nil:
 		request.Hosts, err = inv.ownHosts(inv.fallback)
 	case inv.fallback.hostfile != "":
-		request.Hosts, err = hostfile.Load(inv.fallback.hostfile)
+		request.Hosts, err = load(inv, inv.fallback.hostfile, hostfile.Load)
 	}
 	return scheduler, err
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -9,6 +10,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/pflag"
 
@@ -23,6 +25,10 @@ type invocation struct {
 	job      launcher.Job
 	flags    *pflag.FlagSet
 	sections []section
+
+	began  time.Time
+	ctx    context.Context // ends if a signal comes while gorun waits for a file
+	cancel context.CancelCauseFunc
 
 	hostsFromSlurm bool
 
@@ -62,7 +68,9 @@ type section struct {
 }
 
 func newInvocation() *invocation {
-	return &invocation{job: launcher.Job{Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}, spellings: map[string]bool{}}
+	inv := &invocation{job: launcher.Job{Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}, began: time.Now(), spellings: map[string]bool{}}
+	inv.ctx, inv.cancel = context.WithCancelCause(context.Background())
+	return inv
 }
 
 // section returns the one that is being parsed.
@@ -158,7 +166,7 @@ func (inv *invocation) finishPolicy() error {
 
 func (inv *invocation) readFiles() (err error) {
 	if path := inv.sections[0].hostfile; path != "" {
-		if inv.job.Placement.Hosts, err = hostfile.Load(path); err != nil {
+		if inv.job.Placement.Hosts, err = load(inv, path, hostfile.Load); err != nil {
 			return err
 		}
 	}
@@ -168,7 +176,7 @@ func (inv *invocation) readFiles() (err error) {
 		}
 	}
 	if inv.topologyFile != "" {
-		if inv.job.Topology, err = topology.Load(inv.topologyFile); err != nil {
+		if inv.job.Topology, err = load(inv, inv.topologyFile, topology.Load); err != nil {
 			return err
 		}
 	}
@@ -176,7 +184,7 @@ func (inv *invocation) readFiles() (err error) {
 }
 
 // readPins reads the mapping file or the rankfile, once.
-func (inv *invocation) readPins() error {
+func (inv *invocation) readPins() (err error) {
 	path, parse := inv.mappingFile, mapping.ParseFile
 	switch {
 	case inv.mappingFile != "" && inv.rankfile != "":
@@ -187,12 +195,14 @@ func (inv *invocation) readPins() error {
 	if path == "" || inv.job.Placement.File != nil {
 		return nil
 	}
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	inv.job.Placement.File, err = parse(file, path)
+	inv.job.Placement.File, err = load(inv, path, func(path string) (*mapping.File, error) {
+		file, err := os.Open(path)
+		if err != nil {
+			return nil, err
+		}
+		defer file.Close()
+		return parse(file, path)
+	})
 	return err
 }
 
@@ -202,7 +212,7 @@ func (inv *invocation) ownHosts(s section) ([]hostfile.Host, error) {
 		if s.hostfile == "" || s.hostfile == inv.sections[0].hostfile {
 			return nil, nil
 		}
-		return hostfile.Load(s.hostfile)
+		return load(inv, s.hostfile, hostfile.Load)
 	}
 	list := strings.Join(s.hosts, ",")
 	hosts, err := hostfile.ParseList(list)

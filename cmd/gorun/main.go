@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 	"slices"
 	"syscall"
 	"time"
@@ -41,9 +42,16 @@ var commands = []command{
 // stdout takes tables, which may be longer than a pipe.
 var stdout = blocking.Writer{To: os.Stdout}
 
+// The process's first thread is kept idle. The kernel gives it every signal, even while it is waiting for a dead file server
+// and so cannot act on one.
+func init() { runtime.LockOSThread() }
+
 func main() {
-	launcher.ServeIfAgent()
-	os.Exit(run(os.Args[1:]))
+	go func() {
+		launcher.ServeIfAgent()
+		os.Exit(run(os.Args[1:]))
+	}()
+	select {}
 }
 
 func run(args []string) int {
@@ -56,10 +64,10 @@ func run(args []string) int {
 		if err != nil {
 			return err
 		}
-		return act(context.Background(), inv)
+		return act(inv.ctx, inv)
 	}
-	if inv.reportPath != "" && c.name == runCommand.name && inv.info == "" {
-		err = inv.withReport(work)
+	if c.name == runCommand.name && inv.info == "" {
+		err = inv.withRecords(work)
 	} else {
 		err = work()
 	}
@@ -67,15 +75,18 @@ func run(args []string) int {
 		report(err)
 	}
 	status := launcher.ExitStatus(err)
-	if hint := inv.portHint(); hint != "" && (status == statusUsage || status == statusHostLost) {
+	if hint := inv.portHint(); hint != "" && (status == statusUsage || status == statusHostLost) { // a port mistaken for a slot count can cause these
 		warn("%s", hint)
 	}
 	return status
 }
 
-// The failures that a port mistaken for a slot count can cause.
+// Some of the exit statuses in docs/command.md.
 const (
+	statusFailed   = 1
 	statusUsage    = 2
+	statusTimeout  = 124
+	statusSignaled = 128 // plus the signal's number
 	statusHostLost = 255
 )
 

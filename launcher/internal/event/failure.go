@@ -23,9 +23,10 @@ const (
 	Signal     Cause = "signal" // a signal killed a rank
 	Hang       Cause = "hang"
 	Timeout    Cause = "timeout"
-	Stopped    Cause = "stopped" // from outside: a signal to gorun, its context, or output that cannot be written
+	Stopped    Cause = "stopped" // from outside: a signal to gorun, its context, or a reader that left its output
 	HostLost   Cause = "host-lost"
 	NotStarted Cause = "not-started"
+	OutputLost Cause = "output-lost"
 )
 
 // A Failure is one thing that went wrong.

@@ -18,7 +18,7 @@ const (
 	foldDelay = 800 * time.Millisecond
 	// foldMemory is how long a line that was shown counts as known, for ranks that come late.
 	foldMemory = 30 * time.Second
-	// foldBudget bounds the bytes of the lines that wait, and again of those that are known.
+	// foldBudget bounds the bytes of the lines that wait, of those that are known, and of the history.
 	foldBudget = 4 << 20
 	// lineOverhead is roughly what the bookkeeping for a line takes.
 	lineOverhead = 256
@@ -58,6 +58,7 @@ type folder struct {
 
 	known     map[lineKey]*foldedLine
 	knownSize int
+	history   history
 }
 
 func newFolder(show func(ranks string, line lineKey, at time.Time)) *folder {
@@ -123,7 +124,7 @@ func (f *folder) release(until time.Time) {
 		if line.known {
 			known = append(known, line)
 		} else {
-			f.show(rankSet(&line.ranks), line.lineKey, line.at)
+			f.showInFull(line)
 		}
 		f.retire(line)
 	}
@@ -158,21 +159,70 @@ func (f *folder) retire(line *foldedLine) {
 	f.knownSize += seen.size() + len(line.text)
 }
 
-// summarise shows a run of lines that other ranks have shown already.
+// summarise shows a run of lines that other ranks have shown already. One line stands for several only where the same ranks
+// printed them all, and they appear above in the same order with nothing between.
 func (f *folder) summarise(known []*foldedLine) {
-	if len(known) < shortestSummary {
-		for _, line := range known {
-			f.show(rankSet(&line.ranks), line.lineKey, line.at)
+	var parts [][]*foldedLine // the last first
+	for len(known) > 0 {
+		start := len(known) - max(f.history.repeats(known), 1)
+		parts, known = append(parts, known[start:]), known[:start]
+	}
+	for _, part := range slices.Backward(parts) {
+		// Showing the earlier parts may have changed which lines are the nearest above.
+		if len(part) < shortestSummary || f.history.repeats(part) < len(part) {
+			for _, line := range part {
+				f.showInFull(line)
+			}
+			continue
 		}
-		return
+		last := part[len(part)-1]
+		text := fmt.Sprintf("(%d lines as above, down to) %s", len(part), last.text)
+		f.show(rankSet(&last.ranks), lineKey{text: text, stderr: last.stderr}, part[0].at)
+		f.history.breakOff()
 	}
-	var ranks big.Int
-	for _, line := range known {
-		ranks.Or(&ranks, &line.ranks)
+}
+
+func (f *folder) showInFull(line *foldedLine) {
+	f.show(rankSet(&line.ranks), line.lineKey, line.at)
+	f.history.add(line.lineKey)
+}
+
+// A history holds the latest lines that were shown, in order. The zero lineKey stands for other output between them.
+type history struct {
+	lines  []lineKey
+	latest map[lineKey]int // the last place of each in lines
+	size   int
+}
+
+func (h *history) add(line lineKey) {
+	if h.latest == nil || h.size > foldBudget {
+		*h = history{latest: map[lineKey]int{}}
 	}
-	last := known[len(known)-1]
-	text := fmt.Sprintf("(%d lines as above, down to) %s", len(known), last.text)
-	f.show(rankSet(&ranks), lineKey{text: text, stderr: last.stderr}, known[0].at)
+	h.latest[line] = len(h.lines)
+	h.lines = append(h.lines, line)
+	h.size += lineOverhead + len(line.text)
+}
+
+// breakOff notes that something other than a whole folded line was shown.
+func (h *history) breakOff() {
+	if len(h.lines) > 0 && h.lines[len(h.lines)-1] != (lineKey{}) {
+		h.add(lineKey{})
+	}
+}
+
+// repeats returns how many lines at the end of run have the same ranks, and repeat those that lead down to
+// the latest showing of its last line.
+func (h *history) repeats(run []*foldedLine) (count int) {
+	last := run[len(run)-1]
+	end, shown := h.latest[last.lineKey]
+	for shown && count < min(len(run), end+1) {
+		line := run[len(run)-1-count]
+		if line.lineKey != h.lines[end-count] || line.ranks.Cmp(&last.ranks) != 0 {
+			break
+		}
+		count++
+	}
+	return count
 }
 
 func rankSet(bits *big.Int) string {

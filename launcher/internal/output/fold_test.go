@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/google/go-cmp/cmp"
 )
 
 // A foldRig is a folder with a clock of its own.
@@ -111,10 +113,8 @@ func TestFoldLosesNoLineAndIsBounded(t *testing.T) {
 
 func TestLogsGetWhatIsFoldedOrHidden(t *testing.T) {
 	var text strings.Builder
-	m, dir, released := New(Options{Stdout: &text, Stderr: &text, Fold: true, Ranks: []int{0, 2}}), t.TempDir(), 0
-	if err := m.CopyTo(dir, 3); err != nil {
-		t.Fatal(err)
-	}
+	dir, released := t.TempDir(), 0
+	m := logged(t, dir, 3, Options{Stdout: &text, Stderr: &text, Fold: true, Ranks: []int{0, 2}})
 	for rank := range 3 {
 		m.Write(rank, false, []byte("same\n"), func() { released++ })
 	}
@@ -126,5 +126,76 @@ func TestLogsGetWhatIsFoldedOrHidden(t *testing.T) {
 	}
 	if log, _ := os.ReadFile(filepath.Join(dir, "rank.1.log")); string(log) != "same\n" {
 		t.Errorf("the hidden rank's log has %q", log)
+	}
+}
+
+func TestFoldGivesNoRankAnothersLine(t *testing.T) {
+	r := newFoldRig(t)
+	for _, first := range []int{0, 2} {
+		r.print(first, "start\nloading\nchecking\nNaN\nend\n")
+		r.print(first+1, "start\nloading\nchecking\nfine\nend\n")
+		r.pass(time.Second)
+	}
+	want := "[0-1] start\n[0-1] loading\n[0-1] checking\n[0] NaN\n[1] fine\n[0-1] end\n" +
+		"[2-3] (3 lines as above, down to) checking\n[2] NaN\n[3] fine\n[2-3] end\n"
+	if got := strings.Join(r.lines, ""); got != want {
+		t.Errorf("got:\n%s", got)
+	}
+}
+
+// unfold reads folded lines as a user would, and returns how often each rank is said to have printed each text.
+func unfold(t *testing.T, lines []string) map[string]int {
+	printed := map[string]int{}
+	var above []string
+	for _, line := range lines {
+		ranks, text, _ := strings.Cut(line[1:], "] ")
+		texts := []string{text}
+		var count int
+		if _, err := fmt.Sscanf(text, "(%d lines as above", &count); err == nil {
+			_, last, _ := strings.Cut(text, ") ")
+			end := len(above)
+			for end > 0 && above[end-1] != last {
+				end--
+			}
+			if end < count {
+				t.Fatalf("%q refers to lines that are not there", line)
+			}
+			texts = above[end-count : end]
+		}
+		for span := range strings.SplitSeq(ranks, ",") {
+			for rank := span[0]; rank <= span[len(span)-1]; rank++ {
+				for _, text := range texts {
+					printed[string(rank)+" "+text]++
+				}
+			}
+		}
+		above = append(above, text)
+	}
+	return printed
+}
+
+func TestFoldedOutputSaysExactlyWhatEachRankPrinted(t *testing.T) {
+	random, summaries := rand.New(rand.NewPCG(3, 4)), 0
+	for range 500 {
+		r, printed := newFoldRig(t), map[string]int{}
+		for rank := range 10 {
+			for _, text := range []string{"a\n", "b\n", "c\n", "b\n", "d\n", "e\n", "f\n"} {
+				if random.IntN(8) == 0 {
+					text = fmt.Sprintln(random.IntN(2))
+				}
+				r.print(rank, text)
+				printed[fmt.Sprint(rank, " ", text)]++
+			}
+			r.pass(time.Duration(random.IntN(1000)) * time.Millisecond)
+		}
+		r.pass(time.Second)
+		shown := strings.Join(r.lines, "")
+		summaries += strings.Count(shown, "as above")
+		if diff := cmp.Diff(printed, unfold(t, r.lines)); diff != "" {
+			t.Fatalf("%s\nin:\n%s", diff, shown)
+		}
+	}
+	if summaries < 100 {
+		t.Errorf("only %d summaries were tried", summaries)
 	}
 }

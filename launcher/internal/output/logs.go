@@ -1,15 +1,16 @@
 package output
 
 import (
-	"errors"
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strconv"
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/gorun-hpc/gorun/internal/userfile"
 )
 
 // The names in a log directory, besides those of ranks and attempts.
@@ -21,17 +22,18 @@ const (
 // maxOpenFiles is how many logs are kept open, where descriptors are plentiful.
 const maxOpenFiles = 256
 
-// A logDir is what --output-dir names. A log that can't be written earns one warning, and never ends the job.
+// A logDir holds one job's files of --output-dir. A write that fails is counted, and never ends the job.
 type logDir struct {
 	path     string
-	ranks    int
+	lock     *os.File
 	mostOpen int
+	digits   int               // to which ranks are padded in the names of files, so that a listing is in rank order
+	warn     func(cause error) // is called for the first write that fails
 
-	mu      sync.Mutex
-	lines   map[string]*lineState // by the file's name below path
-	open    map[string]*os.File
-	problem error // the first
-	warned  bool
+	mu    sync.Mutex
+	lines map[string]*lineState // by the file's name below path
+	open  map[string]*os.File
+	gap   gap
 }
 
 // attemptLogs is where one attempt's output goes.
@@ -40,77 +42,52 @@ type attemptLogs struct {
 	folders []string // the top, and the attempt's own if it has one
 }
 
-// CopyTo also writes the output of each of so many ranks to a file in dir, and the notes to another.
-// It moves the logs of an earlier job aside. Call it before Write.
-func (m *Mux) CopyTo(dir string, ranks int) error {
+// OpenLogs copies the launcher's notes, and later the ranks' output, to files in dir. It moves the logs of an earlier job aside.
+func (m *Mux) OpenLogs(dir string) error {
 	var limit syscall.Rlimit
 	_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit)
-	d := &logDir{path: dir, ranks: ranks, mostOpen: int(min(limit.Cur/16+1, maxOpenFiles)), lines: map[string]*lineState{}, open: map[string]*os.File{}}
-	aside, err := d.create()
-	if err != nil && !errors.Is(err, syscall.ENOSPC) && !errors.Is(err, syscall.EDQUOT) {
+	d := &logDir{
+		mostOpen: int(min(limit.Cur/16+1, maxOpenFiles)),
+		warn:     func(cause error) { m.Notef("the logs in --output-dir will have gaps, but the ranks go on: %v", cause) },
+		lines:    map[string]*lineState{},
+		open:     map[string]*os.File{},
+	}
+	aside, err := d.claim(dir)
+	if err == nil {
+		err = d.create(notesFile)
+	}
+	if err != nil {
+		d.unlock()
 		return err
+	}
+	m.stdout.discards, m.stderr.discards = discards(m.options.Stdout), discards(m.options.Stderr)
+	m.logs.Store(&attemptLogs{dir: d, folders: []string{"."}})
+	if d.path != dir {
+		m.Notef("another job is writing to %s, so this job's logs are in %s", dir, d.path)
 	}
 	if aside != "" {
 		m.Verbosef("the logs of an earlier job are in %s", aside)
 	}
-	d.problem = err
-	d.warn(m.err)
-	m.logs.Store(&attemptLogs{dir: d, folders: []string{"."}})
 	return nil
 }
 
-func (d *logDir) create() (aside string, err error) {
-	if err := os.MkdirAll(d.path, 0o777); err != nil {
-		return "", err
-	}
-	if aside, err = d.moveAside(); err != nil {
-		return "", err
-	}
-	for rank := range d.ranks {
-		if err := os.WriteFile(filepath.Join(d.path, d.rankFile(rank)), nil, 0o666); err != nil {
-			return aside, err
+// CreateRankLogs makes an empty log for each of so many ranks. Call it after OpenLogs, and before Write.
+func (m *Mux) CreateRankLogs(ctx context.Context, ranks int) error {
+	d := m.logs.Load().dir
+	d.digits = len(strconv.Itoa(ranks - 1))
+	for rank := range ranks {
+		if err := userfile.Do(ctx, d.path, func() error { return d.create(d.rankFile(rank)) }); err != nil {
+			return err
 		}
 	}
-	return aside, nil
+	return nil
 }
 
-// moveAside puts an earlier job's logs in a new folder, and leaves the user's other files alone.
-func (d *logDir) moveAside() (aside string, err error) {
-	entries, err := os.ReadDir(d.path)
-	if err != nil {
-		return "", err
-	}
-	ours := regexp.MustCompile(`^(rank\.\d+\.log|attempt\.\d+)$`)
-	var old []string
-	latest := 0
-	for _, entry := range entries {
-		var number int
-		if name := entry.Name(); ours.MatchString(name) || name == notesFile || name == verdictFile {
-			old = append(old, name)
-		} else if _, err := fmt.Sscanf(name, "previous.%d", &number); err == nil {
-			latest = max(latest, number)
-		}
-	}
-	aside = filepath.Join(d.path, "previous."+strconv.Itoa(latest+1))
-	for _, name := range old {
-		if err := os.MkdirAll(aside, 0o777); err != nil {
-			return "", err
-		}
-		// Another job that was given this directory may be moving them too.
-		if err := os.Rename(filepath.Join(d.path, name), filepath.Join(aside, name)); err != nil && !errors.Is(err, os.ErrNotExist) {
-			return "", err
-		}
-	}
-	if old == nil {
-		return "", nil
-	}
-	return aside, nil
+func (d *logDir) create(name string) error {
+	return os.WriteFile(filepath.Join(d.path, name), nil, 0o666)
 }
 
-// rankFile pads the number so that a listing is in rank order.
-func (d *logDir) rankFile(rank int) string {
-	return fmt.Sprintf("rank.%0*d.log", len(strconv.Itoa(d.ranks-1)), rank)
-}
+func (d *logDir) rankFile(rank int) string { return fmt.Sprintf("rank.%0*d.log", d.digits, rank) }
 
 // BeginAttempt copies what follows to a folder of that attempt's as well.
 func (m *Mux) BeginAttempt(number int) {
@@ -129,12 +106,16 @@ func (m *Mux) EndAttempt(verdict string) {
 	}
 }
 
-// EndJob is like EndAttempt, for the whole job. The verdict also closes the log of notes.
-func (m *Mux) EndJob(verdict string) {
-	if logs := m.logs.Load(); logs != nil {
-		m.filing.Go(func() { logs.dir.append(verdictFile, launcherSource, nil, []byte(verdict)) })
-		m.err.add(piece{source: launcherSource, data: []byte(verdict), logs: logs, unseen: true})
+// CloseLogs writes the verdict on the whole job, which also ends the log of notes, and leaves the directory to the next job.
+func (m *Mux) CloseLogs(verdict string) error {
+	logs := m.logs.Load()
+	if logs == nil {
+		return nil
 	}
+	defer logs.dir.unlock()
+	logs.write(piece{source: launcherSource, data: []byte(verdict)}, nil)
+	logs.dir.finish()
+	return os.WriteFile(filepath.Join(logs.dir.path, verdictFile), []byte(verdict), 0o666)
 }
 
 func (l *attemptLogs) write(p piece, mark []byte) {
@@ -152,13 +133,13 @@ func (d *logDir) append(name string, from source, mark, data []byte) {
 	defer d.mu.Unlock()
 	if d.lines[name] == nil {
 		d.lines[name] = new(lineState)
-		d.note(os.MkdirAll(filepath.Dir(filepath.Join(d.path, name)), 0o777))
 	}
+	marked, written := d.lines[name].append(nil, from, mark, data), 0
 	file, err := d.file(name)
 	if err == nil {
-		_, err = file.Write(d.lines[name].append(nil, from, mark, data))
+		written, err = file.Write(marked)
 	}
-	d.note(err)
+	d.record(len(marked), written, err)
 }
 
 func (d *logDir) file(name string) (*os.File, error) {
@@ -168,7 +149,11 @@ func (d *logDir) file(name string) (*os.File, error) {
 	if len(d.open) >= d.mostOpen {
 		d.closeFiles()
 	}
-	file, err := os.OpenFile(filepath.Join(d.path, name), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o666)
+	path := filepath.Join(d.path, name)
+	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
+		return nil, err
+	}
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o666)
 	if err == nil {
 		d.open[name] = file
 	}
@@ -177,37 +162,22 @@ func (d *logDir) file(name string) (*os.File, error) {
 
 func (d *logDir) closeFiles() {
 	for _, file := range d.open {
-		d.note(file.Close())
+		d.record(0, 0, file.Close()) // NFS may report a full disk only here
 	}
 	clear(d.open)
 }
 
-func (d *logDir) note(err error) {
-	if d.problem == nil {
-		d.problem = err
+func (d *logDir) record(size, written int, err error) {
+	first := d.gap.record(size, written, err)
+	if first {
+		d.warn(err)
 	}
 }
 
-// warning returns what the user has yet to be told, or nil.
-func (d *logDir) warning() []byte {
-	if d.problem == nil || d.warned {
-		return nil
-	}
-	return fmt.Appendf(nil, "gorun: the logs in --output-dir have gaps, which does not end the job: %v\n", d.problem)
-}
-
-func (d *logDir) warn(to *sink) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if warning := d.warning(); warning != nil {
-		d.warned = to.add(piece{source: launcherSource, data: warning})
-	}
-}
-
-// close returns a warning that came too late for the sinks, or nil.
-func (d *logDir) close() []byte {
+// finish closes the open files, and returns what could not be written.
+func (d *logDir) finish() gap {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.closeFiles()
-	return d.warning()
+	return d.gap
 }

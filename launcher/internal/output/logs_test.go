@@ -9,10 +9,15 @@ import (
 	"testing"
 )
 
-func logged(t *testing.T, dir string, ranks int, stderr io.Writer) *Mux {
+var unseen = Options{Stdout: io.Discard, Stderr: io.Discard}
+
+func logged(t *testing.T, dir string, ranks int, options Options) *Mux {
 	t.Helper()
-	m := New(Options{Stdout: io.Discard, Stderr: stderr})
-	if err := m.CopyTo(dir, ranks); err != nil {
+	m := New(options)
+	if err := m.OpenLogs(dir); err != nil {
+		t.Fatal(err)
+	}
+	if err := m.CreateRankLogs(t.Context(), ranks); err != nil {
 		t.Fatal(err)
 	}
 	return m
@@ -28,7 +33,7 @@ func wantFile(t *testing.T, dir, name, want string) {
 func TestMoreFilesThanMayBeOpen(t *testing.T) {
 	const ranks = maxOpenFiles + 44
 	dir := t.TempDir()
-	m := logged(t, dir, ranks, io.Discard)
+	m := logged(t, dir, ranks, unseen)
 	for _, text := range []string{"begun", " and ended\n"} {
 		for rank := range ranks {
 			m.Write(rank, false, []byte(text), nil)
@@ -46,11 +51,13 @@ func TestEarlierJobsAreMovedAside(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, job := range []string{"first\n", "second\n", "third\n"} {
-		m := logged(t, dir, 1, io.Discard)
+		m := logged(t, dir, 1, unseen)
 		m.BeginAttempt(0)
 		m.Write(0, false, []byte(job), nil)
-		m.EndJob(job)
 		<-m.Close(false)
+		if err := m.CloseLogs(job); err != nil {
+			t.Fatal(err)
+		}
 	}
 	for folder, job := range map[string]string{"previous.1": "first\n", "previous.2": "second\n", ".": "third\n"} {
 		for _, name := range []string{"rank.0.log", "attempt.0/rank.0.log", verdictFile} {
@@ -60,10 +67,10 @@ func TestEarlierJobsAreMovedAside(t *testing.T) {
 	wantFile(t, dir, "rank.notes.log", "mine")
 }
 
-func TestFullDiskIsOneWarning(t *testing.T) {
+func TestFullDiskIsCountedAndEndsNothing(t *testing.T) {
 	var stderr strings.Builder
 	dir := t.TempDir()
-	m := logged(t, dir, 2, &stderr)
+	m := logged(t, dir, 2, Options{Stdout: io.Discard, Stderr: &stderr})
 	full := filepath.Join(dir, "rank.0.log")
 	if os.Remove(full) != nil || os.Symlink("/dev/full", full) != nil {
 		t.Fatal("cannot replace the log")
@@ -72,8 +79,11 @@ func TestFullDiskIsOneWarning(t *testing.T) {
 		m.Write(rank, true, []byte("line\n"), nil)
 	}
 	<-m.Close(false)
-	if got := stderr.String(); strings.Count(got, "line\n") != 3 || strings.Count(got, "no space left") != 1 || len(m.Failed()) > 0 {
-		t.Errorf("got %q, and %d failures", got, len(m.Failed()))
+	if got := stderr.String(); strings.Count(got, "line\n") != 3 || strings.Count(got, "no space left") > 1 || len(m.ReaderLeft()) > 0 {
+		t.Errorf("got %q, and %d failures", got, len(m.ReaderLeft()))
+	}
+	if loss := m.Loss(); loss.Serious || !strings.HasPrefix(loss.Description, "10 B of ") || !strings.Contains(loss.Description, "no space left") {
+		t.Errorf("the loss is %+v", loss)
 	}
 	wantFile(t, dir, "rank.1.log", "line\n")
 }

@@ -26,20 +26,23 @@ type Options struct {
 // A Mux takes output from any goroutine and never blocks; senders bound it by waiting for their
 // done callbacks. A stalled reader of one stream does not hold up the other.
 type Mux struct {
-	options  Options
-	out, err *sink                       // one sink when both lead to the same place
-	logs     atomic.Pointer[attemptLogs] // nil without --output-dir
-	filing   sync.WaitGroup              // verdicts on their way to the logs
-	failed   chan error
-	shown    map[int]bool // Options.Ranks
+	options        Options
+	stdout, stderr *stream
+	out, err       *sink                       // one sink when both lead to the same place
+	logs           atomic.Pointer[attemptLogs] // nil without --output-dir
+	filing         sync.WaitGroup              // verdicts on their way to the logs
+	left           chan error
+	onlyInLogs     atomic.Bool  // some of the ranks' output was not shown
+	shown          map[int]bool // Options.Ranks
 }
 
 // New starts a Mux.
 func New(options Options) *Mux {
-	m := &Mux{options: options, failed: make(chan error, 1), shown: map[int]bool{}}
+	m := &Mux{options: options, left: make(chan error, 1), shown: map[int]bool{}}
 	for _, rank := range options.Ranks {
 		m.shown[rank] = true
 	}
+	m.stdout, m.stderr = newStream("standard output", options.Stdout), newStream("standard error", options.Stderr)
 	m.out = newSink(m)
 	m.err = m.out
 	if !samePlace(options.Stdout, options.Stderr) {
@@ -72,11 +75,14 @@ func TerminalSize(w io.Writer) (columns, rows int, ok bool) {
 
 // Write shows a rank's output, and calls done when data is no longer held.
 func (m *Mux) Write(rank int, stderr bool, data []byte, done func()) {
-	to := m.out
+	to, stream := m.out, m.stdout
 	if stderr {
-		to = m.err
+		to, stream = m.err, m.stderr
 	}
 	hidden := m.options.Ranks != nil && !m.shown[rank]
+	if hidden || stream.discards {
+		m.onlyInLogs.Store(true)
+	}
 	to.add(piece{source: source{rank, stderr}, data: data, done: done, logs: m.logs.Load(), unseen: hidden})
 }
 
@@ -112,13 +118,45 @@ func (m *Mux) Progress(text string) {
 	}
 }
 
-// Failed yields the first error from writing. After it that output is dropped.
-func (m *Mux) Failed() <-chan error { return m.failed }
+// ReaderLeft yields the error of a write to a pipe or socket whose reader has gone. Other errors end nothing; see Loss.
+func (m *Mux) ReaderLeft() <-chan error { return m.left }
 
-func (m *Mux) fail(err error) {
-	select {
-	case m.failed <- err:
-	default:
+// A stream is standard output or standard error. Only the goroutine of its sink writes to it.
+type stream struct {
+	name       string
+	to         io.Writer
+	terminal   bool
+	discards   bool // it is the null device; known only with logs
+	readerLeft bool
+
+	mu  sync.Mutex // Loss may read gap while a stalled write is under way
+	gap gap
+}
+
+func newStream(name string, to io.Writer) *stream {
+	_, _, terminal := TerminalSize(to)
+	return &stream{name: name, to: to, terminal: terminal}
+}
+
+// write tries again after an error, as a full disk may have room later.
+func (m *Mux) write(s *stream, data []byte) {
+	if s.readerLeft {
+		return
+	}
+	written, err := blocking.Write(s.to, data)
+	if err != nil && readerLeft(err) {
+		s.readerLeft = true
+		select {
+		case m.left <- err:
+		default:
+		}
+		return
+	}
+	s.mu.Lock()
+	first := s.gap.record(len(data), written, err)
+	s.mu.Unlock()
+	if first {
+		m.Notef("%s will have gaps, but the ranks go on: %v", s.name, err)
 	}
 }
 
@@ -135,11 +173,6 @@ func (m *Mux) Close(endLine bool) <-chan struct{} {
 		<-m.out.written
 		<-m.err.written
 		m.filing.Wait()
-		if logs := m.logs.Load(); logs != nil {
-			if warning := logs.dir.close(); warning != nil {
-				_, _ = blocking.Write(m.options.Stderr, warning)
-			}
-		}
 		close(written)
 	}()
 	return written

@@ -5,8 +5,6 @@ import (
 	"strconv"
 	"sync"
 	"time"
-
-	"github.com/gorun-hpc/gorun/internal/blocking"
 )
 
 // batchSize is how much text a sink gathers before it writes.
@@ -51,7 +49,6 @@ type sink struct {
 	line   lineState
 	batch  []byte
 	stderr bool // where batch goes
-	broken bool
 
 	folder *folder         // nil without --fold
 	begun  map[source]bool // the start of their line has gone past the folder
@@ -69,8 +66,8 @@ func newSink(mux *Mux) *sink {
 	return s
 }
 
-// add reports whether the sink still takes pieces.
-func (s *sink) add(p piece) bool {
+// add drops the piece if the sink is closed.
+func (s *sink) add(p piece) {
 	if s.mux.options.Timestamps || s.mux.options.Fold {
 		p.at = time.Now()
 	}
@@ -80,7 +77,6 @@ func (s *sink) add(p piece) bool {
 		s.queue = append(s.queue, p)
 		s.more.Signal()
 	}
-	return !s.closed
 }
 
 func (s *sink) close() {
@@ -130,7 +126,6 @@ func (s *sink) show(p piece) {
 	}
 	if p.logs != nil {
 		p.logs.write(p, mark)
-		p.logs.dir.warn(s.mux.err)
 	}
 	switch {
 	case p.unseen:
@@ -162,6 +157,7 @@ func (s *sink) write(from source, mark, data []byte) {
 func (s *sink) fold(p piece) {
 	if p.source.rank < 0 {
 		s.folder.release(time.Now())
+		s.folder.history.breakOff()
 		s.write(p.source, nil, p.data)
 		return
 	}
@@ -174,6 +170,7 @@ func (s *sink) fold(p piece) {
 		if !s.begun[p.source] {
 			s.folder.release(time.Now())
 		}
+		s.folder.history.breakOff()
 		s.begun[p.source] = !ends
 		s.write(p.source, s.mark(p.at, strconv.Itoa(p.source.rank), true), line)
 	}
@@ -205,15 +202,12 @@ func (s *sink) mark(at time.Time, ranks string, tag bool) []byte {
 }
 
 func (s *sink) flush() {
-	w := s.mux.options.Stdout
+	to := s.mux.stdout
 	if s.stderr {
-		w = s.mux.options.Stderr
+		to = s.mux.stderr
 	}
-	if len(s.batch) > 0 && !s.broken {
-		if _, err := blocking.Write(w, s.batch); err != nil {
-			s.broken = true
-			s.mux.fail(err)
-		}
+	if len(s.batch) > 0 {
+		s.mux.write(to, s.batch)
 	}
 	s.batch = s.batch[:0]
 }
