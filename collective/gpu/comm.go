@@ -32,12 +32,11 @@ type communicator struct {
 	device  *Device
 	link    *device.Link
 	reducer *reducer
-	backend backend // nil for the native path alone
+	nccl    *ncclBackend // nil unless the path is NCCL
 	path    Path
 
 	lastPost   atomic.Pointer[chan struct{}] // closed once the latest message has been posted, so that they are matched in order
 	unfinished tally
-	aborted    chan struct{} // nil until the backend is told to abort; closed once it has
 	closed     atomic.Bool
 }
 
@@ -207,15 +206,21 @@ func (c *Comm) Close() error {
 
 // release undoes as much of NewComm as was done.
 func (c *communicator) release() (err error) {
-	if c.backend != nil {
-		err = c.closeBackend()
+	if c.nccl != nil {
+		c.nccl.comm.Finalize()
+		c.nccl.dropSpare()
 	}
 	if c.reducer != nil {
-		err = errors.Join(err, c.reducer.module.Close())
+		err = c.reducer.module.Close()
 	}
-	if c.link != nil {
-		err = errors.Join(err, c.link.Close())
-		c.device.cuda.Reclaim()
+	if c.link == nil {
+		return err
 	}
+	err = errors.Join(err, c.link.Close())
+	if c.nccl != nil {
+		// Destroy waits until the host's other ranks have finalized, which they do before they close their links.
+		err = errors.Join(err, c.device.cuda.ReleaseWhen(c.link.PeersClosed, c.nccl.comm.Destroy))
+	}
+	c.device.cuda.Reclaim()
 	return err
 }

@@ -35,6 +35,9 @@ type Device struct {
 	queued tally // calls that goroutines of the library are carrying out
 }
 
+// openDevices counts the Devices of this process. Several share one context, as ranks under collectivetest do.
+var openDevices atomic.Int32
+
 // Open returns the GPU that gorun assigned to this rank. Under srun or Hydra, local ranks take the visible GPUs in
 // turn. With no launcher it is the first one.
 func Open() (*Device, error) {
@@ -46,6 +49,7 @@ func Open() (*Device, error) {
 	if err != nil {
 		return nil, fmt.Errorf("gpu.Open: %w", err)
 	}
+	openDevices.Add(1)
 	return &Device{cuda: opened}, nil
 }
 
@@ -86,6 +90,7 @@ func (d *Device) Close() error {
 		return named("Close", err)
 	}
 	d.closed.Store(true)
+	openDevices.Add(-1)
 	if !d.cuda.Reclaim() || d.queued.any() {
 		return nil // the context stays until the process ends, since its memory is still being used
 	}

@@ -196,6 +196,33 @@ func TestRanksInOneProcess(t *testing.T) {
 	})
 }
 
+// Ranks in one process share a context. If rank 0 held its stream, rank 1's Free would wait for it, and never reach the
+// call that rank 0 waits for.
+func TestRanksInOneProcessMayFreeWhileAnotherHasQueuedACall(t *testing.T) {
+	if relaunched(t, fakenvml.WithGPUs(1), "-n 1 --timeout 1m") {
+		return
+	}
+	collectivetest.Run(t, 2, func(host *collective.Comm) error {
+		device, err := gpu.Open()
+		if err != nil {
+			return err
+		}
+		c, err := gpu.NewComm(host, device, gpu.WithWorkspace(smallWorkspace))
+		stream, wrapErr := device.WrapStream(0)
+		if err = errors.Join(err, wrapErr); err != nil {
+			return err
+		}
+		for range 20 {
+			for range 5 * c.Rank() {
+				buf, allocErr := gpu.Alloc[byte](device, 1)
+				err = errors.Join(err, allocErr, buf.Free())
+			}
+			err = errors.Join(err, c.On(stream).Barrier(), stream.Wait())
+		}
+		return errors.Join(err, stream.Close(), c.Close(), device.Close())
+	})
+}
+
 func TestSuiteOnRealGPU(t *testing.T) {
 	skipIfShort(t)
 	device, err := gpu.Open()

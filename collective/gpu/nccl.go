@@ -19,25 +19,24 @@ type ncclBackend struct {
 	spareBytes int
 }
 
-func (b *ncclBackend) queue(k *deviceCall, s *cuda.Stream) (taken bool, err error) {
+// queue puts a collective on a stream. Its buffers must be ready, and all ranks must have agreed on the call.
+func (b *ncclBackend) queue(k *deviceCall, s *cuda.Stream) error {
 	switch k.kind {
 	case status.Bcast:
-		err = b.comm.Broadcast(s, k.dst.start, k.dst.bytes, k.root)
+		return b.comm.Broadcast(s, k.dst.start, k.dst.bytes, k.root)
 	case status.Allgather:
 		src := k.src.start
 		if overlap(k.dst, k.src) {
 			src = k.dst.start.Add(b.rank * k.src.bytes)
 			s.Copy(src, k.src.start, k.src.bytes)
 		}
-		err = b.comm.AllGather(s, k.dst.start, src, k.src.bytes)
+		return b.comm.AllGather(s, k.dst.start, src, k.src.bytes)
 	case status.Reduce, status.Allreduce, status.ReduceScatter:
-		err = b.reduce(s, k)
+		return b.reduce(s, k)
 	case status.Scatter, status.Scatterv, status.Gather, status.Gatherv, status.Allgatherv, status.Alltoall, status.Alltoallv:
-		err = b.deal(s, k)
-	default:
-		return false, nil
+		return b.deal(s, k)
 	}
-	return true, err
+	return fmt.Errorf("the NCCL back end has no %v", k.kind)
 }
 
 func overlap(a, b extent) bool {
@@ -140,16 +139,4 @@ func (b *ncclBackend) exchange(s *cuda.Stream, out, in []extent) error {
 		return all
 	}
 	return b.comm.Exchange(s, transfers(out), transfers(in))
-}
-
-func (b *ncclBackend) err() error {
-	_, err := b.comm.Ready()
-	return err
-}
-
-func (b *ncclBackend) abort() { _ = b.comm.Abort() } // the job is ending, for another reason
-
-func (b *ncclBackend) close() error {
-	b.dropSpare()
-	return b.comm.Close()
 }

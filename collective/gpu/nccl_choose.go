@@ -103,8 +103,8 @@ func (c *communicator) chooseBackend(host *collective.Comm, s settings) error {
 	}
 	if obstacle == nil {
 		b := &ncclBackend{device: c.device.cuda, reducer: c.reducer, rank: host.Rank(), size: host.Size()}
-		if obstacle = b.start(host, c.lane.Engine().Err); obstacle == nil {
-			c.backend, c.path = b, NCCL
+		if obstacle = b.start(host, c.link.Stream(), c.lane.Engine().Err); obstacle == nil {
+			c.nccl, c.path = b, NCCL
 			return nil
 		}
 	}
@@ -121,7 +121,7 @@ func (c *communicator) chooseBackend(host *collective.Comm, s settings) error {
 var errCalledOff = errors.New("another rank could not start NCCL")
 
 // start fails on all ranks or on none. NCCL would have them wait for ever for one that has failed.
-func (b *ncclBackend) start(host *collective.Comm, jobErr func() error) error {
+func (b *ncclBackend) start(host *collective.Comm, stream *cuda.Stream, jobErr func() error) error {
 	_, err := nccl.Load()
 	id := make([]nccl.ID, 1)
 	if err = firstError(host, err); err != nil {
@@ -145,7 +145,7 @@ func (b *ncclBackend) start(host *collective.Comm, jobErr func() error) error {
 	joined := make(chan struct{})
 	go func() {
 		defer close(joined)
-		joinErr = b.join(id[0], alive)
+		joinErr = b.join(id[0], stream, alive)
 	}()
 	if allSucceed(host, joined, &joinErr) {
 		return nil
@@ -153,8 +153,9 @@ func (b *ncclBackend) start(host *collective.Comm, jobErr func() error) error {
 	calledOff.Store(true)
 	<-joined
 	if b.comm != nil {
-		b.abort()
+		b.comm.Abort()
 	}
+	_ = stream.Wait() // for the aborted kernel; a failure stays with the stream
 	b.dropSpare()
 	if errors.Is(joinErr, errCalledOff) {
 		joinErr = nil
@@ -182,27 +183,18 @@ func allSucceed(host *collective.Comm, done <-chan struct{}, result *error) bool
 }
 
 // join makes the communicator and tries it out, since NCCL connects to other ranks only when it first needs them.
-func (b *ncclBackend) join(id nccl.ID, alive func() error) (err error) {
+func (b *ncclBackend) join(id nccl.ID, stream *cuda.Stream, alive func() error) (err error) {
 	if b.comm, err = nccl.Join(b.device, id, b.rank, b.size, alive); err != nil {
 		return err
 	}
-	stream, err := b.device.NewStream()
-	if err != nil {
-		return err
-	}
-	if err = b.try(stream); err != nil {
-		b.abort()
-	}
-	return cmp.Or(err, stream.Wait(), stream.Close())
-}
-
-func (b *ncclBackend) try(stream *cuda.Stream) error {
 	word, err := b.spare(4)
 	if err != nil {
 		return err
 	}
+	b.device.BeginExternalWait()
+	defer b.device.EndExternalWait()
 	if err := b.comm.AllReduce(stream, nccl.Reduction{Op: reduce.Sum, Element: reduce.Int32}, word, word, 4); err != nil {
 		return err
 	}
-	return b.comm.Until(stream.Done)
+	return b.comm.Wait(stream)
 }

@@ -7,11 +7,11 @@ import (
 	"math"
 	"os"
 	"os/signal"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/gorun-hpc/gorun/collective"
 	"github.com/gorun-hpc/gorun/collective/gpu"
@@ -86,7 +86,8 @@ func TestAllRanksChooseOneBackend(t *testing.T) {
 		{"shared GPU", hosts + " --gpu-share", "CUDA_VISIBLE_DEVICES=0", "", gpu.HostStaging, "ranks 0 and 1 share a GPU"},
 		{"MIG", hosts, "", slice, gpu.HostStaging, "rank 1 has a MIG slice"},
 		{"absent", hosts, strings.Join(without, " "), second, gpu.HostStaging, "NCCL is not installed"},
-		{"old on one", oneHost, askNCCL, "1:" + fakenccl.Old, gpu.IPC, "rank 1: NCCL 2.12.12 is too old"},
+		{"old on one", oneHost, askNCCL, "1:" + fakenccl.Version(21212), gpu.IPC, "rank 1: NCCL 2.12.12 is too old"},
+		{"oldest", oneHost, askNCCL + fakenccl.Version(22602), "", gpu.NCCL, ""},
 		{"no id", oneHost, askNCCL + fakenccl.NoNetwork, "", gpu.IPC, "no socket interface"},
 		{"one refused", oneHost, askNCCL + fakenccl.Refuse(1), "", gpu.IPC, "rank 1: NCCL: unhandled system error: cannot register"},
 		{"first call fails", oneHost, askNCCL + fakenccl.Break(1, 1), "", gpu.IPC, "rank 1: NCCL: network error"},
@@ -115,14 +116,58 @@ func TestAllRanksChooseOneBackend(t *testing.T) {
 	}
 }
 
-// Goroutines make the queued calls, and may take turns on one thread.
-func TestSeveralCommsByNCCLAtOnce(t *testing.T) {
-	if os.Getenv("GORUN_RANK") == "" {
-		if out, err := launch(t, append(withNCCL(t, fakenvml.WithGPUs(2)), strings.TrimSpace(askNCCL)), "-n 2", t.Name()); err != nil {
-			t.Fatalf("%v\n%s", err, out)
-		}
+// relaunchedWithNCCL runs the calling test in two ranks that ask for the stand-in NCCL, and returns their output.
+// It returns false if this process is one of those ranks.
+func relaunchedWithNCCL(t *testing.T, settings ...string) (string, bool) {
+	t.Helper()
+	if os.Getenv("GORUN_RANK") != "" {
+		return "", false
+	}
+	env := slices.Concat(withNCCL(t, fakenvml.WithGPUs(2)), strings.Fields(askNCCL), settings)
+	out, err := launch(t, env, "-n 2 --timeout 1m", t.Name())
+	if err != nil {
+		t.Fatalf("%v\n%s", err, out)
+	}
+	return out, true
+}
+
+// Freeing and loading wait for the whole device. Meanwhile they must not keep out a kernel that a peer's kernel needs.
+func TestFreeDuringNCCLCalls(t *testing.T) {
+	if _, done := relaunchedWithNCCL(t); done {
 		return
 	}
+	reduceOnSeveralComms(t, func(r rank) {
+		spare, err := gpu.Alloc[int32](r.device, 1)
+		r.ok(err)
+		r.ok(spare.Free())
+	})
+}
+
+func TestLoadDuringNCCLCalls(t *testing.T) {
+	if _, done := relaunchedWithNCCL(t); done {
+		return
+	}
+	var modules []*gpu.Module // closing one would wait for the calls, and so hide a fault in loading
+	reduceOnSeveralComms(t, func(r rank) {
+		module, err := r.device.Load(".version 6.3\n.target sm_70\n")
+		r.ok(err)
+		modules = append(modules, module)
+	})
+}
+
+// NCCL 2.19 to 2.25 can crash when one thread makes calls on two communicators.
+func TestSeveralCommsOnAnOlderNCCL(t *testing.T) {
+	out, done := relaunchedWithNCCL(t, fakenccl.Version(22501))
+	if !done {
+		reduceOnSeveralComms(t, func(rank) { runtime.Gosched() })
+	} else if !strings.Contains(out, "NCCL 2.25.1 is too old: install 2.26.2 or later") {
+		t.Errorf("want a notice that names both versions:\n%s", out)
+	}
+}
+
+// reduceOnSeveralComms queues calls on several Comms, and repeats meanwhile until they have finished.
+// Goroutines make the queued calls, and may take turns on one thread.
+func reduceOnSeveralComms(t *testing.T, meanwhile func(rank)) {
 	const calls = 20
 	r := join(t)
 	var comms [6]*gpu.Comm
@@ -140,16 +185,87 @@ func TestSeveralCommsByNCCLAtOnce(t *testing.T) {
 			r.ok(gpu.Allreduce(c.On(streams[i]), buf.Slice(i, i+1), buf.Slice(i, i+1), collective.Sum))
 		}
 	}
-	for range 10 * calls { // each waits for the whole device, and must not keep out a kernel that a peer's needs
-		spare, err := gpu.Alloc[int32](r.device, 1)
-		r.ok(err)
-		r.ok(spare.Free())
-		time.Sleep(100 * time.Microsecond)
+	finished := make(chan error, 1)
+	go func() {
+		var err error
+		for _, s := range streams {
+			err = errors.Join(err, s.Wait())
+		}
+		finished <- err
+	}()
+	for len(finished) == 0 {
+		meanwhile(r)
 	}
-	for i, c := range comms {
-		r.ok(errors.Join(streams[i].Wait(), c.Close()))
+	r.ok(<-finished)
+	for _, c := range comms {
+		r.ok(c.Close())
 	}
 	buf.expect(r, "the sums", slices.Repeat([]int32{1 << calls}, len(comms)))
+	r.ok(r.host.Close())
+}
+
+// Rank 1 closes only after rank 0's Close has returned. The rehearsed hosts are one host to NCCL.
+func TestHeavyNCCLCloseDoesNotAwaitALateRank(t *testing.T) {
+	testenv.Heavy(t)
+	if os.Getenv("GORUN_RANK") == "" {
+		env := append(withNCCL(t, fakenvml.WithGPUs(2)), strings.Fields(askNCCL+"NCCL_MULTI_RANK_GPU_ENABLE=1 "+fakenccl.Verbose)...)
+		for _, flags := range []string{"-n 2", twoHosts + "a,b"} {
+			out, err := launch(t, env, "--timeout 1m "+flags, t.Name())
+			if err != nil || strings.Count(out, "ncclCommDestroy") != 2 {
+				t.Errorf("%s: want both ranks to destroy their communicator, got %v\n%s", flags, err, out)
+			}
+		}
+		return
+	}
+	r := join(t)
+	c, err := gpu.NewComm(r.host, r.device, gpu.WithWorkspace(smallWorkspace))
+	r.ok(err)
+	if c.Rank() == 0 {
+		r.ok(c.Close())
+		upload(r, input(0, 1), 0).take(r) // freeing must not wait for rank 1 either
+	}
+	r.ok(errors.Join(r.host.Barrier(), c.Close(), r.host.Barrier()))
+	r.ok(errors.Join(r.device.Close(), r.host.Close()))
+}
+
+// The stand-in ends the process if a communicator is ended with no context current.
+func TestNCCLEndsInTheRanksContext(t *testing.T) {
+	if out, done := relaunchedWithNCCL(t, fakenccl.Verbose); done {
+		if strings.Count(out, ": ncclComm") != 4 {
+			t.Errorf("want each rank to end two communicators:\n%s", out)
+		}
+		return
+	}
+	r := join(t)
+	first, firstErr := gpu.NewComm(r.host, r.device, gpu.WithWorkspace(smallWorkspace))
+	second, secondErr := gpu.NewComm(r.host, r.device, gpu.WithWorkspace(smallWorkspace))
+	r.ok(errors.Join(firstErr, secondErr, first.Close(), r.device.Close()))
+	r.refused(second.Close(), "the device is closed")
+	r.ok(r.host.Close())
+}
+
+// The stand-in ends the process if NCCL is called while a stream is held.
+func TestNCCLNeverRunsBehindAHeldStream(t *testing.T) {
+	if _, done := relaunchedWithNCCL(t); done {
+		return
+	}
+	const n = 100
+	r := join(t)
+	r.withComm("calls", func(r rank) {
+		foreign, err := r.device.Driver().NewStream()
+		r.ok(err)
+		wrapped, wrapErr := r.device.WrapStream(foreign.Handle())
+		own, ownErr := r.device.NewStream()
+		r.ok(errors.Join(wrapErr, ownErr))
+		a, b := upload(r, input(r.c.Rank(), n), 0), upload(r, input(r.c.Rank(), n), 0)
+		r.ok(gpu.Allreduce(r.c.On(wrapped), a.Buffer, a.Buffer, collective.Sum))
+		// A wrapped stream can also wait for a call that is on another stream.
+		r.ok(gpu.Allreduce(r.c.On(own), b.Buffer, b.Buffer, collective.Sum))
+		r.ok(errors.Join(wrapped.After(own), r.c.On(wrapped).Barrier()))
+		r.ok(errors.Join(wrapped.Wait(), own.Wait(), wrapped.Close(), own.Close(), foreign.Close()))
+		a.expect(r, "Allreduce on the wrapped stream", sum(2, n))
+		b.expect(r, "Allreduce on the other stream", sum(2, n))
+	}, gpu.WithWorkspace(smallWorkspace))
 	r.ok(r.host.Close())
 }
 

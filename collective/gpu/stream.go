@@ -43,11 +43,14 @@ func (d *Device) NewStream() (*Stream, error) {
 }
 
 // WrapStream returns another library's CUstream or cudaStream_t, which that library still owns. Zero is the default stream.
-// Work is in order whichever of the two queues it. A driver older than CUDA 11.7 cannot hold a stream for the host, so
-// there a Comm's calls on it, and copies to and from the host, return only when they are done.
+// Work is in order whichever of the two libraries queues it.
 //
-// While such a call is queued, the other library must not wait for the whole device, as cudaFree and the lazy loading of
-// a kernel do: the driver may then keep out the call's own work.
+// A Comm's calls, and copies to and from the host, hold the stream until they are done. While it is held, the other library
+// must not wait for the whole device, as cudaFree and the lazy loading of a kernel do: the driver may then keep out the
+// call's own work.
+//
+// Where holding is not safe, those calls block instead: while a Comm on the device uses NCCL, while the process has several
+// Devices open, and with a driver older than CUDA 11.7.
 func (d *Device) WrapStream(handle uintptr) (*Stream, error) {
 	if err := d.usable(); err != nil {
 		return nil, named("WrapStream", err)
@@ -207,22 +210,28 @@ func (s *Stream) call(work func(unready error) error) {
 	switch {
 	case !s.wrapped:
 		s.later(func() error { return work(s.cuda.Wait()) }, nil)
-	case s.gate == nil:
-		s.failure = cmp.Or(s.failure, work(s.cuda.Wait()))
-	default:
+	case s.beginHold():
 		s.callAtGate(work)
+	default:
+		await(s.last)
+		s.failure = cmp.Or(s.failure, work(s.cuda.Wait()))
 	}
+}
+
+// beginHold reports whether a wrapped stream may be held now, and if so, tells the device's guard that it will be.
+// Each Device has its own guard, so another Device in the process could free or load while the stream is held.
+func (s *Stream) beginHold() bool {
+	return s.gate != nil && openDevices.Load() == 1 && s.device.cuda.BeginHold()
 }
 
 func (s *Stream) callAtGate(work func(unready error) error) {
 	reached, err := s.device.cuda.NewEvent()
 	if err != nil {
-		s.later(func() error { return work(err) }, nil)
+		s.later(func() error { return work(err) }, s.device.cuda.EndExternalWait)
 		return
 	}
 	s.gates++
 	gate := s.gates
-	s.device.cuda.BeginExternalWait()
 	s.cuda.Record(reached)
 	s.cuda.Await(s.gate, gate)
 	err = s.cuda.Err()

@@ -101,7 +101,7 @@ func testForeignWork(r rank) {
 		r.ok(gpu.Allreduce(r.c.On(s), buf.Buffer, buf.Buffer, collective.Sum))
 		foreign.Copy(cuda.Pointer(result.Address()), cuda.Pointer(buf.Address()), 4*n)
 	}
-	if name, value, _ := strings.Cut(fakecuda.NoCounters, "="); os.Getenv(name) == value {
+	if name, value, _ := strings.Cut(fakecuda.NoCounters, "="); os.Getenv(name) == value || r.c.Path() == gpu.NCCL {
 		queue()
 	} else {
 		r.aheadOfPeers(queue, func() {})

@@ -71,6 +71,9 @@ func Open(ordinal int) (*Device, error) {
 	return d, nil
 }
 
+// Reopen returns another reference to the same context, which keeps the context alive until it too is closed.
+func (d *Device) Reopen() (*Device, error) { return Open(int(d.ordinal)) }
+
 // Close gives up the context. The driver frees all that it holds once no other library uses it.
 func (d *Device) Close() error {
 	d.mu.Lock()

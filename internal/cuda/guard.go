@@ -3,6 +3,7 @@ package cuda
 import (
 	"slices"
 	"sync"
+	"sync/atomic"
 )
 
 // A guard keeps two kinds of activity on a device apart.
@@ -18,6 +19,7 @@ type guard struct {
 	mu            sync.Mutex // held during each call that waits for the whole device
 	externalWaits int
 	idle          sync.Cond // signals that externalWaits is 0
+	holdBans      atomic.Int32
 	deferred      []deferredRelease
 }
 
@@ -33,6 +35,29 @@ func (d *Device) BeginExternalWait() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.externalWaits++
+}
+
+// BeginHold is BeginExternalWait for a stream that is about to be held. While holds are forbidden, it does nothing and
+// reports false.
+func (d *Device) BeginHold() bool {
+	g := &d.guard
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.holdBans.Load() > 0 {
+		return false
+	}
+	g.externalWaits++
+	return true
+}
+
+// ForbidHolds waits until no stream is held, and makes BeginHold fail until allow is called.
+func (d *Device) ForbidHolds() (allow func()) {
+	g := &d.guard
+	_ = g.exclusively(func() error {
+		g.holdBans.Add(1)
+		return nil
+	})
+	return func() { g.holdBans.Add(-1) } // without the lock, since a release that holds it may be waiting for this
 }
 
 // EndExternalWait is called once that work no longer waits.

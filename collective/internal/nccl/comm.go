@@ -4,7 +4,6 @@ import (
 	"errors"
 	"os"
 	"runtime"
-	"sync"
 	"time"
 	"unsafe"
 
@@ -23,49 +22,58 @@ func NewID() (ID, error) {
 
 var errEnded = errors.New("the NCCL communicator has ended")
 
-// A Comm is a communicator whose calls never block inside NCCL, so that it can be aborted at any moment.
-// One goroutine at a time queues work on it; any may call Ready and Abort.
+// A Comm is a communicator in NCCL's non-blocking mode, so that a call which waits for a dead rank can be aborted.
+// It serves one goroutine at a time.
 type Comm struct {
-	device *cuda.Device
-	alive  func() error
-
-	mu     sync.Mutex // held during each call of NCCL
-	handle uintptr    // zero once ended
+	// device is the Comm's own reference to the context, because NCCL may still be ending after the caller's is closed.
+	device     *cuda.Device
+	allowHolds func()
+	alive      func() error
+	handle     uintptr // zero once the Comm has ended
 }
 
-// Join makes a communicator, which never comes about if another rank fails. Whenever the Comm waits for other ranks,
-// here or later, it polls alive, and gives up with its error.
+// Join makes a communicator together with the other ranks. NCCL would wait for ever for a rank that has failed. So
+// whenever the Comm waits for other ranks, here or later, it polls alive, and gives up if that returns an error.
+//
+// No stream of the device is held for as long as the communicator exists. NCCL connects ranks during any call, with
+// copies on streams of its own, and the driver may queue those behind a held stream that waits for that very call.
 func Join(device *cuda.Device, id ID, rank, size int, alive func() error) (*Comm, error) {
-	runtime.LockOSThread() // as in do
+	own, err := device.Reopen()
+	if err != nil {
+		return nil, err
+	}
+	c := &Comm{device: own, allowHolds: device.ForbidHolds(), alive: alive}
+	runtime.LockOSThread() // see do
 	defer runtime.UnlockOSThread()
-	c := &Comm{device: device, alive: alive}
-	err := device.Within(func() error {
+	err = own.Within(func() error {
 		return initRank(&c.handle, int32(size), id, int32(rank), nonBlocking()).failure(ncclCommInitRankConfig.Name)
 	})
+	if c.handle == 0 {
+		return nil, errors.Join(err, c.releaseDevice())
+	}
 	if err == nil {
-		err = c.Until(c.Ready)
+		err = c.poll(c.ready)
 	}
 	if err != nil {
-		return nil, errors.Join(err, c.Abort())
+		c.Abort()
+		return nil, err
 	}
 	return c, nil
 }
 
-// locked runs calls of NCCL on one thread, to which a group of calls belongs, with the device's context current.
-func (c *Comm) locked(calls func() error) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+// inContext runs calls of NCCL on one thread, with the device's context current.
+func (c *Comm) inContext(calls func() error) error {
 	if c.handle == 0 {
 		return errEnded
 	}
 	return c.device.Within(calls)
 }
 
-// Ready reports whether NCCL has finished with the last call on the host. Its error also tells of queued work that
-// has failed, which holds its stream until Abort.
-func (c *Comm) Ready() (bool, error) {
+// ready reports whether NCCL has finished the host's part of the last call. It also returns the error of queued work
+// that has failed. Such work blocks its stream until Abort.
+func (c *Comm) ready() (bool, error) {
 	var state result
-	err := c.locked(func() error {
+	err := c.inContext(func() error {
 		if err := ncclCommGetAsyncError.run(c.handle, uintptr(unsafe.Pointer(&state))); err != nil {
 			return err
 		}
@@ -74,77 +82,103 @@ func (c *Comm) Ready() (bool, error) {
 	return err == nil && state == success, err
 }
 
-// Until polls done for as long as the communicator and the job are sound.
-func (c *Comm) Until(done func() (bool, error)) error {
-	// Most waits are over in microseconds. One that is not can afford a nap of a hundredth of its length.
-	const spin, longestNap = 200 * time.Microsecond, time.Millisecond
+// Wait returns once the work on a stream is done, or NCCL or the job has failed. The stream's own Wait might never
+// return, because NCCL's kernels wait for other ranks.
+func (c *Comm) Wait(s *cuda.Stream) error { return c.poll(s.Done) }
+
+// poll calls done until it reports true, or until it, the communicator or the job fails.
+func (c *Comm) poll(done func() (bool, error)) error {
+	// After spinTime, sleeping for a small share of the time waited so far adds little to the call.
+	const spinTime, longestSleep = 2 * time.Millisecond, time.Millisecond
 	for start := time.Now(); ; {
 		finished, err := done()
 		if err != nil {
 			return err
 		}
 		// A kernel that was aborted, or that gave up, ends as if it had succeeded.
-		if _, err := c.Ready(); finished || err != nil {
+		if _, err := c.ready(); finished || err != nil {
 			return err
 		}
 		if err := c.alive(); err != nil {
 			return err
 		}
-		if waited := time.Since(start); waited < spin {
+		if waited := time.Since(start); waited < spinTime {
 			runtime.Gosched()
 		} else {
-			time.Sleep(min(waited/100, longestNap))
+			time.Sleep(min(waited/16, longestSleep))
 		}
 	}
 }
 
 // do makes calls, and waits until their work is on its stream. A first call may connect to other ranks meanwhile.
 //
-// NCCL keeps a call that is in progress in variables of the calling thread. Until it is over, no other goroutine may
-// get that thread, and make a call on another communicator there.
+// NCCL 2.26 keeps a call that is in progress in variables of the calling thread. Until the call is over, no other
+// goroutine may get that thread and use another communicator on it.
 func (c *Comm) do(calls func() error) error {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	if err := c.locked(calls); err != nil {
+	if err := c.inContext(calls); err != nil {
 		return err
 	}
-	return c.Until(c.Ready)
+	return c.poll(c.ready)
 }
 
-// closePatience is far longer than finished work needs to leave a rank.
-const closePatience = 2 * time.Second
+// closeTimeout bounds each step in ending a communicator.
+const closeTimeout = 2 * time.Second
 
-// Close ends a communicator whose work is done. NCCL may wait for the other ranks to close theirs, which they need
-// never do, so failing that it is aborted.
-func (c *Comm) Close() error {
-	runtime.LockOSThread() // as in do
+// Finalize disconnects a communicator whose work is done, without waiting for other ranks. If that fails, or the job
+// has failed, it aborts the communicator. Destroy must follow.
+func (c *Comm) Finalize() {
+	runtime.LockOSThread() // see do
 	defer runtime.UnlockOSThread()
-	deadline := time.Now().Add(closePatience)
-	err := c.locked(func() error { return ncclCommFinalize.run(c.handle) })
+	deadline := time.Now().Add(closeTimeout)
+	err := c.alive()
 	if err == nil {
-		err = c.Until(func() (bool, error) {
+		err = c.inContext(func() error { return ncclCommFinalize.run(c.handle) })
+	}
+	if err == nil {
+		err = c.poll(func() (bool, error) {
 			if time.Now().After(deadline) {
 				return false, os.ErrDeadlineExceeded
 			}
-			return c.Ready()
+			return c.ready()
 		})
 	}
 	if err != nil {
-		return c.Abort()
+		c.Abort()
 	}
-	return c.device.ReleaseWhen(func() bool { return true }, func() error { return c.end(ncclCommDestroy) })
 }
 
-// Abort ends the communicator and its kernels at once, unless it has ended already.
-func (c *Comm) Abort() error { return c.end(ncclCommAbort) }
+// Destroy frees a finalized communicator, which waits for the whole device. After Abort it does nothing.
+func (c *Comm) Destroy() error { return c.end(ncclCommDestroy) }
 
-// end needs no context, as NCCL selects the communicator's device. So it works after the Device is closed.
+// Abort ends the communicator and its kernels, unless it has ended already. It returns no error, because the caller
+// has a more useful one: the reason for aborting.
+func (c *Comm) Abort() { _ = c.end(ncclCommAbort) }
+
+// end destroys or aborts. Both wait, with no time limit, until the other ranks of the host have finalized or aborted,
+// so after closeTimeout the call is left to finish on its own goroutine.
 func (c *Comm) end(how function) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	handle := c.handle
-	if c.handle = 0; handle == 0 {
+	if handle == 0 {
 		return nil
 	}
-	return how.run(handle)
+	c.handle = 0
+	ended := make(chan error, 1)
+	go func() {
+		// NCCL selects the thread's device again when it is done. With no context current, it would make one on device 0.
+		err := c.device.Within(func() error { return how.run(handle) })
+		ended <- errors.Join(err, c.releaseDevice())
+	}()
+	select {
+	case err := <-ended:
+		return err
+	case <-time.After(closeTimeout):
+		return nil
+	}
+}
+
+func (c *Comm) releaseDevice() error {
+	c.allowHolds()
+	return c.device.Close()
 }

@@ -13,8 +13,9 @@ import (
 
 const (
 	library = "libnccl.so.2"
-	// oldest brought communicators that never block, without which a call that waits for a dead rank cannot be ended.
-	oldest = 21400
+	// oldest is 2.26.2. From 2.19 until then, a non-blocking call can crash on a thread that has used another
+	// communicator. Before 2.19, a call that is in progress can be aborted only from its own thread.
+	oldest = 22602
 )
 
 // A function is an entry point of NCCL.
@@ -62,7 +63,7 @@ const (
 	inProgress result = 7
 )
 
-// A config is ncclConfig_t as the oldest version has it. Later ones read the version, and default what it lacks.
+// A config is ncclConfig_t as it is in configVersion. Later versions use defaults for the fields that it lacks.
 type config struct {
 	size           uint64
 	magic, version uint32
@@ -71,12 +72,13 @@ type config struct {
 }
 
 const (
-	configMagic = 0xcafebeef
-	configUnset = math.MinInt32
+	configVersion = 21400
+	configMagic   = 0xcafebeef
+	configUnset   = math.MinInt32
 )
 
 func nonBlocking() *config {
-	return &config{size: uint64(unsafe.Sizeof(config{})), magic: configMagic, version: oldest, padding: configUnset}
+	return &config{size: uint64(unsafe.Sizeof(config{})), magic: configMagic, version: configVersion, padding: configUnset}
 }
 
 // A Version is one of NCCL's releases.

@@ -1,11 +1,15 @@
 // Package fakenccl builds a strict stand-in for NVIDIA's libnccl.so.2, on top of the stand-in driver. It is for tests
 // only.
 //
-// Its work is queued on the driver's streams, and passes between processes through files. As in NCCL, a send waits for
-// its receive, work that waits for a dead rank holds its stream until it is aborted, Min and Max drop NaN, a group
-// or a call in progress belongs to its thread, and two ranks may not share a GPU. Every call is still in progress when it returns, and
-// reductions do not combine in rank order. What NCCL leaves undefined is printed as "fakenccl: misuse", and ends the
-// process. It shows nothing of networks or speed.
+// Its work is queued on the driver's streams, and passes between processes through files. It follows NCCL in these ways:
+//   - A send waits for its receive, and work that waits for a dead rank blocks its stream until it is aborted.
+//   - Min and Max drop NaN, and reductions do not combine in rank order.
+//   - Every call is still in progress when it returns. A group or a call in progress belongs to its thread.
+//   - Destroy and abort need a current context, and wait until the other ranks of the host have finalized, aborted or died.
+//   - Two ranks may not share a GPU, and no call may be made while a stream is held.
+//
+// What NCCL leaves undefined is printed as "fakenccl: misuse", and ends the process. The stand-in shows nothing about
+// networks or speed.
 package fakenccl
 
 import (
@@ -23,13 +27,14 @@ import (
 
 // Settings for the environment of a process that uses the stand-in.
 const (
-	// Old makes it a release from before communicators that never block.
-	Old = "FAKENCCL_VERSION=21212"
 	// NoNetwork fails the making of an id.
 	NoNetwork = "FAKENCCL_NO_NETWORK=1"
 	// Verbose prints "fakenccl: rank R: FUNCTION" for each collective, group and ending of a communicator.
 	Verbose = "FAKENCCL_VERBOSE=1"
 )
+
+// Version returns the setting that makes the stand-in act as the release with that code, such as 22501 for 2.25.1.
+func Version(code int) string { return fmt.Sprintf("FAKENCCL_VERSION=%d", code) }
 
 // Refuse returns the setting that makes one rank fail to join a communicator, for which the others then wait.
 func Refuse(rank int) string { return fmt.Sprintf("FAKENCCL_REFUSE=%d", rank) }

@@ -52,7 +52,7 @@ API CUresult cuModuleLoadDataEx(CUmodule *module, const void *ptx, unsigned int 
   *module = malloc(sizeof **module);
   **module = (struct CUmod_st){current(), strdup(ptx)};
   live_objects++;
-  return CUDA_SUCCESS;
+  return await_held();
 }
 
 API CUresult cuModuleUnload(CUmodule module) {
@@ -61,7 +61,7 @@ API CUresult cuModuleUnload(CUmodule module) {
   module->context = NULL; // not freed, so that later use is caught
   free(module->ptx);
   live_objects--;
-  return CUDA_SUCCESS;
+  return await_held();
 }
 
 static kernel *host_build(const char *name) {
@@ -92,7 +92,7 @@ API CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const ch
       return misuse("the stand-in cannot pass the parameters of %s", name);
   }
   *function = f;
-  return CUDA_SUCCESS;
+  return await_held(); // with lazy loading, this is when the kernel is loaded
 }
 
 API CUresult cuFuncSetAttribute(CUfunction f, CUfunction_attribute attribute, int value) {

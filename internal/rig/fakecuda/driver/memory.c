@@ -182,5 +182,5 @@ API CUresult cuIpcCloseMemHandle(CUdeviceptr address) {
   if (--b->opens) return CUDA_SUCCESS;
   b->header->imports--;
   detach(link);
-  return CUDA_SUCCESS;
+  return await_held();
 }

@@ -45,7 +45,7 @@ API CUresult cuMemHostRegister(void *host, size_t bytes, unsigned int flags) {
 
 API CUresult cuMemHostUnregister(void *host) {
   ENTER;
-  return remove_pin(host, false);
+  return remove_pin(host, false) ?: await_held();
 }
 
 API CUresult cuMemHostAlloc(void **host, size_t bytes, unsigned int flags) {

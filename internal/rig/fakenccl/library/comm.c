@@ -2,6 +2,7 @@
 #include "library.h"
 
 #include <dlfcn.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <unistd.h>
 
@@ -31,12 +32,18 @@ static void check_live(ncclComm_t comm, const char *function) {
   if (!comm || comm->ended) misuse("%s is given a communicator that has ended", function);
 }
 
-// NCCL keeps a call that is in progress in variables of the thread that made it.
+static int release(void) { return atoi(getenv("FAKENCCL_VERSION") ?: "23203"); }
+
+// NCCL keeps a call that is in progress in variables of the thread that made it. From 2.19 until 2.26.2, the thread stays
+// taken after the call has finished, until the next call on the same communicator.
 static __thread ncclComm_t latest;
 
 static void claim_thread(ncclComm_t comm, const char *function) {
-  if (latest && latest != comm && latest->caller == &latest && latest->phase != IDLE && latest->phase != FINALIZED && !latest->error && !latest->ended)
-    misuse("%s is called on a thread whose call on another communicator is in progress", function);
+  if (latest && latest != comm && latest->caller == &latest && !latest->ended) {
+    if (latest->phase != IDLE && latest->phase != FINALIZED && !latest->error)
+      misuse("%s is called on a thread whose call on another communicator is in progress", function);
+    if (release() >= 21900 && release() < 22602) misuse("%s is called on a thread that another communicator has used last", function);
+  }
   latest = comm;
   comm->caller = &latest;
 }
@@ -49,7 +56,7 @@ void check_idle(ncclComm_t comm, const char *function) {
 }
 
 API ncclResult_t ncclGetVersion(int *version) {
-  *version = atoi(getenv("FAKENCCL_VERSION") ?: "23203");
+  *version = release();
   return ncclSuccess;
 }
 
@@ -73,18 +80,15 @@ API ncclResult_t ncclGetUniqueId(ncclUniqueId *id) {
   return ncclSuccess;
 }
 
-struct member {
-  char host[64], uuid[16];
-};
-
 API ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int size, ncclUniqueId id, int rank, ncclConfig_t *config) {
   void *cuda = dlopen("libcuda.so.1", RTLD_NOW);
-  driver = (struct driver){dlsym(cuda, "fakeEnqueue"), dlsym(cuda, "fakeBacking"), dlsym(cuda, "fakeCurrentDevice")};
+  driver = (struct driver){dlsym(cuda, "fakeEnqueue"), dlsym(cuda, "fakeBacking"), dlsym(cuda, "fakeCurrentDevice"),
+                           dlsym(cuda, "fakeAnyStreamHeld"), dlsym(cuda, "fakeAwaitDevice")};
   if (id.internal[sizeof id.internal - 1] != seal) misuse("the id is not one that ncclGetUniqueId made");
   if (rank < 0 || rank >= size || config->magic != NCCL_API_MAGIC) return fail(ncclInvalidArgument, "bad rank or config");
   if (config->version < 21400 || config->size < 20 || config->blocking) misuse("blocking communicators are not modelled");
 
-  struct member me = {0};
+  struct member me = {.pid = getpid()};
   gethostname(me.host, sizeof me.host - 1);
   ncclComm_t c = *comm = calloc(1, sizeof *c);
   claim_thread(c, __func__);
@@ -111,28 +115,34 @@ static ncclResult_t meet(ncclComm_t comm) {
     if (fread(&members[rank], sizeof *members, 1, file) != 1) misuse("cannot read %s", path);
     fclose(file);
     for (int other = 0; other < rank && !atoi(getenv("NCCL_MULTI_RANK_GPU_ENABLE") ?: "0"); other++)
-      if (!memcmp(&members[rank], &members[other], sizeof *members))
+      if (!memcmp(&members[rank], &members[other], offsetof(struct member, pid)))
         return comm->error = fail(ncclInvalidUsage, "Duplicate GPU detected");
   }
+  comm->members = memcpy(malloc(sizeof members), members, sizeof members);
   return ncclSuccess;
 }
 
-static bool all_finalize(ncclComm_t comm) {
-  bool all = true;
-  for (int rank = 0; rank < comm->size; rank++) {
+// The ranks of a host are connected to each other's proxy threads until they finalize, abort or die.
+static void disconnect(ncclComm_t comm) {
+  char path[256];
+  snprintf(path, sizeof path, "%s/disconnected-%d", comm->id.internal, comm->rank);
+  publish(path, "", 0, "", 0);
+}
+
+// join_proxy waits, with no time limit, until no rank of this host is connected to this one.
+static void join_proxy(ncclComm_t comm) {
+  for (int rank = 0; comm->members && rank < comm->size; rank++) {
     char path[256];
-    snprintf(path, sizeof path, "%s/finalizing-%d", comm->id.internal, rank);
-    if (!access(path, F_OK)) continue;
-    if (rank == comm->rank) publish(path, "", 0, "", 0);
-    all = false;
+    snprintf(path, sizeof path, "%s/disconnected-%d", comm->id.internal, rank);
+    if (strcmp(comm->members[rank].host, comm->members[comm->rank].host)) continue;
+    while (access(path, F_OK) && !kill(comm->members[rank].pid, 0)) usleep(1000);
   }
-  return all;
 }
 
 // proceed does what NCCL does in threads of its own. The first poll never finds it done.
 static ncclResult_t proceed(ncclComm_t comm) {
   if (comm->error || comm->phase == IDLE || comm->phase == FINALIZED) return comm->error;
-  if (!comm->polls++ || (comm->phase == FINALIZING && (comm->unfinished || !all_finalize(comm)))) return ncclInProgress;
+  if (!comm->polls++ || (comm->phase == FINALIZING && comm->unfinished)) return ncclInProgress;
   ncclResult_t result = comm->phase == JOINING ? meet(comm) : ncclSuccess;
   if (result) return result;
   if (comm->phase == QUEUING) {
@@ -140,6 +150,7 @@ static ncclResult_t proceed(ncclComm_t comm) {
     if (driver.enqueue(comm->pending->stream, step, comm->pending))
       return comm->error = fail(ncclUnhandledCudaError, "the driver refused the kernel");
   }
+  if (comm->phase == FINALIZING) disconnect(comm);
   comm->phase = comm->phase == FINALIZING ? FINALIZED : IDLE;
   comm->polls = 0;
   return ncclSuccess;
@@ -160,13 +171,19 @@ API ncclResult_t ncclCommFinalize(ncclComm_t comm) {
 static ncclResult_t end(ncclComm_t comm, const char *function) {
   check_live(comm, function);
   trace(comm, function);
+  // NCCL selects the thread's device again when it is done. A thread with no context counts as having device 0.
+  if (driver.current_device((char[16]){0}) != comm->context) misuse("%s is called with no context current, and makes one on device 0", function);
   comm->ended = true;
+  disconnect(comm);
+  join_proxy(comm);
   return ncclSuccess;
 }
 
 API ncclResult_t ncclCommDestroy(ncclComm_t comm) {
   if (comm->phase != FINALIZED) misuse("ncclCommDestroy may block for ever unless the communicator is finalized");
-  return end(comm, __func__);
+  end(comm, __func__);
+  driver.await_device(); // for freeing its memory
+  return ncclSuccess;
 }
 
 API ncclResult_t ncclCommAbort(ncclComm_t comm) { return end(comm, __func__); }

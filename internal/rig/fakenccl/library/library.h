@@ -14,10 +14,16 @@
 
 #define API __attribute__((visibility("default")))
 
+struct member {
+  char host[64], uuid[16];
+  int pid;
+};
+
 struct ncclComm {
   ncclUniqueId id; // holds the path of the folder in which the ranks meet
   int rank, size;
   void *context;
+  struct member *members; // by rank, once all have joined
   _Atomic enum { JOINING, IDLE, QUEUING, FINALIZING, FINALIZED } phase;
   void *_Atomic caller; // stands for the thread of the latest call
   int polls;            // since the phase began
@@ -64,6 +70,8 @@ extern struct driver {
   __typeof__(fakeEnqueue) *enqueue;
   __typeof__(fakeBacking) *backing;
   __typeof__(fakeCurrentDevice) *current_device;
+  __typeof__(fakeAnyStreamHeld) *any_stream_held;
+  __typeof__(fakeAwaitDevice) *await_device;
 } driver;
 
 // misuse reports what NCCL leaves undefined, and ends the process.
