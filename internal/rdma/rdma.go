@@ -15,6 +15,9 @@ type Port struct{ Device, Number string }
 func (p Port) String() string { return p.Device + ":" + p.Number }
 
 // Live returns the ports that are active, and whose device this process can see.
+//
+// It leaves out AWS's EFA. The library sleeps until UCX signals an event, and no transport of UCX can signal one on EFA, so
+// every connection there would fail.
 func Live() []Port { return live(os.DirFS("/")) }
 
 func live(root fs.FS) (ports []Port) {
@@ -26,6 +29,9 @@ func live(root fs.FS) (ports []Port) {
 		}
 		name, _ := fs.ReadFile(root, owner)
 		device := strings.TrimSpace(string(name))
+		if driver, _ := fs.ReadLink(root, "sys/class/infiniband/"+device+"/device/driver"); path.Base(driver) == "efa" {
+			continue
+		}
 		states, _ := fs.Glob(root, "sys/class/infiniband/"+device+"/ports/*/state")
 		for _, file := range states {
 			if state, _ := fs.ReadFile(root, file); strings.HasSuffix(strings.TrimSpace(string(state)), ": ACTIVE") {

@@ -2,6 +2,7 @@ package rdma
 
 import (
 	"fmt"
+	"io/fs"
 	"testing"
 	"testing/fstest"
 )
@@ -20,8 +21,15 @@ func TestOnlyUsablePortsAreLive(t *testing.T) {
 		// This one was not given to the container.
 		"sys/class/infiniband_verbs/uverbs2/ibdev":  "mlx5_2\n",
 		"sys/class/infiniband/mlx5_2/ports/1/state": "4: ACTIVE\n",
+		// This one is AWS's EFA, whatever its name.
+		"sys/class/infiniband_verbs/uverbs3/ibdev":    "rdmap0s6\n",
+		"sys/class/infiniband/rdmap0s6/ports/1/state": "4: ACTIVE\n",
+		"dev/infiniband/uverbs3":                      "",
 	} {
 		root[name] = &fstest.MapFile{Data: []byte(text)}
+	}
+	for device, driver := range map[string]string{"mlx4_0": "mlx4_core", "rdmap0s6": "efa"} {
+		root["sys/class/infiniband/"+device+"/device/driver"] = &fstest.MapFile{Mode: fs.ModeSymlink, Data: []byte("../../../bus/pci/drivers/" + driver)}
 	}
 	if got := fmt.Sprint(live(root)); got != "[mlx4_0:2]" {
 		t.Errorf("got %s", got)

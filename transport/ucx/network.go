@@ -1,4 +1,4 @@
-// Package ucx moves bytes between hosts through UCX, which drives InfiniBand, RoCE and EFA. It loads libucp when a
+// Package ucx moves bytes between hosts through UCX, which drives InfiniBand and RoCE. It loads libucp when a
 // network is opened, so building needs neither UCX nor cgo.
 //
 // A pair of ranks starts on a connection of package tcp, their line. There they prove who they are and exchange UCX's
