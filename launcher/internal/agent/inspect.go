@@ -4,7 +4,6 @@ import (
 	"context"
 	"os"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/gorun-hpc/gorun/internal/bootstrap"
@@ -27,7 +26,7 @@ func (s *step) inspect(request wire.Inspect) {
 	tree := proctree.Scan()
 	report := wire.Report{ID: request.ID, Ranks: make([]wire.RankReport, len(s.ranks))}
 	for i, r := range s.ranks {
-		report.Ranks[i] = r.describe(tree) // before any thread is stopped for its stack
+		report.Ranks[i] = r.describe(tree)
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), inspectPatience)
 	defer cancel()
@@ -122,9 +121,6 @@ func (s *step) addStacks(ctx context.Context, rows []wire.RankReport, tree proct
 		}
 	}
 	reading.Wait()
-	if depth == stack.Full {
-		_ = syscall.Kill(os.Getpid(), syscall.SIGCHLD) // a rank that was stopped while it was traced sends none
-	}
 }
 
 // goroutines asks a Go program for its stacks.

@@ -3,8 +3,10 @@ package stack
 import (
 	"bufio"
 	"context"
+	"errors"
 	"flag"
 	"io"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -12,10 +14,12 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/gorun-hpc/gorun/internal/rig/testenv"
 )
 
-var looks = flag.Int("looks", 40, "how often the tests of harmlessness look")
+var looks = flag.Int("looks", 40, "how often some tests read a changing stack")
 
 const patience = 2 * time.Minute
 
@@ -120,4 +124,23 @@ func wantCalls(t *testing.T, p Process, want ...string) {
 	if !slices.Equal(got, want) {
 		t.Fatalf("no %v in %+v", want, p)
 	}
+}
+
+// needSampler is for tests that need the exact stack of a running thread.
+func needSampler(t *testing.T) {
+	t.Helper()
+	s, err := startSampler(os.Getpid())
+	if errors.Is(err, os.ErrPermission) || errors.Is(err, syscall.ENOSYS) {
+		testenv.Missing(t, "permission to call perf_event_open")
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	s.close()
+}
+
+// forbidSamplers refuses perf_event_open as Debian's and Ubuntu's kernels do. The test must not be parallel.
+func forbidSamplers(t *testing.T) {
+	perfEventOpen = func(*unix.PerfEventAttr, int, int, int, int) (int, error) { return -1, unix.EACCES }
+	t.Cleanup(func() { perfEventOpen = unix.PerfEventOpen })
 }

@@ -1,7 +1,6 @@
 package stack
 
 import (
-	"errors"
 	"os"
 	"os/exec"
 	"regexp"
@@ -12,7 +11,6 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/google/go-cmp/cmp"
 
@@ -60,7 +58,7 @@ func TestHeavyNativeAgreesWithEuStack(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := start(t, compile(t, c.compiler, c.source, strings.Fields(c.flags)...), "tangle")
 			wantCalls(t, s.lookUntil("pause", "clock_nanosleep"), c.calls...)
-			tasks, _ := tasksBeside(s.task())
+			tasks, _ := liveTasks(s.Process.Pid)
 			for _, task := range tasks {
 				eventually(func() bool { return readTask(task.pid, task.id).state == Sleeping })
 			}
@@ -73,8 +71,11 @@ func TestHeavyNativeAgreesWithEuStack(t *testing.T) {
 			got := map[int][]uint64{}
 			for _, task := range tasks {
 				eventually(func() bool { return readTask(task.pid, task.id).state == Stopped })
-				if got[task.id], err = task.unwind(t.Context(), space); err != nil {
-					t.Error(err)
+			}
+			for _, stack := range readNativeStacks(t.Context(), tasks, space) {
+				got[stack.task.id] = stack.calls
+				if stack.err != nil && !strings.Contains(stack.err.Error(), "are a guess") {
+					t.Error(stack.err)
 				}
 			}
 			if diff := cmp.Diff(euStack(t, s.Process.Pid), got); diff != "" {
@@ -96,13 +97,17 @@ func TestNativeProgram(t *testing.T) {
 		}
 	})
 	t.Run("at any instruction, the kernel's too", func(t *testing.T) {
+		needSampler(t)
 		s := start(t, program, "watch_clock")
 		for range *looks {
-			wantCalls(t, s.look(Full), "watch_clock", "main")
-			time.Sleep(100 * time.Microsecond)
+			p := s.look(Full)
+			if p.Threads[0].Missing != errNoSample.Error() { // On an overloaded machine it may get no CPU in time.
+				wantCalls(t, p, "watch_clock", "main")
+			}
 		}
 	})
 	t.Run("past assembly without a table", func(t *testing.T) {
+		needSampler(t)
 		if runtime.GOARCH != "amd64" {
 			t.Skip("only amd64's stacks are searched")
 		}
@@ -111,7 +116,23 @@ func TestNativeProgram(t *testing.T) {
 			t.Errorf("got %+v", p)
 		}
 	})
+	t.Run("a frame pointer of 0 does not end the stack", func(t *testing.T) {
+		needSampler(t)
+		if runtime.GOARCH != "amd64" {
+			t.Skip("the test program has only amd64 assembly")
+		}
+		wantCalls(t, start(t, program, "zero_frame_pointer").lookUntil("inner_kernel"), "outer_kernel", "zero_frame_pointer", "main")
+	})
+	t.Run("the main thread has exited", func(t *testing.T) {
+		s := start(t, program, "leave_main_thread")
+		s.await(Exiting)
+		if p := s.look(Full); p.State == Exiting || p.Missing != "its main thread has exited" {
+			t.Fatalf("got %+v", p)
+		}
+		wantCalls(t, s.lookUntil("pause"), "rest", "worker")
+	})
 	t.Run("too deep", func(t *testing.T) {
+		needSampler(t)
 		main := start(t, program, "recurse").lookUntil("spin").Threads[0]
 		if len(main.Frames) != maxFrames || main.Missing != "it is more than 256 calls deep" {
 			t.Errorf("got %d frames, because %q", len(main.Frames), main.Missing)
@@ -120,13 +141,11 @@ func TestNativeProgram(t *testing.T) {
 	t.Run("uninterruptible", func(t *testing.T) {
 		s := start(t, compile(t, "gcc", "stuck.c", "-O0"), "in_vfork")
 		s.await(Uninterruptible)
-		if p := s.look(Full); p.State != Uninterruptible || !strings.Contains(p.Missing+p.Threads[0].Missing, "uninterruptible sleep") {
+		p := s.look(Full)
+		if p.State != Uninterruptible {
 			t.Errorf("got %+v", p)
 		}
-		// It may also fall into that sleep just as it is told to stop.
-		if _, err := s.task().stopBriefly(t.Context()); !errors.Is(err, errUninterruptible) {
-			t.Errorf("got %v", err)
-		}
+		wantCalls(t, p, "in_vfork", "main")
 		_ = s.input.Close()
 		s.await(Exiting)
 	})
@@ -147,11 +166,70 @@ func TestNativeProgram(t *testing.T) {
 		}
 	})
 	t.Run("deleted", func(t *testing.T) {
+		needSampler(t)
 		s := start(t, program, "spin")
 		if err := os.Remove(program); err != nil {
 			t.Fatal(err)
 		}
 		wantCalls(t, s.lookUntil("spin"), "spin", "main")
+	})
+}
+
+// At -O0 every function needs its frame pointer, which the kernel does not show of a sleeping thread.
+func TestSleepingThreadWithFramePointers(t *testing.T) {
+	t.Parallel()
+	s := start(t, compile(t, "gcc", "stuck.c", "-O0"), "after_deep_calls")
+	s.await(Sleeping)
+	p := s.look(Full)
+	wantCalls(t, p, "with_buffer", "after_deep_calls", "main")
+	if slices.Contains(functions(p), "finished") || p.Threads[0].Missing != "" {
+		t.Errorf("got %+v", p)
+	}
+}
+
+func TestRunningThreadThatCannotBeSampled(t *testing.T) {
+	if runtime.GOARCH != "amd64" {
+		t.Skip("only amd64's stacks are watched")
+	}
+	forbidSamplers(t)
+	for _, flag := range []string{"-O0", "-O2"} {
+		program := compile(t, "gcc", "stuck.c", flag)
+		s := start(t, program, "busy_wait")
+		s.lookUntil("progress", "poll_one", "poll_other")
+		for range 10 {
+			p := s.lookUntil("progress", "poll_one", "poll_other", "finished")
+			wantCalls(t, p, "progress", "busy_wait", "main")
+			if slices.Contains(functions(p), "finished") || p.Threads[0].Missing != errNoSampler.Error() {
+				t.Fatalf("%s: got %+v", flag, p)
+			}
+		}
+		s.signal(syscall.SIGKILL)
+
+		s = start(t, program, "busy_after_call")
+		var p Process
+		if !eventually(func() bool { p = s.look(Full); return p.Threads[0].Frames == nil }) || p.Threads[0].Missing != errNoSampler.Error() {
+			t.Errorf("%s: a call that has ended is shown: %+v", flag, p)
+		}
+		s.signal(syscall.SIGKILL)
+	}
+}
+
+func TestPanicInAReaderIsReported(t *testing.T) {
+	p := supervise(t.Context(), os.Getpid(), func(func(*Process)) { panic("index out of range") })
+	if !strings.Contains(p.Missing, "stack reader failed (index out of range)") {
+		t.Errorf("got %+v", p)
+	}
+	if p := Read(t.Context(), os.Getpid(), PythonOnly); !strings.Contains(p.Missing, "no Python") {
+		t.Errorf("the next read gave %+v", p)
+	}
+}
+
+func FuzzGoroutines(f *testing.F) {
+	f.Add("2 @ 0x1 0x2\n#\t0x1\tmain.main+0x1c\t/proj/main.go:12\n")
+	f.Fuzz(func(t *testing.T, profile string) {
+		if threads := Goroutines(profile); len(threads) > strings.Count(profile, " @ ") {
+			t.Errorf("got %+v", threads)
+		}
 	})
 }
 

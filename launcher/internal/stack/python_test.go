@@ -149,11 +149,12 @@ func TestPythonThreadHasItsNativeCall(t *testing.T) {
 
 func TestInterpreterThatCannotBeRead(t *testing.T) {
 	for minor, want := range map[string]string{
-		"15": "it runs Python 3.15, and gorun reads Python 3.10 to 3.14",
-		"13": "of an unknown kind",
-		"11": "are damaged",
+		"12 -DNO_RUNTIME": "does not export _PyRuntime",
+		"15":              "it runs Python 3.15, and gorun reads Python 3.10 to 3.14",
+		"13":              "of an unknown kind",
+		"11":              "are damaged",
 	} {
-		s := start(t, compile(t, "gcc", "impostor.c", "-rdynamic", "-DMINOR="+minor))
+		s := start(t, compile(t, "gcc", "impostor.c", strings.Fields("-rdynamic -DMINOR="+minor)...))
 		if p := s.look(PythonOnly); !strings.Contains(p.Missing, want) || p.Threads != nil {
 			t.Errorf("3.%s: got %+v, want %q", minor, p, want)
 		}
@@ -161,4 +162,43 @@ func TestInterpreterThatCannotBeRead(t *testing.T) {
 			t.Errorf("3.%s: beside native frames, got %q, want %q", minor, p.Missing, want)
 		}
 	}
+}
+
+// abandon leaves the state of a thread that has exited, while the main thread waits outside Python code.
+const abandon = `
+import ctypes, os, threading, time, _thread
+libc = ctypes.CDLL(None)
+def abandoned(): started.set(); libc.pthread_exit(None)
+started = threading.Event()
+_thread.start_new_thread(abandoned, ())
+started.wait()
+while len(os.listdir("/proc/self/task")) > 1: time.sleep(0.001)
+print("ready", flush=True); libc.pause()
+`
+
+func TestPythonThreadOfUnknownIDIsListedApart(t *testing.T) {
+	t.Parallel()
+	p := start(t, testenv.Program(t, "/usr/bin/python3"), "-c", abandon).look(PythonOnly)
+	if len(p.Threads) != 2 || p.Threads[0].ID != p.PID || p.Threads[1].ID != 0 || p.Threads[1].Frames[0].Function != "abandoned" {
+		t.Errorf("got %+v", p)
+	}
+}
+
+// Some versions leave the parent's thread id in the state of the thread that forked.
+func TestHeavyForkedPythonHasItsMainThread(t *testing.T) {
+	testenv.Heavy(t)
+	const script = `
+import os, sys
+def child(): print("ready", os.getpid(), sep="\n", flush=True); sys.stdin.read()
+os.wait() if os.fork() else child()
+`
+	forEachPython(t, func(t *testing.T, python string) {
+		line, _ := start(t, python, "-c", script).output.ReadString('\n')
+		pid, _ := strconv.Atoi(strings.TrimSpace(line))
+		p := Read(t.Context(), pid, PythonOnly)
+		wantCalls(t, p, "child", "<module>")
+		if p.Threads[0].ID != pid {
+			t.Errorf("got %+v", p)
+		}
+	})
 }

@@ -16,65 +16,86 @@ import (
 )
 
 const (
-	// maxFrames bounds a thread's Python frames, and its native ones.
+	// maxFrames is the most Python frames of a thread that are read, and also the most native ones.
 	maxFrames = 256
-	// stuckPatience is how long a look waits for a process that stays in uninterruptible sleep.
-	stuckPatience = 500 * time.Millisecond
+	// uninterruptibleTimeout is how long Read waits for a process that stays in uninterruptible sleep.
+	uninterruptibleTimeout = 500 * time.Millisecond
 )
 
-var errLate = errors.New("reading it took too long; its host is overloaded, or its files are on a server that does not answer")
+var (
+	errTimeout         = errors.New("reading it took too long; its host is overloaded, or its files are on a server that does not answer")
+	errUninterruptible = errors.New("it is in uninterruptible sleep, as on a disk, a file server or a driver")
+	errExited          = errors.New("it has exited")
+)
 
-// reading holds a channel for each process that is being read, which is closed afterwards.
-// A thread has only one tracer, and reads that hang must not pile up.
-var reading sync.Map
+// activeReads maps the id of each process that is being read to a channel that is closed when the read ends.
+// Only one read of a process runs at a time, so that reads that hang do not pile up.
+var activeReads sync.Map
 
-// Read looks at a process, which under Yama must be a descendant. It returns when ctx ends, with what it has by then.
-//
-// A Full look shows its stops to wait4, as ptrace events, and may delay the news of a real stop until the next SIGCHLD.
+// Read returns the stacks of a process, which under Yama must be a descendant of this one.
+// When ctx ends, it returns what it has found so far.
 func Read(ctx context.Context, pid int, depth Depth) Process {
+	return supervise(ctx, pid, func(publish func(*Process)) { readProcess(ctx, pid, depth, publish) })
+}
+
+// supervise runs read on another goroutine, because any access to a process's memory or files can block for ever.
+// It returns the last result that read has published.
+func supervise(ctx context.Context, pid int, read func(publish func(*Process))) Process {
 	main := readTask(pid, pid)
-	var found atomic.Pointer[Process]
-	found.Store(&Process{PID: pid, Name: main.name, State: main.state})
+	var latest atomic.Pointer[Process]
+	latest.Store(&Process{PID: pid, Name: main.name, State: main.state})
 	done := make(chan struct{})
-	// Any read of a process's memory or files can block for ever.
 	go func() {
 		defer close(done)
-		if awaitTurn(ctx, pid, done) {
-			defer reading.Delete(pid)
-			look(ctx, readTask(pid, pid), depth, found.Store)
+		if !awaitTurn(ctx, pid, done) {
+			return
 		}
-	}()
-	var stuck <-chan time.Time
-	if main.state == Uninterruptible {
-		stuck = time.After(stuckPatience)
-	}
-	cause := errLate
-	for waiting := true; waiting; {
-		select {
-		case <-done:
-			if p := *found.Load(); p.Threads != nil || p.Missing != "" {
-				return p
+		defer activeReads.Delete(pid)
+		// The memory is another program's and may hold anything. A bug in parsing it must not end the agent, and so the job.
+		defer func() {
+			if bug := recover(); bug != nil {
+				p := *latest.Load()
+				p.Missing = fmt.Sprintf("gorun's stack reader failed (%v); please report this", bug)
+				latest.Store(&p)
 			}
-			waiting = false
-		case <-ctx.Done():
-			waiting = false
-		case <-stuck:
-			waiting = readTask(pid, pid).state != Uninterruptible
+		}()
+		read(latest.Store)
+	}()
+	awaitRead(ctx, main, done)
+	p := *latest.Load()
+	if p.Threads == nil && p.Missing == "" {
+		p.Missing = errTimeout.Error()
+		if readTask(pid, pid).state == Uninterruptible {
+			p.Missing = errUninterruptible.Error()
 		}
-	}
-	if readTask(pid, pid).state == Uninterruptible {
-		cause = errUninterruptible
-	}
-	p := *found.Load()
-	if p.Threads == nil {
-		p.Missing = cause.Error()
 	}
 	return p
 }
 
+// awaitRead waits for done, but gives up early on a process that stays in uninterruptible sleep.
+func awaitRead(ctx context.Context, main task, done <-chan struct{}) {
+	var recheck <-chan time.Time
+	if main.state == Uninterruptible {
+		recheck = time.After(uninterruptibleTimeout)
+	}
+	for {
+		select {
+		case <-done:
+			return
+		case <-ctx.Done():
+			return
+		case <-recheck:
+			if readTask(main.pid, main.id).state == Uninterruptible {
+				return
+			}
+		}
+	}
+}
+
+// awaitTurn enters done in activeReads as soon as no other read of the process runs. It returns false if ctx ends first.
 func awaitTurn(ctx context.Context, pid int, done chan struct{}) bool {
 	for {
-		earlier, busy := reading.LoadOrStore(pid, done)
+		earlier, busy := activeReads.LoadOrStore(pid, done)
 		if !busy {
 			return true
 		}
@@ -86,28 +107,32 @@ func awaitTurn(ctx context.Context, pid int, done chan struct{}) bool {
 	}
 }
 
-// look publishes what it has found after each stage.
-func look(ctx context.Context, main task, depth Depth, publish func(*Process)) {
-	p := Process{PID: main.pid, Name: main.name, State: main.state}
+// readProcess publishes what it has found after each stage, in case the next one hangs.
+func readProcess(ctx context.Context, pid int, depth Depth, publish func(*Process)) {
+	p := Process{PID: pid, Name: readTask(pid, pid).name, State: Exiting}
 	defer func() { publish(&p) }()
-	if main.state == Exiting {
+	tasks, complete := liveTasks(pid)
+	switch {
+	case len(tasks) == 0:
 		p.Missing = errExited.Error()
 		return
+	case !complete:
+		p.Missing = fmt.Sprintf("it has more than %d threads", maxThreads)
+	case tasks[0].id != pid:
+		p.Missing = "its main thread has exited"
 	}
-	space, err := native.Open(main.pid)
+	p.State = tasks[0].state
+	space, err := native.Open(tasks[0].id)
 	var interpreter *python.Interpreter
 	if err == nil {
-		interpreter, err = python.Find(main.pid, space)
+		interpreter, err = python.Find(space)
 	}
 	if err != nil && (depth == PythonOnly || !errors.Is(err, python.ErrAbsent)) {
 		p.Missing = reason(err)
 	}
+	// An error from the kernel means that the process cannot be read at all.
 	if err != nil && (depth == PythonOnly || errors.As(err, new(syscall.Errno))) {
 		return
-	}
-	tasks, all := tasksBeside(main)
-	if !all {
-		p.Missing = fmt.Sprintf("it has more than %d threads", maxThreads)
 	}
 	threads := make([]Thread, len(tasks))
 	for i, t := range tasks {
@@ -116,10 +141,12 @@ func look(ctx context.Context, main task, depth Depth, publish func(*Process)) {
 	var interpreterFile string
 	if interpreter != nil {
 		p.Python, interpreterFile = interpreter.Version, interpreter.File
-		if err := addPython(threads, tasks, interpreter); err != nil {
+		found, err := interpreter.Threads(ctx, maxFrames)
+		if err != nil {
 			p.Missing = reason(err)
 		}
-		p.Threads = merged(slices.DeleteFunc(slices.Clone(threads), func(t Thread) bool { return t.Frames == nil && t.Missing == "" }))
+		threads = addPython(threads, tasks, found)
+		p.Threads = merged(slices.DeleteFunc(slices.Clone(threads), isEmpty))
 	}
 	if depth == PythonOnly {
 		if p.Threads == nil && p.Missing == "" {
@@ -132,24 +159,31 @@ func look(ctx context.Context, main task, depth Depth, publish func(*Process)) {
 	p.Threads = merged(threads)
 }
 
-// addPython puts Python frames into the threads, which are parallel to the tasks.
-func addPython(threads []Thread, tasks []task, interpreter *python.Interpreter) error {
-	found, err := interpreter.Threads(maxFrames)
-	for _, own := range slices.Backward(found) {
-		// In some versions the thread that has forked keeps its parent's id. It is the oldest, and the main one.
-		t := &threads[max(slices.IndexFunc(tasks, func(t task) bool { return t.inner == own.ID }), 0)]
-		if t.Frames != nil || t.Missing != "" {
-			continue
+func isEmpty(t Thread) bool { return t.Frames == nil && t.Missing == "" }
+
+// addPython puts Python frames into the threads. Each task belongs to the thread with the same index.
+// A Python thread that matches no task is appended, without an id.
+func addPython(threads []Thread, tasks []task, found []python.Thread) []Thread {
+	for _, source := range found {
+		i := slices.IndexFunc(tasks, func(t task) bool { return t.namespaceID == source.ID })
+		// After a fork, some versions of Python still have the parent's id for what is now the main thread.
+		if i < 0 && tasks[0].id == tasks[0].pid && tasks[0].namespaceID == source.LibcID {
+			i = 0
 		}
-		t.HoldsGIL = own.HoldsGIL
-		for _, frame := range own.Frames {
+		if i < 0 || !isEmpty(threads[i]) {
+			i = len(threads)
+			threads = append(threads, Thread{Missing: "gorun cannot tell which thread this is; it may have exited"})
+		}
+		t := &threads[i]
+		t.HoldsGIL = source.HoldsGIL
+		for _, frame := range source.Frames {
 			t.Frames = append(t.Frames, Frame{Language: Python, Function: frame.Function, File: frame.File, Line: frame.Line})
 		}
-		if own.Err != nil {
-			t.Missing = reason(own.Err)
+		if source.Err != nil {
+			t.Missing = reason(source.Err)
 		}
 	}
-	return err
+	return threads
 }
 
 // merged lists each pool of like threads once. The first thread stands alone.
@@ -175,6 +209,8 @@ func reason(err error) string {
 		return "the kernel does not let gorun read it: it is setuid or not dumpable, kernel.yama.ptrace_scope is above 1, or a container forbids ptrace"
 	case errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ESRCH):
 		return errExited.Error()
+	case errors.Is(err, context.DeadlineExceeded):
+		return errTimeout.Error()
 	case errors.Is(err, syscall.EFAULT):
 		return "its memory changed while it was read"
 	}

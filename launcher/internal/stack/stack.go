@@ -1,4 +1,4 @@
-// Package stack reads where the threads of other processes are, without harming them.
+// Package stack reads where the threads of other processes are, without stopping or signalling them.
 package stack
 
 // A Depth says how much a look may cost the process.
@@ -7,9 +7,9 @@ type Depth uint8
 const (
 	// None asks for no stacks.
 	None Depth = iota
-	// PythonOnly stops nothing and opens no library but the interpreter.
+	// PythonOnly opens no library but the interpreter.
 	PythonOnly
-	// Full adds native frames, for which a thread that is running is stopped for a moment.
+	// Full adds native frames.
 	Full
 )
 
@@ -47,7 +47,7 @@ const (
 
 // A Thread is a thread or a goroutine.
 type Thread struct {
-	ID       int // the kernel's; the main thread's is the process's, and a goroutine's is 0
+	ID       int // the kernel's; the main thread's is the process's; 0 for a goroutine, or if unknown
 	Name     string
 	State    State
 	HoldsGIL bool
@@ -63,7 +63,7 @@ type Thread struct {
 type Process struct {
 	PID     int
 	Name    string
-	State   State    // of the main thread
+	State   State    // of the main thread or, if that has exited, of the oldest other one
 	Python  string   // the version, such as "3.12", if it has an interpreter that can be read
 	Threads []Thread // the main one first; under PythonOnly, only those in Python code
 	// Missing says why there are no threads or, if there are some, what they lack. It continues "because ".

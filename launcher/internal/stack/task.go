@@ -6,48 +6,45 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-
-	"golang.org/x/sys/unix"
 )
 
 // maxThreads is the most threads of a process that are read.
 const maxThreads = 1024
 
-// A task is a thread as the kernel shows it.
+var errRunning = errors.New("it is running")
+
+// A task is a thread as /proc shows it.
 type task struct {
-	pid, id int
-	inner   int // its id in its own namespace
-	name    string
-	state   State
-	tracer  int
+	pid, id     int
+	namespaceID int // its id in its own PID namespace, which is the one that the program knows
+	name        string
+	state       State
 }
 
-func (t task) file(name string) string {
-	text, _ := os.ReadFile("/proc/" + strconv.Itoa(t.pid) + "/task/" + strconv.Itoa(t.id) + "/" + name)
-	return string(text)
+func (t task) readFile(name string) (string, error) {
+	text, err := os.ReadFile("/proc/" + strconv.Itoa(t.pid) + "/task/" + strconv.Itoa(t.id) + "/" + name)
+	return string(text), err
 }
 
+// readTask gives a thread that no longer exists the state Exiting.
 func readTask(pid, id int) task {
-	t := task{pid: pid, id: id, inner: id, state: Exiting}
-	for line := range strings.Lines(t.file("status")) {
+	t := task{pid: pid, id: id, namespaceID: id, state: Exiting}
+	status, _ := t.readFile("status")
+	for line := range strings.Lines(status) {
 		switch key, value, _ := strings.Cut(strings.TrimSuffix(line, "\n"), ":\t"); key {
 		case "Name":
 			t.name = value
 		case "State":
-			t.state = stateOf(value[:1])
-		case "TracerPid":
-			if t.tracer, _ = strconv.Atoi(value); t.state == Stopped && t.heldByLook() {
-				t.state = Running
-			}
+			t.state = parseState(value[:1])
 		case "NSpid":
-			t.inner, _ = strconv.Atoi(value[strings.LastIndexByte(value, '\t')+1:])
+			t.namespaceID, _ = strconv.Atoi(value[strings.LastIndexByte(value, '\t')+1:])
 			return t
 		}
 	}
 	return t
 }
 
-func stateOf(letter string) State {
+func parseState(letter string) State {
 	switch letter {
 	case "T", "t":
 		return Stopped
@@ -61,16 +58,11 @@ func stateOf(letter string) State {
 	return Exiting
 }
 
-// heldByLook reports whether this process is the tracer, or was a moment ago.
-func (t task) heldByLook() bool {
-	return t.tracer != 0 && (unix.Tgkill(os.Getpid(), t.tracer, 0) == nil || errors.Is(unix.Kill(t.tracer, 0), unix.ESRCH))
-}
-
-// StateOf returns the most telling state that any thread of some processes is in. A look's own stops do not count.
+// StateOf sums up the states of all threads of some processes. It returns the one that best explains a hang.
 func StateOf(pids ...int) State {
 	seen := map[State]bool{}
 	for _, pid := range pids {
-		tasks, _ := tasksBeside(readTask(pid, pid))
+		tasks, _ := liveTasks(pid)
 		for _, t := range tasks {
 			seen[t.state] = true
 		}
@@ -83,42 +75,46 @@ func StateOf(pids ...int) State {
 	return Exiting
 }
 
-// tasksBeside returns a process's main thread and then its others, and whether that is all of them.
-func tasksBeside(main task) (tasks []task, all bool) {
-	entries, _ := os.ReadDir("/proc/" + strconv.Itoa(main.pid) + "/task")
-	var ids []int
+// liveTasks returns the threads of a process that have not exited, the main one first.
+// complete is false if the process has more than maxThreads.
+func liveTasks(pid int) (tasks []task, complete bool) {
+	entries, _ := os.ReadDir("/proc/" + strconv.Itoa(pid) + "/task")
+	ids := []int{pid}
 	for _, entry := range entries {
-		if id, _ := strconv.Atoi(entry.Name()); id != main.id {
+		if id, _ := strconv.Atoi(entry.Name()); id != pid {
 			ids = append(ids, id)
 		}
 	}
-	slices.Sort(ids)
-	tasks = []task{main}
-	for _, id := range ids[:min(len(ids), maxThreads-1)] {
-		if t := readTask(main.pid, id); t.state != Exiting {
+	slices.Sort(ids[1:])
+	for _, id := range ids[:min(len(ids), maxThreads)] {
+		if t := readTask(pid, id); t.state != Exiting {
 			tasks = append(tasks, t)
 		}
 	}
-	return tasks, len(ids) < maxThreads
+	return tasks, len(ids) <= maxThreads
 }
 
-// A sleep is where a thread that is not running entered the kernel.
-type sleep struct {
-	call      int // the system call's number, or -1 outside one
-	first     uint64
-	stack, pc uint64
+// A position is where a thread entered the kernel.
+type position struct {
+	call             string // the system call and its arguments
+	stackPointer, pc uint64
 }
 
-func (t task) sleep() (s sleep, asleep bool) {
-	fields := strings.Fields(t.file("syscall"))
+// blockedAt returns the position of a thread that is asleep or stopped. For any other it returns errRunning.
+func (t task) blockedAt() (position, error) {
+	text, err := t.readFile("syscall")
+	if err != nil {
+		return position{}, err
+	}
+	fields := strings.Fields(text)
 	if len(fields) < 3 {
-		return s, false
+		return position{}, errRunning
 	}
-	number := func(i int) uint64 {
-		n, _ := strconv.ParseUint(fields[i], 0, 64)
-		return n
+	p := position{call: text}
+	p.stackPointer, _ = strconv.ParseUint(fields[len(fields)-2], 0, 64)
+	p.pc, _ = strconv.ParseUint(fields[len(fields)-1], 0, 64)
+	if p.pc == 0 {
+		return position{}, errExited
 	}
-	s.call, _ = strconv.Atoi(fields[0])
-	s.first, s.stack, s.pc = number(1), number(len(fields)-2), number(len(fields)-1)
-	return s, s.pc != 0
+	return p, nil
 }

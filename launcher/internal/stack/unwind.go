@@ -3,75 +3,168 @@ package stack
 import (
 	"context"
 	"errors"
+	"runtime"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/stack/memory"
 	"github.com/gorun-hpc/gorun/launcher/internal/stack/native"
 )
 
-// wakeups is how often a thread may wake while its stack is read, before it is stopped instead.
-const wakeups = 3
+const (
+	// runningTimeout is how long a process's running threads get to yield a stack, and retryInterval is the pause between tries.
+	runningTimeout, retryInterval = 300 * time.Millisecond, time.Millisecond
+	// maxSamplers is how many threads of a process are sampled at once. Each sampler counts against a limit on locked memory.
+	maxSamplers = 6
+	// maxWatchedStack is how much of the main thread's stack is watched for writes.
+	maxWatchedStack = 1 << 20
+)
 
-var errUnstoppable = errors.New("the rest needs a stop, which could disturb the system call that it is in")
+var (
+	errNoSample  = errors.New("it is running, but stayed in the kernel or got no CPU while gorun read it")
+	errNoSampler = errors.New("it is running, and the kernel does not let gorun sample it (see kernel.perf_event_paranoid)")
+)
 
-// unwind returns a thread's calls. It stops the thread only if it runs, or if it can do so unnoticed and must.
-func (t task) unwind(ctx context.Context, space *native.Space) (calls []uint64, err error) {
-	if ctx.Err() != nil {
-		return nil, errLate
-	}
-	for range wakeups {
-		s, asleep := t.sleep()
-		if !asleep {
-			break
-		}
-		calls, err = space.Unwind(processor.Asleep(s.stack, s.pc), memory.Of(t.pid), maxFrames)
-		if again, _ := t.sleep(); again != s {
-			calls = nil
-			continue
-		}
-		if !errors.Is(err, native.ErrRegisters) {
-			return calls, err
-		}
-		switch t.state = readTask(t.pid, t.id).state; {
-		case t.state == Uninterruptible:
-			return calls, errUninterruptible
-		case t.state != Stopped && !t.resumesUnharmed(s):
-			return calls, errUnstoppable
-		}
-		break
-	}
-	s, err := t.stopBriefly(ctx)
-	if err != nil {
-		return calls, err
-	}
-	return space.Unwind(s.registers, s.stack, maxFrames)
+var arch = map[string]*native.Arch{"amd64": &native.AMD64, "arm64": &native.ARM64}[runtime.GOARCH]
+
+// A nativeStack gets the native calls of one thread. It never stops the thread: a stop makes the kernel
+// interrupt whatever system call the thread is in or about to enter, which can shorten a write or fail a wait.
+type nativeStack struct {
+	task    task
+	space   *native.Space
+	sampler *sampler
+	watched []byte // the latest copy of the main thread's stack
+
+	calls []uint64 // an address within each, the innermost first
+	err   error    // why some or all calls are missing
 }
 
-// addNative puts native frames into the threads, which are parallel to the tasks.
-func addNative(ctx context.Context, threads []Thread, tasks []task, space *native.Space, interpreter string) {
-	calls, errs := make([][]uint64, len(tasks)), make([]error, len(tasks))
-	for i, t := range tasks {
-		calls[i], errs[i] = t.unwind(ctx, space)
+// readNativeStacks returns a stack for each of the tasks, in their order.
+func readNativeStacks(ctx context.Context, tasks []task, space *native.Space) []*nativeStack {
+	var stacks []*nativeStack
+	for _, t := range tasks {
+		stacks = append(stacks, &nativeStack{task: t, space: space, err: errNoSample})
 	}
-	locations := space.Locate(slices.Concat(calls...))
-	for i := range tasks {
+	defer func() {
+		for _, s := range stacks {
+			s.stopSampler()
+		}
+	}()
+	deadline := time.Now().Add(runningTimeout)
+	for pending := slices.Clone(stacks); ; time.Sleep(retryInterval) {
+		pending = slices.DeleteFunc(pending, func(s *nativeStack) bool { return ctx.Err() != nil || s.try() })
+		if len(pending) == 0 || time.Now().After(deadline) {
+			return stacks
+		}
+		for _, s := range pending[:min(len(pending), maxSamplers)] {
+			s.startSampler()
+		}
+	}
+}
+
+func (s *nativeStack) startSampler() {
+	if s.sampler != nil || errors.Is(s.err, errNoSampler) {
+		return
+	}
+	var err error
+	s.sampler, err = startSampler(s.task.id)
+	if err != nil {
+		s.err = errNoSampler
+	}
+}
+
+func (s *nativeStack) stopSampler() {
+	if s.sampler != nil {
+		s.sampler.close()
+		s.sampler = nil
+	}
+}
+
+// try makes one attempt by each method, and reports whether there is nothing more to wait for.
+func (s *nativeStack) try() bool {
+	done := s.trySample() || s.tryBlocked() || s.tryWatching()
+	if done {
+		s.stopSampler()
+	}
+	return done
+}
+
+func (s *nativeStack) trySample() bool {
+	if s.sampler == nil {
+		return false
+	}
+	registers, stack, ok := s.sampler.sample()
+	if ok {
+		s.calls, s.err = s.space.Unwind(registers, s.space.Memory().WithCopy(registers.StackPointer(), stack), maxFrames)
+	}
+	return ok
+}
+
+// tryBlocked unwinds a thread that is asleep or stopped. The result counts only if the thread is in the same place afterwards.
+func (s *nativeStack) tryBlocked() bool {
+	before, err := s.task.blockedAt()
+	if errors.Is(err, errRunning) {
+		return false
+	}
+	if err != nil {
+		s.err = err
+		return true
+	}
+	calls, err := s.space.Unwind(arch.FromPointers(before.stackPointer, before.pc), s.space.Memory(), maxFrames)
+	if after, _ := s.task.blockedAt(); after != before {
+		return false
+	}
+	s.calls, s.err = calls, err
+	return true
+}
+
+// tryWatching is for a running main thread that cannot be sampled, such as one that spins in MPI.
+// It compares successive copies of the stack, and unwinds from the deepest word that has changed.
+func (s *nativeStack) tryWatching() bool {
+	if !errors.Is(s.err, errNoSampler) || s.task.id != s.task.pid || arch != &native.AMD64 || s.space.MainStackEnd == 0 {
+		return false
+	}
+	start := max(s.space.MainStackStart, s.space.MainStackEnd-maxWatchedStack)
+	before, now := s.watched, make([]byte, s.space.MainStackEnd-start)
+	if _, err := memory.Process(s.task.id).ReadAt(now, int64(start)); err != nil {
+		return false
+	}
+	s.watched = now
+	for i := range before {
+		if before[i] != now[i] {
+			s.calls = s.space.UnwindFromWrite(start+uint64(i&^7), s.space.Memory().WithCopy(start, now), maxFrames)
+			break
+		}
+	}
+	return s.calls != nil
+}
+
+// addNative puts native frames into the threads. Each task belongs to the thread with the same index.
+func addNative(ctx context.Context, threads []Thread, tasks []task, space *native.Space, interpreter string) {
+	stacks := readNativeStacks(ctx, tasks, space)
+	var addresses []uint64
+	for _, s := range stacks {
+		addresses = append(addresses, s.calls...)
+	}
+	locations := space.Locate(addresses)
+	for i, s := range stacks {
 		var frames []Frame
-		for _, address := range calls[i] {
+		for _, address := range s.calls {
 			at := locations[address]
 			frames = append(frames, Frame{Language: Native, Function: at.Function, File: at.File, Address: at.Address})
 		}
 		t := &threads[i]
 		if t.Frames != nil {
 			frames = calledByPython(frames, interpreter)
-		} else if errs[i] != nil && t.Missing == "" {
-			t.Missing = reason(errs[i])
+		} else if s.err != nil && t.Missing == "" {
+			t.Missing = reason(s.err)
 		}
 		t.Frames = append(frames, t.Frames...)
 	}
 }
 
-// calledByPython keeps the native frames that the innermost Python frame has called, without the interpreter's glue.
+// calledByPython keeps the native frames that the innermost Python frame has called, without the interpreter's own.
 func calledByPython(frames []Frame, interpreter string) []Frame {
 	if i := slices.IndexFunc(frames, func(f Frame) bool { return strings.HasPrefix(f.Function, "_PyEval_EvalFrame") }); i >= 0 {
 		frames = frames[:i]

@@ -79,7 +79,10 @@ func (known recogniser) locate(r Rank) *place {
 	if p.standing == seen && p.wait.kind == working {
 		p.helper = findHelper(r.Report, main)
 	}
-	p.key = fmt.Sprint(p.standing, p.missing(), p.wait.call, keyOf(p.frames))
+	p.key = fmt.Sprint(p.standing, p.wait.call, keyOf(p.frames))
+	if p.standing != seen { // Ranks with the same frames are in the same place, even if one's inner frames could not be read.
+		p.key += p.missing()
+	}
 	if p.helper != nil {
 		p.key += keyOf(p.helper.frames)
 	}
@@ -122,7 +125,7 @@ func findHelper(report wire.RankReport, main stack.Thread) *helper {
 		}
 	}
 	for _, thread := range report.Program.Threads {
-		if thread.ID != main.ID && (handsOver || thread.HoldsGIL && main.State != stack.Running) && isBusy(thread.Frames) {
+		if thread.ID != main.ID && thread.ID != 0 && (handsOver || thread.HoldsGIL && main.State != stack.Running) && isBusy(thread.Frames) {
 			return &helper{title: fmt.Sprintf("thread %d", thread.ID), frames: thread.Frames}
 		}
 	}

@@ -4,28 +4,58 @@ package memory
 import (
 	"encoding/binary"
 	"errors"
+	"io"
 
 	"golang.org/x/sys/unix"
 )
 
 const (
 	blockSize = 1 << 10
-	// budget is the most that one View reads, which ends any walk however the pointers lead.
-	budget = 16 << 20
+	// maxBytesRead is the most that one View reads. It ends any walk, wherever the pointers lead.
+	maxBytesRead = 16 << 20
 )
 
-var errBudget = errors.New("it would take too much reading")
+var errTooMuchRead = errors.New("it would take too much reading")
 
-// A View is a process's memory, of which each part stays as it was when first read.
-// A read that fails gives zeros, and leaves an error for [View.Err].
-type View struct {
-	pid    int
-	blocks map[uint64][]byte
-	err    error
+// Process reads the memory of the process with this id, or of the process that has a thread with this id.
+// It avoids /proc/PID/mem, through which a wild pointer could reach a device's registers.
+type Process int
+
+// ReadAt implements io.ReaderAt.
+func (pid Process) ReadAt(p []byte, address int64) (int, error) {
+	local := unix.Iovec{Base: &p[0]}
+	local.SetLen(len(p))
+	n, err := unix.ProcessVMReadv(int(pid), []unix.Iovec{local}, []unix.RemoteIovec{{Base: uintptr(address), Len: len(p)}}, 0)
+	if err == nil && n < len(p) {
+		err = unix.EFAULT
+	}
+	return max(n, 0), err
 }
 
-// Of returns a fresh view of a process.
-func Of(pid int) *View { return &View{pid: pid, blocks: map[uint64][]byte{}} }
+// A View caches a process's memory, so that each part stays as it was when it was first read.
+// A read that fails gives zeros, and leaves an error for [View.Err].
+type View struct {
+	source io.ReaderAt
+	blocks map[uint64][]byte
+	err    error
+
+	// copied is a range that was captured earlier. It is used in preference to the source.
+	copied   []byte
+	copiedAt uint64
+}
+
+// New returns an empty view of the memory that source reads.
+func New(source io.ReaderAt) *View { return &View{source: source, blocks: map[uint64][]byte{}} }
+
+// Fresh returns an empty view of the same process.
+func (v *View) Fresh() *View { return New(v.source) }
+
+// WithCopy is like Fresh, but the new view has data at address, whatever the process has written there since.
+func (v *View) WithCopy(address uint64, data []byte) *View {
+	fresh := v.Fresh()
+	fresh.copiedAt, fresh.copied = address, data
+	return fresh
+}
 
 // Err returns the first error since it was last called.
 func (v *View) Err() error {
@@ -34,40 +64,39 @@ func (v *View) Err() error {
 	return err
 }
 
-// Hold reads at once as much of a range as exists.
-func (v *View) Hold(address uint64, size int) { _ = v.fetch(address&^(blockSize-1), size) }
-
-// fetch does without /proc/PID/mem, through which a wild pointer could reach a device's registers.
-func (v *View) fetch(address uint64, size int) error {
-	if len(v.blocks)*blockSize+size > budget {
-		return errBudget
-	}
-	data := make([]byte, size)
-	local := unix.Iovec{Base: &data[0]}
-	local.SetLen(size)
-	n, err := unix.ProcessVMReadv(v.pid, []unix.Iovec{local}, []unix.RemoteIovec{{Base: uintptr(address), Len: size}}, 0)
-	for at := 0; at+blockSize <= n; at += blockSize {
-		v.blocks[address+uint64(at)] = data[at : at+blockSize]
-	}
-	return err
-}
-
 // ReadAt implements io.ReaderAt.
 func (v *View) ReadAt(p []byte, address int64) (int, error) {
 	for n := 0; n < len(p); {
 		at := uint64(address) + uint64(n)
-		start := at &^ (blockSize - 1)
-		if v.blocks[start] == nil {
-			if err := v.fetch(start, blockSize); err != nil {
-				return n, err
-			}
+		if offset := at - v.copiedAt; offset < uint64(len(v.copied)) {
+			n += copy(p[n:], v.copied[offset:])
+			continue
 		}
-		n += copy(p[n:], v.blocks[start][at-start:])
+		block, err := v.block(at - at%blockSize)
+		if err != nil {
+			return n, err
+		}
+		n += copy(p[n:], block[at%blockSize:])
 	}
 	return len(p), nil
 }
 
-// Bytes returns size bytes, which the caller has bounded.
+func (v *View) block(start uint64) ([]byte, error) {
+	if block, ok := v.blocks[start]; ok {
+		return block, nil
+	}
+	if len(v.blocks)*blockSize >= maxBytesRead {
+		return nil, errTooMuchRead
+	}
+	block := make([]byte, blockSize)
+	if _, err := v.source.ReadAt(block, int64(start)); err != nil {
+		return nil, err
+	}
+	v.blocks[start] = block
+	return block, nil
+}
+
+// Bytes returns size bytes. The caller must limit a size that comes from the process.
 func (v *View) Bytes(address uint64, size int) []byte {
 	data := make([]byte, size)
 	if v.err == nil {

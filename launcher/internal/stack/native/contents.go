@@ -2,69 +2,102 @@ package native
 
 import (
 	"bytes"
+	"cmp"
 	"debug/elf"
+	"errors"
 	"io"
+	"io/fs"
 	"os"
 	"syscall"
 )
 
 const (
-	// vdso is the kernel's own library, which is no file.
+	// vdso is the kernel's own library. It has no file, but all of it is in memory.
 	vdso     = "[vdso]"
 	vdsoSize = 1 << 20
-	// maxName bounds a mangled name.
+	// maxName is the most bytes of a mangled name that are read.
 	maxName = 4 << 10
 )
 
-// contents is a file with the sections that a process does not load.
-type contents struct {
+var errReplaced = errors.New("the file has been replaced or removed since it was loaded")
+
+type readerAtCloser interface {
 	io.ReaderAt
+	io.Closer
+}
+
+// openNonblocking does not wait if a FIFO has taken the file's place.
+func openNonblocking(path string) (readerAtCloser, error) {
+	return os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+}
+
+// contents is an open ELF file. Unlike the process's memory, it has the section headers and the full symbol table.
+type contents struct {
+	reader   io.ReaderAt
 	sections []elf.Section64
 	close    func()
+	// err is the first read error. If it is set, what has been read says nothing about the file and must not be cached.
+	err error
 }
 
-// open returns nil if the file has been replaced or cannot be read.
-func (f *file) open() *contents {
-	header := f.header()
+// open opens the file that the process has loaded. It returns errReplaced if no path leads to that file any more.
+func (f *file) open() (*contents, error) {
 	if f.path == vdso {
-		image := io.NewSectionReader(f.space.memory, int64(f.base), vdsoSize)
-		return &contents{ReaderAt: image, sections: readAll[elf.Section64](image, header.Shoff, header.Shnum), close: func() {}}
+		return f.readSections(io.NewSectionReader(f.space.memory, int64(f.headerAt), vdsoSize), func() {}), nil
 	}
-	// The map's path starts at a container's root, but outside a chroot. A deleted program is still at exe.
+	var failure error
+	// In the memory map, a path is relative to a container's root but not to a chroot's. A deleted program is still at exe.
 	for _, path := range []string{f.space.proc + "/root" + f.path, f.path, f.space.proc + "/exe"} {
-		opened, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-		if err != nil {
-			continue
+		opened, err := f.space.openFile(path)
+		if err == nil {
+			head := make([]byte, headSize)
+			_, err = opened.ReadAt(head, 0)
+			if bytes.Equal(head, f.head) {
+				return f.readSections(opened, func() { _ = opened.Close() }), nil
+			}
+			_ = opened.Close()
 		}
-		head := make([]byte, headSize)
-		if n, _ := opened.ReadAt(head, 0); n > 0 && bytes.Equal(head, f.head) {
-			return &contents{ReaderAt: opened, sections: readAll[elf.Section64](opened, header.Shoff, header.Shnum), close: func() { _ = opened.Close() }}
+		if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, io.EOF) {
+			failure = cmp.Or(failure, err)
 		}
-		_ = opened.Close()
 	}
-	return nil
+	return nil, cmp.Or(failure, errReplaced)
 }
 
-// text returns a string of a string table.
-func (c *contents) text(table elf.Section64, offset uint32) string {
-	buffer := make([]byte, maxName)
-	n, _ := c.ReadAt(buffer, int64(table.Off)+int64(offset))
-	text, _, _ := bytes.Cut(buffer[:n], []byte{0})
+func (f *file) readSections(reader io.ReaderAt, closeFile func()) *contents {
+	c, header := &contents{reader: reader, close: closeFile}, f.header()
+	c.sections, c.err = readRecords[elf.Section64](reader, header.Shoff, header.Shnum)
+	return c
+}
+
+// read fills the buffer from an offset, and reports whether it and all earlier reads succeeded.
+func (c *contents) read(buffer []byte, offset uint64) bool {
+	if c.err == nil && len(buffer) > 0 {
+		_, c.err = c.reader.ReadAt(buffer, int64(offset))
+	}
+	return c.err == nil
+}
+
+// stringAt returns a string from a string table.
+func (c *contents) stringAt(table elf.Section64, offset uint32) string {
+	buffer := make([]byte, min(maxName, table.Size-min(uint64(offset), table.Size)))
+	c.read(buffer, table.Off+uint64(offset))
+	text, _, _ := bytes.Cut(buffer, []byte{0})
 	return string(text)
 }
 
-// section finds a section by name.
-func (f *file) section(name string) (elf.Section64, bool) {
-	c := f.open()
-	if c == nil {
-		return elf.Section64{}, false
+// section finds a section by name. It returns an empty one if the file has none.
+func (f *file) section(name string) (elf.Section64, error) {
+	c, err := f.open()
+	if err != nil {
+		return elf.Section64{}, err
 	}
 	defer c.close()
 	names := int(f.header().Shstrndx)
 	for _, section := range c.sections {
-		if names < len(c.sections) && c.text(c.sections[names], section.Name) == name {
-			return section, true
+		if names < len(c.sections) && c.stringAt(c.sections[names], section.Name) == name {
+			return section, nil
 		}
 	}
-	return elf.Section64{}, false
+	return elf.Section64{}, c.err
 }

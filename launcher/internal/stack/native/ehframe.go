@@ -2,6 +2,7 @@ package native
 
 import (
 	"bytes"
+	"cmp"
 	"sort"
 )
 
@@ -34,18 +35,29 @@ func (s *Space) rowAt(address uint64) *row {
 	if r, ok := rows.get(key); ok {
 		return r
 	}
-	var r *row
-	if e, ok := f.entryFor(address); ok && address-e.start < e.size {
-		r = e.rowAt(address)
-	}
-	if s.memory.Err() != nil { // which says nothing of the file
+	e, err := f.entryFor(address)
+	if cmp.Or(s.memory.Err(), err) != nil { // A failed read says nothing about the file, so it is not cached.
 		return nil
+	}
+	var r *row
+	if e.covers(address) {
+		r = e.rowAt(address)
 	}
 	return rows.keep(key, r)
 }
 
-// entryFor returns the only entry that may cover an address.
-func (f *file) entryFor(address uint64) (entry, bool) {
+// functionAt returns the start and size of the function that contains an address, or zeros if it has no unwind table.
+func (s *Space) functionAt(address uint64) (start, size uint64) {
+	if r := s.rowAt(address); r != nil {
+		return address - r.functionOffset, r.functionSize
+	}
+	return 0, 0
+}
+
+func (e entry) covers(address uint64) bool { return address-e.start < e.size }
+
+// entryFor returns the only entry that may cover an address. If there is none, it returns the zero entry.
+func (f *file) entryFor(address uint64) (entry, error) {
 	if f.index == 0 {
 		return f.searchEntries(address)
 	}
@@ -63,14 +75,14 @@ func (f *file) entryFor(address uint64) (entry, bool) {
 	}
 	after := sort.Search(count, func(i int) bool { return field(i, 0) > address })
 	if after <= 0 {
-		return entry{}, false
+		return entry{}, nil
 	}
-	return f.space.entryAt(field(after-1, 4))
+	return f.space.entryAt(field(after-1, 4)), nil
 }
 
 // searchEntries serves static programs, which have no index.
-func (f *file) searchEntries(address uint64) (entry, bool) {
-	section, _ := f.section(".eh_frame")
+func (f *file) searchEntries(address uint64) (entry, error) {
+	section, err := f.section(".eh_frame")
 	at := section.Addr + f.bias
 	end := at + section.Size
 	for n := 0; at < end && n < maxUnindexed; n++ {
@@ -78,12 +90,12 @@ func (f *file) searchEntries(address uint64) (entry, bool) {
 		if length <= 0 {
 			break
 		}
-		if e, ok := f.space.entryAt(at); ok && address-e.start < e.size {
-			return e, true
+		if e := f.space.entryAt(at); e.covers(address) {
+			return e, nil
 		}
 		at += 4 + uint64(length)
 	}
-	return entry{}, false
+	return entry{}, err
 }
 
 func (s *Space) recordAt(address uint64) cursor {
@@ -94,11 +106,12 @@ func (s *Space) recordAt(address uint64) cursor {
 	return cursor{data: s.memory.Bytes(address+4, length), at: address + 4}
 }
 
-func (s *Space) entryAt(address uint64) (entry, bool) {
+// entryAt returns the zero entry unless a valid FDE is at the address.
+func (s *Space) entryAt(address uint64) entry {
 	own := s.recordAt(address)
 	distance := own.fixed(4)
 	if distance == 0 {
-		return entry{}, false
+		return entry{}
 	}
 	common := s.recordAt(address + 4 - distance)
 	common.take(5) // its mark and version
@@ -114,7 +127,10 @@ func (s *Space) entryAt(address uint64) (entry, bool) {
 		own.block()
 	}
 	e.common, e.instructions = common.data, own.data
-	return e, !own.bad && !common.bad
+	if own.bad || common.bad {
+		return entry{}
+	}
+	return e
 }
 
 func (e *entry) augment(letters []byte, data cursor) {

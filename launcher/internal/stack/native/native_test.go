@@ -1,6 +1,7 @@
 package native
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -15,7 +16,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/stack/memory"
 )
 
-// The emulator keeps its guest's memory at the guest's own addresses, so all but the stopping can be tested.
+// The emulator keeps its guest's memory at the guest's own addresses, so everything but the sampling can be tested.
 func TestHeavyARM64UnderEmulation(t *testing.T) {
 	testenv.Heavy(t)
 	compiler, emulator := testenv.Program(t, "aarch64-linux-gnu-gcc"), testenv.Program(t, "qemu-aarch64")
@@ -35,7 +36,7 @@ func TestHeavyARM64UnderEmulation(t *testing.T) {
 				_ = input.Close()
 				_ = guest.Wait()
 			}()
-			var status Status
+			status := make([]uint64, ARM64.SampleSize())
 			for i := range status {
 				if _, err := fmt.Fscan(output, &status[i]); err != nil {
 					t.Fatal(err)
@@ -45,13 +46,20 @@ func TestHeavyARM64UnderEmulation(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			calls, err := space.Unwind(ARM64.Stopped(status), memory.Of(guest.Process.Pid), 100)
-			locations, names := space.Locate(calls), ""
-			for _, call := range calls {
-				names += locations[call].Function + " "
+			for i, m := range space.mappings { // The emulator does not make its guest's code executable.
+				space.mappings[i].executable = m.file != nil
 			}
-			if err != nil || !regexp.MustCompile(`^compare .*qsort_r solve main .*__libc_start_main _start $`).MatchString(names) {
-				t.Errorf("got %q, %v", names, err)
+			check := func(registers Registers, wantErr error) {
+				calls, err := space.Unwind(registers, space.Memory(), 100)
+				names := functionNames(space, calls)
+				if err != nil && !errors.Is(err, wantErr) || !regexp.MustCompile(`^compare .*qsort_r solve main .*__libc_start_main _start$`).MatchString(names) {
+					t.Errorf("got %q, %v", names, err)
+				}
+			}
+			sampled := ARM64.FromSample(status)
+			check(sampled, nil)
+			if !strings.Contains(flags, "omit-frame-pointer") { // A search needs frame records.
+				check(ARM64.FromPointers(sampled.StackPointer(), sampled.pc), errSearched)
 			}
 		})
 	}
@@ -60,7 +68,7 @@ func TestHeavyARM64UnderEmulation(t *testing.T) {
 func TestDamagedTablesEndTheWalk(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		code := rapid.SliceOf(rapid.OneOf(rapid.ByteMax(0x30), rapid.Byte())).Draw(t, "code")
-		w := walk{stack: memory.Of(os.Getpid()), registers: AMD64.Stopped(Status{})}
+		w := walk{stack: memory.New(memory.Process(os.Getpid())), registers: AMD64.FromSample(make([]uint64, AMD64.SampleSize()))}
 		_, _ = w.evaluate(string(code), 0)
 		if r := (entry{codeScale: 1, dataScale: -8, instructions: code}).rowAt(1 << 20); r != nil && len(r.rules) > registerCount {
 			t.Errorf("%d rules", len(r.rules))

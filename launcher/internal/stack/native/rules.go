@@ -11,6 +11,8 @@ type row struct {
 	rules        map[uint64]rule
 	returnColumn uint64
 	signal       bool // the caller was interrupted, and made no call
+
+	functionOffset, functionSize uint64 // how far the address is into its function, and that function's size
 }
 
 // A rule gives a value: by its expression if it has one, or else as a register, or the CFA, plus an offset.
@@ -62,6 +64,7 @@ func (e entry) rowAt(address uint64) *row {
 			return nil
 		}
 	}
+	t.row.functionOffset, t.row.functionSize = address-e.start, e.size
 	return new(t.row)
 }
 

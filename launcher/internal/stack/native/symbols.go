@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"debug/elf"
 	"encoding/binary"
+	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -76,8 +78,8 @@ func (f *file) functionsAt(addresses []uint64) map[uint64]string {
 	if unknown == nil {
 		return names
 	}
-	c := f.open()
-	if c == nil {
+	c, err := f.open()
+	if err != nil {
 		return names
 	}
 	defer c.close()
@@ -89,10 +91,13 @@ func (f *file) functionsAt(addresses []uint64) map[uint64]string {
 		}
 		for i, _ := slices.BinarySearch(unknown, symbol.Value); i < len(unknown) && unknown[i]-symbol.Value < symbol.Size; i++ {
 			if len(aliases[i]) < maxAliases {
-				aliases[i] = append(aliases[i], c.text(texts, symbol.Name))
+				aliases[i] = append(aliases[i], c.stringAt(texts, symbol.Name))
 			}
 		}
 	})
+	if c.err != nil {
+		return names
+	}
 	for i, address := range unknown {
 		names[address] = functions.keep(place{f.id, address}, readable(plainest(aliases[i])))
 	}
@@ -108,18 +113,19 @@ func (s *Space) Exports(library string, names ...string) (addresses map[string]u
 		func(path string) bool { return path == program },
 		func(path string) bool { return strings.HasPrefix(filepath.Base(path), library) },
 	} {
-		for _, f := range s.files {
-			if !wanted(f.path) {
+		for _, m := range s.mappings {
+			if m.file == nil || !m.executable || !wanted(m.file.path) {
 				continue
 			}
-			if err := f.load(); err != nil {
+			found, err := m.file.exported(names)
+			if err != nil && !errors.Is(err, errReplaced) {
 				return nil, "", err
 			}
-			for name, address := range f.exported(names) {
+			for name, address := range found {
 				if address != 0 && addresses[name] == 0 {
-					addresses[name] = address + f.bias
+					addresses[name] = address + m.file.bias
 					if name == names[len(names)-1] {
-						home = f.path
+						home = m.file.path
 					}
 				}
 			}
@@ -128,10 +134,10 @@ func (s *Space) Exports(library string, names ...string) (addresses map[string]u
 	return addresses, home, nil
 }
 
-// exported gives 0 for a name that the file does not define.
-func (f *file) exported(names []string) map[string]uint64 {
-	if f.id == 0 {
-		return nil
+// exported returns the addresses of dynamic symbols, in the file's own numbering. A name that it does not define gets 0.
+func (f *file) exported(names []string) (map[string]uint64, error) {
+	if err := f.load(); err != nil || f.id == 0 {
+		return nil, err
 	}
 	defer f.takeTurn()()
 	found := map[string]uint64{}
@@ -141,26 +147,37 @@ func (f *file) exported(names []string) map[string]uint64 {
 		}
 	}
 	if len(found) == len(names) {
-		return found
+		return found, nil
 	}
-	c := f.open()
-	if c == nil {
-		return nil
+	c, err := f.open()
+	if err != nil {
+		return nil, f.unreadable(err)
 	}
 	defer c.close()
 	table, section := c.symbolTable(elf.SHT_DYNSYM)
 	texts := make([]byte, min(section.Size, maxExportedNames))
-	_, _ = c.ReadAt(texts, int64(section.Off))
+	c.read(texts, section.Off)
 	c.eachSymbol(table, func(symbol elf.Sym64) {
 		name, _, _ := bytes.Cut(texts[min(int(symbol.Name), len(texts)):], []byte{0})
 		if i := slices.IndexFunc(names, func(wanted string) bool { return wanted == string(name) }); i >= 0 {
 			found[names[i]] = symbol.Value
 		}
 	})
+	if c.err != nil {
+		return nil, f.unreadable(c.err)
+	}
 	for _, name := range names {
 		exports.keep(export{f.id, name}, found[name])
 	}
-	return found
+	return found, nil
+}
+
+// unreadable hides the cause's type, so that an error about a file is not taken for one about the process.
+func (f *file) unreadable(cause error) error {
+	if errors.Is(cause, errReplaced) {
+		return cause
+	}
+	return fmt.Errorf("%s cannot be read: %s", f.path, cause.Error())
 }
 
 // symbolTable returns the first kind of table that the file has, and its names. Both are empty if it has none.
@@ -180,14 +197,14 @@ func (c *contents) eachSymbol(table elf.Section64, visit func(elf.Sym64)) {
 	buffer, order := make([]byte, 2048*elf.Sym64Size), binary.LittleEndian
 	size := min(table.Size, maxSymbols*elf.Sym64Size)
 	for done := uint64(0); done < size; done += uint64(len(buffer)) {
-		n, err := c.ReadAt(buffer[:min(size-done, uint64(len(buffer)))], int64(table.Off+done))
-		for entry := buffer[:n]; len(entry) >= elf.Sym64Size; entry = entry[elf.Sym64Size:] {
-			if elf.SectionIndex(order.Uint16(entry[6:])) != elf.SHN_UNDEF {
+		entries := buffer[:min(size-done, uint64(len(buffer)))]
+		if !c.read(entries, table.Off+done) {
+			return
+		}
+		for entry := range slices.Chunk(entries, elf.Sym64Size) {
+			if len(entry) == elf.Sym64Size && elf.SectionIndex(order.Uint16(entry[6:])) != elf.SHN_UNDEF {
 				visit(elf.Sym64{Name: order.Uint32(entry), Info: entry[4], Value: order.Uint64(entry[8:]), Size: order.Uint64(entry[16:])})
 			}
-		}
-		if err != nil {
-			return
 		}
 	}
 }

@@ -10,100 +10,89 @@ import (
 // addressMask removes the signature that arm64 may put on a return address.
 const addressMask = 1<<48 - 1
 
-// These bound a search of the stack.
-const searchedWords, searchedWalks = 8 << 10, 64
-
 var (
-	errGap       = errors.New("some code has no unwind table, and calls next to it may be left out")
 	errOutermost = errors.New("no caller")
 	errNoTable   = errors.New("the code has neither an unwind table nor a frame pointer")
-	errTorn      = errors.New("its stack has changed or is damaged")
+	errDamaged   = errors.New("its stack has changed or is damaged")
 )
 
+// A depthError says that a stack has more calls than this limit.
+type depthError int
+
+func (limit depthError) Error() string {
+	return fmt.Sprintf("it is more than %d calls deep", int(limit))
+}
+
+// A walk follows one stack outwards, a frame at a time.
 type walk struct {
 	space     *Space
 	stack     *memory.View
 	registers Registers
-	inCall    bool // the pc follows a call, and may be past its function's end
+	// afterCall says that the pc is a return address, which may lie just past the end of the calling function.
+	afterCall bool
 
-	lastStack    uint64 // the stack pointer of the last call that was found
-	reachedStart bool   // a table has said that there is no caller
+	lastStackPointer uint64 // of the last frame that was found
+	reachedStart     bool   // an unwind table has said that the last frame has no caller
 }
 
-// Unwind returns an address within each of a thread's calls, the innermost first, and why it could not go on.
+// Unwind returns an address within each of a thread's calls, the innermost first, and at most limit of them.
+// The error says why some calls may be missing.
 func (s *Space) Unwind(registers Registers, stack *memory.View, limit int) ([]uint64, error) {
 	w := walk{space: s, stack: stack, registers: registers}
-	addresses, err := w.run(limit)
-	if (errors.Is(err, errNoTable) || errors.Is(err, errTorn)) && registers.processor == &AMD64 {
-		if outer := w.search(limit - len(addresses)); outer != nil {
-			return append(addresses, outer...), errGap
-		}
+	calls, err := w.run(limit)
+	if err == nil || len(calls) == limit {
+		return calls, err
 	}
-	return addresses, err
-}
-
-// search gets past assembly that has no table, as in BLAS libraries. Stacks are littered with old
-// return addresses, so it takes one only if the tables lead from there to the thread's start.
-func (w *walk) search(limit int) []uint64 {
-	tries := 0
-	for i := uint64(0); i < searchedWords && tries < searchedWalks; i++ {
-		slot := w.lastStack + 8*i
-		pc := w.stack.Word(slot)
-		if w.stack.Err() != nil {
-			break
-		}
-		if !w.space.mappingAt(pc).executable || w.space.rowAt(pc-1) == nil {
-			continue
-		}
-		tries++
-		from := walk{space: w.space, stack: w.stack, registers: AMD64.Asleep(slot+8, pc), inCall: true}
-		if outer, err := from.run(limit); err == nil && len(outer) > 1 && from.reachedStart {
-			return outer
-		}
+	search := stackSearch{space: s, arch: registers.arch, stack: stack, from: w.lastStackPointer, limit: limit - len(calls)}
+	callers, doubt := search.callersOf(calls[len(calls)-1])
+	if callers == nil {
+		return calls, err
 	}
-	return nil
+	if errors.As(doubt, new(depthError)) {
+		doubt = depthError(limit)
+	}
+	return append(calls, callers...), doubt
 }
 
 func (w *walk) run(limit int) ([]uint64, error) {
-	s, stack := w.space, w.stack
-	var addresses []uint64
-	for len(addresses) < limit {
+	var calls []uint64
+	for len(calls) < limit {
 		address := w.registers.pc
-		if w.inCall && !s.returnsFromSignal(address-1) {
+		if w.afterCall && !w.space.isSignalTrampoline(address-1) {
 			address--
 		}
-		addresses = append(addresses, address)
+		calls = append(calls, address)
 		before := w.registers
-		w.lastStack = before.Stack()
-		err := w.leave(address)
+		w.lastStackPointer = before.StackPointer()
+		err := w.stepToCaller(address)
 		switch {
-		case stack.Err() != nil:
-			return addresses, errTorn
+		case w.stack.Err() != nil:
+			return calls, errDamaged
 		case errors.Is(err, errOutermost) || err == nil && w.registers.pc == 0:
-			return addresses, nil
+			return calls, nil
 		case err != nil:
-			return addresses, err
-		case w.registers == before || s.mappingAt(w.registers.pc).end == 0:
-			return addresses, errTorn
+			return calls, err
+		case w.registers == before || w.space.mappingAt(w.registers.pc).end == 0:
+			return calls, errDamaged
 		}
 	}
-	return addresses, fmt.Errorf("it is more than %d calls deep", limit)
+	return calls, depthError(limit)
 }
 
-// returnsFromSignal recognises the code to which a handler returns, though that never called it.
-func (s *Space) returnsFromSignal(address uint64) bool {
+// isSignalTrampoline recognises the code that a signal handler returns to. No call precedes that return address.
+func (s *Space) isSignalTrampoline(address uint64) bool {
 	r := s.rowAt(address)
 	return r != nil && r.signal
 }
 
-// leave turns the registers into the caller's.
-func (w *walk) leave(address uint64) error {
+// stepToCaller replaces the registers with those of the caller of the function at address.
+func (w *walk) stepToCaller(address uint64) error {
 	r := w.space.rowAt(address)
 	switch {
 	case r != nil && r.rules[r.returnColumn].lost:
 		w.reachedStart = true
 		return errOutermost
-	case r == nil || !w.registers.has(w.registers.processor.stack):
+	case r == nil || !w.registers.has(w.registers.arch.stackPointer):
 		return w.followFramePointer()
 	}
 	frame, err := w.value(r.frame, 0)
@@ -111,7 +100,7 @@ func (w *walk) leave(address uint64) error {
 		return err
 	}
 	caller := w.registers
-	caller.set(caller.processor.stack, frame)
+	caller.set(caller.arch.stackPointer, frame)
 	for number, rule := range r.rules {
 		if value, err := w.value(rule, frame); err == nil {
 			caller.set(number, value)
@@ -121,14 +110,14 @@ func (w *walk) leave(address uint64) error {
 	}
 	pc, err := caller.get(r.returnColumn)
 	caller.pc = pc & addressMask
-	w.registers, w.inCall = caller, !r.signal
+	w.registers, w.afterCall = caller, !r.signal
 	return err
 }
 
 func (w *walk) value(r rule, frame uint64) (value uint64, err error) {
 	switch {
 	case r.lost:
-		err = ErrRegisters
+		err = errUnknownRegister
 	case r.expression != "":
 		value, err = w.evaluate(r.expression, frame)
 	case r.register == frameAddress:
@@ -143,26 +132,21 @@ func (w *walk) value(r rule, frame uint64) (value uint64, err error) {
 	return value, err
 }
 
-// followFramePointer serves code that has no table, such as Go's and a just-in-time compiler's.
+// followFramePointer steps through code that has no unwind table, such as Go's or a just-in-time compiler's.
+// A frame pointer of 0 does not prove that the stack ends, because such code may use the register for anything.
 func (w *walk) followFramePointer() error {
-	p := w.registers.processor
-	record, err := w.registers.get(p.frame)
-	switch {
-	case err != nil:
+	arch, stackPointer := w.registers.arch, w.registers.StackPointer()
+	record, err := w.registers.get(arch.framePointer)
+	if err != nil {
 		return err
-	case record == 0 && w.inCall:
-		return errOutermost
-	case record < w.registers.Stack() || record >= w.space.mappingAt(w.registers.Stack()).end:
+	}
+	if record < stackPointer || record >= w.space.mappingAt(stackPointer).end {
 		return errNoTable
 	}
-	caller := p.Asleep(record+16, w.stack.Word(record+8)&addressMask)
-	caller.set(p.frame, w.stack.Word(record))
-	if p == &ARM64 { // where the record may be anywhere in its frame
-		caller.forget(p.stack)
-	}
+	caller := arch.fromFrameRecord(record, w.stack.Word(record), w.stack.Word(record+8))
 	if !w.space.mappingAt(caller.pc).executable {
 		return errNoTable
 	}
-	w.registers, w.inCall = caller, true
+	w.registers, w.afterCall = caller, true
 	return nil
 }

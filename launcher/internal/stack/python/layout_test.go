@@ -53,7 +53,7 @@ func checkLayout(t *testing.T, python string) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	interpreter, err := Find(live.Process.Pid, space)
+	interpreter, err := Find(space)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -2,6 +2,7 @@
 package python
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"runtime"
@@ -29,7 +30,6 @@ type Interpreter struct {
 	File    string // the program or library that it is in
 
 	layout   layout
-	pid      int
 	runtime  uint64
 	codeType uint64
 	view     *memory.View
@@ -38,6 +38,7 @@ type Interpreter struct {
 // A Thread is a thread that Python knows.
 type Thread struct {
 	ID       int // the kernel's, as the process's own namespace numbers it
+	LibcID   int // the same id according to glibc, which corrects it after a fork; meaningless with another C library
 	HoldsGIL bool
 	Frames   []Frame // the innermost first
 	Err      error   // why some or all of them are missing
@@ -52,16 +53,18 @@ type Frame struct {
 }
 
 // Find returns a process's interpreter.
-func Find(pid int, space *native.Space) (*Interpreter, error) {
+func Find(space *native.Space) (*Interpreter, error) {
 	symbols, home, err := space.Exports("libpython", "_PyRuntime", "PyCode_Type", "Py_Version", "Py_NewRef", "_PyEval_EvalFrameDefault")
 	if err != nil {
 		return nil, err
 	}
-	in := &Interpreter{File: home, pid: pid, runtime: symbols["_PyRuntime"], codeType: symbols["PyCode_Type"], view: memory.Of(pid)}
+	in := &Interpreter{File: home, runtime: symbols["_PyRuntime"], codeType: symbols["PyCode_Type"], view: space.Memory()}
 	minor := 10 // which brought Py_NewRef, while 3.11 brought Py_Version
 	switch {
 	case in.codeType == 0:
 		return nil, ErrAbsent
+	case in.runtime == 0:
+		return nil, errors.New("its Python does not export _PyRuntime, through which gorun finds the frames")
 	case symbols["Py_Version"] != 0:
 		minor = in.view.Int(symbols["Py_Version"]) >> 16 & 0xff
 	case symbols["Py_NewRef"] == 0:
@@ -75,12 +78,15 @@ func Find(pid int, space *native.Space) (*Interpreter, error) {
 }
 
 // Threads returns the threads that are in Python code, the newest first, with at most limit frames each.
-func (in *Interpreter) Threads(limit int) ([]Thread, error) {
+func (in *Interpreter) Threads(ctx context.Context, limit int) ([]Thread, error) {
 	var all, inPython []Thread
 	if !in.try(func() (whole bool) { all, whole = in.list(); return whole }) {
 		return nil, errTorn
 	}
 	for _, t := range all {
+		if err := ctx.Err(); err != nil {
+			return inPython, err
+		}
 		t.Frames, t.Err = in.confirmedFrames(t.state, limit+1)
 		if len(t.Frames) > limit {
 			t.Frames, t.Err = t.Frames[:limit], fmt.Errorf("it is more than %d calls deep", limit)
@@ -127,7 +133,7 @@ func (in *Interpreter) try(read func() (whole bool)) bool {
 		if whole := read(); in.view.Err() == nil && whole {
 			return true
 		}
-		in.view = memory.Of(in.pid)
+		in.view = in.view.Fresh()
 	}
 	return false
 }
@@ -139,7 +145,8 @@ func (in *Interpreter) list() (threads []Thread, whole bool) {
 		holder := in.gilHolder(interpreter)
 		for state := v.Word(interpreter + l.FirstThread); state != 0 && left > 0; state = v.Word(state + l.NextThread) {
 			left--
-			threads = append(threads, Thread{ID: in.threadID(state), HoldsGIL: state == holder, state: state})
+			id, libcID := in.threadIDs(state)
+			threads = append(threads, Thread{ID: id, LibcID: libcID, HoldsGIL: state == holder, state: state})
 		}
 	}
 	return threads, left > 0
@@ -159,15 +166,19 @@ func (in *Interpreter) gilHolder(interpreter uint64) uint64 {
 	return in.view.Word(gil + l.GILHolder)
 }
 
-func (in *Interpreter) threadID(state uint64) int {
-	id := in.view.Word(state + in.layout.ThreadID)
-	if in.layout.Minor > 10 {
-		return int(id)
-	}
-	// 3.10 has only the pthread_t, in which glibc keeps the id.
-	offset := uint64(0x2d0)
+// threadIDs returns the ID and LibcID of a thread.
+func (in *Interpreter) threadIDs(state uint64) (id, libcID int) {
+	// A pthread_t is the address of a structure in which glibc keeps the kernel's id.
+	idInPthread := uint64(0x2d0)
 	if runtime.GOARCH == "arm64" {
-		offset = 0xd0
+		idInPthread = 0xd0
 	}
-	return memory.Of(in.pid).Int(id + offset)
+	// This read fails for a thread that has exited. It uses another view, so that the list does not count as torn.
+	fromLibc := func(pthread uint64) int { return in.view.Fresh().Int(pthread + idInPthread) }
+	field := state + in.layout.ThreadID
+	if in.layout.Minor == 10 { // which has only the pthread_t
+		id = fromLibc(in.view.Word(field))
+		return id, id
+	}
+	return int(in.view.Word(field)), fromLibc(in.view.Word(field - 8))
 }

@@ -3,7 +3,9 @@
 #include <unistd.h>
 
 void *circle[4] = {circle};
+#ifndef NO_RUNTIME
 void *_PyRuntime[128] = {[5] = circle};
+#endif
 long PyCode_Type, Py_Version = 3 << 24 | MINOR << 16;
 
 int main(void) {

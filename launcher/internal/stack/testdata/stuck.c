@@ -1,13 +1,11 @@
 // Stays in the function that its argument names.
 #define _GNU_SOURCE
 #include <alloca.h>
-#include <errno.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/epoll.h>
 #include <sys/prctl.h>
 #include <time.h>
 #include <unistd.h>
@@ -43,8 +41,15 @@ void kernel(void *litter);
 __asm__(".text; .type kernel, @function; kernel: push %rdi; sub $512, %rsp; mov $1, %rbp; 1: jmp 1b; .size kernel, .-kernel");
 KEPT void *litter(void) { return __builtin_return_address(0); }
 KEPT void multiply(void) { ready(); kernel(litter()); count++; }
+
+// Neither of these has an unwind table, and they use rbp as an ordinary register that happens to hold 0.
+void outer_kernel(void);
+__asm__(".text; .type inner_kernel, @function; inner_kernel: push %rbp; mov %rsp, %rbp; 1: jmp 1b; .size inner_kernel, .-inner_kernel;"
+	".type outer_kernel, @function; outer_kernel: push %rbp; xor %ebp, %ebp; call inner_kernel; ret; .size outer_kernel, .-outer_kernel");
+KEPT void zero_frame_pointer(void) { ready(); outer_kernel(); count++; }
 #else
 void multiply(void) {}
+void zero_frame_pointer(void) {}
 #endif
 
 // in_vfork sleeps uninterruptibly until its standard input ends.
@@ -55,37 +60,30 @@ KEPT void in_vfork(void) {
 
 KEPT void hide(void) { prctl(PR_SET_DUMPABLE, 0); ready(); rest(); }
 
-KEPT void in_write(void) {
-	static char data[1 << 20];
-	int ends[2];
-	if (pipe(ends) == 0) ready();
-	exit(write(ends[1], data, sizeof data) > 0);
-}
+// The buffer of after_deep_calls still holds the return addresses of calls that have ended.
+KEPT void finished(int depth) { if (depth > 0) finished(depth - 1); count++; }
+KEPT void with_buffer(void) { char buffer[4096]; count += read(0, buffer, 1); }
+KEPT void after_deep_calls(void) { ready(); finished(50); with_buffer(); count++; }
 
-static volatile sig_atomic_t ended;
-static void tally(int signal) { if (signal == SIGRTMIN) count++; else ended = 1; }
+// busy_wait calls functions in turn, as MPI's progress loop does, above the remains of calls that have ended.
+KEPT void poll_one(void) { count++; }
+KEPT void poll_other(void) { count--; }
+KEPT void progress(void) { volatile char buffer[512]; for (buffer[0] = 0;; buffer[0]++) { poll_one(); poll_other(); } }
+KEPT void busy_wait(void) { ready(); finished(50); progress(); count++; }
 
-// count_signals prints how many SIGRTMIN came before the next signal in order.
-KEPT void count_signals(void) {
-	signal(SIGRTMIN, tally);
-	signal(SIGRTMIN + 1, tally);
+// busy_after_call changes nothing on its stack, where its last call still seems to be under way.
+KEPT void busy_after_call(void) { finished(50); ready(); for (;;) count++; }
+
+KEPT void leave_main_thread(void) {
+	pthread_create(&(pthread_t){0}, NULL, worker, NULL);
 	ready();
-	while (!ended) {}
-	printf("%ld\n", count);
-}
-
-// poll_often goes in and out of a call that a stop would fail.
-KEPT void poll_often(void) {
-	int epoll = epoll_create1(0);
-	ready();
-	while (epoll_wait(epoll, &(struct epoll_event){0}, 1, 1) == 0)
-		for (count = 0; count < 50000; count++) {}
-	exit(errno);
+	pthread_exit(NULL);
 }
 
 int main(int argc, char **argv) {
 	prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY); // for the oracle, under Yama
 #define MODE(name) if (!strcmp(argv[1], #name)) name();
-	MODE(spin) MODE(multiply) MODE(watch_clock) MODE(tangle) MODE(recurse) MODE(in_vfork) MODE(hide) MODE(in_write) MODE(count_signals) MODE(poll_often)
+	MODE(spin) MODE(multiply) MODE(zero_frame_pointer) MODE(watch_clock) MODE(tangle) MODE(recurse) MODE(in_vfork) MODE(hide)
+	MODE(after_deep_calls) MODE(busy_wait) MODE(busy_after_call) MODE(leave_main_thread)
 	return 0;
 }

@@ -1,4 +1,4 @@
-// Prints its registers as NT_PRSTATUS has them, from within a callback, and waits to be read.
+// Prints its registers as a perf sample has them, from within a callback, and waits to be read.
 #include <alloca.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,7 +9,7 @@ __attribute__((noipa)) int compare(const void *a, const void *b) {
 	ucontext_t context = {0};
 	getcontext(&context);
 	for (int i = 0; i < 31; i++) printf("%llu ", context.uc_mcontext.regs[i]);
-	printf("%llu %llu 0\n", context.uc_mcontext.sp, context.uc_mcontext.pc);
+	printf("%llu %llu\n", context.uc_mcontext.sp, context.uc_mcontext.pc);
 	fflush(stdout);
 	exit(read(0, &context, 1));
 }

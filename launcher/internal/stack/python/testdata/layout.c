@@ -18,6 +18,9 @@ _Static_assert(offsetof(PyObject, ob_type) == 8, "objectType");
 _Static_assert(offsetof(PyBytesObject, ob_base.ob_size) == 16 && offsetof(PyASCIIObject, length) == 16, "objectLength");
 _Static_assert(offsetof(PyBytesObject, ob_sval) == 32, "bytesData");
 _Static_assert(offsetof(PyASCIIObject, state) == 32, "stringState");
+#if PY_MINOR_VERSION >= 11
+_Static_assert(offsetof(PyThreadState, thread_id) == offsetof(PyThreadState, native_thread_id) - 8, "threadIDs");
+#endif
 #if PY_MINOR_VERSION >= 14
 _Static_assert(FRAME_OWNED_BY_INTERPRETER == 3 && FRAME_OWNED_BY_CSTACK > 3, "firstInternalOwner");
 #elif PY_MINOR_VERSION >= 12
