@@ -104,6 +104,7 @@ func (j *job) distribute(oversubscribe bool) ([]rankPlace, error) {
 		}
 	}
 	var places []rankPlace
+	lists := map[*hostSlots]*listProgress{}
 	for index, p := range j.programs {
 		first, free := len(places), p.ranks
 		for rank := first; rank < first+p.ranks && j.pins != nil; rank++ {
@@ -116,6 +117,12 @@ func (j *job) distribute(oversubscribe bool) ([]rankPlace, error) {
 		}
 		if first+max(p.ranks, free) > MaxRanks {
 			return nil, errTooManyRanks
+		}
+		if len(j.programs) > 1 && len(p.hosts) > 1 {
+			if lists[&p.hosts[0]] == nil {
+				lists[&p.hosts[0]] = &listProgress{hasRepeats: linesOf(p.hosts) != nil}
+			}
+			p.hosts = j.hostsNeeded(p.hosts, lists[&p.hosts[0]], free, oversubscribe)
 		}
 		order, err := j.spread(p, free, oversubscribe)
 		if err != nil {
@@ -140,6 +147,38 @@ func (j *job) distribute(oversubscribe bool) ([]rankPlace, error) {
 		return nil, j.pins[n-1].beyond(len(places))
 	}
 	return places, nil
+}
+
+// listProgress is how far the programs that share a list of hosts have got through it.
+type listProgress struct {
+	full       int // so many hosts at its start have no free slot
+	hasRepeats bool
+}
+
+// hostsNeeded returns the part of a list over which spread would put n ranks, or else the whole list.
+// It keeps many programs that share a long list from each going through all of it.
+func (j *job) hostsNeeded(list []hostSlots, progress *listProgress, n int, oversubscribe bool) []hostSlots {
+	if progress.hasRepeats {
+		return list
+	}
+	for progress.full < len(list) && j.free(list[progress.full]) == 0 {
+		progress.full++
+	}
+	rest, takes := list[progress.full:], j.free
+	switch {
+	case j.policy.PerUnit > 0:
+	case len(rest) == 0 && oversubscribe:
+		rest, takes = list, func(h hostSlots) int { return min(h.capacity, h.ceiling()-h.used, 1) }
+	case j.policy.MapBy == MapByNode:
+		takes = func(h hostSlots) int { return min(j.free(h), 1) }
+	}
+	for i, h := range rest {
+		n -= takes(h)
+		if n <= 0 {
+			return rest[:i+1]
+		}
+	}
+	return list
 }
 
 func (j *job) inProgram(index int, err error) error {

@@ -1,6 +1,8 @@
 package mapping
 
 import (
+	"fmt"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -119,4 +121,24 @@ func FuzzPolicyText(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestPlanningManyProgramsTakesLinearMemory(t *testing.T) {
+	allocated := func(n, slots int, policy Policy) uint64 {
+		r := Request{Hosts: hostList(fmt.Sprintf("n[1-%d]:%d", n, slots)), Programs: slices.Repeat([]Program{{Ranks: 2}}, n), Policy: policy}
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		if plan, err := PlaceOffline(r, nil); err != nil || len(plan.Ranks) != 2*n {
+			t.Fatal(err)
+		}
+		runtime.ReadMemStats(&after)
+		return after.TotalAlloc - before.TotalAlloc
+	}
+	for slots, policies := range map[int][]Policy{1: {{Oversubscribe: true}}, 2: {{}, {MapBy: MapByNode}, {PerUnit: 2}}} {
+		for _, policy := range policies {
+			if small, large := allocated(500, slots, policy), allocated(4000, slots, policy); large > 12*small {
+				t.Errorf("%+v: 500 programs on as many hosts take %d bytes, and 4,000 take %d", policy, small, large)
+			}
+		}
+	}
 }
