@@ -27,7 +27,7 @@ step() {
 gorun() { timeout --foreground --kill-after 2 $((start + limit > SECONDS ? start + limit - SECONDS : 1)) ./gorun "$@"; }
 job() { gorun --grace 1s --gpu-busy ignore --gpu-share -q "$@"; }
 
-first_gpu() { gorun map -n 1 --format json | grep -oE '(GPU|MIG)-[^"]+' | sed -n 1p; }
+first_gpu() { gorun map --gpu-busy avoid -n 1 --format json | grep -oE '(GPU|MIG)-[^"]+' | sed -n 1p; }
 
 # Given no number of ranks, gorun starts one for each GPU.
 count_gpus() { ./gorun map --gpu-busy ignore --format json 2>/dev/null | grep -oE '(GPU|MIG)-[^"]+' | sort -u | wc -l; }

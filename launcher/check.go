@@ -18,6 +18,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/pool"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 	"github.com/gorun-hpc/gorun/mapping"
+	"github.com/gorun-hpc/gorun/mapping/topology"
 )
 
 // Check tests all of the job's hosts at once: login, agent, GPUs, drivers, programs (if the job has
@@ -121,6 +122,9 @@ func (c *checkup) run(view func(*checkup) []byte) error {
 // checkGPUs plans each host as a job of its own that fills it.
 func (c *checkup) checkGPUs() {
 	policy, exclude := c.session.job.Placement.Policy, c.session.job.Placement.Exclude
+	if policy.GPUBusy != mapping.GPUBusyRefuse && policy.GPUBusy != mapping.GPUBusyWait {
+		policy.GPUBusy = mapping.GPUBusyIgnore // the job itself may not need the cards that are in use
+	}
 	anyGPU := slices.ContainsFunc(c.ready, func(h *pool.Host) bool { return len(h.Description().Machine.GPUs) > 0 })
 	for _, h := range c.ready {
 		row := c.rows[h]
@@ -132,7 +136,8 @@ func (c *checkup) checkGPUs() {
 			continue
 		}
 		c.listUsers(h)
-		plan, err := mapping.Place(mapping.Request{Hosts: []hostfile.Host{h.Host}, Policy: policy, Exclude: exclude}, []mapping.Node{c.session.node(h)})
+		request := mapping.Request{Hosts: []hostfile.Host{h.Host}, Policy: policy, Exclude: exclude, GPUEnv: c.session.job.Placement.GPUEnv}
+		plan, err := mapping.Place(request, []mapping.Node{c.session.node(h)})
 		if errors.Is(err, mapping.ErrGPUsBusy) { // their users are listed
 			err = mapping.ErrGPUsBusy
 		}
@@ -146,7 +151,7 @@ func (c *checkup) checkGPUs() {
 		}
 		for _, gpu := range h.Description().Machine.GPUs {
 			excludes := func(e mapping.Exclusion) bool { return e.Host == h.Name && slices.Contains(e.GPUs, gpu.Index) }
-			if gpu.Fault != "" && !slices.ContainsFunc(exclude, excludes) {
+			if gpu.Fault != "" && gpu.ComputeMode != topology.ComputeProhibited && !slices.ContainsFunc(exclude, excludes) {
 				c.flag(h, &row.gpus, fmt.Sprintf("GPU %d is unusable (%s); have the host repaired", gpu.Index, gpu.Fault))
 			}
 		}

@@ -209,6 +209,7 @@ func (j Job) withDefaults() Job {
 	if j.Torch { // a DataLoader whose workers die first takes the trainer with it
 		j.StopSignal = cmp.Or(j.StopSignal, syscall.SIGTERM)
 	}
+	j.Placement = j.withGPUEnv()
 	if j.Placement.ThisHost == "" {
 		name, _ := os.Hostname()
 		j.Placement.ThisHost = cmp.Or(name, "localhost")

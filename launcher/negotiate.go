@@ -1,23 +1,21 @@
 package launcher
 
 import (
-	"encoding/json"
 	"errors"
 	"math/rand/v2"
-	"os"
 	"slices"
 	"time"
 
-	"github.com/gorun-hpc/gorun/hostfile"
 	"github.com/gorun-hpc/gorun/launcher/internal/pool"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 	"github.com/gorun-hpc/gorun/mapping"
-	"github.com/gorun-hpc/gorun/mapping/topology"
 )
 
 const (
 	// A job that has lost a race for a claim pauses for a random time, whose bound doubles between these.
 	firstBackoff, longestBackoff = 4 * time.Millisecond, 2 * time.Second
+	// releaseDelay is how long a job that has lost a race may take to end its claims.
+	releaseDelay = 200 * time.Millisecond
 	// busyPoll is about how often a waiting job looks, and busyReminder how often it says what it waits for.
 	busyPoll, busyReminder = time.Second, 5 * time.Minute
 )
@@ -41,6 +39,7 @@ func (n *negotiation) run() (placement, error) {
 	s, request := n.session, n.request
 	backoff := firstBackoff
 	var reminded time.Time
+	lostRace := false
 	for {
 		plan, err := n.plan()
 		var pause time.Duration
@@ -51,6 +50,9 @@ func (n *negotiation) run() (placement, error) {
 				reminded = time.Now()
 			}
 			pause = busyPoll/2 + rand.N(busyPoll)
+		case errors.Is(err, mapping.ErrGPUsBusy) && lostRace:
+			// The other job may have lost on another host, and be about to let go. Both must not give up.
+			pause, lostRace = releaseDelay+rand.N(releaseDelay), false
 		case err != nil:
 			return placement{}, err
 		default:
@@ -58,6 +60,7 @@ func (n *negotiation) run() (placement, error) {
 				return placement{plan: plan, hosts: n.hosts}, err
 			}
 			pause, backoff = rand.N(backoff), min(2*backoff, longestBackoff)
+			lostRace = true
 		}
 		if err := n.standBack(pause); err != nil {
 			return placement{}, err
@@ -169,39 +172,4 @@ func (n *negotiation) firstLoss(hosts []*pool.Host, errs []error) error {
 		}
 	}
 	return nil
-}
-
-// withUsage returns a node with what others are doing on it.
-func withUsage(node mapping.Node, usage wire.Usage) mapping.Node {
-	if node.Described {
-		return node
-	}
-	_ = json.Unmarshal(usage.GPUs, &node.Use) // there is none if no GPU is busy
-	for _, held := range usage.Claims {
-		node.Claims = append(node.Claims, mapping.Claim{Holder: held.Holder, GPUs: held.GPUs, CPUs: topology.NewCPUSet(held.CPUs...)})
-	}
-	return node
-}
-
-// warnOfUnheededVisibility says so if this process's choice of GPUs does not hold on a host whose ranks get some.
-// A scheduler gives every host a value of its own.
-func (s *session) warnOfUnheededVisibility(placed placement) {
-	for _, name := range []string{"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"} {
-		value, set := os.LookupEnv(name)
-		if !set {
-			continue
-		}
-		if allocated, _, _ := hostfile.FromEnvironment(os.Getenv); allocated != nil {
-			return
-		}
-		var unheeding []*pool.Host
-		for i, h := range placed.hosts {
-			if theirs, set := h.Description().Visibility[name]; len(placed.plan.Hosts[i].Claim().GPUs) > 0 && (!set || theirs != value) {
-				unheeding = append(unheeding, h)
-			}
-		}
-		if unheeding != nil {
-			s.out.Notef("%s=%q does not reach %s; choose GPUs there with --exclude HOST:gpuN, or gpu_order in --mapping", name, value, hostNames(unheeding))
-		}
-	}
 }

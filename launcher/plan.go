@@ -42,7 +42,6 @@ func (s *session) makePlan() (placed placement, err error) {
 	for _, note := range placed.plan.Notes {
 		s.out.Notef("%s", note)
 	}
-	s.warnOfUnheededVisibility(placed)
 	return placed, nil
 }
 
@@ -66,7 +65,7 @@ func (s *session) hardware(h *pool.Host) mapping.Node {
 		return mapping.Node{Machine: s.job.Topology, Described: true, Trusted: trusted}
 	}
 	found := h.Description()
-	return mapping.Node{ID: found.Kernel, Machine: found.Machine, Env: s.granted.Narrow(found.Visibility, found.Machine, h.Name), Trusted: trusted}
+	return mapping.Node{ID: found.Kernel, Machine: found.Machine, Env: s.hostGPUEnv(h), Trusted: trusted}
 }
 
 // checkPrograms fails unless each program can run on the hosts that have its ranks.

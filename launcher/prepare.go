@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/internal/pool"
@@ -161,11 +160,4 @@ func (p *preparer) showPlan() {
 		_ = plan.WriteSummary(&table)
 	}
 	s.out.Print(table.Bytes())
-
-	for _, program := range s.job.Programs {
-		if plan.HasGPUs() && slices.ContainsFunc(program.Env, func(e string) bool { return strings.HasPrefix(e, "CUDA_VISIBLE_DEVICES=") }) {
-			s.out.Notef("-x CUDA_VISIBLE_DEVICES gives way to each rank's own GPUs; add --no-gpu to keep it, or choose GPUs with gpu_order in --mapping")
-			return
-		}
-	}
 }

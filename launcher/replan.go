@@ -113,8 +113,9 @@ func (p *preparer) placeAvoiding(request mapping.Request, suspects []suspect) (p
 	s := p.session
 	for ; len(suspects) > 0 && s.ctx.Err() == nil; suspects = suspects[1:] {
 		wary := request
-		if busy := &wary.Policy.GPUBusy; *busy != mapping.GPUBusyWait && *busy != mapping.GPUBusyIgnore {
-			*busy = mapping.GPUBusyRefuse // a mere suspicion is no reason to take another job's card
+		// A mere suspicion is no reason to take another job's card, or to wait for it.
+		if wary.Policy.GPUBusy != mapping.GPUBusyIgnore {
+			wary.Policy.GPUBusy = mapping.GPUBusyRefuse
 		}
 		var notes []string
 		for _, suspect := range suspects {

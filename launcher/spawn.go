@@ -52,7 +52,7 @@ func (p *preparer) placeSpawn(spawn supervisor.Spawn) (placement, error) {
 		if err != nil {
 			return placement{}, fmt.Errorf("the host key of its MPI_Info: %w", err)
 		}
-		programs = append(programs, mapping.Program{Ranks: command.Ranks, Hosts: hosts})
+		programs = append(programs, mapping.Program{Ranks: command.Ranks, Hosts: hosts, GPUEnv: mapping.GPUVariables(command.Env)})
 	}
 	s.pool.Forget(p.released)
 	p.released = nil

@@ -88,8 +88,11 @@ func (l *launch) step() (step supervisor.Prepared, err error) {
 			start.Meeting = &meetings[self]
 		}
 		share := max(min(load.cpus.Len()/load.ranks, h.Description().Quota/len(ranks)), 1)
-		for _, rank := range ranks {
-			start.Ranks = append(start.Ranks, l.rankToStart(rank, h, share))
+		hostDefaults := peerAccessDefaults(step.Plan, ranks, h.Description().Machine)
+		for _, id := range ranks {
+			rank := l.rankToStart(id, h, share)
+			rank.Defaults = append(rank.Defaults, hostDefaults...)
+			start.Ranks = append(start.Ranks, rank)
 		}
 		step.Starts[self] = start
 	}

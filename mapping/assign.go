@@ -24,6 +24,11 @@ func (p *planner) assignGPUs() error {
 		for _, text := range h.usable.notes {
 			p.notes.add(h, text)
 		}
+		for _, rank := range h.ranks {
+			if problem := p.allowedTo(h, rank).problem; problem != "" {
+				return fmt.Errorf("%s: %s", h.Host, problem)
+			}
+		}
 		if declared := p.declaredGPUs(h); !p.policy.NoGPU && !p.spares && declared > len(h.usable.gpus)+len(h.usable.excluded) {
 			return fmt.Errorf("%s is declared to have %s, but has %d%s; correct gpus=N or --gpus-per-node, or use --no-gpu",
 				h.Host, plural(declared, "GPU"), len(h.usable.gpus), h.usable.caveat())
@@ -31,7 +36,7 @@ func (p *planner) assignGPUs() error {
 		if len(h.usable.gpus) > 0 {
 			haveGPUs = cmp.Or(haveGPUs, h)
 		}
-		if p.pins != nil || p.previous != nil || h.usable.vendor != "" {
+		if p.pins != nil || p.previous != nil || h.usable.vendor != "" || h.usable.selected != nil {
 			h.trackUses(pool)
 		}
 	}
@@ -57,7 +62,23 @@ func (p *planner) assignGPUs() error {
 	if moreShort > 0 {
 		shortages = append(shortages, fmt.Errorf("and so on for %s", plural(moreShort, "more host")))
 	}
-	return errors.Join(shortages...)
+	if shortages != nil {
+		return errors.Join(shortages...)
+	}
+	return p.checkExclusiveGPUs()
+}
+
+// checkExclusiveGPUs refuses a plan in which ranks share a card that admits only one process.
+func (p *planner) checkExclusiveGPUs() error {
+	for _, h := range p.withRanks {
+		for place, use := range h.uses {
+			if index := h.usable.gpus[place].Index; use.users > 1 && !h.usable.invented && p.admitsOneProcess(h, index) {
+				return fmt.Errorf("%s: GPU %d is in compute mode EXCLUSIVE_PROCESS, so %d ranks cannot share it without MPS; run fewer ranks there, "+
+					"or start nvidia-cuda-mps-control -d (if the job starts it, add -x %s=DIR)", h.Host, index, use.users, mpsDirectory)
+			}
+		}
+	}
+	return nil
 }
 
 func (h *jobHost) trackUses(pool map[gpuIdentity]*gpuUse) {
@@ -130,6 +151,9 @@ func (p *planner) pinGPUs(pin *pin) error {
 	}
 	for i, place := range places {
 		c, ref := h.uses[place], (*pin.gpus)[i]
+		if allowed := p.allowedTo(h, pin.rank); !slices.Contains(allowed.gpus, h.usable.gpus[place]) && !slices.Contains(allowed.displayCards, h.usable.gpus[place]) {
+			return pin.errorf("its program may not use GPU %s of %s%s", ref, h.Host, allowed.caveat())
+		}
 		if c.users > 0 && !p.policy.GPUShare {
 			return pin.errorf("GPU %s of %s is the one that rank %d has as GPU %s of %s; choose another, or use --gpu-share",
 				ref, h.Host, c.rank, c.as, p.hostOf(&p.plan.Ranks[c.rank]).Host)
@@ -150,6 +174,50 @@ func (p *planner) dealGPUs(h, example *jobHost) error {
 	if err != nil || len(ranks) == 0 {
 		return err
 	}
+	if h.usable.selected == nil {
+		return p.dealTo(rankGroup{ranks, order, h.usable}, h, example)
+	}
+	for _, group := range p.groupBySelection(h, ranks, order) {
+		if err := p.dealTo(group, h, example); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// A rankGroup is ranks of one host that may use the same GPUs.
+type rankGroup struct {
+	ranks   []int
+	order   []int // the places, among the host's usable GPUs, that they may take
+	allowed *hostGPUs
+}
+
+// groupBySelection divides a host's ranks by the GPUs that their programs name. The groups with the least choice come first.
+func (p *planner) groupBySelection(h *jobHost, ranks, order []int) []rankGroup {
+	var groups []rankGroup
+	for _, s := range h.selections {
+		group := rankGroup{allowed: h.usable.selected[s]}
+		group.ranks = slices.DeleteFunc(slices.Clone(ranks), func(rank int) bool { return p.allowedTo(h, rank) != group.allowed })
+		for _, g := range group.allowed.gpus {
+			if place := slices.Index(h.usable.gpus, g); slices.Contains(order, place) {
+				group.order = append(group.order, place)
+			}
+		}
+		if len(group.ranks) > 0 {
+			groups = append(groups, group)
+		}
+	}
+	spare := func(g rankGroup) int { return len(g.order) - len(g.ranks)*p.policy.gpusPerRank() }
+	slices.SortStableFunc(groups, func(a, b rankGroup) int { return cmp.Compare(spare(a), spare(b)) })
+	return groups
+}
+
+// dealTo gives GPUs to a group's ranks, unless their variables say that they are to have none.
+func (p *planner) dealTo(group rankGroup, h, example *jobHost) error {
+	if group.allowed.hiddenByUser && p.policy.GPUsPerRank == 0 {
+		return nil
+	}
+	ranks, order := group.ranks, group.order
 	each, offered := p.policy.gpusPerRank(), len(order)
 	switch {
 	case h.uses == nil:
@@ -160,7 +228,7 @@ func (p *planner) dealGPUs(h, example *jobHost) error {
 		order = slices.DeleteFunc(slices.Clone(order), func(place int) bool { return h.uses[place].users > 0 })
 	}
 	if len(order) < each || (len(order) < len(ranks)*each && !p.policy.GPUShare) {
-		return p.tooFewGPUs(h, len(ranks), offered, len(order), example)
+		return p.tooFewGPUs(h, group.allowed.caveat(), len(ranks), offered, len(order), example)
 	}
 	switch {
 	case len(h.load) == 0 || len(h.gpuOrder()) > 0:
@@ -249,17 +317,17 @@ func (p *planner) sequence(h *jobHost, ranks, order []int) []int {
 	return sequence
 }
 
-func (p *planner) tooFewGPUs(h *jobHost, ranks, offered, free int, example *jobHost) error {
+func (p *planner) tooFewGPUs(h *jobHost, caveat string, ranks, offered, free int, example *jobHost) error {
 	each := p.policy.gpusPerRank()
 	need := fmt.Sprintf("%s needs %s for %s", h.Host, plural(ranks*each, "GPU"), plural(ranks, "rank"))
 	if offered == 0 && example == nil {
-		return fmt.Errorf("%s, but has 0%s; leave out --gpus-per-rank, or use --no-gpu", need, h.usable.caveat())
+		return fmt.Errorf("%s, but has 0%s; leave out --gpus-per-rank, or use --no-gpu", need, caveat)
 	}
 	if offered == 0 {
 		return fmt.Errorf("%s, but has 0%s while %s has %d; write gpus=0 on its line to run its ranks on CPUs, or use --no-gpu (--gpu-share needs at least one)",
-			need, h.usable.caveat(), example.Host, len(example.usable.gpus))
+			need, caveat, example.Host, len(example.usable.gpus))
 	}
-	has := fmt.Sprintf("has %d%s", offered, h.usable.caveat())
+	has := fmt.Sprintf("has %d%s", offered, caveat)
 	if len(h.gpuOrder()) > 0 {
 		has = fmt.Sprintf("its gpu_order lists %d", offered)
 	}
@@ -268,7 +336,7 @@ func (p *planner) tooFewGPUs(h *jobHost, ranks, offered, free int, example *jobH
 		if holder := p.hostOf(&p.plan.Ranks[c.rank]); holder != h {
 			has += fmt.Sprintf(", of which %d went to other ranks: %s is the same machine", offered-free, holder.Host)
 		} else {
-			has += fmt.Sprintf(", of which %d went to pinned ranks", offered-free)
+			has += fmt.Sprintf(", of which %d went to pinned ranks or to other programs", offered-free)
 		}
 	}
 	if offered < each {

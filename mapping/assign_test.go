@@ -74,7 +74,12 @@ func TestGPUsAreAssigned(t *testing.T) {
 		{name: "nor by a pin", hosts: "a", toml: "[[rank]]\nrank=0\ngpus=[0]", nodes: visible("3,1"), fails: []string{"no GPU 0", "CUDA_VISIBLE_DEVICES"}},
 		{name: "a lost card", hosts: "a", nodes: only(lost), want: "a/0 a/2", notes: []string{"GPU 1 GPU-a-1-x", "lost"}},
 		{name: "a lost card is blamed", hosts: "a:3", nodes: only(lost), fails: []string{"has 2", "GPU 1", "lost"}},
-		{name: "a driver mismatch", hosts: "a:1", nodes: only(mismatch), want: "a", notes: []string{"version mismatch"}},
+		{name: "a driver mismatch", hosts: "a:1", nodes: only(mismatch), fails: []string{"a: ", "version mismatch", "--no-gpu"}},
+		{name: "unless no GPU is wanted", hosts: "a:1", policy: Policy{NoGPU: true}, nodes: only(mismatch), want: "a"},
+		{name: "or the host is to use none", hosts: "a:1 gpus=0", nodes: only(mismatch), want: "a"},
+		{name: "or all are hidden", hosts: "a:1", nodes: inheriting(mismatch, cudaVisible, ""), want: "a"},
+		{name: "every card is lost", hosts: "a:1", nodes: altered(2, nil, func(g *topology.GPU) { g.Fault = "lost" }), fails: []string{"lost", "--no-gpu"}},
+		{name: "cards that are not ours", hosts: "a:1", nodes: altered(2, nil, func(g *topology.GPU) { g.Fault, g.NoAccess = "denied", true }), want: "a"},
 	})
 }
 
@@ -85,9 +90,9 @@ func TestGPUsAreShown(t *testing.T) {
 	runScenarios(t, variables(cudaVisible, "GORUN_DEVICE"), []scenario{
 		{name: "own", hosts: "a:2", nodes: everywhere(4), want: "GPU-a-0-x/0 GPU-a-1-x/0"},
 		{name: "node", hosts: "a:2", toml: "[[host]]\nname='a'\ngpu_order=[3,1]", policy: node, nodes: everywhere(4),
-			want: "GPU-a-3-x,GPU-a-1-x/0 GPU-a-3-x,GPU-a-1-x/1"},
+			want: "3,1/0 3,1/1"},
 		{name: "node lists a shared GPU once", hosts: "a:2", policy: Policy{Visibility: VisibilityNode, GPUShare: true}, nodes: everywhere(1),
-			want: "GPU-a-0-x/0 GPU-a-0-x/0"},
+			want: "0/0 0/0"},
 		{name: "torch", hosts: "a", policy: Policy{Torch: true}, nodes: everywhere(2), want: "GPU-a-0-x,GPU-a-1-x/0 GPU-a-0-x,GPU-a-1-x/1"},
 		{name: "torch with sharing", hosts: "a:3", policy: Policy{Torch: true, GPUShare: true}, nodes: everywhere(2),
 			want: "GPU-a-0-x,GPU-a-1-x/0 GPU-a-0-x,GPU-a-1-x/1 GPU-a-0-x,GPU-a-1-x/0"},

@@ -15,8 +15,11 @@ type GPUBusy string
 
 // The choices. [Place] cannot wait, so to it GPUBusyWait means GPUBusyRefuse.
 const (
-	GPUBusyAvoid  GPUBusy = "avoid" // take idle ones first, and warn of any other; the default
-	GPUBusyRefuse GPUBusy = "refuse"
+	// GPUBusyAuto, the default, takes idle GPUs first, and then, with a warning, those that hold only small idle
+	// contexts. It refuses any other.
+	GPUBusyAuto   GPUBusy = "auto"
+	GPUBusyAvoid  GPUBusy = "avoid"  // take idle ones first, and warn of any other
+	GPUBusyRefuse GPUBusy = "refuse" // take only idle ones
 	GPUBusyWait   GPUBusy = "wait"
 	GPUBusyIgnore GPUBusy = "ignore" // plan as on idle hosts
 )
@@ -97,6 +100,14 @@ func (p *planner) sharingOf(h *jobHost) *hostSharing {
 	return host.sharing
 }
 
+// What each kind of use adds to a GPU's load.
+const (
+	loadLight     = 1
+	loadWorking   = 2
+	loadClaimed   = 4       // a job that has only just started will soon make it busy
+	loadExclusive = 1 << 20 // its compute mode would not let a second process in
+)
+
 // weighGPUs notes how much each of a host's GPUs is wanted by others.
 func (p *planner) weighGPUs(h *jobHost) {
 	others := h.InUse()
@@ -108,25 +119,54 @@ func (p *planner) weighGPUs(h *jobHost) {
 		return
 	}
 	h.load = map[int]int{}
+	if p.acceptLight {
+		h.acceptedLoad = loadLight
+	}
 	for index, use := range h.Use {
 		// The driver goes on reporting the work of the job's own ranks for a while after they have ended.
-		if use.Busy && !slices.Contains(h.formerGPUs, index) {
-			h.load[index]++
+		switch {
+		case !use.Busy || slices.Contains(h.formerGPUs, index):
+		case use.Light:
+			h.load[index] += loadLight
+		default:
+			h.load[index] += loadWorking
 		}
 	}
 	for _, claim := range h.Claims {
 		for _, index := range claim.GPUs {
-			h.load[index] += 2 // a job that has only just started will soon make it busy
+			h.load[index] += loadClaimed
+		}
+	}
+	for index := range h.load {
+		if p.admitsOneProcess(h, index) {
+			h.load[index] += loadExclusive
 		}
 	}
 }
 
-func (h *jobHost) isBusy(g GPU) bool { return h.load[g.Index] > 0 }
+// admitsOneProcess reports whether a GPU is in exclusive mode, with no MPS server through which to share it.
+// A job that names an MPS directory is taken to start the server itself.
+func (p *planner) admitsOneProcess(h *jobHost, index int) bool {
+	if h.Machine == nil || index >= len(h.Machine.GPUs) || h.Machine.GPUs[index].ComputeMode != topology.ComputeExclusive {
+		return false
+	}
+	namesMPS := slices.ContainsFunc(h.selections, func(s *selection) bool { return s.env[mpsDirectory] != "" })
+	return !namesMPS && (index >= len(h.Use) || !h.Use[index].MPS)
+}
+
+// hasLightUse reports whether any of the hosts has a GPU that holds only small idle contexts.
+func (p *planner) hasLightUse() bool {
+	return slices.ContainsFunc(p.contacts, func(h *jobHost) bool {
+		return slices.ContainsFunc(h.Use, func(use topology.Use) bool { return use.Light })
+	})
+}
+
+func (h *jobHost) isBusy(g GPU) bool { return h.load[g.Index] > h.acceptedLoad }
 
 // lighter orders GPUs from the idle to the most wanted.
 func (h *jobHost) lighter(a, b GPU) int {
 	memory := func(g GPU) int64 {
-		if h.isBusy(g) && g.Index < len(h.Use) {
+		if h.load[g.Index] > 0 && g.Index < len(h.Use) {
 			return h.Use[g.Index].MemoryUsed
 		}
 		return 0
@@ -218,8 +258,7 @@ func (p *planner) idleSlots() []int {
 
 // claimGPUs lists the GPUs that the job is to hold, and refuses or warns of those that others use.
 func (p *planner) claimGPUs() error {
-	const shown = 8
-	var conflicts []string
+	var refused, shared []string
 	for _, h := range p.withRanks {
 		if h.usable.vendor == "" {
 			continue
@@ -234,21 +273,61 @@ func (p *planner) claimGPUs() error {
 		for _, other := range p.sharingOf(h).others {
 			other.CPUs = topology.CPUSet{}
 			other.GPUs = slices.DeleteFunc(slices.Clone(other.GPUs), func(index int) bool { return h.load[index] == 0 || !slices.Contains(gpus, index) })
-			if len(other.GPUs) > 0 {
-				conflicts = append(conflicts, fmt.Sprintf("%s: %s", h.Host, other))
+			if len(other.GPUs) == 0 {
+				continue
+			}
+			load := 0
+			for _, index := range other.GPUs {
+				load = max(load, h.load[index])
+			}
+			line := fmt.Sprintf("%s: %s", h.Host, other)
+			switch {
+			case load >= loadExclusive:
+				refused = append(refused, line+"; in compute mode EXCLUSIVE_PROCESS, it cannot be shared without MPS")
+			case load <= h.acceptedLoad || p.policy.GPUBusy == GPUBusyAvoid:
+				shared = append(shared, line)
+			default:
+				refused = append(refused, line)
 			}
 		}
 	}
-	if conflicts == nil {
-		return nil
+	if refused != nil {
+		return fmt.Errorf("%w%s%s", ErrGPUsBusy, indentedList(refused), p.busyRemedy())
 	}
-	if len(conflicts) > shown {
-		conflicts = append(conflicts[:shown], fmt.Sprintf("and %d more", len(conflicts)-shown))
+	if shared != nil {
+		p.jobNotes = append(p.jobNotes, "ranks get GPUs that are in use, which --gpu-busy wait or refuse would prevent"+indentedList(shared))
 	}
-	list := ":\n  " + strings.Join(conflicts, "\n  ")
-	if p.policy.GPUBusy != GPUBusyAvoid {
-		return fmt.Errorf("%w%s", ErrGPUsBusy, list)
-	}
-	p.jobNotes = append(p.jobNotes, "ranks get GPUs that are in use, which --gpu-busy wait or refuse would prevent"+list)
 	return nil
+}
+
+// indentedList puts the first few lines after a colon.
+func indentedList(lines []string) string {
+	const shown = 8
+	if len(lines) > shown {
+		lines = append(lines[:shown:shown], fmt.Sprintf("and %d more", len(lines)-shown))
+	}
+	return ":\n  " + strings.Join(lines, "\n  ")
+}
+
+// busyRemedy returns the last line of a refusal, which counts the idle GPUs. A job that waits needs none.
+func (p *planner) busyRemedy() string {
+	if p.policy.GPUBusy == GPUBusyWait {
+		return ""
+	}
+	idle := map[gpuIdentity]bool{}
+	for _, h := range p.contacts {
+		for _, g := range h.usable.gpus {
+			if h.load[g.Index] == 0 {
+				idle[h.identify(g)] = true
+			}
+		}
+	}
+	remedy := "wait for them with --gpu-busy wait"
+	if len(idle) >= p.policy.gpusPerRank() {
+		remedy = "ask for fewer ranks with -n, or " + remedy
+	}
+	if p.policy.GPUBusy != GPUBusyAvoid {
+		remedy += "; --gpu-busy avoid shares them"
+	}
+	return fmt.Sprintf("\n  the job's hosts have %s; %s", plural(len(idle), "idle GPU"), remedy)
 }

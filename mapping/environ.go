@@ -28,7 +28,7 @@ func (p *Plan) Environ(rank int) []string {
 		"GORUN_NIC=" + r.NIC,
 	}
 	seen := r.GPUs
-	if p.Visibility == VisibilityNode {
+	if p.Visibility == VisibilityNode && len(r.GPUs) > 0 {
 		seen = view.GPUs
 	}
 	return append(env, view.variables(seen)...)
@@ -59,7 +59,7 @@ func (v *View) variables(seen []GPU) []string {
 	case topology.NVIDIA:
 		env := []string{cudaVisible + "=" + join(seen, v.selector)}
 		if len(v.Numbers) > 0 {
-			env = append(env, "CUDA_DEVICE_ORDER=PCI_BUS_ID")
+			env = append(env, deviceOrder+"="+pciOrder)
 		}
 		return env
 	case topology.AMD:

@@ -3,19 +3,10 @@ package mapping
 import (
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/gorun-hpc/gorun/hostfile"
 	"github.com/gorun-hpc/gorun/mapping/topology"
-)
-
-// The variables that limit which GPUs a process sees.
-const (
-	cudaVisible   = "CUDA_VISIBLE_DEVICES"
-	rocrVisible   = "ROCR_VISIBLE_DEVICES"
-	hipVisible    = "HIP_VISIBLE_DEVICES"
-	openCLVisible = "GPU_DEVICE_ORDINAL"
 )
 
 // hostGPUs is the GPUs of a host that a job may use, in the order in which ranks take them.
@@ -30,6 +21,12 @@ type hostGPUs struct {
 	declarable int // the gpus = N of a written plan; 0 leaves the GPUs to be found
 
 	displayCards []GPU // left out of gpus
+
+	hidden       bool   // a variable says that ranks are to have no GPU
+	hiddenByUser bool   // that variable is one of the job's, and not just the host's
+	problem      string // why ranks cannot have the GPUs that they were meant to have here, and must not run on CPUs instead
+	// selected holds the GPUs that each of the host's selections allows, if it has several.
+	selected map[*selection]*hostGPUs
 }
 
 func (u *hostGPUs) caveat() string {
@@ -55,13 +52,14 @@ type gpuCacheKey struct {
 func (cache gpuCache) of(node Node, declared int) *hostGPUs {
 	key := gpuCacheKey{node.Machine, declared, node.Trusted, node.Described}
 	if cache[key] == nil {
-		cache[key] = newHostGPUs(node, declared)
+		cache[key] = newHostGPUs(node, nil, declared)
 		cache[key].keepFirst(declared)
 	}
 	return cache[key]
 }
 
-func newHostGPUs(node Node, declared int) *hostGPUs {
+// newHostGPUs returns the GPUs that both the host's own variables and the chosen ones, which are the user's, allow.
+func newHostGPUs(node Node, chosen map[string]string, declared int) *hostGPUs {
 	u := &hostGPUs{declarable: max(declared, 0)}
 	described := node.Described && node.Machine != nil && len(node.Machine.GPUs) > 0
 	if declared > 0 && node.Trusted && !described {
@@ -85,7 +83,7 @@ func newHostGPUs(node Node, declared int) *hostGPUs {
 	if described {
 		u.notes = append(u.notes, "the described GPUs are taken on trust")
 	} else {
-		found = u.inherit(found, node.Env)
+		found, node.Env = u.applyVariables(node, found, chosen)
 	}
 	found = u.setAsideDisplayCards(node, found, declared)
 	fault := node.Machine.DriverFault
@@ -101,7 +99,18 @@ func newHostGPUs(node Node, declared int) *hostGPUs {
 		}
 	}
 	u.described = described
+	if len(u.gpus) == 0 && !u.hidden && isBroken(node.Machine, found) {
+		u.problem = "none of its GPUs works" + u.caveat() + "; have it repaired, or run on CPUs with --no-gpu"
+	}
 	return u
+}
+
+// isBroken reports whether NVIDIA's driver, or one of the found cards, has failed. Mere lack of access is no failure.
+func isBroken(m *topology.Machine, found []topology.GPU) bool {
+	if m.DriverFault != "" {
+		return !slices.ContainsFunc(m.GPUs, func(g topology.GPU) bool { return g.NoAccess })
+	}
+	return slices.ContainsFunc(found, func(g topology.GPU) bool { return g.Vendor == topology.NVIDIA && g.Fault != "" && !g.NoAccess })
 }
 
 // keepBest puts first the GPUs that a declared count is to keep.
@@ -144,78 +153,4 @@ func selectable(m *topology.Machine) (topology.Vendor, []topology.GPU) {
 		}
 	}
 	return "", nil
-}
-
-// inherit applies the visibility variables that the host's agent was started with.
-func (u *hostGPUs) inherit(gpus []topology.GPU, env map[string]string) []topology.GPU {
-	ordinal := func(_ int, g topology.GPU) int { return g.Ordinal }
-	if u.vendor != topology.AMD {
-		return u.filter(gpus, cudaVisible, env, ordinal)
-	}
-	gpus = u.filter(gpus, rocrVisible, env, ordinal)
-	inner := hipVisible
-	if _, set := env[inner]; !set {
-		inner = cudaVisible
-	}
-	// HIP counts within what ROCR leaves, but Slurm gives all these variables one value and means it once.
-	if outer, set := env[rocrVisible]; set && outer == env[inner] {
-		return gpus
-	}
-	return u.filter(gpus, inner, env, func(place int, _ topology.GPU) int { return place })
-}
-
-// filter returns the GPUs that a variable lists, in its order. As in the driver, a bad entry ends the list.
-func (u *hostGPUs) filter(gpus []topology.GPU, name string, env map[string]string, number func(int, topology.GPU) int) []topology.GPU {
-	value, set := env[name]
-	if !set || len(gpus) == 0 {
-		return gpus
-	}
-	var visible []topology.GPU
-	for entry := range strings.SplitSeq(value, ",") {
-		entry = strings.TrimSpace(entry)
-		named := gpusNamed(entry, gpus, number)
-		repeated := len(named) > 0 && slices.ContainsFunc(visible, func(g topology.GPU) bool { return g.Index == named[0].Index })
-		if len(named) == 0 || repeated {
-			if entry != "" && entry != "-1" && entry != "NoDevFiles" { // the usual ways to say "no more"
-				u.notes = append(u.notes, fmt.Sprintf("%s=%q ends at %q, which does not name exactly one further GPU", name, value, entry))
-			}
-			break
-		}
-		visible = append(visible, named...)
-	}
-	if len(visible) < len(gpus) {
-		u.withheld = append(u.withheld, fmt.Sprintf("it inherited %s=%q", name, value))
-	}
-	return visible
-}
-
-// gpusNamed returns the GPU that a number or a unique UUID prefix names, or all the slices of a divided card.
-func gpusNamed(entry string, gpus []topology.GPU, number func(int, topology.GPU) int) []topology.GPU {
-	n, err := strconv.Atoi(entry)
-	if card, instances, isSlice := strings.Cut(entry, "/"); isSlice { // MIG-GPU-uuid/9/0
-		parts := gpusNamed(strings.TrimPrefix(card, "MIG-"), gpus, number)
-		return slices.DeleteFunc(parts, func(g topology.GPU) bool { return !g.MIG || g.DriverID != instances })
-	}
-	var named []topology.GPU
-	whole := "" // the UUID that the entry has been found to begin
-	for place, g := range gpus {
-		uuid := g.UUID
-		if hasUUIDPrefix(g.CardUUID, entry) {
-			uuid = g.CardUUID
-		}
-		switch {
-		case err == nil && number(place, g) == n:
-			named = append(named, g)
-		case !hasUUIDPrefix(uuid, entry):
-		case whole != "" && whole != uuid:
-			return nil
-		default:
-			named, whole = append(named, g), uuid
-		}
-	}
-	return named
-}
-
-func hasUUIDPrefix(uuid, prefix string) bool {
-	return len(prefix) > len("GPU-") && len(prefix) <= len(uuid) && strings.EqualFold(uuid[:len(prefix)], prefix)
 }

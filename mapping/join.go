@@ -51,7 +51,7 @@ func (r Request) Slots(plan *Plan) int {
 }
 
 // join makes the running ranks a first program, which is pinned where it is, so that the others flow round it.
-func (j *job) join(request *joining) error {
+func (j *job) join(request *joining, selections *selections) error {
 	if request == nil {
 		return nil
 	}
@@ -61,7 +61,7 @@ func (j *job) join(request *joining) error {
 	if err := j.pinRunning(hosts); err != nil {
 		return err
 	}
-	j.programs = []program{{len(j.pins), all}}
+	j.programs = []program{{ranks: len(j.pins), hosts: all}}
 	for _, p := range request.programs {
 		if p.Ranks < 1 || p.Ranks > MaxRanks {
 			return fmt.Errorf("%d ranks: the limit is from 1 to %d", p.Ranks, MaxRanks)
@@ -77,8 +77,9 @@ func (j *job) join(request *joining) error {
 		if offered == nil {
 			offered = all
 		}
-		j.programs = append(j.programs, program{p.Ranks, offered})
+		j.programs = append(j.programs, program{ranks: p.Ranks, hosts: offered})
 	}
+	selections.attach(j.programs[1:], request.programs)
 	return nil
 }
 

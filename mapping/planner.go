@@ -17,6 +17,7 @@ type planner struct {
 	gpuShares    int         // GPUs given so far
 	counting     []int       // 0, 1, 2 and so on
 	plan         *Plan
+	acceptLight  bool       // GPUs that hold only small idle contexts count as idle
 	wantsGPUs    bool       // some host has GPUs, or had
 	formerHosts  []*jobHost // parallel to previous.Hosts; nil for one that is no contact
 	jobNotes     []string   // those that are of no one host
@@ -32,8 +33,9 @@ type hostSurvey struct {
 	ranks  []int
 	uses   []*gpuUse // parallel to usable.gpus; nil if no pin or other host can reach them
 
-	load        map[int]int // by GPU index, how much others want it; 0 is idle
-	shortOfGPUs bool        // it has fewer slots for that reason
+	load         map[int]int // by GPU index, how much others want it; 0 is idle
+	acceptedLoad int         // the most that does not make a GPU busy
+	shortOfGPUs  bool        // it has fewer slots for that reason
 }
 
 // survey settles each host's GPUs and slots.
@@ -86,10 +88,10 @@ func (p *planner) findGPUs() {
 		switch {
 		case p.policy.NoGPU:
 			h.usable = cache.of(Node{}, 0)
-		case len(h.Env)+len(h.excludedGPUs)+len(excluded)+len(h.load)+len(h.formerGPUs) == 0:
+		case len(h.Env)+len(h.excludedGPUs)+len(excluded)+len(h.load)+len(h.formerGPUs) == 0 && !h.hasSelection():
 			h.usable = cache.of(*h.Node, declared)
 		default:
-			h.usable = newHostGPUs(*h.Node, declared)
+			h.usable = h.selectedGPUs(declared)
 			h.usable.exclude(h.excludedGPUs, excluded)
 			if p.pins == nil && len(h.gpuOrder()) == 0 { // those that name GPUs mean the first
 				h.usable.keepBest(declared, h.preferred)

@@ -28,11 +28,11 @@ type Policy struct {
 	GPUsPerRank int
 	// GPUsPerNode declares the number of GPUs of each host that does not say it has none.
 	GPUsPerNode int
-	// GPUBusy is GPUBusyAvoid by default.
+	// GPUBusy is GPUBusyAuto by default.
 	GPUBusy GPUBusy
 	// Visibility is VisibilityOwn by default.
 	Visibility Visibility
-	// GPUIDs is GPUIDsUUID by default. GPUIDsIndex refuses a plan in which a number could name the wrong GPU.
+	// GPUIDs is GPUIDsAuto by default. GPUIDsIndex refuses a plan in which a number could name the wrong GPU.
 	GPUIDs GPUIDs
 	// Torch implies VisibilityNode, and refuses a plan in which a rank's device is not its local rank.
 	Torch bool
@@ -115,8 +115,11 @@ func (p Policy) over(base Policy) Policy {
 	p.GPUShare = p.GPUShare || base.GPUShare
 	p.GPUsPerRank = cmp.Or(p.GPUsPerRank, base.GPUsPerRank)
 	p.Visibility = cmp.Or(p.Visibility, base.Visibility, VisibilityOwn)
-	p.GPUIDs = cmp.Or(p.GPUIDs, base.GPUIDs, GPUIDsUUID)
-	p.GPUBusy = cmp.Or(p.GPUBusy, GPUBusyAvoid)
+	p.GPUIDs = cmp.Or(p.GPUIDs, base.GPUIDs, GPUIDsAuto)
+	if p.GPUIDs == GPUIDsAuto && (p.Visibility != VisibilityNode || p.Torch) {
+		p.GPUIDs = GPUIDsUUID
+	}
+	p.GPUBusy = cmp.Or(p.GPUBusy, GPUBusyAuto)
 	p.BindTo = cmp.Or(p.BindTo, base.BindTo, BindAuto)
 	p.CPUsPerRank = cmp.Or(p.CPUsPerRank, base.CPUsPerRank)
 	p.Overload = p.Overload || base.Overload
@@ -144,12 +147,12 @@ func (p Policy) check() error {
 		return fmt.Errorf("cannot map by %q", p.MapBy)
 	case known.SetBindTo(string(p.BindTo)) != nil || known.BindTo != p.BindTo:
 		return fmt.Errorf("cannot bind to %q", p.BindTo)
-	case !slices.Contains([]GPUBusy{GPUBusyAvoid, GPUBusyRefuse, GPUBusyWait, GPUBusyIgnore}, p.GPUBusy):
-		return fmt.Errorf("--gpu-busy %q: want avoid, refuse, wait or ignore", p.GPUBusy)
+	case !slices.Contains([]GPUBusy{GPUBusyAuto, GPUBusyAvoid, GPUBusyRefuse, GPUBusyWait, GPUBusyIgnore}, p.GPUBusy):
+		return fmt.Errorf("--gpu-busy %q: want auto, avoid, refuse, wait or ignore", p.GPUBusy)
 	case p.Visibility != VisibilityOwn && p.Visibility != VisibilityNode:
 		return fmt.Errorf("GPU visibility %q: want own or node", p.Visibility)
-	case p.GPUIDs != GPUIDsUUID && p.GPUIDs != GPUIDsIndex:
-		return fmt.Errorf("GPU ids %q: want uuid or index", p.GPUIDs)
+	case p.GPUIDs != GPUIDsAuto && p.GPUIDs != GPUIDsUUID && p.GPUIDs != GPUIDsIndex:
+		return fmt.Errorf("GPU ids %q: want auto, uuid or index", p.GPUIDs)
 	}
 	if _, err := parseCoreList(p.CoreList); err != nil && p.CoreList != "" {
 		return fmt.Errorf("--cpu-set %.60q: %w", p.CoreList, err)

@@ -5,6 +5,7 @@
 package mapping
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/gorun-hpc/gorun/hostfile"
@@ -28,6 +29,9 @@ type Request struct {
 	ThisHost string
 	// Exclude leaves out hosts and GPUs.
 	Exclude []Exclusion
+	// GPUEnv holds the user's [GPUVariables]. On every host, ranks keep to the GPUs
+	// that these name, within those that the host's Node.Env allows.
+	GPUEnv map[string]string
 	// ContactAll makes every host a contact, so that ranks can go to later ones where the first are busy.
 	ContactAll bool
 
@@ -48,6 +52,8 @@ type Program struct {
 	Ranks int
 	// Hosts, if any, replace the request's hosts and slots for this program. Other settings are kept.
 	Hosts []hostfile.Host
+	// GPUEnv is laid over the request's, for this program's ranks.
+	GPUEnv map[string]string
 }
 
 // A Node is what was learnt of one host.
@@ -56,7 +62,7 @@ type Node struct {
 	ID string
 	// Machine is nil if nothing is known.
 	Machine *topology.Machine
-	// Env holds those of the host's *_VISIBLE_DEVICES and GPU_DEVICE_ORDINAL variables that are set.
+	// Env holds the host's own [GPUVariables].
 	Env map[string]string
 	// Trusted takes a declared number of GPUs on trust, without looking for them.
 	Trusted bool
@@ -113,7 +119,17 @@ func Place(r Request, nodes []Node) (*Plan, error) {
 	if len(nodes) != len(p.contacts) {
 		return nil, fmt.Errorf("the request has %d hosts to contact, but %d nodes were given", len(p.contacts), len(nodes))
 	}
-	return p.place(func(i int) *Node { return &nodes[i] })
+	node := func(i int) *Node { return &nodes[i] }
+	plan, err := p.place(node)
+	if !errors.Is(err, ErrGPUsBusy) || p.policy.GPUBusy != GPUBusyAuto || !p.hasLightUse() {
+		return plan, err
+	}
+	// The idle GPUs are too few, so plan again with those that are nearly idle.
+	if p, err = r.newPlanner(); err != nil {
+		return nil, err
+	}
+	p.acceptLight = true
+	return p.place(node)
 }
 
 // PlaceOffline plans the job without asking its hosts, and takes declared GPUs on trust.

@@ -27,8 +27,9 @@ type job struct {
 }
 
 type program struct {
-	ranks int
-	hosts []hostSlots
+	ranks     int
+	hosts     []hostSlots // programs without a list of their own share one slice
+	selection *selection
 }
 
 // hostSlots is the slots that a program may use on one host.
@@ -45,8 +46,9 @@ type jobHost struct {
 	pinned         int
 	excluded       bool
 	excludedGPUs   []int
-	hadRanks       bool  // in the previous plan
-	formerGPUs     []int // those that the previous plan gave out
+	selections     []*selection // those of the programs that may run here, once each
+	hadRanks       bool         // in the previous plan
+	formerGPUs     []int        // those that the previous plan gave out
 
 	capacity int // slots, settled; 0 keeps the host out of the job
 	quota    int // ranks that PerUnit puts here
@@ -141,13 +143,15 @@ func (r Request) resolve() (*job, error) {
 		j.hosts = base
 		offered := allSlotsOf(base)
 		for _, p := range programs {
-			j.programs = append(j.programs, program{p.Ranks, offered})
+			j.programs = append(j.programs, program{ranks: p.Ranks, hosts: offered})
 		}
 	}
+	selections := newSelections(r.GPUEnv)
+	selections.attach(j.programs, programs)
 	if err := j.resolvePins(file, r.Policy); err != nil {
 		return nil, err
 	}
-	if err := j.join(r.joining); err != nil {
+	if err := j.join(r.joining, selections); err != nil {
 		return nil, err
 	}
 	return j, j.exclude(r.Exclude)
@@ -215,7 +219,7 @@ func (j *job) useOwnLists(programs []Program, base []*jobHost) {
 				baseHosts = append(baseHosts, hostSlots{jobHost: enter(&own)})
 			}
 		}
-		j.programs = append(j.programs, program{p.Ranks, offered})
+		j.programs = append(j.programs, program{ranks: p.Ranks, hosts: offered})
 	}
 	if len(base) == 0 {
 		baseHosts = allSlotsOf(j.hosts)

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"unicode"
 
 	"pgregory.net/rapid"
 
@@ -30,20 +31,68 @@ func working(busy map[string][]int) func(string) Node {
 
 func TestBusyGPUs(t *testing.T) {
 	first, all := working(map[string][]int{"a": {0}}), working(map[string][]int{"a": {0, 1, 2, 3}})
+	avoid := Policy{GPUBusy: GPUBusyAvoid}
 	runScenarios(t, hostAndGPUs, []scenario{
 		{name: "idle first", hosts: "a:2", nodes: first, want: "a/1 a/2"},
 		{name: "a declared count takes idle ones", hosts: "a gpus=2", nodes: first, want: "a/1 a/2"},
-		{name: "busy last, with a warning", hosts: "a", nodes: first, want: "a/1 a/2 a/3 a/0", notes: []string{"a: ", "GPU 0", "alice", "--gpu-busy"}},
-		{name: "the emptiest of the busy", hosts: "a:1", nodes: all, want: "a/3", notes: []string{"GPU 3"}},
+		{name: "busy last, with a warning", hosts: "a", nodes: first, policy: avoid, want: "a/1 a/2 a/3 a/0", notes: []string{"a: ", "GPU 0", "alice", "--gpu-busy"}},
+		{name: "the emptiest of the busy", hosts: "a:1", nodes: all, policy: avoid, want: "a/3", notes: []string{"GPU 3"}},
 		{name: "refuse", hosts: "a", nodes: first, policy: Policy{GPUBusy: GPUBusyRefuse}, fails: []string{"needs are in use", "a: GPU 0", "alice"}},
 		{name: "ignore", hosts: "a:2", nodes: first, policy: Policy{GPUBusy: GPUBusyIgnore}, want: "a/0 a/1"},
 		{name: "ranks that share keep to idle ones", hosts: "a:4", nodes: first, policy: Policy{GPUShare: true}, want: "a/1 a/2 a/3 a/1"},
-		{name: "a pin is obeyed", hosts: "a:2", toml: "[[rank]]\nrank=1\ngpus=[0]", nodes: first, want: "a/1 a/0", notes: []string{"GPU 0"}},
-		{name: "an order is obeyed", toml: "[[host]]\nname='a'\ngpu_order=[0,3]", ranks: 1, nodes: first, want: "a/0", notes: []string{"GPU 0"}},
+		{name: "a pin is obeyed", hosts: "a:2", toml: "[[rank]]\nrank=1\ngpus=[0]", nodes: first, policy: avoid, want: "a/1 a/0", notes: []string{"GPU 0"}},
+		{name: "an order is obeyed", toml: "[[host]]\nname='a'\ngpu_order=[0,3]", ranks: 1, nodes: first, policy: avoid, want: "a/0", notes: []string{"GPU 0"}},
 		{name: "another host", hosts: "a;b", ranks: 4, nodes: first, want: "a/1 a/2 a/3 b/0"},
-		{name: "never a host without GPUs", hosts: "a;b gpus=0", ranks: 4, nodes: first, want: "a/1 a/2 a/3 a/0"},
+		{name: "never a host without GPUs", hosts: "a;b gpus=0", ranks: 4, nodes: first, policy: avoid, want: "a/1 a/2 a/3 a/0"},
 		{name: "whole hosts under -N", hosts: "a;b;c", ranks: 8, policy: Policy{PerUnit: 4}, nodes: first, contactAll: true, want: "b/0 b/1 b/2 b/3 c/0 c/1 c/2 c/3"},
-		{name: "an unknown choice", hosts: "a", nodes: first, policy: Policy{GPUBusy: "share"}, fails: []string{"want avoid"}},
+		{name: "an unknown choice", hosts: "a", nodes: first, policy: Policy{GPUBusy: "share"}, fails: []string{"want auto, avoid"}},
+	})
+}
+
+// occupied makes hosts with a GPU for each letter of their states: . idle, l lightly used, w working, c claimed.
+// A capital, or E for an idle card, means that it is in exclusive mode, and M that it is also under MPS.
+func occupied(states map[string]string) func(string) Node {
+	return func(name string) Node {
+		node := live(name, len(states[name]))
+		for index, state := range states[name] {
+			if unicode.IsUpper(state) {
+				node.Machine.GPUs[index].ComputeMode = topology.ComputeExclusive
+			}
+			state = unicode.ToLower(state)
+			node.Use = append(node.Use, topology.Use{Busy: state == 'l' || state == 'w', Light: state == 'l', MPS: state == 'm'})
+			if state == 'c' {
+				node.Claims = append(node.Claims, Claim{Holder: "bob's gorun", GPUs: []int{index}})
+			}
+		}
+		return node
+	}
+}
+
+func TestOthersGPUsAreRefusedByDefault(t *testing.T) {
+	a := func(states string) func(string) Node { return occupied(map[string]string{"a": states}) }
+	runScenarios(t, hostAndGPUs, []scenario{
+		{name: "claimed", hosts: "a", nodes: a("c.."), fails: []string{"a: GPU 0: bob's gorun", "2 idle GPUs", "--gpu-busy wait"}},
+		{name: "claimed, with -n", hosts: "a", ranks: 2, nodes: a("c."), fails: []string{"bob's gorun", "1 idle GPU"}},
+		{name: "working", hosts: "a", nodes: a("w"), fails: []string{"0 idle GPUs", "--gpu-busy avoid"}},
+		{name: "pinned", hosts: "a:1", toml: "[[rank]]\nrank=0\ngpus=[0]", nodes: a("c."), fails: []string{"bob's gorun"}},
+		{name: "idle before light", hosts: "a:1", nodes: a("l."), want: "a/1"},
+		{name: "light, with a warning", hosts: "a:2", nodes: a("wlc."), want: "a/3 a/1", notes: []string{"a: GPU 1"}},
+		{name: "light on another host", hosts: "a;b", ranks: 1, contactAll: true, nodes: occupied(map[string]string{"a": "c", "b": "l"}), want: "b/0"},
+		{name: "refuse takes no light one", hosts: "a", policy: Policy{GPUBusy: GPUBusyRefuse}, nodes: a("l"), fails: []string{"in use"}},
+	})
+}
+
+func TestExclusiveGPUsAreNotShared(t *testing.T) {
+	a := func(states string) func(string) Node { return occupied(map[string]string{"a": states}) }
+	share, avoid := Policy{GPUShare: true}, Policy{GPUBusy: GPUBusyAvoid}
+	runScenarios(t, hostAndGPUs, []scenario{
+		{name: "one rank each", hosts: "a", policy: share, nodes: a("EE"), want: "a/0 a/1"},
+		{name: "among ranks", hosts: "a:2", policy: share, nodes: a("E"), fails: []string{"GPU 0", "EXCLUSIVE_PROCESS", "MPS"}},
+		{name: "under MPS", hosts: "a:2", policy: share, nodes: a("M"), want: "a/0 a/0"},
+		{name: "under the job's own MPS", hosts: "a:2", programs: []Program{{GPUEnv: map[string]string{mpsDirectory: "/p"}}}, policy: share, nodes: a("E"), want: "a/0 a/0"},
+		{name: "with an idle context", hosts: "a", nodes: a("L"), fails: []string{"EXCLUSIVE_PROCESS"}},
+		{name: "with another job", hosts: "a", policy: avoid, nodes: a("C"), fails: []string{"EXCLUSIVE_PROCESS"}},
+		{name: "a card that can be shared comes first", hosts: "a:1", policy: avoid, nodes: a("Lc"), want: "a/1"},
 	})
 }
 
@@ -172,7 +221,7 @@ func TestPlansKeepToAllowedAndIdleGPUs(t *testing.T) {
 	checkSeeded(t, func(t *rapid.T) {
 		r := Request{ContactAll: true, Programs: []Program{{Ranks: rapid.IntRange(0, 6).Draw(t, "ranks")}}, Policy: Policy{
 			MapBy:       rapid.SampledFrom([]MapBy{MapBySlot, MapByNode, MapBySocket}).Draw(t, "map by"),
-			GPUBusy:     rapid.SampledFrom([]GPUBusy{GPUBusyAvoid, GPUBusyAvoid, GPUBusyRefuse, GPUBusyIgnore}).Draw(t, "busy"),
+			GPUBusy:     rapid.SampledFrom([]GPUBusy{GPUBusyAvoid, GPUBusyAvoid, GPUBusyAuto, GPUBusyRefuse, GPUBusyIgnore}).Draw(t, "busy"),
 			GPUsPerRank: rapid.IntRange(1, 2).Draw(t, "each"),
 			GPUShare:    rapid.IntRange(0, 4).Draw(t, "share") == 4,
 		}, Spares: rapid.Bool().Draw(t, "spares")}
@@ -215,7 +264,7 @@ func TestPlansKeepToAllowedAndIdleGPUs(t *testing.T) {
 				}
 			}
 			idle := slices.DeleteFunc(slices.Clone(h.allowed), func(i int) bool { return slices.Contains(h.busy, i) || slices.Contains(given, i) })
-			if r.Policy.GPUBusy != GPUBusyIgnore && tookBusyHere && (len(idle) > 0 || r.Policy.GPUBusy == GPUBusyRefuse) {
+			if r.Policy.GPUBusy != GPUBusyIgnore && tookBusyHere && (len(idle) > 0 || r.Policy.GPUBusy != GPUBusyAvoid) {
 				t.Fatalf("%s gives %v, although %v are busy and %v idle", host.Name, given, h.busy, idle)
 			}
 			busyAnywhere = busyAnywhere || tookBusyHere

@@ -33,7 +33,7 @@ func (p *Plan) writeTOML(w io.Writer, fold bool) error {
 	if p.Visibility != VisibilityOwn {
 		doc.GPUVisibility = p.Visibility
 	}
-	if p.GPUIDs != GPUIDsUUID {
+	if p.GPUIDs != (Policy{Visibility: p.Visibility}).over(Policy{}).GPUIDs {
 		doc.GPUIDs = p.GPUIDs
 	}
 	runs := p.rankRuns(fold, true)

@@ -15,6 +15,9 @@ type GPUIDs string
 
 // The ways to name GPUs.
 const (
+	// GPUIDsAuto is GPUIDsUUID, except under VisibilityNode without Torch, where it gives numbers on each host on which
+	// they are safe. MPICH reads the list as numbers, and would take every UUID in it for GPU 0.
+	GPUIDsAuto  GPUIDs = "auto"
 	GPUIDsUUID  GPUIDs = "uuid"  // by UUID, where a GPU has one
 	GPUIDsIndex GPUIDs = "index" // by number, for programs that read the variables themselves
 )
@@ -34,13 +37,13 @@ func (p *planner) showGPUs() error {
 	for _, h := range p.withRanks {
 		host := &p.plan.Hosts[h.index]
 		host.View, host.declarable = untouched, h.usable.declarable
-		if hides := h.usable.vendor != "" && (len(h.usable.gpus) > 0 || h.GPUs == hostfile.None); hides {
+		if hides := h.usable.vendor != "" && (len(h.usable.gpus) > 0 || h.GPUs == hostfile.None || h.usable.hidden); hides {
 			host.View = &View{Vendor: h.usable.vendor}
 		} else if p.policy.Visibility == VisibilityNode {
 			host.View = &View{}
 		}
 		for _, name := range []string{hipVisible, cudaVisible, openCLVisible} {
-			if _, set := h.Env[name]; set && host.View.Vendor == topology.AMD {
+			if host.View.Vendor == topology.AMD && h.sets(name) {
 				host.View.Nested = append(host.View.Nested, name)
 			}
 		}
@@ -51,6 +54,9 @@ func (p *planner) showGPUs() error {
 			if err := p.showToRank(h, host.View, rank); err != nil {
 				return err
 			}
+		}
+		if p.policy.GPUIDs == GPUIDsAuto && host.View.Vendor == topology.NVIDIA {
+			host.View.numberAllIfSafe(h.Machine)
 		}
 	}
 	return nil
@@ -127,6 +133,16 @@ func (v *View) number(g GPU) {
 	v.Numbers[g.Index] = g.ordinal
 }
 
+// numberAllIfSafe names the listed GPUs by number, unless one of the numbers could name another GPU.
+func (v *View) numberAllIfSafe(m *topology.Machine) {
+	if slices.ContainsFunc(v.GPUs, func(g GPU) bool { return unsafeNumber(m, m.GPUs[g.Index]) != "" }) {
+		return
+	}
+	for _, g := range v.GPUs {
+		v.number(g)
+	}
+}
+
 // manySlicesDriver is the first release of NVIDIA's driver that shows a process more than one MIG slice.
 const manySlicesDriver = 570
 
@@ -159,6 +175,7 @@ func unsafeNumber(m *topology.Machine, g topology.GPU) string {
 		case other.Vendor != g.Vendor:
 		case other.MIG:
 			return fmt.Sprintf("GPU %d is a MIG slice, which has none", other.Index)
+		case other.ComputeMode == topology.ComputeProhibited: // CUDA counts it like any other
 		case other.Fault != "" && other.Ordinal < g.Ordinal:
 			return fmt.Sprintf("the driver may or may not count GPU %d (%s)", other.Index, other.Fault)
 		}

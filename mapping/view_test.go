@@ -36,7 +36,7 @@ func divided(driver string, env map[string]string, instances ...string) func(str
 }
 
 func TestGPUIDs(t *testing.T) {
-	index := Policy{GPUIDs: GPUIDsIndex}
+	index, node := Policy{GPUIDs: GPUIDsIndex}, Policy{Visibility: VisibilityNode}
 	lost := altered(3, nil, func(g *topology.GPU) {
 		if g.Index == 1 {
 			g.Fault = "lost"
@@ -52,7 +52,15 @@ func TestGPUIDs(t *testing.T) {
 		{name: "before a lost card", ranks: 1, policy: index, nodes: lost, want: "0/PCI_BUS_ID"},
 		{name: "after a lost card", policy: index, nodes: lost, fails: []string{"GPU 1 (lost)", "--gpu-ids uuid"}},
 		{name: "MIG", ranks: 1, policy: index, nodes: divided("580.1", nil, "1/0"), fails: []string{"MIG slice", "--gpu-ids uuid"}},
-		{name: "unknown", policy: Policy{GPUIDs: "pci"}, nodes: everywhere(1), fails: []string{"want uuid or index"}},
+		{name: "unknown", policy: Policy{GPUIDs: "pci"}, nodes: everywhere(1), fails: []string{"want auto, uuid or index"}},
+		{name: "MPICH can read the node's list", policy: node, nodes: everywhere(2), want: "0,1/PCI_BUS_ID 0,1/PCI_BUS_ID"},
+		{name: "unless numbers are unsafe", policy: node, nodes: lost, want: "GPU-here-0-x,GPU-here-2-x/unset GPU-here-0-x,GPU-here-2-x/unset"},
+		{name: "or UUIDs are asked for", policy: Policy{Visibility: VisibilityNode, GPUIDs: GPUIDsUUID}, nodes: everywhere(1), want: "GPU-here-0-x/unset"},
+		{name: "after a prohibited card", policy: index, want: "1/PCI_BUS_ID", nodes: altered(2, nil, func(g *topology.GPU) {
+			if g.Index == 0 {
+				g.Fault, g.ComputeMode = "prohibited", topology.ComputeProhibited
+			}
+		})},
 	})
 	var file strings.Builder
 	if err := (scenario{policy: index, nodes: everywhere(1)}).mustPlace(t).WriteTOML(&file); err != nil {
@@ -99,7 +107,9 @@ func TestDisplayCards(t *testing.T) {
 		{name: "five declared", hosts: "a gpus=5", nodes: plain, want: "a/0 a/1 a/2 a/4 a/3"},
 		{name: "five ranks", hosts: "a slots=5", nodes: plain, fails: []string{"GPU 3 is for a display", "gpus=5"}},
 		{name: "pinned", hosts: "a", ranks: 2, toml: "[[rank]]\nrank = 0\ngpus = [3]", nodes: plain, want: "a/3 a/0"},
-		{name: "inherited", hosts: "a", nodes: station(map[string]string{cudaVisible: "3"}, func(*topology.GPU) {}), want: "a/3"},
+		{name: "inherited", hosts: "a", nodes: station(map[string]string{cudaVisible: "4"}, func(*topology.GPU) {}), want: "a/3"},
+		{name: "CUDA counts it last", hosts: "a", nodes: station(map[string]string{cudaVisible: "0,1,2,3"}, func(*topology.GPU) {}), want: "a/0 a/1 a/2 a/4"},
+		{name: "unless told not to", hosts: "a", nodes: station(map[string]string{cudaVisible: "3", deviceOrder: pciOrder}, func(*topology.GPU) {}), want: "a/3"},
 		{name: "beside another vendor's", hosts: "a", want: "a/0 a/1 a/2 a/4", nodes: station(nil, func(g *topology.GPU) {
 			if g.Index != 3 {
 				g.Vendor = topology.AMD

@@ -95,10 +95,10 @@ func TestGPUsOnRealHosts(t *testing.T) {
 	}
 	wantRefusal("mismatch", "--host", "node1,node10")
 
-	// Only the list that a host's own login has limits it.
+	// Both the exported list and the one that a host's own login has limit it.
 	c.Setenv(t, testcluster.Head, "CUDA_VISIBLE_DEVICES=1")
 	c.Setenv(t, "node3", append(nvml, "CUDA_VISIBLE_DEVICES=3,1")...)
-	wantGPUs("node3 "+fakenvml.UUID("node3", 3)+"\nnode4 "+fakenvml.UUID("node4", 0)+"\n", "--host", "node3,node4")
+	wantGPUs("node3 "+fakenvml.UUID("node3", 1)+"\nnode4 "+fakenvml.UUID("node4", 1)+"\n", "--host", "node3,node4")
 }
 
 func TestRanksFollowTheListWhoeverAnswersFirst(t *testing.T) {

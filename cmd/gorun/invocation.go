@@ -126,7 +126,7 @@ func (inv *invocation) finish(shared scope, typedExclusions int) error {
 		if err != nil {
 			return err
 		}
-		job.Placement.Programs = append(job.Placement.Programs, mapping.Program{Ranks: s.ranks, Hosts: hosts})
+		job.Placement.Programs = append(job.Placement.Programs, mapping.Program{Ranks: s.ranks, Hosts: hosts, GPUEnv: mapping.GPUVariables(inv.environment(s))})
 		if len(s.args) > 0 {
 			job.Programs = append(job.Programs, launcher.Program{Args: inv.pythonCommand(s.args), Env: inv.environment(s), Dir: s.dir})
 		}

@@ -4,6 +4,8 @@
 // CPU and NUMA numbers are the operating system's. Bandwidths are in GB/s in one direction, and 0 when unknown.
 package topology
 
+import "slices"
+
 // A Machine is the hardware of one host, as far as the process that looked was allowed to use it.
 // Its JSON form is versioned, and later releases read it.
 type Machine struct {
@@ -92,6 +94,10 @@ type GPU struct {
 	UUID   string `json:"uuid,omitempty"`   // "GPU-…" or "MIG-…"; empty if unknown
 	Memory int64  `json:"memory,omitempty"` // bytes
 	Links  []Link `json:"links,omitempty"`
+	// Peers holds the PCI addresses of the cards whose memory this one can read and write without NVLink.
+	Peers []string `json:"peers,omitempty"`
+	// ComputeMode is empty for a card that any number of processes may use.
+	ComputeMode ComputeMode `json:"compute_mode,omitempty"`
 
 	// Integrated marks the graphics of a laptop's or desktop's processor. An accelerator such as the MI300A is not.
 	Integrated bool `json:"integrated,omitempty"`
@@ -103,6 +109,30 @@ type GPU struct {
 
 	// Fault says why the GPU must not be given to a rank, such as "lost: it has fallen off the bus".
 	Fault string `json:"fault,omitempty"`
+	// NoAccess says that the Fault is only that the process may not open this NVIDIA card, or has no library
+	// to do so, as in a container that was given no GPUs. The card itself may be healthy.
+	NoAccess bool `json:"no_access,omitempty"`
+}
+
+// A ComputeMode is an administrator's limit on the processes that may compute on an NVIDIA card.
+type ComputeMode string
+
+// The compute modes other than the default.
+const (
+	ComputeProhibited ComputeMode = "prohibited"        // no process, so the card also has a Fault
+	ComputeExclusive  ComputeMode = "exclusive_process" // one process, which may be an MPS server with many clients
+)
+
+// HasPeerAccess reports whether g is known to be able to map the memory of other.
+func (g GPU) HasPeerAccess(other GPU) bool {
+	if g.MIG || other.MIG {
+		return g.UUID == other.UUID
+	}
+	return g.PCI == other.PCI || g.linksTo(other.PCI) || g.linksTo(ToNVSwitch) && other.linksTo(ToNVSwitch) || slices.Contains(g.Peers, other.PCI)
+}
+
+func (g GPU) linksTo(end string) bool {
+	return slices.ContainsFunc(g.Links, func(link Link) bool { return link.To == end })
 }
 
 // A Link is the bundle of NVLinks, or AMD's XGMI links, from a GPU to one peer.

@@ -12,6 +12,10 @@ type Use struct {
 	Processes  []Process // largest first. In a container, those of others may be missing
 	// Busy says that somebody is working on the GPU. A desktop is not work, but memory that no process explains is.
 	Busy bool
+	// Light says that a Busy GPU has only small, idle contexts on it, so that a job can run beside them.
+	Light bool
+	// MPS says that NVIDIA's Multi-Process Service lets processes share a card that is in exclusive mode.
+	MPS bool
 }
 
 // A Process is one that has a GPU open.

@@ -6,9 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"syscall"
 
@@ -20,6 +20,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/environ"
 	"github.com/gorun-hpc/gorun/launcher/internal/grant"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
+	"github.com/gorun-hpc/gorun/mapping"
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
 
@@ -52,11 +53,12 @@ func (a *agent) prepare() {
 		RDMA:       len(rdma.Live()) > 0,
 		Visibility: map[string]string{},
 	}
-	for _, name := range slices.Concat(environ.Visibility, grant.Variables) {
+	for _, name := range grant.Variables {
 		if value, ok := os.LookupEnv(name); ok {
 			ready.Visibility[name] = value
 		}
 	}
+	maps.Copy(ready.Visibility, mapping.GPUVariables(os.Environ()))
 	ready.Problem = a.survey(ready)
 	a.conn.Send(*ready)
 }

@@ -47,7 +47,7 @@ func (s *sharing) look() (usage wire.Usage) {
 	s.mu.RLock()
 	machine := s.machine
 	s.mu.RUnlock()
-	if uses := nvml.Uses(machine); slices.ContainsFunc(uses, func(u topology.Use) bool { return u.Busy }) {
+	if uses := nvml.Uses(machine); slices.ContainsFunc(uses, func(u topology.Use) bool { return u.Busy || u.MPS }) {
 		usage.GPUs, _ = json.Marshal(uses) // plain fields always encode
 	}
 	if s.holder == nil {
@@ -55,7 +55,7 @@ func (s *sharing) look() (usage wire.Usage) {
 	}
 	others, _ := s.holder.Look() // a claim will meet the same error, and report it
 	for _, other := range others {
-		held := wire.Held{CPUs: other.CPUs.Intersect(machine.CPUs).IDs()}
+		held := wire.Held{PID: other.PID, CPUs: other.CPUs.Intersect(machine.CPUs).IDs()}
 		for i, gpu := range machine.GPUs {
 			if slices.Contains(other.GPUs, claims.GPUName(gpu)) {
 				held.GPUs = append(held.GPUs, i)

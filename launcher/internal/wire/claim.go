@@ -8,13 +8,14 @@ type Release struct{}
 
 // Usage is what others are doing on a host.
 type Usage struct {
-	GPUs   []byte // a topology.Use for each GPU, as JSON; empty if none is busy
+	GPUs   []byte // a topology.Use for each GPU, as JSON; empty if none is busy or under MPS
 	Claims []Held
 }
 
 // Held is another job's claim.
 type Held struct {
 	Holder string
+	PID    int   // of its agent
 	GPUs   []int // positions in the host's topology.Machine
 	CPUs   []int
 }

@@ -65,13 +65,15 @@ func Loads(uuids []string) map[string]Load {
 type card struct {
 	topology.GPU
 	slices []topology.GPU
-	denied bool // NVML counts it, but the process may not open it
 }
 
 // An absentError means that NVML is not there to ask, which is only a fault on a machine with an NVIDIA card.
 type absentError string
 
 func (e absentError) Error() string { return string(e) }
+
+// errNotLoaded means that NVIDIA's library is installed and its kernel module is not running, as after a kernel upgrade.
+const errNotLoaded = absentError("the NVIDIA driver is not loaded: try nvidia-smi")
 
 func isNVIDIA(gpu topology.GPU) bool { return gpu.Vendor == topology.NVIDIA }
 
@@ -89,6 +91,7 @@ func addNVIDIA(m *topology.Machine, slow func(limit time.Duration)) {
 		for i, gpu := range m.GPUs {
 			if isNVIDIA(gpu) {
 				m.GPUs[i].Fault = m.DriverFault
+				m.GPUs[i].NoAccess = absent && !errors.Is(err, errNotLoaded)
 			}
 		}
 		return
@@ -179,7 +182,7 @@ func numberCards(cards []card) {
 	next := 0
 	for _, denied := range []bool{false, true} {
 		for i := range cards {
-			if cards[i].denied == denied {
+			if cards[i].NoAccess == denied {
 				cards[i].Ordinal = next
 				next++
 			}

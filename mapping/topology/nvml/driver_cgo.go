@@ -18,7 +18,7 @@ func describe(status nvml.Return) error {
 	case nvml.ERROR_LIBRARY_NOT_FOUND:
 		return absentError("NVIDIA's libnvidia-ml.so.1 was not found: install the driver, or give the container its GPUs")
 	case nvml.ERROR_DRIVER_NOT_LOADED:
-		return absentError("the NVIDIA driver is not loaded: try nvidia-smi")
+		return errNotLoaded
 	case nvml.ERROR_LIB_RM_VERSION_MISMATCH:
 		return errors.New("NVIDIA driver/library version mismatch: reboot, or reload the kernel module")
 	case nvml.ERROR_NO_PERMISSION:
@@ -41,13 +41,14 @@ func queryCards(slow func(limit time.Duration)) (cards []card, version string, e
 		for _, h := range handles {
 			cards = append(cards, d.card(h.device, h.status))
 		}
+		d.findPeers(cards, handles)
 	})
 	return cards, version, err
 }
 
 func (d driver) card(device nvml.Device, status nvml.Return) (c card) {
 	if status == nvml.ERROR_NO_PERMISSION {
-		c.Fault, c.denied = "no permission to use it: it is another job's, or check the modes of /dev/nvidia*", true
+		c.Fault, c.NoAccess = "no permission to use it: it is another job's, or check the modes of /dev/nvidia*", true
 		return c
 	}
 	if status != nvml.SUCCESS {
@@ -63,7 +64,11 @@ func (d driver) card(device nvml.Device, status nvml.Return) (c card) {
 	if c.Fault != "" {
 		return c
 	}
-	c.CPUs = d.affinity(device)
+	c.CPUs, c.ComputeMode = d.affinity(device), d.computeMode(device)
+	if c.ComputeMode == topology.ComputeProhibited {
+		c.Fault = "in compute mode PROHIBITED: an administrator can change that with nvidia-smi --compute-mode"
+		return c
+	}
 	parts, divided := d.migDevices(device)
 	for _, part := range parts {
 		slice := d.identify(part)
@@ -77,6 +82,42 @@ func (d driver) card(device nvml.Device, status nvml.Return) (c card) {
 		c.Fault = "in MIG mode with no instance: create one, or turn MIG off"
 	}
 	return c
+}
+
+func (d driver) computeMode(device nvml.Device) topology.ComputeMode {
+	if !d.has("nvmlDeviceGetComputeMode") {
+		return ""
+	}
+	mode, status := device.GetComputeMode()
+	switch {
+	case status == nvml.SUCCESS && mode == nvml.COMPUTEMODE_PROHIBITED:
+		return topology.ComputeProhibited
+	case status == nvml.SUCCESS && mode == nvml.COMPUTEMODE_EXCLUSIVE_PROCESS:
+		return topology.ComputeExclusive
+	}
+	return ""
+}
+
+// findPeers asks which cards can use each other's memory. It need not ask about those that NVLink joins.
+func (d driver) findPeers(cards []card, handles []handle) {
+	if !d.has("nvmlDeviceGetP2PStatus") {
+		return
+	}
+	can := func(from, to int, action nvml.GpuP2PCapsIndex) bool {
+		answer, status := handles[from].device.GetP2PStatus(handles[to].device, action)
+		return status == nvml.SUCCESS && answer == nvml.P2P_STATUS_OK
+	}
+	for i := range cards {
+		for j := range i {
+			a, b := &cards[i], &cards[j]
+			if a.Fault != "" || b.Fault != "" || len(a.slices)+len(b.slices) > 0 || a.HasPeerAccess(b.GPU) {
+				continue
+			}
+			if can(i, j, nvml.P2P_CAPS_INDEX_READ) && can(i, j, nvml.P2P_CAPS_INDEX_WRITE) {
+				a.Peers, b.Peers = append(a.Peers, b.PCI), append(b.Peers, a.PCI)
+			}
+		}
+	}
 }
 
 // succeeded reports whether a call did, and records a status that means that the GPU is broken.

@@ -18,6 +18,10 @@ const (
 	desktopMemory = 2 << 30   // more than a screen, or a program that only draws on one, takes
 	// A load is a sign of work only beside some memory: it outlasts its process, and a card that has just woken has one.
 	workingLoad, workingMemory = 10, 64 << 20
+	// contextMemory is more than a CUDA context takes, with its libraries loaded and no data.
+	contextMemory = 1 << 30
+	// A desktop that is in use can keep its card this busy, and hold this much in programs that are not known by name.
+	desktopLoad, largeDesktopMemory = 50, 4 << 30
 )
 
 // desktopPrograms are a desktop's whatever they hold, by the first 15 bytes of their names. Some use CUDA to encode the screen.
@@ -43,8 +47,17 @@ func usesBelow(root string, m *topology.Machine) []topology.Use {
 			r.percent = -1
 		}
 		uses[i] = r.use(root)
+		if gpu.ComputeMode == topology.ComputeExclusive {
+			uses[i].MPS = uses[i].MPS || mpsDaemonRuns(root)
+		}
 	}
 	return uses
+}
+
+// mpsDaemonRuns reports whether the MPS control daemon, which starts a server for its first client, has made its socket.
+func mpsDaemonRuns(root string) bool {
+	_, err := os.Stat(root + cmp.Or(os.Getenv("CUDA_MPS_PIPE_DIRECTORY"), "tmp/nvidia-mps") + "/control")
+	return err == nil
 }
 
 // A reading is what a driver says of one GPU's use.
@@ -53,7 +66,10 @@ type reading struct {
 	reserved    int64 // the most of used that may be the driver's own, where it does not say
 	percent     int
 	screen      bool // the card drives one
-	clients     []client
+	// numaMemory says that the card's memory is a NUMA node, as on a GH200. The kernel then counts pages as used
+	// after their process has ended, and keeps pages of its own there.
+	numaMemory bool
+	clients    []client
 }
 
 // A client is a process as a driver lists it. It may be listed once for each kind of context that it has.
@@ -72,6 +88,7 @@ func (r reading) use(root string) topology.Use {
 		}
 		p := identifyProcess(root, c)
 		if p.Name == mpsServer {
+			use.MPS = true
 			continue
 		}
 		computes := slices.ContainsFunc(r.clients, func(other client) bool { return other.pid == c.pid && other.computes })
@@ -82,12 +99,37 @@ func (r reading) use(root string) topology.Use {
 	slices.SortStableFunc(use.Processes, func(a, b topology.Process) int { return cmp.Compare(b.Memory, a.Memory) })
 	switch {
 	case use.Busy:
+	case r.numaMemory:
+		use.Busy = r.percent >= workingLoad
 	case r.screen:
 		use.Busy = unexplained > desktopMemory
 	default:
 		use.Busy = unexplained > idleMemory || !desktop && r.percent >= workingLoad && unexplained > workingMemory
 	}
+	if r.numaMemory {
+		unexplained = 0
+	}
+	use.Light = use.Busy && r.isLight(use.Processes, max(unexplained, 0))
 	return use
+}
+
+// isLight reports whether all that is on a busy GPU, apart from a desktop, is small and idle.
+func (r reading) isLight(processes []topology.Process, unexplained int64) bool {
+	var work, display int64
+	for _, p := range processes {
+		if p.Display {
+			display += p.Memory
+		} else {
+			work += p.Memory
+		}
+	}
+	switch {
+	case r.numaMemory && len(processes) == 0: // the only sign is a load, which may be that of a job that has just ended
+		return true
+	case r.screen || display > workingMemory: // a server's X holds a few MiB on every card, and causes no load
+		return work <= contextMemory && unexplained <= largeDesktopMemory && r.percent < desktopLoad
+	}
+	return work+unexplained <= contextMemory && r.percent < workingLoad
 }
 
 func identifyProcess(root string, c client) topology.Process {

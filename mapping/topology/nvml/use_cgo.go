@@ -33,6 +33,10 @@ func (d driver) reading(device nvml.Device) reading {
 			r.percent = int(rates.Gpu)
 		}
 	}
+	if d.has("nvmlDeviceGetNumaNodeId") {
+		_, status := device.GetNumaNodeId()
+		r.numaMemory = status == nvml.SUCCESS
+	}
 	if d.has("nvmlDeviceGetDisplayActive") {
 		active, status := device.GetDisplayActive()
 		r.screen = status == nvml.SUCCESS && active == nvml.FEATURE_ENABLED

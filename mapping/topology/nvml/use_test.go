@@ -41,6 +41,7 @@ func TestWhatMakesACardBusy(t *testing.T) {
 		"a browser":                     {reading{used: gib, clients: []client{{unseen, gib, false}}}, false},
 		"a desktop outside a container": {reading{used: gib, percent: 30, screen: true}, false},
 		"an MPS server with no client":  {reading{used: 30 * mib, clients: []client{{mps, 30 * mib, true}}}, false},
+		"a GH200 after a job":           {reading{used: 40 * gib, numaMemory: true}, false},
 		"a job that has only begun":     {reading{clients: []client{{python, 0, true}}}, true},
 		"a job that also draws":         {reading{used: gib, clients: []client{{python, gib, false}, {python, gib, true}}}, true},
 		"a renderer":                    {reading{used: 9 * gib, clients: []client{{unseen, 9 * gib, false}}}, true},
@@ -51,6 +52,39 @@ func TestWhatMakesACardBusy(t *testing.T) {
 		if use := c.use(root); use.Busy != c.busy {
 			t.Errorf("%s: %+v, want busy to be %v", name, use, c.busy)
 		}
+	}
+}
+
+func TestWhatIsOnlyAnIdleContext(t *testing.T) {
+	const xorg, python = 1, 2
+	root := tree(t, "proc/1/comm", "Xorg", "proc/2/comm", "python")
+	context := client{python, 400 * mib, true}
+	for name, c := range map[string]struct {
+		reading
+		light bool
+	}{
+		"a notebook that is left open":   {reading{used: 400 * mib, clients: []client{context}}, true},
+		"a small job that works":         {reading{used: 400 * mib, percent: 30, clients: []client{context}}, false},
+		"the same beside a server's X":   {reading{used: 404 * mib, percent: 30, clients: []client{context, {xorg, 4 * mib, false}}}, false},
+		"a browser on a busy desktop":    {reading{used: 3 * gib, percent: 30, clients: []client{context, {xorg, 2 * gib, false}}}, true},
+		"a small job on a desktop":       {reading{used: gib, percent: 95, screen: true, clients: []client{context}}, false},
+		"a large desktop that is unseen": {reading{used: 3 * gib, percent: 20, screen: true}, true},
+		"a model that is loaded":         {reading{used: 20 * gib, clients: []client{{python, 20 * gib, true}}}, false},
+		"the same, of unknown size":      {reading{used: 20 * gib, clients: []client{{python, 0, true}}}, false},
+		"old pages on a GH200":           {reading{used: 40 * gib, numaMemory: true, clients: []client{context}}, true},
+		"only a load on a GH200":         {reading{used: 40 * gib, percent: 100, numaMemory: true}, true},
+	} {
+		if use := c.use(root); !use.Busy || use.Light != c.light {
+			t.Errorf("%s: %+v, want it busy, and light to be %v", name, use, c.light)
+		}
+	}
+}
+
+func TestMPSIsFoundBeforeItsFirstClient(t *testing.T) {
+	t.Setenv("CUDA_MPS_PIPE_DIRECTORY", "")
+	m := &topology.Machine{GPUs: []topology.GPU{{ComputeMode: topology.ComputeExclusive}}}
+	if usesBelow(tree(t), m)[0].MPS || !usesBelow(tree(t, "tmp/nvidia-mps/control", ""), m)[0].MPS {
+		t.Error("MPS is to be reported only where its control socket exists")
 	}
 }
 

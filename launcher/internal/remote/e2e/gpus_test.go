@@ -15,10 +15,7 @@ func (s *site) giveGPUs(counts ...int) {
 	for i, count := range counts {
 		machines[s.Hosts[i]] = fakenvml.WithGPUs(count)
 	}
-	env := fakenvml.Env(s.t, machines)
-	for _, host := range append([]string{head}, s.Hosts...) {
-		s.Setenv(s.t, host, env...)
-	}
+	s.giveHosts(machines)
 }
 
 // showGPU is a rank's script whose lines cards predicts.

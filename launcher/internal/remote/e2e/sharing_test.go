@@ -66,7 +66,7 @@ func TestHeavyGorunsOnSeveralHostsKeepApart(t *testing.T) {
 	testenv.Heavy(t)
 	s := newSite(t, "node1", "node2")
 	s.giveGPUs(4, 4)
-	s.race(nil, "--timeout 2m --gpu-busy refuse -H node1:1,node2:1", slices.Concat(cards("node1", 0, 1, 2, 3), cards("node2", 0, 1, 2, 3)))
+	s.race(nil, "--timeout 2m -H node1:1,node2:1", slices.Concat(cards("node1", 0, 1, 2, 3), cards("node2", 0, 1, 2, 3)))
 
 	// Each job needs both hosts whole, and they list them in either order. mkdir fails if two run at once.
 	const turns = `for round in $(seq $1); do pids=
@@ -138,11 +138,11 @@ func TestClaimsAreSeenByOthersAndEndWithTheirJob(t *testing.T) {
 		}
 		if i == 0 {
 			holder := fmt.Sprintf("alice's gorun (pid %d)", agent)
-			s.run("map", "-H", "node1").exits(0, "in use", holder).shows("in use by others", holder)
+			s.run("map", "-H", "node1", "--gpu-busy=avoid").exits(0, "in use", holder).shows("in use by others", holder)
 			s.run("check", "-H", "node1").exits(0).shows("1 (1 in use)", holder)
 			s.run("-H", "node1", "--gpu-busy=refuse", "echo", "started").exits(2, "node1: GPU 0", holder).prints()
 			s.run("-H", "node1", "--gpu-busy=wait", "--timeout=2s", "echo", "started").exits(124).prints()
-			s.run("-H", "node1", "sh", "-c", showGPU).exits(0, "in use", "--gpu-busy").prints(cards("node1", 0)...)
+			s.run("-H", "node1", "--gpu-busy=avoid", "sh", "-c", showGPU).exits(0, "in use", "--gpu-busy").prints(cards("node1", 0)...)
 			// As under Slurm's job_container/tmpfs.
 			private := `mount -t tmpfs none /dev/shm; exec 3<"$0"; mount -t tmpfs none /tmp; cat <&3 >/tmp/gorun; chmod +x /tmp/gorun; cp -r "$1" /tmp/nvml; cd /
 				LD_LIBRARY_PATH=/tmp/nvml FAKE_NVML_DIR=/tmp/nvml exec /tmp/gorun --gpu-busy=refuse true`
@@ -173,8 +173,7 @@ func TestBusyCardsAreAvoided(t *testing.T) {
 	s.run("-H", "node1:3,node2:3,node3:2", "-n", "3", "sh", "-c", showGPU).exits(0).prints(slices.Concat(cards("node1", 1, 2), cards("node3", 0))...)
 	s.run("-H", "node[1-3]:*", "--exclude", "node2,node1:gpu[0-1]", "--exclude=node3:gpu0", "sh", "-c", showGPU).exits(0).prints(slices.Concat(cards("node1", 2), cards("node3", 1))...)
 	s.run("check", "-H", "node1:3", "--gpu-busy=refuse").exits(1).shows("pid 4242")
-	s.finish(s.Command(head, "env", "CUDA_VISIBLE_DEVICES=1", s.gorun, "-H", "node3", "sh", "-c", showGPU)).
-		exits(0, `CUDA_VISIBLE_DEVICES="1" does not reach node3`).prints(cards("node3", 0)...)
+	s.runWith("CUDA_VISIBLE_DEVICES=1", "-H", "node3", "sh", "-c", showGPU).exits(0).prints(cards("node3", 1)...)
 
 	waiting := s.Command(head, s.gorun, "-H", "node1:3", "--gpu-busy=wait", "sh", "-c", showGPU)
 	notes, err := os.Create(filepath.Join(t.TempDir(), "notes"))
@@ -220,7 +219,10 @@ func TestASuspectCardComesBeforeAnotherJobs(t *testing.T) {
 	s := newSite(t, "node1", "node2")
 	s.giveGPUs(1, 1)
 	s.hold("echo held", "-H", "node2")
-	s.run("-H", "node1,node2", "-n=1", "--spares", "--max-restarts=2", "sh", "-c", `[ $GORUN_ATTEMPT = 2 ] && `+showGPU).exits(0).prints(cards("node1", 0)...)
+	for _, busy := range []string{"avoid", "wait"} {
+		s.run("-H", "node1,node2", "-n=1", "--spares", "--max-restarts=2", "--timeout=30s", "--gpu-busy", busy, "sh", "-c", `[ $GORUN_ATTEMPT = 2 ] && `+showGPU).
+			exits(0).prints(cards("node1", 0)...)
+	}
 }
 
 func TestAJobGivesUpTheCoresThatItBorrowed(t *testing.T) {

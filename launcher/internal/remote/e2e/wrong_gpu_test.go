@@ -1,0 +1,79 @@
+package e2e
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/gorun-hpc/gorun/internal/rig/fakenvml"
+)
+
+// giveHosts makes NVML report the described cards, and no driver on the other hosts.
+func (s *site) giveHosts(hosts map[string]fakenvml.Host) {
+	env := fakenvml.Env(s.t, hosts)
+	for _, host := range append([]string{head}, s.Hosts...) {
+		s.Setenv(s.t, host, env...)
+	}
+}
+
+func hostWith(cards ...fakenvml.Card) fakenvml.Host { return fakenvml.Host{Cards: cards} }
+
+// runWith runs gorun on the head, with an exported variable.
+func (s *site) runWith(variable string, args ...string) result {
+	return s.finish(s.Command(head, "env", slices.Concat([]string{variable, s.gorun}, args)...))
+}
+
+func TestAClaimedCardIsRefused(t *testing.T) {
+	s := newSite(t, "node1")
+	s.giveGPUs(3)
+	s.hold("echo held", "-H", "node1")
+	for _, size := range []string{"--oversubscribe=false", "-n=3"} {
+		s.run("-H", "node1:*", size, "echo", "started").exits(2, "node1: GPU 0", "'s gorun (pid", "2 idle GPUs", "--gpu-busy wait").prints()
+	}
+	s.run("-H", "node1:*", "-n=2", "sh", "-c", showGPU).exits(0).prints(cards("node1", 1, 2)...)
+}
+
+func TestARanksOwnGorunMayUseThatRanksCards(t *testing.T) {
+	s := newSite(t, "node1")
+	s.giveGPUs(2)
+	inner := []string{s.gorun, "-q", "--gpu-visibility=own", "-n=1"}
+	for _, visibility := range []string{"own", "node"} {
+		s.run(slices.Concat([]string{"-H", "node1:2", "--gpu-visibility", visibility}, inner, inner, []string{"sh", "-c", showGPU})...).
+			exits(0).prints(cards("node1", 0, 1)...)
+	}
+	// Each rank sees both cards, and has only one.
+	s.run("-H", "node1:2", "--gpu-visibility=node", s.gorun, "-n=2", "echo", "started").exits(2, "1 idle GPU").prints()
+}
+
+func TestRanksKeepToTheCardsThatTheUserNamed(t *testing.T) {
+	s := newSite(t, "node1", "node2", "station")
+	s.giveHosts(map[string]fakenvml.Host{
+		"node1": fakenvml.WithGPUs(4), "node2": fakenvml.WithGPUs(4),
+		"station": hostWith(fakenvml.Card{}, fakenvml.Card{}, fakenvml.Card{Memory: 4 << 30}, fakenvml.Card{}, fakenvml.Card{}),
+	})
+	const visible = "CUDA_VISIBLE_DEVICES="
+	named := slices.Concat(cards("node1", 2, 3), cards("node2", 2, 3))
+	for name, check := range map[string]func(s *site){
+		"by flag": func(s *site) {
+			s.run("-H", "node[1-2]:*", "-x", visible+"2,3", "sh", "-c", showGPU).exits(0).prints(named...)
+		},
+		"exported": func(s *site) {
+			s.runWith(visible+"2,3", "-H", "node[1-2]:*", "sh", "-c", showGPU).exits(0).prints(named...)
+		},
+		"empty": func(s *site) {
+			s.runWith(visible, "-H", "node1", "sh", "-c", `echo "[${CUDA_VISIBLE_DEVICES-unset}]"`).exits(0, "no GPU").prints("[]")
+		},
+		"for each program": func(s *site) {
+			s.run("-H", "node1", "-x", visible+"3", "sh", "-c", "echo a $GORUN_GPUS", ":", "-H", "node1", "-x", visible+"1", "sh", "-c", "echo b $GORUN_GPUS").
+				exits(0).prints("a 3", "b 1")
+		},
+		"beside a display card": func(s *site) {
+			s.run("-H", "station:*", "-x", visible+"0,1,2,3", "sh", "-c", showGPU).exits(0).prints(cards("station", 0, 1, 3, 4)...)
+			s.runWith("CUDA_DEVICE_ORDER=PCI_BUS_ID", "-H", "station", "-x", visible+"3", "sh", "-c", showGPU).exits(0).prints(cards("station", 3)...)
+		},
+		"in a dry run": func(s *site) {
+			s.run("map", "-H", "node1", "-x", visible+"3", "--format=json").exits(0).shows(fakenvml.UUID("node1", 3))
+		},
+	} {
+		t.Run(name, func(t *testing.T) { check(s.in(t)) })
+	}
+}

@@ -1,0 +1,290 @@
+package mapping
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/gorun-hpc/gorun/mapping/topology"
+)
+
+// The variables that limit which GPUs a process sees.
+const (
+	cudaVisible   = "CUDA_VISIBLE_DEVICES"
+	rocrVisible   = "ROCR_VISIBLE_DEVICES"
+	hipVisible    = "HIP_VISIBLE_DEVICES"
+	openCLVisible = "GPU_DEVICE_ORDINAL"
+)
+
+const (
+	deviceOrder, pciOrder = "CUDA_DEVICE_ORDER", "PCI_BUS_ID"
+	mpsDirectory          = "CUDA_MPS_PIPE_DIRECTORY"
+)
+
+var gpuVariables = []string{cudaVisible, rocrVisible, hipVisible, openCLVisible, deviceOrder, mpsDirectory}
+
+// GPUVariables picks, from NAME=VALUE entries, the variables that bear on which GPUs a rank may be given:
+// CUDA_VISIBLE_DEVICES and its like, CUDA_DEVICE_ORDER and CUDA_MPS_PIPE_DIRECTORY. It returns nil if there is none.
+func GPUVariables(entries []string) map[string]string {
+	var env map[string]string
+	for _, entry := range entries {
+		name, value, _ := strings.Cut(entry, "=")
+		if !slices.Contains(gpuVariables, name) {
+			continue
+		}
+		if env == nil {
+			env = map[string]string{}
+		}
+		env[name] = value
+	}
+	return env
+}
+
+// A selection is the GPU variables that the user has set for one or more programs. It may have none.
+type selection struct{ env map[string]string }
+
+// selections gives programs with equal variables the same selection.
+type selections struct {
+	common *selection
+	byText map[string]*selection
+}
+
+func newSelections(common map[string]string) *selections {
+	s := &selection{common}
+	return &selections{common: s, byText: map[string]*selection{fmt.Sprintf("%q", common): s}}
+}
+
+func (s *selections) of(p Program) *selection {
+	if len(p.GPUEnv) == 0 {
+		return s.common
+	}
+	env := overlayEnv(p.GPUEnv, s.common.env)
+	text := fmt.Sprintf("%q", env) // in the order of the keys
+	if s.byText[text] == nil {
+		s.byText[text] = &selection{env}
+	}
+	return s.byText[text]
+}
+
+// attach gives each of programs the selection that it asked for, and notes that on the hosts where it may run.
+func (s *selections) attach(programs []program, asked []Program) {
+	type visit struct {
+		list      *hostSlots
+		selection *selection
+	}
+	visited := map[visit]bool{}
+	for i := range programs {
+		p := &programs[i]
+		p.selection = s.of(asked[i])
+		if len(p.hosts) == 0 || visited[visit{&p.hosts[0], p.selection}] {
+			continue
+		}
+		visited[visit{&p.hosts[0], p.selection}] = true
+		alone := []*selection{p.selection} // shared, as most hosts have just one
+		for _, h := range p.hosts {
+			if h.selections == nil {
+				h.selections = alone
+			} else if !slices.Contains(h.selections, p.selection) {
+				h.selections = append(h.selections, p.selection)
+			}
+		}
+	}
+}
+
+func overlayEnv(top, under map[string]string) map[string]string {
+	env := make(map[string]string, len(top)+len(under))
+	maps.Copy(env, under)
+	maps.Copy(env, top)
+	return env
+}
+
+func (h *jobHost) hasSelection() bool {
+	return slices.ContainsFunc(h.selections, func(s *selection) bool { return len(s.env) > 0 })
+}
+
+// sets reports whether the host's own environment, or that of a program there, has a variable.
+func (h *jobHost) sets(name string) bool {
+	_, inherited := h.Env[name]
+	return inherited || slices.ContainsFunc(h.selections, func(s *selection) bool {
+		_, set := s.env[name]
+		return set
+	})
+}
+
+// selectedGPUs returns the GPUs that any program on the host may use.
+func (h *jobHost) selectedGPUs(declared int) *hostGPUs {
+	switch len(h.selections) {
+	case 0:
+		return newHostGPUs(*h.Node, nil, declared)
+	case 1:
+		return newHostGPUs(*h.Node, h.selections[0].env, declared)
+	}
+	all := &hostGPUs{selected: map[*selection]*hostGPUs{}}
+	for _, s := range h.selections {
+		own := newHostGPUs(*h.Node, s.env, declared)
+		all.selected[s] = own
+		all.vendor, all.invented, all.described, all.hidden = own.vendor, own.invented, own.described, all.hidden || own.hidden
+		all.gpus, all.displayCards = appendNew(all.gpus, own.gpus), appendNew(all.displayCards, own.displayCards)
+		all.notes, all.withheld = appendNew(all.notes, own.notes), appendNew(all.withheld, own.withheld)
+	}
+	all.displayCards = slices.DeleteFunc(all.displayCards, func(g GPU) bool { return slices.Contains(all.gpus, g) })
+	return all
+}
+
+// appendNew appends those of items that list lacks.
+func appendNew[T comparable](list, items []T) []T {
+	for _, item := range items {
+		if !slices.Contains(list, item) {
+			list = append(list, item)
+		}
+	}
+	return list
+}
+
+// allowedTo returns the GPUs of a host that a rank's program may use.
+func (p *planner) allowedTo(h *jobHost, rank int) *hostGPUs {
+	return cmp.Or(h.usable.selected[p.programs[p.plan.Ranks[rank].Program].selection], h.usable)
+}
+
+// applyVariables returns those of gpus that the chosen variables name and the host's own allow, and the variables
+// that a process with both would have.
+func (u *hostGPUs) applyVariables(node Node, gpus []topology.GPU, chosen map[string]string) ([]topology.GPU, map[string]string) {
+	allowed := u.visibleUnder(node.Env, node.Machine, gpus, "it inherited")
+	env := overlayEnv(chosen, node.Env)
+	names := []string{cudaVisible}
+	if u.vendor == topology.AMD {
+		names = append(names, rocrVisible, hipVisible)
+	}
+	hidesAll := func(env map[string]string) bool {
+		return slices.ContainsFunc(names, func(name string) bool {
+			value, set := env[name]
+			first, _, _ := strings.Cut(value, ",")
+			return set && !couldNameGPU(strings.TrimSpace(first))
+		})
+	}
+	u.hidden, u.hiddenByUser = hidesAll(env), hidesAll(chosen)
+	if !slices.ContainsFunc(names, func(name string) bool { _, set := chosen[name]; return set }) {
+		return allowed, env
+	}
+	named := allowed
+	if !maps.Equal(env, node.Env) {
+		named = u.visibleUnder(env, node.Machine, gpus, "the job has")
+	}
+	named = slices.DeleteFunc(slices.Clone(named), func(g topology.GPU) bool {
+		return !slices.ContainsFunc(allowed, func(other topology.GPU) bool { return other.Index == g.Index })
+	})
+	switch {
+	case len(named) > 0 || !slices.ContainsFunc(gpus, func(g topology.GPU) bool { return g.Fault == "" }):
+	case !u.hidden:
+		u.problem = "the job's variables name none of the GPUs that it allows" + u.caveat() + "; name others, or run on CPUs with --no-gpu"
+	case !hidesAll(node.Env):
+		u.notes = append(u.notes, "ranks get no GPU"+u.caveat())
+	}
+	return named, env
+}
+
+// couldNameGPU tells an index or a UUID from the ways to say "no GPU", such as "", "-1" and "NoDevFiles".
+func couldNameGPU(entry string) bool {
+	_, err := strconv.ParseUint(entry, 10, 32)
+	return err == nil || strings.HasPrefix(entry, "GPU-") || strings.HasPrefix(entry, "MIG-")
+}
+
+// visibleUnder returns those of gpus that a process with the variables env would see. origin begins a note on a variable.
+func (u *hostGPUs) visibleUnder(env map[string]string, m *topology.Machine, gpus []topology.GPU, origin string) []topology.GPU {
+	filter := func(gpus []topology.GPU, name string, number func(int, topology.GPU) int) []topology.GPU {
+		value, set := env[name]
+		if !set || len(gpus) == 0 {
+			return gpus
+		}
+		listed := u.listedIn(name, value, gpus, number)
+		if len(listed) < len(gpus) {
+			u.withheld = append(u.withheld, fmt.Sprintf("%s %s=%q", origin, name, value))
+		}
+		return listed
+	}
+	ordinal := func(_ int, g topology.GPU) int { return g.Ordinal }
+	if u.vendor != topology.AMD {
+		if env[deviceOrder] == pciOrder {
+			return filter(gpus, cudaVisible, ordinal)
+		}
+		return filter(gpus, cudaVisible, func(_ int, g topology.GPU) int { return fastestFirstNumber(m, gpus, g) })
+	}
+	gpus = filter(gpus, rocrVisible, ordinal)
+	inner := hipVisible
+	if _, set := env[inner]; !set {
+		inner = cudaVisible
+	}
+	// HIP counts within what ROCR leaves, but Slurm gives all these variables one value and means it once.
+	if outer, set := env[rocrVisible]; set && outer == env[inner] {
+		return gpus
+	}
+	return filter(gpus, inner, func(place int, _ topology.GPU) int { return place })
+}
+
+// fastestFirstNumber returns g's number among gpus in CUDA's default order, which puts display cards after the others.
+func fastestFirstNumber(m *topology.Machine, gpus []topology.GPU, g topology.GPU) int {
+	number, isDisplay := g.Ordinal, isDisplayCard(m, g)
+	for i, other := range gpus {
+		switch {
+		case g.NoAccess || other.NoAccess: // CUDA does not count these, so they stay last
+		case i > 0 && other.Ordinal == gpus[i-1].Ordinal: // a further slice of one card
+		case !isDisplay && other.Ordinal < g.Ordinal && isDisplayCard(m, other):
+			number--
+		case isDisplay && other.Ordinal > g.Ordinal && !isDisplayCard(m, other):
+			number++
+		}
+	}
+	return number
+}
+
+// listedIn returns the GPUs that a variable lists, in its order. As in the driver, a bad entry ends the list.
+func (u *hostGPUs) listedIn(name, value string, gpus []topology.GPU, number func(int, topology.GPU) int) []topology.GPU {
+	var visible []topology.GPU
+	for entry := range strings.SplitSeq(value, ",") {
+		entry = strings.TrimSpace(entry)
+		named := gpusNamed(entry, gpus, number)
+		repeated := len(named) > 0 && slices.ContainsFunc(visible, func(g topology.GPU) bool { return g.Index == named[0].Index })
+		if len(named) == 0 || repeated {
+			if entry != "" && entry != "-1" && entry != "NoDevFiles" { // the usual ways to say "no more"
+				u.notes = append(u.notes, fmt.Sprintf("%s=%q ends at %q, which does not name exactly one further GPU", name, value, entry))
+			}
+			break
+		}
+		visible = append(visible, named...)
+	}
+	return visible
+}
+
+// gpusNamed returns the GPU that a number or a unique UUID prefix names, or all the slices of a divided card.
+func gpusNamed(entry string, gpus []topology.GPU, number func(int, topology.GPU) int) []topology.GPU {
+	n, err := strconv.Atoi(entry)
+	if card, instances, isSlice := strings.Cut(entry, "/"); isSlice { // MIG-GPU-uuid/9/0
+		parts := gpusNamed(strings.TrimPrefix(card, "MIG-"), gpus, number)
+		return slices.DeleteFunc(parts, func(g topology.GPU) bool { return !g.MIG || g.DriverID != instances })
+	}
+	var named []topology.GPU
+	whole := "" // the UUID that the entry has been found to begin
+	for place, g := range gpus {
+		uuid := g.UUID
+		if hasUUIDPrefix(g.CardUUID, entry) {
+			uuid = g.CardUUID
+		}
+		switch {
+		case err == nil && number(place, g) == n:
+			named = append(named, g)
+		case !hasUUIDPrefix(uuid, entry):
+		case whole != "" && whole != uuid:
+			return nil
+		default:
+			named, whole = append(named, g), uuid
+		}
+	}
+	return named
+}
+
+func hasUUIDPrefix(uuid, prefix string) bool {
+	return len(prefix) > len("GPU-") && len(prefix) <= len(uuid) && strings.EqualFold(uuid[:len(prefix)], prefix)
+}
