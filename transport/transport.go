@@ -1,7 +1,7 @@
-// Package transport defines how bytes move between two ranks. Its subpackages do the moving: shm within
-// a host, tcp and ucx between hosts, and cudaipc between GPUs.
+// Package transport defines how bytes move between two ranks. Its subpackages do the moving: shm within a host, tcp and ucx
+// between hosts, and cudaipc between GPUs.
 //
-// They all serve package collective, which programs should use instead.
+// They exist for package collective, which is what programs should use. Their API may change in any release.
 package transport
 
 // A Header starts every frame. A transport reads only Length, and carries the other fields unchanged.

@@ -13,49 +13,52 @@ import (
 
 const (
 	headerBytes = int(unsafe.Sizeof(transport.Header{}))
-	// gatherBelow is the size up to which copying a frame together is cheaper than a vectored write.
-	gatherBelow = 2 << 10
+	// coalesceLimit is the size up to which copying a frame together is cheaper than a vectored write.
+	coalesceLimit = 2 << 10
 	// readAhead lets one system call fetch a header and a small payload. Larger ones go straight to their buffer.
 	readAhead = 16<<10 + 2*headerBytes
 )
 
-// An outcome is a socket, or why there will be none.
-type outcome struct {
+// A connectResult is a connected socket, or the reason why connecting failed.
+type connectResult struct {
 	fd  int
 	err error
 }
 
+// A conn is the connection to one peer. It implements transport.Conn.
 type conn struct {
 	network *Network
 	peer    int
 
 	// These are shared with the goroutines that make the connection.
-	chosen  atomic.Bool // the lower rank of the pair has picked a socket
-	outcome atomic.Pointer[outcome]
-	settled context.Context // ends once there is an outcome
-	settle  context.CancelFunc
+	chosen        atomic.Bool // the lower rank of the pair has picked a socket
+	result        atomic.Pointer[connectResult]
+	connectCtx    context.Context // is cancelled once result is set
+	cancelConnect context.CancelFunc
 
-	fd                  int // -1 before the outcome and after an error
+	fd                  int // -1 until connected, and again after an error
 	err                 error
 	fault               error // found by a write or by Check, and kept for the reader
 	dialled             bool
 	hasRead, hasWritten bool
 	readable            bool   // as far as the last Poll and read know
 	full                bool   // the last Send ran out of room
-	events              uint32 // for which the poller watches fd
+	events              uint32 // the epoll events for which fd is watched
 	reads               int    // since the rank last slept
-	finishing           int    // 1 after Shutdown, whose own acknowledgement is not worth waiting for
+	finBytes            int    // 1 after Shutdown, for the FIN, whose acknowledgement is not awaited
 	buffer              []byte
 	unread              []byte // part of buffer
 
-	out spreader
+	out striper
 	in  cursor
 }
 
-func (c *conn) open() bool {
+// isOpen reports whether the connection has a socket. It first picks up the result of connecting, if that has just arrived.
+func (c *conn) isOpen() bool {
 	if c.fd < 0 && c.err == nil {
-		if result := c.outcome.Load(); result != nil {
-			if c.err = result.err; c.err == nil {
+		if result := c.result.Load(); result != nil {
+			c.err = result.err
+			if c.err == nil {
 				c.fd, c.buffer = result.fd, make([]byte, readAhead)
 			}
 			c.readable = true
@@ -76,11 +79,12 @@ func (c *conn) watchFor(events uint32) {
 	if events != c.events {
 		c.events = events
 		event := unix.EpollEvent{Events: events, Fd: int32(c.peer)}
-		_ = unix.EpollCtl(c.network.poller, unix.EPOLL_CTL_MOD, c.fd, &event) // at worst, a sleeper wakes by its timer
+		_ = unix.EpollCtl(c.network.poller, unix.EPOLL_CTL_MOD, c.fd, &event) // if this fails, a sleeping rank still wakes by its timer
 	}
 }
 
-// watchAll watches just the sockets that hold the connection up. Data on any other would keep a sleeper awake.
+// watchAll watches only the sockets that the connection is waiting for. Data on any other would keep the rank from
+// sleeping.
 func (c *conn) watchAll() {
 	var events uint32
 	if c.in.left == 0 {
@@ -96,49 +100,51 @@ func (c *conn) watchAll() {
 	c.watchFor(events)
 }
 
-// way names one direction of a connection for the race detector.
-func way(from, to int) uint64 { return uint64(from)<<32 | uint64(to) }
+// directionID names one direction of a connection for the race detector.
+func directionID(from, to int) uint64 { return uint64(from)<<32 | uint64(to) }
 
 func bytesOf(h *transport.Header) []byte {
 	return unsafe.Slice((*byte)(unsafe.Pointer(h)), headerBytes)
 }
 
 func (c *conn) Send(f *transport.Frame) (moved, done bool) {
-	if !c.open() {
+	if !c.isOpen() {
 		if !c.dialled && c.err == nil {
 			c.dialled = true
 			c.network.startDial(c)
 		}
 		return false, false
 	}
-	racesync.Release(way(c.network.config.Rank, c.peer))
-	if len(f.Payload) >= spreadFrom && f.Sent == 0 && !c.planSpread(f) {
+	racesync.Release(directionID(c.network.config.Rank, c.peer))
+	if len(f.Payload) >= minStriped && f.Sent == 0 && !c.planStriping(f) {
 		return false, false
 	}
 	if c.out.current != nil {
-		return c.spread(f)
+		return c.sendStriped(f)
 	}
 	total := headerBytes + len(f.Payload)
 	var n int
 	switch {
 	case f.Sent >= headerBytes:
 		n = c.write(f.Payload[f.Sent-headerBytes:])
-	case total <= gatherBelow:
+	case total <= coalesceLimit:
 		whole := c.network.scratch[:total]
 		copy(whole[copy(whole, bytesOf(&f.Header)):], f.Payload)
 		n = c.write(whole[f.Sent:])
 	default:
-		n = c.written(writeBoth(c.fd, bytesOf(&f.Header)[f.Sent:], f.Payload))
+		n = c.noteWrite(writeBoth(c.fd, bytesOf(&f.Header)[f.Sent:], f.Payload))
 	}
 	f.Sent += n
-	if c.full = f.Sent < total; !c.full {
+	c.full = f.Sent < total
+	if !c.full {
 		c.watchFor(c.events &^ unix.EPOLLOUT)
 	}
 	return n > 0, !c.full
 }
 
-// written leaves errors to the reader, which meets them after the peer's last bytes. The kernel tells each only once.
-func (c *conn) written(n uintptr, errno unix.Errno) int {
+// noteWrite returns how many bytes a write has sent. It saves an error for the reader, which reports it after the peer's
+// last bytes, because the kernel reports each error only once.
+func (c *conn) noteWrite(n uintptr, errno unix.Errno) int {
 	switch errno {
 	case 0:
 		c.hasWritten = true
@@ -151,7 +157,7 @@ func (c *conn) written(n uintptr, errno unix.Errno) int {
 
 func (c *conn) write(p []byte) int {
 	n, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, uintptr(c.fd), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), unix.MSG_NOSIGNAL, 0, 0)
-	return c.written(n, errno)
+	return c.noteWrite(n, errno)
 }
 
 // vector describes two buffers, of which the first may be empty.
@@ -167,21 +173,21 @@ func writeBoth(fd int, a, b []byte) (uintptr, unix.Errno) {
 }
 
 func (c *conn) receive(p []byte) (int, error) {
-	if !c.open() {
+	if !c.isOpen() {
 		return 0, c.err
 	}
 	n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(c.fd), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), 0, 0, 0)
 	c.readable = int(n) == len(p)
 	switch {
 	case c.fault != nil && (errno != 0 || n == 0):
-		c.breakOff(c.fault)
+		c.failBroken(c.fault)
 	case errno == unix.EAGAIN || errno == unix.EINTR:
 	case errno != 0:
-		c.breakOff(errno)
+		c.failBroken(errno)
 	case n == 0:
-		c.hungUp()
+		c.failClosed()
 	default:
-		racesync.Acquire(way(c.peer, c.network.config.Rank))
+		racesync.Acquire(directionID(c.peer, c.network.config.Rank))
 		c.hasRead = true
 		c.reads++
 		if c.reads == busyAfter {
@@ -194,25 +200,26 @@ func (c *conn) receive(p []byte) (int, error) {
 
 func (c *conn) Next(h *transport.Header) (bool, error) {
 	if len(c.unread) < headerBytes {
-		if !c.open() {
+		if !c.isOpen() {
 			return false, c.err
 		}
 		kept := copy(c.buffer, c.unread)
 		n, err := c.receive(c.buffer[kept:])
-		if c.unread = c.buffer[:kept+n]; len(c.unread) < headerBytes {
+		c.unread = c.buffer[:kept+n]
+		if len(c.unread) < headerBytes {
 			return false, err
 		}
 	}
 	c.unread = c.unread[copy(bytesOf(h), c.unread):]
 	if h.Length>>lengthBits != 0 {
-		c.beginGather(h)
+		c.beginStripedRead(h)
 	}
 	return true, nil
 }
 
 func (c *conn) Read(p []byte) (int, error) {
 	if c.in.left > 0 {
-		return c.gather(p)
+		return c.readStriped(p)
 	}
 	if len(c.unread) == 0 {
 		return c.receive(p)
@@ -223,6 +230,6 @@ func (c *conn) Read(p []byte) (int, error) {
 }
 
 func (c *conn) Ready() bool {
-	c.open()
+	c.isOpen()
 	return c.readable || len(c.unread) > 0 || c.fault != nil || c.in.left > 0
 }

@@ -10,8 +10,9 @@ import (
 	"github.com/gorun-hpc/gorun/internal/netif"
 )
 
-// mostEndpoints bounds a contact. A host's slowest address may be the only one that others reach, so it is ample.
-const mostEndpoints = 256
+// maxEndpoints bounds the addresses in a contact. It is large, because a host's slowest address may be the only one that
+// other hosts can reach.
+const maxEndpoints = 256
 
 // An endpoint is one address at which a rank listens.
 type endpoint struct {

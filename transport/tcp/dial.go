@@ -14,30 +14,31 @@ import (
 )
 
 const (
-	// headStart is how long an address is tried alone before the next one joins it.
-	headStart = 250 * time.Millisecond
-	// Only connecting has a time limit. A peer whose host answers, but which is slow to shake hands, may just be stopped or busy.
+	// nextAddressDelay is how long one address is tried alone, before the next is tried beside it.
+	nextAddressDelay = 250 * time.Millisecond
+	// connectTimeout bounds only the TCP connect. If a host accepts but its rank is slow in the handshake, the rank may
+	// just be stopped or busy, so the dialler waits.
 	connectTimeout = 10 * time.Second
 	dialRounds     = 3
 	shownFailures  = 4
 
-	// mostVisitors bounds the sockets that have yet to prove anything, beyond one for each rank of the job.
-	mostVisitors = 64
-	visitTimeout = time.Minute
+	// maxUnauthenticated bounds the accepted sockets that are still in the handshake, beyond one for each rank of the job.
+	maxUnauthenticated = 64
+	handshakeTimeout   = time.Minute
 )
 
 func (n *Network) startDial(c *conn) {
 	n.connecting.Add(1)
 	n.workers.Go(func() {
 		defer n.connecting.Add(-1)
-		if err := n.dial(c); err != nil && c.settled.Err() == nil {
-			n.conclude(c, outcome{err: err})
+		if err := n.dial(c); err != nil && c.connectCtx.Err() == nil {
+			n.finishConnect(c, connectResult{err: err})
 		}
 	})
 }
 
 func (n *Network) dial(c *conn) error {
-	contact, err := n.config.Lookup(c.settled, c.peer)
+	contact, err := n.config.Lookup(c.connectCtx, c.peer)
 	if err != nil {
 		return err
 	}
@@ -48,11 +49,12 @@ func (n *Network) dial(c *conn) error {
 	var failures []error
 	for round := range dialRounds {
 		select {
-		case <-c.settled.Done():
+		case <-c.connectCtx.Done():
 			return nil
 		case <-time.After(time.Duration(round) * 100 * time.Millisecond):
 		}
-		if failures = n.race(c, endpoints); len(failures) < len(endpoints) {
+		failures = n.dialEndpoints(c, endpoints)
+		if len(failures) < len(endpoints) {
 			return nil
 		}
 	}
@@ -68,17 +70,18 @@ func (n *Network) dial(c *conn) error {
 	return status.WithKind(cause, fmt.Sprintf("it cannot be reached (%s)%s", strings.Join(texts, "; "), remedy))
 }
 
-// race tries the endpoints in turn, without letting a silent one hold up the rest, and returns why those that failed did.
-func (n *Network) race(c *conn, endpoints []endpoint) (failures []error) {
+// dialEndpoints tries the endpoints in order until one works, and returns the errors of those that failed. An endpoint that
+// does not answer delays the next by only nextAddressDelay.
+func (n *Network) dialEndpoints(c *conn, endpoints []endpoint) (failures []error) {
 	results := make(chan error, len(endpoints))
 	started := 0
 	for finished := 0; finished < len(endpoints); {
 		var next <-chan time.Time
 		if started < len(endpoints) {
 			e := endpoints[started]
-			n.workers.Go(func() { results <- n.try(c, e) })
+			n.workers.Go(func() { results <- n.dialEndpoint(c, e) })
 			started++
-			next = time.After(headStart)
+			next = time.After(nextAddressDelay)
 		}
 		select {
 		case err := <-results:
@@ -88,27 +91,27 @@ func (n *Network) race(c *conn, endpoints []endpoint) (failures []error) {
 			failures = append(failures, err)
 			finished++
 		case <-next:
-		case <-c.settled.Done():
+		case <-c.connectCtx.Done():
 			return failures
 		}
 	}
 	return failures
 }
 
-func (n *Network) try(c *conn, e endpoint) error {
+func (n *Network) dialEndpoint(c *conn, e endpoint) error {
 	dialer := net.Dialer{Timeout: connectTimeout, KeepAlive: -1}
 	if n.config.Silence > 0 {
 		dialer.Timeout = min(connectTimeout, max(n.config.Silence/dialRounds, time.Second))
 	}
-	socket, err := dialer.DialContext(c.settled, "tcp", e.String())
+	socket, err := dialer.DialContext(c.connectCtx, "tcp", e.String())
 	if err != nil {
 		return err
 	}
 	defer socket.Close()
 	n.keepAlive(socket)
-	defer context.AfterFunc(c.settled, func() { _ = socket.Close() })()
-	if err = n.introduce(socket, c.peer, 0); err == nil {
-		err = n.choose(c, socket)
+	defer context.AfterFunc(c.connectCtx, func() { _ = socket.Close() })()
+	if err = n.dialHandshake(socket, c.peer, 0); err == nil {
+		err = n.chooseSocket(c, socket)
 	}
 	if err != nil {
 		return fmt.Errorf("%v: %w", e, err)
@@ -117,60 +120,61 @@ func (n *Network) try(c *conn, e endpoint) error {
 }
 
 func (n *Network) serve(listener *net.TCPListener) {
-	for starved := 0; ; {
+	for failedAccepts := 0; ; {
 		socket, err := listener.Accept()
 		if errors.Is(err, net.ErrClosed) {
 			return
 		}
 		if err != nil { // out of descriptors, most likely
-			if called(listener) {
-				starved++
-				n.findDescriptor(starved)
+			if hasPendingConnection(listener) {
+				failedAccepts++
+				n.freeDescriptor(failedAccepts)
 			}
-			time.Sleep(starvedPause)
+			time.Sleep(acceptRetryDelay)
 			continue
 		}
-		starved = 0
+		failedAccepts = 0
 		n.keepAlive(socket)
-		n.dismissVisitors(mostVisitors + n.config.Size)
+		n.dropOldestUnauthenticated(maxUnauthenticated + n.config.Size)
 		n.mu.Lock()
-		n.visitors = append(n.visitors, socket)
+		n.unauthenticated = append(n.unauthenticated, socket)
 		n.mu.Unlock()
-		n.workers.Go(func() { n.admit(socket) })
+		n.workers.Go(func() { n.authenticate(socket) })
 	}
 }
 
-// dismissVisitors closes the oldest unproven socket if there are more than limit. A rank that is turned away dials again.
-func (n *Network) dismissVisitors(limit int) {
+// dropOldestUnauthenticated closes the oldest socket that is still in the handshake, if there are more than limit. If it
+// was a rank of the job, that rank dials again.
+func (n *Network) dropOldestUnauthenticated(limit int) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if len(n.visitors) > limit {
-		_ = n.visitors[0].Close()
-		n.visitors = n.visitors[1:]
+	if len(n.unauthenticated) > limit {
+		_ = n.unauthenticated[0].Close()
+		n.unauthenticated = n.unauthenticated[1:]
 	}
 }
 
-func (n *Network) admit(socket net.Conn) {
+func (n *Network) authenticate(socket net.Conn) {
 	defer socket.Close()
 	defer context.AfterFunc(n.ctx, func() { _ = socket.Close() })()
-	_ = socket.SetDeadline(time.Now().Add(visitTimeout))
+	_ = socket.SetDeadline(time.Now().Add(handshakeTimeout))
 	greeting, err := n.readGreeting(socket)
 	if err == nil {
-		if greeting.stream() == 0 { // a stream's trial may never end, and nothing is lost with it
+		if greeting.stream() == 0 { // Settled does not wait for a stream, whose test data may never arrive
 			n.connecting.Add(1)
 			defer n.connecting.Add(-1)
 		}
-		err = n.challenge(socket, greeting)
+		err = n.acceptHandshake(socket, greeting)
 	}
 	n.mu.Lock()
-	n.visitors = slices.DeleteFunc(n.visitors, func(visitor net.Conn) bool { return visitor == socket })
+	n.unauthenticated = slices.DeleteFunc(n.unauthenticated, func(other net.Conn) bool { return other == socket })
 	n.mu.Unlock()
 	if err != nil {
 		return
 	}
 	if c := n.conn(greeting.from()); greeting.stream() == 0 {
 		_ = socket.SetDeadline(time.Time{})
-		_ = n.choose(c, socket) // the dialler reports what goes wrong
+		_ = n.chooseSocket(c, socket) // the dialler reports what goes wrong
 	} else {
 		c.acceptStream(socket, greeting.stream())
 	}

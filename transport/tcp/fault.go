@@ -14,14 +14,14 @@ import (
 	"github.com/gorun-hpc/gorun/transport"
 )
 
-// The kernels of two hosts answer each other whatever their ranks do: compute, stop, or leave a window full.
-// So a connection is silent only if this kernel has asked more than once, and has heard nothing for Config.Silence.
+// The kernels of two hosts answer each other even while their ranks compute, are stopped, or do not read. So a connection
+// counts as dead only if this kernel has probed or retransmitted more than once, and has had no answer for Config.Silence.
 
 const (
-	// probesPerSilence is how often an idle connection is probed within Config.Silence, if that leaves a second between.
+	// probesPerSilence is how often an idle connection is probed within Config.Silence. Probes are at least a second apart.
 	probesPerSilence = 16
-	// mostProbes is the most that the kernel will send before it gives up by itself.
-	mostProbes = 127
+	// maxProbes is the largest number of unanswered probes that the kernel can be told to allow.
+	maxProbes = 127
 )
 
 // keepAlive has the kernel probe an idle socket, and end a handshake that goes unanswered.
@@ -31,14 +31,15 @@ func (n *Network) keepAlive(socket net.Conn) {
 	}
 	apart := max(n.config.Silence/probesPerSilence, time.Second)
 	stream := socket.(*net.TCPConn)
-	_ = stream.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: apart, Interval: apart, Count: mostProbes}) // it works without
+	_ = stream.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: apart, Interval: apart, Count: maxProbes}) // the connection works without probes
 	control(stream, func(fd int) {
 		_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(n.config.Silence.Milliseconds()))
 	})
 }
 
-// leaveToCheck lifts keepAlive's limit, which would also end a connection whose window stays full.
-func leaveToCheck(fd int) { _ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, 0) }
+// clearUserTimeout removes the time limit that keepAlive sets for the handshake. It would also end a healthy connection
+// whose receiver does not read for a while. From here on, Check detects silence.
+func clearUserTimeout(fd int) { _ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, 0) }
 
 // Check implements transport.Network.
 func (n *Network) Check() {
@@ -52,7 +53,7 @@ func (n *Network) Check() {
 			return
 		}
 		if info, err := unix.GetsockoptTCPInfo(c.fd, unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
-			c.fault = silent(info, silence)
+			c.fault = silenceError(info, silence)
 		}
 		// A stream matters only while it has data to deliver.
 		c.out.streams.each(func(s *stream) {
@@ -66,7 +67,7 @@ func (n *Network) Check() {
 	})
 }
 
-func silent(info *unix.TCPInfo, silence time.Duration) error {
+func silenceError(info *unix.TCPInfo, silence time.Duration) error {
 	if max(info.Retransmits, info.Probes) < 2 || time.Duration(min(info.Last_ack_recv, info.Last_data_recv))*time.Millisecond < silence {
 		return nil
 	}
@@ -78,31 +79,31 @@ func (c *conn) checkStream(s *stream) {
 	if err != nil || c.fault != nil {
 		return
 	}
-	if info.State == unix.BPF_TCP_CLOSE && s != c.in.current { // which its reader will find out
-		c.fault = s.blame(unix.ECONNRESET)
-	} else if cause := silent(info, c.network.config.Silence); cause != nil {
-		c.fault = s.blame(cause)
+	if info.State == unix.BPF_TCP_CLOSE && s != c.in.current { // a stream that is being read reports this by itself
+		c.fault = s.wrapError(unix.ECONNRESET)
+	} else if cause := silenceError(info, c.network.config.Silence); cause != nil {
+		c.fault = s.wrapError(cause)
 	}
 }
 
 // backlog returns the bytes that a socket has taken and the other host has not acknowledged.
-func backlog(fd int) int { return queued(fd, unix.SIOCOUTQ) }
+func backlog(fd int) int { return queuedBytes(fd, unix.SIOCOUTQ) }
 
-func queued(fd int, question uintptr) int {
+func queuedBytes(fd int, request uintptr) int {
 	var bytes int32
-	_, _, _ = unix.RawSyscall(unix.SYS_IOCTL, uintptr(fd), question, uintptr(unsafe.Pointer(&bytes)))
+	_, _, _ = unix.RawSyscall(unix.SYS_IOCTL, uintptr(fd), request, uintptr(unsafe.Pointer(&bytes)))
 	return int(bytes)
 }
 
-// unacknowledged reports whether the other host lacks some of what was sent.
+// unacknowledged reports whether the other host has yet to acknowledge some of what was sent.
 func (c *conn) unacknowledged() bool {
-	lacks := backlog(c.fd) > c.finishing
+	lacks := backlog(c.fd) > c.finBytes
 	c.out.streams.each(func(s *stream) { lacks = lacks || backlog(s.fd) > 0 })
 	return lacks
 }
 
-// breakOff ends a connection that the peer did not close.
-func (c *conn) breakOff(cause error) {
+// failBroken ends a connection that broke without the peer closing it.
+func (c *conn) failBroken(cause error) {
 	text := fmt.Sprintf("the connection between them broke (%v); if both are still running, check the network and firewalls between their hosts", cause)
 	if errors.Is(cause, errOnLink) {
 		text += ", or leave it out with --iface"
@@ -113,9 +114,9 @@ func (c *conn) breakOff(cause error) {
 	c.fail(status.WithKind(cause, text))
 }
 
-// hungUp ends a connection that the peer has closed. If it has taken nothing from one that this end dialled, it may have
-// dropped the socket during the handshake, which is as good as a refusal.
-func (c *conn) hungUp() {
+// failClosed ends a connection that the peer has closed. If this end dialled and the peer never used the connection, the
+// peer may have dropped the socket during the handshake, so that is reported as a refusal.
+func (c *conn) failClosed() {
 	if c.dialled && !c.hasRead && (!c.hasWritten || c.unacknowledged()) {
 		c.fail(status.WithKind(errors.Join(transport.ErrUndelivered, unix.ECONNREFUSED),
 			"it closed their connection unused; if it is still running, check its limit on descriptors (ulimit -n) and firewalls"))
@@ -124,7 +125,7 @@ func (c *conn) hungUp() {
 	}
 }
 
-// descriptorRemedy returns "" unless err comes of running out.
+// descriptorRemedy returns advice to append to a message if err says that descriptors have run out, and otherwise "".
 func descriptorRemedy(err error) string {
 	if errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE) {
 		return "; the first of these ranks has run out of descriptors: close files, or raise the hard limit (ulimit -Hn)"
@@ -132,25 +133,26 @@ func descriptorRemedy(err error) string {
 	return ""
 }
 
-// A listener that cannot accept tries again after a pause. Once it has waited so often for a descriptor, it frees one.
+// A listener whose accept fails tries again after acceptRetryDelay. After acceptRetries failures it closes its spare file.
 const (
-	starvedPause = 20 * time.Millisecond
-	starvedTries = 50
+	acceptRetryDelay = 20 * time.Millisecond
+	acceptRetries    = 50
 )
 
-// findDescriptor turns a stranger away or, failing that, gives up the spare. A rank that calls can then prove itself,
-// and be named when there turns out to be no descriptor to keep its socket in.
-func (n *Network) findDescriptor(tries int) {
+// freeDescriptor makes room for an accept that keeps failing: first by closing an unauthenticated socket, and later by
+// closing the spare file. The dialling rank can then finish its handshake, so that the error about descriptors can name it.
+func (n *Network) freeDescriptor(tries int) {
 	switch {
-	case tries > starvedTries:
-		_ = n.spare.Swap(nil).Close()
-	case tries > starvedTries/2 && n.connecting.Load() == 0:
-		n.dismissVisitors(0)
+	case tries > acceptRetries:
+		_ = n.spareFile.Swap(nil).Close()
+	case tries > acceptRetries/2 && n.connecting.Load() == 0:
+		n.dropOldestUnauthenticated(0)
 	}
 }
 
-// called reports whether a connection waits to be accepted. Accept fails for want of a descriptor even if none does.
-func called(listener *net.TCPListener) (waiting bool) {
+// hasPendingConnection reports whether a connection waits to be accepted. Without a free descriptor, Accept fails even if
+// none does.
+func hasPendingConnection(listener *net.TCPListener) (waiting bool) {
 	control(listener, func(fd int) {
 		ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
 		waiting = ready > 0
@@ -158,7 +160,7 @@ func called(listener *net.TCPListener) (waiting bool) {
 	return waiting
 }
 
-// control does nothing with a socket that is closed.
+// control calls use with the socket's descriptor, unless the socket is closed.
 func control(socket syscall.Conn, use func(fd int)) {
 	if raw, err := socket.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) { use(int(fd)) })

@@ -19,8 +19,9 @@ import (
 //	dialler:    its proof
 //	lower rank: one byte, which says whether this socket is the one that the pair will use
 //
-// A stream has its number in the magic, and trialBytes after the dialler's proof. Its last byte comes from the acceptor,
-// to say that it has kept the socket.
+// For a stream, the magic holds the stream's number, and trialBytes of zeros follow the dialler's proof. The last byte
+// then comes from the acceptor, and says that it has kept the socket.
+//
 // A proof is an HMAC under the job's secret of the prover's role, the greeting and the acceptor's nonce.
 
 // magic ends with the version of the handshake, and of everything that the library sends after it.
@@ -37,7 +38,7 @@ func (g *greeting) stream() int { return int(g[streamAt]) }
 func (g *greeting) from() int   { return int(binary.LittleEndian.Uint32(g[len(magic):])) }
 func (g *greeting) to() int     { return int(binary.LittleEndian.Uint32(g[len(magic)+4:])) }
 
-var errStranger = errors.New("what answered is not that rank of this job, or was built with an incompatible version of the library")
+var errNotOurRank = errors.New("what answered is not that rank of this job, or was built with an incompatible version of the library")
 
 func (n *Network) proof(role string, g *greeting, nonce []byte) []byte {
 	mac := hmac.New(sha256.New, n.config.Secret)
@@ -47,8 +48,8 @@ func (n *Network) proof(role string, g *greeting, nonce []byte) []byte {
 	return mac.Sum(nil)
 }
 
-// introduce is the dialler's half. stream is 0 for the pair's own socket.
-func (n *Network) introduce(socket net.Conn, peer, stream int) error {
+// dialHandshake is the dialler's half of the handshake. stream is 0 for the pair's main socket.
+func (n *Network) dialHandshake(socket net.Conn, peer, stream int) error {
 	var g greeting
 	copy(g[:], magic)
 	g[streamAt] = byte(stream)
@@ -60,13 +61,13 @@ func (n *Network) introduce(socket net.Conn, peer, stream int) error {
 	}
 	var reply [nonceBytes + sha256.Size]byte
 	if _, err := io.ReadFull(socket, reply[:]); errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-		return fmt.Errorf("%w: %w", errStranger, err)
+		return fmt.Errorf("%w: %w", errNotOurRank, err)
 	} else if err != nil {
 		return err
 	}
 	nonce := reply[:nonceBytes]
 	if !hmac.Equal(reply[nonceBytes:], n.proof("acceptor", &g, nonce)) {
-		return errStranger
+		return errNotOurRank
 	}
 	_, err := socket.Write(n.proof("dialler", &g, nonce))
 	return err
@@ -78,15 +79,15 @@ func (n *Network) readGreeting(socket net.Conn) (*greeting, error) {
 		return nil, err
 	}
 	want := []byte(magic)
-	want[streamAt] = min(g[streamAt], mostStreams)
+	want[streamAt] = min(g[streamAt], maxStreams)
 	if !bytes.HasPrefix(g[:], want) || g.to() != n.config.Rank || g.from() == g.to() || g.from() >= n.config.Size {
-		return nil, errStranger
+		return nil, errNotOurRank
 	}
 	return g, nil
 }
 
-// challenge is the acceptor's half.
-func (n *Network) challenge(socket net.Conn, g *greeting) error {
+// acceptHandshake is the acceptor's half, after it has read the greeting.
+func (n *Network) acceptHandshake(socket net.Conn, g *greeting) error {
 	nonce := make([]byte, nonceBytes)
 	rand.Read(nonce)
 	if _, err := socket.Write(append(nonce, n.proof("acceptor", g, nonce)...)); err != nil {
@@ -97,13 +98,14 @@ func (n *Network) challenge(socket net.Conn, g *greeting) error {
 		return err
 	}
 	if !hmac.Equal(proof[:], n.proof("dialler", g, nonce)) {
-		return errStranger
+		return errNotOurRank
 	}
 	return nil
 }
 
-// choose settles whether a proven socket is used. Both ranks may have dialled, each at several addresses.
-func (n *Network) choose(c *conn, socket net.Conn) error {
+// chooseSocket decides whether the pair uses an authenticated socket. Both ranks may have dialled, each at several
+// addresses, so the lower rank picks the first socket and tells the other.
+func (n *Network) chooseSocket(c *conn, socket net.Conn) error {
 	var keep [1]byte
 	if n.config.Rank > c.peer {
 		if _, err := io.ReadFull(socket, keep[:]); err != nil {
@@ -113,7 +115,7 @@ func (n *Network) choose(c *conn, socket net.Conn) error {
 		if c.chosen.CompareAndSwap(false, true) {
 			keep[0] = 1
 		}
-		_, _ = socket.Write(keep[:]) // a broken socket that is kept fails its first reader
+		_, _ = socket.Write(keep[:]) // if the socket is broken, the first read reports that
 	}
 	if keep[0] == 1 {
 		n.adopt(c, socket)

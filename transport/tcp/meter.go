@@ -6,21 +6,24 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// What a driver says of a link's speed is missing or wrong for virtual, shaped and shared links and for bad cables.
-// So the sender measures: the kernel counts the bytes that each stream has delivered, and how long it has had any under way.
+// The speed that a driver reports is missing or wrong for virtual, shaped and shared links, and for bad cables. So the
+// sender measures each stream, from the kernel's counts of the bytes delivered and of the time spent delivering them.
 
 const (
 	measureEvery = 2 * time.Millisecond
-	// The kernel counts time in ticks, so a stream is taken to be as fast as the best until it has been busy for about this long.
-	benefitOfDoubt = 8 * time.Millisecond
-	// A record is halved when it covers this much busy time, to follow changes, and when it is this old, to try a slow link again.
+	// The kernel counts time in coarse ticks. So a stream is assumed to be as fast as the best one, and that assumption
+	// weighs as much as priorTime of measurement.
+	priorTime = 8 * time.Millisecond
+	// A stream's record is halved when it covers longestRecord of busy time, so that it follows changes. It is also halved
+	// when it is oldestRecord old, so that a slow link is tried again.
 	longestRecord = time.Second
 	oldestRecord  = 10 * time.Second
-	// Until a stream has delivered provenAfter bytes, it takes only a little more than it can send at once.
+	// Until a stream has delivered provenAfter bytes, it may queue only trialQueue bytes that it cannot send yet.
 	provenAfter = 4 << 20
 	trialQueue  = 32 << 10
 )
 
+// A meter estimates a stream's speed.
 type meter struct {
 	speed float64 // bytes a second
 
@@ -37,7 +40,7 @@ func (m *meter) start(fd int) {
 	_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, trialQueue)
 }
 
-// record takes the kernel's totals.
+// record adds what has happened since the last call, given the kernel's totals.
 func (m *meter) record(delivered uint64, busy time.Duration, now time.Time) {
 	m.bytes, m.busy = m.bytes+float64(delivered-m.delivered), m.busy+busy-m.wasBusy
 	m.delivered, m.wasBusy = delivered, busy
@@ -46,19 +49,19 @@ func (m *meter) record(delivered uint64, busy time.Duration, now time.Time) {
 	}
 }
 
-// estimate returns the speed, given one that is assumed where the record is short.
+// estimate returns the speed. The shorter the record is, the closer the result is to assumed.
 func (m *meter) estimate(assumed float64) float64 {
-	return (m.bytes + 1 + assumed*benefitOfDoubt.Seconds()) / (m.busy + benefitOfDoubt).Seconds()
+	return (m.bytes + 1 + assumed*priorTime.Seconds()) / (m.busy + priorTime).Seconds()
 }
 
-// leveled takes a stream that is nearly as fast as the best to be its equal. While links have room to spare, a stream that
-// is given less seems slower, so small differences would feed on themselves.
-func leveled(part float64) float64 {
+// roundUpSpeed takes a stream's speed as a fraction of the best, and raises one that is nearly as fast to 1. While links
+// have spare capacity, a stream that is given less data seems slower, so small differences would otherwise grow.
+func roundUpSpeed(part float64) float64 {
 	const unchangedTo, equalFrom = 0.5, 0.7
 	return min(max(part, unchangedTo+(part-unchangedTo)*(1-unchangedTo)/(equalFrom-unchangedTo)), 1)
 }
 
-// measure brings the streams' speeds up to date. Between payloads it also drops those that have broken with nothing lost.
+// measure updates the streams' speeds. Between payloads it also closes broken streams that have no data outstanding.
 func (c *conn) measure() {
 	out, now := &c.out, time.Now()
 	if now.Sub(out.measured) < measureEvery {
@@ -71,7 +74,7 @@ func (c *conn) measure() {
 		if err != nil {
 			return
 		}
-		if unwell := info.State != unix.BPF_TCP_ESTABLISHED || info.Probes > 2; unwell && out.current == nil && backlog(s.fd) == 0 {
+		if broken := info.State != unix.BPF_TCP_ESTABLISHED || info.Probes > 2; broken && out.current == nil && backlog(s.fd) == 0 {
 			c.closeStream(s)
 			return
 		}
@@ -88,8 +91,8 @@ func (c *conn) measure() {
 		out.fastest = max(out.fastest, s.meter.speed)
 	})
 	out.streams.each(func(s *stream) {
-		s.meter.speed = out.fastest * leveled(s.meter.speed/out.fastest)
-		if s.meter.speed*tooSlow >= out.fastest {
+		s.meter.speed = out.fastest * roundUpSpeed(s.meter.speed/out.fastest)
+		if s.meter.speed*maxSlowdown >= out.fastest {
 			out.usable = append(out.usable, s)
 		}
 	})

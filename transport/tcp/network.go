@@ -4,7 +4,8 @@
 // job's secret; nothing is encrypted. Goroutines make the connections, and then hand them over as plain
 // non-blocking sockets that the caller polls, because a trip through Go's poller costs more than a message.
 //
-// Where two hosts share several links, or a fast one, long payloads leave the connection for streams: see stream.go.
+// Where two hosts share several links, or a fast one, long payloads are striped over further sockets, called streams.
+// See stream.go and stripe.go.
 package tcp
 
 import (
@@ -34,22 +35,22 @@ type Network struct {
 	poller    int
 	events    [64]unix.EpollEvent
 	checked   time.Time
-	busy      []*conn // those that are not in the poller
-	scratch   [gatherBelow]byte
-	perLink   int // streams, if the user has said
+	busy      []*conn // connections that are polled directly; see maxBusy
+	scratch   [coalesceLimit]byte
+	perLink   int // streams on each link, or 0 if the user has not chosen
 
-	ctx          context.Context
-	cancel       context.CancelFunc
-	workers      sync.WaitGroup
-	connecting   atomic.Int32
-	streams      atomic.Int32            // that this rank has dialled
-	waitedInVain atomic.Bool             // for some of them
-	spare        atomic.Pointer[os.File] // is given up to learn who calls when descriptors have run out
+	ctx             context.Context
+	cancel          context.CancelFunc
+	workers         sync.WaitGroup
+	connecting      atomic.Int32
+	streams         atomic.Int32            // how many streams this rank has dialled
+	streamsTimedOut atomic.Bool             // dialling some of them took too long
+	spareFile       atomic.Pointer[os.File] // reserves a descriptor; see freeDescriptor
 
-	mu       sync.Mutex // guards what follows
-	conns    map[int]*conn
-	fresh    []int      // ranks whose connection Poll has yet to report
-	visitors []net.Conn // accepted and not yet proven, oldest first
+	mu              sync.Mutex // guards what follows
+	conns           map[int]*conn
+	newlyConnected  []int      // ranks whose connection Poll has yet to report
+	unauthenticated []net.Conn // accepted sockets that are still in the handshake, oldest first
 }
 
 // Open starts to accept connections from the job's other ranks.
@@ -66,16 +67,17 @@ func Open(config transport.Config) (transport.Network, error) {
 	if err != nil {
 		return nil, err
 	}
-	n := &Network{config: config, local: local, perLink: perLink, conns: map[int]*conn{}, busy: make([]*conn, 0, mostBusy)}
-	if n.poller, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC); err != nil {
+	n := &Network{config: config, local: local, perLink: perLink, conns: map[int]*conn{}, busy: make([]*conn, 0, maxBusy)}
+	n.poller, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	if err != nil {
 		return nil, fmt.Errorf("creating a poller: %w", err)
 	}
 	n.ctx, n.cancel = context.WithCancel(context.Background())
 	if spare, err := os.Open(os.DevNull); err == nil {
-		n.spare.Store(spare)
+		n.spareFile.Store(spare)
 	}
 	var port uint16
-	for i, address := range local[:min(len(local), mostEndpoints)] {
+	for i, address := range local[:min(len(local), maxEndpoints)] {
 		switch {
 		case len(config.Interfaces) > 0: // the user has ruled the other interfaces out
 			port, err = n.listen(allowed, address.Prefix.Addr().String())
@@ -104,10 +106,10 @@ func (n *Network) listen(allowed ports.Range, address string) (port uint16, err 
 	return ports.Of(listener), nil
 }
 
-// Contact returns what other ranks need to reach this one.
+// Contact implements transport.Network.
 func (n *Network) Contact() string { return formatContact(n.endpoints) }
 
-// Connect returns the connection to a rank. It is dialled by the first Send, unless the rank has dialled by then.
+// Connect implements transport.Network.
 func (n *Network) Connect(rank int) transport.Conn { return n.conn(rank) }
 
 func (n *Network) conn(rank int) *conn {
@@ -116,13 +118,13 @@ func (n *Network) conn(rank int) *conn {
 	c := n.conns[rank]
 	if c == nil {
 		c = &conn{network: n, peer: rank, fd: -1, events: unix.EPOLLIN}
-		c.settled, c.settle = context.WithCancel(n.ctx)
+		c.connectCtx, c.cancelConnect = context.WithCancel(n.ctx)
 		n.conns[rank] = c
 	}
 	return c
 }
 
-// Poll finds out which connections are Ready, and appends to ranks those that have connected since the last call.
+// Poll implements transport.Network.
 func (n *Network) Poll(ranks []int) []int {
 	count, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(n.poller), uintptr(unsafe.Pointer(&n.events)), uintptr(len(n.events)), 0, 0, 0)
 	n.mu.Lock()
@@ -135,13 +137,12 @@ func (n *Network) Poll(ranks []int) []int {
 	for _, c := range n.busy {
 		c.readable = true
 	}
-	ranks = append(ranks, n.fresh...)
-	n.fresh = n.fresh[:0]
+	ranks = append(ranks, n.newlyConnected...)
+	n.newlyConnected = n.newlyConnected[:0]
 	return ranks
 }
 
-// Watch returns a descriptor that is readable while a connection has data, or has room for a Send that lacked it.
-// That holds until the next read, so call it before each sleep.
+// Watch implements transport.Network.
 func (n *Network) Watch() int {
 	for _, c := range n.busy {
 		if c.fd >= 0 {
@@ -162,20 +163,20 @@ func (n *Network) watch(c *conn, fd int) error {
 	return unix.EpollCtl(n.poller, unix.EPOLL_CTL_ADD, fd, &unix.EpollEvent{Events: unix.EPOLLIN, Fd: int32(c.peer)})
 }
 
-// The poller delays each packet of a socket that it watches by some tenths of a microsecond.
-// The first few that have been read often are taken out of it, and simply tried, until the next Watch.
+// Having a socket in epoll delays each of its packets by some tenths of a microsecond. So the first maxBusy sockets that
+// have been read busyAfter times are taken out of epoll, and are read directly until the next Watch.
 const (
-	mostBusy  = 2
+	maxBusy   = 2
 	busyAfter = 64
 )
 
 func (n *Network) unwatch(c *conn) {
-	if len(n.busy) < mostBusy && unix.EpollCtl(n.poller, unix.EPOLL_CTL_DEL, c.fd, nil) == nil {
+	if len(n.busy) < maxBusy && unix.EpollCtl(n.poller, unix.EPOLL_CTL_DEL, c.fd, nil) == nil {
 		n.busy, c.events = append(n.busy, c), unix.EPOLLIN
 	}
 }
 
-// Settled reports whether no connection is being made, and the other hosts have acknowledged all that was sent.
+// Settled implements transport.Network.
 func (n *Network) Settled() bool {
 	settled := n.connecting.Load() == 0
 	n.each(func(c *conn) {
@@ -192,13 +193,13 @@ func (n *Network) Abandon() {}
 func (n *Network) Shutdown() {
 	n.cancel()
 	n.each(func(c *conn) {
-		if c.finishing == 0 && unix.Shutdown(c.fd, unix.SHUT_WR) == nil {
-			c.finishing = 1
+		if c.finBytes == 0 && unix.Shutdown(c.fd, unix.SHUT_WR) == nil {
+			c.finBytes = 1
 		}
 	})
 }
 
-// Discard drops some of what has arrived, so that no peer waits for this rank to read.
+// Discard implements transport.Network.
 func (n *Network) Discard() {
 	dump := make([]byte, 1<<20)
 	n.each(func(c *conn) {
@@ -216,7 +217,7 @@ func (n *Network) Close() {
 		c.closeStreams()
 	}
 	_ = unix.Close(n.poller)
-	_ = n.spare.Swap(nil).Close()
+	_ = n.spareFile.Swap(nil).Close()
 }
 
 // each visits the open connections.
@@ -224,55 +225,56 @@ func (n *Network) each(visit func(*conn)) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	for _, c := range n.conns {
-		if c.open() {
+		if c.isOpen() {
 			visit(c)
 		}
 	}
 }
 
-// detach takes a proven socket away from Go's poller.
+// detach takes an authenticated socket away from Go's poller, and returns its descriptor.
 func detach(socket net.Conn) (fd int, err error) {
 	defer socket.Close()
 	fd, err = -1, net.ErrClosed
 	control(socket.(*net.TCPConn), func(own int) { fd, err = unix.FcntlInt(uintptr(own), unix.F_DUPFD_CLOEXEC, 0) })
 	if err == nil {
 		tune(fd)
-		leaveToCheck(fd)
+		clearUserTimeout(fd)
 	}
 	return fd, err
 }
 
-// adopt makes a proven socket c's.
+// adopt makes an authenticated socket the one that c uses.
 func (n *Network) adopt(c *conn, socket net.Conn) {
-	var result outcome
+	var result connectResult
 	result.fd, result.err = detach(socket)
 	if result.err == nil {
-		if result.err = n.watch(c, result.fd); result.err != nil {
+		result.err = n.watch(c, result.fd)
+		if result.err != nil {
 			_ = unix.Close(result.fd)
 		}
 	}
-	if result.err != nil { // and the peer has been told to use the socket
+	if result.err != nil { // the peer has already been told to use the socket, and may have sent on it
 		result.err = status.WithKind(errors.Join(transport.ErrUndelivered, result.err), fmt.Sprintf("their connection cannot be kept: %v%s", result.err, descriptorRemedy(result.err)))
 		if n.config.Unable != nil {
 			n.config.Unable(c.peer, result.err)
 		}
 	}
-	n.conclude(c, result)
+	n.finishConnect(c, result)
 }
 
-// conclude ends the making of a connection. The first outcome stands.
-func (n *Network) conclude(c *conn, result outcome) {
-	if !c.outcome.CompareAndSwap(nil, &result) && result.err == nil {
+// finishConnect records the result of connecting, unless there is one already, and wakes the rank.
+func (n *Network) finishConnect(c *conn, result connectResult) {
+	if !c.result.CompareAndSwap(nil, &result) && result.err == nil {
 		_ = unix.Close(result.fd)
 	}
-	c.settle()
+	c.cancelConnect()
 	n.mu.Lock()
-	n.fresh = append(n.fresh, c.peer)
+	n.newlyConnected = append(n.newlyConnected, c.peer)
 	n.mu.Unlock()
 	n.config.Changed()
 }
 
-// tune sets what suits a cluster's network. The connection works without it.
+// tune sets socket options that suit a cluster's network. Errors are ignored, because the connection works without them.
 func tune(fd int) {
 	_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1)
 	// BBR paces for long paths, and slows a burst between neighbours. Reno does not, and every user may choose it.

@@ -51,7 +51,8 @@ func carry(from, to transport.Conn, payload []byte) error {
 		default:
 			n, err = to.Read(got[read:])
 		}
-		if read += n; err != nil {
+		read += n
+		if err != nil {
 			return err
 		}
 	}
@@ -86,7 +87,8 @@ func TestBusyConnectionStillWakesASleeper(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	if receiver.Poll(nil); len(receiver.busy) != 1 || !to.Ready() {
+	receiver.Poll(nil)
+	if len(receiver.busy) != 1 || !to.Ready() {
 		t.Fatal("a busy connection is not simply tried")
 	}
 	watched := []unix.PollFd{{Fd: int32(receiver.Watch()), Events: unix.POLLIN}}
@@ -145,7 +147,7 @@ func TestStrayConnectionsHarmNothing(t *testing.T) {
 			t.Errorf("%.20q got %d bytes", first, len(reply))
 		}
 	}
-	for range 2 * mostVisitors {
+	for range 2 * maxUnauthenticated {
 		visit(nil)
 	}
 	if err := carry(a.Connect(1), b.Connect(0), payload); err != nil {
@@ -153,8 +155,8 @@ func TestStrayConnectionsHarmNothing(t *testing.T) {
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if len(b.visitors) > mostVisitors+3 || len(b.conns) != 1 {
-		t.Errorf("the rank holds %d unproven sockets and %d connections", len(b.visitors), len(b.conns))
+	if len(b.unauthenticated) > maxUnauthenticated+3 || len(b.conns) != 1 {
+		t.Errorf("the rank holds %d unproven sockets and %d connections", len(b.unauthenticated), len(b.conns))
 	}
 }
 

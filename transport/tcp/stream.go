@@ -25,14 +25,15 @@ import (
 
 const (
 	streamsVariable = "GORUN_TCP_STREAMS"
-	// mostStreams bounds those to one peer, and streamBudget those to all, so that descriptors last.
-	mostStreams  = 32
+	// maxStreams bounds the streams to one peer, and streamBudget those to all peers, so that descriptors do not run out.
+	maxStreams   = 32
 	streamBudget = 512
-	// A link gets a stream for each megabitsPerStream of its speed, up to mostPerLink.
+	// A link gets a stream for each megabitsPerStream of its speed, up to maxStreamsPerLink.
 	megabitsPerStream = 25_000
-	mostPerLink       = 4
-	// A link that is this many times slower than the best has little to add, and can hold up much.
-	tooSlow = 5
+	maxStreamsPerLink = 4
+	// A link that is more than maxSlowdown times slower than the best is not used. It would add little, and could delay a
+	// payload a lot.
+	maxSlowdown = 5
 	// A stream starts with trialBytes of zeros, as a link with a wrong MTU passes the handshake and drops full packets.
 	trialBytes = 32 << 10
 )
@@ -40,34 +41,36 @@ const (
 type stream struct {
 	fd      int
 	number  byte   // from 1
-	way     string // its two ends, for errors
+	route   string // its two ends, for errors
 	watched bool
 	meter   meter // only the sender's is used
 }
 
 var errOnLink = errors.New("on the link")
 
-func (s *stream) blame(cause error) error { return fmt.Errorf("%w %s: %w", errOnLink, s.way, cause) }
+func (s *stream) wrapError(cause error) error {
+	return fmt.Errorf("%w %s: %w", errOnLink, s.route, cause)
+}
 
-// A streamSet is filled by the goroutines that make streams. A stream's place is one less than its number.
+// A streamSet is filled by the goroutines that make streams. Stream n is in slot n-1.
 type streamSet struct {
-	places atomic.Pointer[[mostStreams]atomic.Pointer[stream]]
+	slots atomic.Pointer[[maxStreams]atomic.Pointer[stream]]
 }
 
 func (set *streamSet) add(s *stream) bool {
-	set.places.CompareAndSwap(nil, new([mostStreams]atomic.Pointer[stream]))
-	return set.places.Load()[s.number-1].CompareAndSwap(nil, s)
+	set.slots.CompareAndSwap(nil, new([maxStreams]atomic.Pointer[stream]))
+	return set.slots.Load()[s.number-1].CompareAndSwap(nil, s)
 }
 
 func (set *streamSet) get(number byte) *stream {
-	if places := set.places.Load(); places != nil && number-1 < mostStreams {
+	if places := set.slots.Load(); places != nil && number-1 < maxStreams {
 		return places[number-1].Load()
 	}
 	return nil
 }
 
 func (set *streamSet) each(visit func(*stream)) {
-	if places := set.places.Load(); places != nil {
+	if places := set.slots.Load(); places != nil {
 		for i := range places {
 			if s := places[i].Load(); s != nil && s.fd >= 0 {
 				visit(s)
@@ -83,8 +86,8 @@ func streamsFromEnvironment() (int, error) {
 		return 0, nil
 	}
 	count, err := strconv.Atoi(text)
-	if err != nil || count < 1 || count > mostStreams {
-		return 0, fmt.Errorf("%s=%q: want the number of connections on each link, from 1 to %d", streamsVariable, text, mostStreams)
+	if err != nil || count < 1 || count > maxStreams {
+		return 0, fmt.Errorf("%s=%q: want the number of connections on each link, from 1 to %d", streamsVariable, text, maxStreams)
 	}
 	return count, nil
 }
@@ -93,7 +96,7 @@ func (n *Network) streamsOn(megabits int) int {
 	if n.perLink > 0 {
 		return n.perLink
 	}
-	return min(max(megabits/megabitsPerStream, 1), mostPerLink)
+	return min(max(megabits/megabitsPerStream, 1), maxStreamsPerLink)
 }
 
 // mayStream reports whether there could be two streams to any peer.
@@ -111,11 +114,11 @@ func (n *Network) planStreams(peer contact) []netif.Link {
 	for _, link := range links {
 		fastest = max(fastest, link.Megabits())
 	}
-	links = slices.DeleteFunc(links, func(l netif.Link) bool { return l.Megabits() > 0 && l.Megabits()*tooSlow < fastest })
+	links = slices.DeleteFunc(links, func(l netif.Link) bool { return l.Megabits() > 0 && l.Megabits()*maxSlowdown < fastest })
 	var plan []netif.Link
-	for round := range mostStreams {
+	for round := range maxStreams {
 		for _, link := range links {
-			if round < n.streamsOn(link.Megabits()) && len(plan) < mostStreams {
+			if round < n.streamsOn(link.Megabits()) && len(plan) < maxStreams {
 				plan = append(plan, link)
 			}
 		}
@@ -126,7 +129,7 @@ func (n *Network) planStreams(peer contact) []netif.Link {
 	return plan
 }
 
-// startStreams dials the streams to c's peer. Payloads wait for them, but not for a link that swallows packets.
+// startStreams dials the streams to c's peer. Payloads wait for them, but only briefly, in case a link drops packets.
 func (c *conn) startStreams() {
 	n, dialled := c.network, make(chan struct{})
 	c.out.waiting.Store(true)
@@ -136,14 +139,14 @@ func (c *conn) startStreams() {
 		c.dialStreams()
 	})
 	n.workers.Go(func() {
-		patience := headStart
-		if n.waitedInVain.Load() { // or a firewall would cost that much for every peer
-			patience /= 10
+		timeout := nextAddressDelay
+		if n.streamsTimedOut.Load() { // otherwise a firewall would cost the full timeout for every peer
+			timeout /= 10
 		}
 		select {
 		case <-dialled:
-		case <-time.After(patience):
-			n.waitedInVain.Store(true)
+		case <-time.After(timeout):
+			n.streamsTimedOut.Store(true)
 		}
 		c.out.waiting.Store(false)
 		n.connecting.Add(-1)
@@ -183,7 +186,7 @@ func (c *conn) dialStream(link netif.Link, to endpoint, number int) {
 	defer socket.Close()
 	defer context.AfterFunc(ctx, func() { _ = socket.Close() })()
 	n.keepAlive(socket)
-	if n.introduce(socket, c.peer, number) != nil {
+	if n.dialHandshake(socket, c.peer, number) != nil {
 		return
 	}
 	if _, err := socket.Write(make([]byte, trialBytes)); err != nil {
@@ -218,15 +221,15 @@ func (c *conn) acceptStream(socket net.Conn, number int) {
 
 // newStream returns nil if there is no descriptor to keep it in.
 func newStream(socket net.Conn, number int) *stream {
-	way := fmt.Sprintf("from %v to %v", socket.LocalAddr().(*net.TCPAddr).IP, socket.RemoteAddr().(*net.TCPAddr).IP)
+	route := fmt.Sprintf("from %v to %v", socket.LocalAddr().(*net.TCPAddr).IP, socket.RemoteAddr().(*net.TCPAddr).IP)
 	fd, err := detach(socket)
 	if err != nil {
 		return nil
 	}
-	return &stream{fd: fd, number: byte(number), way: way}
+	return &stream{fd: fd, number: byte(number), route: route}
 }
 
-// watchStream puts a stream in the poller until its chunk is through.
+// watchStream puts a stream in the poller until its current chunk has moved.
 func (c *conn) watchStream(s *stream, events uint32) {
 	if !s.watched {
 		s.watched = unix.EpollCtl(c.network.poller, unix.EPOLL_CTL_ADD, s.fd, &unix.EpollEvent{Events: events, Fd: int32(c.peer)}) == nil

@@ -19,8 +19,8 @@ func count(set *streamSet) (streams int) {
 	return streams
 }
 
-// spreading returns the two ends of a connection whose first has three streams.
-func spreading(t *testing.T) (a, b *conn) {
+// striped returns the two ends of a connection whose first has three streams.
+func striped(t *testing.T) (a, b *conn) {
 	t.Setenv(streamsVariable, "3")
 	contacts := map[int]string{}
 	a, b = listen(t, 0, "s", contacts).conn(1), listen(t, 1, "s", contacts).conn(0)
@@ -34,11 +34,11 @@ func spreading(t *testing.T) (a, b *conn) {
 }
 
 func TestPayloadsCrossTheStreamsWhole(t *testing.T) {
-	a, b := spreading(t)
+	a, b := striped(t)
 	source := rand.NewChaCha8([32]byte{})
 	data, random := make([]byte, 6<<20), rand.New(source)
 	_, _ = source.Read(data)
-	sizes := []int{spreadFrom, 0, spreadFrom - 1, spreadFrom + 1, mostChunk, 8, mostChunk + 1, len(data)}
+	sizes := []int{minStriped, 0, minStriped - 1, minStriped + 1, maxChunk, 8, maxChunk + 1, len(data)}
 	for range 30 {
 		sizes = append(sizes, random.IntN(600<<10))
 	}
@@ -48,14 +48,14 @@ func TestPayloadsCrossTheStreamsWhole(t *testing.T) {
 		}
 	}
 	a.out.streams.each(func(s *stream) {
-		if info, err := unix.GetsockoptTCPInfo(s.fd, unix.IPPROTO_TCP, unix.TCP_INFO); err != nil || info.Bytes_acked < trialBytes+leastChunk {
+		if info, err := unix.GetsockoptTCPInfo(s.fd, unix.IPPROTO_TCP, unix.TCP_INFO); err != nil || info.Bytes_acked < trialBytes+minChunk {
 			t.Errorf("stream %d has carried no chunk (%v)", s.number, err)
 		}
 	})
 }
 
 func TestOnlyTheAwaitedStreamWakesASleeper(t *testing.T) {
-	a, b := spreading(t)
+	a, b := striped(t)
 	frame := transport.Frame{Header: transport.Header{Length: 64 << 20}, Payload: make([]byte, 64<<20)}
 	var header transport.Header
 	for begun := false; !begun; begun, _ = b.Next(&header) {
@@ -64,7 +64,8 @@ func TestOnlyTheAwaitedStreamWakesASleeper(t *testing.T) {
 	into := make([]byte, header.Length)
 	for read := 0; read < frame.Sent-headerBytes; {
 		n, err := b.Read(into[read:])
-		if read += n; err != nil {
+		read += n
+		if err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -74,14 +75,15 @@ func TestOnlyTheAwaitedStreamWakesASleeper(t *testing.T) {
 		t.Fatal("a receiver that has read everything cannot sleep")
 	}
 	for deadline := time.Now().Add(time.Minute); watched[0].Revents == 0; _, _ = unix.Poll(watched, 10) {
-		if a.Send(&frame); time.Now().After(deadline) {
+		a.Send(&frame)
+		if time.Now().After(deadline) {
 			t.Fatal("a chunk arrived unnoticed")
 		}
 	}
 }
 
 func TestResetStreamIsNamed(t *testing.T) {
-	a, b := spreading(t)
+	a, b := striped(t)
 	frame := transport.Frame{Header: transport.Header{Length: 64 << 20}, Payload: make([]byte, 64<<20)}
 	a.Send(&frame)
 	b.in.streams.each(func(s *stream) {
@@ -108,7 +110,7 @@ func TestStreamNeedsTheSecret(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer socket.Close()
-	if err := other.introduce(socket, 1, 1); !errors.Is(err, errStranger) {
+	if err := other.dialHandshake(socket, 1, 1); !errors.Is(err, errNotOurRank) {
 		t.Fatalf("the handshake gave %v", err)
 	}
 	_, _ = socket.Write(payload[:32]) // in place of a proof

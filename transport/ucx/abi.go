@@ -1,6 +1,6 @@
 package ucx
 
-// These are UCX's structures as far as the last field that is used. It reads only the fields that a mask names.
+// These mirror UCX's structures, up to the last field that gorun uses. UCX reads only the fields that the mask names.
 
 type contextParams struct {
 	mask, features uint64
@@ -52,7 +52,7 @@ const (
 	endpointAddress   = 1 << 0
 	endpointErrorMode = 1 << 1
 	endpointHandler   = 1 << 2
-	survivePeers      = 1
+	handlePeerFailure = 1
 )
 
 type mapParams struct {
@@ -77,7 +77,7 @@ const (
 	requestFlags        = 1 << 4
 	requestMemoryType   = 1 << 6
 	requestRegistration = 1 << 8
-	completeSoon        = 1 << 17
+	fastCompletion      = 1 << 17
 	hostMemory          = 0
 	closeByForce        = 1 << 0
 )

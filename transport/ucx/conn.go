@@ -13,28 +13,29 @@ import (
 // straight from the sender's buffer to the receiver's.
 const (
 	headerBytes = int(unsafe.Sizeof(transport.Header{}))
-	mostInline  = 16 << 10
+	maxInline   = 16 << 10
 )
 
+// A conn is the connection to one peer. It implements transport.Conn and transport.Placer.
 type conn struct {
 	network *Network
 	worker  *worker
 	peer    int
-	line    transport.Conn
+	tcp     transport.Conn
 
 	upgrade upgrade
 	out     outbound
 	in      inbound
 
-	lineErr error // why the line has ended
+	tcpErr  error // why the TCP connection has ended
 	endedAt time.Time
-	fault   error // of UCX
+	fault   error // UCX's first error
 	faultAt time.Time
 }
 
 type outbound struct {
 	onUCX        bool
-	lineBusy     bool // the line has part of one of the caller's frames
+	tcpBusy      bool // one of the caller's frames has been partly sent over TCP
 	endpoint     endpoint
 	tag          uint64
 	buffer       []byte
@@ -46,18 +47,18 @@ type outbound struct {
 
 type inbound struct {
 	onUCX    bool
-	control  transport.Header // the last on a line that has turned
-	lineLeft int              // bytes of one of the caller's frames
-	packets  []arrival        // those from next on have not been fetched
+	control  transport.Header // holds headers that are read from TCP outside Next
+	tcpLeft  int              // unread bytes of a caller's frame that came over TCP
+	packets  []arrival        // packets[next:] have not been fetched
 	next     int
 	fetching bool
 	packet   request
 	received uint64 // packets
 	buffer   []byte
-	unread   []byte // of the current payload, in buffer
+	unread   []byte // the part of buffer that holds the rest of the current payload
 
-	bulkBytes int    // of the current payload, until they have all come
-	into      []byte // where they go, once that is known
+	bulkBytes int    // the size of the current bulk payload, until all of it has arrived
+	into      []byte // its destination, once that is known
 	bulk      request
 }
 
@@ -65,26 +66,26 @@ func bytesOf(h *transport.Header) []byte {
 	return unsafe.Slice((*byte)(unsafe.Pointer(h)), headerBytes)
 }
 
-// synchronization names the messages to a rank for the race detector.
-func synchronization(key uint64) uint64 { return key &^ rankMask }
+// raceID names the messages to a rank for the race detector.
+func raceID(key uint64) uint64 { return key &^ rankMask }
 
 func (c *conn) Send(f *transport.Frame) (moved, done bool) {
 	out := &c.out
-	if !out.onUCX && !out.lineBusy {
-		c.greet()
-		c.advance()
-		if !out.onUCX && (len(c.upgrade.queue) > 0 || len(f.Payload) > mostInline && c.expectsUCX()) {
-			return c.network.pump(), false
+	if !out.onUCX && !out.tcpBusy {
+		c.sendHello()
+		c.advanceUpgrade()
+		if !out.onUCX && (len(c.upgrade.queue) > 0 || len(f.Payload) > maxInline && c.expectsUCX()) {
+			return c.network.progress(), false
 		}
 	}
 	if !out.onUCX {
-		moved, done = c.line.Send(f)
-		out.lineBusy = !done
+		moved, done = c.tcp.Send(f)
+		out.tcpBusy = !done
 		return moved, done
 	}
 	if f.Sent > 0 {
-		moved = c.network.pump()
-	} else if c.fault == nil && c.lineErr == nil && !c.network.closing {
+		moved = c.network.progress()
+	} else if c.fault == nil && c.tcpErr == nil && !c.network.closing {
 		c.post(f)
 		moved, f.Sent = true, 1
 	}
@@ -94,19 +95,19 @@ func (c *conn) Send(f *transport.Frame) (moved, done bool) {
 
 func (c *conn) post(f *transport.Frame) {
 	out := &c.out
-	racesync.Release(synchronization(out.tag))
+	racesync.Release(raceID(out.tag))
 	out.buffer = append(out.buffer[:0], bytesOf(&f.Header)...)
-	if len(f.Payload) <= mostInline {
+	if len(f.Payload) <= maxInline {
 		out.buffer = append(out.buffer, f.Payload...)
 	}
 	out.packet, out.unflushed = c.worker.sendShort(out.endpoint, out.tag, out.buffer), true
 	out.sent++
-	if len(f.Payload) > mostInline {
+	if len(f.Payload) > maxInline {
 		out.bulk = c.worker.send(out.endpoint, out.tag|bulkBit, f.Payload)
 	}
 }
 
-// finished reports whether a request has succeeded, and notes if it has failed.
+// finished reports whether a request has succeeded. If it has failed, the error is recorded.
 func (c *conn) finished(r *request) bool {
 	result := c.worker.test(r)
 	if result < 0 {
@@ -117,37 +118,37 @@ func (c *conn) finished(r *request) bool {
 
 func (c *conn) Next(h *transport.Header) (bool, error) {
 	if !c.in.onUCX {
-		if c.listen(h) {
-			c.in.lineLeft = int(h.Length)
+		if c.readControl(h) {
+			c.in.tcpLeft = int(h.Length)
 			return true, nil
 		}
 		if !c.in.onUCX {
-			c.advance()
+			c.advanceUpgrade()
 			if c.upgrade.peerHasUCX {
-				c.network.pump()
+				c.network.progress()
 			}
 			return false, c.failure(false)
 		}
 	}
 	if !c.out.onUCX {
-		c.advance()
+		c.advanceUpgrade()
 	}
 	in := &c.in
 	if !c.nextPacket() {
-		c.listenIfReady()
-		for c.network.pump() && c.lineErr != nil && in.next == len(in.packets) { // for all that came before the end
+		c.pollControl()
+		for c.network.progress() && c.tcpErr != nil && in.next == len(in.packets) { // collect all that the peer sent before it closed
 		}
 		if !c.nextPacket() {
-			return false, c.failure(in.received < c.upgrade.promised)
+			return false, c.failure(in.received < c.upgrade.packetsPromised)
 		}
 	}
-	racesync.Acquire(synchronization(c.network.key))
+	racesync.Acquire(raceID(c.network.key))
 	in.unread = in.buffer[copy(bytesOf(h), in.buffer):]
 	in.bulkBytes = int(h.Length) - len(in.unread)
 	return true, nil
 }
 
-// nextPacket reports whether it has put one in the buffer.
+// nextPacket fetches the next packet into the buffer, and reports whether it is complete.
 func (c *conn) nextPacket() bool {
 	in := &c.in
 	if !in.fetching {
@@ -159,7 +160,7 @@ func (c *conn) nextPacket() bool {
 		if 2*in.next >= len(in.packets) {
 			in.packets, in.next = slices.Delete(in.packets, 0, in.next), 0
 		}
-		in.buffer = sized(in.buffer, min(int(a.length), headerBytes+mostInline))
+		in.buffer = sized(in.buffer, min(int(a.length), headerBytes+maxInline))
 		in.packet, in.fetching = c.worker.fetch(a, in.buffer), true
 		c.out.unflushed = c.out.unflushed || in.packet.running() // the sender may wait for a receipt
 	}
@@ -173,13 +174,13 @@ func (c *conn) nextPacket() bool {
 
 func sized(buffer []byte, size int) []byte { return slices.Grow(buffer[:0], size)[:size] }
 
-// Read takes a bulk payload through the connection's own buffer, as p may be another at the next call.
+// Read copies a bulk payload through the connection's own buffer, because the next call may pass a different p.
 func (c *conn) Read(p []byte) (int, error) {
 	in := &c.in
-	if in.lineLeft > 0 {
-		n, err := c.line.Read(p)
-		in.lineLeft -= n
-		c.endLine(err)
+	if in.tcpLeft > 0 {
+		n, err := c.tcp.Read(p)
+		in.tcpLeft -= n
+		c.noteTCPError(err)
 		return n, err
 	}
 	if in.bulkBytes > 0 {
@@ -197,7 +198,7 @@ func (c *conn) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-// Place implements network.Placer.
+// Place implements transport.Placer.
 func (c *conn) Place(p []byte) (n int, moved bool, err error) {
 	in := &c.in
 	if in.bulkBytes > 0 && in.into == nil {
@@ -221,8 +222,8 @@ func (c *conn) receiveBulk(into []byte) {
 func (c *conn) awaitBulk() (moved, done bool) {
 	in := &c.in
 	if !c.finished(&in.bulk) {
-		c.listenIfReady()
-		moved = c.network.pump()
+		c.pollControl()
+		moved = c.network.progress()
 		if !c.finished(&in.bulk) {
 			return moved, false
 		}
@@ -235,13 +236,13 @@ func (c *conn) awaitBulk() (moved, done bool) {
 func (c *conn) Ready() bool {
 	in := &c.in
 	return in.next < len(in.packets) || in.fetching || in.bulkBytes > 0 || len(in.unread) > 0 ||
-		len(c.upgrade.address) > 0 || c.lineErr != nil || c.fault != nil || c.line.Ready()
+		len(c.upgrade.address) > 0 || c.tcpErr != nil || c.fault != nil || c.tcp.Ready()
 }
 
-// settled reports whether the peer's host has all that was sent, or nobody is left to want it.
+// settled reports whether the peer's host has received all that was sent, or the connection has ended.
 func (c *conn) settled() bool {
 	out := &c.out
-	if c.lineErr != nil || c.fault != nil || out.endpoint == 0 {
+	if c.tcpErr != nil || c.fault != nil || out.endpoint == 0 {
 		return true
 	}
 	if !c.finished(&out.flush) {
@@ -253,14 +254,14 @@ func (c *conn) settled() bool {
 	return c.finished(&out.flush)
 }
 
-// forgetRequests comes before the worker stops.
-func (c *conn) forgetRequests() {
+// detachRequests gives up every request. It must be called before the worker stops.
+func (c *conn) detachRequests() {
 	c.worker.cancel(c.in.bulk)
 	for _, a := range c.in.packets[c.in.next:] {
-		c.worker.forget(c.worker.fetch(a, nil))
+		c.worker.detach(c.worker.fetch(a, nil))
 	}
 	for _, r := range []*request{&c.upgrade.connecting, &c.out.packet, &c.out.bulk, &c.out.flush, &c.in.packet, &c.in.bulk} {
-		c.worker.forget(*r)
+		c.worker.detach(*r)
 		*r = 0
 	}
 }

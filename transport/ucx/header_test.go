@@ -22,10 +22,10 @@ var constants = map[string]int{
 	"UCP_WORKER_ATTR_FIELD_ADDRESS": attributeAddress, "UCP_WORKER_ATTR_FIELD_ADDRESS_FLAGS": attributeAddressFlags,
 	"UCP_WORKER_ADDRESS_FLAG_NET_ONLY":  addressNetOnly,
 	"UCP_EP_PARAM_FIELD_REMOTE_ADDRESS": endpointAddress, "UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE": endpointErrorMode,
-	"UCP_EP_PARAM_FIELD_ERR_HANDLER": endpointHandler, "UCP_ERR_HANDLING_MODE_PEER": survivePeers,
+	"UCP_EP_PARAM_FIELD_ERR_HANDLER": endpointHandler, "UCP_ERR_HANDLING_MODE_PEER": handlePeerFailure,
 	"UCP_MEM_MAP_PARAM_FIELD_ADDRESS": mapAddress, "UCP_MEM_MAP_PARAM_FIELD_LENGTH": mapLength,
 	"UCP_OP_ATTR_FIELD_FLAGS": requestFlags, "UCP_OP_ATTR_FIELD_MEMORY_TYPE": requestMemoryType, "UCP_OP_ATTR_FIELD_MEMH": requestRegistration,
-	"UCP_OP_ATTR_FLAG_FAST_CMPL": completeSoon, "UCS_MEMORY_TYPE_HOST": hostMemory, "UCP_EP_CLOSE_FLAG_FORCE": closeByForce,
+	"UCP_OP_ATTR_FLAG_FAST_CMPL": fastCompletion, "UCS_MEMORY_TYPE_HOST": hostMemory, "UCP_EP_CLOSE_FLAG_FORCE": closeByForce,
 }
 
 // field describes one of a structure's.

@@ -57,8 +57,8 @@ var (
 )
 
 var (
-	statusString func(outcome) string
-	// ignoreFailure is every endpoint's error handler, without which UCX logs an error. A failure shows in the requests.
+	statusString func(ucsStatus) string
+	// ignoreFailure is every endpoint's error handler, without which UCX logs an error. Failures are read from the requests.
 	ignoreFailure uintptr
 )
 
@@ -91,24 +91,24 @@ func load(path string) error {
 	return nil
 }
 
-// run calls a function that returns an outcome.
+// run calls a function that returns a ucsStatus.
 //
 //go:uintptrescapes
 func (f function) run(args ...uintptr) error {
-	if result := outcome(f.Call(args...)); result != success {
+	if result := ucsStatus(f.Call(args...)); result != success {
 		return fmt.Errorf("%s: %w", f.Name, result)
 	}
 	return nil
 }
 
-// An outcome is a ucs_status_t. The negative ones are errors.
-type outcome int8
+// A ucsStatus is a ucs_status_t. Negative values are errors.
+type ucsStatus int8
 
 const (
-	success    outcome = 0
-	inProgress outcome = 1
-	busy       outcome = -15
-	lastError  outcome = -100
+	success    ucsStatus = 0
+	inProgress ucsStatus = 1
+	busy       ucsStatus = -15
+	lastError  ucsStatus = -100
 )
 
-func (o outcome) Error() string { return statusString(o) }
+func (s ucsStatus) Error() string { return statusString(s) }

@@ -10,8 +10,8 @@ import (
 // buffer for each message.
 type region struct {
 	start, size  uintptr
-	tried        bool    // that is put off until the first use, as it locks every page
-	registration uintptr // 0 if it failed
+	tried        bool    // registering is put off until the first use, because it locks every page
+	registration uintptr // 0 until tried, or if registering failed
 }
 
 // findRegion returns where the region that starts at an address is, or would be.
@@ -44,7 +44,7 @@ func (w *worker) deregister(r region) {
 	}
 }
 
-// registration returns that of the region that holds buf, or 0.
+// registration returns the registration of the region that contains buf, or 0 if there is none.
 func (w *worker) registration(buf []byte) uintptr {
 	i, found := w.findRegion(addressOf(buf))
 	if !found {

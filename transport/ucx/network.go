@@ -1,9 +1,9 @@
-// Package ucx moves bytes between hosts through UCX, which drives InfiniBand and RoCE. It loads libucp when a
-// network is opened, so building needs neither UCX nor cgo.
+// Package ucx moves bytes between hosts through UCX, which drives InfiniBand and RoCE. It loads libucp when a network is
+// opened, so building needs neither UCX nor cgo.
 //
-// A pair of ranks starts on a connection of package tcp, their line. There they prove who they are and exchange UCX's
-// addresses, and each turns to UCX once its endpoint works (upgrade.go). The line stays open, and tells when the peer has
-// left or died, or its host is silent, which a fabric tells late or never. A peer without UCX stays on the line.
+// A pair of ranks starts on a connection of package tcp. There they authenticate and exchange their UCX addresses, and each
+// switches to UCX once its endpoint works (see upgrade.go). The TCP connection stays open, because it shows when the peer
+// has left or died or its host is silent, which a fabric shows late or never. A peer without UCX stays on TCP.
 package ucx
 
 import (
@@ -20,12 +20,12 @@ import (
 
 // Options say how a rank uses UCX.
 type Options struct {
-	// Ports are the host's live ones. With none, UCX uses TCP.
+	// Ports are the host's live RDMA ports. If there are none, UCX uses its own TCP transport.
 	Ports []rdma.Port
 	// NIC is the device to prefer.
 	NIC string
-	// FellBack is told why a peer that has UCX is reached by TCP. If it is nil, that breaks their connection instead,
-	// and every peer must have UCX.
+	// FellBack is called with the reason when UCX cannot reach a peer, which then stays on TCP. If it is nil, UCX is
+	// required: every peer must have it, and such a failure breaks the connection.
 	FellBack func(rank int, cause error)
 }
 
@@ -35,30 +35,31 @@ const (
 	rankMask = bulkBit - 1
 )
 
-// linesEvery is how many polls pass between looks at lines that carry no messages. A look is a system call.
-const linesEvery = 64
+// tcpPollInterval is how many calls of Poll pass between polls of TCP, once no TCP connection carries messages. Each such
+// poll is a system call.
+const tcpPollInterval = 64
 
 // A Network holds a rank's connections. Its methods and theirs may run only one at a time.
 type Network struct {
 	config  transport.Config
 	options Options
-	lines   transport.Network
+	tcp     transport.Network
 	worker  *worker
-	key     uint64 // is random, and told only to the job's ranks
+	key     uint64 // a random part of every tag, which only the job's ranks are told
 
-	conns     map[int]*conn
-	upgrading []*conn
-	onLine    int         // connections whose peer has not turned to UCX
-	untilLook int         // polls before the next look at the lines
-	connected atomic.Bool // a line has been made since the last look
-	closing   bool
-	abandoned bool
-	sleep     sleep
+	conns        map[int]*conn
+	upgrading    []*conn
+	readingTCP   int         // how many connections have a peer that has not switched to UCX
+	untilTCPPoll int         // calls of Poll before TCP is next polled
+	connected    atomic.Bool // a TCP connection has been made since TCP was last polled
+	closing      bool
+	abandoned    bool
+	sleeper      sleeper
 }
 
 // Open starts UCX, and accepts connections from the job's other ranks.
 func Open(config transport.Config, options Options) (transport.Network, error) {
-	n := &Network{config: config, options: options, conns: map[int]*conn{}, sleep: sleep{poller: -1, alarm: -1}}
+	n := &Network{config: config, options: options, conns: map[int]*conn{}, sleeper: sleeper{poller: -1, timer: -1}}
 	var key [8]byte
 	_, _ = rand.Read(key[:]) // never fails
 	n.key = binary.LittleEndian.Uint64(key[:]) &^ (bulkBit | rankMask)
@@ -90,28 +91,30 @@ func (n *Network) open() error {
 		n.connected.Store(true)
 		n.config.Changed()
 	}
-	if n.lines, err = tcp.Open(config); err != nil {
+	if n.tcp, err = tcp.Open(config); err != nil {
 		return err
 	}
-	return n.sleep.open(n.lines.Watch())
+	return n.sleeper.open(n.tcp.Watch())
 }
 
 // Contact implements transport.Network.
-func (n *Network) Contact() string { return n.lines.Contact() }
+func (n *Network) Contact() string { return n.tcp.Contact() }
 
 // Connect implements transport.Network.
 func (n *Network) Connect(rank int) transport.Conn {
 	if n.conns[rank] == nil {
-		n.conns[rank] = &conn{network: n, worker: n.worker, peer: rank, line: n.lines.Connect(rank)}
-		n.onLine++
+		n.conns[rank] = &conn{network: n, worker: n.worker, peer: rank, tcp: n.tcp.Connect(rank)}
+		n.readingTCP++
 	}
 	return n.conns[rank]
 }
 
-// pump lets UCX work, hands the packets that have come to their connections, and reports whether anything happened.
-func (n *Network) pump() (moved bool) {
-	// Packets come only while UCX works. A rank that is about to sleep does not stake its waking on that.
-	if moved = n.worker.progress(); !moved && !n.sleep.armed {
+// progress lets UCX work, hands the packets that have arrived to their connections, and reports whether anything happened.
+func (n *Network) progress() (moved bool) {
+	// Packets should arrive only when UCX reports progress. A rank that is about to sleep checks anyway, since one that it
+	// missed would never wake it.
+	moved = n.worker.progress()
+	if !moved && !n.sleeper.armed {
 		return false
 	}
 	for {
@@ -122,44 +125,44 @@ func (n *Network) pump() (moved bool) {
 		if c := n.conns[int(a.tag&rankMask)]; c != nil {
 			c.in.packets = append(c.in.packets, a)
 		} else {
-			n.worker.forget(n.worker.fetch(a, nil))
+			n.worker.detach(n.worker.fetch(a, nil))
 		}
 		moved = true
 	}
 	if moved {
-		n.sleep.stir(n.worker)
+		n.sleeper.stayAwake(n.worker)
 	}
 	return moved
 }
 
 // Poll implements transport.Network.
 func (n *Network) Poll(ranks []int) []int {
-	n.untilLook--
-	if n.onLine > 0 || n.untilLook < 0 || n.connected.Load() {
-		n.untilLook = linesEvery
+	n.untilTCPPoll--
+	if n.readingTCP > 0 || n.untilTCPPoll < 0 || n.connected.Load() {
+		n.untilTCPPoll = tcpPollInterval
 		n.connected.Store(false)
-		ranks = n.lines.Poll(ranks)
+		ranks = n.tcp.Poll(ranks)
 	}
-	n.pump()
-	n.upgrading = slices.DeleteFunc(n.upgrading, (*conn).advance)
+	n.progress()
+	n.upgrading = slices.DeleteFunc(n.upgrading, (*conn).advanceUpgrade)
 	return ranks
 }
 
 // Watch implements transport.Network.
 func (n *Network) Watch() int {
-	n.lines.Watch()
+	n.tcp.Watch()
 	if !n.abandoned {
-		n.untilLook = 0
-		n.sleep.arm(n.worker, slices.ContainsFunc(n.upgrading, func(c *conn) bool { return c.upgrade.connecting.running() }))
+		n.untilTCPPoll = 0
+		n.sleeper.arm(n.worker, slices.ContainsFunc(n.upgrading, func(c *conn) bool { return c.upgrade.connecting.running() }))
 	}
-	return n.sleep.poller
+	return n.sleeper.poller
 }
 
 // Settled implements transport.Network.
 func (n *Network) Settled() bool {
-	settled := n.lines.Settled()
+	settled := n.tcp.Settled()
 	if n.worker.handle != 0 {
-		n.pump()
+		n.progress()
 		for _, c := range n.conns {
 			settled = c.settled() && settled
 		}
@@ -169,8 +172,8 @@ func (n *Network) Settled() bool {
 
 // Check implements transport.Network. UCX times its own transfers out.
 func (n *Network) Check() {
-	n.untilLook = 0
-	n.lines.Check()
+	n.untilTCPPoll = 0
+	n.tcp.Check()
 }
 
 // Keep implements transport.Registrar.
@@ -183,7 +186,8 @@ func (n *Network) Keep(memory []byte) {
 // Release implements transport.Registrar.
 func (n *Network) Release(memory []byte) { n.worker.dropRegion(memory) }
 
-// Abandon implements transport.Network. UCX cannot cancel a transfer, so one that has a buffer of the caller's ends them all.
+// Abandon implements transport.Network. UCX cannot cancel a transfer, so if one uses a buffer of the
+// caller's, the whole worker is stopped.
 func (n *Network) Abandon() {
 	n.abandoned = true
 	for _, c := range n.conns {
@@ -199,9 +203,9 @@ func (n *Network) stop() {
 		return
 	}
 	for _, c := range n.conns {
-		c.forgetRequests()
+		c.detachRequests()
 	}
-	n.sleep.heed(n.worker, false)
+	n.sleeper.watchWorker(n.worker, false)
 	n.worker.stop()
 }
 
@@ -210,47 +214,48 @@ func (n *Network) Shutdown() {
 	n.closing = true
 	told := true
 	for _, c := range n.conns {
-		told = (n.worker.handle == 0 || c.sayGoodbye()) && told
+		told = (n.worker.handle == 0 || c.sendGoodbye()) && told
 	}
 	if told {
-		n.lines.Shutdown()
+		n.tcp.Shutdown()
 	}
 }
 
 // Discard implements transport.Network.
-func (n *Network) Discard() { n.lines.Discard() }
+func (n *Network) Discard() { n.tcp.Discard() }
 
-// partPatience bounds part, whose peers may be busy outside the library.
-const partPatience = 2 * time.Second
+// pendingConnectTimeout bounds finishPendingConnects, because a peer may be busy outside the library.
+const pendingConnectTimeout = 2 * time.Second
 
-// part lets connections that are being made finish. If a worker vanishes under one, UCX logs errors, and 1.13 aborts.
-func (n *Network) part() {
+// finishPendingConnects waits for UCX connections that are being established. If a worker is destroyed during one, UCX logs
+// errors, and version 1.13 aborts.
+func (n *Network) finishPendingConnects() {
 	dump := make([]byte, 64<<10)
-	for deadline := time.Now().Add(partPatience); n.worker.handle != 0 && time.Now().Before(deadline); {
+	for deadline := time.Now().Add(pendingConnectTimeout); n.worker.handle != 0 && time.Now().Before(deadline); {
 		n.Shutdown()
-		moved, parted := n.pump(), true
+		moved, finished := n.progress(), true
 		for _, c := range n.conns {
-			parted = c.parted(dump) && parted
+			finished = c.connectsFinished(dump) && finished
 		}
-		if parted {
+		if finished {
 			break
 		}
 		if !moved {
 			time.Sleep(100 * time.Microsecond)
 		}
 	}
-	n.lines.Shutdown()
+	n.tcp.Shutdown()
 }
 
 // Close implements transport.Network.
 func (n *Network) Close() {
-	if n.lines != nil {
-		n.part()
-		n.lines.Close()
+	if n.tcp != nil {
+		n.finishPendingConnects()
+		n.tcp.Close()
 	}
 	if n.worker != nil {
 		n.stop()
 		n.worker.close()
 	}
-	n.sleep.close()
+	n.sleeper.close()
 }

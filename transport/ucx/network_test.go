@@ -115,22 +115,22 @@ func (p *pair) carryBothWays(place bool, sizes ...int) {
 
 func (p *pair) conn(rank int) *conn { return p.conns[rank].(*conn) }
 
-var sizes = []int{0, 1, 1 << 20, 8000, mostInline, mostInline + 1, 100_000, 5}
+var sizes = []int{0, 1, 1 << 20, 8000, maxInline, maxInline + 1, 100_000, 5}
 
 func TestFramesArriveWholeThroughUCX(t *testing.T) {
 	for _, place := range []bool{false, true} {
 		p := newPair(t, required, required)
 		p.carryBothWays(place, sizes...)
 		for rank := range 2 {
-			// Only the frames before the first long one may have taken the line.
-			if in := p.conn(rank).in; in.received < uint64(len(sizes)-2) || place && cap(in.buffer) > 2*mostInline+2*headerBytes {
+			// Only the frames before the first long one may have gone over TCP.
+			if in := p.conn(rank).in; in.received < uint64(len(sizes)-2) || place && cap(in.buffer) > 2*maxInline+2*headerBytes {
 				t.Errorf("rank %d got %d frames through UCX, and its own buffer grew to %d", rank, in.received, cap(in.buffer))
 			}
 		}
 	}
 }
 
-func TestAPeerWithoutUCXStaysOnTheLine(t *testing.T) {
+func TestAPeerWithoutUCXStaysOnTCP(t *testing.T) {
 	newPair(t, with(Options{FellBack: func(int, error) { t.Error("UCX was tried") }}), tcp.Open).carryBothWays(false, sizes...)
 }
 

@@ -16,8 +16,8 @@ import (
 	"github.com/gorun-hpc/gorun/internal/rdma"
 )
 
-// forced overrides the user's environment and ucx.conf. Keep docs/networks.md in step.
-var forced = map[string]string{
+// forcedSettings override the user's environment and ucx.conf. Keep docs/networks.md in step.
+var forcedSettings = map[string]string{
 	// UCX caches registrations by address, and learns of freed pages by hooking libc. Go frees pages by system calls of
 	// its own, so a new slice at an old address would be sent from the old pages.
 	"UCX_RCACHE_ENABLE":  "n",
@@ -31,14 +31,14 @@ var forced = map[string]string{
 	"UCX_DEBUG_SIGNO":   "0",
 }
 
-// preferred gives way to the user's environment.
-var preferred = map[string]string{
-	"UCX_WARN_UNUSED_ENV_VARS": "n", // no one version knows all of the above
+// defaultSettings apply unless the environment already has them.
+var defaultSettings = map[string]string{
+	"UCX_WARN_UNUSED_ENV_VARS": "n", // no single version of UCX knows all of forcedSettings
 	"UCX_LOG_FILE":             "stderr",
 	"UCX_VFS_ENABLE":           "n",
 	// This is also the most that one system call sends. It fits a piece of a collective, with UCX's header.
 	"UCX_TCP_RX_SEG_SIZE": "264K",
-	"UCX_TCP_TX_SEG_SIZE": "8K", // UCX's default, as it refuses to start if a ucx.conf makes this the larger
+	"UCX_TCP_TX_SEG_SIZE": "8K", // UCX's default; it refuses to start if ucx.conf makes this exceed the RX size
 }
 
 // exportSettings changes C's environment, which UCX reads as it loads. Go's copy, which child processes get, stays as it is.
@@ -47,11 +47,11 @@ func exportSettings() error {
 	if err != nil {
 		return err
 	}
-	settings := maps.Clone(forced)
+	settings := maps.Clone(forcedSettings)
 	if allowed != (ports.Range{}) {
 		settings["UCX_TCP_PORT_RANGE"] = allowed.String()
 	}
-	for overwrite, table := range []map[string]string{preferred, settings} {
+	for overwrite, table := range []map[string]string{defaultSettings, settings} {
 		for name, value := range table {
 			if dl.C().Setenv(name, value, int32(overwrite)) != 0 {
 				return fmt.Errorf("there is no memory to set %s", name)
@@ -62,11 +62,11 @@ func exportSettings() error {
 }
 
 // chooseDevices returns the settings that name a rank's devices and transports, within those that the user allows.
-// UCX's TCP port lets strangers at the rank's memory, so a rank with RDMA gets it only if the user has named it.
+// UCX's TCP port would give anyone access to the rank's memory, so a rank with RDMA gets it only if the user asks for it.
 func chooseDevices(options Options, interfaces []string) (map[string]string, error) {
 	live, usersTransports := options.Ports, os.Getenv("UCX_TLS")
 	var allowed []string
-	// Under --iface, gorun itself lists every port there.
+	// Under --iface, gorun itself sets UCX_NET_DEVICES, and lists every RDMA port in it.
 	if list := os.Getenv("UCX_NET_DEVICES"); list != "" && list != "all" {
 		if strings.HasPrefix(list, "^") { // all devices but these, which UCX works out
 			if len(live) > 0 && usersTransports == "" {
@@ -113,13 +113,13 @@ func portsOf(nic string, live []rdma.Port) (names []string) {
 	return names
 }
 
-// leastLockable is what a rank must be able to lock. Each buffer is locked while it moves, and the usual limit of 8 MiB
+// minLockable is how much memory a rank must be allowed to lock. Each buffer is locked while it moves, and the usual limit of 8 MiB
 // would let a job start and then fail it at its first large message.
-const leastLockable = 1 << 30
+const minLockable = 1 << 30
 
 const lockRemedy = "raise the limit on locked memory (ulimit -l unlimited; memlock in limits.conf, or LimitMEMLOCK for slurmd)"
 
-// allowLocking raises the limit on locked memory as far as it goes, and says if that is too little.
+// allowLocking raises the limit on locked memory as far as it goes, and returns an error if that is too little.
 func allowLocking() error {
 	var limit unix.Rlimit
 	if err := unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit); err != nil {
@@ -131,7 +131,7 @@ func allowLocking() error {
 	}
 	var held [2]unix.CapUserData
 	_ = unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &held[0]) // on failure, none is held
-	if limit.Max < leastLockable && held[0].Effective&(1<<unix.CAP_IPC_LOCK) == 0 {
+	if limit.Max < minLockable && held[0].Effective&(1<<unix.CAP_IPC_LOCK) == 0 {
 		return fmt.Errorf("it may lock only %d KiB; %s", limit.Max>>10, lockRemedy)
 	}
 	return nil

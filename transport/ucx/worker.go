@@ -14,9 +14,9 @@ type worker struct {
 	events          int32 // a descriptor that is readable once something has happened since arm
 	endpoints       []endpoint
 	regions         []region
-	turn            turn
+	yielder         yielder
 
-	// UCX is given pointers to these, which stay put as the worker is on the heap.
+	// UCX is given pointers to these. They do not move, because the worker is on the heap.
 	args   [6]uintptr
 	params requestParams
 	info   tagInfo
@@ -87,17 +87,18 @@ func (w *worker) call(f function, args ...uintptr) uintptr {
 
 // progress lets UCX work, and reports whether it did anything.
 func (w *worker) progress() bool {
-	w.turn.renew()
+	w.yielder.maybeYield()
 	return uint32(w.call(ucpWorkerProgress, w.handle)) != 0
 }
 
-// arm reports false if there is work left, of which events would not tell.
-func (w *worker) arm() bool { return outcome(w.call(ucpWorkerArm, w.handle)) != busy }
+// arm asks UCX to signal its next event on w.events. It reports false if there is unhandled work, which would not be
+// signalled.
+func (w *worker) arm() bool { return ucsStatus(w.call(ucpWorkerArm, w.handle)) != busy }
 
 func (w *worker) connect(address []byte) (endpoint, error) {
 	params := endpointParams{
 		mask:    endpointAddress | endpointErrorMode | endpointHandler,
-		address: unsafe.SliceData(address), errorMode: survivePeers, handler: ignoreFailure,
+		address: unsafe.SliceData(address), errorMode: handlePeerFailure, handler: ignoreFailure,
 	}
 	var e endpoint
 	if err := ucpEpCreate.run(w.handle, uintptr(unsafe.Pointer(&params)), uintptr(unsafe.Pointer(&e))); err != nil {
@@ -107,8 +108,9 @@ func (w *worker) connect(address []byte) (endpoint, error) {
 	return e, nil
 }
 
-// with returns the parameters of an operation on host memory, whose registration may be 0.
-func (w *worker) with(registration uintptr) uintptr {
+// paramsFor returns the address of the parameters for an operation on host memory. registration is 0 if the memory has
+// none.
+func (w *worker) paramsFor(registration uintptr) uintptr {
 	w.params = requestParams{mask: requestMemoryType, memoryType: hostMemory, registration: registration}
 	if registration != 0 {
 		w.params.mask |= requestRegistration
@@ -116,40 +118,42 @@ func (w *worker) with(registration uintptr) uintptr {
 	return uintptr(unsafe.Pointer(&w.params))
 }
 
-// flush ends once the peer's host has all that was sent to it.
-func (w *worker) flush(e endpoint) request { return request(w.call(ucpEpFlush, uintptr(e), w.with(0))) }
+// flush returns a request that completes once the peer's host has received all that was sent to it.
+func (w *worker) flush(e endpoint) request {
+	return request(w.call(ucpEpFlush, uintptr(e), w.paramsFor(0)))
+}
 
 func (w *worker) send(e endpoint, tag uint64, buf []byte) request {
-	return request(w.call(ucpTagSend, uintptr(e), addressOf(buf), uintptr(len(buf)), uintptr(tag), w.with(w.registration(buf))))
+	return request(w.call(ucpTagSend, uintptr(e), addressOf(buf), uintptr(len(buf)), uintptr(tag), w.paramsFor(w.registration(buf))))
 }
 
 // sendShort has UCX copy buf where it can, and so finish at once.
 func (w *worker) sendShort(e endpoint, tag uint64, buf []byte) request {
-	params := w.with(0)
-	w.params.mask |= completeSoon
+	params := w.paramsFor(0)
+	w.params.mask |= fastCompletion
 	return request(w.call(ucpTagSend, uintptr(e), addressOf(buf), uintptr(len(buf)), uintptr(tag), params))
 }
 
 func (w *worker) receive(tag uint64, buf []byte) request {
-	return request(w.call(ucpTagRecv, w.handle, addressOf(buf), uintptr(len(buf)), uintptr(tag), ^uintptr(0), w.with(w.registration(buf))))
+	return request(w.call(ucpTagRecv, w.handle, addressOf(buf), uintptr(len(buf)), uintptr(tag), ^uintptr(0), w.paramsFor(w.registration(buf))))
 }
 
-// probe takes the oldest message whose tag matches within a mask.
+// probe removes and returns the oldest message whose tag equals tag in the bits of mask.
 func (w *worker) probe(tag, mask uint64) (arrival, bool) {
 	handle := w.call(ucpTagProbe, w.handle, uintptr(tag), uintptr(mask), 1, uintptr(unsafe.Pointer(&w.info)))
 	return arrival{handle, w.info}, handle != 0
 }
 
 func (w *worker) fetch(a arrival, buf []byte) request {
-	return request(w.call(ucpTagMsgRecv, w.handle, addressOf(buf), uintptr(len(buf)), a.handle, w.with(0)))
+	return request(w.call(ucpTagMsgRecv, w.handle, addressOf(buf), uintptr(len(buf)), a.handle, w.paramsFor(0)))
 }
 
-// test returns a request's outcome. Once it has succeeded it is 0, and once it has failed it keeps its error.
-func (w *worker) test(r *request) outcome {
+// test returns a request's status. It frees a request that has completed, and replaces it by 0 or by its error.
+func (w *worker) test(r *request) ucsStatus {
 	if !r.running() {
-		return outcome(*r)
+		return ucsStatus(*r)
 	}
-	result := outcome(w.call(ucpRequestCheckStatus, uintptr(*r)))
+	result := ucsStatus(w.call(ucpRequestCheckStatus, uintptr(*r)))
 	if result != inProgress {
 		w.call(ucpRequestFree, uintptr(*r))
 		*r = request(result)
@@ -157,22 +161,22 @@ func (w *worker) test(r *request) outcome {
 	return result
 }
 
-// cancel ends a receive that has not matched.
+// cancel ends a receive that no message has matched.
 func (w *worker) cancel(r request) {
 	if r.running() {
 		w.call(ucpRequestCancel, w.handle, uintptr(r))
 	}
 }
 
-// forget leaves a request to end unwatched.
-func (w *worker) forget(r request) {
+// detach gives up a request, which UCX frees when it completes.
+func (w *worker) detach(r request) {
 	if r.running() {
 		w.call(ucpRequestFree, uintptr(r))
 	}
 }
 
-// closePatience bounds the wait for endpoints to close, which takes no help from their peers.
-const closePatience = time.Second
+// closeTimeout bounds the wait for endpoints to close. Closing needs no answer from their peers.
+const closeTimeout = time.Second
 
 // stop ends all traffic. Afterwards no device touches a buffer.
 func (w *worker) stop() {
@@ -185,7 +189,7 @@ func (w *worker) stop() {
 		w.params = requestParams{mask: requestFlags, flags: closeByForce}
 		closing[i] = request(w.call(ucpEpClose, uintptr(e), uintptr(unsafe.Pointer(&w.params))))
 	}
-	deadline := time.Now().Add(closePatience)
+	deadline := time.Now().Add(closeTimeout)
 	for i := range closing {
 		for w.test(&closing[i]) == inProgress && time.Now().Before(deadline) {
 			w.progress()
@@ -196,10 +200,10 @@ func (w *worker) stop() {
 	w.handle, w.endpoints = 0, nil
 }
 
-// dropUnmatched spares the user UCX's warning about each such message.
+// dropUnmatched discards the messages that no receive has matched. UCX would print a warning for each.
 func (w *worker) dropUnmatched() {
 	for a, found := w.probe(0, 0); found; a, found = w.probe(0, 0) {
-		w.forget(w.fetch(a, nil))
+		w.detach(w.fetch(a, nil))
 	}
 }
 

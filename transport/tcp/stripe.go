@@ -19,23 +19,23 @@ import (
 // takes in the others, so the payload arrives as it would on one socket.
 
 const (
-	spreadFrom = 32 << 10
+	minStriped = 32 << 10
 	lengthBits = 48
 	chunkUnit  = 4 << 10
 	// A chunk lasts about chunkTime on the best link. Short ones divide evenly, and long ones save system calls.
-	chunkTime  = 250 * time.Microsecond
-	leastChunk = 16 << 10
-	mostChunk  = 256 << 10
+	chunkTime = 250 * time.Microsecond
+	minChunk  = 16 << 10
+	maxChunk  = 256 << 10
 )
 
-// A cursor is how far a payload has come through the streams.
+// A cursor records how much of a striped payload has been sent or received.
 type cursor struct {
 	streams streamSet
 	current *stream // nil between payloads
 	left    int     // bytes of the payload
-	chunk   int
-	done    int // bytes of the current chunk, with the one before it
-	next    [1]byte
+	chunk   int     // bytes in a full chunk
+	done    int     // bytes of the current chunk that have moved, counting its leading byte
+	next    [1]byte // the leading byte, which names the stream of the next chunk
 }
 
 // parts returns what remains of the leading byte, and as much of p as belongs to the chunk.
@@ -47,26 +47,29 @@ func (k *cursor) parts(p []byte) (lead, data []byte) {
 func (k *cursor) advance(n int) (payload int, ended bool) {
 	payload = max(k.done+n-1, 0) - max(k.done-1, 0)
 	k.left, k.done = k.left-payload, k.done+n
-	if ended = k.left == 0 || k.done == k.chunk+1; ended {
+	ended = k.left == 0 || k.done == k.chunk+1
+	if ended {
 		k.done = 0
 	}
 	return payload, ended
 }
 
-type spreader struct {
+// A striper is the sending side of a connection's streams.
+type striper struct {
 	cursor
 	started    bool
-	waiting    atomic.Bool // for streams to be dialled
+	waiting    atomic.Bool // the streams are still being dialled
 	header     transport.Header
 	headerHeld bool
 	usable     []*stream // those that are fast enough
 	fastest    float64   // bytes a second
 	measured   time.Time
-	turn       int // where the search for a stream starts, so that equals take turns
+	rotation   int // where the search for a stream starts, so that equally good ones take turns
 }
 
-// planSpread decides how a long frame travels, or reports false if that must wait.
-func (c *conn) planSpread(f *transport.Frame) bool {
+// planStriping decides whether a long frame is striped, and if so sets out.current. It reports false if the frame must wait
+// for the streams to be dialled.
+func (c *conn) planStriping(f *transport.Frame) bool {
 	out := &c.out
 	if !out.started {
 		out.started = true
@@ -77,7 +80,7 @@ func (c *conn) planSpread(f *transport.Frame) bool {
 	if out.waiting.Load() {
 		return false
 	}
-	if out.current != nil || out.streams.places.Load() == nil {
+	if out.current != nil || out.streams.slots.Load() == nil {
 		return true
 	}
 	c.measure()
@@ -85,19 +88,20 @@ func (c *conn) planSpread(f *transport.Frame) bool {
 		return true
 	}
 	out.left = len(f.Payload)
-	out.chunk = min(max(int(out.fastest*chunkTime.Seconds()), leastChunk), mostChunk) / chunkUnit * chunkUnit
+	out.chunk = min(max(int(out.fastest*chunkTime.Seconds()), minChunk), maxChunk) / chunkUnit * chunkUnit
 	out.current = out.soonest(nil)
 	out.header = f.Header
 	out.header.Length |= uint64(out.current.number)<<(lengthBits+8) | uint64(out.chunk/chunkUnit)<<lengthBits
 	return true
 }
 
-// soonest returns the stream that would first deliver a chunk. ahead, if not nil, is about to be given one.
-func (out *spreader) soonest(ahead *stream) (best *stream) {
+// soonest returns the stream that would deliver a further chunk first. ahead, if not nil, is a stream that is about to get
+// a chunk too.
+func (out *striper) soonest(ahead *stream) (best *stream) {
 	least := math.Inf(1)
-	out.turn++
+	out.rotation++
 	for i := range out.usable {
-		s := out.usable[(out.turn+i)%len(out.usable)]
+		s := out.usable[(out.rotation+i)%len(out.usable)]
 		bytes := backlog(s.fd) + out.chunk
 		if s == ahead {
 			bytes += out.chunk
@@ -109,14 +113,15 @@ func (out *spreader) soonest(ahead *stream) (best *stream) {
 	return best
 }
 
-// spread is Send for a frame that goes by the streams.
-func (c *conn) spread(f *transport.Frame) (moved, done bool) {
+// sendStriped is Send for a frame whose payload is striped.
+func (c *conn) sendStriped(f *transport.Frame) (moved, done bool) {
 	out, before := &c.out, f.Sent
 	if f.Sent < headerBytes {
 		f.Sent += c.write(bytesOf(&out.header)[f.Sent:])
 	}
 	if f.Sent <= headerBytes {
-		if c.full = f.Sent < headerBytes || !c.headerHasLeft(); c.full {
+		c.full = f.Sent < headerBytes || !c.headerHasLeft()
+		if c.full {
 			return f.Sent > before, false
 		}
 		c.watchFor(c.events &^ unix.EPOLLOUT)
@@ -132,12 +137,13 @@ func (c *conn) spread(f *transport.Frame) (moved, done bool) {
 		if errno != 0 {
 			// A peer that has closed its streams has closed the connection too, where the reader will find that out.
 			if errno != unix.EAGAIN && errno != unix.EINTR && errno != unix.EPIPE && c.fault == nil {
-				c.fault = s.blame(errno)
+				c.fault = s.wrapError(errno)
 			}
 			return f.Sent > before, false
 		}
 		payload, ended := out.advance(int(n))
-		if f.Sent += payload; !ended {
+		f.Sent += payload
+		if !ended {
 			return f.Sent > before, false
 		}
 		c.unwatchStream(s)
@@ -147,44 +153,48 @@ func (c *conn) spread(f *transport.Frame) (moved, done bool) {
 	return true, true
 }
 
-// headerHasLeft reports whether the connection has sent all that it was given, and otherwise has it count as full until then.
-// A header that its payload overtook would queue behind that and all later ones, while the receiver could use none of them.
+// headerHasLeft reports whether the kernel has sent all that was written to the main socket. Until it has, the socket is
+// made to count as not writable, so that the sender can sleep. If a payload overtook its header, the header could be stuck
+// behind that payload and all later ones, while the receiver could use none of them.
 func (c *conn) headerHasLeft() bool {
-	held := queued(c.fd, unix.SIOCOUTQNSD) > 0
+	held := queuedBytes(c.fd, unix.SIOCOUTQNSD) > 0
 	if held != c.out.headerHeld {
+		c.out.headerHeld = held
 		lowWater := 0
-		if c.out.headerHeld = held; held {
+		if held {
 			lowWater = 1
 		}
-		_ = unix.SetsockoptInt(c.fd, unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, lowWater) // at worst, the sender does not sleep
+		_ = unix.SetsockoptInt(c.fd, unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, lowWater) // if this fails, the sender polls and does not sleep
 	}
 	return !held
 }
 
 var errNoStream = errors.New("the peer has named a stream that it never opened")
 
-func (c *conn) beginGather(h *transport.Header) {
+func (c *conn) beginStripedRead(h *transport.Header) {
 	in := &c.in
 	in.current, in.chunk = in.streams.get(byte(h.Length>>(lengthBits+8))), int(byte(h.Length>>lengthBits))*chunkUnit
 	h.Length &= 1<<lengthBits - 1
-	if in.left = int(h.Length); c.fd >= 0 && (in.current == nil || in.chunk == 0) {
-		c.breakOff(errNoStream)
+	in.left = int(h.Length)
+	if c.fd >= 0 && (in.current == nil || in.chunk == 0) {
+		c.failBroken(errNoStream)
 	}
 }
 
-// gather is Read for a payload that comes by the streams.
-func (c *conn) gather(p []byte) (total int, _ error) {
+// readStriped is Read for a striped payload.
+func (c *conn) readStriped(p []byte) (total int, _ error) {
 	in := &c.in
 	for total < len(p) && c.fd >= 0 {
 		s, parts := in.current, vector(in.parts(p[total:]))
 		n, _, errno := unix.RawSyscall(unix.SYS_READV, uintptr(s.fd), uintptr(unsafe.Pointer(&parts)), 2)
 		if errno != 0 || n == 0 {
-			c.stalled(s, errno)
+			c.handleEmptyRead(s, errno)
 			break
 		}
-		racesync.Acquire(way(c.peer, c.network.config.Rank))
+		racesync.Acquire(directionID(c.peer, c.network.config.Rank))
 		payload, ended := in.advance(int(n))
-		if total += payload; !ended {
+		total += payload
+		if !ended {
 			break
 		}
 		c.unwatchStream(s)
@@ -192,8 +202,11 @@ func (c *conn) gather(p []byte) (total int, _ error) {
 			in.current = nil
 			c.watchFor(c.events | unix.EPOLLIN)
 			c.readable = true
-		} else if in.current = in.streams.get(in.next[0]); in.current == nil {
-			c.breakOff(errNoStream)
+			break
+		}
+		in.current = in.streams.get(in.next[0])
+		if in.current == nil {
+			c.failBroken(errNoStream)
 		}
 	}
 	if total > 0 {
@@ -202,14 +215,14 @@ func (c *conn) gather(p []byte) (total int, _ error) {
 	return 0, c.err
 }
 
-// stalled ends the connection, unless a stream that gave nothing is merely empty.
-func (c *conn) stalled(s *stream, errno unix.Errno) {
+// handleEmptyRead ends the connection if a stream gave no data because it has failed or is closed.
+func (c *conn) handleEmptyRead(s *stream, errno unix.Errno) {
 	switch {
 	case c.fault != nil:
-		c.breakOff(c.fault)
+		c.failBroken(c.fault)
 	case errno == 0:
-		c.hungUp()
+		c.failClosed()
 	case errno != unix.EAGAIN && errno != unix.EINTR:
-		c.breakOff(s.blame(errno))
+		c.failBroken(s.wrapError(errno))
 	}
 }
