@@ -33,30 +33,28 @@ func (p *parser) readDefaults() ([][]setting, error) {
 			paths = append(paths, filepath.Join(dir, "gorun", "config.toml"))
 		}
 	}
+	read, advice := readOptionalText, "; to read other saved defaults, or none, set $"+configVariable
+	if isNamed {
+		read, advice = readText, " (named by $"+configVariable+")"
+	}
 	var files [][]setting
 	for _, path := range slices.Backward(paths) {
-		settings, err := load(p.inv, path, readDefaultsFile)
-		switch {
-		case err == nil:
-			files = append(files, settings)
-		case isNamed:
-			return nil, fmt.Errorf("%w (named by $%s)", err, configVariable)
-		case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ENOTDIR):
-		case errors.Is(err, fs.ErrPermission):
-			if _, err := os.Stat(path); err == nil { // otherwise HOME is somebody else's, as after su
-				p.inv.ignore(path, "it may not be read")
-			}
-		default:
+		text, err := load(p.inv, path, read)
+		if err != nil {
+			return nil, fmt.Errorf("%w%s", err, advice)
+		}
+		settings, err := parseDefaults(text, path)
+		if err != nil {
 			return nil, err
 		}
+		files = append(files, settings)
 	}
 	return files, nil
 }
 
-func readDefaultsFile(path string) ([]setting, error) {
-	text, err := readText(path)
-	if err != nil {
-		return nil, err
+func parseDefaults(text, path string) ([]setting, error) {
+	if text == "" {
+		return nil, nil
 	}
 	lines, err := textfile.KeyLines(text)
 	if err != nil {
@@ -95,6 +93,15 @@ func readText(path string) (string, error) {
 	return text, nil
 }
 
+// readOptionalText takes a missing file for an empty one. So it does a file in somebody else's home, as HOME may be after su.
+func readOptionalText(path string) (string, error) {
+	_, err := os.Stat(path)
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) || errors.Is(err, fs.ErrPermission) {
+		return "", nil
+	}
+	return readText(path)
+}
+
 // savedSettings returns the flags that one key stands for. value is that of the key's first part.
 func savedSettings(key toml.Key, value any, origin string) ([]setting, error) {
 	o, err := savedOption(key[0])
@@ -130,7 +137,7 @@ func savedSettings(key toml.Key, value any, origin string) ([]setting, error) {
 		if home, err := os.UserHomeDir(); err == nil && o.takesPath() && o.name != "agent" && strings.HasPrefix(text, "~/") {
 			text = home + text[1:] // as a shell would have; an agent's is each host's home
 		}
-		settings = append(settings, setting{o.name, text, origin})
+		settings = append(settings, setting{name: o.name, value: text, origin: origin})
 	}
 	return settings, nil
 }

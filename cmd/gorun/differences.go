@@ -12,12 +12,15 @@ import (
 // hydrasOwn are spellings that show a command line to have been written for Hydra.
 var hydrasOwn = []string{"-genv", "-genvall", "-genvnone", "-genvlist", "-env", "-envall", "-prepend-rank", "-configfile", "-bootstrap", "-launcher"}
 
+// typed reports whether the line has one of these flags, with one dash or two. Only with one is -launcher Hydra's.
+func (inv *invocation) typed(spellings ...string) bool {
+	return slices.ContainsFunc(spellings, func(s string) bool { return inv.spellings[s] || inv.spellings["-"+s] && s != "-launcher" })
+}
+
 // differences returns a line for each way in which the flags mean something else than to the launcher that they were written for.
 func (inv *invocation) differences() []string {
 	job, policy, torchrun := inv.job, inv.job.Placement.Policy, inv.torchrun
-	typed := func(spellings ...string) bool {
-		return slices.ContainsFunc(spellings, func(s string) bool { return inv.spellings[s] || inv.spellings["-"+s] && s != "-launcher" })
-	}
+	typed := inv.typed
 	mapUnit, _, _ := strings.Cut(strings.ToLower(inv.mapBy), ":")
 	hosts, sized := job.Placement.Hosts, inv.sections[0].ranks > 1
 	bindsToDomain := policy.BindTo == mapping.BindSocket || policy.BindTo == mapping.BindNUMA || strings.HasSuffix(string(policy.BindTo), "cache")
@@ -47,8 +50,6 @@ func (inv *invocation) differences() []string {
 			"-profile takes the next word as the file for a timeline, where Hydra's is a switch for profiling itself"},
 		{typed("-output-filename"),
 			"--output-filename is --output-dir, whose files have gorun's names and not mpirun's"},
-		{typed("-envlist", "-envnone") && len(inv.sections) > 1,
-			"-envlist and -envnone hold for every program, where Hydra keeps them to one"},
 		{torchrun.maxNodes == 0 && torchrun.nodes > 1 && (torchrun.perNode > 0 || torchrun.device != ""),
 			fmt.Sprintf("the job uses all %d hosts, where torchrun without --nnodes uses one; for that, add --nnodes 1", torchrun.nodes)},
 		{torchrun.minNodes < torchrun.maxNodes && policy.PerUnit == 0,

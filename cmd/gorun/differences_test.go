@@ -23,7 +23,6 @@ func TestDifferencesAreToldOnlyWhereTheyApply(t *testing.T) {
 		{"--map-by node --bind-to socket", "each socket in even blocks", "--map-by socket --bind-to socket"},
 		{"-profile file", "Hydra's is a switch", "--profile file"},
 		{"--output-filename dir", "gorun's names", "--output-dir dir"},
-		{"-envnone -n 1 first : -n 1", "hold for every program", "-envnone -n 1"},
 		{"-launcher fork -hosts a,b", "a rehearsal", "-launcher fork"},
 		{"-f HOSTS --nproc-per-node 2", "all 2 hosts", "-f HOSTS --nproc-per-node 2 --nnodes 2"},
 		{"-f HOSTS --nnodes 1:2 --nproc-per-node gpu", "--min-ranks 1", "-f HOSTS --nnodes 1:2 --nproc-per-node 2"},

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"path/filepath"
 	"slices"
 	"strings"
 )
@@ -9,7 +10,7 @@ import (
 // nothing, as gorun behaves so anyway or reads it elsewhere.
 type fate struct {
 	flags   string // obeyed as these of gorun's own, each "name" or "name=value", with $ for the value given
-	warning string // or accepted, with a line that says why it has no effect
+	warning string // or accepted with this explanation, which is allowed only if the job's result is the same without it
 	refusal string // or an error, with this advice
 }
 
@@ -20,6 +21,7 @@ func warnedOf(why string) fate   { return fate{warning: why} }
 func refused(advice string) fate { return fate{refusal: advice} }
 
 // A rule gives a fate to some names. NAME=VALUE is for that value alone, and a final * stands for any ending.
+// A VALUE is written in lower case and without spaces, and a program without its directory.
 type rule struct {
 	names  string // with spaces between
 	values int    // how many words follow, if they are flags
@@ -47,7 +49,7 @@ func (rs rules) find(name, value string) (f fate, rest string, found bool) {
 			start, open := strings.CutSuffix(wantValue, "*")
 			switch {
 			case !nameMatches(wantName, name):
-			case !byValue, truthAsDigit(value) == wantValue:
+			case !byValue, comparableValue(value) == wantValue:
 				return r.fate, value, true
 			case open && strings.HasPrefix(strings.ToLower(value), start):
 				return r.fate, value[len(start):], true
@@ -55,6 +57,14 @@ func (rs rules) find(name, value string) (f fate, rest string, found bool) {
 		}
 	}
 	return fate{}, "", false
+}
+
+// comparableValue returns a value as the rules write it.
+func comparableValue(value string) string {
+	if filepath.IsAbs(value) && !strings.Contains(value, " ") {
+		value = filepath.Base(value)
+	}
+	return truthAsDigit(strings.ReplaceAll(value, " ", ""))
 }
 
 func nameMatches(pattern, name string) bool {
@@ -81,7 +91,7 @@ func (f fate) settings(value, origin string) []setting {
 		if !takesValue {
 			template = "true"
 		}
-		settings = append(settings, setting{name, strings.ReplaceAll(template, "$", value), origin})
+		settings = append(settings, setting{name: name, value: strings.ReplaceAll(template, "$", value), origin: origin})
 	}
 	return settings
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"net"
 	"net/netip"
 	"os"
@@ -10,7 +11,6 @@ import (
 	"strings"
 
 	"github.com/gorun-hpc/gorun/hostfile"
-	"github.com/gorun-hpc/gorun/internal/slurmenv"
 	"github.com/gorun-hpc/gorun/internal/userfile"
 	"github.com/gorun-hpc/gorun/mapping"
 )
@@ -26,7 +26,7 @@ func (inv *invocation) findHosts() (scheduler hostfile.Scheduler, err error) {
 		scheduler hostfile.Scheduler
 	}
 	found, err := load(inv, "the hostfile that the environment names", func(string) (allocation, error) {
-		hosts, scheduler, err := hostfile.FromEnvironment(slurmenv.Getenv)
+		hosts, scheduler, err := hostfile.FromEnvironment(inv.getenv)
 		return allocation{hosts, scheduler}, err
 	})
 	if _, stuck := errors.AsType[*userfile.StuckError](err); stuck {
@@ -59,17 +59,21 @@ func (inv *invocation) listedHosts() []hostfile.Host {
 }
 
 // setDefaultSlots obeys Open MPI's key for the slots of a hostfile's bare names.
-func (inv *invocation) setDefaultSlots(value string) {
+func (inv *invocation) setDefaultSlots(key, value string) error {
+	if value == "" || value == "cores" { // Open MPI's own default
+		return nil
+	}
 	slots, _ := strconv.Atoi(value)
-	if slots < 1 || slots > hostfile.MaxSlots {
-		inv.ignore("the MCA key set_default_slots", "gorun takes only a number there; see --use-hwthread-cpus")
-		return
-	}
 	for i, h := range inv.job.Placement.Hosts {
-		if h.Slots == 0 {
-			inv.job.Placement.Hosts[i].Slots = slots
+		if h.Slots != 0 {
+			continue
 		}
+		if slots < 1 || slots > hostfile.MaxSlots {
+			return fmt.Errorf("the MCA key %s %.80q: want a number from 1 to %d, or use --use-hwthread-cpus or --map-by ppr%s", key, value, hostfile.MaxSlots, ignoreAdvice(key))
+		}
+		inv.job.Placement.Hosts[i].Slots = slots
 	}
+	return nil
 }
 
 // settleExclusions adds this machine under --nolocal. It drops saved exclusions of hosts that the job does not have,

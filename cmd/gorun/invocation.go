@@ -23,6 +23,7 @@ import (
 // An invocation is a parsed command line. By the time an action runs, job is complete.
 type invocation struct {
 	job      launcher.Job
+	args     []string // as they were typed
 	flags    *pflag.FlagSet
 	sections []section
 
@@ -40,6 +41,8 @@ type invocation struct {
 	perUnit                   int
 	unit                      mapping.MapBy
 	env, mca                  []string // as NAME=VALUE
+	fileMCA                   []string // the same, from Open MPI's files
+	ignoredSettings           []string // the names given to --ignore-setting
 	prefix                    string
 	printMap, quiet           bool
 	rankfile, appFile         string
@@ -115,6 +118,9 @@ func (inv *invocation) passOnly(value string) error {
 func (inv *invocation) finish(shared scope, typedExclusions int) error {
 	job := &inv.job
 	job.Show, job.Placement.Policy.Torch = inv.show(), job.Torch
+	if len(inv.sections) > 1 && inv.typed("-envlist", "-envnone") {
+		return errors.New("gorun cannot keep -envlist or -envnone to one of several programs; use -genvlist or -genvnone, and -x for what one program needs")
+	}
 	if err := inv.finishPolicy(); err != nil {
 		return err
 	}
@@ -145,6 +151,12 @@ func (inv *invocation) finish(shared scope, typedExclusions int) error {
 		return err
 	}
 	if err := inv.settleExclusions(typedExclusions); err != nil {
+		return err
+	}
+	if err := inv.readNodeVariables(); err != nil {
+		return err
+	}
+	if err := inv.refuseOneOfManyNodes(); err != nil {
 		return err
 	}
 	return inv.finishTorchrun(scheduler)

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -10,28 +11,31 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/gorun-hpc/gorun/internal/slurmenv"
 	"github.com/gorun-hpc/gorun/mapping"
 )
 
 // A setting is a flag's value that comes from elsewhere than the flag.
-type setting struct{ name, value, origin string }
+type setting struct {
+	name, value, origin string
+	foreign             string // the MCA key or other launcher's variable that it obeys, if any
+}
 
 // A layer holds settings of one strength.
 type layer struct {
 	settings []setting
 	overFile bool // it overrides a mapping file
-	lenient  bool // a bad value is only warned of, since it may be meant for another launcher
 }
 
 // addUp are the flags whose values from several layers all count.
-var addUp = []string{"exclude", "stage", "unset", "export", "env", "genv", "mca"}
+var addUp = []string{"exclude", "stage", "unset", "export", "env", "genv", "mca", "ignore-setting"}
 
 // rivals are flags of which a stronger one overrides the others too.
 var rivals = [][]string{
 	{"mapping", "rankfile"}, {"hostfile", "host"}, {"no-forward-env", "genvall", "genvlist"}, {"quiet", "print-map"}, {"launcher", "launcher-exec"},
 }
 
-// fillIn gives what flags have left open the values of -mca, other launchers' variables and saved defaults, in that order.
+// fillIn gives what flags have left open the values of -mca, other launchers' variables and files, and saved defaults, in that order.
 func (p *parser) fillIn() error {
 	inv := p.inv
 	if len(p.groups) == 0 {
@@ -53,14 +57,9 @@ func (p *parser) fillIn() error {
 	settled["iface"] = len(inv.job.Interfaces) > 0
 	settled["launcher-exec"] = settled["launcher-exec"] || mcaRemoteShell(inv.mca) != nil
 
-	layers := []layer{{settings: inv.mcaSettings(inv.mca, "-mca "), overFile: true}, {settings: inv.variableSettings(), lenient: true}}
-	for _, file := range saved {
-		layers = append(layers, layer{settings: file})
-		for _, s := range file {
-			if s.name == "mca" {
-				layers = append(layers, layer{settings: inv.mcaSettings([]string{s.value}, s.origin+": ")})
-			}
-		}
+	layers, err := inv.weakerLayers(saved)
+	if err != nil {
+		return err
 	}
 	for _, l := range layers {
 		if err := p.layUnder(l, settled); err != nil {
@@ -68,6 +67,42 @@ func (p *parser) fillIn() error {
 		}
 	}
 	return nil
+}
+
+// weakerLayers returns all that is weaker than flags, the strongest first. saved holds the files of saved defaults.
+func (inv *invocation) weakerLayers(saved [][]setting) ([]layer, error) {
+	savedMCA := make([][]setting, len(saved))
+	for i, file := range saved {
+		for _, s := range file {
+			switch s.name {
+			case "ignore-setting": // it must be known before the stronger layers are read
+				inv.ignoredSettings = append(inv.ignoredSettings, s.value)
+			case "mca":
+				savedMCA[i] = append(savedMCA[i], mcaParameters([]string{s.value}, s.origin+": ")...)
+			}
+		}
+	}
+	mca, err := inv.mcaSources(savedMCA)
+	if err != nil {
+		return nil, err
+	}
+
+	var refusals []error
+	obey := func(known rules, given []setting, warns bool) []setting {
+		settings, err := inv.obey(known, given, warns)
+		refusals = append(refusals, err)
+		return settings
+	}
+	layers := []layer{
+		{settings: obey(launcherMCAKeys, mca.typed, true), overFile: true},
+		{settings: append(obey(launcherMCAKeys, mca.variables, true), obey(launcherVariables, inv.launcherEnvironment(), true)...)},
+		{settings: obey(launcherMCAKeys, mca.files, false)}, // the files are for mpirun, so their harmless keys are not worth a line at every launch
+		{settings: mca.exports()},
+	}
+	for i, file := range saved {
+		layers = append(layers, layer{settings: file}, layer{settings: obey(launcherMCAKeys, mca.saved[i], true)})
+	}
+	return layers, errors.Join(refusals...)
 }
 
 // layUnder applies those of a layer's settings that nothing stronger has settled, and adds them to settled.
@@ -93,14 +128,12 @@ func (p *parser) layUnder(l layer, settled map[string]bool) error {
 	stronger, env, mca, unset := *policy, inv.env, inv.mca, inv.job.Unset
 	inv.sections, inv.env, inv.mca = append(inv.sections, section{}), nil, nil
 	for _, s := range counting {
-		job := inv.job
-		err := p.flags.Lookup(s.name).Value.Set(s.value)
+		err := p.flags.Lookup(s.name).Value.Set(inv.ownValue(s.name, s.value))
 		switch {
 		case err == nil:
 			inv.origins = append(inv.origins, fmt.Sprintf("%s, from %s", s, s.origin))
-		case l.lenient:
-			inv.job = job
-			inv.ignore(s.origin, fmt.Sprintf("as --%s %.80q: %v", s.name, s.value, err))
+		case s.foreign != "":
+			return fmt.Errorf("%s, as --%s %.80q: %w%s", s.origin, s.name, s.value, err, ignoreAdvice(s.foreign))
 		default:
 			return fmt.Errorf("%s: %s %.80q: %w", s.origin, keyOf(s.name), s.value, err)
 		}
@@ -171,49 +204,63 @@ func (s setting) String() string {
 	return strings.TrimSuffix("--"+s.name+" "+s.value, " true")
 }
 
-// mcaSettings returns the flags that obey MCA parameters, given as KEY=VALUE.
-func (inv *invocation) mcaSettings(parameters []string, prefix string) []setting {
-	var settings []setting
-	for _, parameter := range parameters {
-		key, value, _ := strings.Cut(parameter, "=")
-		settings = append(settings, inv.meet(launcherMCAKeys, key, value, prefix+key)...)
-	}
-	return settings
-}
-
-// variableSettings returns the flags that obey other launchers' variables.
-func (inv *invocation) variableSettings() []setting {
-	var settings []setting
+// launcherEnvironment returns the variables that may be addressed to another launcher, other than MCA parameters.
+func (inv *invocation) launcherEnvironment() []setting {
+	var variables []setting
 	for _, entry := range os.Environ() {
 		name, value, _ := strings.Cut(entry, "=")
-		key, isMCA := cutMCAPrefix(name)
-		switch {
-		case isMCA && inOuterJob():
-		case isMCA:
-			settings = append(settings, inv.meet(launcherMCAKeys, key, value, "$"+name)...)
-		case strings.Contains(name, "MPI") || strings.HasPrefix(name, "HYDRA_"): // spares most a search of the rules
-			settings = append(settings, inv.meet(launcherVariables, name, value, "$"+name)...)
+		if (strings.Contains(name, "MPI") || strings.HasPrefix(name, "HYDRA_")) && !inv.ignores(name) { // spares most a search of the rules
+			variables = append(variables, setting{name: name, value: value, origin: "$" + name})
 		}
 	}
-	return settings
+	return variables
 }
 
-// meet gives a key or a variable its fate. One that is a switch, and is off, asks for nothing.
-func (inv *invocation) meet(known rules, name, value, origin string) []setting {
-	f, rest, _ := known.find(name, value)
-	if value == "" || f.flags != "" && !strings.Contains(f.flags, "$") && truthAsDigit(value) == "0" {
-		return nil
+// obey gives MCA keys or variables their fates, and returns the flags that they stand for.
+func (inv *invocation) obey(known rules, given []setting, warns bool) ([]setting, error) {
+	var flags []setting
+	for _, g := range given {
+		f, rest, _ := known.find(g.name, g.value)
+		whenOn, _, _ := known.find(g.name, "1")
+		isOff := truthAsDigit(g.value) == "0" && f == whenOn && !strings.Contains(f.flags, "$") // a switch that is off asks for nothing
+		switch {
+		case g.value == "" || isOff:
+			continue
+		case f.refusal != "":
+			return nil, fmt.Errorf("%s %.80q is not supported; %s%s", g.origin, g.value, f.refusal, ignoreAdvice(g.name))
+		case f.warning != "" && warns:
+			inv.ignore(g.origin, f.warning)
+		case strings.HasPrefix(f.flags, "ports="): // Hydra writes LOW:HIGH
+			rest = strings.Replace(rest, ":", "-", 1)
+		}
+		for _, s := range f.settings(rest, g.origin) {
+			s.foreign = g.name
+			flags = append(flags, s)
+		}
 	}
-	if f.warning != "" {
-		inv.ignore(origin, f.warning)
-	}
-	if strings.HasPrefix(f.flags, "ports=") { // Hydra writes LOW:HIGH
-		rest = strings.Replace(rest, ":", "-", 1)
-	}
-	return f.settings(rest, origin)
+	return flags, nil
 }
 
-// ignore records that something which the user set has no effect.
+// ignores reports whether --ignore-setting names a variable or an MCA key. A key and its variables count as one.
+func (inv *invocation) ignores(name string) bool {
+	key, _ := cutMCAPrefix(name)
+	return slices.ContainsFunc(inv.ignoredSettings, func(pattern string) bool {
+		pattern, _ = cutMCAPrefix(pattern)
+		return nameMatches(pattern, key)
+	})
+}
+
+// getenv returns nothing for a variable that gorun has been told to ignore.
+func (inv *invocation) getenv(name string) string {
+	if inv.ignores(name) {
+		return ""
+	}
+	return slurmenv.Getenv(name)
+}
+
+func ignoreAdvice(name string) string { return "; to run without it, add --ignore-setting " + name }
+
+// ignore records that something which the user set has no effect. The job's result must be the same without it.
 func (inv *invocation) ignore(what, why string) {
 	if inv.ignored == nil {
 		inv.ignored = map[string][]string{}

@@ -23,18 +23,104 @@ func cutMCAPrefix(variable string) (key string, found bool) {
 // inOuterJob reports whether a rank started gorun. The MCA variables are then that job's, and not for this launcher.
 func inOuterJob() bool { return os.Getenv("OMPI_COMM_WORLD_RANK") != "" }
 
+// mcaSources holds MCA parameters by where they came from, the strongest source first. A setting's name is the key.
+type mcaSources struct {
+	typed, variables, files []setting
+	saved                   [][]setting // by file of saved defaults
+}
+
+// mcaSources gathers the parameters. It leaves out those that are overridden, or that gorun is told to ignore.
+func (inv *invocation) mcaSources(saved [][]setting) (mcaSources, error) {
+	sources := mcaSources{typed: mcaParameters(inv.mca, "-mca "), saved: saved}
+	if !inOuterJob() {
+		for _, entry := range os.Environ() {
+			name, value, _ := strings.Cut(entry, "=")
+			if key, isMCA := cutMCAPrefix(name); isMCA && value != "" {
+				sources.variables = append(sources.variables, setting{name: key, value: value, origin: "$" + name})
+			}
+		}
+		var err error
+		if sources.files, err = inv.readMCAFiles(assignments(sources.variables, sources.typed)); err != nil {
+			return sources, err
+		}
+	}
+	seen := map[string]bool{}
+	counting := func(source []setting) (kept []setting) {
+		for _, p := range slices.Backward(source) {
+			if !seen[p.name] && !inv.ignores(p.name) {
+				kept = append(kept, p)
+			}
+			seen[p.name] = p.name != "-x"
+		}
+		slices.Reverse(kept)
+		return kept
+	}
+	sources.typed, sources.variables, sources.files = counting(sources.typed), counting(sources.variables), counting(sources.files)
+	for i := range sources.saved {
+		sources.saved[i] = counting(sources.saved[i])
+	}
+	inv.fileMCA = assignments(sources.files)
+	return sources, nil
+}
+
+// exports returns the -x flags that obey mca_base_env_list, and a file's "-x" lines.
+func (m mcaSources) exports() []setting {
+	all := slices.Concat(slices.Concat(m.saved...), m.files, m.variables, m.typed)
+	delimiter := cmp.Or(lastValue(assignments(all), "mca_base_env_list_delimiter"), ";")
+	var exports []setting
+	for _, p := range all {
+		var items []string
+		switch p.name {
+		case "mca_base_env_list":
+			items = strings.Split(p.value, delimiter)
+		case "-x":
+			items = []string{p.value}
+		}
+		for _, item := range items {
+			if item != "" {
+				exports = append(exports, setting{name: "export", value: item, origin: p.origin, foreign: p.name})
+			}
+		}
+	}
+	return exports
+}
+
+// mcaParameters takes them as KEY=VALUE.
+func mcaParameters(entries []string, originPrefix string) []setting {
+	var parameters []setting
+	for _, entry := range entries {
+		key, value, _ := strings.Cut(entry, "=")
+		parameters = append(parameters, setting{name: key, value: value, origin: originPrefix + key})
+	}
+	return parameters
+}
+
+// assignments is the reverse of mcaParameters.
+func assignments(sources ...[]setting) []string {
+	var entries []string
+	for _, p := range slices.Concat(sources...) {
+		entries = append(entries, p.name+"="+p.value)
+	}
+	return entries
+}
+
 // applyMCA acts on the MCA parameters that do not stand for one flag each.
 func (inv *invocation) applyMCA(scheduler hostfile.Scheduler) error {
 	job, parameters := &inv.job, inv.mca
-	var inherited []string
+	inherited := slices.Clone(inv.fileMCA)
 	for _, entry := range os.Environ() {
 		if parameter, ok := cutMCAPrefix(entry); ok && (!inOuterJob() || scheduler == hostfile.MPIOperator) {
 			inherited = append(inherited, parameter)
 		}
 	}
-	all := slices.Concat(inherited, parameters)
-	if slots := lastValue(all, "orte_set_default_slots", "prte_set_default_slots"); slots != "" {
-		inv.setDefaultSlots(slots)
+	all := slices.DeleteFunc(slices.Concat(inherited, parameters), func(parameter string) bool {
+		key, _, _ := strings.Cut(parameter, "=")
+		return inv.ignores(key)
+	})
+	for _, key := range []string{"orte_set_default_slots", "prte_set_default_slots"} {
+		if err := inv.setDefaultSlots(key, lastValue(all, key)); err != nil {
+			return err
+		}
 	}
 	if scheduler == hostfile.MPIOperator { // it says in the environment how to reach its workers
 		parameters = all
@@ -49,6 +135,10 @@ func (inv *invocation) applyMCA(scheduler hostfile.Scheduler) error {
 		job.Interfaces = mcaInterfaces(parameters)
 	}
 
+	// An inherited remote shell yields to --launcher, and to a scheduler, whose own program gorun finds by itself.
+	if scheduler == "" && len(inv.listedHosts()) > 0 && slices.Contains([]launcher.Method{"", launcher.MethodAuto, launcher.MethodOpenSSH}, job.Method) {
+		parameters = all
+	}
 	command := mcaRemoteShell(parameters)
 	if inv.launcherExec != "" {
 		if command = strings.Fields(inv.launcherExec); job.Method == launcher.MethodSSH { // Hydra's word for the system's client

@@ -83,6 +83,8 @@ func (inv *invocation) hostOptions() []option {
 		{name: "ports", value: "LOW-HIGH", help: "the TCP ports on which gorun and Go ranks may listen", set: portRange(&job.Ports)},
 		{name: "mca", value: "KEY VALUE", perProgram: true, aliases: []string{"gmca", "omca", "gomca", "prtemca"},
 			help: "set OMPI_MCA_KEY; mpirun's own keys also apply to gorun", set: assignment(&inv.mca)},
+		{name: "ignore-setting", value: "NAME", perProgram: true,
+			help: "neither obey nor refuse this MCA key, or variable of another launcher", set: variableNames(&inv.ignoredSettings)},
 		{name: "verbose", short: "v", common: true, help: "explain the settings, and the way to each host", set: toggle(&job.Verbose)},
 		{name: "allow-run-as-root", help: "accepted for mpirun's sake; root needs no permission", set: toggle(new(bool))},
 	}

@@ -76,6 +76,7 @@ func (p *parser) define(o option) {
 // parse reads a command line, and the files that it names. The invocation is never nil.
 func (c command) parse(args []string) (*invocation, action, error) {
 	p := c.newParser()
+	p.inv.args = args
 	for more := true; more; {
 		p.inv.sections = append(p.inv.sections, section{})
 		rest, err := p.parseFlags(args)
@@ -143,10 +144,19 @@ func (p *parser) parseFlag(arg string, args []string) ([]string, error) {
 		words, args = append(words, args[0]), args[1:]
 	}
 	p.inv.spellings[typed] = true
-	if f.Name == "launcher" && words[0] == "fork" { // Hydra's word
-		words[0], p.inv.forks = "local", true
+	if len(words) > 0 {
+		words[0] = p.inv.ownValue(f.Name, words[0])
 	}
 	return args, p.set(f.Name, words, typed)
+}
+
+// ownValue returns gorun's word for a flag's value, where Hydra has another.
+func (inv *invocation) ownValue(flag, value string) string {
+	if flag == "launcher" && value == "fork" {
+		inv.forks = true
+		return "local"
+	}
+	return value
 }
 
 func (p *parser) set(name string, words []string, typed string) error {

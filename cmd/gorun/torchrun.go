@@ -21,11 +21,14 @@ const torchrunGrace = 30 * time.Second
 type torchrun struct {
 	used               bool
 	minNodes, maxNodes int
-	nodes              int // how many the job is to use
+	nodesOrigin        string // the variable that gave those, if no flag did
+	endpoint           string // where other nodes would join a torchrun
+	nodes              int    // how many the job is to use
 	perNode            int
 	device             string // gpu, cpu or auto, in place of perNode
 	module, noPython   bool
 	shownLocalRanks    []int
+	redirects, tee     string // which streams go only to the logs, and which are shown too
 }
 
 func (inv *invocation) torchrunOptions() []option {
@@ -35,6 +38,12 @@ func (inv *invocation) torchrunOptions() []option {
 	}
 	meeting := func(name string) option {
 		return ignored(name, "VALUE", "no effect: gorun chooses where ranks meet", "gorun chooses where the ranks meet; see --iface and --ports")
+	}
+	endpoint := func(name string) option {
+		o := meeting(name)
+		warn := o.set
+		o.set = func(value string) error { t.endpoint = value; return warn(value) }
+		return o
 	}
 	unneeded := func(name string) option {
 		return ignored(name, "VALUE", "no effect: gorun watches the ranks itself", "gorun starts and watches the ranks itself")
@@ -54,13 +63,14 @@ func (inv *invocation) torchrunOptions() []option {
 		{name: "role", value: "NAME", help: "set ROLE_NAME", set: variable("ROLE_NAME")},
 		{name: "log-dir", value: "DIR", help: "the same as --output-dir", set: text(&job.OutputDir)},
 		{name: "tee", short: "t", value: "N", help: "unless 0, the same as --tag-output",
-			set: func(value string) error { job.TagOutput = job.TagOutput || value != "0"; return nil }},
-		{name: "redirects", short: "r", value: "N", help: "no effect: use --output-dir and --show-ranks", set: inv.setRedirects},
+			set: func(value string) error { t.tee, job.TagOutput = value, job.TagOutput || value != "0"; return nil }},
+		{name: "redirects", short: "r", value: "N", help: "if 3, send the output only to --log-dir", set: text(&t.redirects)},
 		{name: "local-ranks-filter", value: "LIST", help: "show the output of only these local ranks", set: t.setShown},
-		meeting("master-addr"), meeting("master-port"), meeting("local-addr"),
-		meeting("rdzv-endpoint"), meeting("rdzv-backend"), meeting("rdzv-conf"),
+		endpoint("master-addr"), meeting("master-port"), meeting("local-addr"),
+		endpoint("rdzv-endpoint"), meeting("rdzv-backend"), meeting("rdzv-conf"),
 		ignored("numa-binding", "MODE", "no effect: use --bind-to", "gorun binds each rank near its GPU itself; see --bind-to"),
-		unneeded("monitor-interval"), unneeded("start-method"), unneeded("event-log-handler"), unneeded("logs-specs"),
+		unneeded("monitor-interval"), unneeded("start-method"), unneeded("event-log-handler"),
+		{name: "logs-specs", value: "default", help: "only the default: gorun writes the logs itself", set: checkLogsSpecs},
 	}
 	for i, o := range options {
 		if spelt := strings.ReplaceAll(o.name, "-", "_"); spelt != o.name {
@@ -112,11 +122,23 @@ func (inv *invocation) setNodeRank(value string) error {
 	return nil
 }
 
-func (inv *invocation) setRedirects(value string) error {
-	if value != "0" {
-		inv.ignore("--redirects", "use --output-dir, with --show-ranks none for a quiet terminal")
+func checkLogsSpecs(value string) error {
+	if value != "default" {
+		return errors.New("gorun loads no plug-in to place the logs; use --log-dir")
 	}
 	return nil
+}
+
+// redirect obeys --redirects where there are logs to take the output. Otherwise the output is shown, so none is lost.
+func (inv *invocation) redirect() {
+	const bothStreams = "3"
+	switch t := inv.torchrun; {
+	case t.redirects == "" || t.redirects == "0" || t.tee == bothStreams:
+	case t.redirects == bothStreams && cmp.Or(t.tee, "0") == "0" && inv.job.OutputDir != "":
+		inv.job.OutputRanks = []int{}
+	default:
+		inv.ignore("--redirects", "the output is still shown; gorun hides it only for --redirects 3 with --log-dir, or see --show-ranks")
+	}
 }
 
 // pythonCommand returns the command that runs a program as torchrun would.
@@ -175,8 +197,8 @@ func (inv *invocation) finishTorchrun(scheduler hostfile.Scheduler) error {
 		return err
 	}
 	if len(hosts) < t.minNodes {
-		return fmt.Errorf("--nnodes asks for %d hosts, and the job has %d; run gorun once, with every host in --hostfile or --host, or in a scheduler's allocation",
-			t.minNodes, len(hosts))
+		return fmt.Errorf("%s asks for %d hosts, and the job has %d; run gorun once, with every host in --hostfile or --host, or in a scheduler's allocation",
+			cmp.Or(t.nodesOrigin, "--nnodes"), t.minNodes, len(hosts))
 	}
 	t.nodes = min(len(hosts), cmp.Or(t.maxNodes, len(hosts)))
 	if t.perNode > 0 {
@@ -189,6 +211,7 @@ func (inv *invocation) finishTorchrun(scheduler hostfile.Scheduler) error {
 		request.MinRanks = cmp.Or(request.MinRanks, t.minNodes*max(policy.PerUnit, 1))
 	}
 	inv.showLocalRanks(program.Ranks)
+	inv.redirect()
 	return nil
 }
 
