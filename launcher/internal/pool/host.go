@@ -109,6 +109,10 @@ func (h *Host) attend(ctx context.Context) {
 	if errors.Is(err, syscall.EMFILE) {
 		err = errors.New("gorun has run out of descriptors; raise the hard limit (ulimit -Hn) above three for each host")
 	}
+	if errors.Is(err, remote.ErrGrantLost) {
+		h.fail(wire.Problem{Status: wire.StatusUsage, Text: err.Error()})
+		return
+	}
 	if err != nil {
 		h.Reject(err.Error())
 		return

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"strings"
 
@@ -58,6 +57,13 @@ func (d *Dialer) dialLogin(ctx context.Context, host hostfile.Host) (*Conn, erro
 	case d.opts.Method != Auto:
 		return d.dialSSH(ctx, host, t, false)
 	}
+	granting, err := d.grant()
+	if err != nil {
+		return nil, err
+	}
+	if granting != nil && !granting.isOutsideLogin(host) {
+		return d.dialWithGrant(ctx, host, t, granting)
+	}
 	if command, variable := siteCommand(); len(command) > 0 {
 		conn, err := d.dialCommand(ctx, host, t, command, "$"+variable+" says")
 		if isSettled(ctx, err) {
@@ -68,7 +74,7 @@ func (d *Dialer) dialLogin(ctx context.Context, host hostfile.Host) (*Conn, erro
 	if n, _ := d.native(); n != nil && host.Port == 0 && host.User == "" && n.nameOf(host) != "" {
 		return d.dialInJob(ctx, host, t, n)
 	}
-	if n, _ := d.native(); d.forbidsSSH() && (n != nil || os.Getenv("SLURM_JOB_ID") != "") {
+	if n, _ := d.native(); d.forbidsSSH() && (n != nil || inSchedulersJob()) {
 		return nil, fmt.Errorf("the scheduler cannot start ranks there for this job, and %w; leave out the host list to use the job's hosts", errNoFallback)
 	}
 	return d.dialSSH(ctx, host, t, false)
@@ -84,23 +90,19 @@ func (d *Dialer) dialInJob(ctx context.Context, host hostfile.Host, t *sshconfig
 		d.verbosef("%s: by %s, as %s", host, n.program, why)
 		return d.dialShell(ctx, host, n.shell(n.nameOf(host)))
 	}
-	why, warning := "", n.program+" does not reach every host, so SSH is used"
+	why := ""
 	if variable := n.askedFor(); variable != "" {
 		why = "$" + variable + " says"
 	}
 	if d.forbidsSSH() {
 		why = "--no-ssh-fallback says"
 	}
-	if n.grantsGPUs() {
-		why = "only the scheduler knows the job's GPUs there"
-		warning += ", and ranks there may get GPUs that are not the job's"
-	}
 	if why != "" {
 		conn, err := start(why)
 		if isSettled(ctx, err) {
 			return conn, err
 		}
-		return d.fallBackOnSSH(ctx, host, t, err, warning)
+		return d.fallBackOnSSH(ctx, host, t, err, n.program+" does not reach every host, so SSH is used")
 	}
 
 	conn, sshErr := d.dialSSH(ctx, host, t, true)

@@ -47,10 +47,10 @@ var starters = []starter{
 	},
 }
 
-// A native is a starter that this process can use.
+// A native is a starter as this process finds it.
 type native struct {
 	starter
-	path  string
+	path  string            // empty if the program is not installed
 	hosts map[string]string // the scheduler's names, by themselves and by their first labels
 }
 
@@ -62,9 +62,13 @@ func findNative(method Method) (*native, error) {
 		case s.method == method && !inJob && s.job != "":
 			return nil, fmt.Errorf("--launcher %s works only in %s, and $%s is not set", method, s.job, s.needs)
 		case s.method == method:
-			return s.locate()
+			n, err := s.locate()
+			if n.path == "" {
+				return nil, fmt.Errorf("--launcher %s needs %s; add its directory to PATH", s.method, s.program)
+			}
+			return n, err
 		case method == Auto && inJob:
-			if n, err := s.locate(); err == nil {
+			if n, err := s.locate(); err == nil && n.path != "" {
 				return n, nil
 			}
 		}
@@ -72,6 +76,12 @@ func findNative(method Method) (*native, error) {
 	return nil, nil
 }
 
+// inSchedulersJob reports whether this process runs in a batch job, even if the scheduler's programs are missing.
+func inSchedulersJob() bool {
+	return slices.ContainsFunc(append([]starter{srun}, starters...), func(s starter) bool { return s.prefix != "" && os.Getenv(s.needs) != "" })
+}
+
+// locate finds the starter's program and the job's hosts.
 func (s starter) locate() (*native, error) {
 	n := &native{starter: s, hosts: map[string]string{}}
 	n.path, _ = exec.LookPath(s.program)
@@ -79,9 +89,6 @@ func (s starter) locate() (*native, error) {
 		if n.path == "" {
 			n.path, _ = exec.LookPath(os.ExpandEnv(home) + "/" + s.program)
 		}
-	}
-	if n.path == "" {
-		return nil, fmt.Errorf("--launcher %s needs %s; add its directory to PATH", s.method, s.program)
 	}
 	if s.prefix == "" {
 		return n, nil

@@ -71,6 +71,7 @@ type Dialer struct {
 	// What a launch on this machine alone does not need is read on first use.
 	config       func() (*sshconfig.Config, error)
 	native       func() (*native, error)
+	grant        func() (*native, error)
 	hasTicket    func() bool
 	binary       func() (*binary, error)
 	ownAddresses func() map[netip.Addr]bool
@@ -128,6 +129,7 @@ func NewDialer(opts Options) (*Dialer, error) {
 		ownAddresses: sync.OnceValue(interfaceAddresses),
 	}
 	d.hostname, _ = os.Hostname()
+	d.grant = sync.OnceValues(d.findGrant)
 	d.binary = sync.OnceValues(func() (*binary, error) {
 		b, err := openBinary(opts.Self)
 		d.opened.Store(b)

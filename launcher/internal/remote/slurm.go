@@ -85,7 +85,8 @@ func (d *Dialer) dialSlurm(ctx context.Context, host hostfile.Host) (conn *Conn,
 	case node == nil && d.opts.Method == Slurm:
 		return nil, true, fmt.Errorf("not a node of Slurm job %s; leave out the host list to use the job's nodes", job.ID)
 	case node == nil:
-		if !d.forbidsSSH() {
+		needsGrant := job.HasGPUs() && !d.isPlainlyLocal(host) && (job.Node(host.Name) != nil || !d.wantsLogin(host))
+		if !d.forbidsSSH() && !needsGrant { // or else dialLogin refuses the host
 			d.warnOfOutsiders(job, host)
 		}
 		return nil, false, nil

@@ -141,3 +141,42 @@ cp "$1" /dev/shm/gorun # which other hosts lack
 	}
 	s.WantIdle(t)
 }
+
+// Only node3 takes logins, and a login there sees all eight cards.
+func TestSSHDoesNotStandInWhereTheJobsGPUsWouldBeLost(t *testing.T) {
+	s := newJobSite(t)
+	s.Shell(t, head, `echo CUDA_VISIBLE_DEVICES=3 >>"$1"`, filepath.Join(s.Dir, "hosts.d", "node3", "task.env"))
+	empty, broken := t.TempDir(), t.TempDir()
+	s.Shell(t, head, `ln -s /bin/false "$1"/pbs_tmrsh; ln -s /bin/false "$1"/blaunch`, broken)
+	pbs := with(s.pbs, "PBS_NODEFILE="+s.write("all", "node3\n"), "CUDA_VISIBLE_DEVICES=3")
+	lsf := []string{"LSB_JOBID=7", "LSB_MCPU_HOSTS=node3 1", "CUDA_VISIBLE_DEVICES_ORIG=3"}
+	slurm := []string{"SLURM_JOB_ID=7", "SLURM_JOB_NODELIST=node3", "SLURM_TASKS_PER_NODE=1", "SLURM_JOB_GPUS=3"}
+	show := []string{"-x", "PATH=" + os.Getenv("PATH"), "/bin/sh", "-c", showGPU}
+	for _, c := range []struct {
+		env, flags []string
+		cause      string
+	}{
+		{with(pbs, "PATH="+broken), nil, "pbs_tmrsh"},
+		{with(pbs, "PATH="+empty), nil, "pbs_tmrsh is not on PATH"},
+		{with(lsf, "PATH="+broken), nil, "blaunch"},
+		{with(lsf, "PATH="+empty), nil, "blaunch is not on PATH"},
+		{with(lsf, "PATH="+broken, "OMPI_MCA_plm_rsh_agent=blaunch"), nil, "blaunch"},
+		{lsf, []string{"-H", "root@node3"}, "blaunch takes no user or port"},
+		{lsf, []string{"-H", "10.77.0.3"}, "the job has no host of this name"},
+		{with(slurm, "PATH="+empty), nil, "srun is not on PATH"},
+	} {
+		s.job(c.env, with(c.flags, show...)...).exits(2, c.cause, "--launcher ssh").prints()
+	}
+	// A site's settings for Open MPI do not take the place of the scheduler's program.
+	for _, setting := range []string{"OMPI_MCA_plm_rsh_args=-x", "OMPI_MCA_plm_rsh_agent=false"} {
+		s.job(with(lsf, setting), show...).exits(0).prints(cards("node3", 3)...)
+	}
+
+	s.job(with(lsf, "PATH="+empty), "--launcher=ssh", "/bin/hostname").exits(0).prints("node3")
+	s.job(with(lsf, "LSB_MCPU_HOSTS=node2 1"), "-H", "root@node3", "hostname").exits(0).prints("node3") // a host outside the job
+	// A job without GPUs has none to lose, unless the site rules SSH out.
+	plain := []string{"LSB_JOBID=7", "LSB_MCPU_HOSTS=node3 1", "PATH=" + empty}
+	s.job(plain, "/bin/hostname").exits(0).prints("node3")
+	s.job(plain, "--no-ssh-fallback", "/bin/hostname").exits(255, "rules out SSH")
+	s.WantIdle(t)
+}

@@ -166,6 +166,16 @@ func (j *Job) Node(name string) *Node {
 	return cmp.Or(j.nodes[name], j.nodes[short])
 }
 
+// HasGPUs reports whether the job has GPUs, or shares of them, on any node.
+func (j *Job) HasGPUs() bool {
+	for _, node := range j.nodes {
+		if len(node.gpus)+len(node.mps)+len(node.shards) > 0 {
+			return true
+		}
+	}
+	return false
+}
+
 // Here returns the node that this process runs on, or nil.
 func (j *Job) Here() *Node {
 	name, _ := os.Hostname()
