@@ -61,9 +61,9 @@ func (s *site) beside(srun, command string) string {
 		%[2]s || echo failed; rm %[3]s; wait`, srun, command, filepath.Join(s.t.TempDir(), "held"))
 }
 
-// aloneAfterAll has Slurm fail the common step in two ways: 22.05 shows a task no GPU under --gpu-bind=none, and refuses an unknown kind.
+// aloneAfterAll has Slurm fail the common step in two ways: it shows a task only one GPU, or refuses an unknown kind of resource.
 func aloneAfterAll(s *site) {
-	for fault, cause := range map[string]string{"--gpu-bind=none": "lacks some of the job's GPUs", "--gres=nonesuch:1": "the common one failed"} {
+	for fault, cause := range map[string]string{"--gpu-bind=per_task:1": "lacks some of the job's GPUs", "--gres=nonesuch:1": "the common one failed"} {
 		dir := s.t.TempDir()
 		s.write(dir+"/srun", fmt.Sprintf("#!/bin/bash\nexec %s \"${@/#--gpu-bind=closest/%s}\"", testenv.Program(s.t, "srun"), fault))
 		s.allocated("-w node[1-2] -n6 --gpus-per-task=1", fmt.Sprintf(`chmod +x %[1]s/srun; PATH=%[1]s:$PATH gorun -v sh -c "$show"`, dir)).
@@ -115,6 +115,8 @@ func outsiders(s *site) {
 	s.Setenv(s.t, "node3", "OF_LOGIN=kept")
 	s.allocated("-w node1", `MINE=leaked gorun --no-forward-env --no-gpu -H node1,node3 sh -c 'echo $(hostname) $OF_LOGIN $MINE'`).
 		exits(0, "node3: reached outside Slurm job").prints("node1", "node3 kept")
+	s.allocated("-w node1 --gres=gpu:1", `gorun -H root@node1 sh -c "$show"`).exits(2, "srun takes no user or port", "--launcher ssh").prints()
+	s.allocated("-w node1 --gres=gpu:1", `gorun -H 10.77.0.1 sh -c "$show"`).exits(2, "the job has no host of this name").prints()
 }
 
 func heterogeneous(s *site) {
@@ -242,4 +244,17 @@ func TestHeavySlurmStepOutlivesANode(t *testing.T) {
 			}
 		}
 	})
+}
+
+// A step on a single node is asked for with other options than one on several.
+func TestHeavySlurmStepOnOneOfTheJobsNodes(t *testing.T) {
+	testenv.Heavy(t)
+	s := newSlurmSite(t, "pgid")
+	const eachAlone = `gorun -H node1:2 sh -c "$show"; gorun -H node2:1 sh -c "$show"`
+	for _, request := range []string{"-n4 --gpus-per-task=1", "-N3 --gpus=4", "-N3 --exclusive --gpus=4"} {
+		s.allocated(request, eachAlone).exits(0).prints(slices.Concat(cards("node1", 0, 1), cards("node2", 0))...)
+	}
+	for _, request := range []string{"-N3 --gres=gpu:1", "-N3 --gpus-per-node=1"} {
+		s.allocated(request, `gorun -H node2 sh -c "$show"`).exits(0).prints(cards("node2", 0)...)
+	}
 }

@@ -61,7 +61,7 @@ JobId=16 HetJobId=15 HetJobOffset=1 JobName=a
 	}
 	steps := job.Steps(nodes)
 	wants := []struct{ tasks, options string }{
-		{"a1 a2", "--het-group=0 --gpus-per-node=2"}, {"b1 b1 b2", "--het-group=1 --gpus-per-task=1 --nodes=2"}, {"b3 b4", "--het-group=1"},
+		{"a1 a2", "--het-group=0 --gpus-per-node=2 --nodes=2"}, {"b1 b1 b2", "--het-group=1 --gpus-per-task=1 --distribution=arbitrary"}, {"b3 b4", "--het-group=1"},
 	}
 	if len(steps) != len(wants) {
 		t.Fatalf("%d steps, want %d", len(steps), len(wants))
@@ -71,6 +71,9 @@ JobId=16 HetJobId=15 HetJobOffset=1 JobName=a
 		lacking := slices.DeleteFunc(strings.Fields(want.options), func(o string) bool { return slices.Contains(options, o) })
 		if strings.Join(tasks, " ") != want.tasks || len(lacking) > 0 {
 			t.Errorf("step %d has tasks %v and options %v, want %v", i, tasks, options, want)
+		}
+		if line := strings.Join(options, " "); strings.Contains(line, "--nodes=") && strings.Contains(line, "arbitrary") {
+			t.Errorf("from Slurm 23.11.4 on, srun refuses %s", line)
 		}
 	}
 }

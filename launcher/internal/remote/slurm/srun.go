@@ -41,23 +41,39 @@ func (j *Job) request(nodes []*Node) (options, tasks []string) {
 		options = append(options, "--het-group="+strconv.Itoa(first.part))
 	}
 	tasksOn := func(*Node) int { return 1 }
+	nodeCount := "--nodes=" + strconv.Itoa(len(nodes))
 	switch gpus := strconv.Itoa(len(first.gpus)); {
 	case len(first.gpus) == 0: // shares of GPUs come with the job
-		options = append(options, "--ntasks-per-node=1")
+		options = append(options, nodeCount, "--ntasks-per-node=1")
 	case len(nodes) == 1:
-		options = append(options, "--gpus="+gpus)
+		options = append(options, nodeCount, "--gpus="+gpus)
 	case j.isEven(first):
-		options = append(options, "--ntasks-per-node=1", "--gpus-per-node="+gpus)
+		options = append(options, nodeCount, "--ntasks-per-node=1", "--gpus-per-node="+gpus)
 	default:
 		// No option gives nodes different numbers of GPUs. A task for each GPU does, and all but a node's first only wait for stdin's end.
 		// The first is close to every GPU, having all the CPUs; --gpu-bind=none would leave it none in Slurm 22.05.
+		// From 23.11.4 on, srun refuses --nodes beside this distribution. It counts the nodes in the list.
 		options = append(options, "--distribution=arbitrary", "--overcommit", "--gpus-per-task=1", "--gpu-bind=closest")
 		tasksOn = func(node *Node) int { return len(node.gpus) }
 	}
 	for _, node := range nodes {
 		tasks = append(tasks, slices.Repeat([]string{node.Name}, tasksOn(node))...)
 	}
-	return append(options, "--nodes="+strconv.Itoa(len(nodes)), "--ntasks="+strconv.Itoa(len(tasks))), tasks
+	return append(options, "--ntasks="+strconv.Itoa(len(tasks))), tasks
+}
+
+// excluded returns the nodes that a step must be told to leave out. Slurm 24.11 counts the GPUs of all the job's
+// other nodes towards --gpus, and if those are more than the step asks for, the step waits for ever.
+func (j *Job) excluded(nodes []*Node) (names []string) {
+	if len(nodes) > 1 || len(nodes[0].gpus) == 0 {
+		return nil
+	}
+	for name, node := range j.nodes {
+		if node != nodes[0] && node.part == nodes[0].part {
+			names = append(names, name)
+		}
+	}
+	return names
 }
 
 // isEven reports whether all the nodes of a part have as many GPUs as one of them. Otherwise

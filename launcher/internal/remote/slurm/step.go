@@ -79,18 +79,23 @@ func (s *Step) Run(node *Node, script, marker string, stderr io.Writer) (*Shell,
 
 func (s *Step) start(script, marker string) error {
 	options, tasks := s.job.request(s.nodes)
-	// Thousands of names do not fit in an argument.
-	fd, err := unix.MemfdCreate("nodes", unix.MFD_CLOEXEC)
+	list, err := nameFile(tasks)
 	if err != nil {
 		return err
 	}
-	list := os.NewFile(uintptr(fd), "nodes")
 	defer list.Close()
-	if _, err := list.WriteAt([]byte(strings.Join(tasks, "\n")+"\n"), 0); err != nil {
-		return err
+	options = append(options, "--nodelist=/proc/self/fd/3")
+	files := []*os.File{list}
+	if names := s.job.excluded(s.nodes); len(names) > 0 {
+		excluded, err := nameFile(names)
+		if err != nil {
+			return err
+		}
+		defer excluded.Close()
+		options, files = append(options, "--exclude=/proc/self/fd/4"), append(files, excluded)
 	}
-	cmd := exec.Command("srun", append(options, "--nodelist=/proc/self/fd/3", "/bin/sh", "-c", bootstrap)...)
-	cmd.ExtraFiles = []*os.File{list}
+	cmd := exec.Command("srun", append(options, "/bin/sh", "-c", bootstrap)...)
+	cmd.ExtraFiles = files
 	cmd.Env = append(srunEnvironment(), scriptVariable+"="+script)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // out of reach of the terminal's signals
 	if s.stdin, err = cmd.StdinPipe(); err != nil {
@@ -117,6 +122,20 @@ func (s *Step) start(script, marker string) error {
 		close(s.done)
 	}()
 	return nil
+}
+
+// nameFile returns a file in memory that lists nodes, since thousands of names do not fit in an argument.
+func nameFile(names []string) (*os.File, error) {
+	fd, err := unix.MemfdCreate("nodes", unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil, err
+	}
+	file := os.NewFile(uintptr(fd), "nodes")
+	if _, err := file.WriteAt([]byte(strings.Join(names, "\n")+"\n"), 0); err != nil {
+		_ = file.Close()
+		return nil, err
+	}
+	return file, nil
 }
 
 // distribute gives each line of srun's output to the shells that it concerns.
