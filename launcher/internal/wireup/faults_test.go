@@ -136,3 +136,19 @@ func TestPortRefusesOtherUsers(t *testing.T) {
 	_, _ = command.Wait(), own.Wait()
 	s.wantClean()
 }
+
+// libpmix listens on a port of its own, behind the one that ranks are given.
+func TestHeavyLibpmixsOwnPortTurnsOtherUsersAway(t *testing.T) {
+	testenv.Heavy(t)
+	forEach(t, []mpi{openMPI4, openMPI5}, func(t *testing.T, m mpi, s *site) {
+		// The library has started by the end of the first program, and must still serve the second.
+		const script = `"$0" >/dev/null
+			for port in $(ss -Hltnp | grep "pid=$PPID," | awk '{ sub(/.*:/, "", $4); print $4 }'); do
+				"$1" --reuid 65534 timeout 20 bash -c 'exec 3<>/dev/tcp/127.0.0.1/$0 && cat <&3' $port
+				echo "stranger's status $?"
+			done
+			exec "$0"`
+		s.run("--host", "node1:1", "-x", "OMPI_MCA_pml=ob1", "sh", "-c", script, m.compile(t, sumSource), testenv.Program(t, "setpriv")).
+			wantLines(append(sumLines("node1"), "stranger's status 0", "stranger's status 0")...)
+	})
+}

@@ -86,9 +86,9 @@ func load(processes []int) (string, error) {
 	}
 	var failures []string
 	for _, path := range paths {
-		err := bind(path)
+		handle, err := bind(path)
 		if err == nil {
-			return path, nil
+			return path, screenClients(handle)
 		}
 		failures = append(failures, err.Error())
 	}
@@ -96,12 +96,12 @@ func load(processes []int) (string, error) {
 		"or put its directory in the LD_LIBRARY_PATH of a login there", strings.Join(failures, "; "))
 }
 
-func bind(path string) error {
+func bind(path string) (dl.Library, error) {
 	handle, err := ranklib.Open(path)
 	if err != nil {
-		return err
+		return handle, err
 	}
-	return errors.Join(
+	return handle, errors.Join(
 		handle.Bind("PMIx_server_init", &library.init),
 		handle.Bind("PMIx_server_register_nspace", &library.registerNamespace),
 		handle.Bind("PMIx_server_deregister_nspace", &library.deregisterNamespace),

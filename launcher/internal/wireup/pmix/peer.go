@@ -36,10 +36,9 @@ type socketReport struct {
 	UID, Inode uint32
 }
 
-// sameUser says whether the other end of a loopback connection is open and belongs to this user.
+// sameUser says whether the other end of the loopback connection between two addresses is open and belongs to this user.
 // TCP carries no credentials, and libpmix believes whatever a client claims, so the kernel is asked.
-func sameUser(conn *net.TCPConn) (bool, error) {
-	theirs, ours := conn.RemoteAddr().(*net.TCPAddr), conn.LocalAddr().(*net.TCPAddr)
+func sameUser(theirs, ours *net.TCPAddr) (bool, error) {
 	const anything = ^uint32(0)
 	query := socketQuery{Family: unix.AF_INET, Protocol: unix.IPPROTO_TCP, States: anything, ID: socketID{Cookie: [2]uint32{anything, anything}}}
 	query.Header = unix.NlMsghdr{Len: uint32(binary.Size(query)), Type: unix.SOCK_DIAG_BY_FAMILY, Flags: unix.NLM_F_REQUEST}

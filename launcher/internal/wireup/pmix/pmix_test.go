@@ -39,11 +39,12 @@ func TestOwnConnectionIsKnownUntilItCloses(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer accepted.Close()
+	theirs, ours := client.LocalAddr().(*net.TCPAddr), listener.Addr().(*net.TCPAddr)
 	for _, want := range []bool{true, false} {
-		if got, err := sameUser(accepted); got != want || err != nil {
+		if got, err := sameUser(theirs, ours); got != want || err != nil {
 			t.Errorf("sameUser = %v, %v; want %v", got, err, want)
 		}
-		if got, err := listedAsOurs(client.LocalAddr().(*net.TCPAddr), listener.Addr().(*net.TCPAddr)); got != want || err != nil {
+		if got, err := listedAsOurs(theirs, ours); got != want || err != nil {
 			t.Errorf("listedAsOurs = %v, %v; want %v", got, err, want)
 		}
 		_ = client.Close()

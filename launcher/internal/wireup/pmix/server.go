@@ -2,6 +2,7 @@
 //
 // The library takes many milliseconds to start, and is known only once a rank has loaded it. So ranks are given
 // a port of ours; the first connection to it starts the library, and each is then relayed to the library's own port.
+// Both ports turn away other users of the host.
 package pmix
 
 import (
@@ -196,7 +197,7 @@ func (s *Server) accept() error {
 }
 
 func (s *Server) admit(client *net.TCPConn, start func() (string, error)) error {
-	if mine, err := sameUser(client); err != nil || !mine {
+	if mine, err := sameUser(client.RemoteAddr().(*net.TCPAddr), client.LocalAddr().(*net.TCPAddr)); err != nil || !mine {
 		return err
 	}
 	address, err := start()
