@@ -19,6 +19,7 @@ func (t *attempt) serveMPI(s *step, spawned *wire.Spawned) (_ *wireup.Server, er
 		}
 	}
 	if spawned != nil {
+		t.closeEndedSpawns()
 		for _, packed := range spawned.Earlier {
 			if err := t.introduce(packed); err != nil {
 				return nil, err
@@ -27,6 +28,17 @@ func (t *attempt) serveMPI(s *step, spawned *wire.Spawned) (_ *wireup.Server, er
 		defer t.wireup.Welcome(s.layout.World, spawned.Hosts, spawned.Answers)
 	}
 	return t.wireup.Serve(s.layout, mpiAgent{s})
+}
+
+// closeEndedSpawns closes the socket of each spawned step whose ranks have all exited, since a job may spawn any number
+// of workers in turn. The caller holds t.mu.
+func (t *attempt) closeEndedSpawns() {
+	isRunning := func(r *rank) bool { return r.exit.Load() == nil }
+	for _, s := range t.steps {
+		if s.layout.World > 0 && !slices.ContainsFunc(s.ranks, isRunning) {
+			_ = s.members.listener.Close()
+		}
+	}
 }
 
 // introduce tells the MPI servers of a step that has no rank here.

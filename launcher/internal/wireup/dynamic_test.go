@@ -2,9 +2,11 @@ package wireup_test
 
 import (
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -132,5 +134,30 @@ func TestHeavyPython(t *testing.T) {
 		s.run("--host", threeSlots, "-n", "1", interpreter, "-B", scripts+"/pool.py").wantLines("[2, 2, 2, 2]")
 		s.run("--host", uneven, "-n", "1", "--wdir", "/usr", "-x", "HEIRLOOM=kept", "-x", avoidUCX, interpreter, scripts+"/family.py").wantLines(
 			"first: program 0 on node3 in /usr, kept", "second: program 1 on node1 in /etc, kept", "grandchild: program 0 on node2 in /usr, kept")
+	})
+}
+
+func TestHeavySpawnsLeakNoDescriptor(t *testing.T) {
+	testenv.Heavy(t)
+	forEach(t, spawning, func(t *testing.T, m mpi, s *site) {
+		// The rank's parent is its agent. The script waits for the last worker's end, and then for at most $2 descriptors.
+		const script = `"$0" part $1 || exit
+			held() { ls /proc/$PPID/fd | wc -l; }
+			until [ $(pgrep -cP $PPID) = 1 ]; do sleep 0.05; done
+			for try in $(seq 100); do [ $(held) -le $2 ] || sleep 0.05; done
+			held >&2`
+		job := []string{"-q", "--host", "node1:2", "-n", "1", "-x", "OMPI_MCA_pml=ob1", "sh", "-c", script, m.compile(t, dynamicSource)}
+		heldAfter := func(spawns, limit int) int {
+			end := s.run(append(job, strings.Repeat("1 ", spawns), strconv.Itoa(limit))...)
+			held, err := strconv.Atoi(strings.TrimSpace(end.stderr))
+			if err != nil {
+				t.Fatalf("status %d:\n%s%s", end.status, end.stdout, end.stderr)
+			}
+			return held
+		}
+		first := heldAfter(1, math.MaxInt32)
+		if later := heldAfter(5, first); later > first {
+			t.Errorf("the agent holds %d descriptors after one spawn, and %d after five", first, later)
+		}
 	})
 }
