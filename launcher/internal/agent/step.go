@@ -55,13 +55,14 @@ func newStep(t *attempt, id int, start wire.Start) (*step, error) {
 
 // describe adds to the layout what only this host knows.
 func (s *step) describe(start wire.Start) {
-	s.layout.Interfaces, s.layout.Locality = s.host.interfaces, map[int]string{}
+	s.layout.Interfaces, s.layout.Bindings = s.host.interfaces, map[int]wireup.Binding{}
 	for _, p := range s.host.programs {
 		s.layout.Programs = append(s.layout.Programs, wireup.Program{Args: p.args, Dir: p.dir, Getenv: p.env.Get})
 	}
 	for _, r := range s.ranks {
 		if len(r.CPUs) > 0 {
-			s.layout.Locality[r.ID] = locality(s.host.topology, topology.NewCPUSet(r.CPUs...))
+			cpus := topology.NewCPUSet(r.CPUs...)
+			s.layout.Bindings[r.ID] = wireup.Binding{CPUs: cpus.String(), Locality: locality(s.host.topology, cpus)}
 		}
 	}
 	if start.Spawned != nil {

@@ -59,7 +59,7 @@ func (h *Host) add(layout Layout, agent pmix.Agent) error {
 		Self:      layout.Self,
 		Universe:  layout.Universe,
 		Agent:     agent,
-		Locality:  layout.Locality,
+		Bindings:  layout.Bindings,
 	}
 	for _, program := range layout.Programs {
 		job.Commands = append(job.Commands, program.Args)

@@ -51,3 +51,16 @@ func TestHeavyIntelMPI(t *testing.T) {
 	s.run(append(intel, "-x", "I_MPI_FABRICS=shm", "--host", "node1:2", sum)...).wantLines(sumLines("node1", "node1")...)
 	s.run(append(intel, "--host", "node1:2,node2:2", "--map-by", "node", sum)...).wantLines(sumLines("node1", "node2", "node1", "node2")...)
 }
+
+// Open MPI 5 chooses the nearest NIC only for a rank that it knows to be bound.
+func TestHeavyOpenMPI5KnowsWhichRanksAreBound(t *testing.T) {
+	testenv.Heavy(t)
+	t.Parallel()
+	s, act := newSite(t), openMPI5.compile(t, actSource)
+	job := []string{"--host", "node1:2", "-x", "OMPI_MCA_pml=ob1", act, "binding"}
+	s.run(append([]string{"--bind-to", "core:overload-allowed"}, job...)...).wantLines("0: bound", "1: bound")
+	// Over libfabric, Open MPI goes on to ask for the rank's package and its distances from the devices.
+	s.run("--bind-to", "core:overload-allowed", "--host", "node1:2,node2:1", "-x", "OMPI_MCA_pml=cm", "-x", "OMPI_MCA_mtl=ofi",
+		"-x", "OMPI_MCA_mtl_ofi_provider_include=tcp;ofi_rxm", act, "binding").wantLines("0: bound", "1: bound", "2: bound")
+	s.run(append([]string{"--bind-to", "none"}, job...)...).wantLines("0: unbound", "1: unbound")
+}

@@ -12,6 +12,7 @@ import (
 	"github.com/gorun-hpc/gorun/internal/ports"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 	"github.com/gorun-hpc/gorun/launcher/internal/wireup/pmi1"
+	"github.com/gorun-hpc/gorun/launcher/internal/wireup/pmix"
 )
 
 // A Mode says which protocols ranks are offered. The empty one is Auto.
@@ -49,12 +50,15 @@ type Layout struct {
 
 	Programs   []Program
 	Values     map[string]string // what the parent put in the PMI-1 store
-	Locality   map[int]string    // where each bound rank of this host is, in hwloc's terms
+	Bindings   map[int]Binding   // of this host's bound ranks
 	Interfaces []string          // the names of those that --iface chose
 
 	Attempt, MaxRestarts int      // the first attempt is 0
 	Meeting              *Meeting // nil without --torch or --jax
 }
+
+// A Binding says where a rank is bound.
+type Binding = pmix.Binding
 
 // A Program is a command as it runs on this host.
 type Program struct {

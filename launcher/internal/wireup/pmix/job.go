@@ -21,11 +21,17 @@ type Job struct {
 
 	// These are for a world that has ranks here.
 	Agent    Agent
-	Commands [][]string     // by program
-	Locality map[int]string // of the bound ranks
+	Commands [][]string      // by program
+	Bindings map[int]Binding // of the bound ranks
 
 	name          string
 	firstNodeRank int
+}
+
+// A Binding says where a rank is bound.
+type Binding struct {
+	CPUs     string // a list such as "0-7,64-71"
+	Locality string // the parts of the machine that hold those CPUs, in hwloc's terms
 }
 
 func (j Job) place(host int) int {
@@ -116,8 +122,9 @@ func (j Job) describe(a *arena, own, dir, jobDir string) []info {
 			number("pmix.nrank", typeUint16, nodeRank),
 			a.text("pmix.hname", names[host]),
 		}
-		if locality := j.Locality[rank]; locality != "" {
-			facts = append(facts, a.text("pmix.locstr", locality))
+		if binding, bound := j.Bindings[rank]; bound {
+			// Without pmix.cpuset, Open MPI 5 takes a rank for unbound, and does not look for the NIC nearest to it.
+			facts = append(facts, a.text("pmix.locstr", binding.Locality), a.text("pmix.cpuset", "hwloc:"+binding.CPUs))
 		}
 		ranks[rank] = array(a, "pmix.pdata", typeInfo, facts...)
 		ranksOn[host] = append(ranksOn[host], strconv.Itoa(rank))

@@ -5,6 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+#ifdef OPEN_MPI
+#include <mpi-ext.h>
+#endif
 
 static int rank, size;
 
@@ -57,6 +60,15 @@ static void describe_setting(void) {
 #endif
 }
 
+// Prints whether Open MPI believes that its launcher has bound this rank.
+static void describe_binding(void) {
+#ifdef OMPI_HAVE_MPI_EXT_AFFINITY
+  char believed[OMPI_AFFINITY_STRING_MAX], actual[OMPI_AFFINITY_STRING_MAX], existing[OMPI_AFFINITY_STRING_MAX];
+  OMPI_Affinity_str(OMPI_AFFINITY_RSRC_STRING_FMT, believed, actual, existing);
+  printf("%d: %s\n", rank, strstr(believed, "did not bind") ? "unbound" : "bound");
+#endif
+}
+
 int main(int argc, char **argv) {
   MPI_Init(&argc, &argv);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
@@ -72,6 +84,8 @@ int main(int argc, char **argv) {
     printf("%d: sums %d %d\n", rank, all, half);
   } else if (!strcmp(act, "setting")) {
     describe_setting();
+  } else if (!strcmp(act, "binding")) {
+    describe_binding();
   } else if (!strcmp(act, "abort") && last) {
     MPI_Abort(MPI_COMM_WORLD, atoi(argv[2]));
   } else if (!strcmp(act, "misuse") && last) {
