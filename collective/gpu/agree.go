@@ -7,7 +7,8 @@ import (
 	"github.com/gorun-hpc/gorun/collective"
 )
 
-// firstError returns mine, or else the error of the lowest rank that has one, so that all ranks fail or none does.
+// firstError is a collective that makes all ranks fail or none. It returns this rank's error, or else that of the lowest
+// rank that has one.
 func firstError(host *collective.Comm, mine error) error {
 	first := []int{host.Size()}
 	if mine != nil {
@@ -40,6 +41,7 @@ type remoteError struct {
 func (e *remoteError) Error() string        { return string(e.text[:e.length]) }
 func (e *remoteError) Is(target error) bool { return e.outOfMemory && target == ErrOutOfMemory }
 
+// sameWorkspace is a collective that fails unless all ranks give the same size.
 func sameWorkspace(host *collective.Comm, bytes int) error {
 	bounds := []int{bytes, -bytes}
 	if err := collective.Allreduce(host, bounds, bounds, collective.Min); err != nil {

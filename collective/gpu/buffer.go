@@ -14,7 +14,7 @@ import (
 	"github.com/gorun-hpc/gorun/internal/reduce"
 )
 
-// A Buffer is a run of elements in a GPU's memory. Like a slice it is a small value that refers to them.
+// A Buffer is a sequence of elements in a GPU's memory. Like a slice it is a small value that refers to them.
 // The zero Buffer is empty, and stands in for a buffer that only the root of a collective uses.
 type Buffer[T any] struct{ region }
 
@@ -23,7 +23,7 @@ type region struct {
 	start cuda.Pointer
 	bytes int
 	owner *allocation // nil in the zero Buffer
-	err   error       // from Slice
+	err   error       // set by a Slice that was out of range
 }
 
 type allocation struct {
@@ -32,7 +32,7 @@ type allocation struct {
 	bytes   int
 	wrapped bool
 	freed   atomic.Bool
-	uses    atomic.Int32 // by queued work that the driver does not know of
+	uses    atomic.Int32 // counts the unfinished calls and queued work that the driver has not been given
 }
 
 func sizeOf[T any]() int {
@@ -59,17 +59,17 @@ func bufferOf[T any](a *allocation) Buffer[T] {
 func Alloc[T any](d *Device, n int) (Buffer[T], error) {
 	bytes, err := bytesFor[T](d, n)
 	if err != nil || bytes == 0 {
-		return Buffer[T]{}, named("Alloc", err)
+		return Buffer[T]{}, withCallName("Alloc", err)
 	}
 	d.cuda.Reclaim()
 	start, err := d.cuda.Alloc(bytes)
 	if err != nil {
-		return Buffer[T]{}, named("Alloc", err)
+		return Buffer[T]{}, withCallName("Alloc", err)
 	}
 	stream := d.cuda.DefaultStream()
 	stream.Zero(start, bytes)
 	if err := stream.Wait(); err != nil {
-		return Buffer[T]{}, named("Alloc", errors.Join(err, d.cuda.Free(start)))
+		return Buffer[T]{}, withCallName("Alloc", errors.Join(err, d.cuda.Free(start)))
 	}
 	return bufferOf[T](&allocation{device: d, start: start, bytes: bytes}), nil
 }
@@ -79,14 +79,14 @@ func Alloc[T any](d *Device, n int) (Buffer[T], error) {
 func Wrap[T any](d *Device, address uintptr, n int) (Buffer[T], error) {
 	bytes, err := bytesFor[T](d, n)
 	if err != nil || bytes == 0 {
-		return Buffer[T]{}, named("Wrap", err)
+		return Buffer[T]{}, withCallName("Wrap", err)
 	}
 	var element T
 	if address%unsafe.Alignof(element) != 0 {
 		return Buffer[T]{}, fmt.Errorf("gpu.Wrap: %#x is not aligned for %T", address, element)
 	}
 	if err := d.cuda.CheckRange(cuda.Pointer(address), bytes); err != nil {
-		return Buffer[T]{}, named("Wrap", err)
+		return Buffer[T]{}, withCallName("Wrap", err)
 	}
 	return bufferOf[T](&allocation{device: d, start: cuda.Pointer(address), bytes: bytes, wrapped: true}), nil
 }
@@ -108,32 +108,32 @@ func (b Buffer[T]) Slice(lo, hi int) Buffer[T] {
 
 // CopyFrom fills the buffer from host memory of the same length.
 func (b Buffer[T]) CopyFrom(src []T) error {
-	if err := b.holds(len(src)); err != nil || b.bytes == 0 {
-		return named("CopyFrom", err)
+	if err := b.checkLength(len(src)); err != nil || b.bytes == 0 {
+		return withCallName("CopyFrom", err)
 	}
-	return named("CopyFrom", b.owner.device.cuda.Upload(b.start, reduce.Bytes(src)))
+	return withCallName("CopyFrom", b.owner.device.cuda.Upload(b.start, reduce.Bytes(src)))
 }
 
 // CopyTo copies the buffer to host memory of the same length.
 func (b Buffer[T]) CopyTo(dst []T) error {
-	if err := b.holds(len(dst)); err != nil || b.bytes == 0 {
-		return named("CopyTo", err)
+	if err := b.checkLength(len(dst)); err != nil || b.bytes == 0 {
+		return withCallName("CopyTo", err)
 	}
-	return named("CopyTo", b.owner.device.cuda.Download(reduce.Bytes(dst), b.start))
+	return withCallName("CopyTo", b.owner.device.cuda.Download(reduce.Bytes(dst), b.start))
 }
 
 // Copy copies between device buffers of the same length, which are the same or don't overlap.
 func Copy[T any](dst, src Buffer[T]) error {
 	if err := checkCopy(dst, src); err != nil || dst.bytes == 0 {
-		return named("Copy", err)
+		return withCallName("Copy", err)
 	}
 	stream := dst.owner.device.cuda.DefaultStream()
 	stream.Copy(dst.start, src.start, dst.bytes)
-	return named("Copy", stream.Wait())
+	return withCallName("Copy", stream.Wait())
 }
 
 func checkCopy[T any](dst, src Buffer[T]) error {
-	err := cmp.Or(src.usable(), dst.holds(src.Len()))
+	err := cmp.Or(src.usable(), dst.checkLength(src.Len()))
 	if err == nil && dst.start != src.start && dst.span().Overlaps(src.span()) {
 		return errors.New("the buffers overlap")
 	}
@@ -144,7 +144,7 @@ func checkCopy[T any](dst, src Buffer[T]) error {
 func (b Buffer[T]) Free() error {
 	switch a := b.owner; {
 	case b.usable() != nil || a == nil:
-		return named("Free", b.usable())
+		return withCallName("Free", b.usable())
 	case a.wrapped:
 		return errors.New("gpu.Free: wrapped memory is freed by the library that allocated it")
 	case b.start != a.start || b.bytes != a.bytes:
@@ -153,11 +153,12 @@ func (b Buffer[T]) Free() error {
 		return errors.New("gpu.Free: a queued or non-blocking call still uses the buffer; Wait for it first")
 	default:
 		a.freed.Store(true)
-		return named("Free", a.device.cuda.Free(a.start))
+		return withCallName("Free", a.device.cuda.Free(a.start))
 	}
 }
 
-func (b Buffer[T]) holds(n int) error {
+// checkLength returns an error unless the buffer is usable and has n elements.
+func (b Buffer[T]) checkLength(n int) error {
 	if err := b.usable(); err != nil {
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/gorun-hpc/gorun/collective"
+	"github.com/gorun-hpc/gorun/collective/internal/algorithm"
 	"github.com/gorun-hpc/gorun/collective/internal/call"
 	"github.com/gorun-hpc/gorun/collective/internal/core"
 	"github.com/gorun-hpc/gorun/internal/reduce"
@@ -98,7 +99,7 @@ func run[T any](c *Comm, op core.Collective, dst, src Buffer[T]) error {
 	return c.run(&op, dst.region, src.region)
 }
 
-// run hands a collective to the host communicator's call path, which comes back to perform.
+// run hands a collective to the host communicator's call path, which checks it and then calls perform.
 func (c *Comm) run(op *core.Collective, dst, src region) error {
 	buffers := []region{dst, src}
 	if err := c.check(buffers...); err != nil {
@@ -107,21 +108,50 @@ func (c *Comm) run(op *core.Collective, dst, src region) error {
 	op.Device, op.Dst, op.Src = true, dst.view(), src.view()
 	if !c.queued {
 		defer c.begin(buffers)()
-		return c.lane.Run(op)
+		return c.queue.Run(op)
 	}
-	turn, err := c.lane.Enqueue(op)
+	turn, err := c.queue.Enqueue(op)
 	if err != nil {
 		return err
 	}
 	end := c.begin(buffers)
-	c.stream.call(func(unready error) error {
+	c.stream.queueHostWork(func(earlierErr error) error {
 		defer end()
-		return turn.Run(unready)
+		return turn.Run(earlierErr)
 	})
 	return nil
 }
 
-// begin keeps the communicator, its device and a call's buffers from being released until end.
+// perform carries out a collective whose turn has come, until the device's work is complete. The runner's group keeps any error.
+func (c *communicator) perform(op *core.Collective, work *algorithm.Call) {
+	runner := c.queue.Runner
+	if c.nccl == nil || op.Kind == status.Barrier || op.Kind == status.Scan || op.Kind == status.Exscan {
+		runner.Run(work, op.Root, op.Dst, op.Src)
+		c.link.Finish()
+		return
+	}
+	work.Algorithm = string(c.path) // for the profile
+	runner.CheckAgreement(work, op.Root, op.Dst, op.Src)
+	if runner.Group.Failed() {
+		c.nccl.comm.Abort()
+		return
+	}
+	c.device.cuda.BeginExternalWait()
+	defer c.device.cuda.EndExternalWait()
+	err := c.nccl.queue(&ncclCall{
+		kind: op.Kind, op: op.Op, element: work.Type, root: op.Root,
+		dst: extentOf(op.Dst), src: extentOf(op.Src), dsts: extentsOf(work.Dsts), srcs: extentsOf(work.Srcs),
+	}, c.link.Stream())
+	if err == nil {
+		err = c.nccl.comm.Wait(c.link.Stream())
+	}
+	if err != nil {
+		_ = runner.Group.FailCall(runner.Group.Call(), err) // first, so that the other ranks abort too
+		c.nccl.comm.Abort()
+	}
+}
+
+// begin marks the communicator, its device and the buffers as in use, so that they cannot be released until end is called.
 func (c *communicator) begin(buffers []region) (end func()) {
 	c.unfinished.add()
 	c.device.queued.add()

@@ -25,18 +25,18 @@ type Comm struct {
 	stream *Stream // if queued
 }
 
-// A communicator is what a Comm shares with those that On makes of it.
+// A communicator is the state that a Comm shares with the Comms that its On returns.
 type communicator struct {
 	host    *core.Comm
-	lane    *core.Queue
+	queue   *core.Queue
 	device  *Device
 	link    *device.Link
 	reducer *reducer
 	nccl    *ncclBackend // nil unless the path is NCCL
 	path    Path
 
-	lastPost   atomic.Pointer[chan struct{}] // closed once the latest message has been posted, so that they are matched in order
-	unfinished tally
+	lastPost   atomic.Pointer[chan struct{}] // closed once the latest message has been posted; see exchange
+	unfinished workCounter
 	closed     atomic.Bool
 }
 
@@ -47,7 +47,7 @@ type Path string
 const (
 	IPC         Path = "CUDA IPC"
 	HostStaging Path = "host staging"
-	Mixed       Path = "CUDA IPC and host staging" // each between some pairs of ranks, as on several hosts
+	Mixed       Path = "CUDA IPC and host staging" // some pairs of ranks use one and some the other, as on several hosts
 	NCCL        Path = "NCCL"                      // for collectives; messages still take one of the others
 )
 
@@ -57,7 +57,7 @@ type Option func(*settings)
 type settings struct {
 	workspace int
 	useIPC    bool
-	wish      wish
+	backend   backendPreference
 }
 
 // WithWorkspace sets the GPU memory through which messages pass, in place of 128 MiB. Larger messages go in chunks.
@@ -67,31 +67,31 @@ func WithWorkspace(bytes int) Option { return func(s *settings) { s.workspace = 
 // WithHostStaging keeps this rank from using CUDA IPC, as GORUN_CUDA_IPC=0 in its environment does.
 func WithHostStaging() Option { return func(s *settings) { s.useIPC = false } }
 
-// NewComm joins the GPUs of host's ranks, which all call it together. If a rank cannot set up its GPU, for want of
-// memory say, each gets an error and host stays usable. GORUN_GPU_BACKEND, which is auto, native or nccl, says whether
+// NewComm joins the GPUs of host's ranks, which all call it together. If a rank cannot set up its GPU, for example for
+// lack of memory, each gets an error and host stays usable. GORUN_GPU_BACKEND, which is auto, native or nccl, says whether
 // collectives go through NCCL. With auto they do across hosts, if every rank can load it and has a whole GPU of its own.
 func NewComm(host *collective.Comm, d *Device, opts ...Option) (*Comm, error) {
-	wish, wishErr := readWish()
-	s := settings{workspace: defaultWorkspace, wish: wish, useIPC: os.Getenv("GORUN_CUDA_IPC") != "0"}
+	preference, preferenceErr := readBackendPreference()
+	s := settings{workspace: defaultWorkspace, backend: preference, useIPC: os.Getenv("GORUN_CUDA_IPC") != "0"}
 	for _, opt := range opts {
 		opt(&s)
 	}
 	c := &communicator{host: (*core.Comm)(host), device: d}
-	err := firstError(host, cmp.Or(wishErr, c.allocate(s.workspace)))
+	err := firstError(host, cmp.Or(preferenceErr, c.allocate(s.workspace)))
 	if err == nil {
 		err = sameWorkspace(host, s.workspace)
 	}
 	if err == nil {
-		c.lane, err = c.host.NewQueue(func(lane *core.Queue) error { return c.connect(lane, s.useIPC) })
+		c.queue, err = c.host.NewQueue(func(queue *core.Queue) error { return c.connect(queue, s.useIPC) })
 	}
 	if err == nil {
 		err = c.chooseBackend(host, s)
 	}
 	if err != nil {
-		if c.lane != nil {
-			_ = c.lane.Close() // which could only repeat err
+		if c.queue != nil {
+			_ = c.queue.Close() // its error could only repeat err
 		}
-		return nil, named("NewComm", errors.Join(err, c.release()))
+		return nil, withCallName("NewComm", errors.Join(err, c.release()))
 	}
 	return &Comm{communicator: c}, nil
 }
@@ -101,7 +101,8 @@ func (c *communicator) allocate(workspace int) (err error) {
 		return err
 	}
 	c.device.cuda.Reclaim()
-	if c.link, err = device.New(c.device.cuda, workspace); err == nil {
+	c.link, err = device.New(c.device.cuda, workspace)
+	if err == nil {
 		c.reducer, err = newReducer(c.device.cuda, c.link.Stream())
 	}
 	if errors.Is(err, ErrOutOfMemory) {
@@ -110,29 +111,33 @@ func (c *communicator) allocate(workspace int) (err error) {
 	return err
 }
 
-// stagingNoticed says that some rank has told the user about staging, so that later Comms need not.
-var stagingNoticed atomic.Bool
+// stagingReported says that some rank has told the user about staging, so that later Comms need not.
+var stagingReported atomic.Bool
 
-func (c *communicator) connect(lane *core.Queue, useIPC bool) error {
-	c.reducer.rank = lane.Runner.Group.LocalRank
-	kernel := device.Kernel{MostSources: maxSources, Queue: func(work *algorithm.Call, dst, twin cuda.Pointer, bytes int, sources []cuda.Pointer) {
-		c.reducer.combine(operation{work.Op, work.Type}, dst, twin, bytes, sources...)
+func (c *communicator) connect(queue *core.Queue, useIPC bool) error {
+	c.reducer.rank = queue.Runner.Group.LocalRank
+	kernel := device.Kernel{MaxSources: maxSources, Queue: func(work *algorithm.Call, dst, dst2 cuda.Pointer, bytes int, sources []cuda.Pointer) {
+		c.reducer.combine(operation{work.Op, work.Type}, dst, dst2, bytes, sources...)
 	}}
-	reach, err := c.link.Connect(lane, kernel, useIPC)
+	connectivity, err := c.link.Connect(queue, kernel, useIPC)
 	if err != nil {
 		return err
 	}
-	lane.Perform = c.perform
+	queue.Perform = c.perform
 	switch {
-	case reach.All:
+	case connectivity.All:
 		c.path = IPC
-	case reach.Any:
+	case connectivity.Any:
 		c.path = Mixed
 	default:
 		c.path = HostStaging
 	}
-	if reach.Refused >= 0 && !stagingNoticed.Swap(true) && reach.Refused == c.host.Rank() {
-		fmt.Fprintf(os.Stderr, "gorun: some GPU data is staged through host memory, which is slower than CUDA IPC: %v\n", c.link.Refusal())
+	if connectivity.FirstRefused < 0 {
+		return nil
+	}
+	alreadyReported := stagingReported.Swap(true)
+	if !alreadyReported && connectivity.FirstRefused == c.host.Rank() {
+		fmt.Fprintf(os.Stderr, "gorun: some GPU data is staged through host memory, which is slower than CUDA IPC: %v\n", c.link.IPCError())
 	}
 	return nil
 }
@@ -195,12 +200,12 @@ func (c *Comm) Close() error {
 	if c.hostComm() == nil || c.closed.Load() {
 		return nil
 	}
-	if c.unfinished.any() && c.lane.Engine().Err() == nil {
+	if c.unfinished.any() && c.queue.Engine().Err() == nil {
 		return c.explain(status.Close, errors.New("a queued or non-blocking call has not finished; Wait for it first"))
 	}
 	c.unfinished.wait()
 	c.closed.Store(true)
-	err := c.lane.Close()
+	err := c.queue.Close()
 	return c.explain(status.Close, errors.Join(err, c.release()))
 }
 
@@ -208,7 +213,7 @@ func (c *Comm) Close() error {
 func (c *communicator) release() (err error) {
 	if c.nccl != nil {
 		c.nccl.comm.Finalize()
-		c.nccl.dropSpare()
+		c.nccl.dropScratch()
 	}
 	if c.reducer != nil {
 		err = c.reducer.module.Close()

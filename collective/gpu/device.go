@@ -32,7 +32,7 @@ var (
 type Device struct {
 	cuda   *cuda.Device
 	closed atomic.Bool
-	queued tally // calls that goroutines of the library are carrying out
+	queued workCounter // unfinished calls, and work that streams have yet to give to the driver
 }
 
 // openDevices counts the Devices of this process. Several share one context, as ranks under collectivetest do.
@@ -87,11 +87,12 @@ func (d *Device) UUID() string {
 // Close releases the device. Close its communicators first. Its buffers and kernels can't be used afterwards.
 func (d *Device) Close() error {
 	if err := d.usable(); err != nil {
-		return named("Close", err)
+		return withCallName("Close", err)
 	}
 	d.closed.Store(true)
 	openDevices.Add(-1)
-	if !d.cuda.Reclaim() || d.queued.any() {
+	reclaimed := d.cuda.Reclaim()
+	if !reclaimed || d.queued.any() {
 		return nil // the context stays until the process ends, since its memory is still being used
 	}
 	return d.cuda.Close()
@@ -107,8 +108,8 @@ func (d *Device) usable() error {
 	return nil
 }
 
-// named says which call an error came from.
-func named(call string, err error) error {
+// withCallName puts the name of a call before its error. It returns nil for nil.
+func withCallName(call string, err error) error {
 	if err == nil {
 		return nil
 	}

@@ -7,7 +7,7 @@ import (
 
 // Routes returns the ring, and this rank's place in the routed tree from rank 0.
 func (c *Comm) Routes() ([]int, *schedule.Tree) {
-	return c.lane.Runner.Ring().Order(), c.lane.Runner.Tree(0)
+	return c.queue.Runner.Ring().Order(), c.queue.Runner.Tree(0)
 }
 
 // Driver returns the device as another library in the process would use it.

@@ -30,11 +30,11 @@ var errModuleClosed = errors.New("the module is closed")
 // Load compiles PTX text, as `nvcc -ptx` or clang writes it. An error carries the compiler's messages.
 func (d *Device) Load(ptx string) (*Module, error) {
 	if err := d.usable(); err != nil {
-		return nil, named("Load", err)
+		return nil, withCallName("Load", err)
 	}
 	module, err := d.cuda.Load(ptx)
 	if err != nil {
-		return nil, named("Load", err)
+		return nil, withCallName("Load", err)
 	}
 	return &Module{device: d, cuda: module, ptx: ptxComment.ReplaceAllString(ptx, " ")}, nil
 }
@@ -42,12 +42,13 @@ func (d *Device) Load(ptx string) (*Module, error) {
 // Close unloads the module and its kernels, none of which may be waiting on a stream.
 func (m *Module) Close() error {
 	if m.queued.Load() > 0 {
-		return named("Close", errors.New("a stream has one of the module's kernels queued; Wait for it first"))
+		return withCallName("Close", errors.New("a stream has one of the module's kernels queued; Wait for it first"))
 	}
-	if m.closed.Swap(true) {
-		return named("Close", errModuleClosed)
+	wasClosed := m.closed.Swap(true)
+	if wasClosed {
+		return withCallName("Close", errModuleClosed)
 	}
-	return named("Close", m.cuda.Close())
+	return withCallName("Close", m.cuda.Close())
 }
 
 // A Kernel is an entry point of a Module.
@@ -81,15 +82,15 @@ func (k *Kernel) WithSharedMemory(bytes int) *Kernel {
 // Kernel returns an entry point by its name in the PTX. Declare it extern "C" to keep the name that it has in C++.
 func (m *Module) Kernel(name string) (*Kernel, error) {
 	if m.closed.Load() {
-		return nil, named("Kernel", errModuleClosed)
+		return nil, withCallName("Kernel", errModuleClosed)
 	}
 	kernel, err := m.cuda.Kernel(name)
 	if err != nil {
-		return nil, named("Kernel", err)
+		return nil, withCallName("Kernel", err)
 	}
 	parameters, err := parametersOf(m.ptx, name)
 	if err != nil {
-		return nil, named("Kernel", err)
+		return nil, withCallName("Kernel", err)
 	}
 	return &Kernel{module: m, name: name, cuda: kernel, parameters: parameters}, nil
 }
@@ -123,8 +124,8 @@ func (p parameter) accepts(argument parameter) error {
 	return nil
 }
 
-// parametersOf reads a kernel's declaration. The driver takes arguments on trust, and reads past a list that is
-// too short.
+// parametersOf reads a kernel's declaration. The driver does not check arguments, and reads past the end of a list that
+// is too short.
 func parametersOf(ptx, name string) ([]parameter, error) {
 	entry := regexp.MustCompile(`\.entry\s+` + regexp.QuoteMeta(name) + `(?:\s*\(([^)]*)\)|\s*[.{])`).FindStringSubmatch(ptx)
 	if entry == nil {
@@ -222,7 +223,7 @@ func (k *Kernel) launch(grid, block Dim, args []Arg) error {
 		return stream.Wait()
 	}
 	k.module.queued.Add(1)
-	err := k.stream.queue(buffersAmong(args), func(stream *cuda.Stream) {
+	err := k.stream.checkAndSubmit(buffersAmong(args), func(stream *cuda.Stream) {
 		stream.Launch(kernel, blocks, threads, values)
 		k.module.queued.Add(-1)
 	})
@@ -232,7 +233,7 @@ func (k *Kernel) launch(grid, block Dim, args []Arg) error {
 	return err
 }
 
-func (r region) itself() region { return r }
+func (r region) asRegion() region { return r }
 
 func buffersAmong(args []Arg) (buffers []region) {
 	for _, arg := range args {

@@ -3,24 +3,51 @@ package gpu
 import (
 	"fmt"
 
+	"github.com/gorun-hpc/gorun/collective/internal/device"
 	"github.com/gorun-hpc/gorun/collective/internal/nccl"
 	"github.com/gorun-hpc/gorun/internal/cuda"
+	"github.com/gorun-hpc/gorun/internal/reduce"
 	"github.com/gorun-hpc/gorun/internal/status"
 )
 
-// An ncclBackend hands collectives to NCCL, and makes up for where its rules differ from ours.
+// An ncclCall is a checked collective. Bcast has only dst, and the buffers may share memory as on the host.
+type ncclCall struct {
+	kind       status.Kind
+	op         reduce.Op
+	element    reduce.Type
+	root       int
+	dst, src   extent
+	dsts, srcs []extent // each rank's block, in a call that has counts
+}
+
+// An extent is a range of device memory.
+type extent struct {
+	start cuda.Pointer
+	bytes int
+}
+
+func extentOf(view []byte) extent { return extent{device.Address(view), len(view)} }
+
+func extentsOf(views [][]byte) (extents []extent) {
+	for _, view := range views {
+		extents = append(extents, extentOf(view))
+	}
+	return extents
+}
+
+// An ncclBackend runs collectives on NCCL, and makes up for the differences between NCCL's rules and gorun's.
 type ncclBackend struct {
 	comm       *nccl.Comm
 	device     *cuda.Device
 	reducer    *reducer
 	rank, size int
 
-	spareStart cuda.Pointer // see spare
-	spareBytes int
+	scratchStart cuda.Pointer // see scratch
+	scratchBytes int
 }
 
 // queue puts a collective on a stream. Its buffers must be ready, and all ranks must have agreed on the call.
-func (b *ncclBackend) queue(k *deviceCall, s *cuda.Stream) error {
+func (b *ncclBackend) queue(k *ncclCall, s *cuda.Stream) error {
 	switch k.kind {
 	case status.Bcast:
 		return b.comm.Broadcast(s, k.dst.start, k.dst.bytes, k.root)
@@ -34,7 +61,7 @@ func (b *ncclBackend) queue(k *deviceCall, s *cuda.Stream) error {
 	case status.Reduce, status.Allreduce, status.ReduceScatter:
 		return b.reduce(s, k)
 	case status.Scatter, status.Scatterv, status.Gather, status.Gatherv, status.Allgatherv, status.Alltoall, status.Alltoallv:
-		return b.deal(s, k)
+		return b.sendAndReceive(s, k)
 	}
 	return fmt.Errorf("the NCCL back end has no %v", k.kind)
 }
@@ -43,28 +70,28 @@ func overlap(a, b extent) bool {
 	return a.bytes > 0 && b.bytes > 0 && a.start < b.start.Add(b.bytes) && b.start < a.start.Add(a.bytes)
 }
 
-// spare returns memory that is free until the next call.
-func (b *ncclBackend) spare(bytes int) (cuda.Pointer, error) {
-	if bytes > b.spareBytes {
-		bytes = max(bytes, 2*b.spareBytes)
+// scratch returns temporary device memory, which is valid until it is called again.
+func (b *ncclBackend) scratch(bytes int) (cuda.Pointer, error) {
+	if bytes > b.scratchBytes {
+		bytes = max(bytes, 2*b.scratchBytes)
 		memory, err := b.device.Alloc(bytes)
 		if err != nil {
 			return 0, fmt.Errorf("this call needs spare GPU memory with NCCL: %w", err)
 		}
-		b.dropSpare()
-		b.spareStart, b.spareBytes = memory, bytes
+		b.dropScratch()
+		b.scratchStart, b.scratchBytes = memory, bytes
 	}
-	return b.spareStart, nil
+	return b.scratchStart, nil
 }
 
-// dropSpare gives up the spare memory, which the call in progress may still be using.
-func (b *ncclBackend) dropSpare() {
-	if b.spareBytes > 0 {
-		b.device.FreeLater(b.spareStart)
+// dropScratch gives up the scratch memory, which the call in progress may still be using.
+func (b *ncclBackend) dropScratch() {
+	if b.scratchBytes > 0 {
+		b.device.FreeLater(b.scratchStart)
 	}
 }
 
-// blocks returns each rank's part of a buffer: those that a v form gives, or else equal ones.
+// blocks returns each rank's part of a buffer: the given ones if the call has counts, and otherwise equal ones.
 func (b *ncclBackend) blocks(whole extent, given []extent) []extent {
 	if given != nil {
 		return given
@@ -76,8 +103,8 @@ func (b *ncclBackend) blocks(whole extent, given []extent) []extent {
 	return parts
 }
 
-// deal runs the calls that NCCL has only as a group of sends and receives.
-func (b *ncclBackend) deal(s *cuda.Stream, k *deviceCall) error {
+// sendAndReceive runs the collectives that NCCL lacks, as one group of sends and receives.
+func (b *ncclBackend) sendAndReceive(s *cuda.Stream, k *ncclCall) error {
 	out, in := make([]extent, b.size), make([]extent, b.size)
 	switch k.kind {
 	case status.Scatter, status.Scatterv:
@@ -98,7 +125,7 @@ func (b *ncclBackend) deal(s *cuda.Stream, k *deviceCall) error {
 	default:
 		out, in = b.blocks(k.src, k.srcs), b.blocks(k.dst, k.dsts)
 	}
-	out, err := b.setAside(s, k.src, out, in)
+	out, err := b.copyIfOverwritten(s, k.src, out, in)
 	if err != nil {
 		return err
 	}
@@ -106,8 +133,9 @@ func (b *ncclBackend) deal(s *cuda.Stream, k *deviceCall) error {
 	return b.exchange(s, out, in)
 }
 
-// setAside returns out, or where it lies in a copy of src if a receive would overwrite some of it.
-func (b *ncclBackend) setAside(s *cuda.Stream, src extent, out, in []extent) ([]extent, error) {
+// copyIfOverwritten returns the blocks to send. If a receive would overwrite part of src, it first copies src to scratch
+// memory, and returns the same blocks of that copy.
+func (b *ncclBackend) copyIfOverwritten(s *cuda.Stream, src extent, out, in []extent) ([]extent, error) {
 	sends, overwritten := false, false
 	for rank := range out {
 		sends = sends || out[rank].bytes > 0
@@ -116,14 +144,14 @@ func (b *ncclBackend) setAside(s *cuda.Stream, src extent, out, in []extent) ([]
 	if !sends || !overwritten {
 		return out, nil
 	}
-	spare, err := b.spare(src.bytes)
+	scratch, err := b.scratch(src.bytes)
 	if err != nil {
 		return nil, err
 	}
-	s.Copy(spare, src.start, src.bytes)
+	s.Copy(scratch, src.start, src.bytes)
 	moved := make([]extent, len(out))
 	for rank, part := range out {
-		moved[rank] = extent{spare + (part.start - src.start), part.bytes}
+		moved[rank] = extent{scratch + (part.start - src.start), part.bytes}
 	}
 	return moved, nil
 }

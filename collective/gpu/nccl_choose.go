@@ -18,52 +18,52 @@ import (
 
 const backendVariable = "GORUN_GPU_BACKEND"
 
-// A wish is a value of backendVariable.
-type wish int
+// A backendPreference is a value of backendVariable.
+type backendPreference int
 
 const (
-	wishAuto wish = iota
-	wishNative
-	wishNCCL
+	preferAuto backendPreference = iota
+	preferNative
+	preferNCCL
 )
 
-func readWish() (wish, error) {
+func readBackendPreference() (backendPreference, error) {
 	text := os.Getenv(backendVariable)
 	i := slices.Index([]string{"auto", "native", "nccl"}, cmp.Or(strings.ToLower(strings.TrimSpace(text)), "auto"))
 	if i < 0 {
 		return 0, fmt.Errorf("%s is %q, but must be auto, native or nccl", backendVariable, text)
 	}
-	return wish(i), nil
+	return backendPreference(i), nil
 }
 
-// A ballot is what each rank tells the others, so that all of them choose alike.
-type ballot struct {
-	wish    wish
-	staging bool // it was told to keep off IPC, which NCCL would use
-	slice   bool // its device is part of a GPU
-	card    card
+// A backendVote is what each rank tells the others, so that all of them choose the same back end.
+type backendVote struct {
+	preference backendPreference
+	staging    bool // the rank was told not to use IPC, which NCCL would use
+	migSlice   bool
+	gpu        gpuID
 }
 
-// A card identifies a GPU. Virtual machines made from one image can show the same UUID on different hosts.
-type card struct {
+// A gpuID identifies a GPU. Virtual machines made from one image can show the same UUID on different hosts.
+type gpuID struct {
 	host [64]byte
 	uuid [16]byte
 }
 
-func newBallot(d *Device, w wish, useIPC bool) ballot {
-	b := ballot{wish: w, staging: !useIPC, card: card{uuid: d.cuda.UUID}}
+func newBackendVote(d *Device, w backendPreference, useIPC bool) backendVote {
+	b := backendVote{preference: w, staging: !useIPC, gpu: gpuID{uuid: d.cuda.UUID}}
 	name, _ := os.Hostname() // without it, the UUID alone decides
-	copy(b.card.host[:], name)
-	b.slice = strings.Contains(d.Name(), " MIG ") || strings.Contains(os.Getenv("CUDA_VISIBLE_DEVICES"), "MIG-"+d.UUID())
+	copy(b.gpu.host[:], name)
+	b.migSlice = strings.Contains(d.Name(), " MIG ") || strings.Contains(os.Getenv("CUDA_VISIBLE_DEVICES"), "MIG-"+d.UUID())
 	return b
 }
 
-// weigh says whether the ranks want NCCL, and if so, whether something already speaks against it.
-func weigh(ballots []ballot, oneHost bool) (wanted bool, obstacle error) {
-	asked := slices.ContainsFunc(ballots, func(b ballot) bool { return b.wish == wishNCCL })
-	for rank, b := range ballots {
+// tallyVotes reports whether the ranks want NCCL. If they do but cannot use it, obstacle says why.
+func tallyVotes(votes []backendVote, oneHost bool) (wanted bool, obstacle error) {
+	asked := slices.ContainsFunc(votes, func(b backendVote) bool { return b.preference == preferNCCL })
+	for rank, b := range votes {
 		switch {
-		case b.wish == wishNative:
+		case b.preference == preferNative:
 			return asked, fmt.Errorf("rank %d has %s=native", rank, backendVariable)
 		case b.staging:
 			return asked, fmt.Errorf("rank %d asks for host staging", rank)
@@ -72,55 +72,58 @@ func weigh(ballots []ballot, oneHost bool) (wanted bool, obstacle error) {
 	if asked || oneHost {
 		return asked, nil
 	}
-	owners := map[card]int{}
-	for rank, b := range ballots {
-		if b.slice {
+	owners := map[gpuID]int{}
+	for rank, b := range votes {
+		if b.migSlice {
 			return true, fmt.Errorf("rank %d has a MIG slice, and not a whole GPU", rank)
 		}
-		if owner, shared := owners[b.card]; shared {
+		if owner, shared := owners[b.gpu]; shared {
 			return true, fmt.Errorf("ranks %d and %d share a GPU", owner, rank)
 		}
-		owners[b.card] = rank
+		owners[b.gpu] = rank
 	}
 	return true, nil
 }
 
-// fallbackNoticed says that some rank has told the user why NCCL is not used, so that later Comms need not.
-var fallbackNoticed atomic.Bool
+// fallbackReported says that some rank has told the user why NCCL is not used, so that later Comms need not.
+var fallbackReported atomic.Bool
 
-// chooseBackend sets up NCCL, on all ranks or on none. Where it is wanted but does not work, that is no error.
+// chooseBackend sets up NCCL on all ranks or on none. If NCCL is wanted but does not work, the ranks take the native path.
 func (c *communicator) chooseBackend(host *collective.Comm, s settings) error {
 	if host.Size() == 1 {
 		return nil
 	}
-	ballots := make([]ballot, host.Size())
-	if err := collective.Allgather(host, ballots, []ballot{newBallot(c.device, s.wish, s.useIPC)}); err != nil {
+	votes := make([]backendVote, host.Size())
+	if err := collective.Allgather(host, votes, []backendVote{newBackendVote(c.device, s.backend, s.useIPC)}); err != nil {
 		return err
 	}
-	wanted, obstacle := weigh(ballots, len(c.lane.Runner.Group.Hosts) == 1)
+	wanted, obstacle := tallyVotes(votes, len(c.queue.Runner.Group.Hosts) == 1)
 	if !wanted {
 		return nil
 	}
 	if obstacle == nil {
 		b := &ncclBackend{device: c.device.cuda, reducer: c.reducer, rank: host.Rank(), size: host.Size()}
-		if obstacle = b.start(host, c.link.Stream(), c.lane.Engine().Err); obstacle == nil {
+		obstacle = b.start(host, c.link.Stream(), c.queue.Engine().Err)
+		if obstacle == nil {
 			c.nccl, c.path = b, NCCL
 			return nil
 		}
 	}
-	if err := c.lane.Engine().Err(); err != nil {
+	if err := c.queue.Engine().Err(); err != nil {
 		return err
 	}
-	if !fallbackNoticed.Swap(true) && host.Rank() == 0 {
+	alreadyReported := fallbackReported.Swap(true)
+	if !alreadyReported && host.Rank() == 0 {
 		fmt.Fprintf(os.Stderr, "gorun: GPU collectives take the native path, and not NCCL: %v (%s=native chooses it without this notice)\n",
 			obstacle, backendVariable)
 	}
 	return nil
 }
 
-var errCalledOff = errors.New("another rank could not start NCCL")
+var errPeerFailed = errors.New("another rank could not start NCCL")
 
-// start fails on all ranks or on none. NCCL would have them wait for ever for one that has failed.
+// start makes the NCCL communicator. It fails on all ranks or on none. NCCL would wait for ever for a rank that has failed,
+// so the ranks join on a goroutine, and meanwhile tell each other on the host how that is going.
 func (b *ncclBackend) start(host *collective.Comm, stream *cuda.Stream, jobErr func() error) error {
 	_, err := nccl.Load()
 	id := make([]nccl.ID, 1)
@@ -134,10 +137,10 @@ func (b *ncclBackend) start(host *collective.Comm, stream *cuda.Stream, jobErr f
 		return err
 	}
 
-	var calledOff atomic.Bool
+	var peerFailed atomic.Bool
 	alive := func() error {
-		if calledOff.Load() {
-			return errCalledOff
+		if peerFailed.Load() {
+			return errPeerFailed
 		}
 		return jobErr()
 	}
@@ -150,20 +153,21 @@ func (b *ncclBackend) start(host *collective.Comm, stream *cuda.Stream, jobErr f
 	if allSucceed(host, joined, &joinErr) {
 		return nil
 	}
-	calledOff.Store(true)
+	peerFailed.Store(true)
 	<-joined
 	if b.comm != nil {
 		b.comm.Abort()
 	}
 	_ = stream.Wait() // for the aborted kernel; a failure stays with the stream
-	b.dropSpare()
-	if errors.Is(joinErr, errCalledOff) {
+	b.dropScratch()
+	if errors.Is(joinErr, errPeerFailed) {
 		joinErr = nil
 	}
-	return cmp.Or(firstError(host, joinErr), errCalledOff)
+	return cmp.Or(firstError(host, joinErr), errPeerFailed)
 }
 
-// allSucceed returns once every rank is done, or any has failed. result may be read once done is closed.
+// allSucceed reports true once every rank has joined, and false as soon as any has failed. It reads result only after done
+// is closed.
 func allSucceed(host *collective.Comm, done <-chan struct{}, result *error) bool {
 	const failed, busy, succeeded = 0, 1, 2
 	for pause := time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
@@ -184,10 +188,11 @@ func allSucceed(host *collective.Comm, done <-chan struct{}, result *error) bool
 
 // join makes the communicator and tries it out, since NCCL connects to other ranks only when it first needs them.
 func (b *ncclBackend) join(id nccl.ID, stream *cuda.Stream, alive func() error) (err error) {
-	if b.comm, err = nccl.Join(b.device, id, b.rank, b.size, alive); err != nil {
+	b.comm, err = nccl.Join(b.device, id, b.rank, b.size, alive)
+	if err != nil {
 		return err
 	}
-	word, err := b.spare(4)
+	word, err := b.scratch(4)
 	if err != nil {
 		return err
 	}

@@ -6,16 +6,16 @@ import (
 	"github.com/gorun-hpc/gorun/internal/status"
 )
 
-// foldBytes bounds the spare memory of a reduction that our own kernel combines.
-const foldBytes = 32 << 20
+// maxReductionScratch bounds the scratch memory of a reduction that our own kernel combines.
+const maxReductionScratch = 32 << 20
 
-func (b *ncclBackend) reduce(s *cuda.Stream, k *deviceCall) error {
+func (b *ncclBackend) reduce(s *cuda.Stream, k *ncclCall) error {
 	r := nccl.Reduction{Op: k.op, Element: k.element}
 	switch {
-	case !r.Faithful() && k.kind == status.ReduceScatter:
-		return b.foldScatter(s, k)
-	case !r.Faithful():
-		return b.foldAll(s, k)
+	case !r.Supported() && k.kind == status.ReduceScatter:
+		return b.reduceScatterByKernel(s, k)
+	case !r.Supported():
+		return b.reduceByKernel(s, k)
 	case k.kind == status.Allreduce:
 		return b.comm.AllReduce(s, r, k.dst.start, k.src.start, k.src.bytes)
 	case k.kind == status.Reduce:
@@ -23,39 +23,41 @@ func (b *ncclBackend) reduce(s *cuda.Stream, k *deviceCall) error {
 	case k.dst.start != k.src.start || b.rank == 0:
 		return b.comm.ReduceScatter(s, r, k.dst.start, k.src.start, k.dst.bytes)
 	}
-	// NCCL cannot write over another rank's block.
-	spare, err := b.spare(k.dst.bytes)
+	// In place, dst is block 0 of src. NCCL allows that only on rank 0.
+	scratch, err := b.scratch(k.dst.bytes)
 	if err == nil {
-		err = b.comm.ReduceScatter(s, r, spare, k.src.start, k.dst.bytes)
+		err = b.comm.ReduceScatter(s, r, scratch, k.src.start, k.dst.bytes)
 	}
 	if err == nil {
-		s.Copy(k.dst.start, spare, k.dst.bytes)
+		s.Copy(k.dst.start, scratch, k.dst.bytes)
 	}
 	return err
 }
 
-// The rest serves Min and Max of floats, in which NCCL would drop NaN. It only carries the data, as much of it as in
-// a ring, and our kernel combines it.
+// The rest of this file serves Min and Max of floats, in which NCCL would drop NaN. NCCL only carries the data, as much of
+// it as a ring would, and gorun's kernel combines it.
 
-func (b *ncclBackend) foldPiece() int { return max(foldBytes/b.size/vectorBytes, 1) * vectorBytes }
+func (b *ncclBackend) pieceBytes() int {
+	return max(maxReductionScratch/b.size/vectorBytes, 1) * vectorBytes
+}
 
-func (b *ncclBackend) foldScatter(s *cuda.Stream, k *deviceCall) error {
+func (b *ncclBackend) reduceScatterByKernel(s *cuda.Stream, k *ncclCall) error {
 	block, out := k.dst.bytes, make([]extent, b.size)
-	for at := 0; at < block; at += b.foldPiece() {
+	for at := 0; at < block; at += b.pieceBytes() {
 		for rank := range out {
-			out[rank] = extent{k.src.start.Add(rank*block + at), min(b.foldPiece(), block-at)}
+			out[rank] = extent{k.src.start.Add(rank*block + at), min(b.pieceBytes(), block-at)}
 		}
-		if _, err := b.fold(s, k, k.dst.start.Add(at), out); err != nil {
+		if _, err := b.exchangeAndCombine(s, k, k.dst.start.Add(at), out); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// foldAll has each rank combine a slice of everyone's input, and send that to those who want the result.
-func (b *ncclBackend) foldAll(s *cuda.Stream, k *deviceCall) error {
+// reduceByKernel has each rank combine a slice of everyone's input, and send that to those who want the result.
+func (b *ncclBackend) reduceByKernel(s *cuda.Stream, k *ncclCall) error {
 	wants := func(rank int) bool { return k.kind == status.Allreduce || rank == k.root }
-	piece := min(b.foldPiece(), (k.src.bytes/b.size/vectorBytes+1)*vectorBytes)
+	piece := min(b.pieceBytes(), (k.src.bytes/b.size/vectorBytes+1)*vectorBytes)
 	for at := 0; at < k.src.bytes; at += piece * b.size {
 		inputs, results, mine := make([]extent, b.size), make([]extent, b.size), make([]extent, b.size)
 		for rank := range inputs {
@@ -65,7 +67,7 @@ func (b *ncclBackend) foldAll(s *cuda.Stream, k *deviceCall) error {
 				results[rank] = extent{k.dst.start.Add(offset), inputs[rank].bytes}
 			}
 		}
-		result, err := b.fold(s, k, results[b.rank].start, inputs)
+		result, err := b.exchangeAndCombine(s, k, results[b.rank].start, inputs)
 		if err != nil {
 			return err
 		}
@@ -81,18 +83,18 @@ func (b *ncclBackend) foldAll(s *cuda.Stream, k *deviceCall) error {
 	return nil
 }
 
-// fold sends each rank its part, and combines those meant for this one, in rank order, into dst, or if that is zero,
-// into spare memory. It returns where the result is.
-func (b *ncclBackend) fold(s *cuda.Stream, k *deviceCall, dst cuda.Pointer, parts []extent) (extent, error) {
+// exchangeAndCombine sends each rank its part, and combines the parts meant for this rank in rank order. It returns where
+// the result is: at dst or, if dst is zero, in scratch memory.
+func (b *ncclBackend) exchangeAndCombine(s *cuda.Stream, k *ncclCall, dst cuda.Pointer, parts []extent) (extent, error) {
 	bytes := parts[b.rank].bytes
 	stride := (bytes/vectorBytes + 1) * vectorBytes
-	spare, err := b.spare(stride * b.size)
+	scratch, err := b.scratch(stride * b.size)
 	if err != nil {
 		return extent{}, err
 	}
 	in, sources := make([]extent, b.size), make([]cuda.Pointer, b.size)
 	for rank := range in {
-		sources[rank] = spare.Add(rank * stride)
+		sources[rank] = scratch.Add(rank * stride)
 		in[rank] = extent{sources[rank], bytes}
 	}
 	if err := b.exchange(s, parts, in); err != nil {

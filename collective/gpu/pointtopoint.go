@@ -14,7 +14,7 @@ import (
 // Send sends buf to a rank, which may be this one or collective.NoRank. It returns once buf may be changed, which may
 // not be until the message is received. Messages with one sender, communicator and tag arrive in order.
 func Send[T any](c *Comm, buf Buffer[T], to, tag int) error {
-	_, err := exchangeOf[T](status.Send, nowhere, end{buf.region, to, tag}).run(c)
+	_, err := exchangeOf[T](status.Send, noEnd, messageEnd{buf.region, to, tag}).run(c)
 	return err
 }
 
@@ -22,52 +22,53 @@ func Send[T any](c *Comm, buf Buffer[T], to, tag int) error {
 // A message that is longer than buf or has another element type is dropped, with an error that is not permanent.
 // On a stream it returns the zero Status; [Irecv] gives the real one.
 func Recv[T any](c *Comm, buf Buffer[T], from, tag int) (collective.Status, error) {
-	return exchangeOf[T](status.Recv, end{buf.region, from, tag}, nowhere).run(c)
+	return exchangeOf[T](status.Recv, messageEnd{buf.region, from, tag}, noEnd).run(c)
 }
 
 // Sendrecv is a [Recv] into dst and a [Send] of src at once, so ranks that all call it cannot block each other. dst may be src.
 func Sendrecv[T any](c *Comm, dst Buffer[T], from, recvTag int, src Buffer[T], to, sendTag int) (collective.Status, error) {
-	return exchangeOf[T](status.Sendrecv, end{dst.region, from, recvTag}, end{src.region, to, sendTag}).run(c)
+	return exchangeOf[T](status.Sendrecv, messageEnd{dst.region, from, recvTag}, messageEnd{src.region, to, sendTag}).run(c)
 }
 
 // Isend starts a [Send]. On a stream it starts behind the earlier work, and the later work does not wait for it.
 func Isend[T any](c *Comm, buf Buffer[T], to, tag int) (*collective.Request, error) {
-	return exchangeOf[T](status.Isend, nowhere, end{buf.region, to, tag}).start(c)
+	return exchangeOf[T](status.Isend, noEnd, messageEnd{buf.region, to, tag}).start(c)
 }
 
 // Irecv starts a [Recv], as [Isend] does a Send. A message goes to the earliest receive that it matches.
 // Until one has, the request can be cancelled, even while it waits for its stream.
 func Irecv[T any](c *Comm, buf Buffer[T], from, tag int) (*collective.Request, error) {
-	return exchangeOf[T](status.Irecv, end{buf.region, from, tag}, nowhere).start(c)
+	return exchangeOf[T](status.Irecv, messageEnd{buf.region, from, tag}, noEnd).start(c)
 }
 
-// An end is where a message comes from or goes.
-type end struct {
+// A messageEnd is where a message comes from or goes.
+type messageEnd struct {
 	buffer    region
 	peer, tag int
 }
 
-var nowhere = end{peer: collective.NoRank}
+var noEnd = messageEnd{peer: collective.NoRank}
 
-func (e end) check(size int, wildcards bool) error {
+func (e messageEnd) check(size int, wildcards bool) error {
 	if e.peer == collective.NoRank {
 		return call.CheckPeer(0, e.tag, 1, wildcards)
 	}
 	return call.CheckPeer(e.peer, e.tag, size, wildcards)
 }
 
-// An exchange is any call with a tag.
+// An exchange is a point-to-point call: a send, a receive, or both.
 type exchange struct {
 	kind    status.Kind
 	element call.Element
-	in, out end
+	in, out messageEnd
 
 	work device.Exchange
-	// A communicator's exchanges are posted in the order of their calls, whatever their streams.
+	// A communicator's exchanges are posted in the order of their calls, whatever their streams. Each waits until previous
+	// is closed, and then closes posted.
 	previous, posted chan struct{}
 }
 
-func exchangeOf[T any](kind status.Kind, in, out end) *exchange {
+func exchangeOf[T any](kind status.Kind, in, out messageEnd) *exchange {
 	return &exchange{kind: kind, element: call.ElementOf[T](), in: in, out: out}
 }
 
@@ -90,7 +91,7 @@ func (x *exchange) prepare(c *Comm) error {
 		current.Count /= int64(size)
 	}
 	if shown.peer >= 0 {
-		current.Peer = int32(c.lane.Runner.Group.JobRank(shown.peer))
+		current.Peer = int32(c.queue.Runner.Group.JobRank(shown.peer))
 	}
 	x.work = device.Exchange{
 		Call: current, Element: code, ElementSize: size,
@@ -100,10 +101,10 @@ func (x *exchange) prepare(c *Comm) error {
 	return nil
 }
 
-// admit gives the exchange its place among the communicator's. finish gets its result, and must not block.
-func (x *exchange) admit(c *Comm, finish func(core.Status, error)) {
+// enqueue gives the exchange its place among the communicator's. finish gets its result, and must not block.
+func (x *exchange) enqueue(c *Comm, finish func(core.Status, error)) {
 	release := c.begin([]region{x.in.buffer, x.out.buffer})
-	c.lane.Retain()
+	c.queue.Retain()
 	x.work.Finish = func(s core.Status, err error) {
 		release()
 		finish(s, err)
@@ -115,12 +116,12 @@ func (x *exchange) admit(c *Comm, finish func(core.Status, error)) {
 	}
 }
 
-func (x *exchange) post(c *Comm, unready error, attended bool) {
+func (x *exchange) post(c *Comm, earlierErr error, blocking bool) {
 	await(x.previous)
-	c.link.Messages.Post(&x.work, unready)
+	c.link.Messages.Post(&x.work, earlierErr)
 	close(x.posted)
-	c.link.Messages.Drive(&x.work, attended)
-	c.lane.Release()
+	c.link.Messages.Drive(&x.work, blocking)
+	c.queue.Release()
 }
 
 // run makes a call that blocks the program, or the stream.
@@ -130,12 +131,12 @@ func (x *exchange) run(c *Comm) (collective.Status, error) {
 	}
 	var s core.Status
 	result := make(chan error, 1)
-	complete := func(unready error) error {
-		x.post(c, unready, true)
+	complete := func(earlierErr error) error {
+		x.post(c, earlierErr, true)
 		return <-result
 	}
-	err := c.lane.RunPointToPoint(&x.work.Call, func() error {
-		x.admit(c, func(got core.Status, err error) {
+	err := c.queue.RunPointToPoint(&x.work.Call, func() error {
+		x.enqueue(c, func(got core.Status, err error) {
 			s = got
 			result <- err
 		})
@@ -148,19 +149,19 @@ func (x *exchange) run(c *Comm) (collective.Status, error) {
 		return collective.Status(s), err
 	}
 	if err == nil {
-		c.stream.call(func(unready error) error { return c.explain(x.kind, complete(unready)) })
+		c.stream.queueHostWork(func(earlierErr error) error { return c.explain(x.kind, complete(earlierErr)) })
 	}
 	return collective.Status{}, err
 }
 
-// start makes a call that a request stands for.
+// start makes a non-blocking call.
 func (x *exchange) start(c *Comm) (*collective.Request, error) {
 	if err := x.prepare(c); err != nil {
 		return nil, err
 	}
 	request, finish := c.host.NewRequest(x.work.Call)
-	err := c.lane.RunPointToPoint(&x.work.Call, func() error {
-		x.admit(c, func(s core.Status, err error) {
+	err := c.queue.RunPointToPoint(&x.work.Call, func() error {
+		x.enqueue(c, func(s core.Status, err error) {
 			if x.kind == status.Isend {
 				s = core.Status{}
 			}
@@ -175,11 +176,11 @@ func (x *exchange) start(c *Comm) (*collective.Request, error) {
 	core.EnsureBackgroundThread()
 	switch {
 	case c.queued:
-		c.stream.call(func(unready error) error {
-			x.post(c, unready, false)
+		c.stream.queueHostWork(func(earlierErr error) error {
+			x.post(c, earlierErr, false)
 			return nil
 		})
-	case isOver(x.previous):
+	case isClosed(x.previous):
 		x.post(c, nil, false)
 	default:
 		go x.post(c, nil, false)

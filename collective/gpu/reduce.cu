@@ -100,18 +100,18 @@ NARROW_OPERATORS(bfloat16)
     combine;                                                                   \
   }                                                                            \
   ((V *)dst)[i] = total;                                                       \
-  if (twin) ((V *)twin)[i] = total;
+  if (dst2) ((V *)dst2)[i] = total;
 
-// reduce_OP_TYPE sets dst[i], and twin[i] unless twin is null, to the sources' elements i combined from left to right.
+// reduce_OP_TYPE sets dst[i], and dst2[i] unless dst2 is null, to the sources' elements i combined from left to right.
 // The sources are s0, s1... up to the first null, and are loaded in that order. They are combined as a circle that
 // begins `first` places round, so ranks can each load another GPU first and still get the same bits.
 // An output may be one of the sources. Where every pointer allows it, a thread moves 16 bytes at a time.
 #define KERNEL(op, type, T, Lane, lane_suffix)                                                                     \
-  __global__ void reduce_##op##_##type(T *dst, T *twin, const T *s0, const T *s1, const T *s2, const T *s3,        \
+  __global__ void reduce_##op##_##type(T *dst, T *dst2, const T *s0, const T *s1, const T *s2, const T *s3,        \
                                        const T *s4, const T *s5, const T *s6, const T *s7, u64 first, u64 count) { \
     typedef Lane vector __attribute__((vector_size(16), may_alias));                                               \
     u64 thread = (u64)blockIdx.x * blockDim.x + threadIdx.x, threads = (u64)gridDim.x * blockDim.x;                \
-    u64 addresses = (u64)dst | (u64)twin | (u64)s0 | (u64)s1 | (u64)s2 | (u64)s3 | (u64)s4 | (u64)s5 |             \
+    u64 addresses = (u64)dst | (u64)dst2 | (u64)s0 | (u64)s1 | (u64)s2 | (u64)s3 | (u64)s4 | (u64)s5 |             \
                     (u64)s6 | (u64)s7;                                                                             \
     u64 vectors = addresses % 16 ? 0 : count / (16 / sizeof(T));                                                   \
     u32 sources = 1 + !!s1 + !!s2 + !!s3 + !!s4 + !!s5 + !!s6 + !!s7, start = (u32)first % sources;                \

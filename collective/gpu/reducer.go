@@ -48,14 +48,14 @@ type reducer struct {
 	rank    int // picks the source to load first, so that ranks do not all start at one GPU
 
 	parameters struct {
-		dst, twin       cuda.Pointer
+		dst, dst2       cuda.Pointer
 		sources         [maxSources]cuda.Pointer
 		first, elements uint64
 	}
-	args []unsafe.Pointer // to each of parameters
+	args []unsafe.Pointer // points to each field of parameters
 }
 
-// newReducer fetches every kernel now, because the driver would otherwise load each in the midst of a collective.
+// newReducer fetches every kernel now, because the driver would otherwise load each in the middle of a collective.
 func newReducer(device *cuda.Device, stream *cuda.Stream) (*reducer, error) {
 	module, err := device.Load(reducePTX)
 	if err != nil {
@@ -72,7 +72,7 @@ func newReducer(device *cuda.Device, stream *cuda.Stream) (*reducer, error) {
 		}
 	}
 	p := &r.parameters
-	r.args = []unsafe.Pointer{unsafe.Pointer(&p.dst), unsafe.Pointer(&p.twin)}
+	r.args = []unsafe.Pointer{unsafe.Pointer(&p.dst), unsafe.Pointer(&p.dst2)}
 	for i := range p.sources {
 		r.args = append(r.args, unsafe.Pointer(&p.sources[i]))
 	}
@@ -80,17 +80,18 @@ func newReducer(device *cuda.Device, stream *cuda.Stream) (*reducer, error) {
 	return r, nil
 }
 
-// combine queues the folding of up to maxSources sources, from left to right, into dst and, unless it is zero, twin.
-func (r *reducer) combine(o operation, dst, twin cuda.Pointer, bytes int, sources ...cuda.Pointer) {
-	r.combineOn(r.stream, o, dst, twin, bytes, sources...)
+// combine queues a kernel that combines up to maxSources sources from left to right. It writes the result to dst, and also
+// to dst2 unless that is zero.
+func (r *reducer) combine(o operation, dst, dst2 cuda.Pointer, bytes int, sources ...cuda.Pointer) {
+	r.combineOn(r.stream, o, dst, dst2, bytes, sources...)
 }
 
-func (r *reducer) combineOn(stream *cuda.Stream, o operation, dst, twin cuda.Pointer, bytes int, sources ...cuda.Pointer) {
+func (r *reducer) combineOn(stream *cuda.Stream, o operation, dst, dst2 cuda.Pointer, bytes int, sources ...cuda.Pointer) {
 	if bytes == 0 {
 		return
 	}
 	p, lead := &r.parameters, r.rank%len(sources)
-	p.dst, p.twin, p.elements = dst, twin, uint64(bytes/o.element.Size())
+	p.dst, p.dst2, p.elements = dst, dst2, uint64(bytes/o.element.Size())
 	first := copy(p.sources[:], sources[lead:])
 	copy(p.sources[first:], sources[:lead])
 	clear(p.sources[len(sources):])

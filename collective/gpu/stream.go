@@ -15,29 +15,30 @@ import (
 // A Stream carries out copies, kernels and a Comm's calls in the order in which they are queued, while the program goes on.
 // It is not ordered with other streams, nor with the calls that block. It serves one goroutine at a time.
 type Stream struct {
-	device *Device
-	cuda   *cuda.Stream
-	closed bool
-
-	// A call needs the host, so a goroutine makes it. On a stream of our own, what is queued behind it is handed to the driver
-	// by goroutines too. Another library hands its work over itself, so its stream is held at a gate until the call is over.
+	device  *Device
+	cuda    *cuda.Stream
+	closed  bool
 	wrapped bool
-	gate    *cuda.Counter // nil if the driver has none
-	gates   uint32
+
+	// A Comm's call needs the host, so a goroutine makes it, and the work queued after it must wait. On a stream of gorun's
+	// own, goroutines give that work to the driver later. Another library gives its work to the driver itself, so a wrapped
+	// stream is held: it waits on the GPU until the counter reaches the call's number.
+	counter *cuda.Counter // nil unless the stream is wrapped and the driver has counters
+	holds   uint32        // how often the stream has been held
 	last    chan struct{} // closed when the latest goroutine is done
 	pending atomic.Int32  // goroutines that have work left
-	failure error         // the first since Wait; each goroutine has it in its turn
+	failure error         // the first error since Wait; the goroutines run in turn, so it needs no lock
 	copier  *device.Copier
 }
 
 // NewStream returns a stream of the device's own.
 func (d *Device) NewStream() (*Stream, error) {
 	if err := d.usable(); err != nil {
-		return nil, named("NewStream", err)
+		return nil, withCallName("NewStream", err)
 	}
 	stream, err := d.cuda.NewStream()
 	if err != nil {
-		return nil, named("NewStream", err)
+		return nil, withCallName("NewStream", err)
 	}
 	return &Stream{device: d, cuda: stream}, nil
 }
@@ -53,63 +54,63 @@ func (d *Device) NewStream() (*Stream, error) {
 // Devices open, and with a driver older than CUDA 11.7.
 func (d *Device) WrapStream(handle uintptr) (*Stream, error) {
 	if err := d.usable(); err != nil {
-		return nil, named("WrapStream", err)
+		return nil, withCallName("WrapStream", err)
 	}
 	stream, err := d.cuda.WrapStream(handle)
 	if err != nil {
-		return nil, named("WrapStream", err)
+		return nil, withCallName("WrapStream", err)
 	}
-	gate, err := d.cuda.NewCounter()
+	counter, err := d.cuda.NewCounter()
 	if err != nil && !errors.Is(err, cuda.ErrNotSupported) {
-		return nil, named("WrapStream", err)
+		return nil, withCallName("WrapStream", err)
 	}
-	return &Stream{device: d, cuda: stream, wrapped: true, gate: gate}, nil
+	return &Stream{device: d, cuda: stream, wrapped: true, counter: counter}, nil
 }
 
 // Wait returns once all the queued work is done, with the first error that it has met since the last Wait.
 // An error of CUDA's stays with the stream, and ends the job if a Comm's call is queued behind it.
 func (s *Stream) Wait() error {
 	if err := s.check(nil); err != nil {
-		return named("Wait", err)
+		return withCallName("Wait", err)
 	}
 	await(s.last)
-	err := cmp.Or(s.failure, named("Wait", s.cuda.Wait()))
+	err := cmp.Or(s.failure, withCallName("Wait", s.cuda.Wait()))
 	s.failure = nil
 	return err
 }
 
-// After makes the stream's later work wait for all that has been queued on another so far. It counts as a use of both.
+// After makes the stream's later work wait for all that has been queued on another so far. It counts as a use of both streams.
 func (s *Stream) After(other *Stream) error {
 	if err := cmp.Or(s.check(nil), other.check(nil)); err != nil || s == other {
-		return named("After", err)
+		return withCallName("After", err)
 	}
 	event, err := s.device.cuda.NewEvent()
 	if err != nil {
-		return named("After", err)
+		return withCallName("After", err)
 	}
 	var recordErr error
 	recorded := make(chan struct{})
-	other.hand(nil, func(stream *cuda.Stream) {
+	other.submit(nil, func(stream *cuda.Stream) {
 		stream.Record(event)
 		recordErr = stream.Err()
 		close(recorded)
 	})
-	if isOver(recorded) && recordErr == nil {
-		s.hand(nil, func(stream *cuda.Stream) {
+	if isClosed(recorded) && recordErr == nil {
+		s.submit(nil, func(stream *cuda.Stream) {
 			stream.After(event)
-			_ = event.Close() // a failure of the context's, which Wait reports
+			_ = event.Close() // this fails only if the context has failed, which Wait reports
 		})
 		return nil
 	}
-	s.call(func(unready error) error {
+	s.queueHostWork(func(earlierErr error) error {
 		<-recorded
-		return named("After", cmp.Or(unready, recordErr, event.Wait(), event.Close()))
+		return withCallName("After", cmp.Or(earlierErr, recordErr, event.Wait(), event.Close()))
 	})
 	return nil
 }
 
 // Close releases the stream, or leaves a wrapped one to its owner. It fails if a Comm's call on it has not finished,
-// and otherwise is a last Wait. A second call does nothing.
+// and otherwise waits as Wait does. A second call does nothing.
 func (s *Stream) Close() error {
 	switch {
 	case s == nil || s.device == nil || s.closed:
@@ -120,36 +121,36 @@ func (s *Stream) Close() error {
 	err := s.Wait()
 	s.closed = true
 	var closeErr error
-	if s.gate != nil {
-		closeErr = s.gate.Close()
+	if s.counter != nil {
+		closeErr = s.counter.Close()
 	} else if !s.wrapped {
 		closeErr = s.cuda.Close()
 	}
 	if s.copier != nil {
 		closeErr = errors.Join(closeErr, s.copier.Close())
 	}
-	return cmp.Or(err, named("Close", closeErr))
+	return cmp.Or(err, withCallName("Close", closeErr))
 }
 
 // CopyOn queues a [Copy].
 func CopyOn[T any](s *Stream, dst, src Buffer[T]) error {
 	if err := checkCopy(dst, src); err != nil {
-		return named("CopyOn", err)
+		return withCallName("CopyOn", err)
 	}
-	return named("CopyOn", s.queue([]region{dst.region, src.region}, func(stream *cuda.Stream) { stream.Copy(dst.start, src.start, dst.bytes) }))
+	return withCallName("CopyOn", s.checkAndSubmit([]region{dst.region, src.region}, func(stream *cuda.Stream) { stream.Copy(dst.start, src.start, dst.bytes) }))
 }
 
 // CopyFromOn queues a [Buffer.CopyFrom]. src must not change until the stream's Wait.
 func (b Buffer[T]) CopyFromOn(s *Stream, src []T) error {
-	return s.copyHost("CopyFromOn", b.region, b.holds(len(src)), func(c *device.Copier) { c.Upload(b.start, reduce.Bytes(src)) })
+	return s.copyHost("CopyFromOn", b.region, b.checkLength(len(src)), func(c *device.Copier) { c.Upload(b.start, reduce.Bytes(src)) })
 }
 
 // CopyToOn queues a [Buffer.CopyTo]. dst must not be used until the stream's Wait.
 func (b Buffer[T]) CopyToOn(s *Stream, dst []T) error {
-	return s.copyHost("CopyToOn", b.region, b.holds(len(dst)), func(c *device.Copier) { c.Download(reduce.Bytes(dst), b.start) })
+	return s.copyHost("CopyToOn", b.region, b.checkLength(len(dst)), func(c *device.Copier) { c.Download(reduce.Bytes(dst), b.start) })
 }
 
-// hostCopyBytes is the pinned memory through which a stream copies to and from Go's.
+// hostCopyBytes is the size of the pinned memory through which a stream copies to and from Go's memory.
 const hostCopyBytes = 2 << 20
 
 func (s *Stream) copyHost(name string, buffer region, argumentErr error, transfer func(*device.Copier)) error {
@@ -158,16 +159,16 @@ func (s *Stream) copyHost(name string, buffer region, argumentErr error, transfe
 		s.copier, err = device.NewCopier(s.device.cuda, hostCopyBytes)
 	}
 	if err != nil {
-		return named(name, err)
+		return withCallName(name, err)
 	}
 	buffers := []region{buffer}
 	countUses(buffers, 1)
-	s.call(func(unready error) error {
+	s.queueHostWork(func(earlierErr error) error {
 		defer countUses(buffers, -1)
-		if unready == nil {
+		if earlierErr == nil {
 			transfer(s.copier)
 		}
-		return named(name, cmp.Or(unready, s.copier.Wait()))
+		return withCallName(name, cmp.Or(earlierErr, s.copier.Wait()))
 	})
 	return nil
 }
@@ -182,36 +183,38 @@ func (s *Stream) check(buffers []region) error {
 	return cmp.Or(s.device.usable(), allUsable(buffers))
 }
 
-// queue has work hand the driver something that uses the given buffers. It may be called later, on another goroutine.
-func (s *Stream) queue(uses []region, work func(*cuda.Stream)) error {
+// checkAndSubmit is submit, after checking the stream and the buffers.
+func (s *Stream) checkAndSubmit(uses []region, work func(*cuda.Stream)) error {
 	err := s.check(uses)
 	if err == nil {
-		s.hand(uses, work)
+		s.submit(uses, work)
 	}
 	return err
 }
 
-func (s *Stream) hand(uses []region, work func(*cuda.Stream)) {
-	if s.wrapped || isOver(s.last) {
+// submit runs work, which gives the driver something that uses the buffers. If earlier host work is unfinished, work runs
+// after it, on another goroutine.
+func (s *Stream) submit(uses []region, work func(*cuda.Stream)) {
+	if s.wrapped || isClosed(s.last) {
 		work(s.cuda)
 		return
 	}
 	countUses(uses, 1)
-	s.later(func() error {
+	s.inBackground(func() error {
 		defer countUses(uses, -1)
 		work(s.cuda)
 		return nil
 	}, nil)
 }
 
-// call queues work for the host, which runs when the earlier work is complete and holds up the later.
-// If the earlier work has failed on the device, unready says how.
-func (s *Stream) call(work func(unready error) error) {
+// queueHostWork runs work on the host when the earlier work of the stream is complete, and makes the later work wait for
+// it. If the earlier work has failed on the device, earlierErr says how.
+func (s *Stream) queueHostWork(work func(earlierErr error) error) {
 	switch {
 	case !s.wrapped:
-		s.later(func() error { return work(s.cuda.Wait()) }, nil)
+		s.inBackground(func() error { return work(s.cuda.Wait()) }, nil)
 	case s.beginHold():
-		s.callAtGate(work)
+		s.holdDuring(work)
 	default:
 		await(s.last)
 		s.failure = cmp.Or(s.failure, work(s.cuda.Wait()))
@@ -221,29 +224,30 @@ func (s *Stream) call(work func(unready error) error) {
 // beginHold reports whether a wrapped stream may be held now, and if so, tells the device's guard that it will be.
 // Each Device has its own guard, so another Device in the process could free or load while the stream is held.
 func (s *Stream) beginHold() bool {
-	return s.gate != nil && openDevices.Load() == 1 && s.device.cuda.BeginHold()
+	return s.counter != nil && openDevices.Load() == 1 && s.device.cuda.BeginHold()
 }
 
-func (s *Stream) callAtGate(work func(unready error) error) {
+// holdDuring holds a wrapped stream until work has run. beginHold must have succeeded.
+func (s *Stream) holdDuring(work func(earlierErr error) error) {
 	reached, err := s.device.cuda.NewEvent()
 	if err != nil {
-		s.later(func() error { return work(err) }, s.device.cuda.EndExternalWait)
+		s.inBackground(func() error { return work(err) }, s.device.cuda.EndExternalWait)
 		return
 	}
-	s.gates++
-	gate := s.gates
+	s.holds++
+	hold := s.holds
 	s.cuda.Record(reached)
-	s.cuda.Await(s.gate, gate)
+	s.cuda.Await(s.counter, hold)
 	err = s.cuda.Err()
-	// The gate opens however the call ends, and with no help from the driver, so no failure leaves the card waiting.
-	s.later(func() error { return work(cmp.Or(err, reached.Wait(), reached.Close())) }, func() {
-		s.gate.Store(gate)
+	// The stream is released however the call ends, and without calling the driver, so no failure leaves the card waiting.
+	s.inBackground(func() error { return work(cmp.Or(err, reached.Wait(), reached.Close())) }, func() {
+		s.counter.Store(hold)
 		s.device.cuda.EndExternalWait()
 	})
 }
 
-// later runs work and then open, unless that is nil, on a goroutine that follows the stream's others.
-func (s *Stream) later(work func() error, open func()) {
+// inBackground runs work on a goroutine, after the stream's earlier goroutines. Then it runs release, unless that is nil.
+func (s *Stream) inBackground(work func() error, release func()) {
 	core.EnsureBackgroundThread()
 	previous, done := s.last, make(chan struct{})
 	s.last = done
@@ -255,8 +259,8 @@ func (s *Stream) later(work func() error, open func()) {
 		s.failure = cmp.Or(s.failure, work())
 		s.device.queued.done()
 		s.pending.Add(-1)
-		if open != nil {
-			open()
+		if release != nil {
+			release()
 		}
 	}()
 }
@@ -268,8 +272,8 @@ func await(done <-chan struct{}) {
 	}
 }
 
-// isOver reports whether await would return at once.
-func isOver(done <-chan struct{}) bool {
+// isClosed reports whether a channel is closed or nil.
+func isClosed(done <-chan struct{}) bool {
 	select {
 	case <-done:
 		return true
@@ -278,21 +282,21 @@ func isOver(done <-chan struct{}) bool {
 	}
 }
 
-// A tally counts unfinished work.
-type tally struct {
+// A workCounter counts unfinished work.
+type workCounter struct {
 	count atomic.Int32
 	group sync.WaitGroup
 }
 
-func (t *tally) add() {
+func (t *workCounter) add() {
 	t.group.Add(1)
 	t.count.Add(1)
 }
 
-func (t *tally) done() {
+func (t *workCounter) done() {
 	t.count.Add(-1)
 	t.group.Done()
 }
 
-func (t *tally) any() bool { return t.count.Load() > 0 }
-func (t *tally) wait()     { t.group.Wait() }
+func (t *workCounter) any() bool { return t.count.Load() > 0 }
+func (t *workCounter) wait()     { t.group.Wait() }

@@ -6,7 +6,7 @@ import (
 	"unsafe"
 )
 
-// A Counter is a word of host memory through which streams and the host wait for each other. It starts at zero and
+// A Counter is a word of host memory that a stream can wait for. It starts at zero and
 // may wrap around.
 type Counter struct {
 	device  *Device
@@ -33,7 +33,7 @@ func (d *Device) NewCounter() (*Counter, error) {
 	return c, nil
 }
 
-// probe finds out now, and not in the midst of a collective, whether a stream can wait for the counter.
+// probe finds out now, and not in the middle of a collective, whether a stream can wait for the counter.
 func (c *Counter) probe() error {
 	s, err := c.device.NewStream()
 	if err != nil {
@@ -43,7 +43,7 @@ func (c *Counter) probe() error {
 	return errors.Join(s.Wait(), s.Close())
 }
 
-// Store sets the count. It makes no call to the driver, so it frees a stream whatever state that is in.
+// Store sets the count. It makes no call to the driver, so it releases a held stream even if the driver is busy or has failed.
 func (c *Counter) Store(n uint32) { (*atomic.Uint32)(unsafe.Pointer(&c.memory[0])).Store(n) }
 
 // Close releases the counter, which no queued work may use.

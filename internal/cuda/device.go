@@ -89,13 +89,13 @@ func (d *Device) Close() error {
 //
 //go:uintptrescapes
 func (d *Device) call(f function, args ...uintptr) error {
-	return d.Within(func() error { return f.call(args...) })
+	return d.WithContext(func() error { return f.call(args...) })
 }
 
 // query runs a function that asks whether work is done.
 func (d *Device) query(f function, handle uintptr) (bool, error) {
 	var result uintptr
-	err := d.Within(func() error {
+	err := d.WithContext(func() error {
 		result = f.Call(handle) // f.call would format an error at each poll
 		return nil
 	})
@@ -105,9 +105,9 @@ func (d *Device) query(f function, handle uintptr) (bool, error) {
 	return Result(result) == 0, f.failure(Result(result))
 }
 
-// Within makes the context current around work. A context belongs to the thread, so the goroutine must stay on it.
+// WithContext makes the context current around work. A context belongs to the thread, so the goroutine must stay on it.
 // Pushing and popping leaves in place whatever context another library had made current there.
-func (d *Device) Within(work func() error) error {
+func (d *Device) WithContext(work func() error) error {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
 	if d.context == 0 {

@@ -28,7 +28,7 @@ func (s *Stream) Record(e *Event) {
 	s.queue(cuEventRecord, e.handle, s.handle)
 }
 
-// After holds the stream's later work until the place where the event is now has been reached.
+// After makes the stream's later work wait for the work before the event's latest Record.
 func (s *Stream) After(e *Event) {
 	const flags = 0
 	s.queue(cuStreamWaitEvent, s.handle, e.handle, flags)

@@ -84,7 +84,7 @@ func (d *Device) Export(p Pointer) (Handle, error) {
 // Import maps memory that another process exported. A process cannot import its own.
 func (d *Device) Import(h Handle) (Pointer, error) {
 	var p Pointer
-	err := d.Within(func() error { return cuIpcOpenMemHandle.failure(openHandle(&p, h, ipcLazyEnablePeerAccess)) })
+	err := d.WithContext(func() error { return cuIpcOpenMemHandle.failure(openHandle(&p, h, ipcLazyEnablePeerAccess)) })
 	return p, err
 }
 

@@ -17,7 +17,7 @@ type Module struct {
 	handle uintptr
 
 	mu           sync.Mutex
-	sharedLimits map[uintptr]int // by kernel, where one was asked for
+	sharedLimits map[uintptr]int // the limit on dynamic shared memory that has been set for each kernel
 }
 
 // A Kernel is an entry point of a Module.
@@ -30,8 +30,9 @@ type Kernel struct {
 // WithSharedMemory returns the kernel set to run with that much dynamic shared memory for each block.
 func (k Kernel) WithSharedMemory(bytes int) Kernel { return Kernel{k.module, k.handle, bytes} }
 
-// allowSharedMemory asks for any amount, since the default of 48 KiB includes the kernel's static memory.
-// It never lowers the limit, which holds for other goroutines' launches too.
+// allowSharedMemory raises the kernel's limit on dynamic shared memory. It does so even for a small amount, because the
+// default limit of 48 KiB includes static shared memory. It never lowers the limit, which also applies to other goroutines'
+// launches.
 func (k Kernel) allowSharedMemory() error {
 	m := k.module
 	m.mu.Lock()

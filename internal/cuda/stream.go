@@ -14,7 +14,8 @@ type Stream struct {
 	device *Device
 	handle uintptr
 	err    error
-	// private says that all its work comes through this value, and idle that this is known to be done.
+	// private says that all the work on the stream is queued through this value. idle says that the stream is known to be
+	// empty.
 	private, idle bool
 }
 
@@ -24,8 +25,8 @@ func (d *Device) DefaultStream() *Stream { return &Stream{device: d} }
 // NewStream returns a stream that neither waits for any other nor holds one up.
 func (d *Device) NewStream() (*Stream, error) { return d.newStream(0) }
 
-// NewUrgentStream returns a stream like NewStream's, whose kernels go ahead of those that wait in ordinary streams.
-func (d *Device) NewUrgentStream() (*Stream, error) { return d.newStream(highestPriority) }
+// NewHighPriorityStream returns a stream like NewStream's, whose kernels go ahead of those that wait in ordinary streams.
+func (d *Device) NewHighPriorityStream() (*Stream, error) { return d.newStream(highestPriority) }
 
 // highestPriority is beyond any device's range, to which the driver clamps it.
 const highestPriority = -100
@@ -55,7 +56,7 @@ func (d *Device) WrapStream(handle uintptr) (*Stream, error) {
 		return nil, errors.New("the per-thread default stream cannot serve goroutines, which move between threads")
 	}
 	var context uintptr
-	err := d.Within(func() error {
+	err := d.WithContext(func() error {
 		if err := cuStreamGetCtx.call(handle, uintptr(unsafe.Pointer(&context))); err != nil {
 			return err
 		}
@@ -95,7 +96,7 @@ func (s *Stream) Done() (bool, error) {
 // Close releases a stream that NewStream returned.
 func (s *Stream) Close() error { return s.device.call(cuStreamDestroy, s.handle) }
 
-// Wait returns once all queued work is done, with the stream's first failure. It spares the driver a call if
+// Wait returns once all queued work is done, with the stream's first failure. It skips the driver if
 // nothing can have been queued since the last Wait.
 func (s *Stream) Wait() error {
 	if s.idle {

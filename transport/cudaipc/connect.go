@@ -10,7 +10,7 @@ import (
 	"github.com/gorun-hpc/gorun/internal/cuda"
 )
 
-// process tells this process from all others. Process IDs would not, across containers.
+// process identifies this process. A process ID would not be unique across containers.
 var process = random()
 
 func random() (token [16]byte) {
@@ -20,12 +20,12 @@ func random() (token [16]byte) {
 
 // An offer is what a rank tells the others on its host.
 type offer struct {
-	Open    bool // else this rank takes no part in IPC
+	UsesIPC bool
 	Process [16]byte
 	GPU     [16]byte
 	Address cuda.Pointer
 	Handle  cuda.Handle
-	Proof   [16]byte // what the workspace starts with
+	Pattern [16]byte // random bytes that the workspace starts with
 }
 
 // Connect tries IPC between each pair of local ranks, which all call it together, and keeps it where it works both
@@ -49,11 +49,11 @@ func (e *Endpoint) Connect(peers Peers, useIPC bool) error {
 		switch {
 		case rank == peers.Rank():
 			me, reached[i] = i, 1
-		case mine.Open && offers[i].Open:
+		case mine.UsesIPC && offers[i].UsesIPC:
 			if err := e.probe(rank, offers[i]); err == nil {
 				reached[i] = 1
-			} else if e.refusal == nil {
-				e.refusal = fmt.Errorf("rank %d cannot read the GPU memory of rank %d: %w", peers.Rank(), rank, err)
+			} else if e.ipcErr == nil {
+				e.ipcErr = fmt.Errorf("rank %d cannot read the GPU memory of rank %d: %w", peers.Rank(), rank, err)
 			}
 		}
 	}
@@ -61,7 +61,7 @@ func (e *Endpoint) Connect(peers Peers, useIPC bool) error {
 	if err := peers.AllgatherLocal(matrix, reached); err != nil {
 		return err
 	}
-	e.meshed = bytes.IndexByte(matrix, 0) < 0
+	e.fullyConnected = bytes.IndexByte(matrix, 0) < 0
 	for i, rank := range local {
 		if reached[i] == 0 || matrix[i*n+me] == 0 {
 			err = errors.Join(err, e.unmap(rank))
@@ -70,17 +70,18 @@ func (e *Endpoint) Connect(peers Peers, useIPC bool) error {
 	return err
 }
 
-func (e *Endpoint) makeOffer(open bool) (offer, error) {
-	if !open {
+func (e *Endpoint) makeOffer(usesIPC bool) (offer, error) {
+	if !usesIPC {
 		return offer{}, nil
 	}
-	o := offer{Open: true, Process: process, GPU: e.device.UUID, Address: e.workspace, Proof: random()}
+	o := offer{UsesIPC: true, Process: process, GPU: e.device.UUID, Address: e.workspace, Pattern: random()}
 	var err error
-	if o.Handle, err = e.device.Export(e.workspace); err != nil {
-		e.refusal = fmt.Errorf("rank %d cannot share its GPU memory: %w", e.peers.Rank(), err)
+	o.Handle, err = e.device.Export(e.workspace)
+	if err != nil {
+		e.ipcErr = fmt.Errorf("rank %d cannot share its GPU memory: %w", e.peers.Rank(), err)
 		return offer{}, nil
 	}
-	return o, e.device.Upload(e.workspace, o.Proof[:])
+	return o, e.device.Upload(e.workspace, o.Pattern[:])
 }
 
 func gather(peers Peers, mine offer) ([]offer, error) {
@@ -97,12 +98,13 @@ func gather(peers Peers, mine offer) ([]offer, error) {
 	return offers, err
 }
 
-// probe maps a rank's workspace, and copies its proof from device to device as payloads will be.
+// probe maps a rank's workspace, and checks its pattern by copying from device to device, as for a payload.
 func (e *Endpoint) probe(rank int, o offer) error {
 	m := mapping{base: o.Address, imported: o.Process != process}
 	if m.imported {
 		var err error
-		if m.base, err = e.device.Import(o.Handle); err != nil {
+		m.base, err = e.device.Import(o.Handle)
+		if err != nil {
 			return err
 		}
 	} else if o.GPU != e.device.UUID {
@@ -110,14 +112,14 @@ func (e *Endpoint) probe(rank int, o offer) error {
 	}
 	e.mapped[rank] = m
 
-	// A stream keeps its first failure, and this one must not outlast the probe.
+	// A Stream keeps its first error, so the probe does not use the Endpoint's own.
 	stream := e.device.DefaultStream()
-	landing, seen := e.workspace.Add(e.half), make([]byte, len(o.Proof))
-	stream.Copy(landing, m.base, len(seen))
-	if err := errors.Join(stream.Wait(), e.device.Download(seen, landing)); err != nil {
+	dst, seen := e.workspace.Add(e.half), make([]byte, len(o.Pattern))
+	stream.Copy(dst, m.base, len(seen))
+	if err := errors.Join(stream.Wait(), e.device.Download(seen, dst)); err != nil {
 		return err
 	}
-	if !bytes.Equal(seen, o.Proof[:]) {
+	if !bytes.Equal(seen, o.Pattern[:]) {
 		return errors.New("the driver maps it, but reads give wrong data (PCIe ACS or the IOMMU may be in the way)")
 	}
 	return nil

@@ -47,9 +47,9 @@ type Endpoint struct {
 	half      int // the workspace has two halves of this many bytes
 	current   int // the half that this rank may write; peers may still be reading the other
 
-	mapped  map[int]mapping // by rank, for those reached by IPC; it includes this one
-	meshed  bool
-	refusal error
+	mapped         map[int]mapping // by rank, for those reached by IPC; it includes this one
+	fullyConnected bool
+	ipcErr         error
 }
 
 // A mapping is where this process sees a rank's workspace.
@@ -76,11 +76,11 @@ func (e *Endpoint) DirectPeers() []int {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(e.mapped)), func(rank int) bool { return rank == e.peers.Rank() })
 }
 
-// Meshed reports whether every pair of ranks on this host shares workspaces. All of those ranks give the same answer.
-func (e *Endpoint) Meshed() bool { return e.meshed }
+// FullyConnected reports whether every pair of ranks on this host shares workspaces. All of those ranks give the same answer.
+func (e *Endpoint) FullyConnected() bool { return e.fullyConnected }
 
-// Refusal returns why this rank could not open some local rank's workspace or export its own, or nil.
-func (e *Endpoint) Refusal() error { return e.refusal }
+// IPCError returns why this rank could not open some local rank's workspace or export its own, or nil.
+func (e *Endpoint) IPCError() error { return e.ipcErr }
 
 // Disconnect finishes the queued work and closes the peers' workspaces.
 func (e *Endpoint) Disconnect() error {

@@ -58,8 +58,8 @@ func swap(p pair, useIPC bool) error {
 	if err := e.Connect(p, useIPC); err != nil {
 		return err
 	}
-	if direct := slices.Equal(e.DirectPeers(), []int{other}); direct != useIPC || e.Meshed() != useIPC {
-		return fmt.Errorf("with useIPC %v, the direct peers are %v and Meshed is %v", useIPC, e.DirectPeers(), e.Meshed())
+	if direct := slices.Equal(e.DirectPeers(), []int{other}); direct != useIPC || e.FullyConnected() != useIPC {
+		return fmt.Errorf("with useIPC %v, the direct peers are %v and Meshed is %v", useIPC, e.DirectPeers(), e.FullyConnected())
 	}
 	for round := 0; useIPC && round < 2; round++ {
 		got := message(p.Rank(), round)

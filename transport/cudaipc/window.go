@@ -2,7 +2,7 @@ package cudaipc
 
 import "github.com/gorun-hpc/gorun/internal/cuda"
 
-// The ranks of a meshed host can work in rounds. In each, a rank queues writes to its Window, calls Publish, and
+// The ranks of a fully connected host can work in rounds. In each, a rank queues writes to its Window, calls Publish, and
 // then queues reads of what any rank Published. The halves of the workspace take turns, so one barrier a round is
 // enough: a half is written again only after a further Publish, which every reader enters with its reads done.
 
@@ -18,7 +18,7 @@ func (e *Endpoint) Publish() error {
 	return e.peers.BarrierLocal()
 }
 
-// Published returns what a local rank wrote before the last Publish. It holds until this rank's next one.
+// Published returns what a local rank wrote before the last Publish. It stays valid until this rank's next Publish.
 func (e *Endpoint) Published(rank int) cuda.Pointer { return e.windowOf(rank, 1-e.current) }
 
 func (e *Endpoint) windowOf(rank, half int) cuda.Pointer {

@@ -1,6 +1,7 @@
-// Package device moves GPU memory between the ranks of a communicator: it is the steps that package algorithm queues on a
-// GPU, and tagged messages. Within a host data goes through workspaces that the ranks open by CUDA IPC, and otherwise
-// through pinned host memory.
+// Package device moves GPU memory between the ranks of a communicator. It provides the steps from which package algorithm
+// builds a collective on a GPU (steps.go), and tagged messages (messages.go). Both send data with a mover (mover.go,
+// transfer.go). Within a host, data goes through workspaces that the ranks open by CUDA IPC. Otherwise it is staged through
+// pinned host memory.
 //
 // All waiting is on the host. A rank finishes its GPU work and only then tells a peer, so no card waits for a dead rank.
 package device
@@ -19,14 +20,15 @@ import (
 )
 
 const (
-	// mostStaged is large enough to hide the cost of a call, and small enough for copies and sends to overlap.
-	mostStaged = 512 << 10
+	// maxStagedChunk is large enough to hide the cost of a call, and small enough for copies and sends to overlap.
+	maxStagedChunk = 512 << 10
 	// smallMessage is the size up to which fewer rounds are worth more traffic. It is near where other libraries switch,
 	// and has not been tuned on a GPU.
 	smallMessage = 256 << 10
 )
 
-// A Link is one rank's share of a GPU communicator. Each half of its workspace is a window, and then the slots of a mover.
+// A Link is one rank's part of a GPU communicator. Its workspace has two halves. Each holds a window for collectives,
+// followed by the slots of one of the two movers.
 type Link struct {
 	Messages Messages
 
@@ -36,14 +38,15 @@ type Link struct {
 	steps         steps
 
 	engine  *message.Engine
-	control *group.Group // for its layout and its context
+	control *group.Group // addresses the messages that transfers exchange after their envelopes
 	closing closeHandshake
 	lastID  atomic.Uint32
 }
 
 func roundUp(n, unit int) int { return (n + unit - 1) / unit * unit }
 
-// New takes the memory of a Link whose two windows have the given size together. Even after an error, Close it.
+// New allocates the memory of a Link whose two windows together have the given size. The Link must be closed even after an
+// error.
 func New(d *cuda.Device, workspace int) (l *Link, err error) {
 	l = &Link{device: d, window: workspace / cudaipc.MinWorkspace * cudaipc.MinWorkspace / 2}
 	if workspace < cudaipc.MinWorkspace {
@@ -51,79 +54,82 @@ func New(d *cuda.Device, workspace int) (l *Link, err error) {
 	}
 	l.chunk = roundUp(l.window/16, cudaipc.Alignment)
 	for _, m := range []**mover{&l.steps.mover, &l.Messages.mover} {
-		copier, err := NewCopier(d, 16*mostInline)
+		copier, err := NewCopier(d, 16*maxInline)
 		if err != nil {
 			return l, err
 		}
-		*m = &mover{copier: copier, spare: pool{device: d}}
+		*m = &mover{copier: copier, pool: pool{device: d}}
 	}
-	if l.endpoint, err = cudaipc.New(d, l.Stream(), 2*(l.window+depth*l.chunk)); err != nil {
+	l.endpoint, err = cudaipc.New(d, l.Stream(), 2*(l.window+pipelineDepth*l.chunk))
+	if err != nil {
 		return l, err
 	}
-	scratch, err := l.steps.spare.take(depth * l.chunk)
+	scratch, err := l.steps.pool.get(pipelineDepth * l.chunk)
 	if err == nil {
-		l.steps.scratch = View(scratch, depth*l.chunk)
+		l.steps.scratch = View(scratch, pipelineDepth*l.chunk)
 	}
 	return l, err
 }
 
-// Stream returns the one on which the collectives are queued.
+// Stream returns the stream on which the collectives are queued.
 func (l *Link) Stream() *cuda.Stream { return l.steps.copier.Stream }
 
-func (l *Link) stagedChunk() int { return min(l.chunk, mostStaged) }
-func (l *Link) inline() int      { return min(l.chunk, mostInline) }
+func (l *Link) stagedChunk() int { return min(l.chunk, maxStagedChunk) }
+func (l *Link) inline() int      { return min(l.chunk, maxInline) }
 
-// A Reach says how far IPC goes. All ranks find the same.
-type Reach struct {
-	All, Any bool // of the pairs of ranks
-	// Refused is the lowest rank that was refused a peer of its host, or -1.
-	Refused int
+// Connectivity says which pairs of ranks use IPC. It is the same on all ranks.
+type Connectivity struct {
+	All, Any bool // whether all pairs do, and whether any does
+	// FirstRefused is the lowest rank that tried IPC with a rank of its host and failed, or -1.
+	FirstRefused int
 }
 
-// Refusal returns why this rank could not use IPC with some rank of its host, or nil.
-func (l *Link) Refusal() error { return l.endpoint.Refusal() }
+// IPCError returns why this rank could not use IPC with some rank of its host, or nil.
+func (l *Link) IPCError() error { return l.endpoint.IPCError() }
 
-// Connect is the first collective of a lane, and makes it run the later ones on the device.
-func (l *Link) Connect(lane *core.Queue, kernel Kernel, useIPC bool) (Reach, error) {
-	host := lane.Runner
+// Connect must be the queue's first collective. It sets up IPC, and makes the queue run its later collectives on the
+// device.
+func (l *Link) Connect(queue *core.Queue, kernel Kernel, useIPC bool) (Connectivity, error) {
+	host := queue.Runner
 	g := host.Group
-	l.engine, l.control = lane.Engine(), g.MessageView()
-	l.steps.kernel, l.steps.lane = kernel, lane
-	l.Messages.lane = lane
+	l.engine, l.control = queue.Engine(), g.MessageView()
+	l.steps.kernel, l.steps.queue = kernel, queue
+	l.Messages.queue = queue
 	if err := l.endpoint.Connect(localPeers{g}, useIPC); err != nil {
-		return Reach{}, err
+		return Connectivity{}, err
 	}
 	if err := l.connectMover(l.steps.mover, g); err != nil {
-		return Reach{}, err
+		return Connectivity{}, err
 	}
 	if err := l.connectMover(l.Messages.mover, g.MessageView()); err != nil {
-		return Reach{}, err
+		return Connectivity{}, err
 	}
 
-	direct, meshed, refused := len(l.endpoint.DirectPeers()), 0, g.Size
-	if l.endpoint.Meshed() {
-		meshed = 1
+	direct, fullyConnected, refused := len(l.endpoint.DirectPeers()), 0, g.Size
+	if l.endpoint.FullyConnected() {
+		fullyConnected = 1
 	}
-	if l.Refusal() != nil {
+	if l.IPCError() != nil {
 		refused = g.Rank
 	}
-	least := []int{direct, -direct, meshed, refused}
+	// One Allreduce finds the minimum of each over all ranks. Negating a value gives its maximum.
+	least := []int{direct, -direct, fullyConnected, refused}
 	bytes := reduce.Bytes(least)
 	work := &algorithm.Call{Collective: algorithm.Allreduce, Block: len(bytes), Element: len(bytes) / len(least), Op: reduce.Min, Type: reduce.TypeOf[int]()}
 	host.Choose(work)
 	host.Run(work, 0, bytes, bytes)
-	reach := Reach{All: least[0] == g.Size-1, Any: least[1] < 0, Refused: least[3]}
-	if reach.Refused == g.Size {
-		reach.Refused = -1
+	connectivity := Connectivity{All: least[0] == g.Size-1, Any: least[1] < 0, FirstRefused: least[3]}
+	if connectivity.FirstRefused == g.Size {
+		connectivity.FirstRefused = -1
 	}
 
 	small := min(smallMessage, l.window/4)
 	sizes := algorithm.Sizes{Piece: l.chunk, Segment: 2 * l.chunk, Whole: small, Rail: small}
-	lane.Runner = host.OnDevice(&l.steps, sizes, least[2] == 1 && l.window >= g.MaxPerHost*algorithm.VectorBytes)
-	return reach, nil
+	queue.Runner = host.OnDevice(&l.steps, sizes, least[2] == 1 && l.window >= g.MaxPerHost*algorithm.VectorBytes)
+	return connectivity, nil
 }
 
-// connectMover gives m the slots in one half of each workspace, and moves on to the other half.
+// connectMover gives m the slots in one half of each workspace. Publish switches halves, so the next mover gets the other.
 func (l *Link) connectMover(m *mover, g *group.Group) error {
 	if err := l.endpoint.Publish(); err != nil {
 		return err
@@ -138,10 +144,10 @@ func (l *Link) connectMover(m *mover, g *group.Group) error {
 // Finish ends a collective, with the device's work complete. The group keeps any error.
 func (l *Link) Finish() {
 	l.steps.Release(0)
-	l.steps.check(l.steps.copier.Wait())
+	l.steps.recordError(l.steps.copier.Wait())
 }
 
-// newID returns a number for a transfer, which leaves room for its tags. Tag 0 is for farewells.
+// newID returns the next transfer's id. It is small enough to be doubled into a tag, and never gives closedTag.
 func (l *Link) newID() int32 { return int32(l.lastID.Add(1)%(1<<30-1)) + 1 }
 
 func (l *Link) send(to int, tag int32, buf []byte) *message.Request {

@@ -26,8 +26,8 @@ func Address(view []byte) cuda.Pointer {
 	return cuda.Pointer(uintptr(unsafe.Pointer(unsafe.SliceData(view))))
 }
 
-// A pool lends device memory to the work of one stream. It frees none before close, because the driver may first wait
-// for every stream, and one of those may be waiting for the borrower.
+// A pool lends device memory to the work of one stream. It frees nothing before close, because freeing waits for every
+// stream, and one of them may be waiting for the borrower.
 type pool struct {
 	device *cuda.Device
 	all    []cuda.Pointer
@@ -36,7 +36,7 @@ type pool struct {
 
 func sizeClass(bytes int) int { return bits.Len(uint(max(bytes, 4<<10) - 1)) }
 
-func (p *pool) take(bytes int) (cuda.Pointer, error) {
+func (p *pool) get(bytes int) (cuda.Pointer, error) {
 	class := sizeClass(bytes)
 	if idle := p.idle[class]; len(idle) > 0 {
 		p.idle[class] = idle[1:]
@@ -60,22 +60,25 @@ func (p *pool) close() (err error) {
 	return err
 }
 
-// A Copier is a stream of the library's own that also copies to and from Go's memory, which the driver must not keep.
+// A Copier is a stream that can also copy to and from Go's memory. It does so through pinned memory, because the driver
+// must not keep a Go pointer.
 type Copier struct {
 	Stream *cuda.Stream
 
-	device   *cuda.Device
-	pinned   cuda.Pinned
-	used     int
-	landings []landing
+	device    *cuda.Device
+	pinned    cuda.Pinned
+	used      int
+	downloads []pendingDownload
 }
 
-type landing struct{ dst, src []byte }
+// A pendingDownload is data that will arrive in pinned memory (src), and that Wait then copies to Go's memory (dst).
+type pendingDownload struct{ dst, src []byte }
 
-// NewCopier returns a Copier that waits for the device once in so many bytes.
+// NewCopier returns a Copier with that many bytes of pinned memory. It waits for the device whenever they are used up.
 func NewCopier(d *cuda.Device, bytes int) (*Copier, error) {
-	// Another priority keeps its work out of the hardware queues in which a user's stream may be held for that very work.
-	stream, err := d.NewUrgentStream()
+	// A user's stream may be held until this stream's work is done. A different priority keeps the two in different
+	// hardware queues.
+	stream, err := d.NewHighPriorityStream()
 	if err != nil {
 		return nil, err
 	}
@@ -86,10 +89,10 @@ func NewCopier(d *cuda.Device, bytes int) (*Copier, error) {
 	return &Copier{Stream: stream, device: d, pinned: pinned}, nil
 }
 
-func (c *Copier) room(bytes int) cuda.Pinned {
+func (c *Copier) reserve(bytes int) cuda.Pinned {
 	bytes = min(bytes, len(c.pinned))
 	if c.used+bytes > len(c.pinned) {
-		_ = c.Wait() // the stream keeps its failure for the next
+		_ = c.Wait() // the stream keeps its error for the next Wait
 	}
 	c.used += bytes
 	return c.pinned[c.used-bytes : c.used]
@@ -98,7 +101,7 @@ func (c *Copier) room(bytes int) cuda.Pinned {
 // Upload queues a copy to the device. src may be changed at once.
 func (c *Copier) Upload(dst cuda.Pointer, src []byte) {
 	for at := 0; at < len(src); {
-		room := c.room(len(src) - at)
+		room := c.reserve(len(src) - at)
 		copy(room, src[at:])
 		c.Stream.Upload(dst.Add(at), room)
 		at += len(room)
@@ -108,9 +111,9 @@ func (c *Copier) Upload(dst cuda.Pointer, src []byte) {
 // Download queues a copy from the device. dst is filled by Wait.
 func (c *Copier) Download(dst []byte, src cuda.Pointer) {
 	for at := 0; at < len(dst); {
-		room := c.room(len(dst) - at)
+		room := c.reserve(len(dst) - at)
 		c.Stream.Download(room, src.Add(at))
-		c.landings = append(c.landings, landing{dst[at:], room})
+		c.downloads = append(c.downloads, pendingDownload{dst[at:], room})
 		at += len(room)
 	}
 }
@@ -118,13 +121,13 @@ func (c *Copier) Download(dst []byte, src cuda.Pointer) {
 // Wait returns once all the stream's work is done.
 func (c *Copier) Wait() error {
 	err := c.Stream.Wait()
-	for _, l := range c.landings {
+	for _, l := range c.downloads {
 		copy(l.dst, l.src)
 	}
-	clear(c.landings)
-	c.used, c.landings = 0, c.landings[:0]
+	clear(c.downloads)
+	c.used, c.downloads = 0, c.downloads[:0]
 	return err
 }
 
-// Close releases the Copier, after a Wait.
+// Close releases the Copier. Its work must have been waited for.
 func (c *Copier) Close() error { return errors.Join(c.device.FreePinned(c.pinned), c.Stream.Close()) }

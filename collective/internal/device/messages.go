@@ -33,68 +33,70 @@ type Exchange struct {
 	posted, canceled bool
 	incoming         *transfer
 
-	left   int // transfers
-	status core.Status
-	err    error
+	unfinished int // transfers
+	status     core.Status
+	err        error
 }
 
-// Messages carries a Link's tagged messages, apart from its collectives. It is safe for concurrent use.
+// Messages carries a Link's tagged messages, separately from its collectives. It is safe for concurrent use.
 //
-// One goroutine at a time drives them all: that of a blocking call, or else one of its own, which lives while any is unfinished.
+// One goroutine at a time drives all the messages. That is the goroutine of a blocking call if there is one, and otherwise
+// a background goroutine, which lives for as long as any message is unfinished.
 type Messages struct {
-	lane *core.Queue
+	queue *core.Queue
 
 	mu        sync.Mutex // guards what follows
 	mover     *mover
 	exchanges []*Exchange
-	driven    bool
+	driven    bool // some goroutine is in drive
 	failure   error
 }
 
-// Post gives an exchange its place in the order of matching. Drive must follow, and the lane be held until that returns.
-// If its buffers cannot be made ready, unready says why, and ends the job.
-func (m *Messages) Post(x *Exchange, unready error) {
+// Post gives an exchange its place in the order of matching. Drive must follow, and the queue must stay retained until
+// Drive returns. If earlierErr is not nil, the buffers are not ready, and the job fails with that error.
+func (m *Messages) Post(x *Exchange, earlierErr error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if x.canceled {
 		return
 	}
 	x.posted, m.exchanges = true, append(m.exchanges, x)
-	m.fail(cmp.Or(unready, m.mover.link.engine.Err()))
+	m.fail(cmp.Or(earlierErr, m.mover.link.engine.Err()))
 	if m.failure == nil {
 		m.fail(m.post(x))
 	}
 }
 
-// Cancel finishes an exchange that only receives, if no message has matched it, and reports whether it did.
-// One that has not been posted yet must still be.
+// Cancel finishes an exchange that only receives, if no message has matched it, and reports whether it did. If the exchange
+// has not been posted yet, Post must still be called.
 func (m *Messages) Cancel(x *Exchange) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if x.canceled || x.In.Peer == core.NoRank || x.posted && (x.left == 0 || !m.mover.withdraw(x.incoming)) {
+	if x.canceled || x.In.Peer == core.NoRank || x.posted && (x.unfinished == 0 || !m.mover.cancelReceive(x.incoming)) {
 		return false
 	}
-	x.canceled, x.left = true, 0
+	x.canceled, x.unfinished = true, 0
 	m.exchanges = slices.DeleteFunc(m.exchanges, func(other *Exchange) bool { return other == x })
 	x.Finish(core.Status{}, core.ErrCanceled)
 	return true
 }
 
-// Drive sees to it that x finishes. If the caller will only wait for that, attend lets it do the work, and Drive may then block.
-func (m *Messages) Drive(x *Exchange, attend bool) {
+// Drive makes sure that x will finish. A caller that has nothing to do but wait for x passes blocking, which lets Drive do
+// the work on the calling goroutine.
+func (m *Messages) Drive(x *Exchange, blocking bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for m.step() { // a driver that sleeps would not notice what has arrived already
+	for m.step() { // if the driving goroutine is asleep, what has already arrived will not wake it
 	}
-	if attend && !m.driven && x.left > 0 {
+	if blocking && !m.driven && x.unfinished > 0 {
 		m.driven = true
 		m.drive(x)
 	}
 	if !m.driven && len(m.exchanges) > 0 {
 		m.driven = true
-		m.lane.Retain()
+		m.queue.Retain()
 		go func() {
-			defer m.lane.Release()
+			defer m.queue.Release()
 			m.mu.Lock()
 			defer m.mu.Unlock()
 			m.drive(nil)
@@ -109,29 +111,29 @@ func (m *Messages) post(x *Exchange) error {
 	}
 	x.status = core.Status{Source: core.NoRank, Tag: message.Any}
 	if x.In.Peer != core.NoRank {
-		x.left++
-		x.incoming = &transfer{data: x.In.Data, peer: x.In.Peer, finished: func() { x.left-- }}
-		mover.receive(x.incoming, header(mover.group.Rank, x.In.Tag), x.admit)
+		x.unfinished++
+		x.incoming = &transfer{data: x.In.Data, peer: x.In.Peer, finished: func() { x.unfinished-- }}
+		mover.receive(x.incoming, header(mover.group.Rank, x.In.Tag), x.accept)
 	}
 	if x.Out.Peer == core.NoRank {
 		return nil
 	}
-	x.left++
-	out := &transfer{data: x.Out.Data, peer: x.Out.Peer, finished: func() { x.left-- }}
+	x.unfinished++
+	out := &transfer{data: x.Out.Data, peer: x.Out.Peer, finished: func() { x.unfinished-- }}
 	if x.In.Peer != core.NoRank && call.SpanOf(x.In.Data).Overlaps(call.SpanOf(x.Out.Data)) {
 		saved, err := mover.snapshot(out.data)
 		if err != nil {
 			return err
 		}
 		out.data, out.finished = saved, func() {
-			mover.spare.put(Address(saved), len(saved))
-			x.left--
+			mover.pool.put(Address(saved), len(saved))
+			x.unfinished--
 		}
 	}
 	return mover.send(out, header(x.Out.Peer, x.Out.Tag), element, mover.link.inline())
 }
 
-func (x *Exchange) admit(got *message.Message, e *envelope) bool {
+func (x *Exchange) accept(got *message.Message, e *envelope) bool {
 	sent, size := call.Type(e.element>>32), int(uint32(e.element))
 	x.status = core.Status{Source: int(e.from), Tag: int(got.Header.Tag), Count: e.size / size}
 	switch s := x.status; {
@@ -145,11 +147,11 @@ func (x *Exchange) admit(got *message.Message, e *envelope) bool {
 
 // drive moves the transfers until x has finished or, if it is nil, until all have. It holds the lock only while it steps.
 func (m *Messages) drive(x *Exchange) {
-	done := func() bool { return len(m.exchanges) == 0 || x != nil && x.left == 0 }
+	done := func() bool { return len(m.exchanges) == 0 || x != nil && x.unfinished == 0 }
 	for !done() {
 		m.mu.Unlock()
 		var call status.Call
-		err := pace(m.lane, &call, func(bool) (bool, bool, wait.Awaited, error) {
+		err := pollUntilDone(m.queue, &call, func(bool) (bool, bool, wait.Awaited, error) {
 			m.mu.Lock()
 			defer m.mu.Unlock()
 			moved, awaited := m.step(), wait.Awaited{Rank: message.Any}
@@ -158,7 +160,7 @@ func (m *Messages) drive(x *Exchange) {
 			}
 			call = m.exchanges[len(m.exchanges)-1].Call
 			awaited.Listening = !slices.ContainsFunc(m.mover.active, func(t *transfer) bool { return t.chunks > 0 })
-			if x != nil && len(m.exchanges) == 1 { // only a call that waits can miss a rank
+			if x != nil && len(m.exchanges) == 1 { // only a blocking call counts as waiting for a particular rank
 				awaited.Rank = m.mover.awaited()
 			}
 			return moved, false, awaited, nil
@@ -170,24 +172,24 @@ func (m *Messages) drive(x *Exchange) {
 	m.driven = false
 }
 
-// step also finishes the exchanges that are over, which after a failure is all of them.
+// step advances the transfers and finishes the exchanges that are complete. After a failure it finishes all of them.
 func (m *Messages) step() (moved bool) {
 	if m.failure == nil {
 		var err error
 		moved, err = m.mover.step()
 		m.fail(err)
 	}
-	if m.failure == nil && slices.ContainsFunc(m.exchanges, func(x *Exchange) bool { return x.left == 0 }) {
+	if m.failure == nil && slices.ContainsFunc(m.exchanges, func(x *Exchange) bool { return x.unfinished == 0 }) {
 		m.fail(m.mover.copier.Wait())
 	}
 	m.exchanges = slices.DeleteFunc(m.exchanges, func(x *Exchange) bool {
 		if m.failure != nil {
-			x.left, x.status, x.err = 0, core.Status{}, m.failure
+			x.unfinished, x.status, x.err = 0, core.Status{}, m.failure
 		}
-		if x.left == 0 {
+		if x.unfinished == 0 {
 			x.Finish(x.status, x.err)
 		}
-		return x.left == 0
+		return x.unfinished == 0
 	})
 	return moved
 }

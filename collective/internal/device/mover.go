@@ -12,16 +12,16 @@ import (
 	"github.com/gorun-hpc/gorun/internal/status"
 )
 
-// A mover carries any number of transfers at once, on one stream. Nothing in it waits for a peer: each step takes in what
-// has arrived, queues the copies that have become possible, waits for the device once, and tells the peers.
-// It serves one goroutine at a time.
+// A mover carries any number of transfers at once, on one stream. It never waits for a peer. Each call of step handles the
+// messages that have arrived, queues the copies that have become possible, waits for the device once, and then tells the
+// peers. A mover serves one goroutine at a time.
 type mover struct {
 	link   *Link
 	group  *group.Group // keeps the first error
 	copier *Copier
-	spare  pool
+	pool   pool
 
-	slots  []cuda.Pointer // by rank, the first of those in its workspace; zero for a rank that is staged
+	slots  []cuda.Pointer // where the slots start in each rank's workspace; zero for a rank that is reached by staging
 	pinned cuda.Pinned    // slots for staged chunks on their way out, and then as many for those coming in
 	// These hold the numbers of the slots that are free.
 	freeDirect, freeOut, freeIn []int
@@ -29,7 +29,7 @@ type mover struct {
 	active    []*transfer
 	requests  []request
 	afterSync []func()
-	envelopes [][]byte // idle buffers
+	envelopes [][]byte // unused buffers for receiving envelopes
 }
 
 // A request is a message on the host that a transfer waits for.
@@ -40,23 +40,24 @@ type request struct {
 
 func (m *mover) connect(link *Link, g *group.Group, slots []cuda.Pointer) (err error) {
 	m.link, m.group, m.slots = link, g, slots
-	m.freeDirect, m.freeOut = group.InOrder(depth), group.InOrder(depth)
-	m.freeIn = group.InOrder(2 * depth)[depth:]
+	m.freeDirect, m.freeOut = group.InOrder(pipelineDepth), group.InOrder(pipelineDepth)
+	m.freeIn = group.InOrder(2 * pipelineDepth)[pipelineDepth:]
 	if slices.Contains(slots, 0) {
-		m.pinned, err = link.device.AllocPinned(2 * depth * link.stagedChunk())
+		m.pinned, err = link.device.AllocPinned(2 * pipelineDepth * link.stagedChunk())
 	}
 	return err
 }
 
 func (m *mover) close() error {
-	err := errors.Join(m.spare.close(), m.copier.Close())
+	err := errors.Join(m.pool.close(), m.copier.Close())
 	if m.pinned != nil {
-		err = errors.Join(err, m.spare.device.FreePinned(m.pinned))
+		err = errors.Join(err, m.pool.device.FreePinned(m.pinned))
 	}
 	return err
 }
 
-// await has t wait for a message on the host, and then call then, which may be nil. A nil r has finished.
+// await keeps t unfinished until the host's request r completes, and then calls then, which may be nil. A nil r counts as
+// complete.
 func (m *mover) await(t *transfer, r *message.Request, then func(*message.Message)) {
 	if r == nil {
 		if then != nil {
@@ -73,8 +74,9 @@ func (m *mover) await(t *transfer, r *message.Request, then func(*message.Messag
 	}})
 }
 
-// synced has t wait for the work that is queued, and then call then. Those calls keep their order.
-func (m *mover) synced(t *transfer, then func()) {
+// afterQueuedWork keeps t unfinished until the work that is now on the stream is done, and then calls then. Such calls are
+// made in the order in which they were added.
+func (m *mover) afterQueuedWork(t *transfer, then func()) {
 	t.pending++
 	m.afterSync = append(m.afterSync, func() {
 		t.pending--
@@ -82,7 +84,7 @@ func (m *mover) synced(t *transfer, then func()) {
 	})
 }
 
-// step does what can be done now, and reports whether that was anything.
+// step does all that can be done now, and reports whether there was anything.
 func (m *mover) step() (moved bool, err error) {
 	m.link.engine.Progress()
 	var got message.Message
@@ -128,7 +130,7 @@ func (m *mover) abandon() {
 	m.active, m.requests, m.afterSync = nil, nil, nil
 }
 
-// awaited returns a rank of the job without which the transfers cannot all finish.
+// awaited returns the job rank of a peer that some transfer is waiting for, or message.Any.
 func (m *mover) awaited() int {
 	if len(m.active) == 0 || m.active[0].peer == message.Any {
 		return message.Any
@@ -136,10 +138,10 @@ func (m *mover) awaited() int {
 	return m.group.JobRank(m.active[0].peer)
 }
 
-// pace calls step until it is done or fails, and rests whenever it has not moved. step may change which call is shown to wait.
-// It is told if the rest that follows may be a sleep.
-func pace(lane *core.Queue, call *status.Call, step func(drowsy bool) (moved, done bool, awaited wait.Awaited, err error)) error {
-	w, shown := lane.Waiter(*call), *call
+// pollUntilDone calls step until it is done or fails, and pauses whenever step has made no progress. step is told whether
+// the next pause may be a sleep. It may change *call, which is the call that the status page shows as waiting.
+func pollUntilDone(queue *core.Queue, call *status.Call, step func(willSleep bool) (moved, done bool, awaited wait.Awaited, err error)) error {
+	w, shown := queue.Waiter(*call), *call
 	for {
 		moved, done, awaited, err := step(w.WillSleep())
 		switch {
@@ -148,7 +150,7 @@ func pace(lane *core.Queue, call *status.Call, step func(drowsy bool) (moved, do
 			return err
 		case moved || *call != shown:
 			w.End()
-			w, shown = lane.Waiter(*call), *call
+			w, shown = queue.Waiter(*call), *call
 		default:
 			if err := w.PauseFor(awaited); err != nil {
 				return err

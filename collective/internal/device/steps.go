@@ -9,33 +9,35 @@ import (
 	"github.com/gorun-hpc/gorun/internal/cuda"
 )
 
-// A Kernel queues, on the Link's stream, the folding of sources from left to right into dst and, unless it is zero, twin.
+// A Kernel reduces on the GPU. Queue puts on the Link's stream the work that combines up to MaxSources sources from left to
+// right. The result goes to dst, and also to dst2 unless that is zero.
 type Kernel struct {
-	MostSources int
-	Queue       func(c *algorithm.Call, dst, twin cuda.Pointer, bytes int, sources []cuda.Pointer)
+	MaxSources int
+	Queue      func(c *algorithm.Call, dst, dst2 cuda.Pointer, bytes int, sources []cuda.Pointer)
 }
 
 // steps is the algorithm.Device of a Link.
 type steps struct {
 	*mover
 	kernel Kernel
-	lane   *core.Queue
-	recvs  int // that have not finished
+	queue  *core.Queue
+	recvs  int // receives that have not finished
 
-	scratch []byte // beyond which the mover's pool lends
-	used    int
-	lent    []loan
-	sources []cuda.Pointer
+	scratch     []byte // temporary memory; when it is used up, the mover's pool lends more
+	used        int
+	scratchUses []scratchUse
+	sources     []cuda.Pointer
 }
 
-type loan struct {
+// A scratchUse is one result of Scratch that has not been released.
+type scratchUse struct {
 	pooled []byte // nil if it is part of scratch
-	used   int    // of scratch, before it
+	used   int    // how much of scratch was in use before
 }
 
-func (s *steps) check(err error) {
+func (s *steps) recordError(err error) {
 	if err != nil && !s.group.Failed() {
-		_ = s.group.FailCall(s.group.Call(), err) // which the group keeps
+		_ = s.group.FailCall(s.group.Call(), err) // the group keeps the error
 	}
 }
 
@@ -47,7 +49,7 @@ func (s *steps) PostSend(to int, buf []byte) {
 	if s.direct(to) {
 		inline = 0
 	}
-	s.check(s.send(&transfer{data: buf, peer: to, finished: func() {}}, s.group.Header(to), 0, inline))
+	s.recordError(s.send(&transfer{data: buf, peer: to, finished: func() {}}, s.group.Header(to), 0, inline))
 }
 
 func (s *steps) PostRecv(from int, buf []byte) {
@@ -71,9 +73,9 @@ func (s *steps) Wait()      { s.waitUntil(func() bool { return len(s.active) == 
 
 func (s *steps) waitUntil(done func() bool) {
 	if !s.group.Failed() && !done() {
-		s.check(pace(s.lane, new(s.group.Call()), func(drowsy bool) (bool, bool, wait.Awaited, error) {
+		s.recordError(pollUntilDone(s.queue, new(s.group.Call()), func(willSleep bool) (bool, bool, wait.Awaited, error) {
 			moved, err := s.step()
-			if drowsy && err == nil {
+			if willSleep && err == nil {
 				err = s.group.CheckSiblings()
 			}
 			return moved, done() || s.group.Failed(), wait.Awaited{Rank: s.awaited()}, err
@@ -85,30 +87,30 @@ func (s *steps) waitUntil(done func() bool) {
 }
 
 func (s *steps) Scratch(size int) []byte {
-	l := loan{used: s.used}
+	l := scratchUse{used: s.used}
 	if size <= len(s.scratch)-s.used {
-		s.lent, s.used = append(s.lent, l), s.used+roundUp(size, algorithm.VectorBytes)
+		s.scratchUses, s.used = append(s.scratchUses, l), s.used+roundUp(size, algorithm.VectorBytes)
 		return s.scratch[l.used:][:size:size]
 	}
-	start, err := s.spare.take(size)
+	start, err := s.pool.get(size)
 	if err != nil {
-		s.check(err)
+		s.recordError(err)
 		return View(Address(s.scratch), size) // after an error, no step uses its buffers
 	}
 	l.pooled = View(start, size)
-	s.lent = append(s.lent, l)
+	s.scratchUses = append(s.scratchUses, l)
 	return l.pooled
 }
 
-func (s *steps) Mark() int { return len(s.lent) }
+func (s *steps) Mark() int { return len(s.scratchUses) }
 
 func (s *steps) Release(mark int) {
-	for i := len(s.lent) - 1; i >= mark; i-- {
-		l := s.lent[i]
+	for i := len(s.scratchUses) - 1; i >= mark; i-- {
+		l := s.scratchUses[i]
 		if l.pooled != nil {
-			s.spare.put(Address(l.pooled), len(l.pooled))
+			s.pool.put(Address(l.pooled), len(l.pooled))
 		}
-		s.lent, s.used = s.lent[:i], l.used
+		s.scratchUses, s.used = s.scratchUses[:i], l.used
 	}
 }
 
@@ -135,8 +137,8 @@ func (s *steps) Fold(c *algorithm.Call, dst, also []byte, inputs [][]byte) {
 	for _, input := range inputs {
 		s.sources = append(s.sources, Address(input))
 	}
-	sources, most := s.sources, s.kernel.MostSources
-	var partial cuda.Pointer // which stays out of dst, since that may be a later input
+	sources, most := s.sources, s.kernel.MaxSources
+	var partial cuda.Pointer // partial results stay out of dst, because dst may be one of the later inputs
 	if len(sources) > most {
 		defer s.Release(s.Mark())
 		partial = Address(s.Scratch(len(dst)))
@@ -159,6 +161,6 @@ func (s *steps) Published(local int) []byte {
 }
 
 func (s *steps) Publish() bool {
-	s.check(s.link.endpoint.Publish())
+	s.recordError(s.link.endpoint.Publish())
 	return !s.group.Failed()
 }

@@ -9,34 +9,35 @@ import (
 	"github.com/gorun-hpc/gorun/transport"
 )
 
-// Every message starts as an envelope on the host, which is matched there by the host's rules. A short payload travels
-// in it. A longer one moves in chunks, under a tag that is the transfer's alone:
+// Every message starts with an envelope, which is sent and matched on the host like any other message. A short payload
+// travels in the envelope. A longer one moves in chunks, with tags that belong to that transfer alone. For each chunk:
 //
-//	receiver: grant   it has room for the next chunk (or: refuse, for the whole message)
-//	sender:   chunk   the bytes if they are staged, or else the number of the slot in its workspace that holds them
-//	receiver: slot    that it has read, if the chunk went by IPC
+//  1. The receiver sends grant when it has room. (Or it sends refuse once, to drop the whole message.)
+//  2. The sender sends the chunk's bytes if they are staged, and otherwise the number of the slot in its workspace that
+//     holds them.
+//  3. If the chunk went by IPC, the receiver sends the slot's number back once it has read it.
 //
 // A sender fills a slot only for a granted chunk, so every slot is soon free again, however many transfers there are.
 
 const (
-	// depth is how many chunks are under way at once.
-	depth = 4
-	// mostInline bounds the payload of an envelope. Up to it a send, like a short one on the host, need not await its receive.
-	mostInline = 16 << 10
+	// pipelineDepth is how many chunks are under way at once.
+	pipelineDepth = 4
+	// maxInline bounds the payload of an envelope. A send of up to this size does not wait for its receive.
+	maxInline = 16 << 10
 )
 
-// The answers of a receiver that are not slots.
+// A receiver's answer is one byte: the number of a slot, or one of these.
 const (
-	grant = depth + iota
+	grant = pipelineDepth + iota
 	refuse
 )
 
 type envelope struct {
-	size    int
-	element uint64       // the caller's
-	parked  cuda.Pointer // where a rank has put a message to itself
-	id      int32        // of a transfer in chunks
-	from    int32
+	size     int
+	element  uint64       // the element type, which only the caller interprets
+	selfCopy cuda.Pointer // in a message to the sender itself, a copy of the payload
+	id       int32        // 0 unless the payload moves in chunks
+	from     int32
 }
 
 const envelopeBytes = int(unsafe.Sizeof(envelope{}))
@@ -51,7 +52,7 @@ type transfer struct {
 	chunkSize       int
 	chunks, started int
 	pending         int
-	envelope        *message.Request // of a receive, until it has arrived
+	envelope        *message.Request // the receive of the envelope, until it has arrived
 	// startChunk starts the next chunk, or reports that it cannot yet.
 	startChunk func() bool
 	finished   func()
@@ -64,7 +65,7 @@ func (t *transfer) nextChunk() []byte {
 
 func (m *mover) direct(rank int) bool { return m.slots[rank] != 0 }
 
-func (m *mover) cut(t *transfer, id int32) {
+func (m *mover) divideIntoChunks(t *transfer, id int32) {
 	t.id, t.chunkSize = id, m.link.chunk
 	if !m.direct(t.peer) {
 		t.chunkSize = m.link.stagedChunk()
@@ -78,7 +79,7 @@ func (m *mover) pinnedSlot(number, bytes int) cuda.Pinned {
 	return m.pinned[number*m.link.stagedChunk():][:bytes]
 }
 
-func take(free *[]int) int {
+func pop(free *[]int) int {
 	last := len(*free) - 1
 	number := (*free)[last]
 	*free = (*free)[:last]
@@ -91,17 +92,17 @@ const (
 	answerTag
 )
 
-func (m *mover) tell(t *transfer, tag int32, buf []byte, then func(*message.Message)) {
+func (m *mover) sendToPeer(t *transfer, tag int32, buf []byte, then func(*message.Message)) {
 	m.await(t, m.link.send(t.peer, 2*t.id+tag, buf), then)
 }
 
-func (m *mover) hear(t *transfer, tag int32, buf []byte, then func(*message.Message)) {
+func (m *mover) receiveFromPeer(t *transfer, tag int32, buf []byte, then func(*message.Message)) {
 	m.await(t, m.link.receive(t.peer, 2*t.id+tag, buf), then)
 }
 
-// snapshot queues a copy of data into memory that the caller gives back to m.spare.
+// snapshot queues a copy of data into memory that the caller gives back to m.pool.
 func (m *mover) snapshot(data []byte) ([]byte, error) {
-	start, err := m.spare.take(len(data))
+	start, err := m.pool.get(len(data))
 	if err != nil {
 		return nil, err
 	}
@@ -115,22 +116,22 @@ func (m *mover) send(t *transfer, h transport.Header, element uint64, inline int
 	switch {
 	case e.size == 0:
 	case t.peer == m.group.Rank:
-		parked, err := m.snapshot(t.data)
+		selfCopy, err := m.snapshot(t.data)
 		if err != nil {
 			return err
 		}
-		e.parked = Address(parked)
+		e.selfCopy = Address(selfCopy)
 	case e.size <= inline:
 		buf = make([]byte, envelopeBytes+e.size)
 		m.copier.Download(buf[envelopeBytes:], Address(t.data))
 	default:
 		e.id = m.link.newID()
-		m.cut(t, e.id)
+		m.divideIntoChunks(t, e.id)
 		m.sendChunks(t)
 	}
 	*envelopeIn(buf) = e
 	m.active = append(m.active, t)
-	m.synced(t, func() { m.await(t, m.link.engine.Send(m.group.JobRank(t.peer), &h, buf, false), nil) })
+	m.afterQueuedWork(t, func() { m.await(t, m.link.engine.Send(m.group.JobRank(t.peer), &h, buf, false), nil) })
 	return nil
 }
 
@@ -139,8 +140,8 @@ func (m *mover) sendChunks(t *transfer) {
 	if m.direct(t.peer) {
 		answers *= 2
 	}
-	var heard func(*message.Message)
-	heard = func(*message.Message) {
+	var onAnswer func(*message.Message)
+	onAnswer = func(*message.Message) {
 		switch answer[0] {
 		case refuse:
 			t.chunks = 0
@@ -150,11 +151,12 @@ func (m *mover) sendChunks(t *transfer) {
 		default:
 			m.freeDirect = append(m.freeDirect, int(answer[0]))
 		}
-		if answers--; answers > 0 {
-			m.hear(t, answerTag, answer, heard)
+		answers--
+		if answers > 0 {
+			m.receiveFromPeer(t, answerTag, answer, onAnswer)
 		}
 	}
-	m.hear(t, answerTag, answer, heard)
+	m.receiveFromPeer(t, answerTag, answer, onAnswer)
 	t.startChunk = func() bool { return t.started < granted && m.copyOut(t) }
 }
 
@@ -162,15 +164,15 @@ func (m *mover) copyOut(t *transfer) bool {
 	chunk, direct := t.nextChunk(), m.direct(t.peer)
 	switch {
 	case direct && len(m.freeDirect) > 0:
-		number := take(&m.freeDirect)
+		number := pop(&m.freeDirect)
 		m.copier.Stream.Copy(m.slot(m.group.Rank, number), Address(chunk), len(chunk))
-		m.synced(t, func() { m.tell(t, chunkTag, []byte{byte(number)}, nil) })
+		m.afterQueuedWork(t, func() { m.sendToPeer(t, chunkTag, []byte{byte(number)}, nil) })
 	case !direct && len(m.freeOut) > 0:
-		number := take(&m.freeOut)
+		number := pop(&m.freeOut)
 		staged := m.pinnedSlot(number, len(chunk))
 		m.copier.Stream.Download(staged, Address(chunk))
-		m.synced(t, func() {
-			m.tell(t, chunkTag, staged, func(*message.Message) { m.freeOut = append(m.freeOut, number) })
+		m.afterQueuedWork(t, func() {
+			m.sendToPeer(t, chunkTag, staged, func(*message.Message) { m.freeOut = append(m.freeOut, number) })
 		})
 	default:
 		return false
@@ -178,9 +180,9 @@ func (m *mover) copyOut(t *transfer) bool {
 	return true
 }
 
-// receive starts to receive into the start of t's data, if admit accepts the envelope that matches h.
+// receive starts to receive into the start of t's data, if accept accepts the envelope that matches h.
 // The last copy may still be queued when t finishes.
-func (m *mover) receive(t *transfer, h transport.Header, admit func(*message.Message, *envelope) bool) {
+func (m *mover) receive(t *transfer, h transport.Header, accept func(*message.Message, *envelope) bool) {
 	if len(m.envelopes) == 0 {
 		m.envelopes = append(m.envelopes, make([]byte, envelopeBytes+m.link.inline()))
 	}
@@ -195,8 +197,8 @@ func (m *mover) receive(t *transfer, h transport.Header, admit func(*message.Mes
 	m.await(t, t.envelope, func(got *message.Message) {
 		t.envelope = nil
 		e := envelopeIn(buf)
-		if admit(got, e) {
-			m.open(t, e, buf[envelopeBytes:])
+		if accept(got, e) {
+			m.receivePayload(t, e, buf[envelopeBytes:])
 		} else if !m.group.Failed() {
 			m.drop(t, e)
 		}
@@ -204,8 +206,8 @@ func (m *mover) receive(t *transfer, h transport.Header, admit func(*message.Mes
 	})
 }
 
-// withdraw forgets a receive that no envelope has matched, and reports whether it did.
-func (m *mover) withdraw(t *transfer) bool {
+// cancelReceive forgets a receive that no envelope has matched, and reports whether it did.
+func (m *mover) cancelReceive(t *transfer) bool {
 	if t.envelope == nil || !m.link.engine.Cancel(t.envelope) {
 		return false
 	}
@@ -214,27 +216,27 @@ func (m *mover) withdraw(t *transfer) bool {
 	return true
 }
 
-func (m *mover) open(t *transfer, e *envelope, payload []byte) {
+func (m *mover) receivePayload(t *transfer, e *envelope, payload []byte) {
 	t.peer, t.data = int(e.from), t.data[:e.size]
 	switch {
-	case e.parked != 0:
-		m.copier.Stream.Copy(Address(t.data), e.parked, e.size)
-		m.spare.put(e.parked, e.size)
+	case e.selfCopy != 0:
+		m.copier.Stream.Copy(Address(t.data), e.selfCopy, e.size)
+		m.pool.put(e.selfCopy, e.size)
 	case e.id == 0:
 		m.copier.Upload(Address(t.data), payload[:e.size])
 	default:
-		m.cut(t, e.id)
+		m.divideIntoChunks(t, e.id)
 		m.receiveChunks(t)
 	}
 }
 
 func (m *mover) drop(t *transfer, e *envelope) {
 	t.peer, t.id = int(e.from), e.id
-	if e.parked != 0 {
-		m.spare.put(e.parked, e.size)
+	if e.selfCopy != 0 {
+		m.pool.put(e.selfCopy, e.size)
 	}
 	if e.id != 0 {
-		m.tell(t, answerTag, []byte{refuse}, nil)
+		m.sendToPeer(t, answerTag, []byte{refuse}, nil)
 	}
 }
 
@@ -243,24 +245,24 @@ func (m *mover) receiveChunks(t *transfer) {
 	t.startChunk = func() bool {
 		chunk, direct := t.nextChunk(), m.direct(t.peer)
 		switch {
-		case direct && t.started < arrived+depth:
+		case direct && t.started < arrived+pipelineDepth:
 			number := make([]byte, 1)
-			m.hear(t, chunkTag, number, func(*message.Message) {
+			m.receiveFromPeer(t, chunkTag, number, func(*message.Message) {
 				arrived++
 				m.copier.Stream.Copy(Address(chunk), m.slot(t.peer, int(number[0])), len(chunk))
-				m.synced(t, func() { m.tell(t, answerTag, number, nil) })
+				m.afterQueuedWork(t, func() { m.sendToPeer(t, answerTag, number, nil) })
 			})
 		case !direct && len(m.freeIn) > 0:
-			number := take(&m.freeIn)
+			number := pop(&m.freeIn)
 			staged := m.pinnedSlot(number, len(chunk))
-			m.hear(t, chunkTag, staged, func(*message.Message) {
+			m.receiveFromPeer(t, chunkTag, staged, func(*message.Message) {
 				m.copier.Stream.Upload(Address(chunk), staged)
-				m.synced(t, func() { m.freeIn = append(m.freeIn, number) })
+				m.afterQueuedWork(t, func() { m.freeIn = append(m.freeIn, number) })
 			})
 		default:
 			return false
 		}
-		m.tell(t, answerTag, []byte{grant}, nil)
+		m.sendToPeer(t, answerTag, []byte{grant}, nil)
 		return true
 	}
 }

@@ -21,8 +21,9 @@ type Reduction struct {
 	Element reduce.Type
 }
 
-// Faithful reports whether NCCL computes the reduction as gorun defines it. Its Min and Max of floats drop NaN.
-func (r Reduction) Faithful() bool {
+// Supported reports whether NCCL computes the reduction as gorun defines it. Its Min and Max of floats do not, because they
+// drop NaN.
+func (r Reduction) Supported() bool {
 	_, knownType := types[r.Element]
 	_, knownOp := ops[r.Op]
 	integer := r.Element == reduce.Int32 || r.Element == reduce.Int64

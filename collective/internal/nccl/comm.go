@@ -45,7 +45,7 @@ func Join(device *cuda.Device, id ID, rank, size int, alive func() error) (*Comm
 	c := &Comm{device: own, allowHolds: device.ForbidHolds(), alive: alive}
 	runtime.LockOSThread() // see do
 	defer runtime.UnlockOSThread()
-	err = own.Within(func() error {
+	err = own.WithContext(func() error {
 		return initRank(&c.handle, int32(size), id, int32(rank), nonBlocking()).failure(ncclCommInitRankConfig.Name)
 	})
 	if c.handle == 0 {
@@ -66,7 +66,7 @@ func (c *Comm) inContext(calls func() error) error {
 	if c.handle == 0 {
 		return errEnded
 	}
-	return c.device.Within(calls)
+	return c.device.WithContext(calls)
 }
 
 // ready reports whether NCCL has finished the host's part of the last call. It also returns the error of queued work
@@ -167,7 +167,7 @@ func (c *Comm) end(how function) error {
 	ended := make(chan error, 1)
 	go func() {
 		// NCCL selects the thread's device again when it is done. With no context current, it would make one on device 0.
-		err := c.device.Within(func() error { return how.run(handle) })
+		err := c.device.WithContext(func() error { return how.run(handle) })
 		ended <- errors.Join(err, c.releaseDevice())
 	}()
 	select {

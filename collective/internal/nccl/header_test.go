@@ -36,7 +36,7 @@ func TestBindingMatchesHeader(t *testing.T) {
 	}
 	for name, value := range map[string]any{
 		"sizeof(ncclUniqueId)": len(ID{}.Bytes), "sizeof(ncclResult_t)": unsafe.Sizeof(success),
-		"ncclSuccess": success, "ncclInProgress": inProgress, "NCCL_VERSION(2, 14, 0)": configVersion, "NCCL_VERSION(2, 26, 2)": oldest,
+		"ncclSuccess": success, "ncclInProgress": inProgress, "NCCL_VERSION(2, 14, 0)": configVersion, "NCCL_VERSION(2, 26, 2)": oldestVersion,
 
 		"NCCL_API_MAGIC": configMagic, "NCCL_CONFIG_UNDEF_INT": configUnset,
 		"offsetof(ncclConfig_t, magic)":    unsafe.Offsetof(config{}.magic),

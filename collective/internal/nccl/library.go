@@ -13,9 +13,9 @@ import (
 
 const (
 	library = "libnccl.so.2"
-	// oldest is 2.26.2. From 2.19 until then, a non-blocking call can crash on a thread that has used another
+	// oldestVersion is 2.26.2. From 2.19 until then, a non-blocking call can crash on a thread that has used another
 	// communicator. Before 2.19, a call that is in progress can be aborted only from its own thread.
-	oldest = 22602
+	oldestVersion = 22602
 )
 
 // A function is an entry point of NCCL.
@@ -104,11 +104,11 @@ func load(path string) (Version, error) {
 	// The version is checked first, because it explains why a function is missing.
 	var version Version
 	err = lib.Resolve(functions...)
-	if ncclGetVersion.Found() && (ncclGetVersion.call(uintptr(unsafe.Pointer(&version))) != success || version < oldest) {
-		return 0, fmt.Errorf("NCCL %v is too old: install %v or later", version, Version(oldest))
+	if ncclGetVersion.Found() && (ncclGetVersion.call(uintptr(unsafe.Pointer(&version))) != success || version < oldestVersion) {
+		return 0, fmt.Errorf("NCCL %v is too old: install %v or later", version, Version(oldestVersion))
 	}
 	if err != nil {
-		return 0, fmt.Errorf("%w: install NCCL %v or later", err, Version(oldest))
+		return 0, fmt.Errorf("%w: install NCCL %v or later", err, Version(oldestVersion))
 	}
 	ncclCommInitRankConfig.Bind(&initRank)
 	ncclGetErrorString.Bind(&errorString)

@@ -56,7 +56,7 @@ var streamRules = map[string]func(f fixture){
 		f.wantRan(true)
 	},
 	"an empty stream is not waited for, unless others can fill it": func(f fixture) {
-		s := must(f.device.NewUrgentStream())
+		s := must(f.device.NewHighPriorityStream())
 		s.Zero(f.memory, 1)
 		f.want(errors.Join(s.Wait(), s.Wait(), f.stream.Wait()), nil)
 		s.Handle()
