@@ -205,6 +205,10 @@ func TestRunningThreadThatCannotBeSampled(t *testing.T) {
 		}
 		s.signal(syscall.SIGKILL)
 
+		s = start(t, program, "yielding_wait")
+		wantCalls(t, s.lookUntil("sched_yield"), "sched_yield", "yield_often", "yielding_wait", "main")
+		s.signal(syscall.SIGKILL)
+
 		s = start(t, program, "busy_after_call")
 		var p Process
 		if !eventually(func() bool { p = s.look(Full); return p.Threads[0].Frames == nil }) || p.Threads[0].Missing != errNoSampler.Error() {

@@ -15,6 +15,8 @@ import (
 const (
 	// runningTimeout is how long a process's running threads get to yield a stack, and retryInterval is the pause between tries.
 	runningTimeout, retryInterval = 300 * time.Millisecond, time.Millisecond
+	// sampleTimeout is how long to wait for a sample before trying the less exact method too.
+	sampleTimeout = 50 * time.Millisecond
 	// maxSamplers is how many threads of a process are sampled at once. Each sampler counts against a limit on locked memory.
 	maxSamplers = 6
 	// maxWatchedStack is how much of the main thread's stack is watched for writes.
@@ -51,10 +53,10 @@ func readNativeStacks(ctx context.Context, tasks []task, space *native.Space) []
 			s.stopSampler()
 		}
 	}()
-	deadline := time.Now().Add(runningTimeout)
+	start := time.Now()
 	for pending := slices.Clone(stacks); ; time.Sleep(retryInterval) {
-		pending = slices.DeleteFunc(pending, func(s *nativeStack) bool { return ctx.Err() != nil || s.try() })
-		if len(pending) == 0 || time.Now().After(deadline) {
+		pending = slices.DeleteFunc(pending, func(s *nativeStack) bool { return ctx.Err() != nil || s.try(time.Since(start)) })
+		if len(pending) == 0 || time.Since(start) > runningTimeout {
 			return stacks
 		}
 		for _, s := range pending[:min(len(pending), maxSamplers)] {
@@ -82,8 +84,9 @@ func (s *nativeStack) stopSampler() {
 }
 
 // try makes one attempt by each method, and reports whether there is nothing more to wait for.
-func (s *nativeStack) try() bool {
-	done := s.trySample() || s.tryBlocked() || s.tryWatching()
+func (s *nativeStack) try(waited time.Duration) bool {
+	sampleUnlikely := errors.Is(s.err, errNoSampler) || waited > sampleTimeout
+	done := s.trySample() || s.tryBlocked() || sampleUnlikely && s.tryWatching()
 	if done {
 		s.stopSampler()
 	}
@@ -119,10 +122,11 @@ func (s *nativeStack) tryBlocked() bool {
 	return true
 }
 
-// tryWatching is for a running main thread that cannot be sampled, such as one that spins in MPI.
+// tryWatching is for a running main thread that gives no sample, such as one that spins in MPI.
 // It compares successive copies of the stack, and unwinds from the deepest word that has changed.
+// The stack of a thread that keeps yielding its CPU may never seem to change, so the first copy is checked for that.
 func (s *nativeStack) tryWatching() bool {
-	if !errors.Is(s.err, errNoSampler) || s.task.id != s.task.pid || arch != &native.AMD64 || s.space.MainStackEnd == 0 {
+	if s.task.id != s.task.pid || arch != &native.AMD64 || s.space.MainStackEnd == 0 {
 		return false
 	}
 	start := max(s.space.MainStackStart, s.space.MainStackEnd-maxWatchedStack)
@@ -131,9 +135,13 @@ func (s *nativeStack) tryWatching() bool {
 		return false
 	}
 	s.watched = now
+	stack := s.space.Memory().WithCopy(start, now)
+	if before == nil {
+		s.calls = s.space.UnwindFromYield(start, stack, maxFrames)
+	}
 	for i := range before {
 		if before[i] != now[i] {
-			s.calls = s.space.UnwindFromWrite(start+uint64(i&^7), s.space.Memory().WithCopy(start, now), maxFrames)
+			s.calls = s.space.UnwindFromWrite(start+uint64(i&^7), stack, maxFrames)
 			break
 		}
 	}

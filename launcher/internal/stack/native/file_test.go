@@ -162,7 +162,7 @@ func FuzzReaders(f *testing.F) {
 	f.Fuzz(func(t *testing.T, image, stack []byte, pc uint16, moreMaps string) {
 		s := fakeSpace(newMaps()+moreMaps, fakeMemory{image, stack}, 0)
 		_, _, _ = s.Exports("libanswer", "answer")
-		stacks := [][]uint64{s.UnwindFromWrite(stackAt, s.Memory(), limit)}
+		stacks := [][]uint64{s.UnwindFromWrite(stackAt, s.Memory(), limit), s.UnwindFromYield(stackAt, s.Memory(), limit)}
 		for _, arch := range []*Arch{&AMD64, &ARM64} {
 			calls, _ := s.Unwind(arch.FromPointers(stackAt, libraryAt+uint64(pc)), s.Memory(), limit)
 			stacks = append(stacks, calls)

@@ -76,9 +76,28 @@ func (s stackSearch) candidates(filter func(pc uint64) bool) iter.Seq[*walk] {
 // UnwindFromWrite returns the calls of an amd64 thread whose registers are unknown, or nil. The thread must have just
 // written to its stack at the given address, which shows that the stack was at least that deep.
 func (s *Space) UnwindFromWrite(written uint64, stack *memory.View, limit int) []uint64 {
-	calls := stackSearch{space: s, arch: &AMD64, stack: stack, from: written, limit: limit - 1}.firstWholeChain()
-	// The inner part of the chain may be left over from a call that has ended.
-	// Going inwards, cut it at the first call instruction that leads to another function than the next in the chain.
+	return s.cutEndedCalls(stackSearch{space: s, arch: &AMD64, stack: stack, from: written, limit: limit - 1}.firstWholeChain())
+}
+
+// UnwindFromYield returns the calls of an amd64 thread whose latest call is to sched_yield, or nil. It searches the stack
+// upwards from the given address. A spinning thread that yields a shared CPU is nearly always waiting in that call.
+func (s *Space) UnwindFromYield(from uint64, stack *memory.View, limit int) []uint64 {
+	symbols, _, _ := s.Exports("libc.so", "sched_yield")
+	yield := symbols["sched_yield"]
+	search := stackSearch{space: s, arch: &AMD64, stack: stack, from: from}
+	for w := range search.candidates(func(pc uint64) bool { return yield != 0 && s.callTarget(&AMD64, pc) == yield }) {
+		w.registers.forget(AMD64.framePointer) // sched_yield does not save it
+		chain, err := w.runAndSearch(limit - 1)
+		if calls := s.cutEndedCalls(chain); (err == nil || errors.Is(err, errSearched)) && calls[0] == yield {
+			return calls
+		}
+	}
+	return nil
+}
+
+// cutEndedCalls removes the inner part of a chain if that is left over from a call that has ended. Going inwards,
+// it finds the first call instruction that does not lead to the next function in the chain, and ends with its target.
+func (s *Space) cutEndedCalls(calls []uint64) []uint64 {
 	for i, call := range slices.Backward(calls) {
 		if target := s.callTarget(&AMD64, call+1); target != 0 && (i == 0 || !s.leadsTo(target, calls[i-1])) {
 			return append([]uint64{target}, calls[i:]...)

@@ -39,11 +39,16 @@ type walk struct {
 // The error says why some calls may be missing.
 func (s *Space) Unwind(registers Registers, stack *memory.View, limit int) ([]uint64, error) {
 	w := walk{space: s, stack: stack, registers: registers}
+	return w.runAndSearch(limit)
+}
+
+// runAndSearch is like run, but searches the stack for the callers where run cannot go on.
+func (w *walk) runAndSearch(limit int) ([]uint64, error) {
 	calls, err := w.run(limit)
 	if err == nil || len(calls) == limit {
 		return calls, err
 	}
-	search := stackSearch{space: s, arch: registers.arch, stack: stack, from: w.lastStackPointer, limit: limit - len(calls)}
+	search := stackSearch{space: w.space, arch: w.registers.arch, stack: w.stack, from: w.lastStackPointer, limit: limit - len(calls)}
 	callers, doubt := search.callersOf(calls[len(calls)-1])
 	if callers == nil {
 		return calls, err

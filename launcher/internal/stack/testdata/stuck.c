@@ -71,6 +71,9 @@ KEPT void poll_other(void) { count--; }
 KEPT void progress(void) { volatile char buffer[512]; for (buffer[0] = 0;; buffer[0]++) { poll_one(); poll_other(); } }
 KEPT void busy_wait(void) { ready(); finished(50); progress(); count++; }
 
+KEPT void yield_often(void) { for (;;) sched_yield(); }
+KEPT void yielding_wait(void) { finished(50); ready(); yield_often(); count++; }
+
 // busy_after_call changes nothing on its stack, where its last call still seems to be under way.
 KEPT void busy_after_call(void) { finished(50); ready(); for (;;) count++; }
 
@@ -84,6 +87,6 @@ int main(int argc, char **argv) {
 	prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY); // for the oracle, under Yama
 #define MODE(name) if (!strcmp(argv[1], #name)) name();
 	MODE(spin) MODE(multiply) MODE(zero_frame_pointer) MODE(watch_clock) MODE(tangle) MODE(recurse) MODE(in_vfork) MODE(hide)
-	MODE(after_deep_calls) MODE(busy_wait) MODE(busy_after_call) MODE(leave_main_thread)
+	MODE(after_deep_calls) MODE(busy_wait) MODE(yielding_wait) MODE(busy_after_call) MODE(leave_main_thread)
 	return 0;
 }
