@@ -11,6 +11,7 @@ import (
 	"os"
 
 	"github.com/gorun-hpc/gorun/collective/internal/core"
+	"github.com/gorun-hpc/gorun/collective/internal/liveness"
 	"github.com/gorun-hpc/gorun/internal/rdma"
 	"github.com/gorun-hpc/gorun/transport"
 	"github.com/gorun-hpc/gorun/transport/ucx"
@@ -19,6 +20,7 @@ import (
 var errNoDevice = errors.New("it sees no live RDMA device; give its container /dev/infiniband, or see ibstat")
 
 func init() {
+	liveness.IgnorePackageOf(ucx.Open)
 	core.OpenUCX = func(config transport.Config, fellBack func(int, error)) (transport.Network, error) {
 		live := rdma.Live()
 		if len(live) == 0 && fellBack != nil { // UCX would use its own TCP, which is less safe than ours

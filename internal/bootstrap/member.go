@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"os"
 	"time"
 
@@ -36,6 +37,12 @@ type Job struct {
 	// GPUs holds each local rank's first GPU, as an index into Machine's.
 	GPUs []int `json:",omitempty"`
 }
+
+// HostName returns the name of a rank's host.
+func (j *Job) HostName(rank int) string { return j.Hosts[j.HostOf[rank]] }
+
+// RankName names a rank in a message, as in "rank 3 on node1".
+func (j *Job) RankName(rank int) string { return fmt.Sprintf("rank %d on %s", rank, j.HostName(rank)) }
 
 // A Member is one rank's place in a job. Its files are the caller's to close.
 type Member struct {

@@ -73,11 +73,11 @@ type Segment struct {
 
 	mu      sync.Mutex // guards what follows
 	rings   [][]byte
-	senders uint32   // the count that NewSenders last saw
-	known   []uint64 // the bits that it has reported
-	// These hold the offsets from ReserveWindow: all, and those at which this rank has closed its window since.
-	windows map[int64]bool
-	vacated []int64
+	senders uint32         // the count that NewSenders last saw
+	known   []uint64       // the bits that it has reported
+	windows map[int64]bool // all the offsets that ReserveWindow has returned
+	vacated []int64        // those at which this rank has closed its window
+	unused  []int64        // those that came back through UnreserveWindow
 }
 
 // Open joins rank to the size ranks that share file, which starts empty, and takes over the file.

@@ -79,6 +79,11 @@ const reuseTries = 4
 func (s *Segment) ReserveWindow() int64 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if last := len(s.unused) - 1; last >= 0 {
+		offset := s.unused[last]
+		s.unused = s.unused[:last]
+		return offset
+	}
 	for range min(len(s.vacated), reuseTries) {
 		offset := s.vacated[0]
 		s.vacated = s.vacated[1:]
@@ -90,6 +95,13 @@ func (s *Segment) ReserveWindow() int64 {
 	offset := s.reserve(reservationBytes(s.size))
 	s.windows[offset] = true
 	return offset
+}
+
+// UnreserveWindow takes back an offset from ReserveWindow at which no window has been opened.
+func (s *Segment) UnreserveWindow(offset int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.unused = append(s.unused, offset)
 }
 
 // reclaim wipes the room at an offset, if the last member has wiped the window that this rank closed there: until then

@@ -9,6 +9,7 @@ import (
 	"github.com/gorun-hpc/gorun/collective/internal/call"
 	"github.com/gorun-hpc/gorun/collective/internal/group"
 	"github.com/gorun-hpc/gorun/collective/internal/message"
+	"github.com/gorun-hpc/gorun/collective/internal/wait"
 	"github.com/gorun-hpc/gorun/internal/profile"
 	"github.com/gorun-hpc/gorun/internal/status"
 )
@@ -82,8 +83,8 @@ func (c *Comm) NewQueue(setUp func(*Queue) error) (*Queue, error) {
 func (l *Queue) Engine() *message.Engine { return l.comm.job.engine }
 
 // Waiter starts a wait in one of the lane's calls, on any goroutine.
-func (l *Queue) Waiter(call status.Call) message.Waiter {
-	return l.Engine().Waiter(l.comm.slot.Waiting(call))
+func (l *Queue) Waiter(call status.Call) wait.Waiter {
+	return l.Engine().Waits.Waiter(l.comm.slot.Waiting(call))
 }
 
 // Retain counts an unfinished call, which keeps the communicator open until Drop. It is called during a call.

@@ -296,7 +296,7 @@ func (c *Comm) probe(b *Buffer, block bool) (Status, bool, error) {
 		if m, found := c.job.engine.Peek(from, &h); found {
 			return statusOf(&m), true, nil
 		}
-		return Status{}, false, c.job.engine.Polled(&about, from)
+		return Status{}, false, c.job.engine.Waits.Polled(&about, from)
 	}
 	span := c.beginMessage(status.Probe, 0, b.Peer, b.Tag)
 	m, err := c.awaitEarly(from, &h, &about)
@@ -310,7 +310,7 @@ func (c *Comm) probe(b *Buffer, block bool) (Status, bool, error) {
 
 // awaitEarly waits until a message has arrived that no receive has matched.
 func (c *Comm) awaitEarly(from int, h *transport.Header, about *status.Waiting) (message.Message, error) {
-	w := c.job.engine.Waiter(*about)
+	w := c.job.engine.Waits.Waiter(*about)
 	for {
 		if m, found := c.job.engine.Peek(from, h); found {
 			w.End()

@@ -34,7 +34,7 @@ func (c *Comm) recvNew(b *Buffer, room func(count int) []byte) (Status, error) {
 		if b.Bytes = nil; label(m.Header.Label[0]) == b.label {
 			b.Bytes = room(b.label.count(m.Size))
 		}
-		if r := c.job.engine.Take(&m, &h, b.Bytes); r != nil {
+		if r := c.job.engine.RecvPeeked(&m, &h, b.Bytes); r != nil {
 			var got message.Message
 			if err := c.await(r, &got, &about); err != nil {
 				return Status{}, err

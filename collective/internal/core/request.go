@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/gorun-hpc/gorun/collective/internal/call"
+	"github.com/gorun-hpc/gorun/collective/internal/liveness"
 	"github.com/gorun-hpc/gorun/collective/internal/message"
 	"github.com/gorun-hpc/gorun/collective/internal/wait"
 	"github.com/gorun-hpc/gorun/internal/profile"
@@ -43,7 +44,7 @@ func (c *Comm) NewRequest(call status.Call) (r *Request, finish func(Status, err
 		r.status, r.err = s, err
 		r.finished.Store(true)
 		close(r.done)
-		c.job.engine.Announce()
+		c.job.engine.Waits.Moved()
 	}
 }
 
@@ -72,7 +73,7 @@ func (c *Comm) Post(kind status.Kind, b *Buffer) (*Request, error) {
 		return r, nil
 	}
 	c.requests.Add(1)
-	c.job.engine.Unattended(1)
+	c.job.engine.Waits.AddUnattended(1)
 	return r, nil
 }
 
@@ -80,7 +81,7 @@ func (c *Comm) Post(kind status.Kind, b *Buffer) (*Request, error) {
 func (r *Request) finish(m *message.Message, err error) {
 	if r.transfer != nil {
 		r.comm.requests.Add(-1)
-		r.comm.job.engine.Unattended(-1)
+		r.comm.job.engine.Waits.AddUnattended(-1)
 	}
 	if err == nil && r.about.Call.Kind == status.Irecv {
 		r.status, err = received(&r.buffer, m)
@@ -90,7 +91,7 @@ func (r *Request) finish(m *message.Message, err error) {
 }
 
 // poll reports whether the call has finished, and if not what it awaits. The caller must share a communicator of its job.
-func (r *Request) poll(effort message.Effort) (done bool, awaited wait.Awaited) {
+func (r *Request) poll(scope message.Scope) (done bool, awaited wait.Awaited) {
 	if r.done != nil {
 		return r.finished.Load(), wait.Awaited{Rank: message.Any}
 	}
@@ -100,7 +101,7 @@ func (r *Request) poll(effort message.Effort) (done bool, awaited wait.Awaited) 
 		return true, awaited
 	}
 	var m message.Message
-	if done, awaited = r.comm.job.engine.Poll(r.transfer, &m, effort); done {
+	if done, awaited = r.comm.job.engine.Poll(r.transfer, &m, scope); done {
 		r.finish(&m, nil)
 	}
 	return done, awaited
@@ -143,12 +144,12 @@ func (r *Request) test() error {
 		return err
 	}
 	defer c.unshare()
-	switch done, awaited := r.poll(message.Thorough); {
+	switch done, awaited := r.poll(message.AllPeers); {
 	case done:
 	case r.done != nil: // its goroutine's own waits are shown
-		c.job.engine.StepAside()
+		c.job.engine.Waits.YieldIfOversubscribed()
 	default:
-		return c.job.engine.Polled(&r.about, awaited.Rank)
+		return c.job.engine.Waits.Polled(&r.about, awaited.Rank)
 	}
 	return nil
 }
@@ -220,9 +221,9 @@ func first(ctx context.Context, requests ...*Request) (index int, _ error) {
 		defer func() { world.end(span, requests[max(index, oldest)].awaited(), "") }()
 	}
 
-	w := engine.Waiter(r.about)
+	w := engine.Waits.Waiter(r.about)
 	_, w.HasDeadline = ctx.Deadline()
-	effort, relayed := message.OwnPeer, ctx.Done() == nil
+	scope, relayed := message.OwnPeer, ctx.Done() == nil
 	var over chan struct{}
 	defer func() {
 		if over != nil {
@@ -232,9 +233,9 @@ func first(ctx context.Context, requests ...*Request) (index int, _ error) {
 	for {
 		if count > 1 {
 			engine.Progress()
-			effort = message.NoEffort
+			scope = message.NoPeers
 		}
-		i, awaited := pollAll(requests, effort)
+		i, awaited := pollAll(requests, scope)
 		if i >= 0 || ctx.Err() != nil {
 			w.End()
 			if i >= 0 {
@@ -247,7 +248,7 @@ func first(ctx context.Context, requests ...*Request) (index int, _ error) {
 		}
 		if !relayed && w.WillSleep() {
 			relayed, over = true, make(chan struct{})
-			go awaitContext(ctx, over, engine)
+			go wakeOnContext(ctx, over, engine)
 		}
 		if err := w.PauseFor(awaited); err != nil {
 			r.fail(err)
@@ -257,25 +258,23 @@ func first(ctx context.Context, requests ...*Request) (index int, _ error) {
 }
 
 // pollAll returns the index of the first request that has finished, or -1 and what the last one awaits.
-func pollAll(requests []*Request, effort message.Effort) (index int, awaited wait.Awaited) {
+func pollAll(requests []*Request, scope message.Scope) (index int, awaited wait.Awaited) {
 	for i, r := range requests {
 		if r == nil {
 			continue
 		}
 		var done bool
-		if done, awaited = r.poll(effort); done {
+		if done, awaited = r.poll(scope); done {
 			return i, awaited
 		}
 	}
 	return -1, awaited
 }
 
-// awaitContext wakes a wait when ctx ends. Package census knows it by name, as a goroutine that a signal may set going.
-func awaitContext(ctx context.Context, over <-chan struct{}, engine *message.Engine) {
-	select {
-	case <-ctx.Done():
-		engine.Rouse()
-	case <-over:
+// wakeOnContext wakes the engine's waits when ctx ends, unless stop is closed first.
+func wakeOnContext(ctx context.Context, stop <-chan struct{}, engine *message.Engine) {
+	if liveness.AwaitContext(ctx, stop) {
+		engine.WakeAll()
 	}
 }
 

@@ -42,13 +42,13 @@ func (c *Comm) divideRanks(s call.Signature, color, key int) (*group.Layout, err
 	j := c.job
 	bids := make([]bid, c.layout.Size)
 	own := bids[c.layout.Rank:][:1]
-	window := j.engine.ReserveWindow()
+	window := j.engine.Segment().ReserveWindow()
 	own[0] = bid{c.layout.Rank, color, key, int(j.reserveContexts()), window}
 	if err := c.runInternal(s, algorithm.Allgather, reduce.Bytes(bids), reduce.Bytes(own)); err != nil {
 		return nil, err
 	}
 	if color < 0 {
-		j.engine.SpareWindow(window)
+		j.engine.Segment().UnreserveWindow(window)
 		return nil, nil
 	}
 
@@ -61,7 +61,7 @@ func (c *Comm) divideRanks(s call.Signature, color, key int) (*group.Layout, err
 	first := slices.IndexFunc(bids, func(b bid) bool { return c.Host(b.rank) == c.Host(c.layout.Rank) })
 	layout := group.NewLayout(j.member, j.engine.Locals(), jobRanks, contexts, bids[first].window)
 	if bids[first].window != window || !layout.HasWindow() {
-		j.engine.SpareWindow(window)
+		j.engine.Segment().UnreserveWindow(window)
 	}
 	return layout, nil
 }

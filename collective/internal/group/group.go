@@ -47,7 +47,7 @@ type pendingRecv struct {
 // New returns the group for a communicator's blocking calls, or for those that run in the background.
 func New(engine *message.Engine, layout *Layout, slot *status.Slot, inBackground bool) (*Group, error) {
 	g := &Group{Layout: layout, engine: engine, slot: slot, context: blocking}
-	g.Window = Window{group: g, locals: len(layout.Local), spins: engine.Spins()}
+	g.Window = Window{group: g, locals: len(layout.Local), spins: engine.Waits.Spins()}
 	if inBackground {
 		g.context = background
 	}
@@ -249,7 +249,7 @@ func (g *Group) describeMismatch(jobRank int, seq uint64, theirs call.Label) err
 // Audit looks for a message of a finished collective that nothing has received. That is the only trace
 // of a mismatch in which each rank only sent, as when two take themselves for the root of a Bcast.
 func (g *Group) Audit() (err error) {
-	g.engine.Early(func(from int, h *transport.Header) {
+	g.engine.EachEarly(func(from int, h *transport.Header) {
 		if seq := g.widen(h.Serial); err == nil && g.err == nil && h.Context == g.Context(g.Rank, g.context) && seq <= g.seq {
 			err = g.describeMismatch(from, seq, call.LabelOf(h.Label))
 		}

@@ -59,7 +59,7 @@ func (g *Group) traceOf(seq uint64) (jobRank int, label call.Label, found bool) 
 			return g.jobRanks[g.Local[local]], call.Label{First: posted.First, Second: posted.Second}, true
 		}
 	}
-	g.engine.Early(func(from int, h *transport.Header) {
+	g.engine.EachEarly(func(from int, h *transport.Header) {
 		if h.Context == g.Context(g.Rank, g.context) && h.Serial == uint32(seq) {
 			jobRank, label, found = from, call.LabelOf(h.Label), true
 		}
@@ -69,7 +69,7 @@ func (g *Group) traceOf(seq uint64) (jobRank int, label call.Label, found bool) 
 
 // awaitAmongKin is the engine's Wait, with a look at the other groups before each sleep.
 func (g *Group) awaitAmongKin(r *message.Request, m *message.Message) error {
-	w := g.engine.Waiter(g.slot.Waiting(g.Call()))
+	w := g.engine.Waits.Waiter(g.slot.Waiting(g.Call()))
 	defer w.End()
 	for pauses := 1; ; pauses++ {
 		done, awaited := g.engine.Poll(r, m, message.OwnPeer)

@@ -4,6 +4,7 @@ import (
 	"unsafe"
 
 	"github.com/gorun-hpc/gorun/collective/internal/call"
+	"github.com/gorun-hpc/gorun/collective/internal/message"
 	"github.com/gorun-hpc/gorun/transport/shm"
 )
 
@@ -39,7 +40,7 @@ func (w *Window) Barrier() bool {
 }
 
 func (w *Window) awaitRest(label shm.Label, missing int) bool {
-	waiter := w.group.engine.Waiter(w.group.slot.Waiting(w.group.Call()))
+	waiter := w.group.engine.Waits.Waiter(w.group.slot.Waiting(w.group.Call()))
 	for pauses := w.spins + 1; missing < w.locals; missing, pauses = w.shared.Await(label, missing, 0), pauses+1 {
 		peer := w.group.jobRanks[w.group.Local[missing]]
 		w.group.noteWait(peer, pauses) // which leaves the last to arrive
@@ -168,8 +169,7 @@ func (w *Window) UnshareBuffers() {
 
 func (w *Window) checkCopy(local int, err error) {
 	if err != nil && w.group.err == nil {
-		w.group.engine.AwaitVerdict()
 		peer := w.group.jobRanks[w.group.Local[local]]
-		w.group.err = w.group.engine.FailCall(w.group.Call(), peer, w.group.engine.Lost(peer, err))
+		w.group.err = w.group.engine.FailCallAfterDelay(w.group.Call(), peer, message.Lost(w.group.member, peer, err))
 	}
 }

@@ -8,7 +8,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gorun-hpc/gorun/internal/census"
+	"github.com/gorun-hpc/gorun/collective/internal/liveness"
+	"github.com/gorun-hpc/gorun/collective/internal/wait"
 	"github.com/gorun-hpc/gorun/internal/status"
 )
 
@@ -25,7 +26,7 @@ type watch struct {
 	launcher *launcher
 	deadline time.Time // after which the ranks' calls fail; zero if never
 	monitor  *status.Monitor
-	timers   census.Timers
+	timers   liveness.Timers
 	// rounds is a timer of the kernel's, because a census would count one of Go's.
 	rounds *os.File
 }
@@ -94,14 +95,14 @@ func (w *watch) couldAct(since time.Time) bool {
 
 // lively reports whether a descendant of the caller could act or, if asked, any other goroutine.
 func lively(strangersToo bool) bool {
-	all := census.Goroutines()
+	all := liveness.Goroutines()
 	parents := make(map[uint64]uint64, len(all))
 	for _, g := range all {
 		parents[g.ID] = g.Parent
 	}
 	for _, g := range all {
 		// The status pages speak for the library's sleeping waits, which are woken now and then.
-		if !g.Lively || g.In("internal/message.(*sleeper).doze", "internal/inprocess.(*watch).run") {
+		if !g.Active || wait.IsAsleep(&g) || g.IsIn((*watch).run) {
 			continue
 		}
 		ancestor := g.ID

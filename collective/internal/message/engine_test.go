@@ -82,9 +82,9 @@ func (j *job) settle() {
 	for moved := true; moved; {
 		moved = false
 		for _, e := range j.engines {
-			before := e.moves
+			before := e.router.sleepers.Moves
 			e.Progress()
-			moved = moved || e.moves != before
+			moved = moved || e.router.sleepers.Moves != before
 		}
 	}
 }
@@ -199,7 +199,7 @@ func TestMessagesOutOfOrderAreFoundInFewSteps(t *testing.T) {
 		j.send(0, 1, tag<<10, []byte{byte(tag)})
 	}
 	j.settle()
-	early, longest := &j.engines[1].peers[0].inbox.byTag, 0
+	early, longest := &j.engines[1].router.peers[0].inbox.byTag, 0
 	for _, first := range early.buckets {
 		length := 0
 		for l := first; l != nil && (length == 0 || l != first); l = l.next {
@@ -227,14 +227,14 @@ func TestEarlyMessagesStayWithinCredit(t *testing.T) {
 			j.settle()
 		}
 		held := 0
-		j.engines[1].peers[0].inbox.byTag.each(func(l *link[early]) { held += cap(l.item.payload) })
+		j.engines[1].router.peers[0].inbox.byTag.each(func(l *link[early]) { held += cap(l.item.payload) })
 		if held == 0 || held > testCredit/3 || waiting == 0 {
 			t.Fatalf("%d bytes are held, and %d sends wait", held, waiting)
 		}
 		for range 1000 {
 			j.finish(1, j.engines[1].Recv(0, tagged(0), data))
 		}
-		if j.engines[0].unfinished.Load() != 0 || j.send(0, 1, 0, data) != nil {
+		if j.engines[0].router.unfinished != 0 || j.send(0, 1, 0, data) != nil {
 			t.Error("the credit has not come back")
 		}
 	})
@@ -278,7 +278,7 @@ func TestNobodyTouchesTheBuffersOfAFailedEngine(t *testing.T) {
 		data := must(j.engines[0].Segment().Alloc(size))
 		r := j.engines[1].Recv(0, tagged(0), make([]byte, size))
 		j.engines[0].Send(1, tagged(0), data, false)
-		if j.engines[0].network != nil {
+		if j.engines[0].router.network != nil {
 			j.engines[1].Progress()
 			j.engines[0].Progress() // which lends the buffer
 		}
@@ -306,7 +306,7 @@ func TestBrokenConnectionIsNamedByWhoeverMayNeedIt(t *testing.T) {
 		"Flush":                {true, (*Engine).Flush},
 		"a loop of tests": {false, func(e *Engine) (err error) {
 			for err == nil {
-				err = e.Polled(new(status.Waiting), 1)
+				err = e.Waits.Polled(new(status.Waiting), 1)
 			}
 			return err
 		}},
@@ -343,7 +343,7 @@ func TestBrokenConnectionThatNobodyNeedsIsNoError(t *testing.T) {
 func TestGarbledFrameFailsTheEngine(t *testing.T) {
 	for _, h := range []transport.Header{{Kind: kindOffer, Length: 3}, {Kind: kindData, Length: 3}, {Kind: kindEager, Length: 1 << 40}} {
 		j := newJob(t, "ab")
-		j.engines[0].network.Connect(1).Send(&transport.Frame{Header: h, Payload: []byte("abc")})
+		j.engines[0].router.network.Connect(1).Send(&transport.Frame{Header: h, Payload: []byte("abc")})
 		j.settle()
 		if err := j.engines[1].Err(); err == nil || !strings.Contains(err.Error(), "rank 0 sent a frame that makes no sense") {
 			t.Errorf("%+v gives %v", h, err)
@@ -362,7 +362,7 @@ func TestOnlyAnAnswerGoesAheadOfItsReceive(t *testing.T) {
 		send := j.send(step.from, 1-step.from, 5, data)
 		j.finish(1-step.from, j.engines[1-step.from].Recv(step.from, tagged(5), buf))
 		j.finish(step.from, send)
-		if i == 0 && !j.engines[0].remote.Reaches(1) {
+		if i == 0 && !j.engines[0].router.remote.Reaches(1) {
 			t.Skip("this kernel allows no single copy")
 		}
 		if (send == nil) != step.ahead || !bytes.Equal(buf, data) {

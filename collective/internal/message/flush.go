@@ -7,21 +7,21 @@ import (
 	"github.com/gorun-hpc/gorun/internal/status"
 )
 
-// errUnreceived is the result of a Flush that could not deliver everything.
 var errUnreceived = errors.New("a send that was started has not been received; Wait for it before Close")
 
 // Flush waits until the peers have all that was sent to them. Nothing can be sent afterwards. If a broken connection
-// has lost some, it ends the job. A failed engine moves no messages, but gives what its sockets hold a little while to arrive.
+// has lost some of it, Flush ends the job. On a failed engine it only gives the data in the sockets a little time to arrive.
 func (e *Engine) Flush() error {
-	deadline := time.Now().Add(e.config.BlameDelay)
+	deadline := time.Now().Add(e.router.config.BlameDelay)
 	for delay := 20 * time.Microsecond; ; delay = min(2*delay, 20*time.Millisecond) {
-		if e.Err() != nil && (e.member.Link.Alive().Err() != nil || time.Now().After(deadline)) {
-			return nil // the program has been told of the failure
+		if e.Err() != nil && (e.router.member.Link.Alive().Err() != nil || time.Now().After(deadline)) {
+			return nil // the program has been told of the failure already
 		}
-		done, err := e.flushed()
+		e.mu.Lock()
+		done, err := e.router.tryFlush()
+		e.mu.Unlock()
 		if _, lost := errors.AsType[*LostError](err); lost {
-			e.AwaitVerdict()
-			return e.FailCall(status.Call{Kind: status.Close}, Any, err)
+			return e.FailCallAfterDelay(status.Call{Kind: status.Close}, Any, err)
 		}
 		if done {
 			return err
@@ -30,13 +30,12 @@ func (e *Engine) Flush() error {
 	}
 }
 
-func (e *Engine) flushed() (done bool, err error) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.findBroken(time.Since(epoch))
-	if !e.failed() {
-		for _, p := range e.active {
-			if p.sending() && e.lost(p.rank) == nil {
+// tryFlush does one round of Flush's work, and reports whether that was the last.
+func (rt *router) tryFlush() (done bool, err error) {
+	rt.findBroken()
+	if !rt.failed() {
+		for _, p := range rt.active {
+			if p.sending() && rt.whyGone(p.rank) == nil {
 				return false, nil
 			}
 			if p.offered.count > 0 {
@@ -44,36 +43,27 @@ func (e *Engine) flushed() (done bool, err error) {
 			}
 		}
 	}
-	if e.network != nil {
-		e.network.Shutdown()
-		if e.failed() {
-			e.network.Discard()
+	if rt.network != nil {
+		rt.network.Shutdown()
+		if rt.failed() {
+			rt.network.Discard()
 		}
-		if !e.network.Settled() {
+		if !rt.network.Settled() {
 			return false, nil
 		}
-		e.progress()
+		rt.Progress()
 	}
-	for _, p := range e.active {
-		if !e.failed() && p.broken() && p.undelivered() {
-			return true, e.Lost(p.rank, p.err)
+	for _, p := range rt.active {
+		if !rt.failed() && p.broken() && p.undelivered() {
+			return true, Lost(rt.member, p.rank, p.err)
 		}
 	}
 	return true, err
 }
 
-// Settled reports whether all that this rank has sent is with its peers, or with ranks that have left.
+// Settled reports whether all that this rank has sent has reached its peers, or was for ranks that have left.
 func (e *Engine) Settled() bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	return !e.failed() && e.settled()
-}
-
-func (e *Engine) settled() bool {
-	for _, p := range e.active {
-		if p.broken() || p.first != nil && e.lost(p.rank) == nil {
-			return false
-		}
-	}
-	return e.network == nil || e.network.Settled()
+	return !e.router.failed() && e.router.Settled()
 }

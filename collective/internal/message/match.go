@@ -2,7 +2,7 @@ package message
 
 import "github.com/gorun-hpc/gorun/transport"
 
-// A pattern is a context and a tag, which in a receive may be Any.
+// A pattern is what a receive and a message are matched by. The tag of a receive may be Any.
 type pattern struct {
 	context uint32
 	tag     int32
@@ -17,8 +17,8 @@ func (w pattern) anyTag() pattern { return pattern{w.context, Any} }
 type early struct {
 	header  transport.Header
 	size    int
-	payload []byte
-	offer   transfer
+	payload []byte   // of an eager message
+	offer   transfer // of a rendezvous
 
 	from             *inbox
 	serial           uint64
@@ -29,17 +29,17 @@ type early struct {
 type inbox struct {
 	rank             int
 	posted           table[Request]
-	byTag, byContext table[early] // each has all the early messages
+	byTag, byContext table[early] // the same early messages, indexed for receives with a tag and with Any
 }
 
 // A matcher pairs messages with receives, the oldest first. It knows nothing of how bytes move.
 type matcher struct {
 	inboxes   []*inbox
 	wildcards table[Request] // posted receives from Any
-	serial    uint64         // orders posts and arrivals
+	serial    uint64         // numbers posts and arrivals, so that the oldest can be found
 }
 
-// receives returns the table of those from a sender, or from anyone if that is nil.
+// receives returns the posted receives from a sender, or those from Any if from is nil.
 func (m *matcher) receives(from *inbox) *table[Request] {
 	if from == nil {
 		return &m.wildcards
@@ -68,6 +68,7 @@ func (m *matcher) unpost(r *Request) bool {
 func (m *matcher) takePosted(from *inbox, h *transport.Header) *Request {
 	exact, loose := patternOf(h).key(), patternOf(h).anyTag().key()
 	r := from.posted.oldest(exact)
+	// The other three tables can be skipped when r is the only receive that is posted.
 	if r == nil || from.posted.count+m.wildcards.count > 1 {
 		r = older(older(r, from.posted.oldest(loose)), older(m.wildcards.oldest(exact), m.wildcards.oldest(loose)))
 	}
@@ -92,6 +93,7 @@ func (m *matcher) hold(from *inbox, message *early) {
 	from.byContext.add(&message.byContext, patternOf(&message.header).anyTag().key(), message)
 }
 
+// release removes a message that was held.
 func (m *matcher) release(message *early) {
 	message.from.byTag.remove(&message.byTag)
 	message.from.byContext.remove(&message.byContext)

@@ -25,13 +25,14 @@ type pools struct {
 	frames   pool[outgoing]
 	early    pool[early]
 
-	buffers [24][][]byte // by the logarithm of their capacity
+	buffers [24][][]byte // by size class
 	spare   int          // bytes in buffers
 }
 
-// keptBuffers bounds the bytes that wait to hold early messages.
+// keptBuffers bounds the total size of the spare buffers for early messages.
 const keptBuffers = 8 << 20
 
+// sizeClass returns the base-2 logarithm of the smallest buffer that holds size bytes.
 func sizeClass(size int) int { return bits.Len(uint(max(size, 64) - 1)) }
 
 func (p *pools) getBuffer(size int) []byte {

@@ -11,9 +11,9 @@ type Message struct {
 	From   int
 	Header transport.Header
 	Size   int
-	// Dropped says that the payload was too long or had another Label[0], and that the buffer is untouched.
+	// Dropped says that the payload was too long or had another Label[0] than the receive, and that the buffer is untouched.
 	Dropped bool
-	// Pauses counts those of a Wait, for a send too, and Awaited is then the rank that it waited for.
+	// Wait sets these, for a send too: how many times it paused, and which rank it waited for.
 	Pauses, Awaited int32
 }
 
@@ -21,193 +21,128 @@ type Message struct {
 type Request struct {
 	Message // for a receive, once it is matched
 
-	peer   int
-	buf    []byte
-	label  uint64
-	offset int // from which the sender delivers
-	parts  int // events that are still to come
+	peer    int
+	buf     []byte
+	label   uint64 // the Label[0] that a receive expects
+	offset  int    // in a rendezvous, where the sender's part begins
+	pending int    // events that must still happen before it has finished
 
-	link   link[Request]   // among posted receives, or by its id among transfers
-	posted *table[Request] // nil unless it is a receive that has no message yet
-	serial uint64          // its place among those
+	link   link[Request]   // its place among posted receives, or among rendezvous transfers
+	posted *table[Request] // the table that it is in, while it is a receive that no message has matched
+	serial uint64          // orders it among such receives
 }
 
-func (e *Engine) newRequest(peer int, buf []byte) *Request {
-	r := e.pools.requests.get()
-	r.peer, r.buf, r.parts = peer, buf, 1
-	e.unfinished.Add(1)
-	return r
-}
-
-func (e *Engine) finishPart(r *Request) {
-	if r.parts--; r.parts == 0 {
-		e.unfinished.Add(-1)
+// matchWith records the message that the receive r has matched. It returns the part of r's buffer that the payload
+// belongs in, or nil if the message must be dropped.
+func (r *Request) matchWith(p *peer, h *transport.Header, size int) []byte {
+	r.peer, p.owedReply = p.rank, size >= splitCopyFrom
+	r.Message = Message{From: p.rank, Header: *h, Size: size, Dropped: size > len(r.buf) || h.Label[0] != r.label}
+	if r.Dropped {
+		return nil
 	}
+	return r.buf[:size]
 }
 
-// Send starts to send buf under h's Context, Tag, Serial and Label, and returns nil if it has finished already.
-// idle says that the caller will now only wait, and so has time to do half of the copying.
-func (e *Engine) Send(to int, h *transport.Header, buf []byte, idle bool) *Request {
+// Send starts to send buf with h's Context, Tag, Serial and Label. It returns nil if the send has finished already.
+// willWait says that the caller will do nothing but wait for it, and so has time to do half of the copying.
+func (e *Engine) Send(to int, h *transport.Header, buf []byte, willWait bool) *Request {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	p := e.peer(to)
-	var place transfer
-	direct := len(buf) >= e.config.OfferFrom && p.local >= 0 && to != e.member.Rank && !e.failed()
-	if direct {
-		place.place = e.segment.Locate(buf)
-		direct = e.remote.CanCopy(p.local, &place.place)
-		// When ranks take turns, each writes to memory that it has just read. Two such copies overlap, and beat one through the kernel.
-		if p.owedAnswer && idle && !e.member.Oversubscribed && !place.place.Shared() && p.ring.HasReplyBuffer(len(buf)) && p.credit.affords(cost(len(buf))) {
-			direct = false
-		}
-		p.owedAnswer = false
-	}
-	if price := cost(len(buf)); !direct && p.credit.affords(price) {
-		p.credit.left -= price
-		return e.sendEager(p, h, buf)
-	}
-	r := e.newRequest(to, buf)
-	e.offer(p, r, h, &place, idle)
-	return r
-}
-
-func (e *Engine) sendEager(p *peer, h *transport.Header, buf []byte) *Request {
-	h.Kind = kindEager
-	o := e.pools.frames.get()
-	o.frame.Header, o.frame.Payload = *h, buf
-	e.enqueue(p, o)
-	if p.first == nil {
-		return nil
-	}
-	o.request = e.newRequest(p.rank, buf)
-	return o.request
-}
-
-// inbox returns nil for Any.
-func (e *Engine) inbox(from int) *inbox {
-	if from == Any {
-		return nil
-	}
-	return &e.peer(from).inbox
+	return e.router.peer(to).send(h, buf, willWait)
 }
 
 // Recv starts to receive into buf the first message with h's Context and Tag. from and the tag may be Any.
 func (e *Engine) Recv(from int, h *transport.Header, buf []byte) *Request {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	r, in := e.newRequest(from, buf), e.inbox(from)
+	rt := &e.router
+	r, in := rt.newRequest(from, buf), rt.inbox(from)
 	r.label = h.Label[0]
-	m := e.match.findEarly(in, patternOf(h))
-	if m == nil || e.failed() {
-		e.match.post(r, in, patternOf(h))
-		return r
-	}
-	e.match.release(m)
-	e.claim(e.peers[m.from.rank], r, m)
-	e.pools.early.put(m)
-	return r
-}
-
-// admit matches r with a message, and reports whether its payload belongs in r's buffer.
-func (r *Request) admit(p *peer, h *transport.Header, size int) bool {
-	r.peer, p.owedAnswer = p.rank, size >= shareFrom
-	r.Message = Message{From: p.rank, Header: *h, Size: size, Dropped: size > len(r.buf) || h.Label[0] != r.label}
-	return !r.Dropped
-}
-
-func (e *Engine) hold(p *peer, h *transport.Header, size int) *early {
-	m := e.pools.early.get()
-	m.header, m.size = *h, size
-	e.match.hold(&p.inbox, m)
-	return m
-}
-
-// claim gives r an early message, which may still be coming in.
-func (e *Engine) claim(p *peer, r *Request, m *early) {
-	if m.header.Kind == kindOffer {
-		e.accept(p, r, &m.header, &m.offer)
-		return
-	}
-	var into []byte
-	if r.admit(p, &m.header, m.size) {
-		into = r.buf[:m.size]
-	}
-	if p.held == m {
-		copy(into, m.payload[:m.size-p.remaining])
-		p.held, p.receive, p.into = nil, r, into
+	if m := rt.match.findEarly(in, patternOf(h)); m != nil && !rt.failed() {
+		rt.peers[m.from.rank].receiveEarly(r, m)
 	} else {
-		copy(into, m.payload)
-		e.refund(p, m.size)
-		e.finishPart(r)
+		rt.match.post(r, in, patternOf(h))
 	}
-	e.pools.putBuffer(m.payload)
-}
-
-// refund gives a consumed message's cost back to its sender.
-func (e *Engine) refund(p *peer, size int) {
-	if due := p.credit.consume(size); due > 0 {
-		e.emit(p, &transport.Header{Kind: kindCredit, Label: [2]uint64{uint64(due)}}, nil, nil)
-	}
+	return r
 }
 
 // Peek describes the message that a Recv would match now, if one has arrived.
 func (e *Engine) Peek(from int, h *transport.Header) (Message, bool) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.progress()
-	m := e.match.findEarly(e.inbox(from), patternOf(h))
+	e.router.Progress()
+	m := e.router.match.findEarly(e.router.inbox(from), patternOf(h))
 	if m == nil {
 		return Message{}, false
 	}
 	return Message{From: m.from.rank, Header: m.header, Size: m.size}, true
 }
 
-// Early visits the headers of the messages that have arrived and match no receive yet.
-func (e *Engine) Early(visit func(from int, h *transport.Header)) {
+// RecvPeeked is Recv for a message that Peek has described. It returns nil if another goroutine has received that
+// message meanwhile, unless the next one has the same sender, size and label.
+func (e *Engine) RecvPeeked(peeked *Message, h *transport.Header, buf []byte) *Request {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	for _, in := range e.match.inboxes {
+	rt := &e.router
+	m := rt.match.findEarly(rt.inbox(peeked.From), patternOf(h))
+	if m == nil || m.size != peeked.Size || m.header.Label != peeked.Header.Label || rt.failed() {
+		return nil
+	}
+	r := rt.newRequest(peeked.From, buf)
+	r.label = h.Label[0]
+	rt.peers[peeked.From].receiveEarly(r, m)
+	return r
+}
+
+// EachEarly visits the headers of the messages that have arrived and that no receive has matched.
+func (e *Engine) EachEarly(visit func(from int, h *transport.Header)) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, in := range e.router.match.inboxes {
 		in.byContext.each(func(l *link[early]) { visit(in.rank, &l.item.header) })
 	}
 }
 
-// An Effort says what Poll moves before it looks at a request.
-type Effort int
+// A Scope says which traffic Poll moves before it checks a request.
+type Scope int
 
-// OwnPeer moves everything too, if other requests are unfinished.
+// The scopes.
 const (
-	NoEffort Effort = iota
+	NoPeers Scope = iota
+	// OwnPeer moves the traffic of the request's peer. It moves the other peers' too if the request is a receive
+	// from Any, or if other requests are unfinished, since their peers may be waiting for this rank.
 	OwnPeer
-	Thorough
+	AllPeers
 )
 
-// Poll reports whether r has finished, or else what it awaits. If it has, Poll fills in m, and r may not be used again.
-func (e *Engine) Poll(r *Request, m *Message, effort Effort) (done bool, awaited wait.Awaited) {
+// Poll reports whether r has finished, and if not what it waits for. If it has, Poll fills in m, and r may not be used again.
+func (e *Engine) Poll(r *Request, m *Message, scope Scope) (done bool, awaited wait.Awaited) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if r.parts > 0 && effort != NoEffort {
+	rt := &e.router
+	if r.pending > 0 && scope != NoPeers {
 		if r.peer != Any {
-			p := e.peers[r.peer]
+			p := rt.peers[r.peer]
 			if p.first != nil {
-				e.flush(p)
+				p.flush()
 			}
-			e.drain(p, r)
+			p.drain(r)
 		}
-		if r.parts > 0 && (effort == Thorough || r.peer == Any || e.unfinished.Load() > 1) {
-			e.progress()
+		if r.pending > 0 && (scope == AllPeers || r.peer == Any || rt.unfinished > 1) {
+			rt.Progress()
 		}
 	}
-	if r.parts > 0 {
-		return false, wait.Awaited{r.peer, r.posted != nil}
+	if r.pending > 0 {
+		return false, wait.Awaited{Rank: r.peer, Listening: r.posted != nil}
 	}
 	*m = r.Message
-	e.pools.requests.put(r)
+	rt.pools.requests.put(r)
 	return true, wait.Awaited{}
 }
 
-// Done is Poll with no effort.
+// Done is Poll without moving any traffic.
 func (e *Engine) Done(r *Request, m *Message) bool {
-	done, _ := e.Poll(r, m, NoEffort)
+	done, _ := e.Poll(r, m, NoPeers)
 	return done
 }
 
@@ -217,7 +152,7 @@ func (e *Engine) Wait(r *Request, m *Message, about *status.Waiting) error {
 	if done {
 		return nil
 	}
-	w, peer := e.Waiter(*about), awaited.Rank
+	w, peer := e.Waits.Waiter(*about), awaited.Rank
 	for !done {
 		if err := w.PauseFor(awaited); err != nil {
 			return err
@@ -225,7 +160,7 @@ func (e *Engine) Wait(r *Request, m *Message, about *status.Waiting) error {
 		done, awaited = e.Poll(r, m, OwnPeer)
 	}
 	w.End()
-	m.Pauses, m.Awaited = int32(w.rounds), int32(peer)
+	m.Pauses, m.Awaited = int32(w.Pauses()), int32(peer)
 	return nil
 }
 
@@ -233,11 +168,12 @@ func (e *Engine) Wait(r *Request, m *Message, about *status.Waiting) error {
 func (e *Engine) Cancel(r *Request) bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if !e.match.unpost(r) {
-		return false
+	rt := &e.router
+	posted := rt.match.unpost(r)
+	if posted {
+		rt.finishStep(r)
+		rt.pools.requests.put(r)
+		rt.sleepers.Moved()
 	}
-	e.finishPart(r)
-	e.pools.requests.put(r)
-	e.moved()
-	return true
+	return posted
 }

@@ -4,13 +4,13 @@ package message
 type link[T any] struct {
 	item           *T
 	key            uint64
-	previous, next *link[T] // in its bucket's circle; nil outside a table
+	previous, next *link[T] // in its bucket's circular list; nil outside a table
 }
 
 // A table finds the oldest item with a key, and removes any item, in constant time. Unlike a map it
 // allocates only to grow, and costs no more than a list while it is short.
 type table[T any] struct {
-	buckets []*link[T] // the oldest of each; their number is a power of two
+	buckets []*link[T] // the oldest link in each bucket; the number of buckets is a power of two
 	count   int
 }
 
@@ -19,7 +19,8 @@ func (t *table[T]) bucket(key uint64) **link[T] {
 }
 
 func (t *table[T]) add(l *link[T], key uint64, item *T) {
-	if t.count++; t.count > len(t.buckets) {
+	t.count++
+	if t.count > len(t.buckets) {
 		old := *t
 		t.buckets = make([]*link[T], max(2*len(old.buckets), 4))
 		old.each(t.insert)
@@ -61,14 +62,15 @@ func (t *table[T]) oldest(key uint64) *T {
 		if l.key == key {
 			return l.item
 		}
-		if l = l.next; l == first {
+		l = l.next
+		if l == first {
 			break
 		}
 	}
 	return nil
 }
 
-// each visits the links of one key from the oldest on. visit may insert them into another table.
+// each visits all links, and those with the same key from the oldest on. visit may move its link to another table.
 func (t *table[T]) each(visit func(*link[T])) {
 	for _, l := range t.buckets {
 		if l == nil {

@@ -1,4 +1,4 @@
-package census
+package liveness
 
 import (
 	"math"
@@ -21,8 +21,8 @@ const forever = time.Duration(math.MaxInt64)
 // A timer from time.AfterFunc has no goroutine until it fires, and Go has no public way to ask for one. So this calls
 // the function by which the runtime finds how long it may sleep. Where that is missing, a timer is always taken to be due.
 type Timers struct {
-	next    int64 // what the runtime last said
-	repeats uint  // and how often in a row
+	next    int64 // the time of the earliest timer, in the runtime's last answer
+	repeats uint  // how many times in a row it has given that answer
 }
 
 // Due reports whether a timer may fire within the given time. It may also say so of one that has been stopped.
@@ -36,14 +36,16 @@ func (t *Timers) Due(within time.Duration) bool {
 	if next != t.next {
 		t.next, t.repeats = next, 0
 	}
-	if t.repeats++; due(next) && t.repeats > 1 && bits.OnesCount(t.repeats) == 1 {
-		sweep()
+	t.repeats++
+	// An answer that does not change may be a stopped timer. Flushing is costly, so it is tried after 2, 4, 8... repeats.
+	if due(next) && t.repeats > 1 && bits.OnesCount(t.repeats) == 1 {
+		flushStoppedTimers()
 		next = nextTimer()
 	}
 	return due(next)
 }
 
-// now is the runtime's clock.
+// now reads the clock that the runtime's timers use.
 func now() int64 {
 	var clock unix.Timespec
 	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &clock) // every kernel has it
@@ -52,7 +54,8 @@ func now() int64 {
 
 // findNextTimer returns the runtime's function that gives the time of the earliest timer, or nil.
 var findNextTimer = sync.OnceValue(func() func() int64 {
-	// Every rank that waits for long does this, and each look is slow. So it finds the file in long strides, and then the function.
+	// Every rank that waits for long does this search, and FuncForPC is slow. So it first finds code from runtime/time.go
+	// in long strides, and only there tries every address at which a function can start.
 	const alignment, stride, runtimeBytes = 16, 2 << 10, 4 << 20
 	inFile := func(pc uintptr) bool {
 		f := runtime.FuncForPC(pc)
@@ -62,7 +65,7 @@ var findNextTimer = sync.OnceValue(func() func() int64 {
 		file, _ := runtime.FuncForPC(f.Entry()).FileLine(f.Entry())
 		return strings.HasSuffix(file, "runtime/time.go")
 	}
-	start := reflect.ValueOf(runtime.GC).Pointer() // which is linked before it
+	start := reflect.ValueOf(runtime.GC).Pointer() // the linker puts this before runtime/time.go
 	for stretch := start; stretch < start+runtimeBytes; stretch += stride {
 		if !inFile(stretch) {
 			continue
@@ -77,22 +80,23 @@ var findNextTimer = sync.OnceValue(func() func() int64 {
 	return nil
 })
 
-// sweepPatience bounds a sweep on a machine that has no CPU to spare.
-const sweepPatience = 50 * time.Millisecond
+// flushTimeout bounds flushStoppedTimers on a machine that has no CPU to spare.
+const flushTimeout = 50 * time.Millisecond
 
-// sweep occupies all of Go's processors at once. An idle one keeps its stopped timers until it next looks for work.
-func sweep() {
+// flushStoppedTimers makes the runtime forget timers that have been stopped. An idle processor keeps those until it
+// next looks for work, so this occupies all of Go's processors at once.
+func flushStoppedTimers() {
 	var absent atomic.Int32
 	absent.Store(int32(runtime.GOMAXPROCS(0)))
-	var sweepers sync.WaitGroup
+	var spinners sync.WaitGroup
 	start := time.Now()
 	for range absent.Load() {
-		sweepers.Go(func() {
+		spinners.Go(func() {
 			absent.Add(-1)
-			for absent.Load() > 0 && time.Since(start) < sweepPatience {
+			for absent.Load() > 0 && time.Since(start) < flushTimeout {
 				_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
 			}
 		})
 	}
-	sweepers.Wait()
+	spinners.Wait()
 }

@@ -1,4 +1,4 @@
-package message
+package wait
 
 import (
 	"fmt"
@@ -7,28 +7,33 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gorun-hpc/gorun/collective/internal/liveness"
 )
 
-// A signal is what a poller can hear.
-type signal int32
+func init() { liveness.IgnoreFunction((*poller).listen) }
+
+// A source is something that can wake a poller.
+type source int32
 
 const (
-	fromDoorbell signal = iota
+	fromDoorbell source = iota
 	fromNetwork
 	fromAlarm
-	signals
+	sources
 )
 
-// A poller waits, on a goroutine in Go's poller, for the doorbell, for an alarm and, only when asked, for the network:
-// otherwise every message would wake a thread. The alarm is the kernel's, so that any Go timer is the program's.
+// A poller is a goroutine that waits for the rank's doorbell, an alarm and the network. It watches the network only
+// when asked, because otherwise every message would wake a thread. The alarm is a timerfd and not a Go timer, because
+// package liveness takes any Go timer to be the program's.
 type poller struct {
 	file      *os.File
 	fd, alarm int
 	stopped   chan struct{}
 }
 
-// newPoller calls heard for each signal until close. network may be -1.
-func newPoller(doorbell, network int, heard func(signal)) (*poller, error) {
+// newPoller starts a goroutine that calls handle for each event until close. network is -1 if there is none.
+func newPoller(doorbell, network int, handle func(source)) (*poller, error) {
 	p := &poller{stopped: make(chan struct{})}
 	var err error
 	if p.fd, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC); err != nil {
@@ -38,8 +43,8 @@ func newPoller(doorbell, network int, heard func(signal)) (*poller, error) {
 	if err == nil {
 		err = unix.SetNonblock(p.fd, true) // which makes os.File use Go's poller
 	}
-	events := [signals]uint32{fromDoorbell: unix.EPOLLIN, fromNetwork: unix.EPOLLONESHOT, fromAlarm: unix.EPOLLIN}
-	for from, fd := range [signals]int{fromDoorbell: doorbell, fromNetwork: network, fromAlarm: p.alarm} {
+	events := [sources]uint32{fromDoorbell: unix.EPOLLIN, fromNetwork: unix.EPOLLONESHOT, fromAlarm: unix.EPOLLIN}
+	for from, fd := range [sources]int{fromDoorbell: doorbell, fromNetwork: network, fromAlarm: p.alarm} {
 		if err == nil && fd >= 0 {
 			err = unix.EpollCtl(p.fd, unix.EPOLL_CTL_ADD, fd, &unix.EpollEvent{Events: events[from], Fd: int32(from)})
 		}
@@ -49,17 +54,17 @@ func newPoller(doorbell, network int, heard func(signal)) (*poller, error) {
 		return nil, fmt.Errorf("setting up a poller: %w", err)
 	}
 	p.file = os.NewFile(uintptr(p.fd), "poller")
-	go p.listen(heard)
+	go p.listen(handle)
 	return p, nil
 }
 
-func (p *poller) listen(heard func(signal)) {
+func (p *poller) listen(handle func(source)) {
 	defer close(p.stopped)
 	raw, err := p.file.SyscallConn()
 	if err != nil {
 		return
 	}
-	var events [signals]unix.EpollEvent
+	var events [sources]unix.EpollEvent
 	var expiries uint64
 	_ = raw.Read(func(fd uintptr) bool { // until the file is closed
 		for {
@@ -68,22 +73,22 @@ func (p *poller) listen(heard func(signal)) {
 				return false
 			}
 			for _, event := range events[:n] {
-				if signal(event.Fd) == fromAlarm {
+				if source(event.Fd) == fromAlarm {
 					_, _, _ = unix.RawSyscall(unix.SYS_READ, uintptr(p.alarm), uintptr(unsafe.Pointer(&expiries)), 8)
 				}
-				heard(signal(event.Fd))
+				handle(source(event.Fd))
 			}
 		}
 	})
 }
 
-// watchNetwork asks for one signal when the network's descriptor is readable.
+// watchNetwork asks for one event when the network's descriptor is readable.
 func (p *poller) watchNetwork(network int) {
 	event := unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLONESHOT, Fd: int32(fromNetwork)}
 	_ = unix.EpollCtl(p.fd, unix.EPOLL_CTL_MOD, network, &event) // at worst, the alarm wakes the sleeper
 }
 
-// setAlarm replaces any earlier one.
+// setAlarm makes the alarm go off once, and cancels any earlier setting.
 func (p *poller) setAlarm(after time.Duration) {
 	_ = unix.TimerfdSettime(p.alarm, 0, &unix.ItimerSpec{Value: unix.NsecToTimespec(int64(after))}, nil) // fails only for bad arguments
 }

@@ -1,6 +1,7 @@
-package census
+package liveness
 
 import (
+	"bufio"
 	"context"
 	"fmt"
 	"io"
@@ -17,7 +18,7 @@ import (
 // A test binary has timers and goroutines of its own, so each case has a process.
 var cases = map[string]struct {
 	arrange func()
-	quiet   bool
+	idle    bool
 }{
 	"nothing": {func() {}, true},
 	"channels and locks": {func() {
@@ -34,7 +35,7 @@ var cases = map[string]struct {
 		for range 8 {
 			go func() {
 				timer := time.AfterFunc(time.Hour, func() {})
-				sweep()
+				flushStoppedTimers()
 				timers <- timer
 			}()
 		}
@@ -43,6 +44,16 @@ var cases = map[string]struct {
 		}
 	}, true},
 	"a context for signals": {func() { _, _ = signal.NotifyContext(context.Background(), syscall.SIGTERM) }, true},
+
+	"an ignored function": {func() { go answerPeers() }, true},
+	"an ignored package": {func() {
+		r, w, _ := os.Pipe()
+		go func() { _, _ = bufio.NewReader(r).WriteTo(w) }()
+	}, true},
+	"a channel of the library's, while signals are in use": {func() {
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGUSR1)
+		go func() { <-make(chan int) }()
+	}, true},
 
 	"a timer":  {func() { time.AfterFunc(time.Hour, func() {}) }, false},
 	"a sleep":  {func() { go time.Sleep(time.Hour) }, false},
@@ -59,13 +70,27 @@ var cases = map[string]struct {
 		go func() { _, _ = io.Copy(w, r) }()
 	}, false},
 	"a wait for a signal": {func() {
-		signals := make(chan os.Signal, 1)
-		signal.Notify(signals, syscall.SIGUSR1)
-		go func() { <-signals }()
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGUSR1)
+		r, _ := io.Pipe() // which blocks on a channel outside the library, as a program would
+		go func() { _, _ = r.Read(make([]byte, 1)) }()
+	}, false},
+	"the library's wait for a context": {func() {
+		ctx, _ := signal.NotifyContext(context.Background(), syscall.SIGTERM)
+		go AwaitContext(ctx, nil)
 	}, false},
 }
 
-const caseVariable = "CENSUS_TEST_CASE"
+func init() {
+	IgnoreFunction(answerPeers)
+	IgnorePackageOf(bufio.NewReader)
+}
+
+func answerPeers() {
+	r, w, _ := os.Pipe()
+	_, _ = io.Copy(w, r)
+}
+
+const caseVariable = "IDLE_TEST_CASE"
 
 func TestMain(m *testing.M) {
 	test, chosen := cases[os.Getenv(caseVariable)]
@@ -74,17 +99,17 @@ func TestMain(m *testing.M) {
 	}
 	test.arrange()
 	tries := 20
-	if test.quiet {
+	if test.idle {
 		tries = 5000
 	}
 	var timers Timers
-	for ; tries > 0 && !timers.Quiet(); tries-- {
+	for ; tries > 0 && !processIdle(&timers); tries-- {
 		time.Sleep(time.Millisecond)
 	}
 	fmt.Print(tries > 0)
 }
 
-func TestQuiet(t *testing.T) {
+func TestProcessIdle(t *testing.T) {
 	if findNextTimer() == nil {
 		t.Fatalf("the runtime of %s has no timeSleepUntil, so no deadlock would be judged", runtime.Version())
 	}
@@ -93,8 +118,8 @@ func TestQuiet(t *testing.T) {
 			t.Parallel()
 			process := exec.Command(os.Args[0])
 			process.Env = append(os.Environ(), caseVariable+"="+name, "GOMAXPROCS=4", "GORACE=atexit_sleep_ms=0")
-			if out, err := process.CombinedOutput(); err != nil || string(out) != fmt.Sprint(test.quiet) {
-				t.Errorf("got %s, %v; want %v", out, err, test.quiet)
+			if out, err := process.CombinedOutput(); err != nil || string(out) != fmt.Sprint(test.idle) {
+				t.Errorf("got %s, %v; want %v", out, err, test.idle)
 			}
 		})
 	}
@@ -109,7 +134,7 @@ func TestTimerIsDueByItsTime(t *testing.T) {
 
 func TestParse(t *testing.T) {
 	g := parse("goroutine 7 gp=0x1 m=nil [chan receive, 3 minutes, locked to thread]:\nmain.wait(...)\n\t/a.go:1\ncreated by main.start in goroutine 4\n\t/a.go:9 +0x1")
-	if g.ID != 7 || g.Parent != 4 || g.state != "chan receive" || !g.In("main.wait") || g.In("main.start") {
+	if g.ID != 7 || g.Parent != 4 || g.state != "chan receive" || !g.hasFrame("main.wait") || g.hasFrame("main.start") {
 		t.Errorf("got %+v", g)
 	}
 }

@@ -1,0 +1,38 @@
+package message
+
+// A short message within a host takes less time than setting up a Request for it, so these two calls use none.
+// They decline whenever anything else is going on, and the caller then uses Send or Recv.
+
+// SendNow sends a message at once, or reports false. first and second are the words of its header's Label.
+func (e *Engine) SendNow(to int, context uint32, tag int32, first, second uint64, buf []byte) bool {
+	rt := &e.router
+	e.mu.Lock()
+	p, price := rt.peers[to], cost(len(buf))
+	sent := false
+	if p != nil && p.ring != nil && p.first == nil && price <= p.credit.left && len(buf) < rt.config.OfferFrom && !rt.failed() {
+		sent = p.ring.TrySend(context, tag, first, second, buf)
+	}
+	if sent {
+		p.credit.left -= price
+		rt.sleepers.Moves++
+	}
+	e.mu.Unlock()
+	return sent
+}
+
+// RecvNow spins briefly for the next message from a rank. If one comes and is the one wanted, RecvNow receives it and
+// returns its size. Otherwise it returns -1.
+func (e *Engine) RecvNow(from int, context uint32, tag int32, first uint64, buf []byte) int {
+	rt, size := &e.router, -1
+	e.mu.Lock()
+	p := rt.peers[from]
+	if p != nil && p.ring != nil && !p.in.reading && p.inbox.byTag.count == 0 && p.first == nil && rt.unfinished == 0 && !rt.failed() {
+		size = p.ring.TryRecv(context, tag, first, buf, e.Waits.Spins())
+	}
+	if size >= 0 {
+		rt.sleepers.Moved()
+		p.refund(size)
+	}
+	e.mu.Unlock()
+	return size
+}

@@ -1,0 +1,236 @@
+// Package wait decides how a goroutine passes the time while it waits for other ranks: first it spins, then it yields
+// the CPU, and then it sleeps until a peer, the network or an alarm wakes it.
+//
+// Every wait of the library goes through a [Waiter], so this package is also where long waits are shown on the status
+// page and where they notice a broken connection. It has no lock of its own, and uses the message engine's.
+package wait
+
+import (
+	"runtime"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gorun-hpc/gorun/collective/internal/liveness"
+	"github.com/gorun-hpc/gorun/internal/status"
+	"github.com/gorun-hpc/gorun/transport"
+	"github.com/gorun-hpc/gorun/transport/shm"
+)
+
+// An Engine is the part of the message engine that is called without its lock.
+type Engine interface {
+	// Err returns the permanent error, if there is one.
+	Err() error
+	// FailCall ends the job because a call met err while it waited for a rank, and returns the permanent error.
+	FailCall(call status.Call, awaited int, err error) error
+}
+
+// A Router is the part of the message engine that is called with its lock held. No wait uses it while it spins.
+type Router interface {
+	// Progress moves whatever can move.
+	Progress()
+	// Unfinished returns the number of sends and receives that are in progress.
+	Unfinished() int
+	// Settled reports whether all that this rank has sent has reached its peers, or was for ranks that have left.
+	Settled() bool
+	// Refused reports whether a peer has refused this rank's connection.
+	Refused() bool
+	// CheckConnections returns an error if a connection is broken that a wait for a rank, or for status.Any, may need.
+	CheckConnections(awaited int) error
+	// CheckPeer returns an error if a rank will send nothing more.
+	CheckPeer(rank int) error
+}
+
+// Config connects a Scheduler to its engine.
+type Config struct {
+	Engine   Engine
+	Router   Router
+	Lock     *sync.Mutex
+	Sleepers *Sleepers
+	Segment  *shm.Segment
+	Network  transport.Network // nil in a job of one host
+	Page     *status.Page
+
+	liveness.Options
+	Rank int
+	// Oversubscribed says that the host has more ranks than CPUs.
+	Oversubscribed bool
+	// CheckInterval and BlameDelay are as in the engine's own Config.
+	CheckInterval, BlameDelay time.Duration
+}
+
+// A Scheduler serves all the waits of one rank. It is safe for concurrent use, and its exported methods take the lock
+// where they need it.
+type Scheduler struct {
+	config    Config
+	spins     int           // how many times a wait spins
+	yieldTime time.Duration // how long it then yields before it sleeps
+	oneThread bool          // no other goroutine can run unless the waiting one gives way
+	poller    *poller
+
+	// The engine's lock guards these.
+	reporter      *liveness.Reporter
+	armed         int // waits that are asleep or about to sleep
+	unattended    int // requests that the program has started and not yet seen finish
+	alarmSet      bool
+	alarmInterval time.Duration
+}
+
+// Start prepares s for use, and starts the goroutine that wakes its sleepers. The caller holds the lock.
+func (s *Scheduler) Start(config Config) (err error) {
+	s.config, s.oneThread = config, runtime.GOMAXPROCS(0) == 1
+	switch {
+	case config.InProcess:
+		s.yieldTime = 50 * time.Microsecond
+	case config.Oversubscribed:
+		// The kernel yields only within a scheduling group, so a rank that yields for long can starve the one it waits for.
+		s.yieldTime = 100 * time.Microsecond
+	default:
+		s.spins, s.yieldTime = 256, 2*time.Millisecond
+	}
+	config.Sleepers.cond.L = config.Lock
+	s.reporter = liveness.NewReporter(config.Page, config.Lock, &config.Sleepers.Moves, config.Options)
+	network := -1
+	if config.Network != nil {
+		network = config.Network.Watch()
+	}
+	s.poller, err = newPoller(config.Segment.Doorbell(), network, s.handle)
+	return err
+}
+
+// Close stops the goroutine, if Start has started it.
+func (s *Scheduler) Close() {
+	if s.poller != nil {
+		s.poller.close()
+	}
+}
+
+// Spins returns how many times a caller may check shared memory by itself before it needs a Waiter.
+func (s *Scheduler) Spins() int { return s.spins }
+
+// Moved tells the waits that something has finished which the engine does not know of, such as a background collective.
+func (s *Scheduler) Moved() {
+	s.config.Lock.Lock()
+	defer s.config.Lock.Unlock()
+	s.config.Sleepers.Moved()
+}
+
+// firstAlarm is how soon a request that nobody waits for is moved along. The interval grows while nothing moves.
+const firstAlarm = time.Millisecond
+
+// AddUnattended counts a request that the program has started (1), or has seen finish (-1).
+// While there are any, the alarm keeps them moving.
+func (s *Scheduler) AddUnattended(delta int) {
+	s.config.Lock.Lock()
+	defer s.config.Lock.Unlock()
+	s.unattended += delta
+	if delta > 0 {
+		s.alarmWithin(firstAlarm)
+	}
+}
+
+// Polled records that the program has tested a call which has not finished, so that a loop of tests shows as a wait.
+// If the call needs a connection that is broken, Polled ends the job and returns the permanent error.
+func (s *Scheduler) Polled(about *status.Waiting, peer int) error {
+	s.config.Lock.Lock()
+	s.reporter.ShowPoll(about)
+	err := s.config.Router.CheckConnections(peer)
+	s.config.Lock.Unlock()
+	if err != nil {
+		return s.config.Engine.FailCall(about.Call, peer, err)
+	}
+	s.YieldIfOversubscribed()
+	return nil
+}
+
+// YieldIfOversubscribed lets other ranks run, if they lack CPUs, after a test that the program is likely to repeat.
+func (s *Scheduler) YieldIfOversubscribed() {
+	if s.spins == 0 {
+		s.yield(0)
+	}
+}
+
+// yield gives the CPU to other ranks. Another goroutine of this rank would keep it for a whole time slice,
+// so those get a turn only once the wait has been long.
+func (s *Scheduler) yield(waited time.Duration) {
+	const longWait = 200 * time.Microsecond
+	if s.config.InProcess || s.oneThread && waited > longWait {
+		runtime.Gosched()
+	}
+	if !s.config.InProcess {
+		_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
+	}
+}
+
+// arm asks peers and the network to wake this rank for whatever happens from now on. The lock is held.
+func (s *Scheduler) arm() {
+	s.armed++
+	s.config.Segment.SetAsleep(true)
+	if s.config.Network != nil {
+		s.poller.watchNetwork(s.config.Network.Watch())
+	}
+}
+
+func (s *Scheduler) disarm() {
+	s.armed--
+	if s.armed == 0 {
+		s.config.Segment.SetAsleep(false)
+	}
+}
+
+func (s *Scheduler) alarmWithin(interval time.Duration) {
+	if !s.alarmSet || interval < s.alarmInterval {
+		s.alarmSet, s.alarmInterval = true, interval
+		s.poller.setAlarm(interval)
+	}
+}
+
+// handle runs on the poller's goroutine.
+func (s *Scheduler) handle(from source) {
+	if from == fromDoorbell {
+		s.config.Segment.DrainDoorbell()
+	}
+	s.config.Lock.Lock()
+	defer s.config.Lock.Unlock()
+	if from != fromAlarm {
+		s.config.Sleepers.WakeAll()
+		return
+	}
+	s.report()
+	s.alarmSet = false
+	s.config.Sleepers.WakeAll()
+	s.moveUnattended()
+}
+
+// report tells the status page what the waits have found since the last alarm. It may release the lock for a while.
+func (s *Scheduler) report() {
+	r, sleepers := s.reporter, s.config.Sleepers
+	r.ExpirePoll()
+	switch {
+	case r.Waits() == 0 || r.Moved() || sleepers.stopped:
+		r.MarkProgress()
+	case sleepers.checked < r.Waits(): // some have not had a CPU since the last alarm, so nothing is known yet
+	case s.config.Router.Refused():
+		r.MarkRefused()
+	case !s.config.Router.Settled():
+		r.MarkProgress()
+	default:
+		r.MarkNoProgress()
+	}
+}
+
+// moveUnattended makes progress on the requests that nobody is waiting for, and sets the alarm to do so again.
+func (s *Scheduler) moveUnattended() {
+	sleepers := s.config.Sleepers
+	if s.unattended == 0 || s.config.Router.Unfinished() == 0 || sleepers.stopped {
+		return
+	}
+	before := sleepers.Moves
+	s.config.Router.Progress()
+	if sleepers.Moves != before {
+		s.alarmWithin(firstAlarm / 8)
+	} else {
+		s.alarmWithin(min(2*s.alarmInterval, s.config.CheckInterval/4))
+	}
+}
