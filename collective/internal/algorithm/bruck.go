@@ -24,36 +24,36 @@ func bruckAllgather(t *team, a args) {
 		}
 		return bytes
 	}
-	held := t.steps.Scratch(bytesOfFirst(t.size))
-	t.copy(held, a.src)
+	held := t.mem.scratch(bytesOfFirst(t.size))
+	t.mem.copy(held, a.src)
 	for distance := 1; distance < t.size; distance *= 2 {
 		blocks := min(distance, t.size-distance)
 		t.exchange(t.ahead(-distance), held[:bytesOfFirst(blocks)], t.ahead(distance), held[bytesOfFirst(distance):bytesOfFirst(distance+blocks)])
 	}
 	for i := range t.size {
-		held = held[t.copy(a.dstBlock(t.ahead(i)), held):]
+		held = held[t.mem.copy(a.dstBlock(t.ahead(i)), held):]
 	}
 }
 
 func bruckAlltoall(t *team, a args) {
 	// Block i of held has i ranks to travel in all, and moves in the steps of the bits of i.
-	held, out, in := t.steps.Scratch(t.size*a.block), t.steps.Scratch(t.size/2*a.block), t.steps.Scratch(t.size/2*a.block)
+	held, out, in := t.mem.scratch(t.size*a.block), t.mem.scratch(t.size/2*a.block), t.mem.scratch(t.size/2*a.block)
 	block := func(i int) []byte { return held[i*a.block:][:a.block] }
 	for i := range t.size {
-		t.copy(block(i), a.srcBlock(t.ahead(i)))
+		t.mem.copy(block(i), a.srcBlock(t.ahead(i)))
 	}
 	for bit := 1; bit < t.size; bit *= 2 {
 		bytes := 0
 		for i := bit; i < t.size; i = (i + 1) | bit {
-			bytes += t.copy(out[bytes:], block(i))
+			bytes += t.mem.copy(out[bytes:], block(i))
 		}
 		t.exchange(t.ahead(bit), out[:bytes], t.ahead(-bit), in[:bytes])
 		bytes = 0
 		for i := bit; i < t.size; i = (i + 1) | bit {
-			bytes += t.copy(block(i), in[bytes:])
+			bytes += t.mem.copy(block(i), in[bytes:])
 		}
 	}
 	for i := range t.size {
-		t.copy(a.dstBlock(t.ahead(-i)), block(i))
+		t.mem.copy(a.dstBlock(t.ahead(-i)), block(i))
 	}
 }

@@ -11,9 +11,9 @@ import "github.com/gorun-hpc/gorun/collective/internal/schedule"
 // halves divides a buffer between the trees, and each half into pieces.
 type halves struct{ middle, size, count int }
 
-func (t *team) halves(bytes int) halves {
-	_, middle := t.part(bytes, 2, 0)
-	size := t.whole(min(t.pipedPiece(middle, 4), t.sizes.Piece/2, middle))
+func halvesOf(t *team, bytes int) halves {
+	_, middle := t.mem.part(bytes, 2, 0)
+	size := t.mem.call.wholeElements(min(t.mem.pipelinePiece(middle, 4), t.mem.sizes.Piece/2, middle))
 	return halves{middle, size, pieces(middle, size)}
 }
 
@@ -27,7 +27,7 @@ func (h halves) piece(buf []byte, which, i int) []byte {
 }
 
 func doubleTreeBcast(t *team, a args) {
-	height, h := t.ring().DoubleTree(a.root, &t.trees), t.halves(len(a.dst))
+	height, h := t.ring().DoubleTree(a.root, &t.trees), halvesOf(t, len(a.dst))
 	for step := range h.count + height - 1 {
 		for which, tree := range &t.trees {
 			if i := step - tree.Depth; h.has(i) {
@@ -41,20 +41,20 @@ func doubleTreeBcast(t *team, a args) {
 				t.postRecv(tree.Parent, h.piece(a.dst, which, i))
 			}
 		}
-		t.steps.Wait()
+		t.wait()
 	}
 }
 
 func doubleTreeReduce(t *team, a args) {
 	if t.size == 1 {
-		t.copy(a.dst, a.src)
+		t.mem.copy(a.dst, a.src)
 		return
 	}
-	height, h := t.ring().DoubleTree(a.root, &t.trees), t.halves(len(a.src))
+	height, h := t.ring().DoubleTree(a.root, &t.trees), halvesOf(t, len(a.src))
 	var incoming [2][2][]byte
 	var sums, partials [2][]byte // partials holds what each tree sends in the next step
 	for which := range t.trees {
-		sums[which], incoming[which] = t.steps.Scratch(h.size), [2][]byte{t.steps.Scratch(h.size), t.steps.Scratch(h.size)}
+		sums[which], incoming[which] = t.mem.scratch(h.size), [2][]byte{t.mem.scratch(h.size), t.mem.scratch(h.size)}
 	}
 	arriving := func(tree *schedule.Tree, step int) int { return step - (height - tree.Depth) + 1 }
 	for step := -1; step < h.count+height-1; step++ {
@@ -71,7 +71,7 @@ func doubleTreeReduce(t *team, a args) {
 				}
 			}
 		}
-		t.steps.Wait()
+		t.wait()
 		for which := range t.trees {
 			if i := arriving(&t.trees[which], step); h.has(i) {
 				sum := sums[which][:len(partials[which])]
@@ -79,7 +79,7 @@ func doubleTreeReduce(t *team, a args) {
 					sum = h.piece(a.dst, which, i)
 				}
 				for c := range t.trees[which].Children {
-					t.combine(sum, partials[which], incoming[which][c])
+					t.mem.combine(sum, partials[which], incoming[which][c])
 					partials[which] = sum
 				}
 			}

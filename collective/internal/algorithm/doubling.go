@@ -5,8 +5,8 @@ import "math/bits"
 // In recursive doubling, ranks swap all their data with a partner that is 1, 2, 4... away: log P steps of n bytes.
 // Lower ranks always stay on the left of the operator, so it need not commute.
 
-// A hypercube is the largest power of two of the ranks. The first of the others are paired up, and in each pair
-// the even rank sits out while the odd one acts for both.
+// A hypercube arranges any number of ranks on a power of two of corners. To make the numbers fit, the first ranks
+// are paired up, and in each pair the even rank sits out while the odd one acts for both.
 type hypercube struct{ size, pairs int }
 
 func hypercubeOf(ranks int) hypercube {
@@ -28,8 +28,9 @@ func (h hypercube) corner(rank int) int {
 	return rank - h.pairs
 }
 
-// allreduceOnHypercube folds the pairs in, has the corners turn partial into dst, and hands the result out.
-func (t *team) allreduceOnHypercube(a args, reduce func(t *team, cube hypercube, dst, partial, incoming []byte)) {
+// allreduceOnHypercube first combines the inputs of each pair. The corners then call reduce, which turns their
+// partial results into the whole one in dst. Last, each pair shares that result.
+func allreduceOnHypercube(t *team, a args, reduce func(t *team, cube hypercube, dst, partial, incoming []byte)) {
 	cube := hypercubeOf(t.size)
 	paired := t.rank < 2*cube.pairs
 	if paired && t.rank%2 == 0 {
@@ -37,14 +38,14 @@ func (t *team) allreduceOnHypercube(a args, reduce func(t *team, cube hypercube,
 		t.recv(t.rank+1, a.dst)
 		return
 	}
-	partial, incoming := a.src, t.steps.Scratch(len(a.src))
+	partial, incoming := a.src, t.mem.scratch(len(a.src))
 	if paired {
 		t.recv(t.rank-1, incoming)
-		t.combine(a.dst, incoming, partial)
+		t.mem.combine(a.dst, incoming, partial)
 		partial = a.dst
 	}
 	if t.size == 1 {
-		t.copy(a.dst, partial)
+		t.mem.copy(a.dst, partial)
 	}
 	reduce(t, cube, a.dst, partial, incoming)
 	if paired {
@@ -53,7 +54,7 @@ func (t *team) allreduceOnHypercube(a args, reduce func(t *team, cube hypercube,
 }
 
 func doublingAllreduce(t *team, a args) {
-	t.inSegments(a, t.sizes.Piece, func(t *team, a args) { t.allreduceOnHypercube(a, double) })
+	t.inSegments(a, t.mem.sizes.Piece, func(t *team, a args) { allreduceOnHypercube(t, a, double) })
 }
 
 func double(t *team, cube hypercube, dst, partial, incoming []byte) {
@@ -61,32 +62,32 @@ func double(t *team, cube hypercube, dst, partial, incoming []byte) {
 		partner := cube.rank(cube.corner(t.rank) ^ bit)
 		t.exchange(partner, partial, partner, incoming)
 		if partner < t.rank {
-			t.combine(dst, incoming, partial)
+			t.mem.combine(dst, incoming, partial)
 		} else {
-			t.combine(dst, partial, incoming)
+			t.mem.combine(dst, partial, incoming)
 		}
 		partial = dst
 	}
 }
 
 func doublingReduce(t *team, a args) {
-	t.inSegments(a, t.sizes.Piece, func(t *team, a args) {
+	t.inSegments(a, t.mem.sizes.Piece, func(t *team, a args) {
 		if t.rank != a.root {
-			a.dst = t.steps.Scratch(len(a.src))
+			a.dst = t.mem.scratch(len(a.src))
 		}
 		doublingAllreduce(t, a)
 	})
 }
 
-func doublingScan(t *team, a args) { t.inSegments(a, t.sizes.Segment, doublingScanSegment) }
+func doublingScan(t *team, a args) { t.inSegments(a, t.mem.sizes.Segment, doublingScanSegment) }
 
 func doublingScanSegment(t *team, a args) {
 	// total covers the ranks that this one has heard from so far, and dst those of them that are below it.
-	total, incoming := t.steps.Scratch(len(a.src)), t.steps.Scratch(len(a.src))
-	t.copy(total, a.src)
-	started := !t.runner.call.Exclusive
+	total, incoming := t.mem.scratch(len(a.src)), t.mem.scratch(len(a.src))
+	t.mem.copy(total, a.src)
+	started := !t.mem.call.Exclusive
 	if started {
-		t.copy(a.dst, a.src)
+		t.mem.copy(a.dst, a.src)
 	}
 	for bit := 1; bit < t.size; bit *= 2 {
 		partner := t.rank ^ bit
@@ -95,14 +96,14 @@ func doublingScanSegment(t *team, a args) {
 		}
 		t.exchange(partner, total, partner, incoming)
 		if partner > t.rank {
-			t.combine(total, total, incoming)
+			t.mem.combine(total, total, incoming)
 			continue
 		}
-		t.combine(total, incoming, total)
+		t.mem.combine(total, incoming, total)
 		if started {
-			t.combine(a.dst, incoming, a.dst)
+			t.mem.combine(a.dst, incoming, a.dst)
 		} else {
-			t.copy(a.dst, incoming)
+			t.mem.copy(a.dst, incoming)
 		}
 		started = true
 	}

@@ -12,8 +12,8 @@ func linearGather(t *team, a args) {
 			t.postRecv(rank, a.dstBlock(rank))
 		}
 	}
-	t.copy(a.dstBlock(t.rank), a.src)
-	t.steps.Wait()
+	t.mem.copy(a.dstBlock(t.rank), a.src)
+	t.wait()
 }
 
 func linearScatter(t *team, a args) {
@@ -26,6 +26,6 @@ func linearScatter(t *team, a args) {
 			t.postSend(rank, a.srcBlock(rank))
 		}
 	}
-	t.steps.Wait() // dst may be another rank's block
-	t.copy(a.dst, a.srcBlock(t.rank))
+	t.wait() // dst may be another rank's block
+	t.mem.copy(a.dst, a.srcBlock(t.rank))
 }

@@ -9,23 +9,24 @@ import (
 
 // In a pairwise exchange every block goes straight to its owner, in P-1 steps in which no two ranks send to the same one.
 
-// batch steps are under way at once, so that one slow pair does not hold up the rest.
+// batch is how many steps are under way at once, so that one slow pair does not hold up the rest.
 const batch = 8
 
 func pairwiseAlltoall(t *team, a args) {
-	// Between two ranks, pieces stay in the cache on their way through the kernel. Among more they only add steps,
-	// unless memory is as scarce as a GPU's: a call in place saves one piece of each block.
+	// Between two ranks, blocks are cut into pieces so that they stay in the cache on their way through the kernel.
+	// Among more ranks that only adds steps. It is still done where memory is scarce, because an in-place call
+	// then needs a copy of only one piece of each block.
 	size, count := math.MaxInt, 1
-	if a.dsts == nil && (t.size == 2 || t.device != nil) {
-		size, count = 2*t.sizes.Piece, pieces(a.block, 2*t.sizes.Piece)
+	if a.dsts == nil && (t.size == 2 || t.mem.scarce) {
+		size, count = 2*t.mem.sizes.Piece, pieces(a.block, 2*t.mem.sizes.Piece)
 	}
-	outs, inPlace := t.group.Blocks(t.size), same(a.dst, a.src)
+	outs, inPlace := t.group.Scratch.Blocks(t.size), same(a.dst, a.src)
 	for i := range count {
-		mark := t.mark()
+		mark := t.mem.mark()
 		for rank := range outs {
 			outs[rank] = cut(a.srcBlock(rank), i*size, size)
 			if inPlace {
-				outs[rank] = t.saved(outs[rank])
+				outs[rank] = t.mem.saved(outs[rank])
 			}
 		}
 		for first := 1; first < t.size; first += batch {
@@ -37,28 +38,28 @@ func pairwiseAlltoall(t *team, a args) {
 				_, from := schedule.Pairwise(t.size, t.rank, step)
 				t.postRecv(from, cut(a.dstBlock(from), i*size, size))
 			}
-			t.steps.Wait()
+			t.wait()
 		}
-		if own := cut(a.dstBlock(t.rank), i*size, size); t.streams(len(a.dst)) {
+		if own := cut(a.dstBlock(t.rank), i*size, size); t.mem.streams(len(a.dst)) {
 			reduce.CopyStreaming(own, outs[t.rank])
 		} else {
-			t.copy(own, outs[t.rank])
+			t.mem.copy(own, outs[t.rank])
 		}
-		t.release(mark)
+		t.mem.release(mark)
 	}
 }
 
 func pairwiseReduceScatter(t *team, a args) {
-	size := t.whole(min(t.sizes.Segment, a.block))
-	incoming, sum := t.steps.Scratch(size), t.steps.Scratch(size)
+	size := t.mem.call.wholeElements(min(t.mem.sizes.Segment, a.block))
+	incoming, sum := t.mem.scratch(size), t.mem.scratch(size)
 	for i := range pieces(a.block, size) {
 		partial := cut(a.srcBlock(t.rank), i*size, size)
 		for step := 1; step < t.size; step++ {
 			to, from := schedule.Pairwise(t.size, t.rank, step)
 			t.exchange(to, cut(a.srcBlock(to), i*size, size), from, incoming[:len(partial)])
-			t.combine(sum[:len(partial)], partial, incoming)
+			t.mem.combine(sum[:len(partial)], partial, incoming)
 			partial = sum[:len(partial)]
 		}
-		t.copy(cut(a.dst, i*size, size), partial)
+		t.mem.copy(cut(a.dst, i*size, size), partial)
 	}
 }

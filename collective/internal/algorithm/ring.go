@@ -6,32 +6,32 @@ package algorithm
 
 func ringBcast(t *team, a args) {
 	t.ring().Chain(a.root, &t.trees[0])
-	t.bcastAlong(&t.trees[0], a.dst)
+	bcastAlong(t, &t.trees[0], a.dst)
 }
 
 func ringReduce(t *team, a args) {
 	t.ring().Chain(a.root, &t.trees[0])
-	t.reduceAlong(&t.trees[0], a.dst, a.src)
+	reduceAlong(t, &t.trees[0], a.dst, a.src)
 }
 
-// inFlight pieces of each block travel at once, so that one is on the wire while another is being reduced.
+// inFlight is how many pieces of each block travel at once, so that one is on the wire while another is being reduced.
 const inFlight = 2
 
 func ringAllreduce(t *team, a args) {
-	t.inSegments(a, inFlight*t.size*t.sizes.Piece, ringAllreduceSegment)
+	t.inSegments(a, inFlight*t.size*t.mem.sizes.Piece, ringAllreduceSegment)
 }
 
 func ringAllreduceSegment(t *team, a args) {
 	ring := t.ring()
 	if t.size == 1 {
-		t.copy(a.dst, a.src)
+		t.mem.copy(a.dst, a.src)
 		return
 	}
 	piece := func(buf []byte, block, i int) []byte {
-		lo, hi := t.part(len(buf), inFlight*t.size, inFlight*block+i)
+		lo, hi := t.mem.part(len(buf), inFlight*t.size, inFlight*block+i)
 		return buf[lo:hi]
 	}
-	incoming := t.steps.Scratch(len(piece(a.src, 0, 0)))
+	incoming := t.mem.scratch(len(piece(a.src, 0, 0)))
 	first, _ := ring.ReduceStep(0)
 	for i := range inFlight {
 		t.postSend(ring.Next, piece(a.src, first, i))
@@ -42,7 +42,7 @@ func ringAllreduceSegment(t *team, a args) {
 		for i := range inFlight {
 			sum := piece(a.dst, block, i)
 			t.recv(ring.Prev, incoming[:len(sum)])
-			t.combine(sum, incoming, piece(a.src, block, i))
+			t.mem.combine(sum, incoming, piece(a.src, block, i))
 			t.postSend(ring.Next, sum)
 		}
 	}
@@ -55,12 +55,12 @@ func ringAllreduceSegment(t *team, a args) {
 			}
 		}
 	}
-	t.steps.Wait()
+	t.wait()
 }
 
 func ringReduceScatter(t *team, a args) {
-	ring, size := t.ring(), t.whole(min(t.sizes.Segment, a.block))
-	incoming, sum := t.steps.Scratch(size), t.steps.Scratch(size)
+	ring, size := t.ring(), t.mem.call.wholeElements(min(t.mem.sizes.Segment, a.block))
+	incoming, sum := t.mem.scratch(size), t.mem.scratch(size)
 	for i := range pieces(a.block, size) {
 		first, _ := ring.ReduceStep(0)
 		partial := cut(a.srcBlock(first), i*size, size)
@@ -71,14 +71,14 @@ func ringReduceScatter(t *team, a args) {
 			if step == ring.Steps()-1 {
 				partial = cut(a.dst, i*size, size)
 			}
-			t.combine(partial, incoming, a.srcBlock(block)[i*size:])
+			t.mem.combine(partial, incoming, a.srcBlock(block)[i*size:])
 		}
-		t.copy(cut(a.dst, i*size, size), partial)
+		t.mem.copy(cut(a.dst, i*size, size), partial)
 	}
 }
 
 func ringAllgather(t *team, a args) {
-	ring, size := t.ring(), 2*t.sizes.Piece
+	ring, size := t.ring(), 2*t.mem.sizes.Piece
 	for i := range pieces(a.longestDst(), size) {
 		out := cut(a.src, i*size, size)
 		for step := range ring.Steps() {
@@ -87,6 +87,6 @@ func ringAllgather(t *team, a args) {
 			t.exchange(ring.Next, out, ring.Prev, in)
 			out = in
 		}
-		t.copy(cut(a.dstBlock(t.rank), i*size, size), cut(a.src, i*size, size))
+		t.mem.copy(cut(a.dstBlock(t.rank), i*size, size), cut(a.src, i*size, size))
 	}
 }

@@ -32,57 +32,61 @@ const (
 	mib = 1 << 20
 )
 
-// A rule is one of package algotable's, with the code that it names.
+// A rule is an entry of algotable.Table, with the code that it names.
 type rule struct {
 	algotable.Rule
 	run func(*team, args)
 }
 
-// table is filled in by init, because the two-level algorithms look in it.
+// table is filled in by init, because algorithms that run others refer to it.
 var table [collectives][]rule
 
 func init() {
 	byName := [collectives]map[string]func(*team, args){
-		Barrier: {"window": windowBarrier, "twolevel": twoLevelBarrier, "bruck": bruckBarrier},
+		Barrier: {"window": onHostWindow((*hostWindow).barrier), "twolevel": twoLevelBarrier, "bruck": bruckBarrier},
 		Bcast: {
-			"window": windowBcast, "twolevel": twoLevelBcast, "binomial": binomialBcast, "doubletree": doubleTreeBcast,
+			"window": onHostWindow((*hostWindow).bcast), "twolevel": twoLevelBcast, "binomial": binomialBcast, "doubletree": doubleTreeBcast,
 			"ring": ringBcast, "tree": routedBcast,
 		},
 		Reduce: {
-			"window": windowReduce, "twolevel": twoLevelReduce, "binomial": binomialReduce, "doubletree": doubleTreeReduce,
+			"window": onHostWindow((*hostWindow).reduce), "twolevel": twoLevelReduce, "binomial": binomialReduce, "doubletree": doubleTreeReduce,
 			"ring": ringReduce, "doubling": doublingReduce, "tree": routedReduce,
 		},
 		Allreduce: {
-			"window": windowAllreduce, "twolevel": twoLevelAllreduce, "doubling": doublingAllreduce, "halving": halvingAllreduce,
+			"window": onHostWindow((*hostWindow).allreduce), "twolevel": twoLevelAllreduce, "doubling": doublingAllreduce, "halving": halvingAllreduce,
 			"ring": ringAllreduce, "binomial": binomialAllreduce, "doubletree": doubleTreeAllreduce, "tree": routedAllreduce,
 		},
-		ReduceScatter: {"window": windowReduceScatter, "allreduce": reduceScatterByAllreduce, "ring": ringReduceScatter, "pairwise": pairwiseReduceScatter},
-		Scan:          {"window": windowScan, "doubling": doublingScan},
-		Gather:        {"window": windowGather, "binomial": binomialGather, "linear": linearGather},
-		Scatter:       {"window": windowScatter, "binomial": binomialScatter, "linear": linearScatter},
-		Allgather:     {"window": windowAllgather, "twolevel": twoLevelAllgather, "bruck": bruckAllgather, "ring": ringAllgather},
-		Alltoall:      {"window": windowAlltoall, "twolevel": twoLevelAlltoall, "bruck": bruckAlltoall, "pairwise": pairwiseAlltoall},
+		ReduceScatter: {"window": onHostWindow((*hostWindow).reduceScatter), "allreduce": reduceScatterByAllreduce, "ring": ringReduceScatter, "pairwise": pairwiseReduceScatter},
+		Scan:          {"window": onHostWindow((*hostWindow).scan), "doubling": doublingScan},
+		Gather:        {"window": onHostWindow((*hostWindow).gather), "binomial": binomialGather, "linear": linearGather},
+		Scatter:       {"window": onHostWindow((*hostWindow).scatter), "binomial": binomialScatter, "linear": linearScatter},
+		Allgather:     {"window": onHostWindow((*hostWindow).allgather), "twolevel": twoLevelAllgather, "bruck": bruckAllgather, "ring": ringAllgather},
+		Alltoall:      {"window": onHostWindow((*hostWindow).alltoall), "twolevel": twoLevelAlltoall, "bruck": bruckAlltoall, "pairwise": pairwiseAlltoall},
 	}
-	deviceWindows := [collectives]func(*team, args){
-		Bcast:         deviceBcast,
-		Reduce:        deviceReduce,
-		Allreduce:     deviceAllreduce,
-		ReduceScatter: deviceReduceScatter,
-		Scan:          deviceScan,
-		Gather:        deviceGather,
-		Scatter:       deviceScatter,
-		Allgather:     deviceAllgather,
-		Alltoall:      deviceAlltoall,
+	deviceWindows := [collectives]func(*deviceWindow, args){
+		Bcast:         (*deviceWindow).bcast,
+		Reduce:        (*deviceWindow).reduce,
+		Allreduce:     (*deviceWindow).allreduce,
+		ReduceScatter: (*deviceWindow).reduceScatter,
+		Scan:          (*deviceWindow).scan,
+		Gather:        (*deviceWindow).gather,
+		Scatter:       (*deviceWindow).scatter,
+		Allgather:     (*deviceWindow).allgather,
+		Alltoall:      (*deviceWindow).alltoall,
 	}
 	for c, rules := range algotable.Table {
 		for _, r := range rules {
 			run := byName[c][r.Name]
 			if r.Needs&algotable.OnDevice != 0 {
-				run = deviceWindows[c]
+				run = func(t *team, a args) { deviceWindows[c](&t.runner.deviceWindow, a) }
 			}
 			table[c] = append(table[c], rule{r, run})
 		}
 	}
+}
+
+func onHostWindow(run func(*hostWindow, args)) func(*team, args) {
+	return func(t *team, a args) { run(&t.runner.hostWindow, a) }
 }
 
 func choose(c Collective, f algotable.Facts, bytes int, forced string) *rule {
@@ -116,7 +120,8 @@ func ParseForced(list string) (Forced, error) {
 		for c := range collectives {
 			names = append(names, c.String())
 			if !specific || collective == c.String() {
-				if offered = append(offered, Names(c)...); slices.Contains(Names(c), name) {
+				offered = append(offered, Names(c)...)
+				if slices.Contains(Names(c), name) {
 					forced[c] = name
 				}
 			}
@@ -124,7 +129,8 @@ func ParseForced(list string) (Forced, error) {
 		if len(offered) == 0 {
 			return Forced{}, fmt.Errorf("%q is not a collective; choose among %s", collective, strings.Join(names, ", "))
 		}
-		if slices.Sort(offered); !slices.Contains(offered, name) {
+		slices.Sort(offered)
+		if !slices.Contains(offered, name) {
 			return Forced{}, fmt.Errorf("%q names no algorithm; choose among %s", item, strings.Join(slices.Compact(offered), ", "))
 		}
 	}

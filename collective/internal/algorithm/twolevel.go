@@ -1,170 +1,161 @@
 package algorithm
 
 import (
-	"slices"
-
 	"github.com/gorun-hpc/gorun/internal/algotable"
 )
 
 // The two-level algorithms use the window within each host, and messages only between hosts, so that data crosses
 // the network once for each host instead of once for each rank. Hosts may have different numbers of ranks.
 //
-// One rank of each host speaks for it: its first, or the root. In a large Bcast, Reduce, Allreduce or Allgather several do,
-// each with a share of the data on connections of its own, because one CPU does not fill a fast network.
+// One rank of each host, its leader, sends and receives for it. A large Bcast, Reduce, Allreduce or Allgather uses
+// several rails instead, because one CPU does not fill a fast network. Rail k is the k'th rank of every host, and
+// carries its own share of the data on its own connections.
 
-// inWindow runs a collective among the ranks of this host, on whichever memory the call uses.
-func (t *team) inWindow(c Collective, a args) {
+// onThisHost runs a collective among the ranks of this host, on whichever memory the call uses.
+func onThisHost(t *team, c Collective, a args) {
 	choose(c, t.runner.all.facts&algotable.OnDevice|algotable.OneHost|algotable.Regular|algotable.Commutes, 0, "").run(t, a)
 }
 
 func twoLevelBarrier(t *team, a args) {
 	t.group.Window.Barrier()
 	if t.group.LocalRank == 0 {
-		t.runner.lane(0).run(Barrier, a)
+		t.runner.rail(0).run(Barrier, a)
 	}
 	t.group.Window.Barrier()
 }
 
-// speaker returns the local rank that speaks for this host in a call with a root.
-func (t *team) speaker(root int) int {
-	local, _ := slices.BinarySearch(t.group.Local, root)
-	if t.group.HostOf[root] != t.group.HostOf[t.group.Rank] {
-		return 0
-	}
-	return local
+// betweenHosts runs a collective among the leaders.
+func betweenHosts(t *team, c Collective, a args) {
+	leaders, host := t.runner.rail(0), t.group.HostOf[a.root]
+	leaders.members[host], a.root = a.root, host
+	leaders.run(c, a)
+	leaders.members[host] = t.group.Hosts[host][0]
 }
 
-// betweenHosts runs a collective among the speakers.
-func (t *team) betweenHosts(c Collective, a args) {
-	speakers, host := t.runner.lane(0), t.group.HostOf[a.root]
-	speakers.members[host], a.root = a.root, host
-	speakers.run(c, a)
-	speakers.members[host] = t.group.Hosts[host][0]
-}
+// pipelineSegment returns the segment size for calls that are pipelined between hosts. It grows with the number of
+// hosts, because each segment has to fill the pipeline again.
+func pipelineSegment(t *team) int { return t.mem.sizes.Segment * min(len(t.group.Hosts)-1, 8) }
 
-// stride is the segment for calls that are pipelined between hosts, where each must fill the pipeline anew.
-func (t *team) stride() int { return t.sizes.Segment * min(len(t.group.Hosts)-1, 8) }
-
-// shares divides buf among the first local ranks, which each have a lane.
-func (t *team) shares(buf []byte, lanes int) [][]byte {
-	shares := t.group.Blocks(len(t.group.Local))
-	for k := range lanes {
-		lo, hi := t.part(len(buf), lanes, k)
+// railShares divides buf among the first local ranks, one for each rail.
+func railShares(t *team, buf []byte, rails int) [][]byte {
+	shares := t.group.Scratch.Blocks(len(t.group.Local))
+	for k := range rails {
+		lo, hi := t.mem.part(len(buf), rails, k)
 		shares[k] = buf[lo:hi]
 	}
 	return shares
 }
 
-// rootedLanes returns how many ranks of a host speak in a call with a root.
-func (t *team) rootedLanes(bytes int) int {
-	if t.sizes.Rooted == 0 {
+// rootedRails returns how many rails a call with a root uses.
+func rootedRails(t *team, bytes int) int {
+	if t.mem.sizes.Rooted == 0 {
 		return 1
 	}
-	return min(t.group.MinPerHost, bytes/t.sizes.Rooted)
+	return min(t.group.MinPerHost, bytes/t.mem.sizes.Rooted)
 }
 
-func bcastInLanes(t *team, a args, lanes int) {
-	shares, host, k := t.shares(a.dst, lanes), t.group.HostOf[a.root], t.group.LocalRank
+func bcastInRails(t *team, a args, rails int) {
+	shares, host, k := railShares(t, a.dst, rails), t.group.HostOf[a.root], t.group.LocalRank
 	atRoot := host == t.group.HostOf[t.group.Rank]
 	if atRoot {
-		t.inWindow(Bcast, args{dst: a.dst, block: a.block, root: t.speaker(a.root)})
+		onThisHost(t, Bcast, args{dst: a.dst, block: a.block, root: t.group.LocalLeader(a.root)})
 	}
-	if k < lanes {
-		t.runner.lane(k).run(Bcast, args{dst: shares[k], block: len(shares[k]), root: host})
+	if k < rails {
+		t.runner.rail(k).run(Bcast, args{dst: shares[k], block: len(shares[k]), root: host})
 	}
 	if !atRoot {
-		t.inWindow(Allgather, args{dsts: shares, src: shares[k]})
+		onThisHost(t, Allgather, args{dsts: shares, src: shares[k]})
 	}
 }
 
-func reduceInLanes(t *team, a args, lanes int) {
+func reduceInRails(t *team, a args, rails int) {
 	host, k := t.group.HostOf[a.root], t.group.LocalRank
 	if t.group.Rank != a.root {
-		a.dst = t.steps.Scratch(a.block)
+		a.dst = t.mem.scratch(a.block)
 	}
-	dsts, srcs := t.shares(a.dst, lanes), t.shares(a.src, lanes)
-	t.inWindow(ReduceScatter, args{dst: dsts[k], srcs: srcs, block: len(srcs[0])})
-	if k < lanes {
-		t.runner.lane(k).run(Reduce, args{dst: dsts[k], src: dsts[k], block: len(dsts[k]), root: host})
+	dsts, srcs := railShares(t, a.dst, rails), railShares(t, a.src, rails)
+	onThisHost(t, ReduceScatter, args{dst: dsts[k], srcs: srcs, block: len(srcs[0])})
+	if k < rails {
+		t.runner.rail(k).run(Reduce, args{dst: dsts[k], src: dsts[k], block: len(dsts[k]), root: host})
 	}
 	if host == t.group.HostOf[t.group.Rank] {
-		t.inWindow(Allgather, args{dsts: dsts, src: dsts[k]})
+		onThisHost(t, Allgather, args{dsts: dsts, src: dsts[k]})
 	}
 }
 
 func twoLevelBcast(t *team, a args) {
-	if lanes := t.rootedLanes(a.block); lanes > 1 {
-		t.inSegments(a, t.stride()*lanes, func(t *team, a args) { bcastInLanes(t, a, lanes) })
+	if rails := rootedRails(t, a.block); rails > 1 {
+		t.inSegments(a, pipelineSegment(t)*rails, func(t *team, a args) { bcastInRails(t, a, rails) })
 		return
 	}
-	t.inSegments(a, t.stride(), func(t *team, a args) {
-		speaker := t.speaker(a.root)
-		if t.group.LocalRank == speaker {
-			t.betweenHosts(Bcast, a)
+	t.inSegments(a, pipelineSegment(t), func(t *team, a args) {
+		leader := t.group.LocalLeader(a.root)
+		if t.group.LocalRank == leader {
+			betweenHosts(t, Bcast, a)
 		}
-		a.root = speaker
-		t.inWindow(Bcast, a)
+		a.root = leader
+		onThisHost(t, Bcast, a)
 	})
 }
 
 func twoLevelReduce(t *team, a args) {
-	if lanes := t.rootedLanes(a.block); lanes > 1 {
-		t.inSegments(a, t.sizes.Segment*lanes, func(t *team, a args) { reduceInLanes(t, a, lanes) })
+	if rails := rootedRails(t, a.block); rails > 1 {
+		t.inSegments(a, t.mem.sizes.Segment*rails, func(t *team, a args) { reduceInRails(t, a, rails) })
 		return
 	}
-	t.inSegments(a, t.stride(), func(t *team, a args) {
+	t.inSegments(a, pipelineSegment(t), func(t *team, a args) {
 		local := a
-		local.root = t.speaker(a.root)
+		local.root = t.group.LocalLeader(a.root)
 		if t.group.LocalRank == local.root && t.group.Rank != a.root {
-			local.dst = t.steps.Scratch(len(a.src))
+			local.dst = t.mem.scratch(len(a.src))
 		}
 		if len(t.group.Local) > 1 {
-			t.inWindow(Reduce, local)
+			onThisHost(t, Reduce, local)
 			a.src = local.dst
 		}
 		if t.group.LocalRank == local.root {
-			t.betweenHosts(Reduce, a)
+			betweenHosts(t, Reduce, a)
 		}
 	})
 }
 
 func twoLevelAllreduce(t *team, a args) {
-	t.inSegments(a, t.stride()*t.group.MinPerHost, twoLevelAllreduceSegment)
+	t.inSegments(a, pipelineSegment(t)*t.group.MinPerHost, twoLevelAllreduceSegment)
 }
 
 func twoLevelAllreduceSegment(t *team, a args) {
-	lanes := min(t.group.MinPerHost, a.block/t.sizes.Rail)
-	if lanes <= 1 {
+	rails := min(t.group.MinPerHost, a.block/t.mem.sizes.Rail)
+	if rails <= 1 {
 		if len(t.group.Local) > 1 {
-			t.inWindow(Reduce, a)
+			onThisHost(t, Reduce, a)
 			a.src = a.dst
 		}
 		if t.group.LocalRank == 0 {
-			t.runner.lane(0).run(Allreduce, a)
+			t.runner.rail(0).run(Allreduce, a)
 		}
-		t.inWindow(Bcast, a)
+		onThisHost(t, Bcast, a)
 		return
 	}
-	dsts, srcs := t.shares(a.dst[:a.block], lanes), t.shares(a.src, lanes)
+	dsts, srcs := railShares(t, a.dst[:a.block], rails), railShares(t, a.src, rails)
 	share := dsts[t.group.LocalRank]
-	t.inWindow(ReduceScatter, args{dst: share, srcs: srcs, block: len(srcs[0])})
-	if t.group.LocalRank < lanes {
-		t.runner.lane(t.group.LocalRank).run(Allreduce, args{dst: share, src: share, block: len(share)})
+	onThisHost(t, ReduceScatter, args{dst: share, srcs: srcs, block: len(srcs[0])})
+	if t.group.LocalRank < rails {
+		t.runner.rail(t.group.LocalRank).run(Allreduce, args{dst: share, src: share, block: len(share)})
 	}
-	t.inWindow(Allgather, args{dsts: dsts, src: share})
+	onThisHost(t, Allgather, args{dsts: dsts, src: share})
 }
 
 func twoLevelAllgather(t *team, a args) {
-	if a.block*t.group.Size <= t.sizes.Rail {
-		allgatherThroughSpeakers(t, a)
+	if a.block*t.group.Size <= t.mem.sizes.Rail {
+		allgatherThroughLeaders(t, a)
 	} else {
-		allgatherInLanes(t, a)
+		allgatherInRails(t, a)
 	}
 }
 
-func allgatherThroughSpeakers(t *team, a args) {
+func allgatherThroughLeaders(t *team, a args) {
 	total := len(a.dst)
-	packed, byHost, locals := t.steps.Scratch(total), t.group.Blocks(len(t.group.Hosts)), t.group.Blocks(len(t.group.Local))
+	packed, byHost, locals := t.mem.scratch(total), t.group.Scratch.Blocks(len(t.group.Hosts)), t.group.Scratch.Blocks(len(t.group.Local))
 	host, at := t.group.HostOf[t.group.Rank], 0
 	for h, ranks := range t.group.Hosts {
 		start := at
@@ -177,21 +168,21 @@ func allgatherThroughSpeakers(t *team, a args) {
 		}
 		byHost[h] = packed[start:at]
 	}
-	t.inWindow(Allgather, args{dsts: locals, src: a.src})
+	onThisHost(t, Allgather, args{dsts: locals, src: a.src})
 	if t.group.LocalRank == 0 {
-		t.runner.lane(0).run(Allgather, args{dsts: byHost, src: byHost[host], block: total / len(t.group.Hosts)})
+		t.runner.rail(0).run(Allgather, args{dsts: byHost, src: byHost[host], block: total / len(t.group.Hosts)})
 	}
-	t.inWindow(Bcast, args{dst: packed})
+	onThisHost(t, Bcast, args{dst: packed})
 	for _, ranks := range t.group.Hosts {
 		for _, rank := range ranks {
-			packed = packed[t.copy(a.dstBlock(rank), packed):]
+			packed = packed[t.mem.copy(a.dstBlock(rank), packed):]
 		}
 	}
 }
 
-// allgatherInLanes needs no scratch space. Lane k brings every host the blocks of the k'th ranks, and the local ranks then share what they hold.
-func allgatherInLanes(t *team, a args) {
-	blocks, shared := t.group.Blocks(len(t.group.Hosts)), t.group.Blocks(len(t.group.Local))
+// allgatherInRails needs no scratch space. Rail k brings every host the blocks of the k'th ranks, and the local ranks then share what they hold.
+func allgatherInRails(t *team, a args) {
+	blocks, shared := t.group.Scratch.Blocks(len(t.group.Hosts)), t.group.Scratch.Blocks(len(t.group.Local))
 	blockOf := func(host, k int) []byte {
 		if k >= len(t.group.Hosts[host]) {
 			return nil
@@ -207,7 +198,7 @@ func allgatherInLanes(t *team, a args) {
 		if k == t.group.LocalRank {
 			src = a.src
 		}
-		t.runner.lane(k).run(Allgather, args{dsts: blocks, src: src, block: a.block})
+		t.runner.rail(k).run(Allgather, args{dsts: blocks, src: src, block: a.block})
 	}
 	if len(t.group.Local) == 1 {
 		return
@@ -218,41 +209,41 @@ func allgatherInLanes(t *team, a args) {
 			for local := range shared {
 				shared[local] = blockOf(host, first+local)
 			}
-			t.inWindow(Allgather, args{dsts: shared, src: shared[t.group.LocalRank]})
+			onThisHost(t, Allgather, args{dsts: shared, src: shared[t.group.LocalRank]})
 		}
 	}
 }
 
-// twoLevelAlltoall sends one message between each pair of hosts, which the speaker puts together in scratch space.
+// twoLevelAlltoall sends one message between each pair of hosts, which the leader puts together in scratch space.
 func twoLevelAlltoall(t *team, a args) {
 	row := t.group.Size * a.block
 	var rows []byte // a row of blocks for each local rank
 	if t.group.LocalRank == 0 {
-		rows = t.steps.Scratch(len(t.group.Local) * row)
+		rows = t.mem.scratch(len(t.group.Local) * row)
 	}
-	t.inWindow(Gather, args{dst: rows, src: a.src, block: row})
+	onThisHost(t, Gather, args{dst: rows, src: a.src, block: row})
 	if t.group.LocalRank == 0 {
-		outs, ins := t.group.Blocks(len(t.group.Hosts)), t.group.Blocks(len(t.group.Hosts))
+		outs, ins := t.group.Scratch.Blocks(len(t.group.Hosts)), t.group.Scratch.Blocks(len(t.group.Hosts))
 		block := func(local, rank int) []byte { return rows[local*row+rank*a.block:][:a.block] }
 		for host, ranks := range t.group.Hosts {
 			size := len(t.group.Local) * len(ranks) * a.block
-			outs[host], ins[host] = t.steps.Scratch(size), t.steps.Scratch(size)
+			outs[host], ins[host] = t.mem.scratch(size), t.mem.scratch(size)
 			out := outs[host]
 			for _, to := range ranks {
 				for from := range t.group.Local {
-					out = out[t.copy(out, block(from, to)):]
+					out = out[t.mem.copy(out, block(from, to)):]
 				}
 			}
 		}
-		pairwiseAlltoall(t.runner.lane(0), args{dsts: ins, srcs: outs})
+		pairwiseAlltoall(t.runner.rail(0), args{dsts: ins, srcs: outs})
 		for host, ranks := range t.group.Hosts {
 			in := ins[host]
 			for to := range t.group.Local {
 				for _, from := range ranks {
-					in = in[t.copy(block(to, from), in):]
+					in = in[t.mem.copy(block(to, from), in):]
 				}
 			}
 		}
 	}
-	t.inWindow(Scatter, args{dst: a.dst, src: rows, block: row})
+	onThisHost(t, Scatter, args{dst: a.dst, src: rows, block: row})
 }

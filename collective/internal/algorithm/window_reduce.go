@@ -8,11 +8,11 @@ import (
 // Reductions in the window always combine in rank order, so the result does not depend on size or on where
 // the buffers lie. In a large one each rank reduces one slice for all, and so reads about 2n bytes at any P.
 
-// foldRun is the stretch that fold takes through all its inputs at once, while the sum is in the nearest cache.
+// foldRun is how many bytes fold takes through all its inputs at a time, so that the partial sum stays in the L1 cache.
 const foldRun = 8 * kib
 
 // fold combines inputs from left to right into dst and, unless it is nil, into also. Either may be an input.
-func (t *team) fold(dst, also []byte, inputs [][]byte) {
+func (w *hostWindow) fold(dst, also []byte, inputs [][]byte) {
 	last := len(inputs) - 1
 	switch last {
 	case 0:
@@ -20,156 +20,170 @@ func (t *team) fold(dst, also []byte, inputs [][]byte) {
 		copy(also, inputs[0])
 		return
 	case 1:
-		t.combineTwice(dst, also, inputs[0], inputs[1])
+		w.combineTwice(dst, also, inputs[0], inputs[1])
 		return
 	}
-	defer t.group.Release(t.group.Mark())
-	size := t.whole(foldRun)
-	sum := t.group.Scratch(min(size, len(dst)))
+	defer w.group.Scratch.Release(w.group.Scratch.Mark())
+	size := w.mem.call.wholeElements(foldRun)
+	sum := w.group.Scratch.Bytes(min(size, len(dst)))
 	for at := 0; at < len(dst); at += size {
 		sum = sum[:min(size, len(dst)-at)]
-		t.combine(sum, inputs[0][at:], inputs[1][at:])
+		w.combine(sum, inputs[0][at:], inputs[1][at:])
 		for _, input := range inputs[2:last] {
-			t.combine(sum, sum, input[at:])
+			w.combine(sum, sum, input[at:])
 		}
-		t.combineTwice(cut(dst, at, size), cut(also, at, size), sum, inputs[last][at:])
+		w.combineTwice(cut(dst, at, size), cut(also, at, size), sum, inputs[last][at:])
 	}
 }
 
-func (t *team) combineTwice(dst, also, a, b []byte) {
-	if len(also) > 0 && t.runner.call.Kernel == nil {
-		reduce.ApplyTwice(t.runner.call.Op, t.runner.call.Type, dst, also, a, b)
+// combine is memory.combine without the call through an interface, which would show in the time of a short collective.
+func (w *hostWindow) combine(dst, a, b []byte) {
+	switch c := w.mem.call; {
+	case len(dst) == 0 || w.group.Failed():
+	case c.Kernel == nil:
+		reduce.Apply(c.Op, c.Type, dst, a, b)
+	default:
+		c.Kernel.Apply(dst, a[:len(dst)], b[:len(dst)])
+	}
+}
+
+// combineTwice writes the result to also as well as to dst.
+func (w *hostWindow) combineTwice(dst, also, a, b []byte) {
+	if len(also) > 0 && w.mem.call.Kernel == nil {
+		reduce.ApplyTwice(w.mem.call.Op, w.mem.call.Type, dst, also, a, b)
 		return
 	}
-	t.combine(dst, a, b)
+	w.combine(dst, a, b)
 	copy(also, dst)
 }
 
-// foldPublished folds into dst what the first ranks have published whole. This rank's own is still in own.
-func (t *team) foldPublished(dst, own []byte, ranks int) {
-	if len(t.group.Local) == 2 && ranks == 2 { // the common case needs no list
-		if theirs := t.group.Window.In(1-t.group.LocalRank, len(own)); t.group.LocalRank == 0 {
-			t.combine(dst, own, theirs)
+// foldPublished folds into dst what the given number of ranks, from the first on, have published.
+// This rank's input is read from own instead.
+func (w *hostWindow) foldPublished(dst, own []byte, ranks int) {
+	if len(w.group.Local) == 2 && ranks == 2 { // the common case needs no list
+		if theirs := w.window.In(1-w.group.LocalRank, len(own)); w.group.LocalRank == 0 {
+			w.combine(dst, own, theirs)
 		} else {
-			t.combine(dst, theirs, own)
+			w.combine(dst, theirs, own)
 		}
 		return
 	}
-	mark, inputs := t.group.Mark(), t.group.Blocks(ranks)
+	mark, inputs := w.group.Scratch.Mark(), w.group.Scratch.Blocks(ranks)
 	for rank := range inputs {
 		inputs[rank] = own
-		if rank != t.group.LocalRank {
-			inputs[rank] = t.group.Window.In(rank, len(own))
+		if rank != w.group.LocalRank {
+			inputs[rank] = w.window.In(rank, len(own))
 		}
 	}
-	t.fold(dst, nil, inputs)
-	t.group.Release(mark)
+	w.fold(dst, nil, inputs)
+	w.group.Scratch.Release(mark)
 }
 
-// reduceWhole has every rank publish all of src. If ranks is positive, this one folds that many into dst.
+// reduceWhole has every rank publish all of src. If ranks is positive, this rank folds the inputs of that many into dst.
 // unread says that no other rank looks at this one's data.
-func (t *team) reduceWhole(dst, src []byte, ranks int, unread bool) {
-	size := t.whole(t.chunk())
+func (w *hostWindow) reduceWhole(dst, src []byte, ranks int, unread bool) {
+	size := w.mem.call.wholeElements(w.chunk())
 	for at := 0; at == 0 || at < len(src); at += size {
 		own := cut(src, at, size)
 		if !unread {
-			copy(t.group.Window.Out(len(own)), own)
+			copy(w.window.Out(len(own)), own)
 		}
-		if !t.group.Window.Barrier() {
+		if !w.window.Barrier() {
 			return
 		}
 		if ranks > 0 {
-			t.foldPublished(cut(dst, at, size), own, ranks)
+			w.foldPublished(cut(dst, at, size), own, ranks)
 		}
 	}
 }
 
-func windowScan(t *team, a args) {
-	ranks := t.group.LocalRank + 1
-	if t.runner.call.Exclusive {
+func (w *hostWindow) scan(a args) {
+	ranks := w.group.LocalRank + 1
+	if w.mem.call.Exclusive {
 		ranks--
 	}
-	t.reduceWhole(a.dst, a.src, ranks, t.group.LocalRank == len(t.group.Local)-1)
+	w.reduceWhole(a.dst, a.src, ranks, w.group.LocalRank == len(w.group.Local)-1)
 }
 
 const everyRank = -1
 
-func windowReduce(t *team, a args) {
-	ranks, isRoot := len(t.group.Local), t.group.LocalRank == a.root
+func (w *hostWindow) reduce(a args) {
+	ranks, isRoot := len(w.group.Local), w.group.LocalRank == a.root
 	if !isRoot {
 		a.dst = nil
 	}
 	switch {
-	case ranks > 1 && t.expose(len(a.src), a.dst, a.src, group.Mapped) == group.Mapped:
-		t.reduceDirectly(a.dst, a.src, a.root)
-	case ranks > 1 && len(a.src) > t.sizes.Whole && !t.group.Oversubscribed():
-		t.reduceInSlices(a.dst, a.src)
+	case ranks > 1 && w.share(len(a.src), a.dst, a.src, group.Mapped) == group.Mapped:
+		w.reduceDirectly(a.dst, a.src, a.root)
+	case ranks > 1 && len(a.src) > w.mem.sizes.Whole && !w.group.Oversubscribed():
+		w.reduceInSlices(a.dst, a.src)
 	case isRoot:
-		t.reduceWhole(a.dst, a.src, ranks, true)
+		w.reduceWhole(a.dst, a.src, ranks, true)
 	default:
-		t.reduceWhole(nil, a.src, 0, false)
+		w.reduceWhole(nil, a.src, 0, false)
 	}
 }
 
-func windowAllreduce(t *team, a args) {
-	if t.expose(len(a.src), a.dst, a.src, group.Mapped) == group.Mapped {
-		t.reduceDirectly(a.dst, a.src, everyRank)
+func (w *hostWindow) allreduce(a args) {
+	if w.share(len(a.src), a.dst, a.src, group.Mapped) == group.Mapped {
+		w.reduceDirectly(a.dst, a.src, everyRank)
 	} else {
-		t.reduceInSlices(a.dst, a.src)
+		w.reduceInSlices(a.dst, a.src)
 	}
 }
 
 // reduceInSlices gives the result to the ranks whose dst is not nil. In each step a rank publishes a piece of every
 // other rank's slice, and in its own slot the sum of the pieces that the others published in the step before.
-func (t *team) reduceInSlices(dst, src []byte) {
-	ranks, self := len(t.group.Local), t.group.LocalRank
-	_, longest := t.part(len(src), ranks, 0)
-	size := min(t.slot(), t.whole(longest))
+func (w *hostWindow) reduceInSlices(dst, src []byte) {
+	ranks, self := len(w.group.Local), w.group.LocalRank
+	_, longest := w.mem.part(len(src), ranks, 0)
+	size := min(w.slot(), w.mem.call.wholeElements(longest))
 	piece := func(buf []byte, rank, step int) []byte {
-		lo, hi := t.part(len(src), ranks, rank)
+		lo, hi := w.mem.part(len(src), ranks, rank)
 		return cut(cut(buf, lo, hi-lo), step*size, size)
 	}
-	inputs, steps := t.group.Blocks(ranks), pieces(longest, size)
+	inputs, steps := w.group.Scratch.Blocks(ranks), pieces(longest, size)
 	for step := 0; step <= steps; step++ {
-		out := t.group.Window.Out(ranks * size)
+		out := w.window.Out(ranks * size)
 		for i := 1; i < ranks; i++ {
-			copy(out[t.nextTo(i)*size:], piece(src, t.nextTo(i), step))
+			copy(out[w.group.LocalAfter(i)*size:], piece(src, w.group.LocalAfter(i), step))
 		}
-		if !t.group.Window.Barrier() {
+		if !w.window.Barrier() {
 			return
 		}
 		own := piece(src, self, step)
 		for rank := range inputs {
-			inputs[rank] = t.group.Window.In(rank, len(out))[self*size:]
+			inputs[rank] = w.window.In(rank, len(out))[self*size:]
 		}
 		inputs[self] = own
-		t.fold(t.group.Window.Out(len(out))[self*size:][:len(own)], piece(dst, self, step), inputs)
+		w.fold(w.window.Out(len(out))[self*size:][:len(own)], piece(dst, self, step), inputs)
 		for i := 1; i < ranks && step > 0; i++ {
-			copyOut(piece(dst, t.nextTo(i), step-1), t.group.Window.In(t.nextTo(i), len(out))[t.nextTo(i)*size:], t.streams(len(dst)))
+			copyOut(piece(dst, w.group.LocalAfter(i), step-1), w.window.In(w.group.LocalAfter(i), len(out))[w.group.LocalAfter(i)*size:], w.mem.streams(len(dst)))
 		}
 	}
 }
 
-// reduceDirectly reads this rank's slice from every src, and writes the sum to the root's dst or to everyRank's.
-func (t *team) reduceDirectly(dst, src []byte, root int) {
-	ranks := len(t.group.Local)
-	lo, hi := t.part(len(src), ranks, t.group.LocalRank)
-	srcs, inputs, dsts := t.group.Blocks(ranks), t.group.Blocks(ranks), t.group.Blocks(ranks)[:0]
+// reduceDirectly reads this rank's slice from every rank's src, and writes the sum to the root's dst.
+// If root is everyRank, it writes to all of them.
+func (w *hostWindow) reduceDirectly(dst, src []byte, root int) {
+	ranks := len(w.group.Local)
+	lo, hi := w.mem.part(len(src), ranks, w.group.LocalRank)
+	srcs, inputs, dsts := w.group.Scratch.Blocks(ranks), w.group.Scratch.Blocks(ranks), w.group.Scratch.Blocks(ranks)[:0]
 	for i := range ranks {
-		rank := t.nextTo(i)
+		rank := w.group.LocalAfter(i)
 		srcs[rank] = src
 		if i > 0 {
-			srcs[rank] = t.group.Window.View(rank, group.Src, len(src))
+			srcs[rank] = w.window.View(rank, group.Src, len(src))
 		}
 		if root == everyRank || root == rank {
 			dsts = append(dsts, dst)
 			if i > 0 {
-				dsts[len(dsts)-1] = t.group.Window.View(rank, group.Dst, len(src))
+				dsts[len(dsts)-1] = w.window.View(rank, group.Dst, len(src))
 			}
 		}
 	}
-	size := t.whole(t.sizes.Chunk)
-	for at := lo; at < hi && !t.group.Failed(); at += size {
+	size := w.mem.call.wholeElements(w.mem.sizes.Chunk)
+	for at := lo; at < hi && !w.group.Failed(); at += size {
 		n := min(size, hi-at)
 		for rank := range inputs {
 			inputs[rank] = srcs[rank][at:]
@@ -178,30 +192,30 @@ func (t *team) reduceDirectly(dst, src []byte, root int) {
 		if len(dsts) > 1 {
 			second = cut(dsts[1], at, n)
 		}
-		t.fold(cut(dsts[0], at, n), second, inputs)
+		w.fold(cut(dsts[0], at, n), second, inputs)
 		for i := 2; i < len(dsts); i++ {
 			copy(dsts[i][at:], cut(dsts[0], at, n))
 		}
 	}
-	t.group.Window.UnshareBuffers()
+	w.window.UnshareBuffers()
 }
 
-// windowReduceScatter also takes blocks of different sizes, of which a.block is the longest.
-func windowReduceScatter(t *team, a args) {
-	ranks, self := len(t.group.Local), t.group.LocalRank
-	size, inputs := min(t.slot(), t.whole(a.block)), t.group.Blocks(ranks)
+// reduceScatter also takes blocks of different sizes, of which a.block is the longest.
+func (w *hostWindow) reduceScatter(a args) {
+	ranks, self := len(w.group.Local), w.group.LocalRank
+	size, inputs := min(w.slot(), w.mem.call.wholeElements(a.block)), w.group.Scratch.Blocks(ranks)
 	for at := 0; at == 0 || at < a.block; at += size {
-		out := t.group.Window.Out(ranks * size)
+		out := w.window.Out(ranks * size)
 		for i := 1; i < ranks; i++ {
-			copy(out[t.nextTo(i)*size:], cut(a.srcBlock(t.nextTo(i)), at, size))
+			copy(out[w.group.LocalAfter(i)*size:], cut(a.srcBlock(w.group.LocalAfter(i)), at, size))
 		}
-		if !t.group.Window.Barrier() {
+		if !w.window.Barrier() {
 			return
 		}
 		for rank := range inputs {
-			inputs[rank] = t.group.Window.In(rank, len(out))[self*size:]
+			inputs[rank] = w.window.In(rank, len(out))[self*size:]
 		}
 		inputs[self] = cut(a.srcBlock(self), at, size)
-		t.fold(cut(a.dst, at, size), nil, inputs)
+		w.fold(cut(a.dst, at, size), nil, inputs)
 	}
 }

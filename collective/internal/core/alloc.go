@@ -7,10 +7,10 @@ import (
 
 // Alloc returns zeroed memory for count elements, which the host's other ranks can map.
 func (c *Comm) Alloc(count, element int) ([]byte, error) {
-	if err := c.share(); err != nil {
+	if err := c.enterCall(); err != nil {
 		return nil, err
 	}
-	defer c.unshare()
+	defer c.exitCall()
 	switch {
 	case count < 0 || count > math.MaxInt/element:
 		return nil, fmt.Errorf("cannot make room for %d elements of %d bytes", count, element)

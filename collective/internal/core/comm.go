@@ -1,124 +1,43 @@
 // Package core is the communicator behind packages collective and gpu. It works on bytes.
+//
+// Every call takes the same path: it enters the communicator (state.go), has its arguments checked (planner.go for
+// collectives, messenger.go for messages), runs, and exits. Under --profile, tracer.go records it.
 package core
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/gorun-hpc/gorun/collective/internal/algorithm"
 	"github.com/gorun-hpc/gorun/collective/internal/group"
-	"github.com/gorun-hpc/gorun/collective/internal/message"
-	"github.com/gorun-hpc/gorun/internal/bootstrap"
 	"github.com/gorun-hpc/gorun/internal/profile"
 	"github.com/gorun-hpc/gorun/internal/status"
 )
 
-// Config holds what can be adjusted about a rank. All ranks of a job must have the same Sizes and Forced.
-type Config struct {
-	message.Config
-	Sizes  algorithm.Sizes
-	Forced algorithm.Forced
-	// Sent, if not nil, is told of every message of a collective.
-	Sent func(from, to, bytes int)
-}
-
-// DefaultConfig returns what programs get.
-func DefaultConfig() Config {
-	return Config{Config: message.DefaultConfig(), Sizes: algorithm.DefaultSizes}
-}
-
-// A job is what a rank's communicators share.
-type job struct {
-	member *bootstrap.Member
-	config Config
-	digest uint16
-	engine *message.Engine
-	world  *Comm
-	leave  sync.Once
-
-	recorder *profile.Recorder // nil without --profile
-
-	mu          sync.Mutex // guards what follows
-	comms       map[*Comm]struct{}
-	nextContext uint32
-}
-
 // A Comm is a communicator. It has no exported field, because collective.Comm is defined as this type.
 type Comm struct {
-	job    *job
-	id     uint64
-	layout *group.Layout
-	state  atomic.Int64
+	job       *job
+	id        uint64 // the same on all its ranks
+	layout    *group.Layout
+	state     atomic.Int64 // see state.go
+	tracer    tracer
+	messenger messenger
 
-	recorder *profile.Recorder // the job's
-
-	requests atomic.Int32            // sends and receives that the program has not seen finish
-	element  atomic.Pointer[element] // of the last message
-	scratch  atomic.Pointer[[]byte]  // for a Sendrecv in place, unless one has it
+	requests atomic.Int32 // sends and receives that the program has not seen finish
+	queued   atomic.Int32 // unfinished calls in its queues
 
 	// These belong to the goroutine that is in a collective.
 	slot       *status.Slot
 	runner     *algorithm.Runner
-	seq        uint64
-	background background
-	plans      [len(algorithmsOf)][2]*plan // the last of each kind, away from the root and at it
-	spare      plan                        // for a call that is not kept
+	group      *group.Group // the runner's
+	seq        uint64       // the number of the latest collective
+	planner    planner
+	plans      [len(algorithmsOf)][2]*plan // the last of each kind of call: [1] where this rank was the root, else [0]
+	spare      plan                        // for a call whose plan is not kept
 	outcome    profile.Outcome             // of that call
-}
-
-// New joins member's job and takes over its files and link. Ending ctx fails every call.
-func New(ctx context.Context, member *bootstrap.Member, config Config) (*Comm, error) {
-	j := &job{member: member, config: config, digest: config.Forced.Digest(), comms: map[*Comm]struct{}{}, nextContext: group.Contexts}
-	err := j.start(ctx)
-	if member.Status != nil {
-		_ = member.Status.Close()
-	}
-	if err != nil {
-		return nil, fmt.Errorf("collective: rank %d on %s cannot start: %w", member.Rank, member.Hosts[member.HostOf[member.Rank]], err)
-	}
-	return j.world, nil
-}
-
-func (j *job) start(ctx context.Context) (err error) {
-	if j.engine, err = message.New(ctx, j.member, j.config.Config); err != nil {
-		return err
-	}
-	if err := j.openRecorder(); err != nil {
-		j.engine.Close()
-		return err
-	}
-	size := len(j.member.HostOf)
-	layout := group.NewLayout(j.member, j.engine.Locals(), group.InOrder(size), make([]uint32, size), j.engine.Segment().JobWindow())
-	if j.world, err = j.newComm(status.World, layout); err != nil {
-		j.engine.Close()
-	}
-	return err
-}
-
-func (j *job) newComm(id uint64, layout *group.Layout) (*Comm, error) {
-	c := &Comm{job: j, id: id, layout: layout, recorder: j.recorder, slot: j.engine.Page().Slot(id, layout.Size)}
-	c.element.Store(new(element))
-	var err error
-	if c.runner, err = j.newRunner(layout, c.slot, false); err != nil {
-		return nil, err
-	}
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	j.comms[c] = struct{}{}
-	return c, nil
-}
-
-func (j *job) newRunner(layout *group.Layout, slot *status.Slot, inBackground bool) (*algorithm.Runner, error) {
-	g, err := group.New(j.engine, layout, slot, inBackground)
-	if err != nil {
-		return nil, err
-	}
-	g.Sent = j.config.Sent
-	return algorithm.NewRunner(g, j.config.Sizes, j.config.Forced), nil
+	queues     []*Queue                    // all that are open
+	background *Queue                      // the queue of the non-blocking collectives; nil until the first
 }
 
 // Rank returns this rank's number in the communicator, or -1 if there is no communicator.
@@ -140,7 +59,7 @@ func (c *Comm) Size() int {
 // Host returns a number from 0 that is the same for the ranks of one host.
 func (c *Comm) Host(rank int) int { return c.layout.HostOf[rank] }
 
-// Explain says which call met err, and where. It returns nil for nil.
+// Explain adds the name of the call, the rank and its host to err. It returns nil for nil.
 func (c *Comm) Explain(kind status.Kind, err error) error {
 	if err == nil {
 		return nil
@@ -156,91 +75,51 @@ func (c *Comm) ExplainAs(name string, err error) error {
 	if c == nil || c.job == nil {
 		return fmt.Errorf("collective: %v: %w", name, err)
 	}
-	rank := c.job.member.Rank
-	return fmt.Errorf("collective: %v on rank %d (%s): %w", name, rank, c.layout.HostName(rank), err)
+	member := c.job.member
+	return fmt.Errorf("collective: %v on rank %d (%s): %w", name, member.Rank, member.HostName(member.Rank), err)
 }
 
 // Abort ends the job for a reason of the program's, and returns the permanent error.
 func (c *Comm) Abort(reason error) error {
-	if err := c.share(); err != nil {
+	if err := c.enterCall(); err != nil {
 		return err
 	}
-	defer c.unshare()
-	return c.job.engine.Abort(fmt.Errorf("%w", reason)) // wrapped, as the engine compares it and not every error can be
+	defer c.exitCall()
+	return c.job.engine.Abort(fmt.Errorf("%w", reason)) // wrapped, because the engine compares errors and reason may not be comparable
 }
 
-// Close frees the communicator. Closing the job's own closes all the others, and leaves the job.
+// Close frees the communicator. Closing the one of all ranks closes all the others too, and leaves the job.
 func (c *Comm) Close() (err error) {
 	switch {
 	case c == nil || c.job == nil:
 		return nil
 	case c == c.job.world:
-		c.job.leave.Do(func() { err = c.job.close() })
-	case (c.requests.Load() > 0 || c.background.running.Load() > 0) && c.job.engine.Err() == nil:
+		c.job.closeOnce.Do(func() { err = c.job.close() })
+	case (c.requests.Load() > 0 || c.queued.Load() > 0) && c.job.engine.Err() == nil:
 		err = errors.New("a non-blocking call has not finished; Wait for it first")
-	case c.shut():
-		if err = c.runner.Audit(); err != nil {
-			err = c.runner.Abort(err)
-		}
-		c.release(c.job.engine.Settled())
-	case c.state.Load()&closed == 0:
-		err = errUsed
+	default:
+		err = c.closePart()
 	}
 	return c.Explain(status.Close, err)
 }
 
-// release frees a communicator that the caller has shut.
-func (c *Comm) release(delivered bool) {
-	c.background.close()
-	c.runner.Close()
-	c.slot.Close(delivered)
-	c.job.mu.Lock()
-	delete(c.job.comms, c)
-	c.job.mu.Unlock()
-}
-
-// closePatience is how long Close waits for failed calls to return, before it gives up on freeing their memory.
-const closePatience = 10 * time.Second
-
-func (j *job) close() error {
-	if world := j.world; world.enter() == nil {
-		world.slot.Enter(&status.Call{Kind: status.Close})
-		world.state.Add(-oneCollective) // which leaves the call on the page
-	}
-	err := j.engine.Flush()
-	healthy := j.engine.Err() == nil
-	_ = j.engine.Fail(ErrClosed) // which ends the calls of other goroutines
-	deadline := time.Now().Add(closePatience)
-	for c := j.anyComm(); c != nil; c = j.anyComm() {
-		if !c.shut() {
-			if time.Now().After(deadline) {
-				return errors.New("a call is still running, or has panicked")
-			}
-			time.Sleep(100 * time.Microsecond)
-			continue
+// closePart closes a communicator that came from Split.
+func (c *Comm) closePart() error {
+	if !c.markClosed() {
+		if c.state.Load()&closed != 0 {
+			return nil
 		}
-		if healthy && err == nil {
-			if err = c.runner.Audit(); err != nil {
-				j.member.Link.Abort(err)
-			}
-		}
-		c.release(healthy)
+		return errUsed
 	}
-	j.engine.Close()
-	if j.recorder != nil {
-		j.recorder.Leave()
-	}
-	if left := j.member.Link.Leave(); healthy && err == nil {
-		err = left
-	}
+	err := checkUnreceived(c.group)
+	c.job.release(c, c.job.engine.Settled())
 	return err
 }
 
-func (j *job) anyComm() *Comm {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	for c := range j.comms {
-		return c
+// checkUnreceived ends the job if a group that is being closed has a message left over from one of its collectives.
+func checkUnreceived(g *group.Group) error {
+	if err := g.CheckUnreceived(); err != nil {
+		return g.Abort(err)
 	}
 	return nil
 }

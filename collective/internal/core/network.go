@@ -10,13 +10,13 @@ import (
 	"github.com/gorun-hpc/gorun/transport/tcp"
 )
 
-// OpenUCX is set by package collective/ucx, if the program has it. With a fellBack, it is told of each peer that UCX
-// cannot reach, and that is left to TCP.
+// OpenUCX is set by package collective/ucx, if the program imports it. If fellBack is nil, a peer that UCX cannot
+// reach is an error. Otherwise TCP is used for that peer, and fellBack is told why.
 var OpenUCX func(config transport.Config, fellBack func(rank int, cause error)) (transport.Network, error)
 
 var errNotLinked = errors.New(`its program lacks UCX; add import _ "github.com/gorun-hpc/gorun/collective/ucx" and build it again`)
 
-// NetworkFor returns the network that a member's job calls for.
+// NetworkFor chooses the network between the hosts of a member's job.
 func NetworkFor(m *bootstrap.Member) transport.Opener {
 	return func(config transport.Config) (transport.Network, error) {
 		switch f := m.Fabric; {
@@ -31,12 +31,12 @@ func NetworkFor(m *bootstrap.Member) transport.Opener {
 			advise(m, fmt.Sprintf("Go ranks use TCP, as %s has no live RDMA device though other hosts do; bring its port up (see ibstat), or leave it out with --exclude", f.HostWithout))
 		default:
 			n, err := openUCX(config, func(rank int, cause error) {
-				advise(m, fmt.Sprintf("%s and %s use TCP and not RDMA: %v", rankName(m, m.Rank), rankName(m, rank), cause))
+				advise(m, fmt.Sprintf("%s and %s use TCP and not RDMA: %v", m.RankName(m.Rank), m.RankName(rank), cause))
 			})
 			if err == nil {
 				return n, nil
 			}
-			advise(m, fmt.Sprintf("the hosts have RDMA, but %s uses TCP: %v", rankName(m, m.Rank), err))
+			advise(m, fmt.Sprintf("the hosts have RDMA, but %s uses TCP: %v", m.RankName(m.Rank), err))
 		}
 		return tcp.Open(config)
 	}
@@ -49,11 +49,7 @@ func openUCX(config transport.Config, fellBack func(int, error)) (transport.Netw
 	return OpenUCX(config, fellBack)
 }
 
-func rankName(m *bootstrap.Member, rank int) string {
-	return fmt.Sprintf("rank %d on %s", rank, m.Hosts[m.HostOf[rank]])
-}
-
-// advise has rank 0 speak for all under a launcher that cannot.
+// advise tells the user why the job is not using RDMA. If the launcher cannot pass that on, only rank 0 prints it.
 func advise(m *bootstrap.Member, text string) {
 	if adviser, ok := m.Link.(bootstrap.Adviser); ok {
 		adviser.Advise(text + ". --network tcp silences this")

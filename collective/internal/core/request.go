@@ -24,11 +24,13 @@ var errNilRequest = call.Invalidf("collective: the request is nil, or did not co
 type Request struct {
 	comm  *Comm
 	about status.Waiting
-	done  chan struct{} // closed by the goroutine that finishes it; nil if whoever waits does the work
-	// withdraw is the Cancel of a request with a done, or nil.
-	withdraw func() bool
 
-	mu       sync.Mutex // guards what follows, until finished
+	// These are for a request that a goroutine of the library carries out, such as a non-blocking collective.
+	done     chan struct{} // closed once it has finished
+	withdraw func() bool   // implements Cancel; may be nil
+
+	// These are for an Isend or an Irecv, whose work is done by whoever waits for it. Its done is nil.
+	mu       sync.Mutex // guards these, until it has finished
 	transfer *message.Request
 	buffer   Buffer
 
@@ -37,7 +39,8 @@ type Request struct {
 	err      error
 }
 
-// NewRequest returns a request that a goroutine of the library ends by calling finish, with an error that is explained already.
+// NewRequest returns a request for work that a goroutine of the library does. That goroutine ends it by calling
+// finish, with an error that has been through Explain.
 func (c *Comm) NewRequest(call status.Call) (r *Request, finish func(Status, error)) {
 	r = &Request{comm: c, about: c.slot.Waiting(call), done: make(chan struct{})}
 	return r, func(s Status, err error) {
@@ -48,25 +51,25 @@ func (c *Comm) NewRequest(call status.Call) (r *Request, finish func(Status, err
 	}
 }
 
-// CancelWith gives a request from NewRequest, which the program does not have yet, its Cancel.
-// If withdraw reports true, it has finished the request.
+// CancelWith sets what Cancel does for a request from NewRequest. Call it before the program gets the request.
+// If withdraw reports true, it must have finished the request.
 func (r *Request) CancelWith(withdraw func() bool) { r.withdraw = withdraw }
 
 // Post begins an Isend or an Irecv.
 func (c *Comm) Post(kind status.Kind, b *Buffer) (*Request, error) {
-	if err := c.share(); err != nil {
+	if err := c.enterCall(); err != nil {
 		return nil, c.Explain(kind, err)
 	}
-	defer c.unshare()
-	if err := c.check(b, kind == status.Irecv); err != nil {
+	defer c.exitCall()
+	if err := c.messenger.check(b, kind == status.Irecv); err != nil {
 		return nil, c.Explain(kind, err)
 	}
-	defer c.end(c.beginMessage(kind, len(b.Bytes), b.Peer, b.Tag), profile.Nobody, "")
-	r := &Request{comm: c, about: c.describe(kind, b), buffer: *b}
+	defer c.tracer.end(c.tracer.beginMessage(kind, len(b.Bytes), b.Peer, b.Tag), profile.Nobody, "")
+	r := &Request{comm: c, about: c.messenger.describe(kind, b), buffer: *b}
 	if kind == status.Irecv {
-		r.transfer = c.postRecv(b)
+		r.transfer = c.messenger.postRecv(b)
 	} else {
-		r.transfer = c.postSend(b, false)
+		r.transfer = c.messenger.postSend(b, false)
 	}
 	if r.transfer == nil {
 		r.finish(new(message.Message), nil)
@@ -77,7 +80,7 @@ func (c *Comm) Post(kind status.Kind, b *Buffer) (*Request, error) {
 	return r, nil
 }
 
-// finish ends a send or a receive, under the lock.
+// finish ends a send or a receive. The caller holds r.mu, unless the program does not have r yet.
 func (r *Request) finish(m *message.Message, err error) {
 	if r.transfer != nil {
 		r.comm.requests.Add(-1)
@@ -90,7 +93,8 @@ func (r *Request) finish(m *message.Message, err error) {
 	r.finished.Store(true)
 }
 
-// poll reports whether the call has finished, and if not what it awaits. The caller must share a communicator of its job.
+// poll reports whether the call has finished, and if not what it awaits. The caller must have entered a
+// communicator of its job, which keeps the engine open.
 func (r *Request) poll(scope message.Scope) (done bool, awaited wait.Awaited) {
 	if r.done != nil {
 		return r.finished.Load(), wait.Awaited{Rank: message.Any}
@@ -101,7 +105,8 @@ func (r *Request) poll(scope message.Scope) (done bool, awaited wait.Awaited) {
 		return true, awaited
 	}
 	var m message.Message
-	if done, awaited = r.comm.job.engine.Poll(r.transfer, &m, scope); done {
+	done, awaited = r.comm.job.engine.Poll(r.transfer, &m, scope)
+	if done {
 		r.finish(&m, nil)
 	}
 	return done, awaited
@@ -140,13 +145,14 @@ func (r *Request) Test() (bool, Status, error) {
 
 func (r *Request) test() error {
 	c := r.comm
-	if err := c.share(); err != nil {
+	if err := c.enterCall(); err != nil {
 		return err
 	}
-	defer c.unshare()
-	switch done, awaited := r.poll(message.AllPeers); {
+	defer c.exitCall()
+	done, awaited := r.poll(message.AllPeers)
+	switch {
 	case done:
-	case r.done != nil: // its goroutine's own waits are shown
+	case r.done != nil: // the status page already shows the waits of the goroutine that does the work
 		c.job.engine.Waits.YieldIfOversubscribed()
 	default:
 		return c.job.engine.Waits.Polled(&r.about, awaited.Rank)
@@ -161,11 +167,11 @@ func (r *Request) Wait(ctx context.Context) (Status, error) {
 		return Status{}, errNilRequest
 	case r.finished.Load():
 	case r.done != nil && ctx.Done() == nil:
-		span := r.comm.beginDescribed(&r.about.Call, profile.Waiting)
+		span := r.comm.tracer.beginCall(&r.about.Call, profile.Waiting)
 		<-r.done
-		r.comm.end(span, r.awaited(), "")
+		r.comm.tracer.end(span, r.comm.tracer.awaitedBy(r), "")
 	default:
-		if _, err := first(ctx, r); err != nil {
+		if _, err := waitForOne(ctx, r); err != nil {
 			return Status{}, r.comm.ExplainAs(r.about.Call.Name(), err)
 		}
 	}
@@ -190,44 +196,49 @@ func WaitAny(requests []*Request) (int, Status, error) {
 	if common == nil {
 		return -1, Status{}, call.Invalidf("collective: WaitAny: there is no request to wait for")
 	}
-	i, _ := first(context.Background(), requests...)
+	i, _ := waitForOne(context.Background(), requests...)
 	return i, requests[i].status, requests[i].err
 }
 
-// first waits until one of some requests of a job has finished, and returns its index. Its error is only ever that of ctx.
-func first(ctx context.Context, requests ...*Request) (index int, _ error) {
-	oldest, count := -1, 0
+// waitForOne waits until one of the requests has finished, and returns its index. They must be of one job, and at least
+// one must not be nil. An error is always ctx's: if the job fails, the first request finishes with that error instead.
+func waitForOne(ctx context.Context, requests ...*Request) (index int, _ error) {
+	first, count := -1, 0
 	for i, r := range requests {
 		if r == nil {
 			continue
 		}
-		if count++; count == 1 {
-			oldest = i
+		count++
+		if count == 1 {
+			first = i
 		}
 	}
-	r := requests[oldest]
+	r := requests[first]
 	if r.finished.Load() {
-		return oldest, nil
+		return first, nil
 	}
-	// Any communicator keeps the engine open, and this one is open as long as any is.
+	// Entering any communicator keeps the engine open. The requests may be of different ones, so this enters the world.
 	world, engine := r.comm.job.world, r.comm.job.engine
-	if err := world.share(); err != nil {
+	if err := world.enterCall(); err != nil {
 		r.fail(err)
-		return oldest, nil
+		return first, nil
 	}
-	defer world.unshare()
-	if world.recorder != nil {
-		span := world.beginDescribed(&r.about.Call, profile.Waiting)
-		defer func() { world.end(span, requests[max(index, oldest)].awaited(), "") }()
+	defer world.exitCall()
+	if world.tracer.enabled() {
+		span := world.tracer.beginCall(&r.about.Call, profile.Waiting)
+		defer func() {
+			finished := requests[max(index, first)]
+			world.tracer.end(span, finished.comm.tracer.awaitedBy(finished), "")
+		}()
 	}
 
 	w := engine.Waits.Waiter(r.about)
 	_, w.HasDeadline = ctx.Deadline()
-	scope, relayed := message.OwnPeer, ctx.Done() == nil
-	var over chan struct{}
+	scope := message.OwnPeer
+	var stopWaking chan struct{} // nil until the wait is about to sleep
 	defer func() {
-		if over != nil {
-			close(over)
+		if stopWaking != nil {
+			close(stopWaking)
 		}
 	}()
 	for {
@@ -246,13 +257,13 @@ func first(ctx context.Context, requests ...*Request) (index int, _ error) {
 		if count > 1 {
 			awaited = wait.Awaited{Rank: message.Any}
 		}
-		if !relayed && w.WillSleep() {
-			relayed, over = true, make(chan struct{})
-			go wakeOnContext(ctx, over, engine)
+		if w.WillSleep() && stopWaking == nil && ctx.Done() != nil {
+			stopWaking = make(chan struct{})
+			go wakeOnContext(ctx, stopWaking, engine)
 		}
 		if err := w.PauseFor(awaited); err != nil {
 			r.fail(err)
-			return oldest, nil
+			return first, nil
 		}
 	}
 }
@@ -264,7 +275,8 @@ func pollAll(requests []*Request, scope message.Scope) (index int, awaited wait.
 			continue
 		}
 		var done bool
-		if done, awaited = r.poll(scope); done {
+		done, awaited = r.poll(scope)
+		if done {
 			return i, awaited
 		}
 	}

@@ -11,9 +11,9 @@ import (
 	"github.com/gorun-hpc/gorun/internal/status"
 )
 
-// A bid is what a rank brings to a Split. Each chooses its own contexts, so that Splits of different
-// communicators can run at once, and reserves a window in case it turns out to be the first on its host.
-type bid struct {
+// A splitEntry is what each rank tells the others in a Split. Each rank chooses its own contexts, so that Splits of
+// different communicators can run at once. Each also reserves a window, and the ranks of a host use that of the first.
+type splitEntry struct {
 	rank, color, key int
 	context          int
 	window           int64
@@ -22,29 +22,31 @@ type bid struct {
 // Split returns the communicator of the ranks that give the same color, ordered by key, or nil for a negative color.
 // kind names the call.
 func (c *Comm) Split(kind status.Kind, color, key int) (*Comm, error) {
-	if err := c.enter(); err != nil {
+	if err := c.enterCollective(); err != nil {
 		return nil, c.Explain(kind, err)
 	}
-	defer c.exit()
+	defer c.exitCollective()
 	layout, err := c.divideRanks(call.Signature{Kind: kind}, color, key)
 	if layout == nil {
 		return nil, c.Explain(kind, err)
 	}
-	part, err := c.job.newComm(mix(mix(mix(c.id, c.seq), 0), uint64(color))|1, layout)
+	id := mix(mix(mix(c.id, c.seq), 0), uint64(color)) | 1 // never 0, which is status.World
+	part, err := c.job.newComm(id, layout)
 	if err != nil {
-		return nil, c.Explain(kind, c.runner.Abort(err))
+		return nil, c.Explain(kind, c.group.Abort(err))
 	}
 	return part, nil
 }
 
 // divideRanks is the collective that lays out the ranks of one color, with new contexts and a new window.
+// It returns nil for a negative color.
 func (c *Comm) divideRanks(s call.Signature, color, key int) (*group.Layout, error) {
 	j := c.job
-	bids := make([]bid, c.layout.Size)
-	own := bids[c.layout.Rank:][:1]
+	entries := make([]splitEntry, c.layout.Size)
+	own := entries[c.layout.Rank:][:1]
 	window := j.engine.Segment().ReserveWindow()
-	own[0] = bid{c.layout.Rank, color, key, int(j.reserveContexts()), window}
-	if err := c.runInternal(s, algorithm.Allgather, reduce.Bytes(bids), reduce.Bytes(own)); err != nil {
+	own[0] = splitEntry{c.layout.Rank, color, key, int(j.reserveContexts()), window}
+	if err := c.runInternal(s, algorithm.Allgather, reduce.Bytes(entries), reduce.Bytes(own)); err != nil {
 		return nil, err
 	}
 	if color < 0 {
@@ -52,15 +54,15 @@ func (c *Comm) divideRanks(s call.Signature, color, key int) (*group.Layout, err
 		return nil, nil
 	}
 
-	bids = slices.DeleteFunc(bids, func(b bid) bool { return b.color != color })
-	slices.SortStableFunc(bids, func(a, b bid) int { return cmp.Compare(a.key, b.key) })
-	jobRanks, contexts := make([]int, len(bids)), make([]uint32, len(bids))
-	for i, b := range bids {
-		jobRanks[i], contexts[i] = c.layout.JobRank(b.rank), uint32(b.context)
+	entries = slices.DeleteFunc(entries, func(e splitEntry) bool { return e.color != color })
+	slices.SortStableFunc(entries, func(a, b splitEntry) int { return cmp.Compare(a.key, b.key) })
+	jobRanks, contexts := make([]int, len(entries)), make([]uint32, len(entries))
+	for i, e := range entries {
+		jobRanks[i], contexts[i] = c.layout.JobRank(e.rank), uint32(e.context)
 	}
-	first := slices.IndexFunc(bids, func(b bid) bool { return c.Host(b.rank) == c.Host(c.layout.Rank) })
-	layout := group.NewLayout(j.member, j.engine.Locals(), jobRanks, contexts, bids[first].window)
-	if bids[first].window != window || !layout.HasWindow() {
+	first := slices.IndexFunc(entries, func(e splitEntry) bool { return c.Host(e.rank) == c.Host(c.layout.Rank) })
+	layout := group.NewLayout(j.member, j.engine.Locals(), jobRanks, contexts, entries[first].window)
+	if entries[first].window != window || !layout.HasWindow() {
 		j.engine.Segment().UnreserveWindow(window)
 	}
 	return layout, nil
@@ -72,11 +74,4 @@ func (c *Comm) SplitHost() (*Comm, error) {
 		return nil, c.Explain(status.Split, errNil)
 	}
 	return c.Split(status.Split, c.Host(c.Rank()), 0)
-}
-
-func (j *job) reserveContexts() uint32 {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	j.nextContext += group.Contexts
-	return j.nextContext - group.Contexts
 }

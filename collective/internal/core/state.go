@@ -15,54 +15,56 @@ var (
 	errUsed = errors.New("another goroutine is in a call on this communicator; end that first")
 )
 
-// A Comm's state counts the calls that are running, which keeps its shared memory mapped and catches misuse.
+// A Comm's state is one word that counts the calls that are running on it. That keeps Close from unmapping memory
+// that a call is using, and catches a second goroutine that starts a collective. These are its units.
 const (
 	closed        = 1
 	oneCollective = 1 << 1
-	oneSharer     = 1 << 32
+	oneCall       = 1 << 32 // of any other kind
 )
 
-// enter claims c for one collective, which must end with exit. Other kinds of call may run beside it.
-func (c *Comm) enter() error {
+// enterCollective starts a collective, which must end with exitCollective. Other kinds of call may run beside it.
+func (c *Comm) enterCollective() error {
 	if c == nil || c.job == nil {
 		return errNil
 	}
 	var err error
 	switch state := c.state.Add(oneCollective); {
-	case state%oneSharer == oneCollective:
-		if err = c.job.engine.Err(); err == nil {
-			return nil
-		}
+	case state%oneCall == oneCollective:
+		err = c.job.engine.Err()
 	case state&closed != 0:
 		err = ErrClosed
 	default:
 		err = errBusy
 	}
-	c.state.Add(-oneCollective)
+	if err != nil {
+		c.state.Add(-oneCollective)
+	}
 	return err
 }
 
-func (c *Comm) exit() {
+func (c *Comm) exitCollective() {
 	c.slot.Exit()
 	c.state.Add(-oneCollective)
 }
 
-// share keeps c open until unshare, for a call that any number of goroutines may make at once.
-func (c *Comm) share() error {
+// enterCall starts a call that any number of goroutines may make at once. c stays open until exitCall.
+func (c *Comm) enterCall() error {
 	if c == nil || c.job == nil {
 		return errNil
 	}
 	err := ErrClosed
-	if c.state.Add(oneSharer)&closed == 0 {
-		if err = c.job.engine.Err(); err == nil {
-			return nil
-		}
+	state := c.state.Add(oneCall)
+	if state&closed == 0 {
+		err = c.job.engine.Err()
 	}
-	c.unshare()
+	if err != nil {
+		c.exitCall()
+	}
 	return err
 }
 
-func (c *Comm) unshare() { c.state.Add(-oneSharer) }
+func (c *Comm) exitCall() { c.state.Add(-oneCall) }
 
-// shut makes every later call fail, unless one is running or c is closed already.
-func (c *Comm) shut() bool { return c.state.CompareAndSwap(0, closed) }
+// markClosed makes every later call fail. It reports false, and does nothing, if a call is running or c is closed already.
+func (c *Comm) markClosed() bool { return c.state.CompareAndSwap(0, closed) }

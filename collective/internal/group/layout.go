@@ -15,20 +15,20 @@ type Layout struct {
 	Hosts      [][]int // the ranks on each host, ascending; hosts are in the order of their first ranks
 	HostOf     []int   // by rank, an index into Hosts
 	Local      []int   // Hosts[HostOf[Rank]]
-	LocalRank  int     // this rank's place in Local
-	// MinPerHost and Most are the extremes of the number of ranks on a host.
+	LocalRank  int     // this rank's index in Local
+	// MinPerHost and MaxPerHost are the fewest and the most ranks that any host has.
 	MinPerHost, MaxPerHost int
 
-	member   *bootstrap.Member
-	jobRanks []int
-	contexts []uint32 // by rank, the first of those that it listens on for this communicator
-	inHost   []int    // by local rank, its place among all the job's ranks on this host
-	window   int64
+	member       *bootstrap.Member
+	jobRanks     []int    // by rank
+	contexts     []uint32 // by rank, the first of the contexts that it receives on for this communicator
+	segmentRanks []int    // by local rank, its number in the host's segment
+	windowOffset int64    // in the host's segment
 }
 
 // NewLayout describes the communicator of the given ranks of member's job, whose ranks on this host are locals.
-func NewLayout(member *bootstrap.Member, locals, jobRanks []int, contexts []uint32, window int64) *Layout {
-	l := &Layout{Size: len(jobRanks), HostOf: make([]int, len(jobRanks)), member: member, jobRanks: jobRanks, contexts: contexts, window: window}
+func NewLayout(member *bootstrap.Member, locals, jobRanks []int, contexts []uint32, windowOffset int64) *Layout {
+	l := &Layout{Size: len(jobRanks), HostOf: make([]int, len(jobRanks)), member: member, jobRanks: jobRanks, contexts: contexts, windowOffset: windowOffset}
 	index := map[int]int{}
 	for rank, jobRank := range jobRanks {
 		jobHost := member.HostOf[jobRank]
@@ -46,51 +46,68 @@ func NewLayout(member *bootstrap.Member, locals, jobRanks []int, contexts []uint
 		l.MinPerHost, l.MaxPerHost = min(l.MinPerHost, len(ranks)), max(l.MaxPerHost, len(ranks))
 	}
 	for _, rank := range l.Local {
-		place, _ := slices.BinarySearch(locals, jobRanks[rank])
-		l.inHost = append(l.inHost, place)
+		segmentRank, _ := slices.BinarySearch(locals, jobRanks[rank])
+		l.segmentRanks = append(l.segmentRanks, segmentRank)
 	}
 	return l
 }
 
-// HasWindow reports whether the ranks open one, as all do if any two share a host.
+// HasWindow reports whether the ranks open a window. All of them do if any two share a host.
 func (l *Layout) HasWindow() bool { return l.MaxPerHost > 1 }
 
 // JobRank returns a rank's number in the job.
 func (l *Layout) JobRank(rank int) int { return l.jobRanks[rank] }
 
-// HostName returns the name of the host of a rank of the job.
-func (l *Layout) HostName(jobRank int) string { return l.member.Hosts[l.member.HostOf[jobRank]] }
-
 // Oversubscribed reports whether ranks outnumber CPUs on this host.
 func (l *Layout) Oversubscribed() bool { return l.member.Oversubscribed }
 
-// The contexts of a communicator, counted from its first.
+// A context keeps one kind of a communicator's messages apart from all others. These are counted from its first.
 const (
 	PointToPoint = iota
 	blocking
 	background
-	Contexts
+	Contexts // how many a communicator has
 )
 
-// Context returns one of the contexts on which a rank listens.
+// Context returns one of the contexts on which a rank receives.
 func (l *Layout) Context(rank int, which uint32) uint32 { return l.contexts[rank] + which }
 
 // router returns the routes between the GPUs of the local ranks, or nil if the launcher described none.
-// All of them decode the same description, so they agree on that too.
+// All of them decode the same description, so they all get the same answer.
 func (l *Layout) router() *topology.Router {
 	var machine topology.Machine
-	if len(l.member.GPUs) <= slices.Max(l.inHost) || json.Unmarshal(l.member.Machine, &machine) != nil {
+	if len(l.member.GPUs) <= slices.Max(l.segmentRanks) || json.Unmarshal(l.member.Machine, &machine) != nil {
 		return nil
 	}
-	gpus := make([]int, len(l.inHost))
-	for i, place := range l.inHost {
-		gpus[i] = l.member.GPUs[place]
+	gpus := make([]int, len(l.segmentRanks))
+	for i, segmentRank := range l.segmentRanks {
+		gpus[i] = l.member.GPUs[segmentRank]
 	}
 	router, _ := topology.NewRouter(&machine, gpus)
 	return router
 }
 
-// LocalRing returns the local ranks in the order that a ring should visit them, as places in Local.
+// LocalAfter returns the local rank that comes i places after this one, wrapping round. Algorithms visit their peers
+// in this order, so that ranks do not all read from the same one at once.
+func (l *Layout) LocalAfter(i int) int {
+	i += l.LocalRank
+	if i >= len(l.Local) {
+		return i - len(l.Local)
+	}
+	return i
+}
+
+// LocalLeader returns the local rank that sends and receives for this host in a call with a root: the root itself on
+// its own host, and otherwise the first.
+func (l *Layout) LocalLeader(root int) int {
+	if l.HostOf[root] != l.HostOf[l.Rank] {
+		return 0
+	}
+	local, _ := slices.BinarySearch(l.Local, root)
+	return local
+}
+
+// LocalRing returns the local ranks in the order that a ring should visit them, as indexes into Local.
 func (l *Layout) LocalRing() []int {
 	if router := l.router(); router != nil {
 		return router.Ring()

@@ -1,19 +1,26 @@
 package group
 
-// An arena lends slices in stack order. Between calls it grows to the most that one has needed, and then allocates no more.
+// Scratch lends temporary memory to a collective, until Release or the group's End.
+type Scratch struct {
+	bytes  arena[byte]
+	blocks arena[[]byte]
+}
+
+// An arena lends slices in stack order. Between collectives it grows to the most that one has needed,
+// so that a repeated collective allocates nothing.
 type arena[T any] struct {
 	items      []T
-	used, most int
+	used, peak int
 }
 
 func (a *arena[T]) take(n, align int) []T {
-	if a.used == 0 && a.most > len(a.items) {
-		a.items = make([]T, a.most)
+	if a.used == 0 && a.peak > len(a.items) {
+		a.items = make([]T, a.peak)
 	}
 	start := a.used
 	a.used += (n + align - 1) &^ (align - 1)
 	if a.used > len(a.items) {
-		a.most = max(a.most, a.used)
+		a.peak = max(a.peak, a.used)
 		return make([]T, n)
 	}
 	return a.items[start : start+n : start+n]
@@ -22,19 +29,19 @@ func (a *arena[T]) take(n, align int) []T {
 // A Mark is a point to which Release returns the scratch space.
 type Mark struct{ bytes, blocks int }
 
-// Scratch lends size bytes, which hold anything, until Release or End.
-func (g *Group) Scratch(size int) []byte { return g.bytes.take(size, 64) }
+// Bytes lends size bytes, which are not zeroed.
+func (s *Scratch) Bytes(size int) []byte { return s.bytes.take(size, 64) }
 
-// Blocks lends a list of n nil slices, until Release or End.
-func (g *Group) Blocks(n int) [][]byte { return g.blocks.take(n, 1) }
+// Blocks lends a list of n nil slices.
+func (s *Scratch) Blocks(n int) [][]byte { return s.blocks.take(n, 1) }
 
 // Mark returns the current point.
-func (g *Group) Mark() Mark { return Mark{g.bytes.used, g.blocks.used} }
+func (s *Scratch) Mark() Mark { return Mark{s.bytes.used, s.blocks.used} }
 
 // Release takes back what was lent since a mark.
-func (g *Group) Release(to Mark) {
-	if end := min(g.blocks.used, len(g.blocks.items)); end > to.blocks {
-		clear(g.blocks.items[to.blocks:end])
+func (s *Scratch) Release(to Mark) {
+	if end := min(s.blocks.used, len(s.blocks.items)); end > to.blocks {
+		clear(s.blocks.items[to.blocks:end])
 	}
-	g.bytes.used, g.blocks.used = to.bytes, to.blocks
+	s.bytes.used, s.blocks.used = to.bytes, to.blocks
 }

@@ -8,12 +8,37 @@ import (
 	"github.com/gorun-hpc/gorun/transport/shm"
 )
 
+// A Window lets the group's ranks on one host exchange data without messages. Each rank fills Out, all call Barrier,
+// and each may then read any other's In. For large data they can instead use each other's buffers: see ShareBuffers.
+//
+// Ranks are numbered by their index in Layout.Local. A Window can be used only if Layout.HasWindow.
 type Window struct {
-	group         *Group
-	shared        *shm.Window
-	remote        *shm.Remote
-	locals, spins int
-	reach         reach
+	group  *Group
+	shared *shm.Window
+	remote *shm.Remote
+	locals int // the number of ranks
+	spins  int
+
+	reachTested bool
+	reachesAll  bool // this rank can copy to and from the private memory of all the others
+}
+
+func (w *Window) open(g *Group) (err error) {
+	*w = Window{group: g, locals: len(g.Local), spins: g.engine.Waits.Spins()}
+	if !g.HasWindow() {
+		return nil
+	}
+	segment := g.engine.Segment()
+	w.remote = segment.NewRemote()
+	w.shared, err = segment.OpenWindow(g.windowOffset, int(g.context-blocking), g.segmentRanks, g.LocalRank)
+	return err
+}
+
+func (w *Window) close() {
+	if w.shared != nil {
+		w.remote.Close()
+		w.shared.Close()
+	}
 }
 
 // Capacity returns the most bytes that a rank can publish in one Barrier.
@@ -22,56 +47,56 @@ func (w *Window) Capacity() int { return w.shared.Capacity() }
 // Out returns the buffer that the next Barrier publishes.
 func (w *Window) Out(size int) []byte { return w.shared.Out(size) }
 
-// In returns what a rank published in the last Barrier. size must be what it gave to Out.
+// In returns what a rank published in the last Barrier. size must be what that rank gave to Out.
 func (w *Window) In(local, size int) []byte { return w.shared.In(local, size) }
 
-// Barrier waits until all local ranks have called it in the same collective, and reports whether they have.
+// Barrier waits until all local ranks have called it in the same collective. It reports false after an error.
 func (w *Window) Barrier() bool {
-	if w.group.err != nil {
+	g := w.group
+	if g.err != nil {
 		return false
 	}
-	label := shm.Label{Sequence: w.group.seq, First: w.group.label.First, Second: w.group.label.Second}
+	label := shm.Label{Sequence: g.seq, First: g.label.First, Second: g.label.Second}
 	w.shared.Post(label)
-	if w.group.unrecorded {
-		w.group.Record() // while the others are on their way
+	if g.unrecorded {
+		g.Record()
 	}
 	missing := w.shared.Await(label, 0, w.spins)
 	return missing == w.locals || w.awaitRest(label, missing)
 }
 
+// awaitRest is the slow part of Barrier. missing is the first rank that has not arrived.
 func (w *Window) awaitRest(label shm.Label, missing int) bool {
-	waiter := w.group.engine.Waits.Waiter(w.group.slot.Waiting(w.group.Call()))
-	for pauses := w.spins + 1; missing < w.locals; missing, pauses = w.shared.Await(label, missing, 0), pauses+1 {
-		peer := w.group.jobRanks[w.group.Local[missing]]
-		w.group.noteWait(peer, pauses) // which leaves the last to arrive
+	g := w.group
+	waiter := g.waiter()
+	defer waiter.End()
+	for ; missing < w.locals; missing = w.shared.Await(label, missing, 0) {
+		peer := g.jobRanks[g.Local[missing]]
+		g.recordWait(peer, w.spins+1+waiter.Pauses()) // the count only grows, so the last rank to arrive is the one kept
 		if theirs, posted := w.shared.Posted(missing); posted && theirs != label {
-			waiter.End()
-			w.group.mismatch(peer, theirs.Sequence, call.Label{First: theirs.First, Second: theirs.Second})
+			_ = g.Abort(g.mismatchError(peer, theirs.Sequence, call.Label{First: theirs.First, Second: theirs.Second}))
 			return false
 		}
-		if w.group.err = waiter.Pause(peer); w.group.err != nil {
-			return false
-		}
-		if waiter.WillSleep() {
+		g.err = waiter.Pause(peer)
+		if g.err == nil && waiter.WillSleep() {
 			w.shared.RequestWake()
-			if w.group.CheckSiblings() != nil {
-				waiter.End()
-				return false
-			}
+			g.err = g.CheckSiblings()
+		}
+		if g.err != nil {
+			return false
 		}
 	}
-	waiter.End()
 	return true
 }
 
 // An Access says how the local ranks can get at each other's buffers.
 type Access int
 
-// Each Access allows what the ones before it do.
+// Each Access also allows what the ones before it do.
 const (
-	Staged Access = iota // only through the window
-	Copied               // also with Pull and Push
-	Mapped               // also with View
+	Staged Access = iota // only by copying through Out and In
+	Copied               // with Pull and Push
+	Mapped               // with View
 )
 
 // A Side is one of a call's two buffers.
@@ -83,47 +108,42 @@ const (
 	Src
 )
 
-// An exposure is what ShareBuffers publishes.
-type exposure struct {
-	places [2]shm.Location
-	access Access
-	reach  bool // it can copy to and from the private memory of all the others
+// sharedBuffers is what each rank publishes in ShareBuffers.
+type sharedBuffers struct {
+	locations  [2]shm.Location // by Side
+	access     Access
+	reachesAll bool
 }
 
-const exposureBytes = int(unsafe.Sizeof(exposure{}))
+const sharedBuffersBytes = int(unsafe.Sizeof(sharedBuffers{}))
 
-// mostCopiers bounds the local ranks for which each tests its reach to all the others.
-const mostCopiers = 32
+// maxReachTested is the most local ranks among which each tests whether it can reach all the others' private memory.
+const maxReachTested = 32
 
-type reach struct{ tested, all bool }
-
-// ShareBuffers tells the local ranks where this one's buffers are, of which either may be empty, and returns the access
-// that all allow. Each allows at most limit. Unless the result is Staged, the collective must end with UnshareBuffers.
+// ShareBuffers tells the local ranks where this one's buffers are. Either may be empty. It returns the best access
+// that all ranks allow, each up to its limit. Unless that is Staged, the collective must end with UnshareBuffers.
 func (w *Window) ShareBuffers(dst, src []byte, limit Access) Access {
-	if !w.reach.tested && len(w.group.Local) <= mostCopiers && w.Barrier() { // all have joined the job by now
-		w.reach = reach{tested: true, all: true}
-		for local, rank := range w.group.inHost {
-			w.reach.all = w.reach.all && (local == w.group.LocalRank || w.remote.Reaches(rank))
-		}
+	if !w.reachTested && w.locals <= maxReachTested {
+		w.testReach()
 	}
 	w.remote.Trim()
-	own := exposure{access: limit, reach: w.reach.all}
+	own := sharedBuffers{access: limit, reachesAll: w.reachesAll}
 	for side, buf := range [...][]byte{Dst: dst, Src: src} {
 		if len(buf) > 0 {
-			own.places[side] = w.group.engine.Segment().Locate(buf)
-			if !own.places[side].Shared() {
+			own.locations[side] = w.group.engine.Segment().Locate(buf)
+			if !own.locations[side].Shared() {
 				own.access = min(limit, Copied)
 			}
 		}
 	}
-	*(*exposure)(unsafe.Pointer(&w.Out(exposureBytes)[0])) = own
+	*(*sharedBuffers)(unsafe.Pointer(&w.Out(sharedBuffersBytes)[0])) = own
 	if !w.Barrier() {
 		return Staged
 	}
 	access, allReach := Mapped, true
-	for local := range w.group.Local {
-		theirs := w.exposure(local)
-		access, allReach = min(access, theirs.access), allReach && theirs.reach
+	for local := range w.locals {
+		theirs := w.buffersOf(local)
+		access, allReach = min(access, theirs.access), allReach && theirs.reachesAll
 	}
 	if access == Copied && !allReach {
 		return Staged
@@ -131,35 +151,46 @@ func (w *Window) ShareBuffers(dst, src []byte, limit Access) Access {
 	return access
 }
 
-func (w *Window) exposure(local int) *exposure {
-	return (*exposure)(unsafe.Pointer(&w.In(local, exposureBytes)[0]))
+func (w *Window) testReach() {
+	if !w.Barrier() { // which ensures that all the local ranks have joined the job
+		return
+	}
+	w.reachTested, w.reachesAll = true, true
+	for local, rank := range w.group.segmentRanks {
+		w.reachesAll = w.reachesAll && (local == w.group.LocalRank || w.remote.Reaches(rank))
+	}
 }
 
-// View returns the first size bytes of a rank's exposed buffer, or nil after an error.
+func (w *Window) buffersOf(local int) *sharedBuffers {
+	return (*sharedBuffers)(unsafe.Pointer(&w.In(local, sharedBuffersBytes)[0]))
+}
+
+// View returns the first size bytes of a rank's shared buffer, or nil after an error.
 func (w *Window) View(local int, side Side, size int) []byte {
-	view, err := w.remote.View(&w.exposure(local).places[side], size)
+	view, err := w.remote.View(&w.buffersOf(local).locations[side], size)
 	w.checkCopy(local, err)
 	return view
 }
 
-// Pull fills dst from a rank's exposed buffer, starting offset bytes into it.
+// Pull fills dst from a rank's shared buffer, starting offset bytes into it.
 func (w *Window) Pull(dst []byte, local int, side Side, offset int) {
 	if w.group.err == nil && len(dst) > 0 {
-		w.checkCopy(local, w.remote.Pull(dst, w.group.inHost[local], &w.exposure(local).places[side], offset))
+		w.checkCopy(local, w.remote.Pull(dst, w.group.segmentRanks[local], &w.buffersOf(local).locations[side], offset))
 	}
 }
 
-// Push copies src into a rank's exposed Dst, starting offset bytes into it.
+// Push copies src into a rank's shared Dst, starting offset bytes into it.
 func (w *Window) Push(local, offset int, src []byte) {
 	if w.group.err == nil && len(src) > 0 {
-		w.checkCopy(local, w.remote.Push(w.group.inHost[local], &w.exposure(local).places[Dst], offset, src))
+		w.checkCopy(local, w.remote.Push(w.group.segmentRanks[local], &w.buffersOf(local).locations[Dst], offset, src))
 	}
 }
 
 // UnshareBuffers waits until no rank is using another's buffers.
 func (w *Window) UnshareBuffers() {
-	// No rank can have finished yet, so one that is gone has failed, and its program may have changed its buffers.
-	for local, rank := range w.group.inHost {
+	// No rank can have finished this collective yet. So one that is gone has failed, and its program may have
+	// changed its buffers while this rank was reading them.
+	for local, rank := range w.group.segmentRanks {
 		if w.group.engine.Segment().Gone(rank) {
 			w.checkCopy(local, shm.ErrGone)
 		}
@@ -168,8 +199,8 @@ func (w *Window) UnshareBuffers() {
 }
 
 func (w *Window) checkCopy(local int, err error) {
-	if err != nil && w.group.err == nil {
-		peer := w.group.jobRanks[w.group.Local[local]]
-		w.group.err = w.group.engine.FailCallAfterDelay(w.group.Call(), peer, message.Lost(w.group.member, peer, err))
+	if g := w.group; err != nil && g.err == nil {
+		peer := g.jobRanks[g.Local[local]]
+		g.err = g.engine.FailCallAfterDelay(g.Call(), peer, message.Lost(g.member, peer, err))
 	}
 }

@@ -1,0 +1,252 @@
+package core
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"math/bits"
+	"sync"
+	"sync/atomic"
+
+	"github.com/gorun-hpc/gorun/collective/internal/call"
+	"github.com/gorun-hpc/gorun/collective/internal/group"
+	"github.com/gorun-hpc/gorun/collective/internal/message"
+	"github.com/gorun-hpc/gorun/collective/internal/wait"
+	"github.com/gorun-hpc/gorun/internal/reduce"
+	"github.com/gorun-hpc/gorun/internal/status"
+	"github.com/gorun-hpc/gorun/transport"
+)
+
+// A messenger checks and carries a communicator's point-to-point messages. It is safe for concurrent use.
+type messenger struct {
+	engine *message.Engine
+	layout *group.Layout
+	slot   *status.Slot
+
+	lastElement atomic.Pointer[element] // of the last message, since the next is likely to have the same
+	scratch     atomic.Pointer[[]byte]  // for an in-place Sendrecv; nil while one is using it
+}
+
+// A label describes a message's elements: their call.Type in its upper half, and their size in its lower.
+type label uint64
+
+func (l label) code() call.Type { return call.Type(l >> 32) }
+
+func (l label) size() int { return int(uint32(l)) }
+
+// count returns the number of elements in so many bytes.
+func (l label) count(bytes int) int {
+	size := l.size()
+	if size&(size-1) == 0 {
+		return bytes >> bits.TrailingZeros(uint(size))
+	}
+	return bytes / size
+}
+
+type element struct {
+	call.Element
+	label label
+}
+
+var elements sync.Map // call.Element to *element
+
+// elementOf describes an element type. It allocates only the first time for each.
+func elementOf(e call.Element) (*element, error) {
+	if known, ok := elements.Load(e); ok {
+		return known.(*element), nil
+	}
+	code, size, err := e.Describe()
+	if err != nil {
+		return nil, err
+	}
+	described := &element{e, label(code)<<32 | label(uint32(size))}
+	elements.Store(e, described)
+	return described, nil
+}
+
+func statusOf(m *message.Message) Status {
+	return Status{Source: int(m.Header.Label[1]), Tag: int(m.Header.Tag), Count: label(m.Header.Label[0]).count(m.Size)}
+}
+
+// check checks b's element type, peer and tag, and fills in its label. wildcards allows any source and any tag.
+func (ms *messenger) check(b *Buffer, wildcards bool) error {
+	e := ms.lastElement.Load()
+	if b.Element != e.Element {
+		var err error
+		if e, err = elementOf(b.Element); err != nil {
+			return err
+		}
+		ms.lastElement.Store(e)
+	}
+	b.label = e.label
+	if b.Peer == NoRank {
+		return call.CheckPeer(0, b.Tag, 1, wildcards)
+	}
+	return call.CheckPeer(b.Peer, b.Tag, ms.layout.Size, wildcards)
+}
+
+// jobRank turns a checked peer into a rank of the job, or Any. In a communicator of one rank, any source means that rank.
+func (ms *messenger) jobRank(peer int) int {
+	if peer < 0 && ms.layout.Size > 1 {
+		return message.Any
+	}
+	return ms.layout.JobRank(max(peer, 0))
+}
+
+// describe returns what the status page shows of a wait for b.
+func (ms *messenger) describe(kind status.Kind, b *Buffer) status.Waiting {
+	count, number := len(b.Bytes), b.label.code().Number()
+	if number != reduce.Opaque {
+		count = b.label.count(count)
+	}
+	return ms.slot.Waiting(status.Call{Kind: kind, Type: number, Count: int64(count), Peer: int32(ms.jobRank(b.Peer)), Tag: int32(b.Tag)})
+}
+
+// postSend starts a send. Like postRecv, it returns nil if there is nothing to wait for.
+func (ms *messenger) postSend(b *Buffer, willWait bool) *message.Request {
+	if b.Peer == NoRank {
+		return nil
+	}
+	h := transport.Header{Context: ms.layout.Context(b.Peer, group.PointToPoint), Tag: int32(b.Tag), Label: [2]uint64{uint64(b.label), uint64(ms.layout.Rank)}}
+	return ms.engine.Send(ms.layout.JobRank(b.Peer), &h, b.Bytes, willWait)
+}
+
+func (ms *messenger) postRecv(b *Buffer) *message.Request {
+	if b.Peer == NoRank {
+		return nil
+	}
+	h := ms.pattern(b)
+	return ms.engine.Recv(ms.jobRank(b.Peer), &h, b.Bytes)
+}
+
+// pattern returns the header that a receive into b matches.
+func (ms *messenger) pattern(b *Buffer) transport.Header {
+	return transport.Header{Context: ms.layout.Context(ms.layout.Rank, group.PointToPoint), Tag: int32(b.Tag), Label: [2]uint64{uint64(b.label)}}
+}
+
+func (ms *messenger) await(r *message.Request, m *message.Message, about *status.Waiting) error {
+	if r == nil {
+		return nil
+	}
+	return ms.engine.Wait(r, m, about)
+}
+
+// received returns the outcome of a receive into b that has matched m.
+func received(b *Buffer, m *message.Message) (Status, error) {
+	if b.Peer == NoRank {
+		return fromNoRank, nil
+	}
+	s := statusOf(m)
+	switch {
+	case !m.Dropped:
+		return s, nil
+	case m.Header.Label[0] != uint64(b.label):
+		return s, fmt.Errorf("the message from rank %d with tag %d holds elements of %v, but the buffer is of %v; %w",
+			s.Source, s.Tag, label(m.Header.Label[0]).code(), b.label.code(), ErrDropped)
+	}
+	return s, fmt.Errorf("the message from rank %d with tag %d has %d elements, but the buffer has room for %d; %w (Probe tells a message's size)",
+		s.Source, s.Tag, s.Count, b.label.count(len(b.Bytes)), ErrDropped)
+}
+
+// fastPathLabel returns a message's label, and reports whether the message may take the engine's fast path without
+// further checks: it has the last message's element type, and a valid peer and tag that are not wildcards.
+func (ms *messenger) fastPathLabel(e call.Element, peer, tag int) (label, bool) {
+	last := ms.lastElement.Load()
+	return last.label, uint(peer) < uint(ms.layout.Size) && uint(tag) <= math.MaxInt32 && e == last.Element
+}
+
+func (ms *messenger) send(b *Buffer) error {
+	if err := ms.check(b, false); err != nil {
+		return err
+	}
+	r := ms.postSend(b, true)
+	if r == nil {
+		return nil
+	}
+	about := ms.describe(status.Send, b)
+	return ms.await(r, new(message.Message), &about)
+}
+
+func (ms *messenger) recv(b *Buffer) (Status, error) {
+	if err := ms.check(b, true); err != nil {
+		return Status{}, err
+	}
+	about := ms.describe(status.Recv, b)
+	var m message.Message
+	if err := ms.await(ms.postRecv(b), &m, &about); err != nil {
+		return Status{}, err
+	}
+	return received(b, &m)
+}
+
+func (ms *messenger) sendrecv(in *Buffer, out Buffer) (Status, error) {
+	if err := cmp.Or(ms.check(in, true), ms.check(&out, false)); err != nil {
+		return Status{}, err
+	}
+	if dst, src := call.SpanOf(in.Bytes), call.SpanOf(out.Bytes); dst.Overlaps(src) && in.Peer != NoRank && out.Peer != NoRank {
+		if dst.Address != src.Address {
+			return Status{}, call.Invalidf("dst and src overlap; they must be apart, or start together")
+		}
+		scratch := ms.scratch.Swap(nil)
+		if scratch == nil {
+			scratch = new([]byte)
+		}
+		defer ms.scratch.Store(scratch)
+		*scratch = append((*scratch)[:0], out.Bytes...)
+		out.Bytes = *scratch
+	}
+	about := ms.describe(status.Sendrecv, in)
+	send := ms.postSend(&out, in.Peer == NoRank)
+	var m message.Message
+	if err := ms.await(ms.postRecv(in), &m, &about); err != nil {
+		return Status{}, err
+	}
+	if err := ms.await(send, new(message.Message), &about); err != nil {
+		return Status{}, err
+	}
+	return received(in, &m)
+}
+
+// awaitEarly waits until a message has arrived that no receive has matched.
+func (ms *messenger) awaitEarly(from int, h *transport.Header, about *status.Waiting) (message.Message, error) {
+	w := ms.engine.Waits.Waiter(*about)
+	for {
+		if m, found := ms.engine.Peek(from, h); found {
+			w.End()
+			return m, nil
+		}
+		if err := w.PauseFor(wait.Awaited{Rank: from, Listening: true}); err != nil {
+			return message.Message{}, err
+		}
+	}
+}
+
+// recvNew is Comm.RecvNew for a call that has been entered.
+func (ms *messenger) recvNew(b *Buffer, allocate func(count int) []byte) (Status, error) {
+	if err := ms.check(b, true); err != nil || b.Peer == NoRank {
+		return fromNoRank, err
+	}
+	about, h := ms.describe(status.Recv, b), ms.pattern(b)
+	about.Call.Type = reduce.Opaque // so that the status page shows no count, as none is known yet
+	for {
+		peeked, err := ms.awaitEarly(ms.jobRank(b.Peer), &h, &about)
+		if err != nil {
+			return Status{}, err
+		}
+		b.Bytes = nil
+		if label(peeked.Header.Label[0]) == b.label {
+			b.Bytes = allocate(b.label.count(peeked.Size))
+		}
+		r := ms.engine.RecvPeeked(&peeked, &h, b.Bytes)
+		if r != nil {
+			var m message.Message
+			if err := ms.await(r, &m, &about); err != nil {
+				return Status{}, err
+			}
+			return received(b, &m)
+		}
+		if err := ms.engine.Err(); err != nil {
+			return Status{}, err
+		}
+	}
+}
