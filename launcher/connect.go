@@ -1,6 +1,7 @@
 package launcher
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/hostfile"
 	"github.com/gorun-hpc/gorun/internal/ports"
+	"github.com/gorun-hpc/gorun/internal/userfile"
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/internal/grant"
 	"github.com/gorun-hpc/gorun/launcher/internal/pool"
@@ -61,7 +63,7 @@ func (s *session) openDialer() (err error) {
 	if s.granted, err = grant.Read(os.Getenv); err != nil {
 		return err
 	}
-	s.dialer, err = remote.NewDialer(remote.Options{
+	options := remote.Options{
 		Method:         remote.Method(s.job.Method),
 		SSHConfig:      s.job.SSHConfig,
 		SSHCommand:     s.job.SSHCommand,
@@ -74,7 +76,8 @@ func (s *session) openDialer() (err error) {
 			s.noticed.Store(true)
 			s.out.Notef("%s", note)
 		},
-	})
+	}
+	s.dialer, err = userfile.Await(s.ctx, cmp.Or(s.job.SSHConfig, "a directory in PATH"), func() (*remote.Dialer, error) { return remote.NewDialer(options) })
 	return err
 }
 

@@ -15,6 +15,9 @@ import (
 // be able to write its logs and its report to a busy disk.
 const slowLimit = 3 * time.Second
 
+// noticeTime is what an operation that has lasted longer still gets, in which to notice the context's end itself.
+const noticeTime = 500 * time.Millisecond
+
 // A StuckError says that an operation on a file was abandoned.
 type StuckError struct {
 	Path string
@@ -49,7 +52,7 @@ func Await[T any](ctx context.Context, path string, operation func() (T, error))
 	select {
 	case <-done:
 		return result, err
-	case <-time.After(slowLimit - time.Since(started)):
+	case <-time.After(max(slowLimit-time.Since(started), noticeTime)):
 		return none, &StuckError{Path: path, Cause: context.Cause(ctx)}
 	}
 }

@@ -17,7 +17,7 @@ func TestAwaitAbandonsOnlyASlowOperationWhoseContextHasEnded(t *testing.T) {
 		{operation: time.Hour, timeout: 2 * time.Hour, returnsAfter: time.Hour},
 		{operation: slowLimit / 2, timeout: 0, returnsAfter: slowLimit / 2},
 		{operation: time.Hour, timeout: 0, returnsAfter: slowLimit, stuck: true},
-		{operation: time.Hour, timeout: time.Minute, returnsAfter: time.Minute, stuck: true},
+		{operation: time.Hour, timeout: time.Minute, returnsAfter: time.Minute + noticeTime, stuck: true},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), c.timeout)

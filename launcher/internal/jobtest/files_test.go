@@ -128,6 +128,31 @@ func TestLostOutputFailsTheJobAfterItsRanksFinish(t *testing.T) {
 	}
 }
 
+func TestVerdictIsWrittenToAFullDisk(t *testing.T) {
+	t.Parallel()
+	const mount = "mkdir logs && mount -t tmpfs -o size=128k none logs"
+	needNamespace(t, mount)
+	s := rehearsal(t)
+	launch := s.gorun("-n=1", "--output-dir=logs", "--show-ranks=none", "sh", "-c", overflow)
+	j := s.inNamespace(mount+` && "$@"; cat logs/verdict.txt`, launch).begin().want(0, "no space left")
+	wantAll(t, j.stdout.String(), "status 1, output-lost\n", "did not reach the logs")
+}
+
+// needNamespace skips a test unless it can run a mount command in a namespace of its own.
+func needNamespace(t *testing.T, mount string) {
+	t.Helper()
+	trial := exec.Command(testenv.Program(t, "unshare"), "-Urm", "sh", "-c", mount)
+	trial.Dir = t.TempDir()
+	if out, err := trial.CombinedOutput(); err != nil {
+		testenv.Missing(t, "a namespace in which to mount: %v: %s", err, out)
+	}
+}
+
+// inNamespace prepares a script with mounts of its own, whose arguments are a gorun command.
+func (s *site) inNamespace(script string, launch *job) *job {
+	return s.command("unshare", append([]string{"-Urm", "sh", "-c", script, "sh"}, launch.Args...)...)
+}
+
 func TestLostOutputKeepsTheStatusOfAFailedRank(t *testing.T) {
 	t.Parallel()
 	s := rehearsal(t)
@@ -189,19 +214,15 @@ func isWaitingForFileServer(pid int) bool {
 func TestHeavyDeadFileServer(t *testing.T) {
 	testenv.Heavy(t)
 	t.Parallel()
-	trial := exec.Command(testenv.Program(t, "unshare"), "-Urm", "sh", "-c", deadServer)
-	trial.Dir = t.TempDir()
-	if out, err := trial.CombinedOutput(); err != nil {
-		testenv.Missing(t, "FUSE in a namespace: %v: %s", err, out)
-	}
+	needNamespace(t, deadServer)
 	start := func(s *site, flags ...string) *job {
 		launch := s.gorun(append(flags, "-n=1")...)
 		if flags[0] != "--app" {
 			launch.Args = append(launch.Args, "true")
 		}
-		return s.command("unshare", append([]string{"-Urm", "sh", "-c", deadServer + ` && exec "$@"`, "sh"}, launch.Args...)...).begin()
+		return s.inNamespace(deadServer+` && exec "$@"`, launch).begin()
 	}
-	for _, flag := range []string{"--output-dir", "--report", "--profile", "--hostfile", "--mapping", "--topology", "--app", "--stage"} {
+	for _, flag := range []string{"--output-dir", "--report", "--profile", "--hostfile", "--mapping", "--topology", "--app", "--ssh-config", "--stage"} {
 		t.Run(flag, func(t *testing.T) {
 			t.Parallel()
 			flags := []string{flag, "dead/file"}

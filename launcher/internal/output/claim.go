@@ -14,6 +14,9 @@ import (
 // lockFile is locked by the job that writes its logs to the same directory.
 const lockFile = ".gorun.lock"
 
+// verdictRoom is the size of the lock file while the job runs. Emptying it makes room for the verdict on a full disk.
+const verdictRoom = 16 << 10
+
 // claim gives the job a directory of its own, with no logs in it: top or, while another job writes there, a new folder below it.
 // aside is where an earlier job's logs have gone.
 func (d *logDir) claim(top string) (aside string, err error) {
@@ -36,16 +39,34 @@ func (d *logDir) claim(top string) (aside string, err error) {
 func (d *logDir) lockTop() bool {
 	lock, err := os.OpenFile(filepath.Join(d.path, lockFile), os.O_RDWR|os.O_CREATE, 0o666)
 	if err == nil {
-		d.lock = lock
 		err = syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
+		if err == nil {
+			d.lock = lock
+			_, _ = lock.Write(make([]byte, verdictRoom))
+			return true
+		}
+		_ = lock.Close()
 	}
-	if err == nil || errors.Is(err, syscall.EWOULDBLOCK) {
-		return err == nil
+	if errors.Is(err, syscall.EWOULDBLOCK) {
+		return false
 	}
 	// The file is another user's, or the file system has no locks. A job that has left no verdict may still be running.
 	_, noNotes := os.Stat(filepath.Join(d.path, notesFile))
 	_, noVerdict := os.Stat(filepath.Join(d.path, verdictFile))
 	return noNotes != nil || noVerdict == nil
+}
+
+// writeVerdict leaves no file if it fails, since the start of a verdict may mislead.
+func (d *logDir) writeVerdict(verdict string) error {
+	if d.lock != nil {
+		_ = d.lock.Truncate(0)
+	}
+	path := filepath.Join(d.path, verdictFile)
+	err := os.WriteFile(path, []byte(verdict), 0o666)
+	if err != nil {
+		_ = os.Remove(path)
+	}
+	return err
 }
 
 func (d *logDir) unlock() {

@@ -115,7 +115,7 @@ func (m *Mux) CloseLogs(verdict string) error {
 	defer logs.dir.unlock()
 	logs.write(piece{source: launcherSource, data: []byte(verdict)}, nil)
 	logs.dir.finish()
-	return os.WriteFile(filepath.Join(logs.dir.path, verdictFile), []byte(verdict), 0o666)
+	return logs.dir.writeVerdict(verdict)
 }
 
 func (l *attemptLogs) write(p piece, mark []byte) {
