@@ -66,10 +66,10 @@ func TestWrongResultsFail(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer c.Close()
-	skipsLast := memory{name: "broken", prepare: func(op *operation, in, out int) (trial, error) {
+	skipsLast := memory{name: "broken", prepare: func(op *operation, in, out int) (benchCase, error) {
 		src, dst := make([]float32, in), make([]float32, out)
-		broken := hostTrial(c, op, src, dst)
-		broken.call = hostTrial(c, op, src[:in-1], dst[:out-1]).call
+		broken := hostCase(c, op, src, dst)
+		broken.call = hostCase(c, op, src[:in-1], dst[:out-1]).call
 		return broken, nil
 	}}
 	s, err := parse(strings.Fields("--batch-time=1us --sizes=16,32 allreduce"), io.Discard)

@@ -13,7 +13,7 @@ import (
 	"github.com/gorun-hpc/gorun/internal/dl"
 )
 
-// sweepGPU measures the calls on device buffers, each beside its yardsticks.
+// sweepGPU measures the calls on device buffers, each beside its baselines.
 func sweepGPU(host *collective.Comm, s settings, out io.Writer) error {
 	device, err := gpu.Open()
 	if err != nil {
@@ -32,19 +32,19 @@ func sweepGPU(host *collective.Comm, s settings, out io.Writer) error {
 		return err
 	}
 	mem := gpuMemory(device, best)
-	mem.yardsticks = []yardstick{
+	mem.baselines = []baseline{
 		{name: "staged", memory: gpuMemory(device, staging), field: func(r *bench.Result) *float64 { return &r.StagedMicroseconds }},
 		{name: "copy", memory: mem, op: &deviceCopy, field: func(r *bench.Result) *float64 { return &r.CopyMicroseconds }},
 	}
 	if other != nil {
-		native := yardstick{name: "native", field: func(r *bench.Result) *float64 { return &r.NativeMicroseconds }}
-		rival := yardstick{name: "NCCL", field: func(r *bench.Result) *float64 { return &r.NCCLMicroseconds }}
+		native := baseline{name: "native", field: func(r *bench.Result) *float64 { return &r.NativeMicroseconds }}
+		byNCCL := baseline{name: "NCCL", field: func(r *bench.Result) *float64 { return &r.NCCLMicroseconds }}
 		if other.Path() == gpu.NCCL {
-			rival.memory = gpuMemory(device, other)
+			byNCCL.memory = gpuMemory(device, other)
 		} else {
 			native.memory = gpuMemory(device, other)
 		}
-		mem.yardsticks = append(mem.yardsticks, native, rival)
+		mem.baselines = append(mem.baselines, native, byNCCL)
 	}
 	if err := sweep(host, *mem, s, out); err != nil {
 		return err
@@ -69,11 +69,11 @@ func otherBackend(host *collective.Comm, device *gpu.Device, c *gpu.Comm) (*gpu.
 		return newComm(host, device, "native")
 	}
 	// Asking for an NCCL that is not installed would print a notice in every run.
-	lacking := []int{0}
+	missing := []int{0}
 	if _, err := dl.Open("libnccl.so.2"); err != nil {
-		lacking[0] = 1
+		missing[0] = 1
 	}
-	if err := collective.Allreduce(host, lacking, lacking, collective.Sum); err != nil || lacking[0] > 0 {
+	if err := collective.Allreduce(host, missing, missing, collective.Sum); err != nil || missing[0] > 0 {
 		return nil, err
 	}
 	other, err := newComm(host, device, "nccl")
@@ -83,15 +83,15 @@ func otherBackend(host *collective.Comm, device *gpu.Device, c *gpu.Comm) (*gpu.
 	return other, err
 }
 
-// gpuMemory has buffers on a device, and the calls of c.
+// gpuMemory returns the memory whose buffers are on a device, and whose calls are c's.
 func gpuMemory(device *gpu.Device, c *gpu.Comm) *memory {
 	name := fmt.Sprintf("%s; path: %s", device.Name(), c.Path())
-	return &memory{name: name, prepare: func(op *operation, inLength, outLength int) (trial, error) {
+	return &memory{name: name, prepare: func(op *operation, inLength, outLength int) (benchCase, error) {
 		in, inErr := gpu.Alloc[float32](device, inLength)
 		out, outErr := gpu.Alloc[float32](device, outLength)
 		free := func() error { return errors.Join(in.Free(), out.Free()) }
 		if err := cmp.Or(inErr, outErr); err != nil {
-			return trial{}, errors.Join(err, free())
+			return benchCase{}, errors.Join(err, free())
 		}
 		visit := func(f func(in, out []float32)) error {
 			hostIn, hostOut := make([]float32, inLength), make([]float32, outLength)
@@ -101,12 +101,12 @@ func gpuMemory(device *gpu.Device, c *gpu.Comm) *memory {
 			f(hostIn, hostOut)
 			return errors.Join(in.CopyFrom(hostIn), out.CopyFrom(hostOut))
 		}
-		return trial{call: gpuCalls(c, in, out)[op.name], visit: visit, free: free}, nil
+		return benchCase{call: gpuCalls(c, in, out)[op.name], visit: visit, free: free}, nil
 	}}
 }
 
 // deviceCopy has every rank copy a block within its own GPU.
-var deviceCopy = operation{name: "copy", want: func(p place, i int) float32 { return input(p.rank, i) }}
+var deviceCopy = operation{name: "copy", want: func(p position, i int) float32 { return input(p.rank, i) }}
 
 func gpuCalls(c *gpu.Comm, in, out gpu.Buffer[float32]) map[string]func(root int) error {
 	return map[string]func(root int) error{

@@ -14,7 +14,7 @@ import (
 	"github.com/gorun-hpc/gorun/internal/rig/testenv"
 )
 
-func TestGPUReportHasPathAndYardsticks(t *testing.T) {
+func TestGPUReportHasPathAndBaselines(t *testing.T) {
 	env := fakecuda.Env(t, map[string]fakenvml.Host{fakenvml.AnyHost: fakenvml.WithGPUs(2)})
 	cmd := exec.Command(testenv.Build(t, "cmd/gorun"), "-q", "--gpu-busy=ignore", "-n", "2", testenv.Build(t, "cmd/gorun-bench"),
 		"--gpu", "--batch-time=10us", "--format=json", "--sizes=0,7004", "pingpong,bcast,reduce,allreduce,allgather,alltoall,reducescatter,scatter,gather")

@@ -7,28 +7,28 @@ import (
 )
 
 func sliceMemory(c *collective.Comm) memory {
-	return memory{name: "ordinary slices", prepare: func(op *operation, in, out int) (trial, error) {
-		return hostTrial(c, op, make([]float32, in), make([]float32, out)), nil
+	return memory{name: "ordinary slices", prepare: func(op *operation, in, out int) (benchCase, error) {
+		return hostCase(c, op, make([]float32, in), make([]float32, out)), nil
 	}}
 }
 
 func allocMemory(c *collective.Comm) memory {
-	return memory{name: "Alloc buffers", prepare: func(op *operation, inLength, outLength int) (trial, error) {
+	return memory{name: "Alloc buffers", prepare: func(op *operation, inLength, outLength int) (benchCase, error) {
 		in, err := collective.Alloc[float32](c, inLength)
 		if err != nil {
-			return trial{}, err
+			return benchCase{}, err
 		}
 		out, err := collective.Alloc[float32](c, outLength)
 		if err != nil {
-			return trial{}, errors.Join(err, collective.Free(c, in))
+			return benchCase{}, errors.Join(err, collective.Free(c, in))
 		}
-		t := hostTrial(c, op, in, out)
+		t := hostCase(c, op, in, out)
 		t.free = func() error { return errors.Join(collective.Free(c, in), collective.Free(c, out)) }
 		return t, nil
 	}}
 }
 
-func hostTrial(c *collective.Comm, op *operation, in, out []float32) trial {
+func hostCase(c *collective.Comm, op *operation, in, out []float32) benchCase {
 	calls := map[string]func(root int) error{
 		"pingpong":      func(int) error { return pingPong(c, in, out, collective.Send[float32], collective.Recv[float32]) },
 		"barrier":       func(int) error { return c.Barrier() },
@@ -41,7 +41,7 @@ func hostTrial(c *collective.Comm, op *operation, in, out []float32) trial {
 		"scatter":       func(root int) error { return collective.Scatter(c, out, in, root) },
 		"gather":        func(root int) error { return collective.Gather(c, out, in, root) },
 	}
-	return trial{
+	return benchCase{
 		call:  calls[op.name],
 		visit: func(f func(in, out []float32)) error { f(in, out); return nil },
 		free:  func() error { return nil },

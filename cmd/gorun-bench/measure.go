@@ -15,17 +15,17 @@ const (
 	defaultBatchTime = 30 * time.Millisecond
 )
 
-// A meter times trials. Every rank must use it alike.
-type meter struct {
+// A timer times cases. Every rank must make the same calls on it.
+type timer struct {
 	*collective.Comm
 	batchTime time.Duration
 }
 
 // measure times op on blocks of the given size, and then checks one more call.
-func (m meter) measure(mem memory, op *operation, size bench.Size) (_ bench.Result, err error) {
+func (m timer) measure(mem memory, op *operation, size bench.Size) (_ bench.Result, err error) {
 	n := int(size) / 4
 	in, out := op.lengths(n, m.Size())
-	runtime.GC() // the last trial's buffers
+	runtime.GC() // collects the last case's buffers
 	t, err := mem.prepare(op, in, out)
 	if err != nil {
 		return bench.Result{}, err
@@ -35,7 +35,7 @@ func (m meter) measure(mem memory, op *operation, size bench.Size) (_ bench.Resu
 	if err := t.visit(func(in, out []float32) { fill(in, own); fill(out, own) }); err != nil {
 		return bench.Result{}, err
 	}
-	runtime.GC() // or a collection that the buffers set off runs during the timing
+	runtime.GC() // otherwise a collection that these buffers trigger would run during the timing
 
 	seconds, err := m.median(t.call)
 	if err != nil {
@@ -55,13 +55,14 @@ func (m meter) measure(mem memory, op *operation, size bench.Size) (_ bench.Resu
 }
 
 // median returns the seconds that a call takes: the median of batches that each last about batchTime.
-func (m meter) median(call func(root int) error) (seconds float64, err error) {
+func (m timer) median(call func(root int) error) (seconds float64, err error) {
 	calls := 4
 	if _, err := m.batch(call, calls); err != nil {
 		return 0, err
 	}
 	for _, length := range []time.Duration{m.batchTime / 10, m.batchTime} {
-		if seconds, err = m.batch(call, calls); err != nil {
+		seconds, err = m.batch(call, calls)
+		if err != nil {
 			return 0, err
 		}
 		calls = int(length.Seconds()/seconds) + 2
@@ -75,8 +76,9 @@ func (m meter) median(call func(root int) error) (seconds float64, err error) {
 	return bench.Median(times), nil
 }
 
-// batch returns the slowest rank's mean seconds a call. The root moves, so that calls cannot simply pile up in a queue.
-func (m meter) batch(call func(root int) error, calls int) (float64, error) {
+// batch returns the slowest rank's mean time for a call, in seconds. The root changes with each call, so that calls
+// cannot simply pile up in a queue.
+func (m timer) batch(call func(root int) error, calls int) (float64, error) {
 	if err := m.Barrier(); err != nil {
 		return 0, err
 	}
@@ -93,11 +95,11 @@ func (m meter) batch(call func(root int) error, calls int) (float64, error) {
 }
 
 // check makes one call on known data, and counts the wrong elements on all ranks.
-func (m meter) check(t trial, op *operation, n int) (int, error) {
+func (m timer) check(t benchCase, op *operation, n int) (int, error) {
 	if op.want == nil {
 		return 0, nil
 	}
-	p := place{rank: m.Rank(), ranks: m.Size(), root: m.Size() - 1, n: n}
+	p := position{rank: m.Rank(), ranks: m.Size(), root: m.Size() - 1, n: n}
 	err := t.visit(func(in, out []float32) {
 		for i := range in {
 			in[i] = input(p.rank, i)

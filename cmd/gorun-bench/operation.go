@@ -2,8 +2,8 @@ package main
 
 import "github.com/gorun-hpc/gorun/internal/bench"
 
-// A place says where an element of a result lies: on which rank of how many, with n elements in a block.
-type place struct {
+// A position says where an element of a result lies: on which rank of how many, with n elements in a block.
+type position struct {
 	rank, ranks, root, n int
 }
 
@@ -15,7 +15,7 @@ type operation struct {
 	// bus scales bandwidth to what crosses one rank's link, as nccl-tests does. It is nil for 1.
 	bus func(ranks float64) float64
 	// want gives element i of the output, or unwritten. It is nil if the call moves no data.
-	want func(p place, i int) float32
+	want func(p position, i int) float32
 }
 
 // unwritten fills the output before a check.
@@ -40,33 +40,33 @@ func onlyIf(written bool, value float32) float32 {
 func allButOwn(ranks float64) float64 { return (ranks - 1) / ranks }
 
 var operations = []operation{
-	{name: "pingpong", want: func(p place, i int) float32 { return onlyIf(p.rank < 2, input(1-p.rank, i)) }},
+	{name: "pingpong", want: func(p position, i int) float32 { return onlyIf(p.rank < 2, input(1-p.rank, i)) }},
 	{name: "barrier"},
-	{name: "bcast", want: func(p place, i int) float32 { return input(p.root, i) }},
-	{name: "reduce", want: func(p place, i int) float32 { return onlyIf(p.rank == p.root, total(p.ranks, i)) }},
+	{name: "bcast", want: func(p position, i int) float32 { return input(p.root, i) }},
+	{name: "reduce", want: func(p position, i int) float32 { return onlyIf(p.rank == p.root, total(p.ranks, i)) }},
 	{
 		name: "allreduce", bus: func(ranks float64) float64 { return 2 * allButOwn(ranks) },
-		want: func(p place, i int) float32 { return total(p.ranks, i) },
+		want: func(p position, i int) float32 { return total(p.ranks, i) },
 	},
 	{
 		name: "allgather", outBlocks: true, bus: allButOwn,
-		want: func(p place, i int) float32 { return input(i/p.n, i%p.n) },
+		want: func(p position, i int) float32 { return input(i/p.n, i%p.n) },
 	},
 	{
 		name: "alltoall", inBlocks: true, outBlocks: true, bus: allButOwn,
-		want: func(p place, i int) float32 { return input(i/p.n, p.rank*p.n+i%p.n) },
+		want: func(p position, i int) float32 { return input(i/p.n, p.rank*p.n+i%p.n) },
 	},
 	{
 		name: "reducescatter", inBlocks: true, bus: allButOwn,
-		want: func(p place, i int) float32 { return total(p.ranks, p.rank*p.n+i) },
+		want: func(p position, i int) float32 { return total(p.ranks, p.rank*p.n+i) },
 	},
 	{
 		name: "scatter", inBlocks: true, bus: allButOwn,
-		want: func(p place, i int) float32 { return input(p.root, p.rank*p.n+i) },
+		want: func(p position, i int) float32 { return input(p.root, p.rank*p.n+i) },
 	},
 	{
 		name: "gather", outBlocks: true, bus: allButOwn,
-		want: func(p place, i int) float32 { return onlyIf(p.rank == p.root, input(i/p.n, i%p.n)) },
+		want: func(p position, i int) float32 { return onlyIf(p.rank == p.root, input(i/p.n, i%p.n)) },
 	},
 }
 
@@ -82,8 +82,8 @@ func (op *operation) lengths(n, ranks int) (in, out int) {
 	return in, out
 }
 
-// A trial is an operation with its buffers, ready to call.
-type trial struct {
+// A benchCase is an operation with its buffers, ready to call.
+type benchCase struct {
 	call func(root int) error
 	// visit lets f read and change the buffers. Bcast works on in alone.
 	visit func(f func(in, out []float32)) error
@@ -92,15 +92,15 @@ type trial struct {
 
 // A memory is a kind of buffer, and the calls that work on it.
 type memory struct {
-	name       string
-	prepare    func(op *operation, in, out int) (trial, error) // in and out count elements
-	yardsticks []yardstick
+	name      string
+	prepare   func(op *operation, in, out int) (benchCase, error) // in and out count elements
+	baselines []baseline
 }
 
-// A yardstick is timed beside each result, in a column of its own.
-type yardstick struct {
+// A baseline is a measurement for comparison, which is shown beside each result in a column of its own.
+type baseline struct {
 	name   string
-	memory *memory    // nil if the result is its time too
-	op     *operation // nil for that of the result
+	memory *memory    // nil if the main measurement already is this baseline
+	op     *operation // nil for the operation of the main measurement
 	field  func(*bench.Result) *float64
 }

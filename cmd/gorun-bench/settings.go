@@ -74,7 +74,8 @@ func parse(args []string, help io.Writer) (s settings, err error) {
 		}
 		s.operations = append(s.operations, &operations[i])
 	}
-	if s.json = *format == "json"; !s.json && *format != "table" {
+	s.json = *format == "json"
+	if !s.json && *format != "table" {
 		return s, fmt.Errorf("--format is %q, but must be table or json", *format)
 	}
 	if s.batchTime <= 0 {

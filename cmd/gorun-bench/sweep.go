@@ -18,7 +18,7 @@ func sweep(c *collective.Comm, mem memory, s settings, out io.Writer) error {
 	if s.json {
 		table = io.Discard
 	}
-	printHeading(table, report, mem.yardsticks)
+	printHeading(table, report, mem.baselines)
 	wrong := 0
 	for _, op := range s.operations {
 		sizes := s.sizes
@@ -30,15 +30,15 @@ func sweep(c *collective.Comm, mem memory, s settings, out io.Writer) error {
 			continue
 		}
 		for _, size := range sizes {
-			m := meter{c, s.batchTime}
+			m := timer{c, s.batchTime}
 			result, err := m.measure(mem, op, size)
 			if err == nil {
-				err = m.compare(mem.yardsticks, op, &result)
+				err = m.compare(mem.baselines, op, &result)
 			}
 			if err != nil {
 				return fmt.Errorf("%s of %v: %w", op.name, size, err)
 			}
-			printRow(table, result, mem.yardsticks)
+			printRow(table, result, mem.baselines)
 			report.Results = append(report.Results, result)
 			wrong += result.Wrong
 		}
@@ -56,9 +56,9 @@ func sweep(c *collective.Comm, mem memory, s settings, out io.Writer) error {
 	return nil
 }
 
-// compare adds the times of yardsticks to a result.
-func (m meter) compare(yardsticks []yardstick, op *operation, result *bench.Result) error {
-	for _, y := range yardsticks {
+// compare adds the times of baselines to a result.
+func (m timer) compare(baselines []baseline, op *operation, result *bench.Result) error {
+	for _, y := range baselines {
 		if y.memory == nil {
 			*y.field(result) = result.Microseconds
 			continue
@@ -73,21 +73,21 @@ func (m meter) compare(yardsticks []yardstick, op *operation, result *bench.Resu
 	return nil
 }
 
-func printHeading(w io.Writer, report bench.Report, yardsticks []yardstick) {
+func printHeading(w io.Writer, report bench.Report, baselines []baseline) {
 	fmt.Fprintf(w, "# ranks: %d; buffers: %s", report.Ranks, report.Buffers)
 	if report.Algorithm != "" {
 		fmt.Fprintf(w, "; algorithm: %s", report.Algorithm)
 	}
 	fmt.Fprintf(w, "\n%-13s %10s %12s %11s %11s %6s", "# operation", "size", "time (us)", "alg (GB/s)", "bus (GB/s)", "wrong")
-	for _, y := range yardsticks {
+	for _, y := range baselines {
 		fmt.Fprintf(w, " %12s", y.name+" (us)")
 	}
 	fmt.Fprintln(w)
 }
 
-func printRow(w io.Writer, r bench.Result, yardsticks []yardstick) {
+func printRow(w io.Writer, r bench.Result, baselines []baseline) {
 	fmt.Fprintf(w, "%-13s %10v %12.3f %11.2f %11.2f %6d", r.Op, r.Bytes, r.Microseconds, r.Bandwidth, r.BusBandwidth, r.Wrong)
-	for _, y := range yardsticks {
+	for _, y := range baselines {
 		fmt.Fprintf(w, " %12.3f", *y.field(&r))
 	}
 	fmt.Fprintln(w)

@@ -2,16 +2,17 @@ package reduce
 
 import "unsafe"
 
-// A mover writes size bytes to dst, and perhaps to dst2, from a and perhaps b. size is a multiple of vectorBlock.
+// A mover is a vector routine that writes size bytes to dst, and in some cases to dst2 too. It copies a, or adds a and b.
+// size is a multiple of vectorBlock.
 type mover func(dst, dst2, a, b unsafe.Pointer, size int)
 
-// A moverSet holds one instruction set's movers, or none. Those that stream need dst aligned to vectorBlock.
+// A moverSet holds one instruction set's movers, which may be nil. Those that bypass the cache need dst aligned to vectorBlock.
 type moverSet struct {
 	stream, copyTwice, streamTwice   mover
 	sumTwiceFloat32, sumTwiceFloat64 mover
 }
 
-// cachedRun is how much ApplyTwice reduces before copying it, when it has no mover: an amount that stays in the L1 cache.
+// cachedRun is how many bytes ApplyTwice reduces before it copies them, when it has no mover. They stay in the L1 cache.
 const cachedRun = 8 << 10
 
 // CopyStreaming fills dst from src, which must not be shorter or overlap it, with stores that bypass the cache.
@@ -20,7 +21,7 @@ func CopyStreaming(dst, src []byte) { stream(best.movers.stream, dst, nil, src) 
 
 // CopyTwice copies src to two destinations in one pass. With streaming, the stores to dst bypass the cache.
 func CopyTwice(dst, dst2, src []byte, streaming bool) {
-	mustCover(dst, dst2, src)
+	checkLengths(dst, dst2, src)
 	if streaming {
 		stream(best.movers.streamTwice, dst, dst2, src)
 	} else {
@@ -32,8 +33,8 @@ func CopyTwice(dst, dst2, src []byte, streaming bool) {
 func ApplyTwice(op Op, t Type, dst, dst2, a, b []byte) { best.applyTwice(op, t, dst, dst2, a, b) }
 
 func (set *instructionSet) applyTwice(op Op, t Type, dst, dst2, a, b []byte) {
-	mustCover(dst, a, b)
-	mustCover(dst, dst2, dst2)
+	checkLengths(dst, a, b)
+	checkLengths(dst, dst2, dst2)
 	var fast mover
 	switch {
 	case op == Sum && (t == Float32 || t == Complex64):
@@ -60,7 +61,7 @@ func (m mover) run(dst, dst2, a, b []byte) (done int) {
 
 // move copies src to dst, and to dst2 unless that is nil.
 func move(fast mover, dst, dst2, src []byte) {
-	mustCover(dst, src, src)
+	checkLengths(dst, src, src)
 	if dst2 == nil {
 		done := fast.run(dst, dst, src, src)
 		copy(dst[done:], src[done:])
@@ -73,7 +74,7 @@ func move(fast mover, dst, dst2, src []byte) {
 
 // stream is move for a mover that needs dst aligned.
 func stream(fast mover, dst, dst2, src []byte) {
-	// A stack may move between the test of alignment and the stores, but keeps far more than this alignment when it does.
+	// If dst is on a stack that moves after this test, it stays aligned, because stacks are aligned to far more than this.
 	head := min(int(-uintptr(address(dst))%vectorBlock), len(dst))
 	move(nil, dst[:head], dst2, src)
 	if dst2 != nil {

@@ -1,6 +1,6 @@
 // Package reduce combines buffers element by element, with the widest vector instructions that the CPU has.
 //
-// Every implementation gives the same bits as the plain Go one, except that which NaN comes out is left open.
+// Every implementation gives the same bits as the plain Go one, except that a NaN result may be any NaN.
 // The build tags purego and noasm leave the assembly out.
 package reduce
 
@@ -34,7 +34,7 @@ func Apply(op Op, t Type, dst, a, b []byte) {
 }
 
 func (set *kernelSet) apply(op Op, t Type, dst, a, b []byte) {
-	mustCover(dst, a, b)
+	checkLengths(dst, a, b)
 	if fast := set[op][t]; fast != nil {
 		for len(dst) >= vectorBlock {
 			n := min(len(dst)&^(vectorBlock-1), vectorRun)
@@ -47,8 +47,8 @@ func (set *kernelSet) apply(op Op, t Type, dst, a, b []byte) {
 	}
 }
 
-// mustCover stands in for the bounds checks that assembly lacks.
-func mustCover(dst, a, b []byte) {
+// checkLengths makes the bounds checks that assembly lacks.
+func checkLengths(dst, a, b []byte) {
 	if len(a) < len(dst) || len(b) < len(dst) {
 		panic("reduce: a buffer is shorter than the destination")
 	}
@@ -75,5 +75,5 @@ type instructionSet struct {
 	movers  moverSet
 }
 
-// plainGo has no vector routines, so everything falls to the portable ones.
+// plainGo has no vector routines, so the portable ones do all the work.
 var plainGo = instructionSet{name: "Go", kernels: new(kernelSet)}

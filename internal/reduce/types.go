@@ -20,7 +20,8 @@ type Number interface {
 	Real | ~complex64 | ~complex128
 }
 
-// A Type identifies an element type. Its values travel between programs of different versions: only append.
+// A Type identifies an element type. Ranks and agents exchange its values, so renumbering them needs a new
+// bootstrap.Version.
 type Type uint8
 
 // The element types. Opaque stands for every type that is not a number.
@@ -91,13 +92,13 @@ func (t Type) String() string {
 	return types[t].name
 }
 
-// An Op identifies an operator. Its values travel between programs of different versions: only append.
+// An Op identifies an operator. As for Type, renumbering its values needs a new bootstrap.Version.
 type Op uint8
 
 // The operators. None marks a call that reduces nothing and Custom a user's function; neither has a kernel.
 const (
 	None Op = iota
-	Sum     // integers wrap round
+	Sum     // integers wrap around
 	Prod
 	Min // NaN wins, and -0 is below +0
 	Max

@@ -156,7 +156,7 @@ func (x avx) bothWays(op instruction, a, b operand.Op) (p, q reg.VecVirtual) {
 	return p, q
 }
 
-// minimum joins the bits of both results, which keeps a minus sign and a NaN.
+// minimum ORs the bits of both results, which keeps a minus sign and a NaN.
 func (x avx) minimum(vmin instruction) instruction {
 	return func(ops ...operand.Op) {
 		p, q := x.bothWays(vmin, ops[0], ops[1])
@@ -164,7 +164,8 @@ func (x avx) minimum(vmin instruction) instruction {
 	}
 }
 
-// maximum then subtracts the bits that differ: that is +0 as a rule, and -0 - -0 is +0.
+// maximum also ORs both results, and then subtracts the bits in which they differ. That usually subtracts +0, which
+// changes nothing. For zeros of opposite signs it computes -0 - -0, which is +0.
 func (x avx) maximum(vmax, subtract instruction) instruction {
 	return func(ops ...operand.Op) {
 		p, q := x.bothWays(vmax, ops[0], ops[1])
@@ -210,7 +211,7 @@ func (x avx) half(op instruction) step {
 }
 
 // brain treats each 32-bit lane as two bfloat16s: masking widens the upper one, and shifting the lower.
-// A NaN that comes of such operands has a zero lower half, so rounding leaves it alone.
+// A NaN that results from such operands has a zero lower half, so rounding leaves it alone.
 func (x avx) brain(op instruction) step {
 	const sixteen = operand.U8(16)
 	upperHalf, belowHalfway, one := x.constant(0xffff0000), x.constant(0x7fff), x.constant(1)

@@ -32,7 +32,7 @@ var threeSame = map[string]uint32{
 var (
 	floatOperators   = map[string]string{"Sum": "fadd", "Prod": "fmul", "Min": "fmin", "Max": "fmax"}
 	integerOperators = map[string]string{"Sum": "add", "Prod": "mul", "And": "and", "Or": "orr", "Xor": "eor"}
-	// arrangements go by the bits in a lane's name.
+	// arrangements are indexed by the number of bits in a lane's name.
 	arrangements = map[string]string{"": "16b", "8": "16b", "16": "8h", "32": "4s", "64": "2d"}
 )
 

@@ -1,4 +1,4 @@
-// Package memnet is a network in memory, for tests of what lies above one. It is as awkward as transport.Network allows:
+// Package memnet is a network in memory, for tests of code that uses one. It is as awkward as transport.Network allows:
 // it has little room, reads come in small pieces, and it keeps no copy of a long payload.
 package memnet
 
@@ -15,73 +15,73 @@ import (
 )
 
 const (
-	depth = 4 // frames on their way in one direction
+	depth = 4 // frames in flight in one direction
 	// LendFrom is the size from which a payload goes straight from its sender's buffer to its receiver's.
 	LendFrom = 4 << 10
-	piece    = 1500 // the most that one Read returns
+	maxRead  = 1500 // the most that one Read returns
 )
 
 // A Fabric connects the ranks of one job. The zero Fabric is ready to use.
 type Fabric struct {
-	mu    sync.Mutex // guards the fabric and all its parts
-	nodes map[int]*node
-	lanes map[[2]int]*lane
+	mu         sync.Mutex // guards the fabric and all its parts
+	nodes      map[int]*node
+	directions map[[2]int]*direction
 }
 
-// A lane leads from one rank to another.
-type lane struct {
-	parcels []*parcel
-	used    bool
-	held    bool
-	end     error // what follows the parcels
+// A direction leads from one rank to another.
+type direction struct {
+	frames []*frame
+	used   bool
+	held   bool
+	end    error // the error that follows the frames
 }
 
-type parcel struct {
+type frame struct {
 	header transport.Header
 	begun  bool // its header has been read
 	unread []byte
 	lent   bool
 }
 
-func (f *Fabric) lane(from, to int) *lane {
-	if f.lanes == nil {
-		f.lanes = map[[2]int]*lane{}
+func (f *Fabric) direction(from, to int) *direction {
+	if f.directions == nil {
+		f.directions = map[[2]int]*direction{}
 	}
 	key := [2]int{from, to}
-	if f.lanes[key] == nil {
-		f.lanes[key] = new(lane)
+	if f.directions[key] == nil {
+		f.directions[key] = new(direction)
 	}
-	return f.lanes[key]
+	return f.directions[key]
 }
 
-func (f *Fabric) ring(rank int) {
+func (f *Fabric) wake(rank int) {
 	if n := f.nodes[rank]; n != nil && !n.closed {
-		_, _ = unix.Write(n.bell, []byte{1, 0, 0, 0, 0, 0, 0, 0})
+		_, _ = unix.Write(n.eventFD, []byte{1, 0, 0, 0, 0, 0, 0, 0})
 	}
 }
 
-// Hold keeps what one rank sends to another on its way, or lets it arrive.
+// Hold delays what one rank sends to another, or lets it arrive again.
 func (f *Fabric) Hold(from, to int, held bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.lane(from, to).held = held
-	f.ring(to)
+	f.direction(from, to).held = held
+	f.wake(to)
 }
 
-// Break ends the connection between two ranks for the given cause, and loses what is on its way.
+// Break ends the connection between two ranks for the given cause, and loses what is in flight.
 func (f *Fabric) Break(a, b int, cause error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	ends := map[[2]int]error{}
 	for _, way := range [][2]int{{a, b}, {b, a}} {
 		ends[way] = cause
-		if len(f.lane(way[1], way[0]).parcels) > 0 {
+		if len(f.direction(way[1], way[0]).frames) > 0 {
 			ends[way] = errors.Join(cause, transport.ErrUndelivered)
 		}
 	}
 	for way, end := range ends {
-		*f.lane(way[0], way[1]) = lane{used: true, end: end}
-		f.ring(way[1])
+		*f.direction(way[0], way[1]) = direction{used: true, end: end}
+		f.wake(way[1])
 	}
 }
 
@@ -96,24 +96,24 @@ func (f *Fabric) Open(config transport.Config) (transport.Network, error) {
 	if f.nodes == nil {
 		f.nodes = map[int]*node{}
 	}
-	n := &node{fabric: f, rank: config.Rank, size: config.Size, bell: bell, reported: map[int]bool{}}
+	n := &node{fabric: f, rank: config.Rank, size: config.Size, eventFD: bell, reported: map[int]bool{}}
 	f.nodes[n.rank] = n
 	return n, nil
 }
 
 type node struct {
-	fabric            *Fabric
-	rank, size, bell  int
-	reported          map[int]bool
-	abandoned, closed bool
+	fabric              *Fabric
+	rank, size, eventFD int
+	reported            map[int]bool
+	abandoned, closed   bool
 }
 
-// each visits the lanes to and from every rank, under the lock.
-func (n *node) each(visit func(peer int, out, in *lane)) {
+// each visits both directions between this rank and every other, under the lock.
+func (n *node) each(visit func(peer int, out, in *direction)) {
 	n.fabric.mu.Lock()
 	defer n.fabric.mu.Unlock()
 	for peer := range n.size {
-		visit(peer, n.fabric.lane(n.rank, peer), n.fabric.lane(peer, n.rank))
+		visit(peer, n.fabric.direction(n.rank, peer), n.fabric.direction(peer, n.rank))
 	}
 }
 
@@ -123,11 +123,11 @@ func (n *node) Check()          {}
 func (n *node) Connect(rank int) transport.Conn {
 	n.fabric.mu.Lock()
 	defer n.fabric.mu.Unlock()
-	return &conn{node: n, peer: rank, out: n.fabric.lane(n.rank, rank), in: n.fabric.lane(rank, n.rank)}
+	return &conn{node: n, peer: rank, out: n.fabric.direction(n.rank, rank), in: n.fabric.direction(rank, n.rank)}
 }
 
 func (n *node) Poll(ranks []int) []int {
-	n.each(func(peer int, _, in *lane) {
+	n.each(func(peer int, _, in *direction) {
 		if in.used && !n.reported[peer] {
 			n.reported[peer], ranks = true, append(ranks, peer)
 		}
@@ -136,57 +136,57 @@ func (n *node) Poll(ranks []int) []int {
 }
 
 func (n *node) Watch() int {
-	_, _ = unix.Read(n.bell, make([]byte, 8))
-	n.each(func(_ int, _, in *lane) {
+	_, _ = unix.Read(n.eventFD, make([]byte, 8))
+	n.each(func(_ int, _, in *direction) {
 		if in.arrived() != nil {
-			n.fabric.ring(n.rank)
+			n.fabric.wake(n.rank)
 		}
 	})
-	return n.bell
+	return n.eventFD
 }
 
 func (n *node) Settled() bool {
 	settled := true
-	n.each(func(_ int, out, _ *lane) { settled = settled && (!out.held || len(out.parcels) == 0) })
+	n.each(func(_ int, out, _ *direction) { settled = settled && (!out.held || len(out.frames) == 0) })
 	return settled
 }
 
 func (n *node) Abandon() {
-	n.each(func(_ int, out, _ *lane) {
+	n.each(func(_ int, out, _ *direction) {
 		n.abandoned = true
-		if i := slices.IndexFunc(out.parcels, func(p *parcel) bool { return p.lent }); i >= 0 {
-			out.parcels, out.end = out.parcels[:i], context.Canceled
+		if i := slices.IndexFunc(out.frames, func(p *frame) bool { return p.lent }); i >= 0 {
+			out.frames, out.end = out.frames[:i], context.Canceled
 		}
 	})
 }
 
 func (n *node) Shutdown() {
-	n.each(func(peer int, out, _ *lane) {
+	n.each(func(peer int, out, _ *direction) {
 		if out.end == nil {
 			out.end = transport.ErrHungUp
-			n.fabric.ring(peer)
+			n.fabric.wake(peer)
 		}
 	})
 }
 
-func (n *node) Discard() { n.each(func(_ int, _, in *lane) { in.parcels = nil }) }
+func (n *node) Discard() { n.each(func(_ int, _, in *direction) { in.frames = nil }) }
 
 func (n *node) Close() {
 	n.Shutdown()
-	n.each(func(int, *lane, *lane) { n.closed = true })
-	_ = unix.Close(n.bell)
+	n.each(func(int, *direction, *direction) { n.closed = true })
+	_ = unix.Close(n.eventFD)
 }
 
-func (l *lane) arrived() *parcel {
-	if l.held || len(l.parcels) == 0 {
+func (l *direction) arrived() *frame {
+	if l.held || len(l.frames) == 0 {
 		return nil
 	}
-	return l.parcels[0]
+	return l.frames[0]
 }
 
-// ended returns the lane's error once all that came before it has been read.
-func (l *lane) ended() error {
-	if len(l.parcels) > 0 {
+// ended returns the direction's error once all that came before it has been read.
+func (l *direction) ended() error {
+	if len(l.frames) > 0 {
 		return nil
 	}
 	return l.end
@@ -195,8 +195,8 @@ func (l *lane) ended() error {
 type conn struct {
 	node    *node
 	peer    int
-	out, in *lane
-	lent    *parcel
+	out, in *direction
+	lent    *frame
 }
 
 // lock returns the function that unlocks.
@@ -214,16 +214,16 @@ func (c *conn) Send(f *transport.Frame) (moved, done bool) {
 		done = len(c.lent.unread) == 0
 		return done, done
 	}
-	if c.out.end != nil || len(c.out.parcels) == depth {
+	if c.out.end != nil || len(c.out.frames) == depth {
 		return false, false
 	}
-	p := &parcel{header: f.Header, unread: f.Payload, lent: len(f.Payload) >= LendFrom}
+	p := &frame{header: f.Header, unread: f.Payload, lent: len(f.Payload) >= LendFrom}
 	if !p.lent {
 		p.unread = slices.Clone(p.unread)
 	}
 	c.lent, f.Sent = p, 1
-	c.out.parcels, c.out.used = append(c.out.parcels, p), true
-	c.node.fabric.ring(c.peer)
+	c.out.frames, c.out.used = append(c.out.frames, p), true
+	c.node.fabric.wake(c.peer)
 	return true, !p.lent
 }
 
@@ -250,16 +250,16 @@ func (c *conn) Read(buf []byte) (int, error) {
 	if !p.begun || len(buf) > len(p.unread) {
 		panic("memnet: Read asks for more than remains of the payload")
 	}
-	n := copy(buf, p.unread[:min(len(p.unread), piece)])
+	n := copy(buf, p.unread[:min(len(p.unread), maxRead)])
 	c.consume(p, n)
 	return n, nil
 }
 
-func (c *conn) consume(p *parcel, bytes int) {
+func (c *conn) consume(p *frame, bytes int) {
 	p.unread = p.unread[bytes:]
 	if len(p.unread) == 0 {
-		c.in.parcels = c.in.parcels[1:]
-		c.node.fabric.ring(c.peer)
+		c.in.frames = c.in.frames[1:]
+		c.node.fabric.wake(c.peer)
 	}
 }
 

@@ -28,7 +28,7 @@ API uint64_t fakeSharedBytes(void) { return shared_bytes_launched; }
 CUcontext current(void) { return acting ?: depth ? pushed[depth - 1] : NULL; }
 void act_for(CUcontext context) { acting = context; }
 
-void doze(unsigned rounds) {
+void back_off(unsigned rounds) {
   pthread_mutex_unlock(&mutex);
   usleep(rounds < 100 ? 20 * (rounds + 1) : 2000);
   pthread_mutex_lock(&mutex);

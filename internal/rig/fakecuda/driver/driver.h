@@ -76,8 +76,8 @@ void unlock(CUresult *entered);
 CUcontext current(void);
 // act_for makes a context current until it is called with null, to run a stream's work on any thread.
 void act_for(CUcontext context);
-// doze sleeps without the lock, the longer the more rounds have passed with nothing done.
-void doze(unsigned rounds);
+// back_off sleeps without the lock, the longer the more rounds have passed with nothing done.
+void back_off(unsigned rounds);
 // sticky is the error that has ended CUDA in this process, if any.
 extern CUresult sticky;
 

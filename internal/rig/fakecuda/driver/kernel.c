@@ -96,10 +96,10 @@ API CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const ch
 }
 
 API CUresult cuFuncSetAttribute(CUfunction f, CUfunction_attribute attribute, int value) {
-  enum { most_shared = 227 << 10 }; // an H100's
+  enum { max_shared = 227 << 10 }; // an H100's
   ENTER;
   if (!f || f->module->context != current()) return CUDA_ERROR_INVALID_HANDLE;
-  if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES || value < 0 || value > most_shared) return CUDA_ERROR_INVALID_VALUE;
+  if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES || value < 0 || value > max_shared) return CUDA_ERROR_INVALID_VALUE;
   f->shared_limit = value;
   return CUDA_SUCCESS;
 }

@@ -9,7 +9,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-static const size_t space_size = (size_t)64 << 30, page = 64 << 10, junk = 0xa5, most_junk = 4 << 20;
+static const size_t space_size = (size_t)64 << 30, page = 64 << 10, junk = 0xa5, max_junk = 4 << 20;
 static char *space;
 static size_t space_used;
 
@@ -94,7 +94,7 @@ API CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
   b->header->serial = serial;
   current()->allocated += bytes;
   // Filling whole workspaces would take a large job gigabytes that it never uses.
-  memset(backing(b->start, bytes), junk, bytes < most_junk ? bytes : most_junk);
+  memset(backing(b->start, bytes), junk, bytes < max_junk ? bytes : max_junk);
   *address = b->start;
   return CUDA_SUCCESS;
 }

@@ -36,10 +36,10 @@ static bool in_background;
 
 // background stands for the GPU, which goes on while no thread is in the driver.
 static void *background(void *unused) {
-  enum { dawdle = 25 }; // rounds, which come to half a millisecond
+  enum { first_delay = 25 }; // rounds, which come to half a millisecond
   __attribute__((cleanup(unlock))) CUresult entered = lock(false);
-  for (unsigned idle = dawdle; in_background; idle = advance() ? 0 : idle + 1) {
-    doze(idle);
+  for (unsigned idle = first_delay; in_background; idle = advance() ? 0 : idle + 1) {
+    back_off(idle);
     in_background = false;
     for (CUstream s = busy; s; s = s->next) in_background |= !reached((struct mark){s, s->due});
   }
@@ -78,7 +78,7 @@ CUresult await(struct mark mark) {
     if (advance())
       idle = 0;
     else
-      doze(idle++);
+      back_off(idle++);
   }
   return sticky;
 }
@@ -125,7 +125,7 @@ CUstream resolve(CUstream stream) {
 }
 
 CUresult enqueue(CUstream stream, struct work work) {
-  for (unsigned idle = 0; draining; idle++) doze(idle);
+  for (unsigned idle = 0; draining; idle++) back_off(idle);
   if (!(stream = resolve(stream))) return CUDA_ERROR_INVALID_HANDLE;
   struct work *w = malloc(sizeof *w);
   *w = work;

@@ -88,16 +88,16 @@ static bool attempt_stage(struct work *w, int stage) {
   return all;
 }
 
-// fated reports whether a variable names this work, as RANK:NUMBER.
-static bool fated(const struct work *w, const char *variable) {
+// selected_by reports whether a variable names this work, as RANK:NUMBER.
+static bool selected_by(const struct work *w, const char *variable) {
   int rank;
   uint64_t number;
   return sscanf(getenv(variable) ?: "", "%d:%lu", &rank, &number) == 2 && rank == w->comm->rank && number == w->number;
 }
 
 static bool attempt_all(struct work *w) {
-  if (fated(w, "FAKENCCL_DIE")) raise(SIGKILL);
-  if (fated(w, "FAKENCCL_BREAK")) w->comm->error = fail(ncclRemoteError, "the link went down");
+  if (selected_by(w, "FAKENCCL_DIE")) raise(SIGKILL);
+  if (selected_by(w, "FAKENCCL_BREAK")) w->comm->error = fail(ncclRemoteError, "the link went down");
   if (w->comm->error || !attempt_stage(w, 0)) return false;
   struct signature signature = w->transfers->signature;
   if (w->inputs && signature.op >= 0 && !w->combined)
