@@ -97,7 +97,9 @@ func (c *checkup) run(view func(*checkup) []byte) error {
 	}
 	c.checkGPUs()
 	c.checkDrivers()
-	c.checkCommands()
+	if err := c.checkPrograms(); err != nil {
+		return err
+	}
 	if err := c.checkNetwork(); err != nil {
 		return err
 	}
@@ -198,15 +200,22 @@ func (c *checkup) checkDrivers() {
 	}
 }
 
-func (c *checkup) checkCommands() {
+func (c *checkup) checkPrograms() error {
+	if len(c.session.setup.Programs) == 0 {
+		return nil
+	}
+	checker := c.session.programs
+	problems, err := checker.problems(checker.anyUse(c.ready))
+	if err != nil {
+		return err
+	}
 	for _, h := range c.ready {
-		row := c.rows[h]
-		for _, problem := range h.Description().Programs {
-			if row.program = cmp.Or(row.program, "ok"); problem.Status != 0 {
-				c.flag(h, &row.program, problem.Text)
-			}
+		c.rows[h].program = "ok"
+		if problems[h].Status != 0 {
+			c.flag(h, &c.rows[h].program, problems[h].Text)
 		}
 	}
+	return nil
 }
 
 func (c *checkup) checkNetwork() error {

@@ -51,6 +51,10 @@ type Job struct {
 	ConnectTimeout time.Duration
 	// Stage names files and directories to send, with the programs, to hosts that lack them.
 	Stage []string
+	// ReplaceStaged lets Stage change files that a running job from the same directory has staged.
+	ReplaceStaged bool
+	// AllowDifferentPrograms lets hosts run copies of a script or a program that differ.
+	AllowDifferentPrograms bool
 
 	// NoForwardEnv keeps this process's environment from the ranks.
 	NoForwardEnv bool
@@ -129,7 +133,8 @@ type Program struct {
 	Args []string
 	// Env holds NAME=VALUE entries to lay over the ranks' environment.
 	Env []string
-	// Dir is where ranks start, and must exist. By default it is this process's directory, or home on a host without it.
+	// Dir is where ranks start, and must exist. By default it is this process's directory. A host without that
+	// uses the home directory, unless Args name a file in it.
 	Dir string
 }
 

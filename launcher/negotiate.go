@@ -95,9 +95,13 @@ func (n *negotiation) contactAll() error {
 	if err != nil {
 		return err
 	}
+	problems, err := s.programs.problems(s.programs.anyUse(hosts))
+	if err != nil {
+		return err
+	}
 	var lacking []*pool.Host
 	hosts = slices.DeleteFunc(hosts, func(h *pool.Host) bool {
-		lacks := slices.ContainsFunc(h.Description().Programs, func(p wire.Problem) bool { return p.Status != 0 }) && !slices.Contains(n.hosts, h)
+		lacks := problems[h].Status != 0 && !slices.Contains(n.hosts, h)
 		if lacks {
 			lacking = append(lacking, h)
 		}

@@ -4,7 +4,6 @@ import (
 	"errors"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/pool"
-	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 	"github.com/gorun-hpc/gorun/mapping"
 )
 
@@ -66,25 +65,4 @@ func (s *session) hardware(h *pool.Host) mapping.Node {
 	}
 	found := h.Description()
 	return mapping.Node{ID: found.Kernel, Machine: found.Machine, Env: s.hostGPUEnv(h), Trusted: trusted}
-}
-
-// checkPrograms fails unless each program can run on the hosts that have its ranks.
-func (s *session) checkPrograms(placed placement) error {
-	problems := map[*pool.Host]wire.Problem{}
-	var warnings findings
-	for i, h := range placed.hosts {
-		ranks := placed.plan.Hosts[i].Ranks
-		for _, rank := range ranks {
-			if problem := h.Description().Programs[placed.plan.Ranks[rank].Program]; problem.Status != 0 {
-				problems[h] = problem
-			}
-		}
-		if len(ranks) > 0 && h.Description().Warning != "" {
-			warnings.add(h, h.Description().Warning)
-		}
-	}
-	for _, line := range warnings.lines() {
-		s.out.Notef("%s", line)
-	}
-	return refusal(placed.hosts, func(h *pool.Host) wire.Problem { return problems[h] })
 }

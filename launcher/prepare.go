@@ -85,7 +85,8 @@ func (p *preparer) planFirst() (err error) {
 	if err != nil {
 		return err
 	}
-	if err := s.checkPrograms(p.latest); err != nil {
+	if err := s.programs.admit(p.latest); err != nil {
+		p.latest = placement{} // if a host was lost meanwhile, the next plan is a first one again
 		return err
 	}
 	size := len(p.latest.plan.Ranks)

@@ -9,7 +9,6 @@ import (
 
 	"github.com/gorun-hpc/gorun/launcher/internal/pool"
 	"github.com/gorun-hpc/gorun/launcher/internal/supervisor"
-	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 	"github.com/gorun-hpc/gorun/mapping"
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
@@ -26,8 +25,11 @@ func (p *preparer) planAgain(blamed []*supervisor.Hardware) error {
 		return s.interruption()
 	}
 	if !spares {
-		if err := refusal(hosts, (*pool.Host).Problem); err != nil || !p.hasLostGPU() {
+		if err := refusal(hosts, (*pool.Host).Problem); err != nil {
 			return err
+		}
+		if !p.hasLostGPU() {
+			return s.programs.admit(p.latest)
 		}
 	}
 	var suspects []suspect
@@ -48,7 +50,7 @@ func (p *preparer) planAgain(blamed []*supervisor.Hardware) error {
 	}
 	p.showChanges(placed.plan)
 	p.latest = placed
-	return s.checkPrograms(placed)
+	return s.programs.admit(placed)
 }
 
 // survey refreshes the hosts' descriptions, and remembers the GPUs that are faulty or gone. One may seem well again later.
@@ -78,12 +80,16 @@ func (p *preparer) hasLostGPU() bool {
 func (p *preparer) healthy(spares bool) (mapping.Request, error) {
 	request := p.session.job.Placement
 	request.Previous, request.Exclude = p.latest.plan, slices.Clip(request.Exclude)
+	var unfit hostProblems
 	listed, err := request.AllHosts()
+	if err == nil && spares {
+		unfit, err = p.unfitHosts()
+	}
 	active := p.activeHosts()
 	for _, contact := range listed {
 		h := p.session.pool.Find(contact)
 		switch {
-		case !active[h] && (!spares || h.Usable() && lacksProgram(h)):
+		case !active[h] && !spares || unfit[h].Status != 0:
 			request.Exclude = append(request.Exclude, mapping.Exclusion{Host: contact.Name, Port: contact.Port})
 		case h.Usable():
 			if lost := p.recovered(h); lost != nil {
@@ -94,8 +100,23 @@ func (p *preparer) healthy(spares bool) (mapping.Request, error) {
 	return request, err
 }
 
-func lacksProgram(h *pool.Host) bool {
-	return slices.ContainsFunc(h.Description().Programs, func(problem wire.Problem) bool { return problem.Status != 0 })
+// unfitHosts finds and names the hosts that lack a program or have another version of it.
+func (p *preparer) unfitHosts() (hostProblems, error) {
+	checker, active := p.session.programs, p.activeHosts()
+	usable, _ := sortOut(p.session.pool.Hosts())
+	uses := slices.DeleteFunc(placedUses(p.latest, checker.jobUse), func(use programUse) bool { return !use.host.Usable() })
+	uses = append(uses, checker.anyUse(slices.DeleteFunc(usable, func(h *pool.Host) bool { return active[h] }))...)
+	problems, err := checker.problems(uses)
+	var news findings
+	for _, use := range uses {
+		if problem := problems[use.host]; problem.Status != 0 {
+			news.add(use.host, problem.Text)
+		}
+	}
+	for _, line := range news.lines() {
+		p.noteOnce("going on without " + line)
+	}
+	return problems, err
 }
 
 // recovered returns the indexes of a host's GPUs that were lost, and show no fault at present.

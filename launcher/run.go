@@ -69,6 +69,7 @@ func (s *session) run() event.Result {
 		return notStarted(err)
 	}
 	result := supervise(s, profiler)
+	s.tellOfResults()
 	last := result.Failure // an attempt that was followed by another has its verdict already
 	if n := len(result.Attempts); n > 0 {
 		last = result.Attempts[n-1].Failure

@@ -41,8 +41,9 @@ type session struct {
 	granted grant.List
 	dialer  *remote.Dialer
 
-	leftOut map[*pool.Host]bool // the user has been told of their problems; it belongs to whoever plans
-	noticed atomic.Bool         // the dialer has spoken since the last reminder was due
+	leftOut  map[*pool.Host]bool // the user has been told of their problems; it belongs to whoever plans
+	programs *programChecker
+	noticed  atomic.Bool // the dialer has spoken since the last reminder was due
 }
 
 // inSession does work, and then leaves no connection open and no output unwritten.
@@ -75,6 +76,7 @@ func newSession(ctx context.Context, job Job) (_ *session, release func()) {
 		closing: make(chan struct{}),
 	}
 	s.stdin = sync.OnceValue(func() <-chan []byte { return s.readInput(job.Stdin, s.closing) })
+	s.programs = newProgramChecker(s)
 	s.pool = pool.New(s.poolOptions())
 	if job.HandleSignals {
 		stopSignals = s.handleSignals(cancel)
@@ -164,7 +166,10 @@ func (s *session) interruption() *Error {
 // setup returns what all agents are told first.
 func (j Job) setup() wire.Setup {
 	dir, _ := os.Getwd() // where it is gone, agents fall back on home and say so
+	host, _ := os.Hostname()
 	setup := wire.Setup{
+		Host:             host,
+		Staging:          wire.Staging{Replace: j.ReplaceStaged},
 		Dir:              dir,
 		Interfaces:       j.Interfaces,
 		ExportInterfaces: len(j.Interfaces) > 0,

@@ -68,7 +68,11 @@ func (p *preparer) placeSpawn(spawn supervisor.Spawn) (placement, error) {
 	if err := n.lookAgain(); err != nil {
 		return placement{}, err
 	}
-	return n.run()
+	placed, err := n.run()
+	if err != nil {
+		return placement{}, err
+	}
+	return placed, s.programs.admitSpawn(placed, spawn.Request.Commands)
 }
 
 // namedHosts reads a list in which a host may also go by the name that MPI_Get_processor_name gives it.

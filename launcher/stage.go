@@ -6,8 +6,12 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
+	"time"
 
+	"github.com/gorun-hpc/gorun/launcher/internal/code"
+	"github.com/gorun-hpc/gorun/launcher/internal/pool"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
@@ -38,7 +42,10 @@ func addStagedFiles(ctx context.Context, setup *wire.Setup, paths []string) erro
 			return err
 		}
 	}
-	setup.Files = manifest.files
+	setup.Files, setup.Staging.Trees, setup.Staging.Origin = manifest.files, manifest.trees, setup.Dir
+	if real, err := filepath.EvalSymlinks(setup.Dir); err == nil {
+		setup.Staging.Origin = real
+	}
 	return nil
 }
 
@@ -46,6 +53,7 @@ type manifest struct {
 	ctx    context.Context
 	dir    string
 	files  []wire.File
+	trees  []string
 	byName map[string]wire.File
 }
 
@@ -64,6 +72,7 @@ func (m *manifest) add(path string) (string, error) {
 	switch {
 	case err != nil:
 	case info.IsDir():
+		m.trees = append(m.trees, name)
 		err = fs.WalkDir(os.DirFS(source), ".", func(below string, entry fs.DirEntry, err error) error {
 			if err != nil || entry.IsDir() {
 				return err
@@ -97,8 +106,41 @@ func (m *manifest) addFile(source, name string) error {
 	case m.ctx.Err() != nil:
 		return m.ctx.Err()
 	}
+	stamp, err := code.StampOf(source)
+	if err != nil {
+		return err
+	}
 	hash, err := wire.HashFile(m.ctx, source)
-	file := wire.File{Name: name, Source: source, Size: info.Size(), Mode: info.Mode(), Hash: hash}
+	file := wire.File{Name: name, Source: source, Size: info.Size(), Mode: info.Mode(), Hash: hash, Stamp: stamp}
 	m.files, m.byName[name] = append(m.files, file), file
 	return err
+}
+
+// resultsTimeout is how long the end of a job waits for hosts to look for what ranks wrote.
+const resultsTimeout = 2 * time.Second
+
+// tellOfResults says on which hosts ranks have left files in a working directory that the user cannot see from here.
+func (s *session) tellOfResults() {
+	hosts := slices.DeleteFunc(slices.Clone(s.pool.Hosts()), func(h *pool.Host) bool {
+		return h.Description() == nil || h.Description().WorkDir == "" || !s.programs.used[h]
+	})
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(s.ctx), resultsTimeout)
+	defer cancel()
+	answers, errs := pool.AskAll[wire.Results](ctx, hosts, func(int) wire.Down { return wire.FindResults{} })
+	var notes findings
+	for _, h := range s.pool.Hosts() { // a host may have done this and then been given no rank
+		if found := h.Description(); found != nil && found.Replaced != "" {
+			notes.add(h, "earlier ranks had written files under the names of staged ones; those were moved to "+found.Replaced)
+		}
+	}
+	for i, h := range hosts {
+		if errs[i] != nil {
+			notes.add(h, "any files that ranks wrote are in "+h.Description().WorkDir)
+		} else if answers[i].Found {
+			notes.add(h, "ranks left files in "+h.Description().WorkDir)
+		}
+	}
+	for _, line := range notes.lines() {
+		s.out.Notef("%s", line)
+	}
 }

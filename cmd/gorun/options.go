@@ -150,6 +150,8 @@ func (inv *invocation) runOptions() []option {
 			set: func(path string) error { return text(&inv.section().dir)(path) }},
 		{name: "stage", value: "PATH", perProgram: true, help: "send the program and this file or directory to the hosts",
 			set: func(path string) error { job.Stage = append(job.Stage, path); return nil }},
+		{name: "replace-staged", help: "let --stage change files that a running job has staged", set: toggle(&job.ReplaceStaged)},
+		{name: "allow-different-programs", help: "run although hosts' copies of the program or script differ", set: toggle(&job.AllowDifferentPrograms)},
 		{name: "mpi", value: "auto|pmi|pmix|none", help: "what to offer MPI programs", set: text(&job.MPI)},
 		{name: "stdin", value: "RANK|none", help: "which rank reads standard input (0)", set: inv.setStdin},
 		{name: "tag-output", short: "l", common: true, aliases: []string{"prepend-rank"},

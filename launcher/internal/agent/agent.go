@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/gorun-hpc/gorun/internal/profile"
+	"github.com/gorun-hpc/gorun/launcher/internal/code"
 	"github.com/gorun-hpc/gorun/launcher/internal/proctree"
 	"github.com/gorun-hpc/gorun/launcher/internal/remote"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
@@ -171,6 +172,12 @@ func (a *agent) handle(envelope wire.Envelope[wire.Down]) {
 		a.conn.Answer(envelope, freePort(a.setup.Ports))
 	case wire.Survey:
 		go func() { a.conn.Answer(envelope, a.surveyAgain()) }()
+	case wire.Examine:
+		go func() { a.conn.Answer(envelope, a.examine(m.Programs)) }()
+	case wire.ReadHash:
+		go func() { a.conn.Answer(envelope, wire.FileHash{Hash: code.Hash(context.Background(), m.File)}) }()
+	case wire.FindResults:
+		go func() { a.conn.Answer(envelope, a.findResults()) }()
 	case wire.Look:
 		go func() { a.conn.Answer(envelope, a.sharing.look()) }()
 	case wire.Claim:

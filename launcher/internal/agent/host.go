@@ -17,9 +17,11 @@ import (
 	"github.com/gorun-hpc/gorun/internal/netif"
 	"github.com/gorun-hpc/gorun/internal/ports"
 	"github.com/gorun-hpc/gorun/internal/rdma"
+	"github.com/gorun-hpc/gorun/launcher/internal/code"
 	"github.com/gorun-hpc/gorun/launcher/internal/environ"
 	"github.com/gorun-hpc/gorun/launcher/internal/grant"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
+	"github.com/gorun-hpc/gorun/launcher/internal/workdir"
 	"github.com/gorun-hpc/gorun/mapping"
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
@@ -28,8 +30,8 @@ import (
 type host struct {
 	machine    json.RawMessage
 	topology   *topology.Machine
-	interfaces []string // the names of those that ranks' libraries are to use
-	staged     string   // the directory of the staged files, if they were copied
+	interfaces []string     // the names of those that ranks' libraries are to use
+	staged     *workdir.Dir // nil unless the staged files were sent here
 	programs   []program
 }
 
@@ -46,9 +48,8 @@ type program struct {
 
 // prepare answers Setup.
 func (a *agent) prepare() {
-	kernel, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	ready := &wire.Ready{
-		Kernel:     strings.TrimSpace(string(kernel)),
+		Kernel:     code.BootID(),
 		Quota:      a.quota,
 		RDMA:       len(rdma.Live()) > 0,
 		Visibility: map[string]string{},
@@ -77,9 +78,9 @@ func (a *agent) survey(ready *wire.Ready) wire.Problem {
 		}
 	}
 	go holdOwnFile()
-	staged, err := a.stage()
+	staged, err := a.stage(ready)
 	if err != nil {
-		return wire.Problem{Status: wire.StatusHost, Text: cannotStage(err)}
+		return cannotStage(err)
 	}
 
 	ready.Usage = a.sharing.survey(a.setup.Claimant, machine) // last, so that it is fresh
@@ -93,16 +94,19 @@ func (a *agent) survey(ready *wire.Ready) wire.Problem {
 		ready.Programs, ready.Warning = append(ready.Programs, resolved.problem), cmp.Or(warning, ready.Warning)
 	}
 	a.host.Store(found)
+	if len(a.setup.Programs) <= wire.MaxExaminedPrograms {
+		ready.Code = a.examine(a.setup.Programs)
+	}
 	return wire.Problem{}
 }
 
 // resolveIn chooses a program's directory, and finds it from there.
-func (a *agent) resolveIn(p wire.Program, staged string) (_ program, warning string) {
-	dir := cmp.Or(p.Dir, staged, a.setup.Dir)
-	if p.Dir == "" && enterable(dir) != nil {
-		if dir, _ = os.UserHomeDir(); enterable(dir) != nil {
-			dir = "/"
-		}
+func (a *agent) resolveIn(p wire.Program, staged *workdir.Dir) (_ program, warning string) {
+	dir, missing := p.Dir, false
+	if dir == "" {
+		dir, missing = a.defaultDir(staged)
+	}
+	if missing {
 		warning = fmt.Sprintf("there is no directory %s, so ranks start in %s", a.setup.Dir, dir)
 	}
 	resolved, problem := a.resolve(p, dir, staged)
@@ -117,64 +121,32 @@ func enterable(dir string) error {
 	return unix.Access(dir+"/.", unix.X_OK)
 }
 
-func (a *agent) resolve(p wire.Program, dir, staged string) (program, wire.Problem) {
+func (a *agent) resolve(p wire.Program, dir string, staged *workdir.Dir) (program, wire.Problem) {
 	if err := enterable(dir); err != nil {
 		return program{}, wire.Problem{Status: wire.StatusUsage, Text: fmt.Sprintf("cannot enter %s: %v; create it there, or change --wdir", dir, err)}
 	}
-	env := environ.Env{}
-	env.Set(environ.OfHost(os.Environ(), a.setup.DropInherited)...)
-	env.Set(a.setup.Env...)
+	env := a.ranksEnv()
 	env.Set("PWD=" + dir)
 	if a.setup.Ports != (ports.Range{}) {
 		env.Set(ports.Variable + "=" + a.setup.Ports.String())
 	}
 	name := p.Args[0]
 	if len(a.setup.Files) > 0 {
-		env.Set("GORUN_STAGE_DIR=" + cmp.Or(staged, a.setup.Dir))
+		stageDir, _ := a.defaultDir(staged)
+		env.Set("GORUN_STAGE_DIR=" + stageDir)
 	}
 	if p.Staged != nil {
-		if name = p.Staged.Source; staged != "" {
-			name = filepath.Join(staged, p.Staged.Name)
+		name = p.Staged.Source
+		if staged != nil {
+			name = filepath.Join(staged.Path(), p.Staged.Name)
 		}
 	}
 	env.Set(p.Env...)
-	path, err := find(name, dir, env.Get("PATH"))
+	path, err := code.Find(name, dir, env.Get("PATH"))
 	if err != nil {
 		return program{}, cannotRun(p.Args[0], err)
 	}
 	return program{path: path, dir: dir, env: env, entries: env.Entries()}, wire.Problem{}
-}
-
-// find looks for a program as the rank's shell would and then, as mpirun does, in its directory.
-// exec.LookPath knows only this process's PATH and directory.
-func find(name, dir, path string) (string, error) {
-	places := append(filepath.SplitList(cmp.Or(path, "/usr/local/bin:/usr/bin:/bin")), "")
-	if strings.Contains(name, "/") {
-		places = []string{""}
-	}
-	problem := error(syscall.ENOENT)
-	for _, place := range places {
-		file := name
-		if place != "" {
-			file = place + "/" + name
-		}
-		if !filepath.IsAbs(file) {
-			file = dir + "/" + file // not cleaned, as ".." may follow a symbolic link
-		}
-		info, err := os.Stat(file)
-		switch {
-		case (err != nil || info.IsDir()) && len(places) > 1:
-		case err != nil:
-			problem = errors.Unwrap(err)
-		case info.IsDir():
-			problem = syscall.EISDIR
-		default:
-			if problem = unix.Access(file, unix.X_OK); problem == nil {
-				return file, nil
-			}
-		}
-	}
-	return "", problem
 }
 
 func cannotRun(name string, err error) wire.Problem {

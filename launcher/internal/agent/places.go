@@ -19,17 +19,16 @@ import (
 // tempRoots returns where temporary files may go, best first.
 func tempRoots() []string { return slices.Compact([]string{os.TempDir(), "/tmp", "/var/tmp"}) }
 
-// cacheDirs returns where files that outlast a job may go, best first. The start-up script puts the agent in the same.
-func cacheDirs() []string {
-	var dirs []string
-	// An absent home may only be unmounted, so it is not for us to create.
-	if cache, err := os.UserCacheDir(); err == nil && (os.Getenv("XDG_CACHE_HOME") != "" || enterable(os.Getenv("HOME")) == nil) {
-		dirs = append(dirs, filepath.Join(cache, "gorun"))
+// workRoots returns where working directories for staged files may go, best first. They hold what ranks wrote, so they
+// are not in the user's cache, nor in TMPDIR, which a scheduler may delete with the job.
+func workRoots() []string {
+	var roots []string
+	if state := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(state) {
+		roots = append(roots, filepath.Join(state, "gorun"))
+	} else if home := os.Getenv("HOME"); enterable(home) == nil { // an absent home may only be unmounted, so it is not for us to create
+		roots = append(roots, filepath.Join(home, ".local/state/gorun"))
 	}
-	for _, root := range tempRoots() {
-		dirs = append(dirs, filepath.Join(root, sharedCacheName()))
-	}
-	return dirs
+	return append(roots, filepath.Join("/var/tmp", sharedCacheName()), filepath.Join("/tmp", sharedCacheName()))
 }
 
 // holdOwnFile keeps an agent that runs from a cache there until it exits, and prunes the rest.

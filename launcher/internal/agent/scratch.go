@@ -26,7 +26,7 @@ func (s scratch) tempPaths() []string {
 
 func (s scratch) sharedMemoryPath() string { return "/dev/shm/gorun-" + string(s) }
 
-// partialPath holds the staged file that is arriving in a cache.
+// partialPath holds the staged file that is arriving below one of workRoots.
 func (s scratch) partialPath(root string) string {
 	return filepath.Join(root, cache.PartialPrefix+string(s))
 }
@@ -63,7 +63,7 @@ func (s scratch) remove() {
 	for _, path := range append(s.tempPaths(), s.sharedMemoryPath()) {
 		_ = os.RemoveAll(path)
 	}
-	for _, root := range cacheDirs() {
+	for _, root := range workRoots() {
 		_ = os.Remove(s.partialPath(root))
 	}
 }

@@ -2,123 +2,135 @@ package agent
 
 import (
 	"context"
-	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"slices"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/cache"
+	"github.com/gorun-hpc/gorun/launcher/internal/code"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
+	"github.com/gorun-hpc/gorun/launcher/internal/workdir"
 )
 
 var errChanged = errors.New("changed while it was being sent")
 
-func cannotStage(err error) string {
-	remedy := "free some space there, or set XDG_CACHE_HOME in its login environment"
-	if errors.Is(err, errChanged) {
+func cannotStage(err error) wire.Problem {
+	status, remedy := wire.StatusHost, "make room there, or set XDG_STATE_HOME in its login environment"
+	if _, inUse := errors.AsType[workdir.InUseError](err); inUse {
+		status, remedy = wire.StatusUsage, "wait for it to end, launch from a copy of the directory, or change that job's file with --replace-staged"
+	} else if errors.Is(err, errChanged) {
 		remedy = "stage only files that nothing writes to, and so not this job's own log"
 	}
-	return fmt.Sprintf("cannot stage files: %v; %s", err, remedy)
+	return wire.Problem{Status: status, Text: fmt.Sprintf("cannot stage files: %v; %s", err, remedy)}
 }
 
-// stage brings the staged files to this host and returns their directory, or "" where the host
-// already sees the launcher's own files. Hosts may share a home directory, so every step ends in a rename.
-func (a *agent) stage() (string, error) {
+// A transfer brings the staged files to the working directory below one root.
+type transfer struct {
+	root    string
+	dir     workdir.Dir
+	update  *workdir.Update
+	missing []int // indexes of the files to receive
+}
+
+// stage brings the staged files to this host, and tells ready where they are. It returns nil where the host
+// already sees the launcher's own files.
+func (a *agent) stage(ready *wire.Ready) (*workdir.Dir, error) {
 	files := a.setup.Files
-	lacks := func(f wire.File) bool { return !holds(f.Source, f) }
-	if len(files) == 0 || enterable(a.setup.Dir) == nil && !slices.ContainsFunc(files, lacks) {
-		return "", nil
+	if len(files) == 0 || enterable(a.setup.Dir) == nil && !slices.ContainsFunc(files, lacksSource) {
+		return nil, nil
 	}
-	var missing []int
-	var release func()
-	root, err := firstUsable(cacheDirs(), func(root string) (err error) {
-		release = cache.Hold(filepath.Join(root, cache.Files))
-		if missing, err = a.openCache(root); err != nil {
-			release()
-		}
-		return err
-	})
+	t, err := a.beginTransfer()
 	if err != nil {
-		return "", err
+		return nil, err
 	}
-	defer func() {
-		release()
-		go cache.Prune(root)
-	}()
-	a.conn.Send(wire.Missing{Files: missing})
-	for _, i := range missing {
+	defer t.update.Close()
+	a.conn.Send(wire.Missing{Files: t.missing})
+	for _, i := range t.missing {
 		// Every file is read to its end, so that the launcher is never left sending.
-		if failed := a.receiveFile(root, files[i]); err == nil {
+		if failed := a.receiveFile(t, files[i]); err == nil {
 			err = failed
 		}
 	}
 	if err != nil {
-		return "", err
-	}
-
-	contents := sha256.New()
-	for _, f := range files {
-		fmt.Fprintf(contents, "%q %s %o\n", f.Name, f.Hash, storedMode(f))
-	}
-	dir := filepath.Join(root, cache.Jobs, hex.EncodeToString(contents.Sum(nil)[:8]))
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return "", err
-	}
-	cache.Hold(dir) // until the agent exits
-	for _, f := range files {
-		if err := link(storedPath(root, f), filepath.Join(dir, f.Name)); err != nil {
-			return "", err
-		}
-	}
-	return dir, nil
-}
-
-// openCache returns the indexes of the files that a cache lacks, or why it could not take them.
-func (a *agent) openCache(root string) (missing []int, err error) {
-	if err := makeOwn(root); err != nil {
 		return nil, err
 	}
-	if err := os.MkdirAll(filepath.Join(root, cache.Files), 0o700); err != nil {
+	if _, err := t.update.Finish(); err != nil { // the directory stays in use until the agent exits
+		return nil, err
+	}
+	go func() {
+		cache.Prune(t.root)
+		workdir.Prune(t.root)
+	}()
+	ready.WorkDir, ready.Replaced = t.dir.Path(), t.update.Replaced
+	return &t.dir, nil
+}
+
+// lacksSource reports whether this host has anything but the launcher's file, or a copy of it, at that file's path.
+func lacksSource(f wire.File) bool {
+	if info, err := os.Stat(f.Source); err != nil || !info.Mode().IsRegular() || info.Size() != f.Size {
+		return true
+	}
+	if stamp, err := code.StampOf(f.Source); err == nil && code.SameFile(stamp, f.Stamp) {
+		return false
+	}
+	hash, err := wire.HashFile(context.Background(), f.Source)
+	return err != nil || hash != f.Hash
+}
+
+// beginTransfer uses the working directory of earlier jobs if there is one, even if it has no room, since ranks
+// would miss their checkpoints in another. Otherwise it takes the first root that can hold the files.
+func (a *agent) beginTransfer() (t *transfer, err error) {
+	roots := workRoots()
+	for _, root := range roots {
+		if a.workDirIn(root).Exists() && makeOwn(root) == nil {
+			return a.beginTransferIn(root)
+		}
+	}
+	_, err = firstUsable(roots, func(root string) (err error) {
+		t, err = a.beginTransferIn(root)
+		return err
+	})
+	return t, err
+}
+
+func (a *agent) workDirIn(root string) workdir.Dir {
+	return workdir.For(root, a.setup.Host, a.setup.Staging.Origin)
+}
+
+func (a *agent) beginTransferIn(root string) (_ *transfer, err error) {
+	if err := makeOwn(root); err != nil {
 		return nil, err
 	}
 	if isNoexec(root) && slices.ContainsFunc(a.setup.Programs, func(p wire.Program) bool { return p.Staged != nil }) {
 		return nil, errors.New("mounted noexec")
 	}
-	var size int64
-	seen := map[string]bool{}
-	for i, f := range a.setup.Files {
-		path := storedPath(root, f)
-		if !seen[path] && !holds(path, f) {
-			missing, size = append(missing, i), size+f.Size
+	t, staging := &transfer{root: root, dir: a.workDirIn(root)}, a.setup.Staging
+	t.update, err = t.dir.Begin()
+	if err != nil {
+		return nil, err
+	}
+	t.missing, err = t.update.Plan(a.setup.Files, staging.Trees, staging.Replace)
+	if err == nil {
+		var size int64
+		for _, i := range t.missing {
+			size += a.setup.Files[i].Size
 		}
-		seen[path] = true
+		err = tryRoom(a.files.partialPath(root), size)
 	}
-	return missing, tryRoom(a.files.partialPath(root), size)
-}
-
-func storedPath(root string, f wire.File) string {
-	return filepath.Join(root, cache.Files, fmt.Sprintf("%s-%o", f.Hash, storedMode(f)))
-}
-
-// storedMode is read-only, as jobs share a stored file.
-func storedMode(f wire.File) os.FileMode { return 0o400 | f.Mode&0o100 }
-
-func holds(path string, f wire.File) bool {
-	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || info.Size() != f.Size {
-		return false
+	if err != nil {
+		t.update.Close()
+		return nil, err
 	}
-	hash, err := wire.HashFile(context.Background(), path)
-	return err == nil && hash == f.Hash
+	return t, nil
 }
 
-func (a *agent) receiveFile(root string, f wire.File) error {
-	temporary := a.files.partialPath(root)
-	file, err := os.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, storedMode(f))
+func (a *agent) receiveFile(t *transfer, f wire.File) error {
+	temporary := a.files.partialPath(t.root)
+	file, err := os.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, workdir.Mode(f))
 	defer os.Remove(temporary)
 	hash := sha256.New()
 	for part := range a.parts {
@@ -138,17 +150,11 @@ func (a *agent) receiveFile(root string, f wire.File) error {
 	if hex.EncodeToString(hash.Sum(nil)) != f.Hash {
 		return fmt.Errorf("%s %w", f.Source, errChanged)
 	}
-	return os.Rename(temporary, storedPath(root, f))
+	return t.update.Install(f, temporary)
 }
 
-func link(stored, path string) error {
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return err
-	}
-	temporary := path + "." + rand.Text()
-	defer os.Remove(temporary) // renaming one link of a file over another leaves both
-	if err := os.Link(stored, temporary); err != nil {
-		return err
-	}
-	return os.Rename(temporary, path)
+// findResults answers FindResults.
+func (a *agent) findResults() wire.Results {
+	dir := a.host.Load().staged
+	return wire.Results{Found: dir != nil && dir.HasResults()}
 }

@@ -1,4 +1,4 @@
-// Package cache ages the agents and staged files that a host keeps between jobs.
+// Package cache ages the agents that a host keeps between jobs, and tells when other entries have gone unused.
 //
 // An entry in use is locked, and its time is renewed every day. The lock protects it on its own host even while the job
 // is suspended. The time protects it from hosts that share the directory, where locks may not reach.
@@ -19,10 +19,6 @@ const (
 	agentPrefix = "agent-"
 	// PartialPrefix starts the name of a file that is still arriving.
 	PartialPrefix = "partial-"
-	// Files holds staged files by content.
-	Files = "files"
-	// Jobs holds a directory for each set of staged files, with hard links into Files and whatever ranks wrote.
-	Jobs = "jobs"
 
 	lastPruned = "pruned"
 )
@@ -81,71 +77,30 @@ func Prune(dir string) {
 	}
 	for _, path := range children(dir) {
 		if _, agent := OfAgent(path); agent || strings.HasPrefix(filepath.Base(path), PartialPrefix) {
-			ifExpired(path, func() { _ = os.Remove(path) })
+			removeIfExpired(path)
 		}
 	}
-	// A job that is staging has files that nothing links to yet.
-	ifFree(filepath.Join(dir, Files), func() { pruneStaged(dir) })
 	_ = os.WriteFile(stamp, []byte("\n"), 0o600)
 }
 
-func pruneStaged(dir string) {
-	files := children(filepath.Join(dir, Files))
-	stored := map[uint64]bool{}
-	for _, path := range files {
-		stored[stat(path).Ino] = true
-	}
-	for _, job := range children(filepath.Join(dir, Jobs)) {
-		ifExpired(job, func() { removeLinks(job, stored) })
-	}
-	for _, path := range files {
-		if stat(path).Nlink == 1 && olderThan(path, lifetime) {
-			_ = os.Remove(path)
-		}
-	}
-}
+// Expired reports whether nobody has held an entry for 30 days.
+func Expired(path string) bool { return olderThan(path, lifetime) }
 
-// removeLinks removes staged files and the directories that this empties. What ranks wrote may be a user's only copy.
-func removeLinks(path string, stored map[uint64]bool) (removed bool) {
-	entry := stat(path)
-	if entry.Mode&syscall.S_IFMT != syscall.S_IFDIR {
-		return stored[entry.Ino] && os.Remove(path) == nil
-	}
-	for _, child := range children(path) {
-		removed = removeLinks(child, stored) || removed
-	}
-	return removed && os.Remove(path) == nil
-}
-
-func ifExpired(path string, remove func()) {
-	ifFree(path, func() {
-		if olderThan(path, lifetime) {
-			remove()
-		}
-	})
-}
-
-// ifFree acts while nobody holds an entry. NFS refuses this lock for other reasons, and is left to the times.
-func ifFree(path string, act func()) {
+// removeIfExpired spares an entry that is locked. NFS refuses this lock for other reasons, and is left to the times.
+func removeIfExpired(path string) {
 	file, err := os.Open(path)
 	if err != nil {
 		return
 	}
 	defer file.Close()
-	if syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) != syscall.EWOULDBLOCK {
-		act()
+	if syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) != syscall.EWOULDBLOCK && Expired(path) {
+		_ = os.Remove(path)
 	}
 }
 
 func olderThan(path string, age time.Duration) bool {
 	info, err := os.Lstat(path)
 	return err == nil && time.Since(info.ModTime()) > age
-}
-
-// stat returns zeros for an entry that is gone.
-func stat(path string) (entry syscall.Stat_t) {
-	_ = syscall.Lstat(path, &entry)
-	return entry
 }
 
 func children(dir string) []string {

@@ -25,6 +25,24 @@ var hostBound = []string{
 	"SLURMD_NODENAME", "SLURM_CPUS_ON_NODE", "SLURM_GPUS_ON_NODE", "SLURM_SHARDS_ON_NODE", "SLURM_JOB_GPUS", "SLURM_TOPOLOGY_*",
 }
 
+// hostDevices lists variables that name a host's network interfaces and devices. Hosts are often alike, so the
+// launcher's value serves those that set none of their own.
+var hostDevices = []string{
+	"NCCL_SOCKET_IFNAME", "NCCL_OOB_NET_IFNAME", "NCCL_IB_HCA", "NCCL_IB_GID_INDEX", "NCCL_TOPO_FILE", "NCCL_GRAPH_FILE",
+	"GLOO_SOCKET_IFNAME", "TP_SOCKET_IFNAME", "HOROVOD_GLOO_IFACE",
+	"NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME", "NVSHMEM_HCA_*", "NVSHMEM_IB_GID_INDEX",
+	"UCX_NET_DEVICES", "UCX_IB_GID_INDEX", "FI_TCP_IFACE", "FI_SOCKETS_IFACE", "FI_VERBS_IFACE", "FI_VERBS_DEVICE_NAME",
+	"OMPI_MCA_btl_tcp_if_*", "OMPI_MCA_btl_openib_if_*", "MPIR_CVAR_NEMESIS_TCP_NETWORK_IFACE", "MV2_IBA_HCA",
+	// Scripts use these two for the first host's address as well as for their own.
+	"HOST_IP", "NODE_IP",
+}
+
+// hostAddresses lists variables that hold a host's own address, which is wrong on any other.
+var hostAddresses = []string{
+	"VLLM_HOST_IP", "VLLM_NIXL_SIDE_CHANNEL_HOST", "SGLANG_HOST_IP", "POD_IP",
+	"MPICH_INTERFACE_HOSTNAME", "MPIR_CVAR_CH3_INTERFACE_HOSTNAME",
+}
+
 // processBound lists variables that give a process its place in some outer job. Inherited, they
 // would tell every rank that it is the same one.
 var processBound = []string{
@@ -71,6 +89,23 @@ func OfHost(entries []string, bare bool) []string {
 	})
 }
 
+// Merge lays the forwarded variables over a host's own, except where those name its devices and addresses.
+func Merge(own, forwarded []string, onLaunchingHost bool) Env {
+	env := Env{}
+	env.Set(own...)
+	for _, entry := range forwarded {
+		switch name, _, _ := strings.Cut(entry, "="); {
+		case slices.Contains(hostAddresses, name) && !onLaunchingHost:
+			if env[name] == entry { // srun and blaunch give agents the launcher's environment
+				delete(env, name)
+			}
+		case env[name] == "" || !matches(hostDevices, name):
+			env[name] = entry
+		}
+	}
+	return env
+}
+
 // Unset returns entries less those whose names match one of patterns, unless they are among kept.
 func Unset(entries, patterns, kept []string) []string {
 	if len(patterns) == 0 {
@@ -107,6 +142,18 @@ func (e Env) Over(entries []string) []string {
 func (e Env) Get(name string) string {
 	_, value, _ := strings.Cut(e[name], "=")
 	return value
+}
+
+// Getter returns a function like Get, for this environment less the variables that match unset, with entries laid over it.
+func (e Env) Getter(entries, unset []string) func(name string) string {
+	given := Env{}
+	given.Set(entries...)
+	return func(name string) string {
+		if given[name] != "" || matches(unset, name) {
+			return given.Get(name)
+		}
+		return e.Get(name)
+	}
 }
 
 // Entries returns the environment as exec takes it.

@@ -111,25 +111,22 @@ func TestMissingDirectoryFallsBackOnHome(t *testing.T) {
 
 func TestStage(t *testing.T) {
 	t.Parallel()
-	cache := t.TempDir()
-	s := overSSH(t, "XDG_CACHE_HOME="+cache)
+	state := t.TempDir()
+	s := overSSH(t, "XDG_STATE_HOME="+state)
 	s.hide("node2")
 	s.hide("node3")
-	for _, host := range []string{"node2", "node3"} {
-		s.cluster.Shell(t, host, `mkdir -p "$1"`, cache)
-	}
 	big := strings.Repeat("0123456789", 100_000)
 	s.write("data/a $b 'c'.txt", big, 0o644)
 	s.write("data/deep/empty", "", 0o644)
 	stamps := func() string {
-		return s.cluster.Shell(t, "node2", `find "$1/gorun/files" -size +100 -printf '%i %T@\n'`, cache)
+		return s.cluster.Shell(t, "node2", `find "$1" -size +100 -printf '%i %T@\n'`, state)
 	}
 	var first string
 	for _, version := range []string{"one", "two"} {
 		s.write("bin/app", "#!/bin/sh\necho "+version+" $(cat data/a* data/deep/empty | wc -c)\n", 0o755)
 		j := s.gorun(sixRanks, "--stage", "data", "./bin/app").begin().want(0)
-		if got := j.stdout.String(); got != strings.Repeat(version+" 1000000\n", 6) {
-			t.Errorf("got %q", got)
+		if j.stdout.String() != strings.Repeat(version+" 1000000\n", 6) || strings.Contains(j.stderr.String(), "left files") {
+			t.Errorf("got %v", j)
 		}
 		if first == "" {
 			first = stamps()
@@ -137,30 +134,28 @@ func TestStage(t *testing.T) {
 			t.Error("an unchanged file was sent again")
 		}
 	}
-	if files, _ := os.ReadDir(cache + "/gorun/files"); first == "" || len(files) > 0 {
-		t.Errorf("node2 cached %q and node1, which needs nothing, %v", first, files)
+	if files, _ := os.ReadDir(state); first == "" || len(files) > 0 {
+		t.Errorf("node2 keeps %q and node1, which needs nothing, %v", first, files)
 	}
 
-	// The first version's program has not been used for months. The ranks stay until it has gone.
-	s.cluster.Shell(t, "node2", `find "$1/gorun" -exec touch -d '60 days ago' {} +`, cache)
-	s.write("bin/app", "#!/bin/sh\nwhile [ $(hostname) = node2 ] && grep -rqs 'echo o[n]e' \"$1\"; do sleep 0.05; done; cat data/a* | wc -c\n", 0o755)
-	if j := s.gorun(sixRanks, "--stage", "data", "./bin/app", cache).begin().want(0); j.stdout.String() != strings.Repeat("1000000\n", 6) {
-		t.Errorf("beside pruning, got %v", j)
-	}
+	// Those files have not been used for months. The ranks of another directory's job stay until they have gone.
+	s.cluster.Shell(t, "node2", `find "$1/gorun" -exec touch -d '60 days ago' {} +`, state)
+	s.write("other/app", "#!/bin/sh\nwhile grep -rqs 'echo t[w]o' \"$1\"; do sleep 0.05; done; ls\n", 0o755)
+	s.gorun("-H", "node2", "--stage", "app", "./app", state).from("other").prints("app")
 	s.gorun(sixRanks, "--stage", "absent", "true").begin().want(2, "cannot stage absent")
 }
 
 func TestHostLostWhileStaging(t *testing.T) {
 	t.Parallel()
-	cache := t.TempDir()
-	s := overSSH(t, "XDG_CACHE_HOME="+cache)
+	state := t.TempDir()
+	s := overSSH(t, "XDG_STATE_HOME="+state)
 	s.hide("node2")
 	s.cluster.Cut(t, "node3") // which keeps gorun waiting
 	if err := os.Truncate(s.write("data", "", 0o644), 400<<20); err != nil {
 		t.Fatal(err)
 	}
 	j := s.gorun("-H", "node2,node3", "--connect-timeout", forever, "--stage", "data", "true").begin()
-	s.cluster.Shell(t, "node2", `until [ -s "$1"/gorun/partial-* ]; do sleep 0.02; done`, cache)
+	s.cluster.Shell(t, "node2", `until [ -s "$1"/gorun/partial-* ]; do sleep 0.02; done`, state)
 	for _, p := range s.processes() {
 		if isAgent(p.args) {
 			s.kill(p.pid, syscall.SIGKILL)
@@ -174,7 +169,7 @@ func TestHostLostWhileStaging(t *testing.T) {
 	if j.want(255, "node2: ", "SIGKILL"); peak > 200<<20 {
 		t.Errorf("gorun held %d bytes", peak)
 	}
-	if left := s.cluster.Shell(t, "node2", `find "$1" -type f`, cache); left != "" {
-		t.Errorf("left in the cache: %s", left)
+	if left := s.cluster.Shell(t, "node2", `find "$1" -type f -size +0`, state); left != "" {
+		t.Errorf("left behind: %s", left)
 	}
 }

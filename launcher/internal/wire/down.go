@@ -16,12 +16,14 @@ type Down interface{ down() }
 // Setup is the first message. The agent answers Ready, after Missing if it lacks staged files.
 type Setup struct {
 	Programs []Program
+	Host     string   // the launcher's own name
 	Dir      string   // the launcher's
 	Env      []string // laid over the host's
 	// DropInherited says that the agent's own environment came from the launcher and is not to be passed on.
 	DropInherited bool
 	Unset         []string // patterns of the variables that ranks get only from a Program's Env
 	Files         []File
+	Staging       Staging
 	// Claimant is the same on all of a job's hosts, and for no other job. A rehearsal has none, and sees no claims.
 	Claimant         string
 	Interfaces       []string
@@ -53,6 +55,14 @@ type Program struct {
 // Terminal is the size of a terminal.
 type Terminal struct{ Columns, Rows int }
 
+// Staging says how the files to stage are to be placed.
+type Staging struct {
+	// Origin is the launcher's directory, with links resolved. Together with the launcher's host it selects the working directory.
+	Origin  string
+	Trees   []string // the names of the directories that are staged as a whole
+	Replace bool     // files may be changed under a job that is running there
+}
+
 // A File is one file to stage.
 type File struct {
 	Name   string // where it goes, below the ranks' directory
@@ -60,6 +70,7 @@ type File struct {
 	Size   int64
 	Mode   fs.FileMode
 	Hash   string // SHA-256, in hex
+	Stamp  Stamp
 }
 
 // A FilePart continues the missing file whose turn it is. One with no Data ends it.
@@ -165,6 +176,7 @@ var downs = []Down{
 	Credit{}, Lent{}, Input{},
 	Poll{}, Inspect{}, Listen{}, Contact{}, Wireup{},
 	ReadClock{}, ReadProfile{},
+	Examine{}, ReadHash{}, FindResults{},
 }
 
 func (Setup) down()    {}

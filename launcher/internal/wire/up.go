@@ -31,6 +31,9 @@ type Ready struct {
 	Programs   []Problem // for each program; a zero Status means that it can run
 	Problem    Problem   // with the host as a whole
 	Warning    string
+	Code       Code   // empty if the job has more than MaxExaminedPrograms
+	WorkDir    string // where the staged files are, if they were sent
+	Replaced   string // where ranks' files were moved to make way for those, if any were
 }
 
 // A Problem is a reason not to start, and the exit status that it earns.
@@ -186,6 +189,7 @@ var ups = []Up{
 	Warned{}, Broken{}, Leftovers{}, Ended{},
 	Lookup{}, Pages{}, Report{}, Activity{}, Contact{}, Wireup{}, Spawn{},
 	Clock{}, Profile{},
+	Code{}, FileHash{}, Results{},
 }
 
 func (Missing) up()   {}

@@ -31,7 +31,7 @@ func TestFullAndReadOnlyPlacesArePassedOver(t *testing.T) {
 	// The host gets a /var/tmp and a TMPDIR of its own, and does not see the launcher's directory.
 	tmp, work, cache := filepath.Join(s.Dir, "tmp"), filepath.Join(s.Dir, "work"), filepath.Join(s.Home, ".cache")
 	s.Shell(t, head, `mkdir "$@"`, tmp, work, cache)
-	s.Setenv(t, "node1", "TMPDIR="+tmp)
+	s.Setenv(t, "node1", "TMPDIR="+tmp, "XDG_STATE_HOME="+cache)
 	s.Shell(t, head, `cp "$1" "$2/gorun"; printf '#!/bin/sh\necho "$GORUN_STAGE_DIR"\n' >"$2/app"; chmod +x "$2/app"; head -c 200000 /dev/zero >"$2/data"`, s.gorun, work)
 	s.Shell(t, "node1", `for dir; do mount -t tmpfs -o size=64k none "$dir"; done; mount -t tmpfs none /var/tmp`, tmp, work, cache)
 	// The cluster's own files lie in /tmp, so the host keeps those and can add none.
@@ -39,7 +39,7 @@ func TestFullAndReadOnlyPlacesArePassedOver(t *testing.T) {
 	for _, state := range []string{"rw", "ro"} {
 		s.Shell(t, "node1", `rm -rf /var/tmp/gorun-*; mount -o "remount,$1" "$2"`, state, cache)
 		r := s.finish(s.Command(head, "sh", "-c", `cd "$0"; exec ./gorun -H node1 --stage data ./app`, work)).exits(0)
-		if !strings.HasPrefix(r.stdout, "/var/tmp/gorun-agent-0/jobs/") {
+		if !strings.HasPrefix(r.stdout, "/var/tmp/gorun-agent-0/work/") {
 			t.Errorf("with a %s home, the files are in %q", state, r.stdout)
 		}
 	}

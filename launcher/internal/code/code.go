@@ -1,0 +1,188 @@
+// Package code finds what a command would run on this host: its program, its scripts and its Python environment.
+// The launcher and the agents use the same rules, so that the launcher can compare what they find.
+package code
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gorun-hpc/gorun/launcher/internal/wire"
+)
+
+const (
+	// smallFile is the size up to which hashing a file costs less than asking for its hash later.
+	smallFile = 256 << 10
+	// notCompared stands for the hash of a file that is there, and that may differ between hosts.
+	notCompared = "not compared"
+)
+
+// A Command is a program as it would run on this host.
+type Command struct {
+	wire.Program
+	WorkDir string
+	Getenv  func(name string) string
+}
+
+// Examine describes this host's copies of the commands' code. It reads no large file.
+func Examine(commands []Command) wire.Code {
+	var found wire.Code
+	seen := map[wire.CodeName]bool{}
+	for _, c := range commands {
+		for _, word := range Words(c.Args) {
+			name := wire.CodeName{Dir: c.Dir, Name: word.Name}
+			if seen[name] || c.Staged != nil && word.Name == c.Args[0] { // staging has checked its content
+				continue
+			}
+			if file, ok := c.examine(word); ok {
+				file.CodeName, seen[name] = name, true
+				found.Files = append(found.Files, file)
+			}
+		}
+		for _, env := range c.Environments() {
+			if !env.exists() && !slices.Contains(found.MissingEnvironments, env.Dir) {
+				found.MissingEnvironments = append(found.MissingEnvironments, env.Dir)
+			}
+		}
+	}
+	return found
+}
+
+// examine returns the file that a word names, unless there is none or it is not code.
+func (c Command) examine(word Word) (_ wire.CodeFile, ok bool) {
+	path := c.path(word.Name)
+	info, err := os.Stat(path)
+	if err != nil {
+		return wire.CodeFile{Hash: notCompared}, word.role == shellScript && c.isInPath(word.Name) // where bash looks next
+	}
+	isScript := word.role == script || word.role == shellScript
+	switch {
+	case !info.Mode().IsRegular():
+		return wire.CodeFile{Hash: notCompared}, isScript
+	case !isScript && !c.runs(word, path):
+		return wire.CodeFile{}, false
+	}
+	if target, err := filepath.EvalSymlinks(path); err == nil && isSystem(target) {
+		return wire.CodeFile{Hash: notCompared}, true
+	}
+	file := wire.CodeFile{Path: path}
+	file.Stamp, err = StampOf(path)
+	if err == nil && file.Stamp.Size <= smallFile {
+		file.Hash, _ = wire.HashFile(context.Background(), path)
+	}
+	return file, err == nil
+}
+
+// runs reports whether a word names an executable file that must be the same on all hosts.
+// Compiled programs that are found in PATH, or given by an absolute path, count as each host's own installation.
+func (c Command) runs(word Word, path string) bool {
+	switch {
+	case unix.Access(path, unix.X_OK) != nil || c.isInPath(word.Name):
+		return false
+	case word.role == argument:
+		start := firstLine(path)
+		return strings.HasPrefix(start, "#!") || strings.HasPrefix(start, elfMagic) && !filepath.IsAbs(word.Name)
+	case filepath.IsAbs(word.Name):
+		start := firstLine(path)
+		return start != "" && !strings.HasPrefix(start, elfMagic)
+	}
+	return true
+}
+
+// path is not cleaned, as ".." may follow a symbolic link.
+func (c Command) path(name string) string {
+	if filepath.IsAbs(name) {
+		return name
+	}
+	return c.WorkDir + "/" + name
+}
+
+// isInPath reports whether a name leads to a program in PATH, and not to the file of that name in the ranks' directory.
+func (c Command) isInPath(name string) bool {
+	found, err := Find(name, c.WorkDir, c.Getenv("PATH"))
+	return err == nil && filepath.Clean(found) != filepath.Clean(c.path(name))
+}
+
+const elfMagic = "\x7fELF"
+
+// firstLine returns the start of a regular file, or "" if it cannot be read.
+func firstLine(path string) string {
+	file, err := os.Open(path)
+	if err != nil {
+		return ""
+	}
+	defer file.Close()
+	start, _ := io.ReadAll(io.LimitReader(file, 256))
+	line, _, _ := strings.Cut(string(start), "\n")
+	return line
+}
+
+var systemDirs = regexp.MustCompile(`^(/usr(/local)?)?/(s?bin|lib|lib64|libexec)/|^/usr/share/`)
+
+// isSystem reports whether a path is where the operating system's packages put their programs.
+func isSystem(path string) bool { return systemDirs.MatchString(path) }
+
+// FileInWorkDir returns the first word that is the relative name of something in the command's directory, or "".
+func (c Command) FileInWorkDir() string {
+	names := pieces(c.Args)
+	if c.isInPath(c.Args[0]) {
+		names = names[1:]
+	}
+	for _, word := range Words(c.Args) {
+		if word.role == script { // this adds the file of a Python module
+			names = append(names, word.Name)
+		}
+	}
+	for _, name := range names {
+		if name == "" || filepath.IsAbs(name) {
+			continue
+		}
+		// A file that is yet to be written counts if its directory is there.
+		first, _, _ := strings.Cut(filepath.Clean(name), "/")
+		if _, err := os.Lstat(c.path(first)); err == nil {
+			return name
+		}
+	}
+	return ""
+}
+
+// Find looks for a program as the rank's shell would and then, as mpirun does, in its directory.
+// exec.LookPath knows only this process's PATH and directory.
+func Find(name, dir, path string) (string, error) {
+	places := append(filepath.SplitList(cmp.Or(path, "/usr/local/bin:/usr/bin:/bin")), "")
+	if strings.Contains(name, "/") {
+		places = []string{""}
+	}
+	problem := error(syscall.ENOENT)
+	for _, place := range places {
+		file := name
+		if place != "" {
+			file = place + "/" + name
+		}
+		if !filepath.IsAbs(file) {
+			file = dir + "/" + file // not cleaned, as ".." may follow a symbolic link
+		}
+		info, err := os.Stat(file)
+		switch {
+		case (err != nil || info.IsDir()) && len(places) > 1:
+		case err != nil:
+			problem = errors.Unwrap(err)
+		case info.IsDir():
+			problem = syscall.EISDIR
+		default:
+			if problem = unix.Access(file, unix.X_OK); problem == nil {
+				return file, nil
+			}
+		}
+	}
+	return "", problem
+}

@@ -1,0 +1,67 @@
+package code
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gorun-hpc/gorun/launcher/internal/wire"
+)
+
+const zfsMagic = 0x2fc12fc1
+
+// localFileSystems are the types of which it is known that only one machine has them mounted.
+var localFileSystems = []uint32{
+	unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC, unix.F2FS_SUPER_MAGIC, zfsMagic,
+	unix.TMPFS_MAGIC, unix.RAMFS_MAGIC, unix.OVERLAYFS_SUPER_MAGIC, unix.SQUASHFS_MAGIC,
+}
+
+// BootID identifies the running kernel.
+var BootID = sync.OnceValue(func() string {
+	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	return strings.TrimSpace(string(id))
+})
+
+// StampOf returns the stamp of a regular file.
+func StampOf(path string) (wire.Stamp, error) {
+	// An NFS client may answer stat from its cache, but asks the server when the file is opened.
+	if file, err := os.Open(path); err == nil {
+		defer file.Close()
+	}
+	var stat unix.Stat_t
+	if err := unix.Stat(path, &stat); err != nil {
+		return wire.Stamp{}, err
+	}
+	stamp := wire.Stamp{Size: stat.Size, ModTime: stat.Mtim.Nano(), ChangeTime: stat.Ctim.Nano(), Inode: stat.Ino}
+	var system unix.Statfs_t
+	if unix.Statfs(path, &system) != nil || slices.Contains(localFileSystems, uint32(system.Type)) {
+		stamp.Device = fmt.Sprintf("%s/%d", BootID(), stat.Dev)
+	}
+	return stamp, nil
+}
+
+// SameFile reports whether two stamps, which may come from two hosts, are of one file in one state.
+// A file server sees as local what its clients see as shared.
+func SameFile(a, b wire.Stamp) bool {
+	if a.Device == "" || b.Device == "" {
+		a.Device, b.Device = "", ""
+	}
+	return a == b
+}
+
+// Hash returns the hash of a file that was examined on this host, or "" if it cannot be read or has changed since.
+func Hash(ctx context.Context, file wire.CodeFile) string {
+	hash, err := wire.HashFile(ctx, file.Path)
+	if err != nil {
+		return ""
+	}
+	if stamp, err := StampOf(file.Path); err != nil || stamp != file.Stamp {
+		return ""
+	}
+	return hash
+}

@@ -1,0 +1,151 @@
+package code
+
+import (
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// A Word is a word of a command line that may name a file of code.
+type Word struct {
+	Name string
+	// Required says that the command certainly fails without the file.
+	Required bool
+	role     role
+}
+
+type role int
+
+const (
+	program     role = iota // the first word of a command
+	argument                // an argument that a wrapper may run, if it turns out to be executable
+	script                  // a file that an interpreter reads
+	shellScript             // a file that a shell reads
+)
+
+var (
+	python = regexp.MustCompile(`^(python|pypy)[0-9.]*t?$`)
+	shells = []string{"sh", "bash", "dash", "zsh", "ksh"}
+	// wrappers run a program or a script that is among their arguments. Other system programs, such as cp or
+	// sha256sum, are assumed to treat their arguments as data.
+	wrappers = strings.Fields(`env exec nice ionice nohup setsid stdbuf time timeout numactl taskset chrt hwloc-bind
+		gdb cuda-gdb valgrind strace ltrace perf nsys ncu nvprof compute-sanitizer rocprof py-spy
+		uv poetry pixi pipenv conda mamba micromamba apptainer singularity
+		torchrun accelerate deepspeed ipython pytest julia Rscript perl ruby node lua java`)
+	scriptExtensions = []string{".py", ".sh", ".bash", ".jl", ".R", ".pl", ".rb", ".js", ".lua", ".jar"}
+	// shellSettings are the shell commands that often come before the real one, and change no file.
+	shellSettings = []string{"source", ".", "export", "set", "unset", "ulimit", "umask", "module"}
+)
+
+// Words returns the words of a command line that may name its code. It looks at no file.
+func Words(args []string) []Word { return commandWords(args, true) }
+
+// commandWords is told whether args are certain to run as a command.
+func commandWords(args []string, certain bool) []Word {
+	words := []Word{{Name: args[0], role: program}}
+	switch name := filepath.Base(args[0]); {
+	case python.MatchString(name):
+		return append(words, pythonWords(args[1:], certain)...)
+	case slices.Contains(shells, name):
+		return append(words, shellWords(args[1:], certain)...)
+	case slices.Contains(wrappers, name) || strings.Contains(args[0], "/") && !isSystem(args[0]):
+		return append(words, argumentWords(args[1:])...)
+	}
+	return words
+}
+
+// argumentWords returns those arguments of a wrapper, or of the user's own program, that it may run.
+func argumentWords(args []string) (words []Word) {
+	for i, arg := range args {
+		switch name := filepath.Base(arg); {
+		case strings.HasPrefix(arg, "-"):
+		case python.MatchString(name) || slices.Contains(shells, name):
+			return append(words, commandWords(args[i:], false)...)
+		case slices.Contains(scriptExtensions, filepath.Ext(arg)):
+			words = append(words, Word{Name: arg, role: script})
+		case strings.Contains(arg, "/"):
+			words = append(words, Word{Name: arg, role: argument})
+		}
+	}
+	return words
+}
+
+// pythonOption matches short options that end in one with a value. It captures that option, and the value if it is attached.
+var pythonOption = regexp.MustCompile(`(?s)^-[a-zA-Z]*?([cmWX])(.*)$`)
+
+func pythonWords(args []string, certain bool) []Word {
+	for len(args) > 0 && args[0] != "-" {
+		arg := args[0]
+		args = args[1:]
+		if !strings.HasPrefix(arg, "-") {
+			return append([]Word{{Name: arg, Required: certain, role: script}}, argumentWords(args)...)
+		}
+		option := pythonOption.FindStringSubmatch(arg)
+		if option == nil {
+			certain = certain && !strings.HasPrefix(arg, "--") // the next word may be a long option's value
+			continue
+		}
+		value := option[2]
+		if value == "" && len(args) > 0 {
+			value, args = args[0], args[1:]
+		}
+		switch option[1] {
+		case "c":
+			return nil
+		case "m": // the module may as well be installed
+			path := strings.ReplaceAll(value, ".", "/")
+			return append([]Word{{Name: path + ".py", role: script}, {Name: path + "/__main__.py", role: script}}, argumentWords(args)...)
+		}
+	}
+	return nil
+}
+
+func shellWords(args []string, certain bool) []Word {
+	options := ""
+	for i := 0; i < len(args); i++ {
+		switch arg := args[i]; {
+		case strings.HasPrefix(arg, "--"):
+			certain = false // the next word may be its value
+		case strings.HasPrefix(arg, "-") || strings.HasPrefix(arg, "+"):
+			options += arg
+			if strings.ContainsAny(arg, "oO") {
+				i++
+			}
+		case strings.Contains(options, "c"):
+			return shellTextWords(arg)
+		case strings.Contains(options, "s"): // the script is on standard input
+			return nil
+		default:
+			return append([]Word{{Name: arg, Required: certain, role: shellScript}}, argumentWords(args[i+1:])...)
+		}
+	}
+	return nil
+}
+
+// shellTextWords looks only at the first real command of `sh -c`, as that may build or fetch what later ones run.
+func shellTextWords(text string) []Word {
+	for command := range strings.FieldsFuncSeq(text, func(r rune) bool { return strings.ContainsRune(";&|\n", r) }) {
+		args := strings.Fields(command)
+		for len(args) > 0 && strings.Contains(args[0], "=") {
+			args = args[1:]
+		}
+		if len(args) > 0 && !slices.Contains(shellSettings, args[0]) {
+			return commandWords(args, false)
+		}
+	}
+	return nil
+}
+
+// pieces splits a command line as far as a shell or a parser of options might.
+func pieces(args []string) (all []string) {
+	for _, arg := range args {
+		all = append(all, arg)
+		for piece := range strings.FieldsFuncSeq(arg, func(r rune) bool { return strings.ContainsRune(" \t\n=,;&|<>()`'\"", r) }) {
+			if piece != arg && piece != "." { // a shell's "." is a command
+				all = append(all, piece)
+			}
+		}
+	}
+	return all
+}

@@ -1,0 +1,58 @@
+package wire
+
+// MaxExaminedPrograms is the most programs that every host examines unasked. With more, each host is asked about its own.
+const MaxExaminedPrograms = 16
+
+// Examine asks a host what it has of these programs at present. It is a question, answered by Code.
+type Examine struct{ Programs []Program }
+
+// Code is what a host has of some programs.
+type Code struct {
+	Files []CodeFile
+	// MissingEnvironments holds the directories of the active Python environments that the host lacks.
+	MissingEnvironments []string
+	// NoDir says that the host lacks the launcher's directory, so that ranks with no Dir start elsewhere.
+	NoDir bool
+}
+
+// A CodeName is a file as a command line names it. It means the same on every host.
+type CodeName struct {
+	Dir  string // the Program's
+	Name string
+}
+
+// A CodeFile is one host's copy of a script or a program.
+type CodeFile struct {
+	CodeName
+	Path  string // where it is on that host
+	Stamp Stamp
+	Hash  string // empty for a large file, which is read only on request
+}
+
+// A Stamp identifies a file in one state, without reading it.
+type Stamp struct {
+	Size, ModTime, ChangeTime int64
+	Inode                     uint64
+	// Device identifies a local file system and its machine. It is empty for one that machines may share,
+	// since each of them gives that a device number of its own.
+	Device string
+}
+
+// ReadHash asks for the hash of a large file. It is a question, answered by FileHash.
+type ReadHash struct{ File CodeFile }
+
+// FileHash is empty if the file cannot be read, or has changed since it was examined.
+type FileHash struct{ Hash string }
+
+// FindResults is a question, answered by Results.
+type FindResults struct{}
+
+// Results says whether the working directory for staged files holds files that ranks wrote.
+type Results struct{ Found bool }
+
+func (Examine) down()     {}
+func (ReadHash) down()    {}
+func (FindResults) down() {}
+func (Code) up()          {}
+func (FileHash) up()      {}
+func (Results) up()       {}

@@ -1,0 +1,213 @@
+// Package workdir keeps the directories in which ranks run on a host that lacks the launcher's files.
+//
+// There is one for each launching host and directory, and it lasts from job to job, so it mixes staged files with
+// what ranks wrote. A list of the staged files tells the two apart. Only a file that is on that list, and has not
+// changed since, is ever overwritten or deleted.
+//
+//	ROOT/work/NAME/files/           the working directory
+//	ROOT/work/NAME/staged           the list
+//	ROOT/work/NAME/replaced/TIME/   what ranks had written under the name of a file to stage
+//	ROOT/work/NAME/updating         locked by the one process that may change the staged files
+//	ROOT/work/NAME/running          locked, shared, by the agents of running jobs
+//
+// Hosts may share ROOT, so a file gets its name only when it is complete.
+package workdir
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"syscall"
+
+	"github.com/google/renameio/v2"
+
+	"github.com/gorun-hpc/gorun/launcher/internal/cache"
+	"github.com/gorun-hpc/gorun/launcher/internal/wire"
+)
+
+const (
+	workName     = "work"
+	filesName    = "files"
+	listName     = "staged"
+	replacedName = "replaced"
+	updatingName = "updating"
+	runningName  = "running"
+)
+
+// A Dir is the place of one working directory and its records, which may not exist yet.
+type Dir struct{ base string }
+
+var unsafeCharacters = regexp.MustCompile(`[^\w.-]+`)
+
+// For returns the Dir below root for jobs that are launched from a directory of a host.
+func For(root, host, dir string) Dir {
+	label := unsafeCharacters.ReplaceAllString(host+"-"+filepath.Base(dir), "_")
+	hash := sha256.Sum256([]byte(host + ":" + dir))
+	return Dir{filepath.Join(root, workName, fmt.Sprintf("%.60s-%x", label, hash[:6]))}
+}
+
+// Path returns the working directory.
+func (d Dir) Path() string { return d.join(filesName) }
+
+// Exists reports whether a job has used the directory.
+func (d Dir) Exists() bool {
+	_, err := os.Stat(d.Path())
+	return err == nil
+}
+
+func (d Dir) join(name string) string { return filepath.Join(d.base, name) }
+
+// A list holds the staged files by name.
+type list map[string]entry
+
+// An entry describes a staged file as gorun left it.
+type entry struct {
+	Hash  string
+	State state
+	// Foreign says that the right content was already there. A rank may have written it, so it is never deleted.
+	Foreign bool
+}
+
+// A state changes whenever its file does. It is the same on all hosts that share the file.
+type state struct {
+	Size, ModTime, ChangeTime int64
+	Inode                     uint64
+}
+
+func stateOf(info fs.FileInfo) state {
+	stat := info.Sys().(*syscall.Stat_t)
+	return state{Size: stat.Size, ModTime: stat.Mtim.Nano(), ChangeTime: stat.Ctim.Nano(), Inode: stat.Ino}
+}
+
+// readList returns an empty list if it cannot read one. All files then count as the ranks', which loses nothing.
+func (d Dir) readList() list {
+	file, err := os.Open(d.join(listName))
+	if err != nil {
+		return list{}
+	}
+	defer file.Close()
+	staged := list{}
+	if gob.NewDecoder(file).Decode(&staged) != nil { // gob, because names need not be UTF-8
+		return list{}
+	}
+	return staged
+}
+
+func (d Dir) writeList(staged list) error {
+	file, err := renameio.NewPendingFile(d.join(listName), renameio.WithTempDir(d.base))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Cleanup() }()
+	if err := gob.NewEncoder(file).Encode(staged); err != nil {
+		return err
+	}
+	return file.CloseAtomicallyReplace()
+}
+
+// hashOf returns the hash of what has a name in the working directory, or "" if that is no regular file.
+// It does not read a staged file that is unchanged.
+func (d Dir) hashOf(name string, info fs.FileInfo, known entry) string {
+	if !info.Mode().IsRegular() {
+		return ""
+	}
+	if stateOf(info) == known.State {
+		return known.Hash
+	}
+	hash, _ := wire.HashFile(context.Background(), filepath.Join(d.Path(), name))
+	return hash
+}
+
+// isAsStaged reports whether a file has the content that it was staged with.
+func (d Dir) isAsStaged(name string, info fs.FileInfo, known entry) bool {
+	return known.Hash != "" && info.Size() == known.State.Size && d.hashOf(name, info, known) == known.Hash
+}
+
+// HasResults reports whether ranks, of this job or an earlier one, have added or changed a file.
+func (d Dir) HasResults() (found bool) {
+	staged := d.readList()
+	_ = filepath.WalkDir(d.Path(), func(path string, child fs.DirEntry, err error) error {
+		switch {
+		case err != nil:
+			return nil
+		case child.Name() == "__pycache__" && child.IsDir():
+			return fs.SkipDir
+		case child.IsDir():
+			return nil
+		}
+		name, _ := filepath.Rel(d.Path(), path)
+		if info, err := child.Info(); err == nil && !d.isAsStaged(name, info, staged[name]) {
+			found = true
+			return fs.SkipAll
+		}
+		return nil
+	})
+	return found
+}
+
+// errLocked says that another process holds a lock.
+var errLocked = errors.New("locked")
+
+// lock locks one of the lock files until the returned file is closed. Where the file system has no locks it does without.
+func (d Dir) lock(name string, how int) (*os.File, error) {
+	file, err := os.OpenFile(d.join(name), os.O_RDWR|os.O_CREATE, 0o600) // NFS locks only what is open for writing
+	if err != nil {
+		return nil, err
+	}
+	err = syscall.EINTR
+	for err == syscall.EINTR {
+		err = syscall.Flock(int(file.Fd()), how)
+	}
+	if err == syscall.EWOULDBLOCK {
+		_ = file.Close()
+		return nil, errLocked
+	}
+	return file, nil
+}
+
+// inUse reports whether a job is running in the directory. The caller holds the lock for updating.
+func (d Dir) inUse() (bool, error) {
+	file, err := d.lock(runningName, syscall.LOCK_EX|syscall.LOCK_NB)
+	if errors.Is(err, errLocked) {
+		return true, nil
+	}
+	if err != nil {
+		return false, err
+	}
+	return false, file.Close()
+}
+
+// Prune deletes the staged files of the working directories below root that no job has used for a long time.
+func Prune(root string) {
+	children, _ := os.ReadDir(filepath.Join(root, workName))
+	for _, child := range children {
+		d := Dir{filepath.Join(root, workName, child.Name())}
+		if _, err := os.Stat(d.join(listName)); err == nil && cache.Expired(d.join(runningName)) {
+			d.prune()
+		}
+	}
+}
+
+func (d Dir) prune() {
+	u, err := d.begin(syscall.LOCK_EX | syscall.LOCK_NB)
+	if err != nil {
+		return
+	}
+	defer u.Close()
+	if u.inUse || !cache.Expired(d.join(runningName)) {
+		return
+	}
+	for name := range u.staged {
+		if u.remove(name) != nil {
+			return
+		}
+	}
+	u.changed = false
+	_ = os.Remove(d.join(listName))
+}

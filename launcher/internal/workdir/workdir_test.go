@@ -1,0 +1,152 @@
+package workdir
+
+import (
+	"errors"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/gorun-hpc/gorun/launcher/internal/wire"
+)
+
+// A tree maps names to contents.
+type tree map[string]string
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// stage does an agent's part, and returns the names of the files that were sent.
+func stage(t *testing.T, d Dir, contents tree, trees ...string) (sent []string, release func(), err error) {
+	t.Helper()
+	var files []wire.File
+	for _, name := range slices.Sorted(maps.Keys(contents)) {
+		source := filepath.Join(t.TempDir(), "source")
+		must(t, os.WriteFile(source, []byte(contents[name]), 0o600))
+		hash, err := wire.HashFile(t.Context(), source)
+		must(t, err)
+		files = append(files, wire.File{Name: name, Source: source, Size: int64(len(contents[name])), Hash: hash})
+	}
+	u, err := d.Begin()
+	must(t, err)
+	defer u.Close()
+	missing, err := u.Plan(files, trees, false)
+	if err != nil {
+		return nil, nil, err
+	}
+	for _, i := range missing {
+		must(t, u.Install(files[i], files[i].Source))
+		sent = append(sent, files[i].Name)
+	}
+	release, err = u.Finish()
+	return sent, release, err
+}
+
+// runJob stages files for a job that ends at once.
+func runJob(t *testing.T, d Dir, contents tree) (sent []string) {
+	t.Helper()
+	sent, release, err := stage(t, d, contents)
+	must(t, err)
+	release()
+	return sent
+}
+
+func writeAsRank(t *testing.T, d Dir, contents tree) {
+	t.Helper()
+	for name, content := range contents {
+		must(t, os.WriteFile(filepath.Join(d.Path(), name), []byte(content), 0o600))
+	}
+}
+
+func wantTree(t *testing.T, dir string, want tree) {
+	t.Helper()
+	got := tree{}
+	must(t, fs.WalkDir(os.DirFS(dir), ".", func(name string, child fs.DirEntry, err error) error {
+		if err != nil || child.IsDir() {
+			return err
+		}
+		content, err := os.ReadFile(filepath.Join(dir, name))
+		got[name] = string(content)
+		return err
+	}))
+	if !maps.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestOnlyChangesAreSent(t *testing.T) {
+	d := For(t.TempDir(), "head", "/project")
+	runJob(t, d, tree{"same": "1", "edited": "1", "deleted": "1", "file": "1", "dir/a": "1"})
+	before, err := os.Stat(filepath.Join(d.Path(), "edited"))
+	must(t, err)
+	next := tree{"same": "1", "edited": "2", "file/a": "1", "dir": "1"}
+	if sent := runJob(t, d, next); !slices.Equal(sent, []string{"dir", "edited", "file/a"}) {
+		t.Errorf("sent %q", sent)
+	}
+	wantTree(t, d.Path(), next)
+	after, err := os.Stat(filepath.Join(d.Path(), "edited"))
+	must(t, err)
+	if after.ModTime().Unix() <= before.ModTime().Unix() {
+		t.Error("Python would take the edited file for the old one")
+	}
+	if d.HasResults() {
+		t.Error("staged files count as results")
+	}
+}
+
+func TestAgeingKeepsWhatRanksWrote(t *testing.T) {
+	root := t.TempDir()
+	old, recent, running := For(root, "head", "/old"), For(root, "head", "/recent"), For(root, "other", "/old")
+	runJob(t, old, tree{"app": "1", "data/a": "1", "changed": "1"})
+	written := tree{"changed": "2", "data/result": "3", "fetched": "4"}
+	writeAsRank(t, old, written)
+	_, release, err := stage(t, running, tree{"app": "1"})
+	must(t, err)
+	defer release()
+	runJob(t, recent, tree{"app": "1"})
+
+	// A later job stages a copy of a file that a rank wrote.
+	runJob(t, old, tree{"app": "1", "data/a": "1", "fetched": "4"})
+	for _, d := range []Dir{old, running} {
+		must(t, os.Chtimes(d.join(runningName), time.Time{}, time.Now().AddDate(0, -2, 0)))
+	}
+	Prune(root)
+	wantTree(t, old.Path(), written)
+	wantTree(t, recent.Path(), tree{"app": "1"})
+	wantTree(t, running.Path(), tree{"app": "1"})
+}
+
+func TestRunningJobKeepsItsFiles(t *testing.T) {
+	d := For(t.TempDir(), "head", "/project")
+	_, release, err := stage(t, d, tree{"app": "1", "data/a": "1", "data/b": "1"}, "data")
+	must(t, err)
+	defer release()
+	runJob(t, d, tree{"other": "1"})
+	for name, contents := range map[string]tree{"data/a": {"data/a": "2", "data/b": "1"}, "data/b": {"data/a": "1"}} {
+		if _, _, err := stage(t, d, contents, "data"); !errors.Is(err, InUseError{name}) {
+			t.Errorf("%s: got %v", name, err)
+		}
+	}
+	wantTree(t, d.Path(), tree{"app": "1", "data/a": "1", "data/b": "1", "other": "1"})
+}
+
+func TestLostListLosesNoFile(t *testing.T) {
+	d := For(t.TempDir(), "head", "/project")
+	runJob(t, d, tree{"same": "1", "edited": "1"})
+	must(t, os.WriteFile(d.join(listName), []byte("damaged"), 0o600))
+	if sent := runJob(t, d, tree{"same": "1", "edited": "2"}); !slices.Equal(sent, []string{"edited"}) {
+		t.Errorf("sent %q", sent)
+	}
+	replaced, _ := filepath.Glob(d.join(replacedName) + "/*")
+	if len(replaced) != 1 {
+		t.Fatalf("got %q", replaced)
+	}
+	wantTree(t, replaced[0], tree{"edited": "1"})
+}
