@@ -37,6 +37,8 @@ type run struct {
 func main() {
 	rounds := pflag.Int("rounds", 5, "how often to run each job")
 	recovery := pflag.Bool("recovery", false, "time restarts on spares instead; each round takes a host beyond the 64")
+	baseline := pflag.String("baseline", "", "time the checks of a job's program instead, against this other build of gorun")
+	baselineHosts := pflag.Int("hosts", hosts, "how many hosts to use with --baseline")
 	pflag.Parse()
 	log.SetFlags(0)
 	if os.Getenv("CLUSTER_DIR") == "" {
@@ -46,11 +48,15 @@ func main() {
 		timeRecovery(*rounds)
 		return
 	}
+	if *baseline != "" {
+		compareWithBaseline(*baseline, *baselineHosts, *rounds)
+		return
+	}
 	hydra := filepath.Join(cmp.Or(os.Getenv("GORUN_TOOLS"), "/opt/gorun-tools"), "mpich5/bin/mpiexec")
 	job := func(launcher string, n int, spread bool, program string) *run {
 		args := []string{launcher, "-n", strconv.Itoa(n)}
 		if spread {
-			args = append(args, "-hosts", hostList(n/hosts))
+			args = append(args, "-hosts", hostList(hosts, n/hosts))
 		}
 		return &run{args: append(args, program)}
 	}
@@ -83,7 +89,7 @@ func main() {
 	}
 }
 
-func hostList(slots int) string {
+func hostList(hosts, slots int) string {
 	var list []string
 	for i := range hosts {
 		list = append(list, fmt.Sprintf("node%d:%d", i+1, slots))
