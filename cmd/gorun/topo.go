@@ -74,6 +74,9 @@ func ranksToShow(ctx context.Context, job launcher.Job, name string) (*hostfile.
 	if hosts := job.Placement.Programs[0].Hosts; len(hosts) == 1 && hosts[0].Slots == 1 {
 		job.Placement.Policy.Oversubscribe = true
 	}
+	if job.Placement.Policy.GPUBusy == "" { // a picture takes no card from anybody
+		job.Placement.Policy.GPUBusy = mapping.GPUBusyAvoid
+	}
 	plan, err := launcher.Plan(ctx, job)
 	if err != nil {
 		return nil, nil, err
