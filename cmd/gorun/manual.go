@@ -80,7 +80,10 @@ The user's, which override the site's. A flag or a mapping file overrides both.
 How to log in to hosts, and their keys.
 .TP
 .I ${XDG_CACHE_HOME:\-\(ti/.cache}/gorun
-On each host, the copies of gorun and of staged files that were sent there.
+On each host, the copies of gorun that were sent there.
+.TP
+.I ${XDG_STATE_HOME:\-\(ti/.local/state}/gorun/work
+On each host, the working directories of jobs with staged files, and what their ranks wrote there.
 .SH SIGNALS
 .TP
 .B INT, TERM, HUP, QUIT
