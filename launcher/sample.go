@@ -5,16 +5,16 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/gorun-hpc/gorun/launcher/internal/stackmerge"
 	"github.com/gorun-hpc/gorun/launcher/internal/supervisor"
-	"github.com/gorun-hpc/gorun/launcher/internal/view"
 )
 
 // samplePause is the mean time between a sample's looks. It varies, so that they do not fall in step with the job.
 const samplePause = 80 * time.Millisecond
 
 // takeSample looks at the job again and again, and returns the last answer. It ends early with the attempt, or once left is closed.
-func takeSample(length time.Duration, look func() (supervisor.Answer, bool), left <-chan struct{}) (last supervisor.Answer, sample *view.Sample, ok bool) {
-	sample = new(view.Sample)
+func takeSample(length time.Duration, look func() (supervisor.Answer, bool), left <-chan struct{}) (last supervisor.Answer, sample *stackmerge.Sample, ok bool) {
+	sample = new(stackmerge.Sample)
 	for end := time.Now().Add(length); ; {
 		answer, answered := look()
 		if !answered || answer.Snapshot == nil || sample.Looks > 0 && answer.Attempt != last.Attempt {
@@ -42,7 +42,7 @@ type sampleJSON struct {
 	Stragglers []int `json:"stragglers"`
 }
 
-func (j *jobJSON) addSample(sample *view.Sample) {
+func (j *jobJSON) addSample(sample *stackmerge.Sample) {
 	j.Summary, j.Sample = sample.Sentence(), &sampleJSON{Looks: sample.Looks, Stragglers: sample.Stragglers()}
 	for i := range j.Ranks {
 		if share, ok := sample.Waiting(i); ok {
@@ -51,6 +51,6 @@ func (j *jobJSON) addSample(sample *view.Sample) {
 	}
 }
 
-func sampleText(sample *view.Sample) string {
+func sampleText(sample *stackmerge.Sample) string {
 	return fmt.Sprintf("%s\n%s", sample.Sentence(), sample.Table())
 }

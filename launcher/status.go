@@ -18,8 +18,8 @@ import (
 	"github.com/gorun-hpc/gorun/internal/bootstrap"
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/internal/stack"
+	"github.com/gorun-hpc/gorun/launcher/internal/stackmerge"
 	"github.com/gorun-hpc/gorun/launcher/internal/supervisor"
-	"github.com/gorun-hpc/gorun/launcher/internal/view"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
@@ -217,7 +217,7 @@ func (s *session) answerStatus(conn *net.UnixConn, requests chan<- statusRequest
 }
 
 // describe says what the job is doing. sample may be nil.
-func (s *session) describe(query StatusQuery, answer supervisor.Answer, sample *view.Sample) string {
+func (s *session) describe(query StatusQuery, answer supervisor.Answer, sample *stackmerge.Sample) string {
 	job := jobJSON{PID: os.Getpid(), Programs: s.job.programNames(), Started: s.began, Attempt: answer.Attempt}
 	switch {
 	case answer.Snapshot != nil:

@@ -13,7 +13,7 @@ import (
 	"strings"
 	"sync/atomic"
 
-	"github.com/gorun-hpc/gorun/launcher/internal/ras"
+	"github.com/gorun-hpc/gorun/launcher/internal/ncclstatus"
 	"github.com/gorun-hpc/gorun/launcher/internal/stack"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
@@ -107,5 +107,5 @@ func (s *step) askNCCL(ctx context.Context, pids []int) []string {
 	if env := first.env.Load(); env != nil {
 		setting = cmp.Or(env.Get(variable), setting)
 	}
-	return ras.Status(ctx, pids, setting)
+	return ncclstatus.Query(ctx, pids, setting)
 }

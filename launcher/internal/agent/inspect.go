@@ -9,6 +9,7 @@ import (
 	"github.com/gorun-hpc/gorun/internal/bootstrap"
 	"github.com/gorun-hpc/gorun/launcher/internal/proctree"
 	"github.com/gorun-hpc/gorun/launcher/internal/stack"
+	"github.com/gorun-hpc/gorun/launcher/internal/stackreader"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 	"github.com/gorun-hpc/gorun/mapping/topology/nvml"
 )
@@ -67,7 +68,7 @@ func (r *rank) describe(tree proctree.Tree) wire.RankReport {
 		row.Memory += p.Resident
 		pids = append(pids, p.PID)
 	}
-	row.State = string(stack.StateOf(pids...))
+	row.State = string(stackreader.StateOf(pids...))
 	return row
 }
 
@@ -112,12 +113,12 @@ func (s *step) addStacks(ctx context.Context, rows []wire.RankReport, tree proct
 		if m := joined[r]; m != nil && depth == stack.Full {
 			reading.Go(func() { row.Program = m.goroutines(ctx, program) })
 		} else {
-			reading.Go(func() { row.Program = stack.Read(ctx, program.PID, depth) })
+			reading.Go(func() { row.Program = stackreader.Read(ctx, program.PID, depth) })
 		}
 		workers := tree.Below(program.PID)
 		row.Workers = make([]stack.Process, min(len(workers), maxWorkers))
 		for j := range row.Workers {
-			reading.Go(func() { row.Workers[j] = stack.Read(ctx, workers[j].PID, stack.PythonOnly) })
+			reading.Go(func() { row.Workers[j] = stackreader.Read(ctx, workers[j].PID, stack.PythonOnly) })
 		}
 	}
 	reading.Wait()
@@ -125,7 +126,7 @@ func (s *step) addStacks(ctx context.Context, rows []wire.RankReport, tree proct
 
 // goroutines asks a Go program for its stacks.
 func (m *member) goroutines(ctx context.Context, program proctree.Process) stack.Process {
-	p := stack.Process{PID: program.PID, Name: program.Name, State: stack.StateOf(program.PID)}
+	p := stack.Process{PID: program.PID, Name: program.Name, State: stackreader.StateOf(program.PID)}
 	if program.State == 'T' {
 		p.Missing = "it is stopped, and a Go program must run to give its stacks"
 		return p
@@ -137,7 +138,7 @@ func (m *member) goroutines(ctx context.Context, program proctree.Process) stack
 	go m.send(bootstrap.Reply{WantStacks: true})
 	select {
 	case profile := <-m.stacks:
-		p.Threads = stack.Goroutines(profile)
+		p.Threads = stackreader.Goroutines(profile)
 	case <-ctx.Done():
 		p.Missing = "it did not send them in time"
 	}

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/stack"
-	"github.com/gorun-hpc/gorun/launcher/internal/view"
+	"github.com/gorun-hpc/gorun/launcher/internal/stackmerge"
 )
 
 // RankJSON is a RankState as `gorun status --format json` gives it.
@@ -44,7 +44,7 @@ type gpuJSON struct {
 func (s Snapshot) JSON() []RankJSON {
 	ranks := make([]RankJSON, len(s.Ranks))
 	for i, r := range s.Ranks {
-		main := view.MainThread(r.Report.Program)
+		main := stackmerge.MainThread(r.Report.Program)
 		ranks[i] = RankJSON{
 			Rank:    r.Rank.Number,
 			Host:    r.Rank.Host,
@@ -92,8 +92,8 @@ func (r RankState) threadsJSON(main stack.Thread) (threads []threadJSON) {
 
 func describeFrames(frames []stack.Frame) []string {
 	described := []string{}
-	for _, frame := range view.Visible(frames) {
-		described = append(described, view.Describe(frame))
+	for _, frame := range stackmerge.Visible(frames) {
+		described = append(described, stackmerge.Describe(frame))
 	}
 	return described
 }

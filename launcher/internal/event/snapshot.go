@@ -8,7 +8,7 @@ import (
 	"strings"
 	"text/tabwriter"
 
-	"github.com/gorun-hpc/gorun/launcher/internal/view"
+	"github.com/gorun-hpc/gorun/launcher/internal/stackmerge"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
@@ -20,8 +20,8 @@ const (
 
 // A Snapshot is what the ranks were doing at one moment.
 type Snapshot struct {
-	Summary string     // who waits for whom in the library
-	View    *view.View // nil unless stacks were asked for
+	Summary string           // who waits for whom in the library
+	View    *stackmerge.View // nil unless stacks were asked for
 	NCCL    NCCL
 	Ranks   []RankState
 }

@@ -7,7 +7,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/internal/stack"
-	"github.com/gorun-hpc/gorun/launcher/internal/view"
+	"github.com/gorun-hpc/gorun/launcher/internal/stackmerge"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
@@ -87,7 +87,7 @@ func (t *attempt) finishLook(id int) {
 		}
 	}
 	snapshot := event.Snapshot{NCCL: l.nccl}
-	var ranks []view.Rank
+	var ranks []stackmerge.Rank
 	for _, s := range t.steps {
 		if snapshot.Summary == "" {
 			snapshot.Summary = s.watch.summary()
@@ -95,7 +95,7 @@ func (t *attempt) finishLook(id int) {
 		for number := range s.exited {
 			rank, report := s.rank(number), l.reports[member{s, number}]
 			snapshot.Ranks = append(snapshot.Ranks, event.RankState{Rank: rank, Report: report, Library: s.watch.describe(number)})
-			ranks = append(ranks, view.Rank{
+			ranks = append(ranks, stackmerge.Rank{
 				Number: rank.Number,
 				Host:   rank.Host,
 				HasGPU: len(rank.GPUs) > 0,
@@ -106,7 +106,7 @@ func (t *attempt) finishLook(id int) {
 		}
 	}
 	if l.stacks {
-		snapshot.View = new(view.Merge(ranks))
+		snapshot.View = new(stackmerge.Merge(ranks))
 	}
 	l.then(snapshot)
 }

@@ -7,7 +7,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/internal/stack"
-	"github.com/gorun-hpc/gorun/launcher/internal/view"
+	"github.com/gorun-hpc/gorun/launcher/internal/stackmerge"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
@@ -24,10 +24,10 @@ type silence struct {
 	length   time.Duration // so far
 
 	probing   bool
-	nextProbe time.Duration // the length at which the Python ranks are looked at
-	last      *view.View    // the latest look, if it seemed stuck
-	stuckAt   time.Duration // the length at which they began to
-	warned    bool          // of that
+	nextProbe time.Duration    // the length at which the Python ranks are looked at
+	last      *stackmerge.View // the latest look, if it seemed stuck
+	stuckAt   time.Duration    // the length at which they began to
+	warned    bool             // of that
 }
 
 // beat returns how often hosts are asked for their Activity, or 0 if nothing depends on it.

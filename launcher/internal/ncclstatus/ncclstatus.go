@@ -1,0 +1,121 @@
+// Package ncclstatus asks the status service that NCCL runs in its processes, from version 2.24 on.
+package ncclstatus
+
+import (
+	"bufio"
+	"context"
+	"encoding/binary"
+	"encoding/hex"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+const (
+	defaultPort = 28028
+	maxAnswer   = 256 << 10
+	maxLines    = 10
+	maxWidth    = 200
+)
+
+// Query returns NCCL's errors and warnings, or nil if the service is not there. setting is the processes' NCCL_RAS_ADDR.
+// It connects only to a loopback port on which one of them listens, since on a shared host the port may be another job's.
+func Query(ctx context.Context, pids []int, setting string) []string {
+	port := uint16(defaultPort)
+	if _, text, err := net.SplitHostPort(setting); err == nil {
+		number, _ := strconv.ParseUint(text, 10, 16)
+		port = uint16(number)
+	}
+	for socket, address := range listeners(port) {
+		if slices.ContainsFunc(pids, func(pid int) bool { return holds(pid, socket) }) {
+			return ask(ctx, netip.AddrPortFrom(address, port))
+		}
+	}
+	return nil
+}
+
+// listeners returns the loopback address of each socket that listens there on a port, by the name that /proc gives it.
+func listeners(port uint16) map[string]netip.Addr {
+	const listening = "0A"
+	found := map[string]netip.Addr{}
+	for file, loopback := range map[string]netip.Addr{"tcp": netip.AddrFrom4([4]byte{127, 0, 0, 1}), "tcp6": netip.IPv6Loopback()} {
+		table, _ := os.ReadFile("/proc/self/net/" + file)
+		for line := range strings.Lines(string(table)) {
+			fields := strings.Fields(line)
+			if len(fields) < 10 || fields[3] != listening {
+				continue
+			}
+			digits, ours := strings.CutSuffix(fields[1], fmt.Sprintf(":%04X", port))
+			address := parseAddress(digits)
+			if address.IsUnspecified() {
+				address = loopback
+			}
+			if ours && address.IsLoopback() {
+				found["socket:["+fields[9]+"]"] = address
+			}
+		}
+	}
+	return found
+}
+
+// parseAddress reads the kernel's form: words of four bytes, each in this machine's order.
+func parseAddress(digits string) netip.Addr {
+	raw, _ := hex.DecodeString(digits)
+	for i := 0; i+4 <= len(raw); i += 4 {
+		binary.NativeEndian.PutUint32(raw[i:], binary.BigEndian.Uint32(raw[i:]))
+	}
+	address, _ := netip.AddrFromSlice(raw)
+	return address.Unmap()
+}
+
+func holds(pid int, socket string) bool {
+	descriptors, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid))
+	return slices.ContainsFunc(descriptors, func(path string) bool {
+		target, _ := os.Readlink(path)
+		return target == socket
+	})
+}
+
+func ask(ctx context.Context, address netip.AddrPort) []string {
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", address.String())
+	if err != nil {
+		return nil
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	// The time-out is how many seconds NCCL waits for its peers.
+	_, _ = io.WriteString(conn, "CLIENT PROTOCOL 2\nTIMEOUT 1\nSTATUS\n")
+	answer := bufio.NewReader(io.LimitReader(conn, maxAnswer))
+	if greeting, _ := answer.ReadString('\n'); !strings.HasPrefix(greeting, "SERVER PROTOCOL ") {
+		return nil
+	}
+	text, _ := io.ReadAll(answer)
+	return findings(string(text))
+}
+
+// findings keeps what stands under the headings Errors and Warnings, which end the answer.
+func findings(answer string) []string {
+	_, text, complete := strings.Cut(answer, "\nErrors\n")
+	if !complete {
+		return []string{"its status did not come in time, as when a process does not answer; `ncclras` there waits longer"}
+	}
+	var lines []string
+	for line := range strings.Lines(text) {
+		if line = strings.TrimRight(line, "=\r\n "); line != "" && line != "Warnings" {
+			lines = append(lines, strings.ToValidUTF8(line[:min(len(line), maxWidth)], "?"))
+		}
+	}
+	switch {
+	case lines == nil:
+		return []string{"no errors or warnings"}
+	case len(lines) > maxLines:
+		return append(lines[:maxLines], "... (`ncclras` there gives the rest)")
+	}
+	return lines
+}

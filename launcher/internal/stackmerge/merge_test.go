@@ -1,0 +1,128 @@
+package stackmerge
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/gorun-hpc/gorun/launcher/internal/stack"
+	"github.com/gorun-hpc/gorun/launcher/internal/wire"
+)
+
+func python(function, file string, line int) stack.Frame {
+	return stack.Frame{Language: stack.Python, Function: function, File: file, Line: line}
+}
+
+// in returns a rank whose main thread is in these frames, called from a training loop.
+func in(state stack.State, line string, frames ...stack.Frame) wire.RankReport {
+	main := stack.Thread{ID: 7, State: state, Frames: append(frames, python("train", "/proj/train.py", 20))}
+	return wire.RankReport{PID: 7, State: string(state), Line: line, Program: stack.Process{PID: 7, State: state, Threads: []stack.Thread{main}}}
+}
+
+var (
+	reducing = in(stack.Sleeping, "", python("all_reduce", "/env/site-packages/torch/distributed/distributed_c10d.py", 9))
+	loading  = in(stack.Sleeping, "", python("read_shard", "/proj/data.py", 41))
+	crunches = in(stack.Running, "", python("crunch", "/proj/model.py", 3))
+)
+
+func spinning(line string) wire.RankReport {
+	return in(stack.Running, line, python("step", "/proj/step.py", len(line)))
+}
+
+// job has eight ranks on a host. All are like most, but for rank 2.
+func job(size int, most, odd wire.RankReport) []Rank {
+	ranks := make([]Rank, size)
+	for i := range ranks {
+		ranks[i] = Rank{Number: i, Host: fmt.Sprint("node", i/8), Report: most}
+	}
+	ranks[2].Report = odd
+	return ranks
+}
+
+func TestSentence(t *testing.T) {
+	onGPUs := job(8, spinning("y = model(x)"), loading)
+	for i := range onGPUs {
+		onGPUs[i].HasGPU = true
+	}
+	for want, c := range map[string]struct {
+		ranks   []Rank
+		culprit int
+	}{
+		"rank 2 on node0 is in read_shard (data.py:41); ranks 0-1,3-511 wait in all_reduce":      {job(512, reducing, loading), 2},
+		"rank 2 on node0 gives no answer; ranks 0-1,3 wait in all_reduce":                        {job(4, reducing, wire.RankReport{}), 2},
+		"rank 2 on node0 exited with status 0; ranks 0-1,3 wait in all_reduce":                   {job(4, reducing, wire.RankReport{State: "exited with status 0"}), 2},
+		"rank 2 on node0 is in read_shard (data.py:41); ranks 0-1,3-7 wait in step (step.py:12)": {onGPUs, 2},
+		"ranks 0-3 wait in all_reduce":                                          {job(4, reducing, reducing), -1},
+		"ranks 0-3 are in step (step.py:21)":                                    {job(4, spinning("torch.gather(x, 0, i)"), spinning("torch.gather(x, 0, j)")), -1},
+		"ranks 0-1,3 on node0 are in crunch (model.py:3); rank 2 waits in recv": {job(4, crunches, spinning("comm.recv()")), -1},
+	} {
+		v := Merge(c.ranks)
+		if culprit, _ := v.Culprit(); v.Sentence() != want || culprit != c.culprit {
+			t.Errorf("got %q and culprit %d, want %q and %d", v.Sentence(), culprit, want, c.culprit)
+		}
+	}
+}
+
+func TestAnyJobFitsOneScreen(t *testing.T) {
+	ranks := job(4096, reducing, loading)
+	for i := 0; i < len(ranks); i += 2 {
+		ranks[i].Report = in(stack.Running, "", slices.Repeat([]stack.Frame{python("f", "/proj/a.py", i), python("g", "/proj/a.py", i)}, 100)...)
+	}
+	v := Merge(ranks)
+	text := v.Sentence() + "\n" + v.Stacks()
+	if strings.Count(text, "\n") > 45 || len(text) > 2000 || !strings.Contains(text, "wait in all_reduce") || !strings.Contains(text, "not shown") {
+		t.Errorf("got:\n%s", text)
+	}
+}
+
+func TestStalls(t *testing.T) {
+	woken := reducing
+	woken.Wakeups++
+	allreduce := spinning("comm.Allreduce(a, b)")
+	crunchesOn := in(stack.Running, "", python("crunch", "/proj/model.py", 4))
+	calledFrom := func(line int) wire.RankReport {
+		return in(stack.Running, "", python("crunch", "/proj/model.py", 3), python("forward", "/proj/model.py", line))
+	}
+	for name, c := range map[string]struct {
+		before, after []Rank
+		stalled       bool
+	}{
+		"a stuck loader":                    {job(4, reducing, loading), job(4, reducing, loading), true},
+		"a straggler that never arrives":    {job(4, reducing, loading), job(4, reducing, crunches), true},
+		"all asleep in one call":            {job(4, reducing, reducing), job(4, reducing, reducing), true},
+		"spinning for a stuck rank":         {job(4, allreduce, loading), job(4, allreduce, loading), true},
+		"spinning in different collectives": {job(4, allreduce, spinning("comm.Barrier()")), job(4, allreduce, spinning("comm.Barrier()")), true},
+		"waits that end":                    {job(4, reducing, crunches), job(4, woken, crunches), false},
+		"spinning for a rank that moves":    {job(4, allreduce, loading), job(4, allreduce, crunches), false},
+		"spinning for an endless loop":      {job(4, allreduce, crunches), job(4, allreduce, crunchesOn), true},
+		"spinning for a slow step":          {job(4, allreduce, spinning("a = a @ a")), job(4, allreduce, spinning("b = solve(a)")), false},
+		"spinning for a rank's next call":   {job(4, allreduce, calledFrom(8)), job(4, allreduce, calledFrom(9)), false},
+		"a communicator of any name":        {job(4, spinning("c.bcast(x)"), loading), job(4, spinning("c.bcast(x)"), loading), true},
+		"all computing":                     {job(4, crunches, crunches), job(4, crunches, crunches), false},
+		"all spinning in one call":          {job(4, allreduce, allreduce), job(4, allreduce, allreduce), false},
+		"a stream of messages":              {job(4, spinning("comm.Send(a)"), spinning("comm.Recv(buffer)")), job(4, spinning("comm.Send(a)"), spinning("comm.Recv(buffer)")), false},
+		"a master and its workers":          {job(4, crunches, spinning("comm.recv()")), job(4, crunches, spinning("comm.recv()")), false},
+	} {
+		if after := Merge(c.after); (after.LooksStuck() && after.Continues(Merge(c.before))) != c.stalled {
+			t.Errorf("%s: want stalled to be %v", name, c.stalled)
+		}
+	}
+}
+
+func TestSample(t *testing.T) {
+	var sample Sample
+	for _, most := range []wire.RankReport{reducing, reducing, reducing, crunches} {
+		sample.Add(Merge(job(512, most, loading)))
+	}
+	want := "rank 2 on node0 never waited in 4 looks, being mostly in read_shard (data.py:41); ranks 0-1,3-511 waited 75% of the time"
+	if sample.Sentence() != want || strings.Count(sample.Table(), "\n") != 3 {
+		t.Errorf("got:\n%s\n%s", sample.Sentence(), sample.Table())
+	}
+	for range 2 {
+		sample.Add(Merge(job(512, reducing, reducing)))
+	}
+	if got := sample.Sentence(); !strings.HasPrefix(got, "rank 2 on node0 waited in only 33% of 6 looks") {
+		t.Errorf("got %q", got)
+	}
+}

@@ -1,0 +1,163 @@
+package stackmerge
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"text/tabwriter"
+)
+
+const (
+	// A straggler waits in at most stragglerShare of the looks, while some rank does so in at least heldShare.
+	// Or else its share is heldShare below the median, since in real training even the slowest rank spends time in collectives.
+	stragglerShare = 0.1
+	heldShare      = 0.3
+	// maxRows is the most ranks that get a row each. Beyond it, ranks with like shares have one.
+	maxRows = 16
+)
+
+// A Sample counts where ranks are over many views. The zero value is ready.
+type Sample struct {
+	Looks int
+	ranks []*tally
+}
+
+type tally struct {
+	place         *place
+	looks, waited int
+	where         map[string]int
+}
+
+// Add counts a view. One of other ranks than the last starts the count afresh.
+func (s *Sample) Add(v View) {
+	if len(s.ranks) != len(v.places) {
+		*s = Sample{}
+		for range v.places {
+			s.ranks = append(s.ranks, &tally{where: map[string]int{}})
+		}
+	}
+	s.Looks++
+	for i, p := range v.places {
+		t := s.ranks[i]
+		t.place = p
+		frame, placed := p.site()
+		if !placed {
+			continue
+		}
+		t.looks++
+		// Without a GPU, a backward pass that is in no collective is computing.
+		if p.wait.kind > perhaps || p.wait.kind == perhaps && p.HasGPU {
+			t.waited++
+			t.where[p.wait.call]++
+		} else {
+			t.where[brief(frame)]++
+		}
+	}
+}
+
+func (t *tally) share() float64 { return float64(t.waited) / float64(max(t.looks, 1)) }
+
+// Waiting returns the share of the looks in which the rank at an index waited, if any of them had its stack.
+func (s *Sample) Waiting(index int) (share float64, ok bool) {
+	return s.ranks[index].share(), s.ranks[index].looks > 0
+}
+
+func (s *Sample) stragglers() (slow, held []*tally) {
+	var all []float64
+	for _, t := range s.ranks {
+		all = append(all, t.share())
+	}
+	slices.Sort(all)
+	for _, t := range s.ranks {
+		switch {
+		case t.looks > 0 && t.share() <= max(stragglerShare, all[len(all)/2]-heldShare):
+			slow = append(slow, t)
+		case t.share() >= heldShare:
+			held = append(held, t)
+		}
+	}
+	if held == nil {
+		return nil, nil
+	}
+	return slow, held
+}
+
+// Stragglers returns the numbers of the ranks that wait far less than others.
+func (s *Sample) Stragglers() []int {
+	slow, _ := s.stragglers()
+	return numbers(placesOf(slow))
+}
+
+// Sentence names the stragglers.
+func (s *Sample) Sentence() string {
+	slow, held := s.stragglers()
+	if slow == nil {
+		return fmt.Sprintf("no rank stands out in %d looks", s.Looks)
+	}
+	how := "never waited in"
+	if slices.ContainsFunc(slow, func(t *tally) bool { return t.waited > 0 }) {
+		how = "waited in only " + shares(slow) + " of"
+	}
+	return fmt.Sprintf("%s %s %d looks, being mostly in %s; %s waited %s of the time",
+		name(placesOf(slow), true), how, s.Looks, mostly(slow), name(placesOf(held), false), shares(held))
+}
+
+// Table lists the ranks, those that wait least first.
+func (s *Sample) Table() string {
+	sorted := slices.SortedStableFunc(slices.Values(s.ranks), func(a, b *tally) int { return cmp.Compare(a.band(), b.band()) })
+	var text strings.Builder
+	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "WAITS\tWHO\tMOSTLY IN")
+	for len(sorted) > 0 {
+		n := 1
+		for len(s.ranks) > maxRows && n < len(sorted) && sorted[n].band() == sorted[0].band() {
+			n++
+		}
+		fmt.Fprintf(table, "%s\t%s\t%s\n", shares(sorted[:n]), name(placesOf(sorted[:n]), true), mostly(sorted[:n]))
+		sorted = sorted[n:]
+	}
+	_ = table.Flush()
+	return text.String()
+}
+
+// band is the share in tenths. Ranks that were never seen come last.
+func (t *tally) band() int {
+	if t.looks == 0 {
+		return 11
+	}
+	return int(10 * t.share())
+}
+
+func shares(tallies []*tally) string {
+	if tallies[0].looks == 0 {
+		return "-"
+	}
+	least, most := 1.0, 0.0
+	for _, t := range tallies {
+		least, most = min(least, t.share()), max(most, t.share())
+	}
+	return strings.Join(slices.Compact([]string{fmt.Sprintf("%.0f", 100*least), fmt.Sprintf("%.0f", 100*most)}), "-") + "%"
+}
+
+func mostly(tallies []*tally) string {
+	counts := map[string]int{}
+	for _, t := range tallies {
+		for where, n := range t.where {
+			counts[where] += n
+		}
+	}
+	if len(counts) == 0 {
+		return tallies[0].place.doing(len(tallies) > 1, false)
+	}
+	return slices.MaxFunc(slices.Sorted(maps.Keys(counts)), func(a, b string) int { return cmp.Compare(counts[a], counts[b]) })
+}
+
+func placesOf(tallies []*tally) []*place {
+	places := make([]*place, len(tallies))
+	for i, t := range tallies {
+		places[i] = t.place
+	}
+	return places
+}

@@ -1,0 +1,87 @@
+package stackmerge
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/gorun-hpc/gorun/launcher/internal/stack"
+)
+
+// LooksStuck reports whether the job would be stalled, were its ranks to stay as they are.
+// Ranks that all compute, or that all spin in one exchange, would look the same while they got on.
+func (v View) LooksStuck() bool {
+	waiting, collectives, restless := 0, map[string]bool{}, false
+	for _, p := range v.places {
+		if p.waits() {
+			waiting++
+			restless = restless || !p.asleep || p.polls()
+		}
+		if p.wait.kind == forAllPeers {
+			collectives[p.wait.call] = true
+		}
+	}
+	switch {
+	case waiting == 0 || len(v.places) == 1:
+		return false
+	case waiting < len(v.places): // a master that waits for its workers is no stall
+		return len(collectives) > 0 || 2*waiting >= len(v.places)
+	}
+	return len(collectives) > 1 || !restless && slices.ContainsFunc(v.places, func(p *place) bool { return p.wait.kind > perhaps })
+}
+
+// polls allows for NCCL's barrier, which sleeps and wakes while nothing happens.
+func (p *place) polls() bool { return p.HasGPU && strings.Contains(p.wait.call, "barrier") }
+
+// Continues reports whether nothing shows progress since an earlier view of the same ranks.
+func (v View) Continues(earlier View) bool {
+	if len(v.places) != len(earlier.places) {
+		return false
+	}
+	proven, moved, loops := false, false, v.callersOfWaits()
+	for i, p := range v.places {
+		before := earlier.places[i]
+		switch {
+		case !p.waits() && !before.waits():
+			moved = moved || p.hasMovedFrom(before, loops)
+		case p.key != before.key:
+			return false
+		case !p.asleep || !before.asleep || p.polls():
+		case p.Report.Wakeups != before.Report.Wakeups:
+			return false
+		case p.wait.kind > perhaps:
+			proven = true
+		}
+	}
+	// A rank that spins may have left its call and come back. Then only a straggler that stands still is a sign.
+	return proven || !moved
+}
+
+// callersOfWaits returns the functions from which some rank has called its wait, however indirectly.
+func (v View) callersOfWaits() map[string]bool {
+	callers := map[string]bool{}
+	for _, g := range v.groups {
+		if g[0].waits() {
+			for _, f := range g[0].frames {
+				callers[f.Function] = true
+			}
+		}
+	}
+	return callers
+}
+
+// hasMovedFrom reports whether a rank that does not wait has got on. Another line of the same function is no sign of
+// that, as an endless loop has several, unless the function is one that leads to the others' wait.
+func (p *place) hasMovedFrom(before *place, loops map[string]bool) bool {
+	now, _ := p.site()
+	then, _ := before.site()
+	return now.Function != then.Function || now.Line != then.Line && loops[now.Function] ||
+		!slices.Equal(p.ownCallers(), before.ownCallers())
+}
+
+// ownCallers returns the frames outside the main thread's innermost own one.
+func (p *place) ownCallers() []stack.Frame {
+	if i := slices.IndexFunc(p.frames, isOwn); i >= 0 {
+		return p.frames[i+1:]
+	}
+	return nil
+}

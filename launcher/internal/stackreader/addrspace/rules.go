@@ -1,0 +1,151 @@
+package addrspace
+
+import "maps"
+
+// maxRemembered bounds the nesting of DW_CFA_remember_state.
+const maxRemembered = 16
+
+// A row says, for one address, where the caller's registers are. Those without a rule are unchanged.
+type row struct {
+	frame        rule // gives the CFA, which is the caller's stack pointer
+	rules        map[uint64]rule
+	returnColumn uint64
+	signal       bool // the caller was interrupted, and made no call
+
+	functionOffset, functionSize uint64 // how far the address is into its function, and that function's size
+}
+
+// A rule gives a value: by its expression if it has one, or else as a register, or the CFA, plus an offset.
+type rule struct {
+	lost       bool
+	stored     bool // the value is the address at which the register was saved
+	register   uint64
+	offset     int64
+	expression string
+}
+
+// frameAddress stands for the CFA in a rule's register.
+const frameAddress = ^uint64(0)
+
+// The call frame instructions, DW_CFA_*. The first three carry an operand in their low six bits.
+const (
+	cfaAdvance, cfaOffset, cfaRestore = 0x40, 0x80, 0xc0
+
+	cfaNop, cfaAdvance1, cfaAdvance2, cfaAdvance4            = 0x00, 0x02, 0x03, 0x04
+	cfaOffsetExtended, cfaRestoreExtended                    = 0x05, 0x06
+	cfaUndefined, cfaSameValue, cfaRegister                  = 0x07, 0x08, 0x09
+	cfaRememberState, cfaRestoreState                        = 0x0a, 0x0b
+	cfaDefine, cfaDefineRegister, cfaDefineOffset            = 0x0c, 0x0d, 0x0e
+	cfaDefineExpression, cfaExpression                       = 0x0f, 0x10
+	cfaOffsetSigned, cfaDefineSigned, cfaDefineOffsetSigned  = 0x11, 0x12, 0x13
+	cfaValueOffset, cfaValueOffsetSigned, cfaValueExpression = 0x14, 0x15, 0x16
+	cfaNegateReturnState, cfaArgumentsSize                   = 0x2d, 0x2e
+)
+
+// A table runs an entry's instructions up to an address.
+type table struct {
+	entry
+	row        row
+	location   uint64
+	initial    map[uint64]rule
+	remembered []row
+}
+
+// rowAt returns nil if the instructions make no sense.
+func (e entry) rowAt(address uint64) *row {
+	t := table{entry: e, location: e.start, row: row{rules: map[uint64]rule{}, returnColumn: e.returnColumn, signal: e.signal}}
+	for _, instructions := range [][]byte{e.common, e.instructions} {
+		t.initial = maps.Clone(t.row.rules)
+		c := cursor{data: instructions}
+		for c.more() && t.location <= address {
+			t.run(&c)
+		}
+		if c.bad {
+			return nil
+		}
+	}
+	t.row.functionOffset, t.row.functionSize = address-e.start, e.size
+	return new(t.row)
+}
+
+func (t *table) set(register uint64, r rule) {
+	if register < registerCount {
+		t.row.rules[register] = r
+	}
+}
+
+func (t *table) restore(register uint64) {
+	delete(t.row.rules, register)
+	if r, ok := t.initial[register]; ok {
+		t.set(register, r)
+	}
+}
+
+func (t *table) savedAt(factor int64) rule {
+	return rule{stored: true, register: frameAddress, offset: factor * t.dataScale}
+}
+
+// run carries out one instruction.
+func (t *table) run(c *cursor) {
+	op := c.byte()
+	operand := uint64(op & 0x3f)
+	if op >= cfaAdvance {
+		op &^= 0x3f
+	}
+	frame := &t.row.frame
+	switch op {
+	case cfaNop, cfaNegateReturnState: // every return address loses its signature anyway
+	case cfaArgumentsSize:
+		c.unsigned()
+	case cfaAdvance:
+		t.location += operand * t.codeScale
+	case cfaAdvance1, cfaAdvance2, cfaAdvance4:
+		t.location += c.fixed(1<<(op-cfaAdvance1)) * t.codeScale
+	case cfaOffset:
+		t.set(operand, t.savedAt(int64(c.unsigned())))
+	case cfaOffsetExtended:
+		t.set(c.unsigned(), t.savedAt(int64(c.unsigned())))
+	case cfaOffsetSigned:
+		t.set(c.unsigned(), t.savedAt(c.signed()))
+	case cfaValueOffset:
+		t.set(c.unsigned(), rule{register: frameAddress, offset: int64(c.unsigned()) * t.dataScale})
+	case cfaValueOffsetSigned:
+		t.set(c.unsigned(), rule{register: frameAddress, offset: c.signed() * t.dataScale})
+	case cfaRegister:
+		t.set(c.unsigned(), rule{register: c.unsigned()})
+	case cfaExpression, cfaValueExpression:
+		t.set(c.unsigned(), rule{stored: op == cfaExpression, expression: string(c.block())})
+	case cfaUndefined:
+		t.set(c.unsigned(), rule{lost: true})
+	case cfaSameValue:
+		delete(t.row.rules, c.unsigned())
+	case cfaRestore:
+		t.restore(operand)
+	case cfaRestoreExtended:
+		t.restore(c.unsigned())
+	case cfaRememberState:
+		t.remembered = append(t.remembered, t.row)
+		t.row.rules = maps.Clone(t.row.rules)
+		if len(t.remembered) > maxRemembered {
+			c.fail()
+		}
+	case cfaRestoreState:
+		if last := len(t.remembered) - 1; last >= 0 {
+			t.row, t.remembered = t.remembered[last], t.remembered[:last]
+		}
+	case cfaDefine:
+		*frame = rule{register: c.unsigned(), offset: int64(c.unsigned())}
+	case cfaDefineSigned:
+		*frame = rule{register: c.unsigned(), offset: c.signed() * t.dataScale}
+	case cfaDefineRegister:
+		frame.register, frame.expression = c.unsigned(), ""
+	case cfaDefineOffset:
+		frame.offset = int64(c.unsigned())
+	case cfaDefineOffsetSigned:
+		frame.offset = c.signed() * t.dataScale
+	case cfaDefineExpression:
+		*frame = rule{expression: string(c.block())}
+	default:
+		c.fail()
+	}
+}

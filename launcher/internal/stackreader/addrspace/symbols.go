@@ -1,0 +1,210 @@
+package addrspace
+
+import (
+	"bytes"
+	"debug/elf"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+)
+
+const (
+	maxSymbols = 16 << 20
+	// maxExportedNames is the most bytes of names that a search by name reads. An interpreter has 50 kB.
+	maxExportedNames = 16 << 20
+	maxAliases       = 16
+)
+
+var (
+	functions cache[place, string]
+	exports   cache[export, uint64]
+	// turns let one rank read a file while the others wait for its answers.
+	turns cache[fileID, *sync.Mutex]
+)
+
+type export struct {
+	file fileID
+	name string
+}
+
+// A Location is what an address of code stands for.
+type Location struct {
+	Function string // empty without a symbol
+	File     string // empty for code that the process made itself
+	Address  uint64 // as the file counts them
+}
+
+// Locate names addresses of code. Give it all at once, as each file is read once a call.
+func (s *Space) Locate(addresses []uint64) map[uint64]Location {
+	located, inFile := map[uint64]Location{}, map[*file][]uint64{}
+	for _, address := range slices.Compact(slices.Sorted(slices.Values(addresses))) {
+		if f := s.fileAt(address); f != nil {
+			inFile[f] = append(inFile[f], address-f.bias)
+		} else {
+			located[address] = Location{Address: address}
+		}
+	}
+	for f, own := range inFile {
+		names := f.functionsAt(own)
+		for _, address := range own {
+			located[address+f.bias] = Location{Function: names[address], File: f.path, Address: address}
+		}
+	}
+	return located
+}
+
+func (f *file) takeTurn() (done func()) {
+	turn := turns.keep(f.id, new(sync.Mutex))
+	turn.Lock()
+	return turn.Unlock
+}
+
+// functionsAt names sorted addresses.
+func (f *file) functionsAt(addresses []uint64) map[uint64]string {
+	defer f.takeTurn()()
+	names := map[uint64]string{}
+	var unknown []uint64
+	for _, address := range addresses {
+		var known bool
+		if names[address], known = functions.get(place{f.id, address}); !known {
+			unknown = append(unknown, address)
+		}
+	}
+	if unknown == nil {
+		return names
+	}
+	c, err := f.open()
+	if err != nil {
+		return names
+	}
+	defer c.close()
+	table, texts := c.symbolTable(elf.SHT_SYMTAB, elf.SHT_DYNSYM)
+	aliases := make([][]string, len(unknown))
+	c.eachSymbol(table, func(symbol elf.Sym64) {
+		if elf.ST_TYPE(symbol.Info) != elf.STT_FUNC {
+			return
+		}
+		for i, _ := slices.BinarySearch(unknown, symbol.Value); i < len(unknown) && unknown[i]-symbol.Value < symbol.Size; i++ {
+			if len(aliases[i]) < maxAliases {
+				aliases[i] = append(aliases[i], c.stringAt(texts, symbol.Name))
+			}
+		}
+	})
+	if c.err != nil {
+		return names
+	}
+	for i, address := range unknown {
+		names[address] = functions.keep(place{f.id, address}, readable(plainest(aliases[i])))
+	}
+	return names
+}
+
+// Exports finds symbols as the dynamic loader would, in the program and then in the libraries whose names start so.
+// It returns the addresses of those that exist, and the file that has the last name.
+func (s *Space) Exports(library string, names ...string) (addresses map[string]uint64, home string, err error) {
+	program, _ := os.Readlink(s.proc + "/exe")
+	addresses = map[string]uint64{}
+	for _, wanted := range []func(path string) bool{
+		func(path string) bool { return path == program },
+		func(path string) bool { return strings.HasPrefix(filepath.Base(path), library) },
+	} {
+		for _, m := range s.mappings {
+			if m.file == nil || !m.executable || !wanted(m.file.path) {
+				continue
+			}
+			found, err := m.file.exported(names)
+			if err != nil && !errors.Is(err, errReplaced) {
+				return nil, "", err
+			}
+			for name, address := range found {
+				if address != 0 && addresses[name] == 0 {
+					addresses[name] = address + m.file.bias
+					if name == names[len(names)-1] {
+						home = m.file.path
+					}
+				}
+			}
+		}
+	}
+	return addresses, home, nil
+}
+
+// exported returns the addresses of dynamic symbols, in the file's own numbering. A name that it does not define gets 0.
+func (f *file) exported(names []string) (map[string]uint64, error) {
+	if err := f.load(); err != nil || f.id == 0 {
+		return nil, err
+	}
+	defer f.takeTurn()()
+	found := map[string]uint64{}
+	for _, name := range names {
+		if address, ok := exports.get(export{f.id, name}); ok {
+			found[name] = address
+		}
+	}
+	if len(found) == len(names) {
+		return found, nil
+	}
+	c, err := f.open()
+	if err != nil {
+		return nil, f.unreadable(err)
+	}
+	defer c.close()
+	table, section := c.symbolTable(elf.SHT_DYNSYM)
+	texts := make([]byte, min(section.Size, maxExportedNames))
+	c.read(texts, section.Off)
+	c.eachSymbol(table, func(symbol elf.Sym64) {
+		name, _, _ := bytes.Cut(texts[min(int(symbol.Name), len(texts)):], []byte{0})
+		if i := slices.IndexFunc(names, func(wanted string) bool { return wanted == string(name) }); i >= 0 {
+			found[names[i]] = symbol.Value
+		}
+	})
+	if c.err != nil {
+		return nil, f.unreadable(c.err)
+	}
+	for _, name := range names {
+		exports.keep(export{f.id, name}, found[name])
+	}
+	return found, nil
+}
+
+// unreadable hides the cause's type, so that an error about a file is not taken for one about the process.
+func (f *file) unreadable(cause error) error {
+	if errors.Is(cause, errReplaced) {
+		return cause
+	}
+	return fmt.Errorf("%s cannot be read: %s", f.path, cause.Error())
+}
+
+// symbolTable returns the first kind of table that the file has, and its names. Both are empty if it has none.
+func (c *contents) symbolTable(kinds ...elf.SectionType) (table, texts elf.Section64) {
+	for _, kind := range kinds {
+		for _, section := range c.sections {
+			if elf.SectionType(section.Type) == kind && int(section.Link) < len(c.sections) {
+				return section, c.sections[section.Link]
+			}
+		}
+	}
+	return table, texts
+}
+
+// eachSymbol visits the defined symbols through a small buffer, where debug/elf would hold them all.
+func (c *contents) eachSymbol(table elf.Section64, visit func(elf.Sym64)) {
+	buffer, order := make([]byte, 2048*elf.Sym64Size), binary.LittleEndian
+	size := min(table.Size, maxSymbols*elf.Sym64Size)
+	for done := uint64(0); done < size; done += uint64(len(buffer)) {
+		entries := buffer[:min(size-done, uint64(len(buffer)))]
+		if !c.read(entries, table.Off+done) {
+			return
+		}
+		for entry := range slices.Chunk(entries, elf.Sym64Size) {
+			if len(entry) == elf.Sym64Size && elf.SectionIndex(order.Uint16(entry[6:])) != elf.SHN_UNDEF {
+				visit(elf.Sym64{Name: order.Uint32(entry), Info: entry[4], Value: order.Uint64(entry[8:]), Size: order.Uint64(entry[16:])})
+			}
+		}
+	}
+}

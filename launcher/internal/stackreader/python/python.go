@@ -1,0 +1,183 @@
+// Package python reads the frames of a CPython interpreter that is running in another process.
+package python
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+
+	"github.com/gorun-hpc/gorun/launcher/internal/stackreader/addrspace"
+)
+
+const (
+	// attempts is how often a read is tried. The interpreter goes on meanwhile, and may free what is being read.
+	attempts = 10
+	// maxStates bounds the interpreters and threads together.
+	maxStates = 4096
+)
+
+var (
+	// ErrAbsent says that a process has no interpreter.
+	ErrAbsent = errors.New("it runs no Python that gorun can find")
+	errTorn   = errors.New("its Python frames kept changing while they were read, or are damaged")
+)
+
+// An Interpreter is CPython in one process.
+type Interpreter struct {
+	Version string // such as "3.12"
+	File    string // the program or library that it is in
+
+	layout   layout
+	runtime  uint64
+	codeType uint64
+	view     *addrspace.Memory
+}
+
+// A Thread is a thread that Python knows.
+type Thread struct {
+	ID       int // the kernel's, as the process's own namespace numbers it
+	LibcID   int // the same id according to glibc, which corrects it after a fork; meaningless with another C library
+	HoldsGIL bool
+	Frames   []Frame // the innermost first
+	Err      error   // why some or all of them are missing
+
+	state uint64
+}
+
+// A Frame is a call of a Python function.
+type Frame struct {
+	Function, File string
+	Line           int // 0 if unknown
+}
+
+// Find returns a process's interpreter.
+func Find(space *addrspace.Space) (*Interpreter, error) {
+	symbols, home, err := space.Exports("libpython", "_PyRuntime", "PyCode_Type", "Py_Version", "Py_NewRef", "_PyEval_EvalFrameDefault")
+	if err != nil {
+		return nil, err
+	}
+	in := &Interpreter{File: home, runtime: symbols["_PyRuntime"], codeType: symbols["PyCode_Type"], view: space.Memory()}
+	minor := 10 // which brought Py_NewRef, while 3.11 brought Py_Version
+	switch {
+	case in.codeType == 0:
+		return nil, ErrAbsent
+	case in.runtime == 0:
+		return nil, errors.New("its Python does not export _PyRuntime, through which gorun finds the frames")
+	case symbols["Py_Version"] != 0:
+		minor = in.view.Int(symbols["Py_Version"]) >> 16 & 0xff
+	case symbols["Py_NewRef"] == 0:
+		return nil, errors.New("its Python is older than 3.10, the first that gorun reads")
+	}
+	in.Version = fmt.Sprintf("3.%d", minor)
+	if in.layout, err = layoutOf(minor, in.view, in.runtime); err != nil {
+		return nil, fmt.Errorf("it runs Python %s, and %w", in.Version, err)
+	}
+	return in, nil
+}
+
+// Threads returns the threads that are in Python code, the newest first, with at most limit frames each.
+func (in *Interpreter) Threads(ctx context.Context, limit int) ([]Thread, error) {
+	var all, inPython []Thread
+	if !in.try(func() (whole bool) { all, whole = in.list(); return whole }) {
+		return nil, errTorn
+	}
+	for _, t := range all {
+		if err := ctx.Err(); err != nil {
+			return inPython, err
+		}
+		t.Frames, t.Err = in.confirmedFrames(t.state, limit+1)
+		if len(t.Frames) > limit {
+			t.Frames, t.Err = t.Frames[:limit], fmt.Errorf("it is more than %d calls deep", limit)
+		}
+		if t.Frames != nil || t.Err != nil {
+			inPython = append(inPython, t)
+		}
+	}
+	return inPython, nil
+}
+
+// confirmedFrames returns the calls that two readings share. One alone may join calls that were made at different times.
+func (in *Interpreter) confirmedFrames(state uint64, limit int) ([]Frame, error) {
+	var earlier, later []Frame
+	readings := 0
+	confirmed := in.try(func() bool {
+		frames, whole := in.frames(state, limit)
+		if in.view.Err() != nil || !whole {
+			return false
+		}
+		earlier, later, readings = later, frames, readings+1
+		return readings > 1 && (earlier == nil && later == nil || len(shared(earlier, later)) > 0)
+	})
+	if !confirmed {
+		return nil, errTorn
+	}
+	return shared(earlier, later), nil
+}
+
+// shared returns the outer frames of b that a has too, down to the first that has moved to another line.
+func shared(a, b []Frame) []Frame {
+	i, j := len(a), len(b)
+	for i > 0 && j > 0 && a[i-1].Function == b[j-1].Function && a[i-1].File == b[j-1].File {
+		if i, j = i-1, j-1; a[i].Line != b[j].Line {
+			break
+		}
+	}
+	return b[j:]
+}
+
+// try repeats a read, on fresh memory, until it makes sense.
+func (in *Interpreter) try(read func() (whole bool)) bool {
+	for range attempts {
+		if whole := read(); in.view.Err() == nil && whole {
+			return true
+		}
+		in.view = in.view.Fresh()
+	}
+	return false
+}
+
+func (in *Interpreter) list() (threads []Thread, whole bool) {
+	l, v, left := &in.layout, in.view, maxStates
+	for interpreter := v.Word(in.runtime + l.FirstInterpreter); interpreter != 0 && left > 0; interpreter = v.Word(interpreter + l.NextInterpreter) {
+		left--
+		holder := in.gilHolder(interpreter)
+		for state := v.Word(interpreter + l.FirstThread); state != 0 && left > 0; state = v.Word(state + l.NextThread) {
+			left--
+			id, libcID := in.threadIDs(state)
+			threads = append(threads, Thread{ID: id, LibcID: libcID, HoldsGIL: state == holder, state: state})
+		}
+	}
+	return threads, left > 0
+}
+
+func (in *Interpreter) gilHolder(interpreter uint64) uint64 {
+	l, gil := &in.layout, interpreter
+	switch {
+	case l.Minor <= 11:
+		gil = in.runtime
+	case l.Minor == 12:
+		gil = in.view.Word(interpreter + l.GIL)
+	}
+	if gil == 0 || in.view.Int(gil+l.GILLocked) != 1 {
+		return 0
+	}
+	return in.view.Word(gil + l.GILHolder)
+}
+
+// threadIDs returns the ID and LibcID of a thread.
+func (in *Interpreter) threadIDs(state uint64) (id, libcID int) {
+	// A pthread_t is the address of a structure in which glibc keeps the kernel's id.
+	idInPthread := uint64(0x2d0)
+	if runtime.GOARCH == "arm64" {
+		idInPthread = 0xd0
+	}
+	// This read fails for a thread that has exited. It uses another view, so that the list does not count as torn.
+	fromLibc := func(pthread uint64) int { return in.view.Fresh().Int(pthread + idInPthread) }
+	field := state + in.layout.ThreadID
+	if in.layout.Minor == 10 { // which has only the pthread_t
+		id = fromLibc(in.view.Word(field))
+		return id, id
+	}
+	return int(in.view.Word(field)), fromLibc(in.view.Word(field - 8))
+}
