@@ -29,7 +29,7 @@ const (
 type profiler struct {
 	file  userfile.Result
 	step  int
-	hosts map[*pool.Host]<-chan timeline.Reading // the step's, and their clocks at its start
+	hosts map[*pool.Host]<-chan timeline.ClockOffset // the step's, and their clocks at its start
 }
 
 // traceStart matches the beginning of what timeline.WriteTrace writes.
@@ -54,9 +54,9 @@ func (p *profiler) sent(ctx context.Context, h *pool.Host, step int, message wir
 		return
 	}
 	if step != p.step || p.hosts == nil {
-		p.step, p.hosts = step, map[*pool.Host]<-chan timeline.Reading{}
+		p.step, p.hosts = step, map[*pool.Host]<-chan timeline.ClockOffset{}
 	}
-	first := make(chan timeline.Reading, 1)
+	first := make(chan timeline.ClockOffset, 1)
 	p.hosts[h] = first
 	go func() {
 		reading, _ := readClock(ctx, h) // without it, drift is not allowed for
@@ -64,15 +64,15 @@ func (p *profiler) sent(ctx context.Context, h *pool.Host, step int, message wir
 	}()
 }
 
-func readClock(ctx context.Context, h *pool.Host) (timeline.Reading, error) {
-	reading := timeline.NewReading()
+func readClock(ctx context.Context, h *pool.Host) (timeline.ClockOffset, error) {
+	reading := timeline.NewClockOffset()
 	for range clockRounds {
 		before := profile.Now()
 		clock, err := pool.Ask[wire.Clock](ctx, h, wire.ReadClock{})
 		if err != nil {
-			return timeline.Reading{}, err
+			return timeline.ClockOffset{}, err
 		}
-		reading.Narrow(before, clock.Now, profile.Now())
+		reading.AddRoundTrip(before, clock.Now, profile.Now())
 	}
 	return reading, nil
 }

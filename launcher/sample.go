@@ -9,22 +9,23 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/supervisor"
 )
 
-// samplePause is the mean time between a sample's looks. It varies, so that they do not fall in step with the job.
+// samplePause is the mean time between a sample's inspections. It varies, so that they do not fall in step with the job.
 const samplePause = 80 * time.Millisecond
 
-// takeSample looks at the job again and again, and returns the last answer. It ends early with the attempt, or once left is closed.
-func takeSample(length time.Duration, look func() (supervisor.Answer, bool), left <-chan struct{}) (last supervisor.Answer, sample *stackmerge.Sample, ok bool) {
+// takeSample inspects the job repeatedly, and returns the last answer with the counts.
+// It ends early if the attempt ends, or if left is closed because the client has gone.
+func takeSample(length time.Duration, inspect func() (supervisor.Answer, bool), left <-chan struct{}) (last supervisor.Answer, sample *stackmerge.Sample, ok bool) {
 	sample = new(stackmerge.Sample)
 	for end := time.Now().Add(length); ; {
-		answer, answered := look()
-		if !answered || answer.Snapshot == nil || sample.Looks > 0 && answer.Attempt != last.Attempt {
-			if sample.Looks == 0 {
+		answer, answered := inspect()
+		if !answered || answer.Snapshot == nil || sample.Inspections > 0 && answer.Attempt != last.Attempt {
+			if sample.Inspections == 0 {
 				return answer, nil, answered
 			}
 			return last, sample, true
 		}
 		last = answer
-		sample.Add(*answer.Snapshot.View)
+		sample.Add(*answer.Snapshot.Stacks)
 		if time.Now().After(end) {
 			return last, sample, true
 		}
@@ -43,9 +44,9 @@ type sampleJSON struct {
 }
 
 func (j *jobJSON) addSample(sample *stackmerge.Sample) {
-	j.Summary, j.Sample = sample.Sentence(), &sampleJSON{Looks: sample.Looks, Stragglers: sample.Stragglers()}
+	j.Summary, j.Sample = sample.Sentence(), &sampleJSON{Looks: sample.Inspections, Stragglers: sample.Stragglers()}
 	for i := range j.Ranks {
-		if share, ok := sample.Waiting(i); ok {
+		if share, ok := sample.WaitingShare(i); ok {
 			j.Ranks[i].Waiting = &share
 		}
 	}

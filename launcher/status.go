@@ -109,8 +109,8 @@ func (j jobJSON) String() string {
 
 func (j *jobJSON) addSnapshot(snapshot event.Snapshot) {
 	j.Ranks, j.NCCL = snapshot.JSON(), snapshot.NCCL.Lines
-	if snapshot.View != nil {
-		j.Behind = snapshot.View.Behind()
+	if snapshot.Stacks != nil {
+		j.Behind = snapshot.Stacks.Behind()
 	}
 }
 
@@ -241,7 +241,7 @@ func (s *session) describe(query StatusQuery, answer supervisor.Answer, sample *
 	case answer.Snapshot == nil:
 		return heading + job.State + ": " + job.Summary + "\n"
 	case sample != nil && query.Stacks:
-		return heading + sampleText(sample) + answer.Snapshot.View.Stacks()
+		return heading + sampleText(sample) + answer.Snapshot.Stacks.Text()
 	case sample != nil:
 		return heading + sampleText(sample)
 	}

@@ -15,45 +15,45 @@ func Now() time.Duration {
 	return time.Duration(clock.Nano())
 }
 
-// A Moment is one instant by all of a process's clocks.
-type Moment struct {
-	shared time.Duration // by Now
-	own    time.Time     // Go reads the same clock with no system call, but tells only differences
-	ticks  int64
+// A Timestamp is one instant by all of a process's clocks.
+type Timestamp struct {
+	monotonic time.Duration // by Now
+	goTime    time.Time     // Go reads the same clock with no system call, but tells only differences
+	ticks     int64
 }
 
-// Mark returns the present.
-func Mark() (m Moment) {
+// TakeTimestamp returns the present.
+func TakeTimestamp() (m Timestamp) {
 	for tries, narrowest := 0, time.Duration(math.MaxInt64); tries < 4; tries++ { // any one may be interrupted
 		before, own, counted, after := Now(), time.Now(), ticks(), Now()
 		if after-before < narrowest {
-			narrowest, m = after-before, Moment{(before + after) / 2, own, counted}
+			narrowest, m = after-before, Timestamp{(before + after) / 2, own, counted}
 		}
 	}
 	return m
 }
 
-// ticksKeepTime reports whether the kernel itself trusts the counter to be steady, and alike on all CPUs.
+// ticksAreReliable reports whether the kernel itself trusts the counter to be steady, and alike on all CPUs.
 // Reading it takes a third as long as asking for the time, which would be most of a record's cost.
-func ticksKeepTime() bool {
+func ticksAreReliable() bool {
 	source, _ := os.ReadFile("/sys/devices/system/clocksource/clocksource0/current_clocksource")
 	return string(source) == "tsc\n" && ticks() != 0
 }
 
-// inNanoseconds converts a copy of a region whose times are ticks, at their rate between two moments.
-func (r region) inNanoseconds(first, last Moment) {
-	rate := float64(last.shared-first.shared) / float64(last.ticks-first.ticks)
+// convertTicks converts a copy of a region whose times are ticks, at their rate between two moments.
+func (r region) convertTicks(first, last Timestamp) {
+	rate := float64(last.monotonic-first.monotonic) / float64(last.ticks-first.ticks)
 	span := func(d *time.Duration) { *d = time.Duration(float64(*d) * rate) }
 	instants := func(all ...*time.Duration) {
 		for _, t := range all {
 			if *t != 0 {
-				*t = first.shared + time.Duration(float64(int64(*t)-first.ticks)*rate)
+				*t = first.monotonic + time.Duration(float64(int64(*t)-first.ticks)*rate)
 			}
 		}
 	}
 	h := r.header
-	instants(&h.began, &h.left, &h.since)
-	span(&h.inside)
+	instants(&h.began, &h.ended, &h.countedUntil)
+	span(&h.timeInCalls)
 	for mode := range h.totals {
 		for kind := range h.totals[mode] {
 			span(&h.totals[mode][kind].Time)

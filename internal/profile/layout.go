@@ -16,7 +16,7 @@ const Version = 1
 
 const (
 	// These bound the calls that are kept, of a job and of one rank.
-	mostInJob, mostInRank, fewestInRank = 1 << 19, 1 << 16, 1 << 4
+	maxCallsPerJob, maxCallsPerRank, minCallsPerRank = 1 << 19, 1 << 16, 1 << 4
 	// regionAlignment is the largest size of a page.
 	regionAlignment = 64 << 10
 )
@@ -32,7 +32,7 @@ const (
 	Device     Mode = 1 << iota // the buffers are on a GPU
 	Background                  // the library ran it behind the program
 	Waiting                     // the program waited for its request
-	modes
+	modeCount
 )
 
 // A Sort is what calls are totalled by.
@@ -63,8 +63,8 @@ type Call struct {
 	algorithm [10]byte
 }
 
-// CallBytes is the size of a Call in memory.
-const CallBytes = int(unsafe.Sizeof(Call{}))
+// callBytes is the size of a Call in memory.
+const callBytes = int(unsafe.Sizeof(Call{}))
 
 // Algorithm returns the name of a collective's, or "".
 func (c *Call) Algorithm() string { return string(bytes.TrimRight(c.algorithm[:], "\x00")) }
@@ -75,17 +75,17 @@ type Total struct {
 	Time  time.Duration
 }
 
-const kinds = 64 // that there is room for
+const maxKinds = 64 // that there is room for
 
 // A header starts a rank's region. After it come the time that the rank has waited for each other, and a ring of calls.
 type header struct {
-	inTicks     bool          // the region's times count the processor's ticks, until Read converts them
-	began, left time.Duration // left is 0 until Close
-	made        uint64
-	inside      time.Duration // for which some goroutine was in a call, up to since
-	since       time.Duration
-	open        int64 // calls that the program is in
-	totals      [modes][kinds]Total
+	inTicks      bool          // the region's times count the processor's ticks, until Read converts them
+	began, ended time.Duration // left is 0 until Close
+	calls        uint64
+	timeInCalls  time.Duration // for which some goroutine was in a call, up to since
+	countedUntil time.Duration
+	activeCalls  int64 // calls that the program is in
+	totals       [modeCount][maxKinds]Total
 }
 
 // A region is one rank's part of the memory.
@@ -97,12 +97,12 @@ type region struct {
 
 // Capacity returns how many calls each rank of a job keeps. It is a power of two.
 func Capacity(ranks int) int {
-	return min(max(mostInJob>>bits.Len(uint(ranks-1)), fewestInRank), mostInRank)
+	return min(max(maxCallsPerJob>>bits.Len(uint(ranks-1)), minCallsPerRank), maxCallsPerRank)
 }
 
 // RegionBytes returns the memory that each rank of a job needs.
 func RegionBytes(ranks int) int {
-	size := int(unsafe.Sizeof(header{})) + 8*ranks + Capacity(ranks)*CallBytes
+	size := int(unsafe.Sizeof(header{})) + 8*ranks + Capacity(ranks)*callBytes
 	return (size + regionAlignment - 1) / regionAlignment * regionAlignment
 }
 

@@ -29,32 +29,32 @@ func open(t testing.TB, ranks int) (*Recorder, *os.File) {
 
 func TestALongCallOutlivesItsPlace(t *testing.T) {
 	const ranks = 1 << 15
-	began := Mark()
+	began := TakeTimestamp()
 	r, file := open(t, ranks)
 	listening := r.Begin(Sort{Kind: status.Recv}, 0, 0, Nobody, "")
 	for i := range Capacity(ranks) {
 		r.End(r.Begin(Sort{Kind: status.Barrier}, 0, i, Nobody, "doubletree"), &Outcome{Awaited: Nobody})
 	}
 	r.End(listening, &Outcome{Awaited: 5, Received: true, Tag: 99})
-	host, kept, err := Read(file, []int{3}, ranks, began, Mark())
+	host, kept, err := Read(file, []int{3}, ranks, began, TakeTimestamp())
 	if err != nil {
 		t.Fatal(err)
 	}
-	calls, _ := Next(kept, host.Ranks[0].Kept)
+	calls, _ := DecodeCalls(kept, host.Ranks[0].KeptCalls)
 	for i, c := range calls {
 		if int(c.Number) != i || c.Algorithm() != "doubletree" || c.Awaited != Nobody {
 			t.Errorf("call %d is %+v", i, c)
 		}
 	}
 	// Calls that overlap count once.
-	if listened := host.Totals[Sort{Kind: status.Recv}].Time; len(calls) != Capacity(ranks) || (host.Ranks[0].Inside-listened).Abs() > 1 || host.Awaited[5] != listened {
+	if listened := host.Totals[Sort{Kind: status.Recv}].Time; len(calls) != Capacity(ranks) || (host.Ranks[0].TimeInCalls-listened).Abs() > 1 || host.Awaited[5] != listened {
 		t.Errorf("got %d calls and %+v", len(calls), host)
 	}
 }
 
 func TestTimesAreThoseOfTheSharedClock(t *testing.T) {
-	for _, inTicks := range []bool{false, ticksKeepTime()} {
-		began := Mark()
+	for _, inTicks := range []bool{false, ticksAreReliable()} {
+		began := TakeTimestamp()
 		r, file := open(t, 2)
 		r.header.inTicks = inTicks
 		before := Now()
@@ -62,12 +62,12 @@ func TestTimesAreThoseOfTheSharedClock(t *testing.T) {
 		time.Sleep(20 * time.Millisecond)
 		r.End(span, &Outcome{Awaited: Nobody})
 		after := Now()
-		_, kept, err := Read(file, []int{0}, 2, began, Mark())
+		_, kept, err := Read(file, []int{0}, 2, began, TakeTimestamp())
 		if err != nil {
 			t.Fatal(err)
 		}
 		const slack = time.Millisecond
-		if calls, _ := Next(kept, 1); calls[0].Start < before-slack || calls[0].End > after+slack || calls[0].End-calls[0].Start < 20*time.Millisecond-slack {
+		if calls, _ := DecodeCalls(kept, 1); calls[0].Start < before-slack || calls[0].End > after+slack || calls[0].End-calls[0].Start < 20*time.Millisecond-slack {
 			t.Errorf("in ticks %v: a sleep between %v and %v is recorded as %+v", inTicks, before, after, calls[0])
 		}
 	}

@@ -22,14 +22,14 @@ type Host struct {
 type Rank struct {
 	Rank         int
 	Began, Ended time.Duration
-	Inside       time.Duration // for which some goroutine of the program was in a call
-	Made         uint64        // calls
-	Kept         int           // the latest of those
+	TimeInCalls  time.Duration // for which some goroutine of the program was in a call
+	Calls        uint64        // calls
+	KeptCalls    int           // the latest of those
 }
 
 // Read returns what the given ranks of a job left in their regions of file. They ran between two moments.
 // calls holds the bytes of each rank's kept calls in turn, oldest first. Ranks that recorded nothing are left out.
-func Read(file io.ReaderAt, locals []int, size int, began, ended Moment) (host Host, calls []byte, err error) {
+func Read(file io.ReaderAt, locals []int, size int, began, ended Timestamp) (host Host, calls []byte, err error) {
 	host = Host{Size: size, Totals: map[Sort]Total{}, Awaited: map[int]time.Duration{}}
 	memory := make([]byte, RegionBytes(size))
 	r := regionOf(memory, size)
@@ -42,16 +42,16 @@ func Read(file io.ReaderAt, locals []int, size int, began, ended Moment) (host H
 			continue
 		}
 		if h.inTicks {
-			r.inNanoseconds(began, ended)
+			r.convertTicks(began, ended)
 		}
-		rank := Rank{Rank: id, Began: h.began, Ended: cmp.Or(h.left, ended.shared), Inside: h.inside, Made: h.made, Kept: int(min(h.made, uint64(len(r.ring))))}
-		if h.open > 0 {
-			rank.Inside += rank.Ended - h.since
+		rank := Rank{Rank: id, Began: h.began, Ended: cmp.Or(h.ended, ended.monotonic), TimeInCalls: h.timeInCalls, Calls: h.calls, KeptCalls: int(min(h.calls, uint64(len(r.ring))))}
+		if h.activeCalls > 0 {
+			rank.TimeInCalls += rank.Ended - h.countedUntil
 		}
 		host.Ranks = append(host.Ranks, rank)
 		host.add(r)
-		for i := range rank.Kept {
-			calls = append(calls, r.ring[(h.made-uint64(rank.Kept-i))%uint64(len(r.ring))].bytes()...)
+		for i := range rank.KeptCalls {
+			calls = append(calls, r.ring[(h.calls-uint64(rank.KeptCalls-i))%uint64(len(r.ring))].bytes()...)
 		}
 	}
 	return host, calls, nil
@@ -75,11 +75,11 @@ func (h *Host) add(r region) {
 // Plus returns the sum of two totals.
 func (t Total) Plus(other Total) Total { return Total{t.Calls + other.Calls, t.Time + other.Time} }
 
-func (c *Call) bytes() []byte { return unsafe.Slice((*byte)(unsafe.Pointer(c)), CallBytes) }
+func (c *Call) bytes() []byte { return unsafe.Slice((*byte)(unsafe.Pointer(c)), callBytes) }
 
-// Next takes up to count calls off the front of what Read returned.
-func Next(calls []byte, count int) (taken []Call, rest []byte) {
-	taken = make([]Call, min(count, len(calls)/CallBytes))
+// DecodeCalls takes up to count calls off the front of what Read returned.
+func DecodeCalls(calls []byte, count int) (taken []Call, rest []byte) {
+	taken = make([]Call, min(count, len(calls)/callBytes))
 	for i := range taken {
 		calls = calls[copy(taken[i].bytes(), calls):]
 	}

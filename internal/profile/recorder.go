@@ -11,7 +11,7 @@ import (
 
 // A Recorder is a rank's side of its region. It is safe for concurrent use.
 type Recorder struct {
-	epoch Moment
+	epoch Timestamp
 
 	mu sync.Mutex
 	region
@@ -24,13 +24,13 @@ func Open(file *os.File, localRank, ranks int) (*Recorder, error) {
 	if err != nil {
 		return nil, fmt.Errorf("mapping the memory for --profile: %w", err)
 	}
-	r := &Recorder{epoch: Mark(), region: regionOf(memory, ranks)}
+	r := &Recorder{epoch: TakeTimestamp(), region: regionOf(memory, ranks)}
 	h := r.header
 	if h.began == 0 {
-		h.inTicks = ticksKeepTime()
+		h.inTicks = ticksAreReliable()
 		h.began = r.now()
 	}
-	h.left, h.open = 0, 0
+	h.ended, h.activeCalls = 0, 0
 	return r, nil
 }
 
@@ -38,7 +38,7 @@ func (r *Recorder) now() time.Duration {
 	if r.header.inTicks {
 		return time.Duration(ticks())
 	}
-	return r.epoch.shared + time.Since(r.epoch.own)
+	return r.epoch.monotonic + time.Since(r.epoch.goTime)
 }
 
 // A Span is a call that has begun.
@@ -52,14 +52,14 @@ type Span struct {
 func (r *Recorder) Begin(sort Sort, bytes, number, peer int, algorithm string) Span {
 	now, h := r.now(), r.header
 	r.mu.Lock()
-	span := Span{h.made, now, sort}
-	c := r.slot(h.made)
+	span := Span{h.calls, now, sort}
+	c := r.slot(h.calls)
 	c.Start, c.End, c.Bytes, c.Number, c.Peer, c.Awaited, c.Sort = now, 0, int64(bytes), int32(number), int32(peer), Nobody, sort
 	c.setAlgorithm(algorithm)
-	h.made++
+	h.calls++
 	if sort.Mode&Background == 0 {
-		if h.open++; h.open == 1 {
-			h.since = max(now, h.since)
+		if h.activeCalls++; h.activeCalls == 1 {
+			h.countedUntil = max(now, h.countedUntil)
 		}
 	}
 	r.mu.Unlock()
@@ -86,7 +86,7 @@ type Outcome struct {
 func (r *Recorder) End(span Span, o *Outcome) {
 	now, h := r.now(), r.header
 	r.mu.Lock()
-	if h.made-span.serial <= uint64(len(r.ring)) { // or later calls have taken its place
+	if h.calls-span.serial <= uint64(len(r.ring)) { // or later calls have taken its place
 		c := r.slot(span.serial)
 		c.End, c.Awaited = now, int32(o.Awaited)
 		if o.Received {
@@ -96,15 +96,15 @@ func (r *Recorder) End(span Span, o *Outcome) {
 			c.setAlgorithm(o.Algorithm)
 		}
 	}
-	total := &h.totals[span.sort.Mode%modes][span.sort.Kind%kinds]
+	total := &h.totals[span.sort.Mode%modeCount][span.sort.Kind%maxKinds]
 	total.Calls++
 	total.Time += now - span.start
 	if o.Awaited >= 0 {
 		r.awaited[o.Awaited] += now - span.start
 	}
 	if span.sort.Mode&Background == 0 {
-		if h.open--; h.open == 0 && now > h.since {
-			h.inside, h.since = h.inside+now-h.since, now
+		if h.activeCalls--; h.activeCalls == 0 && now > h.countedUntil {
+			h.timeInCalls, h.countedUntil = h.timeInCalls+now-h.countedUntil, now
 		}
 	}
 	r.mu.Unlock()
@@ -114,5 +114,5 @@ func (r *Recorder) End(span Span, o *Outcome) {
 func (r *Recorder) Leave() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.header.left = r.now()
+	r.header.ended = r.now()
 }

@@ -17,8 +17,8 @@ type recording struct {
 	file  *os.File
 	ranks []int
 	size  int
-	began profile.Moment
-	ended atomic.Pointer[profile.Moment]
+	began profile.Timestamp
+	ended atomic.Pointer[profile.Timestamp]
 }
 
 // record returns nil unless the job has --profile, which leaves out spawned ranks.
@@ -30,7 +30,7 @@ func (s *step) record() (*recording, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &recording{step: s.id, file: os.NewFile(uintptr(fd), "profile"), size: len(s.layout.HostOf), began: profile.Mark()}
+	r := &recording{step: s.id, file: os.NewFile(uintptr(fd), "profile"), size: len(s.layout.HostOf), began: profile.TakeTimestamp()}
 	for _, rank := range s.ranks {
 		r.ranks = append(r.ranks, rank.ID)
 	}
@@ -54,7 +54,7 @@ func (r *recording) descriptors() []int {
 // end notes that the ranks are gone.
 func (r *recording) end() {
 	if r != nil {
-		r.ended.CompareAndSwap(nil, new(profile.Mark()))
+		r.ended.CompareAndSwap(nil, new(profile.TakeTimestamp()))
 	}
 }
 

@@ -57,8 +57,8 @@ func (s Snapshot) JSON() []RankJSON {
 			Missing: cmp.Or(r.Report.Program.Missing, main.Missing),
 			Threads: r.threadsJSON(main),
 		}
-		if s.View != nil {
-			ranks[i].WaitsIn = s.View.WaitsIn(i)
+		if s.Stacks != nil {
+			ranks[i].WaitsIn = s.Stacks.WaitsIn(i)
 		}
 	}
 	return ranks
@@ -92,8 +92,8 @@ func (r RankState) threadsJSON(main stack.Thread) (threads []threadJSON) {
 
 func describeFrames(frames []stack.Frame) []string {
 	described := []string{}
-	for _, frame := range stackmerge.Visible(frames) {
-		described = append(described, stackmerge.Describe(frame))
+	for _, frame := range stackmerge.VisibleFrames(frames) {
+		described = append(described, stackmerge.DescribeFrame(frame))
 	}
 	return described
 }

@@ -20,8 +20,8 @@ const (
 
 // A Snapshot is what the ranks were doing at one moment.
 type Snapshot struct {
-	Summary string           // who waits for whom in the library
-	View    *stackmerge.View // nil unless stacks were asked for
+	Summary string             // who waits for whom in the library
+	Stacks  *stackmerge.Result // nil unless stacks were asked for
 	NCCL    NCCL
 	Ranks   []RankState
 }
@@ -41,10 +41,10 @@ type RankState struct {
 
 // Lead says in a line or two who waits for whom, and where. It may be empty.
 func (s Snapshot) Lead() string {
-	if s.View == nil {
+	if s.Stacks == nil {
 		return s.Summary
 	}
-	return strings.TrimSpace(s.View.Sentence() + "\n" + s.Summary)
+	return strings.TrimSpace(s.Stacks.Sentence() + "\n" + s.Summary)
 }
 
 // Text implements Event.
@@ -54,8 +54,8 @@ func (s Snapshot) Text() string {
 		text.WriteString(lead + "\n")
 	}
 	text.WriteString(table(s.rows()))
-	if s.View != nil {
-		text.WriteString(s.View.Stacks())
+	if s.Stacks != nil {
+		text.WriteString(s.Stacks.Text())
 	}
 	if len(s.NCCL.Lines) > 0 {
 		text.WriteString("\nNCCL on " + s.NCCL.Host + " says:\n  | " + strings.Join(s.NCCL.Lines, "\n  | ") + "\n")
@@ -64,10 +64,10 @@ func (s Snapshot) Text() string {
 }
 
 func (s Snapshot) rows() []RankState {
-	if s.View == nil || len(s.Ranks) <= maxRows {
+	if s.Stacks == nil || len(s.Ranks) <= maxRows {
 		return s.Ranks
 	}
-	behind := s.View.Behind()
+	behind := s.Stacks.Behind()
 	behind = behind[:min(len(behind), culpritRows)]
 	return slices.DeleteFunc(slices.Clone(s.Ranks), func(r RankState) bool { return !slices.Contains(behind, r.Rank.Number) })
 }

@@ -32,16 +32,16 @@ func Query(ctx context.Context, pids []int, setting string) []string {
 		number, _ := strconv.ParseUint(text, 10, 16)
 		port = uint16(number)
 	}
-	for socket, address := range listeners(port) {
-		if slices.ContainsFunc(pids, func(pid int) bool { return holds(pid, socket) }) {
-			return ask(ctx, netip.AddrPortFrom(address, port))
+	for socket, address := range loopbackListeners(port) {
+		if slices.ContainsFunc(pids, func(pid int) bool { return hasSocket(pid, socket) }) {
+			return requestStatus(ctx, netip.AddrPortFrom(address, port))
 		}
 	}
 	return nil
 }
 
-// listeners returns the loopback address of each socket that listens there on a port, by the name that /proc gives it.
-func listeners(port uint16) map[string]netip.Addr {
+// loopbackListeners returns the loopback address of each socket that listens there on a port, by the name that /proc gives it.
+func loopbackListeners(port uint16) map[string]netip.Addr {
 	const listening = "0A"
 	found := map[string]netip.Addr{}
 	for file, loopback := range map[string]netip.Addr{"tcp": netip.AddrFrom4([4]byte{127, 0, 0, 1}), "tcp6": netip.IPv6Loopback()} {
@@ -74,7 +74,7 @@ func parseAddress(digits string) netip.Addr {
 	return address.Unmap()
 }
 
-func holds(pid int, socket string) bool {
+func hasSocket(pid int, socket string) bool {
 	descriptors, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid))
 	return slices.ContainsFunc(descriptors, func(path string) bool {
 		target, _ := os.Readlink(path)
@@ -82,7 +82,7 @@ func holds(pid int, socket string) bool {
 	})
 }
 
-func ask(ctx context.Context, address netip.AddrPort) []string {
+func requestStatus(ctx context.Context, address netip.AddrPort) []string {
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", address.String())
 	if err != nil {
 		return nil
@@ -96,11 +96,11 @@ func ask(ctx context.Context, address netip.AddrPort) []string {
 		return nil
 	}
 	text, _ := io.ReadAll(answer)
-	return findings(string(text))
+	return errorsAndWarnings(string(text))
 }
 
-// findings keeps what stands under the headings Errors and Warnings, which end the answer.
-func findings(answer string) []string {
+// errorsAndWarnings keeps what stands under the headings Errors and Warnings, which end the answer.
+func errorsAndWarnings(answer string) []string {
 	_, text, complete := strings.Cut(answer, "\nErrors\n")
 	if !complete {
 		return []string{"its status did not come in time, as when a process does not answer; `ncclras` there waits longer"}

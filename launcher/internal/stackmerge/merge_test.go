@@ -70,7 +70,7 @@ func TestAnyJobFitsOneScreen(t *testing.T) {
 		ranks[i].Report = in(stack.Running, "", slices.Repeat([]stack.Frame{python("f", "/proj/a.py", i), python("g", "/proj/a.py", i)}, 100)...)
 	}
 	v := Merge(ranks)
-	text := v.Sentence() + "\n" + v.Stacks()
+	text := v.Sentence() + "\n" + v.Text()
 	if strings.Count(text, "\n") > 45 || len(text) > 2000 || !strings.Contains(text, "wait in all_reduce") || !strings.Contains(text, "not shown") {
 		t.Errorf("got:\n%s", text)
 	}
@@ -104,7 +104,7 @@ func TestStalls(t *testing.T) {
 		"a stream of messages":              {job(4, spinning("comm.Send(a)"), spinning("comm.Recv(buffer)")), job(4, spinning("comm.Send(a)"), spinning("comm.Recv(buffer)")), false},
 		"a master and its workers":          {job(4, crunches, spinning("comm.recv()")), job(4, crunches, spinning("comm.recv()")), false},
 	} {
-		if after := Merge(c.after); (after.LooksStuck() && after.Continues(Merge(c.before))) != c.stalled {
+		if after := Merge(c.after); (after.SeemsStalled() && after.NoProgressSince(Merge(c.before))) != c.stalled {
 			t.Errorf("%s: want stalled to be %v", name, c.stalled)
 		}
 	}

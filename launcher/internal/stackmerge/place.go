@@ -20,71 +20,71 @@ type Rank struct {
 	GaveUp bool            // it has failed for want of a peer, whatever it does since
 }
 
-// A standing is what can be said of a rank before its frames are read.
-type standing int
+// A condition is what can be said of a rank before its frames are read.
+type condition int
 
 const (
-	seen    standing = iota
-	unknown          // it has no stack
+	hasStack condition = iota
+	noStack            // it has no stack
 	gaveUp
 	exited
-	silent  // its host gave no answer
-	stopped // by a signal
+	noAnswer // its host gave no answer
+	stopped  // by a signal
 )
 
-// A place is where a rank is.
-type place struct {
+// A rankStack is where a rank is.
+type rankStack struct {
 	Rank
-	standing standing
-	frames   []stack.Frame // of the main thread, as far as they matter
-	wait     wait
-	asleep   bool
-	helper   *helper // what the main thread waits for within the rank
-	key      string  // equal for ranks that are in the same place
+	condition condition
+	frames    []stack.Frame // of the main thread, as far as they matter
+	wait      wait
+	asleep    bool
+	delegate  *delegate // what the main thread waits for within the rank
+	key       string    // equal for ranks that are in the same place
 }
 
-// A helper is another thread or process of a rank.
-type helper struct {
+// A delegate is another thread or process of a rank.
+type delegate struct {
 	title  string
 	frames []stack.Frame
 }
 
-func (known recogniser) locate(r Rank) *place {
+func (known waitCache) analyse(r Rank) *rankStack {
 	main := MainThread(r.Report.Program)
-	p := &place{Rank: r, asleep: main.State == stack.Sleeping}
-	p.frames, p.wait = known.cut(Visible(main.Frames))
-	if r.Report.Line != "" && (p.wait.kind == working || p.frames[0].Language == stack.Native) {
-		if w := waitOfLine(r.Report.Line); w.kind != working {
+	p := &rankStack{Rank: r, asleep: main.State == stack.Sleeping}
+	p.frames, p.wait = known.cutAtWait(VisibleFrames(main.Frames))
+	if r.Report.Line != "" && (p.wait.kind == notWaiting || p.frames[0].Language == stack.Native) {
+		if w := waitOfLine(r.Report.Line); w.kind != notWaiting {
 			p.wait = wait{call: w.call, kind: max(w.kind, p.wait.kind)}
-			if w.kind > perhaps { // mpi4py's collectives of objects are made of different calls on each rank
+			if w.kind > maybeWaiting { // mpi4py's collectives of objects are made of different calls on each rank
 				p.frames = p.frames[max(slices.IndexFunc(p.frames, isPython), 0):]
 			}
 		}
 	}
 	switch {
 	case r.GaveUp:
-		p.standing, p.frames = gaveUp, nil
+		p.condition, p.frames = gaveUp, nil
 	case r.Report.State == "":
-		p.standing = silent
+		p.condition = noAnswer
 	case r.Report.Program.State == stack.Stopped || r.Report.Program.PID == 0 && r.Report.State == string(stack.Stopped):
-		p.standing = stopped
+		p.condition = stopped
 	case r.Report.PID == 0 && r.Report.State != "starting":
-		p.standing = exited
+		p.condition = exited
 	case len(p.frames) == 0:
-		p.standing = unknown
+		p.condition = noStack
 	}
-	if p.standing != seen {
+	if p.condition != hasStack {
 		p.wait = wait{}
 	}
-	if p.standing == seen && p.wait.kind == working {
-		p.helper = findHelper(r.Report, main)
+	if p.condition == hasStack && p.wait.kind == notWaiting {
+		p.delegate = findDelegate(r.Report, main)
 	}
-	p.key = fmt.Sprint(p.standing, p.wait.call, keyOf(p.frames))
-	if p.standing != seen { // Ranks with the same frames are in the same place, even if one's inner frames could not be read.
-		p.key += p.missing()
+	p.key = fmt.Sprint(p.condition, p.wait.call, keyOf(p.frames))
+	if p.condition != hasStack { // Ranks with the same frames are in the same place, even if one's inner frames could not be read.
+		p.key += p.missingReason()
 	}
-	if p.helper != nil {
-		p.key += keyOf(p.helper.frames)
+	if p.delegate != nil {
+		p.key += keyOf(p.delegate.frames)
 	}
 	return p
 }
@@ -98,8 +98,8 @@ func keyOf(frames []stack.Frame) string {
 	return key.String()
 }
 
-func (p *place) missing() string {
-	switch p.standing {
+func (p *rankStack) missingReason() string {
+	switch p.condition {
 	case exited:
 		return p.Report.State
 	case gaveUp:
@@ -109,31 +109,31 @@ func (p *place) missing() string {
 }
 
 // In these files of Python's own library a thread waits for another, or for a worker process.
-var handovers = []string{"threading.py", "queue.py", "queues.py", "selectors.py", "connection.py", "popen_fork.py"}
+var handoffFiles = []string{"threading.py", "queue.py", "queues.py", "selectors.py", "connection.py", "popen_fork.py"}
 
-func isHandingOver(frames []stack.Frame) bool {
+func waitsForHandoff(frames []stack.Frame) bool {
 	i := slices.IndexFunc(frames, isPython)
-	return i >= 0 && !isOwn(frames[i]) && slices.Contains(handovers, path.Base(frames[i].File))
+	return i >= 0 && !isUserCode(frames[i]) && slices.Contains(handoffFiles, path.Base(frames[i].File))
 }
 
-// findHelper finds the busy worker of a main thread that waits for one, as for a data loader, or the thread that keeps it from the GIL.
-func findHelper(report wire.RankReport, main stack.Thread) *helper {
-	handsOver := isHandingOver(main.Frames)
+// findDelegate finds the busy worker of a main thread that waits for one, as for a data loader, or the thread that keeps it from the GIL.
+func findDelegate(report wire.RankReport, main stack.Thread) *delegate {
+	handsOver := waitsForHandoff(main.Frames)
 	for _, worker := range report.Workers {
-		if frames := sinceFork(MainThread(worker).Frames); handsOver && isBusy(frames) {
-			return &helper{title: fmt.Sprintf("worker process %d", worker.PID), frames: frames}
+		if frames := sinceFork(MainThread(worker).Frames); handsOver && runsUserCode(frames) {
+			return &delegate{title: fmt.Sprintf("worker process %d", worker.PID), frames: frames}
 		}
 	}
 	for _, thread := range report.Program.Threads {
-		if thread.ID != main.ID && thread.ID != 0 && (handsOver || thread.HoldsGIL && main.State != stack.Running) && isBusy(thread.Frames) {
-			return &helper{title: fmt.Sprintf("thread %d", thread.ID), frames: thread.Frames}
+		if thread.ID != main.ID && thread.ID != 0 && (handsOver || thread.HoldsGIL && main.State != stack.Running) && runsUserCode(thread.Frames) {
+			return &delegate{title: fmt.Sprintf("thread %d", thread.ID), frames: thread.Frames}
 		}
 	}
 	return nil
 }
 
-func isBusy(frames []stack.Frame) bool {
-	return !isHandingOver(frames) && slices.ContainsFunc(frames, func(f stack.Frame) bool { return isPython(f) && isOwn(f) })
+func runsUserCode(frames []stack.Frame) bool {
+	return !waitsForHandoff(frames) && slices.ContainsFunc(frames, func(f stack.Frame) bool { return isPython(f) && isUserCode(f) })
 }
 
 // sinceFork drops the frames that a worker process has from its parent.
@@ -144,44 +144,44 @@ func sinceFork(frames []stack.Frame) []stack.Frame {
 	return frames
 }
 
-// site returns the frame of the program's own at which the rank is, if it has frames.
-func (p *place) site() (stack.Frame, bool) {
-	if p.helper != nil {
-		return innermostOwn(p.helper.frames)
+// mainFrame returns the frame of the program's own at which the rank is, if it has frames.
+func (p *rankStack) mainFrame() (stack.Frame, bool) {
+	if p.delegate != nil {
+		return innermostUserFrame(p.delegate.frames)
 	}
-	return innermostOwn(p.frames)
+	return innermostUserFrame(p.frames)
 }
 
-// doing continues the name of one rank or several. A wait says where it was called from only if asked.
-func (p *place) doing(several, withCaller bool) string {
+// describe continues the name of one rank or several. A wait says where it was called from only if asked.
+func (p *rankStack) describe(several, withCaller bool) string {
 	verb := func(one, more string) string {
 		if several {
 			return more
 		}
 		return one
 	}
-	frame, placed := p.site()
+	frame, placed := p.mainFrame()
 	at := ""
 	if placed {
-		at = " in " + brief(frame)
+		at = " in " + describeBriefly(frame)
 	}
 	switch {
-	case p.standing == gaveUp:
+	case p.condition == gaveUp:
 		return "gave up waiting"
-	case p.standing == exited:
+	case p.condition == exited:
 		return p.Report.State
-	case p.standing == silent:
+	case p.condition == noAnswer:
 		return verb("gives", "give") + " no answer"
-	case p.standing == stopped:
+	case p.condition == stopped:
 		return verb("is", "are") + " stopped" + at
-	case p.standing == unknown || !placed:
+	case p.condition == noStack || !placed:
 		return verb("is ", "are ") + p.Report.State + ", with no stack"
-	case p.wait.kind != working && withCaller && isOwn(frame):
-		return verb("waits", "wait") + " in " + p.wait.call + ", called from " + brief(frame)
-	case p.wait.kind != working:
+	case p.wait.kind != notWaiting && withCaller && isUserCode(frame):
+		return verb("waits", "wait") + " in " + p.wait.call + ", called from " + describeBriefly(frame)
+	case p.wait.kind != notWaiting:
 		return verb("waits", "wait") + " in " + p.wait.call
-	case p.helper != nil && !several:
-		return "is" + at + ", in its " + p.helper.title
+	case p.delegate != nil && !several:
+		return "is" + at + ", in its " + p.delegate.title
 	}
 	return verb("is", "are") + at
 }

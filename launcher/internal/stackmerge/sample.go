@@ -13,55 +13,55 @@ const (
 	// A straggler waits in at most stragglerShare of the looks, while some rank does so in at least heldShare.
 	// Or else its share is heldShare below the median, since in real training even the slowest rank spends time in collectives.
 	stragglerShare = 0.1
-	heldShare      = 0.3
+	delayedShare   = 0.3
 	// maxRows is the most ranks that get a row each. Beyond it, ranks with like shares have one.
 	maxRows = 16
 )
 
 // A Sample counts where ranks are over many views. The zero value is ready.
 type Sample struct {
-	Looks int
-	ranks []*tally
+	Inspections int
+	ranks       []*tally
 }
 
 type tally struct {
-	place         *place
-	looks, waited int
-	where         map[string]int
+	rank              *rankStack
+	withStack, waited int
+	locations         map[string]int
 }
 
 // Add counts a view. One of other ranks than the last starts the count afresh.
-func (s *Sample) Add(v View) {
-	if len(s.ranks) != len(v.places) {
+func (s *Sample) Add(v Result) {
+	if len(s.ranks) != len(v.ranks) {
 		*s = Sample{}
-		for range v.places {
-			s.ranks = append(s.ranks, &tally{where: map[string]int{}})
+		for range v.ranks {
+			s.ranks = append(s.ranks, &tally{locations: map[string]int{}})
 		}
 	}
-	s.Looks++
-	for i, p := range v.places {
+	s.Inspections++
+	for i, p := range v.ranks {
 		t := s.ranks[i]
-		t.place = p
-		frame, placed := p.site()
+		t.rank = p
+		frame, placed := p.mainFrame()
 		if !placed {
 			continue
 		}
-		t.looks++
+		t.withStack++
 		// Without a GPU, a backward pass that is in no collective is computing.
-		if p.wait.kind > perhaps || p.wait.kind == perhaps && p.HasGPU {
+		if p.wait.kind > maybeWaiting || p.wait.kind == maybeWaiting && p.HasGPU {
 			t.waited++
-			t.where[p.wait.call]++
+			t.locations[p.wait.call]++
 		} else {
-			t.where[brief(frame)]++
+			t.locations[describeBriefly(frame)]++
 		}
 	}
 }
 
-func (t *tally) share() float64 { return float64(t.waited) / float64(max(t.looks, 1)) }
+func (t *tally) share() float64 { return float64(t.waited) / float64(max(t.withStack, 1)) }
 
-// Waiting returns the share of the looks in which the rank at an index waited, if any of them had its stack.
-func (s *Sample) Waiting(index int) (share float64, ok bool) {
-	return s.ranks[index].share(), s.ranks[index].looks > 0
+// WaitingShare returns the share of the looks in which the rank at an index waited, if any of them had its stack.
+func (s *Sample) WaitingShare(index int) (share float64, ok bool) {
+	return s.ranks[index].share(), s.ranks[index].withStack > 0
 }
 
 func (s *Sample) stragglers() (slow, held []*tally) {
@@ -72,9 +72,9 @@ func (s *Sample) stragglers() (slow, held []*tally) {
 	slices.Sort(all)
 	for _, t := range s.ranks {
 		switch {
-		case t.looks > 0 && t.share() <= max(stragglerShare, all[len(all)/2]-heldShare):
+		case t.withStack > 0 && t.share() <= max(stragglerShare, all[len(all)/2]-delayedShare):
 			slow = append(slow, t)
-		case t.share() >= heldShare:
+		case t.share() >= delayedShare:
 			held = append(held, t)
 		}
 	}
@@ -87,51 +87,51 @@ func (s *Sample) stragglers() (slow, held []*tally) {
 // Stragglers returns the numbers of the ranks that wait far less than others.
 func (s *Sample) Stragglers() []int {
 	slow, _ := s.stragglers()
-	return numbers(placesOf(slow))
+	return rankNumbers(ranksOf(slow))
 }
 
 // Sentence names the stragglers.
 func (s *Sample) Sentence() string {
 	slow, held := s.stragglers()
 	if slow == nil {
-		return fmt.Sprintf("no rank stands out in %d looks", s.Looks)
+		return fmt.Sprintf("no rank stands out in %d looks", s.Inspections)
 	}
 	how := "never waited in"
 	if slices.ContainsFunc(slow, func(t *tally) bool { return t.waited > 0 }) {
-		how = "waited in only " + shares(slow) + " of"
+		how = "waited in only " + formatShares(slow) + " of"
 	}
 	return fmt.Sprintf("%s %s %d looks, being mostly in %s; %s waited %s of the time",
-		name(placesOf(slow), true), how, s.Looks, mostly(slow), name(placesOf(held), false), shares(held))
+		nameRanks(ranksOf(slow), true), how, s.Inspections, commonestLocation(slow), nameRanks(ranksOf(held), false), formatShares(held))
 }
 
 // Table lists the ranks, those that wait least first.
 func (s *Sample) Table() string {
-	sorted := slices.SortedStableFunc(slices.Values(s.ranks), func(a, b *tally) int { return cmp.Compare(a.band(), b.band()) })
+	sorted := slices.SortedStableFunc(slices.Values(s.ranks), func(a, b *tally) int { return cmp.Compare(a.decile(), b.decile()) })
 	var text strings.Builder
 	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "WAITS\tWHO\tMOSTLY IN")
 	for len(sorted) > 0 {
 		n := 1
-		for len(s.ranks) > maxRows && n < len(sorted) && sorted[n].band() == sorted[0].band() {
+		for len(s.ranks) > maxRows && n < len(sorted) && sorted[n].decile() == sorted[0].decile() {
 			n++
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\n", shares(sorted[:n]), name(placesOf(sorted[:n]), true), mostly(sorted[:n]))
+		fmt.Fprintf(table, "%s\t%s\t%s\n", formatShares(sorted[:n]), nameRanks(ranksOf(sorted[:n]), true), commonestLocation(sorted[:n]))
 		sorted = sorted[n:]
 	}
 	_ = table.Flush()
 	return text.String()
 }
 
-// band is the share in tenths. Ranks that were never seen come last.
-func (t *tally) band() int {
-	if t.looks == 0 {
+// decile is the share in tenths. Ranks that were never seen come last.
+func (t *tally) decile() int {
+	if t.withStack == 0 {
 		return 11
 	}
 	return int(10 * t.share())
 }
 
-func shares(tallies []*tally) string {
-	if tallies[0].looks == 0 {
+func formatShares(tallies []*tally) string {
+	if tallies[0].withStack == 0 {
 		return "-"
 	}
 	least, most := 1.0, 0.0
@@ -141,23 +141,23 @@ func shares(tallies []*tally) string {
 	return strings.Join(slices.Compact([]string{fmt.Sprintf("%.0f", 100*least), fmt.Sprintf("%.0f", 100*most)}), "-") + "%"
 }
 
-func mostly(tallies []*tally) string {
+func commonestLocation(tallies []*tally) string {
 	counts := map[string]int{}
 	for _, t := range tallies {
-		for where, n := range t.where {
+		for where, n := range t.locations {
 			counts[where] += n
 		}
 	}
 	if len(counts) == 0 {
-		return tallies[0].place.doing(len(tallies) > 1, false)
+		return tallies[0].rank.describe(len(tallies) > 1, false)
 	}
 	return slices.MaxFunc(slices.Sorted(maps.Keys(counts)), func(a, b string) int { return cmp.Compare(counts[a], counts[b]) })
 }
 
-func placesOf(tallies []*tally) []*place {
-	places := make([]*place, len(tallies))
+func ranksOf(tallies []*tally) []*rankStack {
+	places := make([]*rankStack, len(tallies))
 	for i, t := range tallies {
-		places[i] = t.place
+		places[i] = t.rank
 	}
 	return places
 }

@@ -19,14 +19,14 @@ const goLibrary = "github.com/gorun-hpc/gorun/"
 type waitKind int
 
 const (
-	working     waitKind = iota
-	perhaps              // it may be waiting for peers, or computing: a backward pass, or a wait for the GPU
-	forPeer              // a message
-	forAllPeers          // a collective
+	notWaiting     waitKind = iota
+	maybeWaiting            // it may be waiting for peers, or computing: a backward pass, or a wait for the GPU
+	messageWait             // a message
+	collectiveWait          // a collective
 )
 
-// A rule recognises the calls of one library in which a rank waits.
-type rule struct {
+// A waitRule recognises the calls of one library in which a rank waits.
+type waitRule struct {
 	kind           waitKind
 	file, function *regexp.Regexp // the function's first group, if it has one, names the call
 }
@@ -36,41 +36,41 @@ const (
 	mpiMessages    = `[Rr]ecv|[Mm]recv|[Ss]s?end|[Ss]endrecv\w*|[Ww]ait(?:all|any|some)?|[Tt]est(?:all|any|some)?|[IiMm]?[Pp]robe`
 )
 
-// rules are compiled on first use, as every agent and launcher would otherwise pay for them at its start.
-var rules = sync.OnceValue(func() []rule {
-	match := func(kind waitKind, file, function string) rule {
-		return rule{kind: kind, file: regexp.MustCompile(file), function: regexp.MustCompile(`^(?:` + function + `)$`)}
+// frameRules are compiled on first use, as every agent and launcher would otherwise pay for them at its start.
+var frameRules = sync.OnceValue(func() []waitRule {
+	match := func(kind waitKind, file, function string) waitRule {
+		return waitRule{kind: kind, file: regexp.MustCompile(file), function: regexp.MustCompile(`^(?:` + function + `)$`)}
 	}
-	return []rule{
-		match(forAllPeers, `/torch/distributed/`, `_?(all_reduce|all_gather|all_to_all|reduce|broadcast|gather|scatter|barrier|monitored_barrier)\w*`),
-		match(forAllPeers, `/torch/distributed/`, `(init_process_group|new_group|destroy_process_group)`),
-		match(forPeer, `/torch/distributed/`, `(send|recv)(?:_object_list)?`),
-		match(forAllPeers, `/torch/nn/parallel/distributed\.py$`, `(_sync_buffers|_sync_module_buffers)`),
-		match(perhaps, `/torch/`, `(backward|synchronize)`),
-		match(forAllPeers, `/jax/experimental/multihost_utils\.py$`, `(sync_global_devices|process_allgather|broadcast_one_to_all|assert_equal)`),
-		match(forAllPeers, `/jax/_src/distributed\.py$`, `(initialize|shutdown)`),
-		match(perhaps, `/jax/`, `(block_until_ready|device_get|_value)`),
-		match(forAllPeers, ``, `P?(MPI_(?:`+mpiCollectives+`|Init|Init_thread|Finalize|Neighbor_\w+|Comm_(?:split|dup|create)\w*|Win_fence|File_\w+_all))(?:_c)?`),
-		match(forPeer, ``, `P?(MPI_(?:`+mpiMessages+`))(?:_c)?`),
-		match(forAllPeers, `libtorch`, `(c10d::Reducer::finalize_backward|c10d::\w*Work\w*::wait|c10d::ProcessGroup\w*::Work\w*::wait)`),
-		match(forAllPeers, ``, `(nccl(?:CommInitRank\w*|GroupEnd|CommDestroy))`),
-		match(forAllPeers, ``, `(gloo::(?:allreduce|allgather|barrier|broadcast|alltoall))`),
-		match(perhaps, ``, `(cu(?:da)?(?:Stream|Event|Ctx|Device)Synchronize|hip(?:Stream|Event|Device)Synchronize)\w*`),
-		match(forAllPeers, `\.go$`, regexp.QuoteMeta(goLibrary)+`collective(?:/gpu)?\.(?:\(\*\w+\)\.)?(`+mpiCollectives+`|ReduceScatter|Split|Init|NewComm)(?:[A-Z]\w*)?(?:\[\.\.\.\])?`),
-		match(forPeer, `\.go$`, regexp.QuoteMeta(goLibrary)+`collective(?:/gpu)?\.(?:\(\*\w+\)\.)?(`+mpiMessages+`)(?:[A-Z]\w*)?(?:\[\.\.\.\])?`),
+	return []waitRule{
+		match(collectiveWait, `/torch/distributed/`, `_?(all_reduce|all_gather|all_to_all|reduce|broadcast|gather|scatter|barrier|monitored_barrier)\w*`),
+		match(collectiveWait, `/torch/distributed/`, `(init_process_group|new_group|destroy_process_group)`),
+		match(messageWait, `/torch/distributed/`, `(send|recv)(?:_object_list)?`),
+		match(collectiveWait, `/torch/nn/parallel/distributed\.py$`, `(_sync_buffers|_sync_module_buffers)`),
+		match(maybeWaiting, `/torch/`, `(backward|synchronize)`),
+		match(collectiveWait, `/jax/experimental/multihost_utils\.py$`, `(sync_global_devices|process_allgather|broadcast_one_to_all|assert_equal)`),
+		match(collectiveWait, `/jax/_src/distributed\.py$`, `(initialize|shutdown)`),
+		match(maybeWaiting, `/jax/`, `(block_until_ready|device_get|_value)`),
+		match(collectiveWait, ``, `P?(MPI_(?:`+mpiCollectives+`|Init|Init_thread|Finalize|Neighbor_\w+|Comm_(?:split|dup|create)\w*|Win_fence|File_\w+_all))(?:_c)?`),
+		match(messageWait, ``, `P?(MPI_(?:`+mpiMessages+`))(?:_c)?`),
+		match(collectiveWait, `libtorch`, `(c10d::Reducer::finalize_backward|c10d::\w*Work\w*::wait|c10d::ProcessGroup\w*::Work\w*::wait)`),
+		match(collectiveWait, ``, `(nccl(?:CommInitRank\w*|GroupEnd|CommDestroy))`),
+		match(collectiveWait, ``, `(gloo::(?:allreduce|allgather|barrier|broadcast|alltoall))`),
+		match(maybeWaiting, ``, `(cu(?:da)?(?:Stream|Event|Ctx|Device)Synchronize|hip(?:Stream|Event|Device)Synchronize)\w*`),
+		match(collectiveWait, `\.go$`, regexp.QuoteMeta(goLibrary)+`collective(?:/gpu)?\.(?:\(\*\w+\)\.)?(`+mpiCollectives+`|ReduceScatter|Split|Init|NewComm)(?:[A-Z]\w*)?(?:\[\.\.\.\])?`),
+		match(messageWait, `\.go$`, regexp.QuoteMeta(goLibrary)+`collective(?:/gpu)?\.(?:\(\*\w+\)\.)?(`+mpiMessages+`)(?:[A-Z]\w*)?(?:\[\.\.\.\])?`),
 	}
 })
 
 // lineRules do the same by the text of a Python line, for calls that have no Python frame of their own.
-var lineRules = sync.OnceValue(func() []rule {
+var lineRules = sync.OnceValue(func() []waitRule {
 	// Most names in lower case could be anything's, as in torch.gather, so they count only on what is called a communicator.
 	const unmistakable = `|allreduce|allgather|alltoall|bcast|barrier`
 	const method = `(?:(?i:comm|world)\w*\.(%s)|\.(%s))\(`
 	capitals := func(names string) string { return regexp.MustCompile(`\[([A-Z])[a-z]\]`).ReplaceAllString(names, "$1") }
-	return []rule{
-		{kind: forAllPeers, function: regexp.MustCompile(fmt.Sprintf(method, mpiCollectives, capitals(mpiCollectives)+unmistakable))},
-		{kind: forPeer, function: regexp.MustCompile(fmt.Sprintf(method, mpiMessages, `Recv|Ss?end|Sendrecv|Wait(?:all|any|some)?|Probe`))},
-		{kind: perhaps, function: regexp.MustCompile(`\.(item|tolist|cpu|block_until_ready)\(\)`)},
+	return []waitRule{
+		{kind: collectiveWait, function: regexp.MustCompile(fmt.Sprintf(method, mpiCollectives, capitals(mpiCollectives)+unmistakable))},
+		{kind: messageWait, function: regexp.MustCompile(fmt.Sprintf(method, mpiMessages, `Recv|Ss?end|Sendrecv|Wait(?:all|any|some)?|Probe`))},
+		{kind: maybeWaiting, function: regexp.MustCompile(`\.(item|tolist|cpu|block_until_ready)\(\)`)},
 	}
 })
 
@@ -80,7 +80,7 @@ type wait struct {
 	call string
 }
 
-func (r rule) find(text string) wait {
+func (r waitRule) find(text string) wait {
 	if groups := r.function.FindStringSubmatch(text); groups != nil {
 		return wait{kind: r.kind, call: cmp.Or(groups[1:]...)}
 	}
@@ -89,24 +89,24 @@ func (r rule) find(text string) wait {
 
 func waitOfLine(line string) wait {
 	for _, r := range lineRules() {
-		if w := r.find(line); w.kind != working {
+		if w := r.find(line); w.kind != notWaiting {
 			return w
 		}
 	}
 	return wait{}
 }
 
-// A recogniser remembers what it has found of frames, since ranks have nearly the same ones.
-type recogniser map[[2]string]wait
+// A waitCache remembers what it has found of frames, since ranks have nearly the same ones.
+type waitCache map[[2]string]wait
 
-func (known recogniser) waitOf(f stack.Frame) wait {
+func (known waitCache) waitOf(f stack.Frame) wait {
 	key := [2]string{f.File, f.Function}
 	w, ok := known[key]
 	if ok {
 		return w
 	}
-	for _, r := range rules() {
-		if w = r.find(f.Function); w.kind != working && r.file.MatchString(f.File) {
+	for _, r := range frameRules() {
+		if w = r.find(f.Function); w.kind != notWaiting && r.file.MatchString(f.File) {
 			known[key] = w
 			return w
 		}
@@ -115,27 +115,27 @@ func (known recogniser) waitOf(f stack.Frame) wait {
 	return wait{}
 }
 
-// cut finds the outermost call that waits, and drops the frames inside it, which differ from one moment to the next.
-func (known recogniser) cut(frames []stack.Frame) ([]stack.Frame, wait) {
+// cutAtWait finds the outermost call that waits, and drops the frames inside it, which differ from one moment to the next.
+func (known waitCache) cutAtWait(frames []stack.Frame) ([]stack.Frame, wait) {
 	kept, found := frames, wait{}
 	for i, f := range slices.Backward(frames) {
 		switch w := known.waitOf(f); {
-		case w.kind == working && found.kind != working && isOwn(f): // it has called back into the program
+		case w.kind == notWaiting && found.kind != notWaiting && isUserCode(f): // it has called back into the program
 			kept, found = frames, wait{}
-		case w.kind != working && found.kind == working:
+		case w.kind != notWaiting && found.kind == notWaiting:
 			kept, found = frames[i:], w
-		case found.kind == perhaps && w.kind > perhaps:
+		case found.kind == maybeWaiting && w.kind > maybeWaiting:
 			found.kind = w.kind
 		}
-		if found.kind > perhaps {
+		if found.kind > maybeWaiting {
 			break
 		}
 	}
 	return kept, found
 }
 
-// isOwn guesses whether a frame is of the user's program, and not of a library.
-func isOwn(f stack.Frame) bool {
+// isUserCode guesses whether a frame is of the user's program, and not of a library.
+func isUserCode(f stack.Frame) bool {
 	switch f.Language {
 	case stack.Python:
 		return !strings.HasPrefix(f.File, "<frozen") && !strings.Contains(f.File, "-packages/") &&
@@ -147,9 +147,9 @@ func isOwn(f stack.Frame) bool {
 	return f.Function != "" && f.Function != "_start" && !strings.HasPrefix(f.File, "[") && !strings.Contains(path.Base(f.File), ".so")
 }
 
-// innermostOwn returns the frame that best says where the program is.
-func innermostOwn(frames []stack.Frame) (_ stack.Frame, ok bool) {
-	for _, wanted := range []func(stack.Frame) bool{isOwn, isPython, func(f stack.Frame) bool { return f.Function != "" }} {
+// innermostUserFrame returns the frame that best says where the program is.
+func innermostUserFrame(frames []stack.Frame) (_ stack.Frame, ok bool) {
+	for _, wanted := range []func(stack.Frame) bool{isUserCode, isPython, func(f stack.Frame) bool { return f.Function != "" }} {
 		if i := slices.IndexFunc(frames, wanted); i >= 0 {
 			return frames[i], true
 		}
@@ -169,18 +169,18 @@ func functionOf(f stack.Frame) string {
 	return strings.TrimPrefix(f.Function, goLibrary)
 }
 
-// Describe returns a frame as "function (file:line)".
-func Describe(f stack.Frame) string {
+// DescribeFrame returns a frame as "function (file:line)".
+func DescribeFrame(f stack.Frame) string {
 	if f.Line == 0 {
 		return functionOf(f) + " (" + f.File + ")"
 	}
 	return fmt.Sprintf("%s (%s:%d)", functionOf(f), f.File, f.Line)
 }
 
-// brief is like Describe, without the folder.
-func brief(f stack.Frame) string {
+// describeBriefly is like Describe, without the folder.
+func describeBriefly(f stack.Frame) string {
 	f.File = path.Base(f.File)
-	return Describe(f)
+	return DescribeFrame(f)
 }
 
 // MainThread returns the thread or goroutine that runs a program's main.
@@ -193,10 +193,10 @@ func MainThread(p stack.Process) stack.Thread {
 	return stack.Thread{}
 }
 
-// Visible leaves out the inner frames of gorun's Go library, and its own goroutines.
-func Visible(frames []stack.Frame) []stack.Frame {
+// VisibleFrames leaves out the inner frames of gorun's Go library, and its own goroutines.
+func VisibleFrames(frames []stack.Frame) []stack.Frame {
 	for i, f := range slices.Backward(frames) {
-		if strings.HasPrefix(f.Function, goLibrary) && !slices.ContainsFunc(frames[:i], isOwn) {
+		if strings.HasPrefix(f.Function, goLibrary) && !slices.ContainsFunc(frames[:i], isUserCode) {
 			if i == len(frames)-1 {
 				return nil
 			}

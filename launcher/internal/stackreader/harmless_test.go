@@ -14,7 +14,7 @@ func checkTransfers(t *testing.T, readsOfEach int) {
 	check := func(t *testing.T, s *subject) {
 		withNativeFrames := 0
 		for range readsOfEach {
-			p := s.look(stack.Full)
+			p := s.read(stack.Full)
 			if p.State == stack.Exiting {
 				break
 			}
@@ -57,10 +57,10 @@ func TestStoppedProcessStaysStopped(t *testing.T) {
 	t.Parallel()
 	s := start(t, compile(t, "gcc", "stuck.c", "-O0"), "spin")
 	needSampler(t)
-	s.lookUntil("spin")
+	s.readUntil("spin")
 	s.signal(syscall.SIGSTOP)
 	s.await(stack.Stopped)
-	p := s.look(stack.Full)
+	p := s.read(stack.Full)
 	wantCalls(t, p, "spin", "main")
 	if p.State != stack.Stopped || s.task().state != stack.Stopped {
 		t.Errorf("got %+v", p)

@@ -20,9 +20,9 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/stack"
 )
 
-var looks = flag.Int("looks", 40, "how often some tests read a changing stack")
+var reads = flag.Int("looks", 40, "how often some tests read a changing stack")
 
-const patience = 2 * time.Minute
+const testTimeout = 2 * time.Minute
 
 // A subject is a process to look at.
 type subject struct {
@@ -64,17 +64,17 @@ func start(t *testing.T, program string, args ...string) *subject {
 	return s
 }
 
-func (s *subject) look(depth stack.Depth) stack.Process {
-	ctx, cancel := context.WithTimeout(s.t.Context(), patience)
+func (s *subject) read(depth stack.Depth) stack.Process {
+	ctx, cancel := context.WithTimeout(s.t.Context(), testTimeout)
 	defer cancel()
 	return Read(ctx, s.Process.Pid, depth)
 }
 
-// lookUntil looks until the main thread's innermost named function is one of these.
-func (s *subject) lookUntil(innermost ...string) (p stack.Process) {
+// readUntil looks until the main thread's innermost named function is one of these.
+func (s *subject) readUntil(innermost ...string) (p stack.Process) {
 	s.t.Helper()
 	if !eventually(func() bool {
-		p = s.look(stack.Full)
+		p = s.read(stack.Full)
 		return len(functions(p)) > 0 && slices.Contains(innermost, functions(p)[0])
 	}) {
 		s.t.Fatalf("never in %v: %+v", innermost, p)
@@ -98,7 +98,7 @@ func (s *subject) signal(signal syscall.Signal) {
 }
 
 func eventually(holds func() bool) bool {
-	for end := time.Now().Add(patience / 4); !holds(); time.Sleep(5 * time.Millisecond) {
+	for end := time.Now().Add(testTimeout / 4); !holds(); time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(end) {
 			return false
 		}

@@ -166,7 +166,7 @@ func addNative(ctx context.Context, threads []stack.Thread, tasks []task, space 
 		if t.Frames != nil {
 			frames = calledByPython(frames, interpreter)
 		} else if s.err != nil && t.Missing == "" {
-			t.Missing = reason(s.err)
+			t.Missing = explain(s.err)
 		}
 		t.Frames = append(frames, t.Frames...)
 	}

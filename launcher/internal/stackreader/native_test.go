@@ -58,7 +58,7 @@ func TestHeavyNativeAgreesWithEuStack(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := start(t, compile(t, c.compiler, c.source, strings.Fields(c.flags)...), "tangle")
-			wantCalls(t, s.lookUntil("pause", "clock_nanosleep"), c.calls...)
+			wantCalls(t, s.readUntil("pause", "clock_nanosleep"), c.calls...)
 			tasks, _ := liveTasks(s.Process.Pid)
 			for _, task := range tasks {
 				eventually(func() bool { return readTask(task.pid, task.id).state == stack.Sleeping })
@@ -90,18 +90,18 @@ func TestNativeProgram(t *testing.T) {
 	program := compile(t, "gcc", "stuck.c", "-O1")
 	t.Run("like threads are listed once", func(t *testing.T) {
 		s := start(t, program, "tangle")
-		if !eventually(func() bool { p := s.look(stack.Full); return len(p.Threads) == 2 && p.Threads[1].Others == 2 }) {
-			t.Errorf("got %+v", s.look(stack.Full))
+		if !eventually(func() bool { p := s.read(stack.Full); return len(p.Threads) == 2 && p.Threads[1].Others == 2 }) {
+			t.Errorf("got %+v", s.read(stack.Full))
 		}
-		if p := s.look(stack.PythonOnly); p.Threads != nil || !strings.Contains(p.Missing, "no Python") {
+		if p := s.read(stack.PythonOnly); p.Threads != nil || !strings.Contains(p.Missing, "no Python") {
 			t.Errorf("got %+v", p)
 		}
 	})
 	t.Run("at any instruction, the kernel's too", func(t *testing.T) {
 		needSampler(t)
 		s := start(t, program, "watch_clock")
-		for range *looks {
-			p := s.look(stack.Full)
+		for range *reads {
+			p := s.read(stack.Full)
 			if p.Threads[0].Missing != errNoSample.Error() { // On an overloaded machine it may get no CPU in time.
 				wantCalls(t, p, "watch_clock", "main")
 			}
@@ -112,7 +112,7 @@ func TestNativeProgram(t *testing.T) {
 		if runtime.GOARCH != "amd64" {
 			t.Skip("only amd64's stacks are searched")
 		}
-		p := start(t, program, "multiply").lookUntil("kernel")
+		p := start(t, program, "multiply").readUntil("kernel")
 		if wantCalls(t, p, "kernel", "multiply", "main"); !strings.Contains(p.Threads[0].Missing, "no unwind table") {
 			t.Errorf("got %+v", p)
 		}
@@ -122,19 +122,19 @@ func TestNativeProgram(t *testing.T) {
 		if runtime.GOARCH != "amd64" {
 			t.Skip("the test program has only amd64 assembly")
 		}
-		wantCalls(t, start(t, program, "zero_frame_pointer").lookUntil("inner_kernel"), "outer_kernel", "zero_frame_pointer", "main")
+		wantCalls(t, start(t, program, "zero_frame_pointer").readUntil("inner_kernel"), "outer_kernel", "zero_frame_pointer", "main")
 	})
 	t.Run("the main thread has exited", func(t *testing.T) {
 		s := start(t, program, "leave_main_thread")
 		s.await(stack.Exiting)
-		if p := s.look(stack.Full); p.State == stack.Exiting || p.Missing != "its main thread has exited" {
+		if p := s.read(stack.Full); p.State == stack.Exiting || p.Missing != "its main thread has exited" {
 			t.Fatalf("got %+v", p)
 		}
-		wantCalls(t, s.lookUntil("pause"), "rest", "worker")
+		wantCalls(t, s.readUntil("pause"), "rest", "worker")
 	})
 	t.Run("too deep", func(t *testing.T) {
 		needSampler(t)
-		main := start(t, program, "recurse").lookUntil("spin").Threads[0]
+		main := start(t, program, "recurse").readUntil("spin").Threads[0]
 		if len(main.Frames) != maxFrames || main.Missing != "it is more than 256 calls deep" {
 			t.Errorf("got %d frames, because %q", len(main.Frames), main.Missing)
 		}
@@ -142,7 +142,7 @@ func TestNativeProgram(t *testing.T) {
 	t.Run("uninterruptible", func(t *testing.T) {
 		s := start(t, compile(t, "gcc", "stuck.c", "-O0"), "in_vfork")
 		s.await(stack.Uninterruptible)
-		p := s.look(stack.Full)
+		p := s.read(stack.Full)
 		if p.State != stack.Uninterruptible {
 			t.Errorf("got %+v", p)
 		}
@@ -154,7 +154,7 @@ func TestNativeProgram(t *testing.T) {
 		s := start(t, program, "spin")
 		s.signal(syscall.SIGKILL)
 		s.await(stack.Exiting)
-		if p := s.look(stack.Full); p.Missing != "it has exited" {
+		if p := s.read(stack.Full); p.Missing != "it has exited" {
 			t.Errorf("got %+v", p)
 		}
 	})
@@ -162,7 +162,7 @@ func TestNativeProgram(t *testing.T) {
 		if os.Getuid() == 0 {
 			t.Skip("root reads any process")
 		}
-		if p := start(t, program, "hide").look(stack.Full); !strings.Contains(p.Missing, "does not let gorun read it") {
+		if p := start(t, program, "hide").read(stack.Full); !strings.Contains(p.Missing, "does not let gorun read it") {
 			t.Errorf("got %+v", p)
 		}
 	})
@@ -172,7 +172,7 @@ func TestNativeProgram(t *testing.T) {
 		if err := os.Remove(program); err != nil {
 			t.Fatal(err)
 		}
-		wantCalls(t, s.lookUntil("spin"), "spin", "main")
+		wantCalls(t, s.readUntil("spin"), "spin", "main")
 	})
 }
 
@@ -181,7 +181,7 @@ func TestSleepingThreadWithFramePointers(t *testing.T) {
 	t.Parallel()
 	s := start(t, compile(t, "gcc", "stuck.c", "-O0"), "after_deep_calls")
 	s.await(stack.Sleeping)
-	p := s.look(stack.Full)
+	p := s.read(stack.Full)
 	wantCalls(t, p, "with_buffer", "after_deep_calls", "main")
 	if slices.Contains(functions(p), "finished") || p.Threads[0].Missing != "" {
 		t.Errorf("got %+v", p)
@@ -196,9 +196,9 @@ func TestRunningThreadThatCannotBeSampled(t *testing.T) {
 	for _, flag := range []string{"-O0", "-O2"} {
 		program := compile(t, "gcc", "stuck.c", flag)
 		s := start(t, program, "busy_wait")
-		s.lookUntil("progress", "poll_one", "poll_other")
+		s.readUntil("progress", "poll_one", "poll_other")
 		for range 10 {
-			p := s.lookUntil("progress", "poll_one", "poll_other", "finished")
+			p := s.readUntil("progress", "poll_one", "poll_other", "finished")
 			wantCalls(t, p, "progress", "busy_wait", "main")
 			if slices.Contains(functions(p), "finished") || p.Threads[0].Missing != errNoSampler.Error() {
 				t.Fatalf("%s: got %+v", flag, p)
@@ -207,12 +207,12 @@ func TestRunningThreadThatCannotBeSampled(t *testing.T) {
 		s.signal(syscall.SIGKILL)
 
 		s = start(t, program, "yielding_wait")
-		wantCalls(t, s.lookUntil("sched_yield"), "sched_yield", "yield_often", "yielding_wait", "main")
+		wantCalls(t, s.readUntil("sched_yield"), "sched_yield", "yield_often", "yielding_wait", "main")
 		s.signal(syscall.SIGKILL)
 
 		s = start(t, program, "busy_after_call")
 		var p stack.Process
-		if !eventually(func() bool { p = s.look(stack.Full); return p.Threads[0].Frames == nil }) || p.Threads[0].Missing != errNoSampler.Error() {
+		if !eventually(func() bool { p = s.read(stack.Full); return p.Threads[0].Frames == nil }) || p.Threads[0].Missing != errNoSampler.Error() {
 			t.Errorf("%s: a call that has ended is shown: %+v", flag, p)
 		}
 		s.signal(syscall.SIGKILL)

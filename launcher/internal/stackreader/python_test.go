@@ -99,12 +99,12 @@ func TestHeavyPythonAgreesWithPySpy(t *testing.T) {
 	forEachPython(t, func(t *testing.T, python string) {
 		account := filepath.Join(t.TempDir(), "account")
 		s := start(t, python, "testdata/stuck.py", "spin", account)
-		eventually(func() bool { p := s.look(stack.PythonOnly); return p.Threads != nil && p.Threads[0].HoldsGIL })
-		checkOwnAccount(t, account, s.look(stack.PythonOnly))
+		eventually(func() bool { p := s.read(stack.PythonOnly); return p.Threads != nil && p.Threads[0].HoldsGIL })
+		checkOwnAccount(t, account, s.read(stack.PythonOnly))
 		want := pySpy(t, s.Process.Pid)
 		for _, depth := range []stack.Depth{stack.PythonOnly, stack.Full} {
 			got := map[int]pythonThread{}
-			for _, thread := range s.look(depth).Threads {
+			for _, thread := range s.read(depth).Threads {
 				got[thread.ID] = pythonThread{thread.HoldsGIL, slices.DeleteFunc(thread.Frames, func(f stack.Frame) bool { return f.Language != stack.Python })}
 			}
 			if diff := cmp.Diff(want, got, cmp.Comparer(sameFrame)); diff != "" || len(got) != 4 || !got[s.Process.Pid].HoldsGIL {
@@ -118,8 +118,8 @@ func TestHeavyPythonThatNeverStandsStill(t *testing.T) {
 	testenv.Heavy(t)
 	forEachPython(t, func(t *testing.T, python string) {
 		s, torn := start(t, python, "testdata/stuck.py", "churn"), 0
-		for range *looks {
-			p := s.look(stack.PythonOnly)
+		for range *reads {
+			p := s.read(stack.PythonOnly)
 			if strings.Contains(p.Threads[0].Missing, "kept changing") {
 				torn++
 				continue
@@ -129,7 +129,7 @@ func TestHeavyPythonThatNeverStandsStill(t *testing.T) {
 				t.Fatalf("a stack that never was: %s", names)
 			}
 		}
-		if t.Logf("%d of %d looks were torn", torn, *looks); torn > *looks/2 {
+		if t.Logf("%d of %d looks were torn", torn, *reads); torn > *reads/2 {
 			t.Fail()
 		}
 	})
@@ -137,12 +137,12 @@ func TestHeavyPythonThatNeverStandsStill(t *testing.T) {
 
 func TestPythonThreadHasItsNativeCall(t *testing.T) {
 	s := start(t, testenv.Program(t, "/usr/bin/python3"), "-c", "import os, signal\ndef wait(): print('ready', flush=True); signal.pause()\nwait()")
-	if got := functions(s.lookUntil("pause")); !slices.Equal(got, []string{"pause", "wait", "<module>"}) {
+	if got := functions(s.readUntil("pause")); !slices.Equal(got, []string{"pause", "wait", "<module>"}) {
 		t.Errorf("got %v", got)
 	}
 	s.signal(syscall.SIGSTOP)
 	s.await(stack.Stopped)
-	p := s.look(stack.PythonOnly)
+	p := s.read(stack.PythonOnly)
 	if want := (stack.Frame{Language: stack.Python, Function: "wait", File: "<string>", Line: 2}); p.State != stack.Stopped || p.Threads[0].Frames[0] != want || p.Threads[0].HoldsGIL {
 		t.Errorf("got %+v", p)
 	}
@@ -156,10 +156,10 @@ func TestInterpreterThatCannotBeRead(t *testing.T) {
 		"11":              "are damaged",
 	} {
 		s := start(t, compile(t, "gcc", "impostor.c", strings.Fields("-rdynamic -DMINOR="+minor)...))
-		if p := s.look(stack.PythonOnly); !strings.Contains(p.Missing, want) || p.Threads != nil {
+		if p := s.read(stack.PythonOnly); !strings.Contains(p.Missing, want) || p.Threads != nil {
 			t.Errorf("3.%s: got %+v, want %q", minor, p, want)
 		}
-		if p := s.lookUntil("pause"); !strings.Contains(p.Missing, want) {
+		if p := s.readUntil("pause"); !strings.Contains(p.Missing, want) {
 			t.Errorf("3.%s: beside native frames, got %q, want %q", minor, p.Missing, want)
 		}
 	}
@@ -179,7 +179,7 @@ print("ready", flush=True); libc.pause()
 
 func TestPythonThreadOfUnknownIDIsListedApart(t *testing.T) {
 	t.Parallel()
-	p := start(t, testenv.Program(t, "/usr/bin/python3"), "-c", abandon).look(stack.PythonOnly)
+	p := start(t, testenv.Program(t, "/usr/bin/python3"), "-c", abandon).read(stack.PythonOnly)
 	if len(p.Threads) != 2 || p.Threads[0].ID != p.PID || p.Threads[1].ID != 0 || p.Threads[1].Frames[0].Function != "abandoned" {
 		t.Errorf("got %+v", p)
 	}

@@ -133,7 +133,7 @@ func readProcess(ctx context.Context, pid int, depth stack.Depth, publish func(*
 		interpreter, err = python.Find(space)
 	}
 	if err != nil && (depth == stack.PythonOnly || !errors.Is(err, python.ErrAbsent)) {
-		p.Missing = reason(err)
+		p.Missing = explain(err)
 	}
 	// An error from the kernel means that the process cannot be read at all.
 	if err != nil && (depth == stack.PythonOnly || errors.As(err, new(syscall.Errno))) {
@@ -148,10 +148,10 @@ func readProcess(ctx context.Context, pid int, depth stack.Depth, publish func(*
 		p.Python, interpreterFile = interpreter.Version, interpreter.File
 		found, err := interpreter.Threads(ctx, maxFrames)
 		if err != nil {
-			p.Missing = reason(err)
+			p.Missing = explain(err)
 		}
 		threads = addPython(threads, tasks, found)
-		p.Threads = merged(slices.DeleteFunc(slices.Clone(threads), isEmpty))
+		p.Threads = mergeIdentical(slices.DeleteFunc(slices.Clone(threads), isEmpty))
 	}
 	if depth == stack.PythonOnly {
 		if p.Threads == nil && p.Missing == "" {
@@ -161,7 +161,7 @@ func readProcess(ctx context.Context, pid int, depth stack.Depth, publish func(*
 	}
 	publish(new(p))
 	addNative(ctx, threads, tasks, space, interpreterFile)
-	p.Threads = merged(threads)
+	p.Threads = mergeIdentical(threads)
 }
 
 func isEmpty(t stack.Thread) bool { return t.Frames == nil && t.Missing == "" }
@@ -185,14 +185,14 @@ func addPython(threads []stack.Thread, tasks []task, found []python.Thread) []st
 			t.Frames = append(t.Frames, stack.Frame{Language: stack.Python, Function: frame.Function, File: frame.File, Line: frame.Line})
 		}
 		if source.Err != nil {
-			t.Missing = reason(source.Err)
+			t.Missing = explain(source.Err)
 		}
 	}
 	return threads
 }
 
-// merged lists each pool of like threads once. The first thread stands alone.
-func merged(threads []stack.Thread) []stack.Thread {
+// mergeIdentical lists each pool of like threads once. The first thread stands alone.
+func mergeIdentical(threads []stack.Thread) []stack.Thread {
 	var kept []stack.Thread
 	for _, t := range threads {
 		twin := slices.IndexFunc(kept[min(1, len(kept)):], func(k stack.Thread) bool {
@@ -207,8 +207,8 @@ func merged(threads []stack.Thread) []stack.Thread {
 	return kept
 }
 
-// reason words an error so that it continues "because ".
-func reason(err error) string {
+// explain words an error so that it continues "because ".
+func explain(err error) string {
 	switch {
 	case errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.ENOSYS):
 		return "the kernel does not let gorun read it: it is setuid or not dumpable, kernel.yama.ptrace_scope is above 1, or a container forbids ptrace"

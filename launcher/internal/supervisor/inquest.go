@@ -64,7 +64,7 @@ func (t *attempt) holdInquest(f failure) bool {
 	}
 	t.inquest.open = true
 	t.look(fullLook, func(first event.Snapshot) {
-		if len(first.View.Behind()) == 0 {
+		if len(first.Stacks.Behind()) == 0 {
 			t.stop(f.Headline())
 			return
 		}
@@ -88,7 +88,7 @@ func (t *attempt) closeInquest(first, second event.Snapshot) {
 		return
 	}
 	t.job.tell(second)
-	if rank, ok := second.View.Culprit(); ok && second.View.Stays(rank, *first.View) {
+	if rank, ok := second.Stacks.Culprit(); ok && second.Stacks.StaysBehind(rank, *first.Stacks) {
 		t.inquest.finding = &second
 	}
 }
@@ -100,7 +100,7 @@ func (i inquest) verdict(t *attempt, f failure) failure {
 	}
 	victim := f.Err
 	if f.blameCulprit(t, *i.finding) {
-		f.Err = fmt.Errorf("%v held the others up until they timed out\n  %s\n  %w", f.step.rank(f.Rank), i.finding.View.Sentence(), victim)
+		f.Err = fmt.Errorf("%v held the others up until they timed out\n  %s\n  %w", f.step.rank(f.Rank), i.finding.Stacks.Sentence(), victim)
 	}
 	return f
 }
@@ -108,13 +108,13 @@ func (i inquest) verdict(t *attempt, f failure) failure {
 // explain adds to a hang where the ranks were.
 func (f *failure) explain(t *attempt, snapshot event.Snapshot) {
 	f.blameCulprit(t, snapshot)
-	if sentence := snapshot.View.Sentence(); sentence != "" {
+	if sentence := snapshot.Stacks.Sentence(); sentence != "" {
 		f.Err = fmt.Errorf("%w\n  %s", f.Err, sentence)
 	}
 }
 
 func (f *failure) blameCulprit(t *attempt, snapshot event.Snapshot) bool {
-	rank, ok := snapshot.View.Culprit()
+	rank, ok := snapshot.Stacks.Culprit()
 	if !ok {
 		return false
 	}

@@ -106,7 +106,7 @@ func (t *attempt) finishLook(id int) {
 		}
 	}
 	if l.stacks {
-		snapshot.View = new(stackmerge.Merge(ranks))
+		snapshot.Stacks = new(stackmerge.Merge(ranks))
 	}
 	l.then(snapshot)
 }

@@ -24,10 +24,10 @@ type silence struct {
 	length   time.Duration // so far
 
 	probing   bool
-	nextProbe time.Duration    // the length at which the Python ranks are looked at
-	last      *stackmerge.View // the latest look, if it seemed stuck
-	stuckAt   time.Duration    // the length at which they began to
-	warned    bool             // of that
+	nextProbe time.Duration      // the length at which the Python ranks are looked at
+	last      *stackmerge.Result // the latest look, if it seemed stuck
+	stuckAt   time.Duration      // the length at which they began to
+	warned    bool               // of that
 }
 
 // beat returns how often hosts are asked for their Activity, or 0 if nothing depends on it.
@@ -78,11 +78,11 @@ func (s *silence) hear(activity wire.Activity) {
 
 // probed warns of Python ranks that have stood still. Looks are frequent only while that may be so.
 func (t *attempt) probed(snapshot event.Snapshot) {
-	patience, s, now := t.job.config.StallWarning, &t.silence, snapshot.View
+	patience, s, now := t.job.config.StallWarning, &t.silence, snapshot.Stacks
 	// A look costs each host some CPU, so a job that is silent by nature gets fewer.
 	s.probing, s.nextProbe = false, s.length+min(max(patience/2, s.length/10), 4*patience)
 	switch {
-	case t.stopped || !now.LooksStuck() || s.last != nil && !now.Continues(*s.last):
+	case t.stopped || !now.SeemsStalled() || s.last != nil && !now.NoProgressSince(*s.last):
 		s.last, s.warned = nil, false
 		return
 	case s.last == nil:

@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	mostRankRows, mostCallRows = 16, 8
+	maxRankRows, maxCallRows = 16, 8
 	// A rank holds the others up if they are in calls for longer than it is, by one part in so many of the run
 	// and of their time in calls.
 	partOfRun, partOfCalls = 20, 5
@@ -25,7 +25,7 @@ type rankRow struct {
 	awaited time.Duration // by all the others together
 }
 
-func (r rankRow) whole() time.Duration { return max(r.Ended-r.Began, 1) }
+func (r rankRow) runTime() time.Duration { return max(r.Ended-r.Began, 1) }
 
 // Summary says where the ranks' time went, in whole lines. file is where the trace is.
 func Summary(hosts []Host, file string) string {
@@ -34,9 +34,9 @@ func Summary(hosts []Host, file string) string {
 	var doubt time.Duration
 	size, totals, awaited := 0, map[profile.Sort]profile.Total{}, map[int]time.Duration{}
 	for _, h := range hosts {
-		size, doubt = max(size, h.Size), max(doubt, h.Clock.Last.Doubt())
+		size, doubt = max(size, h.Size), max(doubt, h.Clock.Last.Uncertainty())
 		for _, r := range h.Ranks {
-			rows, made, kept = append(rows, rankRow{Rank: r, host: h.Name}), made+r.Made, kept+uint64(r.Kept)
+			rows, made, kept = append(rows, rankRow{Rank: r, host: h.Name}), made+r.Calls, kept+uint64(r.KeptCalls)
 		}
 		for sort, total := range h.Totals {
 			totals[sort] = totals[sort].Plus(total)
@@ -51,14 +51,14 @@ func Summary(hosts []Host, file string) string {
 	for i := range rows {
 		rows[i].awaited = awaited[rows[i].Rank.Rank]
 	}
-	slices.SortStableFunc(rows, func(a, b rankRow) int { return cmp.Compare(a.Inside, b.Inside) })
+	slices.SortStableFunc(rows, func(a, b rankRow) int { return cmp.Compare(a.TimeInCalls, b.TimeInCalls) })
 
 	var text strings.Builder
 	fmt.Fprintf(&text, "gorun: profile of %d of %d ranks in %s, which ui.perfetto.dev opens\n", len(rows), size, file)
 	writeRanks(&text, rows)
 	writeCalls(&text, totals)
 	if len(rows) > 1 {
-		fmt.Fprintf(&text, "  %s\n", straggler(rows))
+		fmt.Fprintf(&text, "  %s\n", describeStraggler(rows))
 	}
 	if kept < made {
 		fmt.Fprintf(&text, "  The timeline has each rank's last %d calls; this summary has all %d.\n", profile.Capacity(size), made)
@@ -72,15 +72,15 @@ func Summary(hosts []Host, file string) string {
 // writeRanks takes rows in the order of their time in calls, and shows both ends of a long list.
 func writeRanks(text *strings.Builder, rows []rankRow) {
 	shown := slices.Clone(rows)
-	if len(rows) > mostRankRows {
-		shown = slices.Delete(shown, mostRankRows/2, len(rows)-mostRankRows/2)
+	if len(rows) > maxRankRows {
+		shown = slices.Delete(shown, maxRankRows/2, len(rows)-maxRankRows/2)
 	}
 	slices.SortFunc(shown, func(a, b rankRow) int { return cmp.Compare(a.Rank.Rank, b.Rank.Rank) })
 	table := tabwriter.NewWriter(text, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "  RANK\tHOST\tCALLS\tIN CALLS\tOUT OF CALLS\tAWAITED")
 	for _, r := range shown {
-		fmt.Fprintf(table, "  %d\t%s\t%d\t%v (%.0f%%)\t%v\t%v\n", r.Rank.Rank, r.host, r.Made,
-			rounded(r.Inside), 100*r.Inside.Seconds()/r.whole().Seconds(), rounded(r.whole()-r.Inside), rounded(r.awaited))
+		fmt.Fprintf(table, "  %d\t%s\t%d\t%v (%.0f%%)\t%v\t%v\n", r.Rank.Rank, r.host, r.Calls,
+			rounded(r.TimeInCalls), 100*r.TimeInCalls.Seconds()/r.runTime().Seconds(), rounded(r.runTime()-r.TimeInCalls), rounded(r.awaited))
 	}
 	_ = table.Flush()
 	if len(shown) < len(rows) {
@@ -92,24 +92,24 @@ func writeCalls(text *strings.Builder, totals map[profile.Sort]profile.Total) {
 	sorts := slices.SortedFunc(maps.Keys(totals), func(a, b profile.Sort) int { return cmp.Compare(totals[b].Time, totals[a].Time) })
 	table := tabwriter.NewWriter(text, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "  CALL\tCOUNT\tTIME\tEACH")
-	for _, sort := range sorts[:min(len(sorts), mostCallRows)] {
+	for _, sort := range sorts[:min(len(sorts), maxCallRows)] {
 		total := totals[sort]
 		fmt.Fprintf(table, "  %v\t%d\t%v\t%v\n", sort, total.Calls, rounded(total.Time), rounded(total.Time/time.Duration(total.Calls)))
 	}
 	_ = table.Flush()
 }
 
-// straggler names the rank that is least in calls among those that others wait for. The one that is awaited longest
+// describeStraggler names the rank that is least in calls among those that others wait for. The one that is awaited longest
 // may only be passing on a late rank's data, as a host's first rank does.
-func straggler(rows []rankRow) string {
+func describeStraggler(rows []rankRow) string {
 	var inside, whole time.Duration
 	for _, r := range rows {
-		inside, whole = inside+r.Inside, max(whole, r.whole())
+		inside, whole = inside+r.TimeInCalls, max(whole, r.runTime())
 	}
 	for _, r := range rows {
-		others := (inside - r.Inside) / time.Duration(len(rows)-1)
-		if lead := others - r.Inside; lead > max(whole/partOfRun, others/partOfCalls) && r.awaited > lead/2 {
-			return fmt.Sprintf("The others wait for rank %d on %s: it spent %v in calls, and they %v on average.", r.Rank.Rank, r.host, rounded(r.Inside), rounded(others))
+		others := (inside - r.TimeInCalls) / time.Duration(len(rows)-1)
+		if lead := others - r.TimeInCalls; lead > max(whole/partOfRun, others/partOfCalls) && r.awaited > lead/2 {
+			return fmt.Sprintf("The others wait for rank %d on %s: it spent %v in calls, and they %v on average.", r.Rank.Rank, r.host, rounded(r.TimeInCalls), rounded(others))
 		}
 	}
 	return "No one rank keeps the others waiting."

@@ -10,17 +10,17 @@ import (
 
 func TestClocksAreAlignedThroughOffsetAndDrift(t *testing.T) {
 	theirs := func(ours time.Duration) time.Duration { return 1000*time.Hour + ours + ours/20_000 } // 50 ppm fast
-	read := func(at time.Duration) Reading {
-		r := NewReading()
+	read := func(at time.Duration) ClockOffset {
+		r := NewClockOffset()
 		for _, trip := range [][2]time.Duration{{9000, 100}, {120, 7000}, {500, 500}} {
 			there, back := trip[0]*time.Microsecond, trip[1]*time.Microsecond
-			r.Narrow(at, theirs(at+there), at+there+back)
+			r.AddRoundTrip(at, theirs(at+there), at+there+back)
 			at += there + back
 		}
 		return r
 	}
 	clock := Clock{read(time.Second), read(time.Hour)}
-	if doubt := clock.Last.Doubt(); doubt > 111*time.Microsecond {
+	if doubt := clock.Last.Uncertainty(); doubt > 111*time.Microsecond {
 		t.Errorf("the doubt is %v, though the quickest ways there and back add up to 220µs", doubt)
 	}
 	for _, ours := range []time.Duration{time.Second, 20 * time.Minute, time.Hour} {
@@ -33,7 +33,7 @@ func TestClocksAreAlignedThroughOffsetAndDrift(t *testing.T) {
 func TestBalancedRanksAreNotBlamed(t *testing.T) {
 	host := Host{Name: "a", Host: profile.Host{Size: 40, Awaited: map[int]time.Duration{}}}
 	for rank := range host.Size {
-		host.Ranks = append(host.Ranks, profile.Rank{Rank: rank, Ended: time.Second, Inside: time.Duration(500+rank) * time.Millisecond})
+		host.Ranks = append(host.Ranks, profile.Rank{Rank: rank, Ended: time.Second, TimeInCalls: time.Duration(500+rank) * time.Millisecond})
 		host.Awaited[rank] = time.Second / 2
 	}
 	if text := Summary([]Host{host}, "x"); !strings.Contains(text, "No one rank") || !strings.Contains(text, "the other 24 lie between") {

@@ -60,7 +60,7 @@ func WriteTrace(w io.Writer, hosts []Host) error {
 		rest := h.Calls
 		for _, r := range h.Ranks {
 			var calls []profile.Call
-			calls, rest = profile.Next(rest, r.Kept)
+			calls, rest = profile.DecodeCalls(rest, r.KeptCalls)
 			t.addRank(&h, i+1, r, calls)
 		}
 	}

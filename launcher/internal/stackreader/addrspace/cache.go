@@ -11,8 +11,8 @@ type cache[K comparable, V any] struct {
 	entries map[K]V
 }
 
-// A place is an address of a file, as the file counts them.
-type place struct {
+// A fileAddress is an address of a file, as the file counts them.
+type fileAddress struct {
 	file    fileID
 	address uint64
 }
@@ -24,8 +24,8 @@ func (c *cache[K, V]) get(key K) (V, bool) {
 	return value, ok
 }
 
-// keep stores a value unless there is one, and returns the one that stands.
-func (c *cache[K, V]) keep(key K, value V) V {
+// putIfAbsent stores a value unless there is one, and returns the one that stands.
+func (c *cache[K, V]) putIfAbsent(key K, value V) V {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if earlier, ok := c.entries[key]; ok {

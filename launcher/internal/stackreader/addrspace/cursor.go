@@ -4,9 +4,9 @@ import "encoding/binary"
 
 // A cursor reads DWARF's numbers. Past the end, or at one that it does not know, it gives zeros and is bad.
 type cursor struct {
-	data []byte
-	at   uint64 // the address of data[0]
-	bad  bool
+	data   []byte
+	at     uint64 // the address of data[0]
+	failed bool
 }
 
 // A pointer's encoding has its form in the low half, and what it is relative to in the high one.
@@ -19,7 +19,7 @@ const (
 
 func (c *cursor) more() bool { return len(c.data) > 0 }
 
-func (c *cursor) fail() { c.data, c.bad = nil, true }
+func (c *cursor) fail() { c.data, c.failed = nil, true }
 
 func (c *cursor) take(n uint64) []byte {
 	if n > uint64(len(c.data)) {

@@ -12,17 +12,17 @@ const (
 	maxUnindexed = 1 << 18
 )
 
-var rows cache[place, *row]
+var rowCache cache[fileAddress, *row]
 
 // An entry of .eh_frame describes a function: it is an FDE joined with its CIE.
 type entry struct {
-	start, size          uint64
-	codeScale            uint64
-	dataScale            int64
-	returnColumn         uint64
-	encoding             byte
-	signal               bool
-	common, instructions []byte
+	start, size                       uint64
+	codeScale                         uint64
+	dataScale                         int64
+	returnColumn                      uint64
+	encoding                          byte
+	signal                            bool
+	initialInstructions, instructions []byte
 }
 
 // rowAt returns how to leave the function that an address is in, or nil if its file does not say.
@@ -31,8 +31,8 @@ func (s *Space) rowAt(address uint64) *row {
 	if f == nil {
 		return nil
 	}
-	key := place{f.id, address - f.bias}
-	if r, ok := rows.get(key); ok {
+	key := fileAddress{f.id, address - f.bias}
+	if r, ok := rowCache.get(key); ok {
 		return r
 	}
 	e, err := f.entryFor(address)
@@ -43,7 +43,7 @@ func (s *Space) rowAt(address uint64) *row {
 	if e.covers(address) {
 		r = e.rowAt(address)
 	}
-	return rows.keep(key, r)
+	return rowCache.putIfAbsent(key, r)
 }
 
 // functionAt returns the start and size of the function that contains an address, or zeros if it has no unwind table.
@@ -66,7 +66,7 @@ func (f *file) entryFor(address uint64) (entry, error) {
 	version, sectionEncoding, countEncoding, tableEncoding := header.byte(), header.byte(), header.byte(), header.byte()
 	header.pointer(sectionEncoding)
 	count := int(int32(header.pointer(countEncoding)))
-	if header.bad || version != 1 || tableEncoding != relativeToIndex|formInt32 {
+	if header.failed || version != 1 || tableEncoding != relativeToIndex|formInt32 {
 		return f.searchEntries(address)
 	}
 	const pairSize = 8 // a function's start and its entry
@@ -101,7 +101,7 @@ func (f *file) searchEntries(address uint64) (entry, error) {
 func (s *Space) recordAt(address uint64) cursor {
 	length := s.memory.Int(address)
 	if length <= 0 || length > maxRecord {
-		return cursor{bad: true}
+		return cursor{failed: true}
 	}
 	return cursor{data: s.memory.Bytes(address+4, length), at: address + 4}
 }
@@ -126,8 +126,8 @@ func (s *Space) entryAt(address uint64) entry {
 	if augmented {
 		own.block()
 	}
-	e.common, e.instructions = common.data, own.data
-	if own.bad || common.bad {
+	e.initialInstructions, e.instructions = common.data, own.data
+	if own.failed || common.failed {
 		return entry{}
 	}
 	return e

@@ -47,7 +47,7 @@ func (w *walk) evaluate(expression string, frame uint64) (uint64, error) {
 		values = append(values, value)
 	}
 	result := pop()
-	if c.bad {
+	if c.failed {
 		return 0, errExpression
 	}
 	return result, nil

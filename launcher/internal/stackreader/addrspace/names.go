@@ -8,11 +8,11 @@ import (
 	"github.com/ianlancetaylor/demangle"
 )
 
-// maxReadableBits bounds a demangled name, as a power of two.
-const maxReadableBits = 8
+// maxNameBits bounds a demangled name, as a power of two.
+const maxNameBits = 8
 
-// plainest picks the alias that a program would write: MPI_Barrier over PMPI_Barrier, and read over __read.
-func plainest(aliases []string) string {
+// preferredAlias picks the alias that a program would write: MPI_Barrier over PMPI_Barrier, and read over __read.
+func preferredAlias(aliases []string) string {
 	if aliases == nil {
 		return ""
 	}
@@ -22,13 +22,13 @@ func plainest(aliases []string) string {
 	})
 }
 
-// readable turns a symbol into the name in the source.
-func readable(symbol string) string {
+// sourceName turns a symbol into the name in the source.
+func sourceName(symbol string) string {
 	symbol, _, _ = strings.Cut(symbol, "@") // its version
-	if name, err := demangle.ToString(symbol, demangle.NoParams, demangle.NoTemplateParams, demangle.NoEnclosingParams, demangle.MaxLength(maxReadableBits)); err == nil {
+	if name, err := demangle.ToString(symbol, demangle.NoParams, demangle.NoTemplateParams, demangle.NoEnclosingParams, demangle.MaxLength(maxNameBits)); err == nil {
 		return name
 	}
-	symbol = symbol[:min(len(symbol), 1<<maxReadableBits)]
+	symbol = symbol[:min(len(symbol), 1<<maxNameBits)]
 	for _, clone := range []string{".cold", ".constprop.", ".isra.", ".part.", ".lto_priv.", ".localalias", ".llvm."} {
 		symbol, _, _ = strings.Cut(symbol, clone)
 	}

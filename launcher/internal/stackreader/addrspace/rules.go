@@ -7,7 +7,7 @@ const maxRemembered = 16
 
 // A row says, for one address, where the caller's registers are. Those without a rule are unchanged.
 type row struct {
-	frame        rule // gives the CFA, which is the caller's stack pointer
+	cfa          rule // gives the CFA, which is the caller's stack pointer
 	rules        map[uint64]rule
 	returnColumn uint64
 	signal       bool // the caller was interrupted, and made no call
@@ -17,15 +17,15 @@ type row struct {
 
 // A rule gives a value: by its expression if it has one, or else as a register, or the CFA, plus an offset.
 type rule struct {
-	lost       bool
+	undefined  bool
 	stored     bool // the value is the address at which the register was saved
 	register   uint64
 	offset     int64
 	expression string
 }
 
-// frameAddress stands for the CFA in a rule's register.
-const frameAddress = ^uint64(0)
+// cfaBase stands for the CFA in a rule's register.
+const cfaBase = ^uint64(0)
 
 // The call frame instructions, DW_CFA_*. The first three carry an operand in their low six bits.
 const (
@@ -42,8 +42,8 @@ const (
 	cfaNegateReturnState, cfaArgumentsSize                   = 0x2d, 0x2e
 )
 
-// A table runs an entry's instructions up to an address.
-type table struct {
+// A rowBuilder runs an entry's instructions up to an address.
+type rowBuilder struct {
 	entry
 	row        row
 	location   uint64
@@ -53,14 +53,14 @@ type table struct {
 
 // rowAt returns nil if the instructions make no sense.
 func (e entry) rowAt(address uint64) *row {
-	t := table{entry: e, location: e.start, row: row{rules: map[uint64]rule{}, returnColumn: e.returnColumn, signal: e.signal}}
-	for _, instructions := range [][]byte{e.common, e.instructions} {
+	t := rowBuilder{entry: e, location: e.start, row: row{rules: map[uint64]rule{}, returnColumn: e.returnColumn, signal: e.signal}}
+	for _, instructions := range [][]byte{e.initialInstructions, e.instructions} {
 		t.initial = maps.Clone(t.row.rules)
 		c := cursor{data: instructions}
 		for c.more() && t.location <= address {
 			t.run(&c)
 		}
-		if c.bad {
+		if c.failed {
 			return nil
 		}
 	}
@@ -68,31 +68,31 @@ func (e entry) rowAt(address uint64) *row {
 	return new(t.row)
 }
 
-func (t *table) set(register uint64, r rule) {
+func (t *rowBuilder) set(register uint64, r rule) {
 	if register < registerCount {
 		t.row.rules[register] = r
 	}
 }
 
-func (t *table) restore(register uint64) {
+func (t *rowBuilder) restore(register uint64) {
 	delete(t.row.rules, register)
 	if r, ok := t.initial[register]; ok {
 		t.set(register, r)
 	}
 }
 
-func (t *table) savedAt(factor int64) rule {
-	return rule{stored: true, register: frameAddress, offset: factor * t.dataScale}
+func (t *rowBuilder) savedAt(factor int64) rule {
+	return rule{stored: true, register: cfaBase, offset: factor * t.dataScale}
 }
 
 // run carries out one instruction.
-func (t *table) run(c *cursor) {
+func (t *rowBuilder) run(c *cursor) {
 	op := c.byte()
 	operand := uint64(op & 0x3f)
 	if op >= cfaAdvance {
 		op &^= 0x3f
 	}
-	frame := &t.row.frame
+	frame := &t.row.cfa
 	switch op {
 	case cfaNop, cfaNegateReturnState: // every return address loses its signature anyway
 	case cfaArgumentsSize:
@@ -108,15 +108,15 @@ func (t *table) run(c *cursor) {
 	case cfaOffsetSigned:
 		t.set(c.unsigned(), t.savedAt(c.signed()))
 	case cfaValueOffset:
-		t.set(c.unsigned(), rule{register: frameAddress, offset: int64(c.unsigned()) * t.dataScale})
+		t.set(c.unsigned(), rule{register: cfaBase, offset: int64(c.unsigned()) * t.dataScale})
 	case cfaValueOffsetSigned:
-		t.set(c.unsigned(), rule{register: frameAddress, offset: c.signed() * t.dataScale})
+		t.set(c.unsigned(), rule{register: cfaBase, offset: c.signed() * t.dataScale})
 	case cfaRegister:
 		t.set(c.unsigned(), rule{register: c.unsigned()})
 	case cfaExpression, cfaValueExpression:
 		t.set(c.unsigned(), rule{stored: op == cfaExpression, expression: string(c.block())})
 	case cfaUndefined:
-		t.set(c.unsigned(), rule{lost: true})
+		t.set(c.unsigned(), rule{undefined: true})
 	case cfaSameValue:
 		delete(t.row.rules, c.unsigned())
 	case cfaRestore:

@@ -21,10 +21,10 @@ const (
 )
 
 var (
-	functions cache[place, string]
-	exports   cache[export, uint64]
-	// turns let one rank read a file while the others wait for its answers.
-	turns cache[fileID, *sync.Mutex]
+	functionCache cache[fileAddress, string]
+	exportCache   cache[export, uint64]
+	// fileLocks let one rank read a file while the others wait for its answers.
+	fileLocks cache[fileID, *sync.Mutex]
 )
 
 type export struct {
@@ -58,20 +58,20 @@ func (s *Space) Locate(addresses []uint64) map[uint64]Location {
 	return located
 }
 
-func (f *file) takeTurn() (done func()) {
-	turn := turns.keep(f.id, new(sync.Mutex))
+func (f *file) lock() (done func()) {
+	turn := fileLocks.putIfAbsent(f.id, new(sync.Mutex))
 	turn.Lock()
 	return turn.Unlock
 }
 
 // functionsAt names sorted addresses.
 func (f *file) functionsAt(addresses []uint64) map[uint64]string {
-	defer f.takeTurn()()
+	defer f.lock()()
 	names := map[uint64]string{}
 	var unknown []uint64
 	for _, address := range addresses {
 		var known bool
-		if names[address], known = functions.get(place{f.id, address}); !known {
+		if names[address], known = functionCache.get(fileAddress{f.id, address}); !known {
 			unknown = append(unknown, address)
 		}
 	}
@@ -99,7 +99,7 @@ func (f *file) functionsAt(addresses []uint64) map[uint64]string {
 		return names
 	}
 	for i, address := range unknown {
-		names[address] = functions.keep(place{f.id, address}, readable(plainest(aliases[i])))
+		names[address] = functionCache.putIfAbsent(fileAddress{f.id, address}, sourceName(preferredAlias(aliases[i])))
 	}
 	return names
 }
@@ -139,10 +139,10 @@ func (f *file) exported(names []string) (map[string]uint64, error) {
 	if err := f.load(); err != nil || f.id == 0 {
 		return nil, err
 	}
-	defer f.takeTurn()()
+	defer f.lock()()
 	found := map[string]uint64{}
 	for _, name := range names {
-		if address, ok := exports.get(export{f.id, name}); ok {
+		if address, ok := exportCache.get(export{f.id, name}); ok {
 			found[name] = address
 		}
 	}
@@ -167,7 +167,7 @@ func (f *file) exported(names []string) (map[string]uint64, error) {
 		return nil, f.unreadable(c.err)
 	}
 	for _, name := range names {
-		exports.keep(export{f.id, name}, found[name])
+		exportCache.putIfAbsent(export{f.id, name}, found[name])
 	}
 	return found, nil
 }

@@ -92,13 +92,13 @@ func (s *Space) isSignalTrampoline(address uint64) bool {
 func (w *walk) stepToCaller(address uint64) error {
 	r := w.space.rowAt(address)
 	switch {
-	case r != nil && r.rules[r.returnColumn].lost:
+	case r != nil && r.rules[r.returnColumn].undefined:
 		w.reachedStart = true
 		return errOutermost
 	case r == nil || !w.registers.has(w.registers.arch.stackPointer):
 		return w.followFramePointer()
 	}
-	frame, err := w.value(r.frame, 0)
+	frame, err := w.value(r.cfa, 0)
 	if err != nil {
 		return err
 	}
@@ -119,11 +119,11 @@ func (w *walk) stepToCaller(address uint64) error {
 
 func (w *walk) value(r rule, frame uint64) (value uint64, err error) {
 	switch {
-	case r.lost:
+	case r.undefined:
 		err = errUnknownRegister
 	case r.expression != "":
 		value, err = w.evaluate(r.expression, frame)
-	case r.register == frameAddress:
+	case r.register == cfaBase:
 		value = frame
 	default:
 		value, err = w.registers.get(r.register)

@@ -87,7 +87,7 @@ func TestNamesAreReadable(t *testing.T) {
 		"__ocean_MOD_advect":   "ocean::advect",
 		"ocean_mp_advect_":     "ocean::advect",
 	} {
-		if got := readable(plainest(strings.Fields(aliases))); got != want {
+		if got := sourceName(preferredAlias(strings.Fields(aliases))); got != want {
 			t.Errorf("%s: got %q, want %q", aliases, got, want)
 		}
 	}
@@ -96,7 +96,7 @@ func TestNamesAreReadable(t *testing.T) {
 func TestCacheIsBounded(t *testing.T) {
 	var c cache[int, int]
 	for i := range 3 * cacheSize {
-		if c.keep(i, i); len(c.entries) > cacheSize {
+		if c.putIfAbsent(i, i); len(c.entries) > cacheSize {
 			t.Fatalf("%d entries", len(c.entries))
 		}
 	}

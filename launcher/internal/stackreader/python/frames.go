@@ -12,7 +12,7 @@ const (
 
 // frames follows a thread's calls outwards.
 func (in *Interpreter) frames(state uint64, limit int) (frames []Frame, whole bool) {
-	l, v := &in.layout, in.view
+	l, v := &in.layout, in.memory
 	at := v.Word(state + l.Frame)
 	if at != 0 && (l.Minor == 11 || l.Minor == 12) {
 		at = v.Word(at + l.CurrentFrame)
@@ -55,7 +55,7 @@ func (l *layout) mayBeOutermost(status byte) bool {
 }
 
 func (in *Interpreter) frame(at uint64) (frame Frame, ok bool) {
-	l, v := &in.layout, in.view
+	l, v := &in.layout, in.memory
 	code := v.Word(at+l.Code) &^ 3 // 3.14 keeps flags in a reference
 	if v.Word(code+objectType) != in.codeType {
 		return frame, false
@@ -75,23 +75,23 @@ func (in *Interpreter) frame(at uint64) (frame Frame, ok bool) {
 		}
 		frame.Line = lineByLocations(table, first, instruction)
 	}
-	frame.Function, frame.File = in.text(v.Word(code+l.Name)), in.text(v.Word(code+l.File))
+	frame.Function, frame.File = in.readString(v.Word(code+l.Name)), in.readString(v.Word(code+l.File))
 	return frame, frame.Function != ""
 }
 
-// text returns a str, or "" if it is not a plain one.
-func (in *Interpreter) text(object uint64) string {
+// readString returns a str, or "" if it is not a plain one.
+func (in *Interpreter) readString(object uint64) string {
 	const compact, ascii = 1 << 5, 1 << 6
-	state, length := in.view.Int(object+stringState), int(min(in.view.Word(object+objectLength), maxText))
+	state, length := in.memory.Int(object+stringState), int(min(in.memory.Word(object+objectLength), maxText))
 	width := state >> 2 & 7
 	switch {
 	case state&compact == 0 || width != 1 && width != 2 && width != 4:
 		return ""
 	case state&ascii != 0:
-		return string(in.view.Bytes(object+in.layout.ASCIIData, length))
+		return string(in.memory.Bytes(object+in.layout.ASCIIData, length))
 	}
 	var text strings.Builder
-	for data := in.view.Bytes(object+in.layout.WideData, length*width); len(data) > 0; data = data[width:] {
+	for data := in.memory.Bytes(object+in.layout.WideData, length*width); len(data) > 0; data = data[width:] {
 		var character [4]byte
 		copy(character[:], data[:width])
 		text.WriteRune(rune(binary.LittleEndian.Uint32(character[:])))

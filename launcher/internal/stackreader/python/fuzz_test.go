@@ -34,9 +34,9 @@ func FuzzThreads(f *testing.F) {
 	f.Add(seed, uint8(2))
 	f.Add(append([]byte("xdebugpy"), seed[8:]...), uint8(3))
 	f.Fuzz(func(t *testing.T, heap []byte, version uint8) {
-		in := &Interpreter{codeType: fakeCodeType, view: addrspace.NewMemory(bytes.NewReader(heap))}
+		in := &Interpreter{codeType: fakeCodeType, memory: addrspace.NewMemory(bytes.NewReader(heap))}
 		var err error
-		in.layout, err = layoutOf(10+int(version%5), in.view, 0)
+		in.layout, err = layoutOf(10+int(version%5), in.memory, 0)
 		if err != nil {
 			return
 		}

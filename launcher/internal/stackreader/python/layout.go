@@ -51,19 +51,19 @@ func layoutOf(minor int, view *addrspace.Memory, runtime uint64) (layout, error)
 			Minor: 13, FirstInterpreter: 40, NextInterpreter: 64, FirstThread: 72, GILHolder: 144, GILLocked: 136,
 			NextThread: 168, ThreadID: 200, Frame: 184, Caller: 232, Code: 240, Instruction: 248, Status: 264,
 			File: 280, Name: 288, FirstLine: 312, Lines: 304, Bytecode: 344, ASCIIData: 560,
-		}.lookedUp(view, runtime)
+		}.resolveDebugOffsets(view, runtime)
 	case 14:
 		return layout{
 			Minor: 14, FirstInterpreter: 40, NextInterpreter: 64, FirstThread: 72, GILHolder: 152, GILLocked: 144,
 			NextThread: 192, ThreadID: 224, Frame: 208, Caller: 256, Code: 264, Instruction: 272, Status: 288,
 			File: 320, Name: 328, FirstLine: 352, Lines: 344, Bytecode: 384, ASCIIData: 640,
-		}.lookedUp(view, runtime)
+		}.resolveDebugOffsets(view, runtime)
 	}
 	return layout{}, errors.New("gorun reads Python 3.10 to 3.14")
 }
 
-// lookedUp takes each offset as a place in _Py_DebugOffsets, with which the runtime starts, and returns what stands there.
-func (l layout) lookedUp(view *addrspace.Memory, runtime uint64) (layout, error) {
+// resolveDebugOffsets takes each offset as a place in _Py_DebugOffsets, with which the runtime starts, and returns what stands there.
+func (l layout) resolveDebugOffsets(view *addrspace.Memory, runtime uint64) (layout, error) {
 	const cookie, freeThreaded = "xdebugpy", 16
 	if string(view.Bytes(runtime, len(cookie))) != cookie {
 		return l, errors.New("its interpreter has not started, or is of an unknown kind")

@@ -11,16 +11,16 @@ import (
 )
 
 const (
-	// attempts is how often a read is tried. The interpreter goes on meanwhile, and may free what is being read.
-	attempts = 10
+	// maxAttempts is how often a read is tried. The interpreter goes on meanwhile, and may free what is being read.
+	maxAttempts = 10
 	// maxStates bounds the interpreters and threads together.
 	maxStates = 4096
 )
 
 var (
 	// ErrAbsent says that a process has no interpreter.
-	ErrAbsent = errors.New("it runs no Python that gorun can find")
-	errTorn   = errors.New("its Python frames kept changing while they were read, or are damaged")
+	ErrAbsent       = errors.New("it runs no Python that gorun can find")
+	errInconsistent = errors.New("its Python frames kept changing while they were read, or are damaged")
 )
 
 // An Interpreter is CPython in one process.
@@ -31,7 +31,7 @@ type Interpreter struct {
 	layout   layout
 	runtime  uint64
 	codeType uint64
-	view     *addrspace.Memory
+	memory   *addrspace.Memory
 }
 
 // A Thread is a thread that Python knows.
@@ -57,7 +57,7 @@ func Find(space *addrspace.Space) (*Interpreter, error) {
 	if err != nil {
 		return nil, err
 	}
-	in := &Interpreter{File: home, runtime: symbols["_PyRuntime"], codeType: symbols["PyCode_Type"], view: space.Memory()}
+	in := &Interpreter{File: home, runtime: symbols["_PyRuntime"], codeType: symbols["PyCode_Type"], memory: space.Memory()}
 	minor := 10 // which brought Py_NewRef, while 3.11 brought Py_Version
 	switch {
 	case in.codeType == 0:
@@ -65,12 +65,12 @@ func Find(space *addrspace.Space) (*Interpreter, error) {
 	case in.runtime == 0:
 		return nil, errors.New("its Python does not export _PyRuntime, through which gorun finds the frames")
 	case symbols["Py_Version"] != 0:
-		minor = in.view.Int(symbols["Py_Version"]) >> 16 & 0xff
+		minor = in.memory.Int(symbols["Py_Version"]) >> 16 & 0xff
 	case symbols["Py_NewRef"] == 0:
 		return nil, errors.New("its Python is older than 3.10, the first that gorun reads")
 	}
 	in.Version = fmt.Sprintf("3.%d", minor)
-	if in.layout, err = layoutOf(minor, in.view, in.runtime); err != nil {
+	if in.layout, err = layoutOf(minor, in.memory, in.runtime); err != nil {
 		return nil, fmt.Errorf("it runs Python %s, and %w", in.Version, err)
 	}
 	return in, nil
@@ -79,8 +79,8 @@ func Find(space *addrspace.Space) (*Interpreter, error) {
 // Threads returns the threads that are in Python code, the newest first, with at most limit frames each.
 func (in *Interpreter) Threads(ctx context.Context, limit int) ([]Thread, error) {
 	var all, inPython []Thread
-	if !in.try(func() (whole bool) { all, whole = in.list(); return whole }) {
-		return nil, errTorn
+	if !in.retry(func() (whole bool) { all, whole = in.listThreads(); return whole }) {
+		return nil, errInconsistent
 	}
 	for _, t := range all {
 		if err := ctx.Err(); err != nil {
@@ -101,22 +101,22 @@ func (in *Interpreter) Threads(ctx context.Context, limit int) ([]Thread, error)
 func (in *Interpreter) confirmedFrames(state uint64, limit int) ([]Frame, error) {
 	var earlier, later []Frame
 	readings := 0
-	confirmed := in.try(func() bool {
+	confirmed := in.retry(func() bool {
 		frames, whole := in.frames(state, limit)
-		if in.view.Err() != nil || !whole {
+		if in.memory.Err() != nil || !whole {
 			return false
 		}
 		earlier, later, readings = later, frames, readings+1
-		return readings > 1 && (earlier == nil && later == nil || len(shared(earlier, later)) > 0)
+		return readings > 1 && (earlier == nil && later == nil || len(commonOuterFrames(earlier, later)) > 0)
 	})
 	if !confirmed {
-		return nil, errTorn
+		return nil, errInconsistent
 	}
-	return shared(earlier, later), nil
+	return commonOuterFrames(earlier, later), nil
 }
 
-// shared returns the outer frames of b that a has too, down to the first that has moved to another line.
-func shared(a, b []Frame) []Frame {
+// commonOuterFrames returns the outer frames of b that a has too, down to the first that has moved to another line.
+func commonOuterFrames(a, b []Frame) []Frame {
 	i, j := len(a), len(b)
 	for i > 0 && j > 0 && a[i-1].Function == b[j-1].Function && a[i-1].File == b[j-1].File {
 		if i, j = i-1, j-1; a[i].Line != b[j].Line {
@@ -126,19 +126,19 @@ func shared(a, b []Frame) []Frame {
 	return b[j:]
 }
 
-// try repeats a read, on fresh memory, until it makes sense.
-func (in *Interpreter) try(read func() (whole bool)) bool {
-	for range attempts {
-		if whole := read(); in.view.Err() == nil && whole {
+// retry repeats a read, on fresh memory, until it makes sense.
+func (in *Interpreter) retry(read func() (whole bool)) bool {
+	for range maxAttempts {
+		if whole := read(); in.memory.Err() == nil && whole {
 			return true
 		}
-		in.view = in.view.Fresh()
+		in.memory = in.memory.Fresh()
 	}
 	return false
 }
 
-func (in *Interpreter) list() (threads []Thread, whole bool) {
-	l, v, left := &in.layout, in.view, maxStates
+func (in *Interpreter) listThreads() (threads []Thread, whole bool) {
+	l, v, left := &in.layout, in.memory, maxStates
 	for interpreter := v.Word(in.runtime + l.FirstInterpreter); interpreter != 0 && left > 0; interpreter = v.Word(interpreter + l.NextInterpreter) {
 		left--
 		holder := in.gilHolder(interpreter)
@@ -157,12 +157,12 @@ func (in *Interpreter) gilHolder(interpreter uint64) uint64 {
 	case l.Minor <= 11:
 		gil = in.runtime
 	case l.Minor == 12:
-		gil = in.view.Word(interpreter + l.GIL)
+		gil = in.memory.Word(interpreter + l.GIL)
 	}
-	if gil == 0 || in.view.Int(gil+l.GILLocked) != 1 {
+	if gil == 0 || in.memory.Int(gil+l.GILLocked) != 1 {
 		return 0
 	}
-	return in.view.Word(gil + l.GILHolder)
+	return in.memory.Word(gil + l.GILHolder)
 }
 
 // threadIDs returns the ID and LibcID of a thread.
@@ -173,11 +173,11 @@ func (in *Interpreter) threadIDs(state uint64) (id, libcID int) {
 		idInPthread = 0xd0
 	}
 	// This read fails for a thread that has exited. It uses another view, so that the list does not count as torn.
-	fromLibc := func(pthread uint64) int { return in.view.Fresh().Int(pthread + idInPthread) }
+	fromLibc := func(pthread uint64) int { return in.memory.Fresh().Int(pthread + idInPthread) }
 	field := state + in.layout.ThreadID
 	if in.layout.Minor == 10 { // which has only the pthread_t
-		id = fromLibc(in.view.Word(field))
+		id = fromLibc(in.memory.Word(field))
 		return id, id
 	}
-	return int(in.view.Word(field)), fromLibc(in.view.Word(field - 8))
+	return int(in.memory.Word(field)), fromLibc(in.memory.Word(field - 8))
 }
