@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/gorun-hpc/gorun/internal/userfile"
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/internal/pool"
 	"github.com/gorun-hpc/gorun/launcher/internal/supervisor"
@@ -71,6 +72,9 @@ func (p *preparer) planFirst() (err error) {
 	s := p.session
 	if len(s.pool.Hosts()) == 0 { // or else agents have been told
 		err = addStagedFiles(s.ctx, &s.setup, s.job.Stage)
+	}
+	if _, stuck := errors.AsType[*userfile.StuckError](err); stuck {
+		return s.fileFailure(wire.StatusUsage, "cannot stage the job's files", err)
 	}
 	if s.ctx.Err() != nil {
 		return s.interruption()

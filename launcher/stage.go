@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gorun-hpc/gorun/internal/userfile"
 	"github.com/gorun-hpc/gorun/launcher/internal/code"
 	"github.com/gorun-hpc/gorun/launcher/internal/pool"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
@@ -29,16 +30,24 @@ func addStagedFiles(ctx context.Context, setup *wire.Setup, paths []string) erro
 			path = filepath.Join(program.Dir, path)
 		}
 		// A bare name, and a path that only the hosts have, are left for the hosts to find.
-		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && strings.Contains(program.Args[0], "/") {
-			name, err := manifest.add(path)
-			if err != nil {
-				return err
+		if !strings.Contains(program.Args[0], "/") {
+			continue
+		}
+		name, err := userfile.Await(ctx, path, func() (string, error) {
+			if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {
+				return manifest.add(path)
 			}
+			return "", nil
+		})
+		if err != nil {
+			return err
+		}
+		if name != "" {
 			setup.Programs[i].Staged = new(manifest.byName[name])
 		}
 	}
 	for _, path := range paths {
-		if _, err := manifest.add(path); err != nil {
+		if _, err := userfile.Await(ctx, path, func() (string, error) { return manifest.add(path) }); err != nil {
 			return err
 		}
 	}

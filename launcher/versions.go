@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/gorun-hpc/gorun/internal/userfile"
 	"github.com/gorun-hpc/gorun/launcher/internal/code"
 	"github.com/gorun-hpc/gorun/launcher/internal/pool"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
@@ -91,7 +92,8 @@ func (c *programChecker) collectCopies(uses []programUse, reports []wire.Code, p
 			}
 		}
 	}
-	for _, file := range code.Examine(commands).Files {
+	own := readOwnCopy(c.session, "a file that the command names", func() wire.Code { return code.Examine(commands) })
+	for _, file := range own.Files {
 		byName[file.CodeName].own = &codeCopy{CodeFile: file}
 	}
 	return files
@@ -116,11 +118,20 @@ func (c *programChecker) setVersions(file *fileCopies) {
 	}
 }
 
+// readOwnCopy returns the zero value if the job is ended while read waits for a file server.
+func readOwnCopy[T any](s *session, what string, read func() T) T {
+	result, err := userfile.Await(s.ctx, what, func() (T, error) { return read(), nil })
+	if err != nil {
+		s.out.Notef("%v", err)
+	}
+	return result
+}
+
 // readHash returns "" if it cannot learn the hash. The copy then counts as different.
 func (c *programChecker) readHash(file *codeCopy) string {
 	s := c.session
 	if file.host == nil {
-		return code.Hash(s.ctx, file.CodeFile)
+		return readOwnCopy(s, file.Path, func() string { return code.Hash(s.ctx, file.CodeFile) })
 	}
 	ctx, cancel := context.WithTimeout(s.ctx, s.job.ConnectTimeout+time.Duration(file.Stamp.Size/slowestRead)*time.Second)
 	defer cancel()
