@@ -15,6 +15,7 @@ import (
 	"github.com/gorun-hpc/gorun/internal/userfile"
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/internal/grant"
+	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 	"github.com/gorun-hpc/gorun/launcher/internal/pool"
 	"github.com/gorun-hpc/gorun/launcher/internal/remote"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
@@ -82,11 +83,17 @@ func (s *session) openDialer() (err error) {
 }
 
 func (s *session) dial(ctx context.Context, host hostfile.Host) (stream pool.Stream, inherits bool, err error) {
-	conn, err := s.dialer.Dial(ctx, host)
-	if err != nil {
-		return nil, false, err
+	for {
+		pauses := jobclock.Pauses()
+		conn, err := s.dialer.Dial(ctx, host)
+		if err == nil {
+			return conn, conn.Inherits(), nil
+		}
+		// The other end of a login has time limits too, which run on while gorun is suspended.
+		if jobclock.Pauses() == pauses || ctx.Err() != nil {
+			return nil, false, err
+		}
 	}
-	return conn, conn.Inherits(), nil
 }
 
 // await is greet's wait. It also ends once there are enough hosts.
@@ -94,8 +101,8 @@ func (s *session) await(hosts []*pool.Host, patience time.Duration, enough func(
 	progress := time.NewTicker(progressInterval)
 	defer progress.Stop()
 	defer s.out.Progress("")
-	remind := time.After(firstReminder)
-	var giveUp <-chan time.Time
+	remind := jobclock.After(firstReminder)
+	var giveUp <-chan struct{}
 	for rest := hosts; len(rest) > 0; {
 		select {
 		case <-rest[0].Settled():
@@ -106,7 +113,7 @@ func (s *session) await(hosts []*pool.Host, patience time.Duration, enough func(
 				return nil
 			}
 			if giveUp == nil && patience > 0 && slices.ContainsFunc(hosts, func(h *pool.Host) bool { return h.Problem().Status != 0 }) {
-				giveUp = time.After(patience)
+				giveUp = jobclock.After(patience)
 			}
 			s.out.Progress("gorun: " + s.startProgress())
 		case <-remind:
@@ -114,7 +121,7 @@ func (s *session) await(hosts []*pool.Host, patience time.Duration, enough func(
 			if !s.noticed.Swap(false) || slices.ContainsFunc(awaited(hosts), (*pool.Host).Reached) {
 				s.out.Notef("%s", s.startProgress())
 			}
-			remind = time.After(laterReminders)
+			remind = jobclock.After(laterReminders)
 		case <-giveUp:
 			for _, h := range awaited(hosts) {
 				h.Reject("still not ready when gorun gave up on the job; `gorun check` waits for every host")

@@ -75,6 +75,7 @@ type Job struct {
 	JAX bool
 
 	// Stdin is read for rank StdinRank; other ranks read nothing. A Read may still be waiting when Run returns.
+	// Each attempt gets it from the start, and an error other than io.EOF fails the job.
 	Stdin     io.Reader
 	StdinRank int
 	// Stdout and Stderr get the ranks' output in whole lines, and Stderr the launcher's notes. Nil discards.
@@ -103,7 +104,7 @@ type Job struct {
 	StopSignal syscall.Signal
 	// PassInterrupt makes SIGINT the stop signal of a job that SIGINT ends, as under torchrun.
 	PassInterrupt bool
-	// Leftovers is what becomes of processes that outlive a job that succeeded. The zero value means LeftoversEnd.
+	// Leftovers is what becomes of processes that outlive a job that succeeded. The zero value means LeftoversAuto.
 	Leftovers Leftovers
 	// Grace lies between the request to end and SIGKILL. Negative means none.
 	Grace time.Duration
@@ -123,7 +124,7 @@ type Job struct {
 	// KeepGoing lets the other ranks run on when one fails. The job's failure is still the first.
 	KeepGoing bool
 	// HandleSignals makes this process's signals act on the job: INT, TERM, HUP and QUIT end it,
-	// USR1 and USR2 reach every rank's program, and TSTP suspends it.
+	// USR1 and USR2 reach every rank's program, and TSTP suspends it. A signal for which signal.Ignored is true stays ignored.
 	HandleSignals bool
 }
 
@@ -184,6 +185,7 @@ type Leftovers string
 
 // The rules.
 const (
+	LeftoversAuto Leftovers = "auto" // the job waits for those that hold the ranks' output, and the others go on
 	LeftoversEnd  Leftovers = "end"
 	LeftoversWait Leftovers = "wait" // the job lasts until they have exited
 	LeftoversKeep Leftovers = "keep" // they go on, with their standard output and error closed
@@ -203,6 +205,7 @@ func (j Job) withDefaults() Job {
 	j.Method = cmp.Or(j.Method, MethodAuto)
 	j.Network = cmp.Or(j.Network, Network(os.Getenv(bootstrap.NetworkVariable)), NetworkAuto)
 	j.MPI = cmp.Or(j.MPI, MPIAuto)
+	j.Leftovers = cmp.Or(j.Leftovers, LeftoversAuto)
 	j.ConnectTimeout = cmp.Or(j.ConnectTimeout, DefaultConnectTimeout)
 	j.Grace = max(cmp.Or(j.Grace, DefaultGrace), 0)
 	j.HeartbeatTimeout = max(cmp.Or(j.HeartbeatTimeout, DefaultHeartbeatTimeout), 0)

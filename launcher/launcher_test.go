@@ -71,12 +71,12 @@ func TestCancellingEndsTheJob(t *testing.T) {
 	}
 }
 
-func TestUnreadableInputIsReported(t *testing.T) {
-	var notes strings.Builder
+func TestInputThatBreaksOffFailsTheJob(t *testing.T) {
+	stale := errors.New("stale file handle")
 	job := rehearse("cat")
-	job.Stdin, job.Stderr = iotest.ErrReader(errors.New("stale file handle")), &notes
-	if err := launcher.Run(t.Context(), job); err != nil || !strings.Contains(notes.String(), "input of rank 0 ends early: stale file handle") {
-		t.Errorf("got %v, and the notes %q", err, &notes)
+	job.Stdin = io.MultiReader(strings.NewReader("first half\n"), iotest.ErrReader(stale))
+	if err := launcher.Run(t.Context(), job); !errors.Is(err, stale) || launcher.ExitStatus(err) != 1 {
+		t.Errorf("got %v, with status %d", err, launcher.ExitStatus(err))
 	}
 }
 

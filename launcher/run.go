@@ -13,7 +13,8 @@ import (
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
 
-// Run carries out a job, and returns once none of its processes is left. Ending ctx ends the job
+// Run carries out a job, and returns once none of its processes is left but those that Job.Leftovers lets stay.
+// Ending ctx ends the job
 // as SIGTERM would. A failure is an [*Error], or else a fault in job itself.
 func Run(ctx context.Context, job Job) error {
 	_, err := RunWithResult(ctx, job)
@@ -124,8 +125,8 @@ func (j Job) runnable() error {
 		return errors.New("a job cannot run offline; use `gorun map --offline` to see its plan, or --launcher local to rehearse it")
 	case hasSpares(j.Placement) && j.MaxRestarts > 0 && j.HeartbeatTimeout < 0:
 		return errors.New("--spares and --min-ranks need a --heartbeat-timeout: without one, a host that is cut off would run its old ranks beside the new ones")
-	case !slices.Contains([]Leftovers{"", LeftoversEnd, LeftoversWait, LeftoversKeep}, j.Leftovers):
-		return errors.New("--leftovers must be end, wait or keep")
+	case !slices.Contains([]Leftovers{"", LeftoversAuto, LeftoversEnd, LeftoversWait, LeftoversKeep}, j.Leftovers):
+		return errors.New("--leftovers must be auto, end, wait or keep")
 	case j.StopSignal < 0 || j.StopSignal > syscall.SIGSYS || j.StopSignal >= syscall.SIGCHLD && j.StopSignal <= syscall.SIGTTOU:
 		return errors.New("--stop-signal must be one that can ask a program to end, such as TERM, INT or USR1")
 	case !slices.Contains([]MPI{"", MPIAuto, MPIPMI, MPIPMIx, MPINone}, j.MPI):

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -16,6 +15,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/environ"
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/internal/grant"
+	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 	"github.com/gorun-hpc/gorun/launcher/internal/output"
 	"github.com/gorun-hpc/gorun/launcher/internal/pool"
 	"github.com/gorun-hpc/gorun/launcher/internal/remote"
@@ -33,8 +33,6 @@ type session struct {
 	out     *output.Mux
 	pool    *pool.Pool
 	hurried chan struct{} // closed when the user will not wait out the grace
-	closing chan struct{}
-	stdin   func() <-chan []byte
 
 	// These do not change once the pool has a host.
 	setup   wire.Setup
@@ -59,10 +57,10 @@ func inSession(ctx context.Context, job Job, work func(*session) error) error {
 func newSession(ctx context.Context, job Job) (_ *session, release func()) {
 	job = job.withDefaults()
 	ctx, cancel := context.WithCancelCause(ctx)
-	stopTimer, stopSignals := func() bool { return false }, func() {}
+	stopTimer, stopSignals := func() {}, func() {}
 	if job.Timeout > 0 {
 		timeout := failf(wire.StatusTimeout, "the job reached its --timeout of %v", job.Timeout)
-		stopTimer = time.AfterFunc(job.Timeout, func() { cancel(timeout) }).Stop
+		stopTimer = jobclock.AfterFunc(job.Timeout, func() { cancel(timeout) }).Stop
 	}
 	s := &session{
 		ctx:     ctx,
@@ -73,10 +71,7 @@ func newSession(ctx context.Context, job Job) (_ *session, release func()) {
 		setup:   job.setup(),
 		leftOut: map[*pool.Host]bool{},
 		hurried: make(chan struct{}),
-		closing: make(chan struct{}),
 	}
-	s.stdin = sync.OnceValue(func() <-chan []byte { return s.readInput(job.Stdin, s.closing) })
-	s.programs = newProgramChecker(s)
 	s.pool = pool.New(s.poolOptions())
 	if job.HandleSignals {
 		stopSignals = s.handleSignals(cancel)
@@ -90,7 +85,6 @@ func newSession(ctx context.Context, job Job) (_ *session, release func()) {
 
 // close ends the connections, and waits for the output to be written. It fails if that is cut short.
 func (s *session) close(failed bool) error {
-	close(s.closing)
 	s.pool.Close()
 	if s.dialer != nil {
 		_ = s.dialer.Close()

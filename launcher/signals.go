@@ -23,14 +23,12 @@ var errInterrupted = errors.New("interrupted (SIGINT)")
 // handleSignals makes this process's signals act on the job, until stop is called.
 func (s *session) handleSignals(cancel context.CancelCauseFunc) (stop func()) {
 	signals := make(chan os.Signal, 16)
+	catchUnlessIgnored(signals, syscall.SIGHUP, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2)
 	// With SIGPIPE caught, a closed standard output is an error to act on and not sudden death.
-	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGPIPE)
+	signal.Notify(signals, syscall.SIGPIPE)
 	// Under `stty tostop`, output from the background would stop gorun, and its hosts would take it for lost.
 	signal.Ignore(syscall.SIGTTOU)
 	stopSuspending := s.handleSuspension()
-	if !signal.Ignored(syscall.SIGHUP) { // as under nohup
-		signal.Notify(signals, syscall.SIGHUP)
-	}
 	hurry := sync.OnceFunc(func() { close(s.hurried) })
 	go func() {
 		var first time.Time
@@ -53,6 +51,15 @@ func (s *session) handleSignals(cancel context.CancelCauseFunc) (stop func()) {
 		stopSuspending()
 		signal.Stop(signals)
 		close(signals)
+	}
+}
+
+// catchUnlessIgnored is like signal.Notify, but a signal that is ignored stays so, as nohup and a script's & intend.
+func catchUnlessIgnored(to chan<- os.Signal, numbers ...syscall.Signal) {
+	for _, number := range numbers {
+		if !signal.Ignored(number) {
+			signal.Notify(to, number)
+		}
 	}
 }
 

@@ -17,6 +17,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/internal/bootstrap"
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
+	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 	"github.com/gorun-hpc/gorun/launcher/internal/stack"
 	"github.com/gorun-hpc/gorun/launcher/internal/stackmerge"
 	"github.com/gorun-hpc/gorun/launcher/internal/supervisor"
@@ -223,7 +224,7 @@ func (s *session) describe(query StatusQuery, answer supervisor.Answer, sample *
 	case answer.Snapshot != nil:
 		job.State, job.Summary = "running", answer.Snapshot.Lead()
 	case !answer.Due.IsZero():
-		job.State, job.Summary = "waiting", fmt.Sprintf("restart %d begins in %v", answer.Attempt, time.Until(answer.Due).Round(time.Second))
+		job.State, job.Summary = "waiting", fmt.Sprintf("restart %d begins in %v", answer.Attempt, jobclock.Until(answer.Due).Round(time.Second))
 	default:
 		job.State, job.Summary = "starting", s.startProgress()
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
+	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 	"github.com/gorun-hpc/gorun/launcher/internal/pool"
 	"github.com/gorun-hpc/gorun/launcher/internal/supervisor"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
@@ -19,7 +20,7 @@ type driver struct {
 	preparer   *preparer
 	profiler   *profiler
 	prepared   chan supervisor.Input
-	input      input
+	input      *input
 	queries    map[int]statusRequest
 	asked      int
 	result     *event.Result
@@ -33,11 +34,20 @@ func supervise(s *session, p *profiler) event.Result {
 		preparer:   &preparer{session: s, lostGPUs: map[string]bool{}},
 		profiler:   p,
 		prepared:   make(chan supervisor.Input, 1),
+		input:      newInput(s.job.Stdin, s.job.MaxRestarts > 0),
 		queries:    map[int]statusRequest{},
 	}
+	defer d.input.close()
 	requests, stopServing := s.serveStatus()
 	defer stopServing()
-	alarm, due := time.NewTimer(0), time.Time{}
+	rang := make(chan struct{}, 1)
+	alarm := jobclock.AfterFunc(0, func() {
+		select {
+		case rang <- struct{}{}:
+		default:
+		}
+	})
+	var due time.Time
 	defer alarm.Stop()
 	interrupted, hurried := s.ctx.Done(), s.hurried
 	interrupt := func() {
@@ -47,13 +57,13 @@ func supervise(s *session, p *profiler) event.Result {
 		if in.Impatient && s.job.PassInterrupt {
 			in.Signal = syscall.SIGINT
 		}
-		d.apply(time.Now(), in)
+		d.apply(jobclock.Now(), in)
 	}
 
-	for d.apply(time.Now(), supervisor.Begin{}); d.result == nil; {
+	for d.apply(jobclock.Now(), supervisor.Begin{}); d.result == nil; {
 		if next := d.supervisor.Deadline(); !next.IsZero() && !next.Equal(due) {
 			due = next
-			alarm.Reset(time.Until(due))
+			alarm.Reset(jobclock.Until(due))
 		}
 		select {
 		case news := <-s.pool.News():
@@ -62,18 +72,21 @@ func supervise(s *session, p *profiler) event.Result {
 			if interrupted != nil && s.ctx.Err() != nil { // so that no rank starts
 				interrupt()
 			}
-			d.apply(time.Now(), outcome)
-		case data, open := <-d.input.next():
-			d.input.forward(data, open)
-		case <-alarm.C:
+			d.apply(jobclock.Now(), outcome)
+		case chunk := <-d.input.next():
+			if err := d.input.forward(chunk); err != nil {
+				unreadable := failf(wire.StatusFailed, "cannot read standard input for rank %d: %w; if the job needs none, use --stdin none", s.job.StdinRank, err)
+				d.apply(jobclock.Now(), supervisor.Interrupt{Failure: failureOf(unreadable, event.Stopped)})
+			}
+		case <-rang:
 			due = time.Time{}
-			d.apply(time.Now(), supervisor.Tick{})
+			d.apply(jobclock.Now(), supervisor.Tick{})
 		case request := <-requests:
 			d.asked++
 			d.queries[d.asked] = request
-			d.apply(time.Now(), supervisor.Query{ID: d.asked, Request: request.look})
+			d.apply(jobclock.Now(), supervisor.Query{ID: d.asked, Request: request.look})
 		case err := <-s.out.ReaderLeft():
-			d.apply(time.Now(), supervisor.Interrupt{Failure: failureOf(readerLeft(err), event.Stopped)})
+			d.apply(jobclock.Now(), supervisor.Interrupt{Failure: failureOf(readerLeft(err), event.Stopped)})
 		case <-interrupted:
 			interrupt()
 		case <-hurried:
@@ -81,7 +94,7 @@ func supervise(s *session, p *profiler) event.Result {
 			if interrupted != nil { // the signal that came first
 				interrupt()
 			}
-			d.apply(time.Now(), supervisor.Hurry{})
+			d.apply(jobclock.Now(), supervisor.Hurry{})
 		}
 	}
 	return *d.result
@@ -129,23 +142,50 @@ func (d *driver) apply(now time.Time, input supervisor.Input) {
 			h.Send(a.Step, a.Message)
 			d.profiler.sent(s.ctx, h, a.Step, a.Message)
 		case supervisor.Prepare:
-			go func() { d.prepared <- d.preparer.answer(a) }()
+			d.prepare(a)
 		case supervisor.CallOff:
 			s.cancel(failf(a.Failure.Status, "%w", a.Failure.Err))
 		case supervisor.Spawn:
 			go func() { d.prepared <- d.preparer.answerSpawn(a) }()
 		case supervisor.Feed:
-			d.input.close()
-			d.input = s.openInput(a)
+			d.feed(a)
 		case supervisor.Tell:
 			s.tell(a.Event)
 		case supervisor.Answer:
 			d.queries[a.Query.ID].reply <- a
 			delete(d.queries, a.Query.ID)
 		case supervisor.Finish:
-			d.result = &a.Result
+			d.result = withWallTimes(a.Result)
 		default:
 			panic(fmt.Sprintf("launcher: no way to carry out %T", a))
 		}
 	}
+}
+
+// prepare has an attempt planned, unless it could not be given the input that the earlier ones had.
+func (d *driver) prepare(request supervisor.Prepare) {
+	if err := d.input.checkRepeatable(); err != nil {
+		go func() { d.prepared <- supervisor.Refused{Failure: failureOf(err, event.NotStarted)} }()
+		return
+	}
+	go func() { d.prepared <- d.preparer.answer(request) }()
+}
+
+func (d *driver) feed(feed supervisor.Feed) {
+	job := &d.session.job
+	if job.Stdin == nil || feed.Step == 0 || job.StdinRank >= len(feed.To.Plan.Ranks) { // the job may have shrunk
+		d.input.stopFeeding()
+		return
+	}
+	reader := feed.To.Plan.Ranks[job.StdinRank]
+	d.input.feed(d.session.pool.Hosts()[feed.To.Hosts[reader.Host]], feed.Step)
+}
+
+// withWallTimes converts a result's times from the job clock, which the supervisor runs on.
+func withWallTimes(result event.Result) *event.Result {
+	for i := range result.Attempts {
+		attempt := &result.Attempts[i]
+		attempt.Began, attempt.Ended = jobclock.Wall(attempt.Began), jobclock.Wall(attempt.Ended)
+	}
+	return &result
 }

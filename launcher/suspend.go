@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 	"github.com/gorun-hpc/gorun/launcher/internal/proctree"
-	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
 const (
@@ -25,7 +25,8 @@ const (
 // handleSuspension makes SIGTSTP suspend the job until SIGCONT, until stop is called.
 func (s *session) handleSuspension() (stop func()) {
 	signals := make(chan os.Signal, 16)
-	signal.Notify(signals, syscall.SIGTSTP, syscall.SIGCONT)
+	catchUnlessIgnored(signals, syscall.SIGTSTP)
+	signal.Notify(signals, syscall.SIGCONT)
 	go func() {
 		var continued time.Time // by a SIGCONT that found gorun running, and may have overtaken its SIGTSTP
 		stopped := false
@@ -73,8 +74,10 @@ func (s *session) suspend(signals <-chan os.Signal) (continuePending bool) {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), warningPatience)
 	defer cancel()
-	s.pool.Broadcast(wire.Suspend{})
-	defer s.pool.Broadcast(wire.Resume{})
+	jobclock.Pause()
+	defer jobclock.Resume()
+	resume := s.pool.Suspend()
+	defer resume()
 	s.pool.Flush(ctx)
 	const kernelSetSize = 8
 	_, _, _ = unix.RawSyscall(unix.SYS_RT_SIGPENDING, uintptr(unsafe.Pointer(&pending)), kernelSetSize, 0)

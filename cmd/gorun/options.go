@@ -170,7 +170,7 @@ func (inv *invocation) runOptions() []option {
 			help: "show the stacks and fail, when no rank has written for this long", set: duration(&job.HangTimeout, 0)},
 		{name: "grace", value: "TIME", help: "the wait between TERM and KILL (10s; 30s for torchrun)", set: duration(&job.Grace, never)},
 		{name: "stop-signal", value: "SIG", help: "end a job by sending this to each rank's program alone", set: signalName(&job.StopSignal)},
-		{name: "leftovers", value: "end|wait|keep", help: "what to do with processes that outlive the ranks", set: text(&job.Leftovers)},
+		{name: "leftovers", value: "auto|end|wait|keep", help: "what to do with processes that outlive the ranks", set: text(&job.Leftovers)},
 		{name: "heartbeat-timeout", value: "TIME",
 			help: "how long a host may be silent (30s); 0 is for ever", set: duration(&job.HeartbeatTimeout, never)},
 		{name: "stall-warning", value: "TIME",

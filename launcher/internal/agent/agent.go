@@ -125,7 +125,9 @@ func (a *agent) end(reason string) {
 	a.mu.Unlock()
 	if running != nil {
 		a.credit.abandon()
-		running.stop(wire.Stop{Reason: reason})
+		// A suspended agent has no heartbeats to tell it how long it has been cut off. Other ranks may have
+		// replaced these long ago, so they must not wake up and save an old state.
+		running.stop(wire.Stop{Reason: reason, Now: a.suspension.holds()})
 		time.AfterFunc(a.setup.Grace, running.hurry) // the launcher counts on that before it starts ranks elsewhere
 		<-running.gone
 	}
@@ -202,7 +204,11 @@ func (a *agent) handle(envelope wire.Envelope[wire.Down]) {
 		a.suspension.begin()
 	case wire.Resume:
 		a.conn.Pause(false)
-		a.suspension.end()
+		a.conn.Send(wire.Resuming{Suspension: a.suspension.number()})
+	case wire.Continue:
+		if m.Suspension == a.suspension.number() {
+			a.suspension.end()
+		}
 	default:
 		if running != nil {
 			running.handle(envelope)

@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 	"github.com/gorun-hpc/gorun/launcher/internal/proctree"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 	"github.com/gorun-hpc/gorun/launcher/internal/wireup"
@@ -31,6 +32,7 @@ type attempt struct {
 	breakUp  func()
 	order    wire.Stop
 	notice   notice
+	mayLeave atomic.Bool // a Stop has said Leave
 
 	failedAt atomic.Pointer[time.Time]
 	oomKills int
@@ -146,6 +148,9 @@ func (t *attempt) stop(stop wire.Stop) {
 		t.order = stop
 		close(t.stopped)
 	})
+	if stop.Leave {
+		t.mayLeave.Store(true)
+	}
 	if !stop.Intact {
 		t.breakUp()
 	}
@@ -259,14 +264,14 @@ func (t *attempt) exited(pid int, status syscall.WaitStatus) {
 		t.noteFailure()
 		exit.LastWords = r.lastWords()
 		if closed := r.closedAt.Load(); closed != nil {
-			exit.Closed = time.Since(*closed)
+			exit.Closed = jobclock.Since(*closed)
 		}
 		exit.OutOfMemory = wire.ShellStatus(status) == wire.StatusSignaled+int(syscall.SIGKILL) && oomKills() > t.oomKills
 	}
 	r.step.send(exit)
 }
 
-func (t *attempt) noteFailure() { t.failedAt.CompareAndSwap(nil, new(time.Now())) }
+func (t *attempt) noteFailure() { t.failedAt.CompareAndSwap(nil, new(jobclock.Now())) }
 
 // oomKills returns how many processes this kernel has killed for want of memory.
 func oomKills() int {

@@ -2,13 +2,13 @@ package agent
 
 import (
 	"cmp"
-	"maps"
-	"os"
+	"context"
 	"slices"
 	"sync"
 	"syscall"
 	"time"
 
+	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 	"github.com/gorun-hpc/gorun/launcher/internal/proctree"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
@@ -44,7 +44,7 @@ func (t *attempt) warn(number syscall.Signal, swept bool) {
 	if n.final {
 		return
 	}
-	n.warnedAt, n.swept = time.Now(), swept
+	n.warnedAt, n.swept = jobclock.Now(), swept
 	if !swept {
 		n.told = t.tell(proctree.Scan(), number)
 	}
@@ -53,7 +53,7 @@ func (t *attempt) warn(number syscall.Signal, swept bool) {
 func (n *notice) warned() bool {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	return time.Since(n.warnedAt) < wire.WarningLife
+	return jobclock.Since(n.warnedAt) < wire.WarningLife
 }
 
 func (n *notice) close() {
@@ -80,10 +80,12 @@ func (t *attempt) endProcesses() bool {
 	left := t.reap()
 	stopping := wire.Stopping{}
 	if failed := t.failedAt.Load(); failed != nil {
-		stopping.Age = time.Since(*failed)
+		stopping.Age = jobclock.Since(*failed)
 	}
 	t.agent.conn.Send(stopping)
 
+	t.agent.keepsLeftovers.Store(false)
+	t.agent.suspension.awaitEnd(t.hurried)
 	grace := t.agent.setup.Grace
 	if left && t.order.AwaitClosed {
 		left = t.await(min(grace, closedPatience), func() bool { return !slices.ContainsFunc(t.allRanks(), (*rank).lingersClosed) })
@@ -92,11 +94,12 @@ func (t *attempt) endProcesses() bool {
 		r.signalled = !proctree.Dying(pid)
 	}
 	if left && t.order.Reason == "" {
-		left = t.awaitLeftovers()
-	}
-	if left && t.order.Leftovers == wire.KeepLeftovers && !isClosed(t.broken) {
-		t.agent.keepsLeftovers.Store(true)
-		return true
+		var stay bool
+		left, stay = t.applyLeftoverRule()
+		if stay {
+			t.agent.keepsLeftovers.Store(true)
+			return true
+		}
 	}
 	if left && t.order.Warned {
 		left = t.await(warningPatience, t.notice.warned)
@@ -112,22 +115,9 @@ func (t *attempt) endProcesses() bool {
 	return killAll(t.reap, t.agent.children)
 }
 
-// awaitLeftovers names what outlives the ranks for more than a moment, and reports whether any of it is left.
-func (t *attempt) awaitLeftovers() (left bool) {
-	if !t.await(linger, never) {
-		return false
-	}
-	names := map[string]bool{}
-	for _, p := range proctree.Scan().Below(os.Getpid()) {
-		names[p.Name] = true
-	}
-	t.agent.conn.Send(wire.Leftovers{Names: slices.Sorted(maps.Keys(names))})
-	return t.order.Leftovers != wire.WaitForLeftovers || t.await(forever, func() bool { return isClosed(t.broken) })
-}
-
 // endGently asks the processes to end, and waits until they have or their time is up.
 func (t *attempt) endGently(grace time.Duration) {
-	tree, signalled := proctree.Scan(), proctree.Signalled{}
+	tree, terminator := proctree.Scan(), proctree.NewTerminator(t.inputPipes())
 	for pid, r := range t.byPID {
 		if first, ok := proctree.Read(pid); ok {
 			r.program = tree.Program(first)
@@ -135,12 +125,15 @@ func (t *attempt) endGently(grace time.Duration) {
 		}
 	}
 	var told recipients
-	deadline := time.Now().Add(grace)
-	switch stopSignal := cmp.Or(t.order.Signal, t.agent.setup.StopSignal); {
+	deadline := jobclock.Now().Add(grace)
+	stopSignal := cmp.Or(t.order.Signal, t.agent.setup.StopSignal)
+	switch {
+	case isClosed(t.hurried) && t.agent.suspension.holds(): // the ranks must not run again
+		return
 	case t.notice.warned() && t.order.Reason != "":
-		told, deadline = t.notice.told, time.Now().Add(max(grace, wire.WarningLife-time.Since(t.notice.warnedAt)))
+		told, deadline = t.notice.told, jobclock.Now().Add(max(grace, wire.WarningLife-jobclock.Since(t.notice.warnedAt)))
 		if t.notice.swept {
-			told = t.everyone(tree, signalled)
+			told = t.everyone(tree, terminator)
 		}
 	case grace == 0:
 		return
@@ -149,25 +142,28 @@ func (t *attempt) endGently(grace time.Duration) {
 		proctree.Signal(syscall.SIGCONT)
 	}
 	if told == nil {
-		signalled.Rest(syscall.SIGTERM, syscall.SIGCONT)
+		terminator.Rest()
 	}
 	go t.failCallsOnceBroken() // only now, so that a rank which the signal ends has no error to print first
 	if told != nil {
-		if !t.await(time.Until(deadline), t.sweeper(told, signalled)) || len(told) > 0 {
+		if !t.await(jobclock.Until(deadline), t.sweeper(told, terminator)) || len(told) > 0 {
 			return
 		}
-		signalled.Rest(syscall.SIGTERM, syscall.SIGCONT)
+		terminator.Rest()
 	}
-	t.await(min(time.Until(deadline), grace), never)
+	t.await(min(jobclock.Until(deadline), grace), func() bool {
+		terminator.OverdueFilters()
+		return false
+	})
 }
 
 // everyone returns all the processes of each rank, and counts them as signalled.
-func (t *attempt) everyone(tree proctree.Tree, signalled proctree.Signalled) recipients {
+func (t *attempt) everyone(tree proctree.Tree, terminator *proctree.Terminator) recipients {
 	all := recipients{}
 	for _, r := range t.allRanks() {
 		all[r] = r.processes(tree)
 		for _, p := range all[r] {
-			signalled[p.Group] = true
+			terminator.Skip(p.Group)
 		}
 	}
 	return all
@@ -175,7 +171,7 @@ func (t *attempt) everyone(tree proctree.Tree, signalled proctree.Signalled) rec
 
 // sweeper returns a function that signals the other processes of each rank whose program has exited,
 // takes that rank out of told, and reports whether it was the last.
-func (t *attempt) sweeper(told recipients, signalled proctree.Signalled) func() bool {
+func (t *attempt) sweeper(told recipients, terminator *proctree.Terminator) func() bool {
 	exitedAt := map[*rank]time.Time{}
 	return func() bool {
 		scan := sync.OnceValue(proctree.Scan)
@@ -184,18 +180,17 @@ func (t *attempt) sweeper(told recipients, signalled proctree.Signalled) func() 
 				continue
 			}
 			if exitedAt[r].IsZero() {
-				exitedAt[r] = time.Now()
+				exitedAt[r] = jobclock.Now()
 			}
 			stays := r.pid.Load() != 0
-			if stays && time.Since(exitedAt[r]) < linger {
+			if stays && jobclock.Since(exitedAt[r]) < linger {
 				continue
 			}
 			r.wrapperStayed = stays
 			delete(told, r)
-			for _, p := range r.processes(scan()) {
-				signalled.Group(p.Group, syscall.SIGTERM, syscall.SIGCONT)
-			}
+			terminator.Groups(scan(), r.processes(scan()))
 		}
+		terminator.OverdueFilters()
 		return len(told) == 0
 	}
 }
@@ -235,13 +230,15 @@ func (r *rank) fate() wire.Fate {
 	return wire.Fate{Rank: r.number(), Known: true, Status: *status}
 }
 
-const forever = time.Duration(1<<63 - 1)
+const forever = 100 * 365 * 24 * time.Hour
 
 func never() bool { return false }
 
 // await waits until all descendants have ended, or enough have, and reports whether any is left.
 func (t *attempt) await(limit time.Duration, enough func() bool) (left bool) {
-	expired, check := time.After(limit), time.Tick(checkInterval)
+	expired, cancel := jobclock.WithTimeout(context.Background(), limit)
+	defer cancel()
+	check := time.Tick(checkInterval)
 	for t.reap() {
 		if enough() {
 			return true
@@ -249,7 +246,7 @@ func (t *attempt) await(limit time.Duration, enough func() bool) (left bool) {
 		select {
 		case <-t.agent.children:
 		case <-check:
-		case <-expired:
+		case <-expired.Done():
 			return true
 		case <-t.hurried:
 			return true

@@ -3,12 +3,15 @@ package agent
 import (
 	"os"
 	"sync"
+	"sync/atomic"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
 // An input holds standard input on its way to a rank. The launcher sends more only as it is read.
 type input struct {
+	pipeName atomic.Pointer[string] // in /proc; nil unless a rank on this host reads the input
+
 	mu      sync.Mutex
 	changed sync.Cond
 	pending []byte
@@ -48,4 +51,14 @@ func (in *input) feed(pipe *os.File, s *step) {
 		}
 		s.send(wire.InputRead{Bytes: len(data)})
 	}
+}
+
+// inputPipes names the pipes on which the attempt's ranks get standard input.
+func (t *attempt) inputPipes() (names []string) {
+	for _, s := range t.allSteps() {
+		if name := s.input.pipeName.Load(); name != nil {
+			names = append(names, *name)
+		}
+	}
+	return names
 }

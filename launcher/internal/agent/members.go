@@ -13,6 +13,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/internal/bootstrap"
 	"github.com/gorun-hpc/gorun/internal/status"
+	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 	"github.com/gorun-hpc/gorun/launcher/internal/proctree"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
@@ -204,7 +205,7 @@ func (s *members) handle(m *member, request bootstrap.Request) {
 		s.mu.Lock()
 		m.left = true
 		m.rank.owesClose.Store(false)
-		m.rank.closedAt.Store(new(time.Now()))
+		m.rank.closedAt.Store(new(jobclock.Now()))
 		s.sendPagesOf(0, s.latest[m.rank.local]) // which is m until close has unmapped its page
 		s.mu.Unlock()
 		m.send(bootstrap.Reply{Ack: true})
@@ -215,7 +216,7 @@ func (s *members) handle(m *member, request bootstrap.Request) {
 // exit tells more; but a wrapper script may go on for ever.
 func (s *members) vanished(m *member) {
 	s.step.agent.conn.Send(wire.Broken{})
-	time.AfterFunc(exitPatience, func() {
+	jobclock.AfterFunc(exitPatience, func() {
 		if pid := m.rank.pid.Load(); pid != 0 && !proctree.Dying(int(pid)) {
 			s.step.abort(wire.Abort{Rank: m.rank.ID, Status: wire.StatusFailed, Text: "goes on, but the program that it ran has ended without calling Close", Alone: true})
 		}

@@ -2,9 +2,11 @@ package agent
 
 import (
 	"os"
+	"strconv"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gorun-hpc/gorun/launcher/internal/proctree"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
@@ -44,12 +46,21 @@ func terminal(size *wire.Terminal) (*os.File, int, error) {
 	return os.NewFile(uintptr(master), "terminal"), int(slave), nil
 }
 
+// otherEnd returns the name that /proc gives to the rank's end of one of our pipes or terminals.
+func otherEnd(ours int) string {
+	if number, err := unix.IoctlGetUint32(ours, unix.TIOCGPTN); err == nil {
+		return "/dev/pts/" + strconv.Itoa(int(number))
+	}
+	return proctree.FileName(ours)
+}
+
 func (s *step) openStdin(r *rank) (int, error) {
 	if !r.Stdin {
 		return unix.Open(os.DevNull, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	}
 	ours, theirs, err := pipe(writeEnd)
 	if err == nil {
+		s.input.pipeName.Store(new(proctree.FileName(theirs)))
 		go s.input.feed(ours, s)
 	}
 	return theirs, err

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/crash"
+	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
@@ -44,6 +45,8 @@ type stream struct {
 	tail    []byte
 	crash   crash.Finder
 	timer   *time.Timer // set while an unfinished line is due to be sent
+
+	turnLimit *jobclock.Timer // set while the stream has the turn to finish a long line; mu guards it too
 }
 
 func (owner *step) relay(file *os.File, rank int, stderr, prompt bool) *stream {
@@ -70,6 +73,7 @@ func (s *stream) pump() {
 		}
 		s.send(!open)
 		s.schedule()
+		s.awaitRoom()
 	}
 }
 
@@ -93,6 +97,7 @@ func (s *stream) fill(fd uintptr) (got, open bool) {
 		s.stopTimer()
 	}
 	s.pending = append(s.pending, data...)
+	unsent.bytes.Add(int64(n))
 	s.remember(data)
 	return true, true
 }
@@ -117,6 +122,7 @@ func (s *stream) insert(lines string) {
 	}
 	s.pending = slices.Concat(s.pending[:s.whole], []byte(lines), s.pending[s.whole:])
 	s.whole += len(lines)
+	unsent.bytes.Add(int64(len(lines)))
 	s.remember([]byte(lines))
 	s.step.attempt.pumps.Go(func() { s.send(false) })
 }
@@ -131,15 +137,21 @@ func (s *stream) send(unfinished bool) {
 		cut = len(s.pending)
 		s.stopTimer()
 	}
-	data := s.pending[:cut]
-	if s.pending, s.whole = s.pending[cut:], 0; len(s.pending) == 0 {
-		s.pending = nil
+	if cut == 0 {
+		s.mu.Unlock()
+		return
 	}
+	data := s.pending[:cut]
+	s.pending, s.whole = append([]byte(nil), s.pending[cut:]...), 0 // a copy, so that the rest does not keep a long line in memory
+	hadTurn := s.takeTurnLimit()
 	s.mu.Unlock()
-	if cut > 0 {
-		s.step.activity.sending.Add(1)
-		defer s.step.activity.sending.Add(-1)
-		s.step.agent.credit.send(s.step, wire.Output{Rank: s.rank, Stderr: s.stderr, Data: data})
+
+	s.step.activity.sending.Add(1)
+	s.step.agent.credit.send(s.step, wire.Output{Rank: s.rank, Stderr: s.stderr, Data: data})
+	s.step.activity.sending.Add(-1)
+	unsent.bytes.Add(-int64(cut))
+	if hadTurn {
+		<-unsent.turn
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 	"github.com/gorun-hpc/gorun/launcher/internal/proctree"
 )
 
@@ -12,6 +13,7 @@ import (
 type suspension struct {
 	mu      sync.RWMutex  // read-locked for a spawn
 	resumed chan struct{} // nil unless suspended
+	count   int           // of the times that it has begun
 }
 
 func (s *suspension) begin() {
@@ -20,6 +22,8 @@ func (s *suspension) begin() {
 	if s.resumed == nil {
 		s.resumed = make(chan struct{})
 	}
+	s.count++
+	jobclock.Pause()
 	proctree.Signal(syscall.SIGSTOP)
 }
 
@@ -31,7 +35,18 @@ func (s *suspension) end() {
 		s.resumed = nil
 	}
 	proctree.Signal(syscall.SIGCONT)
+	jobclock.Resume()
 }
+
+// number tells this suspension from earlier ones.
+func (s *suspension) number() int {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.count
+}
+
+// awaitEnd returns once the job is not suspended, or stopped is closed.
+func (s *suspension) awaitEnd(stopped <-chan struct{}) { s.outside(stopped, func() {}) }
 
 func (s *suspension) holds() bool {
 	s.mu.RLock()

@@ -22,19 +22,26 @@ func (e Warned) Text() string {
 // Leftovers names what the ranks started and did not wait for.
 type Leftovers struct {
 	Names, Hosts []string
-	Rule         wire.LeftoverRule
+	Action       wire.LeftoverAction
 }
 
 // Text implements Event.
 func (e Leftovers) Text() string {
-	fate := "gorun ends such processes, unless given --leftovers wait or --leftovers keep"
-	switch e.Rule {
-	case wire.WaitForLeftovers:
-		fate = "gorun waits for the end of that (Ctrl-C ends it now)"
-	case wire.KeepLeftovers:
-		fate = "that stays, as --leftovers asks"
+	const remedy = " (Ctrl-C ends them now; --leftovers end would not wait)"
+	var action string
+	switch e.Action {
+	case wire.EndLeftovers:
+		action = "gorun ends these processes"
+	case wire.AwaitOutput:
+		action = "gorun waits for these processes, because they hold the ranks' output" + remedy
+	case wire.AwaitAll:
+		action = "gorun waits for these processes" + remedy
+	case wire.AwaitAllUnderScheduler:
+		action = "gorun waits for these processes, because the scheduler would kill them" + remedy
+	case wire.LeaveLeftovers:
+		action = "gorun leaves these processes running (--leftovers end would end them)"
 	}
-	return note("the ranks left %s running on %s; %s", Hosts(e.Names), Hosts(e.Hosts), fate)
+	return note("the ranks left %s running on %s; %s", Hosts(e.Names), Hosts(e.Hosts), action)
 }
 
 // fates gives a line to each way in which ranks took the request to end, unless the signal simply ended them all.

@@ -72,10 +72,6 @@ func TestRankMayRunProgramsInTurn(t *testing.T) {
 	})
 }
 
-func TestSuccessLeavesNothing(t *testing.T) {
-	everywhere(t, func(s *site) { s.script(escapees, "--grace", forever).begin().want(0) })
-}
-
 func TestSignalsEndTheJob(t *testing.T) {
 	everywhere(t, func(s *site) {
 		for _, signal := range []syscall.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGKILL} {

@@ -125,22 +125,6 @@ func TestCauseOfACrashIsQuoted(t *testing.T) {
 	})
 }
 
-func TestLeftovers(t *testing.T) {
-	t.Parallel()
-	s := rehearsal(t)
-	s.script(escapees).begin().want(0, "the ranks left ", "sleep running on node", "--leftovers wait or --leftovers keep")
-	s.script("("+awaitGo+"echo late) &", "--leftovers=wait").begin().await("gorun waits for", 1).release().want(0).printed("late", 6)
-	s.script(escapees, "--leftovers=wait").begin().await("gorun waits for", 1).signal(syscall.SIGTERM).want(143)
-	s.script(escapees+"exit 3", "--leftovers=keep").begin().want(3)
-	s.script("setsid sleep 1000 &", "--leftovers=keep").begin().ends(0, "that stays")
-	if !eventually(func() bool {
-		left := s.processes()
-		return len(left) == 6 && !slices.ContainsFunc(left, func(p process) bool { return p.args != "sleep 1000 " })
-	}) {
-		t.Errorf("left %v, want six daemons", s.processes())
-	}
-}
-
 func TestOutputDirKeepsEveryAttempt(t *testing.T) {
 	t.Parallel()
 	s := rehearsal(t)

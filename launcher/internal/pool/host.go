@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/gorun-hpc/gorun/hostfile"
+	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 	"github.com/gorun-hpc/gorun/launcher/internal/remote"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 	"github.com/gorun-hpc/gorun/mapping/topology"
@@ -45,7 +46,7 @@ type Host struct {
 	asked     int
 	questions map[int]chan wire.Up
 
-	overdue atomic.Pointer[time.Timer] // runs out if the latest look at the hardware takes too long
+	overdue atomic.Pointer[jobclock.Timer] // runs out if the latest look at the hardware takes too long
 }
 
 // A Description is what an agent found on its host. It never changes.
@@ -121,19 +122,21 @@ func (h *Host) attend(ctx context.Context) {
 	defer link.Close()
 	setup := *options.Setup
 	setup.DropInherited, setup.OutputWindow = setup.DropInherited && inherits, h.window
+	h.pool.suspension.RLock()
 	link.Send(setup)
 	h.link.Store(link)
+	h.pool.suspension.RUnlock()
 	h.keepAlive(stream, link)
 	// Waiting for the agent to close its end means that it, too, is gone when gorun exits.
 	defer context.AfterFunc(ctx, func() {
 		go func() { _ = stream.CloseWrite() }()
 		select {
 		case <-h.ended:
-		case <-time.After(exitPatience):
+		case <-jobclock.After(exitPatience):
 			_ = stream.Close()
 		}
 	})()
-	overdue := time.AfterFunc(options.ConnectTimeout, func() {
+	overdue := jobclock.AfterFunc(options.ConnectTimeout, func() {
 		if h.Description() == nil && len(options.Setup.Files) == 0 {
 			h.hangUp(stream, fmt.Sprintf("its agent has not described the host after %v; a GPU driver or a file server may be stuck there (try nvidia-smi on it, or raise --connect-timeout)", options.ConnectTimeout))
 		}
@@ -183,6 +186,8 @@ func (h *Host) handle(ctx context.Context, envelope wire.Envelope[wire.Up]) {
 		go h.sendFiles(ctx, m.Files)
 	case wire.Waking:
 		h.overdue.Load().Reset(m.Limit + h.pool.options.ConnectTimeout)
+	case wire.Resuming:
+		h.Send(0, wire.Continue(m))
 	case wire.Ready:
 		h.describe(m)
 	case wire.Fault:
@@ -241,7 +246,7 @@ func (h *Host) survey(ctx context.Context) {
 	patience := h.pool.options.ConnectTimeout
 	limited, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	overdue := time.AfterFunc(patience, func() { cancel(errors.New("its agent does not answer; a GPU driver may be stuck there")) })
+	overdue := jobclock.AfterFunc(patience, func() { cancel(errors.New("its agent does not answer; a GPU driver may be stuck there")) })
 	defer overdue.Stop()
 	h.overdue.Store(overdue)
 	answer, err := Ask[wire.Surveyed](limited, h, wire.Survey{})

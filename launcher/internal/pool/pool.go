@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/gorun-hpc/gorun/hostfile"
+	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
@@ -46,6 +47,8 @@ type Pool struct {
 	closing   chan struct{}
 	staged    struct{ sent, total atomic.Int64 }
 
+	suspension sync.RWMutex // locked while the job is suspended, and read-locked to set up an agent
+
 	mu        sync.Mutex
 	hosts     []*Host // only grows
 	byAddress map[address]*Host
@@ -59,7 +62,7 @@ type address struct {
 // News is a message from a host that is ready or, with Loss set, the end of them.
 type News struct {
 	Host *Host
-	At   time.Time
+	At   time.Time // on the job clock
 	wire.Envelope[wire.Up]
 	Loss *Loss
 }
@@ -137,7 +140,7 @@ func (p *Pool) Hosts() []*Host {
 func (p *Pool) News() <-chan News { return p.news }
 
 func (p *Pool) post(news News) {
-	news.At = time.Now()
+	news.At = jobclock.Now()
 	select {
 	case p.news <- news:
 	case <-p.closing:
@@ -151,6 +154,17 @@ func (p *Pool) Staged() (sent, total int64) { return p.staged.sent.Load(), p.sta
 func (p *Pool) Broadcast(message wire.Down) {
 	for _, h := range p.Hosts() {
 		h.Send(0, message)
+	}
+}
+
+// Suspend tells every agent to stop its processes and to expect no heartbeat, until resume is called.
+// An agent that is reached meanwhile gets its Setup only afterwards, and so expects none either.
+func (p *Pool) Suspend() (resume func()) {
+	p.suspension.Lock()
+	p.Broadcast(wire.Suspend{})
+	return func() {
+		p.Broadcast(wire.Resume{})
+		p.suspension.Unlock()
 	}
 }
 

@@ -154,32 +154,30 @@ func Adopt() error {
 	return unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 }
 
-// Signal sends the signals, in order, once to every descendant.
-func Signal(signals ...syscall.Signal) { Signalled{}.Rest(signals...) }
+// Signal sends a signal once to every descendant.
+func Signal(signal syscall.Signal) {
+	signalled := signalledGroups{}
+	// The second pass finds those that moved to a new group during the first.
+	for range 2 {
+		for _, p := range Scan().Below(os.Getpid()) {
+			signalled.send(p.Group, signal)
+		}
+	}
+}
 
-// Signalled holds the process groups that have had their signals, so that none gets them twice.
+// signalledGroups holds the process groups that have had their signals, so that none gets them twice.
 // Whole groups are signalled, which also reaches a child that is being forked. The descendants
 // must be in sessions that hold no stranger, as a process can join only a group of its own session.
-type Signalled map[int]bool
+type signalledGroups map[int]bool
 
-// Group sends the signals, in order, to one group of descendants.
-func (done Signalled) Group(group int, signals ...syscall.Signal) {
+// send sends the signals, in order, to one group of descendants.
+func (done signalledGroups) send(group int, signals ...syscall.Signal) {
 	if done[group] || group <= 1 || group == unix.Getpgrp() {
 		return
 	}
 	done[group] = true
 	for _, signal := range signals {
 		_ = syscall.Kill(-group, signal)
-	}
-}
-
-// Rest sends them to all the other descendants.
-func (done Signalled) Rest(signals ...syscall.Signal) {
-	// The second pass finds those that moved to a new group during the first.
-	for range 2 {
-		for _, p := range Scan().Below(os.Getpid()) {
-			done.Group(p.Group, signals...)
-		}
 	}
 }
 

@@ -17,8 +17,10 @@ var (
 	runners = strings.Fields(`micromamba mamba conda pixi uv poetry pipenv pdm hatch go cargo make
 		bwrap apptainer singularity starter starter-suid appinit sinit enroot ch-run proot firejail unshare nsenter tini dumb-init
 		time timeout flock xargs setsid script strace ltrace perf nsys nsys-launcher ncu`)
+	// filters pass their input on, and exit at its end.
+	filters = strings.Fields("tee cat grep sed awk gawk mawk head tail ts tr logger gzip pigz bzip2 lz4 zstd xz")
 	// chores are what scripts run beside their program.
-	chores = strings.Fields("tee cat sleep grep sed awk gawk mawk head tail ts tr logger gzip zstd xz nvidia-smi squashfuse squashfuse_ll fuse-overlayfs")
+	chores = slices.Concat(filters, strings.Fields("sleep nvidia-smi squashfuse squashfuse_ll fuse-overlayfs"))
 )
 
 // Program returns the process that does the work of a command whose first process is given. It lies below any
@@ -107,6 +109,13 @@ func (p Process) is(names []string) bool {
 	}
 	executable, _ := os.Readlink(p.file("exe")) // a script's process has the script's name
 	return slices.Contains(names, filepath.Base(executable))
+}
+
+// IsLibraryHelper reports whether the process is one that a library starts to clean up after the program, and that then
+// exits by itself: PyTorch's manager of shared memory, or the resource tracker of Python's multiprocessing or of joblib.
+func (p Process) IsLibraryHelper() bool {
+	command, _ := os.ReadFile(p.file("cmdline"))
+	return p.Name == "torch_shm_manag" || strings.Contains(string(command), ".resource_tracker import main;")
 }
 
 // onlyWaits recognises a wrapper of any name, such as a Python script in subprocess.run.

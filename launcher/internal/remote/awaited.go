@@ -6,6 +6,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 )
 
 const (
@@ -21,8 +23,8 @@ type awaited struct {
 
 	mu      sync.Mutex
 	waits   map[*wait]bool
-	arrival time.Time   // when a host was last reached
-	timer   *time.Timer // nil while none is awaited
+	arrival time.Time       // when a host was last reached
+	timer   *jobclock.Timer // nil while none is awaited
 }
 
 type wait struct {
@@ -36,7 +38,7 @@ func (a *awaited) add(name string) *wait {
 	w := &wait{name: name}
 	a.waits[w] = true
 	if a.timer == nil {
-		a.timer = time.AfterFunc(firstNotice, a.report)
+		a.timer = jobclock.AfterFunc(firstNotice, a.report)
 	}
 	return w
 }
@@ -52,7 +54,7 @@ func (a *awaited) remove(w *wait, arrived bool) {
 	defer a.mu.Unlock()
 	delete(a.waits, w)
 	if arrived {
-		a.arrival = time.Now()
+		a.arrival = jobclock.Now()
 		a.timer.Reset(firstNotice)
 	}
 	if len(a.waits) == 0 {

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gorun-hpc/gorun/internal/ports"
+	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 	"github.com/gorun-hpc/gorun/launcher/internal/remote/dialback"
 )
 
@@ -56,7 +57,7 @@ func (d *Dialer) awaitCall(ctx context.Context, listener *dialback.Listener, id 
 	remedy := fmt.Sprintf("let the host reach port %d of %s, or choose open ports with --ports", listener.Port(), d.hostname)
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	defer time.AfterFunc(d.opts.ConnectTimeout, func() {
+	defer jobclock.AfterFunc(d.opts.ConnectTimeout, func() {
 		cancel(fmt.Errorf("the agent did not call back within %v; %s", d.opts.ConnectTimeout, remedy))
 	}).Stop()
 	go func() {

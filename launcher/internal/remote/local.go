@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/gorun-hpc/gorun/hostfile"
+	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 	"github.com/gorun-hpc/gorun/launcher/internal/remote/sshconfig"
 )
 
@@ -48,7 +49,7 @@ func (d *Dialer) isLocal(ctx context.Context, config *sshconfig.Config, t *sshco
 	if name == "localhost" || strings.EqualFold(name, d.hostname) {
 		return true
 	}
-	ctx, cancel := context.WithTimeout(ctx, lookupPatience)
+	ctx, cancel := jobclock.WithTimeout(ctx, lookupPatience)
 	defer cancel()
 	addresses, _ := d.client.Lookup(ctx, t)
 	for _, address := range addresses {

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/gorun-hpc/gorun/hostfile"
+	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 	"github.com/gorun-hpc/gorun/launcher/internal/remote/sshclient"
 	"github.com/gorun-hpc/gorun/launcher/internal/remote/sshconfig"
 )
@@ -81,7 +82,7 @@ func (d *Dialer) checkConfig() error {
 	if err != nil || config.Unclear() == nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), d.opts.ConnectTimeout)
+	ctx, cancel := jobclock.WithTimeout(context.Background(), d.opts.ConnectTimeout)
 	defer cancel()
 	if d.opts.Method != SSH && exec.CommandContext(ctx, "ssh", "-G", "-F", d.opts.SSHConfig, "localhost").Run() == nil {
 		return nil

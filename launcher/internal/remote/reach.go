@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 	"github.com/gorun-hpc/gorun/launcher/internal/remote/dialback"
 	"github.com/gorun-hpc/gorun/launcher/internal/remote/sshclient"
 )
@@ -69,7 +70,7 @@ func (d *Dialer) follow(ctx context.Context, name string, r route) (*Conn, error
 func (d *Dialer) reach(ctx context.Context, name string, r route, script string) (conn *Conn, err error) {
 	wait := d.awaited.add(name)
 	defer func() { d.awaited.remove(wait, err == nil) }()
-	start := time.Now()
+	start := jobclock.Now()
 	deadline := start.Add(d.opts.ConnectTimeout)
 	if r.brief {
 		deadline = start.Add(min(d.opts.ConnectTimeout, briefPatience))
@@ -87,7 +88,7 @@ func (d *Dialer) reach(ctx context.Context, name string, r route, script string)
 		case errors.Is(err, sshclient.ErrNoSuchHost), sshclient.KindOf(err) == sshclient.Nameless:
 			// A pod's name appears only once it runs.
 			inPod := os.Getenv("KUBERNETES_SERVICE_HOST") != ""
-			if !inPod && (errors.Is(err, sshclient.ErrNoSuchHost) || time.Since(start) > resolverPatience) || time.Now().After(deadline) {
+			if !inPod && (errors.Is(err, sshclient.ErrNoSuchHost) || jobclock.Since(start) > resolverPatience) || jobclock.Now().After(deadline) {
 				return nil, err
 			}
 		case sshclient.KindOf(err) == sshclient.Busy:
@@ -98,16 +99,16 @@ func (d *Dialer) reach(ctx context.Context, name string, r route, script string)
 		case sshclient.KindOf(err) != sshclient.Down:
 			return nil, err
 		}
-		if known == nil || time.Now().Before(deadline) {
+		if known == nil || jobclock.Now().Before(deadline) {
 			known = err
 		}
 		d.awaited.explain(wait, known)
 		select {
 		case <-ctx.Done():
 			return nil, context.Cause(ctx)
-		case <-time.After(min(pause/2+rand.N(pause), time.Until(deadline))):
+		case <-time.After(min(pause/2+rand.N(pause), jobclock.Until(deadline))):
 		}
-		if !time.Now().Before(deadline) {
+		if !jobclock.Now().Before(deadline) {
 			cause, said, _ := strings.Cut(known.Error(), "\n")
 			return nil, errors.New(joinLines(fmt.Sprintf("unreachable for %v: %s; check the host, or raise --connect-timeout", d.opts.ConnectTimeout, cause), said))
 		}
@@ -116,7 +117,7 @@ func (d *Dialer) reach(ctx context.Context, name string, r route, script string)
 
 // try opens a route once, hands over the script and waits for its first word.
 func try(ctx context.Context, deadline time.Time, r route, script string) (*Conn, error) {
-	ctx, cancel := context.WithDeadline(ctx, deadline)
+	ctx, cancel := jobclock.WithTimeout(ctx, jobclock.Until(deadline))
 	defer cancel()
 	open := r.open
 	if r.run != nil {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/hostfile"
 	"github.com/gorun-hpc/gorun/launcher/internal/environ"
+	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 	"github.com/gorun-hpc/gorun/launcher/internal/remote/dialback"
 	"github.com/gorun-hpc/gorun/launcher/internal/remote/sshclient"
 )
@@ -81,7 +82,7 @@ func (d *Dialer) dialShell(ctx context.Context, host hostfile.Host, s remoteShel
 		silence: "no answer through " + s.name(),
 	}
 	conn, err := d.follow(ctx, host.String(), r)
-	for giveUp := time.Now().Add(slotPatience); errors.Is(err, errNoSlot) && time.Now().Before(giveUp); {
+	for giveUp := jobclock.Now().Add(slotPatience); errors.Is(err, errNoSlot) && jobclock.Now().Before(giveUp); {
 		time.Sleep(longPause)
 		conn, err = d.follow(ctx, host.String(), r)
 	}
@@ -111,7 +112,7 @@ func (d *Dialer) agentPath() string { return cmp.Or(d.opts.Agent, d.opts.Self) }
 
 func (d *Dialer) passesStdout(ctx context.Context, s remoteShell) bool {
 	const word = "gorun-starts-here"
-	ctx, cancel := context.WithTimeout(ctx, d.opts.ConnectTimeout)
+	ctx, cancel := jobclock.WithTimeout(ctx, d.opts.ConnectTimeout)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, s.words[0], slices.Concat(s.words[1:], []string{"/bin/echo", word})...)
 	cmd.WaitDelay = time.Second

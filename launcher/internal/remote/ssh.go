@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/gorun-hpc/gorun/hostfile"
+	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 	"github.com/gorun-hpc/gorun/launcher/internal/remote/sshclient"
 	"github.com/gorun-hpc/gorun/launcher/internal/remote/sshconfig"
 )
@@ -90,7 +91,7 @@ func hasKerberosTicket() bool {
 	if _, err := os.Stat(fmt.Sprint("/tmp/krb5cc_", os.Getuid())); err == nil || os.Getenv("KRB5CCNAME") != "" {
 		return true
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), lookupPatience)
+	ctx, cancel := jobclock.WithTimeout(context.Background(), lookupPatience)
 	defer cancel()
 	return exec.CommandContext(ctx, "klist", "-s").Run() == nil
 }

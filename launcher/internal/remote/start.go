@@ -11,7 +11,8 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"time"
+
+	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 )
 
 //go:embed start.sh
@@ -85,10 +86,10 @@ var umaskCommand = sync.OnceValue(func() string {
 type startup struct {
 	dialer   *Dialer
 	conn     *Conn
-	watchdog *time.Timer // closes conn when the host is silent for too long
-	last     string      // the script's latest word
-	detail   string      // and what came with it
-	hasTurn  bool        // holds one of the dialer's transfers
+	watchdog *jobclock.Timer // closes conn when the host is silent for too long
+	last     string          // the script's latest word
+	detail   string          // and what came with it
+	hasTurn  bool            // holds one of the dialer's transfers
 }
 
 // startAgent leads a shell that runs start.sh, or a local agent, to the greeting. If that fails it
@@ -97,7 +98,7 @@ func (d *Dialer) startAgent(ctx context.Context, conn *Conn) (*attempt, error) {
 	silence := fmt.Errorf("the agent did not start within %v; raise --connect-timeout if the host or its file system is slow", d.opts.ConnectTimeout)
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	s := &startup{dialer: d, conn: conn, watchdog: time.AfterFunc(d.opts.ConnectTimeout, func() { cancel(silence) })}
+	s := &startup{dialer: d, conn: conn, watchdog: jobclock.AfterFunc(d.opts.ConnectTimeout, func() { cancel(silence) })}
 	defer s.watchdog.Stop()
 	defer s.endTurn()
 	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })

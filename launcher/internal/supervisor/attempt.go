@@ -150,7 +150,7 @@ func (t *attempt) hear(in Heard) {
 			t.breakUp("a rank has left it")
 		}
 	case wire.Leftovers:
-		t.noteLeftovers(h, m.Names)
+		t.noteLeftovers(h, m)
 	case wire.Ended:
 		t.ending.fates = append(t.ending.fates, m.Ranks...)
 	case wire.Gone:
@@ -298,6 +298,7 @@ func (t *attempt) abandonAfter(patience time.Duration) {
 
 // settle runs after each input, and reports whether the attempt is over on every host.
 func (t *attempt) settle() bool {
+	t.leaveLeftovers()
 	if t.interrupted && t.left[gone] == 0 && !t.abandoning {
 		t.abandonAfter(OutputPatience)
 	}

@@ -20,8 +20,7 @@ type ending struct {
 	warning   syscall.Signal
 	warnedAt  time.Time // of the first host in the latest round of Slurm's signals
 	warned    map[*host]bool
-	leftovers event.Leftovers
-	told      bool // of the leftovers
+	leftovers leftovers
 	fates     []wire.Fate
 }
 
@@ -88,22 +87,6 @@ func (t *attempt) afterPreemption(f failure) failure {
 		f.Cause, f.Err = event.Stopped, preemption(t.ending.warning, "; "+f.Err.Error()).Err
 	}
 	return f
-}
-
-// noteLeftovers gathers the hosts' reports, so that they make one line.
-func (t *attempt) noteLeftovers(h *host, names []string) {
-	left := &t.ending.leftovers
-	left.Hosts, left.Names = append(left.Hosts, h.label), slices.Compact(slices.Sorted(slices.Values(append(left.Names, names...))))
-}
-
-func (t *attempt) tellOfLeftovers() {
-	if left := t.ending.leftovers; left.Hosts != nil && !t.ending.told {
-		t.ending.told = true
-		if len(t.failures) == 0 {
-			left.Rule = t.job.config.Leftovers
-		}
-		t.job.tell(left)
-	}
 }
 
 // closedFirst finds a rank that called Close before the others missed it, and only then got to its own error.

@@ -127,8 +127,12 @@ type GPU struct {
 // Suspend stops the job's processes. No heartbeat is expected until Resume.
 type Suspend struct{}
 
-// Resume undoes Suspend.
+// Resume starts the heartbeats again, and is answered by Resuming. The processes stay stopped until Continue, because
+// a Resume may reach a host that was cut off long after the job has restarted without that host.
 type Resume struct{}
+
+// Continue answers Resuming, and lets the job's processes go on.
+type Continue struct{ Suspension int }
 
 // Credit is bytes of output that the launcher has disposed of.
 type Credit struct{ Bytes int }
@@ -171,7 +175,7 @@ type Wireup struct {
 var downs = []Down{
 	Setup{}, FilePart{}, FindPort{}, Survey{},
 	OpenProbePort{}, CloseProbePort{}, Probe{}, Flood{},
-	Start{}, Stop{}, Signal{}, Suspend{}, Resume{},
+	Start{}, Stop{}, Signal{}, Suspend{}, Resume{}, Continue{},
 	Look{}, Claim{}, Release{},
 	Credit{}, Lent{}, Input{},
 	Poll{}, Inspect{}, Listen{}, Contact{}, Wireup{},
@@ -187,6 +191,7 @@ func (Start) down()    {}
 func (Stop) down()     {}
 func (Signal) down()   {}
 func (Suspend) down()  {}
+func (Continue) down() {}
 func (Resume) down()   {}
 func (Credit) down()   {}
 func (Lent) down()     {}

@@ -10,7 +10,7 @@ import (
 const WarningLife = 15 * time.Minute
 
 // Stop ends the attempt: the processes of all its steps. The agent answers Stopping, then Gone, then Done.
-// A further Stop can only withdraw patience.
+// A second Stop may shorten the time that processes get, but never lengthens it.
 type Stop struct {
 	Reason string // empty after success
 	Now    bool   // without grace
@@ -24,6 +24,8 @@ type Stop struct {
 	AwaitClosed bool
 	// Leftovers is what becomes of processes that outlive the ranks.
 	Leftovers LeftoverRule
+	// Leave, in a second Stop, lets an agent that has reported LeaveLeftovers go ahead.
+	Leave bool
 }
 
 // A LeftoverRule is a value of --leftovers. Any other than these ends the processes.
@@ -31,12 +33,15 @@ type LeftoverRule string
 
 // The rules that spare them.
 const (
+	AutoLeftovers    LeftoverRule = "auto"
 	WaitForLeftovers LeftoverRule = "wait"
 	KeepLeftovers    LeftoverRule = "keep"
 )
 
 // Spares reports whether processes may outlive the ranks for as long as they like.
-func (r LeftoverRule) Spares() bool { return r == WaitForLeftovers || r == KeepLeftovers }
+func (r LeftoverRule) Spares() bool {
+	return r == AutoLeftovers || r == WaitForLeftovers || r == KeepLeftovers
+}
 
 // A Signal is for each rank's program.
 type Signal struct{ Number syscall.Signal }
@@ -53,7 +58,22 @@ type Warned struct{ Signal syscall.Signal }
 type Broken struct{}
 
 // Leftovers names the processes that have outlived ranks which all exited by themselves.
-type Leftovers struct{ Names []string }
+type Leftovers struct {
+	Names  []string
+	Action LeftoverAction
+}
+
+// A LeftoverAction is what an agent does about the processes that it names.
+type LeftoverAction int
+
+// The actions.
+const (
+	EndLeftovers           LeftoverAction = iota + 1
+	AwaitOutput                           // they hold the ranks' output
+	AwaitAll                              // as WaitForLeftovers asks
+	AwaitAllUnderScheduler                // the scheduler would kill them if the agent left them
+	LeaveLeftovers                        // once a Stop says Leave
+)
 
 // Ended says, before Gone, what became of the step's ranks that gorun told to end.
 type Ended struct{ Ranks []Fate }

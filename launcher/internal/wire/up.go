@@ -121,6 +121,9 @@ type UsesMPI struct{ Rank int }
 // Advice is a Go rank's word on why the job is not using RDMA.
 type Advice struct{ Text string }
 
+// Resuming asks whether the launcher still wants the processes that were stopped in the suspension of this number.
+type Resuming struct{ Suspension int }
+
 // Stopping acknowledges Stop. Age is how long ago the host's first failure happened, if it had one.
 type Stopping struct{ Age time.Duration }
 
@@ -186,7 +189,7 @@ var ups = []Up{
 	ProbePort{}, Reached{}, Flooded{},
 	Output{}, Borrow{}, InputRead{},
 	Exit{}, Halt{}, Abort{}, UsesMPI{}, Advice{}, Stopping{}, Gone{}, Done{},
-	Warned{}, Broken{}, Leftovers{}, Ended{},
+	Resuming{}, Warned{}, Broken{}, Leftovers{}, Ended{},
 	Lookup{}, Pages{}, Report{}, Activity{}, Contact{}, Wireup{}, Spawn{},
 	Clock{}, Profile{},
 	Code{}, FileHash{}, Results{},
@@ -206,6 +209,7 @@ func (Halt) up()      {}
 func (Abort) up()     {}
 func (UsesMPI) up()   {}
 func (Advice) up()    {}
+func (Resuming) up()  {}
 func (Stopping) up()  {}
 func (Gone) up()      {}
 func (Done) up()      {}

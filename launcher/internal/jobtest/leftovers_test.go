@@ -1,0 +1,144 @@
+package jobtest
+
+import (
+	"compress/gzip"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/gorun-hpc/gorun/internal/rig/testenv"
+)
+
+// daemon starts a process that holds none of the rank's output, and runs until it is killed.
+const daemon = `setsid sleep 1000 >/dev/null 2>&1 & `
+
+func (s *site) bash(text string, flags ...string) *job {
+	return s.gorun(append(flags, sixRanks, testenv.Program(s, "bash"), "-c", text)...)
+}
+
+// wantFiles checks the file that each of the six ranks wrote, whose name is prefix and the rank. A name that starts with gz is unpacked.
+func (s *site) wantFiles(prefix, want string) {
+	s.Helper()
+	for rank := range 6 {
+		name := prefix + strconv.Itoa(rank)
+		got, err := os.ReadFile(filepath.Join(s.dir, name))
+		if err == nil && strings.HasPrefix(prefix, "gz") {
+			got, err = gunzip(string(got))
+		}
+		if err != nil || string(got) != want {
+			s.Errorf("%s holds %q (%v), want %q", name, got, err, want)
+		}
+	}
+}
+
+func gunzip(packed string) ([]byte, error) {
+	reader, err := gzip.NewReader(strings.NewReader(packed))
+	if err != nil {
+		return nil, err
+	}
+	return io.ReadAll(reader)
+}
+
+// wantDaemons checks that the six ranks' daemons are running, and that nothing else is.
+func (s *site) wantDaemons() {
+	s.Helper()
+	isOther := func(p process) bool { return p.args != "sleep 1000 " }
+	if !eventually(func() bool { return !slices.ContainsFunc(s.processes(), isOther) }) || len(s.processes()) != 6 {
+		s.Errorf("left %v, want six daemons", s.processes())
+	}
+}
+
+func TestSuccessWaitsForProcessesThatHoldTheOutput(t *testing.T) {
+	everywhere(t, func(s *site) {
+		s.write("checkpoint", "weights", 0o644)
+		j := s.bash(`echo result > >(` + awaitGo + `gzip >gz$GORUN_RANK)
+			(` + awaitGo + `cp checkpoint copy$GORUN_RANK) &
+			nohup sh -c '` + awaitGo + `cp checkpoint upload$GORUN_RANK; echo uploaded' &`)
+		j.begin().await("gorun waits for", 1).release().want(0, "--leftovers end").printed("uploaded", 6)
+		s.wantFiles("gz", "result\n")
+		s.wantFiles("copy", "weights")
+		s.wantFiles("upload", "weights")
+	})
+}
+
+func TestSuccessWaitsForProcessesThatHoldTheTerminal(t *testing.T) {
+	t.Parallel()
+	j := rehearsal(t).script(`trap '' HUP; (` + awaitGo + `echo late) 2>/dev/null &`)
+	j.onTerminal()
+	j.await("gorun waits for", 1).release().await("late", 6).want(0)
+}
+
+func TestSuccessLeavesDaemons(t *testing.T) {
+	everywhere(t, func(s *site) {
+		s.script(daemon).begin().ends(0, "the ranks left sleep running on node", "gorun leaves")
+		s.wantDaemons()
+	})
+}
+
+func TestSignalDuringTheWaitEndsDaemonsOnEveryHost(t *testing.T) {
+	t.Parallel()
+	j := rehearsal(t).script(daemon + `[ $GORUN_RANK != 0 ] || sleep 1000 &`)
+	j.begin().await("gorun waits for", 1).signal(syscall.SIGTERM).want(143)
+}
+
+func TestLeftoversEndLeavesNothing(t *testing.T) {
+	everywhere(t, func(s *site) {
+		s.script(escapees, "--leftovers=end", "--grace", forever).begin().want(0, "sleep running on node", "gorun ends")
+	})
+}
+
+func TestLeftoverRules(t *testing.T) {
+	t.Parallel()
+	for name, test := range map[string]func(*site){
+		"wait": func(s *site) {
+			j := s.script("("+awaitGo+"echo late >late$GORUN_RANK) >/dev/null 2>&1 &", "--leftovers=wait")
+			j.begin().await("gorun waits for", 1).release().want(0)
+			s.wantFiles("late", "late\n")
+		},
+		"keep": func(s *site) {
+			s.script("setsid sleep 1000 &", "--leftovers=keep").begin().ends(0, "gorun leaves")
+			s.wantDaemons()
+		},
+		"failure": func(s *site) { s.script(escapees+"exit 3", "--leftovers=keep").begin().want(3) },
+	} {
+		t.Run(name, func(t *testing.T) { t.Parallel(); test(rehearsal(t)) })
+	}
+}
+
+func TestFiltersFinishAfterAFailure(t *testing.T) {
+	everywhere(t, func(s *site) {
+		j := s.bash(`exec > >(exec gzip >gz$GORUN_RANK); trap 'echo last; exit 3' TERM USR1; echo first
+			until [ "$(cat /proc/$!/comm)" = gzip ]; do sleep 0.02; done; echo ready >&2
+			[ $GORUN_RANK != 3 ] || { `+awaitGo+`kill -USR1 $$; }
+			sleep 1000 & wait`, "--grace", forever)
+		j.begin().await("ready", 6).release().want(3)
+		s.wantFiles("gz", "first\nlast\n")
+	})
+}
+
+func TestFilterThatNeverEndsIsTerminated(t *testing.T) {
+	t.Parallel()
+	j := rehearsal(t).bash(`exec > >(echo ready >&2; exec sleep 1000); `+awaitGo+`exit 3`, "--grace", forever)
+	j.begin().await("ready", 6).release().want(3)
+}
+
+func TestHeavyPyTorchHelpersEndQuietly(t *testing.T) {
+	testenv.Heavy(t)
+	t.Parallel()
+	s := rehearsal(t)
+	script := s.write("load.py", `import torch
+if __name__ == "__main__":
+    torch.multiprocessing.set_sharing_strategy("file_system")
+    torch.ones(4).share_memory_()
+    print("sum", int(sum(torch.utils.data.DataLoader(range(5), num_workers=1, multiprocessing_context="spawn"))))
+`, 0o644)
+	j := s.gorun("-n=1", "--torch", testenv.Tool(t, "torch2", "bin", "python"), script).begin().want(0).printed("sum 10", 1)
+	if strings.Contains(j.stderr.String(), "gorun:") {
+		t.Errorf("gorun speaks of PyTorch's own helpers\n%s", j)
+	}
+}

@@ -1,0 +1,75 @@
+package jobtest
+
+import (
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/gorun-hpc/gorun/internal/rig/testenv"
+)
+
+// suspendFor does what Ctrl-Z does, and keeps the job suspended for that long.
+func (j *job) suspendFor(length time.Duration) *job {
+	j.site.Helper()
+	j.signal(syscall.SIGTSTP)
+	if !eventually(func() bool { return procField(j.Process.Pid, "State") == "T" }) {
+		j.site.Fatalf("the job did not stop\n%s", j)
+	}
+	time.Sleep(length)
+	return j
+}
+
+func TestHeavySuspendedTimeCountsForNoLimit(t *testing.T) {
+	testenv.Heavy(t)
+	t.Parallel()
+	const limit, longer = "6s", 7 * time.Second
+	for name, test := range map[string]func(*testing.T){
+		"login": func(t *testing.T) {
+			s := overSSH(t)
+			s.cluster.StopSSH(t, "node2")
+			j := s.gorun("-H", "node2", "--connect-timeout", limit, "true").begin().await("waiting up to", 1).suspendFor(longer)
+			s.cluster.StartSSH(t, "node2")
+			j.signal(syscall.SIGCONT).want(0)
+		},
+		"timeout": func(t *testing.T) {
+			j := rehearsal(t).script("echo ready; "+awaitGo, "--timeout", limit).begin().await("ready", 6)
+			j.suspendFor(longer).signal(syscall.SIGCONT).release().want(0)
+		},
+		"grace": func(t *testing.T) {
+			j := rehearsal(t).script(`trap 'echo saving; `+awaitGo+`echo saved; exit' TERM; echo ready; sleep 1000 & wait`, "--grace", limit, "--stop-signal=TERM")
+			j.begin().await("ready", 6).signal(syscall.SIGTERM).await("saving", 6)
+			j.suspendFor(longer).signal(syscall.SIGCONT).release().want(143).printed("saved", 6)
+		},
+		"stall warning": func(t *testing.T) {
+			s := rehearsal(t)
+			j := s.gorun(sixRanks, "--stall-warning", limit, s.testRank(), "dawdle", "3").begin().await("joined", 6)
+			if !eventually(func() bool { return strings.Contains(j.askStatus(), "Allreduce") }) {
+				t.Fatal(j.askStatus())
+			}
+			j.suspendFor(longer).signal(syscall.SIGCONT).askStatus()
+			if said := j.release().want(0).stderr.String(); said != "" {
+				t.Errorf("gorun said %q", said)
+			}
+		},
+	} {
+		t.Run(name, func(t *testing.T) { t.Parallel(); test(t) })
+	}
+}
+
+// A host that is cut off while the job is suspended does not time out, so its ranks may since have been replaced.
+func TestSuspendedRanksNeverRunAgainWithoutGorun(t *testing.T) {
+	t.Parallel()
+	s := rehearsal(t)
+	j := s.script(`trap 'touch stale; exit' TERM; sleep 1000 & echo ready; wait`, "--grace", forever).begin().await("ready", 6).suspendFor(0)
+	for _, p := range s.processes() {
+		if strings.HasPrefix(p.args, "sh ") && !eventually(func() bool { return procField(p.pid, "State") == "T" }) {
+			t.Fatalf("%v did not stop", p)
+		}
+	}
+	j.signal(syscall.SIGKILL).want(137)
+	if _, err := os.Stat(s.dir + "/stale"); err == nil {
+		t.Error("a rank ran its TERM handler")
+	}
+}
