@@ -72,6 +72,7 @@ func newSession(ctx context.Context, job Job) (_ *session, release func()) {
 		leftOut: map[*pool.Host]bool{},
 		hurried: make(chan struct{}),
 	}
+	s.programs = newProgramChecker(s)
 	s.pool = pool.New(s.poolOptions())
 	if job.HandleSignals {
 		stopSignals = s.handleSignals(cancel)
