@@ -76,7 +76,7 @@ func Allreduce[T Number](c *Comm, dst, src []T, op Op) error {
 	return c.core().Run(status.Allreduce, reduce.Op(op), call.ElementOf[T](), 0, reduce.Bytes(dst), reduce.Bytes(src))
 }
 
-// oneNumber lends room for any [Number], as a call's buffers must be on the heap.
+// oneNumber holds buffers with room for any [Number]. A call's buffers escape to the heap, so a local one would allocate.
 var oneNumber = sync.Pool{New: func() any { return new(complex128) }}
 
 // AllreduceOne is [Allreduce] for one number, and returns the result.
@@ -85,7 +85,7 @@ func AllreduceOne[T Number](c *Comm, x T, op Op) (T, error) {
 	buf := unsafe.Slice((*T)(unsafe.Pointer(room)), 1)
 	buf[0] = x
 	if err := Allreduce(c, buf, buf, op); err != nil {
-		return 0, err // the failed call may still have the room
+		return 0, err // room is not put back, because the failed call may still refer to it
 	}
 	x = buf[0]
 	oneNumber.Put(room)

@@ -6,7 +6,7 @@
 //
 // The destination comes first, as in copy, and a slice carries its type and count. Element types must hold no
 // pointers. dst may be src; where one of them has a block for each rank, the other may be this rank's block
-// or the first. Buffers that only the root uses may be nil elsewhere. Other types travel by [SendValue] and its kin.
+// or the first. Buffers that only the root uses may be nil elsewhere. Other types travel by [SendValue] and the other calls of values.
 //
 // Every rank of a communicator must make the same collective calls in the same order, with the same type,
 // count, operator and root. If they do not, the job ends with a message that names both calls.
@@ -62,7 +62,8 @@ func Init(ctx context.Context, opts ...Option) (*Comm, error) {
 	}
 	var member *bootstrap.Member
 	if err == nil {
-		if member, err = bootstrap.Join(ctx); errors.Is(err, bootstrap.ErrNoLauncher) {
+		member, err = bootstrap.Join(ctx)
+		if errors.Is(err, bootstrap.ErrNoLauncher) {
 			member, err = alone()
 		}
 	}
@@ -95,6 +96,7 @@ func configure(opts []Option) (core.Config, error) {
 	return config, nil
 }
 
+// alone returns the member of a job of one rank, for a program that no launcher has started.
 func alone() (*bootstrap.Member, error) {
 	memory, err := shm.NewFile()
 	job := bootstrap.Job{Hosts: []string{"localhost"}, HostOf: []int{0}}
@@ -131,8 +133,8 @@ func (c *Comm) SplitHost() (*Comm, error) {
 
 // Dup returns another communicator of the same ranks, for a second goroutine's collectives or a library. Every rank must call it.
 func (c *Comm) Dup() (*Comm, error) {
-	twin, err := c.core().Split(status.Dup, 0, 0)
-	return (*Comm)(twin), err
+	dup, err := c.core().Split(status.Dup, 0, 0)
+	return (*Comm)(dup), err
 }
 
 // Close frees the communicator. It does not wait for other ranks to close, and a second call does nothing.

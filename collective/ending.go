@@ -18,22 +18,24 @@ import (
 // status 1 and ends the job. It is printed, unless it only says that the job has ended elsewhere.
 // A panic is left to Go, with c open, so that no other rank fails before it has been printed.
 func Main(run func(ctx context.Context, c *Comm) error) {
-	// A goroutine of our own that waited for the signal would count as able to end a deadlock. This one is known not to.
+	// A goroutine of our own that waited for the signal would keep every deadlock from being reported.
+	// Package liveness knows NotifyContext's goroutine, and counts only those who wait for its context.
 	ctx, _ := signal.NotifyContext(context.Background(), syscall.SIGTERM) // never stopped: a second SIGTERM must not cut a save short
 	c, err := Init(context.Background())
 	if err != nil {
 		exit(err)
 	}
-	switch err := run(ctx, c); {
+	err = run(ctx, c)
+	switch {
 	case err == nil:
 		exit(c.Close())
 	case ctx.Err() != nil && (errors.Is(err, ctx.Err()) || errors.Is(err, context.Cause(ctx))):
-		if err := c.Close(); err != nil { // without which the ranks that are still saving would fail
+		if err := c.Close(); err != nil { // without Close, the ranks that are still saving would fail
 			exit(err)
 		}
 		os.Exit(128 + int(syscall.SIGTERM))
 	default:
-		exit(err) // after a Close, ranks that miss this one could be heard first
+		exit(err) // without Close, or ranks that wait for this one could fail first and get the blame
 	}
 }
 

@@ -5,7 +5,7 @@ import "slices"
 // factors returns count factors of n, largest first. The first is as small as it can be, then the second, and so on.
 func factors(n, count int) []int { return factorsUpTo(n, count, divisors(n)) }
 
-// factorsUpTo takes them from allowed, which ascends, or returns nil.
+// factorsUpTo is factors with only the allowed ones, which are in ascending order. It returns nil if there is no way.
 func factorsUpTo(n, count int, allowed []int) []int {
 	if n == 1 {
 		return slices.Repeat([]int{1}, count)
@@ -30,7 +30,7 @@ func divisors(n int) (all []int) {
 	return slices.Compact(all)
 }
 
-// A gridShape is a grid without its ranks.
+// A gridShape is a grid without its ranks. Its cells are numbered row by row, with the last dimension fastest.
 type gridShape struct {
 	dims     []int
 	periodic []bool
@@ -57,16 +57,16 @@ func (s gridShape) step(cell, dimension, by int) (int, bool) {
 
 // volume returns the product of lengths.
 func volume(lengths []int) int {
-	volume := 1
+	product := 1
 	for _, length := range lengths {
-		volume *= length
+		product *= length
 	}
-	return volume
+	return product
 }
 
-// place returns the rank in each cell, given each rank's host. It deals the hosts' ranks out tile by tile, for every
-// tile that divides the grid and fits a host, and keeps what leaves the fewest neighbours on different hosts.
-// Ranks stay in their own order unless that is worse.
+// place returns the rank in each cell, given each rank's host. It tries every shape of tile that divides the grid
+// and fits on a host, fills the grid tile by tile with the ranks in order of host, and keeps the result that leaves
+// the fewest neighbours on different hosts. Ranks stay in their own order unless that is worse.
 func (s gridShape) place(hostOf []int) []int {
 	best := make([]int, len(hostOf))
 	sizes, largest := map[int]int{}, 0
@@ -82,7 +82,7 @@ func (s gridShape) place(hostOf []int) []int {
 	slices.SortStableFunc(byHost, func(a, b int) int { return hostOf[a] - hostOf[b] })
 	fewest := s.crossings(best, hostOf)
 	s.eachTile(nil, largest, func(tile []int) {
-		ranks := s.deal(byHost, tile)
+		ranks := s.fillByTile(byHost, tile)
 		if crossings := s.crossings(ranks, hostOf); crossings < fewest {
 			best, fewest = ranks, crossings
 		}
@@ -103,16 +103,17 @@ func (s gridShape) eachTile(tile []int, room int, visit func([]int)) {
 	}
 }
 
-func (s gridShape) deal(order, tile []int) []int {
+// fillByTile returns the rank in each cell, when ranks in the given order fill one tile after another.
+func (s gridShape) fillByTile(order, tile []int) []int {
 	ranks := make([]int, len(order))
 	for cell := range ranks {
-		rest, which, within, tiles, volume := cell, 0, 0, 1, 1
+		rest, which, within, tiles, cells := cell, 0, 0, 1, 1
 		for d, length := range slices.Backward(s.dims) {
 			at := rest % length
-			which, within = which+at/tile[d]*tiles, within+at%tile[d]*volume
-			rest, tiles, volume = rest/length, tiles*(length/tile[d]), volume*tile[d]
+			which, within = which+at/tile[d]*tiles, within+at%tile[d]*cells
+			rest, tiles, cells = rest/length, tiles*(length/tile[d]), cells*tile[d]
 		}
-		ranks[cell] = order[which*volume+within]
+		ranks[cell] = order[which*cells+within]
 	}
 	return ranks
 }

@@ -13,10 +13,11 @@ type Halo[T any] struct {
 	comm    *Comm
 	length  int // of an array
 	swaps   []swap
-	in, out []T // for faces that do not lie in one piece
+	in, out []T // buffers for faces that are not contiguous
 }
 
-// A swap sends one face of the block, and receives one of the border. Each lies in runs of elements, a stride apart.
+// A swap sends one face of the block to a neighbour, and receives one face of the border from it.
+// In the array, a face is a number of runs of each elements, whose starts are a stride apart.
 type swap struct {
 	peer               int
 	faceAt, borderAt   int
@@ -41,7 +42,7 @@ func NewHalo[T any](g *Cart, shape []int, width int) (*Halo[T], error) {
 	if err := g.checkBlocks(slices.Collect(slices.Chunk(all, len(own)))); err != nil {
 		return nil, c.core().ExplainAs("NewHalo", err)
 	}
-	twin, err := c.Dup() // so that no receive of the program's can take a face
+	dup, err := c.Dup() // so that no receive of the program's can take a face
 	if err != nil {
 		return nil, err
 	}
@@ -50,7 +51,7 @@ func NewHalo[T any](g *Cart, shape []int, width int) (*Halo[T], error) {
 	for d := range g.shape.dims {
 		lengths[d] += 2 * width
 	}
-	h, packed := &Halo[T]{comm: twin, length: volume(lengths)}, 0
+	h, packed := &Halo[T]{comm: dup, length: volume(lengths)}, 0
 	for d, at := range g.Coords(c.Rank()) {
 		layer := volume(lengths[d+1:])
 		below := swap{runs: volume(lengths[:d]), each: width * layer, stride: lengths[d] * layer}
@@ -60,7 +61,7 @@ func NewHalo[T any](g *Cart, shape []int, width int) (*Halo[T], error) {
 		if below.peer == c.Rank() { // each face comes back in on the other side
 			below.borderAt, above.borderAt = above.borderAt, below.borderAt
 		}
-		if at%2 == 0 { // neighbours then turn to each other at the same time
+		if at%2 == 0 { // so that two neighbours exchange with each other in the same step
 			h.swaps = append(h.swaps, above, below)
 		} else {
 			h.swaps = append(h.swaps, below, above)
@@ -74,7 +75,7 @@ func NewHalo[T any](g *Cart, shape []int, width int) (*Halo[T], error) {
 	return h, nil
 }
 
-// checkBlocks takes each rank's width, followed by its shape.
+// checkBlocks checks that the ranks' blocks fit together. Each is given as its border's width, followed by its shape.
 func (g *Cart) checkBlocks(blocks [][]int) error {
 	dimensions := len(g.shape.dims)
 	for rank, block := range blocks {
@@ -89,7 +90,8 @@ func (g *Cart) checkBlocks(blocks [][]int) error {
 			if length < 1 || d < dimensions && length < width {
 				return call.Invalidf("rank %d's block of %v is too thin to fill a border of %d; use fewer ranks or a larger array", rank, shape, width)
 			}
-			if room = room / 3 / length; room == 0 {
+			room = room / 3 / length // with its border, a dimension is at most three times as long
+			if room == 0 {
 				return call.Invalidf("rank %d's block of %v is too large", rank, shape)
 			}
 		}

@@ -48,7 +48,7 @@ type Located[T Real] struct {
 	Index int
 }
 
-// MinLoc is a function for [AllreduceFunc] and its kin that keeps the least value. NaN wins, and ties go to the lower index.
+// MinLoc is a function for [AllreduceFunc], [ReduceFunc] and [ScanFunc] that keeps the least value. NaN wins, and ties go to the lower index.
 func MinLoc[T Real](dst, a, b []Located[T]) {
 	reduce.Apply(reduce.MinLoc, reduce.TypeOf[T](), reduce.Bytes(dst), reduce.Bytes(a), reduce.Bytes(b))
 }

@@ -30,7 +30,7 @@ var names = [Collectives]string{"barrier", "bcast", "reduce", "allreduce", "redu
 
 func (c Collective) String() string { return names[c] }
 
-// Facts hold for a call on all of its ranks or on none, so that all choose alike.
+// Facts are a set of properties of a call. They are the same on all of its ranks, so that all choose alike.
 type Facts uint16
 
 // The facts.
@@ -47,8 +47,8 @@ const (
 	OnDevice                     // the buffers are on a GPU
 )
 
-// A Rule offers an algorithm. It can run whenever its Needs hold. It is chosen if it is the first
-// whose wants hold too and whose upTo is not passed by the bytes in a block.
+// A Rule offers an algorithm, which can run whenever the facts in Needs hold. Unless an algorithm is forced, a call
+// uses the first rule for which the facts in wants hold too, and for which its block has at most upTo bytes.
 type Rule struct {
 	Name         string
 	Needs, wants Facts
@@ -57,7 +57,7 @@ type Rule struct {
 
 const (
 	always   = math.MaxInt
-	ifForced = -1
+	ifForced = -1 // as an upTo, which no call is within
 	kib      = 1 << 10
 	mib      = 1 << 20
 )
@@ -146,7 +146,7 @@ var Table = [Collectives][]Rule{
 	},
 }
 
-// Choose returns the place of a call's rule in its row. A forced algorithm is used wherever it can run.
+// Choose returns the index of a call's rule in Table[c]. A forced algorithm is used wherever it can run.
 func Choose(c Collective, f Facts, bytes int, forced string) int {
 	rules := Table[c]
 	if forced != "" {
@@ -164,7 +164,7 @@ func Choose(c Collective, f Facts, bytes int, forced string) int {
 	panic("no algorithm for " + c.String()) // each row has a rule that always applies
 }
 
-// FactsOfSize returns those that follow from the number of ranks.
+// FactsOfSize returns the facts that follow from the number of ranks.
 func FactsOfSize(ranks int) (f Facts) {
 	if ranks >= 3 {
 		f |= ThreeRanks

@@ -17,19 +17,22 @@ import (
 	"github.com/gorun-hpc/gorun/internal/status"
 )
 
-var errLeft = errors.New("this rank has left the job")
+var (
+	errLeft    = errors.New("this rank has left the job")
+	errRefused = errors.New("the agent refused")
+)
 
 // agentLink is a Link to gorun's agent.
 type agentLink struct {
-	conn    *net.UnixConn
-	asking  sync.Mutex // held from a request until it is noted
-	alive   context.Context
-	fail    context.CancelCauseFunc
-	noted   chan struct{} // closed when listen returns, behind any answer that came first
-	stopped chan struct{} // closed when listen returns
+	conn       *net.UnixConn
+	confirming sync.Mutex // held from a request until it is acknowledged
+	alive      context.Context
+	fail       context.CancelCauseFunc
+	acks       chan struct{} // gets the agent's Acks; closed when listen returns
+	stopped    chan struct{} // closed when listen returns
 
-	mu       sync.Mutex // guards writes to conn, and contacts
-	contacts map[int]*lookup
+	mu       sync.Mutex      // guards writes to conn, and contacts
+	contacts map[int]*lookup // the lookups that have not been answered, by rank
 }
 
 type lookup struct {
@@ -43,6 +46,9 @@ func joinAgent(ctx context.Context, socket string) (*Member, error) {
 		return nil, fmt.Errorf("%s is set but GORUN_RANK is not a number: pass gorun's variables on to the program unchanged", AgentVariable)
 	}
 	member, err := dialAgent(ctx, socket, rank)
+	if errors.Is(err, errRefused) {
+		return nil, fmt.Errorf("rank %d on %s cannot join its job: %w", rank, os.Getenv("GORUN_HOST"), err)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("rank %d on %s cannot join its job through %s=%s: %w; the program must run on the host, as the user and in the network namespace that gorun started it in",
 			rank, os.Getenv("GORUN_HOST"), AgentVariable, socket, err)
@@ -57,7 +63,7 @@ func dialAgent(ctx context.Context, socket string, rank int) (*Member, error) {
 	}
 	link := &agentLink{
 		conn:     conn.(*net.UnixConn),
-		noted:    make(chan struct{}, 1),
+		acks:     make(chan struct{}, 1),
 		stopped:  make(chan struct{}),
 		contacts: map[int]*lookup{},
 	}
@@ -86,7 +92,8 @@ func (l *agentLink) greet(rank int, replies *json.Decoder) (*Member, error) {
 		return nil, err
 	}
 	var reply Reply
-	if err = replies.Decode(&reply); err == nil && reply.Welcome != nil && len(files) >= 2 {
+	err = replies.Decode(&reply)
+	if err == nil && reply.Welcome != nil && len(files) >= 2 {
 		member := &Member{Job: *reply.Welcome, Rank: rank, Memory: files[0], Status: files[1], Link: l}
 		if len(files) > 2 {
 			member.Profile = files[2]
@@ -97,7 +104,7 @@ func (l *agentLink) greet(rank int, replies *json.Decoder) (*Member, error) {
 		_ = file.Close()
 	}
 	if err == nil {
-		err = fmt.Errorf("the agent refused: %s", reply.Failure)
+		err = fmt.Errorf("%w: %s", errRefused, reply.Failure)
 	}
 	return nil, err
 }
@@ -127,10 +134,11 @@ func PeerProcess(conn *net.UnixConn) (int, error) {
 		return 0, err
 	}
 	var peer *unix.Ucred
-	if closed := raw.Control(func(fd uintptr) {
+	controlErr := raw.Control(func(fd uintptr) {
 		peer, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
-	}); closed != nil || err != nil {
-		return 0, errors.Join(closed, err)
+	})
+	if controlErr != nil || err != nil {
+		return 0, errors.Join(controlErr, err)
 	}
 	if int(peer.Uid) != os.Geteuid() {
 		return 0, fmt.Errorf("the socket's other end belongs to user %d", peer.Uid)
@@ -140,11 +148,11 @@ func PeerProcess(conn *net.UnixConn) (int, error) {
 
 func (l *agentLink) listen(replies *json.Decoder) {
 	defer close(l.stopped)
-	defer close(l.noted)
+	defer close(l.acks)
 	for {
 		var reply Reply
 		if err := replies.Decode(&reply); err != nil {
-			l.fail(gone("gorun's agent", err))
+			l.fail(goneError("gorun's agent", err))
 			return
 		}
 		switch {
@@ -158,7 +166,7 @@ func (l *agentLink) listen(replies *json.Decoder) {
 			_ = l.send(Request{Stacks: new(stacks.String())}) // a broken link shows in the next Decode
 		case reply.Ack:
 			select {
-			case l.noted <- struct{}{}:
+			case l.acks <- struct{}{}:
 			default:
 			}
 		}
@@ -181,14 +189,16 @@ func (l *agentLink) send(request Request) error {
 	return json.NewEncoder(l.conn).Encode(request)
 }
 
-// confirm sends a request and waits until the agent has acted on it, so that it counts before this process's exit does.
+// confirm sends a request and waits until the agent has acted on it, so that the agent knows of it before it
+// sees this process exit.
 func (l *agentLink) confirm(request Request) error {
-	l.asking.Lock()
-	defer l.asking.Unlock()
+	l.confirming.Lock()
+	defer l.confirming.Unlock()
 	if err := l.send(request); err != nil {
 		return err
 	}
-	if _, noted := <-l.noted; !noted {
+	_, acknowledged := <-l.acks
+	if !acknowledged {
 		return context.Cause(l.alive)
 	}
 	return nil

@@ -10,7 +10,8 @@ import (
 // ErrNoLauncher says that nothing started this process as part of a job.
 var ErrNoLauncher = errors.New("not started by a launcher")
 
-// foreignLaunchers are known by a variable that they set. Under one, a job of one rank would be a silent mistake.
+// foreignLaunchers are the launchers that the library cannot join, each known by a variable that it sets.
+// Under one of them, running as a job of one rank would be a silent mistake.
 var foreignLaunchers = []struct{ variable, launcher, remedy string }{
 	{"GORUN_RANK", "gorun, but " + AgentVariable + " was lost on the way", "pass gorun's variables on to the program unchanged"},
 	{"OMPI_COMM_WORLD_RANK", "Open MPI's mpirun", "replace the word mpirun by gorun"},

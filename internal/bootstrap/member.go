@@ -15,7 +15,7 @@ import (
 // ErrJobEnded is the cause of a Link's end when the job has failed elsewhere, or its launcher has gone.
 var ErrJobEnded = errors.New("the job has ended")
 
-func gone(who string, cause error) error {
+func goneError(who string, cause error) error {
 	return status.WithKind(errors.Join(ErrJobEnded, cause), who+" is gone: "+cause.Error())
 }
 
@@ -29,10 +29,10 @@ type Job struct {
 	Oversubscribed bool
 	// Interfaces holds the names and CIDR prefixes that traffic between hosts may use. Empty means choose.
 	Interfaces []string
-	// SilenceTimeout is how long a connection between hosts may go unanswered before it counts as broken. Zero is for ever.
+	// SilenceTimeout is how long a connection between hosts may go unanswered before it counts as broken. Zero means no limit.
 	SilenceTimeout time.Duration `json:",omitempty"`
 	Fabric         Fabric        `json:",omitzero"`
-	// Machine is this host in topology's JSON. It is empty when there is no route to choose.
+	// Machine is this host in topology's JSON. It is empty unless rings and trees should follow the routes between GPUs.
 	Machine json.RawMessage `json:",omitempty"`
 	// GPUs holds each local rank's first GPU, as an index into Machine's.
 	GPUs []int `json:",omitempty"`
@@ -50,14 +50,14 @@ type Member struct {
 	Rank int
 	// Memory is one memfd for all ranks of the host. It starts empty; ranks grow it and never shrink it.
 	Memory *os.File
-	// Status holds a page for each local rank, which the agent reads. It is nil when nobody watches.
+	// Status holds a page for each local rank, which the agent reads. It is nil if there is no agent.
 	Status *os.File
 	// Profile holds a region for each local rank to record its calls in. It is nil without --profile.
 	Profile *os.File
 	Link    Link
 }
 
-// A Link leads to whoever started the job. Its methods may be called from several goroutines.
+// A Link is a rank's connection to whatever launched the job. Its methods may be called from several goroutines.
 type Link interface {
 	// Publish tells peers how to reach this rank. In a job of several hosts every rank calls it, once.
 	Publish(contact string) error

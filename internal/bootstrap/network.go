@@ -12,7 +12,7 @@ const (
 	NetworkUCX  = "ucx"
 )
 
-// A Fabric is what all ranks choose their network by.
+// A Fabric holds the facts from which the ranks choose their network. All ranks get the same, so they choose alike.
 type Fabric struct {
 	Network string // as the user asked; empty is NetworkAuto
 	// RDMA says that some host has a live RDMA device, and HostWithout names one that has none, if there is one.
@@ -28,7 +28,7 @@ func (f *Fabric) AddHost(name string, rdma bool) {
 	}
 }
 
-// CheckNetwork refuses a name that is no network's.
+// CheckNetwork returns an error unless name is a value of --network.
 func CheckNetwork(name string) error {
 	switch name {
 	case "", NetworkAuto, NetworkTCP, NetworkUCX:
@@ -37,12 +37,12 @@ func CheckNetwork(name string) error {
 	return fmt.Errorf("--network or %s is %q, but must be auto, tcp or ucx", NetworkVariable, name)
 }
 
-// An Adviser is a Link whose launcher speaks to the user.
+// An Adviser is a Link whose launcher can pass advice on to the user.
 type Adviser interface {
 	// Advise says why the job is not using RDMA. Of all ranks' texts, the user sees the first.
 	Advise(text string)
 }
 
 func (l *agentLink) Advise(text string) {
-	_ = l.send(Request{Advise: &text}) // a broken link shows in listen
+	_ = l.send(Request{Advise: &text}) // listen notices if the link is broken
 }

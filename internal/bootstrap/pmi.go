@@ -24,8 +24,8 @@ const (
 	contactKey = "gorun-contact-"
 )
 
-// pmiSilence is Job.Silence where no flag of gorun's can set it.
-const pmiSilence = 30 * time.Second
+// pmiSilenceTimeout is Job.SilenceTimeout under another launcher, where no flag of gorun's can set it.
+const pmiSilenceTimeout = 30 * time.Second
 
 // An arrival is what each rank tells rank 0.
 type arrival struct {
@@ -40,7 +40,7 @@ type roster struct {
 	Lobbies []string // of each host's first rank
 }
 
-// joinPMI joins a job started by Hydra or srun --mpi=pmi2. With no agent there, ranks do its part themselves.
+// joinPMI joins a job started by Hydra or srun --mpi=pmi2. There is no agent, so the ranks do its work themselves.
 func joinPMI(ctx context.Context) (*Member, error) {
 	fd, errFD := strconv.Atoi(os.Getenv("PMI_FD"))
 	rank, errRank := strconv.Atoi(os.Getenv("PMI_RANK"))
@@ -55,15 +55,15 @@ func joinPMI(ctx context.Context) (*Member, error) {
 		return nil, fmt.Errorf("rank %d on %s cannot join its job through PMI_FD=%d: %w", rank, host, fd, err)
 	}
 	member := &Member{Rank: rank, Link: &pmiLink{conn: conn, rank: rank, host: host, published: make(chan struct{})}}
-	if err := meet(ctx, conn, member, size, host); err != nil {
+	if err := joinHost(ctx, conn, member, size, host); err != nil {
 		conn.close(false)
 		return nil, fmt.Errorf("rank %d on %s cannot join its job through PMI: %w", rank, host, err)
 	}
 	return member, nil
 }
 
-// meet fills in a member's Job and Memory. It makes no use of PMI_process_mapping, whose form differs between launchers.
-func meet(ctx context.Context, conn *pmiConn, member *Member, size int, host string) error {
+// joinHost fills in a member's Job and Memory. It makes no use of PMI_process_mapping, whose form differs between launchers.
+func joinHost(ctx context.Context, conn *pmiConn, member *Member, size int, host string) error {
 	lobby, err := openLobby()
 	if err != nil {
 		return err
@@ -76,7 +76,7 @@ func meet(ctx context.Context, conn *pmiConn, member *Member, size int, host str
 	member.Job = all.Job
 	self := member.HostOf[member.Rank]
 
-	// Peers on this host may die before they call, and the launcher then closes our connection.
+	// Peers on this host may die before they connect to the lobby, and the launcher then closes our connection.
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	defer context.AfterFunc(conn.alive, func() { cancel(context.Cause(conn.alive)) })()
@@ -114,7 +114,7 @@ func exchangeRoster(ctx context.Context, conn *pmiConn, rank, size int, own arri
 }
 
 func publishRoster(ctx context.Context, conn *pmiConn, size int) error {
-	all := roster{Job: Job{Secret: make([]byte, 32), SilenceTimeout: pmiSilence}}
+	all := roster{Job: Job{Secret: make([]byte, 32), SilenceTimeout: pmiSilenceTimeout}}
 	rand.Read(all.Job.Secret)
 	all.Job.Fabric.Network = os.Getenv(NetworkVariable)
 	if err := CheckNetwork(all.Job.Fabric.Network); err != nil {
@@ -179,7 +179,7 @@ func (l *pmiLink) Publish(contact string) error {
 func (l *pmiLink) Lookup(ctx context.Context, rank int) (string, error) {
 	select {
 	case <-l.published:
-		// Not under ctx: a request that is given up half way would cost the connection.
+		// This does not use ctx, because abandoning a request half-way would end the connection.
 		return l.conn.get(l.conn.alive, contactKey+strconv.Itoa(rank))
 	case <-l.conn.alive.Done():
 		return "", context.Cause(l.conn.alive)
@@ -188,10 +188,10 @@ func (l *pmiLink) Lookup(ctx context.Context, rank int) (string, error) {
 	}
 }
 
-// Abort prints the reason, for which PMI has no place.
+// Abort prints the reason itself, because PMI's abort cannot carry one.
 func (l *pmiLink) Abort(reason error) {
 	fmt.Fprintf(os.Stderr, "rank %d on %s ends the job: %v\n", l.rank, l.host, reason)
-	// Hydra drops what it has not yet read when the abort comes.
+	// Hydra drops the output that it has not read when the abort comes, so wait until it has read this.
 	for deadline := time.Now().Add(time.Second); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
 		if unread, _ := unix.IoctlGetUint32(unix.Stderr, unix.TIOCINQ); unread == 0 {
 			break

@@ -18,7 +18,7 @@ import (
 	"github.com/gorun-hpc/gorun/internal/pmi"
 )
 
-// pmiTaken records that this process has used its PMI descriptor, whose number may since mean another file.
+// pmiTaken records that this process has used its PMI descriptor, whose number may by now belong to another file.
 var pmiTaken atomic.Bool
 
 // A pmiConn is the client's side of PMI-1.
@@ -29,7 +29,7 @@ type pmiConn struct {
 	fail    context.CancelCauseFunc
 	pending sync.WaitGroup // calls in the background
 
-	turn sync.Mutex // held from a request until its reply
+	calling sync.Mutex // held from a request until its reply
 
 	store string // the launcher's name for the job's keys
 	piece int    // the most bytes to put in one value
@@ -64,7 +64,7 @@ func (c *pmiConn) listen() {
 			return
 		}
 	}
-	c.fail(gone("the launcher", cmp.Or(lines.Err(), io.EOF)))
+	c.fail(goneError("the launcher", cmp.Or(lines.Err(), io.EOF)))
 }
 
 // close lets go of the socket. Unless the rank has finalized, the launcher sees a failure.
@@ -85,13 +85,13 @@ func (c *pmiConn) send(request string) error {
 
 // call returns the reply to a request. Any error but a refusal ends the connection.
 func (c *pmiConn) call(ctx context.Context, request string) (pmi.Message, error) {
-	c.turn.Lock()
-	defer c.turn.Unlock()
+	c.calling.Lock()
+	defer c.calling.Unlock()
 	if c.alive.Err() != nil {
 		return nil, context.Cause(c.alive)
 	}
 	if err := c.send(request); err != nil {
-		c.fail(gone("the launcher", err))
+		c.fail(goneError("the launcher", err))
 	}
 	select {
 	case reply, ok := <-c.replies:
@@ -121,7 +121,8 @@ func (c *pmiConn) greet(ctx context.Context) error {
 	}
 	longest, _ := strconv.Atoi(limits["vallen_max"])
 	// Launchers also bound the whole line, some to 1,024 bytes.
-	if c.piece = min(longest-2, 512); c.piece < 1 {
+	c.piece = min(longest-2, 512)
+	if c.piece < 1 {
 		return fmt.Errorf("the launcher allows values of %q bytes", limits["vallen_max"])
 	}
 	store, err := c.call(ctx, "get_my_kvsname")
@@ -142,7 +143,8 @@ func (c *pmiConn) put(ctx context.Context, key, value string) error {
 	rest := base64.RawURLEncoding.EncodeToString([]byte(value))
 	for i, end := 0, morePieces; end == morePieces; i++ {
 		piece := rest[:min(len(rest), c.piece)]
-		if rest = rest[len(piece):]; rest == "" {
+		rest = rest[len(piece):]
+		if rest == "" {
 			end = lastPiece
 		}
 		if _, err := c.call(ctx, fmt.Sprintf("put kvsname=%s key=%s.%d value=%s%s", c.store, key, i, piece, end)); err != nil {

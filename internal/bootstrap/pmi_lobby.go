@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A lobby is where a host's first rank hands the others their shared memory, when there is no agent to.
-// Each visitor sends the CPUs that it may use, and gets the memfd and then a byte that says whether the host is crowded.
+// A lobby is where a host's first rank hands the others their shared memory, when there is no agent to do it.
+// Each visitor sends the CPUs that it may use, and gets the memfd and then a byte that says whether the host is oversubscribed.
 type lobby struct {
 	name     string
 	listener *net.UnixListener
@@ -26,14 +26,15 @@ func openLobby() (*lobby, error) {
 
 func (l *lobby) close() { _ = l.listener.Close() }
 
-// ownCPUs is empty on a machine too large for the set, where a host then counts as crowded, which is only slower.
+// ownCPUs returns the CPUs that this process may use. On a machine with too many for a CPUSet it returns none.
+// The host then counts as oversubscribed, which is slower but still correct.
 func ownCPUs() (cpus unix.CPUSet) {
 	_ = unix.SchedGetaffinity(0, &cpus)
 	return cpus
 }
 
 // share creates the host's memory and gives it to that many other ranks.
-func (l *lobby) share(ctx context.Context, others int) (memory *os.File, crowded bool, err error) {
+func (l *lobby) share(ctx context.Context, others int) (memory *os.File, oversubscribed bool, err error) {
 	defer context.AfterFunc(ctx, l.close)()
 	// A launcher may bind each rank to one CPU, so only all their sets together show whether there are enough.
 	cpus := ownCPUs()
@@ -58,7 +59,7 @@ func (l *lobby) share(ctx context.Context, others int) (memory *os.File, crowded
 		}
 		visitors = append(visitors, visitor)
 	}
-	crowded = others+1 > cpus.Count()
+	oversubscribed = others+1 > cpus.Count()
 
 	fd, err := unix.MemfdCreate("gorun", unix.MFD_CLOEXEC)
 	if err != nil {
@@ -67,14 +68,14 @@ func (l *lobby) share(ctx context.Context, others int) (memory *os.File, crowded
 	memory = os.NewFile(uintptr(fd), "shared memory")
 	for _, visitor := range visitors {
 		_, _, err := visitor.WriteMsgUnix([]byte("\n"), unix.UnixRights(fd), nil)
-		if err = errors.Join(err, binary.Write(visitor, binary.NativeEndian, crowded)); err != nil {
+		if err = errors.Join(err, binary.Write(visitor, binary.NativeEndian, oversubscribed)); err != nil {
 			return nil, false, errors.Join(err, memory.Close())
 		}
 	}
-	return memory, crowded, nil
+	return memory, oversubscribed, nil
 }
 
-func visitLobby(ctx context.Context, name string) (memory *os.File, crowded bool, err error) {
+func visitLobby(ctx context.Context, name string) (memory *os.File, oversubscribed bool, err error) {
 	dialed, err := new(net.Dialer).DialContext(ctx, "unix", name)
 	if err != nil {
 		return nil, false, err
@@ -92,8 +93,8 @@ func visitLobby(ctx context.Context, name string) (memory *os.File, crowded bool
 	if err != nil || len(files) != 1 {
 		return nil, false, errors.Join(errors.New("the host's first rank sent no memory"), err)
 	}
-	if err := binary.Read(conn, binary.NativeEndian, &crowded); err != nil {
+	if err := binary.Read(conn, binary.NativeEndian, &oversubscribed); err != nil {
 		return nil, false, errors.Join(err, files[0].Close())
 	}
-	return files[0], crowded, nil
+	return files[0], oversubscribed, nil
 }

@@ -1,7 +1,8 @@
 // Package status explains why a job waits.
 //
-// Each rank keeps its current calls in a shared Page. Its agent turns the page into a Snapshot with Read,
-// and the launcher feeds those to a Monitor, which describes stalls and recognises hangs that are certain.
+// Each rank writes its current calls to a Page of memory that it shares with its agent. The agent copies the page into
+// a Snapshot with Read. The launcher gives the snapshots of all ranks to a Monitor, which describes stalls, and
+// recognises the mismatches and deadlocks that are certain.
 package status
 
 import (
@@ -11,7 +12,7 @@ import (
 	"github.com/gorun-hpc/gorun/internal/reduce"
 )
 
-// A Kind names a call of the library. Its values travel between programs of different versions: only append.
+// A Kind names a call of the library. Changing its values needs a new bootstrap.Version.
 type Kind uint8
 
 // The kinds of call.
@@ -49,7 +50,7 @@ const (
 	IreduceScatter
 )
 
-// A role says what a call's Peer is.
+// A role says what the Peer of a kind of call means.
 type role uint8
 
 const (
@@ -164,7 +165,7 @@ type Caller struct {
 	Call Call
 }
 
-// Mismatch says that two ranks disagree about a collective, in the same words whoever noticed.
+// Mismatch says that two ranks disagree about a collective. The text is the same whichever of them noticed.
 func Mismatch(a, b Caller) string {
 	if b.Rank < a.Rank {
 		a, b = b, a

@@ -3,9 +3,10 @@ package status
 import (
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
+
+	"github.com/gorun-hpc/gorun/internal/text"
 )
 
 // These keep a message about a large job readable.
@@ -16,7 +17,7 @@ const (
 )
 
 // Stall describes the communicators on which a call has lasted for at least the given time.
-// It tells of each stall once, and returns "" when there is no new one.
+// It describes each stall only once, and returns "" when there is no new one.
 func (m *Monitor) Stall(now time.Time, after time.Duration) string {
 	stalled := filter(m.communicators(), func(c *communicator) bool {
 		return slices.ContainsFunc(c.waits, func(w *wait) bool { return !w.reported && m.stalledFor(w, now) >= after })
@@ -32,7 +33,8 @@ func (m *Monitor) Stall(now time.Time, after time.Duration) string {
 	return m.summarize(stalled, true) + m.describeUncertainty()
 }
 
-// stalledFor returns for how long a wait has been a stall. A rank that listens or polls has not stalled while it gets on otherwise.
+// stalledFor returns how long a wait has counted as a stall. A receive from any rank, or a loop of tests, does not
+// count while its rank makes other progress.
 func (m *Monitor) stalledFor(w *wait, now time.Time) time.Duration {
 	if w.polls > 0 {
 		now = w.polled
@@ -44,18 +46,19 @@ func (m *Monitor) stalledFor(w *wait, now time.Time) time.Duration {
 	return lasted
 }
 
-// describeUncertainty names the ranks that alone keep a job from being judged a deadlock.
+// describeUncertainty names the ranks in which a goroutine or a timer could still act, if only that keeps the job
+// from being judged a deadlock.
 func (m *Monitor) describeUncertainty() string {
-	var lively []int
+	var uncertain []int
 	for rank := range m.ranks {
 		if r := &m.ranks[rank]; r.phase < Left && r.proof.finding == NoProgress {
-			lively = append(lively, rank)
+			uncertain = append(uncertain, rank)
 		}
 	}
-	if _, all := m.allFound(NoProgress); !all || len(lively) == 0 {
+	if _, all := m.allFound(NoProgress); !all || len(uncertain) == 0 {
 		return ""
 	}
-	return "; only another goroutine or a timer of " + m.withHosts(lively) + " could end these waits"
+	return "; only another goroutine or a timer of " + m.withHosts(uncertain) + " could end these waits"
 }
 
 func (c *communicator) awaited() bool { return len(c.waits) > 0 }
@@ -100,22 +103,22 @@ func (m *Monitor) describeWaits(c *communicator, blame bool) string {
 		}
 		who, what := m.withHosts(ranks), call.String()
 		if blame && call.Seq != 0 {
-			who, what = subject(ranks), call.Name()
+			who, what = text.Numbered("rank", ranks), call.Name()
 		}
 		parts = append(parts, fmt.Sprintf("%s %s in %s%s", who, agree(ranks, "waits", "wait"), what, onCommunicator(c.id, c.size)))
 		if blame {
-			if culprits := m.describeBlockers(c, call); culprits != "" {
-				parts = append(parts, culprits)
+			if blockers := m.describeBlockers(c, call); blockers != "" {
+				parts = append(parts, blockers)
 			}
 		}
 	}
 	if len(others) > 0 {
-		parts = append(parts, fmt.Sprintf("%s %s in other calls", subject(others), agree(others, "waits", "wait")))
+		parts = append(parts, fmt.Sprintf("%s %s in other calls", text.Numbered("rank", others), agree(others, "waits", "wait")))
 	}
 	return strings.Join(parts, "; ")
 }
 
-// describeBlockers names the ranks that have not come to meet a call, or returns "".
+// describeBlockers names the ranks that a call is waiting for and that have not made the matching call, or returns "".
 func (m *Monitor) describeBlockers(c *communicator, call Call) string {
 	if role := call.Kind.traits().peer; role == source || role == destination {
 		peer := int(call.Peer)
@@ -152,11 +155,11 @@ func (m *Monitor) Describe(rank int) string {
 	}
 	var calls []string
 	for _, w := range m.waitsOf(rank) {
-		text := "in " + w.Call.String() + onCommunicator(w.Comm, w.Size)
+		call := "in " + w.Call.String() + onCommunicator(w.Comm, w.Size)
 		if w.peer != Any && w.Call.Seq != 0 {
-			text += fmt.Sprintf(", waiting for rank %d", w.peer)
+			call += fmt.Sprintf(", waiting for rank %d", w.peer)
 		}
-		calls = append(calls, text)
+		calls = append(calls, call)
 	}
 	if len(calls) > 0 {
 		return strings.Join(calls, ", and ")
@@ -185,13 +188,12 @@ func (m *Monitor) withHosts(ranks []int) string {
 		}
 	}
 	if len(hosts) > shownHosts {
-		return fmt.Sprintf("%s on %d hosts", subject(ranks), len(hosts))
+		return fmt.Sprintf("%s on %d hosts", text.Numbered("rank", ranks), len(hosts))
 	}
-	return subject(ranks) + " on " + strings.Join(hosts, ", ")
+	return text.Numbered("rank", ranks) + " on " + strings.Join(hosts, ", ")
 }
 
-func subject(ranks []int) string { return agree(ranks, "rank ", "ranks ") + Ranks(ranks) }
-
+// agree returns the form of a verb that agrees with the number of ranks.
 func agree(ranks []int, singular, plural string) string {
 	if len(ranks) == 1 {
 		return singular
@@ -199,30 +201,5 @@ func agree(ranks []int, singular, plural string) string {
 	return plural
 }
 
-// BriefRanks is like Ranks, but cuts a list that would swamp its line, as in "0,2,4,... (256 in all)".
-func BriefRanks(ranks []int) string {
-	const width = 40
-	text := Ranks(ranks)
-	if len(text) <= width {
-		return text
-	}
-	return fmt.Sprintf("%s,... (%d in all)", text[:strings.LastIndexByte(text[:width/2], ',')], len(ranks))
-}
-
-// Ranks formats a set of ranks, given in any order, as a list of runs such as "0-5,7".
-func Ranks(ranks []int) string {
-	ranks = slices.Compact(slices.Sorted(slices.Values(ranks)))
-	var runs []string
-	for len(ranks) > 0 {
-		n := 1
-		for n < len(ranks) && ranks[n] == ranks[0]+n {
-			n++
-		}
-		run := strconv.Itoa(ranks[0])
-		if n > 1 {
-			run += "-" + strconv.Itoa(ranks[n-1])
-		}
-		runs, ranks = append(runs, run), ranks[n:]
-	}
-	return strings.Join(runs, ",")
-}
+// BriefRanks is text.ShortSet.
+func BriefRanks(ranks []int) string { return text.ShortSet(ranks) }

@@ -12,41 +12,35 @@ const PageSize = 16 << 10
 // World identifies the communicator of all ranks.
 const World = 0
 
-// A page opens with pageMagic, and its layout's number in the top byte. Read must go on serving every layout.
+// pageMagic starts a page that a rank has opened. Changing the layout below needs a new bootstrap.Version.
 const pageMagic uint64 = 'g' | 'o'<<8 | 'r'<<16 | 'u'<<24 | 'n'<<32
 
-// Layout 1 has slots to the end of the page, and nothing else. Programs write layout 2.
 const (
-	layout1 = pageMagic | 1<<56
-	layout2 = pageMagic | 2<<56
-)
-
-const (
-	headerSize   = 64
-	slotSize     = 320
-	waitSize     = 80
-	waitCount    = 24
-	slotCount    = (PageSize - headerSize - waitCount*waitSize) / slotSize
-	layout1Slots = (PageSize - headerSize) / slotSize
+	headerSize = 64
+	slotSize   = 256
+	waitSize   = 80
+	waitCount  = 24
+	slotCount  = (PageSize - headerSize - waitCount*waitSize) / slotSize
 	// historyLength is how many of a communicator's latest collectives stay on the page, so that a rank
 	// that has run ahead can still be compared with one that is stuck.
 	historyLength = 4
 )
 
-// Only the rank writes its page.
+// A pageLayout has a slot for each communicator, and an entry for each long wait. Only the rank writes its page.
 type pageLayout struct {
 	headerLayout
 	slots [slotCount]slotLayout
 	waits [waitCount]waitLayout
+	_     [PageSize - headerSize - slotCount*slotSize - waitCount*waitSize]byte
 }
 
 var _ [PageSize]byte = [unsafe.Sizeof(pageLayout{})]byte{}
 
 type headerLayout struct {
 	magic     uint64
-	usedSlots uint64 // that have ever been opened
+	usedSlots uint64 // how many have ever been opened
 	usedWaits uint64
-	report    record // episode, looks, Finding, moves
+	report    record // episode, checks in it, Finding, moves
 }
 
 // A waitLayout shows one goroutine's wait.
@@ -55,13 +49,13 @@ type waitLayout struct {
 	call  record // salted with the serial number
 }
 
+// A slotLayout shows the calls on one communicator.
 type slotLayout struct {
-	// current is zero between calls, and else the call's serial number <<8 | its index in calls.
+	// current is zero between calls. During one it is the call's serial number <<8 | its index in calls.
 	current  uint64
 	calls    [historyLength + 1]record // collectives by sequence, then one for any other call
 	identity record                    // id, size, state, last collective before closing
-	wait     record                    // only in layout 1: current, episode, looks, peer
-	_        [32]byte
+	_        [8]byte
 }
 
 var _ [slotSize]byte = [unsafe.Sizeof(slotLayout{})]byte{}
@@ -73,8 +67,9 @@ const (
 	slotClosed
 )
 
-// A record is four words and their checksum. The rank writes them with plain stores, in no order, and may be
-// stopped half-way; the checksum is how a reader knows. It is salted, so that a reused slot forgets its records.
+// A record is four words and their checksum. The rank writes them with plain stores in any order, and may be stopped
+// half-way, so a reader uses the checksum to tell whether a record is whole. The checksum includes a salt, such as
+// the communicator's id, so that the old records in a reused slot no longer pass.
 type record struct {
 	a, b, c, d, sum uint64
 }

@@ -7,7 +7,8 @@ import (
 	"time"
 )
 
-// PollInterval is how often the launcher should start a round. A certain hang is recognised within five.
+// PollInterval is how often the launcher should ask for snapshots. Each time is a round.
+// A certain deadlock is recognised within five rounds.
 const PollInterval = 300 * time.Millisecond
 
 // A Phase is a rank's place in its life, as its agent reports it.
@@ -40,7 +41,7 @@ type rank struct {
 	proof     proof
 
 	activity uint64    // changes whenever a message moves or a collective begins
-	active   time.Time // when it last did
+	active   time.Time // when it last changed
 }
 
 // A member is one rank's part in one communicator.
@@ -55,18 +56,18 @@ type wait struct {
 	rank     int
 	entered  time.Time // when it was first seen
 	polled   time.Time // when polls last changed
-	polledIn uint64    // and in which round
+	polledIn uint64    // the round in which it did
 	reported bool      // Stall has described it
 }
 
-// A proof follows one episode of a rank's fruitless looks.
+// A proof follows one episode of a rank's reports, to establish for how many rounds their finding has held.
 type proof struct {
 	report
 	began time.Time
 	since uint64 // the round during which the episode was first seen
-	// provenAfter is the latest round after whose start the rank began a look of this episode, and finished it.
+	// provenAfter is the latest round after whose start the rank both began and finished a check of this episode.
 	provenAfter uint64
-	// markChecks is its count of looks at some moment after the start of markRound.
+	// markChecks is its count of checks at some moment after the start of markRound.
 	markRound, markChecks uint64
 }
 
@@ -95,7 +96,7 @@ func (m *Monitor) SetPhase(rank int, phase Phase) {
 	r.joined = r.joined || phase == Joined || phase == Left
 }
 
-// Observe records a rank's snapshot, read after its agent got the request of the given round, or 0 if none.
+// Observe records a rank's snapshot, read after its agent got the request of the given round. round is 0 if nobody asked for it.
 // A rank's snapshots must come in order. One that equals the last may be left out.
 func (m *Monitor) Observe(rank int, round uint64, snapshot Snapshot, now time.Time) {
 	r := &m.ranks[rank]
@@ -129,14 +130,14 @@ func (p *proof) update(l report, readAfter, latestRound uint64, now time.Time) {
 	switch {
 	case l.episode != p.episode:
 		*p = proof{began: now, since: latestRound, markRound: readAfter, markChecks: l.checks}
-	case l.checks >= p.markChecks+2: // the first look since the mark may have begun before it
+	case l.checks >= p.markChecks+2: // the first check since the mark may have begun before it
 		p.provenAfter = p.markRound
 		p.markRound, p.markChecks = readAfter, l.checks
 	}
 	p.report = l
 }
 
-// pollMemory is for how many rounds after its last poll a rank is said to wait.
+// pollMemory is the number of rounds for which a rank still counts as waiting after its last Test or Iprobe.
 const pollMemory = 8
 
 // waitsOf returns the calls that a rank is in.
@@ -155,7 +156,7 @@ type communicator struct {
 	waits   []*wait
 }
 
-// communicators returns those that some rank has, World first.
+// communicators returns all the communicators that are on any page, with World first.
 func (m *Monitor) communicators() []*communicator {
 	byID := map[uint64]*communicator{}
 	find := func(id uint64, size int) *communicator {

@@ -10,10 +10,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// CheckInterval is the longest that a waiting rank should sleep before it looks again.
+// CheckInterval is the longest that a waiting rank should sleep before it checks its condition again.
 const CheckInterval = 100 * time.Millisecond
 
-// keptClosed is how many closed communicators stay on the page, to be named if a peer still waits on one.
+// keptClosed is how many closed communicators stay on the page, so that they can be named if a peer still waits on one.
 const keptClosed = 4
 
 // A Page is a rank's side of its status page. It is safe for concurrent use.
@@ -22,8 +22,8 @@ type Page struct {
 	layout *pageLayout
 	closed []*slotLayout // oldest first
 
-	waits           uint64 // that have ever been shown
-	episode, checks uint64 // an episode is a run of looks that found the same
+	waits           uint64 // counts the waits that have ever been shown
+	episode, checks uint64 // an episode is a run of reports that are all the same, and checks counts those
 	finding         Finding
 	moves           uint64
 }
@@ -50,12 +50,13 @@ func Open(file *os.File, localRank int) (*Page, error) {
 }
 
 func newPage(layout *pageLayout) *Page {
-	layout.headerLayout = headerLayout{magic: layout2}
+	layout.headerLayout = headerLayout{magic: pageMagic}
 	return &Page{layout: layout}
 }
 
 // Slot starts the record of a communicator. id is World, or the same on all its members and on no other
-// communicator of the job. When the page is full the slot is private, and only its waits are shown.
+// communicator of the job. If the page is full, the slot is in private memory, and only the
+// communicator's long waits are shown.
 func (p *Page) Slot(id uint64, size int) *Slot {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -74,7 +75,7 @@ func (p *Page) Slot(id uint64, size int) *Slot {
 	return s
 }
 
-// A Slot records one communicator's collectives. Like them, it serves one goroutine at a time.
+// A Slot records one communicator's collectives. Like the collectives, it serves one goroutine at a time.
 type Slot struct {
 	layout   *slotLayout
 	page     *Page // nil if the layout is private

@@ -9,8 +9,7 @@ import (
 	"github.com/gorun-hpc/gorun/internal/reduce"
 )
 
-// A Snapshot is the used part of a page at one moment, in base64. It is empty if the rank has
-// written no page, or one whose layout this build does not know.
+// A Snapshot is the used part of a page at one moment, in base64. It is empty if the rank has not opened its page.
 type Snapshot string
 
 // Read copies a page while its rank goes on writing it. Whatever the page holds, the result is safe to give to a Monitor.
@@ -21,37 +20,33 @@ func Read(page []byte) Snapshot {
 	var header [1]headerLayout
 	copy(reduce.Bytes(header[:]), page)
 	h := &header[0]
-	switch h.magic {
-	case layout1:
-		*h = headerLayout{magic: layout1, usedSlots: min(h.usedSlots, layout1Slots)}
-	case layout2:
-		h.usedSlots, h.usedWaits = min(h.usedSlots, slotCount), min(h.usedWaits, waitCount)
-	default:
+	if h.magic != pageMagic {
 		return ""
 	}
+	h.usedSlots, h.usedWaits = min(h.usedSlots, slotCount), min(h.usedWaits, waitCount)
 	slots, waits := page[headerSize:][:h.usedSlots*slotSize], page[unsafe.Offsetof(pageLayout{}.waits):][:h.usedWaits*waitSize]
 	return Snapshot(base64.StdEncoding.EncodeToString(slices.Concat(reduce.Bytes(header[:]), slots, waits)))
 }
 
-// A pageContents is what a snapshot shows.
+// pageContents is a decoded snapshot.
 type pageContents struct {
 	report
 	comms []commState
 	waits []activeCall
 }
 
-// A report is the latest that a rank has recorded.
+// A report is the latest result of Page.Report.
 type report struct {
 	episode, checks uint64
 	finding         Finding
 	moves           uint64
 }
 
-// A activeCall is a call in progress.
+// An activeCall is a call in progress.
 type activeCall struct {
 	Waiting
-	serial uint64 // tells it from the next one like it
-	peer   int
+	serial uint64 // distinguishes it from a later call with the same arguments
+	peer   int    // the rank of the job that it waits for, or Any
 	asleep bool
 	polls  uint64 // 0 unless the program polls instead of waiting
 }
@@ -101,7 +96,7 @@ func (s Snapshot) decode() (p pageContents) {
 	return p
 }
 
-// add keeps the first sighting of each call.
+// add records a call, unless it is there already. A call can be both in a slot and among the long waits.
 func (p *pageContents) add(s activeCall) {
 	if s.Call.Seq != 0 {
 		s.serial = 0 // a collective is one call, however many waits it takes
@@ -124,15 +119,11 @@ func (s *slotLayout) commState() commState {
 	return v
 }
 
-// activeCall returns the zero value between calls.
+// activeCall returns the slot's current call, or the zero value between calls.
 func (s *slotLayout) activeCall(v *commState) activeCall {
 	index := s.current & 0xff
 	if v.state != slotOpen || s.current == 0 || index > historyLength {
 		return activeCall{}
 	}
-	seen := activeCall{Waiting: Waiting{v.id, v.size, s.calls[index].call(v.id)}, serial: s.current, peer: Any}
-	if s.wait.intact(v.id) && s.wait.a == s.current {
-		seen.asleep, seen.peer = true, int(s.wait.d)
-	}
-	return seen
+	return activeCall{Waiting: Waiting{v.id, v.size, s.calls[index].call(v.id)}, serial: s.current, peer: Any}
 }

@@ -1,8 +1,6 @@
 package status
 
 import (
-	"encoding/base64"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -162,53 +160,6 @@ func TestOpenSharesAPageOfTheFile(t *testing.T) {
 }
 
 // sample returns the bytes that an earlier build wrote.
-func sample(t *testing.T, name string) []byte {
-	text, err := os.ReadFile(filepath.Join("testdata", name))
-	if err != nil {
-		t.Fatal(err)
-	}
-	data, err := base64.StdEncoding.DecodeString(strings.TrimSpace(string(text)))
-	if err != nil {
-		t.Fatal(err)
-	}
-	return data
-}
-
-// Programs built today must stay readable, so the bytes of this layout may never change.
-func TestLayoutIsFrozen(t *testing.T) {
-	j := newJob(2)
-	j.complete(j.world[0], barrier(1))
-	j.block(j.world[0], allreduce(2), 1)
-	j.look()
-	wantText(t, string(Read(j.pages[0].bytes())), base64.StdEncoding.EncodeToString(sample(t, "layout2.txt")))
-	if unsafe.Offsetof(pageLayout{}.waits) != 14464 {
-		t.Error("the waits have moved")
-	}
-}
-
-// The sample is the slot of a rank that is stuck in Allreduce #2, as the released library writes it.
-func TestLayout1IsReadButProvesNoDeadlock(t *testing.T) {
-	j := newJob(2)
-	page := j.pages[0].bytes()
-	copy(page, "gorun\x00\x00\x01")
-	copy(page[headerSize:], sample(t, "layout1.txt"))
-	j.complete(j.world[1], barrier(1))
-	j.block(j.world[1], recv(0), 0)
-	j.beforePoll = func() {
-		wait := &j.pages[0].layout.slots[0].wait
-		wait.set(World, wait.a, wait.b, wait.c+3, wait.d)
-	}
-	wantText(t, j.verdict(30), "")
-	wantText(t, j.Describe(0), "in Allreduce #2 (float32 x 256, Sum), waiting for rank 1")
-	wantText(t, j.Stall(j.now, time.Second),
-		"rank 0 waits in Allreduce #2; rank 1 on node1 has not entered it; rank 1 on node1 waits in Recv (int x 1, from rank 0, tag 7)")
-	j.complete(j.world[1], barrier(2))
-	j.poll()
-	if !errors.Is(j.Judge(), ErrMismatch) {
-		t.Errorf("a mismatch is judged %v", j.Judge())
-	}
-}
-
 func TestListenerIsNoStallWhileItsRankGetsOn(t *testing.T) {
 	j := newJob(1)
 	j.blockOn(0, j.pages[0].Slot(9, 1), recv(Any), Any)
@@ -306,12 +257,6 @@ func TestRecordingAllocatesNothing(t *testing.T) {
 	}); n != 0 {
 		t.Errorf("a call allocates %v times", n)
 	}
-}
-
-func TestRanks(t *testing.T) {
-	wantText(t, Ranks(nil), "")
-	wantText(t, Ranks([]int{7, 5, 4, 3, 2, 1, 0, 0}), "0-5,7")
-	wantText(t, Ranks([]int{2, 4, 5}), "2,4-5")
 }
 
 // FuzzPage overwrites part of a page, as a rank with a wild pointer would.

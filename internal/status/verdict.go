@@ -15,7 +15,7 @@ var (
 	ErrDeadlock = errors.New("deadlock")
 )
 
-// SelfWait is the remedy for a rank that waits for its own message.
+// SelfWait tells the user what to do about a rank that waits for its own message.
 const SelfWait = "only this rank itself could end the wait; use Isend, Irecv or Sendrecv"
 
 // WithKind returns an error that says text, and that errors.Is takes for kind.
@@ -39,8 +39,7 @@ func (m *Monitor) Verdict() string {
 
 // Judge says why the job can never finish, or returns nil unless that is certain.
 //
-// Ranks that break a rule are judged at once. Ranks that wait are judged only as a whole job, when nothing in any of
-// them could act. A page of layout 1 does not tell that, so the waits of a job that has one are only ever warned of.
+// A mismatch is judged at once. A deadlock is judged only for the whole job, when nothing in any rank could act.
 func (m *Monitor) Judge() error {
 	communicators := m.communicators()
 	for _, c := range communicators {
@@ -81,7 +80,7 @@ func (m *Monitor) mismatch(c *communicator) string {
 	return Mismatch(a, b)
 }
 
-// neverJoined finds ranks that wait in a collective of the whole job, which another never joined.
+// neverJoined describes ranks that wait in a collective of the whole job, if another rank has exited without joining it.
 func (m *Monitor) neverJoined(communicators []*communicator) string {
 	if len(communicators) == 0 || communicators[0].id != World {
 		return ""
@@ -110,8 +109,8 @@ func (m *Monitor) hasLeft(rank int) bool {
 	return rank >= 0 && rank < len(m.ranks) && m.ranks[rank].phase >= Left
 }
 
-// allFound reports whether some ranks are present, and the latest look of each found at least so much.
-// If so it returns when the last of them began to.
+// allFound reports whether any rank is still in the job, and every such rank's latest finding is at least the given one.
+// If so, it also returns when the last of them reached its finding.
 func (m *Monitor) allFound(least Finding) (since time.Time, all bool) {
 	for i := range m.ranks {
 		r := &m.ranks[i]
@@ -131,26 +130,27 @@ func (m *Monitor) allFound(least Finding) (since time.Time, all bool) {
 // Stuck reports whether every rank that is present says that it is Stuck, and since when. That alone is no proof.
 func (m *Monitor) Stuck() (since time.Time, all bool) { return m.allFound(Stuck) }
 
-// DiscardEvidence discards the evidence of a deadlock from the rounds so far, for a caller who knows better than the ranks what could act.
+// DiscardEvidence makes the rounds so far count for nothing towards a deadlock. It is for a caller that knows of
+// something which could still act, and which the ranks cannot see.
 func (m *Monitor) DiscardEvidence() {
 	for i := range m.ranks {
 		m.ranks[i].proof.since = m.round
 	}
 }
 
-// proven reports whether there is a round at whose start every rank was stuck or gone, with all its data delivered,
-// and after which each that is stuck looked again. None of them can be the first to move.
+// proven reports whether a deadlock is certain. That takes a round at whose start every rank was stuck or gone, with
+// all its data delivered, and after which every stuck rank checked again. None of them can then be the first to move.
 func (m *Monitor) proven() bool {
-	latest, cut := uint64(0), uint64(math.MaxUint64)
+	latest, provenAfter := uint64(0), uint64(math.MaxUint64)
 	for i := range m.ranks {
 		if r := &m.ranks[i]; r.phase >= Left {
 			latest = max(latest, r.goneSince)
 		} else {
-			latest, cut = max(latest, r.proof.since), min(cut, r.proof.provenAfter)
+			latest, provenAfter = max(latest, r.proof.since), min(provenAfter, r.proof.provenAfter)
 		}
 	}
 	_, all := m.Stuck()
-	return all && latest < cut
+	return all && latest < provenAfter
 }
 
 // describeDeadlock describes the waits of a job that is stuck.
@@ -167,7 +167,8 @@ func (m *Monitor) describeDeadlock(communicators []*communicator) string {
 	return "deadlock: " + m.summarize(communicators, false) + m.describeAbsent(communicators, nil) + "; " + remedy
 }
 
-// describeAbsent names the ranks, but for those named already, that have not entered the earliest collective awaited on each communicator.
+// describeAbsent names the ranks that have not entered the earliest collective that others wait in, on each
+// communicator. It leaves out those that have been named already.
 func (m *Monitor) describeAbsent(communicators []*communicator, named []int) (text string) {
 	for _, c := range communicators[:min(len(communicators), shownCommunicators)] {
 		collectives := filter(c.waits, func(w *wait) bool { return w.Call.Seq != 0 })
@@ -182,7 +183,7 @@ func (m *Monitor) describeAbsent(communicators []*communicator, named []int) (te
 	return text
 }
 
-// goneButAwaited returns the ranks that have gone from c, and for want of which others wait there.
+// goneButAwaited returns the ranks that have closed c or left the job, and that others are waiting for on c.
 func (m *Monitor) goneButAwaited(c *communicator) []int {
 	isGone := func(rank int) bool {
 		p := m.member(rank, c.id)
@@ -198,13 +199,13 @@ func (m *Monitor) goneButAwaited(c *communicator) []int {
 		}
 	}
 	gone := filter(m.ranksOf(c), isGone)
-	skippers := filter(gone, func(rank int) bool {
+	behind := filter(gone, func(rank int) bool {
 		p := m.member(rank, c.id)
 		return p != nil && p.lastSeq < latest
 	})
 	switch {
-	case len(skippers) > 0:
-		return skippers
+	case len(behind) > 0:
+		return behind
 	case len(awaited) == 0 && alike && c.waits[0].peer == Any:
 		return gone
 	}

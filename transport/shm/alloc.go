@@ -34,13 +34,13 @@ type block struct {
 
 // A heap holds a rank's allocations.
 type heap struct {
-	orders atomic.Uint64 // has a bit for each that a block has ever had
+	orders atomic.Uint64 // has a bit for each order that a block has ever had
 
 	mu sync.Mutex // guards what follows
-	// An allocation is listed under the one or two blocks that it touches, of the least order that is longer than it.
-	// Few fit in one, so that finding the one with an address takes a look for each order.
+	// live finds the allocation that holds an address. Each is listed under the one or two blocks that it touches, of the
+	// smallest order that is longer than it. A block then holds few, so a search takes one lookup for each order in use.
 	live  map[block][]*allocation
-	freed map[int][]int64 // the offsets of regions, by their size
+	freed map[int][]int64 // the offsets of regions that can be reused, by their size
 }
 
 func (a *allocation) blocks() []block {
@@ -90,7 +90,7 @@ func (s *Segment) Alloc(size int) ([]byte, error) {
 	return a.memory[:size:size], nil
 }
 
-// Free releases memory from Alloc, of which buf must be the whole, up to its capacity. It works after Close too.
+// Free releases memory from Alloc. buf must have its start and its capacity. It works after Close too.
 func (s *Segment) Free(buf []byte) error {
 	h := &s.heap
 	h.mu.Lock()
@@ -116,7 +116,7 @@ func (s *Segment) Free(buf []byte) error {
 	return nil
 }
 
-// A Location tells another rank of the host where a buffer lies. It holds no pointers, and the zero Place is nowhere.
+// A Location tells another rank of the host where a buffer lies. It holds no pointers, and the zero Location means none.
 type Location struct {
 	address      uint64 // in its owner's memory
 	region, size int64  // the part of the file that holds it; 0 for private memory
@@ -126,7 +126,7 @@ type Location struct {
 // Shared reports whether the buffer came from Alloc.
 func (p *Location) Shared() bool { return p.region != 0 }
 
-// Locate returns the place of buf, which must stay alive and off the stack while peers use it.
+// Locate returns the location of buf, which must stay alive and off the stack while peers use it.
 func (s *Segment) Locate(buf []byte) Location {
 	h, address := &s.heap, addressOf(buf)
 	if h.orders.Load() != 0 {

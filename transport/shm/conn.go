@@ -6,11 +6,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gorun-hpc/gorun/internal/racesync"
 	"github.com/gorun-hpc/gorun/transport"
+	"github.com/gorun-hpc/gorun/transport/internal/racesync"
 )
 
-// These are the most payload that is never cut up for the sake of speed, in the bulk and in a shuttle.
+// A long payload is cut into pieces, so that the receiver can copy one out while the next goes in.
+// These are the sizes up to which it is not worth cutting, in the bulk area and in a reply buffer.
 const (
 	minBulkPiece  = 4 << 10
 	minReplyPiece = 16 << 10
@@ -24,12 +25,12 @@ type Conn struct {
 	out, in   ring
 	announced bool
 
-	replyBuffers [2][]byte // the one from the lower rank's ring first
-	owned        []int     // the shuttles that this end may fill, as in piece; the last came most recently
-	filling      int       // the shuttle of the frame that is going out
+	replyBuffers [2][]byte // the one in the lower rank's ring comes first
+	owned        []int     // the reply buffers that this end may fill, numbered as in piece; the last is the most recently received
+	filling      int       // the reply buffer that holds the frame being sent, or 0
 
-	current piece  // coming in
-	unread  []byte // of current
+	current piece  // the piece being read
+	unread  []byte // the part of it that is still to be read
 	left    int    // bytes of its frame that have not been released
 }
 
@@ -69,7 +70,8 @@ func (s *Segment) mapRing(from, to int) (ring, error) {
 	if err != nil {
 		return ring{}, err
 	}
-	// Even short messages pass through every cell, and would each stall at a new page. Before Linux 5.14 they do.
+	// Even short messages pass through every cell, and would each stall at a new page. So this faults the
+	// pages in now, which needs Linux 5.14.
 	_ = unix.Madvise(memory[:cacheLine+shape.cells*cacheLine], unix.MADV_POPULATE_WRITE)
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -91,7 +93,7 @@ func (c *Conn) announce() {
 	c.announced = true
 }
 
-// HasReplyBuffer reports whether a payload of the given size would travel in one piece of memory that this rank last used.
+// HasReplyBuffer reports whether this end owns a reply buffer that can hold a payload of the given size.
 func (c *Conn) HasReplyBuffer(size int) bool {
 	return size <= len(c.out.replyBuffer) && len(c.owned) > 0
 }
@@ -106,14 +108,14 @@ func (c *Conn) Send(f *transport.Frame) (moved, done bool) {
 		last := len(c.owned) - 1
 		c.filling, c.owned = c.owned[last], c.owned[:last]
 	}
-	// Short pieces let the receiver copy one out while the next goes in.
 	longest := min(max(total/4, minBulkPiece), len(r.bulk)/4, 32<<10)
 	if c.filling != 0 {
 		longest = min(max(total/4, minReplyPiece), 64<<10)
 	}
 	for !done {
 		p := piece{size: total - f.Sent, replyBuffer: c.filling}
-		if p.size = min(p.size, longest); p.bulk() > 0 {
+		p.size = min(p.size, longest)
+		if p.bulk() > 0 {
 			p.size = min(p.size, len(r.bulk)-int(r.next.bulk)&(len(r.bulk)-1))
 		}
 		if !r.hasRoom(p.bulk()) {
@@ -135,7 +137,7 @@ func (c *Conn) Ready() bool {
 	return len(c.unread) > 0 || uint32(c.in.cell().stamp.Load()>>32) == c.in.next.cells+1
 }
 
-// arrived makes the next cell's piece the current one, if there is a next cell.
+// arrived makes the next cell's piece the current one, and returns that cell. It returns nil if it has not been sent yet.
 func (c *Conn) arrived() *cell {
 	cell := c.in.cell()
 	stamp := cell.stamp.Load()
@@ -155,7 +157,8 @@ func (c *Conn) arrived() *cell {
 func (c *Conn) release() {
 	r := &c.in
 	r.advance(c.current)
-	if c.left -= c.current.size; c.left == 0 && c.current.replyBuffer != 0 {
+	c.left -= c.current.size
+	if c.left == 0 && c.current.replyBuffer != 0 {
 		c.owned = append(c.owned, c.current.replyBuffer)
 	}
 	if int(r.next.cells-r.shared.cells) >= len(r.cells)/4 || int(r.next.bulk-r.shared.bulk) >= len(r.bulk)/4 {
@@ -184,7 +187,8 @@ func (c *Conn) Read(p []byte) (int, error) {
 	for total < len(p) && (len(c.unread) > 0 || c.arrived() != nil) {
 		n := copy(p[total:], c.unread)
 		total += n
-		if c.unread = c.unread[n:]; len(c.unread) == 0 {
+		c.unread = c.unread[n:]
+		if len(c.unread) == 0 {
 			c.release()
 		}
 	}
@@ -219,13 +223,14 @@ func (c *Conn) publish(cell *cell, p piece) {
 	c.segment.wake(c.mailbox)
 }
 
-// TryRecv looks up to 1+spins times for the next frame. If it has Kind 0 and the given fields, is in one piece and fits
-// in buf, Take reads it and returns its length. Otherwise it returns -1. No other frame may be half read.
+// TryRecv checks up to 1+spins times for the next frame. If that has Kind 0 and the given fields, is in one piece and
+// fits in buf, TryRecv reads it and returns its length. Otherwise it returns -1. No other frame may be half read.
 func (c *Conn) TryRecv(context uint32, tag int32, first uint64, buf []byte, spins int) int {
 	cell, number := c.in.cell(), c.in.next.cells+1
 	stamp := cell.stamp.Load()
 	for ; uint32(stamp>>32) != number; stamp = cell.stamp.Load() {
-		if spins--; spins < 0 {
+		spins--
+		if spins < 0 {
 			return -1
 		}
 		Relax()

@@ -39,13 +39,13 @@ func (s *Segment) openDoorbell() (err error) {
 // Doorbell returns a descriptor that becomes readable when a peer wakes this rank.
 func (s *Segment) Doorbell() int { return s.bell }
 
-// DrainDoorbell makes the doorbell unreadable again, by one ring.
+// DrainDoorbell reads one wake-up from the doorbell.
 func (s *Segment) DrainDoorbell() {
 	_, _, _ = unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(s.bell), 0, 0, 0, 0, 0)
 }
 
 // SetAsleep says whether the next peer to do something for this rank should ring its doorbell.
-// The rank must then look once more before it sleeps, and should not sleep without a time limit.
+// The rank must then check its condition once more before it sleeps, and should not sleep without a time limit.
 func (s *Segment) SetAsleep(asleep bool) {
 	var word uint32
 	if asleep {
@@ -63,7 +63,7 @@ func (s *Segment) wake(peer *mailbox) {
 func (s *Segment) ringDoorbell(peer *mailbox) {
 	if peer.asleep.Swap(0) != 0 {
 		address, length := doorbellAddress(peer.cookie)
-		// A ring that is lost only delays the sleeper until its next look.
+		// If the datagram is lost, the sleeper still wakes at its next alarm.
 		_, _, _ = unix.RawSyscall6(unix.SYS_SENDTO, uintptr(s.bell), 0, 0, 0, uintptr(unsafe.Pointer(&address)), length)
 	}
 }

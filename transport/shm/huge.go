@@ -9,7 +9,8 @@ import (
 )
 
 // A copy through the kernel pins every page that it touches, which on small pages takes as long as the copying.
-// So a long buffer that keeps being used is moved to huge pages, once its copies have lost about what that costs.
+// So a long buffer that keeps being used is moved to huge pages, once its copies have wasted about as much
+// time as the move takes.
 
 const (
 	hugePage  = 2 << 20
@@ -18,7 +19,7 @@ const (
 	maxCounted = 1024
 )
 
-// hugeOnRequest is false where the system gives huge pages unasked, or its owner wants none.
+// hugeOnRequest reports whether transparent huge pages are set to madvise. Otherwise they are always or never used.
 var hugeOnRequest = sync.OnceValue(func() bool {
 	mode, _ := os.ReadFile("/sys/kernel/mm/transparent_hugepage/enabled")
 	return bytes.Contains(mode, []byte("[madvise]"))
@@ -36,15 +37,18 @@ type hugePagePromoter struct {
 }
 
 func (p *hugePagePromoter) recordUse(buf []byte) {
-	if pages := p.due(buf); pages != nil && hugeOnRequest() {
+	pages := p.due(buf)
+	if pages != nil && hugeOnRequest() {
 		_ = unix.Madvise(pages, unix.MADV_COLLAPSE) // fails before Linux 6.1, or for lack of free huge pages
 	}
 }
 
-// due counts a use, and returns the part of buf to move now, or nil. Memory round buf may be unused, and should stay unpaged.
+// due counts a use, and returns the part of buf to move now, or nil. That is only the huge pages wholly
+// inside buf, because the memory around it may be unused and should not be given real pages.
 func (p *hugePagePromoter) due(buf []byte) []byte {
 	buf = buf[min(int(-addressOf(buf)%hugePage), len(buf)):]
-	if buf = buf[:len(buf)&^(hugePage-1)]; len(buf) == 0 {
+	buf = buf[:len(buf)&^(hugePage-1)]
+	if len(buf) == 0 {
 		return nil
 	}
 	p.mu.Lock()
@@ -53,7 +57,8 @@ func (p *hugePagePromoter) due(buf []byte) []byte {
 		p.uses = map[span]int{}
 	}
 	key := span{addressOf(buf), len(buf)}
-	if p.uses[key]++; p.uses[key] != hugeAfter {
+	p.uses[key]++
+	if p.uses[key] != hugeAfter {
 		return nil
 	}
 	return buf

@@ -14,11 +14,11 @@ import (
 var ErrGone = errors.New("it has left the job")
 
 const (
-	// keptViews bounds the peers' allocations that stay mapped between calls.
+	// keptViews bounds the number of peers' allocations that stay mapped between calls.
 	keptViews = 1024
-	// staleBytes bounds those that stay mapped though their owners have freed them.
+	// staleBytes bounds the size of those that stay mapped although their owners have freed them.
 	staleBytes = 64 << 20
-	// maxCopy bounds one system call, during which the collector cannot stop this goroutine.
+	// maxCopy bounds the bytes of one system call, because the garbage collector cannot stop the goroutine during it.
 	maxCopy = 4 << 20
 )
 
@@ -28,7 +28,7 @@ type Remote struct {
 	segment   *Segment
 	views     map[int64][]byte // by offset in the file
 	reachable map[int]bool
-	freed     int64 // the preamble's count at the last Trim that closed
+	freed     int64 // preamble.freed when Trim last unmapped the views
 }
 
 // NewRemote returns a Remote, which must be closed before the segment is.
@@ -44,7 +44,7 @@ func (r *Remote) Close() {
 	clear(r.views)
 }
 
-// Trim is Close if many buffers are mapped, or much has been freed, and otherwise does nothing.
+// Trim unmaps all views if there are many, or if much memory has been freed since it last did.
 func (r *Remote) Trim() {
 	if freed := at[preamble](r.segment.head, 0).freed.Load(); len(r.views) > keptViews || freed-r.freed > staleBytes {
 		r.freed = freed
@@ -52,7 +52,7 @@ func (r *Remote) Trim() {
 	}
 }
 
-// View returns size bytes at a shared place.
+// View returns size bytes at a shared location.
 func (r *Remote) View(p *Location, size int) ([]byte, error) {
 	memory, ok := r.views[p.region]
 	if !ok {
@@ -65,7 +65,7 @@ func (r *Remote) View(p *Location, size int) ([]byte, error) {
 	return memory[p.offset:][:size], nil
 }
 
-// allowSiblingAccess lets what this process's parent started reach its memory, where Yama would refuse that.
+// allowSiblingAccess lets the descendants of this process's parent reach its memory, where Yama would refuse that.
 func allowSiblingAccess() {
 	if parent := os.Getppid(); parent > 1 {
 		_ = unix.Prctl(unix.PR_SET_PTRACER, uintptr(parent), 0, 0, 0) // fails where there is no Yama
@@ -87,7 +87,7 @@ func (r *Remote) Reaches(rank int) bool {
 	return reachable
 }
 
-// CanCopy reports whether Pull and Push work on a place of the given rank's.
+// CanCopy reports whether Pull and Push work on a location in the given rank's memory.
 func (r *Remote) CanCopy(rank int, p *Location) bool {
 	return p.Shared() || p.address != 0 && r.Reaches(rank)
 }
@@ -104,7 +104,7 @@ func (r *Remote) Pull(dst []byte, rank int, p *Location, offset int) error {
 	} else {
 		err = crossCopy(unix.SYS_PROCESS_VM_READV, peer, dst, p.address+uint64(offset))
 	}
-	if peer.state.Load() != present { // then its program may have changed the buffer
+	if peer.state.Load() != present { // if it has left, its program may have changed the buffer
 		return ErrGone
 	}
 	return err
@@ -129,7 +129,7 @@ func (r *Remote) Push(rank int, p *Location, offset int, src []byte) error {
 }
 
 // MarkGone tells peers that this rank is gone, and waits for those that are writing to its buffers.
-// One that died while writing is given up after a while.
+// It stops waiting after 2 s, in case one of them has died while writing.
 func (s *Segment) MarkGone() {
 	if s.own.state.Swap(gone) == gone {
 		return
@@ -139,6 +139,7 @@ func (s *Segment) MarkGone() {
 	}
 }
 
+// crossCopy copies between local and an address in a peer's memory. call is process_vm_readv or process_vm_writev.
 func crossCopy(call uintptr, peer *mailbox, local []byte, address uint64) error {
 	for len(local) > 0 {
 		n := min(len(local), maxCopy)

@@ -10,14 +10,14 @@ import (
 // A ring leads from one rank to another. It has a circle of cells, which the receiver polls, and a circle
 // of bulk bytes for pieces of payload that do not fit in their cell. A frame takes one cell for each piece.
 //
-// A pair of ranks also has two shuttles, which each carry one whole payload and then belong to its receiver.
-// An answer thus travels in memory that is already in its sender's cache, which about halves its cost.
+// A pair of ranks also has two reply buffers. Each carries one whole payload, and then belongs to the rank that received it.
+// A reply thus travels in memory that is already in its sender's cache, which about halves its cost.
 
-// inlineBytes of payload travel in the cell, the first 16 of them in the same cache line as its stamp.
+// inlineBytes is how much payload fits in a cell itself. The first 16 bytes share a cache line with its stamp.
 const inlineBytes = cacheLine - 8 - int(unsafe.Sizeof(transport.Header{}))
 
 type cell struct {
-	stamp  atomic.Uint64 // the cell's number from 1 (32 bits), 1 + its shuttle or 0 (8), its piece's length (24); written last
+	stamp  atomic.Uint64 // written last: the cell's number from 1 (32 bits), piece.replyBuffer (8) and piece.size (24)
 	header transport.Header
 	inline [inlineBytes]byte
 }
@@ -25,7 +25,8 @@ type cell struct {
 // A position counts the cells and bulk bytes that have passed. Both wrap round.
 type position struct{ cells, bulk uint32 }
 
-// A ringShape holds powers of two, which shrink on crowded hosts so that a rank's rings stay within about 16 MiB.
+// A ringShape holds the sizes of a ring's parts. They are powers of two, and shrink on a host with many ranks,
+// so that a rank's rings stay within about 16 MiB.
 type ringShape struct{ cells, bulk, replyBuffer int }
 
 func ringShapeFor(ranks int) ringShape {
@@ -41,9 +42,9 @@ type ring struct {
 	cells       []cell
 	bulk        []byte
 	replyBuffer []byte   // the one that the sender starts with
-	next        position // of this end
+	next        position // where this end writes or reads next
 	shared      position // the last value of consumed that this end read or wrote
-	name        uint64   // for the race detector
+	name        uint64   // identifies the ring to package racesync
 }
 
 func (r *ring) cell() *cell { return &r.cells[int(r.next.cells)&(len(r.cells)-1)] }
@@ -51,7 +52,7 @@ func (r *ring) cell() *cell { return &r.cells[int(r.next.cells)&(len(r.cells)-1)
 // A piece is the part of a payload that one cell stands for.
 type piece struct {
 	size        int
-	replyBuffer int // 1 + its index, or 0
+	replyBuffer int // 1 or 2 if the piece is in a reply buffer, and otherwise 0
 }
 
 func pieceOf(stamp uint64) piece { return piece{int(stamp & (1<<24 - 1)), int(uint8(stamp >> 24))} }
@@ -69,7 +70,8 @@ func (r *ring) advance(p piece) {
 	r.next.bulk += uint32(p.bulk())
 }
 
-// hasRoom reads the receiver's position only when the ring looks full, so that its cache line seldom moves.
+// hasRoom reports whether there is a free cell and n free bulk bytes. It reads the receiver's position only when
+// the ring looks full, so that its cache line seldom moves.
 func (r *ring) hasRoom(n int) bool {
 	if r.fits(n) {
 		return true

@@ -1,8 +1,8 @@
 // Package shm moves bytes between the ranks of one host, through one file in memory that they all map.
 //
 // The file is sparse, and only the pages that are used take memory. It starts with a mailbox for each rank,
-// then has a ring for each ordered pair of ranks, then a window for the whole job. The rest is handed out
-// on request, and each rank reuses what it has freed. Ranks are numbered within the host.
+// then has a ring for each ordered pair of ranks, and then the windows of the whole job. The rest is handed out on
+// request, for Alloc and for other windows, and each rank reuses what it has freed. Ranks are numbered within the host.
 //
 // It serves package collective, which programs should use instead.
 package shm
@@ -23,7 +23,8 @@ import (
 const (
 	// version numbers the layout of the file, and of everything that the library sends through it.
 	version = 3
-	// cacheLine keeps words with different writers apart. CPUs fetch 64-byte lines in pairs.
+	// cacheLine is the distance that keeps words with different writers apart. It is two 64-byte lines,
+	// because CPUs fetch those in pairs.
 	cacheLine = 128
 )
 
@@ -50,8 +51,8 @@ type mailbox struct {
 	asleep  atomic.Uint32 // set by the owner, cleared by whoever wakes it
 	senders atomic.Uint32 // counts the bits in the bitmap
 	pid     uint32
-	cookie  uint64 // names the doorbell, and is also found at address in the owner's memory
-	address uint64
+	cookie  uint64 // a random number, which also names the owner's doorbell
+	address uint64 // where the owner keeps the cookie in its private memory; see Remote.Reaches
 	_       [cacheLine - 32]byte
 	writers atomic.Int32 // peers that are writing to the owner's private memory
 	_       [cacheLine - 4]byte
@@ -68,7 +69,7 @@ type Segment struct {
 	cookie     *uint64
 	singleCopy bool
 
-	heap heap // whose lock also keeps Close from unmapping head
+	heap heap // its lock also keeps Close from unmapping head while Free uses that
 	huge hugePagePromoter
 
 	mu      sync.Mutex // guards what follows
@@ -98,7 +99,9 @@ func (s *Segment) open() (err error) {
 	if s.head, err = s.mapRange(0, roundUp(cacheLine+s.size*s.boxBytes, pageSize)); err != nil {
 		return err
 	}
-	if first := &at[preamble](s.head, 0).version; !first.CompareAndSwap(0, version) && first.Load() != version {
+	first := &at[preamble](s.head, 0).version
+	first.CompareAndSwap(0, version)
+	if first.Load() != version {
 		return fmt.Errorf("this program uses shared memory layout %d and another rank %d: build them with one version of the library", version, first.Load())
 	}
 	if err = s.openDoorbell(); err != nil {
@@ -143,7 +146,7 @@ func (s *Segment) Close() {
 	_ = s.file.Close()
 }
 
-// Gone reports whether a rank has closed or failed.
+// Gone reports whether a rank has closed its segment or has failed.
 func (s *Segment) Gone(rank int) bool { return s.mailbox(rank).state.Load() == gone }
 
 // NewSenders appends to ranks those that have begun to send to this rank since the last call.
@@ -178,6 +181,7 @@ func (s *Segment) ringOffset(from, to int) int64 {
 // JobWindow returns the offset that is set aside for windows of all the host's ranks.
 func (s *Segment) JobWindow() int64 { return s.ringOffset(0, s.size) }
 
+// reserve hands out a new part of the file, and returns its offset.
 func (s *Segment) reserve(bytes int) int64 {
 	end := at[preamble](s.head, 0).reserved.Add(int64(bytes))
 	return s.JobWindow() + int64(reservationBytes(s.size)) + end - int64(bytes)
@@ -213,11 +217,12 @@ func ignoringInterrupts(call func() error) error {
 	}
 }
 
+// at returns the T that lies at an offset in memory.
 func at[T any](memory []byte, offset int) *T { return (*T)(unsafe.Pointer(&memory[offset])) }
 
 func roundUp(n, unit int) int { return (n + unit - 1) / unit * unit }
 
-// perRank returns each of ranks' part of total, as a power of two between least and most.
+// perRank divides total among the ranks, and returns a power of two between least and most.
 func perRank(total, ranks, least, most int) int {
 	return min(max(total>>bits.Len(uint(ranks-1)), least), most)
 }

@@ -6,12 +6,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gorun-hpc/gorun/internal/racesync"
+	"github.com/gorun-hpc/gorun/transport/internal/racesync"
 )
 
 const (
 	postBytes = 2 * cacheLine
-	// postInline bytes travel in the note, the first 32 of them in the same cache line as its step.
+	// postInline is how much data fits in a post itself. The first 32 bytes share a cache line with its stamp.
 	postInline = postBytes - 8 - int(unsafe.Sizeof(Label{}))
 	// windowsPerOffset is how many windows an offset has room for.
 	windowsPerOffset = 2
@@ -20,7 +20,7 @@ const (
 // A Label says what a step is part of, so that ranks can tell that they agree.
 type Label struct{ Sequence, First, Second uint64 }
 
-// A windowPost is what a rank posts in one step. Only its owner writes it.
+// A windowPost is what a member writes in one step. Only its owner writes it.
 type windowPost struct {
 	stamp  atomic.Uint64 // twice the step, plus 1 if the data is too long to be inline; written last
 	label  Label
@@ -40,42 +40,43 @@ type windowHead struct {
 // In a window of two, a member's next Out may be the very buffer that is the other's In, because memory that a CPU has
 // just read is twice as fast for it to write. So read each byte of In before writing that byte of Out, and never read your own In.
 //
-// Members are numbered by their place in the list given to OpenWindow. A Window serves one goroutine at a time.
+// Members are numbered by their index in the list given to OpenWindow. A Window serves one goroutine at a time.
 type Window struct {
-	segment  *Segment
-	offset   int64
-	memory   []byte
-	head     *windowHead
-	posts    []windowPost // two for each member
-	stages   []byte       // likewise
-	capacity int
-	members  []int
-	self     int
-	step     uint64
-	staged   uint64 // 1 if Out has returned a stage since the last Post
-	swapped  int    // 1 if the two members' next Outs are each other's first
-	inFrom   int    // what swapped was when the current step was posted
+	segment    *Segment
+	offset     int64
+	memory     []byte
+	head       *windowHead
+	posts      []windowPost // two for each member
+	buffers    []byte       // two for each member, for data that does not fit in a post
+	capacity   int
+	members    []int
+	self       int
+	step       uint64
+	usedBuffer uint64 // 1 if Out has returned one of the buffers since the last Post
+	swapped    int    // in a window of two: 1 if the members have swapped buffers for their next Outs
+	inFrom     int    // what swapped was when the current step was posted
 }
 
-// stageBytes keeps a window's buffers within 8 MiB, but leaves each with 16 bytes for every member.
-func stageBytes(members int) int {
+// bufferBytes returns the size of each of a window's buffers. Together they take at most 8 MiB,
+// unless that would leave a buffer with less than 16 bytes for every member.
+func bufferBytes(members int) int {
 	return max(perRank(4<<20, members, 4<<10, 256<<10), roundUp(16*members, cacheLine))
 }
 
 func windowBytes(members int) int {
-	return roundUp(cacheLine+2*members*(postBytes+stageBytes(members)), pageSize)
+	return roundUp(cacheLine+2*members*(postBytes+bufferBytes(members)), pageSize)
 }
 
-// reservationBytes is at least windowsPerOffset times windowBytes of any count up to members.
+// reservationBytes returns the room at each offset. That is enough for windowsPerOffset windows of up to so many members.
 func reservationBytes(members int) int {
 	return windowsPerOffset * (windowBytes(members) + 8<<20)
 }
 
-// reuseTries bounds the offsets that one ReserveWindow looks at.
+// reuseTries bounds the vacated offsets that one ReserveWindow tries.
 const reuseTries = 4
 
-// ReserveWindow returns an offset with room for windows of any of the host's ranks. It may return it again once
-// this rank has opened window 0 there and all members have closed that, so close window 1 first.
+// ReserveWindow returns an offset with room for windows of any of the host's ranks. The offset is reused once
+// this rank has opened window 0 there and all members have closed that window, so close window 1 first.
 func (s *Segment) ReserveWindow() int64 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -104,8 +105,9 @@ func (s *Segment) UnreserveWindow(offset int64) {
 	s.unused = append(s.unused, offset)
 }
 
-// reclaim wipes the room at an offset, if the last member has wiped the window that this rank closed there: until then
-// its count of those who have is not zero. The kernel holds the second wipe back until the first is over.
+// reclaim zeroes the room at an offset where this rank has closed a window, and reports whether it could. It must not
+// until the last member has closed the window and zeroed it, which shows as a head that is all zero. If that member's
+// zeroing is still going on, the kernel makes this one wait for it.
 func (s *Segment) reclaim(offset int64) bool {
 	var head [cacheLine]byte
 	if _, err := s.file.ReadAt(head[:], offset); err != nil || head != [cacheLine]byte{} {
@@ -128,8 +130,8 @@ func (s *Segment) OpenWindow(offset int64, index int, members []int, self int) (
 		memory:   memory,
 		head:     at[windowHead](memory, 0),
 		posts:    unsafe.Slice(at[windowPost](memory, cacheLine), 2*len(members)),
-		stages:   memory[cacheLine+2*len(members)*postBytes:],
-		capacity: stageBytes(len(members)),
+		buffers:  memory[cacheLine+2*len(members)*postBytes:],
+		capacity: bufferBytes(len(members)),
 		members:  members,
 		self:     self,
 	}, nil
@@ -157,8 +159,8 @@ func (w *Window) Out(size int) []byte {
 	if size <= postInline {
 		return w.post(w.self, w.step+1).inline[:size]
 	}
-	w.staged = 1
-	return w.stage(w.self, w.step+1, w.swapped)[:size]
+	w.usedBuffer = 1
+	return w.buffer(w.self, w.step+1, w.swapped)[:size]
 }
 
 // In returns what a member published in the current step, once all have arrived.
@@ -166,17 +168,17 @@ func (w *Window) In(member, size int) []byte {
 	if size <= postInline {
 		return w.post(member, w.step).inline[:size]
 	}
-	return w.stage(member, w.step, w.inFrom)[:size]
+	return w.buffer(member, w.step, w.inFrom)[:size]
 }
 
 func (w *Window) post(member int, step uint64) *windowPost { return &w.posts[2*member+int(step&1)] }
 
-func (w *Window) stage(member int, step uint64, swapped int) []byte {
+func (w *Window) buffer(member int, step uint64, swapped int) []byte {
 	slot := 2*member + int(step&1)
 	if len(w.members) == 2 {
 		slot = member ^ swapped
 	}
-	return w.stages[slot*w.capacity:][:w.capacity:w.capacity]
+	return w.buffers[slot*w.capacity:][:w.capacity:w.capacity]
 }
 
 // Post begins the next step.
@@ -185,33 +187,34 @@ func (w *Window) Post(label Label) {
 	own := w.post(w.self, step)
 	own.label.Sequence, own.label.First, own.label.Second = label.Sequence, label.First, label.Second
 	racesync.Release(uint64(w.offset) + step&1)
-	own.stamp.Store(2*step + w.staged)
+	own.stamp.Store(2*step + w.usedBuffer)
 	w.step = step
 }
 
-// Await looks up to 1+spins times for the members from first on to post the current step with the given label.
-// It returns the first that has not or, once all have, their number.
+// Await waits briefly for the members from first on to post the current step with the given label. It checks up to
+// 1+spins times. It returns the first member that has not or, if all have, the number of members.
 func (w *Window) Await(label Label, first, spins int) int {
-	step, staged := w.step, w.staged
+	step, usedBuffer := w.step, w.usedBuffer
 	for member := first; member < len(w.members); member++ {
 		if member == w.self {
 			continue
 		}
-		n := w.post(member, step)
-		stamp := n.stamp.Load()
-		for ; stamp/2 != step; stamp = n.stamp.Load() {
-			if spins--; spins < 0 {
+		p := w.post(member, step)
+		stamp := p.stamp.Load()
+		for ; stamp/2 != step; stamp = p.stamp.Load() {
+			spins--
+			if spins < 0 {
 				return member
 			}
 			Relax()
 		}
-		if n.label.Sequence != label.Sequence || n.label.First != label.First || n.label.Second != label.Second {
+		if p.label.Sequence != label.Sequence || p.label.First != label.First || p.label.Second != label.Second {
 			return member
 		}
-		staged |= stamp & 1
+		usedBuffer |= stamp & 1
 	}
 	racesync.Acquire(uint64(w.offset) + step&1)
-	w.inFrom, w.swapped, w.staged = w.swapped, w.swapped^int(staged), 0
+	w.inFrom, w.swapped, w.usedBuffer = w.swapped, w.swapped^int(usedBuffer), 0
 	if w.head.sleepers.Load() != 0 {
 		w.wakeSleepers()
 	}
@@ -220,25 +223,25 @@ func (w *Window) Await(label Label, first, spins int) int {
 
 // Posted returns the label with which a member has posted the current step, if it has.
 func (w *Window) Posted(member int) (Label, bool) {
-	n := w.post(member, w.step)
-	if n.stamp.Load()/2 != w.step {
+	p := w.post(member, w.step)
+	if p.stamp.Load()/2 != w.step {
 		return Label{}, false
 	}
-	return n.label, true
+	return p.label, true
 }
 
 // Recent returns the label of either of a member's last two steps, if that has the given sequence number.
 // Unlike the other methods, it may be called by any goroutine until Close.
 func (w *Window) Recent(member int, sequence uint64) (Label, bool) {
 	for step := range uint64(2) {
-		if n := w.post(member, step); n.stamp.Load() != 0 && n.label.Sequence == sequence {
-			return n.label, true
+		if p := w.post(member, step); p.stamp.Load() != 0 && p.label.Sequence == sequence {
+			return p.label, true
 		}
 	}
 	return Label{}, false
 }
 
-// RequestWake asks to be woken when all have arrived. Call it after Segment.SetAsleep, and look once more before sleeping.
+// RequestWake asks to be woken when all have arrived. Call it after Segment.SetAsleep, and Await once more before sleeping.
 func (w *Window) RequestWake() { w.head.sleepers.Store(1) }
 
 func (w *Window) wakeSleepers() {

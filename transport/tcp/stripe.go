@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gorun-hpc/gorun/internal/racesync"
 	"github.com/gorun-hpc/gorun/transport"
+	"github.com/gorun-hpc/gorun/transport/internal/racesync"
 )
 
 // A long payload is cut into chunks of one size, and each goes to the stream that will deliver it soonest. The header

@@ -5,8 +5,8 @@ import (
 	"time"
 	"unsafe"
 
-	"github.com/gorun-hpc/gorun/internal/racesync"
 	"github.com/gorun-hpc/gorun/transport"
+	"github.com/gorun-hpc/gorun/transport/internal/racesync"
 )
 
 // A frame travels as a packet, which holds its header and a short payload. A long payload follows as a bulk message,

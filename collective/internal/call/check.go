@@ -10,10 +10,10 @@ import (
 	"github.com/gorun-hpc/gorun/internal/status"
 )
 
-// ErrArgument is the kind of every error for an argument that a call cannot take.
+// ErrArgument is wrapped by every error for an argument that a call cannot take.
 var ErrArgument = errors.New("bad argument")
 
-// Invalidf returns an error of the kind ErrArgument, which says only the given text.
+// Invalidf returns an error that matches ErrArgument, and whose message is only the given text.
 func Invalidf(format string, args ...any) error {
 	return status.WithKind(ErrArgument, fmt.Sprintf(format, args...))
 }
@@ -61,8 +61,8 @@ func Check(s Signature, elementSize, rank, size int, dst, src Span) error {
 	if err := CheckRoot(s.Root, size); err != nil {
 		return err
 	}
-	if s.Count*elementSize > MostElements {
-		return Invalidf("a block of %d bytes is more than the limit of %d", s.Count*elementSize, MostElements)
+	if s.Count*elementSize > MaxElements {
+		return Invalidf("a block of %d bytes is more than the limit of %d", s.Count*elementSize, MaxElements)
 	}
 	dstBlocks, srcBlocks := 1, 1
 	switch s.Kind {

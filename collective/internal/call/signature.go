@@ -15,7 +15,7 @@ type Signature struct {
 	Count  int // elements in one rank's block, or status.Varies
 }
 
-// A Label is a Signature as it travels.
+// A Label is a Signature packed into two words, which travel in every message and window step of a collective.
 type Label struct {
 	First  uint64 // type (32 bits), digest (16), device (1), operator (7), kind (8)
 	Second uint64 // count (40), root (24)
@@ -32,8 +32,8 @@ func (l Label) WithRoot(root int) Label { return Label{l.First, l.Second&^rootMa
 
 const rootMask = 1<<24 - 1
 
-// MostElements bounds Signature.Count.
-const MostElements = 1<<39 - 1
+// MaxElements bounds Signature.Count.
+const MaxElements = 1<<39 - 1
 
 // Label packs s. digest stands for whatever else the ranks must agree on.
 func (s *Signature) Label(digest uint16) Label {
@@ -56,7 +56,7 @@ func (l Label) Call(seq uint64) (c status.Call) {
 	return c
 }
 
-// Unpack is Call without the copy, which is slow after narrow stores.
+// Unpack is Call into the caller's memory. That is quicker, because copying a struct stalls just after its small fields were written.
 func (l Label) Unpack(seq uint64, c *status.Call) {
 	c.Seq, c.Count, c.Peer = seq, int64(l.Second)>>24, int32(l.Second&rootMask)
 	c.Kind, c.Op, c.Device, c.Type = l.Kind(), reduce.Op(l.First>>8&0x7f), l.Device(), reduce.Type(l.First>>32)

@@ -25,12 +25,12 @@ func (t Type) String() string {
 	return t.Number().String()
 }
 
-type verdict struct {
+type checkedType struct {
 	code Type
 	err  error
 }
 
-var verdicts sync.Map // reflect.Type to *verdict
+var opaqueTypes sync.Map // reflect.Type to *checkedType
 
 // TypeOf returns the code of T, or an error if a T cannot be sent. It allocates only the first time.
 func TypeOf[T any]() (Type, error) {
@@ -57,18 +57,18 @@ func (*element[T]) Describe() (Type, int, error) {
 }
 
 func opaqueType(t reflect.Type) (Type, error) {
-	known, ok := verdicts.Load(t)
+	known, ok := opaqueTypes.Load(t)
 	if !ok {
-		v, hash := new(verdict), fnv.New32a()
-		if culprit := describe(hash, t); culprit != nil {
-			v.err = Invalidf("elements of type %v cannot be sent, because %v holds pointers, which mean nothing to another rank; encode them as bytes", t, culprit)
+		v, hash := new(checkedType), fnv.New32a()
+		if withPointers := describe(hash, t); withPointers != nil {
+			v.err = Invalidf("elements of type %v cannot be sent, because %v holds pointers, which mean nothing to another rank; encode them as bytes", t, withPointers)
 		} else if t.Size() == 0 {
 			v.err = Invalidf("elements of type %v cannot be sent, because they have no size; send an empty []byte", t)
 		}
 		v.code = Type(hash.Sum32() << 8)
-		known, _ = verdicts.LoadOrStore(t, v)
+		known, _ = opaqueTypes.LoadOrStore(t, v)
 	}
-	v := known.(*verdict)
+	v := known.(*checkedType)
 	return v.code, v.err
 }
 
@@ -80,8 +80,8 @@ func describe(w io.Writer, t reflect.Type) reflect.Type {
 		return describe(w, t.Elem())
 	case kind == reflect.Struct:
 		for field := range t.Fields() {
-			if culprit := describe(w, field.Type); culprit != nil {
-				return culprit
+			if withPointers := describe(w, field.Type); withPointers != nil {
+				return withPointers
 			}
 		}
 	case kind > reflect.Complex128:

@@ -1,4 +1,4 @@
-// Package inprocess plays the launcher for a job whose ranks are goroutines of this process.
+// Package inprocess acts as the launcher of a job whose ranks are goroutines of this process.
 package inprocess
 
 import (

@@ -13,12 +13,12 @@ import (
 	"github.com/gorun-hpc/gorun/internal/status"
 )
 
-// A test process has goroutines and timers that are not the job's, such as go test's own time limit, and only the
-// goroutines that descend from a rank are known to be. The rest may act for this long after all ranks are stuck.
-const benefitOfDoubt = 10 * time.Second
+// A test process has goroutines and timers that are not the job's, such as go test's own time limit. Only goroutines
+// that descend from a rank are known to be the job's. Once all ranks are stuck, the others get this long to act.
+const outsiderTimeout = 10 * time.Second
 
-// roundLooks is how many of the ranks' looks a round lasts, as under gorun.
-const roundLooks = status.PollInterval / status.CheckInterval
+// checksPerRound is how many of the ranks' check intervals a round lasts, as under gorun.
+const checksPerRound = status.PollInterval / status.CheckInterval
 
 // A watch ends the job if its status pages prove that it can never finish.
 type watch struct {
@@ -27,7 +27,7 @@ type watch struct {
 	deadline time.Time // after which the ranks' calls fail; zero if never
 	monitor  *status.Monitor
 	timers   liveness.Timers
-	// rounds is a timer of the kernel's, because a census would count one of Go's.
+	// rounds is a timerfd, because a Go timer would count as something that could act.
 	rounds *os.File
 }
 
@@ -40,7 +40,7 @@ func (j *Job) newWatch(ctx context.Context, l *launcher) (*watch, error) {
 	if err != nil {
 		return nil, fmt.Errorf("creating a timer: %w", err)
 	}
-	interval := unix.NsecToTimespec(int64(roundLooks * j.Config.CheckInterval))
+	interval := unix.NsecToTimespec(int64(checksPerRound * j.Config.CheckInterval))
 	_ = unix.TimerfdSettime(fd, 0, &unix.ItimerSpec{Interval: interval, Value: interval}, nil) // fails only for bad arguments
 	w := &watch{job: j, launcher: l, monitor: status.NewMonitor(hosts), rounds: os.NewFile(uintptr(fd), "timer")}
 	w.deadline, _ = ctx.Deadline()
@@ -55,9 +55,9 @@ func (w *watch) run() {
 		}
 		// A round counts only if nothing could act before its pages were read.
 		since, stuck := w.monitor.Stuck()
-		doubtful := !stuck || w.couldAct(since)
+		uncertain := !stuck || w.couldAct(since)
 		w.observe(page)
-		if doubtful {
+		if uncertain {
 			w.monitor.DiscardEvidence()
 		}
 		if err := w.monitor.Judge(); err != nil {
@@ -85,23 +85,23 @@ func (w *watch) observe(page []byte) {
 
 // couldAct reports whether a goroutine or a timer might yet free ranks that have been stuck since the given time.
 func (w *watch) couldAct(since time.Time) bool {
-	doubt := time.Until(since.Add(benefitOfDoubt))
+	grace := time.Until(since.Add(outsiderTimeout))
 	if !w.deadline.IsZero() {
-		doubt = min(doubt, time.Until(w.deadline)-10*time.Millisecond) // whose own timer can free nobody
+		grace = min(grace, time.Until(w.deadline)-10*time.Millisecond) // the deadline's own timer cannot free a rank
 	}
 	// A timer may fire between the two questions, so one of them is asked again.
-	return doubt > 0 && w.timers.Due(doubt) || lively(doubt > 0) || doubt > 0 && w.timers.Due(doubt)
+	return grace > 0 && w.timers.Due(grace) || anyActive(grace > 0) || grace > 0 && w.timers.Due(grace)
 }
 
-// lively reports whether a descendant of the caller could act or, if asked, any other goroutine.
-func lively(strangersToo bool) bool {
+// anyActive reports whether a goroutine that descends from the caller could act. With includeOutsiders, any goroutine counts.
+func anyActive(includeOutsiders bool) bool {
 	all := liveness.Goroutines()
 	parents := make(map[uint64]uint64, len(all))
 	for _, g := range all {
 		parents[g.ID] = g.Parent
 	}
 	for _, g := range all {
-		// The status pages speak for the library's sleeping waits, which are woken now and then.
+		// A sleeping wait is woken now and then to check its condition. Its status page says whether it can go on.
 		if !g.Active || wait.IsAsleep(&g) || g.IsIn((*watch).run) {
 			continue
 		}
@@ -109,7 +109,7 @@ func lively(strangersToo bool) bool {
 		for ancestor != 0 && ancestor != all[0].ID {
 			ancestor = parents[ancestor]
 		}
-		if strangersToo || ancestor != 0 {
+		if includeOutsiders || ancestor != 0 {
 			return true
 		}
 	}

@@ -16,7 +16,7 @@ func Pairwise(size, rank, step int) (to, from int) {
 	return (rank + step) % size, (rank - step + size) % size
 }
 
-// A Ring is an order of all ranks, seen from one of them. Trees are laid over the same order.
+// A Ring is an order of all ranks, seen from one of them. The trees in tree.go are built on the same order.
 type Ring struct {
 	Next, Prev int
 
@@ -36,7 +36,7 @@ func NewRing(order []int, rank int) Ring {
 	return r
 }
 
-// at takes a position that is less than two laps behind the start.
+// at returns the rank at a position, which wraps round and may be negative by up to two laps.
 func (r *Ring) at(position int) int { return r.order[(position+2*len(r.order))%len(r.order)] }
 
 // Order returns the ranks in ring order.
@@ -61,8 +61,8 @@ func (r *Ring) Distance(from, to int) int {
 	return (r.positions[to] - r.positions[from] + len(r.order)) % len(r.order)
 }
 
-// behind returns how far round the ring this rank is from root, and root's position.
-func (r *Ring) behind(root int) (distance, start int) {
+// fromRoot returns how far round the ring this rank is from root, and root's position.
+func (r *Ring) fromRoot(root int) (distance, start int) {
 	start = r.positions[root]
 	return (r.position - start + len(r.order)) % len(r.order), start
 }

@@ -15,7 +15,7 @@ func (t *Tree) reset() { t.Parent, t.Children, t.Depth = -1, t.Children[:0], 0 }
 func (r *Ring) Binomial(root int, t *Tree) {
 	t.reset()
 	size := len(r.order)
-	distance, start := r.behind(root)
+	distance, start := r.fromRoot(root)
 	if distance > 0 {
 		t.Parent = r.at(start + distance&(distance-1))
 	}
@@ -43,7 +43,7 @@ func binomialSpan(distance, size int) int {
 // Chain fills in the tree that follows the ring from root.
 func (r *Ring) Chain(root int, t *Tree) {
 	t.reset()
-	distance, _ := r.behind(root)
+	distance, _ := r.fromRoot(root)
 	if distance > 0 {
 		t.Parent = r.Prev
 	}
@@ -56,7 +56,7 @@ func (r *Ring) Chain(root int, t *Tree) {
 // It returns a bound on their depth.
 func (r *Ring) DoubleTree(root int, trees *[2]Tree) (height int) {
 	others := r.Steps()
-	distance, start := r.behind(root)
+	distance, start := r.fromRoot(root)
 	for which := range trees {
 		// The ranks after root are numbered from 1 in order, and odd numbers are leaves.
 		// The second tree numbers them one further on.
@@ -115,7 +115,7 @@ func FromParents(parents []int, rank int) *Tree {
 	return t
 }
 
-// Graft adds the edges of another tree, whose ranks rename turns into this one's.
+// Graft adds the edges of another tree, and uses rename to turn that tree's ranks into this one's.
 func (t *Tree) Graft(other *Tree, rename func(int) int) {
 	if other.Parent >= 0 {
 		t.Parent = rename(other.Parent)

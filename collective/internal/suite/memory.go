@@ -5,7 +5,7 @@ import (
 	"github.com/gorun-hpc/gorun/internal/status"
 )
 
-// A Call is any call of the library's, on parts of what was loaded. Reductions are sums.
+// A Call is any call of the library's. Its buffers are parts of the space that was given to Load. Reductions are sums.
 type Call struct {
 	Kind                 status.Kind
 	Dst, Src             []int64
@@ -15,7 +15,7 @@ type Call struct {
 	To, SendTag          int
 }
 
-// A Memory makes calls on one rank. Its calls may be queued, and then return no Status.
+// A Memory makes calls on one rank, with buffers on the host or on a GPU. Its calls may be queued, and then return no Status.
 type Memory interface {
 	Rank() int
 	Size() int

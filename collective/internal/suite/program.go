@@ -24,7 +24,7 @@ type program struct {
 
 const (
 	programSteps = 24
-	mostMessages = 12
+	maxMessages  = 12
 )
 
 // Compare runs a seeded random program of tagged messages and collectives on two memories of the same ranks, with blocks of up
@@ -38,7 +38,7 @@ func Compare(want, got Memory, seed uint64, longest int) error {
 }
 
 func runProgram(m Memory, seed uint64, longest int) *program {
-	room := 2 * (2*mostMessages + 3*m.Size()) * (longest + 1)
+	room := 2 * (2*maxMessages + 3*m.Size()) * (longest + 1)
 	p := &program{Memory: m, random: rand.New(rand.NewPCG(seed, 0)), longest: longest, space: Pattern(m.Rank(), int(seed), room)}
 	p.err = p.Load(p.space)
 	steps := []func(){p.collective, p.collective, p.requests, p.blockingMessages, p.shift}
@@ -62,12 +62,12 @@ func (p *program) buffer(n int) []int64 {
 	return p.space[p.at-n : p.at]
 }
 
-// length is as often short as long.
+// length returns a random length, which is about as likely to be short as long.
 func (p *program) length() int { return p.random.IntN(p.longest+1) >> p.random.IntN(8) }
 
 func (p *program) rank() int { return p.random.IntN(p.Size()) }
 
-// peer is now and then NoRank.
+// peer returns a random rank, or now and then NoRank.
 func (p *program) peer() int {
 	if rank := p.random.IntN(4*p.Size() + 1); rank < 4*p.Size() {
 		return rank / 4
@@ -132,14 +132,14 @@ func (p *program) requests() {
 	}
 	var postings []posting
 	wildcard := p.random.IntN(3)
-	for i := range p.random.IntN(mostMessages + 1) {
+	for i := range p.random.IntN(maxMessages + 1) {
 		from, to, n, tag := p.rank(), p.peer(), p.length(), p.random.IntN(3)
 		recv := Call{Kind: status.Irecv, Dst: p.buffer(max(n, p.length())), From: from, RecvTag: tag}
 		switch wildcard { // in ways that leave each receive one message to match
 		case 1:
 			recv.RecvTag = collective.AnyTag
 		case 2:
-			tag = 3 + p.random.IntN(1<<24)*mostMessages + i
+			tag = 3 + p.random.IntN(1<<24)*maxMessages + i
 			recv.From, recv.RecvTag = collective.AnySource, tag
 		}
 		postings = append(postings, posting{from, Call{Kind: status.Isend, Src: p.buffer(n), To: to, SendTag: tag}}, posting{to, recv})

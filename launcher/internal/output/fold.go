@@ -10,7 +10,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/status"
+	"github.com/gorun-hpc/gorun/internal/text"
 )
 
 const (
@@ -232,5 +232,5 @@ func rankSet(bits *big.Int) string {
 			ranks = append(ranks, rank)
 		}
 	}
-	return status.BriefRanks(ranks)
+	return text.ShortSet(ranks)
 }
