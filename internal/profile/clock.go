@@ -8,39 +8,40 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Now reads the clock that all processes of a host share.
+// Now reads the monotonic clock, which all processes of a host share.
 func Now() time.Duration {
 	var clock unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &clock) // every kernel has it
+	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &clock) // cannot fail for this clock
 	return time.Duration(clock.Nano())
 }
 
-// A Timestamp is one instant by all of a process's clocks.
+// A Timestamp is one instant as read from each of the clocks that this package uses.
 type Timestamp struct {
 	monotonic time.Duration // by Now
-	goTime    time.Time     // Go reads the same clock with no system call, but tells only differences
+	goTime    time.Time     // the same clock, which Go reads without a system call but gives only differences of
 	ticks     int64
 }
 
-// TakeTimestamp returns the present.
-func TakeTimestamp() (m Timestamp) {
-	for tries, narrowest := 0, time.Duration(math.MaxInt64); tries < 4; tries++ { // any one may be interrupted
-		before, own, counted, after := Now(), time.Now(), ticks(), Now()
+// TakeTimestamp reads all the clocks, as nearly at once as it can.
+func TakeTimestamp() (stamp Timestamp) {
+	for tries, narrowest := 0, time.Duration(math.MaxInt64); tries < 4; tries++ { // Keep the quickest try, as any one may be interrupted.
+		before, goTime, counted, after := Now(), time.Now(), ticks(), Now()
 		if after-before < narrowest {
-			narrowest, m = after-before, Timestamp{(before + after) / 2, own, counted}
+			narrowest, stamp = after-before, Timestamp{(before + after) / 2, goTime, counted}
 		}
 	}
-	return m
+	return stamp
 }
 
-// ticksAreReliable reports whether the kernel itself trusts the counter to be steady, and alike on all CPUs.
-// Reading it takes a third as long as asking for the time, which would be most of a record's cost.
+// ticksAreReliable reports whether the kernel keeps time with the processor's tick counter, which shows that the counter is
+// steady and the same on all CPUs. Reading the counter takes a third as long as asking for the time, which would be most of the
+// cost of recording a call.
 func ticksAreReliable() bool {
 	source, _ := os.ReadFile("/sys/devices/system/clocksource/clocksource0/current_clocksource")
 	return string(source) == "tsc\n" && ticks() != 0
 }
 
-// convertTicks converts a copy of a region whose times are ticks, at their rate between two moments.
+// convertTicks converts the times in a copy of a region from ticks to nanoseconds. It takes the rate from two timestamps.
 func (r region) convertTicks(first, last Timestamp) {
 	rate := float64(last.monotonic-first.monotonic) / float64(last.ticks-first.ticks)
 	span := func(d *time.Duration) { *d = time.Duration(float64(*d) * rate) }

@@ -1,5 +1,8 @@
-// Package profile keeps a rank's latest calls, and the totals of all of them, in memory that its agent shares.
-// So they outlive a rank that is killed, and nothing is sent while the job runs.
+// Package profile records a rank's latest calls, and the totals of all its calls, in memory that it shares with its agent. The
+// records therefore survive if the rank is killed, and nothing has to be sent while the job runs.
+//
+// A rank and its agent must agree on the layout of that memory, so a change to it needs a new version of the bootstrap
+// protocol.
 package profile
 
 import (
@@ -11,17 +14,14 @@ import (
 	"github.com/gorun-hpc/gorun/internal/status"
 )
 
-// Version numbers the layout of the memory. A rank records only for an agent that has the same.
-const Version = 1
-
 const (
-	// These bound the calls that are kept, of a job and of one rank.
+	// These limit how many calls are kept, for a whole job and for one rank.
 	maxCallsPerJob, maxCallsPerRank, minCallsPerRank = 1 << 19, 1 << 16, 1 << 4
-	// regionAlignment is the largest size of a page.
+	// regionAlignment is a multiple of every page size, so that each region can be mapped on its own.
 	regionAlignment = 64 << 10
 )
 
-// Nobody stands for no rank, and for any.
+// Nobody takes the place of a rank where there is none, or where any rank would do.
 const Nobody = status.Any
 
 // A Mode holds flags that qualify a kind of call.
@@ -30,12 +30,12 @@ type Mode uint8
 // The flags.
 const (
 	Device     Mode = 1 << iota // the buffers are on a GPU
-	Background                  // the library ran it behind the program
-	Waiting                     // the program waited for its request
+	Background                  // the library ran the call while the program went on
+	Waiting                     // this is the time that the program spent waiting for a nonblocking call
 	modeCount
 )
 
-// A Sort is what calls are totalled by.
+// A Sort is a type of call. There is one total for each.
 type Sort struct {
 	Kind status.Kind
 	Mode Mode
@@ -52,7 +52,7 @@ func (s Sort) String() string {
 	return name
 }
 
-// A Call is the record of one. Its ranks are those of the job.
+// A Call is the record of one call. It names ranks by their numbers in the whole job.
 type Call struct {
 	Start, End time.Duration // by Now; End is 0 until it returns
 	Bytes      int64
@@ -66,7 +66,7 @@ type Call struct {
 // callBytes is the size of a Call in memory.
 const callBytes = int(unsafe.Sizeof(Call{}))
 
-// Algorithm returns the name of a collective's, or "".
+// Algorithm returns the name of the algorithm that a collective used, or "".
 func (c *Call) Algorithm() string { return string(bytes.TrimRight(c.algorithm[:], "\x00")) }
 
 // A Total sums the calls of one sort that have returned.
@@ -75,16 +75,17 @@ type Total struct {
 	Time  time.Duration
 }
 
-const maxKinds = 64 // that there is room for
+const maxKinds = 64 // the number of status.Kind values that a header has room for
 
-// A header starts a rank's region. After it come the time that the rank has waited for each other, and a ring of calls.
+// A header is the start of a rank's region. It is followed by the time that the rank has waited for each other rank, and then
+// by a ring of calls.
 type header struct {
 	inTicks      bool          // the region's times count the processor's ticks, until Read converts them
-	began, ended time.Duration // left is 0 until Close
+	began, ended time.Duration // ended is 0 until Recorder.Leave
 	calls        uint64
-	timeInCalls  time.Duration // for which some goroutine was in a call, up to since
+	timeInCalls  time.Duration // how long at least one goroutine was in a call, up to countedUntil
 	countedUntil time.Duration
-	activeCalls  int64 // calls that the program is in
+	activeCalls  int64 // the calls that have begun and not ended, except those in the background
 	totals       [modeCount][maxKinds]Total
 }
 

@@ -27,7 +27,7 @@ func open(t testing.TB, ranks int) (*Recorder, *os.File) {
 	return r, file
 }
 
-func TestALongCallOutlivesItsPlace(t *testing.T) {
+func TestLongCallIsTotalledAfterItsRecordIsOverwritten(t *testing.T) {
 	const ranks = 1 << 15
 	began := TakeTimestamp()
 	r, file := open(t, ranks)

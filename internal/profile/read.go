@@ -9,26 +9,27 @@ import (
 	"github.com/gorun-hpc/gorun/internal/status"
 )
 
-// A Host is what the ranks of one host have recorded, but for their calls.
+// A Host holds the totals of the ranks of one host. Their individual calls are kept separately.
 type Host struct {
-	Size   int // of the job
+	Size   int // the number of ranks in the job
 	Ranks  []Rank
 	Totals map[Sort]Total
-	// Awaited is how long they have waited for each rank of the job, in all.
+	// Awaited is how long this host's ranks, taken together, have waited for each rank of the job.
 	Awaited map[int]time.Duration
 }
 
-// A Rank sums up one. Its times are by its host's clock.
+// A Rank holds the totals of one rank. Its times are on its host's clock.
 type Rank struct {
 	Rank         int
 	Began, Ended time.Duration
-	TimeInCalls  time.Duration // for which some goroutine of the program was in a call
-	Calls        uint64        // calls
-	KeptCalls    int           // the latest of those
+	TimeInCalls  time.Duration // how long at least one goroutine of the program was in a call
+	Calls        uint64        // how many it has made
+	KeptCalls    int           // how many of the latest ones were kept
 }
 
-// Read returns what the given ranks of a job left in their regions of file. They ran between two moments.
-// calls holds the bytes of each rank's kept calls in turn, oldest first. Ranks that recorded nothing are left out.
+// Read returns what a host's ranks have recorded in file between the timestamps began and ended. locals has their numbers, in
+// the order of their regions, and size is the number of ranks in the job. Ranks that recorded nothing are left out. calls holds
+// each rank's kept calls in turn, oldest first, for [DecodeCalls].
 func Read(file io.ReaderAt, locals []int, size int, began, ended Timestamp) (host Host, calls []byte, err error) {
 	host = Host{Size: size, Totals: map[Sort]Total{}, Awaited: map[int]time.Duration{}}
 	memory := make([]byte, RegionBytes(size))
@@ -77,7 +78,7 @@ func (t Total) Plus(other Total) Total { return Total{t.Calls + other.Calls, t.T
 
 func (c *Call) bytes() []byte { return unsafe.Slice((*byte)(unsafe.Pointer(c)), callBytes) }
 
-// DecodeCalls takes up to count calls off the front of what Read returned.
+// DecodeCalls decodes up to count calls from the start of the bytes that Read returned, and returns the remaining bytes too.
 func DecodeCalls(calls []byte, count int) (taken []Call, rest []byte) {
 	taken = make([]Call, min(count, len(calls)/callBytes))
 	for i := range taken {

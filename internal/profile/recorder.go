@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A Recorder is a rank's side of its region. It is safe for concurrent use.
+// A Recorder writes one rank's calls to its region. It is safe for concurrent use.
 type Recorder struct {
 	epoch Timestamp
 
@@ -17,7 +17,8 @@ type Recorder struct {
 	region
 }
 
-// Open maps a local rank's region of file, for the life of the process. It goes on from the rank's earlier programs.
+// Open maps a local rank's region of file for the life of the process. If the rank has run other programs before, their records
+// are kept.
 func Open(file *os.File, localRank, ranks int) (*Recorder, error) {
 	size := RegionBytes(ranks)
 	memory, err := unix.Mmap(int(file.Fd()), int64(localRank*size), size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_POPULATE)
@@ -58,7 +59,8 @@ func (r *Recorder) Begin(sort Sort, bytes, number, peer int, algorithm string) S
 	c.setAlgorithm(algorithm)
 	h.calls++
 	if sort.Mode&Background == 0 {
-		if h.activeCalls++; h.activeCalls == 1 {
+		h.activeCalls++
+		if h.activeCalls == 1 {
 			h.countedUntil = max(now, h.countedUntil)
 		}
 	}
@@ -86,7 +88,7 @@ type Outcome struct {
 func (r *Recorder) End(span Span, o *Outcome) {
 	now, h := r.now(), r.header
 	r.mu.Lock()
-	if h.calls-span.serial <= uint64(len(r.ring)) { // or later calls have taken its place
+	if h.calls-span.serial <= uint64(len(r.ring)) { // Otherwise a later call has overwritten its record.
 		c := r.slot(span.serial)
 		c.End, c.Awaited = now, int32(o.Awaited)
 		if o.Received {
@@ -103,7 +105,8 @@ func (r *Recorder) End(span Span, o *Outcome) {
 		r.awaited[o.Awaited] += now - span.start
 	}
 	if span.sort.Mode&Background == 0 {
-		if h.activeCalls--; h.activeCalls == 0 && now > h.countedUntil {
+		h.activeCalls--
+		if h.activeCalls == 0 && now > h.countedUntil {
 			h.timeInCalls, h.countedUntil = h.timeInCalls+now-h.countedUntil, now
 		}
 	}

@@ -1,4 +1,4 @@
-// Package ncclstatus asks the status service that NCCL runs in its processes, from version 2.24 on.
+// Package ncclstatus queries the status service (RAS) that NCCL 2.24 and later runs inside its processes.
 package ncclstatus
 
 import (
@@ -24,8 +24,9 @@ const (
 	maxWidth    = 200
 )
 
-// Query returns NCCL's errors and warnings, or nil if the service is not there. setting is the processes' NCCL_RAS_ADDR.
-// It connects only to a loopback port on which one of them listens, since on a shared host the port may be another job's.
+// Query returns NCCL's errors and warnings, or nil if none of the processes runs the service. setting is their NCCL_RAS_ADDR.
+// Query connects only to a loopback port on which one of them listens, because on a shared host the port may belong to another
+// job.
 func Query(ctx context.Context, pids []int, setting string) []string {
 	port := uint16(defaultPort)
 	if _, text, err := net.SplitHostPort(setting); err == nil {
@@ -40,7 +41,8 @@ func Query(ctx context.Context, pids []int, setting string) []string {
 	return nil
 }
 
-// loopbackListeners returns the loopback address of each socket that listens there on a port, by the name that /proc gives it.
+// loopbackListeners finds the sockets that accept loopback connections on a port. It maps the name of each, as /proc/PID/fd
+// shows it, to its address.
 func loopbackListeners(port uint16) map[string]netip.Addr {
 	const listening = "0A"
 	found := map[string]netip.Addr{}
@@ -64,7 +66,7 @@ func loopbackListeners(port uint16) map[string]netip.Addr {
 	return found
 }
 
-// parseAddress reads the kernel's form: words of four bytes, each in this machine's order.
+// parseAddress parses an address from /proc/net/tcp, which is written as 32-bit words in this machine's byte order.
 func parseAddress(digits string) netip.Addr {
 	raw, _ := hex.DecodeString(digits)
 	for i := 0; i+4 <= len(raw); i += 4 {
@@ -89,7 +91,7 @@ func requestStatus(ctx context.Context, address netip.AddrPort) []string {
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	// The time-out is how many seconds NCCL waits for its peers.
+	// TIMEOUT is how many seconds NCCL waits for its peers.
 	_, _ = io.WriteString(conn, "CLIENT PROTOCOL 2\nTIMEOUT 1\nSTATUS\n")
 	answer := bufio.NewReader(io.LimitReader(conn, maxAnswer))
 	if greeting, _ := answer.ReadString('\n'); !strings.HasPrefix(greeting, "SERVER PROTOCOL ") {
@@ -99,7 +101,7 @@ func requestStatus(ctx context.Context, address netip.AddrPort) []string {
 	return errorsAndWarnings(string(text))
 }
 
-// errorsAndWarnings keeps what stands under the headings Errors and Warnings, which end the answer.
+// errorsAndWarnings returns the lines of the report's last two sections, Errors and Warnings.
 func errorsAndWarnings(answer string) []string {
 	_, text, complete := strings.Cut(answer, "\nErrors\n")
 	if !complete {
@@ -107,7 +109,8 @@ func errorsAndWarnings(answer string) []string {
 	}
 	var lines []string
 	for line := range strings.Lines(text) {
-		if line = strings.TrimRight(line, "=\r\n "); line != "" && line != "Warnings" {
+		line = strings.TrimRight(line, "=\r\n ")
+		if line != "" && line != "Warnings" {
 			lines = append(lines, strings.ToValidUTF8(line[:min(len(line), maxWidth)], "?"))
 		}
 	}

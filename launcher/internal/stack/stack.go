@@ -1,22 +1,23 @@
-// Package stack reads where the threads of other processes are, without stopping or signalling them.
+// Package stack defines the stacks that agents send to the launcher. It holds only data. Package stackreader fills it in, and
+// package stackmerge interprets it.
 package stack
 
-// A Depth says how much a look may cost the process.
+// A Depth says how much of a process's stacks to read.
 type Depth uint8
 
 const (
 	// None asks for no stacks.
 	None Depth = iota
-	// PythonOnly opens no library but the interpreter.
+	// PythonOnly asks for Python frames alone. It is cheap, because it opens no library except the interpreter.
 	PythonOnly
 	// Full adds native frames.
 	Full
 )
 
-// A Language says what a Frame is of.
+// A Language is the kind of code that a Frame belongs to.
 type Language uint8
 
-// The languages. Native is any compiled one but Go.
+// The languages. Native stands for every compiled language except Go.
 const (
 	Native Language = iota
 	Python
@@ -26,17 +27,17 @@ const (
 // A Frame is one call that has not returned.
 type Frame struct {
 	Language Language
-	// Function is empty for native code that has no symbol. C++ has no parameters, and Fortran reads module::name.
+	// Function is empty for native code that has no symbol. C++ names have no parameters, and Fortran names read module::name.
 	Function string
 	File     string // the source, or for native code the program or library
 	Line     int    // 0 if unknown, as for all native code
 	Address  uint64 // of native code, as addr2line takes it
 }
 
-// A State is what the kernel says of a thread.
+// A State is the scheduling state of a thread.
 type State string
 
-// The states. Those of goroutines are unknown, and empty.
+// The states. A goroutine has the empty state.
 const (
 	Running         State = "running"
 	Sleeping        State = "sleeping"
@@ -55,17 +56,17 @@ type Thread struct {
 	// Frames has the innermost first. In a Python thread, the native calls that its last line has made
 	// come before its Python frames, and the interpreter's own are left out.
 	Frames []Frame
-	// Missing says why there are no frames or, if there are some, why not all. It continues "because ".
+	// Missing says why some or all frames are missing, in words that can follow "because".
 	Missing string
 }
 
-// A Process is what a look at one found.
+// A Process holds the stacks of one process.
 type Process struct {
 	PID     int
 	Name    string
 	State   State    // of the main thread or, if that has exited, of the oldest other one
 	Python  string   // the version, such as "3.12", if it has an interpreter that can be read
 	Threads []Thread // the main one first; under PythonOnly, only those in Python code
-	// Missing says why there are no threads or, if there are some, what they lack. It continues "because ".
+	// Missing says why some or all threads or frames are missing, in words that can follow "because".
 	Missing string
 }

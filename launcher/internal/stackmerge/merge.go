@@ -6,131 +6,135 @@ import (
 	"slices"
 )
 
-// A Result is where a job's ranks were at one moment.
+// A Result says where the ranks of a job were at one moment, and which of them hold the others up.
 type Result struct {
 	ranks          []*rankStack // in the order given
-	groups         []group      // the ranks that hold others up, and then the rarest first
-	blockingGroups int          // how many groups hold others up
+	groups         []group      // those that hold the others up come first, and then the smallest
+	blockingGroups int          // how many of the groups hold the others up
 }
 
-// A group is ranks in the same place.
+// A group holds ranks that are in the same place.
 type group []*rankStack
 
-// Merge makes a View.
+// Merge analyses the stacks that one inspection has found.
 func Merge(ranks []Rank) Result {
-	var v Result
-	known := waitCache{}
-	for _, r := range ranks {
-		v.ranks = append(v.ranks, known.analyse(r))
+	var res Result
+	cache := waitCache{}
+	for _, rank := range ranks {
+		res.ranks = append(res.ranks, cache.analyse(rank))
 	}
-	v.groups = groupBy(v.ranks, func(p *rankStack) string { return p.key })
-	v.inferGPUWaits()
-	holds := v.blockerTest()
+	res.groups = groupBy(res.ranks, func(r *rankStack) string { return r.key })
+	res.inferGPUWaits()
+	isBlocker := res.blockerTest()
 	var behind, rest []group
-	for _, g := range v.groups {
-		if holds(g) {
+	for _, g := range res.groups {
+		if isBlocker(g) {
 			behind = append(behind, g)
 		} else {
 			rest = append(rest, g)
 		}
 	}
-	v.groups, v.blockingGroups = append(behind, rest...), len(behind)
-	return v
+	res.groups, res.blockingGroups = append(behind, rest...), len(behind)
+	return res
 }
 
-// groupBy returns the rarest first.
-func groupBy(places []*rankStack, key func(*rankStack) string) []group {
+// groupBy groups the ranks that have equal keys, and returns the smallest group first.
+func groupBy(ranks []*rankStack, key func(*rankStack) string) []group {
 	var groups []group
 	index := map[string]int{}
-	for _, p := range places {
-		k := key(p)
+	for _, r := range ranks {
+		k := key(r)
 		if _, ok := index[k]; !ok {
 			index[k], groups = len(groups), append(groups, nil)
 		}
-		groups[index[k]] = append(groups[index[k]], p)
+		groups[index[k]] = append(groups[index[k]], r)
 	}
 	slices.SortStableFunc(groups, func(a, b group) int { return cmp.Compare(len(a), len(b)) })
 	return groups
 }
 
-// inferGPUWaits allows for NCCL, whose calls return at once: a rank then waits at whatever line next needs the GPU.
-func (v *Result) inferGPUWaits() {
-	if len(v.groups) < 2 {
+// inferGPUWaits marks the ranks that probably wait for NCCL. NCCL's calls return at once, so a rank waits later, at whichever
+// line next needs the GPU. If three quarters of the ranks are running on the same Python line, that is taken to be the line.
+func (res *Result) inferGPUWaits() {
+	if len(res.groups) < 2 {
 		return
 	}
-	most := v.groups[len(v.groups)-1]
-	first := most[0]
-	if frame, placed := first.mainFrame(); placed && first.HasGPU && first.condition == hasStack && first.wait.kind == notWaiting &&
-		first.delegate == nil && !first.asleep && isPython(frame) && 4*len(most) >= 3*len(v.ranks) {
-		for _, p := range most {
-			p.wait = wait{kind: maybeWaiting, call: describeBriefly(frame)}
+	largest := res.groups[len(res.groups)-1]
+	first := largest[0]
+	frame, hasFrame := first.mainFrame()
+	seemsBusy := first.condition == hasStack && first.wait.kind == notWaiting && first.delegate == nil && !first.asleep
+	if seemsBusy && first.HasGPU && hasFrame && isPython(frame) && 4*len(largest) >= 3*len(res.ranks) {
+		for _, r := range largest {
+			r.wait = wait{kind: maybeWaiting, call: describeBriefly(frame)}
 		}
 	}
 }
 
-func (p *rankStack) waits() bool { return p.wait.kind != notWaiting || p.condition == gaveUp }
+func (r *rankStack) waits() bool { return r.wait.kind != notWaiting || r.condition == gaveUp }
 
-// blockerTest returns the test for a group that others wait for. The plainest evidence that any group offers decides.
-func (v *Result) blockerTest() func(group) bool {
+// blockerTest returns a function that reports whether the other ranks wait for a group. It tries the kinds of evidence from the
+// strongest to the weakest, and chooses the first that fits any group.
+func (res *Result) blockerTest() func(group) bool {
 	nobody := func(group) bool { return false }
-	if !slices.ContainsFunc(v.ranks, func(p *rankStack) bool { return p.waits() || p.condition == stopped }) {
+	if !slices.ContainsFunc(res.ranks, func(r *rankStack) bool { return r.waits() || r.condition == stopped }) {
 		return nobody
 	}
 	for _, test := range []func(group) bool{
-		func(g group) bool { return g[0].condition >= noAnswer },
+		func(g group) bool { return g[0].condition == noAnswer || g[0].condition == stopped },
 		func(g group) bool { return g[0].condition == hasStack && !g[0].waits() },
 		func(g group) bool { return g[0].condition == noStack },
 		func(g group) bool { return g[0].condition == exited },
 	} {
-		if slices.ContainsFunc(v.groups, test) {
+		if slices.ContainsFunc(res.groups, test) {
 			return test
 		}
 	}
-	// All wait. Those that wait in another place than most have taken a wrong turn.
-	if len(v.groups) < 2 || 2*len(v.groups[len(v.groups)-1]) <= len(v.ranks) {
+	// Every rank waits. If a majority waits in one place, the others have probably skipped a collective or made an extra one.
+	if len(res.groups) < 2 || 2*len(res.groups[len(res.groups)-1]) <= len(res.ranks) {
 		return nobody
 	}
-	most := v.groups[len(v.groups)-1][0]
-	return func(g group) bool { return g[0].key != most.key && g[0].condition == hasStack }
+	largest := res.groups[len(res.groups)-1][0]
+	return func(g group) bool { return g[0].key != largest.key && g[0].condition == hasStack }
 }
 
-func (v Result) blockers() []*rankStack { return slices.Concat(v.groups[:v.blockingGroups]...) }
+func (res Result) blockers() []*rankStack { return slices.Concat(res.groups[:res.blockingGroups]...) }
 
 // Behind returns the numbers of the ranks that the others seem to wait for, in order.
-func (v Result) Behind() []int { return slices.Sorted(slices.Values(rankNumbers(v.blockers()))) }
+func (res Result) Behind() []int { return slices.Sorted(slices.Values(rankNumbers(res.blockers()))) }
 
-// Culprit returns the rank to blame, if there is enough reason: those that hold the others up are on one host and
-// are not most of the job.
-func (v Result) Culprit() (rank int, ok bool) {
-	holders := v.blockers()
-	if len(holders) == 0 || 2*len(holders) > len(v.ranks) || len(hostsOf(holders)) > 1 {
+// Culprit returns the rank to blame. There is one only if the ranks that hold the others up share a host and are at most half
+// of the job.
+func (res Result) Culprit() (rank int, ok bool) {
+	blockers := res.blockers()
+	if len(blockers) == 0 || 2*len(blockers) > len(res.ranks) || len(hostsOf(blockers)) > 1 {
 		return -1, false
 	}
-	return holders[0].Number, true
+	return blockers[0].Number, true
 }
 
-// StaysBehind reports whether a rank held the others up in an earlier view too.
-func (v Result) StaysBehind(rank int, earlier Result) bool {
-	return slices.Contains(v.Behind(), rank) && slices.Contains(earlier.Behind(), rank)
+// StaysBehind reports whether a rank holds the others up in both this result and an earlier one.
+func (res Result) StaysBehind(rank int, earlier Result) bool {
+	return slices.Contains(res.Behind(), rank) && slices.Contains(earlier.Behind(), rank)
 }
 
-// WaitsIn returns the call in which the rank at an index waits for other ranks or its GPU, or "".
-func (v Result) WaitsIn(index int) string { return v.ranks[index].wait.call }
+// WaitsIn returns the call in which a rank waits for other ranks or for its GPU, or "". The index is its position in the
+// argument of Merge.
+func (res Result) WaitsIn(index int) string { return res.ranks[index].wait.call }
 
-func rankNumbers(places []*rankStack) []int {
-	ranks := make([]int, len(places))
-	for i, p := range places {
-		ranks[i] = p.Number
+func rankNumbers(ranks []*rankStack) []int {
+	numbers := make([]int, len(ranks))
+	for i, r := range ranks {
+		numbers[i] = r.Number
 	}
-	return ranks
+	return numbers
 }
 
-func hostsOf(places []*rankStack) []string {
+func hostsOf(ranks []*rankStack) []string {
 	var hosts []string
 	listed := map[string]bool{}
-	for _, p := range places {
-		if !listed[p.Host] {
-			listed[p.Host], hosts = true, append(hosts, p.Host)
+	for _, r := range ranks {
+		if !listed[r.Host] {
+			listed[r.Host], hosts = true, append(hosts, r.Host)
 		}
 	}
 	return hosts

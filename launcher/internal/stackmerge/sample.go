@@ -10,47 +10,49 @@ import (
 )
 
 const (
-	// A straggler waits in at most stragglerShare of the looks, while some rank does so in at least heldShare.
-	// Or else its share is heldShare below the median, since in real training even the slowest rank spends time in collectives.
+	// A rank is a straggler if its share of waiting is at most stragglerShare, or is delayedShare below the median. The second test
+	// is needed because in real training even the slowest rank spends time in collectives. In both cases some other rank must wait
+	// for at least delayedShare.
 	stragglerShare = 0.1
 	delayedShare   = 0.3
-	// maxRows is the most ranks that get a row each. Beyond it, ranks with like shares have one.
+	// maxRows is the most ranks that get a row each. In a larger job, ranks with similar shares are put in one row.
 	maxRows = 16
 )
 
-// A Sample counts where ranks are over many views. The zero value is ready.
+// A Sample counts where each rank is over many inspections. The zero value is ready to use.
 type Sample struct {
 	Inspections int
 	ranks       []*tally
 }
 
+// A tally holds one rank's counts.
 type tally struct {
 	rank              *rankStack
 	withStack, waited int
 	locations         map[string]int
 }
 
-// Add counts a view. One of other ranks than the last starts the count afresh.
-func (s *Sample) Add(v Result) {
-	if len(s.ranks) != len(v.ranks) {
+// Add counts the result of one inspection. If the number of ranks has changed, the counts start again.
+func (s *Sample) Add(res Result) {
+	if len(s.ranks) != len(res.ranks) {
 		*s = Sample{}
-		for range v.ranks {
+		for range res.ranks {
 			s.ranks = append(s.ranks, &tally{locations: map[string]int{}})
 		}
 	}
 	s.Inspections++
-	for i, p := range v.ranks {
+	for i, r := range res.ranks {
 		t := s.ranks[i]
-		t.rank = p
-		frame, placed := p.mainFrame()
-		if !placed {
+		t.rank = r
+		frame, hasFrame := r.mainFrame()
+		if !hasFrame {
 			continue
 		}
 		t.withStack++
 		// Without a GPU, a backward pass that is in no collective is computing.
-		if p.wait.kind > maybeWaiting || p.wait.kind == maybeWaiting && p.HasGPU {
+		if r.wait.kind > maybeWaiting || r.wait.kind == maybeWaiting && r.HasGPU {
 			t.waited++
-			t.locations[p.wait.call]++
+			t.locations[r.wait.call]++
 		} else {
 			t.locations[describeBriefly(frame)]++
 		}
@@ -59,12 +61,12 @@ func (s *Sample) Add(v Result) {
 
 func (t *tally) share() float64 { return float64(t.waited) / float64(max(t.withStack, 1)) }
 
-// WaitingShare returns the share of the looks in which the rank at an index waited, if any of them had its stack.
+// WaitingShare returns the share of the inspections in which the rank at an index waited. ok is false if it never had a stack.
 func (s *Sample) WaitingShare(index int) (share float64, ok bool) {
 	return s.ranks[index].share(), s.ranks[index].withStack > 0
 }
 
-func (s *Sample) stragglers() (slow, held []*tally) {
+func (s *Sample) stragglers() (slow, delayed []*tally) {
 	var all []float64
 	for _, t := range s.ranks {
 		all = append(all, t.share())
@@ -75,13 +77,13 @@ func (s *Sample) stragglers() (slow, held []*tally) {
 		case t.withStack > 0 && t.share() <= max(stragglerShare, all[len(all)/2]-delayedShare):
 			slow = append(slow, t)
 		case t.share() >= delayedShare:
-			held = append(held, t)
+			delayed = append(delayed, t)
 		}
 	}
-	if held == nil {
+	if delayed == nil {
 		return nil, nil
 	}
-	return slow, held
+	return slow, delayed
 }
 
 // Stragglers returns the numbers of the ranks that wait far less than others.
@@ -92,7 +94,7 @@ func (s *Sample) Stragglers() []int {
 
 // Sentence names the stragglers.
 func (s *Sample) Sentence() string {
-	slow, held := s.stragglers()
+	slow, delayed := s.stragglers()
 	if slow == nil {
 		return fmt.Sprintf("no rank stands out in %d looks", s.Inspections)
 	}
@@ -101,7 +103,7 @@ func (s *Sample) Sentence() string {
 		how = "waited in only " + formatShares(slow) + " of"
 	}
 	return fmt.Sprintf("%s %s %d looks, being mostly in %s; %s waited %s of the time",
-		nameRanks(ranksOf(slow), true), how, s.Inspections, commonestLocation(slow), nameRanks(ranksOf(held), false), formatShares(held))
+		nameRanks(ranksOf(slow), true), how, s.Inspections, commonestLocation(slow), nameRanks(ranksOf(delayed), false), formatShares(delayed))
 }
 
 // Table lists the ranks, those that wait least first.
@@ -122,7 +124,7 @@ func (s *Sample) Table() string {
 	return text.String()
 }
 
-// decile is the share in tenths. Ranks that were never seen come last.
+// decile returns the share in whole tenths. A rank that never had a stack gets 11, so that it sorts last.
 func (t *tally) decile() int {
 	if t.withStack == 0 {
 		return 11
@@ -155,9 +157,9 @@ func commonestLocation(tallies []*tally) string {
 }
 
 func ranksOf(tallies []*tally) []*rankStack {
-	places := make([]*rankStack, len(tallies))
+	ranks := make([]*rankStack, len(tallies))
 	for i, t := range tallies {
-		places[i] = t.rank
+		ranks[i] = t.rank
 	}
-	return places
+	return ranks
 }

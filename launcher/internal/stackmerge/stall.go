@@ -7,61 +7,62 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/stack"
 )
 
-// SeemsStalled reports whether the job would be stalled, were its ranks to stay as they are.
-// Ranks that all compute, or that all spin in one exchange, would look the same while they got on.
-func (v Result) SeemsStalled() bool {
-	waiting, collectives, restless := 0, map[string]bool{}, false
-	for _, p := range v.ranks {
-		if p.waits() {
+// SeemsStalled reports whether the job would count as stalled if its ranks stayed where they are. It is false if all ranks
+// compute, or all spin in the same call, because a healthy job can have such stacks at every inspection.
+func (res Result) SeemsStalled() bool {
+	waiting, collectives, spinning := 0, map[string]bool{}, false
+	for _, r := range res.ranks {
+		if r.waits() {
 			waiting++
-			restless = restless || !p.asleep || p.sleepsBetweenPolls()
+			spinning = spinning || !r.asleep || r.sleepsBetweenPolls()
 		}
-		if p.wait.kind == collectiveWait {
-			collectives[p.wait.call] = true
+		if r.wait.kind == collectiveWait {
+			collectives[r.wait.call] = true
 		}
 	}
 	switch {
-	case waiting == 0 || len(v.ranks) == 1:
+	case waiting == 0 || len(res.ranks) == 1:
 		return false
-	case waiting < len(v.ranks): // a master that waits for its workers is no stall
-		return len(collectives) > 0 || 2*waiting >= len(v.ranks)
+	case waiting < len(res.ranks): // A master that waits for messages from its workers has not stalled.
+		return len(collectives) > 0 || 2*waiting >= len(res.ranks)
 	}
-	return len(collectives) > 1 || !restless && slices.ContainsFunc(v.ranks, func(p *rankStack) bool { return p.wait.kind > maybeWaiting })
+	return len(collectives) > 1 || !spinning && slices.ContainsFunc(res.ranks, func(r *rankStack) bool { return r.wait.kind > maybeWaiting })
 }
 
-// sleepsBetweenPolls allows for NCCL's barrier, which sleeps and wakes while nothing happens.
-func (p *rankStack) sleepsBetweenPolls() bool {
-	return p.HasGPU && strings.Contains(p.wait.call, "barrier")
+// sleepsBetweenPolls reports whether the rank may be in NCCL's barrier, which wakes up regularly even when nothing happens.
+func (r *rankStack) sleepsBetweenPolls() bool {
+	return r.HasGPU && strings.Contains(r.wait.call, "barrier")
 }
 
-// NoProgressSince reports whether nothing shows progress since an earlier view of the same ranks.
-func (v Result) NoProgressSince(earlier Result) bool {
-	if len(v.ranks) != len(earlier.ranks) {
+// NoProgressSince reports whether nothing shows that the job has advanced since an earlier result for the same ranks.
+func (res Result) NoProgressSince(earlier Result) bool {
+	if len(res.ranks) != len(earlier.ranks) {
 		return false
 	}
-	proven, moved, loops := false, false, v.callersOfWaits()
-	for i, p := range v.ranks {
+	sleptThrough, moved, waitCallers := false, false, res.callersOfWaits()
+	for i, r := range res.ranks {
 		before := earlier.ranks[i]
 		switch {
-		case !p.waits() && !before.waits():
-			moved = moved || p.hasAdvancedFrom(before, loops)
-		case p.key != before.key:
+		case !r.waits() && !before.waits():
+			moved = moved || r.hasAdvancedFrom(before, waitCallers)
+		case r.key != before.key:
 			return false
-		case !p.asleep || !before.asleep || p.sleepsBetweenPolls():
-		case p.Report.Wakeups != before.Report.Wakeups:
+		case !r.asleep || !before.asleep || r.sleepsBetweenPolls(): // Its count of wake-ups says nothing about progress.
+		case r.Report.Wakeups != before.Report.Wakeups:
 			return false
-		case p.wait.kind > maybeWaiting:
-			proven = true
+		case r.wait.kind > maybeWaiting:
+			sleptThrough = true
 		}
 	}
-	// A rank that spins may have left its call and come back. Then only a straggler that stands still is a sign.
-	return proven || !moved
+	// A rank that has slept through proves a stall. One that spins may have left its call and come back,
+	// so without that proof the ranks that do not wait must have stood still.
+	return sleptThrough || !moved
 }
 
-// callersOfWaits returns the functions from which some rank has called its wait, however indirectly.
-func (v Result) callersOfWaits() map[string]bool {
+// callersOfWaits returns the names of all functions on the stacks of the ranks that wait.
+func (res Result) callersOfWaits() map[string]bool {
 	callers := map[string]bool{}
-	for _, g := range v.groups {
+	for _, g := range res.groups {
 		if g[0].waits() {
 			for _, f := range g[0].frames {
 				callers[f.Function] = true
@@ -71,19 +72,19 @@ func (v Result) callersOfWaits() map[string]bool {
 	return callers
 }
 
-// hasAdvancedFrom reports whether a rank that does not wait has got on. Another line of the same function is no sign of
-// that, as an endless loop has several, unless the function is one that leads to the others' wait.
-func (p *rankStack) hasAdvancedFrom(before *rankStack, loops map[string]bool) bool {
-	now, _ := p.mainFrame()
+// hasAdvancedFrom reports whether a rank that does not wait has made progress. Moving to another line of the same function does
+// not count, because an endless loop does that too. It does count in one of waitCallers, such as the program's main loop.
+func (r *rankStack) hasAdvancedFrom(before *rankStack, waitCallers map[string]bool) bool {
+	now, _ := r.mainFrame()
 	then, _ := before.mainFrame()
-	return now.Function != then.Function || now.Line != then.Line && loops[now.Function] ||
-		!slices.Equal(p.userCallers(), before.userCallers())
+	return now.Function != then.Function || now.Line != then.Line && waitCallers[now.Function] ||
+		!slices.Equal(r.userCallers(), before.userCallers())
 }
 
-// userCallers returns the frames outside the main thread's innermost own one.
-func (p *rankStack) userCallers() []stack.Frame {
-	if i := slices.IndexFunc(p.frames, isUserCode); i >= 0 {
-		return p.frames[i+1:]
+// userCallers returns the callers of the main thread's innermost frame of user code.
+func (r *rankStack) userCallers() []stack.Frame {
+	if i := slices.IndexFunc(r.frames, isUserCode); i >= 0 {
+		return r.frames[i+1:]
 	}
 	return nil
 }

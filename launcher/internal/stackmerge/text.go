@@ -5,50 +5,52 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/gorun-hpc/gorun/internal/status"
+	"github.com/gorun-hpc/gorun/internal/text"
 	"github.com/gorun-hpc/gorun/launcher/internal/stack"
 )
 
-// These keep a view on one screen.
+// These limits keep the text on one screen.
 const (
 	maxClauses      = 4
 	maxGroups       = 4
 	maxOtherThreads = 2 // groups of threads other than the main one
 	maxFrames       = 8
-	maxNative       = 2 // frames inside a Python line
+	maxNative       = 2 // native frames under a Python line
 	maxHosts        = 3
 )
 
-// Sentence says in a line where the ranks are, beginning with those that hold the others up.
-func (v Result) Sentence() string {
-	if !slices.ContainsFunc(v.ranks, func(p *rankStack) bool { return p.condition == hasStack || p.condition == stopped }) && v.blockingGroups == 0 {
+// Sentence says in one line where the ranks are, beginning with those that hold the others up. It returns "" if there is
+// nothing to say.
+func (res Result) Sentence() string {
+	if !slices.ContainsFunc(res.ranks, func(r *rankStack) bool { return r.condition == hasStack || r.condition == stopped }) && res.blockingGroups == 0 {
 		return ""
 	}
 	var clauses []string
-	var unsaid []*rankStack
-	holders, rest := v.blockers(), slices.Concat(v.groups[v.blockingGroups:]...)
-	for i, part := range [][]*rankStack{holders, rest} {
+	var omitted []*rankStack
+	blockers, rest := res.blockers(), slices.Concat(res.groups[res.blockingGroups:]...)
+	for i, part := range [][]*rankStack{blockers, rest} {
 		behind := i == 0
-		// Waits in the same call from different lines are worth telling apart only if nobody else explains them.
-		withCaller := behind || len(holders) > 0 && holders[0].waits()
-		groups := groupBy(part, func(p *rankStack) string { return p.describe(true, withCaller) })
+		// Say where a wait was called from only if that may be the fault, which is when the blocking ranks wait too.
+		withCaller := behind || len(blockers) > 0 && blockers[0].waits()
+		groups := groupBy(part, func(r *rankStack) string { return r.describe(true, withCaller) })
 		room := maxClauses - len(clauses)
 		if behind {
 			room = maxClauses / 2
 		}
 		shown, hidden := abridge(groups, room)
 		for _, g := range shown {
-			clauses = append(clauses, nameRanks(g, !g[0].waits() && len(g) < len(v.ranks) || behind)+" "+g[0].describe(len(g) > 1, withCaller))
+			clauses = append(clauses, nameRanks(g, !g[0].waits() && len(g) < len(res.ranks) || behind)+" "+g[0].describe(len(g) > 1, withCaller))
 		}
-		unsaid = append(unsaid, hidden...)
+		omitted = append(omitted, hidden...)
 	}
-	if len(unsaid) > 0 {
-		clauses = append(clauses, "elsewhere: "+nameRanks(unsaid, false))
+	if len(omitted) > 0 {
+		clauses = append(clauses, "elsewhere: "+nameRanks(omitted, false))
 	}
 	return strings.Join(clauses, "; ")
 }
 
-// abridge keeps the first groups and the last, which is the largest.
+// abridge keeps at most room groups: the first ones, and the last, which is the largest. It also returns the ranks of the
+// others.
 func abridge(groups []group, room int) (shown []group, hidden []*rankStack) {
 	if len(groups) <= room {
 		return groups, nil
@@ -57,62 +59,62 @@ func abridge(groups []group, room int) (shown []group, hidden []*rankStack) {
 	return append(slices.Clone(groups[:room-1]), groups[last]), slices.Concat(groups[room-1 : last]...)
 }
 
-func nameRanks(places []*rankStack, withHosts bool) string {
-	text := "rank "
-	if len(places) > 1 {
-		text = "ranks "
+// nameRanks returns words such as "ranks 0-3 on node1".
+func nameRanks(ranks []*rankStack, withHosts bool) string {
+	name := "ranks " + text.ShortSet(rankNumbers(ranks))
+	if len(ranks) == 1 {
+		name = fmt.Sprint("rank ", ranks[0].Number)
 	}
-	ranks := status.BriefRanks(rankNumbers(places))
-	switch hosts := hostsOf(places); {
+	switch hosts := hostsOf(ranks); {
 	case !withHosts:
-		return text + ranks
+		return name
 	case len(hosts) > maxHosts:
-		return fmt.Sprintf("%s%s on %d hosts", text, ranks, len(hosts))
+		return fmt.Sprintf("%s on %d hosts", name, len(hosts))
 	default:
-		return text + ranks + " on " + strings.Join(hosts, ", ")
+		return name + " on " + strings.Join(hosts, ", ")
 	}
 }
 
-// Text shows each distinct stack once, as far as a screen allows.
-func (v Result) Text() string {
-	var text strings.Builder
-	shown, hidden := abridge(v.groups, maxGroups)
+// Text shows each distinct stack once, as far as they fit on a screen.
+func (res Result) Text() string {
+	var out strings.Builder
+	shown, hidden := abridge(res.groups, maxGroups)
 	for _, g := range shown {
-		fmt.Fprintf(&text, "\n%s:\n%s", nameRanks(g, true), g[0].stackText(len(g) > 1))
+		fmt.Fprintf(&out, "\n%s:\n%s", nameRanks(g, true), g[0].stackText(len(g) > 1))
 	}
-	others := v.otherThreads()
+	others := res.otherThreads()
 	for _, g := range others[:min(len(others), maxOtherThreads)] {
-		fmt.Fprintf(&text, "\nanother thread of %s:\n%s", nameRanks(g, true), listFrames(g[0].frames, ""))
+		fmt.Fprintf(&out, "\nanother thread of %s:\n%s", nameRanks(g, true), listFrames(g[0].frames, ""))
 	}
 	var left []string
 	if len(hidden) > 0 {
-		left = append(left, fmt.Sprintf("the stacks of %s (%d kinds)", nameRanks(hidden, false), len(v.groups)-len(shown)))
+		left = append(left, fmt.Sprintf("the stacks of %s (%d kinds)", nameRanks(hidden, false), len(res.groups)-len(shown)))
 	}
 	if len(others) > maxOtherThreads {
 		left = append(left, "more threads")
 	}
 	if left != nil {
-		fmt.Fprintf(&text, "\nnot shown: %s; `gorun status --stacks --format json` has all\n", strings.Join(left, ", and "))
+		fmt.Fprintf(&out, "\nnot shown: %s; `gorun status --stacks --format json` has all\n", strings.Join(left, ", and "))
 	}
-	return text.String()
+	return out.String()
 }
 
-func (p *rankStack) stackText(several bool) string {
-	why := p.missingReason()
+func (r *rankStack) stackText(several bool) string {
+	why := r.missingReason()
 	switch {
-	case p.condition == gaveUp || p.condition == exited || p.condition == noAnswer || len(p.frames) == 0 && why == "":
-		return "  " + p.describe(several, false) + "\n"
-	case len(p.frames) == 0:
+	case r.condition == gaveUp || r.condition == exited || r.condition == noAnswer || len(r.frames) == 0 && why == "":
+		return "  " + r.describe(several, false) + "\n"
+	case len(r.frames) == 0:
 		return "  no stack, because " + why + "\n"
 	}
-	text := listFrames(p.frames, p.Report.Line)
+	out := listFrames(r.frames, r.Report.Line)
 	if why != "" {
-		text += "  not all frames, because " + why + "\n"
+		out += "  not all frames, because " + why + "\n"
 	}
-	if p.delegate != nil {
-		text = fmt.Sprintf("  %s of rank %d:\n%s  main thread:\n%s", p.delegate.title, p.Number, indent(listFrames(p.delegate.frames, "")), indent(text))
+	if r.delegate != nil {
+		out = fmt.Sprintf("  %s of rank %d:\n%s  main thread:\n%s", r.delegate.title, r.Number, indent(listFrames(r.delegate.frames, "")), indent(out))
 	}
-	return text
+	return out
 }
 
 func indent(lines string) string {
@@ -120,28 +122,28 @@ func indent(lines string) string {
 }
 
 // otherThreads groups the threads, other than the main ones, that are in the program's own Go or Python code.
-func (v Result) otherThreads() []group {
+func (res Result) otherThreads() []group {
 	var threads []*rankStack
-	for _, p := range v.ranks {
-		listed := map[string]bool{keyOf(VisibleFrames(MainThread(p.Report.Program).Frames)): true}
-		if p.delegate != nil {
-			listed[keyOf(p.delegate.frames)] = true
+	for _, r := range res.ranks {
+		listed := map[string]bool{keyOf(VisibleFrames(MainThread(r.Report.Program).Frames)): true}
+		if r.delegate != nil {
+			listed[keyOf(r.delegate.frames)] = true
 		}
-		for _, thread := range p.Report.Program.Threads {
+		for _, thread := range r.Report.Program.Threads {
 			frames := VisibleFrames(thread.Frames)
-			if p.condition == gaveUp || !slices.ContainsFunc(frames, func(f stack.Frame) bool { return f.Language != stack.Native && isUserCode(f) }) {
+			if r.condition == gaveUp || !slices.ContainsFunc(frames, func(f stack.Frame) bool { return f.Language != stack.Native && isUserCode(f) }) {
 				continue
 			}
 			if key := keyOf(frames); !listed[key] {
-				listed[key], threads = true, append(threads, &rankStack{Rank: p.Rank, frames: frames, key: key})
+				listed[key], threads = true, append(threads, &rankStack{Rank: r.Rank, frames: frames, key: key})
 			}
 		}
 	}
-	return groupBy(threads, func(p *rankStack) string { return p.key })
+	return groupBy(threads, func(r *rankStack) string { return r.key })
 }
 
-// listFrames gives a line to each frame that matters: the program's own, the calls that it makes, and the innermost.
-// line is the text of the innermost Python frame.
+// listFrames writes one line for each frame that matters: those of user code, the calls that they make, and the innermost. line
+// is the source text of the innermost Python frame.
 func listFrames(frames []stack.Frame, line string) string {
 	python := slices.IndexFunc(frames, isPython)
 	hasOwn := slices.ContainsFunc(frames, isUserCode)
@@ -164,14 +166,14 @@ func listFrames(frames []stack.Frame, line string) string {
 		if _, inPackage, ok := strings.Cut(f.File, "-packages/"); ok {
 			f.File = inPackage
 		}
-		text := DescribeFrame(f)
+		out := DescribeFrame(f)
 		if f.Language == stack.Native {
-			text = describeBriefly(f)
+			out = describeBriefly(f)
 		}
 		if i == python && isUserCode(f) && line != "" {
-			text += "    " + line
+			out += "    " + line
 		}
-		lines = append(lines, text)
+		lines = append(lines, out)
 	}
 	if len(lines) > maxFrames {
 		lines = append(lines[:maxFrames-2], "...", lines[len(lines)-1])

@@ -12,23 +12,24 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/stack"
 )
 
-// goLibrary begins the names of the functions of gorun's own library.
+// goLibrary is the prefix of the names of all functions in gorun's Go library.
 const goLibrary = "github.com/gorun-hpc/gorun/"
 
-// A waitKind is what a call says of other ranks.
+// A waitKind says what a rank in some call is waiting for. The later kinds are the stronger evidence that it waits for other
+// ranks.
 type waitKind int
 
 const (
 	notWaiting     waitKind = iota
 	maybeWaiting            // it may be waiting for peers, or computing: a backward pass, or a wait for the GPU
-	messageWait             // a message
-	collectiveWait          // a collective
+	messageWait             // it waits for a point-to-point message
+	collectiveWait          // it waits in a collective
 )
 
 // A waitRule recognises the calls of one library in which a rank waits.
 type waitRule struct {
 	kind           waitKind
-	file, function *regexp.Regexp // the function's first group, if it has one, names the call
+	file, function *regexp.Regexp // the first group of function that matches gives the call's name
 }
 
 const (
@@ -36,7 +37,8 @@ const (
 	mpiMessages    = `[Rr]ecv|[Mm]recv|[Ss]s?end|[Ss]endrecv\w*|[Ww]ait(?:all|any|some)?|[Tt]est(?:all|any|some)?|[IiMm]?[Pp]robe`
 )
 
-// frameRules are compiled on first use, as every agent and launcher would otherwise pay for them at its start.
+// frameRules recognise a wait by the function and file of a frame. They are compiled on first use, so that they do not slow the
+// start of every agent and launcher.
 var frameRules = sync.OnceValue(func() []waitRule {
 	match := func(kind waitKind, file, function string) waitRule {
 		return waitRule{kind: kind, file: regexp.MustCompile(file), function: regexp.MustCompile(`^(?:` + function + `)$`)}
@@ -61,9 +63,10 @@ var frameRules = sync.OnceValue(func() []waitRule {
 	}
 })
 
-// lineRules do the same by the text of a Python line, for calls that have no Python frame of their own.
+// lineRules recognise a wait by the text of a Python line. They cover calls that have no Python frame of their own, such as
+// mpi4py's.
 var lineRules = sync.OnceValue(func() []waitRule {
-	// Most names in lower case could be anything's, as in torch.gather, so they count only on what is called a communicator.
+	// Most lower-case names are ambiguous, as in torch.gather. They count only on a variable with "comm" or "world" in its name.
 	const unmistakable = `|allreduce|allgather|alltoall|bcast|barrier`
 	const method = `(?:(?i:comm|world)\w*\.(%s)|\.(%s))\(`
 	capitals := func(names string) string { return regexp.MustCompile(`\[([A-Z])[a-z]\]`).ReplaceAllString(names, "$1") }
@@ -74,7 +77,7 @@ var lineRules = sync.OnceValue(func() []waitRule {
 	}
 })
 
-// A wait is a call in which a rank waits. The zero value is none.
+// A wait is a call in which a rank waits. The zero value means that it does not wait.
 type wait struct {
 	kind waitKind
 	call string
@@ -96,31 +99,30 @@ func waitOfLine(line string) wait {
 	return wait{}
 }
 
-// A waitCache remembers what it has found of frames, since ranks have nearly the same ones.
+// A waitCache remembers the result of frameRules for each file and function, because all ranks have nearly the same frames.
 type waitCache map[[2]string]wait
 
-func (known waitCache) waitOf(f stack.Frame) wait {
+func (cache waitCache) waitOf(f stack.Frame) wait {
 	key := [2]string{f.File, f.Function}
-	w, ok := known[key]
-	if ok {
+	if w, ok := cache[key]; ok {
 		return w
 	}
 	for _, r := range frameRules() {
-		if w = r.find(f.Function); w.kind != notWaiting && r.file.MatchString(f.File) {
-			known[key] = w
+		if w := r.find(f.Function); w.kind != notWaiting && r.file.MatchString(f.File) {
+			cache[key] = w
 			return w
 		}
 	}
-	known[key] = wait{}
+	cache[key] = wait{}
 	return wait{}
 }
 
 // cutAtWait finds the outermost call that waits, and drops the frames inside it, which differ from one moment to the next.
-func (known waitCache) cutAtWait(frames []stack.Frame) ([]stack.Frame, wait) {
+func (cache waitCache) cutAtWait(frames []stack.Frame) ([]stack.Frame, wait) {
 	kept, found := frames, wait{}
 	for i, f := range slices.Backward(frames) {
-		switch w := known.waitOf(f); {
-		case w.kind == notWaiting && found.kind != notWaiting && isUserCode(f): // it has called back into the program
+		switch w := cache.waitOf(f); {
+		case w.kind == notWaiting && found.kind != notWaiting && isUserCode(f): // The library has called back into user code.
 			kept, found = frames, wait{}
 		case w.kind != notWaiting && found.kind == notWaiting:
 			kept, found = frames[i:], w
@@ -134,7 +136,7 @@ func (known waitCache) cutAtWait(frames []stack.Frame) ([]stack.Frame, wait) {
 	return kept, found
 }
 
-// isUserCode guesses whether a frame is of the user's program, and not of a library.
+// isUserCode guesses whether a frame belongs to the user's program rather than to a library.
 func isUserCode(f stack.Frame) bool {
 	switch f.Language {
 	case stack.Python:
@@ -147,7 +149,7 @@ func isUserCode(f stack.Frame) bool {
 	return f.Function != "" && f.Function != "_start" && !strings.HasPrefix(f.File, "[") && !strings.Contains(path.Base(f.File), ".so")
 }
 
-// innermostUserFrame returns the frame that best says where the program is.
+// innermostUserFrame returns the innermost frame of user code. Failing that, it takes any Python frame, and then any named one.
 func innermostUserFrame(frames []stack.Frame) (_ stack.Frame, ok bool) {
 	for _, wanted := range []func(stack.Frame) bool{isUserCode, isPython, func(f stack.Frame) bool { return f.Function != "" }} {
 		if i := slices.IndexFunc(frames, wanted); i >= 0 {
@@ -177,7 +179,7 @@ func DescribeFrame(f stack.Frame) string {
 	return fmt.Sprintf("%s (%s:%d)", functionOf(f), f.File, f.Line)
 }
 
-// describeBriefly is like Describe, without the folder.
+// describeBriefly is like DescribeFrame, but leaves out the directory.
 func describeBriefly(f stack.Frame) string {
 	f.File = path.Base(f.File)
 	return DescribeFrame(f)
@@ -193,7 +195,7 @@ func MainThread(p stack.Process) stack.Thread {
 	return stack.Thread{}
 }
 
-// VisibleFrames leaves out the inner frames of gorun's Go library, and its own goroutines.
+// VisibleFrames drops the frames inside a call of gorun's Go library. For one of the library's own goroutines it returns nil.
 func VisibleFrames(frames []stack.Frame) []stack.Frame {
 	for i, f := range slices.Backward(frames) {
 		if strings.HasPrefix(f.Function, goLibrary) && !slices.ContainsFunc(frames[:i], isUserCode) {

@@ -8,7 +8,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/stack"
 )
 
-// Goroutines reads the goroutine profile that a Go program has written of itself, in its text form.
+// Goroutines parses the text form of a Go program's goroutine profile. The goroutine that runs main comes first.
 func Goroutines(profile string) []stack.Thread {
 	var threads []stack.Thread
 	for line := range strings.Lines(profile) {

@@ -20,11 +20,11 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/stack"
 )
 
-var reads = flag.Int("looks", 40, "how often some tests read a changing stack")
+var reads = flag.Int("reads", 40, "how often some tests read a changing stack")
 
 const testTimeout = 2 * time.Minute
 
-// A subject is a process to look at.
+// A subject is a process whose stacks a test reads.
 type subject struct {
 	*exec.Cmd
 	t      *testing.T
@@ -70,7 +70,7 @@ func (s *subject) read(depth stack.Depth) stack.Process {
 	return Read(ctx, s.Process.Pid, depth)
 }
 
-// readUntil looks until the main thread's innermost named function is one of these.
+// readUntil reads the stacks until the main thread's innermost named function is one of these.
 func (s *subject) readUntil(innermost ...string) (p stack.Process) {
 	s.t.Helper()
 	if !eventually(func() bool {

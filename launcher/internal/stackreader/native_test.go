@@ -88,7 +88,7 @@ func TestHeavyNativeAgreesWithEuStack(t *testing.T) {
 
 func TestNativeProgram(t *testing.T) {
 	program := compile(t, "gcc", "stuck.c", "-O1")
-	t.Run("like threads are listed once", func(t *testing.T) {
+	t.Run("identical threads are listed once", func(t *testing.T) {
 		s := start(t, program, "tangle")
 		if !eventually(func() bool { p := s.read(stack.Full); return len(p.Threads) == 2 && p.Threads[1].Others == 2 }) {
 			t.Errorf("got %+v", s.read(stack.Full))
@@ -113,7 +113,8 @@ func TestNativeProgram(t *testing.T) {
 			t.Skip("only amd64's stacks are searched")
 		}
 		p := start(t, program, "multiply").readUntil("kernel")
-		if wantCalls(t, p, "kernel", "multiply", "main"); !strings.Contains(p.Threads[0].Missing, "no unwind table") {
+		wantCalls(t, p, "kernel", "multiply", "main")
+		if !strings.Contains(p.Threads[0].Missing, "no unwind table") {
 			t.Errorf("got %+v", p)
 		}
 	})

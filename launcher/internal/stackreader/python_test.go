@@ -13,7 +13,6 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/google/go-cmp/cmp"
 
@@ -124,13 +123,12 @@ func TestHeavyPythonThatNeverStandsStill(t *testing.T) {
 				torn++
 				continue
 			}
-			time.Sleep(100 * time.Microsecond)
 			if names := strings.Join(functions(p), " "); !regexp.MustCompile(`^(<genexpr> )?(descend )*(<module> )?churn <module>$`).MatchString(names) {
 				t.Fatalf("a stack that never was: %s", names)
 			}
 		}
-		if t.Logf("%d of %d looks were torn", torn, *reads); torn > *reads/2 {
-			t.Fail()
+		if torn > *reads/2 {
+			t.Errorf("%d of %d reads were inconsistent", torn, *reads)
 		}
 	})
 }

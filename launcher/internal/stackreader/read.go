@@ -191,7 +191,7 @@ func addPython(threads []stack.Thread, tasks []task, found []python.Thread) []st
 	return threads
 }
 
-// mergeIdentical lists each pool of like threads once. The first thread stands alone.
+// mergeIdentical lists threads that have the same state and frames once, with a count. The first thread is never merged.
 func mergeIdentical(threads []stack.Thread) []stack.Thread {
 	var kept []stack.Thread
 	for _, t := range threads {
@@ -207,7 +207,7 @@ func mergeIdentical(threads []stack.Thread) []stack.Thread {
 	return kept
 }
 
-// explain words an error so that it continues "because ".
+// explain turns an error into words that can follow "because".
 func explain(err error) string {
 	switch {
 	case errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.ENOSYS):

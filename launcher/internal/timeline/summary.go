@@ -14,32 +14,32 @@ import (
 
 const (
 	maxRankRows, maxCallRows = 16, 8
-	// A rank holds the others up if they are in calls for longer than it is, by one part in so many of the run
-	// and of their time in calls.
+	// A rank counts as a straggler if the others spend more time in calls than it does. The difference must exceed both 1/partOfRun
+	// of the run and 1/partOfCalls of the others' time in calls.
 	partOfRun, partOfCalls = 20, 5
 )
 
 type rankRow struct {
 	profile.Rank
 	host    string
-	awaited time.Duration // by all the others together
+	awaited time.Duration // how long all other ranks together have waited for it
 }
 
 func (r rankRow) runTime() time.Duration { return max(r.Ended-r.Began, 1) }
 
-// Summary says where the ranks' time went, in whole lines. file is where the trace is.
+// Summary returns lines of text that say where the ranks' time went. file is the path of the trace.
 func Summary(hosts []Host, file string) string {
 	var rows []rankRow
-	var made, kept uint64
-	var doubt time.Duration
+	var calls, kept uint64
+	var uncertainty time.Duration
 	size, totals, awaited := 0, map[profile.Sort]profile.Total{}, map[int]time.Duration{}
 	for _, h := range hosts {
-		size, doubt = max(size, h.Size), max(doubt, h.Clock.Last.Uncertainty())
+		size, uncertainty = max(size, h.Size), max(uncertainty, h.Clock.Last.Uncertainty())
 		for _, r := range h.Ranks {
-			rows, made, kept = append(rows, rankRow{Rank: r, host: h.Name}), made+r.Calls, kept+uint64(r.KeptCalls)
+			rows, calls, kept = append(rows, rankRow{Rank: r, host: h.Name}), calls+r.Calls, kept+uint64(r.KeptCalls)
 		}
-		for sort, total := range h.Totals {
-			totals[sort] = totals[sort].Plus(total)
+		for callType, total := range h.Totals {
+			totals[callType] = totals[callType].Plus(total)
 		}
 		for rank, waited := range h.Awaited {
 			awaited[rank] += waited
@@ -60,16 +60,16 @@ func Summary(hosts []Host, file string) string {
 	if len(rows) > 1 {
 		fmt.Fprintf(&text, "  %s\n", describeStraggler(rows))
 	}
-	if kept < made {
-		fmt.Fprintf(&text, "  The timeline has each rank's last %d calls; this summary has all %d.\n", profile.Capacity(size), made)
+	if kept < calls {
+		fmt.Fprintf(&text, "  The timeline has each rank's last %d calls; this summary has all %d.\n", profile.Capacity(size), calls)
 	}
-	if doubt > 0 {
-		fmt.Fprintf(&text, "  Hosts' clocks are aligned to within %v.\n", rounded(doubt))
+	if uncertainty > 0 {
+		fmt.Fprintf(&text, "  Hosts' clocks are aligned to within %v.\n", rounded(uncertainty))
 	}
 	return text.String()
 }
 
-// writeRanks takes rows in the order of their time in calls, and shows both ends of a long list.
+// writeRanks writes the table of ranks. The rows must be sorted by time in calls; of a long list, only both ends are shown.
 func writeRanks(text *strings.Builder, rows []rankRow) {
 	shown := slices.Clone(rows)
 	if len(rows) > maxRankRows {
@@ -89,33 +89,33 @@ func writeRanks(text *strings.Builder, rows []rankRow) {
 }
 
 func writeCalls(text *strings.Builder, totals map[profile.Sort]profile.Total) {
-	sorts := slices.SortedFunc(maps.Keys(totals), func(a, b profile.Sort) int { return cmp.Compare(totals[b].Time, totals[a].Time) })
+	callTypes := slices.SortedFunc(maps.Keys(totals), func(a, b profile.Sort) int { return cmp.Compare(totals[b].Time, totals[a].Time) })
 	table := tabwriter.NewWriter(text, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "  CALL\tCOUNT\tTIME\tEACH")
-	for _, sort := range sorts[:min(len(sorts), maxCallRows)] {
-		total := totals[sort]
-		fmt.Fprintf(table, "  %v\t%d\t%v\t%v\n", sort, total.Calls, rounded(total.Time), rounded(total.Time/time.Duration(total.Calls)))
+	for _, callType := range callTypes[:min(len(callTypes), maxCallRows)] {
+		total := totals[callType]
+		fmt.Fprintf(table, "  %v\t%d\t%v\t%v\n", callType, total.Calls, rounded(total.Time), rounded(total.Time/time.Duration(total.Calls)))
 	}
 	_ = table.Flush()
 }
 
-// describeStraggler names the rank that is least in calls among those that others wait for. The one that is awaited longest
-// may only be passing on a late rank's data, as a host's first rank does.
+// describeStraggler names the rank with the least time in calls, among those that others wait for. The rank that is waited for
+// longest is not a good choice, because it may only be forwarding a late rank's data.
 func describeStraggler(rows []rankRow) string {
-	var inside, whole time.Duration
+	var inCalls, runTime time.Duration
 	for _, r := range rows {
-		inside, whole = inside+r.TimeInCalls, max(whole, r.runTime())
+		inCalls, runTime = inCalls+r.TimeInCalls, max(runTime, r.runTime())
 	}
 	for _, r := range rows {
-		others := (inside - r.TimeInCalls) / time.Duration(len(rows)-1)
-		if lead := others - r.TimeInCalls; lead > max(whole/partOfRun, others/partOfCalls) && r.awaited > lead/2 {
+		others := (inCalls - r.TimeInCalls) / time.Duration(len(rows)-1)
+		if lead := others - r.TimeInCalls; lead > max(runTime/partOfRun, others/partOfCalls) && r.awaited > lead/2 {
 			return fmt.Sprintf("The others wait for rank %d on %s: it spent %v in calls, and they %v on average.", r.Rank.Rank, r.host, rounded(r.TimeInCalls), rounded(others))
 		}
 	}
 	return "No one rank keeps the others waiting."
 }
 
-// rounded keeps three digits.
+// rounded rounds a duration to three significant digits.
 func rounded(d time.Duration) time.Duration {
 	unit := time.Nanosecond
 	for d/unit >= 1000 {

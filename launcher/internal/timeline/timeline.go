@@ -8,7 +8,7 @@ import (
 	"github.com/gorun-hpc/gorun/internal/profile"
 )
 
-// A Host is what one agent has sent, and how to read its times.
+// A Host holds what one agent has recorded, and how its clock relates to the launcher's.
 type Host struct {
 	profile.Host
 	Name  string
@@ -16,43 +16,46 @@ type Host struct {
 	Clock Clock
 }
 
-// A ClockOffset compares a host's clock with the launcher's.
+// A ClockOffset is a measurement of how far a host's clock is ahead of the launcher's.
 type ClockOffset struct {
-	hostTime  time.Duration // by the host's clock
-	low, high time.Duration // bounds on how far that is ahead
+	hostTime  time.Duration // when it was measured, by the host's clock
+	low, high time.Duration // the offset lies between these
 }
 
-// NewClockOffset returns one that knows nothing yet.
+// NewClockOffset returns a measurement with no bounds yet.
 func NewClockOffset() ClockOffset { return ClockOffset{low: math.MinInt64, high: math.MaxInt64} }
 
-// AddRoundTrip takes in that the host's clock showed theirs at some moment between before and after.
-func (r *ClockOffset) AddRoundTrip(before, theirs, after time.Duration) {
-	r.hostTime, r.low, r.high = theirs, max(r.low, theirs-after), min(r.high, theirs-before)
+// AddRoundTrip narrows the bounds, given that the host's clock showed hostTime at some moment between the launcher's times
+// before and after.
+func (o *ClockOffset) AddRoundTrip(before, hostTime, after time.Duration) {
+	o.hostTime, o.low, o.high = hostTime, max(o.low, hostTime-after), min(o.high, hostTime-before)
 }
 
-// estimate is exactly 0 for a host that has the launcher's own clock.
-func (r ClockOffset) estimate() time.Duration {
-	if r.low <= 0 && r.high >= 0 {
+// estimate returns the middle of the bounds. If they include 0 it returns exactly 0, because the host may share the launcher's
+// clock.
+func (o ClockOffset) estimate() time.Duration {
+	if o.low <= 0 && o.high >= 0 {
 		return 0
 	}
-	return (r.low + r.high) / 2
+	return (o.low + o.high) / 2
 }
 
-// Uncertainty returns by how much the reading may be wrong.
-func (r ClockOffset) Uncertainty() time.Duration {
-	if r.estimate() == 0 {
+// Uncertainty returns how far the estimate may be from the true offset.
+func (o ClockOffset) Uncertainty() time.Duration {
+	if o.estimate() == 0 {
 		return 0
 	}
-	return (r.high - r.low).Abs() / 2
+	return (o.high - o.low).Abs() / 2
 }
 
-// minDriftInterval is the time over which clocks drift by about as much as two readings err.
+// minDriftInterval is the shortest job for which drift is corrected. In a shorter one, the error of the two measurements is
+// larger than the drift.
 const minDriftInterval = 10 * time.Second
 
-// A Clock holds readings from the start and the end of a job. The first may be zero.
+// A Clock holds a host's offsets at the start and the end of a job. First is zero if it could not be measured.
 type Clock struct{ First, Last ClockOffset }
 
-// Align turns a time of the host's into the launcher's.
+// Align converts a time on the host's clock to one on the launcher's.
 func (c Clock) Align(t time.Duration) time.Duration {
 	ahead := c.Last.estimate()
 	if baseline := c.Last.hostTime - c.First.hostTime; c.First.hostTime != 0 && baseline >= minDriftInterval {

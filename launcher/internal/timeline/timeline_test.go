@@ -20,8 +20,8 @@ func TestClocksAreAlignedThroughOffsetAndDrift(t *testing.T) {
 		return r
 	}
 	clock := Clock{read(time.Second), read(time.Hour)}
-	if doubt := clock.Last.Uncertainty(); doubt > 111*time.Microsecond {
-		t.Errorf("the doubt is %v, though the quickest ways there and back add up to 220µs", doubt)
+	if uncertainty := clock.Last.Uncertainty(); uncertainty > 111*time.Microsecond {
+		t.Errorf("the uncertainty is %v, though the quickest ways there and back add up to 220µs", uncertainty)
 	}
 	for _, ours := range []time.Duration{time.Second, 20 * time.Minute, time.Hour} {
 		if off := clock.Align(theirs(ours)) - ours; off.Abs() > 20*time.Microsecond {

@@ -38,14 +38,14 @@ type arguments struct {
 }
 
 type trace struct {
-	out     *bufio.Writer // which keeps its first error
+	out     *bufio.Writer // remembers its first error, so only Flush is checked
 	encoder *json.Encoder
 	zero    time.Duration
 	written bool
 }
 
-// WriteTrace writes a process for each host and a thread for each rank. Calls that overlap get further threads.
-// Both are numbered from 1, as viewers take 0 for the kernel.
+// WriteTrace writes a Chrome trace that has a process for each host and a thread for each rank. Calls that overlap go on extra
+// threads. Processes and threads are numbered from 1, because viewers take 0 for the kernel.
 func WriteTrace(w io.Writer, hosts []Host) error {
 	t := &trace{out: bufio.NewWriterSize(w, 1<<20), zero: math.MaxInt64}
 	t.encoder = json.NewEncoder(t.out)
@@ -77,7 +77,7 @@ func (t *trace) add(e *event) {
 }
 
 func (t *trace) addRank(h *Host, process int, r profile.Rank, calls []profile.Call) {
-	var busyUntil []time.Duration // by row
+	var busyUntil []time.Duration // for each row, when its latest call ends
 	thread := func(row int) int { return 1 + r.Rank + row*h.Size }
 	addRow := func(name string) {
 		row := len(busyUntil)
@@ -92,7 +92,7 @@ func (t *trace) addRank(h *Host, process int, r profile.Rank, calls []profile.Ca
 		end := max(cmp.Or(c.End, r.Ended), c.Start)
 		row := 0
 		if c.Mode&profile.Background != 0 {
-			row = 1 // the first is the program's
+			row = 1 // Row 0 is kept for the calls that the program itself is in.
 		}
 		for row < len(busyUntil) && busyUntil[row] > c.Start {
 			row++

@@ -5,13 +5,13 @@ import "sync"
 // cacheSize is the most entries that a cache holds. All of them together stay under about 10 MB.
 const cacheSize = 8192
 
-// A cache keeps answers about files for all processes and looks. When full, it starts afresh.
+// A cache holds facts about files, and is shared by all reads of all processes. When it is full, it is emptied.
 type cache[K comparable, V any] struct {
 	mu      sync.Mutex
 	entries map[K]V
 }
 
-// A fileAddress is an address of a file, as the file counts them.
+// A fileAddress is an address in a file's own numbering, which does not depend on where the file is loaded.
 type fileAddress struct {
 	file    fileID
 	address uint64
@@ -24,7 +24,7 @@ func (c *cache[K, V]) get(key K) (V, bool) {
 	return value, ok
 }
 
-// putIfAbsent stores a value unless there is one, and returns the one that stands.
+// putIfAbsent stores a value unless the key has one, and returns the value that the key has afterwards.
 func (c *cache[K, V]) putIfAbsent(key K, value V) V {
 	c.mu.Lock()
 	defer c.mu.Unlock()

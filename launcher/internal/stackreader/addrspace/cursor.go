@@ -2,14 +2,16 @@ package addrspace
 
 import "encoding/binary"
 
-// A cursor reads DWARF's numbers. Past the end, or at one that it does not know, it gives zeros and is bad.
+// A cursor reads numbers in DWARF's encodings. After the end of the data or an unknown encoding, it sets failed and returns
+// zeros.
 type cursor struct {
 	data   []byte
 	at     uint64 // the address of data[0]
 	failed bool
 }
 
-// A pointer's encoding has its form in the low half, and what it is relative to in the high one.
+// The encodings of pointers, DW_EH_PE_*. The low four bits give the format, and the high ones say what the value is relative
+// to.
 const (
 	formWord, formULEB, formUint16, formUint32, formUint64 = 0, 1, 2, 3, 4
 	formSLEB, formInt16, formInt32, formInt64              = 9, 10, 11, 12
@@ -56,7 +58,7 @@ func (c *cursor) signed() int64 {
 	return int64(value<<unused) >> unused
 }
 
-// block returns bytes that follow their count.
+// block reads a length, and returns that many bytes.
 func (c *cursor) block() []byte { return c.take(c.unsigned()) }
 
 func (c *cursor) pointer(encoding byte) uint64 {

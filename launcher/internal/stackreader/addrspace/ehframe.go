@@ -14,7 +14,8 @@ const (
 
 var rowCache cache[fileAddress, *row]
 
-// An entry of .eh_frame describes a function: it is an FDE joined with its CIE.
+// An entry is what .eh_frame says about one function: its own record (the FDE), joined with the record that it shares with
+// other functions (the CIE).
 type entry struct {
 	start, size                       uint64
 	codeScale                         uint64
@@ -25,7 +26,7 @@ type entry struct {
 	initialInstructions, instructions []byte
 }
 
-// rowAt returns how to leave the function that an address is in, or nil if its file does not say.
+// rowAt returns the row of the unwind table for an address, or nil if there is none.
 func (s *Space) rowAt(address uint64) *row {
 	f := s.fileAt(address)
 	if f == nil {
@@ -69,7 +70,7 @@ func (f *file) entryFor(address uint64) (entry, error) {
 	if header.failed || version != 1 || tableEncoding != relativeToIndex|formInt32 {
 		return f.searchEntries(address)
 	}
-	const pairSize = 8 // a function's start and its entry
+	const pairSize = 8 // The index has pairs of offsets: a function's start, and its FDE.
 	field := func(i int, offset uint64) uint64 {
 		return f.index + uint64(memory.Int(header.at+uint64(i)*pairSize+offset))
 	}
@@ -80,7 +81,7 @@ func (f *file) entryFor(address uint64) (entry, error) {
 	return f.space.entryAt(field(after-1, 4)), nil
 }
 
-// searchEntries serves static programs, which have no index.
+// searchEntries reads the entries one by one. It is for files that have no index, such as static programs.
 func (f *file) searchEntries(address uint64) (entry, error) {
 	section, err := f.section(".eh_frame")
 	at := section.Addr + f.bias
@@ -108,26 +109,26 @@ func (s *Space) recordAt(address uint64) cursor {
 
 // entryAt returns the zero entry unless a valid FDE is at the address.
 func (s *Space) entryAt(address uint64) entry {
-	own := s.recordAt(address)
-	distance := own.fixed(4)
+	fde := s.recordAt(address)
+	distance := fde.fixed(4)
 	if distance == 0 {
 		return entry{}
 	}
-	common := s.recordAt(address + 4 - distance)
-	common.take(5) // its mark and version
-	augmentation, _, _ := bytes.Cut(common.data, []byte{0})
-	common.take(uint64(len(augmentation)) + 1)
-	e := entry{codeScale: common.unsigned(), dataScale: common.signed(), returnColumn: common.unsigned()}
+	cie := s.recordAt(address + 4 - distance)
+	cie.take(5) // the CIE's id and version
+	augmentation, _, _ := bytes.Cut(cie.data, []byte{0})
+	cie.take(uint64(len(augmentation)) + 1)
+	e := entry{codeScale: cie.unsigned(), dataScale: cie.signed(), returnColumn: cie.unsigned()}
 	augmented := bytes.HasPrefix(augmentation, []byte("z"))
 	if augmented {
-		e.augment(augmentation, cursor{data: common.block()})
+		e.augment(augmentation, cursor{data: cie.block()})
 	}
-	e.start, e.size = own.pointer(e.encoding), own.pointer(e.encoding&formMask)
+	e.start, e.size = fde.pointer(e.encoding), fde.pointer(e.encoding&formMask)
 	if augmented {
-		own.block()
+		fde.block()
 	}
-	e.initialInstructions, e.instructions = common.data, own.data
-	if own.failed || common.failed {
+	e.initialInstructions, e.instructions = cie.data, fde.data
+	if fde.failed || cie.failed {
 		return entry{}
 	}
 	return e
@@ -138,7 +139,7 @@ func (e *entry) augment(letters []byte, data cursor) {
 		switch letter {
 		case 'R':
 			e.encoding = data.byte()
-		case 'P': // this and the next are for exceptions
+		case 'P': // P and L are for handling exceptions, and are skipped.
 			data.pointer(data.byte())
 		case 'L':
 			data.byte()

@@ -8,7 +8,7 @@ import (
 	"github.com/ianlancetaylor/demangle"
 )
 
-// maxNameBits bounds a demangled name, as a power of two.
+// maxNameBits limits a name to 1<<maxNameBits bytes.
 const maxNameBits = 8
 
 // preferredAlias picks the alias that a program would write: MPI_Barrier over PMPI_Barrier, and read over __read.

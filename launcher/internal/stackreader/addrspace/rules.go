@@ -5,17 +5,17 @@ import "maps"
 // maxRemembered bounds the nesting of DW_CFA_remember_state.
 const maxRemembered = 16
 
-// A row says, for one address, where the caller's registers are. Those without a rule are unchanged.
+// A row of an unwind table says how to recover the caller's registers at one address. A register without a rule is unchanged.
 type row struct {
-	cfa          rule // gives the CFA, which is the caller's stack pointer
+	cfa          rule // gives the canonical frame address (CFA), which is the caller's stack pointer
 	rules        map[uint64]rule
 	returnColumn uint64
-	signal       bool // the caller was interrupted, and made no call
+	signal       bool // this is a signal frame: the caller was interrupted, and made no call
 
 	functionOffset, functionSize uint64 // how far the address is into its function, and that function's size
 }
 
-// A rule gives a value: by its expression if it has one, or else as a register, or the CFA, plus an offset.
+// A rule computes a value. It evaluates its expression if it has one. Otherwise it adds its offset to a register or to the CFA.
 type rule struct {
 	undefined  bool
 	stored     bool // the value is the address at which the register was saved
@@ -42,7 +42,7 @@ const (
 	cfaNegateReturnState, cfaArgumentsSize                   = 0x2d, 0x2e
 )
 
-// A rowBuilder runs an entry's instructions up to an address.
+// A rowBuilder runs an entry's call frame instructions, to build the row for one address.
 type rowBuilder struct {
 	entry
 	row        row
@@ -51,7 +51,7 @@ type rowBuilder struct {
 	remembered []row
 }
 
-// rowAt returns nil if the instructions make no sense.
+// rowAt returns the row for an address in the function, or nil if the instructions are invalid.
 func (e entry) rowAt(address uint64) *row {
 	t := rowBuilder{entry: e, location: e.start, row: row{rules: map[uint64]rule{}, returnColumn: e.returnColumn, signal: e.signal}}
 	for _, instructions := range [][]byte{e.initialInstructions, e.instructions} {
@@ -94,7 +94,7 @@ func (t *rowBuilder) run(c *cursor) {
 	}
 	frame := &t.row.cfa
 	switch op {
-	case cfaNop, cfaNegateReturnState: // every return address loses its signature anyway
+	case cfaNop, cfaNegateReturnState: // Signatures are removed from all return addresses anyway.
 	case cfaArgumentsSize:
 		c.unsigned()
 	case cfaAdvance:

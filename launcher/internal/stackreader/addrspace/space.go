@@ -64,7 +64,7 @@ func Open(id int) (*Space, error) {
 	return s, err
 }
 
-// Memory returns a view of the process's memory that has cached nothing yet.
+// Memory returns an empty cache of the process's memory.
 func (s *Space) Memory() *Memory { return s.memory.Fresh() }
 
 func (s *Space) parseMaps(text string) {

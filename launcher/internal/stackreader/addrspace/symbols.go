@@ -23,7 +23,7 @@ const (
 var (
 	functionCache cache[fileAddress, string]
 	exportCache   cache[export, uint64]
-	// fileLocks let one rank read a file while the others wait for its answers.
+	// fileLocks let one goroutine read a file while those for other ranks wait, and then find its results in the cache.
 	fileLocks cache[fileID, *sync.Mutex]
 )
 
@@ -32,14 +32,14 @@ type export struct {
 	name string
 }
 
-// A Location is what an address of code stands for.
+// A Location is the function and file that an address of code belongs to.
 type Location struct {
-	Function string // empty without a symbol
-	File     string // empty for code that the process made itself
-	Address  uint64 // as the file counts them
+	Function string // empty if no symbol covers the address
+	File     string // empty for code that was generated at run time
+	Address  uint64 // in the file's own numbering, as addr2line takes it
 }
 
-// Locate names addresses of code. Give it all at once, as each file is read once a call.
+// Locate names addresses of code. Pass all of them in one call, because each call reads the symbols of each file once.
 func (s *Space) Locate(addresses []uint64) map[uint64]Location {
 	located, inFile := map[uint64]Location{}, map[*file][]uint64{}
 	for _, address := range slices.Compact(slices.Sorted(slices.Values(addresses))) {
@@ -49,9 +49,9 @@ func (s *Space) Locate(addresses []uint64) map[uint64]Location {
 			located[address] = Location{Address: address}
 		}
 	}
-	for f, own := range inFile {
-		names := f.functionsAt(own)
-		for _, address := range own {
+	for f, fileAddresses := range inFile {
+		names := f.functionsAt(fileAddresses)
+		for _, address := range fileAddresses {
 			located[address+f.bias] = Location{Function: names[address], File: f.path, Address: address}
 		}
 	}
@@ -64,7 +64,7 @@ func (f *file) lock() (done func()) {
 	return turn.Unlock
 }
 
-// functionsAt names sorted addresses.
+// functionsAt returns the name of the function at each address. The addresses must be sorted.
 func (f *file) functionsAt(addresses []uint64) map[uint64]string {
 	defer f.lock()()
 	names := map[uint64]string{}
@@ -83,7 +83,7 @@ func (f *file) functionsAt(addresses []uint64) map[uint64]string {
 		return names
 	}
 	defer c.close()
-	table, texts := c.symbolTable(elf.SHT_SYMTAB, elf.SHT_DYNSYM)
+	table, stringTable := c.symbolTable(elf.SHT_SYMTAB, elf.SHT_DYNSYM)
 	aliases := make([][]string, len(unknown))
 	c.eachSymbol(table, func(symbol elf.Sym64) {
 		if elf.ST_TYPE(symbol.Info) != elf.STT_FUNC {
@@ -91,7 +91,7 @@ func (f *file) functionsAt(addresses []uint64) map[uint64]string {
 		}
 		for i, _ := slices.BinarySearch(unknown, symbol.Value); i < len(unknown) && unknown[i]-symbol.Value < symbol.Size; i++ {
 			if len(aliases[i]) < maxAliases {
-				aliases[i] = append(aliases[i], c.stringAt(texts, symbol.Name))
+				aliases[i] = append(aliases[i], c.stringAt(stringTable, symbol.Name))
 			}
 		}
 	})
@@ -104,9 +104,9 @@ func (f *file) functionsAt(addresses []uint64) map[uint64]string {
 	return names
 }
 
-// Exports finds symbols as the dynamic loader would, in the program and then in the libraries whose names start so.
-// It returns the addresses of those that exist, and the file that has the last name.
-func (s *Space) Exports(library string, names ...string) (addresses map[string]uint64, home string, err error) {
+// Exports looks up dynamic symbols, first in the program and then in the libraries whose file names start with library. It
+// returns the addresses of those that it finds, and the path of the file that defines the last of the names.
+func (s *Space) Exports(library string, names ...string) (addresses map[string]uint64, lastFile string, err error) {
 	program, _ := os.Readlink(s.proc + "/exe")
 	addresses = map[string]uint64{}
 	for _, wanted := range []func(path string) bool{
@@ -125,13 +125,13 @@ func (s *Space) Exports(library string, names ...string) (addresses map[string]u
 				if address != 0 && addresses[name] == 0 {
 					addresses[name] = address + m.file.bias
 					if name == names[len(names)-1] {
-						home = m.file.path
+						lastFile = m.file.path
 					}
 				}
 			}
 		}
 	}
-	return addresses, home, nil
+	return addresses, lastFile, nil
 }
 
 // exported returns the addresses of dynamic symbols, in the file's own numbering. A name that it does not define gets 0.
@@ -155,10 +155,10 @@ func (f *file) exported(names []string) (map[string]uint64, error) {
 	}
 	defer c.close()
 	table, section := c.symbolTable(elf.SHT_DYNSYM)
-	texts := make([]byte, min(section.Size, maxExportedNames))
-	c.read(texts, section.Off)
+	stringTable := make([]byte, min(section.Size, maxExportedNames))
+	c.read(stringTable, section.Off)
 	c.eachSymbol(table, func(symbol elf.Sym64) {
-		name, _, _ := bytes.Cut(texts[min(int(symbol.Name), len(texts)):], []byte{0})
+		name, _, _ := bytes.Cut(stringTable[min(int(symbol.Name), len(stringTable)):], []byte{0})
 		if i := slices.IndexFunc(names, func(wanted string) bool { return wanted == string(name) }); i >= 0 {
 			found[names[i]] = symbol.Value
 		}
@@ -180,8 +180,9 @@ func (f *file) unreadable(cause error) error {
 	return fmt.Errorf("%s cannot be read: %s", f.path, cause.Error())
 }
 
-// symbolTable returns the first kind of table that the file has, and its names. Both are empty if it has none.
-func (c *contents) symbolTable(kinds ...elf.SectionType) (table, texts elf.Section64) {
+// symbolTable returns the first of these kinds of symbol table that the file has, and its string table. Both are empty if it
+// has none.
+func (c *contents) symbolTable(kinds ...elf.SectionType) (table, stringTable elf.Section64) {
 	for _, kind := range kinds {
 		for _, section := range c.sections {
 			if elf.SectionType(section.Type) == kind && int(section.Link) < len(c.sections) {
@@ -189,10 +190,10 @@ func (c *contents) symbolTable(kinds ...elf.SectionType) (table, texts elf.Secti
 			}
 		}
 	}
-	return table, texts
+	return table, stringTable
 }
 
-// eachSymbol visits the defined symbols through a small buffer, where debug/elf would hold them all.
+// eachSymbol visits the defined symbols. It reads them through a small buffer, whereas debug/elf would hold them all in memory.
 func (c *contents) eachSymbol(table elf.Section64, visit func(elf.Sym64)) {
 	buffer, order := make([]byte, 2048*elf.Sym64Size), binary.LittleEndian
 	size := min(table.Size, maxSymbols*elf.Sym64Size)

@@ -96,7 +96,8 @@ func TestNamesAreReadable(t *testing.T) {
 func TestCacheIsBounded(t *testing.T) {
 	var c cache[int, int]
 	for i := range 3 * cacheSize {
-		if c.putIfAbsent(i, i); len(c.entries) > cacheSize {
+		c.putIfAbsent(i, i)
+		if len(c.entries) > cacheSize {
 			t.Fatalf("%d entries", len(c.entries))
 		}
 	}

@@ -10,15 +10,15 @@ const (
 	maxLineTable = 1 << 20
 )
 
-// frames follows a thread's calls outwards.
-func (in *Interpreter) frames(state uint64, limit int) (frames []Frame, whole bool) {
-	l, v := &in.layout, in.memory
-	at := v.Word(state + l.Frame)
+// frames follows the calls of a thread state outwards. consistent is false if the stack changed while it was read.
+func (in *Interpreter) frames(state uint64, limit int) (frames []Frame, consistent bool) {
+	l, mem := &in.layout, in.memory
+	at := mem.Word(state + l.Frame)
 	if at != 0 && (l.Minor == 11 || l.Minor == 12) {
-		at = v.Word(at + l.CurrentFrame)
+		at = mem.Word(at + l.CurrentFrame)
 	}
-	whole = true
-	for seen := map[uint64]bool{}; at != 0; at = v.Word(at + l.Caller) {
+	consistent = true
+	for seen := map[uint64]bool{}; at != 0; at = mem.Word(at + l.Caller) {
 		if len(frames) == limit {
 			return frames, true
 		}
@@ -26,8 +26,8 @@ func (in *Interpreter) frames(state uint64, limit int) (frames []Frame, whole bo
 			return nil, false
 		}
 		seen[at] = true
-		status := v.Bytes(at+l.Status, 1)[0]
-		whole = l.mayBeOutermost(status)
+		status := mem.Bytes(at+l.Status, 1)[0]
+		consistent = l.mayBeOutermost(status)
 		if l.Minor >= 12 && status >= firstInternalOwner {
 			continue
 		}
@@ -39,10 +39,11 @@ func (in *Interpreter) frames(state uint64, limit int) (frames []Frame, whole bo
 			frames = append(frames, frame)
 		}
 	}
-	return frames, whole
+	return frames, consistent
 }
 
-// mayBeOutermost tells a thread's first frame from one that has returned or yielded, which has no caller either.
+// mayBeOutermost reports whether a frame with this status can be a thread's first. A frame that has returned or yielded has no
+// caller either, so a chain that ends in one is incomplete.
 func (l *layout) mayBeOutermost(status byte) bool {
 	const executing, ownedByThread = 0, 0
 	switch l.Minor {
@@ -55,31 +56,31 @@ func (l *layout) mayBeOutermost(status byte) bool {
 }
 
 func (in *Interpreter) frame(at uint64) (frame Frame, ok bool) {
-	l, v := &in.layout, in.memory
-	code := v.Word(at+l.Code) &^ 3 // 3.14 keeps flags in a reference
-	if v.Word(code+objectType) != in.codeType {
+	l, mem := &in.layout, in.memory
+	code := mem.Word(at+l.Code) &^ 3 // 3.14 keeps flags in a reference
+	if mem.Word(code+objectType) != in.codeType {
 		return frame, false
 	}
-	lines := v.Word(code + l.Lines)
-	size := v.Word(lines + objectLength)
+	lines := mem.Word(code + l.Lines)
+	size := mem.Word(lines + objectLength)
 	if size > maxLineTable {
 		size = 0
 	}
-	table, first := v.Bytes(lines+bytesData, int(size)), v.Int(code+l.FirstLine)
+	table, first := mem.Bytes(lines+bytesData, int(size)), mem.Int(code+l.FirstLine)
 	if l.Minor == 10 {
-		frame.Line = lineByPairs(table, first, v.Int(at+l.Instruction))
+		frame.Line = lineByPairs(table, first, mem.Int(at+l.Instruction))
 	} else {
-		instruction := int(v.Word(at+l.Instruction)-code-l.Bytecode) / 2
-		if instruction < -1 || instruction > int(v.Word(code+objectLength)) {
+		instruction := int(mem.Word(at+l.Instruction)-code-l.Bytecode) / 2
+		if instruction < -1 || instruction > int(mem.Word(code+objectLength)) {
 			return frame, false
 		}
 		frame.Line = lineByLocations(table, first, instruction)
 	}
-	frame.Function, frame.File = in.readString(v.Word(code+l.Name)), in.readString(v.Word(code+l.File))
+	frame.Function, frame.File = in.readString(mem.Word(code+l.Name)), in.readString(mem.Word(code+l.File))
 	return frame, frame.Function != ""
 }
 
-// readString returns a str, or "" if it is not a plain one.
+// readString returns the text of a str object, or "" if it does not have the compact form.
 func (in *Interpreter) readString(object uint64) string {
 	const compact, ascii = 1 << 5, 1 << 6
 	state, length := in.memory.Int(object+stringState), int(min(in.memory.Word(object+objectLength), maxText))

@@ -6,11 +6,11 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/stackreader/addrspace"
 )
 
-// These hold in every version that is read.
+// These offsets and values are the same in all supported versions.
 const (
 	objectType, objectLength = 8, 16
 	bytesData, stringState   = 32, 32
-	// firstInternalOwner and those above it own frames that the interpreter makes for itself.
+	// From 3.12 on, a frame whose owner is at least firstInternalOwner is the interpreter's own, and is not a call.
 	firstInternalOwner = 3
 )
 
@@ -26,7 +26,9 @@ type layout struct {
 	ASCIIData, WideData                            uint64
 }
 
-func layoutOf(minor int, view *addrspace.Memory, runtime uint64) (layout, error) {
+// layoutOf returns the layout of Python 3.minor. From 3.13 on, the interpreter publishes its offsets in a table, so the numbers
+// here are positions in that table.
+func layoutOf(minor int, mem *addrspace.Memory, runtime uint64) (layout, error) {
 	switch minor {
 	case 10:
 		return layout{
@@ -51,24 +53,25 @@ func layoutOf(minor int, view *addrspace.Memory, runtime uint64) (layout, error)
 			Minor: 13, FirstInterpreter: 40, NextInterpreter: 64, FirstThread: 72, GILHolder: 144, GILLocked: 136,
 			NextThread: 168, ThreadID: 200, Frame: 184, Caller: 232, Code: 240, Instruction: 248, Status: 264,
 			File: 280, Name: 288, FirstLine: 312, Lines: 304, Bytecode: 344, ASCIIData: 560,
-		}.resolveDebugOffsets(view, runtime)
+		}.resolveDebugOffsets(mem, runtime)
 	case 14:
 		return layout{
 			Minor: 14, FirstInterpreter: 40, NextInterpreter: 64, FirstThread: 72, GILHolder: 152, GILLocked: 144,
 			NextThread: 192, ThreadID: 224, Frame: 208, Caller: 256, Code: 264, Instruction: 272, Status: 288,
 			File: 320, Name: 328, FirstLine: 352, Lines: 344, Bytecode: 384, ASCIIData: 640,
-		}.resolveDebugOffsets(view, runtime)
+		}.resolveDebugOffsets(mem, runtime)
 	}
 	return layout{}, errors.New("gorun reads Python 3.10 to 3.14")
 }
 
-// resolveDebugOffsets takes each offset as a place in _Py_DebugOffsets, with which the runtime starts, and returns what stands there.
-func (l layout) resolveDebugOffsets(view *addrspace.Memory, runtime uint64) (layout, error) {
+// resolveDebugOffsets replaces each position in _Py_DebugOffsets, the table at the start of _PyRuntime, with the offset that is
+// stored there.
+func (l layout) resolveDebugOffsets(mem *addrspace.Memory, runtime uint64) (layout, error) {
 	const cookie, freeThreaded = "xdebugpy", 16
-	if string(view.Bytes(runtime, len(cookie))) != cookie {
+	if string(mem.Bytes(runtime, len(cookie))) != cookie {
 		return l, errors.New("its interpreter has not started, or is of an unknown kind")
 	}
-	if view.Word(runtime+freeThreaded) != 0 {
+	if mem.Word(runtime+freeThreaded) != 0 {
 		return l, errors.New("gorun does not read free-threaded builds")
 	}
 	for _, field := range []*uint64{
@@ -76,8 +79,8 @@ func (l layout) resolveDebugOffsets(view *addrspace.Memory, runtime uint64) (lay
 		&l.NextThread, &l.ThreadID, &l.Frame, &l.Caller, &l.Code, &l.Instruction, &l.Status,
 		&l.File, &l.Name, &l.FirstLine, &l.Lines, &l.Bytecode, &l.ASCIIData,
 	} {
-		*field = view.Word(runtime + *field)
+		*field = mem.Word(runtime + *field)
 	}
 	l.WideData = l.ASCIIData + 16
-	return l, view.Err()
+	return l, mem.Err()
 }

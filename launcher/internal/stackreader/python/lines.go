@@ -1,6 +1,7 @@
 package python
 
-// lineByPairs reads the line table of 3.10: pairs of a count of bytes and a change of line.
+// lineByPairs returns the line of an instruction in 3.10, given the function's first line. Each entry of the table is a count
+// of bytes and a change of line.
 func lineByPairs(table []byte, line, instruction int) int {
 	const noLine = -128
 	if instruction < 0 {
@@ -19,8 +20,8 @@ func lineByPairs(table []byte, line, instruction int) int {
 	return 0
 }
 
-// lineByLocations reads the table of later versions. Only an entry's first byte has the top bit,
-// and holds the entry's form and its count of instructions.
+// lineByLocations does the same for later versions. Only the first byte of an entry has its top bit set. That byte holds the
+// entry's form and its count of instructions.
 func lineByLocations(table []byte, line, instruction int) int {
 	const sameLine, twoLinesOn, noColumns, long = 10, 12, 13, 14
 	if instruction < 0 {
@@ -37,14 +38,15 @@ func lineByLocations(table []byte, line, instruction int) int {
 		case form == noColumns || form == long:
 			line += signedNumber(table[i+1:])
 		}
-		if end += int(first&7) + 1; instruction < end {
+		end += int(first&7) + 1
+		if instruction < end {
 			return line
 		}
 	}
 	return 0
 }
 
-// signedNumber reads groups of six bits, the lowest first, of which the very lowest is the sign.
+// signedNumber decodes a number that is stored in groups of six bits, the lowest first. Its lowest bit is the sign.
 func signedNumber(data []byte) int {
 	value := 0
 	for i, group := range data[:min(len(data), 6)] {

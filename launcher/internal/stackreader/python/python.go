@@ -11,9 +11,9 @@ import (
 )
 
 const (
-	// maxAttempts is how often a read is tried. The interpreter goes on meanwhile, and may free what is being read.
+	// maxAttempts is how often a read is tried. The interpreter keeps running, and may free what is being read.
 	maxAttempts = 10
-	// maxStates bounds the interpreters and threads together.
+	// maxStates limits the number of interpreter and thread states that are followed, in case their lists form a cycle.
 	maxStates = 4096
 )
 
@@ -34,7 +34,7 @@ type Interpreter struct {
 	memory   *addrspace.Memory
 }
 
-// A Thread is a thread that Python knows.
+// A Thread is a thread for which the interpreter has a state.
 type Thread struct {
 	ID       int // the kernel's, as the process's own namespace numbers it
 	LibcID   int // the same id according to glibc, which corrects it after a fork; meaningless with another C library
@@ -58,7 +58,7 @@ func Find(space *addrspace.Space) (*Interpreter, error) {
 		return nil, err
 	}
 	in := &Interpreter{File: home, runtime: symbols["_PyRuntime"], codeType: symbols["PyCode_Type"], memory: space.Memory()}
-	minor := 10 // which brought Py_NewRef, while 3.11 brought Py_Version
+	minor := 10 // Py_Version exists from 3.11 on, and Py_NewRef from 3.10 on.
 	switch {
 	case in.codeType == 0:
 		return nil, ErrAbsent
@@ -70,7 +70,8 @@ func Find(space *addrspace.Space) (*Interpreter, error) {
 		return nil, errors.New("its Python is older than 3.10, the first that gorun reads")
 	}
 	in.Version = fmt.Sprintf("3.%d", minor)
-	if in.layout, err = layoutOf(minor, in.memory, in.runtime); err != nil {
+	in.layout, err = layoutOf(minor, in.memory, in.runtime)
+	if err != nil {
 		return nil, fmt.Errorf("it runs Python %s, and %w", in.Version, err)
 	}
 	return in, nil
@@ -79,7 +80,7 @@ func Find(space *addrspace.Space) (*Interpreter, error) {
 // Threads returns the threads that are in Python code, the newest first, with at most limit frames each.
 func (in *Interpreter) Threads(ctx context.Context, limit int) ([]Thread, error) {
 	var all, inPython []Thread
-	if !in.retry(func() (whole bool) { all, whole = in.listThreads(); return whole }) {
+	if !in.retry(func() (consistent bool) { all, consistent = in.listThreads(); return consistent }) {
 		return nil, errInconsistent
 	}
 	for _, t := range all {
@@ -97,13 +98,14 @@ func (in *Interpreter) Threads(ctx context.Context, limit int) ([]Thread, error)
 	return inPython, nil
 }
 
-// confirmedFrames returns the calls that two readings share. One alone may join calls that were made at different times.
+// confirmedFrames reads a stack twice, and returns the calls that both readings have. A single reading could join calls that
+// were made at different times.
 func (in *Interpreter) confirmedFrames(state uint64, limit int) ([]Frame, error) {
 	var earlier, later []Frame
 	readings := 0
 	confirmed := in.retry(func() bool {
-		frames, whole := in.frames(state, limit)
-		if in.memory.Err() != nil || !whole {
+		frames, consistent := in.frames(state, limit)
+		if in.memory.Err() != nil || !consistent {
 			return false
 		}
 		earlier, later, readings = later, frames, readings+1
@@ -115,21 +117,23 @@ func (in *Interpreter) confirmedFrames(state uint64, limit int) ([]Frame, error)
 	return commonOuterFrames(earlier, later), nil
 }
 
-// commonOuterFrames returns the outer frames of b that a has too, down to the first that has moved to another line.
+// commonOuterFrames returns the outer frames that a and b share, up to and including the first one whose line differs.
 func commonOuterFrames(a, b []Frame) []Frame {
 	i, j := len(a), len(b)
 	for i > 0 && j > 0 && a[i-1].Function == b[j-1].Function && a[i-1].File == b[j-1].File {
-		if i, j = i-1, j-1; a[i].Line != b[j].Line {
+		i, j = i-1, j-1
+		if a[i].Line != b[j].Line {
 			break
 		}
 	}
 	return b[j:]
 }
 
-// retry repeats a read, on fresh memory, until it makes sense.
-func (in *Interpreter) retry(read func() (whole bool)) bool {
+// retry repeats a read, each time with an empty cache, until its result is consistent. It reports whether it succeeded.
+func (in *Interpreter) retry(read func() (consistent bool)) bool {
 	for range maxAttempts {
-		if whole := read(); in.memory.Err() == nil && whole {
+		consistent := read()
+		if in.memory.Err() == nil && consistent {
 			return true
 		}
 		in.memory = in.memory.Fresh()
@@ -137,7 +141,7 @@ func (in *Interpreter) retry(read func() (whole bool)) bool {
 	return false
 }
 
-func (in *Interpreter) listThreads() (threads []Thread, whole bool) {
+func (in *Interpreter) listThreads() (threads []Thread, consistent bool) {
 	l, v, left := &in.layout, in.memory, maxStates
 	for interpreter := v.Word(in.runtime + l.FirstInterpreter); interpreter != 0 && left > 0; interpreter = v.Word(interpreter + l.NextInterpreter) {
 		left--
@@ -172,10 +176,10 @@ func (in *Interpreter) threadIDs(state uint64) (id, libcID int) {
 	if runtime.GOARCH == "arm64" {
 		idInPthread = 0xd0
 	}
-	// This read fails for a thread that has exited. It uses another view, so that the list does not count as torn.
+	// This read fails for a thread that has exited. It uses another cache, so that the error does not discard the list.
 	fromLibc := func(pthread uint64) int { return in.memory.Fresh().Int(pthread + idInPthread) }
 	field := state + in.layout.ThreadID
-	if in.layout.Minor == 10 { // which has only the pthread_t
+	if in.layout.Minor == 10 { // This version stores only the pthread_t. Later ones store it just before the id.
 		id = fromLibc(in.memory.Word(field))
 		return id, id
 	}
