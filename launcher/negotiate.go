@@ -2,6 +2,7 @@ package launcher
 
 import (
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -118,7 +119,7 @@ func (n *negotiation) claim(plan *mapping.Plan) (bool, error) {
 		return true, nil
 	}
 	var hosts []*pool.Host
-	var wants []wire.Down
+	var wants []wire.Claim
 	for i, h := range n.hosts {
 		c := plan.Hosts[i].Claim()
 		if len(c.GPUs) == 0 && c.CPUs.IsEmpty() {
@@ -138,8 +139,13 @@ func (n *negotiation) claim(plan *mapping.Plan) (bool, error) {
 		return false, err
 	}
 	var problems findings
+	busy := n.request.Policy.GPUBusy
 	for i, answer := range answers {
-		if answer.Problem != "" {
+		switch {
+		case answer.Problem == "":
+		case len(wants[i].GPUs) > 0 && busy != mapping.GPUBusyAvoid && busy != mapping.GPUBusyIgnore:
+			return false, fmt.Errorf("%v: cannot claim its GPUs (%s), so another job could be given them too; --gpu-busy avoid runs without a claim", hosts[i], answer.Problem)
+		default:
 			problems.add(hosts[i], "other jobs may take the same GPUs and cores, as gorun cannot claim them: "+answer.Problem)
 		}
 	}
