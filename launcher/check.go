@@ -33,13 +33,21 @@ func check(ctx context.Context, job Job, view func(*checkup) []byte) error {
 	if job.Offline {
 		return errors.New("a check contacts every host, so it cannot be made offline; use `gorun map --offline` to see the plan")
 	}
-	job.Stage = nil
 	return inSession(ctx, job, func(s *session) error {
 		hosts, err := s.job.Placement.AllHosts()
 		if err != nil {
 			return err
 		}
 		s.setup.WantAddresses = true
+		if len(s.setup.Programs) > 0 { // whether they can run depends on the files that are sent
+			if err := addStagedFiles(s.ctx, &s.setup, s.job.Stage); err != nil {
+				if s.ctx.Err() != nil {
+					return s.interruption()
+				}
+				return err
+			}
+			defer s.tellOfResults()
+		}
 		reached, err := s.greet(hosts, 0)
 		if err != nil {
 			return err

@@ -168,6 +168,9 @@ func (c *programChecker) examine(uses []programUse) ([]wire.Code, error) {
 	ctx, cancel := context.WithTimeoutCause(s.ctx, s.job.ConnectTimeout, errors.New("its agent cannot look at the program; a file server may be stuck there"))
 	defer cancel()
 	reports, errs := pool.AskAll[wire.Code](ctx, hosts, func(i int) wire.Down { return wire.Examine{Programs: uses[i].programs} })
+	if s.ctx.Err() != nil {
+		return nil, s.interruption()
+	}
 	var firstLoss error
 	for i, err := range errs {
 		if err != nil {
@@ -180,33 +183,24 @@ func (c *programChecker) examine(uses []programUse) ([]wire.Code, error) {
 
 // judge finds the first problem of each host in its report.
 func (c *programChecker) judge(uses []programUse, reports []wire.Code) (hostProblems, []*fileCopies, error) {
-	type verdict struct {
-		problems hostProblems
-		files    []*fileCopies
-	}
-	// This reads the launcher's own files, whose server may be stuck.
-	judged := make(chan verdict, 1)
-	go func() {
-		problems := hostProblems{}
+	s := c.session
+	problems := readOwnCopy(s, s.setup.Dir, func() hostProblems {
+		missing := hostProblems{}
 		for i, use := range uses {
 			if problem := c.missingPart(use, reports[i]); problem.Status != 0 {
-				problems[use.host] = problem
+				missing[use.host] = problem
 			}
 		}
-		var files []*fileCopies
-		if !c.session.job.AllowDifferentPrograms {
-			files = c.compare(uses, reports, problems)
-		}
-		judged <- verdict{problems, files}
-	}()
-	select {
-	case v := <-judged:
-		if c.session.ctx.Err() == nil {
-			return v.problems, v.files, nil
-		}
-	case <-c.session.ctx.Done():
+		return missing
+	})
+	var files []*fileCopies
+	if s.ctx.Err() == nil && !s.job.AllowDifferentPrograms {
+		files = c.compare(uses, reports, problems)
 	}
-	return nil, nil, c.session.interruption()
+	if s.ctx.Err() != nil {
+		return nil, nil, s.interruption()
+	}
+	return problems, files, nil
 }
 
 // missingPart returns a problem if a host lacks an environment, a program, a directory or a script that it needs.
@@ -226,13 +220,9 @@ func (c *programChecker) missingPart(use programUse, report wire.Code) wire.Prob
 	for _, file := range report.Files {
 		present[file.CodeName] = true
 	}
-	home, _ := os.UserHomeDir()
 	for _, p := range use.programs {
-		// A host's home directory is the counterpart of this one's, wherever it is.
-		if here := c.command(p); report.NoDir && p.Dir == "" && here.WorkDir != "" && here.WorkDir != home {
-			if name := here.FileInWorkDir(); name != "" {
-				return refusedFor("there is no directory %s, and the command names %q in it; send the files with --stage, or choose a directory with --wdir", here.WorkDir, name)
-			}
+		if name := c.nameInMissingDir(use.host, p, report); name != "" {
+			return refusedFor("there is no directory %s, and the command names %q in it; send the files with --stage, or choose a directory with --wdir", c.session.setup.Dir, name)
 		}
 		for _, word := range code.Words(p.Args) {
 			if word.Required && !present[wire.CodeName{Dir: p.Dir, Name: word.Name}] {
@@ -241,6 +231,17 @@ func (c *programChecker) missingPart(use programUse, report wire.Code) wire.Prob
 		}
 	}
 	return wire.Problem{}
+}
+
+// nameInMissingDir returns a word of a command that would lead to the wrong file on a host that lacks gorun's directory, or "".
+func (c *programChecker) nameInMissingDir(h *pool.Host, p wire.Program, report wire.Code) string {
+	dir := c.session.setup.Dir
+	home, _ := os.UserHomeDir()
+	// A host's home directory is the counterpart of this one's, wherever it is. Once ranks have run, files may be their own.
+	if !report.NoDir || p.Dir != "" || dir == "" || dir == home || c.used[h] {
+		return ""
+	}
+	return cmp.Or(c.command(p).FileInWorkDir(), report.NameInHome)
 }
 
 // command returns a program as it would run on the launcher's host.

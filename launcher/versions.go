@@ -50,7 +50,9 @@ func (c *programChecker) compare(uses []programUse, reports []wire.Code, problem
 		const remedy = "copy it there, send it with --stage, or add --allow-different-programs"
 		holder := c.describeCopy(file)
 		for _, h := range file.lacking {
-			problems[h] = cmp.Or(problems[h], refusedFor("%q not found, so nothing matches %s; %s", file.name.Name, holder, remedy))
+			if file.own != nil { // otherwise the word may name something that a program wrote on some hosts
+				problems[h] = cmp.Or(problems[h], refusedFor("%q not found, although %s has it; %s", file.name.Name, c.session.job.Placement.ThisHost, remedy))
+			}
 		}
 		for _, other := range file.onHosts {
 			if other.version != file.right.version {

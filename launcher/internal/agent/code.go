@@ -20,6 +20,11 @@ func (a *agent) examine(programs []wire.Program) wire.Code {
 	}
 	found := code.Examine(commands)
 	found.NoDir = missing
+	for _, c := range commands {
+		if missing && c.Dir == "" {
+			found.NameInHome = cmp.Or(found.NameInHome, c.FileInWorkDir())
+		}
+	}
 	return found
 }
 
@@ -42,6 +47,3 @@ func (a *agent) ranksEnv() environ.Env {
 	name, _ := os.Hostname()
 	return environ.Merge(environ.OfHost(os.Environ(), a.setup.DropInherited), a.setup.Env, name == a.setup.Host)
 }
-
-// find looks for a program.
-var find = code.Find

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/gorun-hpc/gorun/launcher/internal/code"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 	"github.com/gorun-hpc/gorun/launcher/internal/wireup"
 )
@@ -100,7 +101,7 @@ func (m mpiAgent) RequestSpawn(request wire.Spawn) {
 		if command.Args[0] == parent.args[0] {
 			command.Staged = parent.asked.Staged
 		}
-		if path, err := find(command.Args[0], cmp.Or(command.Dir, parent.dir), command.Path); command.Path != "" && err == nil {
+		if path, err := code.Find(command.Args[0], cmp.Or(command.Dir, parent.dir), command.Path); command.Path != "" && err == nil {
 			command.Args[0] = path
 		}
 	}

@@ -61,7 +61,7 @@ func (c Command) searchesPath(word Word) bool {
 		return true
 	}
 	path, err := Find(word.Name, c.WorkDir, c.Getenv("PATH"))
-	if err != nil || isSystem(path) || word.role == script && filepath.Ext(path) == ".py" {
+	if err != nil || isSystem(path) || word.Required { // then the command names the interpreter
 		return false
 	}
 	start := firstLine(path)

@@ -174,6 +174,9 @@ func TestFileInAMissingDirectoryIsRefused(t *testing.T) {
 	for _, line := range [][]string{{"./train.sh"}, {"dd", "if=/dev/null", "of=result.txt"}, {"sh", "-c", "echo ran | tee result.txt"}} {
 		s.gorun(append([]string{"-H", "node1,node2"}, line...)...).refused("node2: there is no directory "+s.dir, "--stage", "--wdir")
 	}
+	s.gorun("check", "-H", "node2", "--stage", "train.sh", "./train.sh").begin().ends(0)
+	s.on("head", `rm result.txt`)
+	s.gorun("-H", "node2", "sh", "-c", "echo lost >result.txt").refused(`names "result.txt"`)
 	s.gorun("check", "-H", "node2", "./train.sh").failsCheck("node2: there is no directory")
 	if text, _ := os.ReadFile(filepath.Join(s.cluster.Home, "result.txt")); string(text) != "kept\n" {
 		t.Errorf("~/result.txt holds %q", text)

@@ -13,6 +13,8 @@ type Code struct {
 	MissingEnvironments []string
 	// NoDir says that the host lacks the launcher's directory, so that ranks with no Dir start elsewhere.
 	NoDir bool
+	// NameInHome is then a word of a command that names a file in the directory where they start instead, if one does.
+	NameInHome string
 }
 
 // A CodeName is a file as a command line names it. It means the same on every host.
