@@ -174,7 +174,7 @@ func TestHeavySampleNamesTheStraggler(t *testing.T) {
 	testenv.Heavy(t)
 	command, s := mpi4py(t), overSSH(t)
 	j := s.gorun(slices.Concat([]string{threeRanks}, command, []string{"straggle"})...).begin().await("begins", 3)
-	text := j.awaitStatus(`^rank 2 on node2 (never waited in|waited in only \d+% of) \d+ looks, being mostly in augment .*; ranks 0-1 waited`, "--sample", "2s")
+	text := j.awaitStatus(`^rank 2 on node2 (never waited in|waited in only \d+% of) \d+ inspections, being mostly in augment .*; ranks 0-1 waited`, "--sample", "2s")
 	wantMatch(t, text, `^\d+% +rank 0 on node1 +Allreduce$`)
 	wantMatch(t, j.askStatus("--sample", "0.2", "--format", "json"), `"waiting": [\d.]+`, `"looks": [1-9]`)
 	j.interrupt()

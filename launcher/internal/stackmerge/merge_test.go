@@ -115,14 +115,14 @@ func TestSample(t *testing.T) {
 	for _, most := range []wire.RankReport{reducing, reducing, reducing, crunches} {
 		sample.Add(Merge(job(512, most, loading)))
 	}
-	want := "rank 2 on node0 never waited in 4 looks, being mostly in read_shard (data.py:41); ranks 0-1,3-511 waited 75% of the time"
+	want := "rank 2 on node0 never waited in 4 inspections, being mostly in read_shard (data.py:41); ranks 0-1,3-511 waited 75% of the time"
 	if sample.Sentence() != want || strings.Count(sample.Table(), "\n") != 3 {
 		t.Errorf("got:\n%s\n%s", sample.Sentence(), sample.Table())
 	}
 	for range 2 {
 		sample.Add(Merge(job(512, reducing, reducing)))
 	}
-	if got := sample.Sentence(); !strings.HasPrefix(got, "rank 2 on node0 waited in only 33% of 6 looks") {
+	if got := sample.Sentence(); !strings.HasPrefix(got, "rank 2 on node0 waited in only 33% of 6 inspections") {
 		t.Errorf("got %q", got)
 	}
 }

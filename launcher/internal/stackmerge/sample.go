@@ -96,13 +96,13 @@ func (s *Sample) Stragglers() []int {
 func (s *Sample) Sentence() string {
 	slow, delayed := s.stragglers()
 	if slow == nil {
-		return fmt.Sprintf("no rank stands out in %d looks", s.Inspections)
+		return fmt.Sprintf("no rank stands out in %d inspections", s.Inspections)
 	}
 	how := "never waited in"
 	if slices.ContainsFunc(slow, func(t *tally) bool { return t.waited > 0 }) {
 		how = "waited in only " + formatShares(slow) + " of"
 	}
-	return fmt.Sprintf("%s %s %d looks, being mostly in %s; %s waited %s of the time",
+	return fmt.Sprintf("%s %s %d inspections, being mostly in %s; %s waited %s of the time",
 		nameRanks(ranksOf(slow), true), how, s.Inspections, commonestLocation(slow), nameRanks(ranksOf(delayed), false), formatShares(delayed))
 }
 
