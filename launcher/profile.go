@@ -13,6 +13,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/internal/profile"
 	"github.com/gorun-hpc/gorun/internal/userfile"
+	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 	"github.com/gorun-hpc/gorun/launcher/internal/pool"
 	"github.com/gorun-hpc/gorun/launcher/internal/timeline"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
@@ -93,7 +94,7 @@ func (p *profiler) finish(s *session) error {
 }
 
 func (p *profiler) gather(s *session) []timeline.Host {
-	ctx, cancel := context.WithTimeoutCause(context.Background(), profilePatience, fmt.Errorf("it did not send them within %v", profilePatience))
+	ctx, cancel := jobclock.WithTimeoutCause(context.Background(), profilePatience, fmt.Errorf("it did not send them within %v", profilePatience))
 	defer cancel()
 	asked := slices.SortedFunc(maps.Keys(p.hosts), func(a, b *pool.Host) int { return a.Number - b.Number })
 	hosts := make([]timeline.Host, len(asked))

@@ -12,6 +12,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/internal/userfile"
 	"github.com/gorun-hpc/gorun/launcher/internal/code"
+	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 	"github.com/gorun-hpc/gorun/launcher/internal/pool"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
@@ -133,7 +134,7 @@ func (s *session) tellOfResults() {
 	hosts := slices.DeleteFunc(slices.Clone(s.pool.Hosts()), func(h *pool.Host) bool {
 		return h.Description() == nil || h.Description().WorkDir == "" || !s.programs.used[h]
 	})
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(s.ctx), resultsTimeout)
+	ctx, cancel := jobclock.WithTimeout(context.WithoutCancel(s.ctx), resultsTimeout)
 	defer cancel()
 	answers, errs := pool.AskAll[wire.Results](ctx, hosts, func(int) wire.Down { return wire.FindResults{} })
 	var notes findings

@@ -121,7 +121,8 @@ func TestFiltersFinishAfterAFailure(t *testing.T) {
 	})
 }
 
-func TestFilterThatNeverEndsIsTerminated(t *testing.T) {
+func TestHeavyFilterThatNeverEndsIsTerminated(t *testing.T) {
+	testenv.Heavy(t)
 	t.Parallel()
 	j := rehearsal(t).bash(`exec > >(echo ready >&2; exec sleep 1000); `+awaitGo+`exit 3`, "--grace", forever)
 	j.begin().await("ready", 6).release().want(3)

@@ -73,7 +73,7 @@ func TestHeavySoak(t *testing.T) {
 	// A rank and all its descendants hold its lock.
 	script := `exec 9>lock$GORUN_RANK; flock -n 9 || echo overlap; ` + escapees + "exec " + s.testRank() + " loop 200"
 	launch := func(flags ...string) *job {
-		return s.script(script, append(flags, "--heartbeat-timeout", shortTimeout.String(), "--connect-timeout", "5s", "--grace", "1s", "--report=report.json")...)
+		return s.script(script, append(flags, "--heartbeat-timeout", shortTimeout.String(), "--connect-timeout", "5s", "--grace", "1s", "--leftovers=end", "--report=report.json")...)
 	}
 	launch().begin().want(0) // and warms the caches
 	// A job's length depends on the machine, so moments are fractions of one that is left alone.

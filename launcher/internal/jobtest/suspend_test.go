@@ -33,6 +33,13 @@ func TestHeavySuspendedTimeCountsForNoLimit(t *testing.T) {
 			s.cluster.StartSSH(t, "node2")
 			j.signal(syscall.SIGCONT).want(0)
 		},
+		"login that the host gives up": func(t *testing.T) {
+			s := overSSH(t)
+			client := s.write("client", "#!/bin/sh\n[ -e tried ] || { touch tried; "+awaitGo+"exit 1; }\nexec ssh \"$@\"\n", 0o755)
+			j := s.gorun("-H", "node2", "-mca", "plm_rsh_agent", client, "true").begin()
+			eventually(func() bool { _, err := os.Stat(s.dir + "/tried"); return err == nil })
+			j.suspendFor(0).release().signal(syscall.SIGCONT).want(0)
+		},
 		"timeout": func(t *testing.T) {
 			j := rehearsal(t).script("echo ready; "+awaitGo, "--timeout", limit).begin().await("ready", 6)
 			j.suspendFor(longer).signal(syscall.SIGCONT).release().want(0)
@@ -63,13 +70,39 @@ func TestSuspendedRanksNeverRunAgainWithoutGorun(t *testing.T) {
 	t.Parallel()
 	s := rehearsal(t)
 	j := s.script(`trap 'touch stale; exit' TERM; sleep 1000 & echo ready; wait`, "--grace", forever).begin().await("ready", 6).suspendFor(0)
+	s.awaitStoppedShells()
+	j.signal(syscall.SIGKILL).want(137)
+	s.wantNoStaleRank()
+}
+
+func TestHeavyHostCutOffWhileSuspendedNeverResumesItsRanks(t *testing.T) {
+	testenv.Heavy(t)
+	t.Parallel()
+	s := overSSH(t)
+	const script = `[ $GORUN_ATTEMPT = 0 ] || exit 0
+		[ $GORUN_HOST != node2 ] || trap 'touch stale; exit' CONT TERM; sleep 1000 & echo ready; wait`
+	j := s.script(script, "-n=4", "--spares", "--max-restarts=1", "--heartbeat-timeout", shortTimeout.String(), "--grace=1s")
+	j.begin().await("ready", 4).suspendFor(0)
+	s.awaitStoppedShells()
+	s.cluster.Cut(t, "node2")
+	j.signal(syscall.SIGCONT).ends(0, "host node2 was lost")
+	s.cluster.Restore(t, "node2") // the order to resume is still on its way
+	s.wantNothingLeft()
+	s.wantNoStaleRank()
+}
+
+func (s *site) awaitStoppedShells() {
+	s.Helper()
 	for _, p := range s.processes() {
-		if strings.HasPrefix(p.args, "sh ") && !eventually(func() bool { return procField(p.pid, "State") == "T" }) {
-			t.Fatalf("%v did not stop", p)
+		if strings.HasPrefix(p.args, "sh -c") && !eventually(func() bool { return procField(p.pid, "State") == "T" }) {
+			s.Fatalf("%v did not stop", p)
 		}
 	}
-	j.signal(syscall.SIGKILL).want(137)
+}
+
+func (s *site) wantNoStaleRank() {
+	s.Helper()
 	if _, err := os.Stat(s.dir + "/stale"); err == nil {
-		t.Error("a rank ran its TERM handler")
+		s.Error("a suspended rank ran again")
 	}
 }

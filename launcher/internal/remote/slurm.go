@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/gorun-hpc/gorun/hostfile"
+	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 	"github.com/gorun-hpc/gorun/launcher/internal/remote/slurm"
 )
 
@@ -45,7 +46,7 @@ func (d *Dialer) Expect(hosts []hostfile.Host) {
 func (d *Dialer) slurmJob() (*slurm.Job, error) {
 	a := &d.allocation
 	a.reading.Do(func() {
-		ctx, cancel := context.WithTimeout(context.Background(), d.opts.ConnectTimeout)
+		ctx, cancel := jobclock.WithTimeout(context.Background(), d.opts.ConnectTimeout)
 		defer cancel()
 		if a.job, a.err = slurm.ReadJob(ctx); a.err != nil {
 			return
