@@ -65,7 +65,10 @@ func (p *preparer) prepare(request supervisor.Prepare) (supervisor.Prepared, err
 }
 
 func (p *preparer) launch(job *Job, placed placement, attempt int) *launch {
-	return &launch{out: p.session.out, job: job, placement: placed, active: placed.active(), attempt: attempt, name: p.name, slots: p.slots}
+	return &launch{
+		out: p.session.out, job: job, programs: p.session.setup.Programs,
+		placement: placed, active: placed.active(), attempt: attempt, name: p.name, slots: p.slots,
+	}
 }
 
 func (p *preparer) planFirst() (err error) {

@@ -48,21 +48,38 @@ func (c *programChecker) jobUse(h *pool.Host, indexes []int) programUse {
 	use := programUse{host: h}
 	for _, i := range indexes {
 		use.programs = append(use.programs, c.session.setup.Programs[i])
-		use.problem = cmp.Or(use.problem, h.Description().Programs[i])
+		if known := h.Description().Programs; i < len(known) {
+			use.problem = cmp.Or(use.problem, known[i])
+		}
 	}
 	return use
 }
 
 // anyUse describes hosts that may be given any of the job's programs.
 func (c *programChecker) anyUse(hosts []*pool.Host) (uses []programUse) {
+	programs := c.session.setup.Programs
+	if len(programs) > wire.MaxSetupPrograms {
+		programs = withDistinctCode(programs)
+	}
 	for _, h := range hosts {
-		use := programUse{host: h, programs: c.session.setup.Programs}
+		use := programUse{host: h, programs: programs}
 		for _, problem := range h.Description().Programs {
 			use.problem = cmp.Or(use.problem, problem)
 		}
 		uses = append(uses, use)
 	}
 	return uses
+}
+
+// withDistinctCode keeps the first of the programs that need the same files and differ only in their other arguments.
+func withDistinctCode(programs []wire.Program) []wire.Program {
+	seen := map[string]bool{}
+	return slices.DeleteFunc(slices.Clone(programs), func(p wire.Program) bool {
+		key := fmt.Sprintf("%q %q %q %v", p.Dir, p.Env, p.Args[0], code.Words(p.Args))
+		repeated := seen[key]
+		seen[key] = true
+		return repeated
+	})
 }
 
 // placedUses describes the hosts that have ranks. use is given the indexes of a host's programs.
@@ -85,7 +102,8 @@ func (c *programChecker) admit(placed placement) error {
 	uses := placedUses(placed, c.jobUse)
 	var warnings findings
 	for _, use := range uses {
-		if warning := use.host.Description().Warning; warning != "" && !c.used[use.host] {
+		usesDefaultDir := slices.ContainsFunc(use.programs, func(p wire.Program) bool { return p.Dir == "" })
+		if warning := use.host.Description().Warning; warning != "" && usesDefaultDir && !c.used[use.host] {
 			warnings.add(use.host, warning)
 		}
 	}
@@ -141,7 +159,7 @@ func (c *programChecker) problems(uses []programUse) (hostProblems, error) {
 // It asks them if those reports may be out of date, and before it refuses anything, as a shared file may just have been saved.
 func (c *programChecker) check(uses []programUse) (hostProblems, []*fileCopies, error) {
 	reports := make([]wire.Code, len(uses))
-	current := len(c.used) == 0 && time.Since(c.session.began) < readyLifetime && len(c.session.setup.Programs) <= wire.MaxExaminedPrograms
+	current := len(c.used) == 0 && time.Since(c.session.began) < readyLifetime && len(c.session.setup.Programs) <= wire.MaxSetupPrograms
 	if current {
 		for i, use := range uses {
 			reports[i] = use.host.Description().Code
@@ -213,8 +231,8 @@ func (c *programChecker) missingPart(use programUse, report wire.Code) wire.Prob
 			}
 		}
 	}
-	if use.problem.Status != 0 {
-		return use.problem
+	if problem := cmp.Or(use.problem, report.Problem); problem.Status != 0 {
+		return problem
 	}
 	present := map[wire.CodeName]bool{}
 	for _, file := range report.Files {

@@ -26,7 +26,8 @@ type launch struct {
 	name        string
 	slots       int
 	lineage     wire.Lineage
-	beside      *mapping.Plan // the ranks that a spawn joins
+	programs    []wire.Program // the job's
+	beside      *mapping.Plan  // the ranks that a spawn joins
 }
 
 func (l *launch) layout() *wire.Layout {
@@ -94,9 +95,22 @@ func (l *launch) step() (step supervisor.Prepared, err error) {
 			rank.Defaults = append(rank.Defaults, hostDefaults...)
 			start.Ranks = append(start.Ranks, rank)
 		}
+		start.Programs = l.unsentPrograms(start.Ranks)
 		step.Starts[self] = start
 	}
 	return step, nil
+}
+
+// unsentPrograms returns the programs of a host's ranks, if the job has too many for every host to have been sent them all.
+func (l *launch) unsentPrograms(ranks []wire.Rank) map[int]wire.Program {
+	if len(l.programs) <= wire.MaxSetupPrograms || l.beside != nil { // a spawn brings its own
+		return nil
+	}
+	programs := map[int]wire.Program{}
+	for _, rank := range ranks {
+		programs[rank.Program] = l.programs[rank.Program]
+	}
+	return programs
 }
 
 func (l *launch) lacksKnownGPU(rank int) bool {

@@ -20,6 +20,11 @@ func (a *agent) examine(programs []wire.Program) wire.Code {
 	}
 	found := code.Examine(commands)
 	found.NoDir = missing
+	if len(a.setup.Programs) == 0 {
+		for _, p := range programs {
+			found.Problem = cmp.Or(found.Problem, a.resolveIn(p, a.host.Load().staged).problem)
+		}
+	}
 	for _, c := range commands {
 		if missing && c.Dir == "" {
 			found.NameInHome = cmp.Or(found.NameInHome, c.FileInWorkDir())

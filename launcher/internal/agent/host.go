@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -89,29 +88,29 @@ func (a *agent) survey(ready *wire.Ready) wire.Problem {
 		found.interfaces = interfaceNames(ready.Addresses)
 	}
 	for _, p := range a.setup.Programs {
-		resolved, warning := a.resolveIn(p, staged)
+		resolved := a.resolveIn(p, staged)
 		found.programs = append(found.programs, resolved)
-		ready.Programs, ready.Warning = append(ready.Programs, resolved.problem), cmp.Or(warning, ready.Warning)
+		ready.Programs = append(ready.Programs, resolved.problem)
+	}
+	if dir, missing := a.defaultDir(staged); missing {
+		ready.Warning = fmt.Sprintf("there is no directory %s, so ranks start in %s", a.setup.Dir, dir)
 	}
 	a.host.Store(found)
-	if len(a.setup.Programs) <= wire.MaxExaminedPrograms {
+	if len(a.setup.Programs) > 0 {
 		ready.Code = a.examine(a.setup.Programs)
 	}
 	return wire.Problem{}
 }
 
 // resolveIn chooses a program's directory, and finds it from there.
-func (a *agent) resolveIn(p wire.Program, staged *workdir.Dir) (_ program, warning string) {
-	dir, missing := p.Dir, false
+func (a *agent) resolveIn(p wire.Program, staged *workdir.Dir) program {
+	dir := p.Dir
 	if dir == "" {
-		dir, missing = a.defaultDir(staged)
-	}
-	if missing {
-		warning = fmt.Sprintf("there is no directory %s, so ranks start in %s", a.setup.Dir, dir)
+		dir, _ = a.defaultDir(staged)
 	}
 	resolved, problem := a.resolve(p, dir, staged)
 	resolved.asked, resolved.args, resolved.problem = p, p.Args, problem
-	return resolved, warning
+	return resolved
 }
 
 func enterable(dir string) error {

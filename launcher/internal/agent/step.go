@@ -34,7 +34,7 @@ func newStep(t *attempt, id int, start wire.Start) (*step, error) {
 		return nil, fmt.Errorf("reading the plan: %w", err)
 	}
 	layout.Ports = t.agent.setup.Ports
-	s := &step{id: id, agent: t.agent, attempt: t, host: t.agent.hostFor(start.Spawned), layout: layout, byID: map[int]*rank{}, input: newInput()}
+	s := &step{id: id, agent: t.agent, attempt: t, host: t.agent.hostFor(start, layout), layout: layout, byID: map[int]*rank{}, input: newInput()}
 	for local, planned := range start.Ranks {
 		r := &rank{Rank: planned, step: s, local: local}
 		s.ranks, s.byID[r.ID] = append(s.ranks, r), r

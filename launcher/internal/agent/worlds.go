@@ -63,16 +63,20 @@ func (t *attempt) welcome(start wire.Start) error {
 	return err
 }
 
-// hostFor returns the host with a spawned step's programs in place of the job's.
-func (a *agent) hostFor(spawned *wire.Spawned) *host {
-	if spawned == nil {
-		return a.host.Load()
-	}
+// hostFor returns the host with the programs of a step: a spawn's, those that came with its start, or else the job's.
+func (a *agent) hostFor(start wire.Start, layout wireup.Layout) *host {
 	h := *a.host.Load()
-	h.programs = nil
-	for _, p := range spawned.Programs {
-		resolved, _ := a.resolveIn(p, h.staged)
-		h.programs = append(h.programs, resolved)
+	switch {
+	case start.Spawned != nil:
+		h.programs = nil
+		for _, p := range start.Spawned.Programs {
+			h.programs = append(h.programs, a.resolveIn(p, h.staged))
+		}
+	case start.Programs != nil:
+		h.programs = make([]program, slices.Max(layout.ProgramOf)+1)
+		for index, p := range start.Programs {
+			h.programs[index] = a.resolveIn(p, h.staged)
+		}
 	}
 	return &h
 }

@@ -123,6 +123,9 @@ func (h *Host) attend(ctx context.Context) {
 	setup := *options.Setup
 	setup.DropInherited, setup.OutputWindow = setup.DropInherited && inherits, h.window
 	h.pool.suspension.RLock()
+	if len(setup.Programs) > wire.MaxSetupPrograms {
+		setup.Programs = nil
+	}
 	link.Send(setup)
 	h.link.Store(link)
 	h.pool.suspension.RUnlock()

@@ -1,7 +1,8 @@
 package wire
 
-// MaxExaminedPrograms is the most programs that every host examines unasked. With more, each host is asked about its own.
-const MaxExaminedPrograms = 16
+// MaxSetupPrograms is the most programs that every host is sent in Setup, and examines unasked. With more, each host
+// hears only of its own, in Examine and in Start, so that the messages do not grow as programs times hosts.
+const MaxSetupPrograms = 16
 
 // Examine asks a host what it has of these programs at present. It is a question, answered by Code.
 type Examine struct{ Programs []Program }
@@ -13,6 +14,8 @@ type Code struct {
 	MissingEnvironments []string
 	// NoDir says that the host lacks the launcher's directory, so that ranks with no Dir start elsewhere.
 	NoDir bool
+	// Problem is why the first of the programs that cannot run cannot. It is set only by a host whose Setup had no programs.
+	Problem Problem
 	// NameInHome is then a word of a command that names a file in the directory where they start instead, if one does.
 	NameInHome string
 }

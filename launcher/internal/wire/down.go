@@ -96,6 +96,8 @@ type Start struct {
 	Machine []byte // a description that stands in for the discovered one
 	Ranks   []Rank
 	Spawned *Spawned
+	// Programs holds those of Ranks, by index, in a job of more than MaxSetupPrograms.
+	Programs map[int]Program
 }
 
 // A Meeting says where the ranks of a PyTorch or JAX job find each other.

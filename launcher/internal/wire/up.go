@@ -31,7 +31,7 @@ type Ready struct {
 	Programs   []Problem // for each program; a zero Status means that it can run
 	Problem    Problem   // with the host as a whole
 	Warning    string
-	Code       Code   // empty if the job has more than MaxExaminedPrograms
+	Code       Code   // empty if the job has more than MaxSetupPrograms
 	WorkDir    string // where the staged files are, if they were sent
 	Replaced   string // where ranks' files were moved to make way for those, if any were
 }
