@@ -38,7 +38,7 @@ func parseMCAFile(text, path string) []setting {
 	form := regexp.MustCompile(`^(?:--?mca\s+(\w+)\s+|(-x)\s+|(\w+)\s*=\s*)(.*)$`)
 	var parameters []setting
 	inComment := false
-	for i, line := range strings.Split(text, "\n") {
+	for i, line := range regexp.MustCompile(`\r\n?|\n`).Split(text, -1) {
 		line = strings.TrimFunc(line, textfile.IsBlank)
 		if inComment || strings.HasPrefix(line, "/*") {
 			inComment = !strings.Contains(line, "*/")
