@@ -2,7 +2,6 @@ package launcher
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -11,6 +10,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/launcher/internal/code"
 	"github.com/gorun-hpc/gorun/launcher/internal/environ"
+	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 	"github.com/gorun-hpc/gorun/launcher/internal/pool"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
@@ -183,7 +183,7 @@ func (c *programChecker) examine(uses []programUse) ([]wire.Code, error) {
 	for i, use := range uses {
 		hosts[i] = use.host
 	}
-	ctx, cancel := context.WithTimeoutCause(s.ctx, s.job.ConnectTimeout, errors.New("its agent cannot look at the program; a file server may be stuck there"))
+	ctx, cancel := jobclock.WithTimeoutCause(s.ctx, s.job.ConnectTimeout, errors.New("its agent cannot look at the program; a file server may be stuck there"))
 	defer cancel()
 	reports, errs := pool.AskAll[wire.Code](ctx, hosts, func(i int) wire.Down { return wire.Examine{Programs: uses[i].programs} })
 	if s.ctx.Err() != nil {

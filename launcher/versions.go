@@ -2,12 +2,12 @@ package launcher
 
 import (
 	"cmp"
-	"context"
 	"slices"
 	"time"
 
 	"github.com/gorun-hpc/gorun/internal/userfile"
 	"github.com/gorun-hpc/gorun/launcher/internal/code"
+	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 	"github.com/gorun-hpc/gorun/launcher/internal/pool"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
@@ -135,7 +135,7 @@ func (c *programChecker) readHash(file *codeCopy) string {
 	if file.host == nil {
 		return readOwnCopy(s, file.Path, func() string { return code.Hash(s.ctx, file.CodeFile) })
 	}
-	ctx, cancel := context.WithTimeout(s.ctx, s.job.ConnectTimeout+time.Duration(file.Stamp.Size/slowestRead)*time.Second)
+	ctx, cancel := jobclock.WithTimeout(s.ctx, s.job.ConnectTimeout+time.Duration(file.Stamp.Size/slowestRead)*time.Second)
 	defer cancel()
 	answer, _ := pool.Ask[wire.FileHash](ctx, file.host, wire.ReadHash{File: file.CodeFile})
 	return answer.Hash
