@@ -17,8 +17,8 @@ func wait(options int, changed func(pid int, status syscall.WaitStatus)) (left b
 		var status syscall.WaitStatus
 		pid, err := syscall.Wait4(-1, &status, syscall.WNOHANG|syscall.WALL|options, nil)
 		switch {
-		case pid > 0 && status.Stopped() && (options&syscall.WUNTRACED == 0 || status>>16 == unix.PTRACE_EVENT_STOP):
-			// This process is reading a thread's stack. A tracer hears of such stops without asking.
+		case pid > 0 && status.Stopped() && options&syscall.WUNTRACED == 0:
+			// A child that has called PTRACE_TRACEME reports its stops even without WUNTRACED.
 		case pid > 0:
 			changed(pid, status)
 		case err != syscall.EINTR:

@@ -40,7 +40,7 @@ func checkTransfers(t *testing.T, readsOfEach int) {
 	})
 }
 
-func TestReadsChangeNoSystemCall(t *testing.T) { checkTransfers(t, 100) }
+func TestReadsChangeNoSystemCall(t *testing.T) { checkTransfers(t, *reads) }
 
 func TestHeavyTenThousandReadsChangeNoSystemCall(t *testing.T) {
 	testenv.Heavy(t)

@@ -75,7 +75,8 @@ func (s *subject) readUntil(innermost ...string) (p stack.Process) {
 	s.t.Helper()
 	if !eventually(func() bool {
 		p = s.read(stack.Full)
-		return len(functions(p)) > 0 && slices.Contains(innermost, functions(p)[0])
+		// On an overloaded machine a sample may not come in time, and then the stack is not exact.
+		return len(functions(p)) > 0 && p.Threads[0].Missing != errNoSample.Error() && slices.Contains(innermost, functions(p)[0])
 	}) {
 		s.t.Fatalf("never in %v: %+v", innermost, p)
 	}
