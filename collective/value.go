@@ -37,7 +37,8 @@ func RecvSlice[T any](c *Comm, from, tag int) ([]T, Status, error) {
 
 func recvSlice[T any](c *Comm, from, tag, most int) (buf []T, _ Status, _ error) {
 	s, err := c.core().RecvNew(call.ElementOf[T](), from, tag, func(count int) []byte {
-		if buf = nil; count <= most {
+		buf = nil
+		if count <= most {
 			buf = make([]T, count)
 		}
 		return reduce.Bytes(buf)
@@ -48,8 +49,11 @@ func recvSlice[T any](c *Comm, from, tag, most int) (buf []T, _ Status, _ error)
 	return buf, Status(s), err
 }
 
-// SendValue is like [Send] for any value that encoding/gob takes: unexported fields stay behind, and the types inside
-// an interface need gob.Register. Only [RecvValue] can receive it. For its size, see [ErrTooLarge].
+// SendValue is like [Send] for any value that encoding/gob takes. The types inside an interface need gob.Register.
+// Only [RecvValue] can receive it. For its size, see [ErrTooLarge].
+//
+// A value arrives as it was sent, or is refused. So an unexported field, or one of a func or chan type, must be zero,
+// unless it has the tag `collective:"local"`, which leaves it behind.
 func SendValue[T any](c *Comm, v T, to, tag int) error {
 	encoded, err := value.Encode(v)
 	if err != nil {
@@ -71,7 +75,8 @@ func RecvValue[T any](c *Comm, from, tag int) (v T, _ Status, _ error) {
 		return v, s, err
 	default:
 		s.Count = 1
-		if v, err = value.Decode[T](reduce.Bytes(encoded), s.Source); err == nil {
+		v, err = value.Decode[T](reduce.Bytes(encoded), s.Source)
+		if err == nil {
 			return v, s, nil
 		}
 	}
@@ -269,7 +274,7 @@ func (x *exchange[T]) announce(spread func(c *Comm, dst, src []valueLength) erro
 	return x.counts(lengths, func(rank int) int { return rank })
 }
 
-// counts returns the lengths, unless the sender of one has refused.
+// counts returns the lengths as ints, or an error if the sender of one could not encode its value.
 func (x *exchange[T]) counts(lengths []valueLength, senderOf func(i int) int) ([]int, error) {
 	counts := make([]int, len(lengths))
 	for i, length := range lengths {
@@ -284,7 +289,7 @@ func (x *exchange[T]) counts(lengths []valueLength, senderOf func(i int) int) ([
 	return counts, nil
 }
 
-// room makes and returns in.
+// room allocates the buffer for the incoming bytes.
 func (x *exchange[T]) room(counts []int) []valueByte {
 	x.in = make([]valueByte, total(counts))
 	return x.in

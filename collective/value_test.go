@@ -2,8 +2,10 @@ package collective_test
 
 import (
 	"cmp"
+	"encoding/gob"
 	"errors"
 	"fmt"
+	"math"
 	"reflect"
 	"runtime"
 	"slices"
@@ -270,4 +272,61 @@ func TestAbortEndsEveryRank(t *testing.T) {
 	if err := wraps(err, reason); err != nil {
 		t.Error(err)
 	}
+}
+
+type options struct {
+	Seed    *int
+	Shuffle *bool
+	Name    **string
+	Start   *time.Time
+	Bias    float64
+	Phase   complex64
+	Layers  []int
+	Groups  []map[string]*int
+	ByName  map[string]options
+	Extra   any
+	Nested  *options
+}
+
+func TestValuesArriveUnchanged(t *testing.T) {
+	gob.Register(options{})
+	negativeZero := math.Copysign(0, -1)
+	zeros := options{
+		Seed: new(0), Shuffle: new(false), Name: new(new("")), Start: new(time.Time{}), Bias: negativeZero,
+		Phase: complex(0, float32(negativeZero)), Layers: []int{}, Groups: []map[string]*int{nil, {}, {"a": new(0)}},
+	}
+	want := zeros
+	want.ByName, want.Extra, want.Nested = map[string]options{"zeros": zeros, "nils": {}}, zeros, &zeros
+	check := func(call string, got options) error {
+		if !math.Signbit(got.Bias) || !math.Signbit(float64(imag(got.Nested.Phase))) || math.Signbit(float64(real(got.Phase))) {
+			return fmt.Errorf("%s changed the sign of a zero", call)
+		}
+		return same(call, got, want)
+	}
+	mustRun(t, jobOf("aab"), func(c *collective.Comm) error {
+		var shared options
+		if c.Rank() == 0 {
+			shared = want
+		}
+		err1 := collective.BcastValue(c, &shared, 0)
+		all, err2 := collective.AllgatherValues(c, want)
+		err3 := collective.SendValue(c, want, c.Rank(), 0)
+		own, _, err4 := collective.RecvValue[options](c, c.Rank(), 0)
+		if err := cmp.Or(err1, err2, err3, err4); err != nil {
+			return err
+		}
+		return cmp.Or(check("BcastValue", shared), check("AllgatherValues", all[2]), check("RecvValue", own))
+	})
+}
+
+func TestValueThatWouldLoseDataIsRefusedOnEveryRank(t *testing.T) {
+	type settings struct {
+		Steps int
+		seed  int
+	}
+	mustRun(t, jobOf("aa"), func(c *collective.Comm) error {
+		lossy, whole := settings{Steps: 1, seed: 7}, settings{Steps: 1 - c.Rank()}
+		want := []string{"settings.seed is set, but is not exported", "rank 0 cannot send its value"}[c.Rank()]
+		return cmp.Or(says(collective.BcastValue(c, &lossy, 0), want), collective.BcastValue(c, &whole, 0), same("BcastValue", whole.Steps, 1))
+	})
 }

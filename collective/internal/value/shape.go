@@ -8,10 +8,10 @@ import (
 	"sync"
 )
 
-// A shape is what a type has to do with the memory that its values take.
+// A shape sums up what a type says about the memory that its values take.
 type shape struct {
-	digest uint64 // the same for types that differ only in their names
-	swell  int    // the most memory that decoding allocates for one byte
+	digest    uint64 // the same for types that differ only in their names
+	expansion int    // the most memory that decoding allocates for one encoded byte
 }
 
 var shapes sync.Map // reflect.Type to shape
@@ -22,15 +22,15 @@ func shapeOf[T any]() shape {
 		return known.(shape)
 	}
 	hash := fnv.New64a()
-	s := survey{text: hash, seen: map[reflect.Type]int{}, swell: 1}
-	top, _ := pointee(t) // of which there is only one
+	s := shapeBuilder{text: hash, seen: map[reflect.Type]int{}, expansion: 1}
+	top, _ := pointee(t) // there is only one value at the top, so outer pointers do not matter
 	s.visit(top)
-	found := shape{hash.Sum64(), s.swell}
+	found := shape{hash.Sum64(), s.expansion}
 	shapes.Store(t, found)
 	return found
 }
 
-// pointee returns what t finally points to, and the memory on the way.
+// pointee returns what t finally points to, and the total size of the values that the pointers lead through.
 func pointee(t reflect.Type) (_ reflect.Type, bytes int) {
 	for seen := map[reflect.Type]bool{}; t.Kind() == reflect.Pointer && !seen[t]; t = t.Elem() {
 		seen[t], bytes = true, bytes+int(t.Elem().Size())
@@ -38,27 +38,27 @@ func pointee(t reflect.Type) (_ reflect.Type, bytes int) {
 	return t, bytes
 }
 
-// A survey visits each type that gob can reach from one. Every element, entry and pointee costs gob at least a byte.
-type survey struct {
-	text  io.Writer
-	seen  map[reflect.Type]int
-	swell int
+// A shapeBuilder visits each type that gob can reach from the top one. Every element, entry and pointee costs gob at least a byte.
+type shapeBuilder struct {
+	text      io.Writer
+	seen      map[reflect.Type]int
+	expansion int
 }
 
-func (s *survey) visit(t reflect.Type) {
+func (s *shapeBuilder) visit(t reflect.Type) {
 	if number, again := s.seen[t]; again {
 		_, _ = fmt.Fprintf(s.text, "#%d ", number)
 		return
 	}
 	_, _ = fmt.Fprintf(s.text, "%v %d(", t.Kind(), t.Size())
-	if refers(t) {
+	if t.Kind() > reflect.Complex128 && !encodesItself(t) {
 		s.seen[t] = len(s.seen)
 		s.visitParts(t)
 	}
 	_, _ = fmt.Fprint(s.text, ")")
 }
 
-func (s *survey) visitParts(t reflect.Type) {
+func (s *shapeBuilder) visitParts(t reflect.Type) {
 	switch t.Kind() {
 	case reflect.Pointer, reflect.Slice:
 		s.allocated(t.Elem())
@@ -77,8 +77,8 @@ func (s *survey) visitParts(t reflect.Type) {
 	}
 }
 
-func (s *survey) allocated(t reflect.Type) {
+func (s *shapeBuilder) allocated(t reflect.Type) {
 	_, behind := pointee(t)
-	s.swell = max(s.swell, int(t.Size())+behind)
+	s.expansion = max(s.expansion, int(t.Size())+behind)
 	s.visit(t)
 }

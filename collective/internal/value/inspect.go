@@ -1,0 +1,234 @@
+package value
+
+import (
+	"bytes"
+	"encoding"
+	"encoding/gob"
+	"fmt"
+	"math"
+	"reflect"
+	"sync"
+)
+
+// maxDepth bounds nesting, which gob would follow until the stack overflows.
+const maxDepth = 100_000
+
+var errCycle = fmt.Errorf("it points to itself, or is nested more than %d deep", maxDepth)
+
+// An inspector walks a value before gob encodes it. It adds up the memory that decoding will allocate, writes a patch
+// for what gob would change, and returns an error for what gob would lose and no patch can restore.
+type inspector struct {
+	remaining int // of the Limit
+	patch     patchWriter
+}
+
+func (in *inspector) allocate(count int, size uintptr) error {
+	if size != 0 && count > in.remaining/int(size) {
+		return ErrTooLarge
+	}
+	in.remaining -= count * int(size)
+	return nil
+}
+
+// visitPart visits v, which is the given part of the value that is being visited.
+func (in *inspector) visitPart(p part, v reflect.Value) error {
+	if len(in.patch.path) == maxDepth {
+		return errCycle
+	}
+	in.patch.enter(p)
+	if err := in.visit(v, p.op); err != nil {
+		return err
+	}
+	return in.patch.leave()
+}
+
+// visit is given the op of the step that led to v. Gob copies a shared part each time it meets it, and so does visit.
+func (in *inspector) visit(v reflect.Value, from op) error {
+	t := v.Type()
+	if encodesItself(t) {
+		return checkPromotedEncoder(v)
+	}
+	switch v.Kind() {
+	case reflect.Float32, reflect.Float64:
+		in.patchZero(complex(v.Float(), 0))
+	case reflect.Complex64, reflect.Complex128:
+		in.patchZero(v.Complex())
+	case reflect.String:
+		return in.allocate(v.Len(), 1)
+	case reflect.Pointer, reflect.Interface:
+		return in.visitReference(v)
+	case reflect.Slice, reflect.Array:
+		return in.visitElements(v)
+	case reflect.Map:
+		if v.IsNil() && from != enterField { // gob leaves out a nil field, but turns any other nil map into an empty one
+			in.patch.write(step{Op: setNil})
+		}
+		return in.visitEntries(v)
+	case reflect.Struct:
+		return in.visitFields(v)
+	}
+	return nil
+}
+
+// patchZero keeps the sign of a zero, which gob drops by leaving out the field.
+func (in *inspector) patchZero(c complex128) {
+	if c == 0 && (math.Signbit(real(c)) || math.Signbit(imag(c))) {
+		in.patch.write(step{Op: setZero, NegativeReal: math.Signbit(real(c)), NegativeImag: math.Signbit(imag(c))})
+	}
+}
+
+func (in *inspector) visitReference(v reflect.Value) error {
+	if v.IsNil() {
+		return nil
+	}
+	target := v.Elem()
+	if err := in.allocate(1, target.Type().Size()); err != nil {
+		return err
+	}
+	if v.Kind() == reflect.Interface {
+		if err := checkRegistration(target.Type()); err != nil {
+			return err
+		}
+		return in.visitPart(part{op: enterInterface}, target)
+	}
+	if (target.Kind() != reflect.Struct || encodesItself(target.Type())) && target.IsZero() { // gob may leave it out
+		in.patch.write(step{Op: setPointer})
+	}
+	return in.visitPart(part{op: enterPointer}, target)
+}
+
+func (in *inspector) visitElements(v reflect.Value) (err error) {
+	element := v.Type().Elem()
+	if v.Kind() == reflect.Slice {
+		err = in.allocate(v.Len(), element.Size())
+		if v.Len() == 0 && !v.IsNil() {
+			in.patch.write(step{Op: setEmpty})
+		}
+	}
+	if element.Kind() <= reflect.Complex128 { // numbers in a list arrive unchanged
+		return err
+	}
+	for i := 0; i < v.Len() && err == nil; i++ {
+		err = in.visitPart(part{op: enterElement, index: i}, v.Index(i))
+	}
+	return err
+}
+
+func (in *inspector) visitEntries(v reflect.Value) error {
+	err := in.allocate(v.Len(), v.Type().Key().Size()+v.Type().Elem().Size())
+	for entries := v.MapRange(); err == nil && entries.Next(); {
+		key := entries.Key()
+		if err = in.visitPart(part{op: enterKey}, key); err == nil {
+			err = in.visitPart(part{op: enterEntry, value: key}, entries.Value())
+		}
+	}
+	return err
+}
+
+func (in *inspector) visitFields(v reflect.Value) (err error) {
+	for i := 0; i < v.NumField() && err == nil; i++ {
+		switch field := v.Field(i); {
+		case !field.CanInterface():
+			err = checkUnsent(v, i, "is not exported")
+		case field.Kind() == reflect.Func || field.Kind() == reflect.Chan:
+			err = checkUnsent(v, i, "is a "+field.Kind().String())
+		default:
+			err = in.visitPart(part{op: enterField, index: i, value: v}, field)
+		}
+	}
+	return err
+}
+
+// wouldLose reports whether leaving out a field of the struct v would lose data. The state of a lock is not data.
+func wouldLose(v reflect.Value, index int) bool {
+	field := v.Type().Field(index)
+	isLock := field.Type == reflect.TypeFor[sync.Mutex]() || field.Type == reflect.TypeFor[sync.RWMutex]()
+	return field.Name != "_" && field.Tag.Get("collective") != "local" && !isLock && !v.Field(index).IsZero()
+}
+
+// checkUnsent refuses a field of the struct v that gob does not send, for the given reason, if it holds data.
+func checkUnsent(v reflect.Value, index int, why string) error {
+	if !wouldLose(v, index) {
+		return nil
+	}
+	return fmt.Errorf("the field %v.%s is set, but %s and so cannot be sent; to leave it behind, give it the tag `collective:\"local\"`",
+		v.Type(), v.Type().Field(index).Name, why)
+}
+
+var selfEncoders sync.Map // reflect.Type to bool
+
+// encodesItself reports whether gob calls a method of t's instead of looking inside it.
+func encodesItself(t reflect.Type) bool {
+	if t.PkgPath() == "" && t.Kind() != reflect.Struct { // only named types and structs that embed one have methods
+		return false
+	}
+	known, ok := selfEncoders.Load(t)
+	if !ok {
+		methods := reflect.PointerTo(t)
+		known = methods.Implements(reflect.TypeFor[gob.GobEncoder]()) || methods.Implements(reflect.TypeFor[encoding.BinaryMarshaler]())
+		selfEncoders.Store(t, known)
+	}
+	return known.(bool)
+}
+
+// checkPromotedEncoder refuses a struct that encodes itself only because it embeds a type that does, such as time.Time,
+// if it has other fields that are set. The embedded type's method knows nothing of those.
+func checkPromotedEncoder(v reflect.Value) error {
+	if v.Kind() != reflect.Struct {
+		return nil
+	}
+	for i := range v.NumField() {
+		field := v.Type().Field(i)
+		embedded := reflect.Indirect(v.Field(i))
+		if !field.Anonymous || !field.IsExported() || !embedded.IsValid() || !encodesItself(embedded.Type()) {
+			continue
+		}
+		for other := range v.NumField() {
+			if other != i && wouldLose(v, other) && bytes.Equal(selfEncoding(v), selfEncoding(embedded)) {
+				return fmt.Errorf("%v embeds %v, whose encoding leaves out the field %s; give the embedded field a name", v.Type(), field.Type, v.Type().Field(other).Name)
+			}
+		}
+	}
+	return nil
+}
+
+// selfEncoding returns what a value that encodes itself gives to gob. If that fails, gob reports the error later.
+func selfEncoding(v reflect.Value) (encoded []byte) {
+	pointer := reflect.New(v.Type())
+	pointer.Elem().Set(v)
+	switch encoder := pointer.Interface().(type) {
+	case gob.GobEncoder:
+		encoded, _ = encoder.GobEncode()
+	case encoding.BinaryMarshaler:
+		encoded, _ = encoder.MarshalBinary()
+	}
+	return encoded
+}
+
+var registered sync.Map // the reflect.Types that have passed checkRegistration
+
+// checkRegistration refuses a T inside an interface if it was registered as a *T, or the other way round.
+// Gob would deliver the type that was registered. Its registry is private, so this sends an example and sees what arrives.
+func checkRegistration(t reflect.Type) error {
+	if _, ok := registered.Load(t); ok {
+		return nil
+	}
+	example := reflect.Zero(t)
+	if t.Kind() == reflect.Pointer {
+		example = reflect.New(t.Elem())
+	}
+	var stream bytes.Buffer
+	var arrived box[any]
+	err := gob.NewEncoder(&stream).Encode(box[any]{example.Interface()})
+	if err == nil {
+		err = gob.NewDecoder(&stream).Decode(&arrived)
+	}
+	if err != nil { // the example proves nothing, and gob reports any problem with the real value
+		return nil //nolint:nilerr // see above
+	}
+	if got := reflect.TypeOf(arrived.Value); got != t {
+		return fmt.Errorf("an interface holds a %v, which would arrive as a %v; give gob.Register a %v", t, got, t)
+	}
+	registered.Store(t, true)
+	return nil
+}
