@@ -228,3 +228,39 @@ func TestCloseWithRequests(t *testing.T) {
 		return cmp.Or(err, second(collective.Recv(c, make([]int, 1000), 0, 0)))
 	})
 }
+
+func TestCloseDropsUnreadMessages(t *testing.T) {
+	for name, test := range map[string]struct{ bytes, rounds int }{"eager": {8 << 10, 40}, "rendezvous": {1 << 20, 3}} {
+		for _, placement := range []string{"aa", "ab"} {
+			job := jobOf(placement)
+			job.Config.Credit = 0 // which leaves each peer the least, so that a few messages use it up
+			t.Run(name+" "+placement, func(t *testing.T) {
+				t.Parallel()
+				mustRun(t, job, func(c *collective.Comm) (err error) {
+					for round := 0; round < 2*test.rounds && err == nil; round++ {
+						err = closeWithUnreadMessage(c, make([]byte, test.bytes/2), round%2 == 0)
+					}
+					return err
+				})
+			})
+		}
+	}
+}
+
+// closeWithUnreadMessage has rank 0 send a message that rank 1 never receives, either before or after rank 1 closes.
+func closeWithUnreadMessage(c *collective.Comm, message []byte, beforeClose bool) error {
+	dup, err := c.Dup()
+	switch {
+	case err != nil:
+		return err
+	case c.Rank() == 0 && beforeClose:
+		return cmp.Or(collective.Send(dup, message, 1, 0), dup.Close())
+	case c.Rank() == 0:
+		return cmp.Or(c.Barrier(), collective.Send(dup, message, 1, 0), dup.Close(), c.Barrier())
+	case beforeClose:
+		_, err := dup.Probe(0, 0)
+		closeErr := dup.Close()
+		return cmp.Or(err, wraps(closeErr, collective.ErrDropped), says(closeErr, "1 message", "from rank 0 with tag 0"), dup.Close())
+	}
+	return cmp.Or(dup.Close(), c.Barrier(), c.Barrier())
+}

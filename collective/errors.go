@@ -15,7 +15,8 @@ var (
 	ErrArgument = call.ErrArgument
 	// ErrClosed is wrapped by the error from a call on a closed communicator.
 	ErrClosed = core.ErrClosed
-	// ErrDropped is wrapped by the error from a receive whose message was too long, or had another element type.
+	// ErrDropped is wrapped by the error from a receive whose message was too long, or had another element type,
+	// and from a [Comm.Close] that has dropped messages which were never received.
 	ErrDropped = core.ErrDropped
 	// ErrCanceled is wrapped by the error from a request that [Request.Cancel] has withdrawn.
 	ErrCanceled = core.ErrCanceled

@@ -11,8 +11,10 @@ import (
 
 	"github.com/gorun-hpc/gorun/collective/internal/algorithm"
 	"github.com/gorun-hpc/gorun/collective/internal/group"
+	"github.com/gorun-hpc/gorun/collective/internal/message"
 	"github.com/gorun-hpc/gorun/internal/profile"
 	"github.com/gorun-hpc/gorun/internal/status"
+	"github.com/gorun-hpc/gorun/internal/text"
 )
 
 // A Comm is a communicator. It has no exported field, because collective.Comm is defined as this type.
@@ -111,15 +113,21 @@ func (c *Comm) closePart() error {
 		}
 		return errUsed
 	}
-	err := checkUnreceived(c.group)
+	err := checkUnreceived(c.job.engine, c.group)
 	c.job.release(c, c.job.engine.Settled())
 	return err
 }
 
-// checkUnreceived ends the job if a group that is being closed has a message left over from one of its collectives.
-func checkUnreceived(g *group.Group) error {
+// checkUnreceived deals with the messages that nothing has received on a group that is being closed. One from a
+// collective ends the job. The program's own are dropped, or they would use up their senders' credit for good.
+func checkUnreceived(engine *message.Engine, g *group.Group) error {
 	if err := g.CheckUnreceived(); err != nil {
 		return g.Abort(err)
 	}
-	return nil
+	dropped, oldest := engine.CloseContext(g.Context(g.Rank, group.PointToPoint))
+	if dropped == 0 {
+		return nil
+	}
+	return status.WithKind(ErrDropped, fmt.Sprintf("dropped %s that nothing had received; the first was from rank %d with tag %d",
+		text.Plural(dropped, "message"), g.RankOf(oldest.From), oldest.Header.Tag))
 }

@@ -215,7 +215,7 @@ func (q *Queue) Close() error {
 		return err
 	}
 	defer c.exitCollective()
-	err := checkUnreceived(q.Runner.Group)
+	err := checkUnreceived(q.Engine(), q.Runner.Group)
 	c.queues = slices.DeleteFunc(c.queues, func(other *Queue) bool { return other == q })
 	q.close()
 	return err

@@ -58,6 +58,9 @@ func (l *Layout) HasWindow() bool { return l.MaxPerHost > 1 }
 // JobRank returns a rank's number in the job.
 func (l *Layout) JobRank(rank int) int { return l.jobRanks[rank] }
 
+// RankOf is the inverse of JobRank.
+func (l *Layout) RankOf(jobRank int) int { return slices.Index(l.jobRanks, jobRank) }
+
 // Oversubscribed reports whether ranks outnumber CPUs on this host.
 func (l *Layout) Oversubscribed() bool { return l.member.Oversubscribed }
 

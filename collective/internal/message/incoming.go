@@ -75,6 +75,9 @@ func (p *peer) beginFrame() {
 			break
 		}
 		in.receive = p.router.match.takePosted(&p.inbox, h)
+		if in.receive == nil && p.router.match.isClosed(h.Context) {
+			in.receive = p.newDiscard()
+		}
 		if in.receive == nil {
 			in.held = p.hold(h, in.remaining)
 			in.held.payload = p.router.pools.getBuffer(in.remaining)
@@ -106,6 +109,9 @@ func (p *peer) endFrame() {
 		}
 	case kindOffer:
 		r := rt.match.takePosted(&p.inbox, h)
+		if r == nil && rt.match.isClosed(h.Context) {
+			r = p.newDiscard()
+		}
 		if r != nil {
 			p.accept(r, h, &in.transfer)
 		} else {
@@ -131,6 +137,10 @@ func (p *peer) failForBadFrame() {
 	p.in.remaining, p.in.receive = 0, nil
 	_ = p.router.fail(fmt.Errorf("rank %d sent a frame that makes no sense here (kind %d, %d bytes)", p.rank, p.in.header.Kind, p.in.header.Length))
 }
+
+// newDiscard returns a receive with no buffer. It drops the message that it matches, and releases the sender as any
+// receive does. Nobody waits for it, so it is left to the garbage collector.
+func (p *peer) newDiscard() *Request { return p.router.newRequest(p.rank, nil) }
 
 // hold keeps a message that no receive has matched yet.
 func (p *peer) hold(h *transport.Header, size int) *early {

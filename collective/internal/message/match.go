@@ -35,6 +35,7 @@ type inbox struct {
 // A matcher pairs messages with receives, the oldest first. It knows nothing of how bytes move.
 type matcher struct {
 	inboxes   []*inbox
+	closed    []uint64       // has a bit for each context on which no receive will be posted again
 	wildcards table[Request] // posted receives from Any
 	serial    uint64         // numbers posts and arrivals, so that the oldest can be found
 }
@@ -76,6 +77,17 @@ func (m *matcher) takePosted(from *inbox, h *transport.Header) *Request {
 		m.unpost(r)
 	}
 	return r
+}
+
+func (m *matcher) close(context uint32) {
+	for int(context/64) >= len(m.closed) {
+		m.closed = append(m.closed, 0)
+	}
+	m.closed[context/64] |= 1 << (context % 64)
+}
+
+func (m *matcher) isClosed(context uint32) bool {
+	return int(context/64) < len(m.closed) && m.closed[context/64]>>(context%64)&1 != 0
 }
 
 func older(a, b *Request) *Request {

@@ -103,6 +103,29 @@ func (e *Engine) EachEarly(visit func(from int, h *transport.Header)) {
 	}
 }
 
+// CloseContext drops the messages on a context that have arrived and that no receive has matched, and any that arrive
+// later. It returns how many had arrived, and describes the oldest.
+func (e *Engine) CloseContext(context uint32) (dropped int, oldest Message) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	rt := &e.router
+	rt.Progress()
+	rt.match.close(context)
+	for !rt.failed() {
+		m := rt.match.findEarly(nil, pattern{context, Any})
+		if m == nil {
+			break
+		}
+		if dropped == 0 {
+			oldest = Message{From: m.from.rank, Header: m.header, Size: m.size}
+		}
+		dropped++
+		p := rt.peers[m.from.rank]
+		p.receiveEarly(p.newDiscard(), m)
+	}
+	return dropped, oldest
+}
+
 // A Scope says which traffic Poll moves before it checks a request.
 type Scope int
 
