@@ -24,6 +24,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/collective/internal/algorithm"
 	"github.com/gorun-hpc/gorun/collective/internal/core"
+	"github.com/gorun-hpc/gorun/collective/internal/liveness"
 	"github.com/gorun-hpc/gorun/internal/bootstrap"
 	"github.com/gorun-hpc/gorun/internal/status"
 	"github.com/gorun-hpc/gorun/transport/shm"
@@ -70,6 +71,7 @@ func Init(ctx context.Context, opts ...Option) (*Comm, error) {
 	if err != nil {
 		return nil, fmt.Errorf("collective: Init: %w", err)
 	}
+	liveness.WatchContext(ctx)
 	config.Network = core.NetworkFor(member)
 	c, err := core.New(ctx, member, config)
 	return (*Comm)(c), err
@@ -138,7 +140,8 @@ func (c *Comm) Dup() (*Comm, error) {
 }
 
 // Close frees the communicator. It does not wait for other ranks to close, and a second call does nothing.
-// A communicator from Split or Dup cannot be closed while it has an unfinished call.
+// A communicator from Split or Dup cannot be closed while it has an unfinished call. Closing it drops the
+// messages that were sent to this rank on it and never received. If some have arrived, the error wraps [ErrDropped].
 //
 // Closing the communicator from [Init] waits until what this rank has sent is with its peers, closes all the others,
 // and leaves the job. Calls that are still running fail. Memory from [Alloc] stays valid.

@@ -7,6 +7,8 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+
+	"github.com/gorun-hpc/gorun/collective/internal/liveness"
 )
 
 // Main is the body of a rank's main function: it calls [Init], run and [Comm.Close], and exits.
@@ -21,6 +23,7 @@ func Main(run func(ctx context.Context, c *Comm) error) {
 	// A goroutine of our own that waited for the signal would keep every deadlock from being reported.
 	// Package liveness knows NotifyContext's goroutine, and counts only those who wait for its context.
 	ctx, _ := signal.NotifyContext(context.Background(), syscall.SIGTERM) // never stopped: a second SIGTERM must not cut a save short
+	liveness.WatchContext(ctx)
 	c, err := Init(context.Background())
 	if err != nil {
 		exit(err)

@@ -93,10 +93,12 @@ func Goroutines() []Goroutine {
 	return all
 }
 
+const notifyContext = "os/signal.NotifyContext"
+
 // mayAwaitSignal reports whether a signal could feed or close the channel that g is blocked on.
 // That is never so for the library's own channels, except in AwaitContext.
 func (g *Goroutine) mayAwaitSignal() bool {
-	if g.hasFrame("os/signal.NotifyContext") { // it only ends a context, so what counts is who waits for that
+	if g.hasFrame(notifyContext) { // it only ends a context, so what counts is who waits for that
 		return false
 	}
 	return len(g.functions) == 0 || !isLibrary(g.functions[0]) || g.IsIn(AwaitContext)
@@ -139,7 +141,12 @@ func anyActive(all []Goroutine) bool {
 	return slices.ContainsFunc(all, func(g Goroutine) bool { return g.Active })
 }
 
-// processIdle reports whether nothing but the caller could act: no other goroutine is active, and no timer is set.
+func goroutinesIdle(all []Goroutine) bool {
+	return !anyActive(all) && !signalCouldRunFunc(all) && !foreignThreadCouldCall()
+}
+
+// processIdle reports whether nothing but the caller could act: no other goroutine is active, no timer is set,
+// and nothing from hidden.go applies.
 func processIdle(timers *Timers) bool {
 	// A timer may fire between the two checks, so each is repeated after the other.
 	for range 2 {
@@ -147,12 +154,12 @@ func processIdle(timers *Timers) bool {
 			return false
 		}
 	}
-	return !anyActive(Goroutines())
+	return goroutinesIdle(Goroutines())
 }
 
 // testIdle reports whether this process runs tests and no goroutine but the caller is active.
 // processIdle is never true of such a process, because of the timer that limits the tests.
 func testIdle() bool {
 	all := Goroutines()
-	return slices.ContainsFunc(all, func(g Goroutine) bool { return g.hasFrame("testing.(*M).Run") }) && !anyActive(all)
+	return slices.ContainsFunc(all, func(g Goroutine) bool { return g.hasFrame("testing.(*M).Run") }) && goroutinesIdle(all)
 }

@@ -43,7 +43,9 @@ var cases = map[string]struct {
 			defer (<-timers).Stop()
 		}
 	}, true},
-	"a context for signals": {func() { _, _ = signal.NotifyContext(context.Background(), syscall.SIGTERM) }, true},
+	"a context for signals":         {func() { watchedContext() }, true},
+	"a stopped AfterFunc":           {func() { context.AfterFunc(watchedContext(), runtime.GC)() }, true},
+	"an AfterFunc of the library's": {func() { context.AfterFunc(watchedContext(), func() {}) }, true},
 
 	"an ignored function": {func() { go answerPeers() }, true},
 	"an ignored package": {func() {
@@ -55,6 +57,8 @@ var cases = map[string]struct {
 		go func() { <-make(chan int) }()
 	}, true},
 
+	"an AfterFunc": {func() { context.AfterFunc(watchedContext(), runtime.GC) }, false},
+	"a context for signals that the library has not seen": {func() { _, _ = signal.NotifyContext(context.Background(), syscall.SIGTERM) }, false},
 	"a timer":  {func() { time.AfterFunc(time.Hour, func() {}) }, false},
 	"a sleep":  {func() { go time.Sleep(time.Hour) }, false},
 	"a ticker": {func() { go func() { <-time.Tick(time.Hour) }() }, false},
@@ -75,14 +79,28 @@ var cases = map[string]struct {
 		go func() { _, _ = r.Read(make([]byte, 1)) }()
 	}, false},
 	"the library's wait for a context": {func() {
-		ctx, _ := signal.NotifyContext(context.Background(), syscall.SIGTERM)
-		go AwaitContext(ctx, nil)
+		go AwaitContext(watchedContext(), nil)
 	}, false},
 }
 
 func init() {
 	IgnoreFunction(answerPeers)
 	IgnorePackageOf(bufio.NewReader)
+}
+
+// watchedContext returns a context that descends from one for signals.
+func watchedContext() context.Context {
+	ctx, _ := signal.NotifyContext(context.Background(), syscall.SIGTERM)
+	ctx, cancel := context.WithCancel(context.WithValue(ctx, Timers{}, 0))
+	_ = cancel // the process exits first
+	WatchContext(ctx)
+	return ctx
+}
+
+func TestProgramWithoutExportsIsKnown(t *testing.T) {
+	if exportsToC() {
+		t.Error("a program that exports nothing to C is taken to, so its threads would hide every deadlock")
+	}
 }
 
 func answerPeers() {

@@ -45,7 +45,8 @@ var roles = map[string]role{
 		_, _, err := collective.RecvValue[string](c, 0, 0)
 		return err
 	}),
-	"term": saves, "apart": stopsApart, "once": failsOnce, "late": isLate, "killed": isKilled, "many": callsOften, "steady": allocatesNothing,
+	"afterfunc": waitsForAfterFunc,
+	"term":      saves, "apart": stopsApart, "once": failsOnce, "late": isLate, "killed": isKilled, "many": callsOften, "steady": allocatesNothing,
 }
 
 func TestMain(m *testing.M) {
