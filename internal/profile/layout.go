@@ -21,8 +21,8 @@ const (
 	regionAlignment = 64 << 10
 )
 
-// Nobody takes the place of a rank where there is none, or where any rank would do.
-const Nobody = status.Any
+// NoRank takes the place of a rank where there is none, or where any rank would do.
+const NoRank = status.Any
 
 // A Mode holds flags that qualify a kind of call.
 type Mode uint8
@@ -35,13 +35,13 @@ const (
 	modeCount
 )
 
-// A Sort is a type of call. There is one total for each.
-type Sort struct {
+// A CallType is a type of call. There is one total for each.
+type CallType struct {
 	Kind status.Kind
 	Mode Mode
 }
 
-func (s Sort) String() string {
+func (s CallType) String() string {
 	name := status.Call{Kind: s.Kind, Device: s.Mode&Device != 0}.Name()
 	switch {
 	case s.Mode&Waiting != 0:
@@ -57,9 +57,9 @@ type Call struct {
 	Start, End time.Duration // by Now; End is 0 until it returns
 	Bytes      int64
 	Number     int32 // a message's tag, or the low bits of a collective's number
-	Peer       int32 // a message's other end, or Nobody
-	Awaited    int32 // the rank that it waited for longest, or Nobody
-	Sort
+	Peer       int32 // a message's other end, or NoRank
+	Awaited    int32 // the rank that it waited for longest, or NoRank
+	CallType
 	algorithm [10]byte
 }
 
@@ -69,7 +69,7 @@ const callBytes = int(unsafe.Sizeof(Call{}))
 // Algorithm returns the name of the algorithm that a collective used, or "".
 func (c *Call) Algorithm() string { return string(bytes.TrimRight(c.algorithm[:], "\x00")) }
 
-// A Total sums the calls of one sort that have returned.
+// A Total sums the calls of one type that have returned.
 type Total struct {
 	Calls int64
 	Time  time.Duration

@@ -31,9 +31,9 @@ func TestLongCallIsTotalledAfterItsRecordIsOverwritten(t *testing.T) {
 	const ranks = 1 << 15
 	began := TakeTimestamp()
 	r, file := open(t, ranks)
-	listening := r.Begin(Sort{Kind: status.Recv}, 0, 0, Nobody, "")
+	listening := r.Begin(CallType{Kind: status.Recv}, 0, 0, NoRank, "")
 	for i := range Capacity(ranks) {
-		r.End(r.Begin(Sort{Kind: status.Barrier}, 0, i, Nobody, "doubletree"), &Outcome{Awaited: Nobody})
+		r.End(r.Begin(CallType{Kind: status.Barrier}, 0, i, NoRank, "doubletree"), &Outcome{Awaited: NoRank})
 	}
 	r.End(listening, &Outcome{Awaited: 5, Received: true, Tag: 99})
 	host, kept, err := Read(file, []int{3}, ranks, began, TakeTimestamp())
@@ -42,12 +42,12 @@ func TestLongCallIsTotalledAfterItsRecordIsOverwritten(t *testing.T) {
 	}
 	calls, _ := DecodeCalls(kept, host.Ranks[0].KeptCalls)
 	for i, c := range calls {
-		if int(c.Number) != i || c.Algorithm() != "doubletree" || c.Awaited != Nobody {
+		if int(c.Number) != i || c.Algorithm() != "doubletree" || c.Awaited != NoRank {
 			t.Errorf("call %d is %+v", i, c)
 		}
 	}
 	// Calls that overlap count once.
-	if listened := host.Totals[Sort{Kind: status.Recv}].Time; len(calls) != Capacity(ranks) || (host.Ranks[0].TimeInCalls-listened).Abs() > 1 || host.Awaited[5] != listened {
+	if listened := host.Totals[CallType{Kind: status.Recv}].Time; len(calls) != Capacity(ranks) || (host.Ranks[0].TimeInCalls-listened).Abs() > 1 || host.Awaited[5] != listened {
 		t.Errorf("got %d calls and %+v", len(calls), host)
 	}
 }
@@ -58,9 +58,9 @@ func TestTimesAreThoseOfTheSharedClock(t *testing.T) {
 		r, file := open(t, 2)
 		r.header.inTicks = inTicks
 		before := Now()
-		span := r.Begin(Sort{Kind: status.Barrier}, 0, 1, Nobody, "")
+		span := r.Begin(CallType{Kind: status.Barrier}, 0, 1, NoRank, "")
 		time.Sleep(20 * time.Millisecond)
-		r.End(span, &Outcome{Awaited: Nobody})
+		r.End(span, &Outcome{Awaited: NoRank})
 		after := Now()
 		_, kept, err := Read(file, []int{0}, 2, began, TakeTimestamp())
 		if err != nil {
@@ -76,6 +76,6 @@ func TestTimesAreThoseOfTheSharedClock(t *testing.T) {
 func BenchmarkCall(b *testing.B) {
 	r, _ := open(b, 2)
 	for b.Loop() {
-		r.End(r.Begin(Sort{Kind: status.Allreduce}, 8, 1, Nobody, "window"), &Outcome{Awaited: 1})
+		r.End(r.Begin(CallType{Kind: status.Allreduce}, 8, 1, NoRank, "window"), &Outcome{Awaited: 1})
 	}
 }

@@ -13,7 +13,7 @@ import (
 type Host struct {
 	Size   int // the number of ranks in the job
 	Ranks  []Rank
-	Totals map[Sort]Total
+	Totals map[CallType]Total
 	// Awaited is how long this host's ranks, taken together, have waited for each rank of the job.
 	Awaited map[int]time.Duration
 }
@@ -31,7 +31,7 @@ type Rank struct {
 // the order of their regions, and size is the number of ranks in the job. Ranks that recorded nothing are left out. calls holds
 // each rank's kept calls in turn, oldest first, for [DecodeCalls].
 func Read(file io.ReaderAt, locals []int, size int, began, ended Timestamp) (host Host, calls []byte, err error) {
-	host = Host{Size: size, Totals: map[Sort]Total{}, Awaited: map[int]time.Duration{}}
+	host = Host{Size: size, Totals: map[CallType]Total{}, Awaited: map[int]time.Duration{}}
 	memory := make([]byte, RegionBytes(size))
 	r := regionOf(memory, size)
 	for local, id := range locals {
@@ -61,8 +61,8 @@ func Read(file io.ReaderAt, locals []int, size int, began, ended Timestamp) (hos
 func (h *Host) add(r region) {
 	for mode := range r.header.totals {
 		for kind, total := range r.header.totals[mode] {
-			if sort := (Sort{status.Kind(kind), Mode(mode)}); total.Calls > 0 {
-				h.Totals[sort] = h.Totals[sort].Plus(total)
+			if callType := (CallType{status.Kind(kind), Mode(mode)}); total.Calls > 0 {
+				h.Totals[callType] = h.Totals[callType].Plus(total)
 			}
 		}
 	}

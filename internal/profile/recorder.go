@@ -44,21 +44,21 @@ func (r *Recorder) now() time.Duration {
 
 // A Span is a call that has begun.
 type Span struct {
-	serial uint64
-	start  time.Duration
-	sort   Sort
+	serial   uint64
+	start    time.Duration
+	callType CallType
 }
 
 // Begin records a call at once, in case it never returns.
-func (r *Recorder) Begin(sort Sort, bytes, number, peer int, algorithm string) Span {
+func (r *Recorder) Begin(callType CallType, bytes, number, peer int, algorithm string) Span {
 	now, h := r.now(), r.header
 	r.mu.Lock()
-	span := Span{h.calls, now, sort}
+	span := Span{h.calls, now, callType}
 	c := r.slot(h.calls)
-	c.Start, c.End, c.Bytes, c.Number, c.Peer, c.Awaited, c.Sort = now, 0, int64(bytes), int32(number), int32(peer), Nobody, sort
+	c.Start, c.End, c.Bytes, c.Number, c.Peer, c.Awaited, c.CallType = now, 0, int64(bytes), int32(number), int32(peer), NoRank, callType
 	c.setAlgorithm(algorithm)
 	h.calls++
-	if sort.Mode&Background == 0 {
+	if callType.Mode&Background == 0 {
 		h.activeCalls++
 		if h.activeCalls == 1 {
 			h.countedUntil = max(now, h.countedUntil)
@@ -98,13 +98,13 @@ func (r *Recorder) End(span Span, o *Outcome) {
 			c.setAlgorithm(o.Algorithm)
 		}
 	}
-	total := &h.totals[span.sort.Mode%modeCount][span.sort.Kind%maxKinds]
+	total := &h.totals[span.callType.Mode%modeCount][span.callType.Kind%maxKinds]
 	total.Calls++
 	total.Time += now - span.start
 	if o.Awaited >= 0 {
 		r.awaited[o.Awaited] += now - span.start
 	}
-	if span.sort.Mode&Background == 0 {
+	if span.callType.Mode&Background == 0 {
 		h.activeCalls--
 		if h.activeCalls == 0 && now > h.countedUntil {
 			h.timeInCalls, h.countedUntil = h.timeInCalls+now-h.countedUntil, now

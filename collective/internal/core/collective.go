@@ -82,7 +82,7 @@ func (c *Comm) runChecked(op *Collective, runner *algorithm.Runner, p *plan, run
 		if err = c.planner.prepare(p, op, runner); err == nil {
 			c.begin(p.label)
 			span := c.tracer.beginCollective(p, c.seq, 0)
-			c.outcome = profile.Outcome{Awaited: profile.Nobody}
+			c.outcome = profile.Outcome{Awaited: profile.NoRank}
 			err = run(&c.outcome)
 			c.tracer.end(span, c.outcome.Awaited, c.outcome.Algorithm)
 		}

@@ -125,7 +125,7 @@ func (c *Comm) probe(b *Buffer, block bool) (Status, bool, error) {
 	span := c.tracer.beginMessage(status.Probe, 0, b.Peer, b.Tag)
 	m, err := c.messenger.awaitEarly(from, &h, &about)
 	if err != nil {
-		c.tracer.end(span, profile.Nobody, "")
+		c.tracer.end(span, profile.NoRank, "")
 		return Status{}, false, err
 	}
 	c.tracer.end(span, m.From, "")

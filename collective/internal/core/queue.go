@@ -149,7 +149,7 @@ func (q *Queue) Enqueue(op *Collective) (*QueuedCall, error) {
 func (q *Queue) enqueue(qc *QueuedCall) {
 	q.Retain()
 	qc.queue, qc.seq, qc.previous, qc.done = q, q.comm.seq, q.last, make(chan struct{})
-	q.last, qc.outcome.Awaited = qc.done, profile.Nobody
+	q.last, qc.outcome.Awaited = qc.done, profile.NoRank
 	work := &qc.plan.work
 	work.Dsts, work.Srcs = slices.Clone(work.Dsts), slices.Clone(work.Srcs) // they are in the communicator's scratch space
 }

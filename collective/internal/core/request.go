@@ -64,7 +64,7 @@ func (c *Comm) Post(kind status.Kind, b *Buffer) (*Request, error) {
 	if err := c.messenger.check(b, kind == status.Irecv); err != nil {
 		return nil, c.Explain(kind, err)
 	}
-	defer c.tracer.end(c.tracer.beginMessage(kind, len(b.Bytes), b.Peer, b.Tag), profile.Nobody, "")
+	defer c.tracer.end(c.tracer.beginMessage(kind, len(b.Bytes), b.Peer, b.Tag), profile.NoRank, "")
 	r := &Request{comm: c, about: c.messenger.describe(kind, b), buffer: *b}
 	if kind == status.Irecv {
 		r.transfer = c.messenger.postRecv(b)

@@ -16,11 +16,11 @@ type tracer struct {
 
 func (t *tracer) enabled() bool { return t.recorder != nil }
 
-func sortOf(kind status.Kind, device bool, mode profile.Mode) profile.Sort {
+func callTypeOf(kind status.Kind, device bool, mode profile.Mode) profile.CallType {
 	if device {
 		mode |= profile.Device
 	}
-	return profile.Sort{Kind: kind, Mode: mode}
+	return profile.CallType{Kind: kind, Mode: mode}
 }
 
 // beginCollective takes the larger buffer as the call's size.
@@ -28,14 +28,14 @@ func (t *tracer) beginCollective(p *plan, seq uint64, mode profile.Mode) profile
 	if t.recorder == nil {
 		return profile.Span{}
 	}
-	return t.recorder.Begin(sortOf(p.label.Kind(), p.label.Device(), mode), max(p.dstBytes, p.srcBytes), int(seq), profile.Nobody, p.work.Algorithm)
+	return t.recorder.Begin(callTypeOf(p.label.Kind(), p.label.Device(), mode), max(p.dstBytes, p.srcBytes), int(seq), profile.NoRank, p.work.Algorithm)
 }
 
 func (t *tracer) beginMessage(kind status.Kind, bytes, peer, tag int) profile.Span {
 	if t.recorder == nil {
 		return profile.Span{}
 	}
-	return t.recorder.Begin(profile.Sort{Kind: kind}, bytes, tag, t.jobRank(peer), "")
+	return t.recorder.Begin(profile.CallType{Kind: kind}, bytes, tag, t.jobRank(peer), "")
 }
 
 // beginCall records any call, from the description that the status page shows of it.
@@ -48,9 +48,9 @@ func (t *tracer) beginCall(d *status.Call, mode profile.Mode) profile.Span {
 		bytes *= d.Type.Size()
 	}
 	if d.Seq != 0 {
-		number, peer = int(d.Seq), profile.Nobody
+		number, peer = int(d.Seq), profile.NoRank
 	}
-	return t.recorder.Begin(sortOf(d.Kind, d.Device, mode), bytes, number, peer, "")
+	return t.recorder.Begin(callTypeOf(d.Kind, d.Device, mode), bytes, number, peer, "")
 }
 
 // end finishes any call. awaited is the rank of the job that it waited for, or profile.Nobody.
@@ -65,7 +65,7 @@ func (t *tracer) endReceive(span profile.Span, elements label, s Status, err err
 	if t.recorder == nil {
 		return
 	}
-	outcome := profile.Outcome{Awaited: profile.Nobody}
+	outcome := profile.Outcome{Awaited: profile.NoRank}
 	if err == nil && s.Source != NoRank {
 		outcome = profile.Outcome{Awaited: t.layout.JobRank(s.Source), Received: true, Bytes: s.Count * elements.size(), Tag: s.Tag}
 	}
@@ -75,7 +75,7 @@ func (t *tracer) endReceive(span profile.Span, elements label, s Status, err err
 // jobRank turns a peer, which may not have been checked yet, into a rank of the job or profile.Nobody.
 func (t *tracer) jobRank(peer int) int {
 	if uint(peer) >= uint(t.layout.Size) {
-		return profile.Nobody
+		return profile.NoRank
 	}
 	return t.layout.JobRank(peer)
 }
@@ -84,7 +84,7 @@ func (t *tracer) jobRank(peer int) int {
 func (t *tracer) awaitedBy(r *Request) int {
 	switch described := &r.about.Call; {
 	case described.Seq != 0:
-		return profile.Nobody // the record of the collective's background work names the rank
+		return profile.NoRank // the record of the collective's background work names the rank
 	case described.Kind == status.Irecv && r.finished.Load() && r.err == nil:
 		return t.jobRank(r.status.Source)
 	default:

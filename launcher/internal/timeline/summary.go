@@ -32,7 +32,7 @@ func Summary(hosts []Host, file string) string {
 	var rows []rankRow
 	var calls, kept uint64
 	var uncertainty time.Duration
-	size, totals, awaited := 0, map[profile.Sort]profile.Total{}, map[int]time.Duration{}
+	size, totals, awaited := 0, map[profile.CallType]profile.Total{}, map[int]time.Duration{}
 	for _, h := range hosts {
 		size, uncertainty = max(size, h.Size), max(uncertainty, h.Clock.Last.Uncertainty())
 		for _, r := range h.Ranks {
@@ -88,8 +88,8 @@ func writeRanks(text *strings.Builder, rows []rankRow) {
 	}
 }
 
-func writeCalls(text *strings.Builder, totals map[profile.Sort]profile.Total) {
-	callTypes := slices.SortedFunc(maps.Keys(totals), func(a, b profile.Sort) int { return cmp.Compare(totals[b].Time, totals[a].Time) })
+func writeCalls(text *strings.Builder, totals map[profile.CallType]profile.Total) {
+	callTypes := slices.SortedFunc(maps.Keys(totals), func(a, b profile.CallType) int { return cmp.Compare(totals[b].Time, totals[a].Time) })
 	table := tabwriter.NewWriter(text, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "  CALL\tCOUNT\tTIME\tEACH")
 	for _, callType := range callTypes[:min(len(callTypes), maxCallRows)] {
