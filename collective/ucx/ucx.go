@@ -1,4 +1,4 @@
-// Package ucx lets a program's ranks use RDMA between hosts: InfiniBand, RoCE or EFA. Import it for its effect:
+// Package ucx lets a program's ranks use RDMA between hosts: InfiniBand or RoCE. Import it for its effect:
 //
 //	import _ "github.com/gorun-hpc/gorun/collective/ucx"
 //
