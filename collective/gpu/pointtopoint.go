@@ -1,13 +1,10 @@
 package gpu
 
 import (
-	"cmp"
-
 	"github.com/gorun-hpc/gorun/collective"
 	"github.com/gorun-hpc/gorun/collective/internal/call"
 	"github.com/gorun-hpc/gorun/collective/internal/core"
 	"github.com/gorun-hpc/gorun/collective/internal/device"
-	"github.com/gorun-hpc/gorun/internal/reduce"
 	"github.com/gorun-hpc/gorun/internal/status"
 )
 
@@ -49,11 +46,8 @@ type messageEnd struct {
 
 var noEnd = messageEnd{peer: collective.NoRank}
 
-func (e messageEnd) check(size int, wildcards bool) error {
-	if e.peer == collective.NoRank {
-		return call.CheckPeer(0, e.tag, 1, wildcards)
-	}
-	return call.CheckPeer(e.peer, e.tag, size, wildcards)
+func (e messageEnd) asBuffer(element call.Element) core.Buffer {
+	return core.Buffer{Bytes: e.buffer.view(), Element: element, Peer: e.peer, Tag: e.tag}
 }
 
 // An exchange is a point-to-point call: a send, a receive, or both.
@@ -74,29 +68,14 @@ func exchangeOf[T any](kind status.Kind, in, out messageEnd) *exchange {
 
 // prepare checks the call, and fills in its work.
 func (x *exchange) prepare(c *Comm) error {
-	code, size, typeErr := x.element.Describe()
-	in, out := x.in, x.out
-	if err := cmp.Or(c.check(in.buffer, out.buffer), typeErr, in.check(c.Size(), true), out.check(c.Size(), false)); err != nil {
+	w := &x.work
+	w.In, w.Out = x.in.asBuffer(x.element), x.out.asBuffer(x.element)
+	err := c.check(x.in.buffer, x.out.buffer)
+	if err == nil {
+		w.Call, err = c.host.CheckMessages(x.kind, &w.In, &w.Out)
+	}
+	if err != nil {
 		return c.explain(x.kind, err)
-	}
-	if in.peer != collective.NoRank && out.peer != collective.NoRank && in.buffer.start != out.buffer.start && in.buffer.span().Overlaps(out.buffer.span()) {
-		return c.explain(x.kind, call.Invalidf("dst and src overlap; they must be apart, or start together"))
-	}
-	shown := in
-	if x.kind == status.Send || x.kind == status.Isend {
-		shown = out
-	}
-	current := status.Call{Kind: x.kind, Device: true, Type: code.Number(), Count: int64(shown.buffer.bytes), Peer: status.Any, Tag: int32(shown.tag)}
-	if current.Type != reduce.Opaque {
-		current.Count /= int64(size)
-	}
-	if shown.peer >= 0 {
-		current.Peer = int32(c.queue.Runner.Group.JobRank(shown.peer))
-	}
-	x.work = device.Exchange{
-		Call: current, Element: code, ElementSize: size,
-		In:  device.End{Data: in.buffer.view(), Peer: in.peer, Tag: in.tag},
-		Out: device.End{Data: out.buffer.view(), Peer: out.peer, Tag: out.tag},
 	}
 	return nil
 }

@@ -95,11 +95,15 @@ func (ms *messenger) jobRank(peer int) int {
 
 // describe returns what the status page shows of a wait for b.
 func (ms *messenger) describe(kind status.Kind, b *Buffer) status.Waiting {
+	return ms.slot.Waiting(ms.callFor(kind, b))
+}
+
+func (ms *messenger) callFor(kind status.Kind, b *Buffer) status.Call {
 	count, number := len(b.Bytes), b.label.code().Number()
 	if number != reduce.Opaque {
 		count = b.label.count(count)
 	}
-	return ms.slot.Waiting(status.Call{Kind: kind, Type: number, Count: int64(count), Peer: int32(ms.jobRank(b.Peer)), Tag: int32(b.Tag)})
+	return status.Call{Kind: kind, Type: number, Count: int64(count), Peer: int32(ms.jobRank(b.Peer)), Tag: int32(b.Tag)}
 }
 
 // postSend starts a send. Like postRecv, it returns nil if there is nothing to wait for.
@@ -137,15 +141,32 @@ func received(b *Buffer, m *message.Message) (Status, error) {
 		return fromNoRank, nil
 	}
 	s := statusOf(m)
-	switch {
-	case !m.Dropped:
+	if !m.Dropped {
 		return s, nil
-	case m.Header.Label[0] != uint64(b.label):
-		return s, fmt.Errorf("the message from rank %d with tag %d holds elements of %v, but the buffer is of %v; %w",
-			s.Source, s.Tag, label(m.Header.Label[0]).code(), b.label.code(), ErrDropped)
 	}
-	return s, fmt.Errorf("the message from rank %d with tag %d has %d elements, but the buffer has room for %d; %w (Probe tells a message's size)",
-		s.Source, s.Tag, s.Count, b.label.count(len(b.Bytes)), ErrDropped)
+	_, err := b.Accept(s.Source, s.Tag, m.Header.Label[0], m.Size)
+	if m.Header.Label[0] == b.Label() {
+		err = fmt.Errorf("%w (Probe tells a message's size)", err)
+	}
+	return s, err
+}
+
+// Label returns the description of a checked buffer's elements, which travels with a message for Accept.
+func (b *Buffer) Label() uint64 { return uint64(b.label) }
+
+// Accept describes a message that has matched a receive into b. If the message does not suit b, it returns ErrDropped.
+func (b *Buffer) Accept(source, tag int, sentLabel uint64, bytes int) (Status, error) {
+	sent := label(sentLabel)
+	s := Status{Source: source, Tag: tag, Count: sent.count(bytes)}
+	switch {
+	case sent != b.label:
+		return s, fmt.Errorf("the message from rank %d with tag %d holds elements of %v, but the buffer is of %v; %w",
+			source, tag, sent.code(), b.label.code(), ErrDropped)
+	case bytes > len(b.Bytes):
+		return s, fmt.Errorf("the message from rank %d with tag %d has %d elements, but the buffer has room for %d; %w",
+			source, tag, s.Count, b.label.count(len(b.Bytes)), ErrDropped)
+	}
+	return s, nil
 }
 
 // fastPathLabel returns a message's label, and reports whether the message may take the engine's fast path without
@@ -179,14 +200,40 @@ func (ms *messenger) recv(b *Buffer) (Status, error) {
 	return received(b, &m)
 }
 
+// checkPair checks a receive and a send that are made together, and reports whether they share their buffer.
+func (ms *messenger) checkPair(in, out *Buffer) (inPlace bool, err error) {
+	if err := cmp.Or(ms.check(in, true), ms.check(out, false)); err != nil {
+		return false, err
+	}
+	dst, src := call.SpanOf(in.Bytes), call.SpanOf(out.Bytes)
+	inPlace = dst.Overlaps(src) && in.Peer != NoRank && out.Peer != NoRank
+	if inPlace && dst.Address != src.Address {
+		return false, call.Invalidf("dst and src overlap; they must be apart, or start together")
+	}
+	return inPlace, nil
+}
+
+// CheckMessages checks a GPU's point-to-point call by the host's rules, and returns the call as the status page shows it.
+// A call that goes one way has NoRank as the peer of its other buffer. The buffers' bytes are not touched.
+func (c *Comm) CheckMessages(kind status.Kind, in, out *Buffer) (status.Call, error) {
+	if _, err := c.messenger.checkPair(in, out); err != nil {
+		return status.Call{}, err
+	}
+	shown := in
+	if kind == status.Send || kind == status.Isend {
+		shown = out
+	}
+	current := c.messenger.callFor(kind, shown)
+	current.Device = true
+	return current, nil
+}
+
 func (ms *messenger) sendrecv(in *Buffer, out Buffer) (Status, error) {
-	if err := cmp.Or(ms.check(in, true), ms.check(&out, false)); err != nil {
+	inPlace, err := ms.checkPair(in, &out)
+	if err != nil {
 		return Status{}, err
 	}
-	if dst, src := call.SpanOf(in.Bytes), call.SpanOf(out.Bytes); dst.Overlaps(src) && in.Peer != NoRank && out.Peer != NoRank {
-		if dst.Address != src.Address {
-			return Status{}, call.Invalidf("dst and src overlap; they must be apart, or start together")
-		}
+	if inPlace {
 		scratch := ms.scratch.Swap(nil)
 		if scratch == nil {
 			scratch = new([]byte)

@@ -2,7 +2,6 @@ package device
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"sync"
 
@@ -15,18 +14,10 @@ import (
 	"github.com/gorun-hpc/gorun/transport"
 )
 
-// An End is where a message comes from or goes. Its Peer may be core.NoRank.
-type End struct {
-	Data      []byte // a View
-	Peer, Tag int
-}
-
-// An Exchange is a checked call that sends a message, receives one, or does both.
+// An Exchange is a call that sends a message, receives one, or does both. It has passed core.Comm.CheckMessages.
 type Exchange struct {
-	Call        status.Call
-	In, Out     End
-	Element     call.Type
-	ElementSize int
+	Call    status.Call
+	In, Out core.Buffer // whose Bytes are Views
 	// Finish is called once, with the device's work complete, on any goroutine. It must not block.
 	Finish func(core.Status, error)
 
@@ -105,22 +96,22 @@ func (m *Messages) Drive(x *Exchange, blocking bool) {
 }
 
 func (m *Messages) post(x *Exchange) error {
-	mover, element := m.mover, uint64(x.Element)<<32|uint64(x.ElementSize)
+	mover := m.mover
 	header := func(receiver, tag int) transport.Header {
 		return transport.Header{Context: mover.group.Context(receiver, group.PointToPoint), Tag: int32(tag)}
 	}
 	x.status = core.Status{Source: core.NoRank, Tag: message.Any}
 	if x.In.Peer != core.NoRank {
 		x.unfinished++
-		x.incoming = &transfer{data: x.In.Data, peer: x.In.Peer, finished: func() { x.unfinished-- }}
+		x.incoming = &transfer{data: x.In.Bytes, peer: x.In.Peer, finished: func() { x.unfinished-- }}
 		mover.receive(x.incoming, header(mover.group.Rank, x.In.Tag), x.accept)
 	}
 	if x.Out.Peer == core.NoRank {
 		return nil
 	}
 	x.unfinished++
-	out := &transfer{data: x.Out.Data, peer: x.Out.Peer, finished: func() { x.unfinished-- }}
-	if x.In.Peer != core.NoRank && call.SpanOf(x.In.Data).Overlaps(call.SpanOf(x.Out.Data)) {
+	out := &transfer{data: x.Out.Bytes, peer: x.Out.Peer, finished: func() { x.unfinished-- }}
+	if x.In.Peer != core.NoRank && call.SpanOf(x.In.Bytes).Overlaps(call.SpanOf(x.Out.Bytes)) {
 		saved, err := mover.snapshot(out.data)
 		if err != nil {
 			return err
@@ -130,18 +121,11 @@ func (m *Messages) post(x *Exchange) error {
 			x.unfinished--
 		}
 	}
-	return mover.send(out, header(x.Out.Peer, x.Out.Tag), element, mover.link.inline())
+	return mover.send(out, header(x.Out.Peer, x.Out.Tag), x.Out.Label(), mover.link.inline())
 }
 
 func (x *Exchange) accept(got *message.Message, e *envelope) bool {
-	sent, size := call.Type(e.element>>32), int(uint32(e.element))
-	x.status = core.Status{Source: int(e.from), Tag: int(got.Header.Tag), Count: e.size / size}
-	switch s := x.status; {
-	case sent != x.Element || size != x.ElementSize:
-		x.err = fmt.Errorf("the message from rank %d with tag %d holds elements of %v, but the buffer is of %v; %w", s.Source, s.Tag, sent, x.Element, core.ErrDropped)
-	case e.size > len(x.In.Data):
-		x.err = fmt.Errorf("the message from rank %d with tag %d has %d elements, but the buffer has room for %d; %w", s.Source, s.Tag, s.Count, len(x.In.Data)/size, core.ErrDropped)
-	}
+	x.status, x.err = x.In.Accept(int(e.from), int(got.Header.Tag), e.element, e.size)
 	return x.err == nil
 }
 
