@@ -20,9 +20,9 @@ func (s *site) unshare(hosts ...string) {
 }
 
 // on runs a script on a host, in its view of the site's directory.
-func (s *site) on(host, script string, args ...string) string {
+func (s *site) on(host, script string) {
 	s.Helper()
-	return s.cluster.Shell(s, host, `cd "$1"; shift; `+script, append([]string{s.dir}, args...)...)
+	s.cluster.Shell(s, host, `cd "$1"; `+script, s.dir)
 }
 
 // refused checks that the job ends with status 2, and that no rank has printed anything.

@@ -161,10 +161,10 @@ func (d Dir) lock(name string, how int) (*os.File, error) {
 		return nil, err
 	}
 	err = syscall.EINTR
-	for err == syscall.EINTR {
+	for errors.Is(err, syscall.EINTR) {
 		err = syscall.Flock(int(file.Fd()), how)
 	}
-	if err == syscall.EWOULDBLOCK {
+	if errors.Is(err, syscall.EWOULDBLOCK) {
 		_ = file.Close()
 		return nil, errLocked
 	}
