@@ -26,9 +26,10 @@ const (
 	maxInputCopy = 64 << 20
 )
 
-// An inputChunk is the next bytes of the input, or the error that ended it: io.EOF if it is complete.
+// An inputChunk is the next bytes of the input, its end, or the error that cut it short.
 type inputChunk struct {
 	data []byte
+	end  bool
 	err  error
 }
 
@@ -104,7 +105,7 @@ func (in *input) next() <-chan inputChunk {
 // forward sends a chunk to the rank, or returns its error. The rank then gets no end of input, which it would take for the real one.
 func (in *input) forward(chunk inputChunk) error {
 	switch {
-	case chunk.err == io.EOF:
+	case chunk.end:
 		in.chunks = nil
 		in.sendCopy()
 	case chunk.err != nil:
@@ -199,8 +200,8 @@ func readChunks(r io.Reader, chunks chan<- inputChunk, stopped <-chan struct{}) 
 			retryIn = 200 * time.Millisecond
 		case errors.Is(err, syscall.EAGAIN): // a process that shares it has made it non-blocking
 			retryIn = 5 * time.Millisecond
-		case errors.Is(err, syscall.EBADF): // nohup leaves one that cannot be read
-			deliver(inputChunk{err: io.EOF})
+		case err == io.EOF || errors.Is(err, syscall.EBADF): // nohup leaves one that cannot be read
+			deliver(inputChunk{end: true})
 			return
 		default:
 			deliver(inputChunk{err: err})
