@@ -128,10 +128,10 @@ func (c *checkup) measure(flows []flow) error {
 			batch, senders = append(batch, f), append(senders, from)
 			return true
 		})
-		answers, errs := pool.AskAll[wire.Flooded](c.session.ctx, senders, func(i int) wire.Down {
+		answers, errs := pool.AskAll[wire.Bandwidth](c.session.ctx, senders, func(i int) wire.ToAgent {
 			from, to := batch[i][sending], batch[i][receiving]
 			port := c.probe.ports[to.host]
-			return wire.Flood{Link: netif.Link{From: from.address, To: to.address}, Port: port.Number, Token: port.Token, Key: port.FloodKey}
+			return wire.MeasureBandwidth{Link: netif.Link{From: from.address, To: to.address}, Port: port.Number, Token: port.Token, Key: port.BandwidthKey}
 		})
 		if c.session.ctx.Err() != nil {
 			return c.session.interruption()

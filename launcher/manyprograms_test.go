@@ -42,14 +42,14 @@ func trafficPerHost(t *testing.T, n int) int64 {
 		for envelope, err := conn.Receive(); err == nil; envelope, err = conn.Receive() {
 			switch m := envelope.Message.(type) {
 			case wire.Setup:
-				conn.Send(wire.Ready{Kernel: name, Machine: []byte(`{"version":1}`), Quota: 1, Programs: make([]wire.Problem, len(m.Programs))})
-			case wire.Examine:
+				conn.Send(wire.Ready{BootID: name, Machine: []byte(`{"version":1}`), Quota: 1, Programs: make([]wire.Problem, len(m.Programs))})
+			case wire.QueryCode:
 				conn.Answer(envelope, wire.Code{})
 			case wire.Start:
 				total.Add(-int64(len(m.Layout)))
-				conn.Post(wire.Envelope[wire.Up]{Step: envelope.Step, Message: wire.Exit{Rank: m.Ranks[0].ID}})
+				conn.Post(wire.Envelope[wire.ToLauncher]{Step: envelope.Step, Message: wire.Exit{Rank: m.Ranks[0].ID}})
 			case wire.Stop:
-				conn.Send(wire.Done{})
+				conn.Send(wire.OutputDone{})
 			}
 		}
 	}

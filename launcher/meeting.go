@@ -15,10 +15,10 @@ func (j *Job) meets() bool { return j.Torch || j.JAX }
 
 // meetings returns where the ranks meet, for each host that has some. It goes by address, as a host's own name
 // often resolves to loopback.
-func (l *launch) meetings() []wire.Meeting {
-	common := wire.Meeting{JAX: l.job.JAX, Address: "127.0.0.1", Port: l.meetingPort}
+func (l *launch) meetings() []wire.Rendezvous {
+	common := wire.Rendezvous{JAX: l.job.JAX, Address: "127.0.0.1", Port: l.meetingPort}
 	if len(l.active) == 1 {
-		return []wire.Meeting{common}
+		return []wire.Rendezvous{common}
 	}
 	common.Address = l.active[0].Name
 	addresses := make([][]netif.Address, len(l.active))
@@ -26,11 +26,11 @@ func (l *launch) meetings() []wire.Meeting {
 		addresses[i] = h.Description().Addresses
 	}
 	if len(addresses[0]) == 0 {
-		return slices.Repeat([]wire.Meeting{common}, len(l.active))
+		return slices.Repeat([]wire.Rendezvous{common}, len(l.active))
 	}
 	master := netif.ForAll(addresses[1:], addresses[0])
 	common.Address = master.Prefix.Addr().String()
-	meetings := slices.Repeat([]wire.Meeting{common}, len(l.active))
+	meetings := slices.Repeat([]wire.Rendezvous{common}, len(l.active))
 	for i, h := range l.active {
 		switch {
 		case i == 0:

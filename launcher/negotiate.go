@@ -124,18 +124,18 @@ func (n *negotiation) claim(plan *mapping.Plan) (bool, error) {
 		c := plan.Hosts[i].Claim()
 		if len(c.GPUs) == 0 && c.CPUs.IsEmpty() {
 			if n.request.Previous != nil {
-				h.Send(0, wire.Release{})
+				h.Send(0, wire.ReleaseClaim{})
 			}
 			continue
 		}
-		want := wire.Claim{GPUs: c.GPUs, CPUs: c.CPUs.IDs(), Regardless: n.request.Policy.GPUBusy == mapping.GPUBusyIgnore}
-		if !want.Regardless {
+		want := wire.Claim{GPUs: c.GPUs, CPUs: c.CPUs.IDs(), Force: n.request.Policy.GPUBusy == mapping.GPUBusyIgnore}
+		if !want.Force {
 			want.Borrowed = c.Borrowed.IDs()
 		}
 		hosts, wants = append(hosts, h), append(wants, want)
 	}
-	answers, errs := pool.AskAll[wire.Claimed](s.ctx, hosts, func(i int) wire.Down { return wants[i] })
-	if err := n.firstLoss(hosts, errs); err != nil || slices.ContainsFunc(answers, func(a wire.Claimed) bool { return a.Overtaken }) {
+	answers, errs := pool.AskAll[wire.ClaimResult](s.ctx, hosts, func(i int) wire.ToAgent { return wants[i] })
+	if err := n.firstLoss(hosts, errs); err != nil || slices.ContainsFunc(answers, func(a wire.ClaimResult) bool { return a.LostRace }) {
 		return false, err
 	}
 	var problems findings
@@ -160,7 +160,7 @@ func (n *negotiation) standBack(pause time.Duration) error {
 	ctx := n.session.ctx
 	for _, h := range n.hosts {
 		if !n.holding {
-			h.Send(0, wire.Release{})
+			h.Send(0, wire.ReleaseClaim{})
 		}
 	}
 	select {
@@ -172,7 +172,7 @@ func (n *negotiation) standBack(pause time.Duration) error {
 }
 
 func (n *negotiation) lookAgain() error {
-	return n.firstLoss(n.hosts, pool.Look(n.session.ctx, n.hosts))
+	return n.firstLoss(n.hosts, pool.RefreshUsage(n.session.ctx, n.hosts))
 }
 
 func (n *negotiation) firstLoss(hosts []*pool.Host, errs []error) error {

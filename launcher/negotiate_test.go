@@ -14,7 +14,7 @@ import (
 )
 
 // negotiateWith plans a job on one simulated host of eight GPUs, whose agent gives these answers in turn.
-func negotiateWith(t *testing.T, busy mapping.GPUBusy, answers ...wire.Up) error {
+func negotiateWith(t *testing.T, busy mapping.GPUBusy, answers ...wire.ToLauncher) error {
 	serve := func(stream net.Conn) {
 		conn := wire.NewAgentEnd(stream, stream)
 		defer conn.Close()
@@ -22,7 +22,7 @@ func negotiateWith(t *testing.T, busy mapping.GPUBusy, answers ...wire.Up) error
 			switch envelope.Message.(type) {
 			case wire.Setup:
 				conn.Send(wire.Ready{Machine: eightGPUs("node"), Quota: 64})
-			case wire.Claim, wire.Look:
+			case wire.Claim, wire.QueryUsage:
 				if len(answers) == 0 {
 					return
 				}
@@ -47,7 +47,7 @@ func negotiateWith(t *testing.T, busy mapping.GPUBusy, answers ...wire.Up) error
 
 func TestGPUsThatCannotBeClaimedAreRefused(t *testing.T) {
 	t.Parallel()
-	failed := wire.Claimed{Problem: "permission denied"}
+	failed := wire.ClaimResult{Problem: "permission denied"}
 	if err := negotiateWith(t, "", failed); !strings.Contains(fmt.Sprint(err), "--gpu-busy avoid") {
 		t.Errorf("by default: %v, want a refusal", err)
 	}
@@ -58,8 +58,8 @@ func TestGPUsThatCannotBeClaimedAreRefused(t *testing.T) {
 
 func TestTheLoserOfARaceLooksTwiceBeforeItGivesUp(t *testing.T) {
 	t.Parallel()
-	lost, held := wire.Claimed{Overtaken: true}, wire.Usage{Claims: []wire.Held{{Holder: "bob", GPUs: []int{0}}}}
-	if err := negotiateWith(t, "", lost, held, wire.Usage{}, wire.Claimed{}); err != nil {
+	lost, held := wire.ClaimResult{LostRace: true}, wire.Usage{Claims: []wire.OtherClaim{{Holder: "bob", GPUs: []int{0}}}}
+	if err := negotiateWith(t, "", lost, held, wire.Usage{}, wire.ClaimResult{}); err != nil {
 		t.Errorf("after the other job let go: %v", err)
 	}
 	if err := negotiateWith(t, "", lost, held, held); !strings.Contains(fmt.Sprint(err), "bob") {

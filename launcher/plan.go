@@ -64,5 +64,5 @@ func (s *session) hardware(h *pool.Host) mapping.Node {
 		return mapping.Node{Machine: s.job.Topology, Described: true, Trusted: trusted}
 	}
 	found := h.Description()
-	return mapping.Node{ID: found.Kernel, Machine: found.Machine, Env: s.hostGPUEnv(h), Trusted: trusted}
+	return mapping.Node{ID: found.BootID, Machine: found.Machine, Env: s.hostGPUEnv(h), Trusted: trusted}
 }

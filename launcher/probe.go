@@ -32,7 +32,7 @@ type probeResult struct {
 // openProbe has each host listen until close is called.
 func openProbe(ctx context.Context, hosts []*pool.Host) *networkProbe {
 	p := &networkProbe{ports: map[*pool.Host]wire.ProbePort{}, problems: map[*pool.Host]string{}}
-	answers, errs := pool.AskAll[wire.ProbePort](ctx, hosts, func(int) wire.Down { return wire.OpenProbePort{} })
+	answers, errs := pool.AskAll[wire.ProbePort](ctx, hosts, func(int) wire.ToAgent { return wire.OpenProbePort{} })
 	for i, h := range hosts {
 		switch {
 		case errs[i] != nil:
@@ -54,7 +54,7 @@ func (p *networkProbe) close() {
 
 // run has every host connect to its peers. It tries a peer's best addresses, up to the given number, and one that works is enough.
 func (p *networkProbe) run(ctx context.Context, addresses int) []probeResult {
-	answers, errs := pool.AskAll[wire.Reached](ctx, p.hosts, func(i int) wire.Down {
+	answers, errs := pool.AskAll[wire.ProbeResults](ctx, p.hosts, func(i int) wire.ToAgent {
 		probe := wire.Probe{Timeout: probeTimeout}
 		for _, peer := range p.peersOf(i) {
 			target := wire.Target{Token: p.ports[peer].Token}

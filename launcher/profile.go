@@ -50,7 +50,7 @@ func (s *session) newProfiler() (*profiler, error) {
 }
 
 // sent notes a message to a host.
-func (p *profiler) sent(ctx context.Context, h *pool.Host, step int, message wire.Down) {
+func (p *profiler) sent(ctx context.Context, h *pool.Host, step int, message wire.ToAgent) {
 	if start, starts := message.(wire.Start); p == nil || !starts || start.Spawned != nil {
 		return
 	}
@@ -110,7 +110,7 @@ func (p *profiler) gather(s *session) []timeline.Host {
 		})
 	}
 	reading.Wait()
-	answers, errs := pool.AskAll[wire.Profile](ctx, asked, func(int) wire.Down { return wire.ReadProfile{Step: p.step} })
+	answers, errs := pool.AskAll[wire.Profile](ctx, asked, func(int) wire.ToAgent { return wire.ReadProfile{Step: p.step} })
 	for i, answer := range answers {
 		if errs[i] == nil && answer.Problem != "" {
 			errs[i] = errors.New(answer.Problem)

@@ -185,7 +185,7 @@ func (c *programChecker) examine(uses []programUse) ([]wire.Code, error) {
 	}
 	ctx, cancel := jobclock.WithTimeoutCause(s.ctx, s.job.ConnectTimeout, errors.New("its agent cannot look at the program; a file server may be stuck there"))
 	defer cancel()
-	reports, errs := pool.AskAll[wire.Code](ctx, hosts, func(i int) wire.Down { return wire.Examine{Programs: uses[i].programs} })
+	reports, errs := pool.AskAll[wire.Code](ctx, hosts, func(i int) wire.ToAgent { return wire.QueryCode{Programs: uses[i].programs} })
 	if s.ctx.Err() != nil {
 		return nil, s.interruption()
 	}

@@ -59,7 +59,7 @@ func (p *preparer) survey(hosts []*pool.Host) {
 	for i, h := range hosts {
 		before[i] = h.Description().Machine
 	}
-	pool.Survey(p.session.ctx, hosts)
+	pool.Rediscover(p.session.ctx, hosts)
 	for i, h := range hosts {
 		for _, gpu := range before[i].GPUs {
 			well := func(now topology.GPU) bool { return now.UUID == gpu.UUID && now.Fault == "" }

@@ -56,9 +56,9 @@ func (c *crowd) serve(name string, stream net.Conn) {
 	for envelope, err := conn.Receive(); err == nil; envelope, err = conn.Receive() {
 		switch m := envelope.Message.(type) {
 		case wire.Setup:
-			conn.Send(wire.Ready{Kernel: name, Machine: eightGPUs(name), Quota: 64, Programs: make([]wire.Problem, 1)})
+			conn.Send(wire.Ready{BootID: name, Machine: eightGPUs(name), Quota: 64, Programs: make([]wire.Problem, 1)})
 		case wire.Claim:
-			conn.Answer(envelope, wire.Claimed{})
+			conn.Answer(envelope, wire.ClaimResult{})
 		case wire.Start:
 			c.run(conn, stream, envelope.Step, m.Ranks[0].ID)
 			return
@@ -68,7 +68,7 @@ func (c *crowd) serve(name string, stream net.Conn) {
 
 // run only counts what it is sent. Decoded, each agent's copy of the fence would swamp the launcher's memory.
 func (c *crowd) run(conn *wire.AgentEnd, stream io.Reader, step, firstRank int) {
-	send := func(message wire.Up) { conn.Post(wire.Envelope[wire.Up]{Step: step, Message: message}) }
+	send := func(message wire.ToLauncher) { conn.Post(wire.Envelope[wire.ToLauncher]{Step: step, Message: message}) }
 	port := exchange.NewPort("job", func(message []byte) { send(wire.Wireup{Data: message}) }, exchange.Handlers{})
 	port.Gather("fence", c.hosts, make([]byte, ranksPerHost*fencedPerRank), nil)
 	if n, err := io.CopyN(io.Discard, stream, int64(c.hosts*ranksPerHost*fencedPerRank)); err != nil {
@@ -79,7 +79,7 @@ func (c *crowd) run(conn *wire.AgentEnd, stream io.Reader, step, firstRank int) 
 	for i := range ranksPerHost {
 		send(wire.Exit{Rank: firstRank + i, UsedMPI: true})
 	}
-	conn.Send(wire.Done{})
+	conn.Send(wire.OutputDone{})
 	_, _ = io.Copy(io.Discard, stream)
 }
 

@@ -130,7 +130,7 @@ func (s *session) finishOutput(failed bool) error {
 	case <-s.ctx.Done():
 		select {
 		case <-written:
-		case <-time.After(supervisor.OutputPatience):
+		case <-time.After(supervisor.OutputTimeout):
 			return s.interruption()
 		}
 	}

@@ -29,7 +29,7 @@ func (p *preparer) answerSpawn(spawn supervisor.Spawn) supervisor.Input {
 	job := s.job
 	job.Torch, job.JAX, job.Stdin = false, false, nil // these are the first ranks'
 	launch := p.launch(&job, placed, spawn.Attempt)
-	launch.lineage, launch.beside = spawn.Lineage, spawn.Running
+	launch.lineage, launch.beside = spawn.Position, spawn.Running
 	hosts := spawn.Hosts
 	for _, h := range launch.active {
 		if !slices.Contains(hosts, h.Number) {
@@ -112,7 +112,7 @@ func (p *preparer) showSpawn(spawn supervisor.Spawn, plan *mapping.Plan) {
 	}
 	var text bytes.Buffer
 	for i, r := range plan.Ranks {
-		rank := event.Rank{Number: spawn.Lineage.FirstRank + i, Host: plan.Hosts[r.Host].String(), Program: spawn.Request.Commands[r.Program].Args[0], GPUs: r.GPUs}
+		rank := event.Rank{Number: spawn.Position.FirstRank + i, Host: plan.Hosts[r.Host].String(), Program: spawn.Request.Commands[r.Program].Args[0], GPUs: r.GPUs}
 		fmt.Fprintf(&text, "gorun: spawning %v", rank)
 		if !r.CPUs.IsEmpty() {
 			fmt.Fprintf(&text, ", on CPUs %v", r.CPUs)

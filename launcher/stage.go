@@ -136,7 +136,7 @@ func (s *session) tellOfResults() {
 	})
 	ctx, cancel := jobclock.WithTimeout(context.WithoutCancel(s.ctx), resultsTimeout)
 	defer cancel()
-	answers, errs := pool.AskAll[wire.Results](ctx, hosts, func(int) wire.Down { return wire.FindResults{} })
+	answers, errs := pool.AskAll[wire.Results](ctx, hosts, func(int) wire.ToAgent { return wire.FindResults{} })
 	var notes findings
 	for _, h := range s.pool.Hosts() { // a host may have done this and then been given no rank
 		if found := h.Description(); found != nil && found.Replaced != "" {

@@ -25,7 +25,7 @@ type launch struct {
 	meetingPort int // free on rank 0's host
 	name        string
 	slots       int
-	lineage     wire.Lineage
+	lineage     wire.StepPosition
 	programs    []wire.Program // the job's
 	beside      *mapping.Plan  // the ranks that a spawn joins
 }
@@ -33,7 +33,7 @@ type launch struct {
 func (l *launch) layout() *wire.Layout {
 	plan := l.placement.plan
 	layout := &wire.Layout{Job: l.name, MPI: string(l.job.MPI), Attempt: l.attempt, MaxRestarts: l.job.MaxRestarts}
-	layout.Universe, layout.Lineage = l.slots, l.lineage
+	layout.Universe, layout.StepPosition = l.slots, l.lineage
 	for _, h := range l.active {
 		layout.Hosts = append(layout.Hosts, h.Name)
 	}
@@ -64,7 +64,7 @@ func (l *launch) step() (step supervisor.Prepared, err error) {
 	for _, h := range l.active {
 		fabric.AddHost(h.Name, h.Description().RDMA)
 	}
-	var meetings []wire.Meeting
+	var meetings []wire.Rendezvous
 	if l.job.meets() {
 		meetings = l.meetings()
 	}
@@ -75,18 +75,18 @@ func (l *launch) step() (step supervisor.Prepared, err error) {
 		if self < 0 {
 			continue
 		}
-		ranks, load := l.placement.plan.Hosts[i].Ranks, loads[h.Description().Kernel]
+		ranks, load := l.placement.plan.Hosts[i].Ranks, loads[h.Description().BootID]
 		start := wire.Start{
-			Layout:  packed,
-			Self:    self,
-			Crowded: load.ranks > load.cpus.Len() || len(ranks) > h.Description().Quota,
-			Secret:  secret,
-			Fabric:  fabric,
-			Route:   len(ranks) > 2 && !slices.ContainsFunc(ranks, l.lacksKnownGPU),
-			Machine: described,
+			Layout:         packed,
+			Self:           self,
+			Oversubscribed: load.ranks > load.cpus.Len() || len(ranks) > h.Description().Quota,
+			Secret:         secret,
+			Fabric:         fabric,
+			Route:          len(ranks) > 2 && !slices.ContainsFunc(ranks, l.lacksKnownGPU),
+			Machine:        described,
 		}
 		if meetings != nil {
-			start.Meeting = &meetings[self]
+			start.Rendezvous = &meetings[self]
 		}
 		share := max(min(load.cpus.Len()/load.ranks, h.Description().Quota/len(ranks)), 1)
 		hostDefaults := peerAccessDefaults(step.Plan, ranks, h.Description().Machine)
@@ -132,15 +132,15 @@ func (l *launch) kernelLoads() map[string]kernelLoad {
 		if cpus.IsEmpty() {
 			cpus = h.Description().Machine.CPUs
 		}
-		load := loads[h.Description().Kernel]
-		loads[h.Description().Kernel] = kernelLoad{load.ranks + 1, load.cpus.Union(cpus)}
+		load := loads[h.Description().BootID]
+		loads[h.Description().BootID] = kernelLoad{load.ranks + 1, load.cpus.Union(cpus)}
 	}
 	if l.beside == nil {
 		return loads
 	}
 	kernels := map[string]string{}
 	for _, h := range l.placement.hosts {
-		kernels[h.String()] = h.Description().Kernel
+		kernels[h.String()] = h.Description().BootID
 	}
 	for _, rank := range l.beside.Ranks {
 		kernel := kernels[l.beside.Hosts[rank.Host].String()]

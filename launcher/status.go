@@ -25,7 +25,7 @@ import (
 )
 
 // statusPatience bounds one exchange with a running job.
-const statusPatience = 2 * supervisor.LookPatience
+const statusPatience = 2 * supervisor.InspectionTimeout
 
 // A StatusQuery says which running jobs to describe.
 type StatusQuery struct {
@@ -176,7 +176,7 @@ func (s *session) serveStatus() (_ <-chan statusRequest, stop func()) {
 		}()
 		select {
 		case <-answered: // so that a sample outlives the job
-		case <-time.After(supervisor.OutputPatience):
+		case <-time.After(supervisor.OutputTimeout):
 		}
 	}
 }

@@ -53,8 +53,8 @@ func supervise(s *session, p *profiler) event.Result {
 	interrupt := func() {
 		interrupted = nil
 		ended := s.interruption()
-		in := supervisor.Interrupt{Failure: failureOf(ended, event.Stopped), Impatient: errors.Is(ended, errInterrupted)}
-		if in.Impatient && s.job.PassInterrupt {
+		in := supervisor.Interrupt{Failure: failureOf(ended, event.Stopped), KillIfEnding: errors.Is(ended, errInterrupted)}
+		if in.KillIfEnding && s.job.PassInterrupt {
 			in.Signal = syscall.SIGINT
 		}
 		d.apply(jobclock.Now(), in)
@@ -66,7 +66,7 @@ func supervise(s *session, p *profiler) event.Result {
 			alarm.Reset(jobclock.Until(due))
 		}
 		select {
-		case news := <-s.pool.News():
+		case news := <-s.pool.Updates():
 			d.hear(news)
 		case outcome := <-d.prepared:
 			if interrupted != nil && s.ctx.Err() != nil { // so that no rank starts
@@ -94,7 +94,7 @@ func supervise(s *session, p *profiler) event.Result {
 			if interrupted != nil { // the signal that came first
 				interrupt()
 			}
-			d.apply(jobclock.Now(), supervisor.Hurry{})
+			d.apply(jobclock.Now(), supervisor.Kill{})
 		}
 	}
 	return *d.result
@@ -123,13 +123,13 @@ func (j Job) programNames() []string {
 	return names
 }
 
-func (d *driver) hear(news pool.News) {
+func (d *driver) hear(news pool.Update) {
 	if read, ok := news.Message.(wire.InputRead); ok {
 		d.input.taken(news.Step, read.Bytes)
 	} else if news.Loss != nil {
-		d.apply(news.At, supervisor.Lost{Host: news.Host.Number, Reason: news.Loss.Reason, Silence: news.Loss.Silence, Clean: news.Loss.Clean})
+		d.apply(news.At, supervisor.HostLost{Host: news.Host.Number, Reason: news.Loss.Reason, Silence: news.Loss.Silence, Clean: news.Loss.Clean})
 	} else {
-		d.apply(news.At, supervisor.Heard{Host: news.Host.Number, Step: news.Step, Message: news.Message})
+		d.apply(news.At, supervisor.Received{Host: news.Host.Number, Step: news.Step, Message: news.Message})
 	}
 }
 
@@ -143,13 +143,13 @@ func (d *driver) apply(now time.Time, input supervisor.Input) {
 			d.profiler.sent(s.ctx, h, a.Step, a.Message)
 		case supervisor.Prepare:
 			d.prepare(a)
-		case supervisor.CallOff:
+		case supervisor.CancelPrepare:
 			s.cancel(failf(a.Failure.Status, "%w", a.Failure.Err))
 		case supervisor.Spawn:
 			go func() { d.prepared <- d.preparer.answerSpawn(a) }()
-		case supervisor.Feed:
+		case supervisor.RouteInput:
 			d.feed(a)
-		case supervisor.Tell:
+		case supervisor.Emit:
 			s.tell(a.Event)
 		case supervisor.Answer:
 			d.queries[a.Query.ID].reply <- a
@@ -171,7 +171,7 @@ func (d *driver) prepare(request supervisor.Prepare) {
 	go func() { d.prepared <- d.preparer.answer(request) }()
 }
 
-func (d *driver) feed(feed supervisor.Feed) {
+func (d *driver) feed(feed supervisor.RouteInput) {
 	job := &d.session.job
 	if job.Stdin == nil || feed.Step == 0 || job.StdinRank >= len(feed.To.Plan.Ranks) { // the job may have shrunk
 		d.input.stopFeeding()

@@ -118,7 +118,7 @@ func work(files scratch) error {
 
 // end stops the job's processes when the launcher cannot be relied on to ask for it.
 func (a *agent) end(reason string) {
-	a.conn.Send(wire.Fault{Reason: reason})
+	a.conn.Send(wire.AgentFailure{Reason: reason})
 	a.mu.Lock()
 	a.ending = true
 	running := a.attempt
@@ -151,7 +151,7 @@ func (a *agent) receive() {
 }
 
 // handle acts on a message from the launcher. What may take long gets a goroutine.
-func (a *agent) handle(envelope wire.Envelope[wire.Down]) {
+func (a *agent) handle(envelope wire.Envelope[wire.ToAgent]) {
 	running := a.attempt // only this goroutine writes it
 	switch m := envelope.Message.(type) {
 	case wire.Setup:
@@ -167,20 +167,20 @@ func (a *agent) handle(envelope wire.Envelope[wire.Down]) {
 	case wire.CloseProbePort:
 		a.probes.close()
 	case wire.Probe:
-		go func() { a.conn.Answer(envelope, wire.Reached{Problems: probe(m)}) }()
-	case wire.Flood:
+		go func() { a.conn.Answer(envelope, wire.ProbeResults{Problems: probe(m)}) }()
+	case wire.MeasureBandwidth:
 		go func() { a.conn.Answer(envelope, flood(m)) }()
 	case wire.FindPort:
 		a.conn.Answer(envelope, freePort(a.setup.Ports))
-	case wire.Survey:
+	case wire.Rediscover:
 		go func() { a.conn.Answer(envelope, a.surveyAgain()) }()
-	case wire.Examine:
+	case wire.QueryCode:
 		go func() { a.conn.Answer(envelope, a.examine(m.Programs)) }()
 	case wire.ReadHash:
 		go func() { a.conn.Answer(envelope, wire.FileHash{Hash: code.Hash(context.Background(), m.File)}) }()
 	case wire.FindResults:
 		go func() { a.conn.Answer(envelope, a.findResults()) }()
-	case wire.Look:
+	case wire.QueryUsage:
 		go func() { a.conn.Answer(envelope, a.sharing.look()) }()
 	case wire.Claim:
 		go func() { a.conn.Answer(envelope, a.sharing.claim(m)) }()
@@ -188,14 +188,14 @@ func (a *agent) handle(envelope wire.Envelope[wire.Down]) {
 		a.conn.Answer(envelope, wire.Clock{Now: profile.Now()})
 	case wire.ReadProfile:
 		go func() { a.conn.Answer(envelope, a.readProfile(m.Step)) }()
-	case wire.Release:
+	case wire.ReleaseClaim:
 		a.sharing.release()
 	case wire.Start:
 		a.begin(envelope.Step, m)
 		a.releaseCardsSoon()
 	case wire.Credit:
 		a.credit.add(m.Bytes)
-	case wire.Lent:
+	case wire.LongCredit:
 		a.credit.lend()
 	case wire.Signal:
 		a.signalled(m.Number, viaLauncher)

@@ -122,7 +122,7 @@ func (t *attempt) allRanks() (ranks []*rank) {
 }
 
 // handle acts on a message from the launcher, without blocking.
-func (t *attempt) handle(envelope wire.Envelope[wire.Down]) {
+func (t *attempt) handle(envelope wire.Envelope[wire.ToAgent]) {
 	if stop, ok := envelope.Message.(wire.Stop); ok {
 		t.stop(stop)
 		return
@@ -151,7 +151,7 @@ func (t *attempt) stop(stop wire.Stop) {
 	if stop.Leave {
 		t.mayLeave.Store(true)
 	}
-	if !stop.Intact {
+	if !stop.AllRanksAlive {
 		t.breakUp()
 	}
 }
@@ -161,7 +161,7 @@ func (t *attempt) run() {
 	defer t.reaper.Close()
 	t.supervise()
 	if !t.endProcesses() {
-		t.agent.conn.Send(wire.Fault{Reason: "a process of the job survives SIGKILL; it is probably stuck in a driver or on a file server, and the host needs an administrator"})
+		t.agent.conn.Send(wire.AgentFailure{Reason: "a process of the job survives SIGKILL; it is probably stuck in a driver or on a file server, and the host needs an administrator"})
 	}
 	for _, s := range t.allSteps() {
 		s.close()
@@ -171,13 +171,13 @@ func (t *attempt) run() {
 	}
 	_ = os.RemoveAll(t.agent.files.sharedMemoryPath())
 	close(t.gone)
-	t.agent.conn.Send(wire.Gone{})
+	t.agent.conn.Send(wire.ProcessesGone{})
 
 	for _, s := range t.streams {
 		s.finish()
 	}
 	t.pumps.Wait()
-	t.agent.conn.Send(wire.Done{})
+	t.agent.conn.Send(wire.OutputDone{})
 }
 
 // supervise reports the ranks' starts and exits, until told to stop.
@@ -232,7 +232,7 @@ func (t *attempt) halted(pid int, status syscall.WaitStatus) {
 		t.early[pid] = status
 	case r != nil && !r.halted:
 		r.halted = true // a profiler may stop it many times a second
-		r.step.send(wire.Halt{Rank: r.ID, PID: pid, Signal: status.StopSignal()})
+		r.step.send(wire.RankSuspended{Rank: r.ID, PID: pid, Signal: status.StopSignal()})
 	}
 }
 
@@ -262,7 +262,7 @@ func (t *attempt) exited(pid int, status syscall.WaitStatus) {
 	}
 	if exit.Failed() {
 		t.noteFailure()
-		exit.LastWords = r.lastWords()
+		exit.ErrorOutput = r.lastWords()
 		if closed := r.closedAt.Load(); closed != nil {
 			exit.Closed = jobclock.Since(*closed)
 		}

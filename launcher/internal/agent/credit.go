@@ -35,7 +35,7 @@ func (c *credit) send(from *step, output wire.Output) {
 	}
 	c.borrowing.Lock()
 	defer c.borrowing.Unlock()
-	c.conn.Send(wire.Borrow{Cost: output.Cost()})
+	c.conn.Send(wire.RequestLongCredit{Cost: output.Cost()})
 	select {
 	case <-c.lent:
 		from.send(output)

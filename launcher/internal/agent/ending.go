@@ -53,7 +53,7 @@ func (t *attempt) warn(number syscall.Signal, swept bool) {
 func (n *notice) warned() bool {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	return jobclock.Since(n.warnedAt) < wire.WarningLife
+	return jobclock.Since(n.warnedAt) < wire.PreemptionGrace
 }
 
 func (n *notice) close() {
@@ -101,7 +101,7 @@ func (t *attempt) endProcesses() bool {
 			return true
 		}
 	}
-	if left && t.order.Warned {
+	if left && t.order.Preempted {
 		left = t.await(warningPatience, t.notice.warned)
 	}
 	t.notice.close()
@@ -131,7 +131,7 @@ func (t *attempt) endGently(grace time.Duration) {
 	case isClosed(t.hurried) && t.agent.suspension.holds(): // the ranks must not run again
 		return
 	case t.notice.warned() && t.order.Reason != "":
-		told, deadline = t.notice.told, jobclock.Now().Add(max(grace, wire.WarningLife-jobclock.Since(t.notice.warnedAt)))
+		told, deadline = t.notice.told, jobclock.Now().Add(max(grace, wire.PreemptionGrace-jobclock.Since(t.notice.warnedAt)))
 		if t.notice.swept {
 			told = t.everyone(tree, terminator)
 		}
@@ -207,7 +207,7 @@ func (t *attempt) failCallsOnceBroken() {
 
 func (t *attempt) reportFates() {
 	for _, s := range t.allSteps() {
-		var ended wire.Ended
+		var ended wire.RanksStopped
 		for _, r := range s.ranks {
 			if r.signalled {
 				ended.Ranks = append(ended.Ranks, r.fate())
@@ -219,15 +219,15 @@ func (t *attempt) reportFates() {
 	}
 }
 
-func (r *rank) fate() wire.Fate {
+func (r *rank) fate() wire.StoppedRank {
 	status := r.programExit
 	if status == nil && !r.wrapperStayed {
 		status = r.exit.Load()
 	}
 	if r.killed || status == nil {
-		return wire.Fate{Rank: r.number(), Killed: r.killed}
+		return wire.StoppedRank{Rank: r.number(), Killed: r.killed}
 	}
-	return wire.Fate{Rank: r.number(), Known: true, Status: *status}
+	return wire.StoppedRank{Rank: r.number(), Known: true, Status: *status}
 }
 
 const forever = 100 * 365 * 24 * time.Hour

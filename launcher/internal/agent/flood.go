@@ -37,7 +37,7 @@ func absorb(conn net.Conn, key string) {
 }
 
 // flood counts what the other host acknowledges, since a socket takes much more than it has delivered.
-func flood(f wire.Flood) wire.Flooded {
+func flood(f wire.MeasureBandwidth) wire.Bandwidth {
 	ctx, cancel := context.WithTimeout(context.Background(), floodPatience)
 	defer cancel()
 	var writers sync.WaitGroup
@@ -46,7 +46,7 @@ func flood(f wire.Flood) wire.Flooded {
 	for range min(max(f.Link.Megabits()/megabitsPerFlow, fewestFlows), mostFlows) {
 		conn, err := call(ctx, f.Link.Dialer(), netip.AddrPortFrom(f.Link.To.Prefix.Addr(), f.Port), f.Token)
 		if err != nil {
-			return wire.Flooded{Problem: err.Error()}
+			return wire.Bandwidth{Problem: err.Error()}
 		}
 		defer conn.Close()
 		flows = append(flows, conn.(*net.TCPConn))
@@ -63,7 +63,7 @@ func flood(f wire.Flood) wire.Flooded {
 	time.Sleep(warmUp)
 	began, before := time.Now(), acknowledged(flows)
 	time.Sleep(floodTime)
-	return wire.Flooded{Speed: float64(acknowledged(flows)-before) / time.Since(began).Seconds()}
+	return wire.Bandwidth{Speed: float64(acknowledged(flows)-before) / time.Since(began).Seconds()}
 }
 
 func acknowledged(flows []*net.TCPConn) (bytes int64) {

@@ -16,7 +16,7 @@ func (a *agent) discover() (*topology.Machine, error) {
 	if a.setup.NoGPU { // so a stuck driver does no harm
 		return topology.Load("/")
 	}
-	machine, release, err := nvml.DiscoverAndHold(func(limit time.Duration) { a.conn.Send(wire.Waking{Limit: limit}) })
+	machine, release, err := nvml.DiscoverAndHold(func(limit time.Duration) { a.conn.Send(wire.GPUsStarting{Limit: limit}) })
 	if err == nil {
 		a.releaseCardsSoon() // those of an earlier look
 		a.releaseCards.Store(&release)

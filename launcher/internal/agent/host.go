@@ -48,7 +48,7 @@ type program struct {
 // prepare answers Setup.
 func (a *agent) prepare() {
 	ready := &wire.Ready{
-		Kernel:     code.BootID(),
+		BootID:     code.BootID(),
 		Quota:      a.quota,
 		RDMA:       len(rdma.Live()) > 0,
 		Visibility: map[string]string{},

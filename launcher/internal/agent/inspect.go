@@ -25,7 +25,7 @@ const (
 // inspect reports on every rank's processes.
 func (s *step) inspect(request wire.Inspect) {
 	tree := proctree.Scan()
-	report := wire.Report{ID: request.ID, Ranks: make([]wire.RankReport, len(s.ranks))}
+	report := wire.Inspection{ID: request.ID, Ranks: make([]wire.RankReport, len(s.ranks))}
 	for i, r := range s.ranks {
 		report.Ranks[i] = r.describe(tree)
 	}

@@ -27,10 +27,10 @@ func (t *attempt) applyLeftoverRule() (left, stay bool) {
 	}
 	rule := t.order.Leftovers
 	helpersAreGone := func() bool { return !slices.ContainsFunc(leftovers(), proctree.Process.IsLibraryHelper) }
-	if !t.await(helperTime, func() bool { return rule.Spares() && t.isBroken() || helpersAreGone() }) {
+	if !t.await(helperTime, func() bool { return rule.LetsThemRun() && t.isBroken() || helpersAreGone() }) {
 		return false, false
 	}
-	if !rule.Spares() {
+	if !rule.LetsThemRun() {
 		t.reportLeftovers(wire.EndLeftovers, leftovers())
 		return true, false
 	}

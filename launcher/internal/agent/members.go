@@ -47,7 +47,7 @@ type member struct {
 
 	// These are guarded by members.mu.
 	left bool
-	sent *wire.Page
+	sent *wire.StatusPage
 }
 
 func listenForMembers(owner *step, start wire.Start) (*members, error) {
@@ -58,7 +58,7 @@ func listenForMembers(owner *step, start wire.Start) (*members, error) {
 			HostOf:         owner.layout.HostOf,
 			Secret:         start.Secret,
 			Fabric:         start.Fabric,
-			Oversubscribed: start.Crowded,
+			Oversubscribed: start.Oversubscribed,
 			SilenceTimeout: owner.agent.setup.HeartbeatTimeout,
 			Interfaces:     owner.agent.setup.Interfaces,
 		}
@@ -191,11 +191,11 @@ func (s *members) handle(m *member, request bootstrap.Request) {
 			s.step.send(wire.Lookup{Generation: number, Rank: *request.Lookup})
 		}
 	case request.Abort != nil:
-		s.step.agent.conn.Send(wire.Broken{})
+		s.step.agent.conn.Send(wire.CollectivesBroken{})
 		s.step.abort(wire.Abort{Rank: m.rank.ID, Status: wire.StatusFailed, Text: "ended the job: " + *request.Abort})
 		m.send(bootstrap.Reply{Ack: true})
 	case request.Advise != nil:
-		s.advised.Do(func() { s.step.send(wire.Advice{Text: *request.Advise}) })
+		s.advised.Do(func() { s.step.send(wire.RDMAAdvice{Text: *request.Advise}) })
 	case request.Stacks != nil:
 		select {
 		case m.stacks <- *request.Stacks:
@@ -215,7 +215,7 @@ func (s *members) handle(m *member, request bootstrap.Request) {
 // vanished deals with a program that ended without Close. Mostly the rank is ending too, and its
 // exit tells more; but a wrapper script may go on for ever.
 func (s *members) vanished(m *member) {
-	s.step.agent.conn.Send(wire.Broken{})
+	s.step.agent.conn.Send(wire.CollectivesBroken{})
 	jobclock.AfterFunc(exitPatience, func() {
 		if pid := m.rank.pid.Load(); pid != 0 && !proctree.Dying(int(pid)) {
 			s.step.abort(wire.Abort{Rank: m.rank.ID, Status: wire.StatusFailed, Text: "goes on, but the program that it ran has ended without calling Close", Alone: true})
@@ -239,12 +239,12 @@ func (s *members) sendPages(round uint64) {
 }
 
 func (s *members) sendPagesOf(round uint64, of ...*member) {
-	pages := wire.Pages{Round: round}
+	pages := wire.StatusPages{Round: round}
 	for _, m := range of {
 		if m == nil || m.sent != nil && m.sent.Left {
 			continue
 		}
-		page := wire.Page{Rank: m.rank.ID, Generation: m.generation.number, Left: m.left, Snapshot: status.Read(m.generation.page(m.rank.local))}
+		page := wire.StatusPage{Rank: m.rank.ID, Generation: m.generation.number, Left: m.left, Snapshot: status.Read(m.generation.page(m.rank.local))}
 		if m.sent == nil || *m.sent != page {
 			m.sent, pages.Pages = &page, append(pages.Pages, page)
 		}

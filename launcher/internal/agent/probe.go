@@ -38,7 +38,7 @@ func (p *probeListener) open(within ports.Range) wire.ProbePort {
 			}()
 		}
 	}()
-	return wire.ProbePort{Number: ports.Of(listener), Token: token, FloodKey: key}
+	return wire.ProbePort{Number: ports.Of(listener), Token: token, BandwidthKey: key}
 }
 
 func (p *probeListener) close() {

@@ -65,12 +65,12 @@ func (r *rank) processes(tree proctree.Tree) (found []proctree.Process) {
 
 func (r *rank) lingersClosed() bool { return r.pid.Load() != 0 && r.closedAt.Load() != nil }
 
-func (r *rank) lastWords() wire.LastWords {
+func (r *rank) lastWords() wire.ErrorOutput {
 	stderr, cause := r.stderr.Load().lastLines()
-	words := wire.LastWords{Stderr: stderr[max(len(stderr)-quotedSize, 0):], Crash: cause}
+	words := wire.ErrorOutput{Stderr: stderr[max(len(stderr)-quotedSize, 0):], Crash: cause}
 	if env := r.env.Load(); env != nil {
 		stdout, _ := r.stdout.Load().lastLines()
-		words.Cure = cure.For(append(stdout, stderr...), env.Get)
+		words.Hint = cure.For(append(stdout, stderr...), env.Get)
 	}
 	return words
 }

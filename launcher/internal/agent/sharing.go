@@ -55,7 +55,7 @@ func (s *sharing) look() (usage wire.Usage) {
 	}
 	others, _ := s.holder.Look() // a claim will meet the same error, and report it
 	for _, other := range others {
-		held := wire.Held{PID: other.PID, CPUs: other.CPUs.Intersect(machine.CPUs).IDs()}
+		held := wire.OtherClaim{PID: other.PID, CPUs: other.CPUs.Intersect(machine.CPUs).IDs()}
 		for i, gpu := range machine.GPUs {
 			if slices.Contains(other.GPUs, claims.GPUName(gpu)) {
 				held.GPUs = append(held.GPUs, i)
@@ -76,8 +76,8 @@ func userName(uid int) string {
 	return "user " + strconv.Itoa(uid)
 }
 
-func (s *sharing) claim(want wire.Claim) wire.Claimed {
-	request := claims.Request{CPUs: topology.NewCPUSet(want.CPUs...), Borrows: len(want.Borrowed) > 0, Regardless: want.Regardless}
+func (s *sharing) claim(want wire.Claim) wire.ClaimResult {
+	request := claims.Request{CPUs: topology.NewCPUSet(want.CPUs...), Borrows: len(want.Borrowed) > 0, Regardless: want.Force}
 	s.mu.Lock()
 	for _, position := range want.GPUs {
 		request.GPUs = append(request.GPUs, claims.GPUName(s.machine.GPUs[position]))
@@ -86,9 +86,9 @@ func (s *sharing) claim(want wire.Claim) wire.Claimed {
 	s.mu.Unlock()
 	taken, err := s.holder.Take(request)
 	if err != nil {
-		return wire.Claimed{Problem: err.Error()}
+		return wire.ClaimResult{Problem: err.Error()}
 	}
-	return wire.Claimed{Overtaken: !taken}
+	return wire.ClaimResult{LostRace: !taken}
 }
 
 // bind is bindThread, less the CPUs that have been given up.

@@ -59,7 +59,7 @@ func (a *agent) signalled(number syscall.Signal, by way) {
 	switch {
 	case underSlurm():
 		if wire.IsEnding(number) {
-			a.conn.Send(wire.Warned{Signal: number})
+			a.conn.Send(wire.Preempted{Signal: number})
 		}
 		if by == directly {
 			a.passOn(number, by)

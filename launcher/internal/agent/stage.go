@@ -48,7 +48,7 @@ func (a *agent) stage(ready *wire.Ready) (*workdir.Dir, error) {
 		return nil, err
 	}
 	defer t.update.Close()
-	a.conn.Send(wire.Missing{Files: t.missing})
+	a.conn.Send(wire.MissingFiles{Files: t.missing})
 	for _, i := range t.missing {
 		// Every file is read to its end, so that the launcher is never left sending.
 		if failed := a.receiveFile(t, files[i]); err == nil {

@@ -74,33 +74,33 @@ func layoutOf(start wire.Start) (wireup.Layout, error) {
 	whole, err := wire.UnpackLayout(start.Layout)
 	hostOf, programOf := whole.Ranks()
 	return wireup.Layout{
-		Job:         whole.Job,
-		Mode:        wireup.Mode(whole.MPI),
-		Hosts:       whole.Hosts,
-		HostOf:      hostOf,
-		ProgramOf:   programOf,
-		Self:        start.Self,
-		Crowded:     start.Crowded,
-		Universe:    whole.Universe,
-		Lineage:     whole.Lineage,
-		Attempt:     whole.Attempt,
-		MaxRestarts: whole.MaxRestarts,
-		Meeting:     (*wireup.Meeting)(start.Meeting),
+		Job:          whole.Job,
+		Mode:         wireup.Mode(whole.MPI),
+		Hosts:        whole.Hosts,
+		HostOf:       hostOf,
+		ProgramOf:    programOf,
+		Self:         start.Self,
+		Crowded:      start.Oversubscribed,
+		Universe:     whole.Universe,
+		StepPosition: whole.StepPosition,
+		Attempt:      whole.Attempt,
+		MaxRestarts:  whole.MaxRestarts,
+		Meeting:      (*wireup.Meeting)(start.Rendezvous),
 	}, err
 }
 
-func (s *step) send(message wire.Up) {
-	s.agent.conn.Post(wire.Envelope[wire.Up]{Step: s.id, Message: message})
+func (s *step) send(message wire.ToLauncher) {
+	s.agent.conn.Post(wire.Envelope[wire.ToLauncher]{Step: s.id, Message: message})
 }
 
 // handle acts on a message from the launcher, without blocking.
-func (s *step) handle(message wire.Down) {
+func (s *step) handle(message wire.ToAgent) {
 	switch m := message.(type) {
 	case wire.Inspect:
 		go s.inspect(m)
-	case wire.Listen:
+	case wire.QueryActivity:
 		s.send(s.activity.take())
-	case wire.Poll:
+	case wire.PollStatus:
 		s.members.sendPages(m.Round)
 	case wire.Input:
 		s.input.add(m.Data, m.End)
@@ -116,7 +116,7 @@ func (s *step) abort(abort wire.Abort) {
 	}
 	s.attempt.noteFailure()
 	if r := s.byID[abort.Rank]; r != nil {
-		abort.LastWords = r.lastWords()
+		abort.ErrorOutput = r.lastWords()
 	}
 	s.send(abort)
 }

@@ -11,11 +11,11 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
-// Warned says that Slurm has asked the ranks to end.
-type Warned struct{ Signal syscall.Signal }
+// Preempted says that Slurm has asked the ranks to end.
+type Preempted struct{ Signal syscall.Signal }
 
 // Text implements Event.
-func (e Warned) Text() string {
+func (e Preempted) Text() string {
 	return note("Slurm sent the ranks %s; gorun waits for them to exit", unix.SignalName(e.Signal))
 }
 
@@ -45,15 +45,15 @@ func (e Leftovers) Text() string {
 }
 
 // fates gives a line to each way in which ranks took the request to end, unless the signal simply ended them all.
-func fates(all []wire.Fate) string {
-	if !slices.ContainsFunc(all, func(f wire.Fate) bool {
+func fates(all []wire.StoppedRank) string {
+	if !slices.ContainsFunc(all, func(f wire.StoppedRank) bool {
 		return !f.Known || !f.Status.Signaled() || f.Status.Signal() != syscall.SIGTERM
 	}) {
 		return ""
 	}
 	var ways []string
 	ranks := map[string][]int{}
-	for _, f := range slices.SortedFunc(slices.Values(all), func(a, b wire.Fate) int { return cmp.Compare(a.Rank, b.Rank) }) {
+	for _, f := range slices.SortedFunc(slices.Values(all), func(a, b wire.StoppedRank) int { return cmp.Compare(a.Rank, b.Rank) }) {
 		way := describeFate(f)
 		if ranks[way] == nil {
 			ways = append(ways, way)
@@ -67,7 +67,7 @@ func fates(all []wire.Fate) string {
 	return text.String()
 }
 
-func describeFate(f wire.Fate) string {
+func describeFate(f wire.StoppedRank) string {
 	switch {
 	case f.Killed:
 		return "had not exited, and got killed (--grace sets the wait)"

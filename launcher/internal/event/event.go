@@ -17,21 +17,21 @@ type Event interface {
 
 func note(format string, args ...any) string { return fmt.Sprintf("gorun: "+format+"\n", args...) }
 
-// Advice says why Go ranks are not using RDMA, and what to do about it.
-type Advice struct{ Words string }
+// RDMAAdvice says why Go ranks are not using RDMA, and what to do about it.
+type RDMAAdvice struct{ Words string }
 
 // Text implements Event.
-func (e Advice) Text() string { return note("%s", e.Words) }
+func (e RDMAAdvice) Text() string { return note("%s", e.Words) }
 
-// Halted says that somebody else has stopped a rank's process.
-type Halted struct {
+// RankSuspended says that somebody else has stopped a rank's process.
+type RankSuspended struct {
 	Rank   Rank
 	PID    int
 	Signal syscall.Signal
 }
 
 // Text implements Event.
-func (e Halted) Text() string {
+func (e RankSuspended) Text() string {
 	return note("%v was stopped by %s, and the job waits for it; `kill -CONT %d` there resumes it", e.Rank, unix.SignalName(e.Signal), e.PID)
 }
 
@@ -46,11 +46,11 @@ func (e Stalled) Text() string {
 	return note("no progress for %v: %s (the job goes on; see `gorun status`)", e.For, e.Waits)
 }
 
-// Futile says that ranks which were asked to end have got into calls that cannot finish.
-type Futile struct{ Verdict string }
+// DeadlockWhileEnding says that ranks which were asked to end have got into calls that cannot finish.
+type DeadlockWhileEnding struct{ Verdict string }
 
 // Text implements Event.
-func (e Futile) Text() string { return note("while the job was ending: %s", e.Verdict) }
+func (e DeadlockWhileEnding) Text() string { return note("while the job was ending: %s", e.Verdict) }
 
 // SlowEnding says what an attempt that is over still waits for.
 type SlowEnding struct {
@@ -85,7 +85,7 @@ type Restarting struct {
 	Failure     *Failure
 	Restart, Of int
 	Wait        time.Duration
-	Fenced      []string // lost hosts that may still run ranks
+	CutOff      []string // lost hosts that may still run ranks
 }
 
 // Text implements Event.
@@ -94,17 +94,19 @@ func (e Restarting) Text() string {
 	if e.Wait > 0 {
 		when = " in " + e.Wait.Round(10*time.Millisecond).String()
 	}
-	if len(e.Fenced) > 0 {
-		when += ", when no old rank can be left on " + Hosts(e.Fenced)
+	if len(e.CutOff) > 0 {
+		when += ", when no old rank can be left on " + Hosts(e.CutOff)
 	}
 	return note("%v", e.Failure) + note("starting the job again (restart %d of %d)%s", e.Restart, e.Of, when)
 }
 
-// GoingOn tells of a failure that ends no other rank.
-type GoingOn struct{ Failure *Failure }
+// FailureTolerated tells of a failure that ends no other rank.
+type FailureTolerated struct{ Failure *Failure }
 
 // Text implements Event.
-func (e GoingOn) Text() string { return note("%s (the other ranks go on)", e.Failure.Headline()) }
+func (e FailureTolerated) Text() string {
+	return note("%s (the other ranks go on)", e.Failure.Headline())
+}
 
 // Ending says why a job that went on after a failure ends after all. Its report will be of the first failure.
 type Ending struct{ Failure *Failure }

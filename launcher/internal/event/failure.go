@@ -36,13 +36,13 @@ type Failure struct {
 	Rank   int    // the one to blame, or -1
 	Host   string // the one to blame, or ""
 	Err    error
-	wire.LastWords
+	wire.ErrorOutput
 
 	// These say what followed, in the failure that an attempt is blamed on.
-	AlsoFailed []int
-	AlsoLost   []string
-	Ended      int         // ranks that gorun ended
-	Fates      []wire.Fate // of those
+	AlsoFailed   []int
+	AlsoLost     []string
+	StoppedCount int                // ranks that gorun ended
+	Stopped      []wire.StoppedRank // of those
 }
 
 // Headline says what went wrong in one line.
@@ -53,9 +53,9 @@ func (f *Failure) Headline() string {
 
 // Error describes the failure in full, and what followed in one line.
 func (f *Failure) Error() string {
-	text := f.Err.Error() + quoteLastWords(f.LastWords)
-	if f.Cure != "" {
-		text += "\n  " + f.Cure
+	text := f.Err.Error() + quoteLastWords(f.ErrorOutput)
+	if f.Hint != "" {
+		text += "\n  " + f.Hint
 	}
 	return text + f.aftermath()
 }
@@ -70,13 +70,13 @@ func (f *Failure) aftermath() string {
 	if len(f.AlsoLost) > 0 {
 		followed = append(followed, "gorun lost "+Hosts(f.AlsoLost))
 	}
-	if f.Ended > 0 {
-		followed = append(followed, "gorun ended "+Count(f.Ended, "rank"))
+	if f.StoppedCount > 0 {
+		followed = append(followed, "gorun ended "+Count(f.StoppedCount, "rank"))
 	}
 	if len(followed) == 0 {
 		return ""
 	}
-	return "\n  then " + strings.Join(followed, ", and ") + fates(f.Fates)
+	return "\n  then " + strings.Join(followed, ", and ") + fates(f.Stopped)
 }
 
 // An Attempt is one run of the job's ranks, once it is over.
@@ -94,7 +94,7 @@ type Result struct {
 }
 
 // quoteLastWords leads with the cause of a crash, unless the last lines hold all of that.
-func quoteLastWords(words wire.LastWords) string {
+func quoteLastWords(words wire.ErrorOutput) string {
 	lines := slices.Collect(strings.Lines(strings.TrimSpace(string(words.Stderr))))
 	last := quote("its last lines on stderr:", lines[max(len(lines)-quotedLines, 0):])
 	if !slices.ContainsFunc(words.Crash, func(line string) bool { return !strings.Contains(last, shown(strings.TrimSpace(line))) }) {

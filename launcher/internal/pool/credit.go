@@ -39,7 +39,7 @@ func (h *Host) lend(ctx context.Context, bytes int) {
 	room := int64(min(bytes, longLineBudget))
 	go func() {
 		if h.pool.longLines.Acquire(ctx, room) == nil {
-			h.Send(0, wire.Lent{})
+			h.Send(0, wire.LongCredit{})
 			context.AfterFunc(ctx, func() { h.pool.longLines.Release(room) })
 		}
 	}()

@@ -44,7 +44,7 @@ type Host struct {
 	mu        sync.Mutex
 	problem   wire.Problem
 	asked     int
-	questions map[int]chan wire.Up
+	questions map[int]chan wire.ToLauncher
 
 	overdue atomic.Pointer[jobclock.Timer] // runs out if the latest look at the hardware takes too long
 }
@@ -78,9 +78,9 @@ func (h *Host) LoggedIn() bool { return h.loggedIn.Load() }
 func (h *Host) Reached() bool { return h.link.Load() != nil }
 
 // Send queues a message about a step, or about the host if step is 0.
-func (h *Host) Send(step int, message wire.Down) {
+func (h *Host) Send(step int, message wire.ToAgent) {
 	if link := h.link.Load(); link != nil {
-		link.Post(wire.Envelope[wire.Down]{Step: step, Message: message})
+		link.Post(wire.Envelope[wire.ToAgent]{Step: step, Message: message})
 	}
 }
 
@@ -175,7 +175,7 @@ func (h *Host) hangUp(stream Stream, reason string) {
 	_ = stream.Close()
 }
 
-func (h *Host) handle(ctx context.Context, envelope wire.Envelope[wire.Up]) {
+func (h *Host) handle(ctx context.Context, envelope wire.Envelope[wire.ToLauncher]) {
 	if envelope.Question != 0 {
 		h.answered(envelope)
 		return
@@ -183,25 +183,25 @@ func (h *Host) handle(ctx context.Context, envelope wire.Envelope[wire.Up]) {
 	switch m := envelope.Message.(type) {
 	case wire.Output:
 		h.show(envelope.Step, m)
-	case wire.Borrow:
+	case wire.RequestLongCredit:
 		h.lend(ctx, m.Cost)
-	case wire.Missing:
+	case wire.MissingFiles:
 		go h.sendFiles(ctx, m.Files)
-	case wire.Waking:
+	case wire.GPUsStarting:
 		h.overdue.Load().Reset(m.Limit + h.pool.options.ConnectTimeout)
 	case wire.Resuming:
 		h.Send(0, wire.Continue(m))
 	case wire.Ready:
 		h.describe(m)
-	case wire.Fault:
+	case wire.AgentFailure:
 		h.Reject(m.Reason)
-		h.pool.post(News{Host: h, Envelope: envelope})
+		h.pool.post(Update{Host: h, Envelope: envelope})
 	default:
-		h.pool.post(News{Host: h, Envelope: envelope})
+		h.pool.post(Update{Host: h, Envelope: envelope})
 	}
 }
 
-func (h *Host) answered(envelope wire.Envelope[wire.Up]) {
+func (h *Host) answered(envelope wire.Envelope[wire.ToLauncher]) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if answers := h.questions[envelope.Question]; answers != nil {
@@ -222,10 +222,10 @@ func (h *Host) describe(ready wire.Ready) {
 	h.settle()
 }
 
-// Look brings the hosts' descriptions up to date with what others are doing there, and returns the error of each.
+// RefreshUsage brings the hosts' descriptions up to date with what others are doing there, and returns the error of each.
 // An agent checks a claim against its latest answer, so every later plan must start from that.
-func Look(ctx context.Context, hosts []*Host) []error {
-	answers, errs := AskAll[wire.Usage](ctx, hosts, func(int) wire.Down { return wire.Look{} })
+func RefreshUsage(ctx context.Context, hosts []*Host) []error {
+	answers, errs := AskAll[wire.Usage](ctx, hosts, func(int) wire.ToAgent { return wire.QueryUsage{} })
 	for i, h := range hosts {
 		if errs[i] == nil {
 			found := *h.Description()
@@ -236,8 +236,8 @@ func Look(ctx context.Context, hosts []*Host) []error {
 	return errs
 }
 
-// Survey has hosts look at their hardware again, and rejects those that cannot.
-func Survey(ctx context.Context, hosts []*Host) {
+// Rediscover has hosts look at their hardware again, and rejects those that cannot.
+func Rediscover(ctx context.Context, hosts []*Host) {
 	var surveys sync.WaitGroup
 	for _, h := range hosts {
 		surveys.Go(func() { h.survey(ctx) })
@@ -252,7 +252,7 @@ func (h *Host) survey(ctx context.Context) {
 	overdue := jobclock.AfterFunc(patience, func() { cancel(errors.New("its agent does not answer; a GPU driver may be stuck there")) })
 	defer overdue.Stop()
 	h.overdue.Store(overdue)
-	answer, err := Ask[wire.Surveyed](limited, h, wire.Survey{})
+	answer, err := Ask[wire.Rediscovered](limited, h, wire.Rediscover{})
 	if err == nil && answer.Problem != "" {
 		err = errors.New(answer.Problem)
 	}
@@ -282,5 +282,5 @@ func (h *Host) lose(stream Stream, cause error) {
 		loss.Reason = "the connection ended: " + said
 	}
 	h.Reject(loss.Reason)
-	h.pool.post(News{Host: h, Loss: loss})
+	h.pool.post(Update{Host: h, Loss: loss})
 }

@@ -43,7 +43,7 @@ type Options struct {
 type Pool struct {
 	options   Options
 	longLines *semaphore.Weighted
-	news      chan News
+	news      chan Update
 	closing   chan struct{}
 	staged    struct{ sent, total atomic.Int64 }
 
@@ -59,11 +59,11 @@ type address struct {
 	port int
 }
 
-// News is a message from a host that is ready or, with Loss set, the end of them.
-type News struct {
+// Update is a message from a host that is ready or, with Loss set, the end of them.
+type Update struct {
 	Host *Host
 	At   time.Time // on the job clock
-	wire.Envelope[wire.Up]
+	wire.Envelope[wire.ToLauncher]
 	Loss *Loss
 }
 
@@ -81,7 +81,7 @@ func New(options Options) *Pool {
 	return &Pool{
 		options:   options,
 		longLines: semaphore.NewWeighted(longLineBudget),
-		news:      make(chan News, 256),
+		news:      make(chan Update, 256),
 		closing:   make(chan struct{}),
 		byAddress: map[address]*Host{},
 	}
@@ -103,7 +103,7 @@ func (p *Pool) Add(contacts []hostfile.Host) {
 			settled:   make(chan struct{}),
 			failed:    make(chan struct{}),
 			ended:     make(chan struct{}),
-			questions: map[int]chan wire.Up{},
+			questions: map[int]chan wire.ToLauncher{},
 		}
 		h.settle = sync.OnceFunc(func() { close(h.settled) })
 		p.hosts, p.byAddress[address{h.Name, h.Port}] = append(p.hosts, h), h
@@ -136,10 +136,10 @@ func (p *Pool) Hosts() []*Host {
 	return p.hosts[:len(p.hosts):len(p.hosts)]
 }
 
-// News yields what the pool does not deal with itself. A host whose news is not taken is not read.
-func (p *Pool) News() <-chan News { return p.news }
+// Updates yields what the pool does not deal with itself. A host whose news is not taken is not read.
+func (p *Pool) Updates() <-chan Update { return p.news }
 
-func (p *Pool) post(news News) {
+func (p *Pool) post(news Update) {
 	news.At = jobclock.Now()
 	select {
 	case p.news <- news:
@@ -151,7 +151,7 @@ func (p *Pool) post(news News) {
 func (p *Pool) Staged() (sent, total int64) { return p.staged.sent.Load(), p.staged.total.Load() }
 
 // Broadcast sends a message to every agent that has been reached.
-func (p *Pool) Broadcast(message wire.Down) {
+func (p *Pool) Broadcast(message wire.ToAgent) {
 	for _, h := range p.Hosts() {
 		h.Send(0, message)
 	}
@@ -189,15 +189,15 @@ func (p *Pool) Close() {
 }
 
 // Ask puts a question to a host that is ready, and waits for the answer, the host's failure or the end of ctx.
-func Ask[Answer wire.Up](ctx context.Context, h *Host, question wire.Down) (answer Answer, err error) {
-	answers := make(chan wire.Up, 1)
+func Ask[Answer wire.ToLauncher](ctx context.Context, h *Host, question wire.ToAgent) (answer Answer, err error) {
+	answers := make(chan wire.ToLauncher, 1)
 	h.mu.Lock()
 	h.asked++
 	number := h.asked
 	h.questions[number] = answers
 	h.mu.Unlock()
 	if link := h.link.Load(); link != nil {
-		link.Post(wire.Envelope[wire.Down]{Question: number, Message: question})
+		link.Post(wire.Envelope[wire.ToAgent]{Question: number, Message: question})
 	}
 	select {
 	case message := <-answers:
@@ -213,7 +213,7 @@ func Ask[Answer wire.Up](ctx context.Context, h *Host, question wire.Down) (answ
 }
 
 // AskAll asks hosts at once, and returns the answer or the error of each. question is given the host's index.
-func AskAll[Answer wire.Up](ctx context.Context, hosts []*Host, question func(i int) wire.Down) ([]Answer, []error) {
+func AskAll[Answer wire.ToLauncher](ctx context.Context, hosts []*Host, question func(i int) wire.ToAgent) ([]Answer, []error) {
 	answers, errs := make([]Answer, len(hosts)), make([]error, len(hosts))
 	var asking sync.WaitGroup
 	for i, h := range hosts {

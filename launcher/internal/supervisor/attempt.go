@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	// OutputPatience is how long an interrupted job waits for a slow reader of its output.
-	OutputPatience = time.Second
+	// OutputTimeout is how long an interrupted job waits for a slow reader of its output.
+	OutputTimeout = time.Second
 	// slowEnding is how long a job may take to end before gorun says what it is waiting for.
 	slowEnding = time.Second
 	// killPatience is how long hosts get to confirm a kill without grace.
@@ -98,7 +98,7 @@ func (t *attempt) add(prepared Prepared, request *spawn) {
 		for i, h := range hosts {
 			s.send(h, prepared.Starts[i])
 		}
-		t.job.do(Feed{Step: s.id, To: prepared})
+		t.job.do(RouteInput{Step: s.id, To: prepared})
 		if beat := t.job.config.beat(); beat > 0 {
 			t.job.after(beat, t.listen)
 		}
@@ -131,31 +131,31 @@ func (t *attempt) step(id int) *step {
 	return nil
 }
 
-func (t *attempt) hear(in Heard) {
+func (t *attempt) hear(in Received) {
 	h := t.byNumber[in.Host]
 	if h == nil {
 		return
 	}
 	switch m := in.Message.(type) {
-	case wire.Fault:
+	case wire.AgentFailure:
 		t.failHost(h, t.hostFailure(h, m.Reason))
 	case wire.Stopping:
 		t.backdate(h, m.Age)
 		t.advance(h, stopping)
-	case wire.Warned:
+	case wire.Preempted:
 		t.warn(h, m.Signal)
-	case wire.Broken:
+	case wire.CollectivesBroken:
 		t.ending.broken = true
 		if len(t.failures) > 0 {
 			t.breakUp("a rank has left it")
 		}
 	case wire.Leftovers:
 		t.noteLeftovers(h, m)
-	case wire.Ended:
+	case wire.RanksStopped:
 		t.ending.fates = append(t.ending.fates, m.Ranks...)
-	case wire.Gone:
+	case wire.ProcessesGone:
 		t.advance(h, gone)
-	case wire.Done:
+	case wire.OutputDone:
 		t.advance(h, done)
 	default:
 		if s := t.step(in.Step); s != nil { // or else it has outlived its attempt
@@ -171,7 +171,7 @@ func (t *attempt) advance(h *host, to phase) {
 	}
 }
 
-func (t *attempt) lose(in Lost) {
+func (t *attempt) lose(in HostLost) {
 	h := t.byNumber[in.Host]
 	if h == nil {
 		return
@@ -250,7 +250,7 @@ func (t *attempt) failAlone(f failure) {
 		return
 	}
 	t.failures = append(t.failures, f)
-	t.job.tell(event.GoingOn{Failure: &f.Failure})
+	t.job.tell(event.FailureTolerated{Failure: &f.Failure})
 }
 
 func (t *attempt) stop(reason string) {
@@ -260,11 +260,11 @@ func (t *attempt) stop(reason string) {
 	t.stopped = true
 	t.job.after(slowEnding, t.explainSlowEnding)
 	order := t.order(reason)
-	t.ending.intact = order.Intact
+	t.ending.intact = order.AllRanksAlive
 	t.broadcast(order)
 }
 
-func (t *attempt) broadcast(message wire.Down) {
+func (t *attempt) broadcast(message wire.ToAgent) {
 	for _, h := range t.hosts {
 		t.job.do(Send{Host: h.number, Message: message})
 	}
@@ -273,9 +273,9 @@ func (t *attempt) broadcast(message wire.Down) {
 func (t *attempt) interrupt(in Interrupt) {
 	ended := failure{Failure: in.Failure, at: t.job.now, final: true, own: true}
 	t.interrupted, t.ending.signal = true, in.Signal
-	t.job.after(t.job.config.Grace+LookPatience+killPatience, func() { t.giveUp(stopping) })
+	t.job.after(t.job.config.Grace+InspectionTimeout+killPatience, func() { t.giveUp(stopping) })
 	switch {
-	case t.stopped && in.Impatient:
+	case t.stopped && in.KillIfEnding:
 		t.fail(ended)
 		t.kill()
 	case ended.Cause == event.Timeout && !t.stopped && !t.inquest.open:
@@ -300,7 +300,7 @@ func (t *attempt) abandonAfter(patience time.Duration) {
 func (t *attempt) settle() bool {
 	t.leaveLeftovers()
 	if t.interrupted && t.left[gone] == 0 && !t.abandoning {
-		t.abandonAfter(OutputPatience)
+		t.abandonAfter(OutputTimeout)
 	}
 	return t.left[done] == 0 && !t.spawns.planning
 }
@@ -318,12 +318,12 @@ func (t *attempt) behind(p phase) []string {
 
 func (t *attempt) explainSlowEnding() {
 	t.tellOfLeftovers()
-	if t.left[gone] == 0 || len(t.failures) == 0 && t.job.config.Leftovers.Spares() && t.left[stopping] == 0 {
+	if t.left[gone] == 0 || len(t.failures) == 0 && t.job.config.Leftovers.LetsThemRun() && t.left[stopping] == 0 {
 		return
 	}
 	slow := event.SlowEnding{Silent: t.behind(stopping), Busy: t.behind(gone), Grace: t.job.config.Grace}
 	if t.isWarned() {
-		slow.Grace = max(slow.Grace, wire.WarningLife-t.job.now.Sub(t.ending.warnedAt).Round(time.Second))
+		slow.Grace = max(slow.Grace, wire.PreemptionGrace-t.job.now.Sub(t.ending.warnedAt).Round(time.Second))
 	}
 	if len(t.failures) > 0 {
 		slow.Failure = new(t.firstFailure().Failure)

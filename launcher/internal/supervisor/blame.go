@@ -57,8 +57,8 @@ func (s *step) exitFailure(exit wire.Exit) failure {
 		what += ", probably by the kernel's out-of-memory killer; use less memory, or fewer ranks on a host"
 	}
 	f := s.rankFailure(exit.Rank, cause, status, what)
-	f.where, f.LastWords, f.closed = s.hostOf(exit.Rank), exit.LastWords, exit.Closed
-	f.complaint, f.unfinished = complaintIn(exit.LastWords), exit.Unfinished != ""
+	f.where, f.ErrorOutput, f.closed = s.hostOf(exit.Rank), exit.ErrorOutput, exit.Closed
+	f.complaint, f.unfinished = complaintIn(exit.ErrorOutput), exit.Unfinished != ""
 	return f
 }
 
@@ -71,7 +71,7 @@ func (s *step) abortFailure(h *host, abort wire.Abort) failure {
 	if abort.Rank >= 0 {
 		f = s.rankFailure(abort.Rank, cause, abort.Status, abort.Text)
 	}
-	f.Host, f.where, f.LastWords, f.final = h.name, h, abort.LastWords, abort.Final || abort.Status == 0
+	f.Host, f.where, f.ErrorOutput, f.final = h.name, h, abort.ErrorOutput, abort.Final || abort.Status == 0
 	f.ofPeers = abort.Status == wire.StatusFailed && !abort.Final && !abort.Alone
 	return f
 }
@@ -170,7 +170,7 @@ func (f failure) failed() member {
 
 func (t *attempt) withAftermath(first failure) *event.Failure {
 	report := first.Failure
-	report.Rank, report.Fates = first.number(), t.ending.fates
+	report.Rank, report.Stopped = first.number(), t.ending.fates
 	failed := map[member]bool{first.failed(): true}
 	for _, f := range t.failures {
 		switch m := f.failed(); {
@@ -184,7 +184,7 @@ func (t *attempt) withAftermath(first failure) *event.Failure {
 	for _, s := range t.steps {
 		for rank, exited := range s.exited {
 			if !exited && !failed[member{s, rank}] && !s.hostOf(rank).lost {
-				report.Ended++
+				report.StoppedCount++
 			}
 		}
 	}

@@ -24,13 +24,13 @@ type (
 	}
 	// Refused answers Prepare or Spawn with the reason why nothing can start.
 	Refused struct{ Failure event.Failure }
-	// Heard is a message from an agent.
-	Heard struct {
+	// Received is a message from an agent.
+	Received struct {
 		Host, Step int
-		Message    wire.Up
+		Message    wire.ToLauncher
 	}
-	// Lost is the end of a host's messages.
-	Lost struct {
+	// HostLost is the end of a host's messages.
+	HostLost struct {
 		Host    int
 		Reason  string
 		Silence time.Duration // for which nothing had been heard
@@ -40,11 +40,11 @@ type (
 	Interrupt struct {
 		Signal  syscall.Signal // if set, what the ranks' programs are stopped with
 		Failure event.Failure
-		// Impatient kills processes that are ending already, as Ctrl-C does.
-		Impatient bool
+		// KillIfEnding kills processes that are ending already, as Ctrl-C does.
+		KillIfEnding bool
 	}
-	// Hurry kills the processes without grace.
-	Hurry struct{}
+	// Kill kills the processes without grace.
+	Kill struct{}
 	// A Query asks what the ranks are doing. It gets one Answer.
 	Query struct {
 		ID      int
@@ -65,29 +65,29 @@ type (
 		// Blamed holds, for each earlier attempt, what the rank that it was blamed on ran on. It is nil where no rank was.
 		Blamed []*Hardware
 	}
-	// CallOff asks the Prepare that is under way to answer at once, since the job is to end.
-	CallOff struct{ Failure event.Failure }
+	// CancelPrepare asks the Prepare that is under way to answer at once, since the job is to end.
+	CancelPrepare struct{ Failure event.Failure }
 	// Spawn is like Prepare, for a step that is to join the attempt.
 	Spawn struct {
-		Request wire.Spawn
-		Parent  int // the host that it came from
-		Attempt int
-		Lineage wire.Lineage // but for its Places
-		Hosts   []int        // the attempt's, by place; the step's new ones follow, by NodeRank
-		Running *mapping.Plan
+		Request  wire.Spawn
+		Parent   int // the host that it came from
+		Attempt  int
+		Position wire.StepPosition // but for its Places
+		Hosts    []int             // the attempt's, by place; the step's new ones follow, by NodeRank
+		Running  *mapping.Plan
 	}
 	// Send passes a message to an agent.
 	Send struct {
 		Host, Step int
-		Message    wire.Down
+		Message    wire.ToAgent
 	}
-	// Feed leads standard input to a step that has started. The zero Feed ends that.
-	Feed struct {
+	// RouteInput leads standard input to a step that has started. The zero Feed ends that.
+	RouteInput struct {
 		Step int
 		To   Prepared
 	}
-	// Tell passes an event to the user.
-	Tell struct{ Event event.Event }
+	// Emit passes an event to the user.
+	Emit struct{ Event event.Event }
 	// An Answer has no Snapshot if no attempt is under way.
 	Answer struct {
 		Query    Query
@@ -108,18 +108,18 @@ type Hardware struct {
 func (Begin) input()     {}
 func (Prepared) input()  {}
 func (Refused) input()   {}
-func (Heard) input()     {}
-func (Lost) input()      {}
+func (Received) input()  {}
+func (HostLost) input()  {}
 func (Interrupt) input() {}
-func (Hurry) input()     {}
+func (Kill) input()      {}
 func (Query) input()     {}
 func (Tick) input()      {}
 
-func (Prepare) action() {}
-func (CallOff) action() {}
-func (Spawn) action()   {}
-func (Send) action()    {}
-func (Feed) action()    {}
-func (Tell) action()    {}
-func (Answer) action()  {}
-func (Finish) action()  {}
+func (Prepare) action()       {}
+func (CancelPrepare) action() {}
+func (Spawn) action()         {}
+func (Send) action()          {}
+func (RouteInput) action()    {}
+func (Emit) action()          {}
+func (Answer) action()        {}
+func (Finish) action()        {}

@@ -4,7 +4,7 @@ import "github.com/gorun-hpc/gorun/launcher/internal/wire"
 
 // A directory passes Go ranks' addresses to the hosts that ask for them, and to no others.
 type directory struct {
-	send    func(*host, wire.Down)
+	send    func(*host, wire.ToAgent)
 	entries map[int]map[int]*directoryEntry // by rank, then generation
 }
 

@@ -21,20 +21,20 @@ type ending struct {
 	warnedAt  time.Time // of the first host in the latest round of Slurm's signals
 	warned    map[*host]bool
 	leftovers leftovers
-	fates     []wire.Fate
+	fates     []wire.StoppedRank
 }
 
 // order returns how the agents are to end the processes.
 func (t *attempt) order(reason string) wire.Stop {
-	order := wire.Stop{Signal: t.ending.signal, Reason: reason, Warned: t.isWarned()}
+	order := wire.Stop{Signal: t.ending.signal, Reason: reason, Preempted: t.isWarned()}
 	if len(t.failures) == 0 {
 		order.Leftovers = t.job.config.Leftovers
-		order.Intact = order.Leftovers.Spares()
+		order.AllRanksAlive = order.Leftovers.LetsThemRun()
 		return order
 	}
 	last := t.failures[len(t.failures)-1]
 	// Slurm's signal may have killed a wrapper, and left its program to save.
-	order.Intact = !t.ending.broken && (last.own || order.Warned && last.Cause != event.HostLost)
+	order.AllRanksAlive = !t.ending.broken && (last.own || order.Preempted && last.Cause != event.HostLost)
 	order.AwaitClosed = last.ofPeers
 	return order
 }
@@ -51,14 +51,14 @@ func (t *attempt) breakUp(reason string) {
 }
 
 func (t *attempt) isWarned() bool {
-	return t.ending.warning != 0 && t.job.now.Sub(t.ending.warnedAt) < wire.WarningLife
+	return t.ending.warning != 0 && t.job.now.Sub(t.ending.warnedAt) < wire.PreemptionGrace
 }
 
 // warn notes that Slurm has asked a host's ranks to end. As under srun, it is for them to do so.
 func (t *attempt) warn(h *host, signal syscall.Signal) {
 	if !t.isWarned() {
 		t.ending.warning, t.ending.warnedAt, t.ending.warned = signal, t.job.now, map[*host]bool{}
-		t.job.tell(event.Warned{Signal: signal})
+		t.job.tell(event.Preempted{Signal: signal})
 	}
 	t.ending.warned[h] = true
 }

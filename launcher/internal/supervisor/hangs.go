@@ -52,7 +52,7 @@ func (s *step) diagnose() {
 			s.job.tell(event.Stalled{For: patience, Waits: waits})
 		}
 	}
-	poll := wire.Poll{Round: s.watch.nextRound()}
+	poll := wire.PollStatus{Round: s.watch.nextRound()}
 	for _, h := range s.hosts {
 		s.send(h, poll)
 	}
@@ -65,7 +65,7 @@ func (s *step) checkVerdict() {
 	case !s.attempt.stopped:
 		s.attempt.fail(s.attempt.failure(event.Hang, wire.StatusFailed, errors.New(verdict)))
 	case s.attempt.isSaving(): // the job keeps the cause that it has
-		s.job.tell(event.Futile{Verdict: verdict})
+		s.job.tell(event.DeadlockWhileEnding{Verdict: verdict})
 		s.attempt.breakUp(verdict)
 	}
 }

@@ -34,7 +34,7 @@ var complaints = map[complaint][]string{
 	lostPeer: {"Connection closed by peer", "Application timeout caused pair closure", "]: Connection reset by peer"},
 }
 
-func complaintIn(words wire.LastWords) complaint {
+func complaintIn(words wire.ErrorOutput) complaint {
 	text := strings.Join(words.Crash, "\n")
 	if text == "" {
 		text = string(words.Stderr)
@@ -83,7 +83,7 @@ func (t *attempt) holdInquest(f failure) bool {
 
 func (t *attempt) closeInquest(first, second event.Snapshot) {
 	timeOut := slices.ContainsFunc(t.failures, func(f failure) bool { return f.complaint == timedOut }) ||
-		slices.ContainsFunc(second.Ranks, func(r event.RankState) bool { return complaintIn(wire.LastWords{Crash: r.Report.Crash}) == timedOut })
+		slices.ContainsFunc(second.Ranks, func(r event.RankState) bool { return complaintIn(wire.ErrorOutput{Crash: r.Report.Crash}) == timedOut })
 	if t.stopped || !timeOut {
 		return
 	}

@@ -67,5 +67,5 @@ func (t *attempt) leaveLeftovers() {
 		return
 	}
 	t.tellOfLeftoverAction(wire.LeaveLeftovers)
-	t.broadcast(wire.Stop{Intact: true, Leave: true})
+	t.broadcast(wire.Stop{AllRanksAlive: true, Leave: true})
 }

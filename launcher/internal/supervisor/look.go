@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// LookPatience is how long hosts get to report on their ranks. It allows for a rank that does not send its stacks.
-	LookPatience = 3 * time.Second
+	// InspectionTimeout is how long hosts get to report on their ranks. It allows for a rank that does not send its stacks.
+	InspectionTimeout = 3 * time.Second
 	// ncclHosts is how many hosts ask NCCL. Each answer covers the whole job, but one host may be the stuck one.
 	ncclHosts = 2
 )
@@ -48,10 +48,10 @@ func (t *attempt) look(request wire.Inspect, then func(event.Snapshot)) {
 			}
 		}
 	}
-	t.job.after(LookPatience, func() { t.finishLook(id) })
+	t.job.after(InspectionTimeout, func() { t.finishLook(id) })
 }
 
-func (t *attempt) reported(s *step, h *host, report wire.Report) {
+func (t *attempt) reported(s *step, h *host, report wire.Inspection) {
 	l := t.looking.out[report.ID]
 	if l == nil {
 		return
@@ -101,7 +101,7 @@ func (t *attempt) finishLook(id int) {
 				HasGPU: len(rank.GPUs) > 0,
 				Report: report,
 				// A rank may have printed its complaint and not yet exited. In a job that goes on, it has got over it.
-				GaveUp: gaveUp[member{s, number}] || t.inquest.open && complaintIn(wire.LastWords{Crash: report.Crash}) != none,
+				GaveUp: gaveUp[member{s, number}] || t.inquest.open && complaintIn(wire.ErrorOutput{Crash: report.Crash}) != none,
 			})
 		}
 	}

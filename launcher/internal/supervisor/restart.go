@@ -30,7 +30,7 @@ func (s *Supervisor) restart(t *attempt, outcome event.Attempt) {
 	restarting := event.Restarting{Failure: outcome.Failure, Restart: len(s.result.Attempts), Of: s.config.MaxRestarts, Wait: s.pause(outcome)}
 	for _, h := range t.hosts {
 		if wait := h.fencedAt.Sub(s.now); wait > 0 {
-			restarting.Fenced, restarting.Wait = append(restarting.Fenced, h.label), max(restarting.Wait, wait)
+			restarting.CutOff, restarting.Wait = append(restarting.CutOff, h.label), max(restarting.Wait, wait)
 		}
 	}
 	s.restarts.blamed = append(s.restarts.blamed, t.firstFailure().hardware())

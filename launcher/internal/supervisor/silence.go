@@ -63,7 +63,7 @@ func (t *attempt) listen() {
 	}
 	for _, step := range t.steps {
 		for _, h := range step.hosts {
-			step.send(h, wire.Listen{})
+			step.send(h, wire.QueryActivity{})
 		}
 	}
 	t.job.after(config.beat(), t.listen)

@@ -47,11 +47,11 @@ func (t *attempt) planSpawn() {
 	next := t.spawns.queue[0]
 	t.spawns.planning, next.vacatedBefore = true, t.spawns.vacated
 	action := Spawn{
-		Request: next.request,
-		Parent:  next.parent.step.hostOf(next.parent.rank).number,
-		Attempt: len(t.job.result.Attempts),
-		Lineage: wire.Lineage{World: len(t.steps), FirstRank: t.size()},
-		Running: t.running(),
+		Request:  next.request,
+		Parent:   next.parent.step.hostOf(next.parent.rank).number,
+		Attempt:  len(t.job.result.Attempts),
+		Position: wire.StepPosition{World: len(t.steps), FirstRank: t.size()},
+		Running:  t.running(),
 	}
 	for _, h := range t.hosts {
 		action.Hosts = append(action.Hosts, h.number)

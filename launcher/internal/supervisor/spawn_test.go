@@ -11,9 +11,9 @@ import (
 )
 
 var (
-	asksToSpawn = Heard{Step: 1, Message: wire.Spawn{ID: 1, Rank: 1, Commands: []wire.Command{{Program: wire.Program{Args: []string{"worker"}}, Ranks: 4}}}}
+	asksToSpawn = Received{Step: 1, Message: wire.Spawn{ID: 1, Rank: 1, Commands: []wire.Command{{Program: wire.Program{Args: []string{"worker"}}, Ranks: 4}}}}
 	noRoom      = Refused{Failure: event.Failure{Status: wire.StatusUsage, Err: errors.New("no room")}}
-	bothDone    = []Input{Heard{Host: 0, Message: wire.Done{}}, Heard{Host: 1, Message: wire.Done{}}}
+	bothDone    = []Input{Received{Host: 0, Message: wire.OutputDone{}}, Received{Host: 1, Message: wire.OutputDone{}}}
 )
 
 // withWorkers has two ranks on host 0, which have spawned two on each of hosts 0 and 1.
@@ -24,7 +24,7 @@ func withWorkers() *script {
 }
 
 func joinedAndExited(step, rank int) Input {
-	return Heard{Step: step, Message: wire.Exit{Rank: rank, UsedMPI: true}}
+	return Received{Step: step, Message: wire.Exit{Rank: rank, UsedMPI: true}}
 }
 
 func TestAttemptEndsWithItsLastStep(t *testing.T) {
@@ -42,10 +42,10 @@ func TestAttemptEndsWithItsLastStep(t *testing.T) {
 }
 
 func TestCrashIsBlamedBeforeTheMPIErrorThatItCaused(t *testing.T) {
-	words := wire.LastWords{Stderr: []byte("[node0:00000] *** An error occurred in Socket closed\n")}
+	words := wire.ErrorOutput{Stderr: []byte("[node0:00000] *** An error occurred in Socket closed\n")}
 	for _, exit := range []wire.Exit{{Rank: 3, Status: syscall.WaitStatus(syscall.SIGKILL)}, {Rank: 3, Unfinished: "MPI_Finalize"}} {
 		s := withWorkers()
-		s.feed(Heard{Step: 1, Message: wire.Abort{Status: 14, LastWords: words}}, Heard{Host: 1, Step: 2, Message: exit})
+		s.feed(Received{Step: 1, Message: wire.Abort{Status: 14, ErrorOutput: words}}, Received{Host: 1, Step: 2, Message: exit})
 		s.feed(bothDone...)
 		if f := s.ended.Failure; f.Rank != 5 {
 			t.Errorf("after %+v, got %+v", exit, f)
@@ -56,7 +56,7 @@ func TestCrashIsBlamedBeforeTheMPIErrorThatItCaused(t *testing.T) {
 func TestSpawnWaitsForSlotsToComeFree(t *testing.T) {
 	s := withWorkers()
 	s.feed(asksToSpawn, noRoom, joinedAndExited(2, 0))
-	if len(s.spawns) != 3 || len(s.spawns[2].Running.Ranks) != 5 || s.spawns[2].Lineage.FirstRank != 6 {
+	if len(s.spawns) != 3 || len(s.spawns[2].Running.Ranks) != 5 || s.spawns[2].Position.FirstRank != 6 {
 		t.Fatalf("asked for %+v", s.spawns)
 	}
 	s.feed(noRoom)

@@ -67,22 +67,22 @@ func (s *step) rank(number int) event.Rank {
 	return rank
 }
 
-func (s *step) send(h *host, message wire.Down) {
+func (s *step) send(h *host, message wire.ToAgent) {
 	s.job.do(Send{Host: h.number, Step: s.id, Message: message})
 }
 
-func (s *step) hear(h *host, message wire.Up) {
+func (s *step) hear(h *host, message wire.ToLauncher) {
 	switch m := message.(type) {
 	case wire.Exit:
 		s.exit(m)
-	case wire.Halt:
-		s.job.tell(event.Halted{Rank: s.rank(m.Rank), PID: m.PID, Signal: m.Signal})
+	case wire.RankSuspended:
+		s.job.tell(event.RankSuspended{Rank: s.rank(m.Rank), PID: m.PID, Signal: m.Signal})
 	case wire.Abort:
 		s.abort(h, m)
 	case wire.UsesMPI:
 		s.mpi.user, s.mpi.hosts = m.Rank, append(s.mpi.hosts, h)
 		s.checkMPIUse()
-	case wire.Advice:
+	case wire.RDMAAdvice:
 		s.job.advise(m.Text)
 	case wire.Contact:
 		s.directory.publish(m)
@@ -97,11 +97,11 @@ func (s *step) hear(h *host, message wire.Up) {
 		}
 	case wire.Spawn:
 		s.requestSpawn(m)
-	case wire.Pages:
+	case wire.StatusPages:
 		if first := s.watch.observe(m, s.job.now); first {
 			s.job.after(status.PollInterval, s.diagnose)
 		}
-	case wire.Report:
+	case wire.Inspection:
 		s.attempt.reported(s, h, m)
 	case wire.Activity:
 		s.attempt.silence.hear(m)

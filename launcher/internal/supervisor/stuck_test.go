@@ -41,8 +41,8 @@ func (w *world) canStick(t *truth) bool {
 	return ranks > 1 && !w.config.KeepGoing
 }
 
-func (w *world) report(m *machine, id int) wire.Report {
-	report := wire.Report{ID: id}
+func (w *world) report(m *machine, id int) wire.Inspection {
+	report := wire.Inspection{ID: id}
 	for _, p := range m.ranks {
 		frame := stack.Frame{Language: stack.Python, Function: "work", File: "train.py"}
 		if w.current().stuck && !p.stuck {

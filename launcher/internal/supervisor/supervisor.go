@@ -34,10 +34,10 @@ type Supervisor struct {
 	actions []Action  // that it has led to so far
 	alarms  []alarm   // soonest first
 
-	attempt  *attempt       // nil between attempts
-	steps    int            // started so far
-	lost     map[int]Lost   // by host
-	ending   *event.Failure // why the job is to end, if that has come from outside
+	attempt  *attempt         // nil between attempts
+	steps    int              // started so far
+	lost     map[int]HostLost // by host
+	ending   *event.Failure   // why the job is to end, if that has come from outside
 	result   event.Result
 	restarts restarts
 	advised  bool
@@ -49,7 +49,7 @@ type Supervisor struct {
 func (s *Supervisor) advise(text string) {
 	if !s.advised {
 		s.advised = true
-		s.tell(event.Advice{Words: text})
+		s.tell(event.RDMAAdvice{Words: text})
 	}
 }
 
@@ -59,7 +59,7 @@ type alarm struct {
 }
 
 // New returns a Supervisor that waits for Begin.
-func New(config Config) *Supervisor { return &Supervisor{config: config, lost: map[int]Lost{}} }
+func New(config Config) *Supervisor { return &Supervisor{config: config, lost: map[int]HostLost{}} }
 
 // Apply takes what happened at the given time, and returns what to do about it, in order.
 func (s *Supervisor) Apply(now time.Time, input Input) []Action {
@@ -80,18 +80,18 @@ func (s *Supervisor) Apply(now time.Time, input Input) []Action {
 		s.interrupt(in)
 	case Query:
 		s.answer(in)
-	case Hurry:
+	case Kill:
 		if s.attempt != nil {
 			s.attempt.kill()
 		}
-	case Heard:
-		if warned, ok := in.Message.(wire.Warned); ok {
+	case Received:
+		if warned, ok := in.Message.(wire.Preempted); ok {
 			s.warn(in.Host, warned.Signal)
 		}
 		if s.attempt != nil {
 			s.attempt.hear(in)
 		}
-	case Lost:
+	case HostLost:
 		s.lost[in.Host] = in
 		if s.attempt != nil {
 			s.attempt.lose(in)
@@ -113,7 +113,7 @@ func (s *Supervisor) Deadline() time.Time {
 
 func (s *Supervisor) do(action Action) { s.actions = append(s.actions, action) }
 
-func (s *Supervisor) tell(e event.Event) { s.do(Tell{Event: e}) }
+func (s *Supervisor) tell(e event.Event) { s.do(Emit{Event: e}) }
 
 // after calls do later, unless the attempt has ended by then.
 func (s *Supervisor) after(wait time.Duration, do func()) {
@@ -194,7 +194,7 @@ func (s *Supervisor) conclude() {
 	t := s.attempt
 	t.finishLooking()
 	t.tellOfLeftovers()
-	s.do(Feed{})
+	s.do(RouteInput{})
 	s.attempt, s.alarms = nil, nil
 	outcome := t.outcome()
 	s.result.Attempts = append(s.result.Attempts, outcome)

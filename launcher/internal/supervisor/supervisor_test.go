@@ -68,7 +68,7 @@ func (s *script) try(length time.Duration, inputs func(step int) []Input) (pause
 	s.feed(prepared(2, 0, 1))
 	s.clock = s.clock.Add(length)
 	s.feed(inputs(s.steps)...)
-	s.feed(Heard{Host: 0, Message: wire.Done{}}, Heard{Host: 1, Message: wire.Done{}})
+	s.feed(Received{Host: 0, Message: wire.OutputDone{}}, Received{Host: 1, Message: wire.OutputDone{}})
 	if s.next == nil && s.ended == nil {
 		pause, s.clock = s.Deadline().Sub(s.clock), s.Deadline()
 		s.feed(Tick{})
@@ -77,7 +77,7 @@ func (s *script) try(length time.Duration, inputs func(step int) []Input) (pause
 }
 
 func exits(step, rank int, status syscall.WaitStatus) Input {
-	return Heard{Host: rank / 2, Step: step, Message: wire.Exit{Rank: rank, Status: status}}
+	return Received{Host: rank / 2, Step: step, Message: wire.Exit{Rank: rank, Status: status}}
 }
 
 func fails(rank int) func(int) []Input {
@@ -85,7 +85,7 @@ func fails(rank int) func(int) []Input {
 }
 
 func TestBlame(t *testing.T) {
-	segv, stopping := syscall.WaitStatus(syscall.SIGSEGV), func(host int, age time.Duration) Input { return Heard{Host: host, Message: wire.Stopping{Age: age}} }
+	segv, stopping := syscall.WaitStatus(syscall.SIGSEGV), func(host int, age time.Duration) Input { return Received{Host: host, Message: wire.Stopping{Age: age}} }
 	for name, c := range map[string]struct {
 		keepGoing bool
 		inputs    []Input
@@ -94,12 +94,12 @@ func TestBlame(t *testing.T) {
 		"the first":                      {false, []Input{exits(1, 0, exitStatus(3)), exits(1, 2, exitStatus(4))}, 3},
 		"news that was held up":          {false, []Input{exits(1, 0, exitStatus(3)), exits(1, 2, exitStatus(4)), stopping(1, time.Second)}, 4},
 		"a crash before what it causes":  {false, []Input{exits(1, 0, exitStatus(1)), exits(1, 2, segv)}, 139},
-		"a host that is found out late":  {false, []Input{exits(1, 0, exitStatus(3)), Lost{Host: 1}}, 255},
-		"not one that dies afterwards":   {false, []Input{exits(1, 0, exitStatus(3)), stopping(1, 0), Lost{Host: 1}}, 3},
+		"a host that is found out late":  {false, []Input{exits(1, 0, exitStatus(3)), HostLost{Host: 1}}, 255},
+		"not one that dies afterwards":   {false, []Input{exits(1, 0, exitStatus(3)), stopping(1, 0), HostLost{Host: 1}}, 3},
 		"not a rank of another attempt":  {false, []Input{exits(7, 0, exitStatus(3)), exits(1, 0, exitStatus(4))}, 4},
 		"going on, not a later crash":    {true, []Input{exits(1, 0, exitStatus(1)), exits(1, 2, segv)}, 1},
-		"going on, not a later loss":     {true, []Input{exits(1, 0, exitStatus(3)), Lost{Host: 1}}, 3},
-		"going on, a host silent before": {true, []Input{exits(1, 0, exitStatus(3)), Lost{Host: 1, Silence: time.Second}}, 255},
+		"going on, not a later loss":     {true, []Input{exits(1, 0, exitStatus(3)), HostLost{Host: 1}}, 3},
+		"going on, a host silent before": {true, []Input{exits(1, 0, exitStatus(3)), HostLost{Host: 1, Silence: time.Second}}, 255},
 	} {
 		s := newScript(Config{KeepGoing: c.keepGoing})
 		s.try(0, func(int) []Input { return c.inputs })
@@ -125,8 +125,8 @@ func TestRestartsBackOff(t *testing.T) {
 
 func TestFenceIsWaitedForOnlyInDoubt(t *testing.T) {
 	for want, inputs := range map[time.Duration][][]Input{
-		44 * time.Second: {{Lost{Host: 1}}, {exits(1, 0, exitStatus(1)), Heard{Host: 1, Message: wire.Stopping{}}, Lost{Host: 1}}},
-		0:                {{Lost{Host: 1, Clean: true}}, {Heard{Host: 1, Message: wire.Fault{}}, Heard{Host: 1, Message: wire.Gone{}}, Lost{Host: 1}}},
+		44 * time.Second: {{HostLost{Host: 1}}, {exits(1, 0, exitStatus(1)), Received{Host: 1, Message: wire.Stopping{}}, HostLost{Host: 1}}},
+		0:                {{HostLost{Host: 1, Clean: true}}, {Received{Host: 1, Message: wire.AgentFailure{}}, Received{Host: 1, Message: wire.ProcessesGone{}}, HostLost{Host: 1}}},
 	} {
 		for _, history := range inputs {
 			s := newScript(Config{MaxRestarts: 1, Spares: true, HeartbeatTimeout: 30 * time.Second, Grace: 10 * time.Second})
@@ -141,7 +141,7 @@ func TestPrepareSaysWhereEachAttemptFailed(t *testing.T) {
 	s := newScript(Config{MaxRestarts: 9, Spares: true})
 	s.try(time.Hour, fails(2))
 	s.try(time.Hour, fails(1))
-	s.try(time.Hour, func(int) []Input { return []Input{Lost{Host: 1, Clean: true}} })
+	s.try(time.Hour, func(int) []Input { return []Input{HostLost{Host: 1, Clean: true}} })
 	want := []*Hardware{{Host: 1, GPUs: []mapping.GPU{{Index: 0}}}, {Host: 0, GPUs: []mapping.GPU{{Index: 1}}}, nil}
 	if !reflect.DeepEqual(s.next.Blamed, want) {
 		t.Errorf("got %v, want %v", s.next.Blamed, want)
@@ -149,7 +149,7 @@ func TestPrepareSaysWhereEachAttemptFailed(t *testing.T) {
 }
 
 func TestSlurmsSignalBetweenAttempts(t *testing.T) {
-	term := func(host int) Input { return Heard{Host: host, Message: wire.Warned{Signal: syscall.SIGTERM}} }
+	term := func(host int) Input { return Received{Host: host, Message: wire.Preempted{Signal: syscall.SIGTERM}} }
 	for name, c := range map[string]struct {
 		spares bool
 		inputs []Input
@@ -158,7 +158,7 @@ func TestSlurmsSignalBetweenAttempts(t *testing.T) {
 		"one node, with no spares":        {false, []Input{term(0), prepared(2, 0, 1)}, true},
 		"one node":                        {true, []Input{term(0), prepared(2, 0, 1)}, false},
 		"every node":                      {true, []Input{term(0), term(1), prepared(2, 0, 1)}, true},
-		"every node that is left":         {true, []Input{Lost{Host: 0}, term(1), prepared(2, 1, 2)}, true},
+		"every node that is left":         {true, []Input{HostLost{Host: 0}, term(1), prepared(2, 1, 2)}, true},
 		"the last once the plan is ready": {true, []Input{term(0), prepared(2, 0, 1), term(1)}, true},
 	} {
 		s := newScript(Config{MaxRestarts: 5, Spares: c.spares})

@@ -32,6 +32,6 @@ func (s *Supervisor) warn(host int, signal syscall.Signal) {
 	}
 	s.interrupt(Interrupt{Failure: preemption(signal, "")})
 	if !s.finished {
-		s.do(CallOff{Failure: *s.ending})
+		s.do(CancelPrepare{Failure: *s.ending})
 	}
 }

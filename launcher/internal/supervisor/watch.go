@@ -26,7 +26,7 @@ type watched struct {
 func newWatch(hosts []string) *watch { return &watch{hosts: hosts, latest: map[int]*watched{}} }
 
 // observe takes a host's pages, and reports whether they are the attempt's first.
-func (w *watch) observe(pages wire.Pages, now time.Time) (first bool) {
+func (w *watch) observe(pages wire.StatusPages, now time.Time) (first bool) {
 	first = len(w.generations) == 0
 	for _, page := range pages.Pages {
 		for page.Generation >= len(w.generations) {

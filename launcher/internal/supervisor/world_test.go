@@ -65,7 +65,7 @@ type process struct {
 	alive   bool
 	crashed bool // it is on its way out, by itself
 	stuck   bool
-	words   wire.LastWords
+	words   wire.ErrorOutput
 	report  func() // of an exit that the agent has yet to notice
 }
 
@@ -118,13 +118,13 @@ func (w *world) apply(input Input) {
 		switch a := action.(type) {
 		case Prepare:
 			w.prepare()
-		case Feed:
+		case RouteInput:
 			if a.Step != 0 {
 				w.begin(a.To)
 			}
 		case Send:
 			w.deliver(a)
-		case Tell:
+		case Emit:
 			text := a.Event.Text()
 			if _, warns := a.Event.(event.Stalled); warns && len(w.current().causes) == 0 {
 				w.complain("%q, in a job that was healthy", text)
@@ -195,12 +195,12 @@ const (
 	lifetime = 20 * time.Second // the longest that a rank runs
 )
 
-func (w *world) send(m *machine, step int, message wire.Up) {
+func (w *world) send(m *machine, step int, message wire.ToLauncher) {
 	w.arrive(m, func() {
 		if exit, ok := message.(wire.Exit); ok && exit.Failed() && w.current().firstExitHeard.IsZero() {
 			w.current().firstExitHeard = w.now
 		}
-		w.apply(Heard{Host: m.number, Step: step, Message: message})
+		w.apply(Received{Host: m.number, Step: step, Message: message})
 	})
 }
 
@@ -228,7 +228,7 @@ func (w *world) deliver(send Send) {
 			w.stop(m, message.Now)
 		case wire.Inspect:
 			w.send(m, send.Step, w.report(m, message.ID))
-		case wire.Listen:
+		case wire.QueryActivity:
 			w.send(m, send.Step, wire.Activity{Wrote: !w.current().stuck && slices.ContainsFunc(m.ranks, func(p *process) bool { return p.alive })})
 		}
 	})
@@ -263,7 +263,7 @@ func (w *world) exit(m *machine, p *process, status syscall.WaitStatus, delay ti
 	p.alive = false
 	p.report = func() {
 		p.report = nil
-		w.send(m, m.step, wire.Exit{Rank: p.rank, Status: status, LastWords: p.words})
+		w.send(m, m.step, wire.Exit{Rank: p.rank, Status: status, ErrorOutput: p.words})
 	}
 	w.after(delay, func() { noticeExits(m) })
 }
@@ -294,8 +294,8 @@ func (w *world) stop(m *machine, now bool) {
 		if m.step == step && !m.gone {
 			m.gone = true
 			killRanks(m)
-			w.send(m, 0, wire.Gone{})
-			w.send(m, 0, wire.Done{})
+			w.send(m, 0, wire.ProcessesGone{})
+			w.send(m, 0, wire.OutputDone{})
 		}
 	})
 }
@@ -348,7 +348,7 @@ func (w *world) breakHost(m *machine) {
 		w.current().crashUnreported = true
 	}
 	timeout := w.config.HeartbeatTimeout
-	lose := func(loss Lost) func() {
+	lose := func(loss HostLost) func() {
 		return func() {
 			m.reported = true
 			loss.Host, loss.Reason = m.number, "it broke"
@@ -358,27 +358,27 @@ func (w *world) breakHost(m *machine) {
 	switch w.random.IntN(5) {
 	case 0: // its agent is killed, and the guard cleans up
 		killRanks(m)
-		w.arrive(m, lose(Lost{Clean: true}))
+		w.arrive(m, lose(HostLost{Clean: true}))
 		m.silent = true
 	case 1: // its agent is told to end
-		w.send(m, 0, wire.Fault{Reason: "it got SIGTERM"})
+		w.send(m, 0, wire.AgentFailure{Reason: "it got SIGTERM"})
 		if m.step != 0 {
 			w.stop(m, false)
 		}
 		w.after(w.config.Grace+2*slowDeath, func() {
-			w.arrive(m, lose(Lost{}))
+			w.arrive(m, lose(HostLost{}))
 			m.silent = true
 		})
 	case 2: // it loses power
 		killRanks(m)
 		m.silent = true
-		w.after(timeout, lose(Lost{Silence: timeout}))
+		w.after(timeout, lose(HostLost{Silence: timeout}))
 	case 3: // it is cut off in one direction, and so hears gorun to the last
 		m.silent = true
-		w.after(timeout, lose(Lost{Silence: timeout}))
+		w.after(timeout, lose(HostLost{Silence: timeout}))
 		w.after(2*timeout+timeout/10+w.config.Grace, func() { killRanks(m) })
 	default: // the connection breaks at gorun's end alone
-		w.arrive(m, lose(Lost{}))
+		w.arrive(m, lose(HostLost{}))
 		m.silent = true
 		w.after(timeout+timeout/10+w.config.Grace, func() { killRanks(m) })
 	}
@@ -414,9 +414,9 @@ func (w *world) interrupt() {
 	if w.supervisor.attempt != nil && w.current().interruptedAt.IsZero() {
 		w.current().interruptedAt = w.now
 	}
-	w.apply(Interrupt{Failure: failure, Impatient: w.chance(50)})
+	w.apply(Interrupt{Failure: failure, KillIfEnding: w.chance(50)})
 	if w.chance(30) {
-		w.after(w.upTo(5*time.Second), func() { w.apply(Hurry{}) })
+		w.after(w.upTo(5*time.Second), func() { w.apply(Kill{}) })
 	}
 }
 
@@ -430,7 +430,7 @@ func (w *world) preempt(t *truth) {
 		t.interruptedAt = w.now
 	}
 	for _, m := range t.machines {
-		w.send(m, 0, wire.Warned{Signal: syscall.SIGTERM})
+		w.send(m, 0, wire.Preempted{Signal: syscall.SIGTERM})
 		for _, p := range m.ranks {
 			w.after(w.upTo(time.Second), func() {
 				if p.alive && !p.crashed && !m.stopped {

@@ -1,19 +1,19 @@
 package wire
 
-// Look is a question, answered by Usage.
-type Look struct{}
+// QueryUsage is a question, answered by Usage.
+type QueryUsage struct{}
 
-// Release ends the job's claim on the host.
-type Release struct{}
+// ReleaseClaim ends the job's claim on the host.
+type ReleaseClaim struct{}
 
 // Usage is what others are doing on a host.
 type Usage struct {
 	GPUs   []byte // a topology.Use for each GPU, as JSON; empty if none is busy or under MPS
-	Claims []Held
+	Claims []OtherClaim
 }
 
-// Held is another job's claim.
-type Held struct {
+// OtherClaim is another job's claim.
+type OtherClaim struct {
 	Holder string
 	PID    int   // of its agent
 	GPUs   []int // positions in the host's topology.Machine
@@ -24,17 +24,17 @@ type Held struct {
 type Claim struct {
 	GPUs, CPUs []int
 	Borrowed   []int // CPUs that ranks are to leave when another job claims them
-	Regardless bool  // of what others hold
+	Force      bool  // of what others hold
 }
 
-// Claimed says how a Claim fared. Unless it was taken, the job holds nothing on the host.
-type Claimed struct {
-	Overtaken bool   // another job has claimed part of it since the last Usage
-	Problem   string // why no claim can be made there
+// ClaimResult says how a Claim fared. Unless it was taken, the job holds nothing on the host.
+type ClaimResult struct {
+	LostRace bool   // another job has claimed part of it since the last Usage
+	Problem  string // why no claim can be made there
 }
 
-func (Look) down()    {}
-func (Release) down() {}
-func (Claim) down()   {}
-func (Usage) up()     {}
-func (Claimed) up()   {}
+func (QueryUsage) down()   {}
+func (ReleaseClaim) down() {}
+func (Claim) down()        {}
+func (Usage) up()          {}
+func (ClaimResult) up()    {}

@@ -4,8 +4,8 @@ package wire
 // hears only of its own, in Examine and in Start, so that the messages do not grow as programs times hosts.
 const MaxSetupPrograms = 16
 
-// Examine asks a host what it has of these programs at present. It is a question, answered by Code.
-type Examine struct{ Programs []Program }
+// QueryCode asks a host what it has of these programs at present. It is a question, answered by Code.
+type QueryCode struct{ Programs []Program }
 
 // Code is what a host has of some programs.
 type Code struct {
@@ -55,7 +55,7 @@ type FindResults struct{}
 // Results says whether the working directory for staged files holds files that ranks wrote.
 type Results struct{ Found bool }
 
-func (Examine) down()     {}
+func (QueryCode) down()   {}
 func (ReadHash) down()    {}
 func (FindResults) down() {}
 func (Code) up()          {}

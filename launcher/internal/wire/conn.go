@@ -27,8 +27,8 @@ type Envelope[M any] struct {
 
 // The two ends of a stream.
 type (
-	LauncherEnd = Conn[Up, Down]
-	AgentEnd    = Conn[Down, Up]
+	LauncherEnd = Conn[ToLauncher, ToAgent]
+	AgentEnd    = Conn[ToAgent, ToLauncher]
 )
 
 // A Conn sends Out and receives In.
@@ -48,12 +48,12 @@ type Conn[In, Out any] struct {
 
 // NewLauncherEnd starts a connection to an agent. The caller owns the stream, and closes it to unblock the Conn.
 func NewLauncherEnd(r io.Reader, w io.Writer) *LauncherEnd {
-	return newConn[Up, Down](r, w, upKinds, downKinds)
+	return newConn[ToLauncher, ToAgent](r, w, upKinds, downKinds)
 }
 
 // NewAgentEnd is the agent's counterpart of NewLauncherEnd.
 func NewAgentEnd(r io.Reader, w io.Writer) *AgentEnd {
-	return newConn[Down, Up](r, w, downKinds, upKinds)
+	return newConn[ToAgent, ToLauncher](r, w, downKinds, upKinds)
 }
 
 func newConn[In, Out any](r io.Reader, w io.Writer, in, out []kind) *Conn[In, Out] {

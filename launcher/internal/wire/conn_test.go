@@ -102,7 +102,7 @@ func TestLinksKeepNoLargeBuffer(t *testing.T) {
 	large := bytes.Repeat([]byte("0123456\xff"), chunk/4+1)
 	launcher, agent := pair(t)
 	before := held()
-	wantDelivered[Up, Down](t, launcher, agent, Wireup{Data: large}, Stop{Reason: string(large)}, Stop{Reason: "small"})
+	wantDelivered[ToLauncher, ToAgent](t, launcher, agent, Wireup{Data: large}, Stop{Reason: string(large)}, Stop{Reason: "small"})
 	if kept := held() - before; kept > len(large)/4 {
 		t.Errorf("the link keeps %d bytes", kept)
 	}
@@ -121,8 +121,8 @@ func TestVersionOneIsRecognised(t *testing.T) {
 
 func FuzzReceive(f *testing.F) {
 	var seed bytes.Buffer
-	encoder := newEncoder[Up](&seed, upKinds)
-	encoder.encode(Envelope[Up]{Step: 1, Message: Output{Rank: 1, Data: []byte("\xff\n")}})
+	encoder := newEncoder[ToLauncher](&seed, upKinds)
+	encoder.encode(Envelope[ToLauncher]{Step: 1, Message: Output{Rank: 1, Data: []byte("\xff\n")}})
 	_ = encoder.stream.Flush()
 	f.Add(seed.Bytes())
 	f.Fuzz(func(t *testing.T, stream []byte) {

@@ -10,8 +10,8 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/stack"
 )
 
-// Down is a message from the launcher.
-type Down interface{ down() }
+// ToAgent is a message from the launcher.
+type ToAgent interface{ down() }
 
 // Setup is the first message. The agent answers Ready, after Missing if it lacks staged files.
 type Setup struct {
@@ -78,30 +78,30 @@ type FilePart struct {
 	Data []byte `wire:"bulk"`
 }
 
-// Survey is a question between attempts, answered by Surveyed.
-type Survey struct{}
+// Rediscover is a question between attempts, answered by Surveyed.
+type Rediscover struct{}
 
 // FindPort is a question, answered by Port.
 type FindPort struct{}
 
 // Start begins the envelope's step. It joins the host's attempt, or begins one if the last is Done.
 type Start struct {
-	Layout  []byte `wire:"bulk"` // packed, and the same bytes for every host
-	Self    int    // this host's index into the layout's, or -1
-	Crowded bool   // ranks outnumber this machine's CPUs
-	Meeting *Meeting
-	Secret  []byte
-	Fabric  bootstrap.Fabric
-	Route   bool   // ranks are to be told the machine
-	Machine []byte // a description that stands in for the discovered one
-	Ranks   []Rank
-	Spawned *Spawned
+	Layout         []byte `wire:"bulk"` // packed, and the same bytes for every host
+	Self           int    // this host's index into the layout's, or -1
+	Oversubscribed bool   // ranks outnumber this machine's CPUs
+	Rendezvous     *Rendezvous
+	Secret         []byte
+	Fabric         bootstrap.Fabric
+	Route          bool   // ranks are to be told the machine
+	Machine        []byte // a description that stands in for the discovered one
+	Ranks          []Rank
+	Spawned        *Spawned
 	// Programs holds those of Ranks, by index, in a job of more than MaxSetupPrograms.
 	Programs map[int]Program
 }
 
-// A Meeting says where the ranks of a PyTorch or JAX job find each other.
-type Meeting struct {
+// A Rendezvous says where the ranks of a PyTorch or JAX job find each other.
+type Rendezvous struct {
 	JAX       bool
 	Address   string // of rank 0's host
 	Port      int    // free there
@@ -139,8 +139,8 @@ type Continue struct{ Suspension int }
 // Credit is bytes of output that the launcher has disposed of.
 type Credit struct{ Bytes int }
 
-// Lent answers Borrow.
-type Lent struct{}
+// LongCredit answers Borrow.
+type LongCredit struct{}
 
 // Input is for the step's rank that reads standard input.
 type Input struct {
@@ -148,8 +148,8 @@ type Input struct {
 	End  bool
 }
 
-// Poll asks for the step's Pages.
-type Poll struct{ Round uint64 }
+// PollStatus asks for the step's Pages.
+type PollStatus struct{ Round uint64 }
 
 // Inspect asks for a Report on the step.
 type Inspect struct {
@@ -158,8 +158,8 @@ type Inspect struct {
 	NCCL   bool        // ask its status service
 }
 
-// Listen asks for the step's Activity.
-type Listen struct{}
+// QueryActivity asks for the step's Activity.
+type QueryActivity struct{}
 
 // A Contact says how to reach a Go rank. It goes up when the rank publishes it, and down to answer a Lookup.
 // A rank that runs several programs in turn joins once a generation.
@@ -174,32 +174,32 @@ type Wireup struct {
 	Data []byte `wire:"bulk"`
 }
 
-var downs = []Down{
-	Setup{}, FilePart{}, FindPort{}, Survey{},
-	OpenProbePort{}, CloseProbePort{}, Probe{}, Flood{},
+var downs = []ToAgent{
+	Setup{}, FilePart{}, FindPort{}, Rediscover{},
+	OpenProbePort{}, CloseProbePort{}, Probe{}, MeasureBandwidth{},
 	Start{}, Stop{}, Signal{}, Suspend{}, Resume{}, Continue{},
-	Look{}, Claim{}, Release{},
-	Credit{}, Lent{}, Input{},
-	Poll{}, Inspect{}, Listen{}, Contact{}, Wireup{},
+	QueryUsage{}, Claim{}, ReleaseClaim{},
+	Credit{}, LongCredit{}, Input{},
+	PollStatus{}, Inspect{}, QueryActivity{}, Contact{}, Wireup{},
 	ReadClock{}, ReadProfile{},
-	Examine{}, ReadHash{}, FindResults{},
+	QueryCode{}, ReadHash{}, FindResults{},
 }
 
-func (Setup) down()    {}
-func (FilePart) down() {}
-func (FindPort) down() {}
-func (Survey) down()   {}
-func (Start) down()    {}
-func (Stop) down()     {}
-func (Signal) down()   {}
-func (Suspend) down()  {}
-func (Continue) down() {}
-func (Resume) down()   {}
-func (Credit) down()   {}
-func (Lent) down()     {}
-func (Input) down()    {}
-func (Poll) down()     {}
-func (Listen) down()   {}
-func (Inspect) down()  {}
-func (Contact) down()  {}
-func (Wireup) down()   {}
+func (Setup) down()         {}
+func (FilePart) down()      {}
+func (FindPort) down()      {}
+func (Rediscover) down()    {}
+func (Start) down()         {}
+func (Stop) down()          {}
+func (Signal) down()        {}
+func (Suspend) down()       {}
+func (Continue) down()      {}
+func (Resume) down()        {}
+func (Credit) down()        {}
+func (LongCredit) down()    {}
+func (Input) down()         {}
+func (PollStatus) down()    {}
+func (QueryActivity) down() {}
+func (Inspect) down()       {}
+func (Contact) down()       {}
+func (Wireup) down()        {}

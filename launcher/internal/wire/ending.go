@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// WarningLife is how long ranks may take to save after Slurm has told them to end. Slurm's own SIGKILL mostly comes first.
-const WarningLife = 15 * time.Minute
+// PreemptionGrace is how long ranks may take to save after Slurm has told them to end. Slurm's own SIGKILL mostly comes first.
+const PreemptionGrace = 15 * time.Minute
 
 // Stop ends the attempt: the processes of all its steps. The agent answers Stopping, then Gone, then Done.
 // A second Stop may shorten the time that processes get, but never lengthens it.
@@ -16,10 +16,10 @@ type Stop struct {
 	Now    bool   // without grace
 	// Signal, if set, replaces Setup.StopSignal.
 	Signal syscall.Signal
-	// Intact says that no rank is missing, so that Go ranks may go on calling each other while they save.
-	Intact bool
-	// Warned says that Slurm is signalling the ranks itself.
-	Warned bool
+	// AllRanksAlive says that no rank is missing, so that Go ranks may go on calling each other while they save.
+	AllRanksAlive bool
+	// Preempted says that Slurm is signalling the ranks itself.
+	Preempted bool
 	// AwaitClosed asks for time for ranks that have called Close, as one may be about to say why it left.
 	AwaitClosed bool
 	// Leftovers is what becomes of processes that outlive the ranks.
@@ -38,8 +38,8 @@ const (
 	KeepLeftovers    LeftoverRule = "keep"
 )
 
-// Spares reports whether processes may outlive the ranks for as long as they like.
-func (r LeftoverRule) Spares() bool {
+// LetsThemRun reports whether processes may outlive the ranks for as long as they like.
+func (r LeftoverRule) LetsThemRun() bool {
 	return r == AutoLeftovers || r == WaitForLeftovers || r == KeepLeftovers
 }
 
@@ -51,11 +51,11 @@ func IsEnding(signal syscall.Signal) bool {
 	return slices.Contains([]syscall.Signal{syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGQUIT}, signal)
 }
 
-// Warned says that Slurm has sent the host's ranks a signal to end.
-type Warned struct{ Signal syscall.Signal }
+// Preempted says that Slurm has sent the host's ranks a signal to end.
+type Preempted struct{ Signal syscall.Signal }
 
-// Broken says that a Go program has ended without Close, or given up, so that no collective can finish.
-type Broken struct{}
+// CollectivesBroken says that a Go program has ended without Close, or given up, so that no collective can finish.
+type CollectivesBroken struct{}
 
 // Leftovers names the processes that have outlived ranks which all exited by themselves.
 type Leftovers struct {
@@ -75,18 +75,18 @@ const (
 	LeaveLeftovers                        // once a Stop says Leave
 )
 
-// Ended says, before Gone, what became of the step's ranks that gorun told to end.
-type Ended struct{ Ranks []Fate }
+// RanksStopped says, before Gone, what became of the step's ranks that gorun told to end.
+type RanksStopped struct{ Ranks []StoppedRank }
 
-// A Fate is how a rank's program ended.
-type Fate struct {
+// A StoppedRank is how a rank's program ended.
+type StoppedRank struct {
 	Rank   int
 	Killed bool // gorun ran out of patience with it
 	Known  bool // Status is the program's; a wrapper may have kept that to itself
 	Status syscall.WaitStatus
 }
 
-func (Warned) up()    {}
-func (Broken) up()    {}
-func (Leftovers) up() {}
-func (Ended) up()     {}
+func (Preempted) up()         {}
+func (CollectivesBroken) up() {}
+func (Leftovers) up()         {}
+func (RanksStopped) up()      {}

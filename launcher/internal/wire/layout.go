@@ -15,7 +15,7 @@ type Layout struct {
 	Hosts                []string // those that have ranks, as the user wrote them
 	Runs                 []Run    // the ranks, in order
 	Universe             int      // the job's slots
-	Lineage
+	StepPosition
 }
 
 // A Run is consecutive ranks of one program: PerHost on each of Hosts consecutive hosts.

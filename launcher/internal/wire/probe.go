@@ -12,10 +12,10 @@ type OpenProbePort struct{}
 
 // A ProbePort is where an agent listens for probes, or the reason why it cannot.
 type ProbePort struct {
-	Number   uint16
-	Token    string // what the agent tells each caller, to show which agent it has reached
-	FloodKey string // lets a caller send data
-	Problem  string
+	Number       uint16
+	Token        string // what the agent tells each caller, to show which agent it has reached
+	BandwidthKey string // lets a caller send data
+	Problem      string
 }
 
 // CloseProbePort undoes OpenProbePort.
@@ -33,26 +33,26 @@ type Target struct {
 	Token     string
 }
 
-// A Flood asks the agent to send another all that a link carries, for about half a second. It is a question, answered by Flooded.
-type Flood struct {
+// A MeasureBandwidth asks the agent to send another all that a link carries, for about half a second. It is a question, answered by Flooded.
+type MeasureBandwidth struct {
 	Link       netif.Link
 	Port       uint16
 	Token, Key string
 }
 
-// Reached says, for each target of a Probe, what went wrong or "".
-type Reached struct{ Problems []string }
+// ProbeResults says, for each target of a Probe, what went wrong or "".
+type ProbeResults struct{ Problems []string }
 
-// Flooded is the bytes a second that arrived, or the reason why none did.
-type Flooded struct {
+// Bandwidth is the bytes a second that arrived, or the reason why none did.
+type Bandwidth struct {
 	Speed   float64
 	Problem string
 }
 
-func (OpenProbePort) down()  {}
-func (CloseProbePort) down() {}
-func (Probe) down()          {}
-func (Flood) down()          {}
-func (ProbePort) up()        {}
-func (Reached) up()          {}
-func (Flooded) up()          {}
+func (OpenProbePort) down()    {}
+func (CloseProbePort) down()   {}
+func (Probe) down()            {}
+func (MeasureBandwidth) down() {}
+func (ProbePort) up()          {}
+func (ProbeResults) up()       {}
+func (Bandwidth) up()          {}

@@ -18,8 +18,8 @@ type Command struct {
 	Path  string // more directories to look for it in
 }
 
-// Lineage places a step among those of its attempt. The first has the zero value.
-type Lineage struct {
+// StepPosition places a step among those of its attempt. The first has the zero value.
+type StepPosition struct {
 	World     int   // counts the steps before it
 	FirstRank int   // counts their ranks; users know its own by the numbers that follow
 	Places    []int // of each of its hosts among the attempt's

@@ -9,18 +9,18 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/stack"
 )
 
-// Up is a message from an agent.
-type Up interface{ up() }
+// ToLauncher is a message from an agent.
+type ToLauncher interface{ up() }
 
-// Missing holds the indexes of the staged files to send.
-type Missing struct{ Files []int }
+// MissingFiles holds the indexes of the staged files to send.
+type MissingFiles struct{ Files []int }
 
-// Waking says that GPUs are slow to open, and may delay Ready by this much more.
-type Waking struct{ Limit time.Duration }
+// GPUsStarting says that GPUs are slow to open, and may delay Ready by this much more.
+type GPUsStarting struct{ Limit time.Duration }
 
 // Ready is what an agent found on its host.
 type Ready struct {
-	Kernel  string // the boot id, equal for names of one machine
+	BootID  string // the boot id, equal for names of one machine
 	Machine []byte `wire:"bulk"` // topology's JSON
 	Quota   int    // CPUs that the agent's cgroup may use
 	// Visibility holds the inherited variables that limit GPUs.
@@ -42,8 +42,8 @@ type Problem struct {
 	Text   string
 }
 
-// Surveyed is the hardware as it is at present, or the reason why that is unknown.
-type Surveyed struct {
+// Rediscovered is the hardware as it is at present, or the reason why that is unknown.
+type Rediscovered struct {
 	Machine []byte `wire:"bulk"`
 	Usage   Usage
 	Problem string
@@ -55,8 +55,8 @@ type Port struct {
 	Problem string
 }
 
-// A Fault says that the agent itself cannot go on.
-type Fault struct{ Reason string }
+// A AgentFailure says that the agent itself cannot go on.
+type AgentFailure struct{ Reason string }
 
 // Output is whole lines from a rank, perhaps followed by an unfinished one.
 type Output struct {
@@ -72,8 +72,8 @@ func (o Output) Cost() int { return len(o.Data) + 128 }
 // long line, a large job's would not fit in the launcher's memory.
 func (o Output) IsLong() bool { return len(o.Data) > 128<<10 }
 
-// Borrow asks for room for a long Output of this cost. One request is out at a time.
-type Borrow struct{ Cost int }
+// RequestLongCredit asks for room for a long Output of this cost. One request is out at a time.
+type RequestLongCredit struct{ Cost int }
 
 // InputRead is bytes of Input that the rank has taken.
 type InputRead struct{ Bytes int }
@@ -86,21 +86,21 @@ type Exit struct {
 	Unfinished  string        // the call that it left out: "Close" or "MPI_Finalize"
 	OutOfMemory bool          // the kernel killed some process of the host for memory during the attempt
 	Closed      time.Duration // how long before the exit it called Close, if it did
-	LastWords
+	ErrorOutput
 }
 
-// LastWords is what a rank's output says of its failure.
-type LastWords struct {
+// ErrorOutput is what a rank's output says of its failure.
+type ErrorOutput struct {
 	Stderr []byte   // the end of it
 	Crash  []string // the lines of it that give the cause, such as a panic
-	Cure   string   // advice, if the output is a known sign of a wrong flag
+	Hint   string   // advice, if the output is a known sign of a wrong flag
 }
 
 // Failed reports whether the exit fails the job.
 func (e Exit) Failed() bool { return e.Status != 0 || e.Unfinished != "" }
 
-// A Halt reports a rank's first stop by a signal that gorun did not send.
-type Halt struct {
+// A RankSuspended reports a rank's first stop by a signal that gorun did not send.
+type RankSuspended struct {
 	Rank, PID int
 	Signal    syscall.Signal
 }
@@ -110,7 +110,7 @@ type Abort struct {
 	Rank   int
 	Status int
 	Text   string // continues "rank 3 on node1 "
-	LastWords
+	ErrorOutput
 	Final bool // another attempt would end the same way
 	Alone bool // the rank has only failed, and does not ask for the others to end
 }
@@ -118,8 +118,8 @@ type Abort struct {
 // UsesMPI names the first rank of a host to initialise MPI.
 type UsesMPI struct{ Rank int }
 
-// Advice is a Go rank's word on why the job is not using RDMA.
-type Advice struct{ Text string }
+// RDMAAdvice is a Go rank's word on why the job is not using RDMA.
+type RDMAAdvice struct{ Text string }
 
 // Resuming asks whether the launcher still wants the processes that were stopped in the suspension of this number.
 type Resuming struct{ Suspension int }
@@ -127,31 +127,31 @@ type Resuming struct{ Suspension int }
 // Stopping acknowledges Stop. Age is how long ago the host's first failure happened, if it had one.
 type Stopping struct{ Age time.Duration }
 
-// Gone says that no process of the attempt is left.
-type Gone struct{}
+// ProcessesGone says that no process of the attempt is left.
+type ProcessesGone struct{}
 
-// Done follows Gone once all output has been sent.
-type Done struct{}
+// OutputDone follows Gone once all output has been sent.
+type OutputDone struct{}
 
 // A Lookup asks for a Go rank's Contact.
 type Lookup struct{ Generation, Rank int }
 
-// Pages holds the pages that have changed. Round is 0 unless they answer a Poll.
-type Pages struct {
+// StatusPages holds the pages that have changed. Round is 0 unless they answer a Poll.
+type StatusPages struct {
 	Round uint64
-	Pages []Page
+	Pages []StatusPage
 }
 
-// A Page is a Go rank's state.
-type Page struct {
+// A StatusPage is a Go rank's state.
+type StatusPage struct {
 	Rank       int
 	Generation int
 	Left       bool
 	Snapshot   status.Snapshot
 }
 
-// A Report answers Inspect.
-type Report struct {
+// A Inspection answers Inspect.
+type Inspection struct {
 	ID    int
 	Ranks []RankReport
 	NCCL  []string // what its status service says
@@ -183,39 +183,39 @@ type GPULoad struct {
 	MemoryUsed, MemoryTotal uint64
 }
 
-var ups = []Up{
-	Missing{}, Waking{}, Ready{}, Port{}, Surveyed{}, Fault{},
-	Usage{}, Claimed{},
-	ProbePort{}, Reached{}, Flooded{},
-	Output{}, Borrow{}, InputRead{},
-	Exit{}, Halt{}, Abort{}, UsesMPI{}, Advice{}, Stopping{}, Gone{}, Done{},
-	Resuming{}, Warned{}, Broken{}, Leftovers{}, Ended{},
-	Lookup{}, Pages{}, Report{}, Activity{}, Contact{}, Wireup{}, Spawn{},
+var ups = []ToLauncher{
+	MissingFiles{}, GPUsStarting{}, Ready{}, Port{}, Rediscovered{}, AgentFailure{},
+	Usage{}, ClaimResult{},
+	ProbePort{}, ProbeResults{}, Bandwidth{},
+	Output{}, RequestLongCredit{}, InputRead{},
+	Exit{}, RankSuspended{}, Abort{}, UsesMPI{}, RDMAAdvice{}, Stopping{}, ProcessesGone{}, OutputDone{},
+	Resuming{}, Preempted{}, CollectivesBroken{}, Leftovers{}, RanksStopped{},
+	Lookup{}, StatusPages{}, Inspection{}, Activity{}, Contact{}, Wireup{}, Spawn{},
 	Clock{}, Profile{},
 	Code{}, FileHash{}, Results{},
 }
 
-func (Missing) up()   {}
-func (Waking) up()    {}
-func (Ready) up()     {}
-func (Port) up()      {}
-func (Surveyed) up()  {}
-func (Fault) up()     {}
-func (Output) up()    {}
-func (Borrow) up()    {}
-func (InputRead) up() {}
-func (Exit) up()      {}
-func (Halt) up()      {}
-func (Abort) up()     {}
-func (UsesMPI) up()   {}
-func (Advice) up()    {}
-func (Resuming) up()  {}
-func (Stopping) up()  {}
-func (Gone) up()      {}
-func (Done) up()      {}
-func (Lookup) up()    {}
-func (Pages) up()     {}
-func (Activity) up()  {}
-func (Report) up()    {}
-func (Contact) up()   {}
-func (Wireup) up()    {}
+func (MissingFiles) up()      {}
+func (GPUsStarting) up()      {}
+func (Ready) up()             {}
+func (Port) up()              {}
+func (Rediscovered) up()      {}
+func (AgentFailure) up()      {}
+func (Output) up()            {}
+func (RequestLongCredit) up() {}
+func (InputRead) up()         {}
+func (Exit) up()              {}
+func (RankSuspended) up()     {}
+func (Abort) up()             {}
+func (UsesMPI) up()           {}
+func (RDMAAdvice) up()        {}
+func (Resuming) up()          {}
+func (Stopping) up()          {}
+func (ProcessesGone) up()     {}
+func (OutputDone) up()        {}
+func (Lookup) up()            {}
+func (StatusPages) up()       {}
+func (Activity) up()          {}
+func (Inspection) up()        {}
+func (Contact) up()           {}
+func (Wireup) up()            {}

@@ -46,7 +46,7 @@ type Layout struct {
 	Ports             ports.Range // where the servers may listen
 
 	Universe int // the job's slots
-	wire.Lineage
+	wire.StepPosition
 
 	Programs   []Program
 	Values     map[string]string // what the parent put in the PMI-1 store
