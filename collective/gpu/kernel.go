@@ -155,7 +155,11 @@ func parametersOf(ptx, name string) ([]parameter, error) {
 // An Arg is an argument of a kernel: a Buffer, which arrives as a pointer to its first element, or a Value.
 type Arg interface {
 	argument() (value unsafe.Pointer, supplied parameter, err error)
+	buffer() region // empty for a Value
 }
+
+func (r region) buffer() region { return r }
+func (value[T]) buffer() region { return region{} }
 
 func (r region) argument() (unsafe.Pointer, parameter, error) {
 	return unsafe.Pointer(&r.start), parameter{sizeOf[cuda.Pointer](), integerKind}, r.usable()
@@ -233,12 +237,10 @@ func (k *Kernel) launch(grid, block Dim, args []Arg) error {
 	return err
 }
 
-func (r region) asRegion() region { return r }
-
 func buffersAmong(args []Arg) (buffers []region) {
 	for _, arg := range args {
-		if buffer, ok := arg.(interface{ itself() region }); ok {
-			buffers = append(buffers, buffer.itself())
+		if r := arg.buffer(); r.owner != nil {
+			buffers = append(buffers, r)
 		}
 	}
 	return buffers
