@@ -14,10 +14,10 @@ import (
 	"github.com/gorun-hpc/gorun/internal/ports"
 	"github.com/gorun-hpc/gorun/internal/userfile"
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
-	"github.com/gorun-hpc/gorun/launcher/internal/grant"
 	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 	"github.com/gorun-hpc/gorun/launcher/internal/pool"
 	"github.com/gorun-hpc/gorun/launcher/internal/remote"
+	"github.com/gorun-hpc/gorun/launcher/internal/schedgpus"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
@@ -61,7 +61,7 @@ func (s *session) openDialer() (err error) {
 	if s.dialer != nil {
 		return nil
 	}
-	if s.granted, err = grant.Read(os.Getenv); err != nil {
+	if s.granted, err = schedgpus.Read(os.Getenv); err != nil {
 		return err
 	}
 	options := remote.Options{

@@ -14,11 +14,11 @@ import (
 	"github.com/gorun-hpc/gorun/internal/ports"
 	"github.com/gorun-hpc/gorun/launcher/internal/environ"
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
-	"github.com/gorun-hpc/gorun/launcher/internal/grant"
 	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 	"github.com/gorun-hpc/gorun/launcher/internal/output"
 	"github.com/gorun-hpc/gorun/launcher/internal/pool"
 	"github.com/gorun-hpc/gorun/launcher/internal/remote"
+	"github.com/gorun-hpc/gorun/launcher/internal/schedgpus"
 	"github.com/gorun-hpc/gorun/launcher/internal/supervisor"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
@@ -36,7 +36,7 @@ type session struct {
 
 	// These do not change once the pool has a host.
 	setup   wire.Setup
-	granted grant.List
+	granted schedgpus.List
 	dialer  *remote.Dialer
 
 	leftOut  map[*pool.Host]bool // the user has been told of their problems; it belongs to whoever plans

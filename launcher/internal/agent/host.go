@@ -18,7 +18,7 @@ import (
 	"github.com/gorun-hpc/gorun/internal/rdma"
 	"github.com/gorun-hpc/gorun/launcher/internal/code"
 	"github.com/gorun-hpc/gorun/launcher/internal/environ"
-	"github.com/gorun-hpc/gorun/launcher/internal/grant"
+	"github.com/gorun-hpc/gorun/launcher/internal/schedgpus"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 	"github.com/gorun-hpc/gorun/launcher/internal/workdir"
 	"github.com/gorun-hpc/gorun/mapping"
@@ -53,7 +53,7 @@ func (a *agent) prepare() {
 		RDMA:       len(rdma.Live()) > 0,
 		Visibility: map[string]string{},
 	}
-	for _, name := range grant.Variables {
+	for _, name := range schedgpus.Variables {
 		if value, ok := os.LookupEnv(name); ok {
 			ready.Visibility[name] = value
 		}

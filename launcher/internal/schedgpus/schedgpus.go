@@ -1,6 +1,6 @@
-// Package grant finds the GPUs that PBS or Grid Engine has given a job, where the scheduler only lists
+// Package schedgpus finds the GPUs that PBS or Grid Engine has given a job, where the scheduler only lists
 // them and does not hide the others.
-package grant
+package schedgpus
 
 import (
 	"bufio"
