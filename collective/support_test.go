@@ -22,7 +22,7 @@ import (
 const patience = 2 * time.Minute
 
 // overUCX says that every job of these tests is to use UCX between its hosts.
-var overUCX = os.Getenv(bootstrap.NetworkVariable) == bootstrap.NetworkUCX
+var overUCX = bootstrap.Network(os.Getenv(bootstrap.NetworkVariable)) == bootstrap.NetworkUCX
 
 // hostsOf reads a placement such as "aab", which has a letter for each rank's host.
 func hostsOf(placement string) []int {

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/gorun-hpc/gorun/hostfile"
-	"github.com/gorun-hpc/gorun/internal/ports"
 	"github.com/gorun-hpc/gorun/internal/userfile"
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
@@ -65,14 +64,10 @@ func (s *session) openDialer() (err error) {
 		return err
 	}
 	options := remote.Options{
-		Method:         remote.Method(s.job.Method),
-		SSHConfig:      s.job.SSHConfig,
-		SSHCommand:     s.job.SSHCommand,
-		NoSSHFallback:  s.job.NoSSHFallback,
-		Agent:          s.job.Agent,
-		ConnectTimeout: s.job.ConnectTimeout,
-		Ports:          ports.Range(s.job.Ports),
-		Verbosef:       s.out.Verbosef,
+		Connection: s.job.Connection,
+		Method:     s.job.Method,
+		Ports:      s.job.Ports,
+		Verbosef:   s.out.Verbosef,
 		Notice: func(note string) {
 			s.noticed.Store(true)
 			s.out.Notef("%s", note)

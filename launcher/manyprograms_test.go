@@ -12,6 +12,7 @@ import (
 	"github.com/gorun-hpc/gorun/hostfile"
 	"github.com/gorun-hpc/gorun/launcher/internal/pool"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
+	"github.com/gorun-hpc/gorun/launcher/option"
 	"github.com/gorun-hpc/gorun/mapping"
 )
 
@@ -53,7 +54,7 @@ func trafficPerHost(t *testing.T, n int) int64 {
 			}
 		}
 	}
-	job := Job{Method: MethodSSH, HeartbeatTimeout: -1, ConnectTimeout: time.Hour, NoForwardEnv: true}
+	job := Job{Method: MethodSSH, Supervision: option.Supervision{HeartbeatTimeout: -1}, Connection: option.Connection{ConnectTimeout: time.Hour}, Ranks: option.Ranks{NoForwardEnv: true}}
 	for i := range n {
 		job.Placement.Hosts = append(job.Placement.Hosts, hostfile.Host{Name: fmt.Sprintf("node%d.invalid", i), Slots: 1})
 		job.Placement.Programs = append(job.Placement.Programs, mapping.Program{Ranks: 1})

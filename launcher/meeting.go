@@ -11,7 +11,7 @@ import (
 )
 
 // meets says whether the ranks find each other at a port of rank 0, as PyTorch's and JAX's do.
-func (j *Job) meets() bool { return j.Torch || j.JAX }
+func (j *Job) meets() bool { return j.Placement.Policy.Torch || j.JAX }
 
 // meetings returns where the ranks meet, for each host that has some. It goes by address, as a host's own name
 // often resolves to loopback.

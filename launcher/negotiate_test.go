@@ -10,6 +10,7 @@ import (
 	"github.com/gorun-hpc/gorun/hostfile"
 	"github.com/gorun-hpc/gorun/launcher/internal/pool"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
+	"github.com/gorun-hpc/gorun/launcher/option"
 	"github.com/gorun-hpc/gorun/mapping"
 )
 
@@ -32,7 +33,7 @@ func negotiateWith(t *testing.T, busy mapping.GPUBusy, answers ...wire.ToLaunche
 		}
 	}
 	request := mapping.Request{Hosts: []hostfile.Host{{Name: "node.invalid"}}, Policy: mapping.Policy{GPUBusy: busy}, GPUEnv: map[string]string{}}
-	return inSession(t.Context(), Job{Placement: request, Method: MethodSSH, HeartbeatTimeout: -1}, func(s *session) error {
+	return inSession(t.Context(), Job{Placement: request, Method: MethodSSH, Supervision: option.Supervision{HeartbeatTimeout: -1}}, func(s *session) error {
 		options := s.poolOptions()
 		options.Dial = func(context.Context, hostfile.Host) (pool.Stream, bool, error) {
 			near, far := net.Pipe()

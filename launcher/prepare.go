@@ -12,6 +12,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/pool"
 	"github.com/gorun-hpc/gorun/launcher/internal/supervisor"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
+	"github.com/gorun-hpc/gorun/launcher/option"
 )
 
 // A preparer does all that must wait for hosts before a step can start. It runs beside the driver, one call at a time.
@@ -162,9 +163,9 @@ func (p *preparer) showPlan() {
 	s, plan := p.session, p.latest.plan
 	var table bytes.Buffer // cannot fail
 	switch {
-	case s.job.Show == ShowRanks:
+	case s.job.Show == option.ShowRanks:
 		_ = plan.WriteTable(&table)
-	case s.job.Show == ShowSummary && plan.HasGPUs():
+	case s.job.Show == option.ShowSummary && plan.HasGPUs():
 		_ = plan.WriteSummary(&table)
 	}
 	s.out.Print(table.Bytes())

@@ -9,6 +9,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/internal/bootstrap"
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
+	"github.com/gorun-hpc/gorun/launcher/option"
 	"github.com/gorun-hpc/gorun/mapping"
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
@@ -119,18 +120,18 @@ func (j Job) runnable() error {
 		return errors.New("no program to run")
 	case len(j.Programs) != max(len(j.Placement.Programs), 1):
 		return errors.New("the job's Programs and its Placement.Programs differ in number")
-	case j.JAX && (j.Torch || j.Placement.Policy.Torch):
+	case j.JAX && j.Placement.Policy.Torch:
 		return errors.New("--jax and torchrun's flags would have their ranks meet at one port; give one of them")
 	case j.Offline:
 		return errors.New("a job cannot run offline; use `gorun map --offline` to see its plan, or --launcher local to rehearse it")
 	case hasSpares(j.Placement) && j.MaxRestarts > 0 && j.HeartbeatTimeout < 0:
 		return errors.New("--spares and --min-ranks need a --heartbeat-timeout: without one, a host that is cut off would run its old ranks beside the new ones")
-	case !slices.Contains([]Leftovers{"", LeftoversAuto, LeftoversEnd, LeftoversWait, LeftoversKeep}, j.Leftovers):
+	case !slices.Contains([]option.Leftovers{"", option.LeftoversAuto, option.LeftoversEnd, option.LeftoversWait, option.LeftoversKeep}, j.Leftovers):
 		return errors.New("--leftovers must be auto, end, wait or keep")
 	case j.StopSignal < 0 || j.StopSignal > syscall.SIGSYS || j.StopSignal >= syscall.SIGCHLD && j.StopSignal <= syscall.SIGTTOU:
 		return errors.New("--stop-signal must be one that can ask a program to end, such as TERM, INT or USR1")
-	case !slices.Contains([]MPI{"", MPIAuto, MPIPMI, MPIPMIx, MPINone}, j.MPI):
+	case !slices.Contains([]option.MPI{"", option.MPIAuto, option.MPIPMI, option.MPIPMIx, option.MPINone}, j.MPI):
 		return errors.New("--mpi must be auto, pmi, pmix or none")
 	}
-	return bootstrap.CheckNetwork(string(j.withDefaults().Network))
+	return bootstrap.CheckNetwork(j.withDefaults().Network)
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/pool"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 	"github.com/gorun-hpc/gorun/launcher/internal/wireup/exchange"
+	"github.com/gorun-hpc/gorun/launcher/option"
 	"github.com/gorun-hpc/gorun/mapping"
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
@@ -112,7 +113,7 @@ func fence(t *testing.T, hosts int) (kept float64) {
 		runtime.GC()
 		kept = memory("/gc/heap/live:bytes")
 	})
-	job := Job{Programs: []Program{{Args: []string{"simulated"}}}, Method: MethodSSH, HeartbeatTimeout: -1, ConnectTimeout: time.Hour}
+	job := Job{Programs: []Program{{Args: []string{"simulated"}}}, Method: MethodSSH, Supervision: option.Supervision{HeartbeatTimeout: -1}, Connection: option.Connection{ConnectTimeout: time.Hour}}
 	for i := range hosts {
 		job.Placement.Hosts = append(job.Placement.Hosts, hostfile.Host{Name: fmt.Sprintf("node%d.invalid", i)})
 	}

@@ -11,7 +11,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/ports"
 	"github.com/gorun-hpc/gorun/launcher/internal/environ"
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
@@ -67,7 +66,7 @@ func newSession(ctx context.Context, job Job) (_ *session, release func()) {
 		cancel:  cancel,
 		job:     job,
 		began:   time.Now(),
-		out:     output.New(job.outputOptions()),
+		out:     output.New(output.Options{Output: job.Output, Stdout: job.Stdout, Stderr: job.Stderr}),
 		setup:   job.setup(),
 		leftOut: map[*pool.Host]bool{},
 		hurried: make(chan struct{}),
@@ -91,18 +90,6 @@ func (s *session) close(failed bool) error {
 		_ = s.dialer.Close()
 	}
 	return s.finishOutput(failed)
-}
-
-func (j Job) outputOptions() output.Options {
-	return output.Options{
-		Stdout:     j.Stdout,
-		Stderr:     j.Stderr,
-		Tag:        j.TagOutput,
-		Timestamps: j.TimestampOutput,
-		Verbose:    j.Verbose,
-		Fold:       j.FoldOutput,
-		Ranks:      j.OutputRanks,
-	}
 }
 
 func (s *session) poolOptions() pool.Options {
@@ -163,21 +150,15 @@ func (j Job) setup() wire.Setup {
 	dir, _ := os.Getwd() // where it is gone, agents fall back on home and say so
 	host, _ := os.Hostname()
 	setup := wire.Setup{
+		Ranks:            j.Ranks,
+		Supervision:      j.Supervision,
 		Host:             host,
-		Staging:          wire.Staging{Replace: j.ReplaceStaged},
 		Dir:              dir,
-		Interfaces:       j.Interfaces,
 		ExportInterfaces: len(j.Interfaces) > 0,
-		Ports:            ports.Range(j.Ports),
-		Unset:            j.Unset,
-		MergeStderr:      j.MergeStderr,
 		DropInherited:    j.NoForwardEnv,
 		NoGPU:            !j.Placement.AssignsGPUs(),
 		WantAddresses:    j.meets() || j.Verbose || hasSpares(j.Placement),
 		Profile:          j.Profile != "",
-		Grace:            j.Grace,
-		StopSignal:       j.StopSignal,
-		HeartbeatTimeout: j.HeartbeatTimeout,
 	}
 	if !j.NoForwardEnv {
 		setup.Env = environ.Forwarded(os.Environ())

@@ -11,6 +11,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/internal/pool"
 	"github.com/gorun-hpc/gorun/launcher/internal/supervisor"
+	"github.com/gorun-hpc/gorun/launcher/option"
 	"github.com/gorun-hpc/gorun/mapping"
 )
 
@@ -27,7 +28,7 @@ func (p *preparer) answerSpawn(spawn supervisor.Spawn) supervisor.Input {
 	p.showSpawn(spawn, placed.plan)
 	p.warnOfMPICH(spawn, placed)
 	job := s.job
-	job.Torch, job.JAX, job.Stdin = false, false, nil // these are the first ranks'
+	job.Placement.Policy.Torch, job.JAX, job.Stdin = false, false, nil // these are the first ranks'
 	launch := p.launch(&job, placed, spawn.Attempt)
 	launch.lineage, launch.beside = spawn.Position, spawn.Running
 	hosts := spawn.Hosts
@@ -107,7 +108,7 @@ func (p *preparer) showSpawn(spawn supervisor.Spawn, plan *mapping.Plan) {
 	for _, key := range spawn.Request.Ignored {
 		p.noteOnce(fmt.Sprintf("MPI_Comm_spawn: ignoring the MPI_Info key %q; gorun follows host, wdir and path", key))
 	}
-	if s.job.Show != ShowRanks && (s.job.Show != ShowSummary || !plan.HasGPUs()) {
+	if s.job.Show != option.ShowRanks && (s.job.Show != option.ShowSummary || !plan.HasGPUs()) {
 		return
 	}
 	var text bytes.Buffer

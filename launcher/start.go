@@ -32,7 +32,7 @@ type launch struct {
 
 func (l *launch) layout() *wire.Layout {
 	plan := l.placement.plan
-	layout := &wire.Layout{Job: l.name, MPI: string(l.job.MPI), Attempt: l.attempt, MaxRestarts: l.job.MaxRestarts}
+	layout := &wire.Layout{Job: l.name, MPI: l.job.MPI, Attempt: l.attempt, MaxRestarts: l.job.MaxRestarts}
 	layout.Universe, layout.StepPosition = l.slots, l.lineage
 	for _, h := range l.active {
 		layout.Hosts = append(layout.Hosts, h.Name)
@@ -60,7 +60,7 @@ func (l *launch) step() (step supervisor.Prepared, err error) {
 	secret := make([]byte, 32)
 	_, _ = rand.Read(secret) // never fails
 
-	fabric := bootstrap.Fabric{Network: string(l.job.Network)}
+	fabric := bootstrap.Fabric{Network: l.job.Network}
 	for _, h := range l.active {
 		fabric.AddHost(h.Name, h.Description().RDMA)
 	}

@@ -101,18 +101,7 @@ func supervise(s *session, p *profiler) event.Result {
 }
 
 func (j Job) supervision() supervisor.Config {
-	return supervisor.Config{
-		Programs:         j.programNames(),
-		Grace:            j.Grace,
-		StallWarning:     j.StallWarning,
-		HangTimeout:      j.HangTimeout,
-		MaxRestarts:      j.MaxRestarts,
-		RestartDelay:     j.RestartDelay,
-		HeartbeatTimeout: j.HeartbeatTimeout,
-		Spares:           hasSpares(j.Placement),
-		KeepGoing:        j.KeepGoing,
-		Leftovers:        wire.LeftoverRule(j.Leftovers),
-	}
+	return supervisor.Config{Supervision: j.Supervision, Programs: j.programNames(), Spares: hasSpares(j.Placement)}
 }
 
 func (j Job) programNames() []string {

@@ -6,8 +6,8 @@ import (
 	"strings"
 )
 
-func (c command) options() []option {
-	var options []option
+func (c command) options() []flagSpec {
+	var options []flagSpec
 	for _, group := range c.documented() {
 		options = append(options, group.options...)
 	}
@@ -22,8 +22,8 @@ func commandNames() string {
 	return strings.Join(names, " ")
 }
 
-// words returns the values to offer for an option, if they are few.
-func (o option) words() string {
+// words returns the values to offer for a flag, if they are few.
+func (o flagSpec) words() string {
 	switch o.name {
 	case "map-by":
 		return "slot node socket numa l3cache hwthread"
@@ -35,7 +35,7 @@ func (o option) words() string {
 	return strings.Join(choicesOf(o.value), " ")
 }
 
-func (o option) takesPath() bool { return o.value == "FILE" || o.value == "DIR" || o.value == "PATH" }
+func (o flagSpec) takesPath() bool { return o.value == "FILE" || o.value == "DIR" || o.value == "PATH" }
 
 // pattern is the label of a command in a shell's case statement.
 func (c command) pattern() string {

@@ -143,9 +143,9 @@ func savedSettings(key toml.Key, value any, origin string) ([]setting, error) {
 }
 
 // savedOption returns the flag that a key names.
-func savedOption(key string) (option, error) {
-	known := map[string]option{}
-	for _, group := range newInvocation().optionGroups() {
+func savedOption(key string) (flagSpec, error) {
+	known := map[string]flagSpec{}
+	for _, group := range newInvocation().flagGroups() {
 		for _, o := range group.options {
 			for _, name := range append([]string{o.name}, o.aliases...) {
 				known[keyOf(name)] = o
@@ -156,7 +156,7 @@ func savedOption(key string) (option, error) {
 	switch {
 	case o.name == "app":
 		return o, fmt.Errorf("%s names programs, so it cannot be a default", key)
-	case slices.ContainsFunc(newInvocation().torchrunOptions(), func(t option) bool { return t.name == o.name }):
+	case slices.ContainsFunc(newInvocation().torchrunOptions(), func(t flagSpec) bool { return t.name == o.name }):
 		return o, fmt.Errorf("%s is torchrun's, and would make every job one of torchrun's; save gorun's own key, such as ntasks_per_node, output_dir or tag_output", key)
 	case found:
 		return o, nil

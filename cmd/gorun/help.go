@@ -16,18 +16,18 @@ var version string
 const tagline = "run a parallel job on a cluster, with a GPU for each rank"
 
 // infoOptions are the flags that print a text in place of running the command.
-func (c command) infoOptions(inv *invocation) []option {
+func (c command) infoOptions(inv *invocation) []flagSpec {
 	show := func(name string) func(string) error {
 		return func(string) error { inv.info = name; return nil }
 	}
-	options := []option{
+	options := []flagSpec{
 		{name: "help", short: "h", help: "print the everyday flags", set: show("help")},
 		{name: "help-all", help: "print every flag, with its other spellings", set: show("help-all")},
 	}
 	if c.name == "" {
 		options = append(options,
-			option{name: "version", short: "V", help: "print the version", set: show("version")},
-			option{name: "generate", value: "man|bash|zsh|fish", help: "print the manual page, or a shell's completions", set: text(&inv.info)})
+			flagSpec{name: "version", short: "V", help: "print the version", set: show("version")},
+			flagSpec{name: "generate", value: "man|bash|zsh|fish", help: "print the manual page, or a shell's completions", set: text(&inv.info)})
 	}
 	return options
 }
@@ -63,11 +63,11 @@ func (c command) usage() string {
 }
 
 // documented returns a command's flags under their headings.
-func (c command) documented() []optionGroup {
+func (c command) documented() []flagGroup {
 	p := c.newParser()
-	groups := slices.Concat([]optionGroup{{title: "Flags", options: p.own}}, p.groups,
-		[]optionGroup{{title: "About gorun", options: c.infoOptions(p.inv)}})
-	return slices.DeleteFunc(groups, func(g optionGroup) bool { return len(g.options) == 0 })
+	groups := slices.Concat([]flagGroup{{title: "Flags", options: p.own}}, p.groups,
+		[]flagGroup{{title: "About gorun", options: c.infoOptions(p.inv)}})
+	return slices.DeleteFunc(groups, func(g flagGroup) bool { return len(g.options) == 0 })
 }
 
 func (c command) writeHelp(w io.Writer, all bool) {
@@ -99,7 +99,7 @@ func (c command) writeHelp(w io.Writer, all bool) {
 	}
 }
 
-func (o option) synopsis() string {
+func (o flagSpec) synopsis() string {
 	synopsis := "--" + o.name
 	if o.short != "" {
 		synopsis = "-" + o.short + ", " + synopsis
@@ -107,7 +107,7 @@ func (o option) synopsis() string {
 	return strings.TrimSpace(synopsis + " " + o.value)
 }
 
-func (o option) writeHelp(w io.Writer, aliases bool) {
+func (o flagSpec) writeHelp(w io.Writer, aliases bool) {
 	const width = 26
 	synopsis := o.synopsis()
 	if len(synopsis) >= width {

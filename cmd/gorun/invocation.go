@@ -117,7 +117,7 @@ func (inv *invocation) passOnly(value string) error {
 // finish reads the files that flags name, and completes the job. typedExclusions is how many came from flags.
 func (inv *invocation) finish(shared scope, typedExclusions int) error {
 	job := &inv.job
-	job.Show, job.Placement.Policy.Torch = inv.show(), job.Torch
+	job.Show = inv.show()
 	if len(inv.sections) > 1 && inv.typed("-envlist", "-envnone") {
 		return errors.New("gorun cannot keep -envlist or -envnone to one of several programs; use -genvlist or -genvnone, and -x for what one program needs")
 	}

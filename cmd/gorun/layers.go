@@ -191,7 +191,7 @@ func (inv *invocation) overrides(s setting, settled map[string]bool, overFile bo
 	case "gpus-per-rank":
 		return settled[s.name] || policy.NoGPU
 	case "gpu-visibility":
-		return settled[s.name] || inv.job.Torch
+		return settled[s.name] || inv.job.Placement.Policy.Torch
 	}
 	return settled[s.name]
 }

@@ -31,7 +31,7 @@ func writeManual(w io.Writer) {
 	fmt.Fprint(w, manualEnd)
 }
 
-func writeManualOptions(w io.Writer, options []option) {
+func writeManualOptions(w io.Writer, options []flagSpec) {
 	for _, o := range options {
 		help := o.help
 		if len(o.aliases) > 0 {

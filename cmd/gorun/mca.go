@@ -9,6 +9,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/hostfile"
 	"github.com/gorun-hpc/gorun/launcher"
+	"github.com/gorun-hpc/gorun/launcher/option"
 )
 
 const mcaPrefix = "OMPI_MCA_"
@@ -136,7 +137,7 @@ func (inv *invocation) applyMCA(scheduler hostfile.Scheduler) error {
 	}
 
 	// An inherited remote shell yields to --launcher, and to a scheduler, whose own program gorun finds by itself.
-	if scheduler == "" && len(inv.listedHosts()) > 0 && slices.Contains([]launcher.Method{"", launcher.MethodAuto, launcher.MethodOpenSSH}, job.Method) {
+	if scheduler == "" && len(inv.listedHosts()) > 0 && slices.Contains([]option.Method{"", launcher.MethodAuto, launcher.MethodOpenSSH}, job.Method) {
 		parameters = all
 	}
 	command := mcaRemoteShell(parameters)

@@ -14,7 +14,7 @@ import (
 func (inv *invocation) readNodeVariables() error {
 	t, first := &inv.torchrun, inv.sections[0]
 	bareScript := first.ranks == 0 && len(first.args) > 0 && strings.HasSuffix(first.args[0], ".py")
-	if !inv.job.Torch && !bareScript {
+	if !inv.job.Placement.Policy.Torch && !bareScript {
 		return nil
 	}
 	if nodes := inv.getenv("PET_NNODES"); nodes != "" && t.maxNodes == 0 {

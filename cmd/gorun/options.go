@@ -2,7 +2,7 @@ package main
 
 import (
 	"github.com/gorun-hpc/gorun/hostfile"
-	"github.com/gorun-hpc/gorun/launcher"
+	"github.com/gorun-hpc/gorun/launcher/option"
 	"github.com/gorun-hpc/gorun/mapping"
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
@@ -18,8 +18,8 @@ const (
 	allScopes = hostScope | placementScope | runScope
 )
 
-// An option is a flag that several commands share. Help, the manual and completions are made from these too.
-type option struct {
+// A flagSpec is a flag that several commands share. Help, the manual and completions are made from these too.
+type flagSpec struct {
 	name    string
 	short   string
 	value   string // a placeholder, or the choices as "a|b"; empty for a switch
@@ -31,14 +31,14 @@ type option struct {
 	perProgram bool // it may differ between a job's programs, or adds to a list
 }
 
-type optionGroup struct {
+type flagGroup struct {
 	scope   scope
 	title   string
-	options []option
+	options []flagSpec
 }
 
-func (inv *invocation) optionGroups() []optionGroup {
-	return []optionGroup{
+func (inv *invocation) flagGroups() []flagGroup {
+	return []flagGroup{
 		{hostScope, "Hosts", inv.hostOptions()},
 		{placementScope, "Ranks, GPUs and CPUs", inv.placementOptions()},
 		{runScope, "Running", inv.runOptions()},
@@ -46,9 +46,9 @@ func (inv *invocation) optionGroups() []optionGroup {
 	}
 }
 
-func (inv *invocation) hostOptions() []option {
+func (inv *invocation) hostOptions() []flagSpec {
 	job := &inv.job
-	return []option{
+	return []flagSpec{
 		{name: "hostfile", short: "f", value: "FILE", common: true, perProgram: true, aliases: []string{"machinefile"},
 			help: `hosts, one a line: "node[1-4] slots=8"`,
 			set:  func(path string) error { return text(&inv.section().hostfile)(path) }},
@@ -90,12 +90,12 @@ func (inv *invocation) hostOptions() []option {
 	}
 }
 
-func (inv *invocation) placementOptions() []option {
+func (inv *invocation) placementOptions() []flagSpec {
 	policy := &inv.job.Placement.Policy
 	perUnit := func(unit mapping.MapBy) func(string) error {
 		return func(value string) error { inv.unit = unit; return count(&inv.perUnit, 1, mapping.MaxRanks)(value) }
 	}
-	return []option{
+	return []flagSpec{
 		{name: "np", short: "n", value: "N", common: true, perProgram: true, aliases: []string{"ntasks"},
 			help: "number of ranks (default: fill every slot)",
 			set:  func(value string) error { return count(&inv.section().ranks, 1, mapping.MaxRanks)(value) }},
@@ -124,14 +124,14 @@ func (inv *invocation) placementOptions() []option {
 			help: "bind each rank to N whole cores", set: count(&policy.CPUsPerRank, 1, topology.MaxCPUs)},
 		{name: "cpu-set", value: "CORES", aliases: []string{"cpu-list", "slot-list"}, help: "use only these of each host's cores, as in 0-3,8", set: text(&policy.CoreList)},
 		{name: "use-hwthread-cpus", help: "count hardware threads in place of cores", set: toggle(&policy.HWThreads)},
-		{name: "torch", common: true, help: "set torchrun's variables; implies visibility node", set: toggle(&inv.job.Torch)},
+		{name: "torch", common: true, help: "set torchrun's variables; implies visibility node", set: toggle(&inv.job.Placement.Policy.Torch)},
 		{name: "jax", help: "set what jax.distributed.initialize() needs", set: toggle(&inv.job.JAX)},
 	}
 }
 
-func (inv *invocation) runOptions() []option {
+func (inv *invocation) runOptions() []flagSpec {
 	job := &inv.job
-	return []option{
+	return []flagSpec{
 		{name: "app", value: "FILE", aliases: []string{"configfile"}, help: "take the programs, and their flags, from a file's lines", set: text(&inv.appFile)},
 		{name: "export", short: "x", value: "NAME[=VALUE]", common: true, perProgram: true,
 			help: "pass a variable to this program's ranks",
@@ -189,12 +189,12 @@ func (inv *invocation) runOptions() []option {
 
 const maxRestarts = 1_000_000
 
-func (inv *invocation) show() launcher.Show {
+func (inv *invocation) show() option.Show {
 	switch {
 	case inv.printMap:
-		return launcher.ShowRanks
+		return option.ShowRanks
 	case inv.quiet:
-		return launcher.ShowNothing
+		return option.ShowNothing
 	}
-	return launcher.ShowSummary
+	return option.ShowSummary
 }

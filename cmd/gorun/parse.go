@@ -17,8 +17,8 @@ type parser struct {
 	flags   *pflag.FlagSet
 	inv     *invocation
 	act     action
-	groups  []optionGroup
-	own     []option          // the flags that are not shared
+	groups  []flagGroup
+	own     []flagSpec        // the flags that are not shared
 	aliases map[string]string // to the flag's name
 	jobWide map[string]string // the values that earlier programs gave to flags that hold for all
 }
@@ -32,12 +32,12 @@ func (c command) newParser() *parser {
 	p.flags.SortFlags = false
 	p.inv.flags, p.act = p.flags, c.setup(p.flags)
 	p.flags.VisitAll(func(f *pflag.Flag) { p.own = append(p.own, optionOf(f)) })
-	for _, group := range p.inv.optionGroups() {
+	for _, group := range p.inv.flagGroups() {
 		if c.shared&group.scope == 0 {
 			continue
 		}
 		// A command's own flag replaces a shared one of the same name.
-		group.options = slices.DeleteFunc(group.options, func(o option) bool { return p.flags.Lookup(o.name) != nil })
+		group.options = slices.DeleteFunc(group.options, func(o flagSpec) bool { return p.flags.Lookup(o.name) != nil })
 		p.groups = append(p.groups, group)
 		for _, o := range group.options {
 			p.define(o)
@@ -49,12 +49,12 @@ func (c command) newParser() *parser {
 	return p
 }
 
-func optionOf(f *pflag.Flag) option {
+func optionOf(f *pflag.Flag) flagSpec {
 	placeholder, help := pflag.UnquoteUsage(f)
-	return option{name: f.Name, short: f.Shorthand, value: placeholder, help: help, common: true}
+	return flagSpec{name: f.Name, short: f.Shorthand, value: placeholder, help: help, common: true}
 }
 
-func (p *parser) define(o option) {
+func (p *parser) define(o flagSpec) {
 	set := o.set
 	if !o.perProgram {
 		set = func(value string) error {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/hostfile"
 	"github.com/gorun-hpc/gorun/launcher"
+	"github.com/gorun-hpc/gorun/launcher/option"
 	"github.com/gorun-hpc/gorun/mapping"
 )
 
@@ -92,7 +93,7 @@ func TestFlagsReachTheJob(t *testing.T) {
 	for what, ok := range map[string]bool{
 		"times":  job.Grace < 0 && job.HeartbeatTimeout == time.Second/2 && job.StallWarning == 2*time.Minute,
 		"stdin":  job.Stdin == nil,
-		"others": job.MaxRestarts == 3 && job.MPI == launcher.MPIPMI && job.Torch && slices.Equal(job.Stage, []string{"a", "b"}),
+		"others": job.MaxRestarts == 3 && job.MPI == option.MPIPMI && job.Placement.Policy.Torch && slices.Equal(job.Stage, []string{"a", "b"}),
 		"ssh":    slices.Equal(job.SSHCommand, []string{"ssh", "-p", "2222"}),
 		"prefix": slices.Equal(job.Programs[0].Env[2:], []string{"PATH=/opt/mpi/bin:/bin", "LD_LIBRARY_PATH=/opt/mpi/lib"}),
 	} {

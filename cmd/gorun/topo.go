@@ -52,7 +52,7 @@ func setupTopo(flags *pflag.FlagSet) action {
 
 // placesRanks reports whether any flag asks for a plan.
 func (inv *invocation) placesRanks() bool {
-	return inv.job.Placement.File != nil || slices.ContainsFunc(inv.placementOptions(), func(o option) bool { return inv.flags.Changed(o.name) })
+	return inv.job.Placement.File != nil || slices.ContainsFunc(inv.placementOptions(), func(o flagSpec) bool { return inv.flags.Changed(o.name) })
 }
 
 func hostToShow(job launcher.Job, name string) (*hostfile.Host, error) {

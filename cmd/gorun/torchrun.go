@@ -31,27 +31,27 @@ type torchrun struct {
 	redirects, tee     string // which streams go only to the logs, and which are shown too
 }
 
-func (inv *invocation) torchrunOptions() []option {
+func (inv *invocation) torchrunOptions() []flagSpec {
 	t, job := &inv.torchrun, &inv.job
-	ignored := func(name, value, help, why string) option {
-		return option{name: name, value: value, help: help, set: func(string) error { inv.ignore("--"+name, why); return nil }}
+	ignored := func(name, value, help, why string) flagSpec {
+		return flagSpec{name: name, value: value, help: help, set: func(string) error { inv.ignore("--"+name, why); return nil }}
 	}
-	meeting := func(name string) option {
+	meeting := func(name string) flagSpec {
 		return ignored(name, "VALUE", "no effect: gorun chooses where ranks meet", "gorun chooses where the ranks meet; see --iface and --ports")
 	}
-	endpoint := func(name string) option {
+	endpoint := func(name string) flagSpec {
 		o := meeting(name)
 		warn := o.set
 		o.set = func(value string) error { t.endpoint = value; return warn(value) }
 		return o
 	}
-	unneeded := func(name string) option {
+	unneeded := func(name string) flagSpec {
 		return ignored(name, "VALUE", "no effect: gorun watches the ranks itself", "gorun starts and watches the ranks itself")
 	}
 	variable := func(name string) func(string) error {
 		return func(value string) error { inv.env = append(inv.env, name+"="+value); return nil }
 	}
-	options := []option{
+	options := []flagSpec{
 		{name: "nnodes", value: "N[:MAX]", common: true, help: "use N of the hosts, or as many as work up to MAX", set: t.setNodes},
 		{name: "nproc-per-node", value: "N", common: true, help: "ranks on each host (1); also gpu, cpu or auto", set: t.setPerNode},
 		{name: "standalone", help: "use one host", set: func(string) error { return t.setNodes("1") }},
@@ -77,7 +77,7 @@ func (inv *invocation) torchrunOptions() []option {
 			options[i].aliases = []string{spelt}
 		}
 		options[i].set = func(value string) error {
-			t.used, job.Torch = true, true
+			t.used, job.Placement.Policy.Torch = true, true
 			return o.set(value)
 		}
 	}

@@ -63,8 +63,8 @@ func TestTorchrunLines(t *testing.T) {
 			if got += ": " + strings.Join(inv.job.Programs[0].Args, " "); got != want {
 				t.Errorf("got %q, want %q", got, want)
 			}
-			if torchrun := inv.torchrun.used; torchrun != (plan.GPUIDs == mapping.GPUIDsIndex) || torchrun && !inv.job.Torch {
-				t.Errorf("GPU ids are %s, and --torch is %v", plan.GPUIDs, inv.job.Torch)
+			if torchrun := inv.torchrun.used; torchrun != (plan.GPUIDs == mapping.GPUIDsIndex) || torchrun && !inv.job.Placement.Policy.Torch {
+				t.Errorf("GPU ids are %s, and --torch is %v", plan.GPUIDs, inv.job.Placement.Policy.Torch)
 			}
 		})
 	}

@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gorun-hpc/gorun/internal/ports"
-	"github.com/gorun-hpc/gorun/launcher"
+	"github.com/gorun-hpc/gorun/launcher/option"
 	"github.com/gorun-hpc/gorun/mapping"
 )
 
@@ -62,10 +62,10 @@ func signalName(field *syscall.Signal) func(string) error {
 	}
 }
 
-func portRange(field *launcher.PortRange) func(string) error {
+func portRange(field *option.PortRange) func(string) error {
 	return func(value string) error {
 		within, err := ports.Parse(value)
-		*field = launcher.PortRange(within)
+		*field = option.PortRange(within)
 		return err
 	}
 }

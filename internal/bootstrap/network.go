@@ -5,16 +5,19 @@ import "fmt"
 // NetworkVariable stands in for --network, under any launcher.
 const NetworkVariable = "GORUN_NETWORK"
 
-// The values of --network.
+// A Network is a value of --network.
+type Network string
+
+// The networks.
 const (
-	NetworkAuto = "auto"
-	NetworkTCP  = "tcp"
-	NetworkUCX  = "ucx"
+	NetworkAuto Network = "auto"
+	NetworkTCP  Network = "tcp"
+	NetworkUCX  Network = "ucx"
 )
 
 // A Fabric holds the facts from which the ranks choose their network. All ranks get the same, so they choose alike.
 type Fabric struct {
-	Network string // as the user asked; empty is NetworkAuto
+	Network Network // as the user asked; empty is NetworkAuto
 	// RDMA says that some host has a live RDMA device, and HostWithout names one that has none, if there is one.
 	RDMA        bool
 	HostWithout string
@@ -29,7 +32,7 @@ func (f *Fabric) AddHost(name string, rdma bool) {
 }
 
 // CheckNetwork returns an error unless name is a value of --network.
-func CheckNetwork(name string) error {
+func CheckNetwork(name Network) error {
 	switch name {
 	case "", NetworkAuto, NetworkTCP, NetworkUCX:
 		return nil

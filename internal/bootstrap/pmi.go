@@ -116,7 +116,7 @@ func exchangeRoster(ctx context.Context, conn *pmiConn, rank, size int, own arri
 func publishRoster(ctx context.Context, conn *pmiConn, size int) error {
 	all := roster{Job: Job{Secret: make([]byte, 32), SilenceTimeout: pmiSilenceTimeout}}
 	rand.Read(all.Job.Secret)
-	all.Job.Fabric.Network = os.Getenv(NetworkVariable)
+	all.Job.Fabric.Network = Network(os.Getenv(NetworkVariable))
 	if err := CheckNetwork(all.Job.Fabric.Network); err != nil {
 		return err
 	}

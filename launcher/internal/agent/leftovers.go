@@ -7,6 +7,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/launcher/internal/proctree"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
+	"github.com/gorun-hpc/gorun/launcher/option"
 )
 
 const (
@@ -60,9 +61,9 @@ func (t *attempt) awaitUnfinishedWork() (left bool) {
 func (t *attempt) leftoversToAwait() (wire.LeftoverAction, []proctree.Process) {
 	work := slices.DeleteFunc(leftovers(), proctree.Process.IsLibraryHelper)
 	switch {
-	case t.order.Leftovers == wire.WaitForLeftovers:
+	case t.order.Leftovers == option.LeftoversWait:
 		return wire.AwaitAll, work
-	case t.order.Leftovers != wire.AutoLeftovers:
+	case t.order.Leftovers != option.LeftoversAuto:
 		return 0, nil
 	case slices.ContainsFunc(schedulerVariables, func(name string) bool { return os.Getenv(name) != "" }):
 		return wire.AwaitAllUnderScheduler, work

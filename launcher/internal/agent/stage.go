@@ -113,7 +113,7 @@ func (a *agent) beginTransferIn(root string) (_ *transfer, err error) {
 	if err != nil {
 		return nil, err
 	}
-	t.missing, err = t.update.Plan(a.setup.Files, staging.Trees, staging.Replace)
+	t.missing, err = t.update.Plan(a.setup.Files, staging.Trees, a.setup.ReplaceStaged)
 	if err == nil {
 		var size int64
 		for _, i := range t.missing {

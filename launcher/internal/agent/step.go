@@ -75,7 +75,7 @@ func layoutOf(start wire.Start) (wireup.Layout, error) {
 	hostOf, programOf := whole.Ranks()
 	return wireup.Layout{
 		Job:          whole.Job,
-		Mode:         wireup.Mode(whole.MPI),
+		Mode:         whole.MPI,
 		Hosts:        whole.Hosts,
 		HostOf:       hostOf,
 		ProgramOf:    programOf,

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+
+	"github.com/gorun-hpc/gorun/launcher/option"
 )
 
 // A foldRig is a folder with a clock of its own.
@@ -114,7 +116,7 @@ func TestFoldLosesNoLineAndIsBounded(t *testing.T) {
 func TestLogsGetWhatIsFoldedOrHidden(t *testing.T) {
 	var text strings.Builder
 	dir, released := t.TempDir(), 0
-	m := logged(t, dir, 3, Options{Stdout: &text, Stderr: &text, Fold: true, Ranks: []int{0, 2}})
+	m := logged(t, dir, 3, Options{Stdout: &text, Stderr: &text, Output: option.Output{FoldOutput: true, OutputRanks: []int{0, 2}}})
 	for rank := range 3 {
 		m.Write(rank, false, []byte("same\n"), func() { released++ })
 	}

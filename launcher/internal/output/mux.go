@@ -12,15 +12,13 @@ import (
 	"golang.org/x/term"
 
 	"github.com/gorun-hpc/gorun/internal/blocking"
+	"github.com/gorun-hpc/gorun/launcher/option"
 )
 
 // Options says where output goes and how it is marked.
 type Options struct {
-	Stdout, Stderr  io.Writer
-	Tag, Timestamps bool
-	Verbose         bool
-	Fold            bool  // lines that several ranks print are shown once
-	Ranks           []int // those whose output is shown; nil means all
+	option.Output
+	Stdout, Stderr io.Writer
 }
 
 // A Mux takes output from any goroutine and never blocks; senders bound it by waiting for their
@@ -33,13 +31,13 @@ type Mux struct {
 	filing         sync.WaitGroup              // verdicts on their way to the logs
 	left           chan error
 	onlyInLogs     atomic.Bool  // some of the ranks' output was not shown
-	shown          map[int]bool // Options.Ranks
+	shown          map[int]bool // Options.OutputRanks
 }
 
 // New starts a Mux.
 func New(options Options) *Mux {
 	m := &Mux{options: options, left: make(chan error, 1), shown: map[int]bool{}}
-	for _, rank := range options.Ranks {
+	for _, rank := range options.OutputRanks {
 		m.shown[rank] = true
 	}
 	m.stdout, m.stderr = newStream("standard output", options.Stdout), newStream("standard error", options.Stderr)
@@ -79,7 +77,7 @@ func (m *Mux) Write(rank int, stderr bool, data []byte, done func()) {
 	if stderr {
 		to, stream = m.err, m.stderr
 	}
-	hidden := m.options.Ranks != nil && !m.shown[rank]
+	hidden := m.options.OutputRanks != nil && !m.shown[rank]
 	if hidden || stream.discards {
 		m.onlyInLogs.Store(true)
 	}

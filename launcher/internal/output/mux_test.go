@@ -7,6 +7,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/gorun-hpc/gorun/launcher/option"
 )
 
 func TestLinesFromDifferentSourcesNeverJoin(t *testing.T) {
@@ -15,7 +17,7 @@ func TestLinesFromDifferentSourcesNeverJoin(t *testing.T) {
 		true:  "[0] one\n[0] two three\n[0] error\n[1] four\ngorun: note\n[1] five\n",
 	} {
 		var text strings.Builder
-		m := New(Options{Stdout: &text, Stderr: &text, Tag: tag})
+		m := New(Options{Stdout: &text, Stderr: &text, Output: option.Output{TagOutput: tag}})
 		m.Write(0, false, []byte("one\ntwo"), nil)
 		m.Write(0, false, []byte(" three"), nil)
 		m.Write(0, true, []byte("error"), nil)

@@ -58,7 +58,7 @@ type sink struct {
 func newSink(mux *Mux) *sink {
 	s := &sink{mux: mux, written: make(chan struct{})}
 	s.more.L = &s.mu
-	if mux.options.Fold {
+	if mux.options.FoldOutput {
 		s.folder, s.begun = newFolder(s.showFolded), map[source]bool{}
 		s.alarm = time.AfterFunc(foldDelay, func() { s.add(piece{source: launcherSource, unseen: true}) })
 	}
@@ -68,7 +68,7 @@ func newSink(mux *Mux) *sink {
 
 // add drops the piece if the sink is closed.
 func (s *sink) add(p piece) {
-	if s.mux.options.Timestamps || s.mux.options.Fold {
+	if s.mux.options.TimestampOutput || s.mux.options.FoldOutput {
 		p.at = time.Now()
 	}
 	s.mu.Lock()
@@ -113,7 +113,7 @@ func (s *sink) run() {
 		s.flush()
 	}
 	// Unmarked output is left exactly as the rank wrote it.
-	if s.line.source == progressSource || s.mux.options.Tag || s.mux.options.Timestamps || s.mux.options.Fold {
+	if s.line.source == progressSource || s.mux.options.TagOutput || s.mux.options.TimestampOutput || s.mux.options.FoldOutput {
 		s.batch = s.line.end(s.batch)
 		s.flush()
 	}
@@ -122,7 +122,7 @@ func (s *sink) run() {
 func (s *sink) show(p piece) {
 	var mark []byte
 	if p.source.rank >= 0 {
-		mark = s.mark(p.at, strconv.Itoa(p.source.rank), s.mux.options.Tag)
+		mark = s.mark(p.at, strconv.Itoa(p.source.rank), s.mux.options.TagOutput)
 	}
 	if p.logs != nil {
 		p.logs.write(p, mark)
@@ -192,7 +192,7 @@ func (s *sink) releaseDue() {
 
 func (s *sink) mark(at time.Time, ranks string, tag bool) []byte {
 	var mark []byte
-	if s.mux.options.Timestamps {
+	if s.mux.options.TimestampOutput {
 		mark = at.AppendFormat(mark, timeFormat)
 	}
 	if tag {

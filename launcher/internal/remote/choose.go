@@ -10,11 +10,12 @@ import (
 	"github.com/gorun-hpc/gorun/hostfile"
 	"github.com/gorun-hpc/gorun/launcher/internal/remote/sshclient"
 	"github.com/gorun-hpc/gorun/launcher/internal/remote/sshconfig"
+	"github.com/gorun-hpc/gorun/launcher/option"
 )
 
 // dialOutsideSlurm chooses the way to a host that srun is not to reach.
 func (d *Dialer) dialOutsideSlurm(ctx context.Context, host hostfile.Host) (*Conn, error) {
-	if d.opts.Method == Local {
+	if d.opts.Method == option.MethodLocal {
 		d.verbosef("%s: on this machine, as --launcher says", host)
 		return d.startLocal(ctx)
 	}
@@ -54,7 +55,7 @@ func (d *Dialer) dialLogin(ctx context.Context, host hostfile.Host) (*Conn, erro
 		return d.dialSelf(ctx, host)
 	case len(d.opts.SSHCommand) > 0:
 		return d.dialCommand(ctx, host, t, d.opts.SSHCommand, "it is named in place of ssh")
-	case d.opts.Method != Auto:
+	case d.opts.Method != option.MethodAuto:
 		return d.dialSSH(ctx, host, t, false)
 	}
 	granting, err := d.grant()
@@ -82,7 +83,7 @@ func (d *Dialer) dialLogin(ctx context.Context, host hostfile.Host) (*Conn, erro
 
 var errNoFallback = errors.New("--no-ssh-fallback, which may be a saved default, rules out SSH")
 
-func (d *Dialer) forbidsSSH() bool { return d.opts.NoSSHFallback && d.opts.Method == Auto }
+func (d *Dialer) forbidsSSH() bool { return d.opts.NoSSHFallback && d.opts.Method == option.MethodAuto }
 
 // dialInJob chooses between SSH and the scheduler's program, and tries the other if that fails.
 func (d *Dialer) dialInJob(ctx context.Context, host hostfile.Host, t *sshconfig.Target, n *native) (*Conn, error) {

@@ -15,12 +15,13 @@ import (
 
 	"github.com/gorun-hpc/gorun/hostfile"
 	"github.com/gorun-hpc/gorun/internal/rig/testssh"
+	"github.com/gorun-hpc/gorun/launcher/option"
 )
 
 func TestStreamIsCleanAndDiagnosticsAreTheAgents(t *testing.T) {
 	banner := `printf '\033[31mWelcome\033[0m'; printf '\033[1mQuota' >&2; head -c 8180 /dev/zero`
 	server := testssh.Start(t, testssh.Options{Profile: banner, Env: []string{"PATH=/nonexistent:/usr/bin"}})
-	for name, d := range map[string]*Dialer{"local": newDialer(t, Options{Method: Local}), "ssh": builtInTo(t, server)} {
+	for name, d := range map[string]*Dialer{"local": newDialer(t, Options{Method: option.MethodLocal}), "ssh": builtInTo(t, server)} {
 		if got, want := wantEcho(t, d, "n1"), "ran "+self(t)+"\nexit status 3"; got != want {
 			t.Errorf("%s: diagnostics are %q, want %q", name, got, want)
 		}
@@ -54,7 +55,7 @@ func TestWhichHostsAreLocal(t *testing.T) {
 }
 
 func TestLocalAgentIsOutOfTheTerminalsReachAndIsReaped(t *testing.T) {
-	conn, err := newDialer(t, Options{Method: Local}).Dial(t.Context(), hostfile.Host{Name: "n1"})
+	conn, err := newDialer(t, Options{Method: option.MethodLocal}).Dial(t.Context(), hostfile.Host{Name: "n1"})
 	must(t, err)
 	agent := conn.process.(*child)
 	if group, _ := syscall.Getpgid(agent.cmd.Process.Pid); group == syscall.Getpgrp() {
@@ -116,12 +117,12 @@ func TestCloseUnblocksOnADeadLink(t *testing.T) {
 
 func TestSilentAgent(t *testing.T) {
 	agent := write(t, filepath.Join(t.TempDir(), "agent"), "#!/bin/sh\nexec cat\n", 0o755)
-	wantFailure(t, newDialer(t, Options{Method: Local, Agent: agent, ConnectTimeout: 100 * time.Millisecond}), "did not start within 100ms")
+	wantFailure(t, newDialer(t, Options{Method: option.MethodLocal, Connection: option.Connection{Agent: agent, ConnectTimeout: 100 * time.Millisecond}}), "did not start within 100ms")
 
 	cause := errors.New("interrupted")
 	ctx, cancel := context.WithTimeoutCause(t.Context(), 50*time.Millisecond, cause)
 	defer cancel()
-	if _, err := newDialer(t, Options{Method: Local, Agent: agent}).Dial(ctx, hostfile.Host{Name: "n1"}); !errors.Is(err, cause) {
+	if _, err := newDialer(t, Options{Method: option.MethodLocal, Connection: option.Connection{Agent: agent}}).Dial(ctx, hostfile.Host{Name: "n1"}); !errors.Is(err, cause) {
 		t.Errorf("got %v, want the context's cause", err)
 	}
 }
@@ -130,7 +131,7 @@ func TestBadOptions(t *testing.T) {
 	t.Setenv("SLURM_JOB_ID", "")
 	t.Setenv("SLURM_JOBID", "")
 	for want, opts := range map[string]Options{
-		"choose auto": {Method: "rsh"}, "salloc": {Method: Slurm}, "--ssh-config": {SSHConfig: "/nonexistent"},
+		"choose auto": {Method: "rsh"}, "salloc": {Method: option.MethodSlurm}, "--ssh-config": {Connection: option.Connection{SSHConfig: "/nonexistent"}},
 	} {
 		if _, err := NewDialer(opts); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%+v: got %v, want an error with %q", opts, err, want)
@@ -141,5 +142,5 @@ func TestBadOptions(t *testing.T) {
 func TestCrashKeepsItsFirstLines(t *testing.T) {
 	crash := "echo 'runtime/cgo: pthread_create failed' >&2; seq 5000 >&2; exit 2"
 	agent := write(t, filepath.Join(t.TempDir(), "agent"), "#!/bin/sh\nseq 5000 >&2\n"+crash, 0o755)
-	wantFailure(t, newDialer(t, Options{Method: Local, Agent: agent}), "pthread_create failed\n    1\n", "ulimit -v")
+	wantFailure(t, newDialer(t, Options{Method: option.MethodLocal, Connection: option.Connection{Agent: agent}}), "pthread_create failed\n    1\n", "ulimit -v")
 }

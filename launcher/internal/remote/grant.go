@@ -10,6 +10,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/hostfile"
 	"github.com/gorun-hpc/gorun/launcher/internal/remote/sshconfig"
+	"github.com/gorun-hpc/gorun/launcher/option"
 )
 
 // ErrGrantLost refuses a host in a job that has GPUs of its own, when the scheduler cannot start the agent there.
@@ -19,7 +20,7 @@ var ErrGrantLost = errors.New("SSH is not used, because ranks could then take GP
 
 // srun describes Slurm's jobs for the hosts that dialSlurm leaves, as it leaves all in a container that lacks Slurm's programs.
 var srun = starter{
-	method: Slurm, program: "srun", prefix: "SLURM_", needs: "SLURM_JOB_ID",
+	method: option.MethodSlurm, program: "srun", prefix: "SLURM_", needs: "SLURM_JOB_ID",
 	grants: []string{"SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "SLURM_GPUS"},
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/gorun-hpc/gorun/hostfile"
 	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 	"github.com/gorun-hpc/gorun/launcher/internal/remote/sshconfig"
+	"github.com/gorun-hpc/gorun/launcher/option"
 )
 
 // lookupPatience is how long a name has to prove local before the host is left to SSH.
@@ -21,7 +22,7 @@ const lookupPatience = 3 * time.Second
 // startLocal runs an agent as a child of this process.
 func (d *Dialer) startLocal(ctx context.Context) (*Conn, error) {
 	conn, err := startChild(exec.Command(cmp.Or(d.opts.Agent, d.opts.Self), agentArg), cleanupTime)
-	if err != nil && d.opts.Agent != "" && d.opts.Method != Local {
+	if err != nil && d.opts.Agent != "" && d.opts.Method != option.MethodLocal {
 		// --agent is meant for hosts that differ from this one.
 		conn, err = startChild(exec.Command(d.opts.Self, agentArg), cleanupTime)
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/hostfile"
 	"github.com/gorun-hpc/gorun/internal/rig/testssh"
+	"github.com/gorun-hpc/gorun/launcher/option"
 )
 
 // TestMain doubles as an agent that echoes its stdin and then fails, for there to be diagnostics.
@@ -58,7 +59,7 @@ func newDialer(t testing.TB, opts Options) *Dialer {
 
 // builtInTo returns a dialer that can only use the built-in client, and only reach s.
 func builtInTo(t testing.TB, s *testssh.Server) *Dialer {
-	return newDialer(t, Options{Method: SSH, SSHConfig: s.Config})
+	return newDialer(t, Options{Method: option.MethodSSH, Connection: option.Connection{SSHConfig: s.Config}})
 }
 
 // echo starts an agent, checks that every byte value comes back, and returns its diagnostics.

@@ -9,11 +9,12 @@ import (
 	"strings"
 
 	"github.com/gorun-hpc/gorun/hostfile"
+	"github.com/gorun-hpc/gorun/launcher/option"
 )
 
 // A starter is a scheduler's own program for running a command on one of a job's hosts.
 type starter struct {
-	method  Method
+	method  option.Method
 	program string
 	homes   []string // where the program may be, besides PATH
 	job     string   // what gorun must run in, for messages
@@ -26,22 +27,22 @@ type starter struct {
 
 var starters = []starter{
 	{
-		method: PBS, program: "pbs_tmrsh", homes: []string{"$PBS_EXEC/bin", "/opt/pbs/bin"},
+		method: option.MethodPBS, program: "pbs_tmrsh", homes: []string{"$PBS_EXEC/bin", "/opt/pbs/bin"},
 		job: "a PBS job", prefix: "PBS_", needs: "PBS_NODEFILE", hydra: []string{"pbs", "pbsdsh"}, grants: []string{"CUDA_VISIBLE_DEVICES"},
 		options: func(host string) []string { return []string{host} },
 	},
 	{
-		method: LSF, program: "blaunch", homes: []string{"$LSF_BINDIR"},
+		method: option.MethodLSF, program: "blaunch", homes: []string{"$LSF_BINDIR"},
 		job: "an LSF job", prefix: "LSB_", needs: "LSB_JOBID", hydra: []string{"lsf"}, grants: []string{"CUDA_VISIBLE_DEVICES_ORIG", "CUDA_VISIBLE_DEVICES1"},
 		options: func(host string) []string { return []string{host} },
 	},
 	{
-		method: GridEngine, program: "qrsh", homes: []string{"$SGE_BINARY_PATH", "$SGE_ROOT/bin/$ARC"},
+		method: option.MethodGridEngine, program: "qrsh", homes: []string{"$SGE_BINARY_PATH", "$SGE_ROOT/bin/$ARC"},
 		job: "a Grid Engine job with a parallel environment", prefix: "PE_", needs: "PE_HOSTFILE", hydra: []string{"sge"}, grants: []string{"SGE_HGR_gpu", "SGE_HGR_GPU"},
 		options: func(host string) []string { return []string{"-inherit", host} },
 	},
 	{
-		method: Kubectl, program: "kubectl", homes: []string{"/opt/kube"}, needs: "KUBERNETES_SERVICE_HOST",
+		method: option.MethodKubectl, program: "kubectl", homes: []string{"/opt/kube"}, needs: "KUBERNETES_SERVICE_HOST",
 		// The MPI operator lists a pod as POD.SERVICE.NAMESPACE.svc.
 		options: func(host string) []string { return []string{"exec", "-i", firstLabel(host), "--"} },
 	},
@@ -55,7 +56,7 @@ type native struct {
 }
 
 // findNative returns the starter that a method names or, for Auto, the one whose job this is. There may be none.
-func findNative(method Method) (*native, error) {
+func findNative(method option.Method) (*native, error) {
 	for _, s := range starters {
 		inJob := os.Getenv(s.needs) != ""
 		switch {
@@ -67,7 +68,7 @@ func findNative(method Method) (*native, error) {
 				return nil, fmt.Errorf("--launcher %s needs %s; add its directory to PATH", s.method, s.program)
 			}
 			return n, err
-		case method == Auto && inJob:
+		case method == option.MethodAuto && inJob:
 			if n, err := s.locate(); err == nil && n.path != "" {
 				return n, nil
 			}
@@ -122,7 +123,7 @@ func (n *native) nameOf(host hostfile.Host) string {
 func (n *native) shell(name string) remoteShell { return n.shellAt(n.path, name) }
 
 func (s starter) shellAt(path, host string) remoteShell {
-	return remoteShell{words: append([]string{path}, s.options(host)...), isNative: true, mute: s.method == PBS}
+	return remoteShell{words: append([]string{path}, s.options(host)...), isNative: true, mute: s.method == option.MethodPBS}
 }
 
 // starterNamed returns the starter that a command in place of ssh means, as "qrsh" does to mpirun.
@@ -149,7 +150,7 @@ func (s starter) askedFor() string {
 
 // grantsGPUs reports whether the job has GPUs of its own, which a login could not tell from the others.
 func (s starter) grantsGPUs() bool {
-	if s.method == PBS && os.Getenv("PBS_GPUFILE") != "" {
+	if s.method == option.MethodPBS && os.Getenv("PBS_GPUFILE") != "" {
 		return false
 	}
 	return slices.ContainsFunc(os.Environ(), func(entry string) bool {

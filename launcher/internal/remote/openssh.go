@@ -17,6 +17,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 	"github.com/gorun-hpc/gorun/launcher/internal/remote/sshclient"
 	"github.com/gorun-hpc/gorun/launcher/internal/remote/sshconfig"
+	"github.com/gorun-hpc/gorun/launcher/option"
 )
 
 // batchOptions keep ssh from prompting, from leaving a master running, and from hiding its reasons.
@@ -84,7 +85,7 @@ func (d *Dialer) checkConfig() error {
 	}
 	ctx, cancel := jobclock.WithTimeout(context.Background(), d.opts.ConnectTimeout)
 	defer cancel()
-	if d.opts.Method != SSH && exec.CommandContext(ctx, "ssh", "-G", "-F", d.opts.SSHConfig, "localhost").Run() == nil {
+	if d.opts.Method != option.MethodSSH && exec.CommandContext(ctx, "ssh", "-G", "-F", d.opts.SSHConfig, "localhost").Run() == nil {
 		return nil
 	}
 	return config.Unclear()

@@ -19,36 +19,16 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/remote/slurm"
 	"github.com/gorun-hpc/gorun/launcher/internal/remote/sshclient"
 	"github.com/gorun-hpc/gorun/launcher/internal/remote/sshconfig"
-)
-
-// A Method is a way to reach hosts.
-type Method string
-
-// The methods. The zero Method is Auto.
-const (
-	Auto    Method = "auto"    // Slurm inside an allocation; else whichever of the others the site allows
-	SSH     Method = "ssh"     // the built-in client
-	OpenSSH Method = "openssh" // the system's client
-	Slurm   Method = "slurm"   // srun
-	Local   Method = "local"   // every host's agent runs on this machine
-
-	PBS        Method = "pbs"     // pbs_tmrsh
-	LSF        Method = "lsf"     // blaunch
-	GridEngine Method = "sge"     // qrsh -inherit
-	Kubectl    Method = "kubectl" // kubectl exec
+	"github.com/gorun-hpc/gorun/launcher/option"
 )
 
 // Options configure a Dialer.
 type Options struct {
-	Method         Method
-	SSHConfig      string        // read in place of the user's and the system's ssh_config
-	SSHCommand     []string      // a client and its options, to run in place of ssh; implies OpenSSH
-	NoSSHFallback  bool          // under Auto, SSH stands in for neither a scheduler nor the site's program
-	Agent          string        // an agent that is already on the hosts
-	Self           string        // the agent to run or send otherwise; by default, this program
-	ConnectTimeout time.Duration // how long a host is retried, or may stay silent while its agent starts
-	Ports          ports.Range   // where agents may call back
-	Notice         func(string)  // takes a line for the user; calls never overlap
+	option.Connection
+	Method option.Method
+	Self   string       // the agent to run or send otherwise; by default, this program
+	Ports  ports.Range  // where agents may call back
+	Notice func(string) // takes a line for the user; calls never overlap
 
 	// Verbosef takes a line on how a host is reached, from any goroutine.
 	Verbosef func(format string, args ...any)
@@ -82,11 +62,11 @@ type Dialer struct {
 
 // NewDialer checks the options. It contacts nothing.
 func NewDialer(opts Options) (*Dialer, error) {
-	opts.Method = cmp.Or(opts.Method, Auto)
+	opts.Method = cmp.Or(opts.Method, option.MethodAuto)
 	opts.ConnectTimeout = cmp.Or(opts.ConnectTimeout, defaultConnectTimeout)
 	switch opts.Method {
-	case Auto, SSH, OpenSSH, Local, PBS, LSF, GridEngine, Kubectl:
-	case Slurm:
+	case option.MethodAuto, option.MethodSSH, option.MethodOpenSSH, option.MethodLocal, option.MethodPBS, option.MethodLSF, option.MethodGridEngine, option.MethodKubectl:
+	case option.MethodSlurm:
 		if !slurm.Available() {
 			return nil, errors.New("--launcher slurm needs an allocation and srun; run gorun under salloc or sbatch")
 		}
@@ -119,7 +99,7 @@ func NewDialer(opts Options) (*Dialer, error) {
 	}
 	d := &Dialer{
 		opts:         opts,
-		useSlurm:     opts.Method == Slurm || opts.Method == Auto && len(opts.SSHCommand) == 0 && slurm.Available(),
+		useSlurm:     opts.Method == option.MethodSlurm || opts.Method == option.MethodAuto && len(opts.SSHCommand) == 0 && slurm.Available(),
 		client:       sshclient.New(),
 		awaited:      &awaited{notice: notice, limit: opts.ConnectTimeout, waits: map[*wait]bool{}},
 		transfers:    make(chan struct{}, maxTransfers),
@@ -135,7 +115,7 @@ func NewDialer(opts Options) (*Dialer, error) {
 		d.opened.Store(b)
 		return b, err
 	})
-	if opts.Method != Auto {
+	if opts.Method != option.MethodAuto {
 		if _, err := d.native(); err != nil {
 			return nil, err
 		}

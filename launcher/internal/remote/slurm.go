@@ -14,6 +14,7 @@ import (
 	"github.com/gorun-hpc/gorun/hostfile"
 	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 	"github.com/gorun-hpc/gorun/launcher/internal/remote/slurm"
+	"github.com/gorun-hpc/gorun/launcher/option"
 )
 
 // An allocation is a Dialer's use of the Slurm job that this process runs in.
@@ -61,7 +62,7 @@ func (d *Dialer) slurmJob() (*slurm.Job, error) {
 
 // wantsLogin reports whether a host is written so that only SSH will do.
 func (d *Dialer) wantsLogin(host hostfile.Host) bool {
-	return d.opts.Method != Slurm && (host.Port != 0 || host.User != "")
+	return d.opts.Method != option.MethodSlurm && (host.Port != 0 || host.User != "")
 }
 
 // slurmNode returns the node that a host is reached as, or nil.
@@ -83,7 +84,7 @@ func (d *Dialer) dialSlurm(ctx context.Context, host hostfile.Host) (conn *Conn,
 	}
 	node := d.slurmNode(job, host)
 	switch {
-	case node == nil && d.opts.Method == Slurm:
+	case node == nil && d.opts.Method == option.MethodSlurm:
 		return nil, true, fmt.Errorf("not a node of Slurm job %s; leave out the host list to use the job's nodes", job.ID)
 	case node == nil:
 		needsGrant := job.HasGPUs() && !d.isPlainlyLocal(host) && (job.Node(host.Name) != nil || !d.wantsLogin(host))

@@ -12,6 +12,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 	"github.com/gorun-hpc/gorun/launcher/internal/remote/sshclient"
 	"github.com/gorun-hpc/gorun/launcher/internal/remote/sshconfig"
+	"github.com/gorun-hpc/gorun/launcher/option"
 )
 
 // dialSSH logs in with the client that suits the host. If brief, it tries only once.
@@ -24,10 +25,10 @@ func (d *Dialer) dialSSH(ctx context.Context, host hostfile.Host, t *sshconfig.T
 		d.verbosef("%s: by OpenSSH, as %s", host, why)
 		return follow(d.openSSH([]string{"ssh"}, host, t))
 	}
-	if d.opts.Method == OpenSSH {
+	if d.opts.Method == option.MethodOpenSSH {
 		return useOpenSSH("--launcher says")
 	}
-	if d.opts.Method == Auto {
+	if d.opts.Method == option.MethodAuto {
 		if why := d.reasonForOpenSSH(t); why != "" && isInstalled("ssh") {
 			return useOpenSSH(why)
 		}
@@ -36,7 +37,7 @@ func (d *Dialer) dialSSH(ctx context.Context, host hostfile.Host, t *sshconfig.T
 	switch {
 	case sshclient.KindOf(err) != sshclient.Unsupported:
 		return conn, err
-	case d.opts.Method == SSH:
+	case d.opts.Method == option.MethodSSH:
 		return nil, fmt.Errorf("%w; try --launcher openssh", err)
 	case !isInstalled("ssh"):
 		return nil, fmt.Errorf("%w; install OpenSSH's client, which gorun then uses", err)

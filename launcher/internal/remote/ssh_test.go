@@ -18,6 +18,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/internal/rig/testenv"
 	"github.com/gorun-hpc/gorun/internal/rig/testssh"
+	"github.com/gorun-hpc/gorun/launcher/option"
 )
 
 func newSigner(t *testing.T) ssh.Signer { return testssh.Signer(t, testssh.NewKey(t)) }
@@ -31,11 +32,11 @@ func certify(t *testing.T, authority ssh.Signer, key ssh.PublicKey, kind uint32,
 }
 
 // bothClients runs a test with the built-in client and with OpenSSH's, which shows that they agree.
-func bothClients(t *testing.T, test func(*testing.T, Method)) {
-	t.Run("built in", func(t *testing.T) { test(t, SSH) })
+func bothClients(t *testing.T, test func(*testing.T, option.Method)) {
+	t.Run("built in", func(t *testing.T) { test(t, option.MethodSSH) })
 	t.Run("openssh", func(t *testing.T) {
 		testenv.Program(t, "ssh")
-		test(t, OpenSSH)
+		test(t, option.MethodOpenSSH)
 	})
 }
 
@@ -49,7 +50,7 @@ func TestHostKeys(t *testing.T) {
 	must(t, err)
 	right, wrong, ca := keyLine(first.PublicKey()), keyLine(newSigner(t).PublicKey()), keyLine(authority.PublicKey())
 
-	bothClients(t, func(t *testing.T, method Method) {
+	bothClients(t, func(t *testing.T, method option.Method) {
 		server := testssh.Start(t, testssh.Options{HostKeys: []ssh.Signer{first, second, certified}})
 		name := server.Name() + " "
 		for _, c := range []struct{ name, known, config, failure string }{
@@ -80,7 +81,7 @@ func TestHostKeys(t *testing.T) {
 			t.Run(c.name, func(t *testing.T) {
 				write(t, server.KnownHosts, c.known, 0o600)
 				server.Configure(t, c.config)
-				d := newDialer(t, Options{Method: method, SSHConfig: server.Config})
+				d := newDialer(t, Options{Method: method, Connection: option.Connection{SSHConfig: server.Config}})
 				if c.failure == "" {
 					wantEcho(t, d, "n1")
 					return
@@ -109,7 +110,7 @@ func TestKnownHostsThatOnlyOpenSSHCanRead(t *testing.T) {
 		server.Configure(t, config)
 		write(t, server.KnownHosts, hosts+" "+keyLine(server.HostKey), 0o600)
 		wantFailure(t, builtInTo(t, server), "--launcher openssh")
-		wantEcho(t, newDialer(t, Options{SSHConfig: server.Config}), "n1")
+		wantEcho(t, newDialer(t, Options{Connection: option.Connection{SSHConfig: server.Config}}), "n1")
 	}
 }
 
@@ -187,10 +188,10 @@ func TestUserCertificates(t *testing.T) {
 }
 
 func TestResetsAreRetriedAndRefusalsAreNot(t *testing.T) {
-	bothClients(t, func(t *testing.T, method Method) {
+	bothClients(t, func(t *testing.T, method option.Method) {
 		server := testssh.Start(t, testssh.Options{HangUps: 3, Authority: newSigner(t).PublicKey()})
 		server.Configure(t, "User ada")
-		wantFailure(t, newDialer(t, Options{Method: method, SSHConfig: server.Config}), "as ada failed: permission denied (publickey)", "ssh-copy-id")
+		wantFailure(t, newDialer(t, Options{Method: method, Connection: option.Connection{SSHConfig: server.Config}}), "as ada failed: permission denied (publickey)", "ssh-copy-id")
 		if n := server.Connections.Load(); n != 4 {
 			t.Errorf("%d connections, want the 3 that were dropped and 1 more", n)
 		}
@@ -203,10 +204,10 @@ func TestSilentHostIsNamedAndGivenUp(t *testing.T) {
 	must(t, err)
 	defer listener.Close()
 	config := write(t, filepath.Join(t.TempDir(), "config"), fmt.Sprint("HostName 127.0.0.1\nPort ", listener.Addr().(*net.TCPAddr).Port), 0o600)
-	wantFailure(t, newDialer(t, Options{Method: SSH, SSHConfig: config, ConnectTimeout: 200 * time.Millisecond}), "unreachable for 200ms", "--connect-timeout")
+	wantFailure(t, newDialer(t, Options{Method: option.MethodSSH, Connection: option.Connection{SSHConfig: config, ConnectTimeout: 200 * time.Millisecond}}), "unreachable for 200ms", "--connect-timeout")
 
 	notices := make(chan string, 100)
-	d := newDialer(t, Options{Method: SSH, SSHConfig: config, Notice: func(line string) { notices <- line }})
+	d := newDialer(t, Options{Method: option.MethodSSH, Notice: func(line string) { notices <- line }, Connection: option.Connection{SSHConfig: config}})
 	go func() { _, _ = echo(t, d, "n1") }()
 	if got := <-notices; !strings.Contains(got, "waiting up to 2m0s for n1") {
 		t.Errorf("the notice is %q", got)
@@ -246,7 +247,7 @@ func TestAutoTurnsToOpenSSHOnlyWhereItMust(t *testing.T) {
 		fmt.Sprintf("ProxyCommand %s -F %s -W %%h:%%p -oProxyCommand=none gate", ssh, server.Config): true,
 	} {
 		server.Configure(t, config)
-		if _, err := echo(t, newDialer(t, Options{SSHConfig: server.Config}), "n1"); (err != nil) != strings.Contains(config, "unheard-of") {
+		if _, err := echo(t, newDialer(t, Options{Connection: option.Connection{SSHConfig: server.Config}}), "n1"); (err != nil) != strings.Contains(config, "unheard-of") {
 			t.Errorf("%q: got error %v", config, err)
 		}
 		if used := os.Remove(bin+"/used") == nil; used != want {
@@ -266,7 +267,7 @@ func TestGSSAPISitesGetNoFailedLogin(t *testing.T) {
 		t.Setenv("KRB5CCNAME", ticket)
 		server.Configure(t, "GSSAPIAuthentication yes\n"+config)
 		before, said := server.Connections.Load(), ""
-		wantFailure(t, newDialer(t, Options{SSHConfig: server.Config, Verbosef: func(format string, args ...any) { said += fmt.Sprintf(format, args...) }}), "denied")
+		wantFailure(t, newDialer(t, Options{Verbosef: func(format string, args ...any) { said += fmt.Sprintf(format, args...) }, Connection: option.Connection{SSHConfig: server.Config}}), "denied")
 		if n := server.Connections.Load() - before; n != 1 || !strings.Contains(said, "by OpenSSH, as it may log in to n1 by GSSAPI") {
 			t.Errorf("%q: %d connections, and %q; want only OpenSSH's", config, n, said)
 		}
@@ -278,28 +279,28 @@ func TestLineThatOnlyOpenSSHCanRead(t *testing.T) {
 	t.Setenv("SLURM_JOB_ID", "")
 	server := testssh.Start(t, testssh.Options{})
 	server.Configure(t, "Include /nonexistent/[")
-	wantEcho(t, newDialer(t, Options{SSHConfig: server.Config}), "n1")
+	wantEcho(t, newDialer(t, Options{Connection: option.Connection{SSHConfig: server.Config}}), "n1")
 	server.Configure(t, "Port 99999")
-	if _, err := NewDialer(Options{SSHConfig: server.Config}); err == nil || !strings.Contains(err.Error(), "config:1") {
+	if _, err := NewDialer(Options{Connection: option.Connection{SSHConfig: server.Config}}); err == nil || !strings.Contains(err.Error(), "config:1") {
 		t.Errorf("a line that nobody can read gave %v", err)
 	}
 }
 
 func TestConfigWithAnAwkwardName(t *testing.T) {
-	bothClients(t, func(t *testing.T, method Method) {
+	bothClients(t, func(t *testing.T, method option.Method) {
 		server := testssh.Start(t, testssh.Options{})
 		server.Configure(t, "Host n1\nProxyJump gate")
 		config := filepath.Join(t.TempDir(), "my `true` %h\\config")
 		must(t, os.Rename(server.Config, config))
-		wantEcho(t, newDialer(t, Options{Method: method, SSHConfig: config}), "n1")
+		wantEcho(t, newDialer(t, Options{Method: method, Connection: option.Connection{SSHConfig: config}}), "n1")
 	})
 }
 
 func TestJumpHostThatDoesNotForward(t *testing.T) {
-	bothClients(t, func(t *testing.T, method Method) {
+	bothClients(t, func(t *testing.T, method option.Method) {
 		server := testssh.Start(t, testssh.Options{})
 		server.Configure(t, "Host n1\nHostName 127.0.0.2\nProxyJump gate")
-		wantFailure(t, newDialer(t, Options{Method: method, SSHConfig: server.Config}), "AllowTcpForwarding")
+		wantFailure(t, newDialer(t, Options{Method: method, Connection: option.Connection{SSHConfig: server.Config}}), "AllowTcpForwarding")
 	})
 }
 
@@ -313,5 +314,5 @@ func TestFailingProxyIsQuoted(t *testing.T) {
 func TestAnyRemoteShell(t *testing.T) {
 	rsh := write(t, filepath.Join(t.TempDir(), "rsh"), "#!/bin/sh\n[ \"$1 $2\" = '-q 127.0.0.2' ] && exec sh -c \"$3\"", 0o755)
 	t.Setenv("SLURM_JOB_ID", "")
-	wantEcho(t, newDialer(t, Options{SSHCommand: []string{rsh, "-q"}}), "127.0.0.2")
+	wantEcho(t, newDialer(t, Options{Connection: option.Connection{SSHCommand: []string{rsh, "-q"}}}), "127.0.0.2")
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/internal/rig/testenv"
 	"github.com/gorun-hpc/gorun/internal/rig/testssh"
+	"github.com/gorun-hpc/gorun/launcher/option"
 )
 
 // withTools starts a server on which scripts stand in for some of the system's commands.
@@ -23,7 +24,7 @@ func withTools(t *testing.T, scripts map[string]string) (server *testssh.Server,
 }
 
 func sending(t *testing.T, server *testssh.Server) *Dialer {
-	return newDialer(t, Options{Method: SSH, SSHConfig: server.Config, Self: unshared(t)})
+	return newDialer(t, Options{Method: option.MethodSSH, Self: unshared(t), Connection: option.Connection{SSHConfig: server.Config}})
 }
 
 func cachedPath(t *testing.T, dir string) string {
@@ -115,7 +116,7 @@ func TestAgentThatCannotRun(t *testing.T) {
 		"is not on the host": dir + "/absent",
 		"noexec":             write(t, dir+"/plain", "", 0o644),
 	} {
-		wantFailure(t, newDialer(t, Options{Method: SSH, SSHConfig: server.Config, Agent: agent}), want, "--agent")
+		wantFailure(t, newDialer(t, Options{Method: option.MethodSSH, Connection: option.Connection{SSHConfig: server.Config, Agent: agent}}), want, "--agent")
 	}
 }
 
@@ -123,7 +124,7 @@ func TestFailedAgentIsToldFromFailedLogin(t *testing.T) {
 	server := testssh.Start(t, testssh.Options{})
 	for config, want := range map[string]bool{"": true, "PubkeyAuthentication no": false} {
 		server.Configure(t, config)
-		_, err := echo(t, newDialer(t, Options{Method: SSH, SSHConfig: server.Config, Agent: "/nonexistent"}), "n1")
+		_, err := echo(t, newDialer(t, Options{Method: option.MethodSSH, Connection: option.Connection{SSHConfig: server.Config, Agent: "/nonexistent"}}), "n1")
 		if err == nil || errors.Is(err, ErrAgent) != want {
 			t.Errorf("%q: got %v, want an error for which ErrAgent is %v", config, err, want)
 		}
@@ -137,7 +138,7 @@ func TestGivenAgentIsUsed(t *testing.T) {
 	must(t, os.Symlink(agent, filepath.Join(server.Home, "link")))
 	t.Chdir(filepath.Dir(agent))
 	for _, given := range []string{agent, "./" + filepath.Base(agent), "~/link"} {
-		d := newDialer(t, Options{Method: SSH, SSHConfig: server.Config, Agent: given, Self: "/nonexistent"})
+		d := newDialer(t, Options{Method: option.MethodSSH, Self: "/nonexistent", Connection: option.Connection{SSHConfig: server.Config, Agent: given}})
 		if got := wantEcho(t, d, "n1"); !strings.Contains(got, agent) {
 			t.Errorf("%q gave %q, want %s to have run", given, got, agent)
 		}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
+	"github.com/gorun-hpc/gorun/launcher/option"
 )
 
 var (
@@ -20,14 +21,16 @@ var (
 func newWorld(seed int) *world {
 	w := &world{random: rand.New(rand.NewPCG(uint64(seed), 0)), now: time.Unix(1e9, 0), trace: func(any) {}}
 	w.config = Config{
-		Grace:            w.upTo(10 * time.Second),
-		HeartbeatTimeout: time.Second + w.upTo(30*time.Second),
-		MaxRestarts:      w.random.IntN(6),
-		RestartDelay:     []time.Duration{-1, 0, 0, 5 * time.Second}[w.random.IntN(4)],
-		Spares:           w.chance(60),
-		KeepGoing:        w.chance(25),
-		StallWarning:     []time.Duration{0, 0, 15 * time.Second}[w.random.IntN(3)],
-		HangTimeout:      []time.Duration{0, 0, 15 * time.Second}[w.random.IntN(3)],
+		Spares: w.chance(60),
+		Supervision: option.Supervision{
+			Grace:            w.upTo(10 * time.Second),
+			HeartbeatTimeout: time.Second + w.upTo(30*time.Second),
+			MaxRestarts:      w.random.IntN(6),
+			RestartDelay:     []time.Duration{-1, 0, 0, 5 * time.Second}[w.random.IntN(4)],
+			KeepGoing:        w.chance(25),
+			StallWarning:     []time.Duration{0, 0, 15 * time.Second}[w.random.IntN(3)],
+			HangTimeout:      []time.Duration{0, 0, 15 * time.Second}[w.random.IntN(3)],
+		},
 	}
 	w.supervisor, w.size = New(w.config), 1+w.random.IntN(4)
 	for number := range w.size + w.random.IntN(3) {

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gorun-hpc/gorun/internal/text"
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 	"github.com/gorun-hpc/gorun/mapping"
@@ -157,7 +158,7 @@ func (t *attempt) vacate() {
 func (s *spawn) describe() string {
 	var parts []string
 	for _, command := range s.request.Commands {
-		parts = append(parts, event.Count(command.Ranks, "rank")+" of "+command.Args[0])
+		parts = append(parts, text.Plural(command.Ranks, "rank")+" of "+command.Args[0])
 	}
 	return strings.Join(parts, " and ")
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
+	"github.com/gorun-hpc/gorun/launcher/option"
 )
 
 var (
@@ -72,7 +73,7 @@ func TestSpawnWaitsForSlotsToComeFree(t *testing.T) {
 }
 
 func TestAttemptOutlastsThePlanningOfASpawn(t *testing.T) {
-	s := newScript(Config{MaxRestarts: 1})
+	s := newScript(Config{Supervision: option.Supervision{MaxRestarts: 1}})
 	s.feed(prepared(2, 0), asksToSpawn, exits(1, 0, exitStatus(3)))
 	s.next = nil
 	s.feed(bothDone...)

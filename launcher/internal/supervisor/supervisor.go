@@ -10,21 +10,15 @@ import (
 
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
+	"github.com/gorun-hpc/gorun/launcher/option"
 )
 
 // Config holds the settings of a job that bear on its supervision.
 type Config struct {
-	Programs     []string // their names
-	Grace        time.Duration
-	StallWarning time.Duration // 0 means never
-	HangTimeout  time.Duration // likewise
-	MaxRestarts  int
-	// RestartDelay is the pause before a restart. Negative means none, and 0 one that grows while attempts fail at once.
-	RestartDelay     time.Duration
-	HeartbeatTimeout time.Duration
-	Spares           bool // a restart can do without a host
-	KeepGoing        bool
-	Leftovers        wire.LeftoverRule
+	option.Supervision // with its defaults filled in, so that a limit of 0 means never
+
+	Programs []string // their names
+	Spares   bool     // a restart can do without a host
 }
 
 // A Supervisor follows one job. It serves one goroutine.

@@ -11,6 +11,7 @@ import (
 	"github.com/gorun-hpc/gorun/hostfile"
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
+	"github.com/gorun-hpc/gorun/launcher/option"
 	"github.com/gorun-hpc/gorun/mapping"
 )
 
@@ -101,7 +102,7 @@ func TestBlame(t *testing.T) {
 		"going on, not a later loss":     {true, []Input{exits(1, 0, exitStatus(3)), HostLost{Host: 1}}, 3},
 		"going on, a host silent before": {true, []Input{exits(1, 0, exitStatus(3)), HostLost{Host: 1, Silence: time.Second}}, 255},
 	} {
-		s := newScript(Config{KeepGoing: c.keepGoing})
+		s := newScript(Config{Supervision: option.Supervision{KeepGoing: c.keepGoing}})
 		s.try(0, func(int) []Input { return c.inputs })
 		if got := s.ended.Failure; got == nil || got.Status != c.status {
 			t.Errorf("%s: got %v, want status %d", name, got, c.status)
@@ -110,7 +111,7 @@ func TestBlame(t *testing.T) {
 }
 
 func TestRestartsBackOff(t *testing.T) {
-	s := newScript(Config{MaxRestarts: 100})
+	s := newScript(Config{Supervision: option.Supervision{MaxRestarts: 100}})
 	var got []float64
 	for _, seconds := range []time.Duration{1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 60, 1, 1} {
 		got = append(got, s.try(seconds*time.Second, fails(0)).Seconds())
@@ -118,7 +119,7 @@ func TestRestartsBackOff(t *testing.T) {
 	if want := []float64{0, 0.25, 0.5, 1, 2, 4, 8, 16, 30, 30, 0, 0, 0.25}; !slices.Equal(got, want) {
 		t.Errorf("paused for %v, want %v", got, want)
 	}
-	if got := newScript(Config{MaxRestarts: 1, RestartDelay: time.Minute}).try(time.Hour, fails(0)); got != time.Minute {
+	if got := newScript(Config{Supervision: option.Supervision{MaxRestarts: 1, RestartDelay: time.Minute}}).try(time.Hour, fails(0)); got != time.Minute {
 		t.Errorf("a delay of a minute gave %v", got)
 	}
 }
@@ -129,7 +130,7 @@ func TestFenceIsWaitedForOnlyInDoubt(t *testing.T) {
 		0:                {{HostLost{Host: 1, Clean: true}}, {Received{Host: 1, Message: wire.AgentFailure{}}, Received{Host: 1, Message: wire.ProcessesGone{}}, HostLost{Host: 1}}},
 	} {
 		for _, history := range inputs {
-			s := newScript(Config{MaxRestarts: 1, Spares: true, HeartbeatTimeout: 30 * time.Second, Grace: 10 * time.Second})
+			s := newScript(Config{Spares: true, Supervision: option.Supervision{MaxRestarts: 1, HeartbeatTimeout: 30 * time.Second, Grace: 10 * time.Second}})
 			if got := s.try(time.Hour, func(int) []Input { return history }); got.Round(time.Second) != want || s.next == nil {
 				t.Errorf("after %+v the job waited for %v, want %v", history, got, want)
 			}
@@ -138,7 +139,7 @@ func TestFenceIsWaitedForOnlyInDoubt(t *testing.T) {
 }
 
 func TestPrepareSaysWhereEachAttemptFailed(t *testing.T) {
-	s := newScript(Config{MaxRestarts: 9, Spares: true})
+	s := newScript(Config{Spares: true, Supervision: option.Supervision{MaxRestarts: 9}})
 	s.try(time.Hour, fails(2))
 	s.try(time.Hour, fails(1))
 	s.try(time.Hour, func(int) []Input { return []Input{HostLost{Host: 1, Clean: true}} })
@@ -161,7 +162,7 @@ func TestSlurmsSignalBetweenAttempts(t *testing.T) {
 		"every node that is left":         {true, []Input{HostLost{Host: 0}, term(1), prepared(2, 1, 2)}, true},
 		"the last once the plan is ready": {true, []Input{term(0), prepared(2, 0, 1), term(1)}, true},
 	} {
-		s := newScript(Config{MaxRestarts: 5, Spares: c.spares})
+		s := newScript(Config{Spares: c.spares, Supervision: option.Supervision{MaxRestarts: 5}})
 		s.try(0, fails(0))
 		s.feed(c.inputs...)
 		s.clock = s.clock.Add(warningSpread)

@@ -14,7 +14,7 @@ import (
 
 // preamble opens each direction. Its last byte changes whenever the messages do, which matters only with --agent, as
 // that may name another build. The first two make an agent of version 1, which expects plain gob, fail at once.
-const preamble = "\x01\x00\x02"
+const preamble = "\x01\x00\x03"
 
 // ErrVersion says that the other end speaks other messages.
 var ErrVersion = errors.New("the other end is another version of gorun")

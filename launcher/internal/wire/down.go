@@ -2,12 +2,10 @@ package wire
 
 import (
 	"io/fs"
-	"syscall"
-	"time"
 
 	"github.com/gorun-hpc/gorun/internal/bootstrap"
-	"github.com/gorun-hpc/gorun/internal/ports"
 	"github.com/gorun-hpc/gorun/launcher/internal/stack"
+	"github.com/gorun-hpc/gorun/launcher/option"
 )
 
 // ToAgent is a message from the launcher.
@@ -15,31 +13,27 @@ type ToAgent interface{ down() }
 
 // Setup is the first message. The agent answers Ready, after Missing if it lacks staged files.
 type Setup struct {
+	option.Ranks
+	option.Supervision
+
 	Programs []Program
 	Host     string   // the launcher's own name
 	Dir      string   // the launcher's
 	Env      []string // laid over the host's
 	// DropInherited says that the agent's own environment came from the launcher and is not to be passed on.
 	DropInherited bool
-	Unset         []string // patterns of the variables that ranks get only from a Program's Env
 	Files         []File
 	Staging       Staging
 	// Claimant is the same on all of a job's hosts, and for no other job. A rehearsal has none, and sees no claims.
 	Claimant         string
-	Interfaces       []string
-	ExportInterfaces bool        // other libraries are to keep to them too
-	Ports            ports.Range // for all that listens
+	ExportInterfaces bool // other libraries are to keep to Interfaces too
 	WantAddresses    bool
 	NoGPU            bool // leave NVIDIA's driver alone
 	Profile          bool // Go ranks record their calls
 
-	Grace            time.Duration
-	StopSignal       syscall.Signal // 0 means SIGTERM to every process
-	HeartbeatTimeout time.Duration
-	OutputWindow     int
+	OutputWindow int
 	// PromptStdout and PromptStderr ask for unfinished lines to be sent without waiting for their end.
 	PromptStdout, PromptStderr bool
-	MergeStderr                bool
 	// Terminal, if set, is the size of the terminal that standard output leads to.
 	Terminal *Terminal
 }
@@ -58,9 +52,8 @@ type Terminal struct{ Columns, Rows int }
 // Staging says how the files to stage are to be placed.
 type Staging struct {
 	// Origin is the launcher's directory, with links resolved. Together with the launcher's host it selects the working directory.
-	Origin  string
-	Trees   []string // the names of the directories that are staged as a whole
-	Replace bool     // files may be changed under a job that is running there
+	Origin string
+	Trees  []string // the names of the directories that are staged as a whole
 }
 
 // A File is one file to stage.

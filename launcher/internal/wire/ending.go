@@ -4,6 +4,8 @@ import (
 	"slices"
 	"syscall"
 	"time"
+
+	"github.com/gorun-hpc/gorun/launcher/option"
 )
 
 // PreemptionGrace is how long ranks may take to save after Slurm has told them to end. Slurm's own SIGKILL mostly comes first.
@@ -23,24 +25,9 @@ type Stop struct {
 	// AwaitClosed asks for time for ranks that have called Close, as one may be about to say why it left.
 	AwaitClosed bool
 	// Leftovers is what becomes of processes that outlive the ranks.
-	Leftovers LeftoverRule
+	Leftovers option.Leftovers
 	// Leave, in a second Stop, lets an agent that has reported LeaveLeftovers go ahead.
 	Leave bool
-}
-
-// A LeftoverRule is a value of --leftovers. Any other than these ends the processes.
-type LeftoverRule string
-
-// The rules that spare them.
-const (
-	AutoLeftovers    LeftoverRule = "auto"
-	WaitForLeftovers LeftoverRule = "wait"
-	KeepLeftovers    LeftoverRule = "keep"
-)
-
-// LetsThemRun reports whether processes may outlive the ranks for as long as they like.
-func (r LeftoverRule) LetsThemRun() bool {
-	return r == AutoLeftovers || r == WaitForLeftovers || r == KeepLeftovers
 }
 
 // A Signal is for each rank's program.
@@ -70,7 +57,7 @@ type LeftoverAction int
 const (
 	EndLeftovers           LeftoverAction = iota + 1
 	AwaitOutput                           // they hold the ranks' output
-	AwaitAll                              // as WaitForLeftovers asks
+	AwaitAll                              // as option.LeftoversWait asks
 	AwaitAllUnderScheduler                // the scheduler would kill them if the agent left them
 	LeaveLeftovers                        // once a Stop says Leave
 )

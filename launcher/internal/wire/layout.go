@@ -5,12 +5,14 @@ import (
 	"compress/lzw"
 	"encoding/gob"
 	"slices"
+
+	"github.com/gorun-hpc/gorun/launcher/option"
 )
 
 // A Layout is what every host of a step is told of the whole.
 type Layout struct {
 	Job                  string // unique among running jobs; letters, digits and dashes
-	MPI                  string // the value of --mpi
+	MPI                  option.MPI
 	Attempt, MaxRestarts int
 	Hosts                []string // those that have ranks, as the user wrote them
 	Runs                 []Run    // the ranks, in order

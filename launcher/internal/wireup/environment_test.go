@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/gorun-hpc/gorun/launcher/option"
 )
 
 // An idleAgent serves a job that uses no MPI. Any other call to it is a crash.
@@ -23,9 +25,9 @@ func TestVariables(t *testing.T) {
 		set, defaults, absent []string
 	}{
 		"auto":    {layout: Layout{}, set: []string{"PMI_RANK=3", "PMI_SIZE=5", "PMIX_RANK=3"}, absent: []string{"RANK=", "OMPI_MCA_mpi_yield"}},
-		"pmi":     {layout: Layout{Mode: PMI}, set: []string{"PMI_RANK=3"}, absent: []string{"PMIX_", "OMPI_MCA_"}},
-		"pmix":    {layout: Layout{Mode: PMIx}, set: []string{"PMIX_RANK=3"}, absent: []string{"PMI_", "MPIR_"}},
-		"none":    {layout: Layout{Mode: None}, absent: []string{"PMI", "OMPI_MCA_"}},
+		"pmi":     {layout: Layout{Mode: option.MPIPMI}, set: []string{"PMI_RANK=3"}, absent: []string{"PMIX_", "OMPI_MCA_"}},
+		"pmix":    {layout: Layout{Mode: option.MPIPMIx}, set: []string{"PMIX_RANK=3"}, absent: []string{"PMI_", "MPIR_"}},
+		"none":    {layout: Layout{Mode: option.MPINone}, absent: []string{"PMI", "OMPI_MCA_"}},
 		"crowded": {layout: Layout{Crowded: true}, defaults: []string{"OMPI_MCA_mpi_yield_when_idle=1"}},
 		"command": {set: []string{"OMPI_COMMAND=app", "OMPI_ARGV=x y", "OMPI_APP_CTX_NUM_PROCS=5"}, absent: []string{"NCCL_", "UCX_"}},
 		"iface": {

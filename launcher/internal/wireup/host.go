@@ -7,6 +7,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/launcher/internal/wireup/exchange"
 	"github.com/gorun-hpc/gorun/launcher/internal/wireup/pmix"
+	"github.com/gorun-hpc/gorun/launcher/option"
 )
 
 // A Host is what the worlds of one attempt share on one host.
@@ -28,7 +29,7 @@ func NewHost(layout Layout, agent Agent) (*Host, error) {
 		Serve:    func(world, rank int, reply func([]byte)) { h.pmix.Serve(world, rank, reply) },
 		Conflict: h.conflict,
 	})
-	if !layout.Mode.offers(PMIx) {
+	if !layout.Mode.Offers(option.MPIPMIx) {
 		return h, nil
 	}
 	self := pmix.Host{Name: attempt, Self: layout.Self, Ports: layout.Ports}

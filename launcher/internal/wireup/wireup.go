@@ -13,20 +13,8 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 	"github.com/gorun-hpc/gorun/launcher/internal/wireup/pmi1"
 	"github.com/gorun-hpc/gorun/launcher/internal/wireup/pmix"
+	"github.com/gorun-hpc/gorun/launcher/option"
 )
-
-// A Mode says which protocols ranks are offered. The empty one is Auto.
-type Mode string
-
-// The values of --mpi.
-const (
-	Auto Mode = "auto" // both
-	PMI  Mode = "pmi"
-	PMIx Mode = "pmix"
-	None Mode = "none"
-)
-
-func (m Mode) offers(protocol Mode) bool { return m == "" || m == Auto || m == protocol }
 
 // Descriptor is the number under which a rank must inherit the file from Prepare.
 // Shell scripts help themselves to 3 to 9, as in exec 3>&1, and shells to the first few from 10.
@@ -38,7 +26,7 @@ const namePrefix = "gorun-"
 // A Layout describes a world to one host. A world is the ranks of one MPI_COMM_WORLD: those that an attempt began with, or a spawn.
 type Layout struct {
 	Job               string // unique among running jobs; letters, digits and dashes
-	Mode              Mode
+	Mode              option.MPI
 	Hosts             []string    // those that have ranks, as the user wrote them; names may repeat
 	HostOf, ProgramOf []int       // by rank
 	Self              int         // this host's index into Hosts, or -1
@@ -130,7 +118,7 @@ func (h *Host) Serve(layout Layout, agent Agent) (*Server, error) {
 	if err := h.add(layout, witness{agent, s, "PMIx"}); err != nil {
 		return nil, err
 	}
-	if layout.Mode.offers(PMI) {
+	if layout.Mode.Offers(option.MPIPMI) {
 		job := pmi1.Job{
 			Name:      namePrefix + layout.Name(),
 			HostOf:    layout.HostOf,
