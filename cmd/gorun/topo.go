@@ -12,12 +12,12 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/gorun-hpc/gorun/cmd/gorun/internal/draw"
 	"github.com/gorun-hpc/gorun/hostfile"
 	"github.com/gorun-hpc/gorun/internal/algotable"
 	"github.com/gorun-hpc/gorun/launcher"
 	"github.com/gorun-hpc/gorun/mapping"
 	"github.com/gorun-hpc/gorun/mapping/topology"
-	"github.com/gorun-hpc/gorun/mapping/topology/draw"
 )
 
 func setupTopo(flags *pflag.FlagSet) action {

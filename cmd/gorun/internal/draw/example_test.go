@@ -4,8 +4,8 @@ import (
 	"log"
 	"os"
 
+	"github.com/gorun-hpc/gorun/cmd/gorun/internal/draw"
 	"github.com/gorun-hpc/gorun/mapping/topology"
-	"github.com/gorun-hpc/gorun/mapping/topology/draw"
 )
 
 func ExampleText() {

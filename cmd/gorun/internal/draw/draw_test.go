@@ -14,7 +14,7 @@ import (
 
 func load(t *testing.T, name string) *topology.Machine {
 	t.Helper()
-	m, err := topology.Load("../testdata/" + name)
+	m, err := topology.Load("../../../../mapping/topology/testdata/" + name)
 	if err != nil {
 		t.Fatal(err)
 	}
