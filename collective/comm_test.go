@@ -15,8 +15,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/gorun-hpc/gorun/collective"
-	"github.com/gorun-hpc/gorun/collective/internal/algorithm"
 	"github.com/gorun-hpc/gorun/collective/internal/suite"
+	"github.com/gorun-hpc/gorun/internal/algotable"
 )
 
 func TestInitAlone(t *testing.T) {
@@ -88,7 +88,7 @@ func TestCommunicatorsWorkAtOnce(t *testing.T) {
 				for round := 0; round < 20 && err == nil; round++ {
 					var part *collective.Comm
 					if part, err = own.Split(own.Rank()%(user+1), 0); err == nil {
-						err = cmp.Or(suite.Check(suite.Host(part), 13*round+user, algorithm.Allreduce, algorithm.Alltoall), part.Close())
+						err = cmp.Or(suite.Check(suite.Host(part), 13*round+user, algotable.Allreduce, algotable.Alltoall), part.Close())
 					}
 				}
 				return err
@@ -201,7 +201,7 @@ func TestCloseLeavesNothingBehind(t *testing.T) {
 		if err != nil {
 			return err
 		}
-		return suite.Check(suite.Host(twin), 10, algorithm.Alltoall)
+		return suite.Check(suite.Host(twin), 10, algotable.Alltoall)
 	}
 	mustRun(t, jobOf("ab"), work) // Go's poller opens files of its own
 	defer goleak.VerifyNone(t, goleak.IgnoreCurrent())

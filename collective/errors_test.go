@@ -7,8 +7,8 @@ import (
 	"testing"
 
 	"github.com/gorun-hpc/gorun/collective"
-	"github.com/gorun-hpc/gorun/collective/internal/algorithm"
 	"github.com/gorun-hpc/gorun/collective/internal/core"
+	"github.com/gorun-hpc/gorun/internal/algotable"
 	"github.com/gorun-hpc/gorun/internal/bootstrap"
 )
 
@@ -130,7 +130,7 @@ func TestOtherDisagreementsEndTheJob(t *testing.T) {
 	forcedOnOne := jobOf("ab")
 	forcedOnOne.Adjust = func(m *bootstrap.Member, config *core.Config) {
 		if m.Rank == 1 {
-			config.Forced[algorithm.Barrier] = "bruck"
+			config.Forced[algotable.Barrier] = "bruck"
 		}
 	}
 	if err := says(try(t, forcedOnOne, (*collective.Comm).Barrier), "GORUN_ALGORITHM"); err != nil {

@@ -22,8 +22,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gorun-hpc/gorun/collective"
-	"github.com/gorun-hpc/gorun/collective/internal/algorithm"
 	"github.com/gorun-hpc/gorun/collective/internal/suite"
+	"github.com/gorun-hpc/gorun/internal/algotable"
 	"github.com/gorun-hpc/gorun/internal/rig/testenv"
 )
 
@@ -201,7 +201,7 @@ func worksWithoutPtrace(c *collective.Comm) error {
 		return errors.Join(err, errno)
 	}
 	runtime.UnlockOSThread()
-	return suite.Check(suite.Host(c), 50_000, algorithm.Bcast, algorithm.Allgather, algorithm.Alltoall, algorithm.Gather)
+	return suite.Check(suite.Host(c), 50_000, algotable.Bcast, algotable.Allgather, algotable.Alltoall, algotable.Gather)
 }
 
 func TestKilledRankIsBlamed(t *testing.T) {

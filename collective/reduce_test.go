@@ -11,6 +11,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/collective"
 	"github.com/gorun-hpc/gorun/collective/internal/algorithm"
+	"github.com/gorun-hpc/gorun/internal/algotable"
 )
 
 // reducesTo checks one operator on three ranks, of which rank i gives inputs[i].
@@ -86,7 +87,7 @@ func TestOwnOperatorKeepsRankOrder(t *testing.T) {
 }
 
 func TestAllreduceGivesTheSameBitsEverywhere(t *testing.T) {
-	for _, name := range algorithm.Names(algorithm.Allreduce) {
+	for _, name := range algorithm.Names(algotable.Allreduce) {
 		for _, placement := range []string{"aaaaa", "abaabcb"} {
 			var mu sync.Mutex
 			var results [][]float32

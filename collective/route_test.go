@@ -7,9 +7,9 @@ import (
 	"testing"
 
 	"github.com/gorun-hpc/gorun/collective"
-	"github.com/gorun-hpc/gorun/collective/internal/algorithm"
 	"github.com/gorun-hpc/gorun/collective/internal/core"
 	"github.com/gorun-hpc/gorun/collective/internal/suite"
+	"github.com/gorun-hpc/gorun/internal/algotable"
 	"github.com/gorun-hpc/gorun/internal/bootstrap"
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
@@ -36,7 +36,7 @@ func twoSwitches(t *testing.T) json.RawMessage {
 func TestRoutesKeepTrafficInsideSwitches(t *testing.T) {
 	machine, gpuOf := twoSwitches(t), []int{0, 5, 6, 3, 4, 1, 2, 7}
 	for _, placement := range []string{"aaaaaaaa", "aaaaaaaabbbbbbbb"} {
-		for forced, checked := range map[string]algorithm.Collective{"allreduce=ring": algorithm.Allreduce, "bcast=tree": algorithm.Bcast, "reduce=tree": algorithm.Reduce} {
+		for forced, checked := range map[string]algotable.Collective{"allreduce=ring": algotable.Allreduce, "bcast=tree": algotable.Bcast, "reduce=tree": algotable.Reduce} {
 			crossing := func(described bool) int64 {
 				var total atomic.Int64
 				job := forcing(t, jobOf(placement), forced)

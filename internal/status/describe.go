@@ -200,6 +200,3 @@ func agree(ranks []int, singular, plural string) string {
 	}
 	return plural
 }
-
-// BriefRanks is text.ShortSet.
-func BriefRanks(ranks []int) string { return text.ShortSet(ranks) }

@@ -1,12 +1,16 @@
 package algorithm
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+
+	"github.com/gorun-hpc/gorun/internal/algotable"
+)
 
 // In Gather, Scatter and Alltoall each block has one sender and one receiver. On a GPU they are one algorithm,
 // in which a window has a piece for each receiver.
 
-func (w *deviceWindow) gather(a args)  { w.exchange(Gather, a) }
-func (w *deviceWindow) scatter(a args) { w.exchange(Scatter, a) }
+func (w *deviceWindow) gather(a args)  { w.exchange(algotable.Gather, a) }
+func (w *deviceWindow) scatter(a args) { w.exchange(algotable.Scatter, a) }
 
 func (w *deviceWindow) alltoall(a args) {
 	if a.srcs != nil && same(a.dst, a.src) { // one block could land on a later piece of another
@@ -16,29 +20,29 @@ func (w *deviceWindow) alltoall(a args) {
 		}
 		a.srcs = saved
 	}
-	w.exchange(Alltoall, a)
+	w.exchange(algotable.Alltoall, a)
 }
 
 // between returns the blocks that one rank has for a peer and gets from it.
-func (a *args) between(c Collective, self, peer int) (out, in []byte) {
+func (a *args) between(c algotable.Collective, self, peer int) (out, in []byte) {
 	switch {
-	case c == Alltoall:
+	case c == algotable.Alltoall:
 		return a.srcBlock(peer), a.dstBlock(peer)
-	case c == Gather && self == a.root:
+	case c == algotable.Gather && self == a.root:
 		in = a.dstBlock(peer)
-	case c == Scatter && self == a.root:
+	case c == algotable.Scatter && self == a.root:
 		out = a.srcBlock(peer)
 	}
 	switch {
-	case c == Gather && peer == a.root:
+	case c == algotable.Gather && peer == a.root:
 		out = a.src
-	case c == Scatter && peer == a.root:
+	case c == algotable.Scatter && peer == a.root:
 		in = a.dst
 	}
 	return out, in
 }
 
-func (w *deviceWindow) exchange(c Collective, a args) {
+func (w *deviceWindow) exchange(c algotable.Collective, a args) {
 	self, piece, longest := w.group.LocalRank, w.piece(), a.block
 	if w.mem.call.Irregular {
 		longest = w.compareCounts(c, &a)
@@ -62,7 +66,7 @@ func (w *deviceWindow) exchange(c Collective, a args) {
 
 // compareCounts checks, on the host, that every block of an irregular call has one size at both its ends.
 // It returns the longest of them all.
-func (w *deviceWindow) compareCounts(c Collective, a *args) (longest int) {
+func (w *deviceWindow) compareCounts(c algotable.Collective, a *args) (longest int) {
 	const record = 16 // two words: the size of a block, and the size of its sender's longest block
 	host := w.onHost
 	defer w.group.Scratch.Release(w.group.Scratch.Mark())
@@ -76,7 +80,7 @@ func (w *deviceWindow) compareCounts(c Collective, a *args) (longest int) {
 		binary.NativeEndian.PutUint64(sent[record*peer+8:], uint64(longest))
 	}
 	host.mem.call = &bytesOnly
-	host.all.run(Alltoall, args{dst: received, src: sent, block: record})
+	host.all.run(algotable.Alltoall, args{dst: received, src: sent, block: record})
 	for peer := 0; peer < w.group.Size && !w.group.Failed(); peer++ {
 		_, in := a.between(c, w.group.Rank, peer)
 		w.group.CheckSize(peer, int(binary.NativeEndian.Uint64(received[record*peer:])), len(in))
@@ -91,8 +95,8 @@ var bytesOnly = Call{Element: 1}
 // hands a collective to NCCL, which does not check that.
 func (r *Runner) CheckAgreement(c *Call, root int, dst, src []byte) {
 	r.Group.Record()
-	if c.Irregular && c.Collective != Allgather { // an Allgatherv's label includes a digest of its counts
+	if c.Irregular && c.Collective != algotable.Allgather { // an Allgatherv's label includes a digest of its counts
 		r.deviceWindow.compareCounts(c.Collective, &args{dst: dst, src: src, dsts: c.Dsts, srcs: c.Srcs, root: root})
 	}
-	r.deviceWindow.onHost.all.run(Barrier, args{})
+	r.deviceWindow.onHost.all.run(algotable.Barrier, args{})
 }

@@ -1,5 +1,7 @@
 package algorithm
 
+import "github.com/gorun-hpc/gorun/internal/algotable"
+
 // Rabenseifner's allreduce is a reduce-scatter by recursive halving and then an allgather by recursive doubling.
 // It takes 2 log P steps and sends about 2n bytes a rank, or 3n where P is not a power of two.
 
@@ -31,6 +33,6 @@ func halveFrom(t *team, cube hypercube, bit int, dst, partial, incoming []byte) 
 // reduceScatterByAllreduce suits small blocks, where the number of steps matters more than the bytes.
 func reduceScatterByAllreduce(t *team, a args) {
 	all := args{dst: t.mem.scratch(len(a.src)), src: a.src, block: len(a.src)}
-	t.run(Allreduce, all)
+	t.run(algotable.Allreduce, all)
 	t.mem.copy(a.dst, all.dst[t.rank*a.block:])
 }

@@ -34,7 +34,7 @@ type Kernel interface{ Apply(dst, a, b []byte) }
 
 // A Call describes a collective whose arguments have been checked. After Choose, it can run on any buffers that fit.
 type Call struct {
-	Collective Collective
+	Collective algotable.Collective
 	Block      int  // the bytes in one rank's block; all ranks give the same, even if Irregular
 	Exclusive  bool // makes a Scan an Exscan
 	// Irregular says that the blocks are not all one size. Dsts and Srcs then divide the buffers among the ranks.
@@ -138,7 +138,7 @@ func (r *Runner) Run(c *Call, root int, dst, src []byte) {
 func (r *Runner) runInFull(c *Call, root int, dst, src []byte) {
 	r.Group.Record()
 	a := args{dst: dst, src: src, dsts: c.Dsts, srcs: c.Srcs, block: c.Block, root: root}
-	if c.Collective == Allgather || c.Collective == Gather && root == r.Group.Rank {
+	if c.Collective == algotable.Allgather || c.Collective == algotable.Gather && root == r.Group.Rank {
 		moveToOwnBlock(&r.all, &a)
 	}
 	c.run(&r.all, a)

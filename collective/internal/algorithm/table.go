@@ -9,24 +9,6 @@ import (
 	"github.com/gorun-hpc/gorun/internal/algotable"
 )
 
-// A Collective is a row of the table.
-type Collective = algotable.Collective
-
-// The collectives.
-const (
-	Barrier       = algotable.Barrier
-	Bcast         = algotable.Bcast
-	Reduce        = algotable.Reduce
-	Allreduce     = algotable.Allreduce
-	ReduceScatter = algotable.ReduceScatter
-	Scan          = algotable.Scan
-	Gather        = algotable.Gather
-	Scatter       = algotable.Scatter
-	Allgather     = algotable.Allgather
-	Alltoall      = algotable.Alltoall
-	collectives   = algotable.Collectives
-)
-
 const (
 	kib = 1 << 10
 	mib = 1 << 20
@@ -39,40 +21,40 @@ type rule struct {
 }
 
 // table is filled in by init, because algorithms that run others refer to it.
-var table [collectives][]rule
+var table [algotable.Collectives][]rule
 
 func init() {
-	byName := [collectives]map[string]func(*team, args){
-		Barrier: {"window": onHostWindow((*hostWindow).barrier), "twolevel": twoLevelBarrier, "bruck": bruckBarrier},
-		Bcast: {
+	byName := [algotable.Collectives]map[string]func(*team, args){
+		algotable.Barrier: {"window": onHostWindow((*hostWindow).barrier), "twolevel": twoLevelBarrier, "bruck": bruckBarrier},
+		algotable.Bcast: {
 			"window": onHostWindow((*hostWindow).bcast), "twolevel": twoLevelBcast, "binomial": binomialBcast, "doubletree": doubleTreeBcast,
 			"ring": ringBcast, "tree": routedBcast,
 		},
-		Reduce: {
+		algotable.Reduce: {
 			"window": onHostWindow((*hostWindow).reduce), "twolevel": twoLevelReduce, "binomial": binomialReduce, "doubletree": doubleTreeReduce,
 			"ring": ringReduce, "doubling": doublingReduce, "tree": routedReduce,
 		},
-		Allreduce: {
+		algotable.Allreduce: {
 			"window": onHostWindow((*hostWindow).allreduce), "twolevel": twoLevelAllreduce, "doubling": doublingAllreduce, "halving": halvingAllreduce,
 			"ring": ringAllreduce, "binomial": binomialAllreduce, "doubletree": doubleTreeAllreduce, "tree": routedAllreduce,
 		},
-		ReduceScatter: {"window": onHostWindow((*hostWindow).reduceScatter), "allreduce": reduceScatterByAllreduce, "ring": ringReduceScatter, "pairwise": pairwiseReduceScatter},
-		Scan:          {"window": onHostWindow((*hostWindow).scan), "doubling": doublingScan},
-		Gather:        {"window": onHostWindow((*hostWindow).gather), "binomial": binomialGather, "linear": linearGather},
-		Scatter:       {"window": onHostWindow((*hostWindow).scatter), "binomial": binomialScatter, "linear": linearScatter},
-		Allgather:     {"window": onHostWindow((*hostWindow).allgather), "twolevel": twoLevelAllgather, "bruck": bruckAllgather, "ring": ringAllgather},
-		Alltoall:      {"window": onHostWindow((*hostWindow).alltoall), "twolevel": twoLevelAlltoall, "bruck": bruckAlltoall, "pairwise": pairwiseAlltoall},
+		algotable.ReduceScatter: {"window": onHostWindow((*hostWindow).reduceScatter), "allreduce": reduceScatterByAllreduce, "ring": ringReduceScatter, "pairwise": pairwiseReduceScatter},
+		algotable.Scan:          {"window": onHostWindow((*hostWindow).scan), "doubling": doublingScan},
+		algotable.Gather:        {"window": onHostWindow((*hostWindow).gather), "binomial": binomialGather, "linear": linearGather},
+		algotable.Scatter:       {"window": onHostWindow((*hostWindow).scatter), "binomial": binomialScatter, "linear": linearScatter},
+		algotable.Allgather:     {"window": onHostWindow((*hostWindow).allgather), "twolevel": twoLevelAllgather, "bruck": bruckAllgather, "ring": ringAllgather},
+		algotable.Alltoall:      {"window": onHostWindow((*hostWindow).alltoall), "twolevel": twoLevelAlltoall, "bruck": bruckAlltoall, "pairwise": pairwiseAlltoall},
 	}
-	deviceWindows := [collectives]func(*deviceWindow, args){
-		Bcast:         (*deviceWindow).bcast,
-		Reduce:        (*deviceWindow).reduce,
-		Allreduce:     (*deviceWindow).allreduce,
-		ReduceScatter: (*deviceWindow).reduceScatter,
-		Scan:          (*deviceWindow).scan,
-		Gather:        (*deviceWindow).gather,
-		Scatter:       (*deviceWindow).scatter,
-		Allgather:     (*deviceWindow).allgather,
-		Alltoall:      (*deviceWindow).alltoall,
+	deviceWindows := [algotable.Collectives]func(*deviceWindow, args){
+		algotable.Bcast:         (*deviceWindow).bcast,
+		algotable.Reduce:        (*deviceWindow).reduce,
+		algotable.Allreduce:     (*deviceWindow).allreduce,
+		algotable.ReduceScatter: (*deviceWindow).reduceScatter,
+		algotable.Scan:          (*deviceWindow).scan,
+		algotable.Gather:        (*deviceWindow).gather,
+		algotable.Scatter:       (*deviceWindow).scatter,
+		algotable.Allgather:     (*deviceWindow).allgather,
+		algotable.Alltoall:      (*deviceWindow).alltoall,
 	}
 	for c, rules := range algotable.Table {
 		for _, r := range rules {
@@ -89,12 +71,12 @@ func onHostWindow(run func(*hostWindow, args)) func(*team, args) {
 	return func(t *team, a args) { run(&t.runner.hostWindow, a) }
 }
 
-func choose(c Collective, f algotable.Facts, bytes int, forced string) *rule {
+func choose(c algotable.Collective, f algotable.Facts, bytes int, forced string) *rule {
 	return &table[c][algotable.Choose(c, f, bytes, forced)]
 }
 
 // Names returns the algorithms of a collective.
-func Names(c Collective) []string {
+func Names(c algotable.Collective) []string {
 	var all []string
 	for _, r := range table[c] {
 		if !slices.Contains(all, r.Name) {
@@ -105,7 +87,7 @@ func Names(c Collective) []string {
 }
 
 // Forced holds, for each collective, the name of the algorithm to use wherever it can run, or "".
-type Forced [collectives]string
+type Forced [algotable.Collectives]string
 
 // ParseForced reads a list such as "allreduce=ring,bruck". A bare name applies to every collective that has it.
 func ParseForced(list string) (Forced, error) {
@@ -117,7 +99,7 @@ func ParseForced(list string) (Forced, error) {
 		}
 		collective, name = strings.TrimSpace(collective), strings.TrimSpace(name)
 		var names, offered []string
-		for c := range collectives {
+		for c := range algotable.Collectives {
 			names = append(names, c.String())
 			if !specific || collective == c.String() {
 				offered = append(offered, Names(c)...)

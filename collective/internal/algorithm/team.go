@@ -34,7 +34,7 @@ func (r *Runner) rail(k int) *team {
 }
 
 // run chooses and runs an algorithm as one stage of another.
-func (t *team) run(c Collective, a args) {
+func (t *team) run(c algotable.Collective, a args) {
 	f := t.facts | algotable.Commutes
 	if a.dsts == nil && a.srcs == nil {
 		f |= algotable.Regular

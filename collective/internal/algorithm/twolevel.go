@@ -12,20 +12,20 @@ import (
 // carries its own share of the data on its own connections.
 
 // onThisHost runs a collective among the ranks of this host, on whichever memory the call uses.
-func onThisHost(t *team, c Collective, a args) {
+func onThisHost(t *team, c algotable.Collective, a args) {
 	choose(c, t.runner.all.facts&algotable.OnDevice|algotable.OneHost|algotable.Regular|algotable.Commutes, 0, "").run(t, a)
 }
 
 func twoLevelBarrier(t *team, a args) {
 	t.group.Window.Barrier()
 	if t.group.LocalRank == 0 {
-		t.runner.rail(0).run(Barrier, a)
+		t.runner.rail(0).run(algotable.Barrier, a)
 	}
 	t.group.Window.Barrier()
 }
 
 // betweenHosts runs a collective among the leaders.
-func betweenHosts(t *team, c Collective, a args) {
+func betweenHosts(t *team, c algotable.Collective, a args) {
 	leaders, host := t.runner.rail(0), t.group.HostOf[a.root]
 	leaders.members[host], a.root = a.root, host
 	leaders.run(c, a)
@@ -58,13 +58,13 @@ func bcastInRails(t *team, a args, rails int) {
 	shares, host, k := railShares(t, a.dst, rails), t.group.HostOf[a.root], t.group.LocalRank
 	atRoot := host == t.group.HostOf[t.group.Rank]
 	if atRoot {
-		onThisHost(t, Bcast, args{dst: a.dst, block: a.block, root: t.group.LocalLeader(a.root)})
+		onThisHost(t, algotable.Bcast, args{dst: a.dst, block: a.block, root: t.group.LocalLeader(a.root)})
 	}
 	if k < rails {
-		t.runner.rail(k).run(Bcast, args{dst: shares[k], block: len(shares[k]), root: host})
+		t.runner.rail(k).run(algotable.Bcast, args{dst: shares[k], block: len(shares[k]), root: host})
 	}
 	if !atRoot {
-		onThisHost(t, Allgather, args{dsts: shares, src: shares[k]})
+		onThisHost(t, algotable.Allgather, args{dsts: shares, src: shares[k]})
 	}
 }
 
@@ -74,12 +74,12 @@ func reduceInRails(t *team, a args, rails int) {
 		a.dst = t.mem.scratch(a.block)
 	}
 	dsts, srcs := railShares(t, a.dst, rails), railShares(t, a.src, rails)
-	onThisHost(t, ReduceScatter, args{dst: dsts[k], srcs: srcs, block: len(srcs[0])})
+	onThisHost(t, algotable.ReduceScatter, args{dst: dsts[k], srcs: srcs, block: len(srcs[0])})
 	if k < rails {
-		t.runner.rail(k).run(Reduce, args{dst: dsts[k], src: dsts[k], block: len(dsts[k]), root: host})
+		t.runner.rail(k).run(algotable.Reduce, args{dst: dsts[k], src: dsts[k], block: len(dsts[k]), root: host})
 	}
 	if host == t.group.HostOf[t.group.Rank] {
-		onThisHost(t, Allgather, args{dsts: dsts, src: dsts[k]})
+		onThisHost(t, algotable.Allgather, args{dsts: dsts, src: dsts[k]})
 	}
 }
 
@@ -91,10 +91,10 @@ func twoLevelBcast(t *team, a args) {
 	t.inSegments(a, pipelineSegment(t), func(t *team, a args) {
 		leader := t.group.LocalLeader(a.root)
 		if t.group.LocalRank == leader {
-			betweenHosts(t, Bcast, a)
+			betweenHosts(t, algotable.Bcast, a)
 		}
 		a.root = leader
-		onThisHost(t, Bcast, a)
+		onThisHost(t, algotable.Bcast, a)
 	})
 }
 
@@ -110,11 +110,11 @@ func twoLevelReduce(t *team, a args) {
 			local.dst = t.mem.scratch(len(a.src))
 		}
 		if len(t.group.Local) > 1 {
-			onThisHost(t, Reduce, local)
+			onThisHost(t, algotable.Reduce, local)
 			a.src = local.dst
 		}
 		if t.group.LocalRank == local.root {
-			betweenHosts(t, Reduce, a)
+			betweenHosts(t, algotable.Reduce, a)
 		}
 	})
 }
@@ -127,22 +127,22 @@ func twoLevelAllreduceSegment(t *team, a args) {
 	rails := min(t.group.MinPerHost, a.block/t.mem.sizes.Rail)
 	if rails <= 1 {
 		if len(t.group.Local) > 1 {
-			onThisHost(t, Reduce, a)
+			onThisHost(t, algotable.Reduce, a)
 			a.src = a.dst
 		}
 		if t.group.LocalRank == 0 {
-			t.runner.rail(0).run(Allreduce, a)
+			t.runner.rail(0).run(algotable.Allreduce, a)
 		}
-		onThisHost(t, Bcast, a)
+		onThisHost(t, algotable.Bcast, a)
 		return
 	}
 	dsts, srcs := railShares(t, a.dst[:a.block], rails), railShares(t, a.src, rails)
 	share := dsts[t.group.LocalRank]
-	onThisHost(t, ReduceScatter, args{dst: share, srcs: srcs, block: len(srcs[0])})
+	onThisHost(t, algotable.ReduceScatter, args{dst: share, srcs: srcs, block: len(srcs[0])})
 	if t.group.LocalRank < rails {
-		t.runner.rail(t.group.LocalRank).run(Allreduce, args{dst: share, src: share, block: len(share)})
+		t.runner.rail(t.group.LocalRank).run(algotable.Allreduce, args{dst: share, src: share, block: len(share)})
 	}
-	onThisHost(t, Allgather, args{dsts: dsts, src: share})
+	onThisHost(t, algotable.Allgather, args{dsts: dsts, src: share})
 }
 
 func twoLevelAllgather(t *team, a args) {
@@ -168,11 +168,11 @@ func allgatherThroughLeaders(t *team, a args) {
 		}
 		byHost[h] = packed[start:at]
 	}
-	onThisHost(t, Allgather, args{dsts: locals, src: a.src})
+	onThisHost(t, algotable.Allgather, args{dsts: locals, src: a.src})
 	if t.group.LocalRank == 0 {
-		t.runner.rail(0).run(Allgather, args{dsts: byHost, src: byHost[host], block: total / len(t.group.Hosts)})
+		t.runner.rail(0).run(algotable.Allgather, args{dsts: byHost, src: byHost[host], block: total / len(t.group.Hosts)})
 	}
-	onThisHost(t, Bcast, args{dst: packed})
+	onThisHost(t, algotable.Bcast, args{dst: packed})
 	for _, ranks := range t.group.Hosts {
 		for _, rank := range ranks {
 			packed = packed[t.mem.copy(a.dstBlock(rank), packed):]
@@ -198,7 +198,7 @@ func allgatherInRails(t *team, a args) {
 		if k == t.group.LocalRank {
 			src = a.src
 		}
-		t.runner.rail(k).run(Allgather, args{dsts: blocks, src: src, block: a.block})
+		t.runner.rail(k).run(algotable.Allgather, args{dsts: blocks, src: src, block: a.block})
 	}
 	if len(t.group.Local) == 1 {
 		return
@@ -209,7 +209,7 @@ func allgatherInRails(t *team, a args) {
 			for local := range shared {
 				shared[local] = blockOf(host, first+local)
 			}
-			onThisHost(t, Allgather, args{dsts: shared, src: shared[t.group.LocalRank]})
+			onThisHost(t, algotable.Allgather, args{dsts: shared, src: shared[t.group.LocalRank]})
 		}
 	}
 }
@@ -221,7 +221,7 @@ func twoLevelAlltoall(t *team, a args) {
 	if t.group.LocalRank == 0 {
 		rows = t.mem.scratch(len(t.group.Local) * row)
 	}
-	onThisHost(t, Gather, args{dst: rows, src: a.src, block: row})
+	onThisHost(t, algotable.Gather, args{dst: rows, src: a.src, block: row})
 	if t.group.LocalRank == 0 {
 		outs, ins := t.group.Scratch.Blocks(len(t.group.Hosts)), t.group.Scratch.Blocks(len(t.group.Hosts))
 		block := func(local, rank int) []byte { return rows[local*row+rank*a.block:][:a.block] }
@@ -245,5 +245,5 @@ func twoLevelAlltoall(t *team, a args) {
 			}
 		}
 	}
-	onThisHost(t, Scatter, args{dst: a.dst, src: rows, block: row})
+	onThisHost(t, algotable.Scatter, args{dst: a.dst, src: rows, block: row})
 }

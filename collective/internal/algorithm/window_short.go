@@ -1,12 +1,14 @@
 package algorithm
 
+import "github.com/gorun-hpc/gorun/internal/algotable"
+
 // A shortcut is a window algorithm for a call so small that it takes one step. It skips the loops and lists of the
 // general one, which would show in its time. It runs only when all ranks are on one host.
 type shortcut func(w *hostWindow, root int, dst, src []byte)
 
-var shortcuts = [collectives]shortcut{
-	Barrier: shortBarrier, Bcast: shortBcast, Reduce: shortReduce, Allreduce: shortAllreduce,
-	Allgather: shortAllgather, Alltoall: shortAlltoall,
+var shortcuts = [algotable.Collectives]shortcut{
+	algotable.Barrier: shortBarrier, algotable.Bcast: shortBcast, algotable.Reduce: shortReduce, algotable.Allreduce: shortAllreduce,
+	algotable.Allgather: shortAllgather, algotable.Alltoall: shortAlltoall,
 }
 
 func shortBarrier(w *hostWindow, _ int, _, _ []byte) { w.window.Barrier() }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/collective/internal/algorithm"
 	"github.com/gorun-hpc/gorun/collective/internal/call"
+	"github.com/gorun-hpc/gorun/internal/algotable"
 	"github.com/gorun-hpc/gorun/internal/profile"
 	"github.com/gorun-hpc/gorun/internal/reduce"
 	"github.com/gorun-hpc/gorun/internal/status"
@@ -103,7 +104,7 @@ func (c *Comm) begin(label call.Label) {
 }
 
 // runInternal carries out a collective that the library needs for another call, such as Split, under that call's signature.
-func (c *Comm) runInternal(s call.Signature, collective algorithm.Collective, dst, src []byte) error {
+func (c *Comm) runInternal(s call.Signature, collective algotable.Collective, dst, src []byte) error {
 	work := &c.spare.work
 	*work = algorithm.Call{Collective: collective, Block: len(src), Element: 1}
 	c.runner.Choose(work)

@@ -132,7 +132,7 @@ func (ms *messenger) await(r *message.Request, m *message.Message, about *status
 	if r == nil {
 		return nil
 	}
-	return ms.engine.Wait(r, m, about)
+	return ms.engine.Wait(r, m, about, nil)
 }
 
 // received returns the outcome of a receive into b that has matched m.

@@ -4,22 +4,23 @@ import (
 	"github.com/gorun-hpc/gorun/collective/internal/algorithm"
 	"github.com/gorun-hpc/gorun/collective/internal/call"
 	"github.com/gorun-hpc/gorun/collective/internal/group"
+	"github.com/gorun-hpc/gorun/internal/algotable"
 	"github.com/gorun-hpc/gorun/internal/reduce"
 	"github.com/gorun-hpc/gorun/internal/status"
 )
 
 // algorithmsOf gives the row of the table of algorithms for each kind of collective.
-var algorithmsOf = [...]algorithm.Collective{
-	status.Barrier: algorithm.Barrier, status.Ibarrier: algorithm.Barrier,
-	status.Bcast: algorithm.Bcast, status.Ibcast: algorithm.Bcast,
-	status.Scatter: algorithm.Scatter, status.Scatterv: algorithm.Scatter,
-	status.Gather: algorithm.Gather, status.Gatherv: algorithm.Gather,
-	status.Allgather: algorithm.Allgather, status.Allgatherv: algorithm.Allgather, status.Iallgather: algorithm.Allgather,
-	status.Alltoall: algorithm.Alltoall, status.Alltoallv: algorithm.Alltoall, status.Ialltoall: algorithm.Alltoall,
-	status.Reduce:    algorithm.Reduce,
-	status.Allreduce: algorithm.Allreduce, status.Iallreduce: algorithm.Allreduce,
-	status.ReduceScatter: algorithm.ReduceScatter, status.IreduceScatter: algorithm.ReduceScatter,
-	status.Scan: algorithm.Scan, status.Exscan: algorithm.Scan,
+var algorithmsOf = [...]algotable.Collective{
+	status.Barrier: algotable.Barrier, status.Ibarrier: algotable.Barrier,
+	status.Bcast: algotable.Bcast, status.Ibcast: algotable.Bcast,
+	status.Scatter: algotable.Scatter, status.Scatterv: algotable.Scatter,
+	status.Gather: algotable.Gather, status.Gatherv: algotable.Gather,
+	status.Allgather: algotable.Allgather, status.Allgatherv: algotable.Allgather, status.Iallgather: algotable.Allgather,
+	status.Alltoall: algotable.Alltoall, status.Alltoallv: algotable.Alltoall, status.Ialltoall: algotable.Alltoall,
+	status.Reduce:    algotable.Reduce,
+	status.Allreduce: algotable.Allreduce, status.Iallreduce: algotable.Allreduce,
+	status.ReduceScatter: algotable.ReduceScatter, status.IreduceScatter: algotable.ReduceScatter,
+	status.Scan: algotable.Scan, status.Exscan: algotable.Scan,
 }
 
 // A plan is a collective whose arguments have been checked, and whose algorithm has been chosen. Plans are kept and

@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/gorun-hpc/gorun/collective/internal/algorithm"
 	"github.com/gorun-hpc/gorun/collective/internal/call"
 	"github.com/gorun-hpc/gorun/collective/internal/group"
+	"github.com/gorun-hpc/gorun/internal/algotable"
 	"github.com/gorun-hpc/gorun/internal/reduce"
 	"github.com/gorun-hpc/gorun/internal/status"
 )
@@ -46,7 +46,7 @@ func (c *Comm) divideRanks(s call.Signature, color, key int) (*group.Layout, err
 	own := entries[c.layout.Rank:][:1]
 	window := j.engine.Segment().ReserveWindow()
 	own[0] = splitEntry{c.layout.Rank, color, key, int(j.reserveContexts()), window}
-	if err := c.runInternal(s, algorithm.Allgather, reduce.Bytes(entries), reduce.Bytes(own)); err != nil {
+	if err := c.runInternal(s, algotable.Allgather, reduce.Bytes(entries), reduce.Bytes(own)); err != nil {
 		return nil, err
 	}
 	if color < 0 {

@@ -9,7 +9,6 @@ package group
 import (
 	"github.com/gorun-hpc/gorun/collective/internal/call"
 	"github.com/gorun-hpc/gorun/collective/internal/message"
-	"github.com/gorun-hpc/gorun/collective/internal/wait"
 	"github.com/gorun-hpc/gorun/internal/status"
 	"github.com/gorun-hpc/gorun/transport"
 )
@@ -109,8 +108,6 @@ func (g *Group) Abort(err error) error {
 	g.err = g.engine.Abort(err)
 	return g.err
 }
-
-func (g *Group) waiter() wait.Waiter { return g.engine.Waits.Waiter(g.slot.Waiting(g.Call())) }
 
 // recordWait keeps the longest wait for the profile. Waits are compared by their pauses, which needs no clock.
 func (g *Group) recordWait(peer, pauses int) {

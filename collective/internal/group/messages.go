@@ -77,31 +77,10 @@ func (ms *Messages) Wait() {
 // await waits for one request, and reports whether the group is still free of errors.
 func (ms *Messages) await(r *message.Request, m *message.Message) bool {
 	g := ms.group
-	switch {
-	case g.err != nil:
-	case g.siblings != nil:
-		g.err = ms.awaitCheckingSiblings(r, m)
-	default:
+	if g.err == nil {
 		about := g.slot.Waiting(g.Call())
-		g.err = g.engine.Wait(r, m, &about)
+		g.err = g.engine.Wait(r, m, &about, g.CheckSiblings)
 		g.recordWait(int(m.Awaited), int(m.Pauses))
 	}
 	return g.err == nil
-}
-
-// awaitCheckingSiblings is the engine's Wait, with a call of CheckSiblings before each sleep.
-func (ms *Messages) awaitCheckingSiblings(r *message.Request, m *message.Message) error {
-	g := ms.group
-	w := g.waiter()
-	defer w.End()
-	for {
-		done, awaited := g.engine.Poll(r, m, message.OwnPeer)
-		if done || w.WillSleep() && g.CheckSiblings() != nil {
-			return g.err
-		}
-		g.recordWait(awaited.Rank, w.Pauses()+1)
-		if err := w.PauseFor(awaited); err != nil {
-			return err
-		}
-	}
 }

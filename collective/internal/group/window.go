@@ -68,7 +68,7 @@ func (w *Window) Barrier() bool {
 // awaitRest is the slow part of Barrier. missing is the first rank that has not arrived.
 func (w *Window) awaitRest(label shm.Label, missing int) bool {
 	g := w.group
-	waiter := g.waiter()
+	waiter := g.engine.Waits.Waiter(g.slot.Waiting(g.Call()))
 	defer waiter.End()
 	for ; missing < w.locals; missing = w.shared.Await(label, missing, 0) {
 		peer := g.jobRanks[g.Local[missing]]

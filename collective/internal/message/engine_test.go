@@ -293,7 +293,7 @@ func TestNobodyTouchesTheBuffersOfAFailedEngine(t *testing.T) {
 func TestBrokenConnectionIsNamedByWhoeverMayNeedIt(t *testing.T) {
 	wait := func(from int) func(*Engine) error {
 		return func(e *Engine) error {
-			return e.Wait(e.Recv(from, tagged(0), nil), new(Message), &status.Waiting{Call: status.Call{Kind: status.Recv}})
+			return e.Wait(e.Recv(from, tagged(0), nil), new(Message), &status.Waiting{Call: status.Call{Kind: status.Recv}}, nil)
 		}
 	}
 	for name, test := range map[string]struct {

@@ -170,13 +170,20 @@ func (e *Engine) Done(r *Request, m *Message) bool {
 }
 
 // Wait returns once r has finished, and fills in m. r may not be used again. An error is the permanent one.
-func (e *Engine) Wait(r *Request, m *Message, about *status.Waiting) error {
+// beforeSleep, if not nil, is called whenever the wait may be about to sleep, and can end it with such an error.
+func (e *Engine) Wait(r *Request, m *Message, about *status.Waiting, beforeSleep func() error) error {
 	done, awaited := e.Poll(r, m, OwnPeer)
 	if done {
 		return nil
 	}
 	w, peer := e.Waits.Waiter(*about), awaited.Rank
 	for !done {
+		if w.WillSleep() && beforeSleep != nil {
+			if err := beforeSleep(); err != nil {
+				w.End()
+				return err
+			}
+		}
 		if err := w.PauseFor(awaited); err != nil {
 			return err
 		}

@@ -8,12 +8,13 @@ import (
 	"slices"
 
 	"github.com/gorun-hpc/gorun/collective/internal/algorithm"
+	"github.com/gorun-hpc/gorun/internal/algotable"
 )
 
 // Algorithms returns the name of every algorithm.
 func Algorithms() (names []string) {
 	for c := range checks {
-		names = append(names, algorithm.Names(algorithm.Collective(c))...)
+		names = append(names, algorithm.Names(algotable.Collective(c))...)
 	}
 	slices.Sort(names)
 	return slices.Compact(names)
@@ -26,14 +27,14 @@ func Room(m Memory, lengths []int) int { return 16*m.Size()*slices.Max(lengths) 
 // in every way that they may. It cuts those from space.
 func Run(m Memory, name string, lengths []int, space []int64) error {
 	for kind, check := range checks {
-		if name != "" && !slices.Contains(algorithm.Names(algorithm.Collective(kind)), name) {
+		if name != "" && !slices.Contains(algorithm.Names(algotable.Collective(kind)), name) {
 			continue
 		}
 		for i, n := range lengths {
 			for layout := range lastSharing[kind] + 1 {
 				t := trial{Memory: m, n: n, root: (i + 2*int(layout)) % m.Size(), layout: layout, pool: &pool{space: space}}
 				if err := errors.Join(check(t), t.pool.checkGuards()); err != nil {
-					return fmt.Errorf("%v of %d with sharing %d: %w", algorithm.Collective(kind), n, layout, err)
+					return fmt.Errorf("%v of %d with sharing %d: %w", algotable.Collective(kind), n, layout, err)
 				}
 			}
 		}
@@ -42,7 +43,7 @@ func Run(m Memory, name string, lengths []int, space []int64) error {
 }
 
 // Check checks some collectives once each, on blocks of n.
-func Check(m Memory, n int, collectives ...algorithm.Collective) error {
+func Check(m Memory, n int, collectives ...algotable.Collective) error {
 	space := make([]int64, Room(m, []int{n}))
 	for _, c := range collectives {
 		if err := checks[c](trial{Memory: m, n: n, pool: &pool{space: space}}); err != nil {

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/gorun-hpc/gorun/collective/internal/algorithm"
+	"github.com/gorun-hpc/gorun/internal/algotable"
 	"github.com/gorun-hpc/gorun/internal/status"
 )
 
@@ -186,14 +186,14 @@ func bothForms(check func(trial, bool) error) func(trial) error {
 }
 
 var checks = []func(trial) error{
-	algorithm.Barrier: checkBarrier, algorithm.Bcast: checkBcast, algorithm.Reduce: checkReduce, algorithm.Allreduce: checkAllreduce,
-	algorithm.ReduceScatter: checkReduceScatter, algorithm.Scan: checkScan,
-	algorithm.Gather: bothForms(checkGather), algorithm.Scatter: bothForms(checkScatter),
-	algorithm.Allgather: bothForms(checkAllgather), algorithm.Alltoall: bothForms(checkAlltoall),
+	algotable.Barrier: checkBarrier, algotable.Bcast: checkBcast, algotable.Reduce: checkReduce, algotable.Allreduce: checkAllreduce,
+	algotable.ReduceScatter: checkReduceScatter, algotable.Scan: checkScan,
+	algotable.Gather: bothForms(checkGather), algotable.Scatter: bothForms(checkScatter),
+	algotable.Allgather: bothForms(checkAllgather), algotable.Alltoall: bothForms(checkAlltoall),
 }
 
 // lastSharing leaves out the ways of sharing that make no difference to a collective.
 var lastSharing = []sharing{
-	algorithm.Reduce: inPlace, algorithm.Allreduce: inPlace, algorithm.Scan: inPlace, algorithm.Alltoall: inPlace,
-	algorithm.ReduceScatter: together, algorithm.Gather: together, algorithm.Scatter: together, algorithm.Allgather: together,
+	algotable.Reduce: inPlace, algotable.Allreduce: inPlace, algotable.Scan: inPlace, algotable.Alltoall: inPlace,
+	algotable.ReduceScatter: together, algotable.Gather: together, algotable.Scatter: together, algotable.Allgather: together,
 }
