@@ -13,34 +13,36 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"github.com/gorun-hpc/gorun/launcher/internal/errortext"
 	"github.com/gorun-hpc/gorun/launcher/internal/ncclstatus"
 	"github.com/gorun-hpc/gorun/launcher/internal/stack"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
 const (
-	// maxSource is how far into a Python file a line is looked for.
+	// maxSource is how many bytes of a Python file are searched for a line.
 	maxSource = 4 << 20
 	// maxSourceLine is how much of that line is sent.
 	maxSourceLine = 120
 )
 
-// activity tells the launcher whether a step's ranks write output.
+// activity records, for the launcher's stall detection, whether a step's ranks write output.
 type activity struct {
-	wrote   atomic.Bool  // since it last asked
-	sending atomic.Int32 // streams that may be waiting for a slow reader, which is not the ranks' silence
+	wrote   atomic.Bool  // since the launcher last asked
+	sending atomic.Int32 // how many streams may be blocked by a slow reader; their ranks do not count as silent
 }
 
 func (a *activity) take() wire.Activity {
 	return wire.Activity{Wrote: a.wrote.Swap(false) || a.sending.Load() > 0}
 }
 
-// addClues adds what helps to make sense of the stacks that have been read.
+// addClues adds to each rank's report what helps to interpret its stacks: its latest error, how often its main thread
+// has woken, and the text of the Python line that it is on.
 func (s *step) addClues(ctx context.Context, rows []wire.RankReport) {
 	lines := make([]chan string, len(rows))
 	for i, r := range s.ranks {
 		row := &rows[i]
-		row.Crash = r.stderr.Load().cause()
+		row.PeerError = errortext.ClassifyPeerError(r.stderr.Load().cause(), nil)
 		if len(row.Program.Threads) == 0 || row.Program.Threads[0].ID != row.Program.PID {
 			continue
 		}
@@ -61,7 +63,8 @@ func (s *step) addClues(ctx context.Context, rows []wire.RankReport) {
 	}
 }
 
-// sourceLine may hang with a file server, so a rank has only few such calls under way.
+// sourceLine returns the text of a frame's line, or "". Reading it can hang on a file server, so each rank may have only
+// a few such reads under way.
 func (r *rank) sourceLine(pid int, frame stack.Frame) string {
 	const mostReaders = 4
 	defer r.sourceReaders.Add(-1)
@@ -91,6 +94,7 @@ func (r *rank) sourceLine(pid int, frame stack.Frame) string {
 	return ""
 }
 
+// wakeups returns how often a process's main thread has gone to sleep, or 0 if that is unknown.
 func wakeups(pid int) uint64 {
 	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
 	_, rest, _ := bytes.Cut(status, []byte("\nvoluntary_ctxt_switches:"))

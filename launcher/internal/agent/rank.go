@@ -14,8 +14,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gorun-hpc/gorun/internal/bootstrap"
-	"github.com/gorun-hpc/gorun/launcher/internal/cure"
 	"github.com/gorun-hpc/gorun/launcher/internal/environ"
+	"github.com/gorun-hpc/gorun/launcher/internal/errortext"
 	"github.com/gorun-hpc/gorun/launcher/internal/proctree"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 	"github.com/gorun-hpc/gorun/launcher/internal/wireup"
@@ -68,9 +68,10 @@ func (r *rank) lingersClosed() bool { return r.pid.Load() != 0 && r.closedAt.Loa
 func (r *rank) lastWords() wire.ErrorOutput {
 	stderr, cause := r.stderr.Load().lastLines()
 	words := wire.ErrorOutput{Stderr: stderr[max(len(stderr)-quotedSize, 0):], Crash: cause}
+	words.PeerError = errortext.ClassifyPeerError(words.Crash, words.Stderr)
 	if env := r.env.Load(); env != nil {
 		stdout, _ := r.stdout.Load().lastLines()
-		words.Hint = cure.For(append(stdout, stderr...), env.Get)
+		words.Hint = errortext.Hint(append(stdout, stderr...), env.Get)
 	}
 	return words
 }

@@ -8,7 +8,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/gorun-hpc/gorun/launcher/internal/crash"
+	"github.com/gorun-hpc/gorun/launcher/internal/errortext"
 	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
@@ -43,7 +43,7 @@ type stream struct {
 	pending []byte
 	whole   int // bytes of pending that are whole lines
 	tail    []byte
-	crash   crash.Finder
+	crash   errortext.CrashFinder
 	timer   *time.Timer // set while an unfinished line is due to be sent
 
 	turnLimit *jobclock.Timer // set while the stream has the turn to finish a long line; mu guards it too

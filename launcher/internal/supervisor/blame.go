@@ -1,7 +1,6 @@
 package supervisor
 
 import (
-	"bytes"
 	"fmt"
 	"slices"
 	"syscall"
@@ -21,7 +20,7 @@ type failure struct {
 	own   bool // it is a signal or the like, which no host can have caused
 	// ofPeers says that Go ranks could not go on together, which one that called Close early may yet explain.
 	ofPeers    bool
-	complaint  complaint
+	complaint  wire.PeerError
 	unfinished bool          // the rank left without saying goodbye to its peers
 	closed     time.Duration // how long before it failed the rank called Close
 	victim     *member       // the rank that failed, or -1, if the blame has moved to one that held it up
@@ -58,7 +57,7 @@ func (s *step) exitFailure(exit wire.Exit) failure {
 	}
 	f := s.rankFailure(exit.Rank, cause, status, what)
 	f.where, f.ErrorOutput, f.closed = s.hostOf(exit.Rank), exit.ErrorOutput, exit.Closed
-	f.complaint, f.unfinished = complaintIn(exit.ErrorOutput), exit.Unfinished != ""
+	f.complaint, f.unfinished = exit.PeerError, exit.Unfinished != ""
 	return f
 }
 
@@ -119,7 +118,7 @@ func (t *attempt) firstFailure() failure {
 
 // lostMPIPeer knows Open MPI 5's words for a connection that the other end has dropped.
 func (f failure) lostMPIPeer() bool {
-	return bytes.Contains(f.Stderr, []byte("An error occurred in Socket closed"))
+	return f.PeerError == wire.MPIPeerDisconnected
 }
 
 func (f failure) endedBy(signals ...syscall.Signal) bool {

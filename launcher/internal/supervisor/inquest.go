@@ -3,7 +3,6 @@ package supervisor
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
@@ -14,38 +13,7 @@ import (
 // just timed out, and has yet to say so, would pass for one that was never waiting.
 const secondLook = time.Second
 
-// A complaint is what a failed rank's last words say of its peers.
-type complaint int
-
-const (
-	none     complaint = iota
-	lostPeer           // as follows when another rank times out, and may be heard of first
-	timedOut
-)
-
-// These are gloo's, NCCL's and the store's words in PyTorch, and those of JAX.
-var complaints = map[complaint][]string{
-	timedOut: {
-		"ms for recv operation", "ms for send operation", "collective operation timeout", "to pass monitoredBarrier",
-		"Timed out initializing process group", "Socket Timeout", "wait timeout after", "seconds waiting for clients",
-		"client socket has timed out", "Wait timeout",
-		"GetKeyValue() timed out", "Barrier timed out", "stopped sending heartbeats",
-	},
-	lostPeer: {"Connection closed by peer", "Application timeout caused pair closure", "]: Connection reset by peer"},
-}
-
-func complaintIn(words wire.ErrorOutput) complaint {
-	text := strings.Join(words.Crash, "\n")
-	if text == "" {
-		text = string(words.Stderr)
-	}
-	for _, c := range []complaint{timedOut, lostPeer} {
-		if slices.ContainsFunc(complaints[c], func(sign string) bool { return strings.Contains(text, sign) }) {
-			return c
-		}
-	}
-	return none
-}
+func gaveUp(e wire.PeerError) bool { return e == wire.PeerTimedOut || e == wire.PeerDisconnected }
 
 // An inquest keeps an attempt's ranks alive for a moment after one has given up on its peers, to see whom it waited for.
 type inquest struct {
@@ -55,7 +23,7 @@ type inquest struct {
 
 // holdInquest reports whether an inquest takes the failure, and will end the attempt.
 func (t *attempt) holdInquest(f failure) bool {
-	if f.complaint == none || t.stopped || !t.inquest.open && len(t.failures) > 0 {
+	if !gaveUp(f.complaint) || t.stopped || !t.inquest.open && len(t.failures) > 0 {
 		return false
 	}
 	t.failures = append(t.failures, f)
@@ -82,8 +50,8 @@ func (t *attempt) holdInquest(f failure) bool {
 }
 
 func (t *attempt) closeInquest(first, second event.Snapshot) {
-	timeOut := slices.ContainsFunc(t.failures, func(f failure) bool { return f.complaint == timedOut }) ||
-		slices.ContainsFunc(second.Ranks, func(r event.RankState) bool { return complaintIn(wire.ErrorOutput{Crash: r.Report.Crash}) == timedOut })
+	timeOut := slices.ContainsFunc(t.failures, func(f failure) bool { return f.complaint == wire.PeerTimedOut }) ||
+		slices.ContainsFunc(second.Ranks, func(r event.RankState) bool { return r.Report.PeerError == wire.PeerTimedOut })
 	if t.stopped || !timeOut {
 		return
 	}
@@ -95,7 +63,7 @@ func (t *attempt) closeInquest(first, second event.Snapshot) {
 
 // verdict moves the blame for a complaint to the rank that was waited for. The status stays that of the rank which failed.
 func (i inquest) verdict(t *attempt, f failure) failure {
-	if i.finding == nil || f.complaint == none {
+	if i.finding == nil || !gaveUp(f.complaint) {
 		return f
 	}
 	victim := f.Err

@@ -80,10 +80,10 @@ func (t *attempt) finishLook(id int) {
 		return
 	}
 	delete(t.looking.out, id)
-	gaveUp := map[member]bool{}
+	quit := map[member]bool{}
 	for _, f := range t.failures {
-		if f.complaint != none {
-			gaveUp[member{f.step, f.Rank}] = true
+		if gaveUp(f.complaint) {
+			quit[member{f.step, f.Rank}] = true
 		}
 	}
 	snapshot := event.Snapshot{NCCL: l.nccl}
@@ -101,7 +101,7 @@ func (t *attempt) finishLook(id int) {
 				HasGPU: len(rank.GPUs) > 0,
 				Report: report,
 				// A rank may have printed its complaint and not yet exited. In a job that goes on, it has got over it.
-				GaveUp: gaveUp[member{s, number}] || t.inquest.open && complaintIn(wire.ErrorOutput{Crash: report.Crash}) != none,
+				GaveUp: quit[member{s, number}] || t.inquest.open && gaveUp(report.PeerError),
 			})
 		}
 	}

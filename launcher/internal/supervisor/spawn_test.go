@@ -43,7 +43,7 @@ func TestAttemptEndsWithItsLastStep(t *testing.T) {
 }
 
 func TestCrashIsBlamedBeforeTheMPIErrorThatItCaused(t *testing.T) {
-	words := wire.ErrorOutput{Stderr: []byte("[node0:00000] *** An error occurred in Socket closed\n")}
+	words := wire.ErrorOutput{PeerError: wire.MPIPeerDisconnected}
 	for _, exit := range []wire.Exit{{Rank: 3, Status: syscall.WaitStatus(syscall.SIGKILL)}, {Rank: 3, Unfinished: "MPI_Finalize"}} {
 		s := withWorkers()
 		s.feed(Received{Step: 1, Message: wire.Abort{Status: 14, ErrorOutput: words}}, Received{Host: 1, Step: 2, Message: exit})

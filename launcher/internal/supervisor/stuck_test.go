@@ -21,7 +21,7 @@ func (w *world) stick(t *truth, stuck *process) {
 			w.after(wait+w.upTo(slowDeath), func() {
 				if p.alive && p != stuck && !m.stopped && !m.silent {
 					noticeExits(m)
-					p.words.Crash = []string{"RuntimeError: Timed out waiting 3000ms for recv operation to complete"}
+					p.words.PeerError = wire.PeerTimedOut
 					w.exit(m, p, exitStatus(1), 0)
 				}
 			})

@@ -91,10 +91,22 @@ type Exit struct {
 
 // ErrorOutput is what a rank's output says of its failure.
 type ErrorOutput struct {
-	Stderr []byte   // the end of it
-	Crash  []string // the lines of it that give the cause, such as a panic
-	Hint   string   // advice, if the output is a known sign of a wrong flag
+	Stderr    []byte   // the end of it
+	Crash     []string // the lines of it that give the cause, such as a panic
+	Hint      string   // advice, if the output is a known sign of a wrong flag
+	PeerError PeerError
 }
+
+// A PeerError is what a rank's error message says about the other ranks. The agent finds it with package errortext.
+type PeerError int
+
+// The kinds of PeerError.
+const (
+	NoPeerError         PeerError = iota
+	PeerTimedOut                  // PyTorch or JAX timed out waiting for another rank
+	PeerDisconnected              // PyTorch lost a connection, as also happens when the rank at its other end has timed out
+	MPIPeerDisconnected           // Open MPI lost a connection
+)
 
 // Failed reports whether the exit fails the job.
 func (e Exit) Failed() bool { return e.Status != 0 || e.Unfinished != "" }
@@ -172,9 +184,9 @@ type RankReport struct {
 	// Workers are some of its descendants, such as data loaders, with only their Python frames.
 	Workers []stack.Process
 	// These come with stacks.
-	Line    string   // the text of the main thread's innermost Python line
-	Wakeups uint64   // how often that thread has gone to sleep
-	Crash   []string // as in LastWords
+	Line      string    // the text of the main thread's innermost Python line
+	Wakeups   uint64    // how often that thread has gone to sleep
+	PeerError PeerError // what the latest error on its standard error says about the other ranks
 }
 
 // A GPULoad is how busy one of a rank's GPUs is. Percent is negative where unknown.

@@ -1,4 +1,4 @@
-package crash
+package errortext
 
 import (
 	"slices"
@@ -6,7 +6,7 @@ import (
 	"testing"
 )
 
-func TestCause(t *testing.T) {
+func TestCrashFinder(t *testing.T) {
 	noise := strings.Repeat("frame #1: c10::Error\n", 50)
 	traceback := "Traceback (most recent call last):\n  File \"t.py\", line 9, in <module>\n    main()\n  File \"t.py\", line 4, in main\n    x = y[3]\n        ~^^^\nIndexError: out of range\n"
 	exception := "  File \"t.py\", line 4, in main\n    x = y[3]\nIndexError: out of range"
@@ -29,7 +29,7 @@ func TestCause(t *testing.T) {
 		},
 	} {
 		for _, size := range []int{1, 7, len(c.stderr)} {
-			var f Finder
+			var f CrashFinder
 			for part := range slices.Chunk([]byte(c.stderr), size) {
 				f.Feed(part)
 			}

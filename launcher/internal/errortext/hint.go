@@ -1,5 +1,4 @@
-// Package cure knows other programs' failure messages that a flag of gorun's puts right.
-package cure
+package errortext
 
 import (
 	"regexp"
@@ -9,15 +8,17 @@ import (
 // Getenv returns a variable of the rank that failed, or "".
 type Getenv func(name string) string
 
-// A symptom is a message, when gorun's settings can have caused it, and what to do.
-type symptom struct {
-	messages []string // regular expressions for the output, whose white space is single spaces. Each starts with plain text, for speed
-	applies  func(Getenv) bool
-	cure     string // $1 is the message's first group
+// A hintRule describes an error that one of gorun's settings can cause, and the flag that avoids it.
+type hintRule struct {
+	// messages are regular expressions, matched against output in which all white space has become single spaces.
+	// Each starts with plain text, which makes the search fast.
+	messages []string
+	applies  func(Getenv) bool // whether the rank's environment can have caused the error
+	hint     string            // $1 stands for the message's first group
 }
 
-// symptoms are tried in order. Keep docs/troubleshooting.md in step.
-var symptoms = []symptom{
+// hintRules are tried in order. Keep docs/troubleshooting.md in step.
+var hintRules = []hintRule{
 	{ // Python's int(), as in vLLM
 		[]string{`invalid literal for int\(\) with base 10: 'GPU-`}, seesUUIDs,
 		"the program seems to read its GPUs' names as numbers; try --gpu-ids index",
@@ -32,7 +33,7 @@ var symptoms = []symptom{
 		"jax.distributed.initialize() wants to be told of the job; try --jax",
 	},
 	{ // CUDA and HIP; nccl-tests
-		[]string{`invalid device ordinal`, `CUDA_ERROR_INVALID_DEVICE\b`, `Invalid number of GPUs: \d+ requested`}, seesOnlyItsOwn,
+		[]string{`invalid device ordinal`, `CUDA_ERROR_INVALID_DEVICE\b`, `Invalid number of GPUs: \d+ requested`}, seesOnlyOwnGPUs,
 		"the program seems to choose a GPU by its local rank, but sees only its own; try --gpu-visibility node",
 	},
 	{ // nccl-tests with -g
@@ -40,7 +41,7 @@ var symptoms = []symptom{
 		"the program wants more GPUs than the rank has; try --gpus-per-rank $1",
 	},
 	{ // NCCL
-		[]string{`Duplicate GPU detected`}, seesOthers,
+		[]string{`Duplicate GPU detected`}, seesOtherGPUs,
 		"ranks that see each other's GPUs seem to have chosen the same one; select GORUN_DEVICE, or try --gpu-visibility own",
 	},
 	{ // a card in exclusive mode
@@ -48,22 +49,23 @@ var symptoms = []symptom{
 		"another process may have this GPU to itself; try --gpu-busy wait",
 	},
 	{ // GROMACS
-		[]string{`OMP_NUM_THREADS \(\d+\) and the number of threads requested on the command line \((\d+)\) have different values`}, func(Getenv) bool { return true },
+		[]string{`OMP_NUM_THREADS \(\d+\) and the number of threads requested on the command line \((\d+)\) have different values`},
+		func(Getenv) bool { return true },
 		"gorun sets OMP_NUM_THREADS to a rank's cores unless you do; try --unset OMP_NUM_THREADS, or -x OMP_NUM_THREADS=$1",
 	},
 }
 
-// For returns the advice for a rank whose output ended so, or "".
-func For(output []byte, env Getenv) string {
+// Hint returns advice for a rank that failed, given the end of its output, or "" if there is none.
+func Hint(output []byte, env Getenv) string {
 	text := strings.Join(strings.Fields(string(output)), " ") // some programs wrap their messages
-	for _, s := range symptoms {
-		if !s.applies(env) {
+	for _, rule := range hintRules {
+		if !rule.applies(env) {
 			continue
 		}
-		for _, pattern := range s.messages {
-			message := regexp.MustCompile(pattern) // here, so that only a failure pays for it
+		for _, pattern := range rule.messages {
+			message := regexp.MustCompile(pattern) // compiled here, so that a job that succeeds never pays for it
 			if match := message.FindStringSubmatchIndex(text); match != nil {
-				return string(message.ExpandString(nil, s.cure, text, match))
+				return string(message.ExpandString(nil, rule.hint, text, match))
 			}
 		}
 	}
@@ -74,20 +76,20 @@ func hasGPU(env Getenv) bool { return env("GORUN_DEVICE") != "" }
 
 func lacksTorch(env Getenv) bool { return env("TORCHELASTIC_RUN_ID") == "" }
 
-func visible(env Getenv) string {
+func visibleGPUs(env Getenv) string {
 	if list := env("ROCR_VISIBLE_DEVICES"); list != "" {
 		return list
 	}
 	return env("CUDA_VISIBLE_DEVICES")
 }
 
-func seesUUIDs(env Getenv) bool { return hasGPU(env) && strings.Contains(visible(env), "GPU-") }
+func seesUUIDs(env Getenv) bool { return hasGPU(env) && strings.Contains(visibleGPUs(env), "GPU-") }
 
-func seesOthers(env Getenv) bool {
-	return hasGPU(env) && strings.Count(visible(env), ",") > strings.Count(env("GORUN_GPUS"), ",")
+func seesOtherGPUs(env Getenv) bool {
+	return hasGPU(env) && strings.Count(visibleGPUs(env), ",") > strings.Count(env("GORUN_GPUS"), ",")
 }
 
-// seesOnlyItsOwn leaves out a host's first rank, whose local rank does select its GPU.
-func seesOnlyItsOwn(env Getenv) bool {
-	return hasGPU(env) && !seesOthers(env) && env("GORUN_LOCAL_RANK") != "0"
+// seesOnlyOwnGPUs is false for a host's first rank, because that rank's local rank does select its GPU.
+func seesOnlyOwnGPUs(env Getenv) bool {
+	return hasGPU(env) && !seesOtherGPUs(env) && env("GORUN_LOCAL_RANK") != "0"
 }

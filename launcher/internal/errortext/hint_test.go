@@ -1,11 +1,11 @@
-package cure
+package errortext
 
 import (
 	"strings"
 	"testing"
 )
 
-func TestFor(t *testing.T) {
+func TestHint(t *testing.T) {
 	const (
 		first  = "GORUN_LOCAL_RANK=0 GORUN_DEVICE=0 GORUN_GPUS=0 CUDA_VISIBLE_DEVICES=GPU-a"
 		second = "GORUN_LOCAL_RANK=1 GORUN_DEVICE=0 GORUN_GPUS=1 CUDA_VISIBLE_DEVICES=GPU-b"
@@ -41,7 +41,7 @@ func TestFor(t *testing.T) {
 		{"Fatal error:\nEnvironment variable OMP_NUM_THREADS (8) and the number of threads requested\non the command line (1) have different values.", "", "--unset OMP_NUM_THREADS, or -x OMP_NUM_THREADS=1"},
 		{"Segmentation fault", second, ""},
 	} {
-		got := For([]byte("before\n"+c.output+"\nafter\n"), func(name string) string {
+		got := Hint([]byte("before\n"+c.output+"\nafter\n"), func(name string) string {
 			_, rest, _ := strings.Cut(" "+c.env, " "+name+"=")
 			value, _, _ := strings.Cut(rest, " ")
 			return value

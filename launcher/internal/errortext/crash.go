@@ -1,0 +1,157 @@
+package errortext
+
+import (
+	"bytes"
+	"slices"
+	"strings"
+)
+
+const (
+	// maxLineWidth is how many bytes of a line are examined.
+	maxLineWidth = 400
+	// recentLines is how many lines may follow an error that is not fatal before the program is assumed to have recovered.
+	recentLines = 200
+)
+
+// A crashPattern matches the first line of a crash message.
+type crashPattern struct {
+	prefix, contains string
+	before, after    int  // how many lines before and after it are part of the message
+	fatal            bool // a program cannot continue after it
+	goStacks         bool // the stacks of goroutines follow it
+}
+
+var crashPatterns = []crashPattern{
+	{prefix: "panic: ", fatal: true, goStacks: true},
+	{prefix: "fatal error: ", fatal: true, goStacks: true},
+	{prefix: "SIGSEGV: ", fatal: true, goStacks: true},
+	{prefix: "SIGBUS: ", fatal: true, goStacks: true},
+	{prefix: "SIGILL: ", fatal: true, goStacks: true},
+	{prefix: "terminate called after throwing", after: 1, fatal: true},
+	{prefix: "terminate called without"},
+	{prefix: "libc++abi: terminating", fatal: true},
+	{contains: ": Assertion `", fatal: true}, // glibc's and CUDA's
+	{contains: ": Assertion '", fatal: true}, // libstdc++'s
+	{prefix: "Assertion failed"},
+	{prefix: "Fatal Python error: ", fatal: true},
+	{prefix: "Fortran runtime error: ", before: 1, fatal: true},
+	{prefix: "forrtl: severe", fatal: true},
+	{prefix: "thread '", contains: " panicked at ", after: 1},
+	{prefix: "==", contains: "==ERROR: ", fatal: true}, // the sanitizers'
+	{contains: "*** An error occurred in ", after: 3},
+	{contains: "Fatal error in ", after: 1},
+}
+
+// A CrashFinder reads one rank's standard error, and keeps the lines that say why it failed, however much output follows
+// them. The zero value is ready to use.
+type CrashFinder struct {
+	partial, previous []byte // the line being read, and the one before it
+	lines             int    // how many have been read
+
+	cause    []string
+	causeAt  int // the number of the line at which the cause was found
+	fatal    bool
+	wanted   int  // how many of the next lines belong to the cause
+	goStacks bool // the frame in which a Go program panicked is still to come
+
+	traceback   bool     // a Python traceback is being read
+	unraisable  bool     // Python ignored the exception of that traceback
+	innermostAt []string // the traceback's last frame so far
+}
+
+// Feed takes the next bytes of the stream.
+func (f *CrashFinder) Feed(data []byte) {
+	for len(data) > 0 {
+		line, rest, ended := bytes.Cut(data, []byte("\n"))
+		line = bytes.TrimSuffix(line, []byte("\r"))
+		if redrawn := bytes.LastIndexByte(line, '\r'); redrawn >= 0 {
+			f.partial, line = f.partial[:0], line[redrawn+1:]
+		}
+		f.partial = append(f.partial, line[:min(len(line), maxLineWidth-len(f.partial))]...)
+		if ended {
+			f.readLine(f.partial)
+			f.partial, f.previous = f.previous[:0], f.partial
+		}
+		data = rest
+	}
+}
+
+// Cause returns the lines that explain the latest failure, or nil.
+func (f *CrashFinder) Cause() []string {
+	if !f.fatal && f.lines-f.causeAt > recentLines {
+		return nil
+	}
+	return slices.Clone(f.cause)
+}
+
+func (f *CrashFinder) readLine(line []byte) {
+	f.lines++
+	text := trimRankPrefix(line)
+	switch {
+	case bytes.HasSuffix(text, []byte("Traceback (most recentLines call last):")):
+		f.traceback, f.innermostAt = true, nil
+		f.unraisable = bytes.Contains(f.previous, []byte("Exception ignored"))
+	case f.traceback:
+		f.readTraceback(line, text)
+	case f.wanted > 0:
+		f.wanted--
+		f.cause = append(f.cause, string(line))
+	case f.goStacks && isOwnGoFrame(f.previous, line):
+		f.goStacks = false
+		f.cause = append(f.cause, string(f.previous), string(line))
+	default:
+		f.matchPatterns(line, text)
+	}
+}
+
+func (f *CrashFinder) readTraceback(line, text []byte) {
+	switch {
+	case bytes.HasPrefix(text, []byte(`  File "`)):
+		f.innermostAt = []string{string(line)}
+	case len(text) == 0 || text[0] == ' ':
+		if len(f.innermostAt) == 1 {
+			f.innermostAt = append(f.innermostAt, string(line))
+		}
+	default:
+		f.traceback = false
+		if !f.unraisable {
+			f.setCause(append(f.innermostAt, string(line)), crashPattern{})
+		}
+	}
+}
+
+func (f *CrashFinder) matchPatterns(line, text []byte) {
+	for _, pattern := range crashPatterns {
+		if !bytes.HasPrefix(text, []byte(pattern.prefix)) || !bytes.Contains(text, []byte(pattern.contains)) {
+			continue
+		}
+		// An error while the program is already failing is an effect, and does not replace the cause.
+		if f.cause != nil && f.lines-f.causeAt <= recentLines && (f.fatal || !pattern.fatal) {
+			return
+		}
+		lastTwo := []string{string(f.previous), string(line)}
+		f.setCause(lastTwo[1-pattern.before:], pattern)
+		return
+	}
+}
+
+func (f *CrashFinder) setCause(lines []string, pattern crashPattern) {
+	f.cause, f.causeAt, f.fatal, f.wanted, f.goStacks = lines, f.lines, pattern.fatal, pattern.after, pattern.goStacks
+}
+
+// trimRankPrefix drops the "[rank3]: " that PyTorch puts before each line of a traceback.
+func trimRankPrefix(line []byte) []byte {
+	if _, rest, ok := bytes.Cut(line, []byte("]:")); ok && bytes.HasPrefix(line, []byte("[rank")) {
+		return bytes.TrimPrefix(rest, []byte(" "))
+	}
+	return line
+}
+
+// isOwnGoFrame reports whether two lines of a stack show a call in the program's own code, and not in the runtime.
+func isOwnGoFrame(function, place []byte) bool {
+	if !bytes.HasPrefix(place, []byte("\t")) || !bytes.Contains(place, []byte(".go:")) {
+		return false
+	}
+	name := string(function)
+	return !strings.HasPrefix(name, "runtime.") && !strings.HasPrefix(name, "internal/") && !strings.HasPrefix(name, "panic(")
+}
