@@ -67,10 +67,11 @@ func (s *session) openDialer() (err error) {
 		Connection: s.job.Connection,
 		Method:     s.job.Method,
 		Ports:      s.job.Ports,
-		Verbosef:   s.out.Verbosef,
-		Notice: func(note string) {
-			s.noticed.Store(true)
-			s.out.Notef("%s", note)
+		Events: func(e event.Event) {
+			if event.DisplayOf(e) == event.Always {
+				s.noticed.Store(true)
+			}
+			s.out.Emit(e)
 		},
 	}
 	s.dialer, err = userfile.Await(s.ctx, cmp.Or(s.job.SSHConfig, "a directory in PATH"), func() (*remote.Dialer, error) { return remote.NewDialer(options) })

@@ -13,6 +13,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/internal/profile"
 	"github.com/gorun-hpc/gorun/internal/userfile"
+	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 	"github.com/gorun-hpc/gorun/launcher/internal/pool"
 	"github.com/gorun-hpc/gorun/launcher/internal/timeline"
@@ -88,7 +89,7 @@ func (p *profiler) finish(s *session) error {
 		return s.fileFailure(wire.StatusFailed, "cannot write the profile to "+s.job.Profile, err)
 	}
 	if len(p.hosts) > 0 {
-		s.out.Print([]byte(timeline.Summary(hosts, s.job.Profile)))
+		s.out.Emit(event.ProfileWritten{File: s.job.Profile, Summary: timeline.Summarize(hosts)})
 	}
 	return nil
 }

@@ -8,13 +8,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gorun-hpc/gorun/internal/text"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
 // Preempted says that Slurm has asked the ranks to end.
 type Preempted struct{ Signal syscall.Signal }
 
-// Text implements Event.
 func (e Preempted) Text() string {
 	return note("Slurm sent the ranks %s; gorun waits for them to exit", unix.SignalName(e.Signal))
 }
@@ -25,7 +25,6 @@ type Leftovers struct {
 	Action       wire.LeftoverAction
 }
 
-// Text implements Event.
 func (e Leftovers) Text() string {
 	const remedy = " (Ctrl-C ends them now; --leftovers end would not wait)"
 	var action string
@@ -41,11 +40,11 @@ func (e Leftovers) Text() string {
 	case wire.LeaveLeftovers:
 		action = "gorun leaves these processes running (--leftovers end would end them)"
 	}
-	return note("the ranks left %s running on %s; %s", Hosts(e.Names), Hosts(e.Hosts), action)
+	return note("the ranks left %s running on %s; %s", text.List(e.Names), text.List(e.Hosts), action)
 }
 
-// fates gives a line to each way in which ranks took the request to end, unless the signal simply ended them all.
-func fates(all []wire.StoppedRank) string {
+// describeStopped gives a line to each way in which ranks took the request to end, unless the signal simply ended them all.
+func describeStopped(all []wire.StoppedRank) string {
 	if !slices.ContainsFunc(all, func(f wire.StoppedRank) bool {
 		return !f.Known || !f.Status.Signaled() || f.Status.Signal() != syscall.SIGTERM
 	}) {
@@ -54,20 +53,20 @@ func fates(all []wire.StoppedRank) string {
 	var ways []string
 	ranks := map[string][]int{}
 	for _, f := range slices.SortedFunc(slices.Values(all), func(a, b wire.StoppedRank) int { return cmp.Compare(a.Rank, b.Rank) }) {
-		way := describeFate(f)
+		way := describeStop(f)
 		if ranks[way] == nil {
 			ways = append(ways, way)
 		}
 		ranks[way] = append(ranks[way], f.Rank)
 	}
-	var text strings.Builder
+	var out strings.Builder
 	for _, way := range ways {
-		text.WriteString("\n    " + rankList(ranks[way]) + " " + way)
+		out.WriteString("\n    " + text.Numbered("rank", ranks[way]) + " " + way)
 	}
-	return text.String()
+	return out.String()
 }
 
-func describeFate(f wire.StoppedRank) string {
+func describeStop(f wire.StoppedRank) string {
 	switch {
 	case f.Killed:
 		return "had not exited, and got killed (--grace sets the wait)"

@@ -1,115 +1,81 @@
-// Package event holds what a job has to tell, as values. Text for people is one view of them, and JSON another.
+// Package event is the only way from the launcher to the user. Every message is a value of a type that is declared
+// here. Its Text method is the view for people, and [Entry] is the view in JSON, with the time, the kind and the fields.
+//
+// To add a message, declare a struct with a Text method in the file for its phase, add an example to the tests, and pass
+// the value to a [Sink]. Keep facts in fields, and the sentence in Text.
 package event
 
 import (
+	"encoding/json"
 	"fmt"
-	"syscall"
+	"reflect"
+	"strings"
 	"time"
-
-	"golang.org/x/sys/unix"
+	"unicode"
 )
 
-// An Event is something that happened to a job.
+// An Event is something that the user is told about.
 type Event interface {
-	// Text returns whole lines for the user.
+	// Text returns whole lines for the user, except for an event whose [Display] is [ProgressLine].
 	Text() string
 }
 
+// A Sink takes events from any goroutine, and does not block.
+type Sink func(Event)
+
+// Emit passes an event on. A nil Sink discards it.
+func (s Sink) Emit(e Event) {
+	if s != nil {
+		s(e)
+	}
+}
+
+// Kind returns the name by which programs know an event: that of its type, as in "hosts-left-out" for [HostsLeftOut].
+func Kind(e Event) string {
+	name := []rune(reflect.TypeOf(e).Name())
+	var kind strings.Builder
+	for i, r := range name {
+		beforeLowerCase := i+1 < len(name) && unicode.IsLower(name[i+1])
+		if i > 0 && unicode.IsUpper(r) && (unicode.IsLower(name[i-1]) || beforeLowerCase) {
+			kind.WriteByte('-')
+		}
+		kind.WriteRune(unicode.ToLower(r))
+	}
+	return kind.String()
+}
+
+// An Entry is an event with the time at which it happened.
+type Entry struct {
+	Time  time.Time
+	Event Event
+}
+
+// MarshalJSON returns an object with the members "time", "kind" and "fields".
+func (e Entry) MarshalJSON() ([]byte, error) {
+	return json.Marshal(map[string]any{"time": e.Time, "kind": Kind(e.Event), "fields": e.Event})
+}
+
+// A Display says when and how an event's text is shown.
+type Display int
+
+// The ways to show an event.
+const (
+	Always       Display = iota
+	IfVerbose            // only with --verbose
+	ProgressLine         // on a terminal's last line, until the next thing is written; empty text clears the line
+)
+
+// DisplayOf returns how an event is shown.
+func DisplayOf(e Event) Display {
+	switch e.(type) {
+	case RouteChosen, RouteFailed, StartedWithinStep, LoggedIn, CallbackExpected, AgentFound,
+		AddressesFound, RendezvousChosen, LogsMovedAside:
+		return IfVerbose
+	case StartProgress, StartProgressEnded:
+		return ProgressLine
+	}
+	return Always
+}
+
+// note formats one of gorun's own lines.
 func note(format string, args ...any) string { return fmt.Sprintf("gorun: "+format+"\n", args...) }
-
-// RDMAAdvice says why Go ranks are not using RDMA, and what to do about it.
-type RDMAAdvice struct{ Words string }
-
-// Text implements Event.
-func (e RDMAAdvice) Text() string { return note("%s", e.Words) }
-
-// RankSuspended says that somebody else has stopped a rank's process.
-type RankSuspended struct {
-	Rank   Rank
-	PID    int
-	Signal syscall.Signal
-}
-
-// Text implements Event.
-func (e RankSuspended) Text() string {
-	return note("%v was stopped by %s, and the job waits for it; `kill -CONT %d` there resumes it", e.Rank, unix.SignalName(e.Signal), e.PID)
-}
-
-// Stalled says that ranks have waited long, in a way that may yet end.
-type Stalled struct {
-	For   time.Duration
-	Waits string
-}
-
-// Text implements Event.
-func (e Stalled) Text() string {
-	return note("no progress for %v: %s (the job goes on; see `gorun status`)", e.For, e.Waits)
-}
-
-// DeadlockWhileEnding says that ranks which were asked to end have got into calls that cannot finish.
-type DeadlockWhileEnding struct{ Verdict string }
-
-// Text implements Event.
-func (e DeadlockWhileEnding) Text() string { return note("while the job was ending: %s", e.Verdict) }
-
-// SlowEnding says what an attempt that is over still waits for.
-type SlowEnding struct {
-	Failure *Failure // nil after success
-	Silent  []string // hosts that have not answered the request to stop
-	Busy    []string // hosts that still have processes
-	Grace   time.Duration
-}
-
-// Text implements Event.
-func (e SlowEnding) Text() string {
-	why := "all ranks have exited, but they left processes behind"
-	if e.Failure != nil {
-		why = e.Failure.Headline()
-	}
-	if len(e.Silent) > 0 {
-		why += "; no answer yet from " + Hosts(e.Silent)
-	}
-	return note("%s; processes on %s have up to %v to end (Ctrl-C kills them now)", why, Hosts(e.Busy), e.Grace)
-}
-
-// Abandoned names the hosts that gorun waits for no longer.
-type Abandoned struct{ Hosts []string }
-
-// Text implements Event.
-func (e Abandoned) Text() string {
-	return note("no answer from %s; the agent there ends its ranks when it finds gorun gone", Hosts(e.Hosts))
-}
-
-// Restarting says that an attempt has failed, and that another is to follow.
-type Restarting struct {
-	Failure     *Failure
-	Restart, Of int
-	Wait        time.Duration
-	CutOff      []string // lost hosts that may still run ranks
-}
-
-// Text implements Event.
-func (e Restarting) Text() string {
-	when := ""
-	if e.Wait > 0 {
-		when = " in " + e.Wait.Round(10*time.Millisecond).String()
-	}
-	if len(e.CutOff) > 0 {
-		when += ", when no old rank can be left on " + Hosts(e.CutOff)
-	}
-	return note("%v", e.Failure) + note("starting the job again (restart %d of %d)%s", e.Restart, e.Of, when)
-}
-
-// FailureTolerated tells of a failure that ends no other rank.
-type FailureTolerated struct{ Failure *Failure }
-
-// Text implements Event.
-func (e FailureTolerated) Text() string {
-	return note("%s (the other ranks go on)", e.Failure.Headline())
-}
-
-// Ending says why a job that went on after a failure ends after all. Its report will be of the first failure.
-type Ending struct{ Failure *Failure }
-
-// Text implements Event.
-func (e Ending) Text() string { return note("%v", e.Failure) }

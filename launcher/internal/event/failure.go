@@ -1,10 +1,12 @@
 package event
 
 import (
+	"encoding/json"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/gorun-hpc/gorun/internal/text"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
@@ -53,30 +55,36 @@ func (f *Failure) Headline() string {
 
 // Error describes the failure in full, and what followed in one line.
 func (f *Failure) Error() string {
-	text := f.Err.Error() + quoteLastWords(f.ErrorOutput)
+	out := f.Err.Error() + quoteErrorOutput(f.ErrorOutput)
 	if f.Hint != "" {
-		text += "\n  " + f.Hint
+		out += "\n  " + f.Hint
 	}
-	return text + f.aftermath()
+	return out + f.consequences()
 }
 
+// Unwrap returns the cause.
 func (f *Failure) Unwrap() error { return f.Err }
 
-func (f *Failure) aftermath() string {
+// MarshalJSON gives the report in place of the error value, which has no form in JSON.
+func (f *Failure) MarshalJSON() ([]byte, error) {
+	return json.Marshal(map[string]any{"Cause": f.Cause, "Status": f.Status, "Rank": f.Rank, "Host": f.Host, "Report": f.Error()})
+}
+
+func (f *Failure) consequences() string {
 	var followed []string
 	if len(f.AlsoFailed) > 0 {
-		followed = append(followed, rankList(f.AlsoFailed)+" failed too")
+		followed = append(followed, text.Numbered("rank", f.AlsoFailed)+" failed too")
 	}
 	if len(f.AlsoLost) > 0 {
-		followed = append(followed, "gorun lost "+Hosts(f.AlsoLost))
+		followed = append(followed, "gorun lost "+text.List(f.AlsoLost))
 	}
 	if f.StoppedCount > 0 {
-		followed = append(followed, "gorun ended "+Count(f.StoppedCount, "rank"))
+		followed = append(followed, "gorun ended "+text.Plural(f.StoppedCount, "rank"))
 	}
 	if len(followed) == 0 {
 		return ""
 	}
-	return "\n  then " + strings.Join(followed, ", and ") + fates(f.Stopped)
+	return "\n  then " + strings.Join(followed, ", and ") + describeStopped(f.Stopped)
 }
 
 // An Attempt is one run of the job's ranks, once it is over.
@@ -93,29 +101,29 @@ type Result struct {
 	Failure  *Failure // nil after success
 }
 
-// quoteLastWords leads with the cause of a crash, unless the last lines hold all of that.
-func quoteLastWords(words wire.ErrorOutput) string {
-	lines := slices.Collect(strings.Lines(strings.TrimSpace(string(words.Stderr))))
+// quoteErrorOutput leads with the cause of a crash, unless the last lines hold all of that.
+func quoteErrorOutput(stderr wire.ErrorOutput) string {
+	lines := slices.Collect(strings.Lines(strings.TrimSpace(string(stderr.Stderr))))
 	last := quote("its last lines on stderr:", lines[max(len(lines)-quotedLines, 0):])
-	if !slices.ContainsFunc(words.Crash, func(line string) bool { return !strings.Contains(last, shown(strings.TrimSpace(line))) }) {
+	if !slices.ContainsFunc(stderr.Crash, func(line string) bool { return !strings.Contains(last, printable(strings.TrimSpace(line))) }) {
 		return last
 	}
-	return quote("its error on stderr:", words.Crash) + last
+	return quote("its error on stderr:", stderr.Crash) + last
 }
 
 func quote(title string, lines []string) string {
 	if len(lines) == 0 {
 		return ""
 	}
-	var text strings.Builder
-	text.WriteString("\n  " + title)
+	var out strings.Builder
+	out.WriteString("\n  " + title)
 	for _, line := range lines {
-		text.WriteString("\n  | " + shown(line))
+		out.WriteString("\n  | " + printable(line))
 	}
-	return text.String()
+	return out.String()
 }
 
-func shown(line string) string {
+func printable(line string) string {
 	line = strings.TrimRight(line, "\r\n")
 	line = line[strings.LastIndexByte(line, '\r')+1:] // what a progress bar showed last
 	return strings.ToValidUTF8(line[:min(len(line), quotedWidth)], "?")

@@ -8,14 +8,15 @@ import (
 	"strings"
 	"text/tabwriter"
 
+	"github.com/gorun-hpc/gorun/internal/text"
 	"github.com/gorun-hpc/gorun/launcher/internal/stackmerge"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
 // Beside stacks, a job of more than maxRows ranks has rows only for the first few of those that hold it up.
 const (
-	maxRows     = 16
-	culpritRows = 3
+	maxRows       = 16
+	stragglerRows = 3
 )
 
 // A Snapshot is what the ranks were doing at one moment.
@@ -47,20 +48,19 @@ func (s Snapshot) Lead() string {
 	return strings.TrimSpace(s.Stacks.Sentence() + "\n" + s.Summary)
 }
 
-// Text implements Event.
 func (s Snapshot) Text() string {
-	var text strings.Builder
+	var out strings.Builder
 	if lead := s.Lead(); lead != "" {
-		text.WriteString(lead + "\n")
+		out.WriteString(lead + "\n")
 	}
-	text.WriteString(table(s.rows()))
+	out.WriteString(table(s.rows()))
 	if s.Stacks != nil {
-		text.WriteString(s.Stacks.Text())
+		out.WriteString(s.Stacks.Text())
 	}
 	if len(s.NCCL.Lines) > 0 {
-		text.WriteString("\nNCCL on " + s.NCCL.Host + " says:\n  | " + strings.Join(s.NCCL.Lines, "\n  | ") + "\n")
+		out.WriteString("\nNCCL on " + s.NCCL.Host + " says:\n  | " + strings.Join(s.NCCL.Lines, "\n  | ") + "\n")
 	}
-	return text.String()
+	return out.String()
 }
 
 func (s Snapshot) rows() []RankState {
@@ -68,7 +68,7 @@ func (s Snapshot) rows() []RankState {
 		return s.Ranks
 	}
 	behind := s.Stacks.Behind()
-	behind = behind[:min(len(behind), culpritRows)]
+	behind = behind[:min(len(behind), stragglerRows)]
 	return slices.DeleteFunc(slices.Clone(s.Ranks), func(r RankState) bool { return !slices.Contains(behind, r.Rank.Number) })
 }
 
@@ -76,20 +76,20 @@ func table(rows []RankState) string {
 	if len(rows) == 0 {
 		return ""
 	}
-	var text strings.Builder
-	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	var out strings.Builder
+	table := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "RANK\tHOST\tPID\tSTATE\tMEMORY\tGPU\tLIBRARY")
 	for _, r := range rows {
 		report := r.Report
 		pid, memory := "-", "-"
 		if report.PID != 0 {
-			pid, memory = strconv.Itoa(report.PID), Bytes(report.Memory)
+			pid, memory = strconv.Itoa(report.PID), text.Size(report.Memory)
 		}
 		fmt.Fprintf(table, "%d\t%v\t%s\t%s\t%s\t%s\t%s\n", r.Rank.Number, r.Rank.Host, pid, r.state(),
 			memory, r.gpuUse(), cmp.Or(r.Library, "-"))
 	}
 	_ = table.Flush()
-	return text.String()
+	return out.String()
 }
 
 func (r RankState) state() string { return cmp.Or(r.Report.State, "no answer from host") }
@@ -104,7 +104,7 @@ func (r RankState) gpuUse() string {
 			if loads[i].Percent >= 0 {
 				use += fmt.Sprintf("%d%% busy, ", loads[i].Percent)
 			}
-			use += Bytes(loads[i].MemoryUsed) + " of " + Bytes(loads[i].MemoryTotal)
+			use += text.Size(loads[i].MemoryUsed) + " of " + text.Size(loads[i].MemoryTotal)
 		}
 		uses = append(uses, use)
 	}

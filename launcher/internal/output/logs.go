@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/gorun-hpc/gorun/internal/userfile"
+	"github.com/gorun-hpc/gorun/launcher/internal/event"
 )
 
 // The names in a log directory, besides those of ranks and attempts.
@@ -48,9 +49,11 @@ func (m *Mux) OpenLogs(dir string) error {
 	_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit)
 	d := &logDir{
 		mostOpen: int(min(limit.Cur/16+1, maxOpenFiles)),
-		warn:     func(cause error) { m.Notef("the logs in --output-dir will have gaps, but the ranks go on: %v", cause) },
-		lines:    map[string]*lineState{},
-		open:     map[string]*os.File{},
+		warn: func(cause error) {
+			m.Emit(event.WriteFailed{Destination: "the logs in --output-dir", Cause: cause.Error()})
+		},
+		lines: map[string]*lineState{},
+		open:  map[string]*os.File{},
 	}
 	aside, err := d.claim(dir)
 	if err == nil {
@@ -63,10 +66,10 @@ func (m *Mux) OpenLogs(dir string) error {
 	m.stdout.discards, m.stderr.discards = discards(m.options.Stdout), discards(m.options.Stderr)
 	m.logs.Store(&attemptLogs{dir: d, folders: []string{"."}})
 	if d.path != dir {
-		m.Notef("another job is writing to %s, so this job's logs are in %s", dir, d.path)
+		m.Emit(event.LogsRedirected{Wanted: dir, Used: d.path})
 	}
 	if aside != "" {
-		m.Verbosef("the logs of an earlier job are in %s", aside)
+		m.Emit(event.LogsMovedAside{Dir: aside})
 	}
 	return nil
 }

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/gorun-hpc/gorun/internal/blocking"
+	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/option"
 )
 
@@ -84,6 +85,16 @@ func (m *Mux) Write(rank int, stderr bool, data []byte, done func()) {
 	to.add(piece{source: source{rank, stderr}, data: data, done: done, logs: m.logs.Load(), unseen: hidden})
 }
 
+// Emit shows an event on standard error, as its [event.Display] says.
+func (m *Mux) Emit(e event.Event) {
+	switch display := event.DisplayOf(e); {
+	case display == event.ProgressLine:
+		m.Progress(e.Text())
+	case display == event.Always || m.options.Verbose:
+		m.Print([]byte(e.Text()))
+	}
+}
+
 // Print shows whole lines of the launcher's own.
 func (m *Mux) Print(text []byte) {
 	m.err.add(piece{source: launcherSource, data: text, logs: m.logs.Load()})
@@ -154,7 +165,7 @@ func (m *Mux) write(s *stream, data []byte) {
 	first := s.gap.record(len(data), written, err)
 	s.mu.Unlock()
 	if first {
-		m.Notef("%s will have gaps, but the ranks go on: %v", s.name, err)
+		m.Emit(event.WriteFailed{Destination: s.name, Cause: err.Error()})
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/option"
 )
 
@@ -22,7 +23,7 @@ func TestLinesFromDifferentSourcesNeverJoin(t *testing.T) {
 		m.Write(0, false, []byte(" three"), nil)
 		m.Write(0, true, []byte("error"), nil)
 		m.Write(1, false, []byte("four"), nil)
-		m.Notef("note")
+		m.Emit(event.PlannerNote{Note: "note"})
 		m.Write(1, false, []byte("five"), nil)
 		<-m.Close(false)
 		if text.String() != want {

@@ -1,24 +1,21 @@
 package remote
 
 import (
-	"fmt"
-	"slices"
-	"strings"
 	"sync"
 	"time"
 
+	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 )
 
 const (
 	firstNotice  = 2 * time.Second // with no host arriving
 	noticePeriod = 10 * time.Second
-	namesShown   = 8
 )
 
 // awaited tracks the hosts that have not been reached, and names them when the launch stalls.
 type awaited struct {
-	notice func(string)
+	events event.Sink
 	limit  time.Duration
 
 	mu      sync.Mutex
@@ -70,16 +67,10 @@ func (a *awaited) lastArrival() time.Time {
 }
 
 func (a *awaited) report() {
-	if line := a.summary(); line != "" {
-		a.notice(line)
-	}
-}
-
-func (a *awaited) summary() string {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.timer == nil {
-		return ""
+		return
 	}
 	a.timer.Reset(noticePeriod)
 	byCause := map[string][]string{}
@@ -90,15 +81,5 @@ func (a *awaited) summary() string {
 		}
 		byCause[cause] = append(byCause[cause], w.name)
 	}
-	var groups []string
-	for cause, names := range byCause {
-		slices.Sort(names)
-		list := strings.Join(names[:min(len(names), namesShown)], ", ")
-		if len(names) > namesShown {
-			list += fmt.Sprintf(" and %d more", len(names)-namesShown)
-		}
-		groups = append(groups, fmt.Sprintf("%s (%s)", list, cause))
-	}
-	slices.Sort(groups)
-	return fmt.Sprintf("waiting up to %v for %s", a.limit, strings.Join(groups, "; "))
+	a.events.Emit(event.LoginsPending{Timeout: a.limit, ByCause: byCause})
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/gorun-hpc/gorun/hostfile"
+	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/internal/remote/sshclient"
 	"github.com/gorun-hpc/gorun/launcher/internal/remote/sshconfig"
 	"github.com/gorun-hpc/gorun/launcher/option"
@@ -16,7 +17,7 @@ import (
 // dialOutsideSlurm chooses the way to a host that srun is not to reach.
 func (d *Dialer) dialOutsideSlurm(ctx context.Context, host hostfile.Host) (*Conn, error) {
 	if d.opts.Method == option.MethodLocal {
-		d.verbosef("%s: on this machine, as --launcher says", host)
+		d.reportRoute(host.String(), "on this machine", "--launcher says")
 		return d.startLocal(ctx)
 	}
 	if d.isPlainlyLocal(host) {
@@ -39,7 +40,7 @@ func (d *Dialer) dialNative(ctx context.Context, host hostfile.Host, n *native) 
 	case shortName(name) == shortName(d.hostname):
 		return d.dialSelf(ctx, host)
 	}
-	d.verbosef("%s: by %s, as --launcher says", host, n.program)
+	d.reportRoute(host.String(), "by "+n.program, "--launcher says")
 	return d.dialShell(ctx, host, n.shell(name))
 }
 
@@ -88,7 +89,7 @@ func (d *Dialer) forbidsSSH() bool { return d.opts.NoSSHFallback && d.opts.Metho
 // dialInJob chooses between SSH and the scheduler's program, and tries the other if that fails.
 func (d *Dialer) dialInJob(ctx context.Context, host hostfile.Host, t *sshconfig.Target, n *native) (*Conn, error) {
 	start := func(why string) (*Conn, error) {
-		d.verbosef("%s: by %s, as %s", host, n.program, why)
+		d.reportRoute(host.String(), "by "+n.program, why)
 		return d.dialShell(ctx, host, n.shell(n.nameOf(host)))
 	}
 	why := ""
@@ -125,20 +126,20 @@ func (d *Dialer) fallBackOnSSH(ctx context.Context, host hostfile.Host, t *sshco
 	if d.forbidsSSH() {
 		return nil, bothFailed(earlier, errNoFallback)
 	}
-	d.verbosef("%s: %v", host, earlier)
+	d.opts.Events.Emit(event.RouteFailed{Host: host.String(), Cause: earlier.Error()})
 	conn, err := d.dialSSH(ctx, host, t, false)
 	if !isSettled(ctx, err) {
 		return nil, bothFailed(earlier, err)
 	}
 	if err == nil && warning != "" {
-		d.fellBack.Do(func() { d.awaited.notice(warning + "; --verbose says why") })
+		d.fellBack.Do(func() { d.opts.Events.Emit(event.FallbackUsed{Reason: warning}) })
 	}
 	return conn, err
 }
 
 // dialCommand starts an agent with a program that somebody named in place of ssh.
 func (d *Dialer) dialCommand(ctx context.Context, host hostfile.Host, t *sshconfig.Target, command []string, why string) (*Conn, error) {
-	d.verbosef("%s: by %s, as %s", host, strings.Join(command, " "), why)
+	d.reportRoute(host.String(), "by "+strings.Join(command, " "), why)
 	if filepath.Base(command[0]) == "ssh" {
 		return d.follow(ctx, host.String(), d.openSSH(command, host, t))
 	}
@@ -149,7 +150,7 @@ func (d *Dialer) dialCommand(ctx context.Context, host hostfile.Host, t *sshconf
 }
 
 func (d *Dialer) dialSelf(ctx context.Context, host hostfile.Host) (*Conn, error) {
-	d.verbosef("%s: directly, as it is this machine", host)
+	d.reportRoute(host.String(), "directly", "it is this machine")
 	return d.startLocal(ctx)
 }
 

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/gorun-hpc/gorun/hostfile"
+	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/internal/remote/sshconfig"
 	"github.com/gorun-hpc/gorun/launcher/option"
 )
@@ -59,12 +60,12 @@ func (d *Dialer) dialWithGrant(ctx context.Context, host hostfile.Host, t *sshco
 		if isSettled(ctx, err) {
 			return conn, err
 		}
-		d.verbosef("%s: %v", host, err)
+		d.opts.Events.Emit(event.RouteFailed{Host: host.String(), Cause: err.Error()})
 	}
 	if n.path == "" {
 		return nil, fmt.Errorf("%s is not on PATH, and %w", n.program, ErrGrantLost)
 	}
-	d.verbosef("%s: by %s, as only the scheduler knows the job's GPUs there", host, n.program)
+	d.reportRoute(host.String(), "by "+n.program, "only the scheduler knows the job's GPUs there")
 	conn, err := d.dialShell(ctx, host, n.shell(n.nameOf(host)))
 	if isSettled(ctx, err) {
 		return conn, err

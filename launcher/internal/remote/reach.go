@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 	"github.com/gorun-hpc/gorun/launcher/internal/remote/dialback"
 	"github.com/gorun-hpc/gorun/launcher/internal/remote/sshclient"
@@ -56,7 +57,7 @@ func (d *Dialer) follow(ctx context.Context, name string, r route) (*Conn, error
 			conn, err = d.awaitCall(ctx, r.callBack, conn.key, conn)
 		}
 		if err == nil {
-			d.verbosef("%s: the agent is %s", name, origin)
+			d.opts.Events.Emit(event.AgentFound{Host: name, Origin: origin})
 			return conn, nil
 		}
 		if again == nil || again.fresh && a.fresh || starts == maxStarts {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/hostfile"
 	"github.com/gorun-hpc/gorun/internal/ports"
+	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/internal/remote/slurm"
 	"github.com/gorun-hpc/gorun/launcher/internal/remote/sshclient"
 	"github.com/gorun-hpc/gorun/launcher/internal/remote/sshconfig"
@@ -26,12 +27,9 @@ import (
 type Options struct {
 	option.Connection
 	Method option.Method
-	Self   string       // the agent to run or send otherwise; by default, this program
-	Ports  ports.Range  // where agents may call back
-	Notice func(string) // takes a line for the user; calls never overlap
-
-	// Verbosef takes a line on how a host is reached, from any goroutine.
-	Verbosef func(format string, args ...any)
+	Self   string      // the agent to run or send otherwise; by default, this program
+	Ports  ports.Range // where agents may call back
+	Events event.Sink  // is told how each host is reached, and which ones are late; it may be nil
 }
 
 const defaultConnectTimeout = 30 * time.Second
@@ -89,19 +87,11 @@ func NewDialer(opts Options) (*Dialer, error) {
 		opts.Agent = agent
 	}
 
-	var noticing sync.Mutex
-	notice := func(line string) {
-		noticing.Lock()
-		defer noticing.Unlock()
-		if opts.Notice != nil {
-			opts.Notice(line)
-		}
-	}
 	d := &Dialer{
 		opts:         opts,
 		useSlurm:     opts.Method == option.MethodSlurm || opts.Method == option.MethodAuto && len(opts.SSHCommand) == 0 && slurm.Available(),
 		client:       sshclient.New(),
-		awaited:      &awaited{notice: notice, limit: opts.ConnectTimeout, waits: map[*wait]bool{}},
+		awaited:      &awaited{events: opts.Events, limit: opts.ConnectTimeout, waits: map[*wait]bool{}},
 		transfers:    make(chan struct{}, maxTransfers),
 		config:       sync.OnceValues(func() (*sshconfig.Config, error) { return sshconfig.Load(opts.SSHConfig) }),
 		native:       sync.OnceValues(func() (*native, error) { return findNative(opts.Method) }),
@@ -160,10 +150,9 @@ func (d *Dialer) Dial(ctx context.Context, host hostfile.Host) (*Conn, error) {
 	return d.dialOutsideSlurm(ctx, host)
 }
 
-func (d *Dialer) verbosef(format string, args ...any) {
-	if d.opts.Verbosef != nil {
-		d.opts.Verbosef(format, args...)
-	}
+// reportRoute tells the user, under --verbose, how a host is reached and why.
+func (d *Dialer) reportRoute(host, route, reason string) {
+	d.opts.Events.Emit(event.RouteChosen{Host: host, Route: route, Reason: reason})
 }
 
 // await returns what get, which remembers its result, returns, unless ctx ends first.

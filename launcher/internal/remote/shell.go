@@ -15,6 +15,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/hostfile"
 	"github.com/gorun-hpc/gorun/launcher/internal/environ"
+	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 	"github.com/gorun-hpc/gorun/launcher/internal/remote/dialback"
 	"github.com/gorun-hpc/gorun/launcher/internal/remote/sshclient"
@@ -96,7 +97,7 @@ func (d *Dialer) dialShell(ctx context.Context, host hostfile.Host, s remoteShel
 	if err != nil {
 		return nil, err
 	}
-	d.verbosef("%s: the agent is to call back on port %d, as %s passes no stdin", host, listener.Port(), s.name())
+	d.opts.Events.Emit(event.CallbackExpected{Host: host.String(), Program: s.name(), Port: int(listener.Port())})
 	if !s.mute && d.passesStdout(ctx, s) {
 		conn, err = d.inviteByArgument(ctx, s, listener)
 	} else {

@@ -7,11 +7,11 @@ import (
 	"fmt"
 	"os/exec"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/gorun-hpc/gorun/hostfile"
+	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 	"github.com/gorun-hpc/gorun/launcher/internal/remote/slurm"
 	"github.com/gorun-hpc/gorun/launcher/option"
@@ -54,7 +54,7 @@ func (d *Dialer) slurmJob() (*slurm.Job, error) {
 		}
 		var warning string
 		if a.prelude, warning = a.job.Prelude(); warning != "" {
-			d.awaited.notice(warning)
+			d.opts.Events.Emit(event.AllocationUncertain{Reason: warning})
 		}
 	})
 	return a.job, a.err
@@ -93,10 +93,10 @@ func (d *Dialer) dialSlurm(ctx context.Context, host hostfile.Host) (conn *Conn,
 		}
 		return nil, false, nil
 	case job.Inside(node):
-		d.verbosef("%s: as a child of gorun, within what its job step has there", host)
+		d.opts.Events.Emit(event.StartedWithinStep{Host: host.String()})
 		conn, err = d.follow(ctx, host.Name, d.withinStep())
 	default: // even this machine is left to srun, so that its ranks get the signals that Slurm sends to steps
-		d.verbosef("%s: by srun, as it is a node of Slurm job %s", host, job.ID)
+		d.reportRoute(host.String(), "by srun", "it is a node of Slurm job "+job.ID)
 		conn, err = d.dialNode(ctx, job, node)
 	}
 	if err == nil {
@@ -123,12 +123,8 @@ func (d *Dialer) warnOfOutsiders(job *slurm.Job, host hostfile.Host) {
 			a.warned[h], names = true, append(names, h.String())
 		}
 	}
-	if len(names) > namesShown {
-		names = append(names[:namesShown], fmt.Sprintf("and %d more", len(names)-namesShown))
-	}
 	if len(names) > 0 {
-		d.awaited.notice(fmt.Sprintf("%s: reached outside Slurm job %s, so ranks there may take GPUs and CPUs that are not the job's; --launcher slurm keeps to the job",
-			strings.Join(names, ", "), job.ID))
+		d.opts.Events.Emit(event.OutsideAllocation{Hosts: names, Job: job.ID})
 	}
 }
 
@@ -172,9 +168,9 @@ func (d *Dialer) dialNode(ctx context.Context, job *slurm.Job, node *slurm.Node)
 	conn, err := start()
 	switch {
 	case shared && (errors.Is(err, errSrun) || errors.Is(err, ErrAgent) && shell.Stalled()):
-		d.verbosef("%s: in a job step of its own, as the common one failed: %v", node.Name, err)
+		d.reportRoute(node.Name, "in a job step of its own", "the common one failed: "+err.Error())
 	case shared && err == nil && shell.LacksGPUs():
-		d.verbosef("%s: in a job step of its own, as the common one lacks some of the job's GPUs there", node.Name)
+		d.reportRoute(node.Name, "in a job step of its own", "the common one lacks some of the job's GPUs there")
 		_ = conn.Close()
 	default:
 		return conn, err

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/gorun-hpc/gorun/hostfile"
+	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 	"github.com/gorun-hpc/gorun/launcher/internal/remote/sshclient"
 	"github.com/gorun-hpc/gorun/launcher/internal/remote/sshconfig"
@@ -22,7 +23,7 @@ func (d *Dialer) dialSSH(ctx context.Context, host hostfile.Host, t *sshconfig.T
 		return d.follow(ctx, host.String(), r)
 	}
 	useOpenSSH := func(why string) (*Conn, error) {
-		d.verbosef("%s: by OpenSSH, as %s", host, why)
+		d.reportRoute(host.String(), "by OpenSSH", why)
 		return follow(d.openSSH([]string{"ssh"}, host, t))
 	}
 	if d.opts.Method == option.MethodOpenSSH {
@@ -105,7 +106,7 @@ func (d *Dialer) builtIn(host hostfile.Host, t *sshconfig.Target) route {
 		if err != nil {
 			return nil, fmt.Errorf("%w%s", err, quoted(stderr.String()))
 		}
-		d.verbosef("%s: by the built-in SSH client, logged in as %s", host, session)
+		d.opts.Events.Emit(event.LoggedIn{Host: host.String(), Login: session.String()})
 		return newConn(session, stderr), nil
 	}}
 }

@@ -18,6 +18,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/internal/rig/testenv"
 	"github.com/gorun-hpc/gorun/internal/rig/testssh"
+	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/option"
 )
 
@@ -207,7 +208,12 @@ func TestSilentHostIsNamedAndGivenUp(t *testing.T) {
 	wantFailure(t, newDialer(t, Options{Method: option.MethodSSH, Connection: option.Connection{SSHConfig: config, ConnectTimeout: 200 * time.Millisecond}}), "unreachable for 200ms", "--connect-timeout")
 
 	notices := make(chan string, 100)
-	d := newDialer(t, Options{Method: option.MethodSSH, Notice: func(line string) { notices <- line }, Connection: option.Connection{SSHConfig: config}})
+	notice := func(e event.Event) {
+		if event.DisplayOf(e) == event.Always {
+			notices <- e.Text()
+		}
+	}
+	d := newDialer(t, Options{Method: option.MethodSSH, Events: notice, Connection: option.Connection{SSHConfig: config}})
 	go func() { _, _ = echo(t, d, "n1") }()
 	if got := <-notices; !strings.Contains(got, "waiting up to 2m0s for n1") {
 		t.Errorf("the notice is %q", got)
@@ -267,7 +273,7 @@ func TestGSSAPISitesGetNoFailedLogin(t *testing.T) {
 		t.Setenv("KRB5CCNAME", ticket)
 		server.Configure(t, "GSSAPIAuthentication yes\n"+config)
 		before, said := server.Connections.Load(), ""
-		wantFailure(t, newDialer(t, Options{Verbosef: func(format string, args ...any) { said += fmt.Sprintf(format, args...) }, Connection: option.Connection{SSHConfig: server.Config}}), "denied")
+		wantFailure(t, newDialer(t, Options{Events: func(e event.Event) { said += e.Text() }, Connection: option.Connection{SSHConfig: server.Config}}), "denied")
 		if n := server.Connections.Load() - before; n != 1 || !strings.Contains(said, "by OpenSSH, as it may log in to n1 by GSSAPI") {
 			t.Errorf("%q: %d connections, and %q; want only OpenSSH's", config, n, said)
 		}

@@ -3,7 +3,6 @@ package timeline
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"text/tabwriter"
@@ -19,24 +18,35 @@ const (
 	partOfRun, partOfCalls = 20, 5
 )
 
+// A Summary says where the ranks' time went.
+type Summary struct {
+	Size             int       // of the job
+	Ranks            []rankRow // those that recorded calls, with the least time in calls first
+	Calls            []callRow // with the most time first
+	ClockUncertainty time.Duration
+}
+
 type rankRow struct {
 	profile.Rank
-	host    string
-	awaited time.Duration // how long all other ranks together have waited for it
+	Host    string
+	Awaited time.Duration // how long all other ranks together have waited for it
 }
 
 func (r rankRow) runTime() time.Duration { return max(r.Ended-r.Began, 1) }
 
-// Summary returns lines of text that say where the ranks' time went. file is the path of the trace.
-func Summary(hosts []Host, file string) string {
-	var rows []rankRow
-	var calls, kept uint64
-	var uncertainty time.Duration
-	size, totals, awaited := 0, map[profile.CallType]profile.Total{}, map[int]time.Duration{}
+type callRow struct {
+	Call string
+	profile.Total
+}
+
+// Summarize adds up what the hosts have recorded.
+func Summarize(hosts []Host) Summary {
+	var s Summary
+	totals, awaited := map[profile.CallType]profile.Total{}, map[int]time.Duration{}
 	for _, h := range hosts {
-		size, uncertainty = max(size, h.Size), max(uncertainty, h.Clock.Last.Uncertainty())
+		s.Size, s.ClockUncertainty = max(s.Size, h.Size), max(s.ClockUncertainty, h.Clock.Last.Uncertainty())
 		for _, r := range h.Ranks {
-			rows, calls, kept = append(rows, rankRow{Rank: r, host: h.Name}), calls+r.Calls, kept+uint64(r.KeptCalls)
+			s.Ranks = append(s.Ranks, rankRow{Rank: r, Host: h.Name})
 		}
 		for callType, total := range h.Totals {
 			totals[callType] = totals[callType].Plus(total)
@@ -45,26 +55,34 @@ func Summary(hosts []Host, file string) string {
 			awaited[rank] += waited
 		}
 	}
-	if len(rows) == 0 {
-		return "gorun: profile: " + file + " has no calls; only Go programs built with this version of package collective record them\n"
+	for i := range s.Ranks {
+		s.Ranks[i].Awaited = awaited[s.Ranks[i].Rank.Rank]
 	}
-	for i := range rows {
-		rows[i].awaited = awaited[rows[i].Rank.Rank]
+	for callType, total := range totals {
+		s.Calls = append(s.Calls, callRow{callType.String(), total})
 	}
-	slices.SortStableFunc(rows, func(a, b rankRow) int { return cmp.Compare(a.TimeInCalls, b.TimeInCalls) })
+	slices.SortStableFunc(s.Ranks, func(a, b rankRow) int { return cmp.Compare(a.TimeInCalls, b.TimeInCalls) })
+	slices.SortFunc(s.Calls, func(a, b callRow) int { return cmp.Compare(b.Time, a.Time) })
+	return s
+}
 
+// Tables returns the summary as indented lines of text.
+func (s Summary) Tables() string {
 	var text strings.Builder
-	fmt.Fprintf(&text, "gorun: profile of %d of %d ranks in %s, which ui.perfetto.dev opens\n", len(rows), size, file)
-	writeRanks(&text, rows)
-	writeCalls(&text, totals)
-	if len(rows) > 1 {
-		fmt.Fprintf(&text, "  %s\n", describeStraggler(rows))
+	writeRanks(&text, s.Ranks)
+	writeCalls(&text, s.Calls)
+	if len(s.Ranks) > 1 {
+		fmt.Fprintf(&text, "  %s\n", describeStraggler(s.Ranks))
+	}
+	var calls, kept uint64
+	for _, r := range s.Ranks {
+		calls, kept = calls+r.Calls, kept+uint64(r.KeptCalls)
 	}
 	if kept < calls {
-		fmt.Fprintf(&text, "  The timeline has each rank's last %d calls; this summary has all %d.\n", profile.Capacity(size), calls)
+		fmt.Fprintf(&text, "  The timeline has each rank's last %d calls; this summary has all %d.\n", profile.Capacity(s.Size), calls)
 	}
-	if uncertainty > 0 {
-		fmt.Fprintf(&text, "  Hosts' clocks are aligned to within %v.\n", rounded(uncertainty))
+	if s.ClockUncertainty > 0 {
+		fmt.Fprintf(&text, "  Hosts' clocks are aligned to within %v.\n", rounded(s.ClockUncertainty))
 	}
 	return text.String()
 }
@@ -79,8 +97,8 @@ func writeRanks(text *strings.Builder, rows []rankRow) {
 	table := tabwriter.NewWriter(text, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "  RANK\tHOST\tCALLS\tIN CALLS\tOUT OF CALLS\tAWAITED")
 	for _, r := range shown {
-		fmt.Fprintf(table, "  %d\t%s\t%d\t%v (%.0f%%)\t%v\t%v\n", r.Rank.Rank, r.host, r.Calls,
-			rounded(r.TimeInCalls), 100*r.TimeInCalls.Seconds()/r.runTime().Seconds(), rounded(r.runTime()-r.TimeInCalls), rounded(r.awaited))
+		fmt.Fprintf(table, "  %d\t%s\t%d\t%v (%.0f%%)\t%v\t%v\n", r.Rank.Rank, r.Host, r.Calls,
+			rounded(r.TimeInCalls), 100*r.TimeInCalls.Seconds()/r.runTime().Seconds(), rounded(r.runTime()-r.TimeInCalls), rounded(r.Awaited))
 	}
 	_ = table.Flush()
 	if len(shown) < len(rows) {
@@ -88,13 +106,11 @@ func writeRanks(text *strings.Builder, rows []rankRow) {
 	}
 }
 
-func writeCalls(text *strings.Builder, totals map[profile.CallType]profile.Total) {
-	callTypes := slices.SortedFunc(maps.Keys(totals), func(a, b profile.CallType) int { return cmp.Compare(totals[b].Time, totals[a].Time) })
+func writeCalls(text *strings.Builder, rows []callRow) {
 	table := tabwriter.NewWriter(text, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "  CALL\tCOUNT\tTIME\tEACH")
-	for _, callType := range callTypes[:min(len(callTypes), maxCallRows)] {
-		total := totals[callType]
-		fmt.Fprintf(table, "  %v\t%d\t%v\t%v\n", callType, total.Calls, rounded(total.Time), rounded(total.Time/time.Duration(total.Calls)))
+	for _, r := range rows[:min(len(rows), maxCallRows)] {
+		fmt.Fprintf(table, "  %s\t%d\t%v\t%v\n", r.Call, r.Calls, rounded(r.Time), rounded(r.Time/time.Duration(r.Calls)))
 	}
 	_ = table.Flush()
 }
@@ -108,8 +124,8 @@ func describeStraggler(rows []rankRow) string {
 	}
 	for _, r := range rows {
 		others := (inCalls - r.TimeInCalls) / time.Duration(len(rows)-1)
-		if lead := others - r.TimeInCalls; lead > max(runTime/partOfRun, others/partOfCalls) && r.awaited > lead/2 {
-			return fmt.Sprintf("The others wait for rank %d on %s: it spent %v in calls, and they %v on average.", r.Rank.Rank, r.host, rounded(r.TimeInCalls), rounded(others))
+		if lead := others - r.TimeInCalls; lead > max(runTime/partOfRun, others/partOfCalls) && r.Awaited > lead/2 {
+			return fmt.Sprintf("The others wait for rank %d on %s: it spent %v in calls, and they %v on average.", r.Rank.Rank, r.Host, rounded(r.TimeInCalls), rounded(others))
 		}
 	}
 	return "No one rank keeps the others waiting."

@@ -36,7 +36,7 @@ func TestBalancedRanksAreNotBlamed(t *testing.T) {
 		host.Ranks = append(host.Ranks, profile.Rank{Rank: rank, Ended: time.Second, TimeInCalls: time.Duration(500+rank) * time.Millisecond})
 		host.Awaited[rank] = time.Second / 2
 	}
-	if text := Summary([]Host{host}, "x"); !strings.Contains(text, "No one rank") || !strings.Contains(text, "the other 24 lie between") {
+	if text := Summarize([]Host{host}).Tables(); !strings.Contains(text, "No one rank") || !strings.Contains(text, "the other 24 lie between") {
 		t.Error(text)
 	}
 }

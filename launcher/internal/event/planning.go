@@ -1,0 +1,148 @@
+package event
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/gorun-hpc/gorun/internal/text"
+	"github.com/gorun-hpc/gorun/launcher/option"
+	"github.com/gorun-hpc/gorun/mapping"
+	"github.com/gorun-hpc/gorun/mapping/topology"
+)
+
+// PlanChosen holds the plan of a job's first attempt.
+type PlanChosen struct {
+	Plan *mapping.Plan
+	Show option.Show
+}
+
+func (e PlanChosen) Text() string {
+	var table strings.Builder // writing to it cannot fail
+	switch {
+	case e.Show == option.ShowRanks:
+		_ = e.Plan.WriteTable(&table)
+	case e.Show == option.ShowSummary && e.Plan.HasGPUs():
+		_ = e.Plan.WriteSummary(&table)
+	}
+	return table.String()
+}
+
+// PlannerNote is one of a plan's notes.
+type PlannerNote struct{ Note string }
+
+func (e PlannerNote) Text() string { return note("%s", e.Note) }
+
+// PlanChanged lists how a restart's plan differs from the one before.
+type PlanChanged struct{ Changes []string }
+
+func (e PlanChanged) Text() string {
+	return note("the mapping has changed:\n  %s", strings.Join(e.Changes, "\n  "))
+}
+
+// HostsLeftOut names hosts that the job does without.
+type HostsLeftOut struct {
+	Hosts   []string
+	Problem string
+}
+
+func (e HostsLeftOut) Text() string {
+	return note("going on without %s: %s", text.List(e.Hosts), e.Problem)
+}
+
+// WaitingForCards says why the job cannot have its GPUs yet.
+type WaitingForCards struct{ Cause string }
+
+func (e WaitingForCards) Text() string { return note("waiting, as %s", e.Cause) }
+
+// ClaimSkipped names hosts on which the job runs without a claim.
+type ClaimSkipped struct {
+	Hosts []string
+	Cause string
+}
+
+func (e ClaimSkipped) Text() string {
+	return note("%s: other jobs may take the same GPUs and cores, as gorun cannot claim them: %s", text.List(e.Hosts), e.Cause)
+}
+
+// DirectoryMissing names hosts whose ranks cannot start in gorun's directory, with their agents' explanation.
+type DirectoryMissing struct {
+	Hosts       []string
+	Explanation string
+}
+
+func (e DirectoryMissing) Text() string { return note("%s: %s", text.List(e.Hosts), e.Explanation) }
+
+// FileStuck says that gorun has stopped waiting for a file on its own host.
+type FileStuck struct{ Cause string }
+
+func (e FileStuck) Text() string { return note("%s", e.Cause) }
+
+// ShownRankMissing says that --show-ranks names a rank that the job does not have.
+type ShownRankMissing struct{ Rank, Size int }
+
+func (e ShownRankMissing) Text() string {
+	return note("--show-ranks names rank %d, but the job's ranks are 0 to %d", e.Rank, e.Size-1)
+}
+
+// SparesWithoutRestarts says that spare hosts help only at the first start.
+type SparesWithoutRestarts struct{}
+
+func (SparesWithoutRestarts) Text() string {
+	return note("without --max-restarts the job does not start again after a failure")
+}
+
+// A Suspect is hardware that may have caused a failure.
+type Suspect struct {
+	Name   string // as --exclude takes it
+	Reason string // continues "avoiding node2, "
+}
+
+// SuspectsAvoided names the hardware that a restart does without.
+type SuspectsAvoided struct{ Suspects []Suspect }
+
+func (e SuspectsAvoided) Text() string {
+	var list []string
+	for _, suspect := range e.Suspects {
+		list = append(list, suspect.Name+", "+suspect.Reason)
+	}
+	return note("avoiding %s", strings.Join(list, "; and "))
+}
+
+// RendezvousChosen says where a host's ranks find rank 0.
+type RendezvousChosen struct {
+	Host, Address, Interface string
+	Port                     int
+}
+
+func (e RendezvousChosen) Text() string {
+	return note("%s: ranks meet at %s, port %d, through %s", e.Host, e.Address, e.Port, e.Interface)
+}
+
+// RankSpawned says where a rank that MPI_Comm_spawn asked for is placed.
+type RankSpawned struct {
+	Rank Rank
+	CPUs topology.CPUSet
+}
+
+func (e RankSpawned) Text() string {
+	where := e.Rank.String()
+	if !e.CPUs.IsEmpty() {
+		where += fmt.Sprintf(", on CPUs %v", e.CPUs)
+	}
+	return note("spawning %s", where)
+}
+
+// SpawnKeyIgnored names a key of an MPI_Info that has no effect.
+type SpawnKeyIgnored struct{ Key string }
+
+func (e SpawnKeyIgnored) Text() string {
+	return note("MPI_Comm_spawn: ignoring the MPI_Info key %q; gorun follows host, wdir and path", e.Key)
+}
+
+// SpawnMayHang warns of a fault in MPICH, and names the variable that avoids it.
+type SpawnMayHang struct{ Setting string }
+
+func (e SpawnMayHang) Text() string {
+	return note("MPI_Comm_spawn: the first new rank is not on its parent's host, which makes MPICH 5.0 hang if it uses UCX; "+
+		"if the job stands still, add -x %s", e.Setting)
+}
