@@ -29,6 +29,18 @@ func Check(ctx context.Context, job Job) error { return check(ctx, job, (*checku
 // CheckJSON is like Check, and writes one object in place of the table. Later releases may add fields.
 func CheckJSON(ctx context.Context, job Job) error { return check(ctx, job, (*checkup).json) }
 
+// CheckOptions adds to what Check does.
+type CheckOptions struct{ Bandwidth, JSON bool }
+
+// CheckWith is Check with options.
+func CheckWith(ctx context.Context, job Job, options CheckOptions) error {
+	job.MeasureBandwidth = options.Bandwidth
+	if options.JSON {
+		return CheckJSON(ctx, job)
+	}
+	return Check(ctx, job)
+}
+
 func check(ctx context.Context, job Job, view func(*checkup) []byte) error {
 	if job.Offline {
 		return errors.New("a check contacts every host, so it cannot be made offline; use `gorun map --offline` to see the plan")
