@@ -1,6 +1,6 @@
 package wire
 
-// QueryUsage is a question, answered by Usage.
+// QueryUsage asks what other jobs and programs are using on the host. It is a question, answered by Usage.
 type QueryUsage struct{}
 
 // ReleaseClaim ends the job's claim on the host.
@@ -20,21 +20,15 @@ type OtherClaim struct {
 	CPUs   []int
 }
 
-// A Claim replaces the job's claim on the host. It is a question, answered by Claimed.
+// A Claim replaces the job's claim on the host. It is a question, answered by ClaimResult.
 type Claim struct {
 	GPUs, CPUs []int
 	Borrowed   []int // CPUs that ranks are to leave when another job claims them
-	Force      bool  // of what others hold
+	Force      bool  // take the claim even if other jobs hold part of it
 }
 
-// ClaimResult says how a Claim fared. Unless it was taken, the job holds nothing on the host.
+// ClaimResult is zero if the Claim succeeded. Otherwise the job holds nothing on the host.
 type ClaimResult struct {
 	LostRace bool   // another job has claimed part of it since the last Usage
 	Problem  string // why no claim can be made there
 }
-
-func (QueryUsage) down()   {}
-func (ReleaseClaim) down() {}
-func (Claim) down()        {}
-func (Usage) up()          {}
-func (ClaimResult) up()    {}

@@ -1,13 +1,14 @@
 package wire
 
-// MaxSetupPrograms is the most programs that every host is sent in Setup, and examines unasked. With more, each host
-// hears only of its own, in Examine and in Start, so that the messages do not grow as programs times hosts.
+// MaxSetupPrograms is the largest number of programs that every host is sent in Setup, and examines at once. In a job
+// with more, each host is sent only its own, in QueryCode and in Start, so that the messages do not grow as programs
+// times hosts.
 const MaxSetupPrograms = 16
 
-// QueryCode asks a host what it has of these programs at present. It is a question, answered by Code.
+// QueryCode asks a host to describe its present copies of these programs. It is a question, answered by Code.
 type QueryCode struct{ Programs []Program }
 
-// Code is what a host has of some programs.
+// Code describes a host's copies of some programs.
 type Code struct {
 	Files []CodeFile
 	// MissingEnvironments holds the directories of the active Python environments that the host lacks.
@@ -48,16 +49,3 @@ type ReadHash struct{ File CodeFile }
 
 // FileHash is empty if the file cannot be read, or has changed since it was examined.
 type FileHash struct{ Hash string }
-
-// FindResults is a question, answered by Results.
-type FindResults struct{}
-
-// Results says whether the working directory for staged files holds files that ranks wrote.
-type Results struct{ Found bool }
-
-func (QueryCode) down()   {}
-func (ReadHash) down()    {}
-func (FindResults) down() {}
-func (Code) up()          {}
-func (FileHash) up()      {}
-func (Results) up()       {}

@@ -12,18 +12,18 @@ import (
 	"slices"
 )
 
-// preamble opens each direction. Its last byte changes whenever the messages do, which matters only with --agent, as
-// that may name another build. The first two make an agent of version 1, which expects plain gob, fail at once.
+// preamble opens each direction of a stream. Its last byte changes whenever the messages do. That matters only with
+// --agent, which may name another build of gorun.
 const preamble = "\x01\x00\x03"
 
-// ErrVersion says that the other end speaks other messages.
+// ErrVersion says that the other end uses another version of the messages.
 var ErrVersion = errors.New("the other end is another version of gorun")
 
-// A frame starts with one of these. A message's goes on with its step, its question, its gob, and its bulk bytes.
+// A frame starts with one of these numbers. A message's frame then has its step, its question, its gob and its bulk bytes.
 const (
-	frameBeat    = iota
-	frameRestart // both ends take new gob streams
-	frameMessage // plus the message's place in its list
+	frameHeartbeat = iota
+	frameRestart   // both ends take new gob streams
+	frameMessage   // plus the message's place in its list
 )
 
 const (
@@ -41,7 +41,7 @@ type kind struct {
 	bulk int
 }
 
-var upKinds, downKinds = kindsOf(ups), kindsOf(downs)
+var toLauncherKinds, toAgentKinds = kindsOf(toLauncherMessages), kindsOf(toAgentMessages)
 
 func kindsOf[M any](messages []M) []kind {
 	var kinds []kind
@@ -83,7 +83,7 @@ func (e *encoder[M]) number(n int) {
 func (e *encoder[M]) encode(envelope Envelope[M]) {
 	message := reflect.ValueOf(envelope.Message)
 	if !message.IsValid() {
-		e.number(frameBeat)
+		e.number(frameHeartbeat)
 		return
 	}
 	place := slices.IndexFunc(e.kinds, func(k kind) bool { return k.message == message.Type() })
@@ -117,7 +117,7 @@ type decoder[M any] struct {
 	gob    *gob.Decoder  // nil until the preamble has come
 }
 
-// decode returns the next message that is no heartbeat.
+// decode returns the next message, and skips heartbeats.
 func (d *decoder[M]) decode() (Envelope[M], error) {
 	if d.gob == nil {
 		var opening [len(preamble)]byte
@@ -134,7 +134,7 @@ func (d *decoder[M]) decode() (Envelope[M], error) {
 		switch {
 		case err != nil:
 			return Envelope[M]{}, err
-		case frame == frameBeat:
+		case frame == frameHeartbeat:
 		case frame == frameRestart:
 			d.gob = gob.NewDecoder(d.stream)
 		case frame-frameMessage < uint64(len(d.kinds)):

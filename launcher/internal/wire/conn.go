@@ -1,7 +1,12 @@
-// Package wire carries messages between the launcher and one agent, over a single byte stream.
+// Package wire defines the messages between the launcher and one agent, and carries them over a single byte stream.
 // The encoding is gob, because arguments and variables need not be valid UTF-8.
 //
-// To add a message, declare its type in up.go or down.go, and add it to the list and the methods at that file's end.
+// A job's messages come in this order: Setup and Ready (setup.go), Claim (claim.go), Start (start.go), Output
+// (stdio.go), Exit (exit.go), and Stop (ending.go). A message that is described as a question has exactly one answer,
+// which carries the same Envelope.Question.
+//
+// To add a message, declare its type in the file of its topic, add it to a list and the methods in messages.go, and
+// change the preamble in codec.go.
 package wire
 
 import (
@@ -48,12 +53,12 @@ type Conn[In, Out any] struct {
 
 // NewLauncherEnd starts a connection to an agent. The caller owns the stream, and closes it to unblock the Conn.
 func NewLauncherEnd(r io.Reader, w io.Writer) *LauncherEnd {
-	return newConn[ToLauncher, ToAgent](r, w, upKinds, downKinds)
+	return newConn[ToLauncher, ToAgent](r, w, toLauncherKinds, toAgentKinds)
 }
 
 // NewAgentEnd is the agent's counterpart of NewLauncherEnd.
 func NewAgentEnd(r io.Reader, w io.Writer) *AgentEnd {
-	return newConn[ToAgent, ToLauncher](r, w, downKinds, upKinds)
+	return newConn[ToAgent, ToLauncher](r, w, toAgentKinds, toLauncherKinds)
 }
 
 func newConn[In, Out any](r io.Reader, w io.Writer, in, out []kind) *Conn[In, Out] {
@@ -99,7 +104,7 @@ func (c *Conn[In, Out]) Post(envelope Envelope[Out]) {
 	c.mu.Lock()
 	c.queue = append(c.queue, envelope)
 	c.mu.Unlock()
-	c.nudge()
+	c.wakeWriter()
 }
 
 // Flush waits until all that was sent has been written to the stream or dropped, or ctx ends.
@@ -108,7 +113,7 @@ func (c *Conn[In, Out]) Flush(ctx context.Context) {
 	c.mu.Lock()
 	c.flushes = append(c.flushes, done)
 	c.mu.Unlock()
-	c.nudge()
+	c.wakeWriter()
 	select {
 	case <-done:
 	case <-c.closed:
@@ -116,7 +121,7 @@ func (c *Conn[In, Out]) Flush(ctx context.Context) {
 	}
 }
 
-func (c *Conn[In, Out]) nudge() {
+func (c *Conn[In, Out]) wakeWriter() {
 	select {
 	case c.wake <- struct{}{}:
 	default:

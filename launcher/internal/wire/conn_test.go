@@ -2,13 +2,13 @@ package wire
 
 import (
 	"bytes"
-	"encoding/gob"
 	"errors"
 	"io"
 	"net"
 	"reflect"
 	"runtime"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -27,7 +27,8 @@ func TestOnlySilenceIsALoss(t *testing.T) {
 		launcher.KeepAlive(timeout, func() { lost.Store(true) })
 		agent.KeepAlive(timeout, func() {})
 		expect := func(want bool, after time.Duration, while string) {
-			if time.Sleep(after); lost.Load() != want {
+			time.Sleep(after)
+			if lost.Load() != want {
 				t.Fatalf("lost is %v while %s", !want, while)
 			}
 		}
@@ -87,8 +88,8 @@ func wantDelivered[Back, M any](t *testing.T, from *Conn[Back, M], to *Conn[M, B
 
 func TestEveryMessageArrives(t *testing.T) {
 	launcher, agent := pair(t)
-	wantDelivered(t, launcher, agent, downs...)
-	wantDelivered(t, agent, launcher, ups...)
+	wantDelivered(t, launcher, agent, toAgentMessages...)
+	wantDelivered(t, agent, launcher, toLauncherMessages...)
 }
 
 func TestLinksKeepNoLargeBuffer(t *testing.T) {
@@ -109,10 +110,8 @@ func TestLinksKeepNoLargeBuffer(t *testing.T) {
 	runtime.KeepAlive(large)
 }
 
-func TestVersionOneIsRecognised(t *testing.T) {
-	var stream bytes.Buffer
-	_ = gob.NewEncoder(&stream).Encode(struct{ Fault string }{"no"})
-	conn := NewLauncherEnd(&stream, io.Discard)
+func TestAnotherVersionIsRecognised(t *testing.T) {
+	conn := NewLauncherEnd(strings.NewReader("\x01\x00\x01"), io.Discard)
 	defer conn.Close()
 	if _, err := conn.Receive(); !errors.Is(err, ErrVersion) {
 		t.Errorf("got %v", err)
@@ -121,7 +120,7 @@ func TestVersionOneIsRecognised(t *testing.T) {
 
 func FuzzReceive(f *testing.F) {
 	var seed bytes.Buffer
-	encoder := newEncoder[ToLauncher](&seed, upKinds)
+	encoder := newEncoder[ToLauncher](&seed, toLauncherKinds)
 	encoder.encode(Envelope[ToLauncher]{Step: 1, Message: Output{Rank: 1, Data: []byte("\xff\n")}})
 	_ = encoder.stream.Flush()
 	f.Add(seed.Bytes())

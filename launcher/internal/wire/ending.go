@@ -1,7 +1,6 @@
 package wire
 
 import (
-	"slices"
 	"syscall"
 	"time"
 
@@ -11,8 +10,8 @@ import (
 // PreemptionGrace is how long ranks may take to save after Slurm has told them to end. Slurm's own SIGKILL mostly comes first.
 const PreemptionGrace = 15 * time.Minute
 
-// Stop ends the attempt: the processes of all its steps. The agent answers Stopping, then Gone, then Done.
-// A second Stop may shorten the time that processes get, but never lengthens it.
+// Stop ends the processes of all the attempt's steps. The agent answers with Stopping, ProcessesGone and OutputDone, in
+// that order. A second Stop may shorten the time that processes get, but never lengthens it.
 type Stop struct {
 	Reason string // empty after success
 	Now    bool   // without grace
@@ -29,20 +28,6 @@ type Stop struct {
 	// Leave, in a second Stop, lets an agent that has reported LeaveLeftovers go ahead.
 	Leave bool
 }
-
-// A Signal is for each rank's program.
-type Signal struct{ Number syscall.Signal }
-
-// IsEnding reports whether a signal asks a job to end.
-func IsEnding(signal syscall.Signal) bool {
-	return slices.Contains([]syscall.Signal{syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGQUIT}, signal)
-}
-
-// Preempted says that Slurm has sent the host's ranks a signal to end.
-type Preempted struct{ Signal syscall.Signal }
-
-// CollectivesBroken says that a Go program has ended without Close, or given up, so that no collective can finish.
-type CollectivesBroken struct{}
 
 // Leftovers names the processes that have outlived ranks which all exited by themselves.
 type Leftovers struct {
@@ -62,18 +47,22 @@ const (
 	LeaveLeftovers                        // once a Stop says Leave
 )
 
-// RanksStopped says, before Gone, what became of the step's ranks that gorun told to end.
+// RanksStopped says, before ProcessesGone, what became of the step's ranks that gorun told to end.
 type RanksStopped struct{ Ranks []StoppedRank }
 
 // A StoppedRank is how a rank's program ended.
 type StoppedRank struct {
 	Rank   int
-	Killed bool // gorun ran out of patience with it
+	Killed bool // it had not ended when its time was up
 	Known  bool // Status is the program's; a wrapper may have kept that to itself
 	Status syscall.WaitStatus
 }
 
-func (Preempted) up()         {}
-func (CollectivesBroken) up() {}
-func (Leftovers) up()         {}
-func (RanksStopped) up()      {}
+// Stopping acknowledges Stop. Age is how long ago the host's first failure happened, if it had one.
+type Stopping struct{ Age time.Duration }
+
+// ProcessesGone says that no process of the attempt is left.
+type ProcessesGone struct{}
+
+// OutputDone follows ProcessesGone once all output has been sent.
+type OutputDone struct{}

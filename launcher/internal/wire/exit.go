@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -19,10 +20,10 @@ const (
 	StatusHost      = 255
 )
 
-// CleanedUp ends the last words of a guard that has outlived its agent and all the job's processes.
+// CleanedUp ends the error message of a guard whose agent has died, if the guard could end all the job's processes.
 const CleanedUp = ", and its ranks have been ended"
 
-// ShellStatus returns the status that a shell reports for a process that ended so.
+// ShellStatus returns the status that a shell reports for a process that ended with this wait status.
 func ShellStatus(status syscall.WaitStatus) int {
 	if status.Signaled() {
 		return StatusSignaled + int(status.Signal())
@@ -42,3 +43,46 @@ func DescribeExit(status syscall.WaitStatus) string {
 	}
 	return text
 }
+
+// An Exit reports a rank that ended before gorun signalled it.
+type Exit struct {
+	Rank        int
+	Status      syscall.WaitStatus
+	UsedMPI     bool
+	Unfinished  string        // the call that it left out: "Close" or "MPI_Finalize"
+	OutOfMemory bool          // the kernel killed some process of the host for memory during the attempt
+	Closed      time.Duration // how long before the exit it called Close, if it did
+	ErrorOutput
+}
+
+// Failed reports whether the exit fails the job.
+func (e Exit) Failed() bool { return e.Status != 0 || e.Unfinished != "" }
+
+// ErrorOutput is what a rank's output says of its failure.
+type ErrorOutput struct {
+	Stderr    []byte   // the end of it
+	Crash     []string // the lines of it that give the cause, such as a panic
+	Hint      string   // advice, if the output is a known sign of a wrong flag
+	PeerError PeerError
+}
+
+// An Abort asks for the job to end with a status. Rank is -1 where no rank is the cause.
+type Abort struct {
+	Rank   int
+	Status int
+	Text   string // continues "rank 3 on node1 "
+	ErrorOutput
+	Final bool // another attempt would end the same way
+	Alone bool // the rank has only failed, and does not ask for the others to end
+}
+
+// A PeerError is what a rank's error message says about the other ranks. The agent finds it with package errortext.
+type PeerError int
+
+// The kinds of PeerError.
+const (
+	NoPeerError         PeerError = iota
+	PeerTimedOut                  // PyTorch or JAX timed out waiting for another rank
+	PeerDisconnected              // PyTorch lost a connection, as also happens when the rank at its other end has timed out
+	MPIPeerDisconnected           // Open MPI lost a connection
+)

@@ -9,7 +9,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/option"
 )
 
-// A Layout is what every host of a step is told of the whole.
+// A Layout says which host and program each rank of a step has. All the step's hosts get the same one.
 type Layout struct {
 	Job                  string // unique among running jobs; letters, digits and dashes
 	MPI                  option.MPI
@@ -23,7 +23,7 @@ type Layout struct {
 // A Run is consecutive ranks of one program: PerHost on each of Hosts consecutive hosts.
 type Run struct{ Program, FirstHost, Hosts, PerHost int }
 
-// Place appends so many ranks on one host.
+// Place appends a number of ranks that run one program on one host.
 func (l *Layout) Place(program, host, ranks int) {
 	if n := len(l.Runs); n > 0 {
 		if last := &l.Runs[n-1]; last.Program == program && last.FirstHost+last.Hosts == host && last.PerHost == ranks {

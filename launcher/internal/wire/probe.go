@@ -21,7 +21,7 @@ type ProbePort struct {
 // CloseProbePort undoes OpenProbePort.
 type CloseProbePort struct{}
 
-// A Probe asks the agent to connect to other agents. It is a question, answered by Reached.
+// A Probe asks the agent to connect to other agents. It is a question, answered by ProbeResults.
 type Probe struct {
 	Targets []Target
 	Timeout time.Duration
@@ -33,7 +33,8 @@ type Target struct {
 	Token     string
 }
 
-// A MeasureBandwidth asks the agent to send another all that a link carries, for about half a second. It is a question, answered by Flooded.
+// MeasureBandwidth asks the agent to send another agent as much as a link carries, for about half a second. It is a
+// question, answered by Bandwidth.
 type MeasureBandwidth struct {
 	Link       netif.Link
 	Port       uint16
@@ -49,10 +50,11 @@ type Bandwidth struct {
 	Problem string
 }
 
-func (OpenProbePort) down()    {}
-func (CloseProbePort) down()   {}
-func (Probe) down()            {}
-func (MeasureBandwidth) down() {}
-func (ProbePort) up()          {}
-func (ProbeResults) up()       {}
-func (Bandwidth) up()          {}
+// FindPort asks for a free TCP port. It is a question, answered by Port.
+type FindPort struct{}
+
+// A Port is a TCP port that was free just now, or the reason why none was.
+type Port struct {
+	Number  int
+	Problem string
+}

@@ -21,8 +21,3 @@ type Profile struct {
 	Calls   []byte `wire:"bulk"`
 	Problem string
 }
-
-func (ReadClock) down()   {}
-func (ReadProfile) down() {}
-func (Clock) up()         {}
-func (Profile) up()       {}

@@ -21,8 +21,8 @@ type Command struct {
 // StepPosition places a step among those of its attempt. The first has the zero value.
 type StepPosition struct {
 	World     int   // counts the steps before it
-	FirstRank int   // counts their ranks; users know its own by the numbers that follow
-	Places    []int // of each of its hosts among the attempt's
+	FirstRank int   // counts their ranks; users see this step's ranks numbered from here
+	Places    []int // for each of its hosts, the index among the attempt's hosts
 }
 
 // Spawned is the part of a Start that only a spawned step has. Every host of the attempt gets one, with or without ranks.
@@ -30,8 +30,6 @@ type Spawned struct {
 	Programs []Program
 	Values   map[string]string
 	Earlier  [][]byte // the layouts of the steps before it, for a host that is new to the attempt
-	Hosts    int      // that get this Start
+	Hosts    int      // the number of hosts that get this Start
 	Answers  int      // the ID of the Spawn, if that came from this host
 }
-
-func (Spawn) up() {}

@@ -1,0 +1,46 @@
+package wire
+
+import "github.com/gorun-hpc/gorun/launcher/internal/stack"
+
+// Inspect asks for an Inspection of the step's ranks.
+type Inspect struct {
+	ID     int
+	Stacks stack.Depth // stack.PythonOnly is for frequent inspections, and leaves out GPUs
+	NCCL   bool        // also query NCCL's status service
+}
+
+// An Inspection answers the Inspect that has the same ID.
+type Inspection struct {
+	ID    int
+	Ranks []RankReport
+	NCCL  []string // the report of NCCL's status service
+}
+
+// A RankReport is the state of a rank's processes.
+type RankReport struct {
+	Rank   int
+	PID    int
+	State  string
+	Memory uint64 // resident bytes, descendants included
+	GPUs   []GPULoad
+	// Program is the process below any wrappers. It is zero unless stacks were asked for and the rank is alive.
+	Program stack.Process
+	// Workers are some of its descendants, such as data loaders, with only their Python frames.
+	Workers []stack.Process
+	// These come with stacks.
+	Line      string    // the text of the main thread's innermost Python line
+	Wakeups   uint64    // how often that thread has gone to sleep
+	PeerError PeerError // what the latest error on its standard error says about the other ranks
+}
+
+// A GPULoad is how busy one of a rank's GPUs is. Percent is negative where unknown.
+type GPULoad struct {
+	Percent                 int
+	MemoryUsed, MemoryTotal uint64
+}
+
+// QueryActivity asks for the step's Activity.
+type QueryActivity struct{}
+
+// Activity says whether a rank has written output since the last QueryActivity, or is being held up by a slow reader.
+type Activity struct{ Wrote bool }

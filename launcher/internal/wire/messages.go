@@ -1,0 +1,103 @@
+package wire
+
+// ToAgent is a message from the launcher to an agent.
+type ToAgent interface{ toAgent() }
+
+// ToLauncher is a message from an agent to the launcher.
+type ToLauncher interface{ toLauncher() }
+
+// A message's position in its list identifies it on the stream. Its method, below, lets the compiler check its direction.
+
+var toAgentMessages = []ToAgent{
+	Setup{}, FilePart{}, FindPort{}, Rediscover{},
+	OpenProbePort{}, CloseProbePort{}, Probe{}, MeasureBandwidth{},
+	Start{}, Stop{}, Signal{}, Suspend{}, Resume{}, Continue{},
+	QueryUsage{}, Claim{}, ReleaseClaim{},
+	Credit{}, LongCredit{}, Input{},
+	PollStatus{}, Inspect{}, QueryActivity{}, Contact{}, Wireup{},
+	ReadClock{}, ReadProfile{},
+	QueryCode{}, ReadHash{}, FindResults{},
+}
+
+var toLauncherMessages = []ToLauncher{
+	MissingFiles{}, GPUsStarting{}, Ready{}, Port{}, Rediscovered{}, AgentFailure{},
+	Usage{}, ClaimResult{},
+	ProbePort{}, ProbeResults{}, Bandwidth{},
+	Output{}, RequestLongCredit{}, InputRead{},
+	Exit{}, RankSuspended{}, Abort{}, UsesMPI{}, RDMAAdvice{}, Stopping{}, ProcessesGone{}, OutputDone{},
+	Resuming{}, Preempted{}, CollectivesBroken{}, Leftovers{}, RanksStopped{},
+	Lookup{}, StatusPages{}, Inspection{}, Activity{}, Contact{}, Wireup{}, Spawn{},
+	Clock{}, Profile{},
+	Code{}, FileHash{}, Results{},
+}
+
+func (Setup) toAgent()            {}
+func (FilePart) toAgent()         {}
+func (FindPort) toAgent()         {}
+func (Rediscover) toAgent()       {}
+func (OpenProbePort) toAgent()    {}
+func (CloseProbePort) toAgent()   {}
+func (Probe) toAgent()            {}
+func (MeasureBandwidth) toAgent() {}
+func (Start) toAgent()            {}
+func (Stop) toAgent()             {}
+func (Signal) toAgent()           {}
+func (Suspend) toAgent()          {}
+func (Resume) toAgent()           {}
+func (Continue) toAgent()         {}
+func (QueryUsage) toAgent()       {}
+func (Claim) toAgent()            {}
+func (ReleaseClaim) toAgent()     {}
+func (Credit) toAgent()           {}
+func (LongCredit) toAgent()       {}
+func (Input) toAgent()            {}
+func (PollStatus) toAgent()       {}
+func (Inspect) toAgent()          {}
+func (QueryActivity) toAgent()    {}
+func (Contact) toAgent()          {}
+func (Wireup) toAgent()           {}
+func (ReadClock) toAgent()        {}
+func (ReadProfile) toAgent()      {}
+func (QueryCode) toAgent()        {}
+func (ReadHash) toAgent()         {}
+func (FindResults) toAgent()      {}
+
+func (MissingFiles) toLauncher()      {}
+func (GPUsStarting) toLauncher()      {}
+func (Ready) toLauncher()             {}
+func (Port) toLauncher()              {}
+func (Rediscovered) toLauncher()      {}
+func (AgentFailure) toLauncher()      {}
+func (Usage) toLauncher()             {}
+func (ClaimResult) toLauncher()       {}
+func (ProbePort) toLauncher()         {}
+func (ProbeResults) toLauncher()      {}
+func (Bandwidth) toLauncher()         {}
+func (Output) toLauncher()            {}
+func (RequestLongCredit) toLauncher() {}
+func (InputRead) toLauncher()         {}
+func (Exit) toLauncher()              {}
+func (RankSuspended) toLauncher()     {}
+func (Abort) toLauncher()             {}
+func (UsesMPI) toLauncher()           {}
+func (RDMAAdvice) toLauncher()        {}
+func (Stopping) toLauncher()          {}
+func (ProcessesGone) toLauncher()     {}
+func (OutputDone) toLauncher()        {}
+func (Resuming) toLauncher()          {}
+func (Preempted) toLauncher()         {}
+func (CollectivesBroken) toLauncher() {}
+func (Leftovers) toLauncher()         {}
+func (RanksStopped) toLauncher()      {}
+func (Lookup) toLauncher()            {}
+func (StatusPages) toLauncher()       {}
+func (Inspection) toLauncher()        {}
+func (Activity) toLauncher()          {}
+func (Contact) toLauncher()           {}
+func (Wireup) toLauncher()            {}
+func (Spawn) toLauncher()             {}
+func (Clock) toLauncher()             {}
+func (Profile) toLauncher()           {}
+func (Code) toLauncher()              {}
+func (FileHash) toLauncher()          {}
+func (Results) toLauncher()           {}

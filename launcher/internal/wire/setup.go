@@ -1,0 +1,86 @@
+package wire
+
+import (
+	"time"
+
+	"github.com/gorun-hpc/gorun/internal/netif"
+	"github.com/gorun-hpc/gorun/launcher/option"
+)
+
+// Setup is the first message of a job. The agent answers with Ready, after MissingFiles if it lacks staged files.
+type Setup struct {
+	option.Ranks
+	option.Supervision
+
+	Programs []Program
+	Host     string   // the name of the launcher's host
+	Dir      string   // the launcher's working directory
+	Env      []string // overrides the host's own variables
+	// DropInherited says that the agent's own environment came from the launcher and is not to be passed on.
+	DropInherited bool
+	Files         []File
+	Staging       Staging
+	// Claimant is the same on all of a job's hosts, and for no other job. With --launcher local it is empty, and claims are ignored.
+	Claimant         string
+	ExportInterfaces bool // other libraries are to keep to Interfaces too
+	WantAddresses    bool
+	NoGPU            bool // leave NVIDIA's driver alone
+	Profile          bool // Go ranks record their calls
+
+	OutputWindow int
+	// PromptStdout and PromptStderr ask for unfinished lines to be sent without waiting for their end.
+	PromptStdout, PromptStderr bool
+	// Terminal, if set, is the size of the terminal that standard output leads to.
+	Terminal *Terminal
+}
+
+// A Program is one command of the job.
+type Program struct {
+	Args   []string
+	Env    []string
+	Dir    string
+	Staged *File // its executable, if that is among Setup.Files
+}
+
+// Terminal is the size of a terminal.
+type Terminal struct{ Columns, Rows int }
+
+// GPUsStarting says that GPUs are slow to open, and may delay Ready by this much more.
+type GPUsStarting struct{ Limit time.Duration }
+
+// Ready is what an agent found on its host.
+type Ready struct {
+	BootID  string // the boot id, equal for names of one machine
+	Machine []byte `wire:"bulk"` // topology's JSON
+	Quota   int    // CPUs that the agent's cgroup may use
+	// Visibility holds the inherited variables that limit GPUs.
+	Visibility map[string]string
+	Usage      Usage
+	Addresses  []netif.Address
+	RDMA       bool      // it has a live device
+	Programs   []Problem // for each program; a zero Status means that it can run
+	Problem    Problem   // with the host as a whole
+	Warning    string
+	Code       Code   // empty if the job has more than MaxSetupPrograms
+	WorkDir    string // where the staged files are, if they were sent
+	Replaced   string // where ranks' files were moved to make way for those, if any were
+}
+
+// A Problem is a reason not to start the job, with the exit status that gorun then has.
+type Problem struct {
+	Status int
+	Text   string
+}
+
+// Rediscover asks the agent to read the hardware again, between attempts. It is a question, answered by Rediscovered.
+type Rediscover struct{}
+
+// Rediscovered is the hardware as it is at present, or the reason why that is unknown.
+type Rediscovered struct {
+	Machine []byte `wire:"bulk"`
+	Usage   Usage
+	Problem string
+}
+
+// An AgentFailure says that the agent itself cannot go on.
+type AgentFailure struct{ Reason string }

@@ -1,0 +1,53 @@
+package wire
+
+import "github.com/gorun-hpc/gorun/internal/bootstrap"
+
+// Start begins the envelope's step. The step joins the host's attempt, or begins a new one if the last has ended.
+type Start struct {
+	Layout         []byte `wire:"bulk"` // a packed Layout, the same bytes for every host
+	Self           int    // this host's index into Layout.Hosts, or -1 if it has no rank
+	Oversubscribed bool   // ranks outnumber this machine's CPUs
+	Rendezvous     *Rendezvous
+	Secret         []byte
+	Fabric         bootstrap.Fabric
+	Route          bool   // ranks are to be told the machine
+	Machine        []byte // a description that stands in for the discovered one
+	Ranks          []Rank
+	Spawned        *Spawned
+	// Programs holds those of Ranks, by index, in a job of more than MaxSetupPrograms.
+	Programs map[int]Program
+}
+
+// A Rendezvous says where the ranks of a PyTorch or JAX job find each other.
+type Rendezvous struct {
+	JAX       bool
+	Address   string // of rank 0's host
+	Port      int    // free there
+	Interface string // this host's toward Address; empty in a job of one host
+}
+
+// A Rank is one process to start.
+type Rank struct {
+	ID       int
+	Program  int
+	Env      []string
+	Defaults []string // apply where the user set nothing
+	CPUs     []int
+	NUMA     []int
+	GPUs     []GPU
+	Stdin    bool
+}
+
+// A GPU is one of a rank's GPUs.
+type GPU struct {
+	Position int // in the host's topology.Machine
+	UUID     string
+}
+
+// Wireup passes between an attempt's MPI servers and their hub, in both directions.
+type Wireup struct {
+	Data []byte `wire:"bulk"`
+}
+
+// UsesMPI names the first rank of a host to initialise MPI.
+type UsesMPI struct{ Rank int }
