@@ -22,7 +22,7 @@ func TestHeavySlurmSignals(t *testing.T) {
 		program = `mkdir -p $2/$GORUN_RANK; cd $2/$GORUN_RANK; ` + program
 		for _, status := range []string{"0", "99"} {
 			dir := t.TempDir()
-			id, output := s.submit("-N3", `"$@"; echo "gorun ended with $?."`, s.gorun, "--grace=200ms", "--spares", "--max-restarts=2", "sh", "-c", program, rank, status, dir)
+			id, output := s.submit("-N3", `"$@"; echo "gorun ended with $?."`, s.gorun, "--grace=200ms", "--leftovers=end", "--spares", "--max-restarts=2", "sh", "-c", program, rank, status, dir)
 			s.awaitOutput(output, "ready", 3)
 			s.Shell(t, head, `scancel --signal=USR1 "$1"`, id)
 			s.awaitOutput(output, "got SIGUSR1", 3)
