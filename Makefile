@@ -14,8 +14,10 @@ demo: build
 test:
 	go test ./...
 
+# The second command runs Slurm's tests again on Slurm 24.11. Those that try two process trackers try only one there.
 test-heavy:
 	GORUN_TEST_HEAVY=1 go test -run "^TestHeavy" -timeout 20m $$(grep -rl --include "*_test.go" "^func TestHeavy" . | xargs -n 1 dirname | sort -u)
+	GORUN_TEST_HEAVY=1 GORUN_TEST_SLURM=24.11 go test -run "Slurm|Scancel|Srun|OtherLaunchers" -skip /linuxproc $$(grep -rl --include "*_test.go" StartSlurm . | xargs -n 1 dirname | sort -u)
 
 test-race:
 	go test -race -short ./collective/... ./transport/... ./launcher ./launcher/internal/wire ./launcher/internal/output

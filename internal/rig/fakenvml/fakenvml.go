@@ -51,6 +51,9 @@ type Card struct {
 	Slices    int    // at most 7; their UUIDs are SliceUUID(host, index, slice), and their GPU instances count from 7
 	NVLinks   []int  // for each link, the index of the card at its far end, ToSwitch or ToUnknown
 
+	// Device is the card's device file, if it has one. A process whose cgroup forbids that file is not told of the card.
+	Device string
+
 	Memory uint64        // 80 GiB if 0
 	Waking time.Duration // how long it takes to open, as without persistence mode
 
@@ -158,6 +161,9 @@ func (h Host) description(name string) []byte {
 		}
 		for _, peer := range c.NVLinks {
 			text = fmt.Appendln(text, "link", peer)
+		}
+		if c.Device != "" {
+			text = fmt.Appendln(text, "device", c.Device)
 		}
 	}
 	return text

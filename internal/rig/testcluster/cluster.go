@@ -19,13 +19,19 @@ import (
 	"time"
 
 	"github.com/gorun-hpc/gorun/internal/rig/testenv"
+	"github.com/gorun-hpc/gorun/internal/rig/testguest"
 )
 
 // Head is the name of the host that every cluster has besides the ones asked for.
 const Head = "head"
 
-// patience bounds every wait. It is long because tests share the machine.
-const patience = 60 * time.Second
+// patience bounds every wait. It is long because tests share the machine, and longer in a guest, which is emulated.
+var patience = func() time.Duration {
+	if testguest.Inside() {
+		return 5 * time.Minute
+	}
+	return time.Minute
+}()
 
 // A Cluster is a running cluster. Tests that run in parallel may share one, but then see each other's processes.
 type Cluster struct {

@@ -5,10 +5,10 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"testing"
 
 	"github.com/gorun-hpc/gorun/internal/rig/testenv"
+	"github.com/gorun-hpc/gorun/internal/rig/testguest"
 )
 
 // An Installation is a copy of UCX with its headers.
@@ -44,12 +44,6 @@ func Each(t *testing.T, test func(*testing.T, Installation)) {
 // conda-forge's UCX. Debian's cannot connect over them.
 func Guest(t testing.TB, program string, args ...string) *exec.Cmd {
 	t.Helper()
-	if runtime.GOARCH != "amd64" {
-		t.Skip("the guest is an amd64 machine, and runs this one's programs")
-	}
-	testenv.Program(t, "qemu-system-x86_64")
-	words := append([]string{"env", Conda(t).LibraryPath, "UCX_IB_GID_INDEX=1", program}, args...)
-	guest := exec.CommandContext(t.Context(), filepath.Join(testenv.Root(), "internal/rig/testrdma/with-rdma"), words...)
-	guest.Dir, guest.Env = t.TempDir(), append(os.Environ(), "WITH_RDMA_CACHE="+testenv.Tool(t, "with-rdma"))
-	return guest
+	withRDMA := filepath.Join(testenv.Root(), "internal/rig/testrdma/with-rdma")
+	return testguest.Command(t, withRDMA, append([]string{"env", Conda(t).LibraryPath, "UCX_IB_GID_INDEX=1", program}, args...)...)
 }

@@ -3,6 +3,7 @@
 #define NVML_NO_UNVERSIONED_FUNC_DEFS
 #include "nvml.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -58,7 +59,7 @@ static nvmlReturn_t read_description(void) {
 	count = 0;
 	int status = NVML_SUCCESS, stuck = 0, peer, slice;
 	struct process p;
-	for (char line[512]; fgets(line, sizeof line, file);) {
+	for (char line[512], device[512]; fgets(line, sizeof line, file);) {
 		struct nvmlDevice_st read = {0}, *last = &cards[count > 0 ? count - 1 : 0];
 		if (sscanf(line, "driver %d %d %d %79s", &status, &stuck, &old_driver, version) == 4)
 			continue;
@@ -77,6 +78,9 @@ static nvmlReturn_t read_description(void) {
 			on->used += p.memory;
 		} else if (sscanf(line, "link %d", &peer) == 1 && last->links < MAX_LINKS) {
 			last->peers[last->links++] = peer;
+		} else if (sscanf(line, "device %511[^\n]", device) == 1) { // the last line of its card
+			if (access(device, R_OK) != 0 && errno == EPERM)
+				count--;
 		} else {
 			fprintf(stderr, "stand-in NVML: bad line: %s", line);
 			abort();
