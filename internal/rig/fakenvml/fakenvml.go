@@ -54,6 +54,12 @@ type Card struct {
 	// Device is the card's device file, if it has one. A process whose cgroup forbids that file is not told of the card.
 	Device string
 
+	Prohibited   bool // its compute mode admits no process
+	Exclusive    bool // its compute mode admits one process
+	NoPeerAccess bool // it cannot use the memory of a card to which it has no NVLink
+	Screen       bool // it drives one
+	NUMAMemory   bool // its memory is a NUMA node, as on a GH200, so MemoryUsed may be that of processes that have ended
+
 	Memory uint64        // 80 GiB if 0
 	Waking time.Duration // how long it takes to open, as without persistence mode
 
@@ -147,12 +153,14 @@ func Describe(dir string, hosts map[string]Host) error {
 
 func (h Host) description(name string) []byte {
 	const versionMismatch, memory = 18, 80 << 30
+	const prohibitedMode, exclusiveMode = 2, 3
 	text := fmt.Appendln(nil, "driver", versionMismatch*bit(h.Mismatch), bit(h.Stuck), bit(h.OldDriver), cmp.Or(h.Driver, DefaultDriver))
 	for i, c := range h.Cards {
 		model := cmp.Or(c.Name, "Stand-in GPU")
 		text = fmt.Appendf(text, "card %s %d %x %d %d %d %d %d %d %d %d %s\n", cmp.Or(c.UUID, UUID(name, i)), cmp.Or(c.Bus, 0x10+i), c.CPUs,
 			bit(c.Lost)+2*bit(c.LostLater), bit(c.Denied), bit(c.Asleep), bit(c.MIG || c.Slices > 0), c.Percent, c.MemoryUsed,
 			cmp.Or(c.Memory, memory), c.Waking.Microseconds(), model)
+		text = fmt.Appendln(text, "traits", prohibitedMode*bit(c.Prohibited)+exclusiveMode*bit(c.Exclusive && !c.Prohibited), bit(c.NoPeerAccess), bit(c.Screen), bit(c.NUMAMemory))
 		for slice := range c.Slices {
 			text = fmt.Appendln(text, "slice", SliceUUID(name, i, slice), memory/8, model, "MIG 1g.10gb")
 		}

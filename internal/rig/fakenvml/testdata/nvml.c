@@ -27,6 +27,7 @@ struct nvmlDevice_st {
 	unsigned long cpus;
 	unsigned long long used, total;
 	int lost, denied, asleep, mig, is_slice;
+	int compute_mode, no_peer_access, screen, numa_memory;
 	int links, peers[MAX_LINKS];
 	int slices;
 	int processes;
@@ -76,6 +77,8 @@ static nvmlReturn_t read_description(void) {
 				abort();
 			on->process[on->processes++] = p;
 			on->used += p.memory;
+		} else if (sscanf(line, "traits %d %d %d %d", &last->compute_mode, &last->no_peer_access, &last->screen, &last->numa_memory) == 4) {
+			continue;
 		} else if (sscanf(line, "link %d", &peer) == 1 && last->links < MAX_LINKS) {
 			last->peers[last->links++] = peer;
 		} else if (sscanf(line, "device %511[^\n]", device) == 1) { // the last line of its card
@@ -215,6 +218,38 @@ nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_
 nvmlReturn_t nvmlDeviceGetCudaComputeCapability(nvmlDevice_t device, int *major, int *minor) {
 	NEED_CARD(HANDLE(device));
 	*major = 9, *minor = 0;
+	return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetComputeMode(nvmlDevice_t device, nvmlComputeMode_t *mode) {
+	NEED_CARD(HANDLE(device));
+	*mode = HANDLE(device)->mig ? NVML_COMPUTEMODE_DEFAULT : HANDLE(device)->compute_mode;
+	return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetDisplayActive(nvmlDevice_t device, nvmlEnableState_t *active) {
+	NEED_CARD(HANDLE(device));
+	*active = HANDLE(device)->screen ? NVML_FEATURE_ENABLED : NVML_FEATURE_DISABLED;
+	return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetNumaNodeId(nvmlDevice_t device, unsigned *node) {
+	NEED_CARD(HANDLE(device));
+	*node = 1 + (HANDLE(device) - cards);
+	return HANDLE(device)->numa_memory ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED;
+}
+
+// The call succeeds whatever the answer is.
+nvmlReturn_t nvmlDeviceGetP2PStatus(nvmlDevice_t from, nvmlDevice_t to, nvmlGpuP2PCapsIndex_t action, nvmlGpuP2PStatus_t *status) {
+	struct nvmlDevice_st *a = HANDLE(from), *b = HANDLE(to);
+	NEED_CARD(a);
+	NEED_CARD(b);
+	if (action != NVML_P2P_CAPS_INDEX_READ && action != NVML_P2P_CAPS_INDEX_WRITE)
+		return NVML_ERROR_INVALID_ARGUMENT;
+	int access = !a->no_peer_access && !b->no_peer_access;
+	for (int link = 0; link < a->links; link++)
+		access |= a->peers[link] == b - cards || (a->peers[link] < 0 && b->links && b->peers[0] < 0);
+	*status = access && !a->mig && !b->mig ? NVML_P2P_STATUS_OK : NVML_P2P_STATUS_CHIPSET_NOT_SUPPORTED;
 	return NVML_SUCCESS;
 }
 

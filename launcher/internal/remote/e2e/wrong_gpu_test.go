@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"slices"
 	"testing"
 
@@ -30,6 +31,25 @@ func TestAClaimedCardIsRefused(t *testing.T) {
 		s.run("-H", "node1:*", size, "echo", "started").exits(2, "node1: GPU 0", "'s gorun (pid", "2 idle GPUs", "--gpu-busy wait").prints()
 	}
 	s.run("-H", "node1:*", "-n=2", "sh", "-c", showGPU).exits(0).prints(cards("node1", 1, 2)...)
+}
+
+func TestOnlyRealWorkOnACardIsRefused(t *testing.T) {
+	const unseen = 1 << 30 // past any process number
+	s := newSite(t, "training", "notebook", "desktop")
+	context := fakenvml.Process{PID: unseen, Memory: 400 << 20}
+	s.giveHosts(map[string]fakenvml.Host{
+		"training": hostWith(fakenvml.Card{Percent: 90, Processes: []fakenvml.Process{{PID: unseen, Memory: 30 << 30}}}),
+		"notebook": hostWith(fakenvml.Card{Processes: []fakenvml.Process{context}}),
+		"desktop":  hostWith(fakenvml.Card{Screen: true, Percent: 25, Processes: []fakenvml.Process{context, {PID: unseen + 1, Memory: 900 << 20, Graphics: true}}}),
+	})
+	s.run("-H", "training", "echo", "started").exits(2, "30.0 GiB", "--gpu-busy wait").prints()
+	s.run("-H", "notebook,desktop", "sh", "-c", showGPU).exits(0, "GPUs that are in use").prints(slices.Concat(cards("notebook", 0), cards("desktop", 0))...)
+}
+
+func TestOldPagesOnAGH200AreNoSignOfWork(t *testing.T) {
+	s := newSite(t, "gh200")
+	s.giveHosts(map[string]fakenvml.Host{"gh200": hostWith(fakenvml.Card{NUMAMemory: true, MemoryUsed: 40 << 30})})
+	s.run("-H", "gh200", "--gpu-busy=refuse", "sh", "-c", showGPU).exits(0).prints(cards("gh200", 0)...)
 }
 
 func TestARanksOwnGorunMayUseThatRanksCards(t *testing.T) {
@@ -70,10 +90,51 @@ func TestRanksKeepToTheCardsThatTheUserNamed(t *testing.T) {
 			s.run("-H", "station:*", "-x", visible+"0,1,2,3", "sh", "-c", showGPU).exits(0).prints(cards("station", 0, 1, 3, 4)...)
 			s.runWith("CUDA_DEVICE_ORDER=PCI_BUS_ID", "-H", "station", "-x", visible+"3", "sh", "-c", showGPU).exits(0).prints(cards("station", 3)...)
 		},
+		"by a scheduler, which counts in PCI order": func(s *site) {
+			s.finish(s.Command("station", "env", "SGE_O_HOST=head", visible+"3", s.gorun, "sh", "-c", showGPU)).exits(0).prints(cards("station", 3)...)
+		},
 		"in a dry run": func(s *site) {
 			s.run("map", "-H", "node1", "-x", visible+"3", "--format=json").exits(0).shows(fakenvml.UUID("node1", 3))
 		},
 	} {
 		t.Run(name, func(t *testing.T) { check(s.in(t)) })
 	}
+}
+
+func TestCardsThatCannotBeUsedAreRefused(t *testing.T) {
+	s := newSite(t, "upgraded", "modes")
+	s.giveHosts(map[string]fakenvml.Host{
+		"upgraded": {Cards: make([]fakenvml.Card, 2), Mismatch: true},
+		"modes":    hostWith(fakenvml.Card{Prohibited: true}, fakenvml.Card{Exclusive: true}),
+	})
+	t.Run("a failed driver", func(t *testing.T) {
+		s.in(t).run("-H", "upgraded:*", "echo", "started").exits(2, "upgraded", "mismatch", "--no-gpu").prints()
+		s.in(t).run("-H", "upgraded", "--no-gpu", "echo", "started").exits(0).prints("started")
+	})
+	t.Run("prohibited", func(t *testing.T) {
+		s.in(t).run("-H", "modes:*", "sh", "-c", showGPU).exits(0, "PROHIBITED").prints(cards("modes", 1)...)
+	})
+	t.Run("exclusive", func(t *testing.T) {
+		s.in(t).run("-H", "modes:3", "--gpu-share", "echo", "started").exits(2, "GPU 1", "EXCLUSIVE_PROCESS", "MPS").prints()
+		s.in(t).run("-H", "modes:2", "--gpu-share", "-x", "CUDA_MPS_PIPE_DIRECTORY="+s.Dir, "sh", "-c", showGPU).exits(0).prints(cards("modes", 1, 1)...)
+	})
+}
+
+func TestMPILibrariesAreToldTheTruthAboutCards(t *testing.T) {
+	s := newSite(t, "peers", "apart", "linked")
+	apart := fakenvml.Card{NoPeerAccess: true}
+	s.giveHosts(map[string]fakenvml.Host{
+		"peers":  fakenvml.WithGPUs(3),
+		"apart":  hostWith(apart, apart),
+		"linked": hostWith(fakenvml.Card{NVLinks: []int{1}}, fakenvml.Card{NVLinks: []int{0}}),
+	})
+	t.Run("MPICH reads the list as numbers", func(t *testing.T) {
+		s.in(t).run("-H", "peers:2", "--exclude=peers:gpu0", "--gpu-visibility=node", "sh", "-c", "echo $GORUN_DEVICE $CUDA_VISIBLE_DEVICES $CUDA_DEVICE_ORDER").
+			exits(0).prints("0 1,2 PCI_BUS_ID", "1 1,2 PCI_BUS_ID")
+	})
+	t.Run("Open MPI takes every rank to be on one card", func(t *testing.T) {
+		const show = `[ $GORUN_LOCAL_RANK = 1 ] || echo $(hostname) ${%s-unset}`
+		s.in(t).run("-H", "peers:2,apart:2,linked:2", "sh", "-c", fmt.Sprintf(show, "OMPI_MCA_btl_smcuda_use_cuda_ipc_same_gpu")).
+			exits(0).prints("peers unset", "apart 0", "linked unset")
+	})
 }
