@@ -5,341 +5,290 @@ import (
 	"time"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
+	"github.com/gorun-hpc/gorun/launcher/internal/supervisor/blame"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 	"github.com/gorun-hpc/gorun/launcher/internal/wireup/exchange"
 )
 
-const (
-	// OutputTimeout is how long an interrupted job waits for a slow reader of its output.
-	OutputTimeout = time.Second
-	// slowEnding is how long a job may take to end before gorun says what it is waiting for.
-	slowEnding = time.Second
-	// killPatience is how long hosts get to confirm a kill without grace.
-	killPatience = 3 * time.Second
-)
-
-// A phase is how far a host is through an attempt.
-type phase int
-
-const (
-	running  phase = iota
-	stopping       // it has heard that the attempt is over
-	gone           // its processes have ended
-	done           // its output has arrived, or it is lost
-)
-
-// A host is one that has ranks in an attempt.
-type host struct {
-	number int
-	place  int // among the attempt's
-	name   string
-	label  string // the name, with what tells it from others of that name
-	phase  phase
-	lost   bool
-	// fencedAt is when no rank can be left on a host that was lost while it had some.
-	fencedAt time.Time
-}
-
-// An attempt is one run of the job's ranks.
+// An attempt is one run of the job's ranks. It passes the agents' messages on to its steps and its parts, and decides what
+// each failure leads to.
 type attempt struct {
-	job      *Supervisor
-	began    time.Time
-	steps    []*step
-	hosts    []*host
-	byNumber map[int]*host
-	left     [done + 1]int // hosts that have not reached each phase
-
-	hub    *exchange.Hub
-	spawns spawns
-
-	failures    []failure
-	stopped     bool
+	job         *Supervisor
+	began       time.Time
+	steps       []*step
+	hosts       hostSet
+	hub         *exchange.Hub // passes MPI's start-up data between hosts
+	failures    blame.Log
 	interrupted bool
-	abandoning  bool // the alarm is set after which no host is waited for
-	looking     looking
-	silence     silence
-	inquest     inquest
-	ending      ending
+
+	// Each part keeps its own state, in the file of its name.
+	stopper   stopper
+	leftovers leftovers
+	inspector inspector
+	spawner   spawner
+	silence   silenceWatcher
+	timeout   timeoutDiagnosis
 }
 
 func newAttempt(job *Supervisor) *attempt {
-	t := &attempt{job: job, began: job.now, byNumber: map[int]*host{}, looking: looking{out: map[int]*look{}}}
-	t.hub = exchange.NewHub(0, func(to int, message []byte) {
-		job.do(Send{Host: t.hosts[to].number, Message: wire.Wireup{Data: message}})
+	a := &attempt{job: job, began: job.now}
+	a.hosts.byNumber = map[int]*host{}
+	a.failures.KeepGoing = job.config.KeepGoing
+	a.hub = exchange.NewHub(0, func(to int, message []byte) {
+		job.do(Send{Host: a.hosts.all[to].Number, Message: wire.Wireup{Data: message}})
 	})
-	return t
+	a.stopper = stopper{job: job, attempt: a}
+	a.leftovers = leftovers{job: job, attempt: a, unreported: map[*host]wire.Leftovers{}}
+	a.inspector = inspector{job: job, attempt: a, pending: map[int]*inspection{}}
+	a.spawner = spawner{job: job, attempt: a}
+	a.silence = silenceWatcher{job: job, attempt: a}
+	a.timeout = timeoutDiagnosis{job: job, attempt: a}
+	return a
 }
 
-// add starts a step, unless the attempt is over. The first has no request.
-func (t *attempt) add(prepared Prepared, request *spawn) {
-	if t.stopped {
-		return
+// start starts the attempt's first step.
+func (a *attempt) start(prepared Prepared) {
+	s := a.addStep(prepared, nil)
+	for i, h := range s.hosts {
+		s.send(h, prepared.Starts[i])
 	}
-	hosts := make([]*host, len(prepared.Starts))
+	a.job.do(RouteInput{Step: s.id, To: prepared})
+	a.silence.start()
+	a.applyEarlierLosses(s)
+}
+
+// addStep records a step, and those of its hosts that are new to the attempt. request is nil for the first step.
+func (a *attempt) addStep(prepared Prepared, request *spawnRequest) *step {
+	ids := make([]*blame.Host, len(prepared.Starts))
 	for i, planned := range prepared.Plan.Hosts {
 		if planned.NodeRank >= 0 {
-			hosts[planned.NodeRank] = &host{number: prepared.Hosts[i], name: planned.Name, label: planned.String()}
+			ids[planned.NodeRank] = &blame.Host{Number: prepared.Hosts[i], Name: planned.Name, Label: planned.String()}
 		}
 	}
-	known := len(t.hosts)
-	for i, h := range hosts {
-		hosts[i] = t.enrol(h)
-	}
-	t.job.steps++
-	s := newStep(t, t.job.steps, prepared.Plan, hosts)
-	s.layout = prepared.Starts[0].Layout
-	if request != nil {
-		s.spawn, s.firstRank = request, t.size()
-	}
-	t.steps = append(t.steps, s)
-	if request != nil {
-		s.introduce(prepared.Starts, known)
-	} else {
-		for i, h := range hosts {
-			s.send(h, prepared.Starts[i])
+	hosts := make([]*host, len(ids))
+	for i, id := range ids {
+		if a.hosts.byNumber[id.Number] == nil {
+			a.hosts.add(id)
+			a.hub.Grow()
 		}
-		t.job.do(RouteInput{Step: s.id, To: prepared})
-		if beat := t.job.config.beat(); beat > 0 {
-			t.job.after(beat, t.listen)
-		}
+		hosts[i] = a.hosts.byNumber[id.Number]
 	}
-	for _, h := range hosts {
-		if loss, lost := t.job.lost[h.number]; lost { // while the step was being planned
-			t.lose(loss)
+	a.job.steps++
+	s := newStep(a, a.job.steps, prepared, hosts, request)
+	a.steps = append(a.steps, s)
+	return s
+}
+
+// applyEarlierLosses deals with hosts that were lost while a step was being planned.
+func (a *attempt) applyEarlierLosses(s *step) {
+	for _, h := range s.hosts {
+		if loss, lost := a.job.lost[h.Number]; lost {
+			a.hostLost(loss)
 		}
 	}
 }
 
-// enrol returns the attempt's one record of a host.
-func (t *attempt) enrol(h *host) *host {
-	if known := t.byNumber[h.number]; known != nil {
-		return known
+// size returns the number of ranks in all steps.
+func (a *attempt) size() (ranks int) {
+	for _, s := range a.steps {
+		ranks += len(s.exited)
 	}
-	h.place = len(t.hosts)
-	t.hub.Grow()
-	t.hosts, t.byNumber[h.number] = append(t.hosts, h), h
-	for p := range t.left {
-		t.left[p]++
-	}
-	return h
+	return ranks
 }
 
-func (t *attempt) step(id int) *step {
-	if i := slices.IndexFunc(t.steps, func(s *step) bool { return s.id == id }); i >= 0 {
-		return t.steps[i]
-	}
-	return nil
+// rank returns the rank that users know by this number.
+func (a *attempt) rank(number int) *blame.Rank {
+	s := a.steps[slices.IndexFunc(a.steps, func(s *step) bool { return number < s.firstRank+len(s.exited) })]
+	return new(s.rank(number - s.firstRank))
 }
 
-func (t *attempt) hear(in Received) {
-	h := t.byNumber[in.Host]
+// receive handles a message from an agent.
+func (a *attempt) receive(in Received) {
+	h := a.hosts.byNumber[in.Host]
 	if h == nil {
 		return
 	}
 	switch m := in.Message.(type) {
 	case wire.AgentFailure:
-		t.failHost(h, t.hostFailure(h, m.Reason))
+		a.failHost(h, m.Reason, a.job.now)
 	case wire.Stopping:
-		t.backdate(h, m.Age)
-		t.advance(h, stopping)
-	case wire.Preempted:
-		t.warn(h, m.Signal)
+		a.failures.Backdate(h.Host, a.job.now.Add(-m.Age))
+		a.hosts.advance(h, stopping)
 	case wire.CollectivesBroken:
-		t.ending.broken = true
-		if len(t.failures) > 0 {
-			t.breakUp("a rank has left it")
+		a.stopper.collectivesBroken = true
+		if !a.failures.Empty() {
+			a.stopper.abortCollectives("a rank has left it")
 		}
 	case wire.Leftovers:
-		t.noteLeftovers(h, m)
+		a.leftovers.add(h, m)
 	case wire.RanksStopped:
-		t.ending.fates = append(t.ending.fates, m.Ranks...)
+		a.stopper.stoppedRanks = append(a.stopper.stoppedRanks, m.Ranks...)
 	case wire.ProcessesGone:
-		t.advance(h, gone)
+		a.hosts.advance(h, processesGone)
 	case wire.OutputDone:
-		t.advance(h, done)
+		a.hosts.advance(h, done)
 	default:
-		if s := t.step(in.Step); s != nil { // or else it has outlived its attempt
-			s.hear(h, m)
+		// A late message from an earlier attempt matches no step, and is dropped.
+		if i := slices.IndexFunc(a.steps, func(s *step) bool { return s.id == in.Step }); i >= 0 {
+			a.steps[i].receive(h, m)
 		}
 	}
 }
 
-func (t *attempt) advance(h *host, to phase) {
-	for h.phase < to {
-		h.phase++
-		t.left[h.phase]--
-	}
-}
-
-func (t *attempt) lose(in HostLost) {
-	h := t.byNumber[in.Host]
+func (a *attempt) hostLost(in HostLost) {
+	h := a.hosts.byNumber[in.Host]
 	if h == nil {
 		return
 	}
-	lost := t.hostFailure(h, in.Reason)
+	failedAt := a.job.now
 	switch {
-	case t.job.config.KeepGoing: // an earlier failure may be hours old
-		lost.at = lost.at.Add(-in.Silence)
-	case h.phase == running && (len(t.failures) == 0 || !t.firstFailure().own):
-		// A host is found out late, after its loss has made ranks elsewhere fail.
-		lost.at = time.Time{}
+	case a.job.config.KeepGoing: // an earlier failure may be hours old, so the real time matters
+		failedAt = failedAt.Add(-in.Silence)
+	case h.phase == running && (a.failures.Empty() || !a.failures.RootCause().Independent):
+		// A loss is noticed late, after it has made ranks on other hosts fail. So it counts as the earliest failure.
+		failedAt = time.Time{}
 	}
-	if h.phase < gone && !in.Clean {
-		h.fencedAt = t.job.now.Add(t.job.config.fence())
+	if h.phase < processesGone && !in.Clean {
+		h.safeAt = a.job.now.Add(a.job.config.lostRanksLifetime())
 	}
 	h.lost = true
-	if h.phase < done && !t.blames(h) {
-		t.failHost(h, lost)
+	recorded := a.failures.Any(func(f blame.Failure) bool { return f.Reporter == h.Host && f.Cause == event.HostLost })
+	if h.phase < done && !recorded {
+		a.failHost(h, in.Reason, failedAt)
 	}
-	t.advance(h, done)
+	a.hosts.advance(h, done)
 }
 
 // failHost records the failure of a host, which takes its ranks with it.
-func (t *attempt) failHost(h *host, f failure) {
-	t.failAlone(f)
-	if !t.job.config.KeepGoing {
+func (a *attempt) failHost(h *host, reason string, at time.Time) {
+	f := blame.HostLost(at, h.Host, reason)
+	f.Final = !a.job.config.Spares
+	a.failUnlessKeepGoing(f)
+	if !a.job.config.KeepGoing {
 		return
 	}
-	for _, s := range t.steps {
+	for _, s := range a.steps {
 		for rank := range s.exited {
 			if s.hostOf(rank) == h {
-				s.left(rank, slices.Contains(s.mpi.hosts, h))
+				s.markExited(rank, slices.Contains(s.mpi.hosts, h))
 			}
 		}
 	}
-	t.endIfAllExited()
+	a.stopIfAllExited()
 }
 
-// endIfAllExited stops an attempt that has no rank left.
-func (t *attempt) endIfAllExited() {
-	if slices.ContainsFunc(t.steps, func(s *step) bool { return s.unexited > 0 }) {
+// stopIfAllExited stops an attempt that has no rank left.
+func (a *attempt) stopIfAllExited() {
+	if slices.ContainsFunc(a.steps, func(s *step) bool { return s.running > 0 }) {
 		return
 	}
-	for _, s := range t.steps {
-		s.checkVerdict() // ranks can disagree about a collective and still all return
+	for _, s := range a.steps {
+		s.checkLibraryVerdict() // ranks can disagree about a collective and still all return
 	}
-	if t.inquest.open {
-		t.stop(t.failures[0].Headline())
+	reason := ""
+	if a.timeout.started {
+		reason = a.failures.Failures[0].Headline()
 	}
-	t.stop("")
+	a.stopper.stop(reason)
 }
 
-// fail records a failure, and ends the attempt.
-func (t *attempt) fail(f failure) {
-	if t.holdInquest(f) {
+// fail records a failure, and stops the attempt.
+func (a *attempt) fail(f blame.Failure) {
+	if a.timeout.applies(f) {
+		a.failures.Add(f)
+		a.timeout.start(f.Headline())
 		return
 	}
-	t.explainEnding(f)
-	if len(t.failures) == 0 || f.Cause == event.HostLost { // the first may find gorun waiting for leftovers
-		t.breakUp(f.Headline())
+	a.explainEnding(f)
+	// The first failure may come after every rank has exited, while gorun waits for their leftovers.
+	if a.failures.Empty() || f.Cause == event.HostLost {
+		a.stopper.abortCollectives(f.Headline())
 	}
-	t.failures = append(t.failures, f)
-	t.stop(f.Headline())
+	a.failures.Add(f)
+	a.stopper.stop(f.Headline())
 }
 
-func (t *attempt) explainEnding(f failure) {
-	if t.job.config.KeepGoing && !t.stopped && len(t.failures) > 0 {
-		t.job.tell(event.Ending{Failure: &f.Failure})
-	}
-}
-
-// failAlone is like fail, for a failure that --keep-going lets the other ranks outlive.
-func (t *attempt) failAlone(f failure) {
-	if !t.job.config.KeepGoing || t.stopped {
-		t.fail(f)
+// failUnlessKeepGoing is like fail, for a failure that --keep-going lets the other ranks outlive.
+func (a *attempt) failUnlessKeepGoing(f blame.Failure) {
+	if !a.job.config.KeepGoing || a.stopper.started {
+		a.fail(f)
 		return
 	}
-	t.failures = append(t.failures, f)
-	t.job.tell(event.FailureTolerated{Failure: &f.Failure})
+	a.failures.Add(f)
+	a.job.emit(event.FailureTolerated{Failure: &f.Failure})
 }
 
-func (t *attempt) stop(reason string) {
-	if t.stopped {
-		return
+// failAfterInspection is like fail, but first shows the user where the ranks are. A hang is blamed on the rank that the
+// others are found waiting for.
+func (a *attempt) failAfterInspection(f blame.Failure) {
+	a.explainEnding(f)
+	index := a.failures.Add(f)
+	a.inspector.inspect(fullInspection, func(snapshot event.Snapshot) {
+		a.job.emit(snapshot)
+		if f.Cause == event.Hang {
+			culprit := blame.Culprit{Evidence: snapshot.Stacks.Sentence()}
+			if number, ok := snapshot.Stacks.Culprit(); ok {
+				culprit.Rank = a.rank(number)
+			}
+			a.failures.ExplainHang(index, culprit)
+		}
+		a.stopper.stop(f.Headline())
+	})
+}
+
+// explainEnding says why a job ends that has outlived earlier failures, since its report will name the first of those.
+func (a *attempt) explainEnding(f blame.Failure) {
+	if a.job.config.KeepGoing && !a.stopper.started && !a.failures.Empty() {
+		a.job.emit(event.Ending{Failure: &f.Failure})
 	}
-	t.stopped = true
-	t.job.after(slowEnding, t.explainSlowEnding)
-	order := t.order(reason)
-	t.ending.intact = order.AllRanksAlive
-	t.broadcast(order)
 }
 
-func (t *attempt) broadcast(message wire.ToAgent) {
-	for _, h := range t.hosts {
-		t.job.do(Send{Host: h.number, Message: message})
-	}
-}
-
-func (t *attempt) interrupt(in Interrupt) {
-	ended := failure{Failure: in.Failure, at: t.job.now, final: true, own: true}
-	t.interrupted, t.ending.signal = true, in.Signal
-	t.job.after(t.job.config.Grace+InspectionTimeout+killPatience, func() { t.giveUp(stopping) })
+func (a *attempt) interrupt(in Interrupt) {
+	f := blame.Interrupted(a.job.now, in.Failure)
+	a.interrupted, a.stopper.signal = true, in.Signal
+	a.job.after(a.job.config.Grace+InspectionTimeout+killTimeout, func() { a.stopper.abandonHostsBehind(stopping) })
 	switch {
-	case t.stopped && in.KillIfEnding:
-		t.fail(ended)
-		t.kill()
-	case ended.Cause == event.Timeout && !t.stopped && !t.inquest.open:
-		t.failAfterLooking(ended)
+	case a.stopper.started && in.KillIfEnding:
+		a.fail(f)
+		a.stopper.kill()
+	case f.Cause == event.Timeout && !a.stopper.started && !a.timeout.started:
+		a.failAfterInspection(f)
 	default:
-		t.fail(ended)
+		a.fail(f)
 	}
 }
 
-func (t *attempt) kill() {
-	t.stop("gorun was interrupted")
-	t.broadcast(wire.Stop{Now: true})
-	t.abandonAfter(killPatience)
+func (a *attempt) isOver() bool { return a.hosts.allReached(done) && !a.spawner.planning }
+
+// isFinal reports whether another attempt would be pointless.
+func (a *attempt) isFinal() bool {
+	return a.failures.Any(func(f blame.Failure) bool { return f.Final }) ||
+		a.job.preemption.covers(&a.hosts) ||
+		!a.job.config.Spares && a.hosts.any(func(h *host) bool { return h.lost })
 }
 
-func (t *attempt) abandonAfter(patience time.Duration) {
-	t.abandoning = true
-	t.job.after(patience, func() { t.giveUp(done) })
-}
-
-// settle runs after each input, and reports whether the attempt is over on every host.
-func (t *attempt) settle() bool {
-	t.leaveLeftovers()
-	if t.interrupted && t.left[gone] == 0 && !t.abandoning {
-		t.abandonAfter(OutputTimeout)
+// outcome describes an attempt that is over.
+func (a *attempt) outcome() event.Attempt {
+	outcome := event.Attempt{Began: a.began, Ended: a.job.now, Size: a.size()}
+	for _, h := range a.hosts.all {
+		outcome.Hosts = append(outcome.Hosts, h.Name)
 	}
-	return t.left[done] == 0 && !t.spawns.planning
-}
-
-// behind names the hosts that have not reached a phase.
-func (t *attempt) behind(p phase) []string {
-	var labels []string
-	for _, h := range t.hosts {
-		if h.phase < p {
-			labels = append(labels, h.label)
+	if a.failures.Empty() {
+		return outcome
+	}
+	var stillRunning []int
+	for _, s := range a.steps {
+		for rank, exited := range s.exited {
+			if !exited && !s.hostOf(rank).lost {
+				stillRunning = append(stillRunning, s.firstRank+rank)
+			}
 		}
 	}
-	return labels
-}
-
-func (t *attempt) explainSlowEnding() {
-	t.tellOfLeftovers()
-	if t.left[gone] == 0 || len(t.failures) == 0 && t.job.config.Leftovers.LetsThemRun() && t.left[stopping] == 0 {
-		return
+	cause, preempted := a.failures.RootCause(), a.job.preemption.covers(&a.hosts)
+	if preempted {
+		cause = a.job.preemption.explain(cause)
 	}
-	slow := event.SlowEnding{Silent: t.behind(stopping), Busy: t.behind(gone), Grace: t.job.config.Grace}
-	if t.isWarned() {
-		slow.Grace = max(slow.Grace, wire.PreemptionGrace-t.job.now.Sub(t.ending.warnedAt).Round(time.Second))
-	}
-	if len(t.failures) > 0 {
-		slow.Failure = new(t.firstFailure().Failure)
-	}
-	t.job.tell(slow)
-}
-
-// giveUp waits no longer for the hosts that have not reached a phase.
-func (t *attempt) giveUp(p phase) {
-	if silent := t.behind(min(p, gone)); silent != nil {
-		t.job.tell(event.Abandoned{Hosts: silent})
-	}
-	for _, h := range t.hosts {
-		if h.phase < p {
-			h.lost = h.lost || h.phase < gone
-			t.advance(h, done)
-		}
-	}
+	outcome.Failure = a.failures.Report(cause, stillRunning, preempted)
+	outcome.Failure.Stopped = a.stopper.stoppedRanks
+	return outcome
 }

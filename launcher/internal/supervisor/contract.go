@@ -9,12 +9,12 @@ import (
 	"github.com/gorun-hpc/gorun/mapping"
 )
 
-// An Input is something that happened. Hosts go by their numbers in the pool.
+// An Input is something that happened. Hosts are identified by their numbers in the pool.
 type Input interface{ input() }
 
 // The inputs.
 type (
-	// Begin is the first.
+	// Begin starts the job. It must be the first input.
 	Begin struct{}
 	// Prepared answers Prepare or Spawn with a step that can start.
 	Prepared struct {
@@ -29,16 +29,16 @@ type (
 		Host, Step int
 		Message    wire.ToLauncher
 	}
-	// HostLost is the end of a host's messages.
+	// HostLost says that a host's connection has ended.
 	HostLost struct {
 		Host    int
 		Reason  string
-		Silence time.Duration // for which nothing had been heard
+		Silence time.Duration // how long the host had sent nothing
 		Clean   bool          // no process of the job is left there
 	}
 	// Interrupt ends the job from outside.
 	Interrupt struct {
-		Signal  syscall.Signal // if set, what the ranks' programs are stopped with
+		Signal  syscall.Signal // if set, the signal that stops the ranks' programs
 		Failure event.Failure
 		// KillIfEnding kills processes that are ending already, as Ctrl-C does.
 		KillIfEnding bool
@@ -48,7 +48,7 @@ type (
 	// A Query asks what the ranks are doing. It gets one Answer.
 	Query struct {
 		ID      int
-		Request wire.Inspect // but for its ID
+		Request wire.Inspect // its ID is ignored
 	}
 	// Tick says that the Deadline has come.
 	Tick struct{}
@@ -62,7 +62,7 @@ type (
 	// Prepare asks for a step to be planned. The caller goes on applying inputs, and one of them is Prepared or Refused.
 	Prepare struct {
 		Attempt int
-		// Blamed holds, for each earlier attempt, what the rank that it was blamed on ran on. It is nil where no rank was.
+		// Blamed holds, for each earlier attempt, the hardware of the rank that was blamed, or nil if none was.
 		Blamed []*Hardware
 	}
 	// CancelPrepare asks the Prepare that is under way to answer at once, since the job is to end.
@@ -72,30 +72,30 @@ type (
 		Request  wire.Spawn
 		Parent   int // the host that it came from
 		Attempt  int
-		Position wire.StepPosition // but for its Places
-		Hosts    []int             // the attempt's, by place; the step's new ones follow, by NodeRank
-		Running  *mapping.Plan
+		Position wire.StepPosition // the caller fills in its Places
+		Hosts    []int             // the attempt's hosts in order; the step's new ones will follow them, by NodeRank
+		Running  *mapping.Plan     // the ranks that hold a slot
 	}
 	// Send passes a message to an agent.
 	Send struct {
 		Host, Step int
 		Message    wire.ToAgent
 	}
-	// RouteInput leads standard input to a step that has started. The zero Feed ends that.
+	// RouteInput connects standard input to a step that has started. The zero RouteInput disconnects it.
 	RouteInput struct {
 		Step int
 		To   Prepared
 	}
 	// Emit passes an event to the user.
 	Emit struct{ Event event.Event }
-	// An Answer has no Snapshot if no attempt is under way.
+	// An Answer answers a Query. It has no Snapshot if no attempt is under way.
 	Answer struct {
 		Query    Query
 		Attempt  int
 		Snapshot *event.Snapshot
-		Due      time.Time // of a restart that the job waits for
+		Due      time.Time // when the job will restart, if it is waiting to
 	}
-	// Finish is the last.
+	// Finish ends the job. It is the last action.
 	Finish struct{ Result event.Result }
 )
 

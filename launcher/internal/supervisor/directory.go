@@ -9,14 +9,11 @@ type directory struct {
 }
 
 type directoryEntry struct {
-	contact *wire.Contact
-	askers  []*host
+	contact *wire.Contact // nil until the rank has published it
+	askers  []*host       // the hosts that are waiting for it
 }
 
 func (d *directory) entry(of wire.Lookup) *directoryEntry {
-	if d.entries == nil {
-		d.entries = map[int]map[int]*directoryEntry{}
-	}
 	if d.entries[of.Rank] == nil {
 		d.entries[of.Rank] = map[int]*directoryEntry{}
 	}

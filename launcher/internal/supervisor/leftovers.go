@@ -8,64 +8,57 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
-// gatherTime is how long a host's report of leftovers waits for those of other hosts, so that they make one line.
+// gatherTime is how long one host's list of leftovers waits for those of other hosts, so that they make one message.
 const gatherTime = 500 * time.Millisecond
 
-// leftovers holds what hosts have said of the processes that outlive their ranks.
+// leftovers collects what hosts say about the processes that outlive their ranks, and reports it to the user.
 type leftovers struct {
-	untold    map[*host]wire.Leftovers // each host's latest report, until the user is told of it
-	gathering bool                     // an alarm is set for telling
+	job     *Supervisor
+	attempt *attempt
+
+	unreported map[*host]wire.Leftovers // each host's latest list
+	gathering  bool                     // a timer is set to report them
 }
 
-func (t *attempt) noteLeftovers(h *host, report wire.Leftovers) {
-	l := &t.ending.leftovers
-	if l.untold == nil {
-		l.untold = map[*host]wire.Leftovers{}
-	}
-	l.untold[h] = report
+func (l *leftovers) add(h *host, list wire.Leftovers) {
+	l.unreported[h] = list
 	if !l.gathering {
 		l.gathering = true
-		t.job.after(gatherTime, t.tellOfLeftovers)
+		l.job.after(gatherTime, l.report)
 	}
 }
 
-// tellOfLeftovers names the processes that hosts are ending or waiting for.
-func (t *attempt) tellOfLeftovers() {
-	t.ending.leftovers.gathering = false
+// report names the processes that hosts are ending or waiting for.
+func (l *leftovers) report() {
+	l.gathering = false
 	for _, action := range []wire.LeftoverAction{wire.EndLeftovers, wire.AwaitOutput, wire.AwaitAll, wire.AwaitAllUnderScheduler} {
-		t.tellOfLeftoverAction(action)
+		l.reportAction(action)
 	}
 }
 
-func (t *attempt) tellOfLeftoverAction(action wire.LeftoverAction) {
-	untold, told := t.ending.leftovers.untold, event.Leftovers{Action: action}
-	for _, h := range t.hosts {
-		report := untold[h]
-		if report.Action != action {
+func (l *leftovers) reportAction(action wire.LeftoverAction) {
+	merged := event.Leftovers{Action: action}
+	for _, h := range l.attempt.hosts.all {
+		list := l.unreported[h]
+		if list.Action != action {
 			continue
 		}
-		delete(untold, h)
-		stillTrue := action == wire.EndLeftovers || h.phase < gone && len(t.failures) == 0
-		if stillTrue && len(report.Names) > 0 {
-			told.Hosts, told.Names = append(told.Hosts, h.label), append(told.Names, report.Names...)
+		delete(l.unreported, h)
+		stillTrue := action == wire.EndLeftovers || h.phase < processesGone && l.attempt.failures.Empty()
+		if stillTrue && len(list.Names) > 0 {
+			merged.Hosts, merged.Names = append(merged.Hosts, h.Label), append(merged.Names, list.Names...)
 		}
 	}
-	if told.Hosts != nil {
-		slices.Sort(told.Names)
-		told.Names = slices.Compact(told.Names)
-		t.job.tell(told)
+	if merged.Hosts != nil {
+		slices.Sort(merged.Names)
+		merged.Names = slices.Compact(merged.Names)
+		l.job.emit(merged)
 	}
 }
 
-// leaveLeftovers lets the hosts leave their remaining processes running, once no host has anything to wait for.
-func (t *attempt) leaveLeftovers() {
-	untold := t.ending.leftovers.untold
-	if len(untold) == 0 || len(t.failures) > 0 || !t.ending.intact || t.left[gone] == 0 {
-		return
-	}
-	if slices.ContainsFunc(t.hosts, func(h *host) bool { return h.phase < gone && untold[h].Action != wire.LeaveLeftovers }) {
-		return
-	}
-	t.tellOfLeftoverAction(wire.LeaveLeftovers)
-	t.broadcast(wire.Stop{AllRanksAlive: true, Leave: true})
+// canBeLeft reports whether some hosts still have processes, and all of those hosts are ready to leave them running.
+func (l *leftovers) canBeLeft() bool {
+	hosts := &l.attempt.hosts
+	isWaiting := func(h *host) bool { return h.phase < processesGone && l.unreported[h].Action != wire.LeaveLeftovers }
+	return len(l.unreported) > 0 && !hosts.allReached(processesGone) && !hosts.any(isWaiting)
 }

@@ -9,32 +9,37 @@ import (
 )
 
 const (
-	// An attempt that fails within shortLife is likely to do so again. The second of these in a row is followed
-	// by a pause of firstPause, which doubles up to longestPause.
-	shortLife    = 10 * time.Second
+	// An attempt that fails within quickFailure is likely to do so again. The second such failure in a row is followed by
+	// a pause of firstPause, which doubles with each further one, up to longestPause.
+	quickFailure = 10 * time.Second
 	firstPause   = 250 * time.Millisecond
 	longestPause = 30 * time.Second
-	// fenceMargin allows for an agent that is slow to notice, and for killed processes to go.
-	fenceMargin = time.Second
+	// lostRanksMargin allows for an agent that is slow to notice that it is cut off, and for killed processes to end.
+	lostRanksMargin = time.Second
 )
 
-// restarts is what earlier attempts mean for the next.
+// restarts holds what the next attempt needs to know about the earlier ones.
 type restarts struct {
-	shortLives int         // in a row
-	blamed     []*Hardware // for each attempt
-	due        time.Time   // of the next Prepare, while the job waits for it
+	quickFailures int         // in a row
+	blamed        []*Hardware // for each attempt, as in Prepare
+	due           time.Time   // when the next attempt may begin; zero unless the job is waiting for that
 }
 
-// restart asks for another attempt, once that is safe and the pause is over.
-func (s *Supervisor) restart(t *attempt, outcome event.Attempt) {
-	restarting := event.Restarting{Failure: outcome.Failure, Restart: len(s.result.Attempts), Of: s.config.MaxRestarts, Wait: s.pause(outcome)}
-	for _, h := range t.hosts {
-		if wait := h.fencedAt.Sub(s.now); wait > 0 {
-			restarting.CutOff, restarting.Wait = append(restarting.CutOff, h.label), max(restarting.Wait, wait)
+// restart asks for another attempt, once the pause is over and no rank of this one can still be running.
+func (s *Supervisor) restart(a *attempt, outcome event.Attempt) {
+	restarting := event.Restarting{Failure: outcome.Failure, Restart: len(s.result.Attempts), Of: s.config.MaxRestarts}
+	restarting.Wait = s.restarts.nextPause(s.config, outcome)
+	for _, h := range a.hosts.all {
+		if wait := h.safeAt.Sub(s.now); wait > 0 {
+			restarting.CutOff, restarting.Wait = append(restarting.CutOff, h.Label), max(restarting.Wait, wait)
 		}
 	}
-	s.restarts.blamed = append(s.restarts.blamed, t.firstFailure().hardware())
-	s.tell(restarting)
+	var blamed *Hardware
+	if rank := a.failures.RootCause().Blamed; rank != nil {
+		blamed = &Hardware{Host: rank.On.Number, GPUs: rank.GPUs}
+	}
+	s.restarts.blamed = append(s.restarts.blamed, blamed)
+	s.emit(restarting)
 	if restarting.Wait == 0 {
 		s.prepare()
 		return
@@ -48,37 +53,31 @@ func (s *Supervisor) prepare() {
 	s.do(Prepare{Attempt: len(s.result.Attempts), Blamed: s.restarts.blamed})
 }
 
-func (s *Supervisor) pause(outcome event.Attempt) time.Duration {
-	if s.config.RestartDelay != 0 {
-		return max(s.config.RestartDelay, 0)
+// nextPause counts a failed attempt, and returns how long to wait before the next.
+func (r *restarts) nextPause(config Config, outcome event.Attempt) time.Duration {
+	if config.RestartDelay != 0 {
+		return max(config.RestartDelay, 0)
 	}
-	if outcome.Ended.Sub(outcome.Began) >= shortLife || outcome.Failure.Cause == event.HostLost {
-		s.restarts.shortLives = 0
+	if outcome.Ended.Sub(outcome.Began) >= quickFailure || outcome.Failure.Cause == event.HostLost {
+		r.quickFailures = 0
 		return 0
 	}
-	s.restarts.shortLives++
-	if s.restarts.shortLives == 1 {
+	r.quickFailures++
+	if r.quickFailures == 1 {
 		return 0
 	}
-	return min(firstPause<<min(s.restarts.shortLives-2, 16), longestPause)
+	return min(firstPause<<min(r.quickFailures-2, 16), longestPause)
 }
 
-// hardware returns what the blamed rank ran on, or nil if no rank is blamed.
-func (f failure) hardware() *Hardware {
-	if f.step == nil {
-		return nil
-	}
-	return &Hardware{Host: f.step.hostOf(f.Rank).number, GPUs: f.step.plan.Ranks[f.Rank].GPUs}
+// lostRanksLifetime returns how long a host may still run ranks after gorun has lost it. Its agent may have received
+// heartbeats until that moment. It then needs a whole heartbeat timeout and one more heartbeat to notice, and gives its
+// ranks their grace.
+func (c Config) lostRanksLifetime() time.Duration {
+	return c.HeartbeatTimeout + c.HeartbeatTimeout/10 + c.Grace + lostRanksMargin
 }
 
-// fence returns how long after its loss a host may still run ranks. The agent may have heard from gorun until that
-// moment, so it can take a whole heartbeat timeout and one more beat to notice, and then gives its ranks their grace.
-func (c Config) fence() time.Duration {
-	return c.HeartbeatTimeout + c.HeartbeatTimeout/10 + c.Grace + fenceMargin
-}
-
-// cannotRestart is the end of a job whose next attempt was refused. Unless a host is to blame for that, its status
-// is that of the failure that led there.
+// cannotRestart returns the failure of a job whose next attempt was refused. It keeps the status of the last attempt's
+// failure, unless a host is to blame for the refusal.
 func cannotRestart(last *event.Failure, why event.Failure) *event.Failure {
 	if why.Cause != event.NotStarted {
 		return &why

@@ -55,13 +55,13 @@ func (w *world) judge() {
 	attempts := w.result.Attempts
 	switch {
 	case w.unanswered != 0:
-		w.complain("%d queries got no answer", w.unanswered)
+		w.fail("%d queries got no answer", w.unanswered)
 	case len(attempts) != len(w.truths) || len(attempts) > w.config.MaxRestarts+1:
-		w.complain("%d attempts were made, and %d reported", len(w.truths), len(attempts))
+		w.fail("%d attempts were made, and %d reported", len(w.truths), len(attempts))
 	case w.result.Failure == nil && (len(attempts) == 0 || attempts[len(attempts)-1].Failure != nil):
-		w.complain("the job succeeded, and its last attempt did not")
+		w.fail("the job succeeded, and its last attempt did not")
 	case w.result.Failure != nil && w.result.Failure.Status == 0:
-		w.complain("a failure has status 0")
+		w.fail("a failure has status 0")
 	default:
 		for i, attempt := range attempts {
 			w.judgeAttempt(attempt.Failure, w.truths[i])
@@ -72,7 +72,7 @@ func (w *world) judge() {
 func (w *world) judgeAttempt(f *event.Failure, t *truth) {
 	if f == nil {
 		if t.unfinished > 0 {
-			w.complain("success, with %d ranks unfinished", t.unfinished)
+			w.fail("success, with %d ranks unfinished", t.unfinished)
 		}
 		return
 	}
@@ -80,24 +80,24 @@ func (w *world) judgeAttempt(f *event.Failure, t *truth) {
 	switch {
 	case f.Cause == event.Stopped || f.Cause == event.Timeout:
 		if t.interruptedAt.IsZero() {
-			w.complain("%q, in a job that nobody interrupted", f.Headline())
+			w.fail("%q, in a job that nobody interrupted", f.Headline())
 		}
 		// A rank may die of Slurm's signal a moment before its agent reports the signal.
-		if !t.firstExitHeard.IsZero() && t.firstExitHeard.Before(t.interruptedAt.Add(-time.Second)) && !t.hostBroke {
-			w.complain("%q hides a rank's earlier failure", f.Headline())
+		if !t.firstFailureReported.IsZero() && t.firstFailureReported.Before(t.interruptedAt.Add(-time.Second)) && !t.hostBroke {
+			w.fail("%q hides a rank's earlier failure", f.Headline())
 		}
 	case f.Cause == event.Hang && f.Rank < 0:
 		// Only the stacks of all ranks show which one is stuck, and a broken host sends none.
 		if !t.hostBroke || f.Status != wire.StatusTimeout || w.config.HangTimeout == 0 {
-			w.complain("%q names no rank, and the causes were %q", f.Headline(), t.causes)
+			w.fail("%q names no rank, and the causes were %q", f.Headline(), t.causes)
 		}
 	case slices.Contains(t.causes, culprit):
 	case t.stuck && !t.interruptedAt.IsZero() && slices.Contains(t.causes, blamed(-1, f.Host)):
 		// The others waited for a rank of a silent host, and the job was interrupted before that host counted as lost.
 	case !slices.Contains(t.failed, culprit):
-		w.complain("%q is blamed, which did not fail; the causes were %q", f.Headline(), t.causes)
+		w.fail("%q is blamed, which did not fail; the causes were %q", f.Headline(), t.causes)
 	case !t.hidesItsCause():
-		w.complain("%q is blamed, and the causes were %q", f.Headline(), t.causes)
+		w.fail("%q is blamed, and the causes were %q", f.Headline(), t.causes)
 	}
 }
 
@@ -119,11 +119,11 @@ func TestSimulation(t *testing.T) {
 			w.trace = func(what any) { t.Logf("%s %T %+[2]v", w.now.Format("04:05.000"), what) }
 		}
 		w.run()
-		if w.wrong == nil {
+		if w.err == nil {
 			w.judge()
 		}
-		if w.wrong != nil {
-			t.Fatalf("%v\nwith %+v; to follow it, use -simulation.seed %d -simulation.histories 1", w.wrong, w.config, seed)
+		if w.err != nil {
+			t.Fatalf("%v\nwith %+v; to follow it, use -simulation.seed %d -simulation.histories 1", w.err, w.config, seed)
 		}
 		attempts += len(w.result.Attempts)
 		if f := w.result.Failure; f != nil {

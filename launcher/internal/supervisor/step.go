@@ -5,146 +5,163 @@ import (
 
 	"github.com/gorun-hpc/gorun/internal/status"
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
+	"github.com/gorun-hpc/gorun/launcher/internal/supervisor/blame"
+	"github.com/gorun-hpc/gorun/launcher/internal/supervisor/stall"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 	"github.com/gorun-hpc/gorun/mapping"
 )
 
-// A step is the ranks of one plan: a world of their own, with ranks from 0.
+// A step is the ranks of one plan. They form a world of their own, and the step's methods number them from 0.
 type step struct {
 	id      int
 	job     *Supervisor
 	attempt *attempt
 	plan    *mapping.Plan
 	hosts   []*host // by node rank
-	place   map[*host]int
-	layout  []byte
+	layout  []byte  // as in wire.Start
 
-	spawn     *spawn // the request for it; nil for an attempt's first
-	firstRank int    // the number by which users know its rank 0
+	spawn     *spawnRequest // nil for an attempt's first step
+	firstRank int           // the number by which users know its rank 0
 
-	exited   []bool
-	unexited int
+	exited  []bool // by rank
+	running int    // how many ranks have not exited
 
 	mpi       mpiUse
 	directory directory
-	watch     *watch
+	library   *stall.Library
 }
 
-func newStep(t *attempt, id int, plan *mapping.Plan, hosts []*host) *step {
+func newStep(a *attempt, id int, prepared Prepared, hosts []*host, request *spawnRequest) *step {
+	size := len(prepared.Plan.Ranks)
 	s := &step{
-		id:       id,
-		job:      t.job,
-		attempt:  t,
-		plan:     plan,
-		hosts:    hosts,
-		place:    map[*host]int{},
-		exited:   make([]bool, len(plan.Ranks)),
-		unexited: len(plan.Ranks),
-		mpi:      mpiUse{user: -1, stranger: -1},
+		id:        id,
+		job:       a.job,
+		attempt:   a,
+		plan:      prepared.Plan,
+		hosts:     hosts,
+		layout:    prepared.Starts[0].Layout,
+		spawn:     request,
+		firstRank: a.size(),
+		exited:    make([]bool, size),
+		running:   size,
+		mpi:       mpiUse{calledInit: -1, skippedInit: -1},
 	}
-	for i, h := range hosts {
-		s.place[h] = i
-	}
-	s.directory.send = s.send
-	labels := make([]string, len(plan.Ranks))
+	s.directory = directory{send: s.send, entries: map[int]map[int]*directoryEntry{}}
+	labels := make([]string, size)
 	for rank := range labels {
-		labels[rank] = s.hostOf(rank).label
+		labels[rank] = s.hostOf(rank).Label
 	}
-	s.watch = newWatch(labels)
+	s.library = stall.NewLibrary(labels)
 	return s
 }
 
 func (s *step) hostOf(rank int) *host { return s.hosts[s.plan.Hosts[s.plan.Ranks[rank].Host].NodeRank] }
 
-func (s *step) rank(number int) event.Rank {
-	planned := s.plan.Ranks[number]
-	rank := event.Rank{Number: s.firstRank + number, Host: s.hostOf(number).label, GPUs: planned.GPUs}
+// rank returns one of the step's ranks as users know it.
+func (s *step) rank(number int) blame.Rank {
+	planned, h := s.plan.Ranks[number], s.hostOf(number)
+	rank := event.Rank{Number: s.firstRank + number, Host: h.Label, GPUs: planned.GPUs}
 	if s.spawn != nil {
-		rank.Program = fmt.Sprintf("spawned as rank %d of %s", number, s.spawn.request.Commands[planned.Program].Args[0])
+		rank.Program = fmt.Sprintf("spawned as rank %d of %s", number, s.spawn.Commands[planned.Program].Args[0])
 	} else if programs := s.job.config.Programs; len(programs) > 1 {
 		rank.Program = programs[planned.Program]
 	}
-	return rank
+	return blame.Rank{Rank: rank, On: h.Host}
 }
 
 func (s *step) send(h *host, message wire.ToAgent) {
-	s.job.do(Send{Host: h.number, Step: s.id, Message: message})
+	s.job.do(Send{Host: h.Number, Step: s.id, Message: message})
 }
 
-func (s *step) hear(h *host, message wire.ToLauncher) {
+func (s *step) broadcast(message wire.ToAgent) {
+	for _, h := range s.hosts {
+		s.send(h, message)
+	}
+}
+
+// receive handles an agent's message about this step.
+func (s *step) receive(h *host, message wire.ToLauncher) {
 	switch m := message.(type) {
 	case wire.Exit:
 		s.exit(m)
 	case wire.RankSuspended:
-		s.job.tell(event.RankSuspended{Rank: s.rank(m.Rank), PID: m.PID, Signal: m.Signal})
+		s.job.emit(event.RankSuspended{Rank: s.rank(m.Rank).Rank, PID: m.PID, Signal: m.Signal})
 	case wire.Abort:
 		s.abort(h, m)
 	case wire.UsesMPI:
-		s.mpi.user, s.mpi.hosts = m.Rank, append(s.mpi.hosts, h)
-		s.checkMPIUse()
+		s.mpi.calledInit, s.mpi.hosts = m.Rank, append(s.mpi.hosts, h)
+		s.checkMPIInit()
 	case wire.RDMAAdvice:
-		s.job.advise(m.Text)
+		if !s.job.advisedRDMA {
+			s.job.advisedRDMA = true
+			s.job.emit(event.RDMAAdvice{Words: m.Text})
+		}
 	case wire.Contact:
 		s.directory.publish(m)
 	case wire.Lookup:
 		s.directory.lookUp(h, m)
-		s.checkAwaited(m.Rank)
+		s.checkLibraryInit(m.Rank)
 	case wire.Wireup:
-		if err := s.attempt.hub.Deliver(h.place, m.Data); err != nil {
-			f := s.attempt.failure(event.NotStarted, wire.StatusFailed, fmt.Errorf("MPI start-up failed on %s: %w", h.label, err))
-			f.final, f.own = true, true
+		if err := s.attempt.hub.Deliver(h.index, m.Data); err != nil {
+			f := blame.New(s.job.now, event.NotStarted, wire.StatusFailed, fmt.Errorf("MPI start-up failed on %s: %w", h.Label, err))
+			f.Final, f.Independent = true, true
 			s.attempt.fail(f)
 		}
 	case wire.Spawn:
-		s.requestSpawn(m)
+		s.attempt.spawner.enqueue(&spawnRequest{Spawn: m, parent: s.rank(m.Rank)})
 	case wire.StatusPages:
-		if first := s.watch.observe(m, s.job.now); first {
-			s.job.after(status.PollInterval, s.diagnose)
+		if !s.library.InUse() {
+			s.job.after(status.PollInterval, s.pollLibrary)
 		}
+		s.library.Observe(m, s.job.now)
 	case wire.Inspection:
-		s.attempt.reported(s, h, m)
+		s.attempt.inspector.receive(s, h, m)
 	case wire.Activity:
-		s.attempt.silence.hear(m)
+		s.attempt.silence.Observe(m.Wrote)
 	}
 }
 
 func (s *step) exit(exit wire.Exit) {
 	if exit.Failed() {
-		s.attempt.failAlone(s.exitFailure(exit))
+		s.attempt.failUnlessKeepGoing(blame.Exited(s.job.now, s.rank(exit.Rank), exit))
 	}
-	s.left(exit.Rank, exit.UsedMPI)
-	s.attempt.endIfAllExited()
+	s.markExited(exit.Rank, exit.UsedMPI)
+	s.attempt.stopIfAllExited()
 }
 
 func (s *step) abort(h *host, abort wire.Abort) {
-	f := s.abortFailure(h, abort)
+	var rank *blame.Rank
+	if abort.Rank >= 0 {
+		rank = new(s.rank(abort.Rank))
+	}
+	f := blame.Aborted(s.job.now, h.Host, rank, abort)
 	if !abort.Alone {
 		s.attempt.fail(f)
 		return
 	}
-	s.attempt.failAlone(f)
-	if abort.Final { // it never started, so no Exit will come
-		s.left(abort.Rank, false)
-		s.attempt.endIfAllExited()
+	s.attempt.failUnlessKeepGoing(f)
+	if abort.Final { // the rank never started, so no Exit will come
+		s.markExited(abort.Rank, false)
+		s.attempt.stopIfAllExited()
 	} else {
-		s.watch.exited(abort.Rank)
+		s.library.RankExited(abort.Rank)
 	}
 }
 
-// left notes that a rank is no more, and ends an attempt in which others wait for it to join.
-func (s *step) left(rank int, usedMPI bool) {
+// markExited records that a rank is gone, and fails the attempt if others are waiting for that rank to join them.
+func (s *step) markExited(rank int, usedMPI bool) {
 	if s.exited[rank] {
 		return
 	}
 	s.exited[rank] = true
-	s.unexited--
-	s.watch.exited(rank)
+	s.running--
+	s.library.RankExited(rank)
 	if !usedMPI {
-		s.mpi.stranger = rank
-		s.checkMPIUse()
+		s.mpi.skippedInit = rank
+		s.checkMPIInit()
 	}
-	s.checkAwaited(rank)
+	s.checkLibraryInit(rank)
 	if s.spawn != nil {
-		s.attempt.vacate()
+		s.attempt.spawner.slotFreed()
 	}
 }

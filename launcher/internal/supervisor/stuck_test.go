@@ -8,20 +8,20 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
-// peerPatience is how long ranks wait for one that is stuck, before they time out. It exceeds some hang time-outs.
-const peerPatience = 25 * time.Second
+// peerTimeout is how long ranks wait for one that is stuck, before they time out. It exceeds some hang time-outs.
+const peerTimeout = 25 * time.Second
 
-// stick has a rank stand still, and all others wait for it and fall silent.
-func (w *world) stick(t *truth, stuck *process) {
+// makeStuck makes one rank stand still, while all others wait for it and write no output.
+func (w *world) makeStuck(t *truth, stuck *process) {
 	stuck.stuck, t.stuck = true, true
-	wait := w.upTo(peerPatience)
+	wait := w.upTo(peerTimeout)
 	for _, m := range t.machines {
 		for _, p := range m.ranks {
 			p.crashed = true // none will finish
-			w.after(wait+w.upTo(slowDeath), func() {
+			w.after(wait+w.upTo(maxExitDelay), func() {
 				if p.alive && p != stuck && !m.stopped && !m.silent {
 					noticeExits(m)
-					p.words.PeerError = wire.PeerTimedOut
+					p.output.PeerError = wire.PeerTimedOut
 					w.exit(m, p, exitStatus(1), 0)
 				}
 			})
@@ -29,8 +29,8 @@ func (w *world) stick(t *truth, stuck *process) {
 	}
 }
 
-// canStick leaves out the jobs in which nobody could tell which rank is stuck, or nothing would end it.
-func (w *world) canStick(t *truth) bool {
+// canMakeStuck leaves out the jobs in which nobody could tell which rank is stuck, or nothing would end it.
+func (w *world) canMakeStuck(t *truth) bool {
 	ranks := 0
 	for _, m := range t.machines {
 		ranks += len(m.ranks)

@@ -1,7 +1,11 @@
 // Package supervisor decides what becomes of a job: when it is over, what is to blame, and whether it starts again.
 // It does no I/O and reads no clock. Its caller feeds it Inputs, and carries out the Actions that come back.
 //
-// A job is a series of attempts. An attempt is the steps that run together and end together, and a step is the ranks of one plan.
+// A job is a series of attempts. An attempt is the steps that run together and end together, and a step is the ranks of
+// one plan. An attempt has one step, and another for each MPI_Comm_spawn.
+//
+// Start with the Inputs and Actions in contract.go, then read Supervisor.Apply and attempt.go. Package blame chooses the
+// failure to report, and package stall detects ranks that make no progress.
 package supervisor
 
 import (
@@ -17,43 +21,39 @@ import (
 type Config struct {
 	option.Supervision // with its defaults filled in, so that a limit of 0 means never
 
-	Programs []string // their names
-	Spares   bool     // a restart can do without a host
+	Programs []string // the names of the job's programs
+	Spares   bool     // a restart can do without a lost host
 }
 
-// A Supervisor follows one job. It serves one goroutine.
+// A Supervisor follows one job. Only one goroutine may use it.
 type Supervisor struct {
 	config  Config
-	now     time.Time // of the input being applied
-	actions []Action  // that it has led to so far
-	alarms  []alarm   // soonest first
+	now     time.Time // when the input that is being applied happened
+	actions []Action  // what that input has led to so far
+	timers  []timer   // soonest first
 
-	attempt  *attempt         // nil between attempts
-	steps    int              // started so far
-	lost     map[int]HostLost // by host
-	ending   *event.Failure   // why the job is to end, if that has come from outside
-	result   event.Result
-	restarts restarts
-	advised  bool
-	warnings warnings
-	finished bool
+	attempt      *attempt         // nil between attempts
+	steps        int              // how many have started, in all attempts
+	lost         map[int]HostLost // by host
+	interruption *event.Failure   // why the job must end, if that came from outside
+	result       event.Result
+	restarts     restarts
+	preemption   preemption
+	advisedRDMA  bool // the user gets that advice once in a job
+	finished     bool
 }
 
-// advise passes on the first word of any rank, in any attempt.
-func (s *Supervisor) advise(text string) {
-	if !s.advised {
-		s.advised = true
-		s.tell(event.RDMAAdvice{Words: text})
-	}
-}
-
-type alarm struct {
+type timer struct {
 	at time.Time
 	do func()
 }
 
 // New returns a Supervisor that waits for Begin.
-func New(config Config) *Supervisor { return &Supervisor{config: config, lost: map[int]HostLost{}} }
+func New(config Config) *Supervisor {
+	s := &Supervisor{config: config, lost: map[int]HostLost{}}
+	s.preemption.job = s
+	return s
+}
 
 // Apply takes what happened at the given time, and returns what to do about it, in order.
 func (s *Supervisor) Apply(now time.Time, input Input) []Action {
@@ -69,75 +69,79 @@ func (s *Supervisor) Apply(now time.Time, input Input) []Action {
 	case Refused:
 		s.refuse(in.Failure)
 	case Tick:
-		s.ring()
+		s.runDueTimers()
 	case Interrupt:
 		s.interrupt(in)
 	case Query:
 		s.answer(in)
 	case Kill:
 		if s.attempt != nil {
-			s.attempt.kill()
+			s.attempt.stopper.kill()
 		}
 	case Received:
-		if warned, ok := in.Message.(wire.Preempted); ok {
-			s.warn(in.Host, warned.Signal)
-		}
-		if s.attempt != nil {
-			s.attempt.hear(in)
+		if preempted, ok := in.Message.(wire.Preempted); ok {
+			s.preemption.handle(in.Host, preempted.Signal)
+		} else if s.attempt != nil {
+			s.attempt.receive(in)
 		}
 	case HostLost:
 		s.lost[in.Host] = in
 		if s.attempt != nil {
-			s.attempt.lose(in)
+			s.attempt.hostLost(in)
 		}
 	}
-	if s.attempt != nil && s.attempt.settle() {
-		s.conclude()
+	if s.attempt != nil {
+		s.attempt.stopper.afterInput()
+		if s.attempt.isOver() {
+			s.finishAttempt()
+		}
 	}
 	return s.actions
 }
 
 // Deadline returns when the next Tick is due, or the zero time if none is.
 func (s *Supervisor) Deadline() time.Time {
-	if len(s.alarms) == 0 {
+	if len(s.timers) == 0 {
 		return time.Time{}
 	}
-	return s.alarms[0].at
+	return s.timers[0].at
 }
 
 func (s *Supervisor) do(action Action) { s.actions = append(s.actions, action) }
 
-func (s *Supervisor) tell(e event.Event) { s.do(Emit{Event: e}) }
+func (s *Supervisor) emit(e event.Event) { s.do(Emit{Event: e}) }
 
 // after calls do later, unless the attempt has ended by then.
 func (s *Supervisor) after(wait time.Duration, do func()) {
-	s.alarms = append(s.alarms, alarm{at: s.now.Add(wait), do: do})
-	slices.SortStableFunc(s.alarms, func(a, b alarm) int { return a.at.Compare(b.at) })
+	s.timers = append(s.timers, timer{at: s.now.Add(wait), do: do})
+	slices.SortStableFunc(s.timers, func(a, b timer) int { return a.at.Compare(b.at) })
 }
 
-func (s *Supervisor) ring() {
-	for len(s.alarms) > 0 && !s.alarms[0].at.After(s.now) {
-		due := s.alarms[0]
-		s.alarms = s.alarms[1:]
+func (s *Supervisor) runDueTimers() {
+	for len(s.timers) > 0 && !s.timers[0].at.After(s.now) {
+		due := s.timers[0]
+		s.timers = s.timers[1:]
 		due.do()
 	}
 }
 
+// start acts on a step that is ready: it joins the running attempt, or begins a new one.
 func (s *Supervisor) start(prepared Prepared) {
 	switch {
 	case s.attempt != nil:
-		s.attempt.spawned(prepared)
-	case s.ending != nil:
-		s.finish(s.ending)
+		s.attempt.spawner.planned(prepared)
+	case s.interruption != nil:
+		s.finish(s.interruption)
 	case s.config.Spares && s.needsLostHost(prepared):
 		s.prepare()
-	case s.now.Before(s.warnings.settled): // the other hosts may be about to get Slurm's signal
-		s.restarts.due = s.warnings.settled
-		s.after(s.warnings.settled.Sub(s.now), func() { s.start(prepared) })
+	case s.now.Before(s.preemption.spreading.until): // the other hosts may be about to get Slurm's signal
+		s.restarts.due = s.preemption.spreading.until
+		s.after(s.restarts.due.Sub(s.now), func() { s.start(prepared) })
 	default:
-		s.restarts.due, s.warnings.hosts = time.Time{}, prepared.Hosts
+		s.restarts.due = time.Time{}
+		s.preemption.beginAttempt(prepared.Hosts)
 		s.attempt = newAttempt(s)
-		s.attempt.add(prepared, nil)
+		s.attempt.start(prepared)
 	}
 }
 
@@ -153,7 +157,7 @@ func (s *Supervisor) needsLostHost(prepared Prepared) bool {
 func (s *Supervisor) refuse(why event.Failure) {
 	switch attempts := s.result.Attempts; {
 	case s.attempt != nil:
-		s.attempt.refuseSpawn(why)
+		s.attempt.spawner.refused(why)
 	case len(attempts) > 0:
 		s.finish(cannotRestart(attempts[len(attempts)-1].Failure, why))
 	default:
@@ -161,15 +165,16 @@ func (s *Supervisor) refuse(why event.Failure) {
 	}
 }
 
-// interrupt leaves a Prepare that is under way to answer, as it can say what it was waiting for.
+// interrupt ends the job from outside. If a Prepare is under way, the job ends with its answer, which can say what it
+// was waiting for.
 func (s *Supervisor) interrupt(in Interrupt) {
-	if s.ending == nil {
-		s.ending = &in.Failure
+	if s.interruption == nil {
+		s.interruption = &in.Failure
 	}
 	if s.attempt != nil {
 		s.attempt.interrupt(in)
 	} else if !s.restarts.due.IsZero() {
-		s.finish(s.ending)
+		s.finish(s.interruption)
 	}
 }
 
@@ -178,28 +183,28 @@ func (s *Supervisor) answer(query Query) {
 		s.do(Answer{Query: query, Attempt: len(s.result.Attempts), Due: s.restarts.due})
 		return
 	}
-	s.attempt.look(query.Request, func(snapshot event.Snapshot) {
+	s.attempt.inspector.inspect(query.Request, func(snapshot event.Snapshot) {
 		s.do(Answer{Query: query, Attempt: len(s.result.Attempts), Snapshot: &snapshot})
 	})
 }
 
-// conclude closes the attempt, and starts another or ends the job.
-func (s *Supervisor) conclude() {
-	t := s.attempt
-	t.finishLooking()
-	t.tellOfLeftovers()
+// finishAttempt records the attempt's outcome, and then restarts or ends the job.
+func (s *Supervisor) finishAttempt() {
+	a := s.attempt
+	a.inspector.finishAll()
+	a.leftovers.report()
 	s.do(RouteInput{})
-	s.attempt, s.alarms = nil, nil
-	outcome := t.outcome()
+	s.attempt, s.timers = nil, nil
+	outcome := a.outcome()
 	s.result.Attempts = append(s.result.Attempts, outcome)
-	if outcome.Failure == nil || t.isFinal() || s.ending != nil || len(s.result.Attempts) > s.config.MaxRestarts {
+	if outcome.Failure == nil || a.isFinal() || s.interruption != nil || len(s.result.Attempts) > s.config.MaxRestarts {
 		s.finish(outcome.Failure)
 		return
 	}
-	s.restart(t, outcome)
+	s.restart(a, outcome)
 }
 
 func (s *Supervisor) finish(failure *event.Failure) {
-	s.result.Failure, s.finished, s.alarms = failure, true, nil
+	s.result.Failure, s.finished, s.timers = failure, true, nil
 	s.do(Finish{Result: s.result})
 }

@@ -19,7 +19,7 @@ func hostName(number int) string { return "node" + strconv.Itoa(number) }
 
 func exitStatus(code int) syscall.WaitStatus { return syscall.WaitStatus(code << 8) }
 
-// prepared returns a step with so many ranks on each host, each on the GPU of its local rank.
+// prepared returns a step with perHost ranks on each host, each on the GPU of its local rank.
 func prepared(perHost int, hosts ...int) Prepared {
 	step := Prepared{Plan: &mapping.Plan{}, Hosts: hosts, Starts: make([]wire.Start, len(hosts))}
 	for i, number := range hosts {
@@ -93,9 +93,9 @@ func TestBlame(t *testing.T) {
 		status    int
 	}{
 		"the first":                      {false, []Input{exits(1, 0, exitStatus(3)), exits(1, 2, exitStatus(4))}, 3},
-		"news that was held up":          {false, []Input{exits(1, 0, exitStatus(3)), exits(1, 2, exitStatus(4)), stopping(1, time.Second)}, 4},
+		"a report that was delayed":      {false, []Input{exits(1, 0, exitStatus(3)), exits(1, 2, exitStatus(4)), stopping(1, time.Second)}, 4},
 		"a crash before what it causes":  {false, []Input{exits(1, 0, exitStatus(1)), exits(1, 2, segv)}, 139},
-		"a host that is found out late":  {false, []Input{exits(1, 0, exitStatus(3)), HostLost{Host: 1}}, 255},
+		"a loss that is noticed late":    {false, []Input{exits(1, 0, exitStatus(3)), HostLost{Host: 1}}, 255},
 		"not one that dies afterwards":   {false, []Input{exits(1, 0, exitStatus(3)), stopping(1, 0), HostLost{Host: 1}}, 3},
 		"not a rank of another attempt":  {false, []Input{exits(7, 0, exitStatus(3)), exits(1, 0, exitStatus(4))}, 4},
 		"going on, not a later crash":    {true, []Input{exits(1, 0, exitStatus(1)), exits(1, 2, segv)}, 1},
@@ -124,7 +124,7 @@ func TestRestartsBackOff(t *testing.T) {
 	}
 }
 
-func TestFenceIsWaitedForOnlyInDoubt(t *testing.T) {
+func TestRestartWaitsOnlyIfLostRanksMayStillRun(t *testing.T) {
 	for want, inputs := range map[time.Duration][][]Input{
 		44 * time.Second: {{HostLost{Host: 1}}, {exits(1, 0, exitStatus(1)), Received{Host: 1, Message: wire.Stopping{}}, HostLost{Host: 1}}},
 		0:                {{HostLost{Host: 1, Clean: true}}, {Received{Host: 1, Message: wire.AgentFailure{}}, Received{Host: 1, Message: wire.ProcessesGone{}}, HostLost{Host: 1}}},
@@ -165,7 +165,7 @@ func TestSlurmsSignalBetweenAttempts(t *testing.T) {
 		s := newScript(Config{Spares: c.spares, Supervision: option.Supervision{MaxRestarts: 5}})
 		s.try(0, fails(0))
 		s.feed(c.inputs...)
-		s.clock = s.clock.Add(warningSpread)
+		s.clock = s.clock.Add(signalSpread)
 		s.feed(Tick{})
 		if ended := s.ended != nil && s.ended.Failure.Status == 143; ended != c.ends || (s.attempt == nil) != c.ends {
 			t.Errorf("%s: the result is %v, and an attempt runs: %v", name, s.ended, s.attempt != nil)

@@ -12,13 +12,13 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
-// A world is a made-up cluster around a Supervisor, with a clock of its own. It knows what really happened.
+// A world is a simulated cluster around a Supervisor, with a clock of its own. It knows what really happened.
 type world struct {
 	random     *rand.Rand
 	config     Config
 	supervisor *Supervisor
 	now        time.Time
-	agenda     []alarm
+	agenda     []timer
 	machines   []*machine
 	size       int // hosts that the job wants
 
@@ -27,7 +27,7 @@ type world struct {
 	unanswered  int
 	preparing   bool
 	result      *event.Result
-	wrong       error
+	err         error // the first rule that the supervisor broke
 	trace       func(any)
 }
 
@@ -41,22 +41,22 @@ type truth struct {
 	hostBroke       bool
 	crashUnreported bool // a host that had acknowledged Stop broke before it could report a crash
 
-	interruptedAt  time.Time // by the user, or by Slurm
-	firstExitHeard time.Time // when the supervisor first heard of a rank's failure
+	interruptedAt        time.Time // by the user, or by Slurm
+	firstFailureReported time.Time // when the supervisor first learned of a rank's failure
 }
 
 // A machine is a host and its agent.
 type machine struct {
-	number   int
-	heard    time.Time // when its latest message arrives
-	silent   bool      // nothing passes either way
-	broken   bool      // a fault has struck it
-	reported bool      // the supervisor has been told that it is lost
-	step     int
-	ranks    []*process
-	stopped  bool
-	gone     bool
-	failedAt time.Time
+	number      int
+	lastArrival time.Time // when its latest message arrives
+	silent      bool      // nothing passes either way
+	broken      bool      // a fault has been injected into it
+	reported    bool      // the supervisor has been told that it is lost
+	step        int
+	ranks       []*process
+	stopped     bool
+	gone        bool
+	failedAt    time.Time
 }
 
 // A process is a rank.
@@ -65,7 +65,7 @@ type process struct {
 	alive   bool
 	crashed bool // it is on its way out, by itself
 	stuck   bool
-	words   wire.ErrorOutput
+	output  wire.ErrorOutput
 	report  func() // of an exit that the agent has yet to notice
 }
 
@@ -76,30 +76,30 @@ func (w *world) upTo(d time.Duration) time.Duration {
 }
 
 func (w *world) at(at time.Time, do func()) {
-	i, _ := slices.BinarySearchFunc(w.agenda, at, func(a alarm, at time.Time) int {
+	i, _ := slices.BinarySearchFunc(w.agenda, at, func(a timer, at time.Time) int {
 		if a.at.After(at) {
 			return 1
 		}
 		return -1
 	})
-	w.agenda = slices.Insert(w.agenda, i, alarm{at: at, do: do})
+	w.agenda = slices.Insert(w.agenda, i, timer{at: at, do: do})
 }
 
 func (w *world) after(d time.Duration, do func()) { w.at(w.now.Add(d), do) }
 
-func (w *world) complain(format string, args ...any) {
-	if w.wrong == nil {
-		w.wrong = fmt.Errorf(format, args...)
+func (w *world) fail(format string, args ...any) {
+	if w.err == nil {
+		w.err = fmt.Errorf(format, args...)
 	}
 }
 
 // run goes on until the job has finished, or nothing more can happen.
 func (w *world) run() {
 	w.apply(Begin{})
-	for turns := 0; w.result == nil && w.wrong == nil; turns++ {
+	for turns := 0; w.result == nil && w.err == nil; turns++ {
 		switch due := w.supervisor.Deadline(); {
 		case turns > 100_000 || due.IsZero() && len(w.agenda) == 0:
-			w.complain("the job never ends")
+			w.fail("the job never ends")
 		case !due.IsZero() && (len(w.agenda) == 0 || due.Before(w.agenda[0].at)):
 			w.now = due
 			w.apply(Tick{})
@@ -127,20 +127,20 @@ func (w *world) apply(input Input) {
 		case Emit:
 			text := a.Event.Text()
 			if _, warns := a.Event.(event.Stalled); warns && len(w.current().causes) == 0 {
-				w.complain("%q, in a job that was healthy", text)
+				w.fail("%q, in a job that was healthy", text)
 			}
 		case Answer:
 			w.unanswered--
 		case Finish:
 			if w.preparing {
-				w.complain("the job finished while a step was being prepared")
+				w.fail("the job finished while a step was being prepared")
 			}
 			w.result = &a.Result
 		}
 	}
 }
 
-// prepare plans on what is known at its start, which may be out of date at its end.
+// prepare plans with what is known when it starts, which may be out of date by the time that it answers.
 func (w *world) prepare() {
 	var hosts []int
 	for _, m := range w.machines {
@@ -162,17 +162,17 @@ func (w *world) prepare() {
 // begin notes a new attempt, and chooses its faults.
 func (w *world) begin(step Prepared) {
 	if w.interrupted {
-		w.complain("an attempt began after an interruption")
+		w.fail("an attempt began after an interruption")
 	}
 	t := &truth{unfinished: len(step.Plan.Ranks)}
 	for _, m := range w.machines {
 		if slices.ContainsFunc(m.ranks, func(p *process) bool { return p.alive }) {
-			w.complain("an attempt began while a rank of an earlier one ran on host %d", m.number)
+			w.fail("an attempt began while a rank of an earlier one ran on host %d", m.number)
 		}
 		if slices.Contains(step.Hosts, m.number) {
 			t.machines = append(t.machines, m)
 			if m.reported && w.config.Spares {
-				w.complain("host %d was used after its loss", m.number)
+				w.fail("host %d was used after its loss", m.number)
 			}
 			if m.broken {
 				t.causes, t.hostBroke = append(t.causes, blamed(-1, hostName(m.number))), true
@@ -181,7 +181,7 @@ func (w *world) begin(step Prepared) {
 	}
 	w.truths = append(w.truths, t)
 	for range []int{0, 1, 1, 1, 2, 3}[w.random.IntN(6)] {
-		w.after(5*latency+w.upTo(lifetime), func() { w.strike(t) })
+		w.after(5*latency+w.upTo(lifetime), func() { w.injectFault(t) })
 	}
 	if w.chance(5) {
 		w.after(5*latency+w.upTo(lifetime), func() { w.preempt(t) })
@@ -197,8 +197,8 @@ const (
 
 func (w *world) send(m *machine, step int, message wire.ToLauncher) {
 	w.arrive(m, func() {
-		if exit, ok := message.(wire.Exit); ok && exit.Failed() && w.current().firstExitHeard.IsZero() {
-			w.current().firstExitHeard = w.now
+		if exit, ok := message.(wire.Exit); ok && exit.Failed() && w.current().firstFailureReported.IsZero() {
+			w.current().firstFailureReported = w.now
 		}
 		w.apply(Received{Host: m.number, Step: step, Message: message})
 	})
@@ -208,10 +208,10 @@ func (w *world) arrive(m *machine, do func()) {
 	if m.silent {
 		return
 	}
-	if at := w.now.Add(w.upTo(latency)); at.After(m.heard) {
-		m.heard = at
+	if at := w.now.Add(w.upTo(latency)); at.After(m.lastArrival) {
+		m.lastArrival = at
 	}
-	w.at(m.heard, do)
+	w.at(m.lastArrival, do)
 }
 
 // deliver is the agent's side of the wire.
@@ -238,7 +238,7 @@ func (w *world) start(m *machine, step int, start wire.Start) {
 	if m.broken {
 		return
 	}
-	*m = machine{number: m.number, heard: m.heard, step: step}
+	*m = machine{number: m.number, lastArrival: m.lastArrival, step: step}
 	t := w.current()
 	for _, rank := range start.Ranks {
 		p := &process{rank: rank.ID, alive: true}
@@ -263,7 +263,7 @@ func (w *world) exit(m *machine, p *process, status syscall.WaitStatus, delay ti
 	p.alive = false
 	p.report = func() {
 		p.report = nil
-		w.send(m, m.step, wire.Exit{Rank: p.rank, Status: status, ErrorOutput: p.words})
+		w.send(m, m.step, wire.Exit{Rank: p.rank, Status: status, ErrorOutput: p.output})
 	}
 	w.after(delay, func() { noticeExits(m) })
 }
@@ -290,7 +290,7 @@ func (w *world) stop(m *machine, now bool) {
 	if now || w.chance(70) {
 		wait = 0
 	}
-	w.after(wait+slowDeath, func() {
+	w.after(wait+maxExitDelay, func() {
 		if m.step == step && !m.gone {
 			m.gone = true
 			killRanks(m)
@@ -306,11 +306,11 @@ func killRanks(m *machine) {
 	}
 }
 
-// slowDeath is the longest from a rank's fault until its agent knows.
-const slowDeath = 200 * time.Millisecond
+// maxExitDelay is the longest time from a rank's fault until its agent knows of it.
+const maxExitDelay = 200 * time.Millisecond
 
-// strike makes one thing go wrong, if the attempt is still there.
-func (w *world) strike(t *truth) {
+// injectFault makes one thing go wrong, if the attempt is still there.
+func (w *world) injectFault(t *truth) {
 	m := t.machines[w.random.IntN(len(t.machines))]
 	if t != w.current() || m.broken || m.stopped {
 		return
@@ -322,21 +322,21 @@ func (w *world) strike(t *truth) {
 		return
 	case !p.alive || p.crashed:
 		return
-	case w.chance(30) && w.canStick(t):
+	case w.chance(30) && w.canMakeStuck(t):
 		t.causes = append(t.causes, blamed(p.rank, hostName(m.number)))
-		w.stick(t, p)
+		w.makeStuck(t, p)
 		return
 	case w.chance(50):
-		w.exit(m, p, exitStatus(3), w.upTo(slowDeath))
+		w.exit(m, p, exitStatus(3), w.upTo(maxExitDelay))
 	default: // it closes its sockets, and takes its time to end
 		p.crashed = true
-		w.after(w.upTo(slowDeath), func() {
+		w.after(w.upTo(maxExitDelay), func() {
 			w.exit(m, p, syscall.WaitStatus(syscall.SIGSEGV), 0)
 			noticeExits(m)
 		})
 	}
 	t.causes = append(t.causes, blamed(p.rank, hostName(m.number)))
-	w.spread(t)
+	w.failPeers(t)
 }
 
 func (w *world) breakHost(m *machine) {
@@ -365,7 +365,7 @@ func (w *world) breakHost(m *machine) {
 		if m.step != 0 {
 			w.stop(m, false)
 		}
-		w.after(w.config.Grace+2*slowDeath, func() {
+		w.after(w.config.Grace+2*maxExitDelay, func() {
 			w.arrive(m, lose(HostLost{}))
 			m.silent = true
 		})
@@ -373,7 +373,7 @@ func (w *world) breakHost(m *machine) {
 		killRanks(m)
 		m.silent = true
 		w.after(timeout, lose(HostLost{Silence: timeout}))
-	case 3: // it is cut off in one direction, and so hears gorun to the last
+	case 3: // it is cut off in one direction, and so receives heartbeats until gorun gives up on it
 		m.silent = true
 		w.after(timeout, lose(HostLost{Silence: timeout}))
 		w.after(2*timeout+timeout/10+w.config.Grace, func() { killRanks(m) })
@@ -385,16 +385,16 @@ func (w *world) breakHost(m *machine) {
 	if len(w.truths) > 0 && slices.Contains(w.current().machines, m) {
 		w.current().causes = append(w.current().causes, blamed(-1, hostName(m.number)))
 		w.current().hostBroke = true
-		w.spread(w.current())
+		w.failPeers(w.current())
 	}
 }
 
-// spread makes other ranks fail for having lost a peer, unless they work apart.
-func (w *world) spread(t *truth) {
+// failPeers makes other ranks fail for having lost a peer, unless they work apart.
+func (w *world) failPeers(t *truth) {
 	for _, m := range t.machines {
 		for _, p := range m.ranks {
 			if !w.config.KeepGoing && w.chance(50) {
-				w.after(5*latency+w.upTo(slowDeath), func() {
+				w.after(5*latency+w.upTo(maxExitDelay), func() {
 					if p.alive && !p.crashed && !m.stopped && !m.silent {
 						noticeExits(m)
 						w.exit(m, p, exitStatus(1), 0)
@@ -420,7 +420,7 @@ func (w *world) interrupt() {
 	}
 }
 
-// preempt is Slurm's signal to every rank of an attempt that is whole.
+// preempt is Slurm's signal to every rank, in an attempt that has not begun to fail.
 func (w *world) preempt(t *truth) {
 	if t != w.current() || slices.ContainsFunc(t.machines, func(m *machine) bool { return m.broken || m.stopped }) {
 		return

@@ -1,0 +1,127 @@
+package supervisor
+
+import (
+	"syscall"
+	"time"
+
+	"github.com/gorun-hpc/gorun/launcher/internal/event"
+	"github.com/gorun-hpc/gorun/launcher/internal/wire"
+)
+
+const (
+	// OutputTimeout is how long an interrupted job waits for a slow reader of its output.
+	OutputTimeout = time.Second
+	// slowStop is how long a job may take to end before gorun says what it is waiting for.
+	slowStop = time.Second
+	// killTimeout is how long hosts get to confirm a kill without grace.
+	killTimeout = 3 * time.Second
+)
+
+// A stopper tells the agents how to end an attempt's processes, and gives up on hosts that do not confirm it in time.
+type stopper struct {
+	job     *Supervisor
+	attempt *attempt
+
+	started           bool           // a Stop has been sent
+	allRanksAlive     bool           // the last Stop let the ranks go on calling collectives
+	collectivesBroken bool           // a Go program has ended without Close
+	signal            syscall.Signal // the one that an Interrupt asked for
+	abandoning        bool           // a timer is set, after which no host is waited for
+	stoppedRanks      []wire.StoppedRank
+}
+
+// stop asks every host to end its processes, with grace. Only the first call counts. reason is empty after success.
+func (s *stopper) stop(reason string) {
+	if s.started {
+		return
+	}
+	s.started = true
+	s.job.after(slowStop, s.explainSlowStop)
+	stop := wire.Stop{Signal: s.signal, Reason: reason, Preempted: s.job.preemption.inGrace()}
+	if failures := s.attempt.failures.Failures; len(failures) == 0 {
+		stop.Leftovers = s.job.config.Leftovers
+		stop.AllRanksAlive = stop.Leftovers.LetsThemRun()
+	} else {
+		last := failures[len(failures)-1]
+		// A rank that failed after Slurm's signal may be only a wrapper, whose program is still saving its state.
+		noRankMissing := last.Independent || stop.Preempted && last.Cause != event.HostLost
+		stop.AllRanksAlive = noRankMissing && !s.collectivesBroken
+		stop.AwaitClosed = last.Collective
+	}
+	s.allRanksAlive = stop.AllRanksAlive
+	s.broadcast(stop)
+}
+
+// ranksAreSaving reports whether the ranks have been asked to end, and may still use their communicators.
+func (s *stopper) ranksAreSaving() bool {
+	return s.allRanksAlive && !s.attempt.failures.Empty() && !s.attempt.hosts.allReached(processesGone)
+}
+
+// abortCollectives follows a Stop that said AllRanksAlive with one that does not, so that no rank waits for another.
+func (s *stopper) abortCollectives(reason string) {
+	if s.allRanksAlive {
+		s.allRanksAlive = false
+		s.broadcast(wire.Stop{Reason: reason})
+	}
+}
+
+// kill ends the processes without grace.
+func (s *stopper) kill() {
+	s.stop("gorun was interrupted")
+	s.broadcast(wire.Stop{Now: true})
+	s.abandonAfter(killTimeout)
+}
+
+func (s *stopper) broadcast(stop wire.Stop) {
+	for _, h := range s.attempt.hosts.all {
+		s.job.do(Send{Host: h.Number, Message: stop})
+	}
+}
+
+// afterInput takes the steps that depend on the state of all hosts, which any input may have changed.
+func (s *stopper) afterInput() {
+	a := s.attempt
+	if s.allRanksAlive && a.failures.Empty() && a.leftovers.canBeLeft() {
+		a.leftovers.reportAction(wire.LeaveLeftovers)
+		s.broadcast(wire.Stop{AllRanksAlive: true, Leave: true})
+	}
+	if a.interrupted && a.hosts.allReached(processesGone) && !s.abandoning {
+		s.abandonAfter(OutputTimeout)
+	}
+}
+
+func (s *stopper) explainSlowStop() {
+	a, config := s.attempt, s.job.config
+	a.leftovers.report()
+	onlyLeftoversRemain := a.failures.Empty() && config.Leftovers.LetsThemRun() && a.hosts.allReached(stopping)
+	if a.hosts.allReached(processesGone) || onlyLeftoversRemain {
+		return
+	}
+	slow := event.SlowEnding{Silent: a.hosts.behind(stopping), Busy: a.hosts.behind(processesGone), Grace: config.Grace}
+	if s.job.preemption.inGrace() {
+		slow.Grace = max(slow.Grace, s.job.preemption.graceLeft())
+	}
+	if !a.failures.Empty() {
+		slow.Failure = new(a.failures.RootCause().Failure)
+	}
+	s.job.emit(slow)
+}
+
+func (s *stopper) abandonAfter(timeout time.Duration) {
+	s.abandoning = true
+	s.job.after(timeout, func() { s.abandonHostsBehind(done) })
+}
+
+// abandonHostsBehind stops waiting for the hosts that have not reached a phase.
+func (s *stopper) abandonHostsBehind(p phase) {
+	hosts := &s.attempt.hosts
+	if silent := hosts.behind(min(p, processesGone)); silent != nil {
+		s.job.emit(event.Abandoned{Hosts: silent})
+	}
+	for _, h := range hosts.all {
+		if h.phase < p {
+			h.lost = h.lost || h.phase < processesGone
+			hosts.advance(h, done)
+		}
+	}
+}

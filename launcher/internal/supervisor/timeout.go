@@ -1,0 +1,65 @@
+package supervisor
+
+import (
+	"slices"
+	"time"
+
+	"github.com/gorun-hpc/gorun/launcher/internal/event"
+	"github.com/gorun-hpc/gorun/launcher/internal/supervisor/blame"
+	"github.com/gorun-hpc/gorun/launcher/internal/wire"
+)
+
+// reinspectionDelay is the pause between the two inspections of a timeoutDiagnosis. One is not enough: a rank that has just
+// timed out, and has not yet printed its error, looks like a rank that was never waiting.
+const reinspectionDelay = time.Second
+
+// A timeoutDiagnosis finds the rank to blame when another has timed out on its peers. It keeps the remaining ranks alive
+// for a moment and reads their stacks twice. If one rank holds the others up both times, that is the culprit.
+type timeoutDiagnosis struct {
+	job     *Supervisor
+	attempt *attempt
+	started bool
+}
+
+// applies reports whether a failure starts or joins the diagnosis, and so must not stop the attempt yet.
+func (d *timeoutDiagnosis) applies(f blame.Failure) bool {
+	return f.GaveUp && !d.attempt.stopper.started && (d.started || d.attempt.failures.Empty())
+}
+
+// start runs the diagnosis, and then stops the attempt for the given reason. Only the first call counts.
+func (d *timeoutDiagnosis) start(reason string) {
+	if d.started {
+		return
+	}
+	d.started = true
+	a := d.attempt
+	a.inspector.inspect(fullInspection, func(first event.Snapshot) {
+		if len(first.Stacks.Behind()) == 0 {
+			a.stopper.stop(reason)
+			return
+		}
+		d.job.after(reinspectionDelay, func() {
+			if a.stopper.started {
+				return
+			}
+			a.inspector.inspect(fullInspection, func(second event.Snapshot) {
+				d.compare(first, second)
+				a.stopper.stop(reason)
+			})
+		})
+	})
+}
+
+// compare shows the stacks and records the culprit, provided that some rank timed out and did not just lose a connection.
+func (d *timeoutDiagnosis) compare(first, second event.Snapshot) {
+	a := d.attempt
+	timedOut := a.failures.Any(func(f blame.Failure) bool { return f.GaveUp && f.PeerError == wire.PeerTimedOut }) ||
+		slices.ContainsFunc(second.Ranks, func(r event.RankState) bool { return r.Report.PeerError == wire.PeerTimedOut })
+	if a.stopper.started || !timedOut {
+		return
+	}
+	d.job.emit(second)
+	if number, ok := second.Stacks.Culprit(); ok && second.Stacks.StaysBehind(number, *first.Stacks) {
+		a.failures.TimeoutCulprit = &blame.Culprit{Rank: a.rank(number), Evidence: second.Stacks.Sentence()}
+	}
+}
