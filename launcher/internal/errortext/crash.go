@@ -88,7 +88,7 @@ func (f *CrashFinder) readLine(line []byte) {
 	f.lines++
 	text := trimRankPrefix(line)
 	switch {
-	case bytes.HasSuffix(text, []byte("Traceback (most recentLines call last):")):
+	case bytes.HasSuffix(text, []byte("Traceback (most recent call last):")):
 		f.traceback, f.innermostAt = true, nil
 		f.unraisable = bytes.Contains(f.previous, []byte("Exception ignored"))
 	case f.traceback:
