@@ -56,7 +56,7 @@ func launch(t *testing.T, role, hosts string) error {
 		return err
 	}
 	gorun := testenv.Build(t, "cmd/gorun")
-	ctx, cancel := context.WithTimeout(t.Context(), 2*patience)
+	ctx, cancel := context.WithTimeout(t.Context(), 2*jobTimeout)
 	defer cancel()
 	job := exec.CommandContext(ctx, gorun, "--launcher", "local", "--no-gpu", "--iface", "lo", "--host", hosts, "-x", roleVariable+"="+role, self)
 	if output, err := job.CombinedOutput(); err != nil {

@@ -18,8 +18,8 @@ import (
 	"github.com/gorun-hpc/gorun/transport"
 )
 
-// patience ends a job that hangs, in time to say which.
-const patience = 2 * time.Minute
+// jobTimeout ends a job that hangs, in time to say which.
+const jobTimeout = 2 * time.Minute
 
 // overUCX says that every job of these tests is to use UCX between its hosts.
 var overUCX = bootstrap.Network(os.Getenv(bootstrap.NetworkVariable)) == bootstrap.NetworkUCX
@@ -57,7 +57,7 @@ func forcing(t testing.TB, job inprocess.Job, algorithms string) inprocess.Job {
 }
 
 func try(t testing.TB, job inprocess.Job, rank func(c *collective.Comm) error) error {
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), jobTimeout)
 	defer cancel()
 	return job.Run(ctx, asComm(rank))
 }

@@ -41,7 +41,7 @@ type Reporter struct {
 
 	waits     int    // that have lasted long enough to be shown
 	deadlines int    // those of them that will end by themselves
-	resets    uint64 // counts the calls of MarkProgress
+	resets    uint64 // counts the calls of reset
 
 	finding       status.Finding // in the last report
 	reportedMoves uint64         // in the last report
@@ -97,7 +97,9 @@ func (r *Reporter) count(w *Wait, delta int) {
 	if w.hasDeadline {
 		r.deadlines += delta
 	}
-	r.MarkProgress()
+	// The count of progress is left for the next report to update. Otherwise a wait that began just before a report
+	// would look like a whole interval without progress, and cost an idle check.
+	r.reset(r.reportedMoves)
 }
 
 // ShowPoll records one more unsuccessful test of a call.
@@ -128,16 +130,18 @@ func (r *Reporter) Moved() bool { return r.reportedMoves != *r.moves }
 func (r *Reporter) Stuck() bool { return r.finding == status.Stuck }
 
 // MarkProgress withdraws the last finding, because something has changed.
-func (r *Reporter) MarkProgress() {
+func (r *Reporter) MarkProgress() { r.reset(*r.moves) }
+
+func (r *Reporter) reset(moves uint64) {
 	r.resets++
 	r.noProgress = 0
-	if r.finding != status.Progressing || r.Moved() {
-		r.report(status.Progressing)
+	if r.finding != status.Progressing || r.reportedMoves != moves {
+		r.report(status.Progressing, moves)
 	}
 }
 
 // MarkRefused reports that a peer has refused this rank's connection.
-func (r *Reporter) MarkRefused() { r.report(status.Refused) }
+func (r *Reporter) MarkRefused() { r.report(status.Refused, r.reportedMoves) }
 
 // MarkNoProgress reports that the conditions of status.NoProgress hold. If an idle check is due and finds that nothing
 // else in the process could act, it reports status.Stuck instead. It releases the lock during that check.
@@ -157,7 +161,7 @@ func (r *Reporter) MarkNoProgress() {
 			finding = status.Stuck
 		}
 	}
-	r.report(finding)
+	r.report(finding, r.reportedMoves)
 }
 
 func (r *Reporter) checkIdle() bool {
@@ -169,7 +173,7 @@ func (r *Reporter) checkIdle() bool {
 	return idle
 }
 
-func (r *Reporter) report(finding status.Finding) {
-	r.finding, r.reportedMoves = finding, *r.moves
-	r.page.Report(finding, r.reportedMoves)
+func (r *Reporter) report(finding status.Finding, moves uint64) {
+	r.finding, r.reportedMoves = finding, moves
+	r.page.Report(finding, moves)
 }
