@@ -1,5 +1,5 @@
-// Package algotable is the one table by which collectives choose their algorithms. The library runs what it names, and
-// gorun topo quotes it.
+// Package algotable is the one table by which collectives choose their algorithms. The library runs what it names,
+// and gorun topo and topology.Router.Suggest report it. Start reading at [Table] and [Choose].
 package algotable
 
 import (
@@ -35,14 +35,14 @@ type Facts uint16
 
 // The facts.
 const (
-	OneHost    Facts = 1 << iota // all ranks share a window
+	OneHost    Facts = 1 << iota // all ranks are on one host, and share a window of memory
 	Stacked                      // there are several hosts, and some have several ranks
 	Commutes                     // the operator, if any, may be applied in any order
 	Regular                      // all blocks are one size
-	ThreeRanks                   // or more
-	EightRanks                   // or more
-	ManyRanks                    // 32 or more
-	PowerOfTwo                   // ranks
+	ThreeRanks                   // there are at least 3 ranks
+	EightRanks                   // there are at least 8 ranks
+	ManyRanks                    // there are at least 32 ranks
+	PowerOfTwo                   // the number of ranks is a power of two
 	Compact                      // the blocks of a whole host are at most a MiB together
 	OnDevice                     // the buffers are on a GPU
 )
@@ -57,7 +57,7 @@ type Rule struct {
 
 const (
 	always   = math.MaxInt
-	ifForced = -1 // as an upTo, which no call is within
+	ifForced = -1 // as an upTo, it makes a rule apply only if its algorithm is forced
 	kib      = 1 << 10
 	mib      = 1 << 20
 )
@@ -181,7 +181,7 @@ func FactsOfSize(ranks int) (f Facts) {
 	return f
 }
 
-// Describe says what Choose gives for blocks of each size, as in "doubling to 32 KiB; ring".
+// Describe says which algorithm Choose picks for blocks of each size, as in "doubling to 32 KiB; ring".
 func Describe(c Collective, f Facts) string {
 	var parts []string
 	for bytes := 0; ; {

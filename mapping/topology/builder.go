@@ -5,8 +5,8 @@ import (
 	"slices"
 )
 
-// A builder gathers what a reader finds, in any order and whether allowed or not, and makes a Machine of it.
-// The reader sets CPUs to those allowed.
+// A builder collects what a reader finds, in any order, and makes a Machine of it. The reader sets CPUs to those that
+// the process may use. Everything else may still refer to other CPUs, until finish removes them.
 type builder struct {
 	Machine
 	bridgeSeen map[string]bool
@@ -32,7 +32,7 @@ func (g *GPU) addLink(to string, count int, bandwidth float64) {
 	g.Links[i].Bandwidth += bandwidth
 }
 
-// finish keeps what is allowed, fills in what was left out, and sorts.
+// finish removes the CPUs that are not allowed, fills in what the description left out, sorts the lists and checks the result.
 func (b *builder) finish() (*Machine, error) {
 	m := &b.Machine
 	if err := m.checkLimits(); err != nil {
@@ -76,15 +76,16 @@ func keepAllowed[T any](items []T, allowed CPUSet, cpusOf func(*T) *CPUSet) []T 
 	var kept []T
 	for i := range items {
 		cpus := cpusOf(&items[i])
-		if *cpus = cpus.Intersect(allowed); !cpus.IsEmpty() {
+		*cpus = cpus.Intersect(allowed)
+		if !cpus.IsEmpty() {
 			kept = append(kept, items[i])
 		}
 	}
 	return kept
 }
 
-// locateDevices works out a device's NUMA nodes from its CPUs or the reverse. One with neither is local to everything.
-// It runs before disallowed CPUs are dropped, since a device keeps its node when all the CPUs there are out of bounds.
+// locateDevices works out a device's NUMA nodes from its CPUs or the reverse. A device with neither is local to all CPUs.
+// It runs before disallowed CPUs are dropped, since a device keeps its node even if no CPU of that node is allowed.
 func (b *builder) locateDevices() {
 	nodes := map[int]CPUSet{}
 	for _, node := range b.NUMANodes {
@@ -111,10 +112,11 @@ func (b *builder) arrangeCores() {
 	if len(ids) == 0 {
 		return
 	}
-	place := make([][5]int, ids[len(ids)-1]+1) // by CPU: one more than the first CPU of what holds it
+	// A CPU's sort key has, for each level, one more than the first CPU of the package, node, cache or core that holds it.
+	key := make([][5]int, ids[len(ids)-1]+1)
 	mark := func(level int, cpus CPUSet) {
 		for _, cpu := range cpus.IDs() {
-			place[cpu][level] = cpus.First() + 1
+			key[cpu][level] = cpus.First() + 1
 		}
 	}
 	for _, p := range b.Packages {
@@ -135,14 +137,14 @@ func (b *builder) arrangeCores() {
 		mark(byCore, core.CPUs)
 	}
 	for _, cpu := range ids {
-		if place[cpu][byCore] == 0 {
-			place[cpu][byCore], b.Cores = cpu+1, append(b.Cores, Core{NewCPUSet(cpu)})
+		if key[cpu][byCore] == 0 {
+			key[cpu][byCore], b.Cores = cpu+1, append(b.Cores, Core{NewCPUSet(cpu)})
 		}
 	}
-	slices.SortFunc(b.Cores, func(x, y Core) int { return slices.Compare(place[x.CPUs.First()][:], place[y.CPUs.First()][:]) })
+	slices.SortFunc(b.Cores, func(x, y Core) int { return slices.Compare(key[x.CPUs.First()][:], key[y.CPUs.First()][:]) })
 }
 
-// numberGPUs counts each vendor's GPUs in PCI order.
+// numberGPUs sets each GPU's Index, and its Ordinal among the cards of its vendor.
 func (b *builder) numberGPUs() {
 	seen := map[Vendor]int{}
 	for i := range b.GPUs {

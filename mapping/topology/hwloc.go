@@ -20,12 +20,12 @@ type hwlocReader struct {
 // A linkEnd is an object that a bandwidth matrix can name.
 type linkEnd struct {
 	name      string // as in Link.To
-	gpu       int    // its place in GPUs, or -1
+	gpu       int    // its index in GPUs, or -1
 	linkSpeed float64
 }
 
-// hwlocPlace is what an object inherits from those above it.
-type hwlocPlace struct {
+// hwlocContext is what an object inherits from those above it.
+type hwlocContext struct {
 	cpus       CPUSet
 	nodes      []int
 	hostBridge string
@@ -34,7 +34,8 @@ type hwlocPlace struct {
 
 func readHwloc(root *element) (*Machine, error) {
 	if major, _, _ := strings.Cut(root.attr("version"), "."); !slices.Contains([]string{"", "1", "2", "3"}, major) {
-		return nil, fmt.Errorf("hwloc XML version %.20q is not one of 1 to 3: export it with lstopo --export-xml-flags v2", root.attr("version"))
+		return nil, fmt.Errorf("hwloc XML version %.20q is not one of 1 to 3: export it with lstopo --export-xml-flags v2",
+			root.attr("version"))
 	}
 	tops := root.all("object")
 	if len(tops) != 1 {
@@ -49,7 +50,7 @@ func readHwloc(root *element) (*Machine, error) {
 		return nil, err
 	}
 	r.allowedNodes = allowedNodes
-	if err := r.walk(top, hwlocPlace{}); err != nil {
+	if err := r.walk(top, hwlocContext{}); err != nil {
 		return nil, err
 	}
 	if len(r.threads) == 0 {
@@ -95,7 +96,7 @@ func hwlocInfo(name string, objects ...*element) string {
 	return ""
 }
 
-func (r *hwlocReader) walk(e *element, at hwlocPlace) error {
+func (r *hwlocReader) walk(e *element, at hwlocContext) error {
 	if e.attr("cpuset") != "" {
 		cpus, errCPUs := hwlocSet(e, "cpuset")
 		nodes, errNodes := hwlocSet(e, "nodeset")
@@ -162,7 +163,7 @@ func hwlocBandwidth(e *element) float64 {
 	return roundBandwidth(speed)
 }
 
-func (r *hwlocReader) addDevice(e *element, at hwlocPlace) error {
+func (r *hwlocReader) addDevice(e *element, at hwlocContext) error {
 	d := Device{PCI: parsePCI(e.attr("pci_busid")), Bandwidth: hwlocBandwidth(e), NUMA: at.nodes, CPUs: at.cpus}
 	if d.PCI == "" {
 		return e.errorf("%.40q is not a PCI address", e.attr("pci_busid"))
@@ -170,7 +171,7 @@ func (r *hwlocReader) addDevice(e *element, at hwlocPlace) error {
 	id := hwlocID(e)
 	switch vendor := id.gpuVendor(d.PCI); {
 	case vendor != "":
-		// hwloc records a link's speed of the moment, and an idle GPU slows its link to PCIe 1.
+		// hwloc records a link's speed at the time of the export, and an idle GPU slows its link to PCIe 1.
 		if d.Bandwidth <= 4 {
 			d.Bandwidth = 0
 		}
@@ -189,40 +190,41 @@ func (r *hwlocReader) addDevice(e *element, at hwlocPlace) error {
 
 // addGPU adds a card or, if one driver shows it as several devices, its partitions.
 func (r *hwlocReader) addGPU(e *element, gpu GPU, id pciID) {
-	views := e.all("object")
+	osDevices := e.all("object") // one for each driver that shows the card
 	var parts []*element
 	for _, driver := range []string{"nvml", "rsmi", "cuda"} {
-		shown := slices.DeleteFunc(slices.Clone(views), func(v *element) bool { return !strings.HasPrefix(v.attr("name"), driver) })
+		shown := slices.DeleteFunc(slices.Clone(osDevices), func(v *element) bool { return !strings.HasPrefix(v.attr("name"), driver) })
 		if len(shown) > len(parts) {
 			parts = shown
 		}
 	}
 	end := linkEnd{name: gpu.PCI, gpu: len(r.GPUs), linkSpeed: nvlinkSpeed(id.device)}
 	r.linkEnds[e.attr("gp_index")] = end
-	for _, view := range views {
-		r.linkEnds[view.attr("gp_index")] = end
+	for _, osDevice := range osDevices {
+		r.linkEnds[osDevice.attr("gp_index")] = end
 	}
 
 	model := hwlocInfo("PCIDevice", e)
 	if _, marketed, ok := strings.Cut(model, "["); ok { // "GV100GL [Tesla V100 SXM2 16GB]"
 		model = strings.TrimSuffix(marketed, "]")
 	}
-	gpu.Name = cmp.Or(hwlocInfo("GPUModel", views...), model)
-	describe := func(gpu GPU, views ...*element) GPU {
-		gpu.UUID = hwlocInfo("NVIDIAUUID", views...)
-		if serial := hwlocInfo("AMDUUID", views...); strings.Trim(serial, "0") != "" && len(parts) <= 1 {
+	gpu.Name = cmp.Or(hwlocInfo("GPUModel", osDevices...), model)
+	describe := func(gpu GPU, osDevices ...*element) GPU {
+		gpu.UUID = hwlocInfo("NVIDIAUUID", osDevices...)
+		if serial := hwlocInfo("AMDUUID", osDevices...); strings.Trim(serial, "0") != "" && len(parts) <= 1 {
 			gpu.UUID = fmt.Sprintf("GPU-%016x", parseHex(serial))
 		}
-		size := cmp.Or(hwlocInfo("CUDAGlobalMemorySize", views...), hwlocInfo("RSMIVRAMSize", views...), hwlocInfo("OpenCLGlobalMemorySize", views...))
-		gpu.Memory = parseKiB(size)
+		gpu.Memory = parseKiB(cmp.Or(hwlocInfo("CUDAGlobalMemorySize", osDevices...), hwlocInfo("RSMIVRAMSize", osDevices...),
+			hwlocInfo("OpenCLGlobalMemorySize", osDevices...)))
 		return gpu
 	}
 	if len(parts) <= 1 {
-		r.GPUs = append(r.GPUs, describe(gpu, views...))
+		r.GPUs = append(r.GPUs, describe(gpu, osDevices...))
 		return
 	}
-	if gpu.MIG = gpu.Vendor == NVIDIA; gpu.MIG {
-		gpu.CardUUID = hwlocInfo("NVIDIAUUID", views...)
+	gpu.MIG = gpu.Vendor == NVIDIA
+	if gpu.MIG {
+		gpu.CardUUID = hwlocInfo("NVIDIAUUID", osDevices...)
 	}
 	for _, part := range parts {
 		r.GPUs = append(r.GPUs, describe(gpu, part))
@@ -246,7 +248,7 @@ func parseKiB(text string) int64 {
 	return n << 10
 }
 
-// hwlocNIC ignores the state of ports, which was that of one host on the day of the export.
+// hwlocNIC adds a NIC's names. It ignores the state of the ports, which held only for one host on the day of the export.
 func hwlocNIC(e *element, nic NIC) NIC {
 	var rdma []string
 	for _, osdev := range e.all("object") {

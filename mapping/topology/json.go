@@ -7,7 +7,7 @@ import (
 	"fmt"
 )
 
-// jsonVersion rises only when an older reader would misread a file. Added fields leave it alone.
+// jsonVersion is raised only when an older reader would misread a file. Adding a field does not raise it.
 const jsonVersion = 1
 
 // machineJSON is the stored form. The counts, switch groups and ring are for other programs, and are not read back.

@@ -71,7 +71,8 @@ func (m *Machine) check() error {
 		if bridge.PCI == "" || depths[bridge.PCI] > 0 || bridge.Parent != "" && depths[bridge.Parent] == 0 {
 			return fmt.Errorf("bridge %.40q must be listed once, after its parent", bridge.PCI)
 		}
-		if depths[bridge.PCI] = depths[bridge.Parent] + 1; depths[bridge.PCI] > maxDepth {
+		depths[bridge.PCI] = depths[bridge.Parent] + 1
+		if depths[bridge.PCI] > maxDepth {
 			return fmt.Errorf("bridges are nested deeper than the limit of %d", maxDepth)
 		}
 	}
@@ -90,7 +91,8 @@ func (m *Machine) check() error {
 	return nil
 }
 
-// forgetScrubbedUUIDs drops the UUIDs that several GPUs have. They are what was written over the real ones, and name nothing.
+// forgetScrubbedUUIDs drops the UUIDs that several GPUs have. Such a UUID is a placeholder
+// that someone wrote over the real ones before publishing the file.
 func (m *Machine) forgetScrubbedUUIDs() {
 	owners := map[string]int{}
 	for _, gpu := range m.GPUs {

@@ -14,7 +14,7 @@ import (
 
 // Load reads a machine from hwloc XML (versions 1 to 3), NCCL topology XML, this package's JSON,
 // or a directory that holds a copy of /sys and /proc. The directory "/" is this machine,
-// less what only NVML can tell, which package nvml adds.
+// without what only NVML knows, which package nvml adds.
 func Load(path string) (*Machine, error) {
 	file, err := os.Open(path)
 	if err != nil {
@@ -37,7 +37,8 @@ func Load(path string) (*Machine, error) {
 	return m, nil
 }
 
-var errFormat = errors.New("not hwloc XML, NCCL topology XML or gorun's JSON (unpack an archive of /sys and /proc, and name its directory)")
+var errFormat = errors.New("not hwloc XML, NCCL topology XML or gorun's JSON " +
+	"(unpack an archive of /sys and /proc, and name its directory)")
 
 func read(file io.Reader) (*Machine, error) {
 	data, err := io.ReadAll(io.LimitReader(file, maxFileSize+1))
@@ -47,7 +48,8 @@ func read(file io.Reader) (*Machine, error) {
 	if len(data) > maxFileSize {
 		return nil, fmt.Errorf("larger than the limit of %d MiB", maxFileSize>>20)
 	}
-	if data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data); err != nil {
+	data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	if err != nil {
 		return nil, err
 	}
 	switch text := bytes.TrimSpace(data); {

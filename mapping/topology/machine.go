@@ -1,12 +1,13 @@
 // Package topology describes one machine: its CPUs, memory, PCIe tree, GPUs and network cards.
 // It reads such descriptions from sysfs and from files, and finds routes between GPUs.
+// Start reading at [Machine]. [Load] has a reader for each format, and [NewRouter] finds the routes.
 //
 // CPU and NUMA numbers are the operating system's. Bandwidths are in GB/s in one direction, and 0 when unknown.
 package topology
 
 import "slices"
 
-// A Machine is the hardware of one host, as far as the process that looked was allowed to use it.
+// A Machine is the hardware of one host, as far as the process that read it was allowed to use it.
 // Its JSON form is versioned, and later releases read it.
 type Machine struct {
 	Name string // the host's name, if known
@@ -18,7 +19,7 @@ type Machine struct {
 	Cores     []Core     // neighbours are adjacent: by package, NUMA node and shared cache
 
 	Bridges    []Bridge // the PCIe tree above the devices below, parents first
-	GPUs       []GPU    // in PCI order, so that GPUs[i].Index is i; those with a Fault keep their place
+	GPUs       []GPU    // in PCI order, so that GPUs[i].Index is i; those with a Fault keep their position
 	NICs       []NIC    // in PCI order
 	NVSwitches []Device
 	// Unclassified are devices that the description lists without saying what they are, as some NCCL files do.
@@ -83,7 +84,7 @@ const (
 // A GPU is what a rank can be given: a whole card, or one slice of a card that is divided.
 // A divided card appears only as its slices, which share its PCI address.
 type GPU struct {
-	Index int `json:"index"` // place in Machine.GPUs
+	Index int `json:"index"` // position in Machine.GPUs
 	// Ordinal is the number that selects this GPU in its vendor's *_VISIBLE_DEVICES variable.
 	// It differs from Index beside another vendor's GPUs, a card that the process may not open,
 	// or a MIG card, whose slices all have the card's number.
@@ -128,7 +129,8 @@ func (g GPU) HasPeerAccess(other GPU) bool {
 	if g.MIG || other.MIG {
 		return g.UUID == other.UUID
 	}
-	return g.PCI == other.PCI || g.linksTo(other.PCI) || g.linksTo(ToNVSwitch) && other.linksTo(ToNVSwitch) || slices.Contains(g.Peers, other.PCI)
+	linked := g.linksTo(other.PCI) || g.linksTo(ToNVSwitch) && other.linksTo(ToNVSwitch)
+	return g.PCI == other.PCI || linked || slices.Contains(g.Peers, other.PCI)
 }
 
 func (g GPU) linksTo(end string) bool {

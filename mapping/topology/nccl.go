@@ -76,7 +76,7 @@ func (b *builder) addNCCLDevices(parent *element, above Device) error {
 	return nil
 }
 
-// ncclID tells what a device is. NCCL goes by the start of a class, so that "0x03" is a GPU, and needs no vendor.
+// ncclID identifies a device. NCCL compares only the start of a class, so that "0x03" is a GPU, and needs no vendor.
 func ncclID(e *element) pciID {
 	digits := strings.TrimPrefix(e.attr("class"), "0x") + "0000"
 	id, vendor := pciID{class: parseHex(digits[:4])}, uint64(vendorNVIDIA)
@@ -106,7 +106,8 @@ func addNCCLLinks(gpu *GPU, descriptions []*element) error {
 		for _, link := range links {
 			to := parsePCI(link.attr("target"))
 			switch class := parseHex(link.attr("tclass")); {
-			case class == toSwitch, strings.HasPrefix(strings.ToLower(link.attr("target")), "fffffff"): // one that a virtual machine hides
+			case class == toSwitch,
+				strings.HasPrefix(strings.ToLower(link.attr("target")), "fffffff"): // the latter is a switch that a VM hides
 				to = ToNVSwitch
 			case class == toCPU:
 				to = ToCPU

@@ -37,10 +37,10 @@ type Connection struct {
 	Links     int     // the number of NVLinks or XGMI links
 	Bandwidth float64 // of the narrowest link: an estimate from link speeds, never 0
 
-	// Among connections of one class, these tell the nearer.
+	// These fields decide which of two connections of the same class is nearer.
 	hops         int
 	otherPackage bool
-	pcieReach    int // of the way that NVLink makes needless
+	pcieDistance int // the distance over PCIe between two GPUs that NVLink joins
 }
 
 // String returns the connection as nvidia-smi shows it, such as "NV6" or "PXB".
@@ -55,7 +55,7 @@ func (c Connection) String() string {
 const (
 	defaultPCIeBandwidth = 15.75 // PCIe 3 x16
 	sameCardBandwidth    = 1000
-	interNodeShare       = 0.5 // of its PCIe links' speed, what a copy between NUMA nodes gets
+	interNodeShare       = 0.5 // the share of its PCIe links' speed that a copy between NUMA nodes gets
 )
 
 // Between returns the best direct connection between two GPUs, given by index.
@@ -66,7 +66,7 @@ func (m *Machine) Between(gpu, peer int) Connection {
 	}
 	c := m.PCIePath(a.Device, b.Device)
 	if link := fastLink(a, b); link.Count > 0 {
-		c.pcieReach = c.reach()
+		c.pcieDistance = c.distance()
 		c.Class, c.Links, c.Bandwidth = ClassNVLink, link.Count, cmp.Or(link.Bandwidth, c.Bandwidth)
 		if a.Vendor == AMD {
 			c.Class = ClassXGMI
@@ -99,9 +99,9 @@ func (g *GPU) linkTo(peer string) Link {
 // PCIePath returns the connection between two devices over PCIe, whatever other links they have.
 func (m *Machine) PCIePath(a, b Device) Connection {
 	upA, upB := m.bridgesAbove(a), m.bridgesAbove(b)
-	var meet *Bridge
+	var common *Bridge
 	for len(upA) > 0 && len(upB) > 0 && upA[len(upA)-1] == upB[len(upB)-1] {
-		meet, upA, upB = upA[len(upA)-1], upA[:len(upA)-1], upB[:len(upB)-1]
+		common, upA, upB = upA[len(upA)-1], upA[:len(upA)-1], upB[:len(upB)-1]
 	}
 	c := Connection{hops: len(upA) + len(upB)}
 	c.Bandwidth = min(cmp.Or(a.Bandwidth, defaultPCIeBandwidth), cmp.Or(b.Bandwidth, defaultPCIeBandwidth))
@@ -113,14 +113,14 @@ func (m *Machine) PCIePath(a, b Device) Connection {
 	slotA, _, _ := strings.Cut(a.PCI, ".")
 	slotB, _, _ := strings.Cut(b.PCI, ".")
 	switch {
-	case slotA != "" && slotA == slotB, meet != nil && meet.Switch && c.hops == 0:
+	case slotA != "" && slotA == slotB, common != nil && common.Switch && c.hops == 0:
 		c.Class = ClassPIX
-	case meet != nil && meet.Switch:
+	case common != nil && common.Switch:
 		c.Class = ClassPXB
 	case !sameNUMA(a, b):
 		c.Class, c.otherPackage = ClassSYS, m.packageOf(a) != m.packageOf(b)
 		c.Bandwidth *= interNodeShare
-	case meet != nil:
+	case common != nil:
 		c.Class = ClassPHB
 	default:
 		c.Class = ClassNODE
@@ -151,22 +151,22 @@ func (m *Machine) bridgesAbove(d Device) []*Bridge {
 // SwitchGroups returns the indexes of the GPUs directly below each PCIe switch that has any.
 func (m *Machine) SwitchGroups() [][]int {
 	groups := [][]int{}
-	place := map[*Bridge]int{}
+	groupOf := map[*Bridge]int{}
 	for i, gpu := range m.GPUs {
 		above := m.bridgesAbove(gpu.Device)
 		if len(above) == 0 || !above[0].Switch {
 			continue
 		}
-		if _, ok := place[above[0]]; !ok {
-			place[above[0]], groups = len(groups), append(groups, nil)
+		if _, ok := groupOf[above[0]]; !ok {
+			groupOf[above[0]], groups = len(groups), append(groups, nil)
 		}
-		groups[place[above[0]]] = append(groups[place[above[0]]], i)
+		groups[groupOf[above[0]]] = append(groups[groupOf[above[0]]], i)
 	}
 	return groups
 }
 
-// NearestNICs returns the NICs that serve a GPU, given by index, best and equally well.
-// Ports with no link, management ports, and plain Ethernet beside RDMA are passed over unless there is nothing else.
+// NearestNICs returns the NICs that are best for a GPU, given by index. They are all equally good.
+// Ports with no link, management ports, and plain Ethernet beside RDMA are left out unless there is nothing else.
 func (m *Machine) NearestNICs(gpu int) []NIC {
 	nics := slices.Clone(m.NICs)
 	keep := func(good func(NIC) bool) {
@@ -188,15 +188,15 @@ func (m *Machine) NearestNICs(gpu int) []NIC {
 
 	nearer := func(x, y NIC) int {
 		a, b := m.PCIePath(m.GPUs[gpu].Device, x.Device), m.PCIePath(m.GPUs[gpu].Device, y.Device)
-		return cmp.Or(cmp.Compare(a.reach(), b.reach()), cmp.Compare(b.Bandwidth, a.Bandwidth))
+		return cmp.Or(cmp.Compare(a.distance(), b.distance()), cmp.Compare(b.Bandwidth, a.Bandwidth))
 	}
 	best := slices.MinFunc(nics, nearer)
 	keep(func(n NIC) bool { return nearer(n, best) == 0 })
 	return nics
 }
 
-// reach is the class, with a step beyond ClassSYS for crossing between packages.
-func (c Connection) reach() int {
+// distance returns the class as a number, with one more step beyond ClassSYS for crossing between packages.
+func (c Connection) distance() int {
 	if c.Class == ClassSYS && c.otherPackage {
 		return int(ClassSYS) + 1
 	}

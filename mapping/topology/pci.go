@@ -14,9 +14,11 @@ func parsePCI(text string) string {
 	bus, rest, _ := strings.Cut(rest, ":")
 	slot, function, _ := strings.Cut(rest, ".")
 	var fields [4]uint64
+	bits := [...]int{32, 8, 8, 4}
 	for i, field := range [...]string{domain, bus, slot, function} {
 		var err error
-		if fields[i], err = strconv.ParseUint(field, 16, [...]int{32, 8, 8, 4}[i]); err != nil {
+		fields[i], err = strconv.ParseUint(field, 16, bits[i])
+		if err != nil {
 			return ""
 		}
 	}
@@ -71,7 +73,7 @@ func (id pciID) isNIC() bool        { return id.class>>8 == 0x02 || id.isInfiniB
 func (id pciID) isInfiniBand() bool { return id.class == 0x0207 || id.class == 0x0c06 }
 func (id pciID) isNVSwitch() bool   { return id.class == classOtherBridge && id.vendor == vendorNVIDIA }
 
-// A pcieLink is a link, or the most that one end of it can do. The zero value is unknown.
+// A pcieLink is a link, or the best that one end of it supports. The zero value is unknown.
 type pcieLink struct {
 	rate  float64 // GT/s
 	lanes int
@@ -105,7 +107,7 @@ type port struct {
 	bandwidth float64
 }
 
-// attach hangs d below the host bridge and the ports that lead to it, root port first.
+// attach adds the bridges above d, and sets its Parent. ports lead from the host bridge to d, root port first.
 // After the root port, each pair of ports is one switch.
 func (b *builder) attach(d *Device, hostBridge string, ports []port) {
 	// An AMD card has a switch of its own, which leads to nothing else.

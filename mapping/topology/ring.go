@@ -5,19 +5,20 @@ import (
 	"slices"
 )
 
-// The exact search takes 2ⁿn² steps. Machines with more cards join them all alike, through switches.
+// maxExactRing is the most cards for which the exact search is used, as it takes 2ⁿn² steps.
+// Machines with more cards join them all through switches, where the greedy search does as well.
 const maxExactRing = 10
 
-// cost ranks the step between two cards. Each field outweighs a whole ring's sum of those below it:
+// cost rates the step between two cards. It packs four criteria, each of which outweighs a whole ring's sum of the later ones:
 // leaving the group, the class, the time on NVLink, and the distance over PCIe.
 func (r *Router) cost(a, b int) int64 {
 	c := r.connections[a][b]
-	cost := int64(c.reach())<<40 + int64(min(c.hops, 15))
+	cost := int64(c.distance())<<40 + int64(min(c.hops, 15))
 	if r.groupOf[a] != r.groupOf[b] {
 		cost += 1 << 52
 	}
 	if c.Links > 0 {
-		cost += int64(10000/max(c.Bandwidth, 1))<<20 + int64(c.pcieReach)<<10
+		cost += int64(10000/max(c.Bandwidth, 1))<<20 + int64(c.pcieDistance)<<10
 	}
 	return cost
 }
@@ -34,7 +35,7 @@ func (r *Router) orderCards() []int {
 	for start > 0 && r.groupOf[order[start-1]] == r.groupOf[order[0]] {
 		start--
 	}
-	// Part of a mesh may have no circle of links. Its one step without them is then made the last.
+	// The cards in use may have no closed circle of links. The one step without a link then becomes the last.
 	if start == 0 && r.connections[order[len(order)-1]][order[0]].Links > 0 {
 		for i := 1; i < len(order); i++ {
 			if r.connections[order[i-1]][order[i]].Links == 0 {
@@ -70,7 +71,7 @@ func (r *Router) greedyRing() []int {
 	return order
 }
 
-// exactRing finds the cheapest ring by the Held-Karp method, for meshes in which a greedy walk strands itself.
+// exactRing finds the cheapest ring by the Held-Karp method, for meshes in which the greedy search ends up with only slow steps left.
 func (r *Router) exactRing() []int {
 	n := len(r.connections)
 	all := 1<<n - 1

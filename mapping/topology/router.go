@@ -96,10 +96,10 @@ func (r *Router) findGroups() {
 func (r *Router) describeGroups(order []int, ranksOn [][]int) {
 	var groups []Group
 	groupOf := make([]int, len(order))
-	bestReach := 0.0
+	bestOutward := 0.0
 	for i, card := range order {
 		if i == 0 || r.groupOf[card] != r.groupOf[order[i-1]] {
-			groups, bestReach = append(groups, r.groups[r.groupOf[card]]), -1
+			groups, bestOutward = append(groups, r.groups[r.groupOf[card]]), -1
 		}
 		g := &groups[len(groups)-1]
 		if len(g.Ranks) > 0 {
@@ -107,8 +107,8 @@ func (r *Router) describeGroups(order []int, ranksOn [][]int) {
 			g.Bandwidth = min(cmp.Or(g.Bandwidth, step), step)
 		}
 		g.Ranks, groupOf[card] = append(g.Ranks, ranksOn[card]...), len(groups)-1
-		if reach := r.outwardBandwidth(card); reach > bestReach {
-			g.Connector, bestReach = ranksOn[card][0], reach
+		if outward := r.outwardBandwidth(card); outward > bestOutward {
+			g.Connector, bestOutward = ranksOn[card][0], outward
 		}
 	}
 	r.groups, r.groupOf = groups, groupOf
@@ -149,7 +149,7 @@ func (r *Router) Tree(root int) []int {
 	parents[root] = -1
 	busyUntil := make([]int, len(r.cardOf)) // in sends, so that equal links give a binomial tree
 
-	// grow hangs each rank after the first from an earlier one: the nearest, and of those the first to be free.
+	// grow gives each rank after the first an earlier one as its parent: the nearest, and of those the first to be free.
 	grow := func(ranks []int) {
 		for i := 1; i < len(ranks); i++ {
 			child := ranks[i]
@@ -214,7 +214,7 @@ func (r *Router) Path(from, to int) []int {
 	return best
 }
 
-// Bandwidth returns that of the slowest step along a list of ranks, or +Inf if there is no step.
+// Bandwidth returns the bandwidth of the slowest step along a list of ranks, or +Inf if there is no step.
 func (r *Router) Bandwidth(path []int) float64 {
 	slowest := math.Inf(1)
 	for i := 1; i < len(path); i++ {

@@ -52,7 +52,7 @@ func readSysfs(root string) (*Machine, error) {
 }
 
 // text returns the start of a small file, or "". It takes half the system calls of os.ReadFile,
-// which counts over a thousand files, and neither waits on a pipe nor fills memory if a copy holds one.
+// which matters for a thousand files. It also neither blocks nor fills memory if a copy of /sys holds a pipe or a huge file.
 func (r *sysfsReader) text(path string) string {
 	fd, err := syscall.Open(r.root+path, syscall.O_RDONLY|syscall.O_CLOEXEC|syscall.O_NONBLOCK, 0)
 	if err != nil {
@@ -152,7 +152,7 @@ func (r *sysfsReader) onlineCPUs() CPUSet {
 
 func cpuPath(cpu int) string { return cpuDir + "cpu" + strconv.Itoa(cpu) + "/" }
 
-// eachShared calls found once for each set of CPUs that share something, with the directory of the first.
+// eachShared calls found once for each set of CPUs that share a core, package or cache, with the directory of its first CPU.
 // The sets never overlap, whatever a hypervisor reports.
 func (r *sysfsReader) eachShared(dir string, files []string, found func(dir string, cpus CPUSet)) {
 	for left := r.CPUs; !left.IsEmpty(); {
@@ -214,7 +214,8 @@ func (r *sysfsReader) readNUMANodes(allowed CPUSet) {
 		dir := nodeDir + "node" + name + "/"
 		node := NUMANode{ID: id, CPUs: r.cpus(dir, "cpumap", "cpulist")}
 		node.Memory = parseKiB(field(r.text(dir+"meminfo"), "Node "+name+" MemTotal:"))
-		if allowed.Contains(id) || node.Memory == 0 && node.CPUs.Overlaps(r.CPUs) { // one without memory is never allowed
+		// The kernel never lists a node without memory as allowed.
+		if allowed.Contains(id) || node.Memory == 0 && node.CPUs.Overlaps(r.CPUs) {
 			r.NUMANodes = append(r.NUMANodes, node)
 		}
 	}

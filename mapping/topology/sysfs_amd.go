@@ -20,7 +20,7 @@ const targetMI300 = 90402
 // A kfdNode is a GPU, or one partition of it, that the driver shows this process.
 type kfdNode struct {
 	id     int
-	card   int // its place in GPUs
+	card   int // its index in GPUs
 	serial uint64
 	target uint64 // its instruction set, such as 90402 for gfx942
 	fault  string
@@ -52,11 +52,11 @@ func (r *sysfsReader) readAMDCompute() map[string][]int {
 		if kfdNumber(properties, "simd_count") > 0 && card >= 0 {
 			nodes = append(nodes, kfdNode{
 				id: id, card: card, serial: kfdNumber(properties, "unique_id"), target: kfdNumber(properties, "gfx_target_version"),
-				fault: r.closedToROCm(kfdNumber(properties, "drm_render_minor")),
+				fault: r.rocmAccessFault(kfdNumber(properties, "drm_render_minor")),
 			})
 		}
 	}
-	// ROCm does not count what it cannot open.
+	// ROCm does not count the nodes that it cannot open, so those go last.
 	slices.SortStableFunc(nodes, func(a, b kfdNode) int { return cmp.Compare(min(len(a.fault), 1), min(len(b.fault), 1)) })
 
 	gpus := slices.DeleteFunc(slices.Clone(r.GPUs), isAMD)
@@ -67,7 +67,8 @@ func (r *sysfsReader) readAMDCompute() map[string][]int {
 			gpu.UUID = fmt.Sprintf("GPU-%016x", node.serial)
 		}
 		gpu.DriverID = r.text(kfdDir + strconv.Itoa(node.id) + "/gpu_id")
-		gpu.Fault, gpu.Integrated = node.fault, node.target != targetMI300 && gpu.Integrated || slices.Contains(integratedTargets, node.target)
+		gpu.Fault = node.fault
+		gpu.Integrated = node.target != targetMI300 && gpu.Integrated || slices.Contains(integratedTargets, node.target)
 		r.readXGMI(&gpu, node, nodes)
 		gpus, ordinals[gpu.PCI] = append(gpus, gpu), append(ordinals[gpu.PCI], ordinal)
 	}
@@ -75,8 +76,8 @@ func (r *sysfsReader) readAMDCompute() map[string][]int {
 	return ordinals
 }
 
-// closedToROCm says which of the device files that ROCm needs for a GPU cannot be opened, or returns "".
-func (r *sysfsReader) closedToROCm(renderMinor uint64) string {
+// rocmAccessFault says which of the device files that ROCm needs for a GPU cannot be opened, or returns "".
+func (r *sysfsReader) rocmAccessFault(renderMinor uint64) string {
 	if r.root != "" && unix.Access(r.root+"/dev", unix.F_OK) != nil { // a copy of /sys and /proc cannot tell
 		return ""
 	}
@@ -92,7 +93,7 @@ func (r *sysfsReader) closedToROCm(renderMinor uint64) string {
 	return ""
 }
 
-// isIntegratedAMD knows a processor's graphics by a north bridge's voltage, which cards and the MI300A lack,
+// isIntegratedAMD recognises a processor's graphics by its north bridge voltage sensor, which cards and the MI300A lack,
 // or by the little memory that is set aside for it.
 func (r *sysfsReader) isIntegratedAMD(dir string, memory int64) bool {
 	const setAside = 512 << 20

@@ -35,7 +35,7 @@ func (r *sysfsReader) readPCI() {
 	}
 }
 
-// device reads a function's locality and its way to the CPU.
+// device reads a PCI function's local CPUs and NUMA node, and adds the bridges between it and the CPU.
 func (r *sysfsReader) device(name string) Device {
 	dir := pciDir + name + "/"
 	d := Device{PCI: parsePCI(name), CPUs: r.cpus(dir, "local_cpus", "local_cpulist")}
@@ -65,7 +65,8 @@ func (r *sysfsReader) device(name string) Device {
 	return d
 }
 
-// linkBandwidth returns the most that both ends of a link can do. Its present speed drops while a GPU is idle.
+// linkBandwidth returns the best speed that both ends of a link support. The current speed would mislead, as it
+// drops while a GPU is idle.
 func (r *sysfsReader) linkBandwidth(upper, lower string) float64 {
 	most := func(name string) pcieLink {
 		return parsePCIeLink(r.text(pciDir+name+"/max_link_speed"), r.text(pciDir+name+"/max_link_width"))
@@ -86,7 +87,7 @@ func (r *sysfsReader) addGPU(name string, vendor Vendor) {
 		gpu.Name = r.text(dir + "product_name")
 		gpu.Memory, _ = strconv.ParseInt(r.text(dir+"mem_info_vram_total"), 10, 64)
 		gpu.Integrated = r.isIntegratedAMD(dir, gpu.Memory)
-	case vendor == NVIDIA && r.root != "": // live, this file wakes the card, and NVML has the same facts
+	case vendor == NVIDIA && r.root != "": // on a live host, reading this file wakes the card, and NVML has the same facts
 		information := r.text(nvidiaDir + name + "/information")
 		gpu.Name = field(information, "Model:")
 		if uuid := field(information, "GPU UUID:"); !strings.Contains(uuid, "?") {
@@ -116,7 +117,8 @@ func (r *sysfsReader) addNIC(name string, id pciID) {
 		nic.Names, nic.RDMA = append(nic.Names, device), true
 		portsDir := dir + "infiniband/" + device + "/ports/"
 		ports := r.names(portsDir)
-		up = up || len(ports) == 0 || slices.ContainsFunc(ports, func(p string) bool { return !strings.Contains(r.text(portsDir+p+"/state"), "DOWN") })
+		isUp := func(port string) bool { return !strings.Contains(r.text(portsDir+port+"/state"), "DOWN") }
+		up = up || len(ports) == 0 || slices.ContainsFunc(ports, isUp)
 	}
 	// A host can have thousands of virtual functions, which are nameless while they belong to its guests.
 	if len(r.NICs) == maxNICs || len(nic.Names) == 0 && r.text(dir+"physfn/class") != "" {

@@ -5,12 +5,13 @@ import (
 	"strings"
 )
 
-// A Use is what one GPU was doing at one moment. It is no part of a Machine, so that it is never saved with one.
+// A Use is what one GPU was doing at one moment. It is not part of a Machine, so that it is never saved with one.
 type Use struct {
 	MemoryUsed int64     // bytes
 	Percent    int       // of the time in which a kernel ran; -1 if the GPU does not say
 	Processes  []Process // largest first. In a container, those of others may be missing
-	// Busy says that somebody is working on the GPU. A desktop is not work, but memory that no process explains is.
+	// Busy says that somebody is working on the GPU. A desktop does not count, but used memory that belongs to no
+	// visible process does.
 	Busy bool
 	// Light says that a Busy GPU has only small, idle contexts on it, so that a job can run beside them.
 	Light bool

@@ -19,7 +19,7 @@ type element struct {
 	children []*element
 }
 
-// parseXML returns a document's root element, within the limits of depth and count.
+// parseXML returns a document's root element, and refuses a document that is too deep or has too many elements.
 func parseXML(data []byte) (*element, error) {
 	decoder := xml.NewDecoder(bytes.NewReader(data))
 	// The text is UTF-8 by now, whatever its first line says.
@@ -41,7 +41,8 @@ func parseXML(data []byte) (*element, error) {
 		case xml.StartElement:
 			e := &element{name: token.Name.Local, attrs: token.Attr}
 			e.line, _ = decoder.InputPos()
-			if count++; count > maxElements {
+			count++
+			if count > maxElements {
 				return nil, e.errorf("more than the limit of %d elements", maxElements)
 			}
 			if len(open) > maxDepth {

@@ -1,5 +1,6 @@
 // Package nvml describes this machine with the help of NVIDIA's management library, which it loads at run time.
 // It needs cgo to reach the library. Without cgo or the library, it learns less, from /proc/driver/nvidia.
+// [DiscoverAndHold] describes the hardware, and [Uses] says what each GPU is doing.
 package nvml
 
 import (
@@ -12,7 +13,7 @@ import (
 )
 
 // Discover describes this machine, within the CPUs and GPUs that the process may use.
-// Trouble with a GPU or its driver is no error: it is recorded in GPU.Fault and Machine.DriverFault.
+// Trouble with a GPU or its driver is not an error: it is recorded in GPU.Fault and Machine.DriverFault.
 // CUDA_VISIBLE_DEVICES and its like are not applied.
 func Discover() (*topology.Machine, error) {
 	m, release, err := DiscoverAndHold(nil)
@@ -24,9 +25,10 @@ func Discover() (*topology.Machine, error) {
 }
 
 // DiscoverAndHold is [Discover], but keeps NVIDIA's cards open until release is called. Without persistence mode,
-// a card that nobody has open takes seconds to wake. slow, unless nil, is called when cards do, with how long they may take.
+// a card that nobody has open takes seconds to open. If that happens and slow is not nil, it is called with the time limit.
 func DiscoverAndHold(slow func(limit time.Duration)) (m *topology.Machine, release func(), err error) {
-	if m, err = topology.Load("/"); err != nil {
+	m, err = topology.Load("/")
+	if err != nil {
 		return nil, nil, err
 	}
 	closeFiles := func() {}
@@ -61,7 +63,7 @@ func Loads(uuids []string) map[string]Load {
 	return loads
 }
 
-// A card is what NVML says of one physical GPU. Its CPUs are not cut down to those allowed.
+// A card is what NVML says of one physical GPU. Its CPUs may include some that the process may not use.
 type card struct {
 	topology.GPU
 	slices []topology.GPU
@@ -100,9 +102,9 @@ func addNVIDIA(m *topology.Machine, slow func(limit time.Duration)) {
 	replaceNVIDIA(m, cards)
 }
 
-// replaceNVIDIA puts the driver's cards in place of those in sysfs, where a container or a batch job sees all of the host's.
+// replaceNVIDIA replaces the cards from sysfs with the driver's, because sysfs shows a container or a batch job all the host's cards.
 func replaceNVIDIA(m *topology.Machine, cards []card) {
-	nameLostCards(cards, m)
+	addressLostCards(cards, m)
 	sortCards(cards)
 	numberCards(cards)
 
@@ -148,25 +150,26 @@ func bundleSwitchLinks(m *topology.Machine, links []topology.Link) (bundles []to
 	return bundles
 }
 
-// nameLostCards gives the cards that NVML could not open the addresses that are left over in sysfs, if their numbers agree.
-func nameLostCards(cards []card, m *topology.Machine) {
-	var nameless []*card
+// addressLostCards gives the cards that NVML could not open the addresses that are left over in sysfs,
+// if there are as many of those as of such cards.
+func addressLostCards(cards []card, m *topology.Machine) {
+	var unaddressed []*card
 	for i := range cards {
 		if cards[i].PCI == "" {
-			nameless = append(nameless, &cards[i])
+			unaddressed = append(unaddressed, &cards[i])
 		}
 	}
-	spare := slices.DeleteFunc(slices.Clone(m.GPUs), func(gpu topology.GPU) bool {
+	leftOver := slices.DeleteFunc(slices.Clone(m.GPUs), func(gpu topology.GPU) bool {
 		return !isNVIDIA(gpu) || slices.ContainsFunc(cards, func(c card) bool { return c.PCI == gpu.PCI })
 	})
-	if len(spare) == len(nameless) {
-		for i, c := range nameless {
-			c.PCI = spare[i].PCI
+	if len(leftOver) == len(unaddressed) {
+		for i, c := range unaddressed {
+			c.PCI = leftOver[i].PCI
 		}
 	}
 }
 
-// sortCards puts cards in PCI order. One with no address keeps its place, so that the rest keep nvidia-smi's numbers.
+// sortCards puts cards in PCI order. One with no address keeps its position, so that the rest keep nvidia-smi's numbers.
 func sortCards(cards []card) {
 	known := slices.DeleteFunc(slices.Clone(cards), func(c card) bool { return c.PCI == "" })
 	slices.SortStableFunc(known, func(a, b card) int { return topology.ComparePCI(a.PCI, b.PCI) })
@@ -190,7 +193,7 @@ func numberCards(cards []card) {
 	}
 }
 
-// locate returns a card's place from sysfs or, where that lacks it, as under WSL, from NVML's CPU affinity.
+// locate returns a card's bridges and local CPUs from sysfs or, where sysfs lacks the card, as under WSL, from NVML's CPU affinity.
 func locate(m *topology.Machine, d topology.Device) topology.Device {
 	for _, gpu := range m.GPUs {
 		if gpu.PCI == d.PCI && isNVIDIA(gpu) {

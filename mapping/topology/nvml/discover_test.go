@@ -58,7 +58,7 @@ func answerQuery(text string) error {
 		{ID: 0, CPUs: topology.NewCPUSet(0, 1)}, {ID: 1, CPUs: topology.NewCPUSet(2)},
 	}}
 	if q.WakeLimit > 0 {
-		wakeLimit = q.WakeLimit
+		openTimeout = q.WakeLimit
 	}
 	defer holdDriver()()
 	addNVIDIA(machine, nil)

@@ -12,7 +12,7 @@ import (
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
 
-// describe gives a failure's cause and remedy.
+// describe returns an error that gives a failure's cause and remedy.
 func describe(status nvml.Return) error {
 	switch status {
 	case nvml.ERROR_LIBRARY_NOT_FOUND:
@@ -120,7 +120,7 @@ func (d driver) findPeers(cards []card, handles []handle) {
 	}
 }
 
-// succeeded reports whether a call did, and records a status that means that the GPU is broken.
+// succeeded reports whether a call succeeded. If its status means that the GPU is broken, it sets the Fault.
 func succeeded(gpu *topology.GPU, status nvml.Return) bool {
 	if status == nvml.ERROR_GPU_IS_LOST || status == nvml.ERROR_RESET_REQUIRED {
 		gpu.Fault = describe(status).Error()

@@ -44,7 +44,8 @@ func (d driver) linkStates(device nvml.Device) (active [maxLinks]bool) {
 	for link := range fields {
 		fields[link] = nvml.FieldValue{FieldId: nvml.FI_DEV_NVLINK_GET_STATE, ScopeId: uint32(link)}
 	}
-	if d.has("nvmlDeviceGetFieldValues") && device.GetFieldValues(fields) == nvml.SUCCESS && nvml.Return(fields[0].NvmlReturn) == nvml.SUCCESS {
+	answered := d.has("nvmlDeviceGetFieldValues") && device.GetFieldValues(fields) == nvml.SUCCESS
+	if answered && nvml.Return(fields[0].NvmlReturn) == nvml.SUCCESS {
 		for link, field := range fields {
 			state := binary.NativeEndian.Uint32(field.Value[:])
 			usable := state == nvml.NVLINK_STATE_ACTIVE || state == nvml.NVLINK_STATE_SLEEP // an idle link may sleep until it is used

@@ -15,7 +15,7 @@ import (
 type driver struct {
 	nvml.Interface
 	symbols map[string]bool
-	silent  map[int]bool // the cards that never opened. Each still has a thread in NVML
+	hung    map[int]bool // the cards that timed out while opening. Each still has a thread in NVML
 }
 
 // A handle is the outcome of opening a card.
@@ -40,7 +40,7 @@ func holdDriver() (release func()) {
 		shared.Lock()
 		defer shared.Unlock()
 		shared.holders--
-		if d := shared.running; d != nil && shared.holders == 0 && len(d.silent) == 0 {
+		if d := shared.running; d != nil && shared.holders == 0 && len(d.hung) == 0 {
 			shared.running = nil
 			if d.has("nvmlShutdown") {
 				_ = d.Shutdown()
@@ -49,7 +49,7 @@ func holdDriver() (release func()) {
 	}
 }
 
-// withDriver starts NVML if need be, and calls use with every card, in NVML's order. slow is as for atOnce.
+// withDriver starts NVML if need be, and calls use with every card, in NVML's order. slow is as for openConcurrently.
 func withDriver(slow func(limit time.Duration), use func(d driver, cards []handle)) error {
 	defer holdDriver()()
 	shared.Lock()
@@ -71,9 +71,9 @@ func withDriver(slow func(limit time.Duration), use func(d driver, cards []handl
 }
 
 func (d driver) open(count int, slow func(limit time.Duration)) []handle {
-	silent, timedOut := maps.Clone(d.silent), handle{status: nvml.ERROR_TIMEOUT}
-	answers := atOnce(count, slow, func(index int) handle {
-		if silent[index] {
+	hung, timedOut := maps.Clone(d.hung), handle{status: nvml.ERROR_TIMEOUT}
+	answers := openConcurrently(count, slow, func(index int) handle {
+		if hung[index] {
 			return timedOut
 		}
 		device, status := d.DeviceGetHandleByIndex(index)
@@ -83,7 +83,7 @@ func (d driver) open(count int, slow func(limit time.Duration)) []handle {
 	for index := range handles {
 		h, answered := answers[index]
 		if !answered {
-			h, d.silent[index] = timedOut, true
+			h, d.hung[index] = timedOut, true
 		}
 		handles[index] = h
 	}

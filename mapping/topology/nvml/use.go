@@ -16,7 +16,8 @@ import (
 const (
 	idleMemory    = 512 << 20 // more than a driver keeps on a card that nobody uses
 	desktopMemory = 2 << 30   // more than a screen, or a program that only draws on one, takes
-	// A load is a sign of work only beside some memory: it outlasts its process, and a card that has just woken has one.
+	// A load counts as work only if some memory is used too, because the driver goes on reporting a load after its
+	// process has ended, and reports one for a card that has just been opened.
 	workingLoad, workingMemory = 10, 64 << 20
 	// contextMemory is more than a CUDA context takes, with its libraries loaded and no data.
 	contextMemory = 1 << 30
@@ -24,10 +25,13 @@ const (
 	desktopLoad, largeDesktopMemory = 50, 4 << 30
 )
 
-// desktopPrograms are a desktop's whatever they hold, by the first 15 bytes of their names. Some use CUDA to encode the screen.
-var desktopPrograms = []string{"X", "Xorg", "Xwayland", "gnome-shell", "gnome-remote-de", "kwin_x11", "kwin_wayland", "plasmashell", "nautilus"}
+// desktopPrograms count as part of a desktop however much memory they hold, and even if they use CUDA, as some do to
+// encode the screen. The kernel keeps only the first 15 bytes of a name.
+var desktopPrograms = []string{
+	"X", "Xorg", "Xwayland", "gnome-shell", "gnome-remote-de", "kwin_x11", "kwin_wayland", "plasmashell", "nautilus",
+}
 
-// mpsServer stays on a card between jobs. Its clients are listed by themselves.
+// mpsServer stays on a card between jobs, so it does not count as work. The driver lists its clients separately.
 const mpsServer = "nvidia-cuda-mps"
 
 // Uses returns what each of m.GPUs is doing, where m is this machine. A GPU that cannot be asked is not busy.
@@ -63,9 +67,9 @@ func mpsDaemonRuns(root string) bool {
 // A reading is what a driver says of one GPU's use.
 type reading struct {
 	used, total int64
-	reserved    int64 // the most of used that may be the driver's own, where it does not say
+	reserved    int64 // an upper estimate of the driver's own part of used, if the driver does not report it
 	percent     int
-	screen      bool // the card drives one
+	screen      bool // the card drives a screen
 	// numaMemory says that the card's memory is a NUMA node, as on a GH200. The kernel then counts pages as used
 	// after their process has ended, and keeps pages of its own there.
 	numaMemory bool
@@ -76,9 +80,10 @@ type reading struct {
 type client struct {
 	pid      int
 	memory   int64
-	computes bool // it does not only draw
+	computes bool // it has a compute context, and not only a graphics one
 }
 
+// use decides from a reading whether the GPU is busy, and with what. root is the directory that holds proc.
 func (r reading) use(root string) topology.Use {
 	use := topology.Use{MemoryUsed: r.used, Percent: r.percent}
 	unexplained, desktop := r.used-r.reserved, r.screen
@@ -94,7 +99,9 @@ func (r reading) use(root string) topology.Use {
 		computes := slices.ContainsFunc(r.clients, func(other client) bool { return other.pid == c.pid && other.computes })
 		p.Display = slices.Contains(desktopPrograms, p.Name) || !computes && p.Memory < desktopMemory
 		use.Processes = append(use.Processes, p)
-		use.Busy, desktop, unexplained = use.Busy || !p.Display, desktop || p.Display, unexplained-p.Memory
+		use.Busy = use.Busy || !p.Display
+		desktop = desktop || p.Display
+		unexplained -= p.Memory
 	}
 	slices.SortStableFunc(use.Processes, func(a, b topology.Process) int { return cmp.Compare(b.Memory, a.Memory) })
 	switch {

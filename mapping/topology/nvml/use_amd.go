@@ -9,8 +9,8 @@ import (
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
 
-// glanceMemory is more than ROCm takes on each card that a process sees but does not use.
-const glanceMemory = 16 << 20
+// unusedCardMemory is more than ROCm takes on each card that a process sees but does not use.
+const unusedCardMemory = 16 << 20
 
 // readAMD reads a GPU's use from the amdgpu driver's files, which list the processes that compute and not those that draw.
 func readAMD(root string, m *topology.Machine, gpu topology.GPU) reading {
@@ -20,7 +20,7 @@ func readAMD(root string, m *topology.Machine, gpu topology.GPU) reading {
 	for _, entry := range entries {
 		pid, _ := strconv.Atoi(entry.Name())
 		memory, _ := strconv.ParseInt(fileText(processes+entry.Name()+"/vram_"+gpu.DriverID), 10, 64)
-		if memory > glanceMemory {
+		if memory > unusedCardMemory {
 			r.clients = append(r.clients, client{pid: pid, memory: memory, computes: true})
 			r.used += memory
 		}

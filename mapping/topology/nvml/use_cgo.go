@@ -62,7 +62,7 @@ func (d driver) reading(device nvml.Device) reading {
 	return r
 }
 
-// memory prefers the call that tells the driver's reserve from what is allocated. The older one counts both as used.
+// memory prefers the call that separates the driver's reserved memory from what is allocated. The older one counts both as used.
 func (d driver) memory(device nvml.Device) reading {
 	if d.has("nvmlDeviceGetMemoryInfo_v2") {
 		if memory, status := device.GetMemoryInfo_v2(); status == nvml.SUCCESS {

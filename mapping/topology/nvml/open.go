@@ -1,0 +1,56 @@
+package nvml
+
+import (
+	"os"
+	"path/filepath"
+	"time"
+)
+
+// openTimeout limits how long the cards may take to open.
+// Without persistence mode each takes seconds, and the driver may take them in turn.
+var openTimeout = time.Minute
+
+// slowAfter is far longer than a card that is already initialised takes to open.
+const slowAfter = 100 * time.Millisecond
+
+// openConcurrently calls open for each of n cards at the same time, and returns the results that arrived within openTimeout.
+// If they take longer than slowAfter and slow is not nil, it calls slow.
+func openConcurrently[T any](n int, slow func(limit time.Duration), open func(card int) T) map[int]T {
+	type answer struct {
+		card  int
+		value T
+	}
+	came, answers := make(chan answer, n), map[int]T{}
+	for card := range n {
+		go func() { came <- answer{card, open(card)} }()
+	}
+	waiting, overdue := time.After(slowAfter), time.After(openTimeout)
+	for len(answers) < n {
+		select {
+		case a := <-came:
+			answers[a.card] = a.value
+		case <-waiting:
+			if slow != nil {
+				slow(openTimeout)
+			}
+		case <-overdue:
+			return answers
+		}
+	}
+	return answers
+}
+
+// openDeviceFiles opens all the cards that this process may use at once, and keeps them open until release is called.
+// NVML would open them one after another.
+func openDeviceFiles(slow func(limit time.Duration)) (release func()) {
+	paths, _ := filepath.Glob("/dev/nvidia[0-9]*")
+	files := openConcurrently(len(paths), slow, func(card int) *os.File {
+		file, _ := os.OpenFile(paths[card], os.O_RDWR, 0) // whoever uses the card next reports why not
+		return file
+	})
+	return func() {
+		for _, file := range files {
+			_ = file.Close()
+		}
+	}
+}
