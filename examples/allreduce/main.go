@@ -8,7 +8,7 @@ import (
 	"fmt"
 
 	"github.com/gorun-hpc/gorun/collective"
-	_ "github.com/gorun-hpc/gorun/collective/ucx" // RDMA, where the hosts have it
+	_ "github.com/gorun-hpc/gorun/collective/ucx" // importing this enables RDMA on hosts that have it
 )
 
 const length = 100_000
@@ -21,7 +21,7 @@ func run(_ context.Context, c *collective.Comm) error {
 		vector[i] = float64(c.Rank() + i)
 	}
 
-	// The destination comes first, as in copy, and may be the source.
+	// The destination comes first, as in copy, and may be the same slice as the source.
 	if err := collective.Allreduce(c, vector, vector, collective.Sum); err != nil {
 		return err
 	}
@@ -32,7 +32,7 @@ func run(_ context.Context, c *collective.Comm) error {
 			return fmt.Errorf("rank %d: element %d is %v, want %v", c.Rank(), i, got, want)
 		}
 	}
-	// Rank 0 speaks only once every rank has checked.
+	// Rank 0 reports success only after every rank has checked its result.
 	if err := c.Barrier(); err != nil {
 		return err
 	}

@@ -6,10 +6,10 @@ import (
 	"github.com/gorun-hpc/gorun/collective"
 )
 
-// band is how many rows meet each tile of points while it is in the cache.
+// band is how many rows are compared with each tile of points while that tile is in the cache.
 const band = 8 * tile
 
-// A cpuEngine works on the strip where it lies.
+// A cpuEngine works on the strip in place, in host memory.
 type cpuEngine struct {
 	comm         *collective.Comm
 	layout       layout

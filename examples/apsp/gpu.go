@@ -68,7 +68,7 @@ func (e *gpuEngine) prepare() error {
 	return errors.Join(errs[:]...)
 }
 
-// launch runs at least that many threads.
+// launch runs a kernel with at least the given number of threads.
 func launch(kernel *gpu.Kernel, threads int, args ...gpu.Arg) error {
 	const block = 128
 	return kernel.Launch(gpu.Dim{X: (threads + block - 1) / block}, gpu.Dim{X: block}, args...)
@@ -117,7 +117,7 @@ func (e *gpuEngine) sharePivots(first, count, owner int) error {
 		return gpu.Bcast(e.comm, panel, owner)
 	}
 
-	// Ranks on CPUs take part, so the rows go by way of the host.
+	// Ranks on CPUs take part, so the rows are broadcast through host memory.
 	cells := make([]float64, panel.Len())
 	if err := panel.CopyTo(cells); err != nil {
 		return err
@@ -140,7 +140,7 @@ func (e *gpuEngine) relaxInto(dst, src, panel gpu.Buffer[float64], first int) er
 		gpu.Value(src.Len()/width), gpu.Value(width), gpu.Value(first), gpu.Value(panel.Len()/width))
 }
 
-// close leaves the buffers and the kernels to go with the device.
+// close closes the device, which frees its buffers and kernels too.
 func (e *gpuEngine) close() error {
 	if e.comm != nil {
 		if err := e.comm.Close(); err != nil {

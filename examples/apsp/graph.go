@@ -8,7 +8,7 @@ import (
 	"github.com/gorun-hpc/gorun/collective"
 )
 
-// mirror sets each cell to the lesser of itself and its mirror image, so an edge that either end has, both have.
+// mirror sets each cell to the lesser of itself and its mirror image, so that every edge goes in both directions.
 func mirror(c *collective.Comm, strip matrix) error {
 	// Each rank is sent the transpose of the square of this strip that lies in its columns.
 	squares := newMatrix(strip.columns, strip.rows)

@@ -9,7 +9,7 @@ const (
 	l2 metric = "l2"
 )
 
-// The CPU spends its time in these two loops. On amd64 their twins in assembly, which give the same bits, replace them.
+// The CPU spends its time in these two loops. On amd64 versions in assembly, which give the same bits, replace them.
 var (
 	sumDifferences = sumDifferencesGo
 	shorten        = shortenGo
@@ -53,7 +53,8 @@ func term(difference float64, squared bool) float64 {
 	return math.Abs(difference)
 }
 
-// shortenGo lets the paths in row go by way of a pivot, whose own row is onward. Both are whole tiles long.
+// shortenGo shortens the paths in row that are better through a pivot. onward is the pivot's own row.
+// The length of both is a multiple of tile.
 func shortenGo(row, onward []float64, toPivot float64) {
 	for j, rest := range onward[:len(row)] {
 		if through := toPivot + rest; through < row[j] {

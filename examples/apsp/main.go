@@ -18,7 +18,7 @@ import (
 	"time"
 
 	"github.com/gorun-hpc/gorun/collective"
-	_ "github.com/gorun-hpc/gorun/collective/ucx" // RDMA, where the hosts have it
+	_ "github.com/gorun-hpc/gorun/collective/ucx" // importing this enables RDMA on hosts that have it
 )
 
 type options struct {
@@ -37,7 +37,7 @@ func main() {
 		os.Exit(2)
 	}
 	collective.Main(func(_ context.Context, c *collective.Comm) error {
-		signal.Reset(syscall.SIGTERM) // it has nothing to save
+		signal.Reset(syscall.SIGTERM) // there is no state to save, so let SIGTERM end the program at once
 		if err := run(c, o); err != nil {
 			return fmt.Errorf("apsp: %w", err)
 		}
@@ -65,7 +65,7 @@ func parseFlags() (options, error) {
 	return o, checkShape(o.points, o.features)
 }
 
-// run has rank 0 alone touch the files, so hosts need share none.
+// run reads and writes files only on rank 0, so the hosts need no shared file system.
 func run(c *collective.Comm, o options) error {
 	start := time.Now()
 	var points matrix
@@ -92,7 +92,7 @@ func run(c *collective.Comm, o options) error {
 	return nil
 }
 
-// prepare gets the points, and makes sure that the work on them will not be lost for want of a place to write.
+// prepare gets the points, and checks before the work starts that the output can be written.
 func prepare(o options) (matrix, error) {
 	if o.output != "" {
 		if err := checkOutput(o.output); err != nil {

@@ -34,7 +34,7 @@ type engine interface {
 	// load starts Floyd–Warshall on a strip, and unload puts the result there.
 	load(strip matrix) error
 	unload(strip matrix) error
-	// sharePivots has their owner relax the pivots' own rows through them, and broadcasts those rows.
+	// sharePivots relaxes the pivots' own rows on the rank that owns them, and broadcasts those rows.
 	sharePivots(first, count, owner int) error
 	// relax shortens the paths in every row of the strip through the pivots that were last shared.
 	relax(first, count int) error
@@ -45,7 +45,7 @@ type engine interface {
 // get equal work.
 func computesTile(row, column int) bool { return (row <= column) == ((row+column)/tile%2 == 0) }
 
-// solve takes the points, and returns the paths, on rank 0. It also says where the work was done.
+// solve computes the paths. Only rank 0 passes the points and gets the paths. where describes the devices that were used.
 func solve(c *collective.Comm, points matrix, m metric, neighbors int) (paths matrix, where string, err error) {
 	shape := []int{points.rows, points.columns}
 	if err := collective.Bcast(c, shape, 0); err != nil {

@@ -63,13 +63,13 @@ func TestMatchesASerialRun(t *testing.T) {
 						return err
 					}
 					r := make([]float64, b.length)
-					b.each(func(at, i, j, k int) { r[at] = source(i, j, k) })
+					b.eachPoint(func(at, i, j, k int) { r[at] = source(i, j, k) })
 					x, steps, err := b.solve(r)
 					if err != nil {
 						return err
 					}
 					worst, points := 0.0, 0
-					b.each(func(at, i, j, k int) {
+					b.eachPoint(func(at, i, j, k int) {
 						worst, points = max(worst, math.Abs(x[at]-want[(i*side+j)*side+k])), points+1
 					})
 					if points, err = collective.AllreduceOne(c, points, collective.Sum); err != nil {

@@ -5,7 +5,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"flag"
 	"fmt"
@@ -15,23 +14,23 @@ import (
 	"time"
 
 	"github.com/gorun-hpc/gorun/collective"
-	_ "github.com/gorun-hpc/gorun/collective/ucx" // RDMA, where the hosts have it
+	_ "github.com/gorun-hpc/gorun/collective/ucx" // importing this enables RDMA on hosts that have it
 )
 
-const tolerance = 1e-10 // of the residual, relative to the first
+const tolerance = 1e-10 // how small the residual must become, relative to the initial one
 
 func main() {
 	side := flag.Int("side", 30, "points along each edge of the cube")
 	flag.Parse()
 	collective.Main(func(_ context.Context, c *collective.Comm) error {
-		signal.Reset(syscall.SIGTERM) // it has nothing to save
+		signal.Reset(syscall.SIGTERM) // there is no state to save, so let SIGTERM end the program at once
 		b, err := newBlock(c, *side)
 		if err != nil {
 			return err
 		}
-		// Choose the answer, and derive from it the source term that leads there.
+		// Choose the solution first and compute the source term from it, so that the result can be checked.
 		want, source := make([]float64, b.length), make([]float64, b.length)
-		b.each(func(at, i, j, k int) { want[at] = float64((7*i+13*j+29*k+i*j*k)%17) / 17 })
+		b.eachPoint(func(at, i, j, k int) { want[at] = float64((7*i+13*j+29*k+i*j*k)%17) / 17 })
 		if _, err := b.apply(source, want); err != nil {
 			return err
 		}
@@ -41,9 +40,13 @@ func main() {
 			return err
 		}
 		elapsed, worst := time.Since(start), 0.0
-		b.each(func(at, _, _, _ int) { worst = max(worst, math.Abs(x[at]-want[at])) })
-		if worst, err = collective.AllreduceOne(c, worst, collective.Max); err != nil || math.IsNaN(worst) || worst > 1e-5 {
-			return cmp.Or(err, fmt.Errorf("the solution is off by %g after %d steps", worst, steps))
+		b.eachPoint(func(at, _, _, _ int) { worst = max(worst, math.Abs(x[at]-want[at])) })
+		worst, err = collective.AllreduceOne(c, worst, collective.Max)
+		if err != nil {
+			return err
+		}
+		if math.IsNaN(worst) || worst > 1e-5 {
+			return fmt.Errorf("the solution is off by %g after %d steps", worst, steps)
 		}
 		if c.Rank() == 0 {
 			fmt.Printf("cg took %d steps and %.6f s on %d ranks: ok\n", steps, elapsed.Seconds(), c.Size())
@@ -52,13 +55,14 @@ func main() {
 	})
 }
 
-// A block is a rank's part of the cube. Its fields have a border of one point, which stays zero outside the cube.
+// A block is a rank's part of the cube. A field is a slice with a value for each of the block's points, and for a
+// border one point wide. The border stays zero where it lies outside the cube.
 type block struct {
-	c                   *collective.Comm
-	halo                *collective.Halo[float64]
-	first, shape        [3]int
-	line, plane, length int   // points in a field
-	rows                []int // where each of the block's rows starts in a field
+	c                        *collective.Comm
+	halo                     *collective.Halo[float64]
+	first, shape             [3]int
+	rowLength, plane, length int   // the points in a row, in a plane and in all of a field
+	rows                     []int // where each of the block's rows starts in a field
 }
 
 func newBlock(c *collective.Comm, side int) (*block, error) {
@@ -70,17 +74,17 @@ func newBlock(c *collective.Comm, side int) (*block, error) {
 	for d, at := range grid.Coords(c.Rank()) {
 		b.first[d], b.shape[d] = at*side/dims[d], (at+1)*side/dims[d]-at*side/dims[d]
 	}
-	b.line, b.plane = b.shape[2]+2, (b.shape[1]+2)*(b.shape[2]+2)
+	b.rowLength, b.plane = b.shape[2]+2, (b.shape[1]+2)*(b.shape[2]+2)
 	b.length = (b.shape[0] + 2) * b.plane
 	for n := range b.shape[0] * b.shape[1] {
-		b.rows = append(b.rows, (n/b.shape[1]+1)*b.plane+(n%b.shape[1]+1)*b.line+1)
+		b.rows = append(b.rows, (n/b.shape[1]+1)*b.plane+(n%b.shape[1]+1)*b.rowLength+1)
 	}
 	b.halo, err = collective.NewHalo[float64](grid, b.shape[:], 1)
 	return b, err
 }
 
-// each visits the block's points, with their places in a field and in the cube.
-func (b *block) each(visit func(at, i, j, k int)) {
+// eachPoint visits the block's points, with their index in a field and their coordinates in the cube.
+func (b *block) eachPoint(visit func(at, i, j, k int)) {
 	for n, row := range b.rows {
 		for k := range b.shape[2] {
 			visit(row+k, b.first[0]+n/b.shape[1], b.first[1]+n%b.shape[1], b.first[2]+k)
@@ -88,31 +92,39 @@ func (b *block) each(visit func(at, i, j, k int)) {
 	}
 }
 
-// solve returns the x from which apply gives r, and leaves the residual in r.
+// solve returns the x for which apply gives r, and leaves the residual in r.
 func (b *block) solve(r []float64) (_ []float64, steps int, _ error) {
 	x, p, q := make([]float64, b.length), make([]float64, b.length), make([]float64, b.length)
 	inner := func(field []float64) []float64 { return field[b.plane : b.length-b.plane] }
 	rr, err := collective.AllreduceOne(b.c, descend(inner(x), inner(r), inner(p), inner(q), 0), collective.Sum)
-	for goal, beta := rr*tolerance*tolerance, 0.0; err == nil && rr > goal; steps++ {
-		turn(inner(p), inner(r), beta)
-		var pq float64
-		if pq, err = b.apply(q, p); err == nil {
-			old := rr
-			rr, err = collective.AllreduceOne(b.c, descend(inner(x), inner(r), inner(p), inner(q), old/pq), collective.Sum)
-			beta = rr / old
-		}
+	if err != nil {
+		return nil, 0, err
 	}
-	return x, steps, err
+	goal, beta := rr*tolerance*tolerance, 0.0
+	for ; rr > goal; steps++ {
+		updateDirection(inner(p), inner(r), beta)
+		pq, err := b.apply(q, p)
+		if err != nil {
+			return nil, steps, err
+		}
+		next, err := collective.AllreduceOne(b.c, descend(inner(x), inner(r), inner(p), inner(q), rr/pq), collective.Sum)
+		if err != nil {
+			return nil, steps, err
+		}
+		rr, beta = next, next/rr
+	}
+	return x, steps, nil
 }
 
-// apply sets q to the operator applied to p, and returns p·q. Views of one length spare the loop its bounds checks.
+// apply sets q to the operator applied to p, and returns p·q.
+// The neighbours are read through slices of equal length, so that the compiler drops the bounds checks.
 func (b *block) apply(q, p []float64) (dot float64, _ error) {
 	if err := b.halo.Exchange(p); err != nil {
 		return 0, err
 	}
 	n := b.length - 2*b.plane
 	q, east := q[b.plane:][:n], p[b.plane+1:][:n]
-	north, south, up, down := p[b.plane-b.line:][:n], p[b.plane+b.line:][:n], p[:n], p[2*b.plane:][:n]
+	north, south, up, down := p[b.plane-b.rowLength:][:n], p[b.plane+b.rowLength:][:n], p[:n], p[2*b.plane:][:n]
 	for _, at := range b.rows {
 		west, centre := p[at-1], p[at]
 		for k, end := uint(at-b.plane), min(uint(at-b.plane+b.shape[2]), uint(n)); k < end; k++ {
@@ -134,8 +146,8 @@ func descend(x, r, p, q []float64, alpha float64) (dot float64) {
 	return dot
 }
 
-// turn makes p the next direction.
-func turn(p, r []float64, beta float64) {
+// updateDirection makes p the next direction.
+func updateDirection(p, r []float64, beta float64) {
 	for k, residual := range r[:len(p)] {
 		p[k] = residual + beta*p[k]
 	}

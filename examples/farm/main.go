@@ -1,5 +1,5 @@
 // Farm hands tasks of uneven cost to whichever rank is free: it lists the primes in ranges of numbers.
-// Tasks and results are Go values. On SIGTERM it hands out no more, and says how far it has come.
+// Tasks and results are Go values. On SIGTERM it hands out no more, and reports what it has found so far.
 //
 //	gorun -n 4 bin/examples/farm
 package main
@@ -9,7 +9,7 @@ import (
 	"fmt"
 
 	"github.com/gorun-hpc/gorun/collective"
-	_ "github.com/gorun-hpc/gorun/collective/ucx" // RDMA, where the hosts have it
+	_ "github.com/gorun-hpc/gorun/collective/ucx" // importing this enables RDMA on hosts that have it
 )
 
 const (
@@ -18,7 +18,7 @@ const (
 	manager, tag            = 0, 0
 )
 
-// A task is a range of numbers. Only exported fields travel.
+// A task is a range of numbers. Only exported fields are sent to other ranks.
 type task struct{ From, To int }
 
 type result struct {
@@ -77,13 +77,13 @@ func manage(ctx context.Context, c *collective.Comm) (results []result, _ error)
 			return nil, err
 		}
 	}
-	for t := next(); t != nil; t = next() { // in a job of one rank
+	for t := next(); t != nil; t = next() { // a job of one rank has no workers, so the manager does the tasks
 		results = append(results, t.do())
 	}
 	return results, nil
 }
 
-// work asks for its first task with a nil result.
+// work runs tasks until there are none. Sending a result asks for the next task, so it starts by sending nil.
 func work(c *collective.Comm) error {
 	var done *result
 	for {

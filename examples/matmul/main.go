@@ -11,7 +11,7 @@ import (
 	"slices"
 
 	"github.com/gorun-hpc/gorun/collective"
-	_ "github.com/gorun-hpc/gorun/collective/ucx" // RDMA, where the hosts have it
+	_ "github.com/gorun-hpc/gorun/collective/ucx" // importing this enables RDMA on hosts that have it
 )
 
 const (
@@ -52,7 +52,7 @@ func run(_ context.Context, c *collective.Comm) error {
 	return nil
 }
 
-// multiply returns rows×b. Matrices lie row by row.
+// multiply returns rows×b. Matrices are stored row by row.
 func multiply(rows, b []float64) []float64 {
 	product := make([]float64, len(rows))
 	for i := 0; i < len(rows); i += n {
@@ -65,7 +65,7 @@ func multiply(rows, b []float64) []float64 {
 	return product
 }
 
-// randomMatrix holds small whole numbers, so that products are exact on any machine.
+// randomMatrix returns a matrix of small whole numbers, so that products are exact on any machine.
 func randomMatrix(seed uint64) []float64 {
 	random := rand.New(rand.NewPCG(seed, 0))
 	matrix := make([]float64, n*n)

@@ -10,7 +10,7 @@ import (
 	"math"
 
 	"github.com/gorun-hpc/gorun/collective"
-	_ "github.com/gorun-hpc/gorun/collective/ucx" // RDMA, where the hosts have it
+	_ "github.com/gorun-hpc/gorun/collective/ucx" // importing this enables RDMA on hosts that have it
 )
 
 const (
@@ -21,9 +21,9 @@ const (
 // A band holds a rank's rows, with a border of one point. Its first and last columns stay zero.
 type band []float64
 
-const line = columns + 2
+const rowLength = columns + 2
 
-func newBand() band { return make(band, (rows+2)*line) }
+func newBand() band { return make(band, (rows+2)*rowLength) }
 
 func main() { collective.Main(run) }
 
@@ -32,21 +32,21 @@ func run(_ context.Context, c *collective.Comm) error {
 	if err != nil {
 		return err
 	}
-	halo, err := collective.NewHalo[float64](ring, []int{rows, line}, 1)
+	halo, err := collective.NewHalo[float64](ring, []int{rows, rowLength}, 1)
 	if err != nil {
 		return err
 	}
 
-	// Choose the answer, and derive from it the source term that leads there.
+	// Choose the solution first and compute the source term from it, so that the result can be checked.
 	answer, source, u, old := newBand(), newBand(), newBand(), newBand()
 	first := ring.Coords(c.Rank())[0] * rows
-	each(func(at int) {
-		answer[at] = math.Sin(2*math.Pi*float64(first+at/line)/float64(c.Size()*rows) + float64(at%line))
+	eachPoint(func(at int) {
+		answer[at] = math.Sin(2*math.Pi*float64(first+at/rowLength)/float64(c.Size()*rows) + float64(at%rowLength))
 	})
 	if err := halo.Exchange(answer); err != nil {
 		return err
 	}
-	each(func(at int) { source[at] = 4*answer[at] - answer.neighbours(at) })
+	eachPoint(func(at int) { source[at] = 4*answer[at] - answer.neighbours(at) })
 
 	steps := 0
 	for change := math.Inf(1); change > tolerance; steps++ {
@@ -54,8 +54,9 @@ func run(_ context.Context, c *collective.Comm) error {
 			return err
 		}
 		old, u = u, old
-		each(func(at int) { u[at] = (old.neighbours(at) + source[at]) / 4 })
-		if change, err = collective.AllreduceOne(c, u.distance(old), collective.Max); err != nil {
+		eachPoint(func(at int) { u[at] = (old.neighbours(at) + source[at]) / 4 })
+		change, err = collective.AllreduceOne(c, u.distance(old), collective.Max)
+		if err != nil {
 			return err
 		}
 	}
@@ -73,18 +74,20 @@ func run(_ context.Context, c *collective.Comm) error {
 	return nil
 }
 
-// each visits the points that a rank computes.
-func each(visit func(at int)) {
+// eachPoint visits the points that a rank computes.
+func eachPoint(visit func(at int)) {
 	for i := 1; i <= rows; i++ {
 		for j := 1; j <= columns; j++ {
-			visit(i*line + j)
+			visit(i*rowLength + j)
 		}
 	}
 }
 
-func (b band) neighbours(at int) float64 { return b[at-line] + b[at+line] + b[at-1] + b[at+1] }
+func (b band) neighbours(at int) float64 {
+	return b[at-rowLength] + b[at+rowLength] + b[at-1] + b[at+1]
+}
 
 func (b band) distance(other band) (largest float64) {
-	each(func(at int) { largest = max(largest, math.Abs(b[at]-other[at])) })
+	eachPoint(func(at int) { largest = max(largest, math.Abs(b[at]-other[at])) })
 	return largest
 }

@@ -15,8 +15,8 @@ import (
 	"github.com/gorun-hpc/gorun/internal/rig/testenv"
 )
 
-// patience turns a hang into a failure.
-const patience = 3 * time.Minute
+// waitTimeout turns a hang into a failure.
+const waitTimeout = 3 * time.Minute
 
 func TestMain(m *testing.M) { testenv.Main(m) }
 
@@ -67,7 +67,7 @@ func (r *run) isOver() bool {
 func (r *run) await(pattern string, n int) string {
 	r.t.Helper()
 	wanted := regexp.MustCompile(pattern)
-	for deadline := time.Now().Add(patience); ; time.Sleep(20 * time.Millisecond) {
+	for deadline := time.Now().Add(waitTimeout); ; time.Sleep(20 * time.Millisecond) {
 		over := r.isOver()
 		if matches := wanted.FindAllStringSubmatch(r.String(), n); len(matches) == n {
 			return matches[n-1][wanted.NumSubexp()]
@@ -82,7 +82,7 @@ func (r *run) exits(status int) *run {
 	r.t.Helper()
 	select {
 	case <-r.exited:
-	case <-time.After(patience):
+	case <-time.After(waitTimeout):
 		r.t.Fatalf("the job hangs:\n%s", r)
 	}
 	if r.cmd.ProcessState.ExitCode() != status {

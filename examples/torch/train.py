@@ -46,7 +46,7 @@ def save(path, state):
 
 
 def load(path):
-    """Rank 0 reads for all, so that no host goes by a stale view of the file system."""
+    """Rank 0 reads for all, so that no host relies on a stale view of the file system."""
     state = [None]
     if dist.get_rank() == 0 and os.path.exists(path):
         state = [torch.load(path, map_location="cpu")]
@@ -90,7 +90,7 @@ def train(args, device):
     parallel = nn.parallel.DistributedDataParallel(model, find_unused_parameters=True)
     loader = DataLoader(Samples(), batch_sampler=batches(step, args.steps, rank, size), num_workers=args.workers)
 
-    # The handler only takes note: in the middle of a step the weights are not worth saving.
+    # The handler only records the signal, because weights in the middle of a step must not be saved.
     asked_to_stop = []
     signal.signal(signal.SIGTERM, lambda *_: asked_to_stop.append(True))
     say(f"starting from step {step}")
@@ -103,7 +103,7 @@ def train(args, device):
         time.sleep(args.pause)
         step += 1
 
-        # Ranks get the signal at different moments, and must stop at one step.
+        # Ranks get the signal at different moments, and must all stop at the same step.
         votes = torch.tensor([len(asked_to_stop)], device=device)
         dist.all_reduce(votes)
         stopping = votes.item() > 0

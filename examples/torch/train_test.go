@@ -112,6 +112,6 @@ func TestHeavyTrainingOutlivesRankCardHostAndLink(t *testing.T) {
 	if last := result.Attempts[4].Hosts; !slices.Contains(last, victims[1]) || !slices.Contains(last, "node5") || !slices.Contains(last, "node6") {
 		t.Errorf("the last attempt ran on %v, want both spares and the other card of %s", last, victims[1])
 	}
-	// Its server would hear of the end only at TCP's next retry, which comes the later the longer the cut has lasted.
+	// Its server would learn of the end only at TCP's next retry, and a longer cut makes that retry later.
 	c.WantIdleBut(t, func(p testcluster.Process) bool { return p.Host == victims[3] && strings.HasPrefix(p.Args[0], "sshd") })
 }

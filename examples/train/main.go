@@ -19,7 +19,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/collective"
 	"github.com/gorun-hpc/gorun/collective/gpu"
-	_ "github.com/gorun-hpc/gorun/collective/ucx" // RDMA, where the hosts have it
+	_ "github.com/gorun-hpc/gorun/collective/ucx" // importing this enables RDMA on hosts that have it
 )
 
 var (
@@ -40,7 +40,7 @@ func main() {
 }
 
 func run(_ context.Context, host *collective.Comm) error {
-	signal.Reset(syscall.SIGTERM) // it has nothing to save
+	signal.Reset(syscall.SIGTERM) // there is no state to save, so let SIGTERM end the program at once
 	device, err := gpu.Open()
 	if err != nil {
 		return err
@@ -78,7 +78,8 @@ func run(_ context.Context, host *collective.Comm) error {
 	return errors.Join(c.Close(), device.Close())
 }
 
-// check allows for sums that round otherwise in another order. A lost gradient shifts weights by far more.
+// check compares the weights of training together and alone. It allows for the rounding that comes from summing in a
+// different order. A lost gradient would shift the weights by far more.
 func check(initial, together, alone []float32) error {
 	var moved, apart float64
 	for i := range initial {

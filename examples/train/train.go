@@ -31,7 +31,7 @@ type trainer struct {
 	err      error
 }
 
-// train takes the given rows of each batch of allRows, and returns the weights that it ends with.
+// train trains on the given rows of each batch of allRows rows, and returns the final weights.
 func train(device *gpu.Device, c *gpu.Comm, firstRow, rows, allRows int) ([]float32, error) {
 	t := &trainer{device: device, comm: c, rows: rows, allRows: allRows}
 	weights, values := initialWeights(), rows**width
@@ -85,7 +85,7 @@ func (t *trainer) step(input, target vector) {
 	t.launch("descend", t.weights.Len(), t.weights, t.gradients, rate, gpu.Value(int64(t.weights.Len())))
 }
 
-// sum reduces a bucket once the kernels so far have filled it. Those that follow do not wait for it.
+// sum reduces a bucket once the kernels so far have filled it. Later kernels do not wait for the reduction.
 func (t *trainer) sum(gradients vector) {
 	if t.comm == nil {
 		return

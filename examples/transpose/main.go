@@ -8,10 +8,10 @@ import (
 	"fmt"
 
 	"github.com/gorun-hpc/gorun/collective"
-	_ "github.com/gorun-hpc/gorun/collective/ucx" // RDMA, where the hosts have it
+	_ "github.com/gorun-hpc/gorun/collective/ucx" // importing this enables RDMA on hosts that have it
 )
 
-// Each rank holds this many rows, which it sees as a square tile for every rank.
+// Each rank holds this many rows. It divides them into square tiles, one for each rank.
 const rows = 32
 
 func main() { collective.Main(run) }
@@ -33,7 +33,7 @@ func run(_ context.Context, c *collective.Comm) error {
 			return fmt.Errorf("row %d, column %d is %d, want %d", firstRow+i/n, i%n, got, want)
 		}
 	}
-	// Rank 0 speaks only once every rank has checked.
+	// Rank 0 reports success only after every rank has checked its result.
 	if err := c.Barrier(); err != nil {
 		return err
 	}
@@ -46,7 +46,7 @@ func run(_ context.Context, c *collective.Comm) error {
 func transpose(c *collective.Comm, matrix []int) error {
 	n := len(matrix) / rows
 
-	// Column by column, each tile lies in one piece and is already transposed.
+	// Storing the rows column by column makes each tile contiguous, and transposes it.
 	outgoing, incoming := make([]int, len(matrix)), make([]int, len(matrix))
 	for i, value := range matrix {
 		outgoing[i%n*rows+i/n] = value
