@@ -16,7 +16,7 @@ func echo(name string, launches *[]string, microseconds func(p point, round int)
 	asked := map[point]int{}
 	return library{
 		name: name, title: name, parse: parseMPIBench,
-		command: func(_ setting, h heat) []string {
+		command: func(_ setting, h batch) []string {
 			lines := "a warning from the library\n"
 			for _, p := range h.points() {
 				lines += fmt.Sprintf("%s %d %f\n", p.op, int(p.size), microseconds(p, asked[p]))
@@ -32,13 +32,13 @@ func echo(name string, launches *[]string, microseconds func(p point, round int)
 
 func TestContest(t *testing.T) {
 	var launches []string
-	c := newContest(settings[0], []library{
+	c := newComparison(settings[0], []library{
 		echo("ours", &launches, func(p point, round int) float64 { return []float64{100, 4, 1}[round] }),
 		echo("small", &launches, func(p point, _ int) float64 { return 2 + float64(p.size) }),
 		echo("large", &launches, func(point, int) float64 { return 32 }),
 	}, []string{"barrier", "bcast"}, []bench.Size{1024})
 	for round := range 3 {
-		if err := c.play(t.Context(), round); err != nil {
+		if err := c.addRound(t.Context(), round); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -48,7 +48,7 @@ func TestContest(t *testing.T) {
 	if mean, worst := c.score(); math.Abs(mean-0.5) > 1e-9 || worst.op != "barrier" {
 		t.Errorf("the score is %v with %v worst, want 0.5 and barrier", mean, worst)
 	}
-	tables := strings.Join(strings.Fields(markdown([]*contest{c})), " ")
+	tables := strings.Join(strings.Fields(markdown([]*comparison{c})), " ")
 	for _, want := range []string{
 		"| 2 ranks on one host | 15 | 0.50 | 0.55, met | 2.00, missed: barrier |",
 		"| barrier | 4.00 | 2.00 | 32.0 | **2.00** |",
@@ -62,7 +62,7 @@ func TestContest(t *testing.T) {
 	var picture struct {
 		Dots []string `xml:"g>circle>title"`
 	}
-	err := xml.Unmarshal([]byte(plot([]*contest{c})), &picture)
+	err := xml.Unmarshal([]byte(plot([]*comparison{c})), &picture)
 	if want := []string{"barrier: 2.00", "bcast 1 KiB: 0.12"}; err != nil || !slices.Equal(picture.Dots, want) {
 		t.Errorf("the plot has the points %q (%v), want %q", picture.Dots, err, want)
 	}
@@ -72,10 +72,10 @@ func TestHeatsCoverEachPointOnce(t *testing.T) {
 	sizes := []bench.Size{8, 64 << 10, 16 << 20}
 	for _, s := range settings {
 		var got []point
-		for _, cell := range newContest(s, nil, bench.Compared, sizes).cells {
+		for _, cell := range newComparison(s, nil, bench.Compared, sizes).cells {
 			got = append(got, cell.point)
 		}
-		want := heat{ops: bench.Compared, sizes: sizes}.points()
+		want := batch{ops: bench.Compared, sizes: sizes}.points()
 		if s.alloc {
 			want = []point{{"allreduce", 64 << 10}, {"allreduce", 16 << 20}}
 		}

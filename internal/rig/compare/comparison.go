@@ -11,11 +11,11 @@ import (
 	"github.com/gorun-hpc/gorun/internal/bench"
 )
 
-// A contest is the libraries' times in one setting.
-type contest struct {
+// A comparison is the libraries' times in one setting.
+type comparison struct {
 	setting
 	libraries []library // gorun first
-	heats     []heat
+	batches   []batch
 	cells     []*cell // by operation, then by size
 }
 
@@ -24,10 +24,10 @@ type cell struct {
 	times [][]float64 // microseconds, by library and then by round
 }
 
-func newContest(s setting, libraries []library, ops []string, sizes []bench.Size) *contest {
-	c := &contest{setting: s, heats: s.heats(ops, slices.Compact(slices.Sorted(slices.Values(sizes))))}
-	c.libraries, _ = partition(libraries, func(l library) bool { return l.command(s, heat{}) != nil })
-	for _, h := range c.heats {
+func newComparison(s setting, libraries []library, ops []string, sizes []bench.Size) *comparison {
+	c := &comparison{setting: s, batches: s.batches(ops, slices.Compact(slices.Sorted(slices.Values(sizes))))}
+	c.libraries, _ = partition(libraries, func(l library) bool { return l.command(s, batch{}) != nil })
+	for _, h := range c.batches {
 		for _, p := range h.points() {
 			c.cells = append(c.cells, &cell{p, make([][]float64, len(c.libraries))})
 		}
@@ -37,7 +37,7 @@ func newContest(s setting, libraries []library, ops []string, sizes []bench.Size
 }
 
 // rows returns the cells of each operation.
-func (c *contest) rows() (rows [][]*cell) {
+func (c *comparison) rows() (rows [][]*cell) {
 	for i, cell := range c.cells {
 		if i == 0 || cell.op != c.cells[i-1].op {
 			rows = append(rows, nil)
@@ -47,10 +47,10 @@ func (c *contest) rows() (rows [][]*cell) {
 	return rows
 }
 
-// play adds a round. Each round starts with another library.
-func (c *contest) play(ctx context.Context, round int) error {
+// addRound times every library once more. Each round starts with a different library.
+func (c *comparison) addRound(ctx context.Context, round int) error {
 	start := time.Now()
-	for _, h := range c.heats {
+	for _, h := range c.batches {
 		if h.once && round > 0 {
 			continue
 		}
@@ -83,7 +83,7 @@ func (c *cell) ratio() float64 {
 }
 
 // score returns the geometric mean of the ratios, and the cell with the highest.
-func (c *contest) score() (mean float64, worst *cell) {
+func (c *comparison) score() (mean float64, worst *cell) {
 	var logs float64
 	for _, cell := range c.cells {
 		logs += math.Log(cell.ratio())

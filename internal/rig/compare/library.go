@@ -18,21 +18,21 @@ import (
 	"github.com/gorun-hpc/gorun/internal/bench"
 )
 
-// launchLimit ends a launch that hangs.
-const launchLimit = 3 * time.Minute
+// launchTimeout ends a launch that hangs.
+const launchTimeout = 3 * time.Minute
 
 // A library is one of those compared.
 type library struct {
 	name, title string
-	// command returns the words that run a heat, or nil if the library sits this setting out.
-	command func(s setting, h heat) []string
+	// command returns the command line that runs a batch, or nil if the library is not compared in this setting.
+	command func(s setting, h batch) []string
 	// parse returns the microseconds at each of its points.
 	parse func(output []byte) ([]float64, error)
 }
 
 // time launches the library once.
-func (l library) time(ctx context.Context, s setting, h heat) ([]float64, error) {
-	ctx, cancel := context.WithTimeout(ctx, launchLimit)
+func (l library) time(ctx context.Context, s setting, h batch) ([]float64, error) {
+	ctx, cancel := context.WithTimeout(ctx, launchTimeout)
 	defer cancel()
 	words := l.command(s, h)
 	cmd := exec.CommandContext(ctx, words[0], words[1:]...)
@@ -54,7 +54,8 @@ func (l library) time(ctx context.Context, s setting, h heat) ([]float64, error)
 	return times, nil
 }
 
-// binding gives every library the same one. Hosts that share a machine would each bind a rank to its first core.
+// binding returns the CPU binding for all libraries. Hosts that share a machine get none, because each would bind a rank
+// to the same first core.
 func binding(s setting) string {
 	if s.hosts > 1 {
 		return "none"
@@ -65,7 +66,7 @@ func binding(s setting) string {
 func gorun(bin, algorithm string) library {
 	return library{
 		name: "gorun", title: "gorun",
-		command: func(s setting, h heat) []string {
+		command: func(s setting, h batch) []string {
 			words := []string{filepath.Join(bin, "gorun"), "-n", strconv.Itoa(s.ranks()), "--no-gpu", "--bind-to", binding(s)}
 			if s.hosts > 1 {
 				words = append(words, "--host", s.hostList())
@@ -122,7 +123,7 @@ func peers() []mpi {
 	}
 }
 
-func crowded(s setting) bool { return s.ranks() > runtime.NumCPU() }
+func isOversubscribed(s setting) bool { return s.ranks() > runtime.NumCPU() }
 
 func launchOpenMPI(run string, s setting) []string {
 	words := []string{run, "--allow-run-as-root", "-n", strconv.Itoa(s.ranks()), "--bind-to", binding(s)}
@@ -135,14 +136,14 @@ func launchOpenMPI(run string, s setting) []string {
 	case s.hosts > 1:
 		words = append(words, "--host", s.hostList(), "--mca", "pml", "ob1", "--mca", "btl", "tcp,vader,self")
 	}
-	if crowded(s) {
+	if isOversubscribed(s) {
 		words = append(words, "--mca", "mpi_yield_when_idle", "1")
 	}
 	return words
 }
 
 func launchMPICH(run string, s setting) []string {
-	if crowded(s) {
+	if isOversubscribed(s) {
 		return nil // it spins, so every call takes whole time slices
 	}
 	words := []string{run, "-n", strconv.Itoa(s.ranks()), "-bind-to", binding(s)}
@@ -173,7 +174,7 @@ func (m mpi) build(dir string) (library, error) {
 	}
 	return library{
 		name: m.name, title: m.title, parse: parseMPIBench,
-		command: func(s setting, h heat) []string {
+		command: func(s setting, h batch) []string {
 			words := m.launch(m.run, s)
 			if words == nil {
 				return nil

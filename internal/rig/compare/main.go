@@ -68,31 +68,31 @@ func run(ctx context.Context) error {
 	}
 	libraries = slices.Insert(libraries, 0, gorun(binDir, *algorithm))
 
-	var contests []*contest
+	var comparisons []*comparison
 	shaped, compared := partition(chosen, func(s setting) bool { return s.shaped })
 	mostRounds := 0
 	for _, s := range compared {
 		s.rounds = cmp.Or(int(*rounds), s.rounds)
 		mostRounds = max(mostRounds, s.rounds)
-		if c := newContest(s, libraries, operations, sizes); len(c.cells) > 0 && len(c.libraries) > 1 {
-			contests = append(contests, c)
+		if c := newComparison(s, libraries, operations, sizes); len(c.cells) > 0 && len(c.libraries) > 1 {
+			comparisons = append(comparisons, c)
 		}
 	}
-	if len(contests)+len(shaped) == 0 {
+	if len(comparisons)+len(shaped) == 0 {
 		return errors.New("these flags leave nothing to compare")
 	}
 	for round := range mostRounds {
-		for _, c := range contests {
+		for _, c := range comparisons {
 			if round >= c.rounds {
 				continue
 			}
-			if err := c.play(ctx, round); err != nil {
+			if err := c.addRound(ctx, round); err != nil {
 				return err
 			}
 		}
 	}
-	if len(contests) > 0 {
-		err = publish("collectives", markdown(contests), plot(contests), outDir)
+	if len(comparisons) > 0 {
+		err = publish("collectives", markdown(comparisons), plot(comparisons), outDir)
 	}
 	if err != nil || len(shaped) == 0 {
 		return err

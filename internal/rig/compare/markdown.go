@@ -9,18 +9,18 @@ import (
 	"strings"
 )
 
-// markdown returns a summary and then a table for each contest. Losses are in bold.
-func markdown(contests []*contest) string {
+// markdown returns a summary and then a table for each comparison. Losses are in bold.
+func markdown(comparisons []*comparison) string {
 	var b strings.Builder
 	fmt.Fprintf(&b, "Measured on %s. Times are medians in microseconds.\n", machine())
 	b.WriteString("A ratio is gorun's time over the best peer's; losses are in bold.\n\n")
 	fmt.Fprintf(&b, "| setting | rounds | geometric mean | goal | worst cell (goal %.2f) |\n|---|--:|--:|--:|---|\n", worstAllowed)
-	for _, c := range contests {
+	for _, c := range comparisons {
 		mean, worst := c.score()
 		fmt.Fprintf(&b, "| %s | %d | %.2f | %.2f, %s | %.2f, %s: %v |\n",
 			c.title, c.rounds, mean, c.goal, met(mean, c.goal), worst.ratio(), met(worst.ratio(), worstAllowed), worst)
 	}
-	for _, c := range contests {
+	for _, c := range comparisons {
 		fmt.Fprintf(&b, "\n### %s\n\n| operation |", c.title)
 		for _, l := range c.libraries {
 			fmt.Fprintf(&b, " %s |", l.title)

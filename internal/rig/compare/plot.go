@@ -35,17 +35,17 @@ func (c *canvas) dot(x, y float64, op, title string) {
 	c.add(`<circle cx="%.1f" cy="%.1f" r="3.5" fill="%s"><title>%s</title></circle>`, x, y, colourOf(op), html.EscapeString(title))
 }
 
-// plot draws each contest's ratios against size, on one logarithmic scale.
-func plot(contests []*contest) string {
+// plot draws each comparison's ratios against size, on one logarithmic scale.
+func plot(comparisons []*comparison) string {
 	low, high := -2.0, 1.0 // powers of two
-	for _, c := range contests {
+	for _, c := range comparisons {
 		for _, cell := range c.cells {
 			power := math.Log2(cell.ratio())
 			low, high = min(low, math.Floor(power)), max(high, math.Ceil(power))
 		}
 	}
 	var c canvas
-	width, height := 2*panelWidth, legendHeight+float64((len(contests)+1)/2)*panelHeight
+	width, height := 2*panelWidth, legendHeight+float64((len(comparisons)+1)/2)*panelHeight
 	c.add(`<svg xmlns="http://www.w3.org/2000/svg" width="%g" height="%g" viewBox="0 0 %[1]g %[2]g" font-family="sans-serif" font-size="12">`, width, height)
 	c.add(`<rect width="%g" height="%g" fill="white"/>`, width, height)
 	c.text(axisLeft, 28, `font-size="17" font-weight="bold"`, "gorun's time over the best MPI library's (lower is better)")
@@ -54,18 +54,18 @@ func plot(contests []*contest) string {
 		c.dot(x, 50, op, op)
 		c.text(x+9, 54, "", op)
 	}
-	for i, contest := range contests {
+	for i, compared := range comparisons {
 		c.add(`<g transform="translate(%g %g)">`, float64(i%2)*panelWidth, legendHeight+float64(i/2)*panelHeight)
-		c.panel(contest, low, high)
+		c.panel(compared, low, high)
 		c.add(`</g>`)
 	}
 	c.add(`</svg>`)
 	return c.String()
 }
 
-func (c *canvas) panel(contest *contest, low, high float64) {
+func (c *canvas) panel(compared *comparison, low, high float64) {
 	var sizes []bench.Size
-	for _, cell := range contest.cells {
+	for _, cell := range compared.cells {
 		sizes = append(sizes, cell.size)
 	}
 	slices.Sort(sizes)
@@ -80,8 +80,8 @@ func (c *canvas) panel(contest *contest, low, high float64) {
 		c.add(`<line x1="%g" x2="%g" y1="%.1f" y2="%.1[3]f" %s/>`, axisLeft, axisRight, y(ratio), style)
 	}
 
-	mean, worst := contest.score()
-	c.text(axisLeft, 24, `font-size="14" font-weight="bold"`, contest.title)
+	mean, worst := compared.score()
+	c.text(axisLeft, 24, `font-size="14" font-weight="bold"`, compared.title)
 	c.text(axisLeft, 42, `fill="#555"`, fmt.Sprintf("geometric mean %.2f (dashed); worst %.2f, %v", mean, worst.ratio(), worst))
 	c.add(`<rect x="%g" y="%g" width="%g" height="%.1f" fill="#fbeceb"/>`, axisLeft, axisTop, axisRight-axisLeft, y(1)-axisTop)
 	c.text(axisRight-6, axisTop+15, `text-anchor="end" fill="#a33"`, "gorun is slower")
@@ -99,7 +99,7 @@ func (c *canvas) panel(contest *contest, low, high float64) {
 	for _, size := range sizes {
 		c.text(x(size), axisBottom+18, `text-anchor="middle" fill="#555"`, size.String())
 	}
-	for _, row := range contest.rows() {
+	for _, row := range compared.rows() {
 		var points []string
 		for _, cell := range row {
 			points = append(points, fmt.Sprintf("%.1f,%.1f", x(cell.size), y(cell.ratio())))

@@ -42,33 +42,33 @@ func (s setting) hostList() string {
 	return strings.Join(list, ",")
 }
 
-// A heat is one launch of each library, for some operations at some sizes.
-type heat struct {
+// A batch is one launch of each library, for some operations at some sizes.
+type batch struct {
 	ops   []string
 	sizes []bench.Size
 	once  bool // it is left out after the first round
 }
 
-// heats divides the work. On one host the speed between cores drifts within seconds, so the libraries take turns at each
+// batches divides the work. On one host the speed between cores drifts within seconds, so the libraries take turns at each
 // operation. Across hosts a launch takes as long as an operation does, and there are as few as can be.
-func (s setting) heats(ops []string, sizes []bench.Size) []heat {
-	var heats []heat
+func (s setting) batches(ops []string, sizes []bench.Size) []batch {
+	var batches []batch
 	switch {
 	case s.alloc:
 		ops, _ = partition(ops, func(op string) bool { return op == "allreduce" })
 		sizes, _ = partition(sizes, func(size bench.Size) bool { return size >= 64<<10 })
-		heats = []heat{{ops: ops, sizes: sizes}}
+		batches = []batch{{ops: ops, sizes: sizes}}
 	case s.hosts == 1:
 		for _, op := range ops {
-			heats = append(heats, heat{ops: []string{op}, sizes: sizes})
+			batches = append(batches, batch{ops: []string{op}, sizes: sizes})
 		}
 	default:
 		// A cell that moves a gigabyte a call takes many seconds, which is long enough to even out the drift.
 		huge, usual := partition(sizes, func(size bench.Size) bool { return int(size)*s.ranks()*s.ranks() >= 1<<30 })
 		toAll, others := partition(ops, func(op string) bool { return op == "allgather" || op == "alltoall" })
-		heats = []heat{{ops: others, sizes: sizes}, {ops: toAll, sizes: usual}, {ops: toAll, sizes: huge, once: true}}
+		batches = []batch{{ops: others, sizes: sizes}, {ops: toAll, sizes: usual}, {ops: toAll, sizes: huge, once: true}}
 	}
-	return slices.DeleteFunc(heats, func(h heat) bool { return len(h.ops) == 0 || len(h.sizes) == 0 })
+	return slices.DeleteFunc(batches, func(h batch) bool { return len(h.ops) == 0 || len(h.sizes) == 0 })
 }
 
 // A point is one operation at one size.
@@ -84,8 +84,8 @@ func (p point) String() string {
 	return fmt.Sprintf("%s %v", p.op, p.size)
 }
 
-// points lists what a heat measures, in gorun-bench's order.
-func (h heat) points() (points []point) {
+// points lists what a batch measures, in gorun-bench's order.
+func (h batch) points() (points []point) {
 	for _, op := range h.ops {
 		if op == "barrier" {
 			points = append(points, point{op: op})

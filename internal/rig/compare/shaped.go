@@ -46,7 +46,7 @@ func timeShaped(ctx context.Context, gorun library, s setting, ops []string) (st
 	if err != nil {
 		return "", err
 	}
-	h := heat{ops: []string{"bcast", "allreduce"}, sizes: sizes}
+	h := batch{ops: []string{"bcast", "allreduce"}, sizes: sizes}
 	if pflag.CommandLine.Changed("ops") {
 		h.ops, _ = partition(ops, func(op string) bool { return op != "pingpong" && op != "barrier" })
 	}

@@ -72,7 +72,7 @@ func TestHeavyLinkThatDropsLongPacketsIsLeftOut(t *testing.T) {
 	cluster := testcluster.Start(t, "node1", "node2")
 	cluster.SetLinks(t, "200mbit", "200mbit")
 	cluster.Shell(t, "node1", `tc qdisc replace dev eth1 root tbf rate 200mbit burst 1000 latency 200ms`) // no longer packet fits
-	job := cluster.Command(testcluster.Head, testenv.Build(t, "cmd/gorun"), append([]string{"--heartbeat-timeout", silence.String()}, arguments(t, "node1,node2", "bulk")...)...)
+	job := cluster.Command(testcluster.Head, testenv.Build(t, "cmd/gorun"), append([]string{"--heartbeat-timeout", heartbeatTimeout.String()}, arguments(t, "node1,node2", "bulk")...)...)
 	out, _ := job.CombinedOutput()
 	wantEnd(t, job.Cmd, string(out), 0, "")
 }
@@ -82,7 +82,7 @@ func TestHeavyBrokenSecondLinkIsNamed(t *testing.T) {
 	t.Parallel()
 	cluster := testcluster.Start(t, "node1", "node2")
 	cluster.SetLinks(t, "200mbit", "200mbit")
-	job, report := onCluster(t, cluster, "bulk across a cut", `ip neigh replace 10.77.1.2 dev eth1 lladdr 02:00:00:00:00:01`, "", silence)
+	job, report := onCluster(t, cluster, "bulk across a cut", `ip neigh replace 10.77.1.2 dev eth1 lladdr 02:00:00:00:00:01`, "", heartbeatTimeout)
 	wantEnd(t, job, report, 1, `rank . on node. waits in .* rank . on node., but the connection between them broke \(on the link from 10.77.1.. to 10.77.1..: nothing has come back`)
 }
 

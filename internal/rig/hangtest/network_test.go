@@ -21,8 +21,8 @@ import (
 	"github.com/gorun-hpc/gorun/internal/rig/testenv"
 )
 
-// silence is the --heartbeat-timeout of the jobs whose link is cut.
-const silence = 4 * time.Second
+// heartbeatTimeout is the --heartbeat-timeout of the jobs whose link is cut.
+const heartbeatTimeout = 4 * time.Second
 
 // These run on two ranks, of two hosts unless they test a limit.
 func init() {
@@ -37,17 +37,19 @@ func init() {
 			}
 			return errors.Join(err, recv(c, collective.AnySource))
 		},
-		"sender has no descriptors":   starved(0),
-		"receiver has no descriptors": starved(1),
+		"sender has no descriptors":   withoutDescriptors(0),
+		"receiver has no descriptors": withoutDescriptors(1),
 		"reuses space":                reuseSpace,
 
 		"held up":         acrossCut(func(c *collective.Comm) error { return errors.Join(send(c, 1), recv(c, 1)) }, answer),
-		"send and close":  acrossCut(func(c *collective.Comm) error { return send(c, 1) }, computes),
-		"nothing to send": acrossCut(func(c *collective.Comm) error { return recv(c, 1) }, computes),
+		"send and close":  acrossCut(func(c *collective.Comm) error { return send(c, 1) }, neverCalls),
+		"nothing to send": acrossCut(func(c *collective.Comm) error { return recv(c, 1) }, neverCalls),
 		"full window": acrossCut(func(c *collective.Comm) error {
 			return errors.Join(collective.Send(c, floats(1<<19), 1, 7), collective.Send(c, floats(1<<19), 1, 7), recv(c, 1))
 		}, func(c *collective.Comm) error {
-			time.Sleep(4 * silence)
+			// The delay is the input: a full window must not pass for a dead link, even once TCP probes it less often
+			// than the heartbeat timeout.
+			time.Sleep(4 * heartbeatTimeout)
 			_, first := collective.Recv(c, floats(1<<19), 0, 7)
 			_, second := collective.Recv(c, floats(1<<19), 0, 7)
 			return errors.Join(first, second, send(c, 0))
@@ -55,7 +57,7 @@ func init() {
 	})
 }
 
-func computes(*collective.Comm) error {
+func neverCalls(*collective.Comm) error {
 	time.Sleep(time.Hour)
 	return nil
 }
@@ -85,8 +87,8 @@ func resetConnections() {
 	}
 }
 
-// starved has one rank use up its descriptors before rank 0 sends to rank 1.
-func starved(victim int) program {
+// withoutDescriptors has one rank use up its descriptors before rank 0 sends to rank 1.
+func withoutDescriptors(victim int) program {
 	return func(c *collective.Comm, rank int) error {
 		if rank == victim {
 			err := unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 64, Max: 64})
@@ -114,7 +116,8 @@ func reuseSpace(c *collective.Comm, rank int) error {
 	for round := 0; round < 400 && err == nil; round++ {
 		twin, dupErr := c.Dup()
 		buf, allocErr := collective.Alloc[byte](c, 16<<20)
-		if err = errors.Join(dupErr, allocErr); err == nil {
+		err = errors.Join(dupErr, allocErr)
+		if err == nil {
 			_, err = collective.Sendrecv(twin, buf[:32<<10], 1-rank, 0, buf[1<<20:][:32<<10], 1-rank, 0)
 			err = errors.Join(err, twin.Close(), collective.Free(c, buf))
 		}
@@ -156,17 +159,18 @@ func TestFaultsOfAHostAreNamed(t *testing.T) {
 	jobs.Wait()
 }
 
-// With a wrong address for node2, node1's packets to it vanish, while the launcher still hears both.
+// With a wrong address for node2, node1's packets to it vanish, while the launcher still reaches both.
 const (
-	cutLink  = `ip neigh replace 10.77.0.2 dev eth0 lladdr 02:00:00:00:00:01`
-	mendLink = `ip neigh delete 10.77.0.2 dev eth0`
+	cutLink     = `ip neigh replace 10.77.0.2 dev eth0 lladdr 02:00:00:00:00:01`
+	restoreLink = `ip neigh delete 10.77.0.2 dev eth0`
 )
 
-// onCluster runs a script on node1 once the ranks are connected, lets them go on, and runs another after a while.
+// onCluster runs a script on node1 once the ranks are connected, and lets them go on. If there is a second script,
+// it runs once gorun has warned of the stall, and has also had the time to reach a wrong verdict.
 func onCluster(t *testing.T, cluster *testcluster.Cluster, program, before, after string, timeout time.Duration) (*exec.Cmd, string) {
 	args := append([]string{"--heartbeat-timeout", timeout.String()}, arguments(t, "node1,node2", program)...)
 	job := cluster.Command(testcluster.Head, testenv.Build(t, "cmd/gorun"), args...)
-	var report strings.Builder
+	report := warningWatcher{warned: make(chan struct{})}
 	job.Stderr = &report
 	stdin, inErr := job.StdinPipe()
 	stdout, outErr := job.StdoutPipe()
@@ -179,19 +183,38 @@ func onCluster(t *testing.T, cluster *testcluster.Cluster, program, before, afte
 		start = time.Now()
 		fmt.Fprintln(stdin)
 		if after != "" {
-			time.Sleep(aWhile)
+			time.Sleep(twoVerdicts)
+			select {
+			case <-report.warned:
+			case <-time.After(time.Minute): // the job has timed out by then, and the test fails
+			}
 			cluster.Shell(t, "node1", after)
 		}
 	}
 	_ = job.Wait()
 	t.Logf("the job ended %v after the ranks went on", time.Since(start))
-	return job.Cmd, report.String()
+	return job.Cmd, report.text.String()
+}
+
+// A warningWatcher collects gorun's standard error, and closes warned once that says what a rank waits in.
+type warningWatcher struct {
+	text   strings.Builder
+	warned chan struct{}
+	once   sync.Once
+}
+
+func (w *warningWatcher) Write(p []byte) (int, error) {
+	w.text.Write(p)
+	if strings.Contains(w.text.String(), "waits in") {
+		w.once.Do(func() { close(w.warned) })
+	}
+	return len(p), nil
 }
 
 // Every rank waits for another while the message that frees them all is stuck on the wire.
 func TestDataInFlightIsNoDeadlock(t *testing.T) {
 	t.Parallel()
-	job, report := onCluster(t, testcluster.Start(t, "node1", "node2"), "held up", cutLink, mendLink, time.Minute)
+	job, report := onCluster(t, testcluster.Start(t, "node1", "node2"), "held up", cutLink, restoreLink, time.Minute)
 	wantEnd(t, job, report, 0, "waits in Recv")
 }
 
@@ -211,7 +234,7 @@ func TestHeavySilentLinkIsNamed(t *testing.T) {
 	} {
 		jobs.Go(func() {
 			t.Run(program, func(t *testing.T) {
-				job, report := onCluster(t, testcluster.Start(t, "node1", "node2"), program, test.script, "", silence)
+				job, report := onCluster(t, testcluster.Start(t, "node1", "node2"), program, test.script, "", heartbeatTimeout)
 				wantEnd(t, job, report, test.status, test.pattern)
 			})
 		})

@@ -20,8 +20,8 @@ import (
 const (
 	// asRank, followed by the name of a program, makes the test binary a rank.
 	asRank = "as-rank"
-	// aWhile is twice as long as a verdict takes.
-	aWhile = 10 * status.PollInterval
+	// twoVerdicts is twice as long as gorun takes to find a deadlock. A program that only seems to hang does so for this long.
+	twoVerdicts = 10 * status.PollInterval
 	// large is a count of float32s that no buffer between two ranks holds.
 	large = 8 << 20
 )
@@ -170,7 +170,7 @@ var programs = map[string]program{
 	"slow": func(c *collective.Comm, rank int) error {
 		err := c.Barrier()
 		if rank == 2 {
-			time.Sleep(aWhile)
+			time.Sleep(twoVerdicts)
 		}
 		return errors.Join(err, sum(c, 256))
 	},
@@ -186,7 +186,7 @@ var programs = map[string]program{
 		time.Sleep(3 * status.CheckInterval)
 		signal := func(name string) error { return exec.Command("sh", "-c", "kill -"+name+" "+strconv.Itoa(pid[0])).Run() }
 		continued := make(chan error)
-		time.AfterFunc(aWhile, func() { continued <- signal("CONT") })
+		time.AfterFunc(twoVerdicts, func() { continued <- signal("CONT") })
 		return errors.Join(signal("STOP"), send(c, 2), recv(c, 2), <-continued)
 	},
 	"computes beside a request": func(c *collective.Comm, rank int) error {
@@ -197,7 +197,7 @@ var programs = map[string]program{
 		if err != nil {
 			return err
 		}
-		time.Sleep(aWhile)
+		time.Sleep(twoVerdicts)
 		err = errors.Join(send(c, 0), send(c, 1), send(c, 2))
 		_, waitErr := request.Wait()
 		return errors.Join(err, waitErr)
@@ -205,7 +205,7 @@ var programs = map[string]program{
 	"computes beside a collective": func(c *collective.Comm, rank int) error {
 		request, err := collective.Iallreduce(c, floats(256), floats(256), collective.Sum)
 		if rank == 2 {
-			time.Sleep(aWhile)
+			time.Sleep(twoVerdicts)
 			err = errors.Join(err, send(c, 0), send(c, 1))
 		} else {
 			err = errors.Join(err, recv(c, 2))
@@ -216,7 +216,7 @@ var programs = map[string]program{
 	"starts a collective late": func(c *collective.Comm, rank int) error {
 		// Ranks 0 and 2 wait for each other, but only until rank 1 comes.
 		if rank == 1 {
-			time.Sleep(aWhile)
+			time.Sleep(twoVerdicts)
 		}
 		request, err := collective.Iallreduce(c, floats(256), floats(256), collective.Sum)
 		if rank == 0 {
@@ -237,19 +237,19 @@ var programs = map[string]program{
 			return errors.Join(other.Barrier(), c.Barrier())
 		}
 		done := make(chan error)
-		time.AfterFunc(aWhile, func() { done <- other.Barrier() })
+		time.AfterFunc(twoVerdicts, func() { done <- other.Barrier() })
 		return errors.Join(c.Barrier(), <-done)
 	},
 	"root leaves first": func(c *collective.Comm, rank int) error {
 		if rank == 1 {
-			time.Sleep(aWhile)
+			time.Sleep(twoVerdicts)
 		}
 		return bcastFrom(2)(c)
 	},
 	"listens while it works": func(c *collective.Comm, rank int) error {
 		err := listen(c, collective.AnySource)
 		for more, start := []bool{true}, time.Now(); more[0] && err == nil; {
-			more[0] = time.Since(start) < aWhile
+			more[0] = time.Since(start) < twoVerdicts
 			time.Sleep(time.Millisecond)
 			err = errors.Join(c.Barrier(), collective.Bcast(c, more, 0))
 		}
@@ -262,13 +262,13 @@ var programs = map[string]program{
 			return errors.Join(first, second)
 		}
 		err := errors.Join(listen(c, collective.AnySource), listen(c, 2))
-		time.Sleep(aWhile)
+		time.Sleep(twoVerdicts)
 		fmt.Println("written")
 		return err
 	},
 	"a timer sends": func(c *collective.Comm, rank int) error {
 		if rank == 2 {
-			time.AfterFunc(aWhile, func() { _ = send(c, 1) })
+			time.AfterFunc(twoVerdicts, func() { _ = send(c, 1) })
 		}
 		err := recv(c, (rank+1)%3)
 		if rank != 2 {
@@ -278,7 +278,7 @@ var programs = map[string]program{
 	},
 	"a deadline ends the wait": func(c *collective.Comm, rank int) error {
 		if rank == 0 {
-			return errors.Join(recvBy(c, 1, aWhile), c.Barrier())
+			return errors.Join(recvBy(c, 1, twoVerdicts), c.Barrier())
 		}
 		return c.Barrier()
 	},
@@ -287,7 +287,7 @@ var programs = map[string]program{
 			return nil
 		}
 		request, err := collective.Irecv(c, floats(1), 2, 7)
-		for start := time.Now(); err == nil && time.Since(start) < aWhile; time.Sleep(time.Millisecond) {
+		for start := time.Now(); err == nil && time.Since(start) < twoVerdicts; time.Sleep(time.Millisecond) {
 			_, _, err = request.Test()
 		}
 		return err

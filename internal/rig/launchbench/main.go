@@ -1,4 +1,4 @@
-// Command launch times whole jobs under gorun and under MPICH's Hydra. Run it through `make bench-launch`,
+// Command launchbench times whole jobs under gorun and under MPICH's Hydra. Run it through `make bench-launch`,
 // which provides the 64 hosts.
 package main
 

@@ -30,7 +30,7 @@ func TestHeavyWaitThatOnlyASignalCanEndIsNoDeadlock(t *testing.T) {
 	testenv.Heavy(t)
 	t.Parallel()
 	output, status := launch(t, "afterfunc", "--timeout", "5s")
-	mustSay(t, output, status, 124, "received: <nil>")
+	wantOutput(t, output, status, 124, "received: <nil>")
 }
 
 func TestHeavyWaitThatAThreadOfCCanEndIsNoDeadlock(t *testing.T) {
@@ -38,5 +38,5 @@ func TestHeavyWaitThatAThreadOfCCanEndIsNoDeadlock(t *testing.T) {
 	t.Parallel()
 	job := exec.CommandContext(t.Context(), testenv.Build(t, "internal/rig/programtest/testdata/cthread"))
 	output, _ := job.CombinedOutput()
-	mustSay(t, string(output), job.ProcessState.ExitCode(), 0, "received: <nil>")
+	wantOutput(t, string(output), job.ProcessState.ExitCode(), 0, "received: <nil>")
 }

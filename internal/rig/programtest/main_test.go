@@ -46,7 +46,7 @@ var roles = map[string]role{
 		return err
 	}),
 	"afterfunc": waitsForAfterFunc,
-	"term":      saves, "apart": stopsApart, "once": failsOnce, "late": isLate, "killed": isKilled, "many": callsOften, "steady": allocatesNothing,
+	"term":      saves, "apart": stopsOnRank1Only, "once": failsOnce, "late": isLate, "killed": isKilled, "many": callsOften, "steady": allocatesNothing,
 }
 
 func TestMain(m *testing.M) {
@@ -71,7 +71,7 @@ func launch(t *testing.T, role string, flags ...string) (output string, status i
 	return string(text), job.ProcessState.ExitCode()
 }
 
-func mustSay(t *testing.T, output string, status, want int, phrases ...string) {
+func wantOutput(t *testing.T, output string, status, want int, phrases ...string) {
 	t.Helper()
 	if status != want || slices.ContainsFunc(phrases, func(phrase string) bool { return !strings.Contains(output, phrase) }) {
 		t.Fatalf("want status %d and %q, got %d and:\n%s", want, phrases, status, output)
@@ -98,8 +98,8 @@ func saves(ctx context.Context, c *collective.Comm) error {
 	return cmp.Or(err, c.Barrier(), ctx.Err())
 }
 
-// stopsApart has rank 1 heed the signal while the others are in a call that needs it.
-func stopsApart(ctx context.Context, c *collective.Comm) error {
+// stopsOnRank1Only makes rank 1 obey the signal while the others are in a call that needs rank 1.
+func stopsOnRank1Only(ctx context.Context, c *collective.Comm) error {
 	if err := c.Barrier(); err != nil || c.Rank() != 1 {
 		return cmp.Or(err, c.Barrier())
 	}
@@ -110,7 +110,7 @@ func stopsApart(ctx context.Context, c *collective.Comm) error {
 func TestWaitForARankThatStoppedAloneFailsWithinTheGrace(t *testing.T) {
 	t.Parallel()
 	output, status := launch(t, "apart", "--timeout", "2s", "--grace", "1h")
-	mustSay(t, output, status, 124, "while the job was ending: rank 1 on a left the job", "Barrier")
+	wantOutput(t, output, status, 124, "while the job was ending: rank 1 on a left the job", "Barrier")
 }
 
 func TestHowMainEnds(t *testing.T) {
@@ -128,7 +128,7 @@ func TestHowMainEnds(t *testing.T) {
 		t.Run(role, func(t *testing.T) {
 			t.Parallel()
 			output, status := launch(t, role)
-			mustSay(t, output, status, want.status, want.phrases...)
+			wantOutput(t, output, status, want.status, want.phrases...)
 			if !strings.HasPrefix(output, want.first) {
 				t.Errorf("the output does not start with %q:\n%s", want.first, output)
 			}

@@ -80,7 +80,7 @@ func isLate(_ context.Context, c *collective.Comm) error {
 
 func TestProfileNamesTheLateRank(t *testing.T) {
 	output, status, calls := profiled(t, "late")
-	mustSay(t, output, status, 0, "profile of 3 of 3 ranks", "OUT OF CALLS", "The others wait for rank 1 on a")
+	wantOutput(t, output, status, 0, "profile of 3 of 3 ranks", "OUT OF CALLS", "The others wait for rank 1 on a")
 	if e := find(t, calls[0], "Allreduce"); e.Args.Bytes != 800 || e.Args.Algorithm != "twolevel" || e.Args.Awaited == nil || *e.Args.Awaited != 1 {
 		t.Errorf("rank 0's reduction is %+v", e)
 	}
@@ -100,7 +100,7 @@ func isKilled(_ context.Context, c *collective.Comm) error {
 
 func TestProfileKeepsTheCallOfAKilledRank(t *testing.T) {
 	output, status, calls := profiled(t, "killed")
-	mustSay(t, output, status, 137, "gorun: profile of")
+	wantOutput(t, output, status, 137, "gorun: profile of")
 	if !slices.ContainsFunc(slices.Concat(calls[:]...), func(e event) bool { return e.Name == "Allreduce" && e.Args.Unfinished }) {
 		t.Errorf("no call is unfinished: %+v", calls)
 	}
@@ -116,7 +116,7 @@ func failsOnce(_ context.Context, c *collective.Comm) error {
 
 func TestProfileIsOfTheLastAttempt(t *testing.T) {
 	output, status, calls := profiled(t, "once", "--max-restarts", "1")
-	mustSay(t, output, status, 0, "out of cheese", "profile of 3 of 3 ranks")
+	wantOutput(t, output, status, 0, "out of cheese", "profile of 3 of 3 ranks")
 	for rank, made := range calls {
 		if len(made) != 1 || made[0].Name != "Allreduce" {
 			t.Errorf("rank %d made %+v", rank, made)
@@ -135,7 +135,7 @@ func callsOften(_ context.Context, c *collective.Comm) (err error) {
 
 func TestProfileIsBounded(t *testing.T) {
 	output, status, calls := profiled(t, "many")
-	mustSay(t, output, status, 0, fmt.Sprintf("last %d calls; this summary has all %d", profile.Capacity(3), manyCalls+3))
+	wantOutput(t, output, status, 0, fmt.Sprintf("last %d calls; this summary has all %d", profile.Capacity(3), manyCalls+3))
 	if kept := calls[0]; len(kept) != profile.Capacity(3) || kept[len(kept)-1].Name != "Barrier" {
 		t.Errorf("rank 0 has %d calls, or not the latest", len(kept))
 	}
@@ -143,12 +143,12 @@ func TestProfileIsBounded(t *testing.T) {
 
 func TestProfiledCallsAllocateNothing(t *testing.T) {
 	output, status, _ := profiled(t, "steady")
-	mustSay(t, output, status, 0)
+	wantOutput(t, output, status, 0)
 }
 
 func TestProfileThatCannotBeWritten(t *testing.T) {
 	output, status := launch(t, "panic", "--profile", filepath.Join(t.TempDir(), "missing", "calls.json"))
-	mustSay(t, output, status, 2, "--profile", "no such file")
+	wantOutput(t, output, status, 2, "--profile", "no such file")
 	output, status = launch(t, "steady", "--profile", "/dev/full")
-	mustSay(t, output, status, 1, "cannot write the profile")
+	wantOutput(t, output, status, 1, "cannot write the profile")
 }

@@ -38,7 +38,8 @@ func WantExports(t testing.TB, library, prefix string, want []string) {
 		}
 	}
 	slices.Sort(exported)
-	if want = slices.Sorted(slices.Values(want)); !slices.Equal(exported, want) {
+	want = slices.Sorted(slices.Values(want))
+	if !slices.Equal(exported, want) {
 		t.Errorf("%s exports\n%v, want\n%v", library, exported, want)
 	}
 }

@@ -23,11 +23,11 @@ func Main(m *testing.M) {
 		err = os.Chmod(dir, 0o755)
 	}
 	if err == nil {
-		// Jobs of other test binaries, and real ones, are to take no cores from these tests' jobs.
+		// In a scope of their own, these tests' jobs do not compete for cores with real jobs or other tests' jobs.
 		err = os.Setenv("GORUN_CLAIM_SCOPE", dir)
 	}
 	if err == nil {
-		err = os.Setenv("GORUN_CONFIG", "") // this machine's saved defaults are not the tests'
+		err = os.Setenv("GORUN_CONFIG", "") // ignore the defaults that are saved on this machine
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
@@ -51,7 +51,7 @@ func Build(t testing.TB, pkg string) string {
 		return path
 	}
 	path := filepath.Join(builds.dir, pkg, filepath.Base(pkg))
-	// Without the site's defaults, even where a test gives gorun an environment of its own.
+	// The program ignores the site's defaults, even where a test gives gorun an environment of its own.
 	build := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-w -X main.siteDefaults=", "-o", path, "./"+pkg)
 	build.Dir = Root()
 	if out, err := build.CombinedOutput(); err != nil {

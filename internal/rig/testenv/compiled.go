@@ -8,8 +8,8 @@ import (
 	"runtime"
 )
 
-// Compiled returns the content of the file that build makes. Many test binaries need the same, so it is kept in the
-// user's cache for as long as its variant and its sources, which are patterns below Root, stay the same.
+// Compiled returns the content of the file that build makes. Many test binaries need the same file, so it is kept in
+// the user's cache, and built again only if variant or a source changes. sources are glob patterns relative to Root.
 func Compiled(build func(dir string, flags ...string) (string, error), variant string, sources ...string) ([]byte, error) {
 	key := sha256.New()
 	fmt.Fprintln(key, runtime.GOARCH, variant)
@@ -27,7 +27,8 @@ func Compiled(build func(dir string, flags ...string) (string, error), variant s
 		}
 	}
 	cache, err := os.UserCacheDir()
-	if cache = filepath.Join(cache, "gorun-test"); err != nil || os.MkdirAll(cache, 0o700) != nil {
+	cache = filepath.Join(cache, "gorun-test")
+	if err != nil || os.MkdirAll(cache, 0o700) != nil {
 		cache = builds.dir
 	}
 	kept := filepath.Join(cache, fmt.Sprintf("%x", key.Sum(nil)))

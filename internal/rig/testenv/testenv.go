@@ -11,7 +11,7 @@ import (
 	"testing"
 )
 
-// Missing skips a test for want of something that .ci/install provides. With CI=true it fails the test.
+// Missing skips a test that lacks something that .ci/install provides. With CI=true it fails the test.
 func Missing(t testing.TB, format string, args ...any) {
 	t.Helper()
 	need := fmt.Sprintf(format, args...)

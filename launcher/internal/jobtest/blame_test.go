@@ -15,13 +15,13 @@ func TestSpareReplacesTheHostThatHeldTheOthersUp(t *testing.T) {
 		sleep 0.05
 	done; echo at 0 $GORUN_HOST;;
 	esac`
-	s := rehearsal(t)
+	s := localSite(t)
 	s.script(script, "-n=4", "--spares", "--max-restarts=4", "--restart-delay=0", "--grace=0").begin().
-		want(0, "rank 2 on node2 held the others up", "avoiding node2").wantPlaces("at 0 node1")
+		wantCleanExit(0, "rank 2 on node2 held the others up", "avoiding node2").wantPlaces("at 0 node1")
 }
 
 func TestBlamedRankCountsAmongThoseEnded(t *testing.T) {
 	t.Parallel()
-	rehearsal(t).script(`[ $GORUN_RANK != 2 ] || kill -STOP $$; exec sleep 1000`, "--hang-timeout=1", "--grace=0").begin().
-		want(124, "then gorun ended 6 ranks")
+	localSite(t).script(`[ $GORUN_RANK != 2 ] || kill -STOP $$; exec sleep 1000`, "--hang-timeout=1", "--grace=0").begin().
+		wantCleanExit(124, "then gorun ended 6 ranks")
 }

@@ -35,11 +35,11 @@ func TestResultFilesReplaceOnlyTheirOwnKind(t *testing.T) {
 	for flag, content := range map[string]string{"--report": `"cause": "success"`, "--profile": `"traceEvents"`} {
 		t.Run(flag, func(t *testing.T) {
 			t.Parallel()
-			s := rehearsal(t)
+			s := localSite(t)
 			for _, precious := range []string{"print('training')\n", `{"version": 1, "accuracy": 0.9}`} {
 				s.write("train.py", precious, 0o755)
-				s.gorun("-n=1", flag, "train.py").begin().ends(2)
-				s.gorun("-n=1", flag, "train.py", "touch", "started").begin().ends(2, flag, "train.py")
+				s.gorun("-n=1", flag, "train.py").begin().wantExit(2)
+				s.gorun("-n=1", flag, "train.py", "touch", "started").begin().wantExit(2, flag, "train.py")
 				if got := s.contentOf("train.py"); got != precious {
 					t.Fatalf("the file has become %q", got)
 				}
@@ -54,14 +54,14 @@ func TestResultFilesReplaceOnlyTheirOwnKind(t *testing.T) {
 				t.Fatal(err)
 			}
 			for range 2 {
-				s.gorun("-n=1", flag, "link", "true").begin().ends(0)
+				s.gorun("-n=1", flag, "link", "true").begin().wantExit(0)
 				wantAll(t, s.contentOf("results/target"), content)
 				if info, err := os.Stat(target); err != nil || info.Mode() != 0o662 {
 					t.Errorf("the file has lost its mode: %v (%v)", info.Mode(), err)
 				}
 			}
 
-			s.gorun("-n=1", flag, "shared", "sh", "-c", "echo accuracy >shared").begin().ends(1, "shared")
+			s.gorun("-n=1", flag, "shared", "sh", "-c", "echo accuracy >shared").begin().wantExit(1, "shared")
 			if got := s.contentOf("shared"); got != "accuracy\n" {
 				t.Errorf("the rank's own file has become %q", got)
 			}
@@ -71,11 +71,11 @@ func TestResultFilesReplaceOnlyTheirOwnKind(t *testing.T) {
 
 func TestTwoJobsWithOneOutputDir(t *testing.T) {
 	t.Parallel()
-	s := rehearsal(t)
+	s := localSite(t)
 	first := s.gorun("-n=1", "--output-dir=logs", "sh", "-c", "echo first; "+awaitGo+"echo again; exit 3").begin().await("first", 1)
-	s.gorun("-n=1", "--output-dir=logs", "echo", "second").begin().ends(0, "logs/concurrent.1")
+	s.gorun("-n=1", "--output-dir=logs", "echo", "second").begin().wantExit(0, "logs/concurrent.1")
 	s.write("go", "", 0o644)
-	first.want(3)
+	first.wantCleanExit(3)
 	for name, want := range map[string]string{"logs/rank.0.log": "first\nagain\n", "logs/concurrent.1/rank.0.log": "second\n", "logs/concurrent.1/verdict.txt": "status 0, success\n"} {
 		if got := s.contentOf(name); got != want {
 			t.Errorf("%s holds %q, want %q", name, got, want)
@@ -89,9 +89,9 @@ func TestTwoJobsWithOneOutputDir(t *testing.T) {
 func TestJobThatNeverStartsHasItsOwnVerdict(t *testing.T) {
 	t.Parallel()
 	for _, fault := range []string{"--hostfile=missing", "--wdir=/missing", "--stop-signal=CHLD"} {
-		s := rehearsal(t)
-		s.gorun("-n=1", "--output-dir=logs", "echo", "earlier").begin().ends(0)
-		s.gorun("-n=1", "--output-dir=logs", fault, "true").begin().ends(2)
+		s := localSite(t)
+		s.gorun("-n=1", "--output-dir=logs", "echo", "earlier").begin().wantExit(0)
+		s.gorun("-n=1", "--output-dir=logs", fault, "true").begin().wantExit(2)
 		if got := s.contentOf("logs/verdict.txt"); !strings.HasPrefix(got, "status 2, not-started\n") {
 			t.Errorf("%s: the verdict is %q", fault, got)
 		}
@@ -114,9 +114,9 @@ func TestLostOutputFailsTheJobAfterItsRanksFinish(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			s := rehearsal(t)
+			s := localSite(t)
 			s.gorun("-n=1", "--output-dir=logs", "--report=report.json", c.flag, "sh", "-c", overflow).
-				afterShell(smallDisk+"; "+c.redirect).begin().want(1, c.lost)
+				afterShell(smallDisk+"; "+c.redirect).begin().wantCleanExit(1, c.lost)
 			s.contentOf("finished")
 			r := s.report()
 			if r.Status != 1 || r.Cause != "output-lost" || len(r.Attempts) != 1 || r.Attempts[0].Status != 0 {
@@ -132,9 +132,9 @@ func TestVerdictIsWrittenToAFullDisk(t *testing.T) {
 	t.Parallel()
 	const mount = "mkdir logs && mount -t tmpfs -o size=128k none logs"
 	needNamespace(t, mount)
-	s := rehearsal(t)
+	s := localSite(t)
 	launch := s.gorun("-n=1", "--output-dir=logs", "--show-ranks=none", "sh", "-c", overflow)
-	j := s.inNamespace(mount+` && "$@"; cat logs/verdict.txt`, launch).begin().want(0, "no space left")
+	j := s.inNamespace(mount+` && "$@"; cat logs/verdict.txt`, launch).begin().wantCleanExit(0, "no space left")
 	wantAll(t, j.stdout.String(), "status 1, output-lost\n", "did not reach the logs")
 }
 
@@ -155,15 +155,15 @@ func (s *site) inNamespace(script string, launch *job) *job {
 
 func TestLostOutputKeepsTheStatusOfAFailedRank(t *testing.T) {
 	t.Parallel()
-	s := rehearsal(t)
-	s.gorun("-n=1", "--report=report.json", "sh", "-c", overflow+"; exit 7").afterShell("exec >/dev/full").begin().want(7)
+	s := localSite(t)
+	s.gorun("-n=1", "--report=report.json", "sh", "-c", overflow+"; exit 7").afterShell("exec >/dev/full").begin().wantCleanExit(7)
 	wantAll(t, s.report().Message, "exited with status 7", "standard output", "no space left")
 }
 
 func TestGapsInLogsOfOutputThatWasShownAreNoted(t *testing.T) {
 	t.Parallel()
-	s := rehearsal(t)
-	j := s.gorun("-n=1", "--output-dir=logs", "sh", "-c", overflow).afterShell(smallDisk).begin().want(0, "file too large")
+	s := localSite(t)
+	j := s.gorun("-n=1", "--output-dir=logs", "sh", "-c", overflow).afterShell(smallDisk).begin().wantCleanExit(0, "file too large")
 	if lines := strings.Count(j.stdout.String(), "\n"); lines != 500000 {
 		t.Errorf("%d lines were shown", lines)
 	}
@@ -175,7 +175,7 @@ func TestJobOutlivesItsTerminal(t *testing.T) {
 	for flag, status := range map[string]int{"-q": 1, "--output-dir=logs": 0} {
 		t.Run(flag, func(t *testing.T) {
 			t.Parallel()
-			s := rehearsal(t)
+			s := localSite(t)
 			launch := s.gorun("-n=1", "--report=report.json", flag, "sh", "-c", "echo ready; "+awaitGo+overflow)
 			j := s.command(testenv.Program(s, "bash"), append([]string{"-c", `set -m; "$@" & disown; read -r`, "bash"}, launch.Args...)...)
 			terminal := j.onTerminal()
@@ -226,18 +226,18 @@ func TestHeavyDeadFileServer(t *testing.T) {
 		t.Run(flag, func(t *testing.T) {
 			t.Parallel()
 			flags := []string{flag, "dead/file"}
-			timedOut := start(rehearsal(t), append(flags, "--timeout=1")...)
+			timedOut := start(localSite(t), append(flags, "--timeout=1")...)
 			signalled := map[syscall.Signal]*job{}
 			for _, signal := range []syscall.Signal{syscall.SIGINT, syscall.SIGTERM} {
-				j := start(rehearsal(t), flags...)
+				j := start(localSite(t), flags...)
 				if !eventually(func() bool { return isWaitingForFileServer(j.Process.Pid) }) {
 					t.Fatalf("gorun never used the file\n%s", j)
 				}
 				signalled[signal] = j
 			}
-			timedOut.want(124, "--timeout", "dead/file")
+			timedOut.wantCleanExit(124, "--timeout", "dead/file")
 			for signal, j := range signalled {
-				j.signal(signal).want(128+int(signal), "dead/file")
+				j.signal(signal).wantCleanExit(128+int(signal), "dead/file")
 			}
 		})
 	}
@@ -254,12 +254,12 @@ func TestHeavyFileThatHangsOnceTheJobRuns(t *testing.T) {
 	} {
 		t.Run(flag, func(t *testing.T) {
 			t.Parallel()
-			s := rehearsal(t)
+			s := localSite(t)
 			j := s.gorun("-n=1", flag, "stuck", "sh", "-c", prepare+"; echo line; touch running; sleep 1000").begin()
 			if !eventually(func() bool { _, err := os.Stat(filepath.Join(s.dir, "running")); return err == nil }) {
 				t.Fatal(j)
 			}
-			j.signal(syscall.SIGTERM).want(143, "stuck does not respond")
+			j.signal(syscall.SIGTERM).wantCleanExit(143, "stuck does not respond")
 		})
 	}
 }

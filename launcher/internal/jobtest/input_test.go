@@ -11,20 +11,20 @@ import (
 )
 
 func TestRestartReadsPipedInputFromItsStart(t *testing.T) {
-	everywhere(t, func(s *site) {
+	onBothSites(t, func(s *site) {
 		data := make([]byte, 3_000_000)
 		_, _ = rand.NewChaCha8([32]byte{}).Read(data)
 		j := s.script(`[ $GORUN_RANK = 0 ] || exit 0
 			case $GORUN_ATTEMPT in 0) head -c 1000000 >/dev/null; exit 9;; 1) sha256sum; exit 9;; 2) sha256sum; esac`, "--max-restarts=2")
 		j.Stdin = bytes.NewReader(data)
-		j.begin().want(0).printed(fmt.Sprintf("%x", sha256.Sum256(data)), 2)
+		j.begin().wantCleanExit(0).wantPrinted(fmt.Sprintf("%x", sha256.Sum256(data)), 2)
 	})
 }
 
 func TestLongInputAllowsARestartOnlyFromAFile(t *testing.T) {
 	t.Parallel()
 	const size = 64<<20 + 1
-	s := rehearsal(t)
+	s := localSite(t)
 	path := s.write("input", "", 0o644)
 	if err := os.Truncate(path, size); err != nil {
 		t.Fatal(err)
@@ -39,13 +39,13 @@ func TestLongInputAllowsARestartOnlyFromAFile(t *testing.T) {
 		j.Stdin = as(file)
 		return j.begin()
 	}
-	run(func(f *os.File) io.Reader { return struct{ io.Reader }{f} }).want(9, "cannot start the job again", "64 MiB").printed("\n", 1)
-	run(func(f *os.File) io.Reader { return f }).want(0).printed(fmt.Sprintln(size), 2)
+	run(func(f *os.File) io.Reader { return struct{ io.Reader }{f} }).wantCleanExit(9, "cannot start the job again", "64 MiB").wantPrinted("\n", 1)
+	run(func(f *os.File) io.Reader { return f }).wantCleanExit(0).wantPrinted(fmt.Sprintln(size), 2)
 }
 
 func TestUnreadableInputFailsTheJob(t *testing.T) {
 	t.Parallel()
-	s := rehearsal(t)
+	s := localSite(t)
 	directory, err := os.Open(s.dir)
 	if err != nil {
 		t.Fatal(err)
@@ -53,5 +53,5 @@ func TestUnreadableInputFailsTheJob(t *testing.T) {
 	defer directory.Close()
 	j := s.gorun("-n=1", "--max-restarts=1", "sh", "-c", "cat && echo complete")
 	j.Stdin = directory
-	j.begin().want(1, "cannot read standard input for rank 0", "is a directory").printed("complete", 0)
+	j.begin().wantCleanExit(1, "cannot read standard input for rank 0", "is a directory").wantPrinted("complete", 0)
 }

@@ -22,7 +22,7 @@ func wantMatch(t *testing.T, text string, patterns ...string) {
 // withGPUs returns a site whose hosts have a GPU for each of sixRanks.
 func withGPUs(t *testing.T) *site {
 	two := fakenvml.WithGPUs(2)
-	return overSSH(t, fakenvml.Env(t, map[string]fakenvml.Host{"node1": two, "node2": two, "node3": two})...)
+	return sshSite(t, fakenvml.Env(t, map[string]fakenvml.Host{"node1": two, "node2": two, "node3": two})...)
 }
 
 // askStatus runs `gorun status` about a job.
@@ -31,21 +31,21 @@ func (j *job) askStatus(flags ...string) string {
 	if j.site.cluster == nil { // other tests' jobs run beside it
 		args = append(args, strconv.Itoa(j.Process.Pid))
 	}
-	return j.site.command(testenv.Build(j.site, "cmd/gorun"), args...).begin().ends(0).stdout.String()
+	return j.site.command(testenv.Build(j.site, "cmd/gorun"), args...).begin().wantExit(0).stdout.String()
 }
 
 func TestSlowRankIsDescribedAndSpared(t *testing.T) {
-	everywhere(t, func(s *site) {
-		j := s.gorun(sixRanks, "--stall-warning", "1s", s.testRank(), "dawdle", "3").begin().await("rank 3 on node2 has not entered it", 1)
+	onBothSites(t, func(s *site) {
+		j := s.gorun(sixRanks, "--stall-warning", "1s", s.testRank(), "late", "3").begin().await("rank 3 on node2 has not entered it", 1)
 		wantMatch(s.T, j.stderr.String(), `ranks 0-2,4-5 wait in Allreduce #\d+`)
 		wantMatch(s.T, j.askStatus("--stacks"),
 			`^job \d+: .*testrank`,
 			`^4 +node3 +\d+ +(sleeping|running) +[\d.]+ MiB +- +in Allreduce`,
-			`^rank 3 on node2 is in main.dawdle .*; ranks 0-2,4-5 wait in Allreduce$`,
-			`^rank 3 on node2:\n(  .*\n)*  main.dawdle \(`,
+			`^rank 3 on node2 is in main.waitForGoFile .*; ranks 0-2,4-5 wait in Allreduce$`,
+			`^rank 3 on node2:\n(  .*\n)*  main.waitForGoFile \(`,
 			`^ranks 0-2,4-5 on node1, node2, node3:\n  collective.Allreduce`)
 		s.write("go", "", 0o644)
-		j.want(0)
+		j.wantCleanExit(0)
 	})
 }
 
@@ -53,32 +53,32 @@ func TestStatusOfAnyProgram(t *testing.T) {
 	t.Parallel()
 	s := withGPUs(t)
 	gorun := testenv.Build(t, "cmd/gorun")
-	s.command(gorun, "status").begin().want(1, "no job of yours")
+	s.command(gorun, "status").begin().wantCleanExit(1, "no job of yours")
 	j := s.script(`case $GORUN_RANK in 1) exit;; 2) echo ready; kill -STOP $$;; esac; echo ready; exec sleep 1000`).begin().await("ready", 5)
 	settled := regexp.MustCompile(`(?m)^1 +node1 +- +exited with status 0 .*\n2 +node2 +\d+ +stopped .*\n3 +node2 +\d+ +sleeping +[\d.]+ MiB +1: \d+% busy, .* of [\d.]+ GiB`)
 	if !eventually(func() bool { return settled.MatchString(j.askStatus()) }) {
 		t.Errorf("got:\n%s", j.askStatus())
 	}
 	s.kill(parentOf(s.agentOf(0)), syscall.SIGTERM)
-	j.want(255, "host node1 was lost: gorun's agent got SIGTERM")
+	j.wantCleanExit(255, "host node1 was lost: gorun's agent got SIGTERM")
 }
 
 func TestFailureNamesTheGPU(t *testing.T) {
 	t.Parallel()
 	s := withGPUs(t)
-	s.script(`[ $GORUN_RANK != 3 ]`).begin().want(1, "rank 3 on node2 (GPU 1, "+fakenvml.UUID("node2", 1)+") exited with status 1")
+	s.script(`[ $GORUN_RANK != 3 ]`).begin().wantCleanExit(1, "rank 3 on node2 (GPU 1, "+fakenvml.UUID("node2", 1)+") exited with status 1")
 }
 
 func TestCheckPasses(t *testing.T) {
-	everywhere(t, func(s *site) {
-		j := s.gorun("check", "--no-gpu", sixRanks, "true").begin().want(0)
+	onBothSites(t, func(s *site) {
+		j := s.gorun("check", "--no-gpu", sixRanks, "true").begin().wantCleanExit(0)
 		wantMatch(s.T, j.stdout.String(), `^node3 +ok +ok +2 +\d+ +\S+ +ok +ok$`)
 	})
 }
 
 func TestCheckTellsAgentFromLogin(t *testing.T) {
-	everywhere(t, func(s *site) {
-		j := s.gorun("check", "--agent", "/bin/false", sixRanks).begin().want(255)
+	onBothSites(t, func(s *site) {
+		j := s.gorun("check", "--agent", "/bin/false", sixRanks).begin().wantCleanExit(255)
 		wantMatch(s.T, j.stdout.String(), `^node2 +ok +FAILED `, `^node1, node2, node3: the agent did not start`)
 	})
 }
@@ -87,12 +87,12 @@ func TestCheckFindsProblems(t *testing.T) {
 	t.Parallel()
 	odd := fakenvml.WithGPUs(2)
 	odd.Driver = "470.1"
-	s := overSSH(t, fakenvml.Env(t, map[string]fakenvml.Host{"node1": fakenvml.WithGPUs(1), "node2": odd, "node3": fakenvml.WithGPUs(2)})...)
+	s := sshSite(t, fakenvml.Env(t, map[string]fakenvml.Host{"node1": fakenvml.WithGPUs(1), "node2": odd, "node3": fakenvml.WithGPUs(2)})...)
 	s.write("app", "", 0o755)
-	s.hide("node3")
+	s.hideDirectory("node3")
 	testenv.Program(t, "nft")
 	s.cluster.Shell(t, "node3", `nft 'add table ip wall; add chain ip wall in { type filter hook input priority 0; }; add rule ip wall in ip saddr 10.77.0.2 tcp flags == syn reject with tcp reset'`)
-	j := s.gorun("check", sixRanks, "./app").begin().want(1, "problems on 3 of 3 hosts")
+	j := s.gorun("check", sixRanks, "./app").begin().wantCleanExit(1, "problems on 3 of 3 hosts")
 	wantMatch(t, j.stdout.String(),
 		`^node1 +ok +ok +2 +1 \(!\) +\S+ +ok +ok$`,
 		`^node2 +ok +ok +2 +2 +470.1 \(!\) +ok +FAILED$`,
@@ -103,6 +103,6 @@ func TestCheckFindsProblems(t *testing.T) {
 		`^node3: "./app" not found`)
 
 	s.cluster.StopSSH(t, "node1")
-	j = s.gorun("check", "--connect-timeout", "3s", "-H", "node1").begin().want(255)
+	j = s.gorun("check", "--connect-timeout", "3s", "-H", "node1").begin().wantCleanExit(255)
 	wantMatch(t, j.stdout.String(), `^node1 +FAILED`, `^node1: .*refused`)
 }

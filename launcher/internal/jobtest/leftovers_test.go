@@ -54,12 +54,12 @@ func (s *site) wantDaemons() {
 }
 
 func TestSuccessWaitsForProcessesThatHoldTheOutput(t *testing.T) {
-	everywhere(t, func(s *site) {
+	onBothSites(t, func(s *site) {
 		s.write("checkpoint", "weights", 0o644)
 		j := s.bash(`echo result > >(` + awaitGo + `gzip >gz$GORUN_RANK)
 			(` + awaitGo + `cp checkpoint copy$GORUN_RANK) &
 			nohup sh -c '` + awaitGo + `cp checkpoint upload$GORUN_RANK; echo uploaded' &`)
-		j.begin().await("gorun waits for", 1).release().want(0, "--leftovers end").printed("uploaded", 6)
+		j.begin().await("gorun waits for", 1).release().wantCleanExit(0, "--leftovers end").wantPrinted("uploaded", 6)
 		s.wantFiles("gz", "result\n")
 		s.wantFiles("copy", "weights")
 		s.wantFiles("upload", "weights")
@@ -68,27 +68,27 @@ func TestSuccessWaitsForProcessesThatHoldTheOutput(t *testing.T) {
 
 func TestSuccessWaitsForProcessesThatHoldTheTerminal(t *testing.T) {
 	t.Parallel()
-	j := rehearsal(t).script(`trap '' HUP; (` + awaitGo + `echo late) 2>/dev/null &`)
+	j := localSite(t).script(`trap '' HUP; (` + awaitGo + `echo late) 2>/dev/null &`)
 	j.onTerminal()
-	j.await("gorun waits for", 1).release().await("late", 6).want(0)
+	j.await("gorun waits for", 1).release().await("late", 6).wantCleanExit(0)
 }
 
 func TestSuccessLeavesDaemons(t *testing.T) {
-	everywhere(t, func(s *site) {
-		s.script(daemon).begin().ends(0, "the ranks left sleep running on node", "gorun leaves")
+	onBothSites(t, func(s *site) {
+		s.script(daemon).begin().wantExit(0, "the ranks left sleep running on node", "gorun leaves")
 		s.wantDaemons()
 	})
 }
 
 func TestSignalDuringTheWaitEndsDaemonsOnEveryHost(t *testing.T) {
 	t.Parallel()
-	j := rehearsal(t).script(daemon + `[ $GORUN_RANK != 0 ] || sleep 1000 &`)
-	j.begin().await("gorun waits for", 1).signal(syscall.SIGTERM).want(143)
+	j := localSite(t).script(daemon + `[ $GORUN_RANK != 0 ] || sleep 1000 &`)
+	j.begin().await("gorun waits for", 1).signal(syscall.SIGTERM).wantCleanExit(143)
 }
 
 func TestLeftoversEndLeavesNothing(t *testing.T) {
-	everywhere(t, func(s *site) {
-		s.script(escapees, "--leftovers=end", "--grace", forever).begin().want(0, "sleep running on node", "gorun ends")
+	onBothSites(t, func(s *site) {
+		s.script(startDaemons, "--leftovers=end", "--grace", forever).begin().wantCleanExit(0, "sleep running on node", "gorun ends")
 	})
 }
 
@@ -97,26 +97,26 @@ func TestLeftoverRules(t *testing.T) {
 	for name, test := range map[string]func(*site){
 		"wait": func(s *site) {
 			j := s.script("("+awaitGo+"echo late >late$GORUN_RANK) >/dev/null 2>&1 &", "--leftovers=wait")
-			j.begin().await("gorun waits for", 1).release().want(0)
+			j.begin().await("gorun waits for", 1).release().wantCleanExit(0)
 			s.wantFiles("late", "late\n")
 		},
 		"keep": func(s *site) {
-			s.script("setsid sleep 1000 &", "--leftovers=keep").begin().ends(0, "gorun leaves")
+			s.script("setsid sleep 1000 &", "--leftovers=keep").begin().wantExit(0, "gorun leaves")
 			s.wantDaemons()
 		},
-		"failure": func(s *site) { s.script(escapees+"exit 3", "--leftovers=keep").begin().want(3) },
+		"failure": func(s *site) { s.script(startDaemons+"exit 3", "--leftovers=keep").begin().wantCleanExit(3) },
 	} {
-		t.Run(name, func(t *testing.T) { t.Parallel(); test(rehearsal(t)) })
+		t.Run(name, func(t *testing.T) { t.Parallel(); test(localSite(t)) })
 	}
 }
 
 func TestFiltersFinishAfterAFailure(t *testing.T) {
-	everywhere(t, func(s *site) {
+	onBothSites(t, func(s *site) {
 		j := s.bash(`exec > >(exec gzip >gz$GORUN_RANK); trap 'echo last; exit 3' TERM USR1; echo first
 			until [ "$(cat /proc/$!/comm)" = gzip ]; do sleep 0.02; done; echo ready >&2
 			[ $GORUN_RANK != 3 ] || { `+awaitGo+`kill -USR1 $$; }
 			sleep 1000 & wait`, "--grace", forever)
-		j.begin().await("ready", 6).release().want(3)
+		j.begin().await("ready", 6).release().wantCleanExit(3)
 		s.wantFiles("gz", "first\nlast\n")
 	})
 }
@@ -124,22 +124,22 @@ func TestFiltersFinishAfterAFailure(t *testing.T) {
 func TestHeavyFilterThatNeverEndsIsTerminated(t *testing.T) {
 	testenv.Heavy(t)
 	t.Parallel()
-	j := rehearsal(t).bash(`exec > >(echo ready >&2; exec sleep 1000); `+awaitGo+`exit 3`, "--grace", forever)
-	j.begin().await("ready", 6).release().want(3)
+	j := localSite(t).bash(`exec > >(echo ready >&2; exec sleep 1000); `+awaitGo+`exit 3`, "--grace", forever)
+	j.begin().await("ready", 6).release().wantCleanExit(3)
 }
 
 func TestHeavyPyTorchHelpersEndQuietly(t *testing.T) {
 	testenv.Heavy(t)
 	t.Parallel()
-	s := rehearsal(t)
+	s := localSite(t)
 	script := s.write("load.py", `import torch
 if __name__ == "__main__":
     torch.multiprocessing.set_sharing_strategy("file_system")
     torch.ones(4).share_memory_()
     print("sum", int(sum(torch.utils.data.DataLoader(range(5), num_workers=1, multiprocessing_context="spawn"))))
 `, 0o644)
-	j := s.gorun("-n=1", "--torch", testenv.Tool(t, "torch2", "bin", "python"), script).begin().want(0).printed("sum 10", 1)
+	j := s.gorun("-n=1", "--torch", testenv.Tool(t, "torch2", "bin", "python"), script).begin().wantCleanExit(0).wantPrinted("sum 10", 1)
 	if strings.Contains(j.stderr.String(), "gorun:") {
-		t.Errorf("gorun speaks of PyTorch's own helpers\n%s", j)
+		t.Errorf("gorun mentions PyTorch's own helpers\n%s", j)
 	}
 }

@@ -17,7 +17,7 @@ func TestPortInUseIsNoLostHost(t *testing.T) {
 	}
 	defer listener.Close()
 	_, port, _ := net.SplitHostPort(listener.Addr().String())
-	j := rehearsal(t).gorun("--ports", port, "--host=node1,node2", "--nnodes=2", "true").begin().want(2, "node1", port, "--ports")
+	j := localSite(t).gorun("--ports", port, "--host=node1,node2", "--nnodes=2", "true").begin().wantCleanExit(2, "node1", port, "--ports")
 	if strings.Contains(j.stderr.String(), "lost") {
 		t.Errorf("the host is said to be lost\n%s", j)
 	}
@@ -31,7 +31,7 @@ func TestStackLimitAsLargeAsTheAddressSpace(t *testing.T) {
 		if out, err := exec.Command("sh", "-c", limits).CombinedOutput(); err != nil {
 			testenv.Missing(t, "higher hard limits: %s", out)
 		}
-		j := rehearsal(t).gorun("-n=1", "sh", "-c", "ulimit -s").afterShell(limits).begin().want(0)
+		j := localSite(t).gorun("-n=1", "sh", "-c", "ulimit -s").afterShell(limits).begin().wantCleanExit(0)
 		if got := j.stdout.String(); got != kib+"\n" {
 			t.Errorf("the rank's limit is %q, want %s", got, kib)
 		}

@@ -14,7 +14,7 @@ import (
 // The launcher reaches every host over eth0, while node2 loses eth1, which the ranks use.
 func TestHeavyJobsLeaveAHostWhoseDataLinkDies(t *testing.T) {
 	testenv.Heavy(t)
-	s := rehearsal(t)
+	s := localSite(t)
 	s.cluster = testcluster.Start(t, testcluster.Names(4)...)
 	s.cluster.SetLinks(t, "10gbit", "10gbit")
 	random := rand.New(rand.NewPCG(1, 2))
@@ -23,13 +23,13 @@ func TestHeavyJobsLeaveAHostWhoseDataLinkDies(t *testing.T) {
 		hosts := []string{"node1", "node2", "node3"}
 		random.Shuffle(len(hosts), func(i, j int) { hosts[i], hosts[j] = hosts[j], hosts[i] })
 		j := s.gorun("--host", strings.Join(hosts, ",")+",node4", "-n=3", "--spares", "--max-restarts=1", "--iface=eth1", "--bind-to=none",
-			"--heartbeat-timeout=10s", "--grace=1s", s.testRank(), "dawdle", strconv.Itoa(random.IntN(3)))
+			"--heartbeat-timeout=10s", "--grace=1s", s.testRank(), "late", strconv.Itoa(random.IntN(3)))
 		jobs = append(jobs, j.begin().await("joined", 3))
 	}
 	s.cluster.Shell(t, testcluster.Head, "ip link set v1-1 nomaster")
 	s.write("go", "", 0o644)
 	for _, j := range jobs {
-		j.ends(0, "avoiding node2, whose network link has failed")
+		j.wantExit(0, "avoiding node2, whose network link has failed")
 		if avoided := regexp.MustCompile(`(avoiding|; and) node[134]`).FindString(j.stderr.String()); avoided != "" {
 			t.Errorf("a healthy host is avoided:\n%s", j)
 		}

@@ -13,7 +13,7 @@ import (
 func TestHeavyUnfinishedLinesHaveATotalForTheHost(t *testing.T) {
 	testenv.Heavy(t)
 	t.Parallel()
-	s := rehearsal(t)
+	s := localSite(t)
 	j := s.gorun("--host=node1:64", "sh", "-c", `head -c 16000000 /dev/zero; echo written >&2; exec sleep 1000`)
 	j.Stdout = io.Discard
 	j.begin().await("written", 64)
@@ -30,9 +30,9 @@ func TestHeavyLongLinesStayWholeBeyondTheHostsTotal(t *testing.T) {
 	testenv.Heavy(t)
 	t.Parallel()
 	const ranks, length = 24, 4_000_000
-	j := rehearsal(t).gorun("--host=node1:"+strconv.Itoa(ranks), "sh", "-c", "head -c "+strconv.Itoa(length)+" /dev/zero; echo")
+	j := localSite(t).gorun("--host=node1:"+strconv.Itoa(ranks), "sh", "-c", "head -c "+strconv.Itoa(length)+" /dev/zero; echo")
 	whole := 0
-	for lines := bufio.NewReader(j.stall()); ; {
+	for lines := bufio.NewReader(j.beginWithUnreadOutput()); ; {
 		line, err := lines.ReadString('\n')
 		if err != nil {
 			break
@@ -41,7 +41,7 @@ func TestHeavyLongLinesStayWholeBeyondTheHostsTotal(t *testing.T) {
 			whole++
 		}
 	}
-	j.want(0)
+	j.wantCleanExit(0)
 	if whole != ranks {
 		t.Errorf("%d lines came whole, want %d", whole, ranks)
 	}

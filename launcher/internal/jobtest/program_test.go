@@ -12,40 +12,41 @@ import (
 
 const allowDifferent = "--allow-different-programs"
 
-// unshare gives each host its own copy of the site's directory, as it is at present.
-func (s *site) unshare(hosts ...string) {
+// giveOwnCopies gives each host its own copy of the site's directory, as it is at present.
+func (s *site) giveOwnCopies(hosts ...string) {
 	for _, host := range hosts {
 		s.cluster.Shell(s, host, `cd "$1"; mount -t tmpfs none "$1"; cp -R . "$1"`, s.dir)
 	}
 }
 
-// on runs a script on a host, in its view of the site's directory.
-func (s *site) on(host, script string) {
+// runOn runs a script on a host, in its view of the site's directory.
+func (s *site) runOn(host, script string) {
 	s.Helper()
 	s.cluster.Shell(s, host, `cd "$1"; `+script, s.dir)
 }
 
-// refused checks that the job ends with status 2, and that no rank has printed anything.
-func (j *job) refused(messages ...string) {
+// wantRefused checks that the job ends with status 2, and that no rank has printed anything.
+func (j *job) wantRefused(messages ...string) {
 	j.site.Helper()
-	if j.begin().ends(2, messages...); j.stdout.String() != "" {
+	j.begin().wantExit(2, messages...)
+	if j.stdout.String() != "" {
 		j.site.Errorf("a rank ran:\n%s", j)
 	}
 }
 
-// prints checks that the job succeeds, and prints these lines in any order.
-func (j *job) prints(lines ...string) *job {
+// wantLines checks that the job succeeds, and prints these lines in any order.
+func (j *job) wantLines(lines ...string) *job {
 	j.site.Helper()
-	if got := sortedLines(j.begin().ends(0).stdout.String()); !slices.Equal(got, lines) {
+	if got := sortedLines(j.begin().wantExit(0).stdout.String()); !slices.Equal(got, lines) {
 		j.site.Errorf("got %q, want %q\n%s", got, lines, j)
 	}
 	return j
 }
 
-// failsCheck checks that `gorun check` fails, and that its table's remedies hold the messages.
-func (j *job) failsCheck(messages ...string) {
+// wantCheckFails checks that `gorun check` fails, and that its table's remedies hold the messages.
+func (j *job) wantCheckFails(messages ...string) {
 	j.site.Helper()
-	wantAll(j.site.T, j.begin().ends(1).stdout.String(), messages...)
+	wantAll(j.site.T, j.begin().wantExit(1).stdout.String(), messages...)
 }
 
 // writeBinary writes a copy of echo that ends in a megabyte of padding and then a mark.
@@ -59,62 +60,62 @@ func (s *site) writeBinary(name, mark string) {
 
 func TestOlderScriptIsRefused(t *testing.T) {
 	t.Parallel()
-	s := overSSH(t)
+	s := sshSite(t)
 	script := s.write("train.sh", "#!/bin/sh\necho new\n", 0o755)
-	s.unshare("node2", "node3")
-	s.gorun("-H", "node1,node2,node3", "./train.sh").prints("new", "new", "new")
+	s.giveOwnCopies("node2", "node3")
+	s.gorun("-H", "node1,node2,node3", "./train.sh").wantLines("new", "new", "new")
 
-	s.on("node2", `cp -p train.sh before; sed -i s/new/old/ train.sh; touch -r before train.sh`)
+	s.runOn("node2", `cp -p train.sh before; sed -i s/new/old/ train.sh; touch -r before train.sh`)
 	for _, line := range [][]string{{"./train.sh"}, {script}, {"sh", "-e", "train.sh"}, {"env", "A=1", "./train.sh"}} {
-		s.gorun(append([]string{"-H", "node1,node2"}, line...)...).refused("node2: ", `train.sh" differs`, "--stage", allowDifferent)
+		s.gorun(append([]string{"-H", "node1,node2"}, line...)...).wantRefused("node2: ", `train.sh" differs`, "--stage", allowDifferent)
 	}
-	s.gorun("-H", "node2", "./train.sh").refused("differs from the copy on head")
-	s.gorun("check", "-H", "node1,node2", "./train.sh").failsCheck(`node2: "./train.sh" differs`)
-	s.gorun("-H", "node1,node2", allowDifferent, "./train.sh").prints("new", "old")
-	s.gorun("-H", "node1,node2", "tail", "-n1", "./train.sh").prints("echo new", "echo old")
-	s.gorun("-H", "node1", "./train.sh", ":", "-H", "node2", "echo", "other").prints("new", "other")
+	s.gorun("-H", "node2", "./train.sh").wantRefused("differs from the copy on head")
+	s.gorun("check", "-H", "node1,node2", "./train.sh").wantCheckFails(`node2: "./train.sh" differs`)
+	s.gorun("-H", "node1,node2", allowDifferent, "./train.sh").wantLines("new", "old")
+	s.gorun("-H", "node1,node2", "tail", "-n1", "./train.sh").wantLines("echo new", "echo old")
+	s.gorun("-H", "node1", "./train.sh", ":", "-H", "node2", "echo", "other").wantLines("new", "other")
 }
 
 func TestBuildsAreComparedByContent(t *testing.T) {
 	t.Parallel()
-	s := overSSH(t)
+	s := sshSite(t)
 	s.writeBinary("app", "1")
-	s.unshare("node2", "node3")
+	s.giveOwnCopies("node2", "node3")
 	const all = "--host=node1,node2,node3"
-	s.gorun(all, "./app", "ran").prints("ran", "ran", "ran")
+	s.gorun(all, "./app", "ran").wantLines("ran", "ran", "ran")
 
-	s.on("node3", `truncate -s -1 app; printf 2 >>app`)
-	s.gorun(all, "./app", "ran").refused(`gorun: node3: "./app" differs`)
+	s.runOn("node3", `truncate -s -1 app; printf 2 >>app`)
+	s.gorun(all, "./app", "ran").wantRefused(`gorun: node3: "./app" differs`)
 
 	// The same two builds, as a system program.
-	s.on("node3", `mount --bind app /bin/echo`)
-	s.gorun(all, "echo", "ran").prints("ran", "ran", "ran")
-	s.gorun(all, "/bin/echo", "ran").prints("ran", "ran", "ran")
+	s.runOn("node3", `mount --bind app /bin/echo`)
+	s.gorun(all, "echo", "ran").wantLines("ran", "ran", "ran")
+	s.gorun(all, "/bin/echo", "ran").wantLines("ran", "ran", "ran")
 
 	// Where gorun's own host has no copy, the hosts are compared with each other.
-	s.on("head", `rm app`)
-	s.gorun("-H", "node2,node3", "./app", "ran").refused(`node3: "./app" differs from the copy on node2`)
+	s.runOn("head", `rm app`)
+	s.gorun("-H", "node2,node3", "./app", "ran").wantRefused(`node3: "./app" differs from the copy on node2`)
 }
 
 func TestSharedProgramIsNotRead(t *testing.T) {
 	t.Parallel()
-	s := overSSH(t)
+	s := sshSite(t)
 	s.writeBinary("app", "")
-	if err := os.Truncate(filepath.Join(s.dir, "app"), 1<<40); err != nil { // reading this would outlast the test's patience
+	if err := os.Truncate(filepath.Join(s.dir, "app"), 1<<40); err != nil { // reading this would outlast waitTimeout
 		t.Skip("this file system has no sparse files:", err)
 	}
-	s.gorun("-H", "node1,node2", "./app", "ran").prints("ran", "ran")
+	s.gorun("-H", "node1,node2", "./app", "ran").wantLines("ran", "ran")
 }
 
 func TestRestartRunsOneVersion(t *testing.T) {
 	t.Parallel()
-	s := overSSH(t)
+	s := sshSite(t)
 	// Attempt 0 runs its argument, and fails.
 	s.write("train.sh", `[ $GORUN_ATTEMPT = 1 ] || { eval "$1"; exit 3; }; echo new $GORUN_HOST`, 0o755)
-	s.unshare("node1", "node2", "node3")
-	s.on("node2", `sed -i s/new/old/ train.sh`)
+	s.giveOwnCopies("node1", "node2", "node3")
+	s.runOn("node2", `sed -i s/new/old/ train.sh`)
 	const restart, loseHost = "--max-restarts=1", `kill -KILL $PPID`
-	s.gorun("-H", "node1,node2,node3", "-n", "1", "--spares", restart, "./train.sh", loseHost).prints("new node3")
+	s.gorun("-H", "node1,node2,node3", "-n", "1", "--spares", restart, "./train.sh", loseHost).wantLines("new node3")
 
 	j := s.gorun("-H", "node1,node3", restart, "./train.sh", `[ $GORUN_HOST = node3 ] || exec sleep 90; sed -i s/new/old/ train.sh`).begin()
 	if j.status() == 0 || j.stdout.String() != "" || !strings.Contains(j.stderr.String(), `node3: "./train.sh" differs`) {
@@ -124,31 +125,31 @@ func TestRestartRunsOneVersion(t *testing.T) {
 
 func TestRestartAfterAnEditOfASharedScript(t *testing.T) {
 	t.Parallel()
-	s := rehearsal(t)
+	s := localSite(t)
 	s.write("train.sh", `echo 'echo edited' >next; mv next train.sh; exit 3`, 0o644)
-	s.gorun("-n", "1", "--max-restarts=1", "sh", "train.sh").prints("edited")
+	s.gorun("-n", "1", "--max-restarts=1", "sh", "train.sh").wantLines("edited")
 }
 
 func TestMissingScriptStartsNoRank(t *testing.T) {
 	t.Parallel()
 	testenv.Program(t, "python3")
-	s := overSSH(t)
+	s := sshSite(t)
 	s.write("train.py", "print('ran')\n", 0o644)
-	s.unshare("node2")
-	s.on("node2", `rm train.py`)
+	s.giveOwnCopies("node2")
+	s.runOn("node2", `rm train.py`)
 	line := []string{"-H", "node1,node2", "--nproc-per-node=1", "train.py"}
-	s.gorun(append([]string{"check"}, line...)...).failsCheck(`node2: "train.py" not found`)
-	s.gorun(append([]string{"--max-restarts=2"}, line...)...).refused(`node2: "train.py" not found`, "--stage")
-	s.gorun("-H", "node1", "--nproc-per-node=1", "typo.py").refused(`node1: "typo.py" not found`)
+	s.gorun(append([]string{"check"}, line...)...).wantCheckFails(`node2: "train.py" not found`)
+	s.gorun(append([]string{"--max-restarts=2"}, line...)...).wantRefused(`node2: "train.py" not found`, "--stage")
+	s.gorun("-H", "node1", "--nproc-per-node=1", "typo.py").wantRefused(`node1: "typo.py" not found`)
 }
 
 func TestMissingPythonEnvironmentIsRefused(t *testing.T) {
 	t.Parallel()
-	s := overSSH(t)
+	s := sshSite(t)
 	s.write("env/bin/python3", "#!/bin/sh\necho inside\n", 0o755)
 	s.write("system/python3", "#!/bin/sh\necho outside\n", 0o755)
 	s.write("run.sh", "#!/bin/sh\npython3\n", 0o755)
-	s.on("node2", `mount -t tmpfs none env`)
+	s.runOn("node2", `mount -t tmpfs none env`)
 	prefix := filepath.Join(s.dir, "env")
 	activated := func(variable string, args ...string) *job {
 		j := s.gorun(args...)
@@ -156,44 +157,44 @@ func TestMissingPythonEnvironmentIsRefused(t *testing.T) {
 		return j
 	}
 	const both, venv = "--host=node1,node2", "VIRTUAL_ENV"
-	activated("CONDA_PREFIX", both, "python3").refused("node2: ", prefix, "--unset CONDA_PREFIX")
-	activated(venv, both, "./run.sh").refused("node2: ", prefix, "--unset VIRTUAL_ENV")
-	activated(venv, both, "sh", "-c", "cd /; python3").refused(prefix)
-	activated(venv, "check", both, "python3").failsCheck("node2: ", prefix)
-	activated(venv, both, "hostname").prints("node1", "node2")
-	activated(venv, both, "--unset", venv, "python3").prints("inside", "outside")
+	activated("CONDA_PREFIX", both, "python3").wantRefused("node2: ", prefix, "--unset CONDA_PREFIX")
+	activated(venv, both, "./run.sh").wantRefused("node2: ", prefix, "--unset VIRTUAL_ENV")
+	activated(venv, both, "sh", "-c", "cd /; python3").wantRefused(prefix)
+	activated(venv, "check", both, "python3").wantCheckFails("node2: ", prefix)
+	activated(venv, both, "hostname").wantLines("node1", "node2")
+	activated(venv, both, "--unset", venv, "python3").wantLines("inside", "outside")
 }
 
 func TestFileInAMissingDirectoryIsRefused(t *testing.T) {
 	t.Parallel()
-	s := overSSH(t)
+	s := sshSite(t)
 	for _, dir := range []string{s.dir, s.cluster.Home} {
 		s.cluster.Shell(t, "head", `cd "$1"; echo 'echo ran; echo lost >result.txt' >train.sh; chmod +x train.sh; echo kept >result.txt`, dir)
 	}
-	s.hide("node2")
+	s.hideDirectory("node2")
 	for _, line := range [][]string{{"./train.sh"}, {"dd", "if=/dev/null", "of=result.txt"}, {"sh", "-c", "echo ran | tee result.txt"}} {
-		s.gorun(append([]string{"-H", "node1,node2"}, line...)...).refused("node2: there is no directory "+s.dir, "--stage", "--wdir")
+		s.gorun(append([]string{"-H", "node1,node2"}, line...)...).wantRefused("node2: there is no directory "+s.dir, "--stage", "--wdir")
 	}
-	s.gorun("check", "-H", "node2", "--stage", "train.sh", "./train.sh").begin().ends(0)
-	s.on("head", `rm result.txt`)
-	s.gorun("-H", "node2", "sh", "-c", "echo lost >result.txt").refused(`names "result.txt"`)
-	s.gorun("check", "-H", "node2", "./train.sh").failsCheck("node2: there is no directory")
+	s.gorun("check", "-H", "node2", "--stage", "train.sh", "./train.sh").begin().wantExit(0)
+	s.runOn("head", `rm result.txt`)
+	s.gorun("-H", "node2", "sh", "-c", "echo lost >result.txt").wantRefused(`names "result.txt"`)
+	s.gorun("check", "-H", "node2", "./train.sh").wantCheckFails("node2: there is no directory")
 	if text, _ := os.ReadFile(filepath.Join(s.cluster.Home, "result.txt")); string(text) != "kept\n" {
 		t.Errorf("~/result.txt holds %q", text)
 	}
-	s.gorun("-H", "node1,node2", "hostname").prints("node1", "node2")
-	s.gorun("-H", "node2", "--wdir", s.cluster.Home, "./train.sh").prints("ran")
+	s.gorun("-H", "node1,node2", "hostname").wantLines("node1", "node2")
+	s.gorun("-H", "node2", "--wdir", s.cluster.Home, "./train.sh").wantLines("ran")
 }
 
 func TestHostsKeepTheirInterfacesAndAddresses(t *testing.T) {
 	t.Parallel()
-	s := overSSH(t)
+	s := sshSite(t)
 	s.cluster.Setenv(t, "node1", append(slices.Clone(s.env), "NCCL_SOCKET_IFNAME=ib1", "VLLM_HOST_IP=10.77.0.1")...)
 	show := func(flags ...string) *job {
 		j := s.gorun(append(flags, "-H", "head,node1,node2", "sh", "-c", `echo $GORUN_HOST $NCCL_SOCKET_IFNAME $VLLM_HOST_IP`)...)
 		j.Env = append(j.Env, "NCCL_SOCKET_IFNAME=ib0", "VLLM_HOST_IP=10.77.0.254")
 		return j
 	}
-	show().prints("head ib0 10.77.0.254", "node1 ib1 10.77.0.1", "node2 ib0")
-	show("-x", "NCCL_SOCKET_IFNAME", "-x", "VLLM_HOST_IP=::").prints("head ib0 ::", "node1 ib0 ::", "node2 ib0 ::")
+	show().wantLines("head ib0 10.77.0.254", "node1 ib1 10.77.0.1", "node2 ib0")
+	show("-x", "NCCL_SOCKET_IFNAME", "-x", "VLLM_HOST_IP=::").wantLines("head ib0 ::", "node1 ib0 ::", "node2 ib0 ::")
 }

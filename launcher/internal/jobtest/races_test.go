@@ -24,10 +24,10 @@ func (s *site) awaitState(pid int, state string) {
 	}
 }
 
-// endUnseen ends ranks 2 and then 0 of a host while its agent cannot run, as on a very busy one.
-func endUnseen(s *site, first, second syscall.Signal) *job {
+// endRanksWhileAgentIsStopped ends ranks 2 and then 0 of a host while its agent cannot run, as on a very busy one.
+func endRanksWhileAgentIsStopped(s *site, first, second syscall.Signal) *job {
 	j := s.gorun("-n", "3", "sh", "-c", `ulimit -c 0; trap 'exit 7' USR1; trap 'exit 1' USR2; echo $$ >$GORUN_RANK; echo ready; sleep 1000 & wait`).begin().await("ready", 3)
-	j.askStatus() // by its answer the agent knows of all its ranks
+	j.askStatus() // once it has answered, the agent knows all of its ranks
 	agent := s.agentOf(0)
 	s.kill(agent, syscall.SIGSTOP)
 	s.awaitState(agent, "T")
@@ -51,12 +51,12 @@ func TestBusyAgentBlamesTheFirstToEnd(t *testing.T) {
 		t.Skip("this kernel cannot tell the order:", err)
 	}
 	_ = unix.Close(fd)
-	endUnseen(rehearsal(t), syscall.SIGUSR1, syscall.SIGUSR2).want(7, "gorun: rank 2 on", "then rank 0 failed too")
+	endRanksWhileAgentIsStopped(localSite(t), syscall.SIGUSR1, syscall.SIGUSR2).wantCleanExit(7, "gorun: rank 2 on", "then rank 0 failed too")
 }
 
 func TestCrashOutranksItsVictims(t *testing.T) {
 	t.Parallel()
-	endUnseen(rehearsal(t), syscall.SIGUSR2, syscall.SIGSEGV).want(139, "gorun: rank 0 on", "then rank 2 failed too")
+	endRanksWhileAgentIsStopped(localSite(t), syscall.SIGUSR2, syscall.SIGSEGV).wantCleanExit(139, "gorun: rank 0 on", "then rank 2 failed too")
 }
 
 func TestSignalDoesNotWaitForAFrozenHost(t *testing.T) {
@@ -64,32 +64,32 @@ func TestSignalDoesNotWaitForAFrozenHost(t *testing.T) {
 	for timeout, message := range map[string]string{forever: "no answer from node3", "5s": "node3"} {
 		t.Run(timeout, func(t *testing.T) {
 			t.Parallel()
-			s := rehearsal(t)
+			s := localSite(t)
 			j := s.script("echo ready; sleep 1000", "--heartbeat-timeout", timeout, "--grace", "1s").begin().await("ready", 6)
 			s.kill(s.agentOf(4), syscall.SIGSTOP)
-			j.signal(syscall.SIGTERM).want(143, "gorun: ended by SIGTERM\n", message)
+			j.signal(syscall.SIGTERM).wantCleanExit(143, "gorun: ended by SIGTERM\n", message)
 		})
 	}
 }
 
 func TestSuspendWhileRanksStart(t *testing.T) {
 	t.Parallel()
-	s := rehearsal(t)
+	s := localSite(t)
 	// Rank 0 suspends gorun, whose pid the shell keeps across exec.
 	const launch = `export PID=$$; exec "$0" -n 300 sh -c '[ $GORUN_RANK != 0 ] || kill -TSTP $PID; echo ready; exec sleep 1000'`
 	j := s.command("sh", "-c", launch, testenv.Build(t, "cmd/gorun")).begin()
 	s.awaitState(j.Process.Pid, "T")
-	time.Sleep(time.Second) // for ranks to start that should not
+	time.Sleep(time.Second) // gives the agent the chance to start more ranks wrongly
 	sleeping := func(p process) bool { return procField(p.pid, "State") == "S" && strings.HasPrefix(p.args, "sleep") }
 	if !eventually(func() bool { return !slices.ContainsFunc(s.processes(), sleeping) }) {
 		t.Error("ranks were started in a suspended job")
 	}
-	j.signal(syscall.SIGCONT).await("ready", 300).signal(syscall.SIGTERM).want(143)
+	j.signal(syscall.SIGCONT).await("ready", 300).signal(syscall.SIGTERM).wantCleanExit(143)
 }
 
 func TestStoppedRankIsNamed(t *testing.T) {
 	t.Parallel()
-	s := rehearsal(t)
+	s := localSite(t)
 	j := s.script(`[ $GORUN_RANK != 3 ] || { echo $$; kill -STOP $$; }`).begin().await("rank 3 on node2 was stopped by SIGSTOP", 1)
 	if !eventually(func() bool { return j.stdout.String() != "" }) {
 		t.Fatal(j)
@@ -97,23 +97,23 @@ func TestStoppedRankIsNamed(t *testing.T) {
 	pid, _ := strconv.Atoi(strings.TrimSpace(j.stdout.String()))
 	s.awaitState(pid, "T")
 	s.kill(pid, syscall.SIGCONT)
-	j.want(0, "kill -CONT "+strconv.Itoa(pid))
+	j.wantCleanExit(0, "kill -CONT "+strconv.Itoa(pid))
 }
 
 func TestAgentThatCannotBeginAnAttempt(t *testing.T) {
 	t.Parallel()
-	s := rehearsal(t)
+	s := localSite(t)
 	j := s.gorun("-n", "1", "--max-restarts", "1", "sh", "-c", "echo ready; "+awaitGo+"exit 3").begin().await("ready", 1)
 	if err := unix.Prlimit(s.agentOf(0), unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 3, Max: 3}, nil); err != nil {
 		t.Fatal(err)
 	}
 	s.write("go", "", 0o644)
-	j.want(255, "restart 1 of 1", "too many open files")
+	j.wantCleanExit(255, "restart 1 of 1", "too many open files")
 }
 
 func TestInterruptWhileHashing(t *testing.T) {
 	t.Parallel()
-	s := rehearsal(t)
+	s := localSite(t)
 	huge := s.write("huge", "", 0o755)
 	if err := os.Truncate(huge, 1<<40); err != nil {
 		t.Skip("this file system has no sparse files:", err)
@@ -126,14 +126,14 @@ func TestInterruptWhileHashing(t *testing.T) {
 	if !eventually(reading) {
 		t.Fatalf("gorun does not read the file\n%s", j)
 	}
-	j.signal(syscall.SIGINT).want(130, "interrupted")
+	j.signal(syscall.SIGINT).wantCleanExit(130, "interrupted")
 }
 
 func TestLongLinesFromManyHosts(t *testing.T) {
 	t.Parallel()
 	const hosts, length = 24, 6_000_000
-	j := rehearsal(t).gorun("--no-gpu", "-H", "n[1-24]", "sh", "-c", "head -c 6000000 /dev/zero; echo; touch $GORUN_RANK")
-	reader := j.stall()
+	j := localSite(t).gorun("--no-gpu", "-H", "n[1-24]", "sh", "-c", "head -c 6000000 /dev/zero; echo; touch $GORUN_RANK")
+	reader := j.beginWithUnreadOutput()
 	if !eventually(func() bool { files, _ := os.ReadDir(j.Dir); return len(files) == hosts }) {
 		t.Fatal("the ranks did not finish their lines")
 	}
@@ -144,15 +144,15 @@ func TestLongLinesFromManyHosts(t *testing.T) {
 	if rest, _ := io.Copy(io.Discard, reader); early+rest != hosts*(length+1) {
 		t.Errorf("read %d bytes", early+rest)
 	}
-	j.want(0)
+	j.wantCleanExit(0)
 }
 
 func TestOutOfMemoryIsNamed(t *testing.T) {
 	t.Parallel()
-	s := overSSH(t)
+	s := sshSite(t)
 	s.cluster.Shell(t, "node2", `mount --bind "$1" /proc/vmstat`, s.write("vmstat", "pgfault 1\noom_kill 4\n", 0o644))
-	if j := s.script(`[ $GORUN_RANK != 3 ] || kill -KILL $$`).begin().want(137); strings.Contains(j.stderr.String(), "memory") {
+	if j := s.script(`[ $GORUN_RANK != 3 ] || kill -KILL $$`).begin().wantCleanExit(137); strings.Contains(j.stderr.String(), "memory") {
 		t.Errorf("memory was blamed for a plain kill\n%s", j)
 	}
-	s.script(`[ $GORUN_RANK != 3 ] || { printf 'pgfault 1\noom_kill 5\n' >vmstat; kill -KILL $$; }`).begin().want(137, "rank 3 on node2", "out-of-memory killer")
+	s.script(`[ $GORUN_RANK != 3 ] || { printf 'pgfault 1\noom_kill 5\n' >vmstat; kill -KILL $$; }`).begin().wantCleanExit(137, "rank 3 on node2", "out-of-memory killer")
 }

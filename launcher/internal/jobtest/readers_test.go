@@ -15,8 +15,8 @@ import (
 )
 
 var (
-	looksAtJob = flag.Int("looks", 10, "how often a running job's stacks are read")
-	stackHosts = flag.Int("stack-hosts", 4, "hosts, of 8 Python ranks each, whose stacks are read at once")
+	inspections = flag.Int("inspections", 10, "how often a running job's stacks are read")
+	stackHosts  = flag.Int("stack-hosts", 4, "hosts, of 8 Python ranks each, whose stacks are read at once")
 )
 
 const shardReader = "import time\ndef read_shard(): print('ready', flush=True); time.sleep(1000)\nread_shard()"
@@ -39,7 +39,7 @@ func (j *job) ranksIn(text string) (count int) {
 
 func TestStackIsReadInsideContainer(t *testing.T) {
 	t.Parallel()
-	s, python := rehearsal(t), testenv.Tool(t, "python3.12")
+	s, python := localSite(t), testenv.Tool(t, "python3.12")
 	// Only the container has the interpreter at this path, and its threads have other ids there.
 	container := []string{testenv.Program(t, "bwrap"), "--unshare-pid", "--dev-bind", "/", "/", "--proc", "/proc", "--ro-bind", python, "/mnt"}
 	if err := exec.Command(container[0], append(container[1:], "true")...).Run(); err != nil {
@@ -50,21 +50,22 @@ func TestStackIsReadInsideContainer(t *testing.T) {
 	if j.ranksIn("read_shard (<string>:2)") != 1 {
 		t.Error(j.askStatus("--stacks"))
 	}
-	j.signal(syscall.SIGTERM).want(143)
+	j.signal(syscall.SIGTERM).wantCleanExit(143)
 }
 
-func TestHeavyLooksChangeNoResult(t *testing.T) {
+func TestHeavyInspectionsChangeNoResult(t *testing.T) {
 	testenv.Heavy(t)
 	data := filepath.Join(testenv.Root(), "launcher/internal/jobtest/testdata")
-	lookOften := func(t *testing.T, frame string, command ...string) {
-		s, seen := rehearsal(t), 0
+	inspectOften := func(t *testing.T, frame string, command ...string) {
+		s, seen := localSite(t), 0
 		j := s.gorun(append([]string{"-H", "localhost:2", "--bind-to", "none"}, command...)...).begin().await("ready", 2)
-		for range *looksAtJob {
+		for range *inspections {
 			seen += j.ranksIn(frame)
 		}
 		s.write("enough", "", 0o644)
-		j.await("all rounds agree", 2).want(0)
-		if t.Logf("%d of %d stacks have %q", seen, 2**looksAtJob, frame); seen < *looksAtJob || strings.Contains(j.stderr.String(), "stopped") {
+		j.await("all rounds agree", 2).wantCleanExit(0)
+		t.Logf("%d of %d stacks have %q", seen, 2**inspections, frame)
+		if seen < *inspections || strings.Contains(j.stderr.String(), "stopped") {
 			t.Error(j)
 		}
 	}
@@ -74,17 +75,17 @@ func TestHeavyLooksChangeNoResult(t *testing.T) {
 			if out, err := exec.Command(testenv.Program(t, "mpicc."+mpi), "-O2", "-o", program, data+"/digest.c").CombinedOutput(); err != nil {
 				t.Fatalf("%v\n%s", err, out)
 			}
-			lookOften(t, "main (", program)
+			inspectOften(t, "main (", program)
 		})
 	}
 	t.Run("torch", func(t *testing.T) {
-		lookOften(t, "<module> (", "--torch", testenv.Tool(t, "torch2", "bin", "python"), data+"/digest.py")
+		inspectOften(t, "<module> (", "--torch", testenv.Tool(t, "torch2", "bin", "python"), data+"/digest.py")
 	})
 }
 
 func TestHeavyStacksOfManyHosts(t *testing.T) {
 	testenv.Heavy(t)
-	s, hosts, ranks := rehearsal(t), testcluster.Names(*stackHosts), 8**stackHosts
+	s, hosts, ranks := localSite(t), testcluster.Names(*stackHosts), 8**stackHosts
 	s.cluster = testcluster.Start(t, hosts...)
 	for _, host := range hosts {
 		s.cluster.Setenv(t, host, s.env...)
@@ -97,5 +98,5 @@ func TestHeavyStacksOfManyHosts(t *testing.T) {
 		}
 		t.Logf("%d ranks took %v", ranks, time.Since(start))
 	}
-	j.signal(syscall.SIGTERM).want(143)
+	j.signal(syscall.SIGTERM).wantCleanExit(143)
 }

@@ -17,7 +17,7 @@ sys.exit(f"short write of {written} bytes")
 
 func TestSampleDoesNotShortenWrites(t *testing.T) {
 	t.Parallel()
-	j := rehearsal(t).gorun("-n", "1", "--no-gpu", "sh", "-c", `"$0" -c "$1" | cat >/dev/null; exit 3`, testenv.Program(t, "/usr/bin/python3"), largeWriter)
+	j := localSite(t).gorun("-n", "1", "--no-gpu", "sh", "-c", `"$0" -c "$1" | cat >/dev/null; exit 3`, testenv.Program(t, "/usr/bin/python3"), largeWriter)
 	j.begin().await("ready", 1).askStatus("--sample", "1s")
 	j.interrupt()
 }

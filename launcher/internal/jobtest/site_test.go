@@ -18,24 +18,25 @@ import (
 	"github.com/gorun-hpc/gorun/internal/rig/testenv"
 )
 
-// patience bounds every wait. It is there to turn a hang into a failure, not to measure speed.
-const patience = 90 * time.Second
+// waitTimeout bounds every wait. It is there to turn a hang into a failure, not to measure speed.
+const waitTimeout = 90 * time.Second
 
 // sixRanks puts two ranks on each host of a site.
 const sixRanks = "--host=node1:2,node2:2,node3:2"
 
 func TestMain(m *testing.M) { testenv.Main(m) }
 
-// A site is where a test's jobs run: three hosts, real or rehearsed.
+// A site is where a test's jobs run: three hosts, which are either all this machine or are reached over SSH.
 type site struct {
 	*testing.T
-	cluster *testcluster.Cluster // nil in a rehearsal
+	cluster *testcluster.Cluster // nil on a local site
 	env     []string             // for the launcher and the agents; the first entry marks the site's processes
 	dir     string
 	temp    string // the jobs' TMPDIR
 }
 
-func rehearsal(t *testing.T) *site {
+// localSite returns a site whose hosts are all this machine, as with --launcher=local.
+func localSite(t *testing.T) *site {
 	s := &site{T: t, dir: t.TempDir(), temp: t.TempDir()}
 	s.env = []string{"JOBTEST=" + rand.Text(), "TMPDIR=" + s.temp}
 	t.Cleanup(func() {
@@ -46,8 +47,9 @@ func rehearsal(t *testing.T) *site {
 	return s
 }
 
-func overSSH(t *testing.T, env ...string) *site {
-	s := rehearsal(t)
+// sshSite returns a site whose hosts are namespaces, each with its own SSH server.
+func sshSite(t *testing.T, env ...string) *site {
+	s := localSite(t)
 	s.env = append(s.env, env...)
 	s.cluster = testcluster.Start(t, testcluster.Names(3)...)
 	for _, host := range s.cluster.Hosts {
@@ -56,11 +58,11 @@ func overSSH(t *testing.T, env ...string) *site {
 	return s
 }
 
-// everywhere runs a test in a rehearsal, which needs nothing, and on real SSH hosts.
-func everywhere(t *testing.T, test func(*site)) {
+// onBothSites runs a test on a local site, which needs nothing installed, and on an SSH site.
+func onBothSites(t *testing.T, test func(*site)) {
 	t.Parallel()
-	t.Run("local", func(t *testing.T) { t.Parallel(); test(rehearsal(t)) })
-	t.Run("ssh", func(t *testing.T) { t.Parallel(); test(overSSH(t)) })
+	t.Run("local", func(t *testing.T) { t.Parallel(); test(localSite(t)) })
+	t.Run("ssh", func(t *testing.T) { t.Parallel(); test(sshSite(t)) })
 }
 
 // A job is one gorun command.
@@ -68,7 +70,7 @@ type job struct {
 	*exec.Cmd
 	site           *site
 	start          func() error
-	stdout, stderr transcript
+	stdout, stderr syncBuffer
 	exited         chan struct{}
 }
 
@@ -122,7 +124,7 @@ func (j *job) status() int {
 	j.site.Helper()
 	select {
 	case <-j.exited:
-	case <-time.After(patience):
+	case <-time.After(waitTimeout):
 		j.site.Fatalf("gorun hangs; left: %v\n%s", j.site.processes(), j)
 	}
 	status := j.ProcessState.Sys().(syscall.WaitStatus)
@@ -132,8 +134,8 @@ func (j *job) status() int {
 	return status.ExitStatus()
 }
 
-// ends checks the command's status, and that its standard error holds each of the messages.
-func (j *job) ends(status int, messages ...string) *job {
+// wantExit checks the command's status, and that its standard error holds each of the messages.
+func (j *job) wantExit(status int, messages ...string) *job {
 	j.site.Helper()
 	if got := j.status(); got != status {
 		j.site.Errorf("status %d, want %d\n%s", got, status, j)
@@ -142,10 +144,10 @@ func (j *job) ends(status int, messages ...string) *job {
 	return j
 }
 
-// want is like ends, and checks that the job left nothing behind.
-func (j *job) want(status int, messages ...string) *job {
+// wantCleanExit is like wantExit, and checks that the job left nothing behind.
+func (j *job) wantCleanExit(status int, messages ...string) *job {
 	j.site.Helper()
-	j.ends(status, messages...)
+	j.wantExit(status, messages...)
 	j.site.wantNothingLeft()
 	return j
 }
@@ -164,7 +166,7 @@ func (j *job) String() string {
 	return "stdout:\n" + out[max(len(out)-2000, 0):] + "\nstderr:\n" + j.stderr.String()
 }
 
-// await waits until the job has printed text so many times.
+// await waits until the job has printed text at least this many times.
 func (j *job) await(text string, times int) *job {
 	j.site.Helper()
 	came := func() bool { return strings.Count(j.stdout.String()+j.stderr.String(), text) >= times }
@@ -174,7 +176,7 @@ func (j *job) await(text string, times int) *job {
 	return j
 }
 
-// isOver reports whether nothing more will be printed. A terminal may still hold some.
+// isOver reports whether all output has arrived. It is never true on a terminal, which may still hold some.
 func (j *job) isOver() bool {
 	select {
 	case <-j.exited:
@@ -195,8 +197,9 @@ func (j *job) peakMemory() int {
 	return kib << 10
 }
 
+// eventually polls until a condition holds, and reports whether it did so within waitTimeout.
 func eventually(holds func() bool) bool {
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(20 * time.Millisecond) {
+	for deadline := time.Now().Add(waitTimeout); !holds(); time.Sleep(20 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			return false
 		}
@@ -204,18 +207,18 @@ func eventually(holds func() bool) bool {
 	return true
 }
 
-type transcript struct {
+type syncBuffer struct {
 	mu   sync.Mutex
 	text bytes.Buffer
 }
 
-func (t *transcript) Write(p []byte) (int, error) {
+func (t *syncBuffer) Write(p []byte) (int, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.text.Write(p)
 }
 
-func (t *transcript) String() string {
+func (t *syncBuffer) String() string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.text.String()

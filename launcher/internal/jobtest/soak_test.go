@@ -17,13 +17,13 @@ var (
 	soakSeed = flag.Uint64("soak.seed", 1, "the seed of TestHeavySoak's faults and moments")
 )
 
-// A fault harms a running job, as soon as its victim is there.
+// A fault is injected into a running job as soon as its target exists.
 type fault struct {
 	name   string
 	strike func(j *job, choice int)
 }
 
-func hit(signal syscall.Signal, victim func(process) bool) func(*job, int) {
+func sendSignal(signal syscall.Signal, victim func(process) bool) func(*job, int) {
 	return func(j *job, choice int) {
 		for ; !j.isOver(); time.Sleep(time.Millisecond) {
 			if found := slices.DeleteFunc(j.site.processes(), func(p process) bool { return !victim(p) }); len(found) > 0 {
@@ -49,13 +49,13 @@ func faults() []fault {
 		}
 	}
 	return []fault{
-		{"kill a rank", hit(syscall.SIGKILL, rank)},
-		{"abort a rank", hit(syscall.SIGABRT, rank)},
-		{"terminate a rank", hit(syscall.SIGTERM, rank)},
-		{"kill an agent", hit(syscall.SIGKILL, agent)},
-		{"terminate an agent", hit(syscall.SIGTERM, agent)},
-		{"freeze an agent", hit(syscall.SIGSTOP, agent)},
-		{"kill a guard", hit(syscall.SIGKILL, guard)},
+		{"kill a rank", sendSignal(syscall.SIGKILL, rank)},
+		{"abort a rank", sendSignal(syscall.SIGABRT, rank)},
+		{"terminate a rank", sendSignal(syscall.SIGTERM, rank)},
+		{"kill an agent", sendSignal(syscall.SIGKILL, agent)},
+		{"terminate an agent", sendSignal(syscall.SIGTERM, agent)},
+		{"freeze an agent", sendSignal(syscall.SIGSTOP, agent)},
+		{"kill a guard", sendSignal(syscall.SIGKILL, guard)},
 		{"interrupt gorun", launcher(syscall.SIGINT)},
 		{"interrupt gorun twice", launcher(syscall.SIGINT, syscall.SIGTERM, syscall.SIGINT)},
 		{"kill gorun", launcher(syscall.SIGKILL)},
@@ -63,24 +63,24 @@ func faults() []fault {
 	}
 }
 
-// TestHeavySoak strikes jobs at random moments, from before the logins to after the last collective.
+// TestHeavySoak injects faults into jobs at random moments, from before the logins to after the last collective.
 // Each must end, leave nothing, and succeed only if every rank finished. Every other job has a spare host, and must
 // outlive any fault that leaves gorun alone, with no old rank alive when its successor starts.
 func TestHeavySoak(t *testing.T) {
 	testenv.Heavy(t)
 	t.Parallel()
-	s := overSSH(t)
+	s := sshSite(t)
 	// A rank and all its descendants hold its lock.
-	script := `exec 9>lock$GORUN_RANK; flock -n 9 || echo overlap; ` + escapees + "exec " + s.testRank() + " loop 200"
+	script := `exec 9>lock$GORUN_RANK; flock -n 9 || echo overlap; ` + startDaemons + "exec " + s.testRank() + " loop 200"
 	launch := func(flags ...string) *job {
 		return s.script(script, append(flags, "--heartbeat-timeout", shortTimeout.String(), "--connect-timeout", "5s", "--grace", "1s", "--leftovers=end", "--report=report.json")...)
 	}
-	launch().begin().want(0) // and warms the caches
-	// A job's length depends on the machine, so moments are fractions of one that is left alone.
+	launch().begin().wantCleanExit(0) // and warms the caches
+	// A job's length depends on the machine, so the times of faults are fractions of the length of a job without any.
 	began := time.Now()
 	unharmed := launch().begin().await("finished", 6)
 	length := time.Since(began)
-	unharmed.want(0)
+	unharmed.wantCleanExit(0)
 
 	random := rand.New(rand.NewPCG(*soakSeed, 0))
 	all, statuses := faults(), map[int]int{}
@@ -109,7 +109,8 @@ func TestHeavySoak(t *testing.T) {
 			s.cluster.Restore(t, host)
 		}
 		t.Logf("job %d, of %d ranks: %s at %.2f: %d restarts, status %d", i, size, fault.name, fraction, strings.Count(j.stderr.String(), "starting the job again"), status)
-		if s.wantNothingLeft(); t.Failed() {
+		s.wantNothingLeft()
+		if t.Failed() {
 			t.Fatalf("rerun with -soak.seed %d -soak.jobs %d", *soakSeed, i+1)
 		}
 	}

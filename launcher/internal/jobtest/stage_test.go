@@ -14,14 +14,14 @@ import (
 // stagingSite returns a site whose node2 and node3 share a home directory, and cannot see gorun's directory.
 func stagingSite(t *testing.T) *site {
 	t.Parallel()
-	s := overSSH(t)
-	s.hide("node2")
-	s.hide("node3")
+	s := sshSite(t)
+	s.hideDirectory("node2")
+	s.hideDirectory("node3")
 	return s
 }
 
-// from makes the job start in a directory below the site's.
-func (j *job) from(dir string) *job {
+// inDirectory makes the job start in a directory below the site's.
+func (j *job) inDirectory(dir string) *job {
 	j.Dir = filepath.Join(j.site.dir, dir)
 	return j
 }
@@ -32,12 +32,12 @@ func TestOneWorkingDirectoryForEachDirectory(t *testing.T) {
 	for _, name := range []string{"a/train.sh", "a/shard", "b/train.sh", "b/shard"} {
 		s.write(name, train, 0o755)
 	}
-	run := func(dir string) *job { return s.gorun("-H", "node2", "--stage", ".", "./train.sh").from(dir) }
-	run("a").prints("1 checkpoint shard train.sh")
-	run("b").prints("1 checkpoint shard train.sh")
+	run := func(dir string) *job { return s.gorun("-H", "node2", "--stage", ".", "./train.sh").inDirectory(dir) }
+	run("a").wantLines("1 checkpoint shard train.sh")
+	run("b").wantLines("1 checkpoint shard train.sh")
 	s.write("a/train.sh", "# edited\n"+train, 0o755)
-	s.on("head", `rm a/shard`)
-	j := run("a").prints("2 checkpoint train.sh")
+	s.runOn("head", `rm a/shard`)
+	j := run("a").wantLines("2 checkpoint train.sh")
 
 	said := regexp.MustCompile(`node2: ranks left files in (.*)`).FindStringSubmatch(j.stderr.String())
 	if said == nil || strings.Contains(said[1], "cache") {
@@ -55,14 +55,14 @@ func TestWritingToAStagedFileChangesNoOtherJobsInput(t *testing.T) {
 	s.write("b/other", "", 0o644)
 	// The second job runs while the first is waiting to read.
 	goOn := filepath.Join(s.cluster.Home, "go")
-	reader := s.gorun("-H", "node2", "--stage", ".", "sh", "-c", `echo up >&2; until [ -e "$0" ]; do sleep 0.05; done; cat input`, goOn).from("b")
+	reader := s.gorun("-H", "node2", "--stage", ".", "sh", "-c", `echo up >&2; until [ -e "$0" ]; do sleep 0.05; done; cat input`, goOn).inDirectory("b")
 	reader.begin().await("up", 1)
-	s.gorun("-H", "node2", "--stage", ".", "sh", "-c", `echo written >input; touch "$0"`, goOn).from("a").begin().ends(0)
-	if got := reader.ends(0).stdout.String(); got != "original\n" {
+	s.gorun("-H", "node2", "--stage", ".", "sh", "-c", `echo written >input; touch "$0"`, goOn).inDirectory("a").begin().wantExit(0)
+	if got := reader.wantExit(0).stdout.String(); got != "original\n" {
 		t.Errorf("the other job read %q", got)
 	}
 
-	j := s.gorun("-H", "node2", "--stage", ".", "cat", "input").from("a").prints("original")
+	j := s.gorun("-H", "node2", "--stage", ".", "cat", "input").inDirectory("a").wantLines("original")
 	said := regexp.MustCompile(`moved to (.*)`).FindStringSubmatch(j.stderr.String())
 	if said == nil || s.cluster.Shell(t, "node2", `cat "$1/input"`, said[1]) != "written\n" {
 		t.Errorf("what the rank wrote was not kept:\n%s", j)
@@ -76,18 +76,18 @@ func TestStagingChangesNoFileOfARunningJob(t *testing.T) {
 		return s.gorun(append([]string{"-H", "node2,node3", "--stage", "config"}, args...)...)
 	}
 	first := stage("sh", "-c", `echo up; until grep -q second config; do sleep 0.05; done`).begin().await("up", 2)
-	stage("cat", "config").prints("first", "first")
+	stage("cat", "config").wantLines("first", "first")
 	s.write("config", "second\n", 0o644)
-	stage("cat", "config").refused(`"config"`, "running job", "--replace-staged")
-	stage("--replace-staged", "cat", "config").prints("second", "second")
-	first.want(0)
+	stage("cat", "config").wantRefused(`"config"`, "running job", "--replace-staged")
+	stage("--replace-staged", "cat", "config").wantLines("second", "second")
+	first.wantCleanExit(0)
 }
 
 func TestStagingALongName(t *testing.T) {
 	s := stagingSite(t)
 	name := strings.Repeat("n", 255)
 	s.write(name+"/"+name, "found\n", 0o644)
-	s.gorun("-H", "node2", "--stage", name, "cat", name).from(name).prints("found")
+	s.gorun("-H", "node2", "--stage", name, "cat", name).inDirectory(name).wantLines("found")
 }
 
 func TestHeavyStagingManyEmptyFilesOften(t *testing.T) {
@@ -100,6 +100,6 @@ func TestHeavyStagingManyEmptyFilesOften(t *testing.T) {
 		if err := os.WriteFile(filepath.Join(s.dir, "tree/round"), fmt.Append(nil, round), 0o644); err != nil {
 			t.Fatal(err)
 		}
-		s.gorun("-H", "node2", "--stage", "tree", "sh", "-c", "echo $(ls tree | wc -l) $(cat tree/round)").prints(fmt.Sprint(4001, round))
+		s.gorun("-H", "node2", "--stage", "tree", "sh", "-c", "echo $(ls tree | wc -l) $(cat tree/round)").wantLines(fmt.Sprint(4001, round))
 	}
 }

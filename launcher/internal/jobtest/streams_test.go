@@ -21,12 +21,12 @@ import (
 )
 
 func TestLinesStayWhole(t *testing.T) {
-	everywhere(t, func(s *site) {
+	onBothSites(t, func(s *site) {
 		const script = `printf a$GORUN_RANK; sleep 0.3; printf b; sleep 0.3; echo c
 			head -c 1000000 /dev/zero | tr '\0' $GORUN_RANK; echo
 			yes $(head -c 10000 /dev/zero | tr '\0' $GORUN_RANK) | head -n 2000
 			printf last$GORUN_RANK`
-		j := s.script(script, "--tag-output").begin().want(0)
+		j := s.script(script, "--tag-output").begin().wantCleanExit(0)
 		got := map[string]int{}
 		for line := range strings.Lines(j.stdout.String()) {
 			got[line]++
@@ -47,8 +47,8 @@ func TestLinesStayWhole(t *testing.T) {
 
 func TestTimestampsAndFiles(t *testing.T) {
 	t.Parallel()
-	s := rehearsal(t)
-	j := s.script("echo out $GORUN_RANK; echo err $GORUN_RANK >&2", "--timestamp-output", "--output-dir", "logs").begin().want(0)
+	s := localSite(t)
+	j := s.script("echo out $GORUN_RANK; echo err $GORUN_RANK >&2", "--timestamp-output", "--output-dir", "logs").begin().wantCleanExit(0)
 	stamp := regexp.MustCompile(`(?m)^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3} `)
 	if n := len(stamp.FindAllString(j.stdout.String(), -1)); n != 6 {
 		t.Errorf("%d stamped lines, want 6\n%s", n, j)
@@ -59,8 +59,8 @@ func TestTimestampsAndFiles(t *testing.T) {
 	}
 }
 
-// stall gives a job an output pipe that nobody reads yet.
-func (j *job) stall() *os.File {
+// beginWithUnreadOutput gives a job an output pipe that nobody reads yet.
+func (j *job) beginWithUnreadOutput() *os.File {
 	reader, writer, err := os.Pipe()
 	if err != nil {
 		j.site.Fatal(err)
@@ -75,36 +75,36 @@ func (j *job) stall() *os.File {
 const hundredMegabytes = `yes $(printf %0999d 0) | head -n 16667`
 
 func TestSlowReader(t *testing.T) {
-	everywhere(t, func(s *site) {
+	onBothSites(t, func(s *site) {
 		j := s.script(hundredMegabytes, "--heartbeat-timeout", shortTimeout.String())
-		reader := j.stall()
+		reader := j.beginWithUnreadOutput()
 		first, _ := reader.Read(make([]byte, 1))
-		time.Sleep(shortTimeout * 3 / 2)
+		time.Sleep(pastShortTimeout)
 		if peak := j.peakMemory(); peak == 0 || peak > 64<<20 {
 			s.Errorf("gorun holds %d bytes", peak)
 		}
 		if rest, _ := io.Copy(io.Discard, reader); int(rest)+first != 6*16667*1000 {
 			s.Errorf("read %d bytes", int(rest)+first)
 		}
-		j.want(0)
+		j.wantCleanExit(0)
 	})
 }
 
 func TestInterruptWithStalledReader(t *testing.T) {
-	everywhere(t, func(s *site) {
+	onBothSites(t, func(s *site) {
 		j := s.script(hundredMegabytes)
-		_, _ = j.stall().Read(make([]byte, 1))
-		j.signal(syscall.SIGINT).want(130)
+		_, _ = j.beginWithUnreadOutput().Read(make([]byte, 1))
+		j.signal(syscall.SIGINT).wantCleanExit(130)
 	})
 }
 
 func TestReaderThatLeaves(t *testing.T) {
-	everywhere(t, func(s *site) {
+	onBothSites(t, func(s *site) {
 		j := s.script("yes")
-		reader := j.stall()
+		reader := j.beginWithUnreadOutput()
 		_, _ = reader.Read(make([]byte, 1))
 		_ = reader.Close()
-		j.want(141)
+		j.wantCleanExit(141)
 	})
 }
 
@@ -115,28 +115,28 @@ func TestFullDisk(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer full.Close()
-	j := rehearsal(t).script("echo result")
+	j := localSite(t).script("echo result")
 	j.Stdout = full
-	j.begin().want(1, "cannot write the job's output", "no space left")
+	j.begin().wantCleanExit(1, "cannot write the job's output", "no space left")
 }
 
 func TestStdinArrivesExactly(t *testing.T) {
-	everywhere(t, func(s *site) {
+	onBothSites(t, func(s *site) {
 		data := make([]byte, 50_000_000)
 		_, _ = rand.NewChaCha8([32]byte{}).Read(data)
 		j := s.script("sleep 1; sha256sum", "-l")
 		j.Stdin = bytes.NewReader(data)
-		wantAll(s.T, j.begin().want(0).stdout.String(), fmt.Sprintf("[0] %x", sha256.Sum256(data)), fmt.Sprintf("[1] %x", sha256.Sum256(nil)))
+		wantAll(s.T, j.begin().wantCleanExit(0).stdout.String(), fmt.Sprintf("[0] %x", sha256.Sum256(data)), fmt.Sprintf("[1] %x", sha256.Sum256(nil)))
 
 		j = s.script("cat", "--stdin", "4")
 		j.Stdin = bytes.NewReader(data[:3_000_000])
-		if got := j.begin().want(0).stdout.String(); got != string(data[:3_000_000]) {
+		if got := j.begin().wantCleanExit(0).stdout.String(); got != string(data[:3_000_000]) {
 			s.Errorf("cat gave %d other bytes", len(got))
 		}
 
 		j = s.script("cat", "--stdin", "none")
 		j.Stdin = strings.NewReader("unread")
-		if got := j.begin().want(0).stdout.String(); got != "" {
+		if got := j.begin().wantCleanExit(0).stdout.String(); got != "" {
 			s.Errorf("--stdin none gave %q", got)
 		}
 	})
@@ -165,19 +165,19 @@ func (j *job) onTerminal() io.Writer {
 }
 
 func TestPromptsShowOnATerminal(t *testing.T) {
-	everywhere(t, func(s *site) {
+	onBothSites(t, func(s *site) {
 		j := s.script(`[ $GORUN_RANK = 0 ] || exit 0; test -t 1 && printf 'name? '; read name; printf "\r50%% $name" >&2; sleep 1000`)
 		keyboard := j.onTerminal()
 		j.await("name? ", 1)
 		_, _ = io.WriteString(keyboard, "ada\n")
 		j.await("\r50% ada", 1)
 		_, _ = io.WriteString(keyboard, "\x03")
-		j.await("gorun: interrupted", 1).want(130)
+		j.await("gorun: interrupted", 1).wantCleanExit(130)
 	})
 }
 
 func TestBackgroundJobIgnoresTheTerminal(t *testing.T) {
-	everywhere(t, func(s *site) {
+	onBothSites(t, func(s *site) {
 		launch := s.script(`echo ready; [ $GORUN_RANK != 0 ] || { sleep 1; echo awake; read line; echo "got $line"; }`)
 		const shell = `set -m; "$@" & read -r first; echo "shell read $first"; until [ -e go ]; do sleep 0.05; done; fg >/dev/null`
 		j := s.command(testenv.Program(s, "bash"), append([]string{"-c", shell, "bash"}, launch.Args...)...)
@@ -187,17 +187,17 @@ func TestBackgroundJobIgnoresTheTerminal(t *testing.T) {
 		j.await("shell read one", 1).await("awake", 1)
 		s.write("go", "", 0o644)
 		_, _ = io.WriteString(keyboard, "two\n")
-		j.await("got two", 1).want(0)
+		j.await("got two", 1).wantCleanExit(0)
 	})
 }
 
 func TestSlowStartShowsProgress(t *testing.T) {
 	t.Parallel()
-	s := overSSH(t)
+	s := sshSite(t)
 	s.cluster.StopSSH(t, "node3")
 	j := s.script("true", "--connect-timeout", forever)
 	j.onTerminal()
 	j.await("gorun: 2 of 3 hosts ready; waiting for node3\r\x1b[K", 1)
 	s.cluster.StartSSH(t, "node3")
-	j.want(0)
+	j.wantCleanExit(0)
 }

@@ -71,7 +71,7 @@ func (j *job) awaitStatus(pattern string, flags ...string) string {
 	return text
 }
 
-func (j *job) interrupt() { j.signal(syscall.SIGTERM).ends(128 + int(syscall.SIGTERM)) }
+func (j *job) interrupt() { j.signal(syscall.SIGTERM).wantExit(128 + int(syscall.SIGTERM)) }
 
 func (s *site) signalRank(rank int, signal syscall.Signal) {
 	agent := s.agentOf(rank)
@@ -100,7 +100,7 @@ func TestHeavyCulpritIsNamed(t *testing.T) {
 		{"MPICH", func(t *testing.T) []string { return stuckInC(t, testenv.Tool(t, "mpich5", "bin", "mpicc")) }, "MPI_Allreduce", "MPI_Barrier"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			command, s := c.command(t), overSSH(t)
+			command, s := c.command(t), sshSite(t)
 			shard := withShard(s)
 			j := s.gorun(slices.Concat([]string{threeRanks, "--grace=0"}, command, []string{"load", "crunch", "pause", "skip"})...).begin()
 			expect := func(act, culprit string) {
@@ -139,10 +139,10 @@ func (s *site) readReport() (report reportJSON) {
 
 func TestHeavyPeersTimeOutBlamesTheStuckRank(t *testing.T) {
 	testenv.Heavy(t)
-	command, s := torch2(t), overSSH(t)
+	command, s := torch2(t), sshSite(t)
 	withShard(s)
 	j := s.gorun(slices.Concat([]string{threeRanks, "--report=report.json"}, command, []string{"impatient"})...).begin()
-	j.ends(1, "rank 2 on node2 held the others up until they timed out\n  rank 2 on node2 is in read_shard (stuck.py:")
+	j.wantExit(1, "rank 2 on node2 held the others up until they timed out\n  rank 2 on node2 is in read_shard (stuck.py:")
 	if a := s.readReport().Attempts[0]; a.Rank == nil || *a.Rank != 2 || a.Host != "node2" {
 		t.Errorf("the report has %+v", a)
 	}
@@ -152,7 +152,7 @@ func TestHeavyOnlyStallsAreWarnedOf(t *testing.T) {
 	testenv.Heavy(t)
 	for name, command := range map[string]func(*testing.T) []string{"PyTorch": torch1, "mpi4py": mpi4py} {
 		t.Run(name, func(t *testing.T) {
-			command, s := command(t), overSSH(t)
+			command, s := command(t), sshSite(t)
 			shard := withShard(s)
 			// Ranks start unevenly, and that is a wait like any other. So what counts is what follows their first line.
 			j := s.gorun(slices.Concat([]string{threeRanks, "--stall-warning=1s"}, command, []string{"load", "compute", "talk"})...).begin()
@@ -172,7 +172,7 @@ func TestHeavyOnlyStallsAreWarnedOf(t *testing.T) {
 
 func TestHeavySampleNamesTheStraggler(t *testing.T) {
 	testenv.Heavy(t)
-	command, s := mpi4py(t), overSSH(t)
+	command, s := mpi4py(t), sshSite(t)
 	j := s.gorun(slices.Concat([]string{threeRanks}, command, []string{"straggle"})...).begin().await("begins", 3)
 	text := j.awaitStatus(`^rank 2 on node2 (never waited in|waited in only \d+% of) \d+ inspections, being mostly in augment .*; ranks 0-1 waited`, "--sample", "2s")
 	wantMatch(t, text, `^\d+% +rank 0 on node1 +Allreduce$`)
@@ -182,9 +182,9 @@ func TestHeavySampleNamesTheStraggler(t *testing.T) {
 
 func TestHangTimeoutRestarts(t *testing.T) {
 	t.Parallel()
-	s := rehearsal(t)
+	s := localSite(t)
 	s.script(`exec sleep 1000`, "--hang-timeout=0.3", "--max-restarts=1", "--report=report.json").begin().
-		want(124, "no rank has written output for the --hang-timeout of 300ms", "restart 1 of 1", "ranks 0-5 on node1, node2, node3:")
+		wantCleanExit(124, "no rank has written output for the --hang-timeout of 300ms", "restart 1 of 1", "ranks 0-5 on node1, node2, node3:")
 	if report := s.readReport(); report.Cause != "hang" || len(report.Attempts) != 2 || report.Attempts[0].Cause != "hang" {
 		t.Errorf("the report has %+v", report)
 	}
@@ -193,7 +193,7 @@ func TestHangTimeoutRestarts(t *testing.T) {
 func TestHeavyHangTimeoutSparesAJobThatWrites(t *testing.T) {
 	testenv.Heavy(t)
 	t.Parallel()
-	s := rehearsal(t)
+	s := localSite(t)
 	// A reader that takes nothing holds the rank up for ever, which is not the rank's silence. Only --timeout can end this.
 	j := s.gorun("-n", "1", "--no-gpu", "--hang-timeout=2", "--timeout=4", "--report=report.json", "yes")
 	unread, stdout, err := os.Pipe()
@@ -203,7 +203,7 @@ func TestHeavyHangTimeoutSparesAJobThatWrites(t *testing.T) {
 	defer unread.Close()
 	defer stdout.Close()
 	j.Stdout = stdout
-	j.begin().ends(124)
+	j.begin().wantExit(124)
 	if report := s.readReport(); report.Cause != "timeout" {
 		t.Errorf("the report has %+v", report)
 	}
@@ -211,7 +211,7 @@ func TestHeavyHangTimeoutSparesAJobThatWrites(t *testing.T) {
 
 func TestNCCLIsQuotedOnlyFromTheJobsOwnProcess(t *testing.T) {
 	t.Parallel()
-	python, s := testenv.Program(t, "python3"), overSSH(t)
+	python, s := testenv.Program(t, "python3"), sshSite(t)
 	own := s.gorun("--host=node1", "-x", "NCCL_RAS_ADDR=localhost:28100", python, testdata("ras.py"), "28100").begin().await("listening", 1)
 	other := s.gorun("--host=node1", "-x", "NCCL_RAS_ADDR=localhost:28100", "sh", "-c", "echo ready; exec sleep 1000").begin().await("ready", 1)
 	text := own.awaitStatus(`^NCCL on node1 says:\n  \| #0-0 .* MISMATCH\n.*\n  \|   Rank 2 has launched`, "--stacks")

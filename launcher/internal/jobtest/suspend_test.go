@@ -27,36 +27,36 @@ func TestHeavySuspendedTimeCountsForNoLimit(t *testing.T) {
 	const limit, longer = "6s", 7 * time.Second
 	for name, test := range map[string]func(*testing.T){
 		"login": func(t *testing.T) {
-			s := overSSH(t)
+			s := sshSite(t)
 			s.cluster.StopSSH(t, "node2")
 			j := s.gorun("-H", "node2", "--connect-timeout", limit, "true").begin().await("waiting up to", 1).suspendFor(longer)
 			s.cluster.StartSSH(t, "node2")
-			j.signal(syscall.SIGCONT).want(0)
+			j.signal(syscall.SIGCONT).wantCleanExit(0)
 		},
 		"login that the host gives up": func(t *testing.T) {
-			s := overSSH(t)
+			s := sshSite(t)
 			client := s.write("client", "#!/bin/sh\n[ -e tried ] || { touch tried; "+awaitGo+"exit 1; }\nexec ssh \"$@\"\n", 0o755)
 			j := s.gorun("-H", "node2", "-mca", "plm_rsh_agent", client, "true").begin()
 			eventually(func() bool { _, err := os.Stat(s.dir + "/tried"); return err == nil })
-			j.suspendFor(0).release().signal(syscall.SIGCONT).want(0)
+			j.suspendFor(0).release().signal(syscall.SIGCONT).wantCleanExit(0)
 		},
 		"timeout": func(t *testing.T) {
-			j := rehearsal(t).script("echo ready; "+awaitGo, "--timeout", limit).begin().await("ready", 6)
-			j.suspendFor(longer).signal(syscall.SIGCONT).release().want(0)
+			j := localSite(t).script("echo ready; "+awaitGo, "--timeout", limit).begin().await("ready", 6)
+			j.suspendFor(longer).signal(syscall.SIGCONT).release().wantCleanExit(0)
 		},
 		"grace": func(t *testing.T) {
-			j := rehearsal(t).script(`trap 'echo saving; `+awaitGo+`echo saved; exit' TERM; echo ready; sleep 1000 & wait`, "--grace", limit, "--stop-signal=TERM")
+			j := localSite(t).script(`trap 'echo saving; `+awaitGo+`echo saved; exit' TERM; echo ready; sleep 1000 & wait`, "--grace", limit, "--stop-signal=TERM")
 			j.begin().await("ready", 6).signal(syscall.SIGTERM).await("saving", 6)
-			j.suspendFor(longer).signal(syscall.SIGCONT).release().want(143).printed("saved", 6)
+			j.suspendFor(longer).signal(syscall.SIGCONT).release().wantCleanExit(143).wantPrinted("saved", 6)
 		},
 		"stall warning": func(t *testing.T) {
-			s := rehearsal(t)
-			j := s.gorun(sixRanks, "--stall-warning", limit, s.testRank(), "dawdle", "3").begin().await("joined", 6)
+			s := localSite(t)
+			j := s.gorun(sixRanks, "--stall-warning", limit, s.testRank(), "late", "3").begin().await("joined", 6)
 			if !eventually(func() bool { return strings.Contains(j.askStatus(), "Allreduce") }) {
 				t.Fatal(j.askStatus())
 			}
 			j.suspendFor(longer).signal(syscall.SIGCONT).askStatus()
-			if said := j.release().want(0).stderr.String(); said != "" {
+			if said := j.release().wantCleanExit(0).stderr.String(); said != "" {
 				t.Errorf("gorun said %q", said)
 			}
 		},
@@ -68,24 +68,24 @@ func TestHeavySuspendedTimeCountsForNoLimit(t *testing.T) {
 // A host that is cut off while the job is suspended does not time out, so its ranks may since have been replaced.
 func TestSuspendedRanksNeverRunAgainWithoutGorun(t *testing.T) {
 	t.Parallel()
-	s := rehearsal(t)
+	s := localSite(t)
 	j := s.script(`trap 'touch stale; exit' TERM; sleep 1000 & echo ready; wait`, "--grace", forever).begin().await("ready", 6).suspendFor(0)
 	s.awaitStoppedShells()
-	j.signal(syscall.SIGKILL).want(137)
+	j.signal(syscall.SIGKILL).wantCleanExit(137)
 	s.wantNoStaleRank()
 }
 
 func TestHeavyHostCutOffWhileSuspendedNeverResumesItsRanks(t *testing.T) {
 	testenv.Heavy(t)
 	t.Parallel()
-	s := overSSH(t)
+	s := sshSite(t)
 	const script = `[ $GORUN_ATTEMPT = 0 ] || exit 0
 		[ $GORUN_HOST != node2 ] || trap 'touch stale; exit' CONT TERM; sleep 1000 & echo ready; wait`
 	j := s.script(script, "-n=4", "--spares", "--max-restarts=1", "--heartbeat-timeout", shortTimeout.String(), "--grace=1s")
 	j.begin().await("ready", 4).suspendFor(0)
 	s.awaitStoppedShells()
 	s.cluster.Cut(t, "node2")
-	j.signal(syscall.SIGCONT).ends(0, "host node2 was lost")
+	j.signal(syscall.SIGCONT).wantExit(0, "host node2 was lost")
 	s.cluster.Restore(t, "node2") // the order to resume is still on its way
 	s.wantNothingLeft()
 	s.wantNoStaleRank()

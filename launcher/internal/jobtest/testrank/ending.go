@@ -29,7 +29,7 @@ func train(status int) {
 			continue
 		}
 		go func() {
-			dawdle()
+			waitForGoFile()
 			if len(died) > 0 {
 				fmt.Println("the worker died")
 			}
@@ -49,7 +49,7 @@ func save(chosen int) {
 	fmt.Println("ready")
 	<-ctx.Done()
 	fmt.Println("got SIGTERM")
-	dawdle()
+	waitForGoFile()
 	if c.Rank() == chosen {
 		log.Fatal("no room to save")
 	}

@@ -3,7 +3,7 @@
 //	loop N                       N allreduces, or no end of them if N is negative
 //	exit RANK STATUS             RANK exits while the others reduce
 //	close-and-exit RANK STATUS   the same, after Close
-//	dawdle RANK                  RANK waits for the file "go" before it reduces
+//	late RANK                    RANK waits for the file "go" before it reduces
 //	mismatch RANK WHAT           RANK differs from the others in call, count, zero, type, operator or root
 //	bulk MIB                     large transfers, with process_vm_readv and process_vm_writev denied
 //	close-and-fail RANK          RANK calls Close, and a second later explains itself and exits with 7
@@ -55,8 +55,8 @@ func main() {
 	case mode == "close-and-fail":
 		check(c.Close())
 		cleanUpAndFail()
-	case mode == "dawdle":
-		dawdle()
+	case mode == "late":
+		waitForGoFile()
 		reduce(c, 1)
 	default:
 		if mode == "close-and-exit" {
@@ -82,7 +82,7 @@ func reduce(c *collective.Comm, times int) {
 	}
 }
 
-func dawdle() {
+func waitForGoFile() {
 	for _, err := os.Stat("go"); err != nil; _, err = os.Stat("go") {
 		time.Sleep(100 * time.Millisecond)
 	}
