@@ -7,6 +7,8 @@ import (
 	"math"
 	"slices"
 	"strconv"
+
+	"github.com/gorun-hpc/gorun/internal/algotable"
 )
 
 // A Router finds the ways for ranks on one machine to pass data along its hardware.
@@ -242,21 +244,15 @@ func (a Algorithm) String() string {
 	return names[a]
 }
 
-// fastRing is the bandwidth from which a ring's many steps are cheap enough for middling messages: one NVLink, or PCIe 4 x16.
-const fastRing = 20
-
-// Suggest returns the algorithm to start from for a message of the given size. Measurements should override it.
+// Suggest returns the algorithm that gorun's library chooses to broadcast or reduce a message of the given size
+// among this many ranks, when they share no memory.
 func (r *Router) Suggest(bytes int) Algorithm {
-	ranks := len(r.ring)
-	switch {
-	case bytes < 1<<10:
-		return Tree
-	case bytes > 1<<20:
+	rule := algotable.Choose(algotable.Bcast, algotable.FactsOfSize(len(r.ring)), bytes, "")
+	switch algotable.Table[algotable.Bcast][rule].Name {
+	case "ring":
 		return Ring
-	case ranks&(ranks-1) != 0:
+	case "doubletree":
 		return DoubleTree
-	case r.Bandwidth(append(r.Ring(), r.ring[0])) >= fastRing:
-		return Ring
 	}
 	return Tree
 }

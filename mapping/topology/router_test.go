@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"github.com/gorun-hpc/gorun/internal/algotable"
 )
 
 func newRouter(t rapid.TB, m *Machine, gpus ...int) *Router {
@@ -196,13 +198,17 @@ func TestEqualLinksGiveShallowTree(t *testing.T) {
 	same(t, "tree", []int{-1, 0, 0, 1, 0, 1, 2, 3}, parents)
 }
 
-func TestSuggest(t *testing.T) {
+func TestSuggestFollowsTheLibrarysTable(t *testing.T) {
 	server := load(t, "testdata/server.json")
-	fast, slow, odd := newRouter(t, server, 0, 1), newRouter(t, server, 0, 7), newRouter(t, server, 0, 1, 2)
-	for bytes, want := range map[int]string{
-		1023: "tree tree tree", 1 << 10: "ring tree double tree", 1 << 20: "ring tree double tree", 1<<20 + 1: "ring ring ring",
-	} {
-		same(t, fmt.Sprint(bytes, " bytes"), want, fmt.Sprint(fast.Suggest(bytes), slow.Suggest(bytes), odd.Suggest(bytes)))
+	tableNames := map[Algorithm]string{Tree: "binomial", DoubleTree: "doubletree", Ring: "ring"}
+	for _, ranks := range []int{1, 2, 3, 8, 32} {
+		router := newRouter(t, server, make([]int, ranks)...)
+		for bytes := 1; bytes <= 16<<20; bytes *= 2 {
+			for _, c := range []algotable.Collective{algotable.Bcast, algotable.Reduce} {
+				rule := algotable.Choose(c, algotable.FactsOfSize(ranks)|algotable.Commutes, bytes, "")
+				same(t, fmt.Sprint(c, " of ", bytes, " bytes on ", ranks), algotable.Table[c][rule].Name, tableNames[router.Suggest(bytes)])
+			}
+		}
 	}
 }
 

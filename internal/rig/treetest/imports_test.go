@@ -20,7 +20,7 @@ type importRule struct {
 // mayImport says which of our folders each folder may import, besides itself. The first match counts.
 var mayImport = []importRule{
 	{"hostfile", []string{"internal/textfile"}},
-	{"mapping/topology", []string{"internal/text"}},
+	{"mapping/topology", []string{"internal/algotable", "internal/text"}},
 	{"mapping", []string{"hostfile", "internal/text", "internal/textfile"}},
 	{"launcher/internal/jobtest", []string{"collective"}}, // its ranks
 	{"launcher", []string{"hostfile", "mapping", "internal"}},
