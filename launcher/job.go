@@ -5,12 +5,8 @@
 package launcher
 
 import (
-	"cmp"
 	"io"
-	"os"
-	"syscall"
 
-	"github.com/gorun-hpc/gorun/internal/bootstrap"
 	"github.com/gorun-hpc/gorun/launcher/option"
 	"github.com/gorun-hpc/gorun/mapping"
 	"github.com/gorun-hpc/gorun/mapping/topology"
@@ -52,16 +48,8 @@ type Job struct {
 	option.Supervision
 }
 
-// A Program is one command of a job.
-type Program struct {
-	// Args starts with the program: a path, or a name to find in the ranks' PATH.
-	Args []string
-	// Env holds NAME=VALUE entries to lay over the ranks' environment.
-	Env []string
-	// Dir is where ranks start, and must exist. By default it is this process's directory. A host without that
-	// uses the home directory, unless Args name a file in it.
-	Dir string
-}
+// A Program is one command of a job: its Args, and optionally its Env and Dir.
+type Program = option.Program
 
 // The ways to start agents. [option.Method] describes them.
 const (
@@ -75,25 +63,3 @@ const (
 	MethodGridEngine = option.MethodGridEngine
 	MethodKubectl    = option.MethodKubectl
 )
-
-func (j Job) withDefaults() Job {
-	j.Method = cmp.Or(j.Method, MethodAuto)
-	j.Network = cmp.Or(j.Network, option.Network(os.Getenv(bootstrap.NetworkVariable)), option.NetworkAuto)
-	j.MPI = cmp.Or(j.MPI, option.MPIAuto)
-	j.Leftovers = cmp.Or(j.Leftovers, option.LeftoversAuto)
-	j.ConnectTimeout = cmp.Or(j.ConnectTimeout, option.DefaultConnectTimeout)
-	j.Grace = max(cmp.Or(j.Grace, option.DefaultGrace), 0)
-	j.HeartbeatTimeout = max(cmp.Or(j.HeartbeatTimeout, option.DefaultHeartbeatTimeout), 0)
-	j.StallWarning = max(cmp.Or(j.StallWarning, option.DefaultStallWarning), 0)
-	j.Stdout = cmp.Or(j.Stdout, io.Discard)
-	j.Stderr = cmp.Or(j.Stderr, io.Discard)
-	if j.Placement.Policy.Torch { // a DataLoader whose workers die first takes the trainer with it
-		j.StopSignal = cmp.Or(j.StopSignal, syscall.SIGTERM)
-	}
-	j.Placement = j.withGPUEnv()
-	if j.Placement.ThisHost == "" {
-		name, _ := os.Hostname()
-		j.Placement.ThisHost = cmp.Or(name, "localhost")
-	}
-	return j
-}

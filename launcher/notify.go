@@ -3,7 +3,6 @@ package launcher
 import (
 	"io"
 
-	"github.com/gorun-hpc/gorun/internal/blocking"
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
 )
 
@@ -22,4 +21,4 @@ type (
 )
 
 // Notify writes an event's text to w, and waits until that is done.
-func Notify(w io.Writer, e Event) { _, _ = blocking.Write(w, []byte(e.Text())) }
+func Notify(w io.Writer, e Event) { event.Write(w, e) }

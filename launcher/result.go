@@ -1,7 +1,6 @@
 package launcher
 
 import (
-	"encoding/json"
 	"io"
 	"time"
 
@@ -12,20 +11,36 @@ import (
 const reportVersion = 1
 
 // A Cause is the kind of thing that ended a job or an attempt.
-type Cause string
+type Cause = event.Cause
 
-// The causes.
+// The causes. Their values are those of --report.
 const (
-	CauseSuccess    Cause = "success"
-	CauseExit       Cause = "exit"   // a rank exited with an error, or asked for the job to end
-	CauseSignal     Cause = "signal" // a signal killed a rank
-	CauseHang       Cause = "hang"
-	CauseTimeout    Cause = "timeout"
-	CauseStopped    Cause = "stopped" // by a signal to the launcher, its context, or the reader of its output leaving
-	CauseHostLost   Cause = "host-lost"
-	CauseNotStarted Cause = "not-started"
-	CauseOutputLost Cause = "output-lost" // the ranks succeeded, but their output or the profile could not all be written
+	CauseSuccess    = event.Success
+	CauseExit       = event.Exit   // a rank exited with an error, or asked for the job to end
+	CauseSignal     = event.Signal // a signal killed a rank
+	CauseHang       = event.Hang
+	CauseTimeout    = event.Timeout
+	CauseStopped    = event.Stopped // by a signal to the launcher, its context, or the reader of its output leaving
+	CauseHostLost   = event.HostLost
+	CauseNotStarted = event.NotStarted
+	CauseOutputLost = event.OutputLost // the ranks succeeded, but their output or the profile could not all be written
 )
+
+// An Error says why a job failed or could not start. Its Status is what the gorun command exits with, its Rank is the
+// rank to blame or -1, and its Host is the host to blame, if there is one. Its text may take several lines.
+type Error = event.Failure
+
+// NewError returns an Error that blames no rank and no host.
+func NewError(status int, cause error) *Error { return &Error{Status: status, Rank: -1, Err: cause} }
+
+// ExitStatus returns what the gorun command exits with for an error of this package: 0 for nil,
+// an [Error]'s Status, and otherwise 2.
+func ExitStatus(err error) int {
+	if err == nil {
+		return 0
+	}
+	return event.Classify(err, event.NotStarted).Status
+}
 
 // An Outcome is how a job or an attempt ended.
 type Outcome struct {
@@ -49,7 +64,7 @@ type Result struct {
 // An Attempt is one run of a job's ranks.
 type Attempt struct {
 	Size int `json:"size"`
-	// Hosts had ranks. They are in the order of their first.
+	// Hosts names the hosts that had ranks, in the order of their lowest ranks.
 	Hosts []string `json:"hosts"`
 	Outcome
 	Started time.Time `json:"started"`
@@ -61,23 +76,17 @@ func (r Result) WriteJSON(w io.Writer) error {
 	if r.Attempts == nil {
 		r.Attempts = []Attempt{}
 	}
-	return writeJSON(w, struct {
+	return event.WriteJSON(w, struct {
 		Version int `json:"version"`
 		Result
 	}{reportVersion, r})
 }
 
-func writeJSON[T any](w io.Writer, value T) error {
-	encoder := json.NewEncoder(w)
-	encoder.SetEscapeHTML(false)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(value)
-}
-
 func resultOf(supervised event.Result) Result {
 	result := Result{Outcome: outcomeOf(supervised.Failure)}
 	for _, a := range supervised.Attempts {
-		result.Attempts = append(result.Attempts, Attempt{Size: a.Size, Hosts: a.Hosts, Outcome: outcomeOf(a.Failure), Started: a.Began, Ended: a.Ended})
+		attempt := Attempt{Size: a.Size, Hosts: a.Hosts, Outcome: outcomeOf(a.Failure), Started: a.Began, Ended: a.Ended}
+		result.Attempts = append(result.Attempts, attempt)
 	}
 	return result
 }
@@ -86,7 +95,7 @@ func outcomeOf(f *event.Failure) Outcome {
 	if f == nil {
 		return Outcome{Cause: CauseSuccess}
 	}
-	outcome := Outcome{Status: f.Status, Cause: Cause(f.Cause), Host: f.Host, Message: f.Error()}
+	outcome := Outcome{Status: f.Status, Cause: f.Cause, Host: f.Host, Message: f.Error()}
 	if f.Rank >= 0 {
 		outcome.Rank = new(f.Rank)
 	}

@@ -15,6 +15,17 @@ const (
 	DefaultStallWarning     = time.Minute
 )
 
+// A Program is one command of a job.
+type Program struct {
+	// Args starts with the program: a path, or a name to find in the ranks' PATH.
+	Args []string
+	// Env holds NAME=VALUE entries to lay over the ranks' environment.
+	Env []string
+	// Dir is where ranks start, and must exist. By default it is this process's directory. A host without that
+	// uses the home directory, unless Args name a file in it.
+	Dir string
+}
+
 // Connection says how to log in to hosts and start agents there.
 type Connection struct {
 	// SSHConfig names a file to read in place of ~/.ssh/config.

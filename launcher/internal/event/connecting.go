@@ -58,7 +58,7 @@ type FallbackUsed struct{ Reason string }
 
 func (e FallbackUsed) Text() string { return note("%s; --verbose says why", e.Reason) }
 
-// AllocationUncertain says why gorun cannot keep ranks to the GPUs that the Slurm job's script has chosen.
+// AllocationUncertain says why the list of GPUs that a Slurm job's script has set is not obeyed.
 type AllocationUncertain struct{ Reason string }
 
 func (e AllocationUncertain) Text() string { return note("%s", e.Reason) }

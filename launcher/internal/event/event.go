@@ -8,10 +8,13 @@ package event
 import (
 	"encoding/json"
 	"fmt"
+	"io"
 	"reflect"
 	"strings"
 	"time"
 	"unicode"
+
+	"github.com/gorun-hpc/gorun/internal/blocking"
 )
 
 // An Event is something that the user is told about.
@@ -75,6 +78,17 @@ func DisplayOf(e Event) Display {
 		return ProgressLine
 	}
 	return Always
+}
+
+// Write shows an event outside a job, where no other output can be under way. It waits until the text is written.
+func Write(w io.Writer, e Event) { _, _ = blocking.Write(w, []byte(e.Text())) }
+
+// WriteJSON writes a value in the style of all of gorun's JSON documents.
+func WriteJSON(w io.Writer, value any) error {
+	encoder := json.NewEncoder(w)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(value)
 }
 
 // note formats one of gorun's own lines.

@@ -1,9 +1,13 @@
 package event
 
 import (
+	"context"
 	"encoding/json"
+	"errors"
+	"fmt"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/gorun-hpc/gorun/internal/text"
@@ -19,8 +23,9 @@ const (
 // A Cause is the kind of thing that ended a job or an attempt. The values are those of --report.
 type Cause string
 
-// The causes of a Failure.
+// The causes. A Failure has any but the first.
 const (
+	Success    Cause = "success"
 	Exit       Cause = "exit"   // a rank exited with an error, or asked for the end
 	Signal     Cause = "signal" // a signal killed a rank
 	Hang       Cause = "hang"
@@ -28,10 +33,10 @@ const (
 	Stopped    Cause = "stopped" // from outside: a signal to gorun, its context, or a reader that left its output
 	HostLost   Cause = "host-lost"
 	NotStarted Cause = "not-started"
-	OutputLost Cause = "output-lost"
+	OutputLost Cause = "output-lost" // the ranks succeeded, but their output or the profile could not all be written
 )
 
-// A Failure is one thing that went wrong.
+// A Failure is one thing that went wrong. It is the launcher's only type of error that carries an exit status.
 type Failure struct {
 	Cause  Cause
 	Status int    // what gorun exits with
@@ -45,6 +50,39 @@ type Failure struct {
 	AlsoLost     []string
 	StoppedCount int                // ranks that gorun ended
 	Stopped      []wire.StoppedRank // of those
+}
+
+// Failf returns a Failure that blames no rank and no host. Its Cause is left to [Classify].
+func Failf(status int, format string, args ...any) *Failure {
+	return &Failure{Status: status, Rank: -1, Err: fmt.Errorf(format, args...)}
+}
+
+// Interruption says why a job's context has ended.
+func Interruption(ctx context.Context) *Failure {
+	cause := context.Cause(ctx)
+	if known, ok := errors.AsType[*Failure](cause); ok {
+		return known
+	}
+	if errors.Is(cause, context.DeadlineExceeded) {
+		return Failf(wire.StatusTimeout, "the job was ended: %w", cause)
+	}
+	return Failf(wire.StatusSignaled+int(syscall.SIGTERM), "the job was ended: %w", cause)
+}
+
+// Classify gives a Cause to an error that no rank is to blame for. The status of a timeout or a signal implies its
+// cause, and any other error gets the one that is given. An error without a status counts as a mistake in the job.
+func Classify(err error, otherwise Cause) Failure {
+	failure := Failure{Cause: otherwise, Status: wire.StatusUsage, Rank: -1, Err: err}
+	if known, ok := errors.AsType[*Failure](err); ok {
+		failure.Status, failure.Host = known.Status, known.Host
+	}
+	switch {
+	case failure.Status == wire.StatusTimeout:
+		failure.Cause = Timeout
+	case failure.Status > wire.StatusSignaled && failure.Status != wire.StatusHost:
+		failure.Cause = Stopped
+	}
+	return failure
 }
 
 // Headline says what went wrong in one line.
@@ -99,6 +137,20 @@ type Attempt struct {
 type Result struct {
 	Attempts []Attempt
 	Failure  *Failure // nil after success
+}
+
+// Unstarted returns the result of a job that could not start.
+func Unstarted(reason error) Result { return Result{Failure: new(Classify(reason, NotStarted))} }
+
+// Err returns the job's failure as an error, or nil.
+func (r Result) Err() error {
+	switch {
+	case r.Failure == nil:
+		return nil
+	case len(r.Attempts) == 0: // it may be a plain error, for a mistake in the job itself
+		return r.Failure.Err
+	}
+	return r.Failure
 }
 
 // quoteErrorOutput leads with the cause of a crash, unless the last lines hold all of that.

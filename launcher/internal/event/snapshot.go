@@ -2,6 +2,7 @@ package event
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strconv"
@@ -48,65 +49,55 @@ func (s Snapshot) Lead() string {
 	return strings.TrimSpace(s.Stacks.Sentence() + "\n" + s.Summary)
 }
 
-func (s Snapshot) Text() string {
+func (s Snapshot) Text() string { return s.Data().Text() }
+
+// MarshalJSON gives the snapshot's Data.
+func (s Snapshot) MarshalJSON() ([]byte, error) { return json.Marshal(s.Data()) }
+
+// Text returns the lead, a table of the ranks, their merged stacks, and what NCCL says.
+func (d SnapshotData) Text() string {
 	var out strings.Builder
-	if lead := s.Lead(); lead != "" {
-		out.WriteString(lead + "\n")
+	if d.Lead != "" {
+		out.WriteString(d.Lead + "\n")
 	}
-	out.WriteString(table(s.rows()))
-	if s.Stacks != nil {
-		out.WriteString(s.Stacks.Text())
-	}
-	if len(s.NCCL.Lines) > 0 {
-		out.WriteString("\nNCCL on " + s.NCCL.Host + " says:\n  | " + strings.Join(s.NCCL.Lines, "\n  | ") + "\n")
-	}
-	return out.String()
-}
-
-func (s Snapshot) rows() []RankState {
-	if s.Stacks == nil || len(s.Ranks) <= maxRows {
-		return s.Ranks
-	}
-	behind := s.Stacks.Behind()
-	behind = behind[:min(len(behind), stragglerRows)]
-	return slices.DeleteFunc(slices.Clone(s.Ranks), func(r RankState) bool { return !slices.Contains(behind, r.Rank.Number) })
-}
-
-func table(rows []RankState) string {
-	if len(rows) == 0 {
-		return ""
-	}
-	var out strings.Builder
-	table := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "RANK\tHOST\tPID\tSTATE\tMEMORY\tGPU\tLIBRARY")
-	for _, r := range rows {
-		report := r.Report
-		pid, memory := "-", "-"
-		if report.PID != 0 {
-			pid, memory = strconv.Itoa(report.PID), text.Size(report.Memory)
-		}
-		fmt.Fprintf(table, "%d\t%v\t%s\t%s\t%s\t%s\t%s\n", r.Rank.Number, r.Rank.Host, pid, r.state(),
-			memory, r.gpuUse(), cmp.Or(r.Library, "-"))
-	}
-	_ = table.Flush()
-	return out.String()
-}
-
-func (r RankState) state() string { return cmp.Or(r.Report.State, "no answer from host") }
-
-func (r RankState) gpuUse() string {
-	var uses []string
-	gpus, loads := r.Rank.GPUs, r.Report.GPUs
-	for i, gpu := range gpus {
-		use := strconv.Itoa(gpu.Index)
-		if len(loads) == len(gpus) {
-			use += ": "
-			if loads[i].Percent >= 0 {
-				use += fmt.Sprintf("%d%% busy, ", loads[i].Percent)
+	if rows := d.rows(); len(rows) > 0 {
+		table := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
+		fmt.Fprintln(table, "RANK\tHOST\tPID\tSTATE\tMEMORY\tGPU\tLIBRARY")
+		for _, r := range rows {
+			pid, memory := "-", "-"
+			if r.PID != 0 {
+				pid, memory = strconv.Itoa(r.PID), text.Size(r.Memory)
 			}
-			use += text.Size(loads[i].MemoryUsed) + " of " + text.Size(loads[i].MemoryTotal)
+			fmt.Fprintf(table, "%d\t%v\t%s\t%s\t%s\t%s\t%s\n", r.Rank, r.Host, pid, r.State, memory, gpuCell(r.GPUs), cmp.Or(r.Library, "-"))
 		}
-		uses = append(uses, use)
+		_ = table.Flush()
+	}
+	out.WriteString(d.MergedStacks)
+	if len(d.NCCL.Lines) > 0 {
+		out.WriteString("\nNCCL on " + d.NCCL.Host + " says:\n  | " + strings.Join(d.NCCL.Lines, "\n  | ") + "\n")
+	}
+	return out.String()
+}
+
+func (d SnapshotData) rows() []RankData {
+	if !d.HasStacks || len(d.Ranks) <= maxRows {
+		return d.Ranks
+	}
+	behind := d.Behind[:min(len(d.Behind), stragglerRows)]
+	return slices.DeleteFunc(slices.Clone(d.Ranks), func(r RankData) bool { return !slices.Contains(behind, r.Rank) })
+}
+
+func gpuCell(gpus []gpuData) string {
+	var uses []string
+	for _, gpu := range gpus {
+		var load []string
+		if gpu.Percent != nil {
+			load = append(load, fmt.Sprintf("%d%% busy", *gpu.Percent))
+		}
+		if gpu.MemoryTotal > 0 {
+			load = append(load, text.Size(gpu.MemoryUsed)+" of "+text.Size(gpu.MemoryTotal))
+		}
+		uses = append(uses, strings.TrimSuffix(strconv.Itoa(gpu.Index)+": "+strings.Join(load, ", "), ": "))
 	}
 	return cmp.Or(strings.Join(uses, "; "), "-")
 }

@@ -74,9 +74,13 @@ func (m *Mux) OpenLogs(dir string) error {
 	return nil
 }
 
-// CreateRankLogs makes an empty log for each of so many ranks. Call it after OpenLogs, and before Write.
+// CreateRankLogs makes an empty log for each of so many ranks. Call it before Write. Without OpenLogs it does nothing.
 func (m *Mux) CreateRankLogs(ctx context.Context, ranks int) error {
-	d := m.logs.Load().dir
+	logs := m.logs.Load()
+	if logs == nil {
+		return nil
+	}
+	d := logs.dir
 	d.digits = len(strconv.Itoa(ranks - 1))
 	for rank := range ranks {
 		if err := userfile.Do(ctx, d.path, func() error { return d.create(d.rankFile(rank)) }); err != nil {
@@ -116,14 +120,14 @@ func (m *Mux) CloseLogs(verdict string) error {
 		return nil
 	}
 	defer logs.dir.unlock()
-	logs.write(piece{source: launcherSource, data: []byte(verdict)}, nil)
+	logs.write(piece{source: launcherSource, data: []byte(verdict), at: time.Now()}, nil)
 	logs.dir.finish()
 	return logs.dir.writeVerdict(verdict)
 }
 
 func (l *attemptLogs) write(p piece, mark []byte) {
 	if p.source == launcherSource {
-		l.dir.append(notesFile, p.source, time.Now().AppendFormat(nil, timeFormat), p.data)
+		l.dir.append(notesFile, p.source, p.at.AppendFormat(nil, timeFormat), p.data)
 		return
 	}
 	for _, folder := range l.folders {

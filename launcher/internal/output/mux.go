@@ -1,13 +1,14 @@
-// Package output merges the ranks' output and the launcher's notes, so that lines never interleave.
+// Package output merges the ranks' output and the launcher's events, so that lines never interleave, and keeps the files of
+// --output-dir. Start reading at [Mux.Write]. Each destination has a sink, whose goroutine marks, folds and writes the lines.
 package output
 
 import (
-	"fmt"
 	"io"
 	"os"
 	"reflect"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/term"
 
@@ -85,46 +86,34 @@ func (m *Mux) Write(rank int, stderr bool, data []byte, done func()) {
 	to.add(piece{source: source{rank, stderr}, data: data, done: done, logs: m.logs.Load(), unseen: hidden})
 }
 
-// Emit shows an event on standard error, as its [event.Display] says.
+// Emit shows an event on standard error, as its [event.Display] says, and copies it to the logs with its time.
+// It is a job's [event.Sink].
 func (m *Mux) Emit(e event.Event) {
 	switch display := event.DisplayOf(e); {
 	case display == event.ProgressLine:
-		m.Progress(e.Text())
+		m.showProgress(e.Text())
 	case display == event.Always || m.options.Verbose:
-		m.Print([]byte(e.Text()))
+		m.addOwnLines(e.Text())
 	}
 }
 
-// Print shows whole lines of the launcher's own.
-func (m *Mux) Print(text []byte) {
-	m.err.add(piece{source: launcherSource, data: text, logs: m.logs.Load()})
+func (m *Mux) addOwnLines(lines string) {
+	m.err.add(piece{source: launcherSource, data: []byte(lines), at: time.Now(), logs: m.logs.Load()})
 }
 
-// PrintResult is like Print, for standard output.
-func (m *Mux) PrintResult(text []byte) {
-	m.out.add(piece{source: source{rank: launcherSource.rank}, data: text})
-}
-
-// Notef shows a one-line note.
-func (m *Mux) Notef(format string, args ...any) {
-	m.Print(fmt.Appendf(nil, "gorun: "+format+"\n", args...))
-}
-
-// Verbosef shows a one-line note to a user who asked for --verbose.
-func (m *Mux) Verbosef(format string, args ...any) {
-	if m.options.Verbose {
-		m.Notef(format, args...)
-	}
-}
-
-// Progress shows text on the terminal's last line, until the next thing is written. Empty text clears it.
-func (m *Mux) Progress(text string) {
+// showProgress puts a line at the bottom of the terminal, if standard error is one, cut to its width.
+func (m *Mux) showProgress(line string) {
 	if columns, _, ok := TerminalSize(m.options.Stderr); ok {
-		if runes := []rune(text); columns > 1 && len(runes) >= columns {
-			text = string(runes[:columns-1])
+		if runes := []rune(line); columns > 1 && len(runes) >= columns {
+			line = string(runes[:columns-1])
 		}
-		m.err.add(piece{source: progressSource, data: []byte(text)})
+		m.err.add(piece{source: progressSource, data: []byte(line)})
 	}
+}
+
+// WriteResult writes what a command was run for, such as the table of a check, to standard output.
+func (m *Mux) WriteResult(result []byte) {
+	m.out.add(piece{source: source{rank: launcherSource.rank}, data: result})
 }
 
 // ReaderLeft yields the error of a write to a pipe or socket whose reader has gone. Other errors end nothing; see Loss.
@@ -173,7 +162,7 @@ func (m *Mux) write(s *stream, data []byte) {
 // endLine ends an unfinished line on standard error, for a message that is to follow.
 func (m *Mux) Close(endLine bool) <-chan struct{} {
 	if endLine {
-		m.Print(nil)
+		m.addOwnLines("")
 	}
 	m.out.close()
 	m.err.close()

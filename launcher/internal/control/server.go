@@ -1,0 +1,169 @@
+package control
+
+import (
+	"crypto/rand"
+	"encoding/json"
+	"io"
+	mathrand "math/rand/v2"
+	"net"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/gorun-hpc/gorun/internal/bootstrap"
+	"github.com/gorun-hpc/gorun/launcher/internal/event"
+	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
+	"github.com/gorun-hpc/gorun/launcher/internal/stack"
+	"github.com/gorun-hpc/gorun/launcher/internal/stackmerge"
+	"github.com/gorun-hpc/gorun/launcher/internal/supervisor"
+	"github.com/gorun-hpc/gorun/launcher/internal/wire"
+)
+
+// samplePause is the mean time between a sample's inspections. It varies, so that they do not fall in step with the job.
+const samplePause = 80 * time.Millisecond
+
+// A Job is what a Server can say without asking the supervisor.
+type Job struct {
+	Programs  []string
+	Started   time.Time
+	Readiness func() event.Readiness // is called from any goroutine
+}
+
+// A Request asks for the job's ranks to be inspected. Its taker must send one answer to Reply, which does not block.
+type Request struct {
+	Inspect wire.Inspect
+	Reply   chan<- supervisor.Answer
+}
+
+// A Server answers the clients of one job.
+type Server struct {
+	job       Job
+	listener  *net.UnixListener
+	requests  chan Request
+	closed    chan struct{}
+	answering sync.WaitGroup
+}
+
+// Listen starts a Server.
+func Listen(job Job) (*Server, error) {
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: socketPrefix(os.Getpid()) + rand.Text()[:8]})
+	if err != nil {
+		return nil, err
+	}
+	s := &Server{job: job, listener: listener, requests: make(chan Request), closed: make(chan struct{})}
+	s.answering.Go(func() {
+		for {
+			conn, err := listener.AcceptUnix()
+			if err != nil {
+				return
+			}
+			s.answering.Go(func() { s.answer(conn) })
+		}
+	})
+	return s, nil
+}
+
+// Requests yields what only the supervisor can answer.
+func (s *Server) Requests() <-chan Request { return s.requests }
+
+// Close takes no more clients. It waits briefly for answers that are under way, so that a sample survives the job's end.
+func (s *Server) Close() {
+	_ = s.listener.Close()
+	close(s.closed)
+	answered := make(chan struct{})
+	go func() {
+		s.answering.Wait()
+		close(answered)
+	}()
+	select {
+	case <-answered:
+	case <-time.After(supervisor.OutputTimeout):
+	}
+}
+
+func (s *Server) answer(conn *net.UnixConn) {
+	defer conn.Close()
+	if _, err := bootstrap.PeerProcess(conn); err != nil {
+		return
+	}
+	var q question
+	_ = conn.SetDeadline(q.deadline())
+	if err := json.NewDecoder(conn).Decode(&q); err != nil {
+		return
+	}
+	_ = conn.SetDeadline(q.deadline())
+	var request wire.Inspect
+	if q.Stacks || q.Sample > 0 {
+		request = wire.Inspect{Stacks: stack.Full, NCCL: q.Sample <= 0}
+	}
+	answer, ok := s.inspect(request)
+	if !ok {
+		return
+	}
+	var counts *stackmerge.Sample
+	if q.Sample > 0 && answer.Snapshot != nil {
+		answer, counts = s.takeSample(conn, request, answer, q.Sample)
+	}
+	_ = json.NewEncoder(conn).Encode(s.statusOf(answer, counts))
+}
+
+// inspect asks the supervisor, and reports false if the job has ended.
+func (s *Server) inspect(request wire.Inspect) (supervisor.Answer, bool) {
+	reply := make(chan supervisor.Answer, 1)
+	select {
+	case s.requests <- Request{Inspect: request, Reply: reply}:
+		return <-reply, true
+	case <-s.closed:
+		return supervisor.Answer{}, false
+	}
+}
+
+// takeSample goes on inspecting the job after a first answer, and returns the last answer with the counts of all.
+// It ends early if the attempt ends or the client leaves.
+func (s *Server) takeSample(client io.Reader, request wire.Inspect, first supervisor.Answer, length time.Duration,
+) (last supervisor.Answer, counts *stackmerge.Sample) {
+	clientLeft := make(chan struct{})
+	go func() {
+		_, _ = io.Copy(io.Discard, client)
+		close(clientLeft)
+	}()
+	last, counts = first, new(stackmerge.Sample)
+	counts.Add(*first.Snapshot.Stacks)
+	for end := time.Now().Add(length); time.Now().Before(end); {
+		select {
+		case <-time.After(mathrand.N(2 * samplePause)):
+		case <-clientLeft:
+			return last, counts
+		}
+		answer, ok := s.inspect(request)
+		if !ok || answer.Snapshot == nil || answer.Attempt != first.Attempt {
+			break
+		}
+		last = answer
+		counts.Add(*answer.Snapshot.Stacks)
+	}
+	return last, counts
+}
+
+// statusOf describes the job. counts is nil unless a sample was taken.
+func (s *Server) statusOf(answer supervisor.Answer, counts *stackmerge.Sample) status {
+	job := status{PID: os.Getpid(), Programs: s.job.Programs, Started: s.job.Started, Attempt: answer.Attempt}
+	switch {
+	case answer.Snapshot != nil:
+		job.State, job.Snapshot = stateRunning, answer.Snapshot.Data()
+	case !answer.Due.IsZero():
+		job.State, job.RestartIn = stateWaiting, jobclock.Until(answer.Due)
+	default:
+		job.State, job.Readiness = stateStarting, s.job.Readiness()
+	}
+	if counts == nil {
+		return job
+	}
+	job.Sample = &sample{Inspections: counts.Inspections, Stragglers: counts.Stragglers(), Sentence: counts.Sentence(), Table: counts.Table()}
+	for i := range job.Snapshot.Ranks {
+		if share, ok := counts.WaitingShare(i); ok {
+			job.Snapshot.Ranks[i].Waiting = &share
+		}
+	}
+	return job
+}

@@ -1,0 +1,141 @@
+// Package control is a running job's socket, through which `gorun status` asks what the job is doing.
+//
+// Each launcher runs a [Server] on an abstract Unix socket, and both ends accept only the same user. The client, which is
+// [WriteStatus], sends a question and gets a status, both as JSON. The text and the JSON that users see are views of that status.
+package control
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/gorun-hpc/gorun/launcher/internal/event"
+	"github.com/gorun-hpc/gorun/launcher/internal/supervisor"
+)
+
+// exchangeTimeout bounds one exchange with a running job, apart from the time that a sample takes.
+const exchangeTimeout = 2 * supervisor.InspectionTimeout
+
+// socketPrefix is how the names of a launcher's abstract sockets begin, or those of all of this user's if pid is 0.
+func socketPrefix(pid int) string {
+	prefix := "@gorun/job/" + strconv.Itoa(os.Geteuid()) + "/"
+	if pid != 0 {
+		prefix += strconv.Itoa(pid) + "/"
+	}
+	return prefix
+}
+
+// A question is what a client sends.
+type question struct {
+	Stacks bool
+	Sample time.Duration
+}
+
+func (q question) deadline() time.Time { return time.Now().Add(exchangeTimeout).Add(max(q.Sample, 0)) }
+
+// A state is what a job as a whole is doing.
+type state string
+
+const (
+	stateStarting state = "starting"
+	stateRunning  state = "running"
+	stateWaiting  state = "waiting" // for a restart
+	stateUnknown  state = "unknown"
+)
+
+// A status is what a job answers.
+type status struct {
+	PID      int
+	State    state
+	Programs []string
+	Started  time.Time
+	Attempt  int
+
+	Readiness   event.Readiness    // while it is starting
+	Snapshot    event.SnapshotData // while it is running
+	Sample      *sample            // while it is running, if one was asked for
+	RestartIn   time.Duration      // while it is waiting
+	Explanation string             // if its state is unknown
+}
+
+// A sample is the outcome of many inspections. Each rank's share of waiting is in the snapshot.
+type sample struct {
+	Inspections     int
+	Stragglers      []int
+	Sentence, Table string
+}
+
+// summary says in a line or two what the job is doing.
+func (s *status) summary() string {
+	switch {
+	case s.Sample != nil:
+		return s.Sample.Sentence
+	case s.State == stateRunning:
+		return s.Snapshot.Lead
+	case s.State == stateWaiting:
+		return fmt.Sprintf("restart %d begins in %v", s.Attempt, s.RestartIn.Round(time.Second))
+	case s.State == stateStarting:
+		return s.Readiness.Summary()
+	}
+	return s.Explanation
+}
+
+func (s *status) text(stacks bool) string {
+	heading := fmt.Sprintf("job %d: %s, started %v ago\n", s.PID, strings.Join(s.Programs, " : "), time.Since(s.Started).Round(time.Second))
+	switch {
+	case s.State == stateUnknown:
+		return s.summary() + "\n"
+	case s.State != stateRunning:
+		return heading + string(s.State) + ": " + s.summary() + "\n"
+	case s.Sample == nil:
+		return heading + s.Snapshot.Text()
+	case stacks:
+		return heading + s.summary() + "\n" + s.Sample.Table + s.Snapshot.MergedStacks
+	}
+	return heading + s.summary() + "\n" + s.Sample.Table
+}
+
+func writeText(w io.Writer, jobs []*status, stacks bool) error {
+	texts := make([]string, len(jobs))
+	for i, job := range jobs {
+		texts[i] = job.text(stacks)
+	}
+	_, err := io.WriteString(w, strings.Join(texts, "\n"))
+	return err
+}
+
+// jobJSON is one job in the documented JSON of `gorun status`.
+type jobJSON struct {
+	PID      int              `json:"pid"`
+	State    state            `json:"state"`
+	Programs []string         `json:"programs,omitempty"`
+	Started  time.Time        `json:"started,omitzero"`
+	Attempt  int              `json:"attempt"`
+	Summary  string           `json:"summary,omitempty"`
+	Behind   []int            `json:"behind,omitempty"`
+	NCCL     []string         `json:"nccl,omitempty"`
+	Sample   *sampleJSON      `json:"sample,omitempty"`
+	Ranks    []event.RankData `json:"ranks"`
+}
+
+type sampleJSON struct {
+	Inspections int   `json:"looks"`
+	Stragglers  []int `json:"stragglers"`
+}
+
+func writeJSON(w io.Writer, jobs []*status) error {
+	list := make([]jobJSON, len(jobs))
+	for i, s := range jobs {
+		list[i] = jobJSON{
+			PID: s.PID, State: s.State, Programs: s.Programs, Started: s.Started, Attempt: s.Attempt, Summary: s.summary(),
+			Behind: s.Snapshot.Behind, NCCL: s.Snapshot.NCCL.Lines, Ranks: append([]event.RankData{}, s.Snapshot.Ranks...),
+		}
+		if s.Sample != nil {
+			list[i].Sample = &sampleJSON{Inspections: s.Sample.Inspections, Stragglers: s.Sample.Stragglers}
+		}
+	}
+	return event.WriteJSON(w, map[string][]jobJSON{"jobs": list})
+}

@@ -1,0 +1,206 @@
+package driver
+
+import (
+	"errors"
+	"fmt"
+	"syscall"
+	"time"
+
+	"github.com/gorun-hpc/gorun/launcher/internal/control"
+	"github.com/gorun-hpc/gorun/launcher/internal/event"
+	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
+	"github.com/gorun-hpc/gorun/launcher/internal/pool"
+	"github.com/gorun-hpc/gorun/launcher/internal/prepare"
+	"github.com/gorun-hpc/gorun/launcher/internal/supervisor"
+	"github.com/gorun-hpc/gorun/launcher/internal/wire"
+)
+
+// A loop turns what happens into a supervisor's inputs, and carries out its actions. It decides nothing, and one goroutine owns it.
+type loop struct {
+	session    *Session
+	supervisor *supervisor.Supervisor
+	preparer   *prepare.Preparer
+	profiler   *profiler
+	input      *input
+
+	prepared    chan supervisor.Input            // the preparer's answers
+	interrupted <-chan struct{}                  // the end of the session's context; nil once the supervisor knows of it
+	replies     map[int]chan<- supervisor.Answer // by the query's ID
+	lastQuery   int
+	result      *event.Result
+}
+
+// supervise runs the job until none of its processes is left.
+func supervise(s *Session, p *profiler) event.Result {
+	config := supervisor.Config{Supervision: s.Job.Supervision, Programs: s.Job.ProgramNames(), Spares: s.Job.HasSpares()}
+	l := &loop{
+		session:     s,
+		supervisor:  supervisor.New(config),
+		preparer:    prepare.NewPreparer(s.Placer, s.Out),
+		profiler:    p,
+		input:       newInput(s.Job.Stdin, s.Job.MaxRestarts > 0),
+		prepared:    make(chan supervisor.Input, 1),
+		interrupted: s.Ctx.Done(),
+		replies:     map[int]chan<- supervisor.Answer{},
+	}
+	defer l.input.close()
+	server, err := control.Listen(control.Job{Programs: config.Programs, Started: s.Hosts.Created, Readiness: s.Hosts.Readiness})
+	if err != nil {
+		s.Out.Emit(event.ControlUnavailable{Cause: err.Error()})
+		return l.run(nil)
+	}
+	defer server.Close()
+	return l.run(server.Requests())
+}
+
+func (l *loop) run(requests <-chan control.Request) event.Result {
+	s := l.session
+	deadlineReached := make(chan struct{}, 1)
+	timer := jobclock.AfterFunc(0, func() {
+		select {
+		case deadlineReached <- struct{}{}:
+		default:
+		}
+	})
+	defer timer.Stop()
+	var deadline time.Time
+	skipGrace := s.skipGrace
+
+	l.apply(supervisor.Begin{})
+	for l.result == nil {
+		if next := l.supervisor.Deadline(); !next.IsZero() && !next.Equal(deadline) {
+			deadline = next
+			timer.Reset(jobclock.Until(deadline))
+		}
+		select {
+		case update := <-s.Hosts.Pool.Updates():
+			l.receive(update)
+		case outcome := <-l.prepared:
+			l.interruptIfEnded() // first, so that no rank starts
+			l.apply(outcome)
+		case chunk := <-l.input.next():
+			if err := l.input.forward(chunk); err != nil {
+				l.stop(event.Failf(wire.StatusFailed,
+					"cannot read standard input for rank %d: %w; if the job needs none, use --stdin none", s.Job.StdinRank, err))
+			}
+		case <-deadlineReached:
+			deadline = time.Time{}
+			l.apply(supervisor.Tick{})
+		case request := <-requests:
+			l.lastQuery++
+			l.replies[l.lastQuery] = request.Reply
+			l.apply(supervisor.Query{ID: l.lastQuery, Request: request.Inspect})
+		case err := <-s.Out.ReaderLeft():
+			l.stop(readerLeft(err))
+		case <-l.interrupted:
+			l.interruptIfEnded()
+		case <-skipGrace:
+			skipGrace = nil
+			l.interruptIfEnded() // by the signal that came first
+			l.apply(supervisor.Kill{})
+		}
+	}
+	return *l.result
+}
+
+// interruptIfEnded tells the supervisor, once, that the session's context has ended.
+func (l *loop) interruptIfEnded() {
+	if l.interrupted == nil || l.session.Ctx.Err() == nil {
+		return
+	}
+	l.interrupted = nil
+	cause := event.Interruption(l.session.Ctx)
+	byCtrlC := errors.Is(cause, errInterrupted)
+	interrupt := supervisor.Interrupt{Failure: event.Classify(cause, event.Stopped), KillIfEnding: byCtrlC}
+	if byCtrlC && l.session.Job.PassInterrupt {
+		interrupt.Signal = syscall.SIGINT
+	}
+	l.apply(interrupt)
+}
+
+// stop ends the job because its input or output has failed.
+func (l *loop) stop(cause error) {
+	l.apply(supervisor.Interrupt{Failure: event.Classify(cause, event.Stopped)})
+}
+
+func (l *loop) receive(update pool.Update) {
+	if read, ok := update.Message.(wire.InputRead); ok {
+		l.input.acknowledge(update.Step, read.Bytes)
+	} else if loss := update.Loss; loss != nil {
+		l.applyAt(update.At, supervisor.HostLost{Host: update.Host.Number, Reason: loss.Reason, Silence: loss.Silence, Clean: loss.Clean})
+	} else {
+		l.applyAt(update.At, supervisor.Received{Host: update.Host.Number, Step: update.Step, Message: update.Message})
+	}
+}
+
+func (l *loop) apply(input supervisor.Input) { l.applyAt(jobclock.Now(), input) }
+
+func (l *loop) applyAt(now time.Time, input supervisor.Input) {
+	s := l.session
+	for _, action := range l.supervisor.Apply(now, input) {
+		switch a := action.(type) {
+		case supervisor.Send:
+			h := s.Hosts.Pool.Hosts()[a.Host]
+			h.Send(a.Step, a.Message)
+			l.profiler.noteSent(s.Ctx, h, a.Step, a.Message)
+		case supervisor.Prepare:
+			l.prepareAttempt(a)
+		case supervisor.CancelPrepare:
+			s.cancel(event.Failf(a.Failure.Status, "%w", a.Failure.Err))
+		case supervisor.Spawn:
+			go func() { l.answerPrepare(l.preparer.Spawn(a)) }()
+		case supervisor.RouteInput:
+			l.routeInput(a)
+		case supervisor.Emit:
+			if restarting, ok := a.Event.(event.Restarting); ok {
+				s.Out.EndAttempt(verdict(restarting.Failure))
+			}
+			s.Out.Emit(a.Event)
+		case supervisor.Answer:
+			l.replies[a.Query.ID] <- a
+			delete(l.replies, a.Query.ID)
+		case supervisor.Finish:
+			l.result = withWallTimes(a.Result)
+		default:
+			panic(fmt.Sprintf("launcher: no way to carry out %T", a))
+		}
+	}
+}
+
+// prepareAttempt has an attempt planned, unless it could not be given the input that the earlier ones had.
+func (l *loop) prepareAttempt(request supervisor.Prepare) {
+	if err := l.input.checkRepeatable(); err != nil {
+		go l.answerPrepare(supervisor.Prepared{}, err)
+		return
+	}
+	go func() { l.answerPrepare(l.preparer.Attempt(request)) }()
+}
+
+// answerPrepare hands the preparer's result to the loop. It is called on the preparer's goroutine.
+func (l *loop) answerPrepare(prepared supervisor.Prepared, err error) {
+	if err != nil {
+		l.prepared <- supervisor.Refused{Failure: event.Classify(err, event.NotStarted)}
+		return
+	}
+	l.prepared <- prepared
+}
+
+// routeInput leads standard input to the rank that reads it, or to none.
+func (l *loop) routeInput(route supervisor.RouteInput) {
+	job := &l.session.Job
+	if job.Stdin == nil || route.Step == 0 || job.StdinRank >= len(route.To.Plan.Ranks) { // the job may have shrunk
+		l.input.stopFeeding()
+		return
+	}
+	reader := route.To.Plan.Ranks[job.StdinRank]
+	l.input.feed(l.session.Hosts.Pool.Hosts()[route.To.Hosts[reader.Host]], route.Step)
+}
+
+// withWallTimes converts a result's times from the job clock, which the supervisor runs on.
+func withWallTimes(result event.Result) *event.Result {
+	for i := range result.Attempts {
+		attempt := &result.Attempts[i]
+		attempt.Began, attempt.Ended = jobclock.Wall(attempt.Began), jobclock.Wall(attempt.Ended)
+	}
+	return &result
+}

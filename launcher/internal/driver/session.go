@@ -1,0 +1,107 @@
+// Package driver does the I/O for a job's supervisor, which has none of its own. It owns the session, the loop that feeds
+// the supervisor, standard input, signals and the profile. Start reading at [Run], and then at supervise.
+package driver
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/gorun-hpc/gorun/launcher/internal/event"
+	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
+	"github.com/gorun-hpc/gorun/launcher/internal/output"
+	"github.com/gorun-hpc/gorun/launcher/internal/prepare"
+	"github.com/gorun-hpc/gorun/launcher/internal/prepare/hostset"
+	"github.com/gorun-hpc/gorun/launcher/internal/wire"
+)
+
+// A Session is one use of a set of hosts, from the first connection to the last line of output.
+type Session struct {
+	// Ctx ends when the job is to end: by its caller, its timeout or a signal. [event.Interruption] says why.
+	Ctx    context.Context
+	Job    prepare.Job // with its defaults
+	Out    *output.Mux
+	Hosts  *hostset.Set
+	Placer *prepare.Placer
+
+	cancel    context.CancelCauseFunc
+	skipGrace chan struct{} // closed when the user will not wait out the grace period
+}
+
+// Run carries out a job, and records how it ended in its OutputDir. If refusal is not nil, it only records that.
+func Run(ctx context.Context, job prepare.Job, refusal error) event.Result {
+	return runSession(ctx, job, refusal, runRanks)
+}
+
+// Do calls work with a session that starts no rank, and leaves the job's OutputDir alone.
+func Do(ctx context.Context, job prepare.Job, work func(*Session) error) error {
+	job.OutputDir = ""
+	return runSession(ctx, job, nil, func(s *Session) event.Result {
+		if err := work(s); err != nil {
+			return event.Unstarted(err)
+		}
+		return event.Result{}
+	}).Err()
+}
+
+// runSession does work, unless there is a refusal. It then leaves no connection open and no output unwritten.
+func runSession(ctx context.Context, job prepare.Job, refusal error, work func(*Session) event.Result) (result event.Result) {
+	s := newSession(ctx, job.WithDefaults())
+	defer s.cancel(nil)
+	if job.Timeout > 0 {
+		timeout := event.Failf(wire.StatusTimeout, "the job reached its --timeout of %v", job.Timeout)
+		defer jobclock.AfterFunc(job.Timeout, func() { s.cancel(timeout) }).Stop()
+	}
+	if job.HandleSignals {
+		stop := s.handleSignals()
+		defer stop()
+	}
+
+	logsErr := s.openLogs()
+	if err := cmp.Or(refusal, logsErr); err != nil {
+		result = event.Unstarted(err)
+	} else {
+		result = work(s)
+	}
+
+	s.Hosts.Close()
+	outputErr := s.finishOutput(result.Failure != nil)
+	if result.Failure == nil {
+		result.Failure = alsoFailed(nil, outputErr)
+	}
+	if logsErr == nil {
+		result.Failure = s.closeLogs(result.Failure)
+	}
+	return result
+}
+
+func newSession(ctx context.Context, job prepare.Job) *Session {
+	s := &Session{Job: job, skipGrace: make(chan struct{})}
+	s.Ctx, s.cancel = context.WithCancelCause(ctx)
+	s.Out = output.New(output.Options{Output: job.Output, Stdout: job.Stdout, Stderr: job.Stderr})
+	s.Hosts = hostset.New(hostset.Options{
+		Connection: job.Connection,
+		Method:     job.Method,
+		Ports:      job.Ports,
+		Events:     s.Out.Emit,
+		Show:       func(_ int, o wire.Output, done func()) { s.Out.Write(o.Rank, o.Stderr, o.Data, done) },
+	}, job.Setup())
+	s.Placer = prepare.NewPlacer(s.Ctx, job, s.Hosts, s.Out.Emit)
+	return s
+}
+
+// runRanks supervises the ranks, and then reports what they have left: files, a verdict and a profile.
+func runRanks(s *Session) event.Result {
+	profiler, err := newProfiler(s)
+	if err != nil {
+		return event.Unstarted(err)
+	}
+	result := supervise(s, profiler)
+	s.Placer.ReportFilesLeft()
+	last := result.Failure // an attempt that was followed by another has its verdict already
+	if n := len(result.Attempts); n > 0 {
+		last = result.Attempts[n-1].Failure
+	}
+	s.Out.EndAttempt(verdict(last))
+	result.Failure = alsoFailed(result.Failure, profiler.finish(s))
+	return result
+}

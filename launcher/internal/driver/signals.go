@@ -1,0 +1,71 @@
+package driver
+
+import (
+	"errors"
+	"os"
+	"os/signal"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gorun-hpc/gorun/launcher/internal/event"
+	"github.com/gorun-hpc/gorun/launcher/internal/wire"
+)
+
+// duplicateWindow is how soon a second SIGTERM counts as the same one: timeout(1) and schedulers signal
+// both a process and its group.
+const duplicateWindow = time.Second
+
+var errInterrupted = errors.New("interrupted (SIGINT)")
+
+// handleSignals makes this process's signals act on the job, until stop is called.
+func (s *Session) handleSignals() (stop func()) {
+	signals := make(chan os.Signal, 16)
+	catchUnlessIgnored(signals, syscall.SIGHUP, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2)
+	// With SIGPIPE caught, a closed standard output is an error to act on and not sudden death.
+	signal.Notify(signals, syscall.SIGPIPE)
+	// Under `stty tostop`, output from the background would stop gorun, and its hosts would take it for lost.
+	signal.Ignore(syscall.SIGTTOU)
+	stopSuspending := s.handleSuspension()
+	skipGrace := sync.OnceFunc(func() { close(s.skipGrace) })
+	go func() {
+		var first time.Time
+		for received := range signals {
+			switch number := received.(syscall.Signal); number {
+			case syscall.SIGPIPE:
+			case syscall.SIGUSR1, syscall.SIGUSR2:
+				s.Hosts.Pool.Broadcast(wire.Signal{Number: number})
+			default:
+				if s.Ctx.Err() == nil {
+					first = time.Now()
+					s.cancel(signalFailure(number))
+				} else if number == syscall.SIGINT || time.Since(first) > duplicateWindow {
+					skipGrace()
+				}
+			}
+		}
+	}()
+	return func() {
+		stopSuspending()
+		signal.Stop(signals)
+		close(signals)
+	}
+}
+
+// catchUnlessIgnored is like signal.Notify, but a signal that is ignored stays so, as nohup and a script's & intend.
+func catchUnlessIgnored(to chan<- os.Signal, numbers ...syscall.Signal) {
+	for _, number := range numbers {
+		if !signal.Ignored(number) {
+			signal.Notify(to, number)
+		}
+	}
+}
+
+func signalFailure(number syscall.Signal) error {
+	if number == syscall.SIGINT {
+		return event.Failf(wire.StatusSignaled+int(number), "%w", errInterrupted)
+	}
+	return event.Failf(wire.StatusSignaled+int(number), "ended by %s", unix.SignalName(number))
+}

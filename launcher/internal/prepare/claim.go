@@ -1,0 +1,175 @@
+package prepare
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/gorun-hpc/gorun/launcher/internal/event"
+	"github.com/gorun-hpc/gorun/launcher/internal/pool"
+	"github.com/gorun-hpc/gorun/launcher/internal/prepare/hostset"
+	"github.com/gorun-hpc/gorun/launcher/internal/wire"
+	"github.com/gorun-hpc/gorun/mapping"
+)
+
+const (
+	// A job that has lost a race for a claim pauses for a random time, whose bound doubles between these.
+	firstBackoff, longestBackoff = 4 * time.Millisecond, 2 * time.Second
+	// releaseDelay is how long a job that has lost a race may take to end its claims.
+	releaseDelay = 200 * time.Millisecond
+	// busyPoll is about how often a waiting job asks again, and busyReminder how often it says what it waits for.
+	busyPoll, busyReminder = time.Second, 5 * time.Minute
+)
+
+// A claimLoop plans and claims until it holds a plan that fits what other jobs are doing on the hosts.
+// It never pauses while it holds a claim, so jobs cannot deadlock, and its pauses are random, so they do not stay in step.
+type claimLoop struct {
+	placer  *Placer
+	request mapping.Request
+	hosts   []*pool.Host // parallel to the request's contacts
+	holding bool         // ranks are running, so the job keeps its claims
+}
+
+func (l *claimLoop) run() (placement, error) {
+	p, request := l.placer, l.request
+	backoff := firstBackoff
+	var reminded time.Time
+	lostRace := false
+	for {
+		plan, err := l.plan()
+		var pause time.Duration
+		switch {
+		case errors.Is(err, mapping.ErrGPUsBusy) && request.Policy.GPUBusy == mapping.GPUBusyWait && !p.dryRun:
+			if time.Since(reminded) > busyReminder {
+				p.emit(event.WaitingForCards{Cause: err.Error()})
+				reminded = time.Now()
+			}
+			pause = busyPoll/2 + rand.N(busyPoll)
+		case errors.Is(err, mapping.ErrGPUsBusy) && lostRace:
+			// The other job may have lost on another host, and be about to let go. If both gave up now, neither would run.
+			pause, lostRace = releaseDelay+rand.N(releaseDelay), false
+		case err != nil:
+			return placement{}, err
+		default:
+			claimed, err := l.claim(plan)
+			if claimed || err != nil {
+				return placement{plan: plan, hosts: l.hosts}, err
+			}
+			pause, backoff = rand.N(backoff), min(2*backoff, longestBackoff)
+			lostRace = true
+		}
+		if err := l.releaseAndBackOff(pause); err != nil {
+			return placement{}, err
+		}
+	}
+}
+
+// plan places the ranks. It contacts further hosts only if that may keep the ranks off GPUs that are in use.
+func (l *claimLoop) plan() (*mapping.Plan, error) {
+	nodes := l.placer.nodes(l.hosts)
+	inUse := slices.ContainsFunc(nodes, func(node mapping.Node) bool { return len(node.Use)+len(node.Claims) > 0 })
+	contactedAll := l.request.ContactAll || hasSpares(l.request) || l.request.Previous != nil
+	if inUse && !contactedAll && l.request.Policy.GPUBusy != mapping.GPUBusyIgnore {
+		strict := l.request
+		strict.Policy.GPUBusy = mapping.GPUBusyRefuse
+		_, err := mapping.Place(strict, nodes)
+		if errors.Is(err, mapping.ErrGPUsBusy) {
+			if err := l.contactAll(); err != nil {
+				return nil, err
+			}
+			return l.plan()
+		}
+	}
+	return mapping.Place(l.request, nodes)
+}
+
+// contactAll adds the rest of the request's hosts. The job did not need them, so it does without any that has a problem.
+func (l *claimLoop) contactAll() error {
+	p, strict := l.placer, l.request
+	strict.ContactAll, strict.Policy.GPUBusy = true, mapping.GPUBusyRefuse // so that it waits for hosts with idle GPUs
+	hosts, err := p.connect(&strict)
+	if err != nil {
+		return err
+	}
+	problems, err := p.Programs.Problems(nil, hosts)
+	if err != nil {
+		return err
+	}
+	var lacking []*pool.Host
+	hosts = slices.DeleteFunc(hosts, func(h *pool.Host) bool {
+		lacks := problems[h].Status != 0 && !slices.Contains(l.hosts, h)
+		if lacks {
+			lacking = append(lacking, h)
+		}
+		return lacks
+	})
+	l.hosts, l.request.ContactAll, l.request.Exclude = hosts, true, excluding(strict.Exclude, lacking)
+	return nil
+}
+
+// claim reports whether the job holds all that the plan gives out. A job that binds and assigns nothing asks no host.
+func (l *claimLoop) claim(plan *mapping.Plan) (bool, error) {
+	p := l.placer
+	if p.dryRun || p.Hosts.Setup.Claimant == "" {
+		return true, nil
+	}
+	var hosts []*pool.Host
+	var wants []wire.Claim
+	for i, h := range l.hosts {
+		c := plan.Hosts[i].Claim()
+		if len(c.GPUs) == 0 && c.CPUs.IsEmpty() {
+			if l.request.Previous != nil {
+				h.Send(0, wire.ReleaseClaim{})
+			}
+			continue
+		}
+		want := wire.Claim{GPUs: c.GPUs, CPUs: c.CPUs.IDs(), Force: l.request.Policy.GPUBusy == mapping.GPUBusyIgnore}
+		if !want.Force {
+			want.Borrowed = c.Borrowed.IDs()
+		}
+		hosts, wants = append(hosts, h), append(wants, want)
+	}
+	answers, errs := pool.AskAll[wire.ClaimResult](p.ctx, hosts, func(i int) wire.ToAgent { return wants[i] })
+	lostRace := slices.ContainsFunc(answers, func(a wire.ClaimResult) bool { return a.LostRace })
+	if err := hostset.FirstLost(p.ctx, hosts, errs); err != nil || lostRace {
+		return false, err
+	}
+	var problems hostset.Groups[string]
+	busy := l.request.Policy.GPUBusy
+	for i, answer := range answers {
+		switch {
+		case answer.Problem == "":
+		case len(wants[i].GPUs) > 0 && busy != mapping.GPUBusyAvoid && busy != mapping.GPUBusyIgnore:
+			return false, fmt.Errorf("%v: cannot claim its GPUs (%s), so another job could be given them too; "+
+				"--gpu-busy avoid runs without a claim", hosts[i], answer.Problem)
+		default:
+			problems.Add(answer.Problem, hosts[i])
+		}
+	}
+	for cause, names := range problems.All {
+		p.emit(event.ClaimSkipped{Hosts: names, Cause: cause})
+	}
+	return true, nil
+}
+
+// releaseAndBackOff ends the job's claims, pauses, and asks the hosts again what is in use.
+func (l *claimLoop) releaseAndBackOff(pause time.Duration) error {
+	ctx := l.placer.ctx
+	for _, h := range l.hosts {
+		if !l.holding {
+			h.Send(0, wire.ReleaseClaim{})
+		}
+	}
+	select {
+	case <-time.After(pause):
+	case <-ctx.Done():
+		return event.Interruption(ctx)
+	}
+	return l.refreshUsage()
+}
+
+func (l *claimLoop) refreshUsage() error {
+	return hostset.FirstLost(l.placer.ctx, l.hosts, pool.RefreshUsage(l.placer.ctx, l.hosts))
+}

@@ -1,0 +1,201 @@
+package codecheck
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/gorun-hpc/gorun/internal/userfile"
+	"github.com/gorun-hpc/gorun/launcher/internal/code"
+	"github.com/gorun-hpc/gorun/launcher/internal/event"
+	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
+	"github.com/gorun-hpc/gorun/launcher/internal/pool"
+	"github.com/gorun-hpc/gorun/launcher/internal/wire"
+)
+
+// slowestRead, in bytes a second, sets how long a host may take to hash a file.
+const slowestRead = 1 << 20
+
+// A codeCopy is one host's copy of a script or a program.
+type codeCopy struct {
+	wire.CodeFile
+	host    *pool.Host // nil for the launcher's own
+	version string     // equal for copies with equal content
+}
+
+// startedCode is a file that ranks of this job have been started with.
+type startedCode struct {
+	codeCopy
+	hosts map[*pool.Host]bool
+}
+
+// fileCopies is all that is known of one file of code.
+type fileCopies struct {
+	name      wire.CodeName
+	onHosts   []*codeCopy
+	lacking   []*pool.Host
+	own       *codeCopy    // nil if the launcher has none
+	started   *startedCode // nil at the first launch
+	reference *codeCopy    // the one that the others must equal
+}
+
+// compare gives a problem to each host that has none yet, and whose copy of a file is not the reference copy.
+func (c *Checker) compare(uses []programUse, reports []wire.Code, problems Problems) []*fileCopies {
+	files := c.collectCopies(uses, reports, problems)
+	for _, file := range files {
+		c.setVersions(file)
+		file.reference = file.choose()
+		if file.reference == nil {
+			continue
+		}
+		const remedy = "copy it there, send it with --stage, or add --allow-different-programs"
+		holder := c.describeCopy(file)
+		missing := usageProblem("%q not found, although %s has it; %s", file.name.Name, c.options.ThisHost, remedy)
+		for _, h := range file.lacking {
+			if file.own != nil { // otherwise the word may name something that a program wrote on some hosts
+				problems[h] = cmp.Or(problems[h], missing)
+			}
+		}
+		for _, other := range file.onHosts {
+			if other.version != file.reference.version {
+				problems[other.host] = cmp.Or(problems[other.host], usageProblem("%q differs from %s; %s", file.name.Name, holder, remedy))
+			}
+		}
+	}
+	return files
+}
+
+// collectCopies sorts the hosts' reports by file, and adds the launcher's copies. It passes over hosts with problems.
+func (c *Checker) collectCopies(uses []programUse, reports []wire.Code, problems Problems) (files []*fileCopies) {
+	byName := map[wire.CodeName]*fileCopies{}
+	var commands []code.Command
+	for i, use := range uses {
+		if problems[use.host].Status != 0 {
+			continue
+		}
+		reported := map[wire.CodeName]wire.CodeFile{}
+		for _, file := range reports[i].Files {
+			reported[file.CodeName] = file
+		}
+		for _, p := range use.programs {
+			known := len(files)
+			for _, word := range code.Words(p.Args) {
+				name := wire.CodeName{Dir: p.Dir, Name: word.Name}
+				if byName[name] == nil {
+					byName[name] = &fileCopies{name: name, started: c.started[name]}
+					files = append(files, byName[name])
+				}
+				if file, ok := reported[name]; ok {
+					byName[name].onHosts = append(byName[name].onHosts, &codeCopy{CodeFile: file, host: use.host})
+				} else {
+					byName[name].lacking = append(byName[name].lacking, use.host)
+				}
+			}
+			if len(files) > known {
+				commands = append(commands, c.command(p))
+			}
+		}
+	}
+	own := readOwnCopy(c, "a file that the command names", func() wire.Code { return code.Examine(commands) })
+	for _, file := range own.Files {
+		byName[file.CodeName].own = &codeCopy{CodeFile: file}
+	}
+	return files
+}
+
+func (c *Checker) setVersions(file *fileCopies) {
+	// When several hosts share a file, the first in this list is asked to hash it. The copy that the job started
+	// with comes last, because its host may have been lost since.
+	var copies []*codeCopy
+	if file.own != nil {
+		copies = append(copies, file.own)
+	}
+	copies = append(copies, file.onHosts...)
+	if file.started != nil {
+		copies = append(copies, &file.started.codeCopy)
+	}
+	files := make([]*wire.CodeFile, len(copies))
+	for i, each := range copies {
+		files[i] = &each.CodeFile
+	}
+	for i, version := range code.Versions(files, func(i int) string { return c.readHash(copies[i]) }) {
+		copies[i].version = version
+	}
+}
+
+// readOwnCopy returns the zero value if the job is ended while read waits for a file server.
+func readOwnCopy[T any](c *Checker, what string, read func() T) T {
+	result, err := userfile.Await(c.ctx, what, func() (T, error) { return read(), nil })
+	if err != nil {
+		c.options.Events(event.FileStuck{Cause: err.Error()})
+	}
+	return result
+}
+
+// readHash returns "" if it cannot learn the hash. The copy then counts as different.
+func (c *Checker) readHash(file *codeCopy) string {
+	if file.host == nil {
+		return readOwnCopy(c, file.Path, func() string { return code.Hash(c.ctx, file.CodeFile) })
+	}
+	ctx, cancel := jobclock.WithTimeout(c.ctx, c.options.Timeout+time.Duration(file.Stamp.Size/slowestRead)*time.Second)
+	defer cancel()
+	answer, _ := pool.Ask[wire.FileHash](ctx, file.host, wire.ReadHash{File: file.CodeFile})
+	return answer.Hash
+}
+
+// choose returns the copy that the hosts must match, or nil if there is none at all.
+//
+// At the first launch that is the launcher's, where the user edits. Later the user may be editing for another job,
+// so it is the one that the job started with or, if that has been replaced, what the job's own hosts have instead.
+func (f *fileCopies) choose() *codeCopy {
+	if f.started != nil {
+		if slices.ContainsFunc(f.onHosts, func(c *codeCopy) bool { return c.version == f.started.version }) {
+			return &f.started.codeCopy
+		}
+		onUsedHosts := slices.DeleteFunc(slices.Clone(f.onHosts), func(c *codeCopy) bool { return !f.started.hosts[c.host] })
+		if len(onUsedHosts) > 0 {
+			return mostCommon(onUsedHosts)
+		}
+		if f.own == nil && f.started.Hash != "" {
+			return &f.started.codeCopy
+		}
+	}
+	return cmp.Or(f.own, mostCommon(f.onHosts))
+}
+
+func mostCommon(copies []*codeCopy) (best *codeCopy) {
+	counts := map[string]int{}
+	for _, c := range copies {
+		counts[c.version]++
+	}
+	for _, c := range copies {
+		if best == nil || counts[c.version] > counts[best.version] {
+			best = c
+		}
+	}
+	return best
+}
+
+// describeCopy names the reference copy of a file to the user.
+func (c *Checker) describeCopy(file *fileCopies) string {
+	switch {
+	case file.started != nil && file.reference == &file.started.codeCopy:
+		return "the copy that the job started with"
+	case file.reference.host == nil:
+		return "the copy on " + c.options.ThisHost
+	}
+	return "the copy on " + file.reference.host.String()
+}
+
+// remember notes that ranks are started with a file.
+func (c *Checker) remember(file *fileCopies) {
+	if file.reference == nil {
+		return
+	}
+	started := cmp.Or(file.started, &startedCode{hosts: map[*pool.Host]bool{}})
+	started.codeCopy = *file.reference
+	for _, each := range file.onHosts {
+		started.hosts[each.host] = true
+	}
+	c.started[file.name] = started
+}

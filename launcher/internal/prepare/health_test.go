@@ -1,0 +1,75 @@
+package prepare
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/gorun-hpc/gorun/launcher/internal/pool"
+	"github.com/gorun-hpc/gorun/launcher/internal/prepare/hostset"
+	"github.com/gorun-hpc/gorun/launcher/internal/supervisor"
+	"github.com/gorun-hpc/gorun/mapping"
+)
+
+func TestRepeatedlyBlamed(t *testing.T) {
+	on := func(host, gpu int) *supervisor.Hardware {
+		return &supervisor.Hardware{Host: host, GPUs: []mapping.GPU{{Index: gpu}}}
+	}
+	card, host := *on(1, 0), supervisor.Hardware{Host: 1}
+	for name, c := range map[string]struct {
+		blamed []*supervisor.Hardware
+		want   []supervisor.Hardware
+	}{
+		"once":                  {[]*supervisor.Hardware{on(1, 0)}, nil},
+		"with another between":  {[]*supervisor.Hardware{on(1, 0), on(0, 0), on(1, 0)}, nil},
+		"with no rank between":  {[]*supervisor.Hardware{on(1, 0), nil, on(1, 0)}, nil},
+		"one card":              {[]*supervisor.Hardware{on(1, 0), on(1, 0), on(1, 0)}, []supervisor.Hardware{card}},
+		"two cards":             {[]*supervisor.Hardware{on(1, 0), on(1, 1)}, []supervisor.Hardware{host}},
+		"a card, then its host": {[]*supervisor.Hardware{on(1, 0), on(1, 0), on(1, 1), on(0, 0)}, []supervisor.Hardware{card, host}},
+	} {
+		got := repeatedlyBlamed(c.blamed)
+		if !slices.EqualFunc(got, c.want, func(s suspect, h supervisor.Hardware) bool { return sameHardware(s.Hardware, h) }) {
+			t.Errorf("%s: got %v, want %v", name, got, c.want)
+		}
+	}
+}
+
+func TestCutOffHosts(t *testing.T) {
+	for name, c := range map[string]struct {
+		hosts int
+		fails func(from, to int) bool
+		want  []int
+	}{
+		"all is well":             {4, func(int, int) bool { return false }, nil},
+		"a firewall everywhere":   {4, func(int, int) bool { return true }, nil},
+		"one host":                {3, func(from, to int) bool { return from == 0 || to == 0 }, []int{0}},
+		"one host takes no calls": {4, func(_, to int) bool { return to == 2 }, []int{2}},
+		"one host makes no calls": {4, func(from, _ int) bool { return from == 2 }, []int{2}},
+		"two hosts":               {5, func(from, to int) bool { return from%2 == 1 || to%2 == 1 }, []int{1, 3}},
+		"one pair":                {4, func(from, to int) bool { return from == 1 && to == 3 }, []int{3}},
+		"a switch of two hosts":   {6, func(from, to int) bool { return (from < 2) != (to < 2) }, []int{0, 1}},
+		"one host of many":        {500, func(from, to int) bool { return from == 321 || to == 321 }, []int{321}},
+	} {
+		var probe hostset.Probe
+		for number := range c.hosts {
+			probe.Hosts = append(probe.Hosts, &pool.Host{Number: number})
+		}
+		var results []hostset.ProbeResult
+		for i, from := range probe.Hosts {
+			for _, to := range probe.PeersOf(i) {
+				result := hostset.ProbeResult{From: from, To: to}
+				if c.fails(from.Number, to.Number) {
+					result.Problem = "no route to host"
+				}
+				results = append(results, result)
+			}
+		}
+		var got []int
+		for _, s := range cutOffHosts(results) {
+			got = append(got, s.Host)
+		}
+		slices.Sort(got)
+		if !slices.Equal(got, c.want) {
+			t.Errorf("%s: got hosts %v, want %v", name, got, c.want)
+		}
+	}
+}

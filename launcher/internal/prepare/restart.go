@@ -1,0 +1,168 @@
+package prepare
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/gorun-hpc/gorun/launcher/internal/event"
+	"github.com/gorun-hpc/gorun/launcher/internal/pool"
+	"github.com/gorun-hpc/gorun/launcher/internal/prepare/codecheck"
+	"github.com/gorun-hpc/gorun/launcher/internal/prepare/hostset"
+	"github.com/gorun-hpc/gorun/launcher/internal/supervisor"
+	"github.com/gorun-hpc/gorun/mapping"
+	"github.com/gorun-hpc/gorun/mapping/topology"
+)
+
+// planRestart has the hosts describe their hardware again, and moves the ranks that cannot stay where they were.
+func (p *Preparer) planRestart(blamed []*supervisor.Hardware) error {
+	placer, spares := p.placer, p.placer.job.HasSpares()
+	hosts := p.latest.active()
+	if spares {
+		hosts, _ = hostset.Partition(placer.Hosts.Pool.Hosts())
+	}
+	p.health.rediscover(placer.ctx, hosts)
+	if placer.ctx.Err() != nil {
+		return event.Interruption(placer.ctx)
+	}
+	if !spares {
+		if err := hostset.Refusal(hosts, (*pool.Host).Problem); err != nil {
+			return err
+		}
+		if !p.health.usesLostGPU(p.latest.plan) {
+			return placer.Programs.Admit(p.latest.assignments())
+		}
+	}
+	var suspects []suspect
+	if spares {
+		hosts, _ = hostset.Partition(hosts)
+		suspects = p.health.findSuspects(placer.ctx, hosts, p.latest, blamed)
+	}
+	request, err := p.restartRequest(spares)
+	if err != nil {
+		return err
+	}
+	placed, err := p.placeAvoiding(request, suspects)
+	if err != nil && !spares {
+		return fmt.Errorf("a GPU has been lost, and only --spares lets ranks move to other hosts: %w", err)
+	}
+	if err != nil {
+		return err
+	}
+	p.reportChanges(placed.plan)
+	p.latest = placed
+	return placer.Programs.Admit(placed.assignments())
+}
+
+// restartRequest returns the job's request, less the GPUs that have been lost and the hosts that a restart may not turn to.
+func (p *Preparer) restartRequest(spares bool) (mapping.Request, error) {
+	request := p.placer.job.Placement
+	request.Previous, request.Exclude = p.latest.plan, slices.Clip(request.Exclude)
+	var unfit codecheck.Problems
+	listed, err := request.AllHosts()
+	if err == nil && spares {
+		unfit, err = p.unfitHosts()
+	}
+	active := p.latest.activeSet()
+	for _, contact := range listed {
+		h := p.placer.Hosts.Pool.Find(contact)
+		switch {
+		case !active[h] && !spares || unfit[h].Status != 0:
+			request.Exclude = append(request.Exclude, mapping.Exclusion{Host: contact.Name, Port: contact.Port})
+		case h.Usable():
+			if lost := p.health.recovered(h); lost != nil {
+				request.Exclude = append(request.Exclude, mapping.Exclusion{Host: h.Name, Port: h.Port, GPUs: lost})
+			}
+		}
+	}
+	return request, err
+}
+
+// unfitHosts finds and names the hosts that lack a program or have another version of it.
+func (p *Preparer) unfitHosts() (codecheck.Problems, error) {
+	active := p.latest.activeSet()
+	usable, _ := hostset.Partition(p.placer.Hosts.Pool.Hosts())
+	spares := slices.DeleteFunc(slices.Clone(usable), func(h *pool.Host) bool { return active[h] })
+	assigned := slices.DeleteFunc(p.latest.assignments(), func(a codecheck.Assignment) bool { return !a.Host.Usable() })
+	problems, err := p.placer.Programs.Problems(assigned, spares)
+	var groups hostset.Groups[string]
+	for _, h := range usable {
+		if problem := problems[h]; problem.Status != 0 {
+			groups.Add(problem.Text, h)
+		}
+	}
+	for problem, names := range groups.All {
+		p.emitOnce(event.HostsLeftOut{Hosts: names, Problem: problem})
+	}
+	return problems, err
+}
+
+// placeAvoiding avoids as many suspects as the job can do without, and gives up the weakest suspicions first.
+// It does not insist, because the fault may well be the program's.
+func (p *Preparer) placeAvoiding(request mapping.Request, suspects []suspect) (placement, error) {
+	placer := p.placer
+	for ; len(suspects) > 0 && placer.ctx.Err() == nil; suspects = suspects[1:] {
+		avoiding := request
+		// A mere suspicion is no reason to take another job's card, or to wait for it.
+		if avoiding.Policy.GPUBusy != mapping.GPUBusyIgnore {
+			avoiding.Policy.GPUBusy = mapping.GPUBusyRefuse
+		}
+		var avoided []event.Suspect
+		for _, suspect := range suspects {
+			if exclusion, present := p.exclusionOf(suspect.Hardware); present {
+				avoiding.Exclude = append(slices.Clip(avoiding.Exclude), exclusion)
+				avoided = append(avoided, event.Suspect{Name: nameOf(exclusion), Reason: suspect.reason})
+			}
+		}
+		placed, err := placer.place(avoiding)
+		if err == nil && avoided != nil {
+			placer.emit(event.SuspectsAvoided{Suspects: avoided})
+		}
+		if err == nil || errors.Is(err, hostset.ErrLost) {
+			return placed, err
+		}
+	}
+	return placer.place(request)
+}
+
+// exclusionOf finds a suspect's GPUs by UUID, as indexes shift when a card leaves the bus.
+func (p *Preparer) exclusionOf(suspect supervisor.Hardware) (_ mapping.Exclusion, present bool) {
+	h := p.placer.Hosts.Pool.Hosts()[suspect.Host]
+	exclusion := mapping.Exclusion{Host: h.Name, Port: h.Port}
+	for _, gpu := range suspect.GPUs {
+		index := gpu.Index
+		if gpu.UUID != "" {
+			index = slices.IndexFunc(h.Description().Machine.GPUs, func(now topology.GPU) bool { return now.UUID == gpu.UUID })
+		}
+		if index >= 0 {
+			exclusion.GPUs = append(exclusion.GPUs, index)
+		}
+	}
+	return exclusion, h.Usable() && (len(suspect.GPUs) == 0 || exclusion.GPUs != nil)
+}
+
+// nameOf spells an exclusion as --exclude takes it.
+func nameOf(exclusion mapping.Exclusion) string {
+	if len(exclusion.GPUs) == 0 {
+		return exclusion.Host
+	}
+	var names []string
+	for _, index := range exclusion.GPUs {
+		names = append(names, exclusion.Host+":gpu"+strconv.Itoa(index))
+	}
+	return strings.Join(names, ", ")
+}
+
+func (p *Preparer) reportChanges(plan *mapping.Plan) {
+	previous := p.latest.plan
+	for _, note := range plan.Notes {
+		if !slices.Contains(previous.Notes, note) {
+			p.placer.emit(event.PlannerNote{Note: note})
+		}
+	}
+	if changes := plan.Changes(previous); len(changes) > 0 {
+		p.placer.emit(event.PlanChanged{Changes: changes})
+	}
+}
