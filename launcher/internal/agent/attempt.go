@@ -3,105 +3,89 @@ package agent
 import (
 	"bytes"
 	"os"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
 
+	"github.com/gorun-hpc/gorun/launcher/internal/agent/stdio"
 	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 	"github.com/gorun-hpc/gorun/launcher/internal/proctree"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
-	"github.com/gorun-hpc/gorun/launcher/internal/wireup"
 )
 
-// An attempt is all the job's processes on this host, from a Start to Done. They end together, whichever step they are of.
+// An attempt is all the job's processes on this host, from a Start to OutputDone. They end together, whichever step they are of.
 type attempt struct {
-	agent *agent
+	job *job
 
-	mu     sync.Mutex // held while a step is added, so that none is once stopped is closed
-	steps  []*step
-	wireup *wireup.Host // nil until the first is
+	mu    sync.Mutex // held while a step is added, so that none is added after the first Stop
+	steps []*step
+	mpi   mpiServers
 
-	stopped  chan struct{} // closed by the first Stop, after order is set
-	broken   chan struct{} // closed by a Stop that is not Intact
-	hurried  chan struct{} // closed by a Stop without grace
-	gone     chan struct{} // closed once no process is left
-	stopOnce sync.Once
-	hurry    func()
-	breakUp  func()
-	order    wire.Stop
-	notice   notice
-	mayLeave atomic.Bool // a Stop has said Leave
+	stop       *stopRequest
+	preemption preemption
+	gone       chan struct{} // closed once no process is left
 
-	failedAt atomic.Pointer[time.Time]
-	oomKills int
+	failedAt atomic.Pointer[time.Time] // when the first rank on this host failed
+	oomKills int                       // the kernel's count when the attempt began
+	streams  stdio.Set
 
-	streamsMu sync.Mutex
-	streams   []*stream
-	pumps     sync.WaitGroup
-
-	results  chan spawned
-	starting atomic.Int32 // spawns that have not reported
+	spawnResults chan spawnResult
+	starting     atomic.Int32 // ranks whose spawnResult has not been handled
 
 	// These belong to run's goroutine.
 	reaper   *proctree.Reaper
 	byPID    map[int]*rank
-	programs map[int]*rank              // while it ends: those that a dying wrapper may leave to the agent
-	early    map[int]syscall.WaitStatus // ended or stopped before their spawn reported
+	programs map[int]*rank              // during the ending: programs that become the agent's children if their wrapper dies
+	early    map[int]syscall.WaitStatus // children that ended or stopped before their spawnResult was handled
 }
 
-type spawned struct {
+// A spawnResult has neither a pid nor an error if the attempt was stopped before the rank's turn came.
+type spawnResult struct {
 	rank *rank
 	pid  int
 	err  error
 }
 
-func newAttempt(a *agent) *attempt {
-	t := &attempt{
-		agent:    a,
-		results:  make(chan spawned, 256),
-		stopped:  make(chan struct{}),
-		broken:   make(chan struct{}),
-		programs: map[int]*rank{},
-		hurried:  make(chan struct{}),
-		gone:     make(chan struct{}),
-		oomKills: oomKills(),
-		byPID:    map[int]*rank{},
-		early:    map[int]syscall.WaitStatus{},
+func newAttempt(j *job) *attempt {
+	return &attempt{
+		job:          j,
+		stop:         newStopRequest(),
+		gone:         make(chan struct{}),
+		oomKills:     oomKills(),
+		streams:      stdio.Set{Sender: j.output},
+		spawnResults: make(chan spawnResult, 256),
+		byPID:        map[int]*rank{},
+		programs:     map[int]*rank{},
+		early:        map[int]syscall.WaitStatus{},
 	}
-	t.hurry = sync.OnceFunc(func() { close(t.hurried) })
-	t.breakUp = sync.OnceFunc(func() { close(t.broken) })
-	return t
 }
 
-// add starts a step's ranks.
-func (t *attempt) add(id int, start wire.Start) error {
+// addStep starts a step's ranks.
+func (t *attempt) addStep(id int, start wire.Start) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if isClosed(t.stopped) {
+	if isClosed(t.stop.requested) {
 		return nil
 	}
 	if start.Self < 0 {
-		return t.welcome(start)
+		return t.mpi.addRemoteStep(start)
 	}
 	s, err := newStep(t, id, start)
 	if err != nil {
 		return err
 	}
-	_ = t.agent.guard.SetWriteDeadline(time.Now().Add(time.Second)) // it reads only once the agent is dead
-	if !t.agent.guardIsFull {
-		_, err = t.agent.guard.Write([]byte(s.layout.Name()))
-		t.agent.guardIsFull = err != nil
-	}
+	t.job.agent.lifeline.AnnounceStep(s.layout.Name())
 	t.steps = append(t.steps, s)
 	t.starting.Add(int32(len(s.ranks)))
 	go func() {
 		for _, r := range s.ranks {
-			t.agent.spawner().work <- func() {
-				result := spawned{rank: r}
-				t.agent.suspension.outside(t.stopped, func() { result.pid, result.err = s.spawn(r) })
-				t.results <- result
+			t.job.agent.spawner().work <- func() {
+				result := spawnResult{rank: r}
+				t.job.agent.suspension.whenRunning(t.stop.requested, func() { result.pid, result.err = s.spawn(r) })
+				t.spawnResults <- result
 			}
 		}
 	}()
@@ -124,11 +108,11 @@ func (t *attempt) allRanks() (ranks []*rank) {
 // handle acts on a message from the launcher, without blocking.
 func (t *attempt) handle(envelope wire.Envelope[wire.ToAgent]) {
 	if stop, ok := envelope.Message.(wire.Stop); ok {
-		t.stop(stop)
+		t.requestStop(stop)
 		return
 	}
-	if m, ok := envelope.Message.(wire.Wireup); ok && t.wireup != nil {
-		t.wireup.Deliver(m.Data)
+	if m, ok := envelope.Message.(wire.Wireup); ok && t.mpi.host != nil {
+		t.mpi.host.Deliver(m.Data)
 		return
 	}
 	for _, s := range t.allSteps() {
@@ -138,55 +122,43 @@ func (t *attempt) handle(envelope wire.Envelope[wire.ToAgent]) {
 	}
 }
 
-func (t *attempt) stop(stop wire.Stop) {
-	if stop.Now {
-		t.hurry()
-	}
-	t.stopOnce.Do(func() {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		t.order = stop
-		close(t.stopped)
-	})
-	if stop.Leave {
-		t.mayLeave.Store(true)
-	}
-	if !stop.AllRanksAlive {
-		t.breakUp()
-	}
+func (t *attempt) requestStop(stop wire.Stop) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.stop.add(stop)
 }
 
+// run supervises the ranks until the attempt is told to stop, and then ends it.
 func (t *attempt) run() {
 	t.reaper = proctree.NewReaper()
 	defer t.reaper.Close()
 	t.supervise()
-	if !t.endProcesses() {
-		t.agent.conn.Send(wire.AgentFailure{Reason: "a process of the job survives SIGKILL; it is probably stuck in a driver or on a file server, and the host needs an administrator"})
+	allEnded := ending{attempt: t, job: t.job, stop: t.stop}.endProcesses()
+	if !allEnded {
+		t.job.conn.Send(wire.AgentFailure{Reason: "a process of the job survives SIGKILL; " +
+			"it is probably stuck in a driver or on a file server, and the host needs an administrator"})
 	}
 	for _, s := range t.allSteps() {
 		s.close()
 	}
-	if t.wireup != nil {
-		t.wireup.Close()
+	if t.mpi.host != nil {
+		t.mpi.host.Close()
 	}
-	_ = os.RemoveAll(t.agent.files.sharedMemoryPath())
+	_ = os.RemoveAll(t.job.agent.scratch.SharedMemoryPath())
 	close(t.gone)
-	t.agent.conn.Send(wire.ProcessesGone{})
+	t.job.conn.Send(wire.ProcessesGone{})
 
-	for _, s := range t.streams {
-		s.finish()
-	}
-	t.pumps.Wait()
-	t.agent.conn.Send(wire.OutputDone{})
+	t.streams.Finish()
+	t.job.conn.Send(wire.OutputDone{})
 }
 
 // supervise reports the ranks' starts and exits, until told to stop.
 func (t *attempt) supervise() {
-	for stopped := t.stopped; stopped != nil || t.starting.Load() > 0; {
+	for stopped := t.stop.requested; stopped != nil || t.starting.Load() > 0; {
 		select {
-		case result := <-t.results:
+		case result := <-t.spawnResults:
 			t.started(result)
-		case <-t.agent.children:
+		case <-t.job.agent.children:
 			t.reap()
 		case <-stopped:
 			stopped = nil
@@ -194,7 +166,7 @@ func (t *attempt) supervise() {
 	}
 }
 
-func (t *attempt) started(s spawned) {
+func (t *attempt) started(s spawnResult) {
 	t.starting.Add(-1)
 	switch {
 	case s.err != nil:
@@ -209,33 +181,35 @@ func (t *attempt) started(s spawned) {
 			t.exited(s.pid, status)
 			return
 		}
-		if s.rank.step.ordered {
+		if s.rank.step.watchesExitOrder {
 			t.reaper.Watch(s.pid)
 		}
 		if changed {
-			t.halted(s.pid, status)
+			t.suspended(s.pid, status)
 		}
 	}
 }
 
-func (t *attempt) reap() (left bool) { return t.reaper.Reap(t.exited, t.halted) }
+// reap handles the children that have ended or stopped, and reports whether any child is left.
+func (t *attempt) reap() (left bool) { return t.reaper.Reap(t.exited, t.suspended) }
 
-// halted reports a rank that has been stopped, which would otherwise hold up the job in silence.
-func (t *attempt) halted(pid int, status syscall.WaitStatus) {
+// suspended reports a rank that a signal has stopped, which would otherwise hold up the job with no explanation.
+func (t *attempt) suspended(pid int, status syscall.WaitStatus) {
 	r := t.byPID[pid]
-	if t.agent.suspension.holds() {
+	if t.job.agent.suspension.isActive() {
 		return
 	}
 	switch now, _ := proctree.Read(pid); {
 	case now.State != 'T': // it has been resumed since
 	case r == nil && t.starting.Load() > 0:
 		t.early[pid] = status
-	case r != nil && !r.halted:
-		r.halted = true // a profiler may stop it many times a second
+	case r != nil && !r.wasSuspended:
+		r.wasSuspended = true // a profiler may stop it many times a second
 		r.step.send(wire.RankSuspended{Rank: r.ID, PID: pid, Signal: status.StopSignal()})
 	}
 }
 
+// exited records the end of a child, and reports it if it is a rank that gorun did not ask to end.
 func (t *attempt) exited(pid int, status syscall.WaitStatus) {
 	if r := t.programs[pid]; r != nil {
 		r.programExit = &status
@@ -255,15 +229,15 @@ func (t *attempt) exited(pid int, status syscall.WaitStatus) {
 	}
 	exit := wire.Exit{Rank: r.ID, Status: status, UsedMPI: r.usedMPI.Load()}
 	switch {
-	case r.owesClose.Load():
+	case r.goRank.OwesClose():
 		exit.Unfinished = "Close"
 	case r.owesFinalize.Load():
 		exit.Unfinished = "MPI_Finalize"
 	}
 	if exit.Failed() {
 		t.noteFailure()
-		exit.ErrorOutput = r.lastWords()
-		if closed := r.closedAt.Load(); closed != nil {
+		exit.ErrorOutput = r.errorOutput()
+		if closed := r.goRank.ClosedAt(); closed != nil {
 			exit.Closed = jobclock.Since(*closed)
 		}
 		exit.OutOfMemory = wire.ShellStatus(status) == wire.StatusSignaled+int(syscall.SIGKILL) && oomKills() > t.oomKills
@@ -280,4 +254,15 @@ func oomKills() int {
 	count, _, _ := bytes.Cut(rest, []byte("\n"))
 	n, _ := strconv.Atoi(string(count))
 	return n
+}
+
+// closeEndedSpawns closes the socket of each spawned step whose ranks have all exited, since a job may spawn any number
+// of workers in turn. The caller holds t.mu.
+func (t *attempt) closeEndedSpawns() {
+	isRunning := func(r *rank) bool { return r.exit.Load() == nil }
+	for _, s := range t.steps {
+		if s.layout.World > 0 && !slices.ContainsFunc(s.ranks, isRunning) {
+			s.goRanks.StopListening()
+		}
+	}
 }

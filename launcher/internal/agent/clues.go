@@ -11,7 +11,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync/atomic"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/errortext"
 	"github.com/gorun-hpc/gorun/launcher/internal/ncclstatus"
@@ -26,23 +25,13 @@ const (
 	maxSourceLine = 120
 )
 
-// activity records, for the launcher's stall detection, whether a step's ranks write output.
-type activity struct {
-	wrote   atomic.Bool  // since the launcher last asked
-	sending atomic.Int32 // how many streams may be blocked by a slow reader; their ranks do not count as silent
-}
-
-func (a *activity) take() wire.Activity {
-	return wire.Activity{Wrote: a.wrote.Swap(false) || a.sending.Load() > 0}
-}
-
 // addClues adds to each rank's report what helps to interpret its stacks: its latest error, how often its main thread
 // has woken, and the text of the Python line that it is on.
 func (s *step) addClues(ctx context.Context, rows []wire.RankReport) {
 	lines := make([]chan string, len(rows))
 	for i, r := range s.ranks {
 		row := &rows[i]
-		row.PeerError = errortext.ClassifyPeerError(r.stderr.Load().cause(), nil)
+		row.PeerError = errortext.ClassifyPeerError(r.stderr.Load().Cause(), nil)
 		if len(row.Program.Threads) == 0 || row.Program.Threads[0].ID != row.Program.PID {
 			continue
 		}
@@ -107,7 +96,7 @@ func wakeups(pid int) uint64 {
 func (s *step) askNCCL(ctx context.Context, pids []int) []string {
 	const variable = "NCCL_RAS_ADDR"
 	first := s.ranks[0]
-	setting := s.host.programs[first.Program].env.Get(variable)
+	setting := s.host.programs[first.Program].Env.Get(variable)
 	if env := first.env.Load(); env != nil {
 		setting = cmp.Or(env.Get(variable), setting)
 	}

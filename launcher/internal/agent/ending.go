@@ -14,153 +14,112 @@ import (
 )
 
 const (
-	// linger is how long a helper such as tee, or a wrapper, may take to finish after the program that it serves.
-	linger = 500 * time.Millisecond
-	// closedPatience is how long a rank that has called Close may take to exit by itself, within the grace.
-	closedPatience = 5 * time.Second
-	// warningPatience is how long Slurm's signal may take to come here, once it has reached another host.
-	warningPatience = 2 * time.Second
-	// checkInterval is how often processes that are not the agent's children are looked at, while the job ends.
+	// helperDelay is how long a helper such as tee, or a wrapper, may take to finish after the program that it serves.
+	helperDelay = 500 * time.Millisecond
+	// closedTimeout is how long a rank that has called Close may take to exit by itself, within the grace.
+	closedTimeout = 5 * time.Second
+	// preemptionTimeout is how long Slurm's signal may take to come here, once it has reached another host.
+	preemptionTimeout = 2 * time.Second
+	// checkInterval is how often the ending checks on processes that are not the agent's children.
 	checkInterval = 20 * time.Millisecond
 )
 
-// A notice is the request to end that the ranks' programs get, from Slurm or from gorun, whichever is first.
-type notice struct {
-	mu       sync.Mutex
-	warnedAt time.Time // zero unless Slurm gave it
-	swept    bool      // Slurm signalled every process itself
-	told     recipients
-	final    bool // the attempt is ending, and takes no further notice
-}
-
-// recipients holds the processes of each rank that have been asked to end.
-type recipients map[*rank][]proctree.Process
-
-// warn passes on a signal by which Slurm asks the job to end. The ranks may yet go on.
-func (t *attempt) warn(number syscall.Signal, swept bool) {
-	n := &t.notice
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if n.final {
-		return
-	}
-	n.warnedAt, n.swept = jobclock.Now(), swept
-	if !swept {
-		n.told = t.tell(proctree.Scan(), number)
-	}
-}
-
-func (n *notice) warned() bool {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	return jobclock.Since(n.warnedAt) < wire.PreemptionGrace
-}
-
-func (n *notice) close() {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.final = true
-}
-
-// tell asks each rank's program to end, and leaves its wrappers and workers alone.
-func (t *attempt) tell(tree proctree.Tree, number syscall.Signal) recipients {
-	told := recipients{}
-	for _, r := range t.allRanks() {
-		told[r] = nil
-		if first, ok := r.first(); ok {
-			told[r] = tree.StopRecipients(first, number)
-			send(told[r], number)
-		}
-	}
-	return told
+// An ending ends the processes of an attempt that has been told to stop. It runs on the attempt's goroutine.
+type ending struct {
+	attempt *attempt
+	job     *job
+	stop    *stopRequest
 }
 
 // endProcesses ends every descendant, and reports whether it could.
-func (t *attempt) endProcesses() bool {
-	left := t.reap()
+func (e ending) endProcesses() bool {
+	left := e.attempt.reap()
 	stopping := wire.Stopping{}
-	if failed := t.failedAt.Load(); failed != nil {
+	if failed := e.attempt.failedAt.Load(); failed != nil {
 		stopping.Age = jobclock.Since(*failed)
 	}
-	t.agent.conn.Send(stopping)
+	e.job.conn.Send(stopping)
 
-	t.agent.keepsLeftovers.Store(false)
-	t.agent.suspension.awaitEnd(t.hurried)
-	grace := t.agent.setup.Grace
-	if left && t.order.AwaitClosed {
-		left = t.await(min(grace, closedPatience), func() bool { return !slices.ContainsFunc(t.allRanks(), (*rank).lingersClosed) })
+	e.job.keepsLeftovers.Store(false)
+	e.job.agent.suspension.awaitEnd(e.stop.hurried)
+	grace := e.job.setup.Grace
+	if left && e.stop.first.AwaitClosed {
+		left = e.await(min(grace, closedTimeout), func() bool { return !slices.ContainsFunc(e.attempt.allRanks(), (*rank).runsAfterClose) })
 	}
-	for pid, r := range t.byPID {
+	for pid, r := range e.attempt.byPID {
 		r.signalled = !proctree.Dying(pid)
 	}
-	if left && t.order.Reason == "" {
+	if left && e.stop.first.Reason == "" {
 		var stay bool
-		left, stay = t.applyLeftoverRule()
+		left, stay = e.applyLeftoverRule()
 		if stay {
-			t.agent.keepsLeftovers.Store(true)
+			e.job.keepsLeftovers.Store(true)
 			return true
 		}
 	}
-	if left && t.order.Preempted {
-		left = t.await(warningPatience, t.notice.warned)
+	if left && e.stop.first.Preempted {
+		left = e.await(preemptionTimeout, e.attempt.preemption.isRecent)
 	}
-	t.notice.close()
+	e.attempt.preemption.close()
 	if left {
-		t.endGently(grace)
+		e.endGently(grace)
 	}
-	for _, r := range t.allRanks() {
+	for _, r := range e.attempt.allRanks() {
 		r.killed = r.signalled && r.program.Alive()
 	}
-	defer t.reportFates()
-	return killAll(t.reap, t.agent.children)
+	defer e.reportStoppedRanks()
+	return proctree.KillAll(e.attempt.reap, e.job.agent.children)
 }
 
 // endGently asks the processes to end, and waits until they have or their time is up.
-func (t *attempt) endGently(grace time.Duration) {
-	tree, terminator := proctree.Scan(), proctree.NewTerminator(t.inputPipes())
-	for pid, r := range t.byPID {
+func (e ending) endGently(grace time.Duration) {
+	tree, terminator := proctree.Scan(), proctree.NewTerminator(e.inputPipes())
+	for pid, r := range e.attempt.byPID {
 		if first, ok := proctree.Read(pid); ok {
 			r.program = tree.Program(first)
-			t.programs[r.program.PID] = r
+			e.attempt.programs[r.program.PID] = r
 		}
 	}
-	var told recipients
+	var asked recipients
 	deadline := jobclock.Now().Add(grace)
-	stopSignal := cmp.Or(t.order.Signal, t.agent.setup.StopSignal)
+	stopSignal := cmp.Or(e.stop.first.Signal, e.job.setup.StopSignal)
 	switch {
-	case isClosed(t.hurried) && t.agent.suspension.holds(): // the ranks must not run again
+	case isClosed(e.stop.hurried) && e.job.agent.suspension.isActive(): // the ranks must not run again
 		return
-	case t.notice.warned() && t.order.Reason != "":
-		told, deadline = t.notice.told, jobclock.Now().Add(max(grace, wire.PreemptionGrace-jobclock.Since(t.notice.warnedAt)))
-		if t.notice.swept {
-			told = t.everyone(tree, terminator)
+	case e.attempt.preemption.isRecent() && e.stop.first.Reason != "":
+		preemption := &e.attempt.preemption
+		asked = preemption.asked
+		deadline = jobclock.Now().Add(max(grace, wire.PreemptionGrace-jobclock.Since(preemption.at)))
+		if preemption.signalledAll {
+			asked = e.countAllAsAsked(tree, terminator)
 		}
 	case grace == 0:
 		return
 	case stopSignal != 0:
-		told = t.tell(tree, stopSignal)
+		asked = askToEnd(e.attempt.allRanks(), tree, stopSignal)
 		proctree.Signal(syscall.SIGCONT)
 	}
-	if told == nil {
+	if asked == nil {
 		terminator.Rest()
 	}
-	go t.failCallsOnceBroken() // only now, so that a rank which the signal ends has no error to print first
-	if told != nil {
-		if !t.await(jobclock.Until(deadline), t.sweeper(told, terminator)) || len(told) > 0 {
+	go e.failCallsOnceBroken() // after the signals, so that a rank that they end prints no error first
+	if asked != nil {
+		left := e.await(jobclock.Until(deadline), e.terminateAfterPrograms(asked, terminator))
+		if !left || len(asked) > 0 {
 			return
 		}
 		terminator.Rest()
 	}
-	t.await(min(jobclock.Until(deadline), grace), func() bool {
+	e.await(min(jobclock.Until(deadline), grace), func() bool {
 		terminator.OverdueFilters()
 		return false
 	})
 }
 
-// everyone returns all the processes of each rank, and counts them as signalled.
-func (t *attempt) everyone(tree proctree.Tree, terminator *proctree.Terminator) recipients {
+// countAllAsAsked returns all the processes of each rank, and keeps the terminator from signalling them again.
+func (e ending) countAllAsAsked(tree proctree.Tree, terminator *proctree.Terminator) recipients {
 	all := recipients{}
-	for _, r := range t.allRanks() {
+	for _, r := range e.attempt.allRanks() {
 		all[r] = r.processes(tree)
 		for _, p := range all[r] {
 			terminator.Skip(p.Group)
@@ -169,13 +128,13 @@ func (t *attempt) everyone(tree proctree.Tree, terminator *proctree.Terminator) 
 	return all
 }
 
-// sweeper returns a function that signals the other processes of each rank whose program has exited,
-// takes that rank out of told, and reports whether it was the last.
-func (t *attempt) sweeper(told recipients, terminator *proctree.Terminator) func() bool {
+// terminateAfterPrograms returns a function for await. Once a rank's program has exited, that function terminates the
+// rank's other processes and removes the rank from asked. It reports whether asked is empty.
+func (e ending) terminateAfterPrograms(asked recipients, terminator *proctree.Terminator) func() bool {
 	exitedAt := map[*rank]time.Time{}
 	return func() bool {
 		scan := sync.OnceValue(proctree.Scan)
-		for r, programs := range told {
+		for r, programs := range asked {
 			if slices.ContainsFunc(programs, proctree.Process.Alive) {
 				continue
 			}
@@ -183,34 +142,35 @@ func (t *attempt) sweeper(told recipients, terminator *proctree.Terminator) func
 				exitedAt[r] = jobclock.Now()
 			}
 			stays := r.pid.Load() != 0
-			if stays && jobclock.Since(exitedAt[r]) < linger {
+			if stays && jobclock.Since(exitedAt[r]) < helperDelay {
 				continue
 			}
 			r.wrapperStayed = stays
-			delete(told, r)
+			delete(asked, r)
 			terminator.Groups(scan(), r.processes(scan()))
 		}
 		terminator.OverdueFilters()
-		return len(told) == 0
+		return len(asked) == 0
 	}
 }
 
-func (t *attempt) failCallsOnceBroken() {
+// failCallsOnceBroken makes the Go ranks' calls fail as soon as a rank of the job is missing.
+func (e ending) failCallsOnceBroken() {
 	select {
-	case <-t.broken:
-		for _, s := range t.allSteps() {
-			s.members.fail(t.order.Reason)
+	case <-e.stop.broken:
+		for _, s := range e.attempt.allSteps() {
+			s.goRanks.FailCalls(e.stop.first.Reason)
 		}
-	case <-t.gone:
+	case <-e.attempt.gone:
 	}
 }
 
-func (t *attempt) reportFates() {
-	for _, s := range t.allSteps() {
+func (e ending) reportStoppedRanks() {
+	for _, s := range e.attempt.allSteps() {
 		var ended wire.RanksStopped
 		for _, r := range s.ranks {
 			if r.signalled {
-				ended.Ranks = append(ended.Ranks, r.fate())
+				ended.Ranks = append(ended.Ranks, r.stoppedRank())
 			}
 		}
 		if ended.Ranks != nil {
@@ -219,7 +179,7 @@ func (t *attempt) reportFates() {
 	}
 }
 
-func (r *rank) fate() wire.StoppedRank {
+func (r *rank) stoppedRank() wire.StoppedRank {
 	status := r.programExit
 	if status == nil && !r.wrapperStayed {
 		status = r.exit.Load()
@@ -234,23 +194,34 @@ const forever = 100 * 365 * 24 * time.Hour
 
 func never() bool { return false }
 
-// await waits until all descendants have ended, or enough have, and reports whether any is left.
-func (t *attempt) await(limit time.Duration, enough func() bool) (left bool) {
+// await waits until all descendants have ended, or enough returns true, or the limit passes, or the stop is hurried. It
+// reports whether any descendant is left.
+func (e ending) await(limit time.Duration, enough func() bool) (left bool) {
 	expired, cancel := jobclock.WithTimeout(context.Background(), limit)
 	defer cancel()
 	check := time.Tick(checkInterval)
-	for t.reap() {
+	for e.attempt.reap() {
 		if enough() {
 			return true
 		}
 		select {
-		case <-t.agent.children:
+		case <-e.job.agent.children:
 		case <-check:
 		case <-expired.Done():
 			return true
-		case <-t.hurried:
+		case <-e.stop.hurried:
 			return true
 		}
 	}
 	return false
+}
+
+// inputPipes names the pipes on which the attempt's ranks get standard input.
+func (e ending) inputPipes() (names []string) {
+	for _, s := range e.attempt.allSteps() {
+		if name, ok := s.input.PipeName(); ok {
+			names = append(names, name)
+		}
+	}
+	return names
 }

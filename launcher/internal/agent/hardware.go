@@ -1,6 +1,8 @@
 package agent
 
 import (
+	"encoding/json"
+	"sync/atomic"
 	"time"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
@@ -8,25 +10,46 @@ import (
 	"github.com/gorun-hpc/gorun/mapping/topology/nvml"
 )
 
-// heldAfterStart is how long cards are kept awake for ranks that have started: Python may import for that long before it opens one.
+// heldAfterStart is how long cards are kept awake for ranks that have started. Python may import for that long before it opens one.
 const heldAfterStart = time.Minute
 
-// discover describes the host, and keeps its cards awake until releaseCardsSoon.
-func (a *agent) discover() (*topology.Machine, error) {
-	if a.setup.NoGPU { // so a stuck driver does no harm
-		return topology.Load("/")
+// hardware discovers the host's hardware. It keeps the GPUs open meanwhile, because a card that nobody has open may go
+// to sleep, and each rank would then wait for it to wake.
+type hardware struct {
+	releaseCards atomic.Pointer[func()] // nil unless the GPUs are held open
+}
+
+// A description is the host's hardware, also in the form in which it is sent.
+type description struct {
+	machine *topology.Machine
+	json    json.RawMessage
+}
+
+// discover describes the host for a job, and keeps its cards awake until releaseCardsSoon.
+func (h *hardware) discover(j *job) (found description, err error) {
+	if j.setup.NoGPU { // then a stuck driver does no harm
+		found.machine, err = topology.Load("/")
+	} else {
+		found.machine, err = h.discoverWithGPUs(j.conn)
 	}
-	machine, release, err := nvml.DiscoverAndHold(func(limit time.Duration) { a.conn.Send(wire.GPUsStarting{Limit: limit}) })
 	if err == nil {
-		a.releaseCardsSoon() // those of an earlier look
-		a.releaseCards.Store(&release)
+		found.json, err = json.Marshal(found.machine)
+	}
+	return found, err
+}
+
+func (h *hardware) discoverWithGPUs(conn *wire.AgentEnd) (*topology.Machine, error) {
+	machine, release, err := nvml.DiscoverAndHold(func(limit time.Duration) { conn.Send(wire.GPUsStarting{Limit: limit}) })
+	if err == nil {
+		h.releaseCardsSoon() // an earlier discovery may still hold them
+		h.releaseCards.Store(&release)
 	}
 	return machine, err
 }
 
-// releaseCardsSoon lets the cards go, as one that is held open cannot be reset or divided.
-func (a *agent) releaseCardsSoon() {
-	if release := a.releaseCards.Swap(nil); release != nil {
+// releaseCardsSoon closes the cards after heldAfterStart, since one that is held open cannot be reset or divided.
+func (h *hardware) releaseCardsSoon() {
+	if release := h.releaseCards.Swap(nil); release != nil {
 		time.AfterFunc(heldAfterStart, *release)
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/bootstrap"
 	"github.com/gorun-hpc/gorun/launcher/internal/proctree"
 	"github.com/gorun-hpc/gorun/launcher/internal/stack"
 	"github.com/gorun-hpc/gorun/launcher/internal/stackreader"
@@ -15,9 +14,9 @@ import (
 )
 
 const (
-	// inspectPatience bounds the reading of GPUs and stacks. A stuck driver or rank is a likely
+	// inspectTimeout bounds the reading of GPUs and stacks. A stuck driver or rank is a likely
 	// reason for asking, and must not cost the rest of the report.
-	inspectPatience = 2 * time.Second
+	inspectTimeout = 2 * time.Second
 	// maxWorkers is the most descendants of a rank's program whose stacks are read.
 	maxWorkers = 16
 )
@@ -29,7 +28,7 @@ func (s *step) inspect(request wire.Inspect) {
 	for i, r := range s.ranks {
 		report.Ranks[i] = r.describe(tree)
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), inspectPatience)
+	ctx, cancel := context.WithTimeout(context.Background(), inspectTimeout)
 	defer cancel()
 	var reading sync.WaitGroup
 	if request.Stacks != stack.PythonOnly {
@@ -42,18 +41,15 @@ func (s *step) inspect(request wire.Inspect) {
 		})
 	}
 	if request.NCCL {
-		var pids []int
-		for _, p := range tree.Below(os.Getpid()) {
-			pids = append(pids, p.PID)
-		}
-		reading.Go(func() { report.NCCL = s.askNCCL(ctx, pids) })
+		reading.Go(func() { report.NCCL = s.askNCCL(ctx, descendantIDs(tree)) })
 	}
 	reading.Wait()
-	s.members.sendPages(0)
+	s.goRanks.SendPages(0)
 	s.send(report)
 }
 
-// describe counts a rank's descendants with it, since its first process is often a wrapper that only waits.
+// describe reports the state and memory of a rank with all its descendants, since its first process is often a wrapper
+// that only waits.
 func (r *rank) describe(tree proctree.Tree) wire.RankReport {
 	row := wire.RankReport{Rank: r.ID, PID: int(r.pid.Load()), State: "starting"}
 	if status := r.exit.Load(); status != nil {
@@ -91,17 +87,14 @@ func (s *step) addLoads(ctx context.Context, rows []wire.RankReport) {
 	for i, r := range s.ranks {
 		for _, gpu := range r.GPUs {
 			if load, ok := loads[gpu.UUID]; ok {
-				rows[i].GPUs = append(rows[i].GPUs, wire.GPULoad{Percent: load.Percent, MemoryUsed: load.MemoryUsed, MemoryTotal: load.MemoryTotal})
+				reported := wire.GPULoad{Percent: load.Percent, MemoryUsed: load.MemoryUsed, MemoryTotal: load.MemoryTotal}
+				rows[i].GPUs = append(rows[i].GPUs, reported)
 			}
 		}
 	}
 }
 
 func (s *step) addStacks(ctx context.Context, rows []wire.RankReport, tree proctree.Tree, depth stack.Depth) {
-	joined := map[*rank]*member{}
-	for _, m := range s.members.present() {
-		joined[m.rank] = m
-	}
 	var reading sync.WaitGroup
 	for i, r := range s.ranks {
 		row := &rows[i]
@@ -110,11 +103,7 @@ func (s *step) addStacks(ctx context.Context, rows []wire.RankReport, tree proct
 			continue
 		}
 		program := tree.Program(first)
-		if m := joined[r]; m != nil && depth == stack.Full {
-			reading.Go(func() { row.Program = m.goroutines(ctx, program) })
-		} else {
-			reading.Go(func() { row.Program = stackreader.Read(ctx, program.PID, depth) })
-		}
+		reading.Go(func() { row.Program = r.stacks(ctx, program, depth) })
 		workers := tree.Below(program.PID)
 		row.Workers = make([]stack.Process, min(len(workers), maxWorkers))
 		for j := range row.Workers {
@@ -124,23 +113,19 @@ func (s *step) addStacks(ctx context.Context, rows []wire.RankReport, tree proct
 	reading.Wait()
 }
 
-// goroutines asks a Go program for its stacks.
-func (m *member) goroutines(ctx context.Context, program proctree.Process) stack.Process {
-	p := stack.Process{PID: program.PID, Name: program.Name, State: stackreader.StateOf(program.PID)}
-	if program.State == 'T' {
-		p.Missing = "it is stopped, and a Go program must run to give its stacks"
-		return p
+// stacks reads the stacks of a rank's program. A Go program that has joined the job gives them itself.
+func (r *rank) stacks(ctx context.Context, program proctree.Process, depth stack.Depth) stack.Process {
+	if depth == stack.Full {
+		if stacks, ok := r.step.goRanks.Stacks(ctx, &r.goRank, program); ok {
+			return stacks
+		}
 	}
-	select {
-	case <-m.stacks: // a late answer to an earlier request
-	default:
+	return stackreader.Read(ctx, program.PID, depth)
+}
+
+func descendantIDs(tree proctree.Tree) (pids []int) {
+	for _, p := range tree.Below(os.Getpid()) {
+		pids = append(pids, p.PID)
 	}
-	go m.send(bootstrap.Reply{WantStacks: true})
-	select {
-	case profile := <-m.stacks:
-		p.Threads = stackreader.Goroutines(profile)
-	case <-ctx.Done():
-		p.Missing = "it did not send them in time"
-	}
-	return p
+	return pids
 }

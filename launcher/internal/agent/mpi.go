@@ -1,26 +1,63 @@
 package agent
 
 import (
-	"os"
+	"cmp"
+	"fmt"
+	"path/filepath"
 	"slices"
+	"strconv"
+	"strings"
 
-	"github.com/gorun-hpc/gorun/internal/netif"
+	"github.com/gorun-hpc/gorun/launcher/internal/code"
 	"github.com/gorun-hpc/gorun/launcher/internal/proctree"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
+	"github.com/gorun-hpc/gorun/launcher/internal/wireup"
+	"github.com/gorun-hpc/gorun/mapping/topology"
 )
 
-// interfaceNames leaves out loopback if there is any other, as Open MPI would try to reach other hosts by it.
-func interfaceNames(addresses []netif.Address) (names []string) {
-	hasOther := slices.ContainsFunc(addresses, func(a netif.Address) bool { return !a.Prefix.Addr().IsLoopback() })
-	for _, a := range addresses {
-		if !slices.Contains(names, a.Interface) && (!hasOther || !a.Prefix.Addr().IsLoopback()) {
-			names = append(names, a.Interface)
-		}
-	}
-	return names
+// mpiServers holds the PMI and PMIx servers that an attempt's steps share.
+type mpiServers struct {
+	host *wireup.Host // nil until the first step is added
 }
 
-// mpiAgent is what the PMI and PMIx servers see of a step.
+// serve adds a step to what the servers know, and starts them for the first.
+func (m *mpiServers) serve(s *step, spawned *wire.Spawned) (_ *wireup.Server, err error) {
+	if m.host == nil {
+		m.host, err = wireup.NewHost(s.layout, mpiAgent{s})
+		if err != nil {
+			return nil, err
+		}
+	}
+	if spawned != nil {
+		for _, packed := range spawned.Earlier {
+			if _, err := m.introduce(packed); err != nil {
+				return nil, err
+			}
+		}
+		defer m.host.Welcome(s.layout.World, spawned.Hosts, spawned.Answers)
+	}
+	return m.host.Serve(s.layout, mpiAgent{s})
+}
+
+// addRemoteStep takes the Start of a step that was spawned on other hosts.
+func (m *mpiServers) addRemoteStep(start wire.Start) error {
+	world, err := m.introduce(start.Layout)
+	if err == nil {
+		m.host.Welcome(world, start.Spawned.Hosts, start.Spawned.Answers)
+	}
+	return err
+}
+
+// introduce gives the servers the packed layout of a step that has no rank here.
+func (m *mpiServers) introduce(packed []byte) (world int, err error) {
+	layout, err := layoutOf(wire.Start{Layout: packed, Self: -1})
+	if err != nil {
+		return 0, fmt.Errorf("reading the plan: %w", err)
+	}
+	return layout.World, m.host.Introduce(layout)
+}
+
+// mpiAgent implements wireup.Agent for a step.
 type mpiAgent struct{ step *step }
 
 func (m mpiAgent) Joined(rank int) {
@@ -43,22 +80,85 @@ func (m mpiAgent) Abort(rank, status int, message string) {
 
 func (m mpiAgent) Send(message []byte) { m.step.send(wire.Wireup{Data: message}) }
 
-func (m mpiAgent) Processes() []int {
-	var pids []int
-	for _, p := range proctree.Scan().Below(os.Getpid()) {
-		pids = append(pids, p.PID)
-	}
-	return pids
-}
+func (m mpiAgent) Processes() []int { return descendantIDs(proctree.Scan()) }
 
-func (m mpiAgent) TempDir() (string, error) { return m.step.agent.files.tempDir() }
+func (m mpiAgent) TempDir() (string, error) { return m.step.job.agent.scratch.TempDir() }
 
-func (m mpiAgent) SharedMemoryPath() string { return m.step.agent.files.sharedMemoryPath() }
+func (m mpiAgent) SharedMemoryPath() string { return m.step.job.agent.scratch.SharedMemoryPath() }
 
 func (m mpiAgent) Print(rank int, text string) {
 	if r := m.step.byID[rank]; r != nil {
 		if stderr := r.stderr.Load(); stderr != nil {
-			stderr.insert(text)
+			stderr.Insert(text)
 		}
 	}
+}
+
+// RequestSpawn completes the commands with what they inherit from the rank's program. It leaves out what holds only on this host.
+func (m mpiAgent) RequestSpawn(request wire.Spawn) {
+	r := m.step.byID[request.Rank]
+	if r == nil {
+		return
+	}
+	parent, given := m.step.host.programs[r.Program], *r.env.Load()
+	for i := range request.Commands {
+		command := &request.Commands[i]
+		// Open MPI 4 passes on its caller's settings, among which are gorun's.
+		command.Env = slices.DeleteFunc(command.Env, func(entry string) bool {
+			name, _, _ := strings.Cut(entry, "=")
+			return given[name] == entry
+		})
+		command.Env = slices.Concat(parent.Asked.Env, command.Env)
+		if command.Dir != "" && !filepath.IsAbs(command.Dir) {
+			command.Dir = filepath.Join(parent.Dir, command.Dir)
+		}
+		if command.Dir == "" || sameFile(command.Dir, parent.Dir) {
+			command.Dir = parent.Asked.Dir
+		}
+		if command.Args[0] == parent.Asked.Args[0] {
+			command.Staged = parent.Asked.Staged
+		}
+		if path, err := code.Find(command.Args[0], cmp.Or(command.Dir, parent.Dir), command.Path); command.Path != "" && err == nil {
+			command.Args[0] = path
+		}
+	}
+	m.step.send(request)
+}
+
+func sameFile(a, b string) bool {
+	a, errA := filepath.EvalSymlinks(a)
+	b, errB := filepath.EvalSymlinks(b)
+	return errA == nil && errB == nil && a == b
+}
+
+// locality lists the parts of a machine that some CPUs are in, as in "NM0:SK0:L30:CR0,1:HT0-3".
+// Open MPI compares these to tell which ranks share a socket or a cache.
+func locality(m *topology.Machine, cpus topology.CPUSet) string {
+	kinds, parts := []string{"NM", "SK", "L3", "L2", "L1", "CR"}, map[string][]topology.CPUSet{}
+	for _, node := range m.NUMANodes {
+		parts["NM"] = append(parts["NM"], node.CPUs)
+	}
+	for _, socket := range m.Packages {
+		parts["SK"] = append(parts["SK"], socket.CPUs)
+	}
+	for _, cache := range m.Caches {
+		kind := "L" + strconv.Itoa(cache.Level)
+		parts[kind] = append(parts[kind], cache.CPUs)
+	}
+	for _, core := range m.Cores {
+		parts["CR"] = append(parts["CR"], core.CPUs)
+	}
+	var fields []string
+	for _, kind := range kinds {
+		var touched []int
+		for i, part := range parts[kind] {
+			if part.Overlaps(cpus) {
+				touched = append(touched, i)
+			}
+		}
+		if touched != nil {
+			fields = append(fields, kind+topology.NewCPUSet(touched...).String())
+		}
+	}
+	return strings.Join(append(fields, "HT"+cpus.String()), ":")
 }

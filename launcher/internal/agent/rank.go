@@ -9,11 +9,12 @@ import (
 	"strconv"
 	"sync/atomic"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/gorun-hpc/gorun/internal/bootstrap"
+	"github.com/gorun-hpc/gorun/launcher/internal/agent/goranks"
+	"github.com/gorun-hpc/gorun/launcher/internal/agent/stdio"
 	"github.com/gorun-hpc/gorun/launcher/internal/environ"
 	"github.com/gorun-hpc/gorun/launcher/internal/errortext"
 	"github.com/gorun-hpc/gorun/launcher/internal/proctree"
@@ -21,39 +22,41 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/wireup"
 )
 
+// quotedSize is how much of a rank's standard error goes to the failure report.
+const quotedSize = 2 << 10
+
 // A rank is one process that the agent starts, and what it has said about itself.
 type rank struct {
 	wire.Rank
 	step           *step
-	local          int
+	goRank         goranks.Rank
 	pid            atomic.Int64 // 0 before it starts and after it is reaped
 	exit           atomic.Pointer[syscall.WaitStatus]
-	stdout, stderr atomic.Pointer[stream]
-	env            atomic.Pointer[environ.Env] // what differs from its program's
-	// usedMPI says that it has called MPI_Init.
-	usedMPI atomic.Bool
-	// owesFinalize and owesClose say that it may not exit yet.
-	owesFinalize, owesClose atomic.Bool
-	closedAt                atomic.Pointer[time.Time] // nil unless its latest Go program has called Close
-	sourceReaders           atomic.Int32
+	stdout, stderr atomic.Pointer[stdio.Stream]
+	env            atomic.Pointer[environ.Env] // the variables that differ from its program's
+	usedMPI        atomic.Bool                 // it has called MPI_Init
+	owesFinalize   atomic.Bool                 // it has not called MPI_Finalize since
+	sourceReaders  atomic.Int32                // calls of sourceLine that are under way
 
 	// These belong to the attempt's goroutine.
-	group     int  // its first process's
-	signalled bool // gorun told it to end, so its status means nothing
-	halted    bool // a stop has been reported
-	// These say what became of it once it was signalled.
-	program               proctree.Process
-	programExit           *syscall.WaitStatus
-	wrapperStayed, killed bool
+	group        int  // the process group of its first process
+	wasSuspended bool // RankSuspended has been sent
+	signalled    bool // gorun has asked it to end, so its exit is no failure
+
+	// The ending sets these for a rank that it signals.
+	program       proctree.Process // the process below any wrappers
+	programExit   *syscall.WaitStatus
+	wrapperStayed bool // a wrapper outlived the program, so the rank's status is not the program's
+	killed        bool // the program was still running when its time was up
 }
 
-// number is the one by which users know the rank.
+// number returns the number by which users know the rank. It differs from ID in a spawned step.
 func (r *rank) number() int { return r.step.layout.FirstRank + r.ID }
 
 // first returns the process that the agent started, while that lives.
 func (r *rank) first() (proctree.Process, bool) { return proctree.Read(int(r.pid.Load())) }
 
-// processes returns the rank's, but for orphans that have left its group.
+// processes returns the rank's processes, except for orphans that have left its process group.
 func (r *rank) processes(tree proctree.Tree) (found []proctree.Process) {
 	for _, p := range tree[os.Getpid()] {
 		if p.Group == r.group || p.PID == r.group {
@@ -63,24 +66,25 @@ func (r *rank) processes(tree proctree.Tree) (found []proctree.Process) {
 	return found
 }
 
-func (r *rank) lingersClosed() bool { return r.pid.Load() != 0 && r.closedAt.Load() != nil }
+func (r *rank) runsAfterClose() bool { return r.pid.Load() != 0 && r.goRank.ClosedAt() != nil }
 
-func (r *rank) lastWords() wire.ErrorOutput {
-	stderr, cause := r.stderr.Load().lastLines()
-	words := wire.ErrorOutput{Stderr: stderr[max(len(stderr)-quotedSize, 0):], Crash: cause}
-	words.PeerError = errortext.ClassifyPeerError(words.Crash, words.Stderr)
+// errorOutput returns what the rank's output says about its failure.
+func (r *rank) errorOutput() wire.ErrorOutput {
+	stderr, cause := r.stderr.Load().LastLines()
+	output := wire.ErrorOutput{Stderr: stderr[max(len(stderr)-quotedSize, 0):], Crash: cause}
+	output.PeerError = errortext.ClassifyPeerError(output.Crash, output.Stderr)
 	if env := r.env.Load(); env != nil {
-		stdout, _ := r.stdout.Load().lastLines()
-		words.Hint = errortext.Hint(append(stdout, stderr...), env.Get)
+		stdout, _ := r.stdout.Load().LastLines()
+		output.Hint = errortext.Hint(append(stdout, stderr...), env.Get)
 	}
-	return words
+	return output
 }
 
 // spawn starts a rank. It must run on a spawner's thread.
 func (s *step) spawn(r *rank) (pid int, err error) {
 	program := s.host.programs[r.Program]
-	if program.problem.Status != 0 {
-		return 0, errors.New(program.problem.Text)
+	if program.Problem.Status != 0 {
+		return 0, errors.New(program.Problem.Text)
 	}
 	set, defaults, socket, err := s.wireup.Prepare(r.ID)
 	if err != nil {
@@ -90,15 +94,15 @@ func (s *step) spawn(r *rank) (pid int, err error) {
 		defer socket.Close()
 	}
 	env := make(environ.Env, 64) // only what differs from the program's
-	env.Set(program.env.Lacking(r.Defaults)...)
-	env.Set(program.env.Lacking(defaults)...)
+	env.Set(program.Env.Lacking(r.Defaults)...)
+	env.Set(program.Env.Lacking(defaults)...)
 	env.Set(set...)
-	env.Set(program.asked.Env...) // what the user asked for by name beats the protocols' choices
+	env.Set(program.Asked.Env...) // the user's own variables override those that the MPI servers set
 	env.Set(r.Env...)
-	env.Set(bootstrap.AgentVariable+"="+s.members.address, "GORUN_ATTEMPT="+strconv.Itoa(s.layout.Attempt))
+	env.Set(bootstrap.AgentVariable+"="+s.job.agent.scratch.Socket(s.id), "GORUN_ATTEMPT="+strconv.Itoa(s.layout.Attempt))
 
 	r.env.Store(&env)
-	if dir := program.env.Get("TMPDIR"); filepath.IsAbs(dir) {
+	if dir := program.Env.Get("TMPDIR"); filepath.IsAbs(dir) {
 		_ = os.MkdirAll(dir, 0o700) // mpirun makes it too; a program that needs it and lacks it will say so
 	}
 
@@ -111,7 +115,7 @@ func (s *step) spawn(r *rank) (pid int, err error) {
 		defer unix.Close(fd)
 		files = append(files, uintptr(fd))
 	}
-	if s.agent.setup.MergeStderr {
+	if s.job.setup.MergeStderr {
 		files[2] = files[1]
 	}
 	if socket != nil {
@@ -119,20 +123,20 @@ func (s *step) spawn(r *rank) (pid int, err error) {
 		files = append(files, socket.Fd())
 	}
 
-	undo, err := s.agent.sharing.bind(r.CPUs, r.NUMA)
+	undo, err := s.job.share.Bind(r.CPUs, r.NUMA)
 	if err != nil {
 		return 0, err
 	}
 	defer undo()
 	attributes := &syscall.ProcAttr{
-		Dir:   program.dir,
-		Env:   environ.Unset(env.Over(program.entries), s.agent.setup.Unset, program.asked.Env),
+		Dir:   program.Dir,
+		Env:   environ.Unset(env.Over(program.Entries), s.job.setup.Unset, program.Asked.Env),
 		Files: files,
 		Sys:   &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL},
 	}
-	pid, err = syscall.ForkExec(program.path, program.args, attributes)
-	if errors.Is(err, syscall.ENOEXEC) && isText(program.path) { // a script with no #! line, which shells and execvp run
-		pid, err = syscall.ForkExec("/bin/sh", append([]string{"sh", program.path}, program.args[1:]...), attributes)
+	pid, err = syscall.ForkExec(program.Path, program.Asked.Args, attributes)
+	if errors.Is(err, syscall.ENOEXEC) && isText(program.Path) { // a script with no #! line, which shells and execvp run
+		pid, err = syscall.ForkExec("/bin/sh", append([]string{"sh", program.Path}, program.Asked.Args[1:]...), attributes)
 	}
 	return pid, err
 }
@@ -158,7 +162,7 @@ func descriptorLimit() uint64 {
 
 // cannotStart explains why spawn failed.
 func (s *step) cannotStart(r *rank, err error) wire.Abort {
-	if problem := s.host.programs[r.Program].problem; problem.Status != 0 {
+	if problem := s.host.programs[r.Program].Problem; problem.Status != 0 {
 		return wire.Abort{Rank: r.ID, Status: problem.Status, Text: "cannot start: " + problem.Text, Final: true, Alone: true}
 	}
 	remedy := ""
@@ -175,6 +179,31 @@ func (s *step) cannotStart(r *rank, err error) wire.Abort {
 	case errors.Is(err, syscall.EAGAIN):
 		remedy = "; raise the limit on processes there (ulimit -u, or the cgroup's pids.max)"
 	}
-	text := fmt.Sprintf("cannot start %q: %v%s", s.host.programs[r.Program].args[0], err, remedy)
+	text := fmt.Sprintf("cannot start %q: %v%s", s.host.programs[r.Program].Asked.Args[0], err, remedy)
 	return wire.Abort{Rank: r.ID, Status: wire.StatusCannotRun, Text: text, Final: true, Alone: true}
+}
+
+func (s *step) openStdin(r *rank) (int, error) {
+	if !r.Stdin {
+		return unix.Open(os.DevNull, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	}
+	return s.input.Open(func(bytes int) { s.send(wire.InputRead{Bytes: bytes}) })
+}
+
+func (s *step) openStdout(r *rank) (int, error) {
+	return s.openOutput(r, &r.stdout, stdio.Source{Prompt: s.job.setup.PromptStdout, Terminal: s.job.setup.Terminal})
+}
+
+func (s *step) openStderr(r *rank) (int, error) {
+	return s.openOutput(r, &r.stderr, stdio.Source{Prompt: s.job.setup.PromptStderr, Stderr: true})
+}
+
+func (s *step) openOutput(r *rank, into *atomic.Pointer[stdio.Stream], source stdio.Source) (int, error) {
+	source.Step, source.Rank, source.Activity = s.id, r.number(), &s.activity
+	if len(s.layout.HostOf) == 1 && s.layout.World == 0 {
+		source.Prompt = true // the only rank's unfinished lines cannot mix with another's
+	}
+	stream, fd, err := s.attempt.streams.Open(source)
+	into.Store(stream)
+	return fd, err
 }

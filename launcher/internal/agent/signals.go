@@ -1,118 +1,143 @@
 package agent
 
 import (
+	"errors"
 	"os"
-	"os/signal"
 	"sync"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gorun-hpc/gorun/internal/slurmenv"
 	"github.com/gorun-hpc/gorun/launcher/internal/proctree"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
 const (
-	// echoWindow is how soon a signal that also comes by another way counts as the same one.
-	echoWindow = time.Second
-	// sweepTime is how long Slurm may take to signal all of a step's processes, where it does that.
-	sweepTime = 250 * time.Millisecond
+	// duplicateWindow is how soon a signal that also comes from another source counts as the same one.
+	duplicateWindow = time.Second
+	// slurmSignalTime is how long Slurm may take to signal all of a step's processes, where it does that.
+	slurmSignalTime = 250 * time.Millisecond
+	// taskInterval is how often the state of Slurm's task is read. Only the task's parent could wait for a change.
+	taskInterval = 200 * time.Millisecond
 )
 
-// A way is how a signal came to the agent.
-type way int
+// A signalSource is how a signal came to the agent.
+type signalSource int
 
 const (
-	viaLauncher way = iota
-	viaGuard        // which is Slurm's task: proctrack/pgid and proctrack/cgroup signal nothing below it
-	directly        // as under proctrack/linuxproc, which signals the ranks too
+	fromLauncher signalSource = iota
+	fromGuard                 // the guard is Slurm's task, and proctrack/pgid and proctrack/cgroup signal nothing below it
+	fromKernel                // the agent itself was signalled, as under proctrack/linuxproc, which signals the ranks too
 )
 
-// catchSignals returns the signals that concern the job, and the news of children.
-func catchSignals() (signals, children chan os.Signal) {
-	signals, children = make(chan os.Signal, 16), make(chan os.Signal, 1)
-	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2)
-	signal.Notify(children, syscall.SIGCHLD)
-	// Caught and not ignored, because ranks would inherit that.
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE, syscall.SIGTTOU)
-	return signals, children
-}
-
-// listenToGuard takes the signals that the guard got, each as a byte, until it is gone.
-func (a *agent) listenToGuard() {
-	number := make([]byte, 1)
-	for {
-		if _, err := a.guard.Read(number); err != nil {
-			a.quit <- "gorun's guard process was killed"
-			return
+// watchSignals starts to act on the signals that the agent and its guard get, and on the guard's death.
+func (a *agent) watchSignals() {
+	go func() {
+		for received := range a.signals {
+			a.handleSignal(received.(syscall.Signal), fromKernel)
 		}
-		a.signalled(syscall.Signal(number[0]), viaGuard)
+	}()
+	go func() {
+		for {
+			number, err := a.lifeline.NextSignal()
+			if err != nil {
+				a.quit(errors.New("gorun's guard process was killed"))
+				return
+			}
+			a.handleSignal(number, fromGuard)
+		}
+	}()
+	if slurmenv.UnderTask() {
+		go a.followSlurmTask()
 	}
 }
 
 // underSlurm reports whether slurmd started this process or an ancestor. A login by SSH lacks the variable.
 func underSlurm() bool { return os.Getenv("SLURM_TASK_PID") != "" }
 
-// signalled acts on a signal, without blocking. Under Slurm each is meant for the ranks.
-func (a *agent) signalled(number syscall.Signal, by way) {
+// handleSignal acts on a signal, without blocking. Under Slurm every signal is meant for the ranks.
+func (a *agent) handleSignal(number syscall.Signal, source signalSource) {
+	j := a.job.Load()
 	switch {
 	case underSlurm():
-		if wire.IsEnding(number) {
-			a.conn.Send(wire.Preempted{Signal: number})
-		}
-		if by == directly {
-			a.passOn(number, by)
-		} else {
-			time.AfterFunc(sweepTime, func() { a.passOn(number, by) })
-		}
-	case by == viaLauncher:
-		a.passOn(number, by)
+		j.handleSlurmSignal(number, source)
+	case source == fromLauncher:
+		j.signalRanks(number, source)
 	case wire.IsEnding(number):
-		go func() { a.quit <- "gorun's agent got " + unix.SignalName(number) }()
+		a.quit(errors.New("gorun's agent got " + unix.SignalName(number)))
 	}
 }
 
-func (a *agent) passOn(number syscall.Signal, by way) {
-	a.mu.Lock()
-	running := a.attempt
-	a.mu.Unlock()
+func (j *job) handleSlurmSignal(number syscall.Signal, source signalSource) {
+	if wire.IsEnding(number) {
+		j.conn.Send(wire.Preempted{Signal: number})
+	}
+	if source == fromKernel {
+		j.signalRanks(number, source)
+		return
+	}
+	// Slurm may be about to signal every process itself, and then this one is a duplicate.
+	time.AfterFunc(slurmSignalTime, func() { j.signalRanks(number, source) })
+}
+
+// signalRanks makes sure that each rank's program gets a signal once.
+func (j *job) signalRanks(number syscall.Signal, source signalSource) {
+	j.mu.Lock()
+	latest := j.attempt
+	j.mu.Unlock()
+	isDuplicate := j.recentSignals.add(number, source)
 	switch {
-	case a.echoes.repeats(number, by) || running == nil:
+	case isDuplicate || latest == nil:
 	case wire.IsEnding(number):
-		running.warn(number, by == directly)
-	case by != directly:
+		latest.preemption.begin(latest.allRanks(), number, source == fromKernel)
+	case source != fromKernel:
 		tree := proctree.Scan()
-		for _, r := range running.allRanks() {
+		for _, r := range latest.allRanks() {
 			if first, ok := r.first(); ok {
-				send(tree.Recipients(first, number), number)
+				proctree.SignalEach(tree.Recipients(first, number), number)
 			}
 		}
 	}
 }
 
-func send(to []proctree.Process, number syscall.Signal) {
-	for _, p := range to {
-		_ = syscall.Kill(p.PID, number)
-	}
-}
-
-// echoes remembers the latest arrival of each signal.
-type echoes struct {
+// recentSignals remembers the latest arrival of each signal.
+type recentSignals struct {
 	mu     sync.Mutex
 	latest [32]struct {
-		at time.Time
-		by way
+		at     time.Time
+		source signalSource
 	}
 }
 
-func (e *echoes) repeats(number syscall.Signal, by way) bool {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	latest := &e.latest[number]
-	if latest.by != by && time.Since(latest.at) < echoWindow {
+// add records a signal, unless it has just come from another source.
+func (r *recentSignals) add(number syscall.Signal, source signalSource) (isDuplicate bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	latest := &r.latest[number]
+	if latest.source != source && time.Since(latest.at) < duplicateWindow {
 		return true
 	}
-	latest.at, latest.by = time.Now(), by
+	latest.at, latest.source = time.Now(), source
 	return false
+}
+
+// followSlurmTask suspends the ranks for as long as the task that this agent descends from is stopped. Slurm may
+// stop nothing else. The task is the guard or the launcher, so no heartbeats come meanwhile.
+func (a *agent) followSlurmTask() {
+	wasStopped := false
+	for range time.Tick(taskInterval) {
+		stopped := slurmenv.TaskIsStopped()
+		if stopped == wasStopped {
+			continue
+		}
+		wasStopped = stopped
+		a.job.Load().conn.Pause(stopped)
+		if stopped {
+			a.suspension.begin()
+		} else {
+			a.suspension.end()
+		}
+	}
 }

@@ -4,6 +4,10 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/gorun-hpc/gorun/internal/bootstrap"
+	"github.com/gorun-hpc/gorun/launcher/internal/agent/goranks"
+	"github.com/gorun-hpc/gorun/launcher/internal/agent/stdio"
+	"github.com/gorun-hpc/gorun/launcher/internal/proctree"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 	"github.com/gorun-hpc/gorun/launcher/internal/wireup"
 	"github.com/gorun-hpc/gorun/mapping/topology"
@@ -12,57 +16,107 @@ import (
 // A step is this host's ranks of one plan, and the servers through which they find the others.
 type step struct {
 	id       int
-	agent    *agent
+	job      *job
 	attempt  *attempt
 	host     *host
 	layout   wireup.Layout
 	ranks    []*rank
 	byID     map[int]*rank
-	ordered  bool // there are descriptors to spare for the order of exits
 	wireup   *wireup.Server
-	members  *members
-	input    *input
-	usesMPI  sync.Once
-	activity activity
+	goRanks  *goranks.Server
+	input    *stdio.Input
+	activity stdio.Activity
+	usesMPI  sync.Once // sends UsesMPI
 
-	recording *recording // nil without --profile
+	watchesExitOrder bool // there are enough descriptors for a pidfd for each rank
 }
 
+// newStep starts a step's servers, but not its ranks. The caller holds t.mu.
 func newStep(t *attempt, id int, start wire.Start) (*step, error) {
 	layout, err := layoutOf(start)
 	if err != nil {
 		return nil, fmt.Errorf("reading the plan: %w", err)
 	}
-	layout.Ports = t.agent.setup.Ports
-	s := &step{id: id, agent: t.agent, attempt: t, host: t.agent.hostFor(start, layout), layout: layout, byID: map[int]*rank{}, input: newInput()}
-	for local, planned := range start.Ranks {
-		r := &rank{Rank: planned, step: s, local: local}
+	layout.Ports = t.job.setup.Ports
+	s := &step{id: id, job: t.job, attempt: t, layout: layout, byID: map[int]*rank{}, input: stdio.NewInput()}
+	s.host = t.job.host.Load().forStep(start, layout)
+	for _, planned := range start.Ranks {
+		r := &rank{Rank: planned, step: s, goRank: goranks.Rank{ID: planned.ID}}
 		s.ranks, s.byID[r.ID] = append(s.ranks, r), r
 	}
 	s.describe(start)
-	s.ordered = s.descriptorsNeeded()+uint64(len(s.ranks)) <= descriptorLimit()
-	if s.recording, err = s.record(); err != nil {
-		return nil, fmt.Errorf("making room for --profile: %w", err)
-	}
-	if s.members, err = listenForMembers(s, start); err != nil {
-		return nil, fmt.Errorf("opening the ranks' socket: %w", err)
-	}
-	if s.wireup, err = t.serveMPI(s, start.Spawned); err != nil {
+	s.watchesExitOrder = s.descriptorsNeeded()+uint64(len(s.ranks)) <= descriptorLimit()
+	if err := s.serveGoRanks(start); err != nil {
 		return nil, err
 	}
-	return s, nil
+	if start.Spawned != nil {
+		t.closeEndedSpawns()
+	}
+	s.wireup, err = t.mpi.serve(s, start.Spawned)
+	return s, err
+}
+
+func (s *step) serveGoRanks(start wire.Start) (err error) {
+	config := goranks.Config{
+		Conn:     s.job.conn,
+		Step:     s.id,
+		Address:  s.job.agent.scratch.Socket(s.id),
+		Describe: func() *bootstrap.Job { return s.describeToGoRanks(start) },
+		Abort:    s.abort,
+		IsRunning: func(rank int) bool {
+			pid := s.byID[rank].pid.Load()
+			return pid != 0 && !proctree.Dying(int(pid))
+		},
+	}
+	for _, r := range s.ranks {
+		config.Ranks = append(config.Ranks, &r.goRank)
+	}
+	if s.job.setup.Profile && s.layout.World == 0 { // --profile leaves out spawned ranks
+		config.Recording, err = goranks.NewRecording(s.id, config.Ranks, len(s.layout.HostOf))
+		if err != nil {
+			return fmt.Errorf("making room for --profile: %w", err)
+		}
+		s.job.recording.Swap(config.Recording).Close()
+	}
+	s.goRanks, err = goranks.Listen(config)
+	if err != nil {
+		return fmt.Errorf("opening the ranks' socket: %w", err)
+	}
+	return nil
+}
+
+func (s *step) describeToGoRanks(start wire.Start) *bootstrap.Job {
+	job := &bootstrap.Job{
+		Hosts:          s.layout.Hosts,
+		HostOf:         s.layout.HostOf,
+		Secret:         start.Secret,
+		Fabric:         start.Fabric,
+		Oversubscribed: start.Oversubscribed,
+		SilenceTimeout: s.job.setup.HeartbeatTimeout,
+		Interfaces:     s.job.setup.Interfaces,
+	}
+	if start.Route {
+		job.Machine = s.host.json
+		if start.Machine != nil {
+			job.Machine = start.Machine
+		}
+		for _, r := range s.ranks {
+			job.GPUs = append(job.GPUs, r.GPUs[0].Position)
+		}
+	}
+	return job
 }
 
 // describe adds to the layout what only this host knows.
 func (s *step) describe(start wire.Start) {
 	s.layout.Interfaces, s.layout.Bindings = s.host.interfaces, map[int]wireup.Binding{}
 	for _, p := range s.host.programs {
-		s.layout.Programs = append(s.layout.Programs, wireup.Program{Args: p.args, Dir: p.dir, Getenv: p.env.Get})
+		s.layout.Programs = append(s.layout.Programs, wireup.Program{Args: p.Asked.Args, Dir: p.Dir, Getenv: p.Env.Get})
 	}
 	for _, r := range s.ranks {
 		if len(r.CPUs) > 0 {
 			cpus := topology.NewCPUSet(r.CPUs...)
-			s.layout.Bindings[r.ID] = wireup.Binding{CPUs: cpus.String(), Locality: locality(s.host.topology, cpus)}
+			s.layout.Bindings[r.ID] = wireup.Binding{CPUs: cpus.String(), Locality: locality(s.host.machine, cpus)}
 		}
 	}
 	if start.Spawned != nil {
@@ -90,7 +144,7 @@ func layoutOf(start wire.Start) (wireup.Layout, error) {
 }
 
 func (s *step) send(message wire.ToLauncher) {
-	s.agent.conn.Post(wire.Envelope[wire.ToLauncher]{Step: s.id, Message: message})
+	s.job.conn.Post(wire.Envelope[wire.ToLauncher]{Step: s.id, Message: message})
 }
 
 // handle acts on a message from the launcher, without blocking.
@@ -99,32 +153,31 @@ func (s *step) handle(message wire.ToAgent) {
 	case wire.Inspect:
 		go s.inspect(m)
 	case wire.QueryActivity:
-		s.send(s.activity.take())
+		s.send(s.activity.Take())
 	case wire.PollStatus:
-		s.members.sendPages(m.Round)
+		s.goRanks.SendPages(m.Round)
 	case wire.Input:
-		s.input.add(m.Data, m.End)
+		s.input.Add(m.Data, m.End)
 	case wire.Contact:
-		s.members.found(m)
+		s.goRanks.AddContact(m)
 	}
 }
 
 // abort asks the launcher to end the job. Any goroutine may call it.
 func (s *step) abort(abort wire.Abort) {
-	if isClosed(s.attempt.stopped) {
+	if isClosed(s.attempt.stop.requested) {
 		return
 	}
 	s.attempt.noteFailure()
 	if r := s.byID[abort.Rank]; r != nil {
-		abort.ErrorOutput = r.lastWords()
+		abort.ErrorOutput = r.errorOutput()
 	}
 	s.send(abort)
 }
 
 // close releases the servers once the ranks are gone.
 func (s *step) close() {
-	s.input.add(nil, true)
-	s.recording.end()
-	s.members.close()
+	s.input.Add(nil, true)
+	s.goRanks.Close()
 	s.wireup.Close()
 }

@@ -13,7 +13,7 @@ import (
 type suspension struct {
 	mu      sync.RWMutex  // read-locked for a spawn
 	resumed chan struct{} // nil unless suspended
-	count   int           // of the times that it has begun
+	count   int           // how often it has begun
 }
 
 func (s *suspension) begin() {
@@ -38,7 +38,7 @@ func (s *suspension) end() {
 	jobclock.Resume()
 }
 
-// number tells this suspension from earlier ones.
+// number distinguishes this suspension from earlier ones.
 func (s *suspension) number() int {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
@@ -46,16 +46,17 @@ func (s *suspension) number() int {
 }
 
 // awaitEnd returns once the job is not suspended, or stopped is closed.
-func (s *suspension) awaitEnd(stopped <-chan struct{}) { s.outside(stopped, func() {}) }
+func (s *suspension) awaitEnd(stopped <-chan struct{}) { s.whenRunning(stopped, func() {}) }
 
-func (s *suspension) holds() bool {
+func (s *suspension) isActive() bool {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	return s.resumed != nil
 }
 
-// outside calls spawn once the job is not suspended, unless stopped is closed first.
-func (s *suspension) outside(stopped <-chan struct{}, spawn func()) {
+// whenRunning waits until the job is not suspended, and calls spawn before it can be suspended again. If stopped is
+// closed first, it does not call spawn.
+func (s *suspension) whenRunning(stopped <-chan struct{}, spawn func()) {
 	s.mu.RLock()
 	for s.resumed != nil && !isClosed(stopped) {
 		resumed := s.resumed

@@ -195,8 +195,8 @@ func HoldsTerminalAlone() bool {
 	return true
 }
 
-// Kill sends SIGKILL to every descendant. Repeat it until Reap finds no child.
-func Kill() {
+// killDescendants sends SIGKILL to every descendant. It misses those that are born meanwhile.
+func killDescendants() {
 	for _, p := range Scan().Below(os.Getpid()) {
 		_ = syscall.Kill(p.PID, syscall.SIGKILL)
 		if p.Group > 1 && p.Group != unix.Getpgrp() {

@@ -68,7 +68,7 @@ func (t *Terminator) terminateGroup(group int, members []Process) {
 		t.signalled.send(group, syscall.SIGTERM, syscall.SIGCONT)
 		return
 	}
-	terminate(others)
+	SignalEach(others, syscall.SIGTERM)
 	t.signalled.send(group, syscall.SIGCONT)
 }
 
@@ -84,14 +84,15 @@ func (t *Terminator) OverdueFilters() {
 			}
 		case jobclock.Since(endedAt) >= drainTime:
 			delete(t.filters, filter)
-			terminate(append(Scan().Below(filter.PID), filter))
+			SignalEach(append(Scan().Below(filter.PID), filter), syscall.SIGTERM)
 		}
 	}
 }
 
-func terminate(processes []Process) {
+// SignalEach sends a signal to these processes alone, and not to their groups.
+func SignalEach(processes []Process, signal syscall.Signal) {
 	for _, p := range processes {
-		_ = syscall.Kill(p.PID, syscall.SIGTERM)
+		_ = syscall.Kill(p.PID, signal)
 	}
 }
 
@@ -111,4 +112,26 @@ func (p Process) inputHasWriter() bool {
 	}
 	defer unix.Close(fd)
 	return HasWriter(fd)
+}
+
+// killTimeout is how long a process may outlive SIGKILL, as one does that is stuck in a driver or on a dead file server.
+const killTimeout = 30 * time.Second
+
+// KillAll kills descendants until reap finds no child left, and reports whether it got that far. children yields SIGCHLD.
+func KillAll(reap func() (left bool), children <-chan os.Signal) bool {
+	giveUp := time.Now().Add(killTimeout)
+	for reap() {
+		if time.Now().After(giveUp) {
+			return false
+		}
+		killDescendants()
+		for again := time.After(100 * time.Millisecond); again != nil && reap(); {
+			select {
+			case <-children:
+			case <-again:
+				again = nil
+			}
+		}
+	}
+	return true
 }

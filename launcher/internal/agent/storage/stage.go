@@ -1,6 +1,7 @@
-package agent
+package storage
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -36,37 +37,57 @@ type transfer struct {
 	missing []int // indexes of the files to receive
 }
 
-// stage brings the staged files to this host, and tells ready where they are. It returns nil where the host
-// already sees the launcher's own files.
-func (a *agent) stage(ready *wire.Ready) (*workdir.Dir, error) {
-	files := a.setup.Files
-	if len(files) == 0 || enterable(a.setup.Dir) == nil && !slices.ContainsFunc(files, lacksSource) {
-		return nil, nil
+// A Stager brings a job's staged files to this host.
+type Stager struct {
+	Setup   *wire.Setup
+	Scratch Scratch
+	Conn    *wire.AgentEnd       // on which it asks for the files that are missing
+	Parts   <-chan wire.FilePart // on which they arrive
+}
+
+// Staged is the working directory that holds a job's staged files.
+type Staged struct {
+	workdir.Dir
+	Replaced string // as in workdir.Update
+	Release  func() // ends the job's use of the directory, as the end of the process does
+}
+
+// Stage returns nil, and no problem, if there is nothing to stage or the host already sees the launcher's own files.
+func (s Stager) Stage() (*Staged, wire.Problem) {
+	files := s.Setup.Files
+	if len(files) == 0 || Enterable(s.Setup.Dir) == nil && !slices.ContainsFunc(files, lacksSource) {
+		return nil, wire.Problem{}
 	}
-	t, err := a.beginTransfer()
+	staged, err := s.receiveAll()
+	if err != nil {
+		return nil, cannotStage(err)
+	}
+	return staged, wire.Problem{}
+}
+
+func (s Stager) receiveAll() (*Staged, error) {
+	t, err := s.beginTransfer()
 	if err != nil {
 		return nil, err
 	}
 	defer t.update.Close()
-	a.conn.Send(wire.MissingFiles{Files: t.missing})
+	s.Conn.Send(wire.MissingFiles{Files: t.missing})
 	for _, i := range t.missing {
-		// Every file is read to its end, so that the launcher is never left sending.
-		if failed := a.receiveFile(t, files[i]); err == nil {
-			err = failed
-		}
+		// Every file is read to its end, even after an error, so that the launcher is never left sending.
+		err = cmp.Or(err, s.receiveFile(t, s.Setup.Files[i]))
 	}
 	if err != nil {
 		return nil, err
 	}
-	if _, err := t.update.Finish(); err != nil { // the directory stays in use until the agent exits
+	release, err := t.update.Finish()
+	if err != nil {
 		return nil, err
 	}
 	go func() {
 		cache.Prune(t.root)
 		workdir.Prune(t.root)
 	}()
-	ready.WorkDir, ready.Replaced = t.dir.Path(), t.update.Replaced
-	return &t.dir, nil
+	return &Staged{Dir: t.dir, Replaced: t.update.Replaced, Release: release}, nil
 }
 
 // lacksSource reports whether this host has anything but the launcher's file, or a copy of it, at that file's path.
@@ -83,43 +104,43 @@ func lacksSource(f wire.File) bool {
 
 // beginTransfer uses the working directory of earlier jobs if there is one, even if it has no room, since ranks
 // would miss their checkpoints in another. Otherwise it takes the first root that can hold the files.
-func (a *agent) beginTransfer() (t *transfer, err error) {
+func (s Stager) beginTransfer() (t *transfer, err error) {
 	roots := workRoots()
 	for _, root := range roots {
-		if a.workDirIn(root).Exists() && makeOwn(root) == nil {
-			return a.beginTransferIn(root)
+		if s.workDirIn(root).Exists() && makePrivateDir(root) == nil {
+			return s.beginTransferIn(root)
 		}
 	}
 	_, err = firstUsable(roots, func(root string) (err error) {
-		t, err = a.beginTransferIn(root)
+		t, err = s.beginTransferIn(root)
 		return err
 	})
 	return t, err
 }
 
-func (a *agent) workDirIn(root string) workdir.Dir {
-	return workdir.For(root, a.setup.Host, a.setup.Staging.Origin)
+func (s Stager) workDirIn(root string) workdir.Dir {
+	return workdir.For(root, s.Setup.Host, s.Setup.Staging.Origin)
 }
 
-func (a *agent) beginTransferIn(root string) (_ *transfer, err error) {
-	if err := makeOwn(root); err != nil {
+func (s Stager) beginTransferIn(root string) (_ *transfer, err error) {
+	if err := makePrivateDir(root); err != nil {
 		return nil, err
 	}
-	if isNoexec(root) && slices.ContainsFunc(a.setup.Programs, func(p wire.Program) bool { return p.Staged != nil }) {
+	if isNoexec(root) && slices.ContainsFunc(s.Setup.Programs, func(p wire.Program) bool { return p.Staged != nil }) {
 		return nil, errors.New("mounted noexec")
 	}
-	t, staging := &transfer{root: root, dir: a.workDirIn(root)}, a.setup.Staging
+	t, staging := &transfer{root: root, dir: s.workDirIn(root)}, s.Setup.Staging
 	t.update, err = t.dir.Begin()
 	if err != nil {
 		return nil, err
 	}
-	t.missing, err = t.update.Plan(a.setup.Files, staging.Trees, a.setup.ReplaceStaged)
+	t.missing, err = t.update.Plan(s.Setup.Files, staging.Trees, s.Setup.ReplaceStaged)
 	if err == nil {
 		var size int64
 		for _, i := range t.missing {
-			size += a.setup.Files[i].Size
+			size += s.Setup.Files[i].Size
 		}
-		err = tryRoom(a.files.partialPath(root), size)
+		err = tryRoom(s.Scratch.partialPath(root), size)
 	}
 	if err != nil {
 		t.update.Close()
@@ -128,12 +149,12 @@ func (a *agent) beginTransferIn(root string) (_ *transfer, err error) {
 	return t, nil
 }
 
-func (a *agent) receiveFile(t *transfer, f wire.File) error {
-	temporary := a.files.partialPath(t.root)
+func (s Stager) receiveFile(t *transfer, f wire.File) error {
+	temporary := s.Scratch.partialPath(t.root)
 	file, err := os.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, workdir.Mode(f))
 	defer os.Remove(temporary)
 	hash := sha256.New()
-	for part := range a.parts {
+	for part := range s.Parts {
 		if len(part.Data) == 0 {
 			break
 		}
@@ -151,10 +172,4 @@ func (a *agent) receiveFile(t *transfer, f wire.File) error {
 		return fmt.Errorf("%s %w", f.Source, errChanged)
 	}
 	return t.update.Install(f, temporary)
-}
-
-// findResults answers FindResults.
-func (a *agent) findResults() wire.Results {
-	dir := a.host.Load().staged
-	return wire.Results{Found: dir != nil && dir.HasResults()}
 }

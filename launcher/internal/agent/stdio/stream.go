@@ -1,4 +1,4 @@
-package agent
+package stdio
 
 import (
 	"bytes"
@@ -22,20 +22,16 @@ const (
 	progressDelay = 5 * time.Second
 	// tailSize is how much of each stream is kept to be searched for a known failure, which a long traceback may follow.
 	tailSize = 8 << 10
-	// quotedSize is how much of a rank's standard error goes to the failure report.
-	quotedSize = 2 << 10
 )
 
 var readBuffers = sync.Pool{New: func() any { return new([64 << 10]byte) }}
 
-// A stream relays one of a rank's output pipes in whole lines.
-type stream struct {
-	step   *step
-	file   *os.File
-	raw    syscall.RawConn
-	rank   int
-	stderr bool
-	prompt bool
+// A Stream relays one of a rank's output pipes in whole lines.
+type Stream struct {
+	Source
+	set  *Set
+	file *os.File
+	raw  syscall.RawConn
 
 	sending sync.Mutex // keeps pieces in order, and is held while waiting for credit
 
@@ -49,18 +45,8 @@ type stream struct {
 	turnLimit *jobclock.Timer // set while the stream has the turn to finish a long line; mu guards it too
 }
 
-func (owner *step) relay(file *os.File, rank int, stderr, prompt bool) *stream {
-	raw, _ := file.SyscallConn() // fails only for a nil file
-	s := &stream{step: owner, file: file, raw: raw, rank: rank, stderr: stderr}
-	s.prompt = prompt || len(owner.layout.HostOf) == 1 && owner.layout.World == 0 // a lone rank's lines have none to mix with
-	owner.attempt.streamsMu.Lock()
-	owner.attempt.streams = append(owner.attempt.streams, s)
-	owner.attempt.streamsMu.Unlock()
-	owner.attempt.pumps.Go(s.pump)
-	return s
-}
-
-func (s *stream) pump() {
+// pump reads and sends until the pipe ends.
+func (s *Stream) pump() {
 	defer s.file.Close()
 	for open := true; open; {
 		err := s.raw.Read(func(fd uintptr) bool {
@@ -78,10 +64,10 @@ func (s *stream) pump() {
 }
 
 // finish ends the stream even if a process outside the job holds the pipe open.
-func (s *stream) finish() { _ = s.file.SetReadDeadline(time.Now()) }
+func (s *Stream) finish() { _ = s.file.SetReadDeadline(time.Now()) }
 
 // fill reads once, without blocking, and reports whether there is anything new to send.
-func (s *stream) fill(fd uintptr) (got, open bool) {
+func (s *Stream) fill(fd uintptr) (got, open bool) {
 	buffer := readBuffers.Get().(*[64 << 10]byte)
 	defer readBuffers.Put(buffer)
 	s.mu.Lock()
@@ -90,20 +76,21 @@ func (s *stream) fill(fd uintptr) (got, open bool) {
 	if n <= 0 {
 		return s.whole > 0, err == syscall.EAGAIN // a terminal ends with EIO
 	}
-	s.step.activity.wrote.Store(true)
+	s.Activity.wrote.Store(true)
 	data := buffer[:n]
 	if end := bytes.LastIndexByte(data, '\n'); end >= 0 {
 		s.whole = len(s.pending) + end + 1
 		s.stopTimer()
 	}
 	s.pending = append(s.pending, data...)
-	unsent.bytes.Add(int64(n))
+	s.set.Sender.unsent.bytes.Add(int64(n))
 	s.remember(data)
 	return true, true
 }
 
-func (s *stream) remember(data []byte) {
-	if s.stderr {
+// remember keeps what a report of the rank's failure would need. The caller holds s.mu.
+func (s *Stream) remember(data []byte) {
+	if s.Stderr {
 		s.crash.Feed(data)
 	}
 	data = data[max(len(data)-tailSize, 0):]
@@ -113,8 +100,8 @@ func (s *stream) remember(data []byte) {
 	s.tail = append(s.tail, data...)
 }
 
-// insert adds whole lines that a library has sent by another way, without blocking.
-func (s *stream) insert(lines string) {
+// Insert adds whole lines that an MPI library has sent through its server and not the pipe. It never blocks.
+func (s *Stream) Insert(lines string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if len(s.pending) >= maxLine {
@@ -122,13 +109,13 @@ func (s *stream) insert(lines string) {
 	}
 	s.pending = slices.Concat(s.pending[:s.whole], []byte(lines), s.pending[s.whole:])
 	s.whole += len(lines)
-	unsent.bytes.Add(int64(len(lines)))
+	s.set.Sender.unsent.bytes.Add(int64(len(lines)))
 	s.remember([]byte(lines))
-	s.step.attempt.pumps.Go(func() { s.send(false) })
+	s.set.pumps.Go(func() { s.send(false) })
 }
 
 // send passes on the whole lines and, if asked or if it is too long, the unfinished one.
-func (s *stream) send(unfinished bool) {
+func (s *Stream) send(unfinished bool) {
 	s.sending.Lock()
 	defer s.sending.Unlock()
 	s.mu.Lock()
@@ -146,23 +133,24 @@ func (s *stream) send(unfinished bool) {
 	hadTurn := s.takeTurnLimit()
 	s.mu.Unlock()
 
-	s.step.activity.sending.Add(1)
-	s.step.agent.credit.send(s.step, wire.Output{Rank: s.rank, Stderr: s.stderr, Data: data})
-	s.step.activity.sending.Add(-1)
-	unsent.bytes.Add(-int64(cut))
+	s.Activity.sending.Add(1)
+	s.set.Sender.send(s.Step, wire.Output{Rank: s.Rank, Stderr: s.Stderr, Data: data})
+	s.Activity.sending.Add(-1)
+	s.set.Sender.unsent.bytes.Add(-int64(cut))
 	if hadTurn {
-		<-unsent.turn
+		<-s.set.Sender.unsent.turn
 	}
 }
 
-func (s *stream) schedule() {
+// schedule sets a timer to send the unfinished line, if it is a prompt or a progress bar.
+func (s *Stream) schedule() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if len(s.pending) == 0 || s.timer != nil {
 		return
 	}
 	delay := promptDelay
-	if !s.prompt {
+	if !s.Prompt {
 		if bytes.IndexByte(s.pending[max(len(s.pending)-tailSize, 0):], '\r') < 0 {
 			return
 		}
@@ -171,15 +159,15 @@ func (s *stream) schedule() {
 	s.timer = time.AfterFunc(delay, func() { s.send(true) })
 }
 
-func (s *stream) stopTimer() {
+func (s *Stream) stopTimer() {
 	if s.timer != nil {
 		s.timer.Stop()
 		s.timer = nil
 	}
 }
 
-// cause returns the lines that explain the rank's latest error, among those that have been read.
-func (s *stream) cause() []string {
+// Cause returns the lines that explain the rank's latest error, among those that have been read.
+func (s *Stream) Cause() []string {
 	if s == nil { // the rank never started
 		return nil
 	}
@@ -188,8 +176,9 @@ func (s *stream) cause() []string {
 	return s.crash.Cause()
 }
 
-// lastLines returns the end of what the rank has written, and the cause of a crash, however far behind the reader of output is.
-func (s *stream) lastLines() (tail []byte, cause []string) {
+// LastLines returns the end of what the rank has written, and the cause of a crash, however far behind the reader of
+// the output is.
+func (s *Stream) LastLines() (tail []byte, cause []string) {
 	if s == nil { // the rank never started
 		return nil, nil
 	}

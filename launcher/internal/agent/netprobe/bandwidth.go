@@ -1,4 +1,4 @@
-package agent
+package netprobe
 
 import (
 	"context"
@@ -15,54 +15,56 @@ import (
 )
 
 const (
-	// A flood is timed only after warmUp, which covers TCP's slow start and a shaper's burst.
-	warmUp, floodTime = 150 * time.Millisecond, 400 * time.Millisecond
-	floodPatience     = 2 * time.Second
+	// The transfer is timed only after warmUp, which covers TCP's slow start and a shaper's burst.
+	warmUp, measuredTime = 150 * time.Millisecond, 400 * time.Millisecond
+	connectTimeout       = 2 * time.Second
 	// One CPU does not fill a fast link, so it gets a connection for each megabitsPerFlow.
-	megabitsPerFlow, fewestFlows, mostFlows = 12_500, 2, 32
-	floodBuffer                             = 256 << 10
+	megabitsPerFlow, minFlows, maxFlows = 12_500, 2, 32
+	bufferSize                          = 256 << 10
 )
 
-// absorb discards what a caller sends, if it begins with key.
-func absorb(conn net.Conn, key string) {
-	_ = conn.SetDeadline(time.Now().Add(2 * floodPatience))
+// discardData discards what a caller sends, if it begins with key.
+func discardData(conn net.Conn, key string) {
+	_ = conn.SetDeadline(time.Now().Add(2 * connectTimeout))
 	offered := make([]byte, len(key))
 	if _, err := io.ReadFull(conn, offered); err != nil || subtle.ConstantTimeCompare(offered, []byte(key)) != 1 {
 		return
 	}
-	buffer := make([]byte, floodBuffer)
+	buffer := make([]byte, bufferSize)
 	for err := error(nil); err == nil; {
 		_, err = conn.Read(buffer)
 	}
 }
 
-// flood counts what the other host acknowledges, since a socket takes much more than it has delivered.
-func flood(f wire.MeasureBandwidth) wire.Bandwidth {
-	ctx, cancel := context.WithTimeout(context.Background(), floodPatience)
+// MeasureBandwidth sends to another agent as fast as it can. It counts the bytes that the other host has acknowledged,
+// since a socket accepts much more than it has delivered.
+func MeasureBandwidth(f wire.MeasureBandwidth) wire.Bandwidth {
+	ctx, cancel := context.WithTimeout(context.Background(), connectTimeout)
 	defer cancel()
 	var writers sync.WaitGroup
 	defer writers.Wait()
 	var flows []*net.TCPConn
-	for range min(max(f.Link.Megabits()/megabitsPerFlow, fewestFlows), mostFlows) {
-		conn, err := call(ctx, f.Link.Dialer(), netip.AddrPortFrom(f.Link.To.Prefix.Addr(), f.Port), f.Token)
+	for range min(max(f.Link.Megabits()/megabitsPerFlow, minFlows), maxFlows) {
+		conn, err := dialAgent(ctx, f.Link.Dialer(), netip.AddrPortFrom(f.Link.To.Prefix.Addr(), f.Port), f.Token)
 		if err != nil {
 			return wire.Bandwidth{Problem: err.Error()}
 		}
 		defer conn.Close()
 		flows = append(flows, conn.(*net.TCPConn))
 	}
-	zeros := make([]byte, floodBuffer)
+	zeros := make([]byte, bufferSize)
 	for _, flow := range flows {
-		_ = flow.SetLinger(0) // or what is left over would spoil the next measurement
+		_ = flow.SetLinger(0) // unsent data would otherwise spoil the next measurement
 		writers.Go(func() {
-			for _, err := io.WriteString(flow, f.Key); err == nil; {
+			_, err := io.WriteString(flow, f.Key)
+			for err == nil {
 				_, err = flow.Write(zeros)
 			}
 		})
 	}
 	time.Sleep(warmUp)
 	began, before := time.Now(), acknowledged(flows)
-	time.Sleep(floodTime)
+	time.Sleep(measuredTime)
 	return wire.Bandwidth{Speed: float64(acknowledged(flows)-before) / time.Since(began).Seconds()}
 }
 

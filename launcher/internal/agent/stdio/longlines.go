@@ -1,4 +1,4 @@
-package agent
+package stdio
 
 import (
 	"sync/atomic"
@@ -20,46 +20,46 @@ const (
 	shortTurnTime = 50 * time.Millisecond
 )
 
-// unsent is the output that this host's streams hold.
-var unsent = struct {
+// A backlog counts the output that a job's streams hold on this host.
+type backlog struct {
 	bytes    atomic.Int64
 	turn     chan struct{}             // full while one stream reads on beyond maxUnsent
 	ranOutAt atomic.Pointer[time.Time] // when a turn last ended before its line did
-}{turn: make(chan struct{}, 1)}
+}
 
 // awaitRoom keeps the stream from reading more of a long line while the host holds too much, until it has the turn.
 // The rank then blocks on its full pipe.
-func (s *stream) awaitRoom() {
+func (s *Stream) awaitRoom() {
 	s.mu.Lock()
 	mayRead := s.turnLimit != nil || !s.lacksRoom()
 	s.mu.Unlock()
 	if mayRead {
 		return
 	}
-	unsent.turn <- struct{}{}
+	s.set.Sender.unsent.turn <- struct{}{}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.lacksRoom() {
-		<-unsent.turn
+		<-s.set.Sender.unsent.turn
 		return
 	}
 	limit := turnTime
-	if at := unsent.ranOutAt.Load(); at != nil && jobclock.Since(*at) < turnTime {
+	if at := s.set.Sender.unsent.ranOutAt.Load(); at != nil && jobclock.Since(*at) < turnTime {
 		limit = shortTurnTime
 	}
 	s.turnLimit = jobclock.AfterFunc(limit, func() {
-		unsent.ranOutAt.Store(new(jobclock.Now()))
+		s.set.Sender.unsent.ranOutAt.Store(new(jobclock.Now()))
 		s.send(true)
 	})
 }
 
-// lacksRoom needs s.mu.
-func (s *stream) lacksRoom() bool {
-	return len(s.pending) > shortLine && unsent.bytes.Load() > maxUnsent
+// lacksRoom reports whether the stream must have the turn to read on. The caller holds s.mu.
+func (s *Stream) lacksRoom() bool {
+	return len(s.pending) > shortLine && s.set.Sender.unsent.bytes.Load() > maxUnsent
 }
 
-// takeTurnLimit ends the stream's time limit, and reports whether it had the turn, which the caller must then give up. It needs s.mu.
-func (s *stream) takeTurnLimit() (hadTurn bool) {
+// takeTurnLimit ends the stream's time limit, and reports whether it had the turn, which the caller must then give up. The caller holds s.mu.
+func (s *Stream) takeTurnLimit() (hadTurn bool) {
 	if s.turnLimit == nil {
 		return false
 	}

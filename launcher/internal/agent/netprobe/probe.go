@@ -1,4 +1,6 @@
-package agent
+// Package netprobe tests the network between agents: whether one can reach another (Probe), and how fast
+// (MeasureBandwidth). The other agent must have opened a Listener.
+package netprobe
 
 import (
 	"context"
@@ -14,11 +16,11 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
-// A probeListener answers other agents' probes. The zero value is closed.
-type probeListener struct{ listener net.Listener }
+// A Listener answers other agents' probes. The zero value is closed.
+type Listener struct{ listener net.Listener }
 
-// open listens as a rank would, and tells every caller a token that shows which agent it reached.
-func (p *probeListener) open(within ports.Range) wire.ProbePort {
+// Open listens as a rank would, and sends every caller a token that shows which agent it has reached.
+func (p *Listener) Open(within ports.Range) wire.ProbePort {
 	listener, err := within.Listen("")
 	if err != nil {
 		return wire.ProbePort{Problem: "cannot listen on a TCP port: " + err.Error()}
@@ -34,22 +36,23 @@ func (p *probeListener) open(within ports.Range) wire.ProbePort {
 			go func() {
 				defer conn.Close()
 				_, _ = io.WriteString(conn, token)
-				absorb(conn, key)
+				discardData(conn, key)
 			}()
 		}
 	}()
 	return wire.ProbePort{Number: ports.Of(listener), Token: token, BandwidthKey: key}
 }
 
-func (p *probeListener) close() {
+// Close stops listening.
+func (p *Listener) Close() {
 	if p.listener != nil {
 		_ = p.listener.Close()
 		p.listener = nil
 	}
 }
 
-// probe returns, for each target, why none of its addresses leads to it, or "".
-func probe(p wire.Probe) []string {
+// Probe connects to each target, and reports why none of its addresses leads to it, or "".
+func Probe(p wire.Probe) wire.ProbeResults {
 	results := make([]string, len(p.Targets))
 	var probes sync.WaitGroup
 	for i, target := range p.Targets {
@@ -62,7 +65,7 @@ func probe(p wire.Probe) []string {
 		})
 	}
 	probes.Wait()
-	return results
+	return wire.ProbeResults{Problems: results}
 }
 
 // reach tries all addresses at once. If none works it returns the error of the best one.
@@ -74,8 +77,9 @@ func reach(ctx context.Context, target wire.Target) error {
 	finished := make(chan int, len(errs))
 	for i, address := range target.Addresses {
 		go func() {
-			var conn net.Conn
-			if conn, errs[i] = call(ctx, new(net.Dialer), address, target.Token); conn != nil {
+			conn, err := dialAgent(ctx, new(net.Dialer), address, target.Token)
+			errs[i] = err
+			if err == nil {
 				_ = conn.Close()
 			}
 			finished <- i
@@ -89,8 +93,8 @@ func reach(ctx context.Context, target wire.Target) error {
 	return errs[0]
 }
 
-// call connects to the agent that has a token.
-func call(ctx context.Context, dialer *net.Dialer, address netip.AddrPort, token string) (net.Conn, error) {
+// dialAgent connects to an address, and checks that the agent with this token answers there.
+func dialAgent(ctx context.Context, dialer *net.Dialer, address netip.AddrPort, token string) (net.Conn, error) {
 	conn, err := dialer.DialContext(ctx, "tcp", address.String())
 	if err != nil {
 		return nil, fmt.Errorf("%v: %w", address.Addr(), errors.Unwrap(err))
@@ -104,7 +108,8 @@ func call(ctx context.Context, dialer *net.Dialer, address netip.AddrPort, token
 	return conn, nil
 }
 
-func freePort(within ports.Range) wire.Port {
+// FreePort finds a TCP port that is free at this moment.
+func FreePort(within ports.Range) wire.Port {
 	listener, err := within.Listen("")
 	if err != nil {
 		return wire.Port{Problem: "no TCP port is free: " + err.Error()}

@@ -1,4 +1,4 @@
-package agent
+package storage
 
 import (
 	"errors"
@@ -25,14 +25,14 @@ func workRoots() []string {
 	var roots []string
 	if state := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(state) {
 		roots = append(roots, filepath.Join(state, "gorun"))
-	} else if home := os.Getenv("HOME"); enterable(home) == nil { // an absent home may only be unmounted, so it is not for us to create
+	} else if home := os.Getenv("HOME"); Enterable(home) == nil { // an absent home may only be unmounted, so it is not for us to create
 		roots = append(roots, filepath.Join(home, ".local/state/gorun"))
 	}
 	return append(roots, filepath.Join("/var/tmp", sharedCacheName()), filepath.Join("/tmp", sharedCacheName()))
 }
 
-// holdOwnFile keeps an agent that runs from a cache there until it exits, and prunes the rest.
-func holdOwnFile() {
+// HoldOwnFile keeps the agent's executable from being pruned, if it is in a cache, and prunes the rest of that cache.
+func HoldOwnFile() {
 	self, _ := os.Executable()
 	if dir, cached := cache.OfAgent(self); cached {
 		cache.Hold(self)
@@ -58,8 +58,9 @@ func firstUsable(dirs []string, check func(dir string) error) (string, error) {
 	return "", errors.New(strings.Join(reasons, ", "))
 }
 
-// makeOwn creates a private directory, or checks that one in a place open to all is not somebody else's.
-func makeOwn(dir string) error {
+// makePrivateDir creates a private directory. In a place that all users can write to, it also checks that the directory
+// is not somebody else's.
+func makePrivateDir(dir string) error {
 	if err := os.MkdirAll(dir, 0o700); err != nil || filepath.Base(dir) != sharedCacheName() {
 		return err
 	}
@@ -73,7 +74,8 @@ func makeOwn(dir string) error {
 	return os.Chmod(dir, 0o700)
 }
 
-// tryRoom checks that a file of some size could be written at path. Only trying shows a quota.
+// tryRoom checks that a file of some size could be written at path. It really writes one, since nothing else reveals a
+// quota.
 func tryRoom(path string, size int64) error {
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
@@ -95,4 +97,12 @@ func tryRoom(path string, size int64) error {
 func isNoexec(dir string) bool {
 	var system unix.Statfs_t
 	return unix.Statfs(dir, &system) == nil && system.Flags&unix.ST_NOEXEC != 0
+}
+
+// Enterable returns the reason why a process could not start in dir, or nil.
+func Enterable(dir string) error {
+	if dir == "" {
+		return syscall.ENOENT
+	}
+	return unix.Access(dir+"/.", unix.X_OK)
 }

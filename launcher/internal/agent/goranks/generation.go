@@ -1,4 +1,4 @@
-package agent
+package goranks
 
 import (
 	"errors"
@@ -10,19 +10,19 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
-// A generation is what the ranks' nth Go programs share. A rank that is a script may run several
-// in turn, and each needs fresh memory. members.mu guards it.
+// A generation is what the ranks' first, or second, or later Go programs share. A rank that is a script may run several
+// in turn, and each needs fresh memory. Server.mu guards it.
 type generation struct {
 	number         int
 	memory, status int // memfds, open until every local rank has them
-	unserved       int
+	awaitingFiles  int
 	pages          []byte
 	contacts       map[int]string
 	waiting        map[int][]*member
 }
 
 func newGeneration(number, ranks int) (*generation, error) {
-	g := &generation{number: number, unserved: ranks, contacts: map[int]string{}, waiting: map[int][]*member{}}
+	g := &generation{number: number, awaitingFiles: ranks, contacts: map[int]string{}, waiting: map[int][]*member{}}
 	var errMemory, errStatus error
 	g.memory, errMemory = unix.MemfdCreate("gorun", unix.MFD_CLOEXEC)
 	g.status, errStatus = unix.MemfdCreate("gorun-status", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
@@ -47,12 +47,14 @@ func (g *generation) page(local int) []byte { return g.pages[local*status.PageSi
 
 // handedOut counts a rank that has the files. After the last, the memory lives only as long as the ranks do.
 func (g *generation) handedOut() {
-	if g.unserved--; g.unserved == 0 {
+	g.awaitingFiles--
+	if g.awaitingFiles == 0 {
 		g.closeFiles()
 	}
 }
 
-// lookUp answers m now or later, and reports whether the launcher has yet to be asked.
+// lookUp sends m a rank's contact, now or once it is known. It reports whether m is the first to wait, so that the
+// launcher has yet to be asked.
 func (g *generation) lookUp(m *member, rank int) (first bool) {
 	if contact, ok := g.contacts[rank]; ok {
 		go m.send(bootstrap.Reply{Contact: &bootstrap.Contact{Rank: rank, Contact: contact}})
@@ -62,7 +64,7 @@ func (g *generation) lookUp(m *member, rank int) (first bool) {
 	return len(g.waiting[rank]) == 1
 }
 
-func (g *generation) found(contact wire.Contact) {
+func (g *generation) addContact(contact wire.Contact) {
 	g.contacts[contact.Rank] = contact.Contact
 	for _, m := range g.waiting[contact.Rank] {
 		g.lookUp(m, contact.Rank)

@@ -1,4 +1,4 @@
-package agent
+package stdio
 
 import (
 	"os"
@@ -16,7 +16,8 @@ const (
 	writeEnd = 1
 )
 
-// pipe returns our end, which Go's poller serves, and the rank's, which blocks as programs expect.
+// pipe returns our end, which does not block so that Go's poller can serve it, and the rank's, which blocks as programs
+// expect.
 func pipe(ours int) (*os.File, int, error) {
 	var fds [2]int
 	if err := unix.Pipe2(fds[:], unix.O_CLOEXEC); err != nil {
@@ -52,38 +53,4 @@ func otherEnd(ours int) string {
 		return "/dev/pts/" + strconv.Itoa(int(number))
 	}
 	return proctree.FileName(ours)
-}
-
-func (s *step) openStdin(r *rank) (int, error) {
-	if !r.Stdin {
-		return unix.Open(os.DevNull, unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	}
-	ours, theirs, err := pipe(writeEnd)
-	if err == nil {
-		s.input.pipeName.Store(new(proctree.FileName(theirs)))
-		go s.input.feed(ours, s)
-	}
-	return theirs, err
-}
-
-func (s *step) openStdout(r *rank) (theirs int, err error) {
-	var ours *os.File
-	if size := s.agent.setup.Terminal; size != nil {
-		ours, theirs, err = terminal(size)
-	}
-	if ours == nil { // terminals can run out
-		ours, theirs, err = pipe(readEnd)
-	}
-	if err == nil {
-		r.stdout.Store(s.relay(ours, r.number(), false, s.agent.setup.PromptStdout))
-	}
-	return theirs, err
-}
-
-func (s *step) openStderr(r *rank) (int, error) {
-	ours, theirs, err := pipe(readEnd)
-	if err == nil {
-		r.stderr.Store(s.relay(ours, r.number(), true, s.agent.setup.PromptStderr))
-	}
-	return theirs, err
 }

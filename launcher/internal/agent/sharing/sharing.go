@@ -1,4 +1,6 @@
-package agent
+// Package sharing is a job's side of dividing a host with others. It reports what they use, holds the job's claim,
+// binds ranks to CPUs, and moves them off borrowed CPUs when another job claims those.
+package sharing
 
 import (
 	"encoding/json"
@@ -16,9 +18,9 @@ import (
 	"github.com/gorun-hpc/gorun/mapping/topology/nvml"
 )
 
-// sharing is the job's side of dividing the host with others.
-type sharing struct {
-	holder *claims.Holder // nil in a rehearsal; set before Ready is sent
+// A Share is one job's part of the host. The zero value needs SetMachine before any other use, except Release.
+type Share struct {
+	holder *claims.Holder // nil if the job ignores claims; set before Ready is sent
 
 	mu       sync.RWMutex // read-locked while a rank is forked, so that none is missed when CPUs are given up
 	machine  *topology.Machine
@@ -26,28 +28,31 @@ type sharing struct {
 	givenUp  topology.CPUSet
 }
 
-// survey takes a new description of the host, and returns what others are doing there.
-func (s *sharing) survey(job string, machine *topology.Machine) wire.Usage {
+// SetMachine takes a new description of the host, and returns what others are using there. job is wire.Setup.Claimant.
+func (s *Share) SetMachine(job string, machine *topology.Machine) wire.Usage {
 	if job != "" && s.holder == nil {
 		s.holder = claims.NewHolder(os.Getenv(claims.ScopeVariable), job, s.giveUpCPUs)
 	}
 	s.mu.Lock()
 	s.machine = machine
 	s.mu.Unlock()
-	return s.look()
+	return s.Usage()
 }
 
-func (s *sharing) release() {
+// Release ends the job's claim.
+func (s *Share) Release() {
 	if s.holder != nil {
 		s.holder.Release()
 	}
 }
 
-func (s *sharing) look() (usage wire.Usage) {
+// Usage returns what other jobs and programs are using. The next Claim is checked against it.
+func (s *Share) Usage() (usage wire.Usage) {
 	s.mu.RLock()
 	machine := s.machine
 	s.mu.RUnlock()
-	if uses := nvml.Uses(machine); slices.ContainsFunc(uses, func(u topology.Use) bool { return u.Busy || u.MPS }) {
+	uses := nvml.Uses(machine)
+	if slices.ContainsFunc(uses, func(u topology.Use) bool { return u.Busy || u.MPS }) {
 		usage.GPUs, _ = json.Marshal(uses) // plain fields always encode
 	}
 	if s.holder == nil {
@@ -76,7 +81,8 @@ func userName(uid int) string {
 	return "user " + strconv.Itoa(uid)
 }
 
-func (s *sharing) claim(want wire.Claim) wire.ClaimResult {
+// Claim replaces the job's claim.
+func (s *Share) Claim(want wire.Claim) wire.ClaimResult {
 	request := claims.Request{CPUs: topology.NewCPUSet(want.CPUs...), Borrows: len(want.Borrowed) > 0, Regardless: want.Force}
 	s.mu.Lock()
 	for _, position := range want.GPUs {
@@ -91,8 +97,9 @@ func (s *sharing) claim(want wire.Claim) wire.ClaimResult {
 	return wire.ClaimResult{LostRace: !taken}
 }
 
-// bind is bindThread, less the CPUs that have been given up.
-func (s *sharing) bind(cpus, nodes []int) (undo func(), err error) {
+// Bind binds the calling thread, and so the rank that it forks, until undo is called. It leaves out the borrowed CPUs
+// that the job has given up.
+func (s *Share) Bind(cpus, nodes []int) (undo func(), err error) {
 	s.mu.RLock()
 	unbind, err := bindThread(topology.NewCPUSet(cpus...).Minus(s.givenUp).IDs(), nodes)
 	if err != nil {
@@ -106,7 +113,7 @@ func (s *sharing) bind(cpus, nodes []int) (undo func(), err error) {
 }
 
 // giveUpCPUs moves the job's threads off the borrowed CPUs that other jobs have claimed.
-func (s *sharing) giveUpCPUs() {
+func (s *Share) giveUpCPUs() {
 	others, _ := s.holder.Others()
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -1,0 +1,194 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/gorun-hpc/gorun/internal/profile"
+	"github.com/gorun-hpc/gorun/launcher/internal/agent/goranks"
+	"github.com/gorun-hpc/gorun/launcher/internal/agent/netprobe"
+	"github.com/gorun-hpc/gorun/launcher/internal/agent/sharing"
+	"github.com/gorun-hpc/gorun/launcher/internal/agent/stdio"
+	"github.com/gorun-hpc/gorun/launcher/internal/code"
+	"github.com/gorun-hpc/gorun/launcher/internal/wire"
+)
+
+// errClosed is the ordinary reason for a job's end.
+var errClosed = errors.New("the connection to gorun was closed")
+
+// A job is all that the agent holds for one connection to a launcher.
+type job struct {
+	agent *agent
+	conn  *wire.AgentEnd
+	ctx   context.Context // ends with the job, with the reason as its cause
+	end   context.CancelCauseFunc
+
+	tasks          sync.WaitGroup // the goroutines that act on the launcher's messages
+	fileParts      chan wire.FilePart
+	share          sharing.Share
+	probes         netprobe.Listener
+	recentSignals  recentSignals
+	recording      atomic.Pointer[goranks.Recording] // that of the latest attempt, with --profile
+	keepsLeftovers atomic.Bool
+
+	// These are set before Ready is sent, and read only after it.
+	setup  *wire.Setup
+	output *stdio.Sender
+	host   atomic.Pointer[host]
+
+	mu        sync.Mutex
+	attempt   *attempt // the latest; only the goroutine that receives messages writes it
+	finishing bool     // no further step may start
+}
+
+// newJob makes a connection the agent's current job.
+func (a *agent) newJob(conn *wire.AgentEnd) *job {
+	j := &job{agent: a, conn: conn, fileParts: make(chan wire.FilePart)}
+	j.ctx, j.end = context.WithCancelCause(a.ctx)
+	a.job.Store(j)
+	return j
+}
+
+// receiveUntilEnd acts on the launcher's messages, and returns when the job is to end.
+func (j *job) receiveUntilEnd() {
+	go func() {
+		for {
+			envelope, err := j.conn.Receive()
+			if errors.Is(err, wire.ErrVersion) { // the launcher could not read a message that said so
+				fmt.Fprintln(os.Stderr, "this agent is another version of gorun; update the file that --agent names, or leave that flag out")
+			}
+			if err != nil {
+				j.end(errClosed)
+				return
+			}
+			j.handle(envelope)
+		}
+	}()
+	<-j.ctx.Done()
+}
+
+// handle acts on a message from the launcher. Whatever may take long gets a goroutine.
+func (j *job) handle(envelope wire.Envelope[wire.ToAgent]) {
+	suspension := &j.agent.suspension
+	switch m := envelope.Message.(type) {
+	case wire.Setup:
+		j.setup, j.output = &m, stdio.NewSender(j.conn, m.OutputWindow)
+		j.conn.KeepAlive(m.HeartbeatTimeout, func() { j.end(fmt.Errorf("no word from gorun for %v", m.HeartbeatTimeout)) })
+		j.tasks.Go(j.prepare)
+	case wire.FilePart:
+		j.fileParts <- m
+	case wire.OpenProbePort:
+		j.conn.Answer(envelope, j.probes.Open(j.setup.Ports))
+	case wire.CloseProbePort:
+		j.probes.Close()
+	case wire.FindPort:
+		j.conn.Answer(envelope, netprobe.FreePort(j.setup.Ports))
+	case wire.ReadClock:
+		j.conn.Answer(envelope, wire.Clock{Now: profile.Now()})
+	case wire.Probe, wire.MeasureBandwidth, wire.Rediscover, wire.QueryCode, wire.ReadHash, wire.FindResults,
+		wire.QueryUsage, wire.Claim, wire.ReadProfile:
+		j.tasks.Go(func() { j.conn.Answer(envelope, j.answer(m)) })
+	case wire.ReleaseClaim:
+		j.share.Release()
+	case wire.Start:
+		j.start(envelope.Step, m)
+		j.agent.hardware.releaseCardsSoon()
+	case wire.Credit:
+		j.output.AddCredit(m.Bytes)
+	case wire.LongCredit:
+		j.output.AddLongCredit()
+	case wire.Signal:
+		j.agent.handleSignal(m.Number, fromLauncher)
+	case wire.Suspend:
+		j.conn.Pause(true)
+		suspension.begin()
+	case wire.Resume:
+		j.conn.Pause(false)
+		j.conn.Send(wire.Resuming{Suspension: suspension.number()})
+	case wire.Continue:
+		if m.Suspension == suspension.number() {
+			suspension.end()
+		}
+	default:
+		if j.attempt != nil {
+			j.attempt.handle(envelope)
+		}
+	}
+}
+
+// answer answers the questions that may take long.
+func (j *job) answer(question wire.ToAgent) wire.ToLauncher {
+	switch m := question.(type) {
+	case wire.Probe:
+		return netprobe.Probe(m)
+	case wire.MeasureBandwidth:
+		return netprobe.MeasureBandwidth(m)
+	case wire.Rediscover:
+		return j.rediscover()
+	case wire.QueryCode:
+		return j.host.Load().resolver.Examine(m.Programs)
+	case wire.ReadHash:
+		return wire.FileHash{Hash: code.Hash(context.Background(), m.File)}
+	case wire.FindResults:
+		staged := j.host.Load().resolver.Staged
+		return wire.Results{Found: staged != nil && staged.HasResults()}
+	case wire.QueryUsage:
+		return j.share.Usage()
+	case wire.Claim:
+		return j.share.Claim(m)
+	case wire.ReadProfile:
+		if recording := j.recording.Load(); recording != nil && recording.Step == m.Step {
+			return recording.Read()
+		}
+		return wire.Profile{}
+	}
+	panic(fmt.Sprintf("agent: %T is not a question", question))
+}
+
+// start starts a step, in the attempt that is under way or else in a new one.
+func (j *job) start(id int, start wire.Start) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.finishing {
+		return
+	}
+	if j.attempt == nil || isClosed(j.attempt.gone) {
+		j.attempt = newAttempt(j)
+		j.tasks.Go(j.attempt.run)
+	}
+	if err := j.attempt.addStep(id, start); err != nil {
+		j.end(err)
+	}
+}
+
+// finish ends the job's processes, as the launcher cannot be relied on to have asked for that. It returns errKept if
+// the launcher has told it to leave some.
+func (j *job) finish() error {
+	reason := context.Cause(j.ctx).Error()
+	j.conn.Send(wire.AgentFailure{Reason: reason})
+	j.mu.Lock()
+	j.finishing = true
+	latest := j.attempt
+	j.mu.Unlock()
+	if latest != nil {
+		j.output.Abandon()
+		// A suspended agent has no heartbeats to tell it how long it has been cut off. Other ranks may have
+		// replaced these long ago, so they must not wake up and save an old state.
+		latest.requestStop(wire.Stop{Reason: reason, Now: j.agent.suspension.isActive()})
+		// The launcher counts on this limit before it starts ranks elsewhere.
+		defer time.AfterFunc(j.setup.Grace, latest.stop.hurry).Stop()
+		<-latest.gone
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	j.conn.Flush(ctx)
+	if j.keepsLeftovers.Load() {
+		return errKept
+	}
+	return nil
+}

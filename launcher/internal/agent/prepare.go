@@ -1,0 +1,128 @@
+package agent
+
+import (
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+
+	"github.com/gorun-hpc/gorun/internal/netif"
+	"github.com/gorun-hpc/gorun/internal/rdma"
+	"github.com/gorun-hpc/gorun/launcher/internal/agent/programs"
+	"github.com/gorun-hpc/gorun/launcher/internal/agent/storage"
+	"github.com/gorun-hpc/gorun/launcher/internal/code"
+	"github.com/gorun-hpc/gorun/launcher/internal/schedgpus"
+	"github.com/gorun-hpc/gorun/launcher/internal/wire"
+	"github.com/gorun-hpc/gorun/launcher/internal/wireup"
+	"github.com/gorun-hpc/gorun/mapping"
+)
+
+// A host is what the agent has found out for a job before any rank starts.
+type host struct {
+	description
+	interfaces []string // the names of those that ranks' libraries are to use
+	resolver   programs.Resolver
+	programs   []programs.Program
+}
+
+// prepare answers Setup.
+func (j *job) prepare() {
+	ready := &wire.Ready{
+		BootID:     code.BootID(),
+		Quota:      j.agent.quota,
+		RDMA:       len(rdma.Live()) > 0,
+		Visibility: map[string]string{},
+	}
+	for _, name := range schedgpus.Variables {
+		if value, ok := os.LookupEnv(name); ok {
+			ready.Visibility[name] = value
+		}
+	}
+	maps.Copy(ready.Visibility, mapping.GPUVariables(os.Environ()))
+	ready.Problem = j.prepareHost(ready)
+	j.conn.Send(*ready)
+}
+
+// prepareHost reads the hardware, stages files and finds the programs. It fills in ready as far as it gets.
+func (j *job) prepareHost(ready *wire.Ready) wire.Problem {
+	setup := j.setup
+	described, err := j.agent.hardware.discover(j)
+	if err != nil {
+		return wire.Problem{Status: wire.StatusHost, Text: "cannot read the hardware: " + err.Error()}
+	}
+	ready.Machine = described.json
+	if setup.WantAddresses || len(setup.Interfaces) > 0 {
+		ready.Addresses, err = netif.Local(setup.Interfaces)
+		if err != nil {
+			return wire.Problem{Status: wire.StatusUsage, Text: err.Error()}
+		}
+	}
+	go storage.HoldOwnFile()
+	staged, problem := storage.Stager{Setup: setup, Scratch: j.agent.scratch, Conn: j.conn, Parts: j.fileParts}.Stage()
+	if problem.Status != 0 {
+		return problem
+	}
+	if staged != nil {
+		ready.WorkDir, ready.Replaced = staged.Path(), staged.Replaced
+	}
+
+	ready.Usage = j.share.SetMachine(setup.Claimant, described.machine) // after the slow parts, so that it is fresh
+	h := &host{description: described, resolver: programs.Resolver{Setup: setup, Staged: staged}}
+	if setup.ExportInterfaces {
+		h.interfaces = interfaceNames(ready.Addresses)
+	}
+	for _, p := range setup.Programs {
+		resolved := h.resolver.Resolve(p)
+		h.programs = append(h.programs, resolved)
+		ready.Programs = append(ready.Programs, resolved.Problem)
+	}
+	if dir, missing := h.resolver.DefaultDir(); missing {
+		ready.Warning = fmt.Sprintf("there is no directory %s, so ranks start in %s", setup.Dir, dir)
+	}
+	j.host.Store(h)
+	if len(setup.Programs) > 0 {
+		ready.Code = h.resolver.Examine(setup.Programs)
+	}
+	return wire.Problem{}
+}
+
+// rediscover reads the hardware, which a failure may have changed, for the launcher and for the next ranks.
+func (j *job) rediscover() wire.Rediscovered {
+	described, err := j.agent.hardware.discover(j)
+	if err != nil {
+		return wire.Rediscovered{Problem: err.Error()}
+	}
+	h := *j.host.Load()
+	h.description = described
+	j.host.Store(&h)
+	return wire.Rediscovered{Machine: described.json, Usage: j.share.SetMachine(j.setup.Claimant, described.machine)}
+}
+
+// forStep returns the host with the programs of a step: a spawn's, those that came with its Start, or else the job's.
+func (h host) forStep(start wire.Start, layout wireup.Layout) *host {
+	switch {
+	case start.Spawned != nil:
+		h.programs = nil
+		for _, p := range start.Spawned.Programs {
+			h.programs = append(h.programs, h.resolver.Resolve(p))
+		}
+	case start.Programs != nil:
+		h.programs = make([]programs.Program, slices.Max(layout.ProgramOf)+1)
+		for index, p := range start.Programs {
+			h.programs[index] = h.resolver.Resolve(p)
+		}
+	}
+	return &h
+}
+
+// interfaceNames returns the names of the addresses' interfaces. It leaves out loopback if there is any other, because
+// Open MPI would try to reach other hosts by it.
+func interfaceNames(addresses []netif.Address) (names []string) {
+	hasOther := slices.ContainsFunc(addresses, func(a netif.Address) bool { return !a.Prefix.Addr().IsLoopback() })
+	for _, a := range addresses {
+		if !slices.Contains(names, a.Interface) && (!hasOther || !a.Prefix.Addr().IsLoopback()) {
+			names = append(names, a.Interface)
+		}
+	}
+	return names
+}

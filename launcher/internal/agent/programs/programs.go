@@ -1,0 +1,136 @@
+// Package programs works out how a job's commands run on this host: in which directory, from which file, and with which
+// environment. Start at Resolver.Resolve.
+package programs
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+
+	"github.com/gorun-hpc/gorun/internal/ports"
+	"github.com/gorun-hpc/gorun/launcher/internal/agent/storage"
+	"github.com/gorun-hpc/gorun/launcher/internal/code"
+	"github.com/gorun-hpc/gorun/launcher/internal/environ"
+	"github.com/gorun-hpc/gorun/launcher/internal/wire"
+)
+
+// hostEnviron is the agent's environment as it was before any library that the agent loads could change it.
+var hostEnviron = sync.OnceValue(os.Environ)
+
+// A Resolver finds one job's programs on this host.
+type Resolver struct {
+	Setup  *wire.Setup
+	Staged *storage.Staged // nil unless the staged files were sent here
+}
+
+// A Program is a command as it runs on this host.
+type Program struct {
+	Asked   wire.Program // as the launcher sent it
+	Problem wire.Problem // why it cannot run, if its Status is not 0
+	Path    string
+	Dir     string
+	Env     environ.Env
+	Entries []string // Env, sorted once for all ranks
+}
+
+// Examine describes this host's copies of some programs, for the launcher to compare with other hosts'.
+func (r Resolver) Examine(programs []wire.Program) wire.Code {
+	dir, missing := r.DefaultDir()
+	env := r.ranksEnv()
+	commands := make([]code.Command, len(programs))
+	for i, p := range programs {
+		commands[i] = code.Command{Program: p, WorkDir: cmp.Or(p.Dir, dir), Getenv: env.Getter(p.Env, r.Setup.Unset)}
+	}
+	found := code.Examine(commands)
+	found.NoDir = missing
+	if len(r.Setup.Programs) == 0 {
+		for _, p := range programs {
+			found.Problem = cmp.Or(found.Problem, r.Resolve(p).Problem)
+		}
+	}
+	for _, c := range commands {
+		if missing && c.Dir == "" {
+			found.NameInHome = cmp.Or(found.NameInHome, c.FileInWorkDir())
+		}
+	}
+	return found
+}
+
+// DefaultDir returns where ranks start without --wdir, and whether that is only because the launcher's directory is missing.
+func (r Resolver) DefaultDir() (dir string, missing bool) {
+	if r.Staged != nil {
+		return r.Staged.Path(), false
+	}
+	if storage.Enterable(r.Setup.Dir) == nil {
+		return r.Setup.Dir, false
+	}
+	if home, _ := os.UserHomeDir(); storage.Enterable(home) == nil {
+		return home, true
+	}
+	return "/", true
+}
+
+// ranksEnv returns the variables that the ranks of all programs start from.
+func (r Resolver) ranksEnv() environ.Env {
+	name, _ := os.Hostname()
+	return environ.Merge(environ.OfHost(hostEnviron(), r.Setup.DropInherited), r.Setup.Env, name == r.Setup.Host)
+}
+
+// Resolve chooses a program's directory, and finds it from there.
+func (r Resolver) Resolve(p wire.Program) Program {
+	dir := p.Dir
+	if dir == "" {
+		dir, _ = r.DefaultDir()
+	}
+	resolved, problem := r.resolve(p, dir)
+	resolved.Asked, resolved.Problem = p, problem
+	return resolved
+}
+
+func (r Resolver) resolve(p wire.Program, dir string) (Program, wire.Problem) {
+	if err := storage.Enterable(dir); err != nil {
+		return Program{}, wire.Problem{Status: wire.StatusUsage, Text: fmt.Sprintf("cannot enter %s: %v; create it there, or change --wdir", dir, err)}
+	}
+	env := r.ranksEnv()
+	env.Set("PWD=" + dir)
+	if r.Setup.Ports != (ports.Range{}) {
+		env.Set(ports.Variable + "=" + r.Setup.Ports.String())
+	}
+	name := p.Args[0]
+	if len(r.Setup.Files) > 0 {
+		stageDir, _ := r.DefaultDir()
+		env.Set("GORUN_STAGE_DIR=" + stageDir)
+	}
+	if p.Staged != nil {
+		name = p.Staged.Source
+		if r.Staged != nil {
+			name = filepath.Join(r.Staged.Path(), p.Staged.Name)
+		}
+	}
+	env.Set(p.Env...)
+	path, err := code.Find(name, dir, env.Get("PATH"))
+	if err != nil {
+		return Program{}, cannotRun(p.Args[0], err)
+	}
+	return Program{Path: path, Dir: dir, Env: env, Entries: env.Entries()}, wire.Problem{}
+}
+
+func cannotRun(name string, err error) wire.Problem {
+	if errors.Is(err, fs.ErrNotExist) {
+		remedy := "check the path, or send it with --stage"
+		if !strings.Contains(name, "/") {
+			remedy = "install it there, or give its path"
+		}
+		return wire.Problem{Status: wire.StatusNotFound, Text: fmt.Sprintf("%q not found; %s", name, remedy)}
+	}
+	remedy := "it must be an executable file on a file system without noexec"
+	if strings.HasSuffix(name, ".py") {
+		remedy = "put python3 before it, or give torchrun's flags, such as --nproc-per-node"
+	}
+	return wire.Problem{Status: wire.StatusCannotRun, Text: fmt.Sprintf("cannot run %q: %v; %s", name, err, remedy)}
+}
