@@ -11,7 +11,7 @@ const (
 	outputBudget    = 32 << 20
 	minOutputWindow = 32 << 10
 	maxOutputWindow = 1 << 20
-	// longLineBudget is the room, beside that, which hosts borrow for long lines.
+	// longLineBudget is further room, which hosts ask for one long line at a time.
 	longLineBudget = 16 << 20
 )
 
@@ -19,10 +19,10 @@ func outputWindow(hosts int) int {
 	return min(max(outputBudget/max(hosts, 1), minOutputWindow), maxOutputWindow)
 }
 
-// show hands output on, and returns its credit once it is written. It never blocks.
+// show passes output on, and returns its credit once it has been written. It never blocks.
 func (h *Host) show(step int, o wire.Output) {
 	if o.IsLong() {
-		h.pool.options.Show(step, o, h.repay)
+		h.pool.options.Show(step, o, h.freeLongLine)
 		return
 	}
 	cost := int64(o.Cost())
@@ -33,9 +33,9 @@ func (h *Host) show(step int, o wire.Output) {
 	})
 }
 
-// lend sets room aside for a host's next long line, until that is written or ctx ends. It never blocks.
-func (h *Host) lend(ctx context.Context, bytes int) {
-	ctx, h.repay = context.WithCancel(ctx)
+// grantLongCredit reserves room for a host's next long line, until that is written or ctx ends. It never blocks.
+func (h *Host) grantLongCredit(ctx context.Context, bytes int) {
+	ctx, h.freeLongLine = context.WithCancel(ctx)
 	room := int64(min(bytes, longLineBudget))
 	go func() {
 		if h.pool.longLines.Acquire(ctx, room) == nil {

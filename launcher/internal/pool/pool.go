@@ -1,4 +1,6 @@
-// Package pool keeps an agent on each of a job's hosts, and knows nothing of the steps that run there.
+// Package pool keeps an agent on each of a job's hosts. It deals with logging in, heartbeats, questions, staged files and
+// output credit, and passes every other message on as an Update. It knows nothing of the steps that run there.
+// Start at Host.run.
 package pool
 
 import (
@@ -20,7 +22,7 @@ import (
 type Stream interface {
 	io.ReadWriteCloser
 	CloseWrite() error
-	// Diagnostics returns what the agent, or whatever led to it, last complained of.
+	// Diagnostics returns what the agent, or whatever led to it, last wrote to standard error.
 	Diagnostics() string
 }
 
@@ -28,8 +30,8 @@ type Stream interface {
 type Options struct {
 	// Dial starts an agent. inherits says that it has this process's environment.
 	Dial func(ctx context.Context, host hostfile.Host) (stream Stream, inherits bool, err error)
-	// Setup is what every agent is told first. It must not change once a host has been added.
-	// DropInherited holds only for those that inherit.
+	// Setup is the first message to every agent. It must not change once a host has been added.
+	// Its DropInherited applies only to agents that have this process's environment.
 	Setup *wire.Setup
 	// ConnectTimeout is how long an agent may take to describe its host.
 	ConnectTimeout time.Duration
@@ -43,7 +45,7 @@ type Options struct {
 type Pool struct {
 	options   Options
 	longLines *semaphore.Weighted
-	news      chan Update
+	updates chan Update
 	closing   chan struct{}
 	staged    struct{ sent, total atomic.Int64 }
 
@@ -59,7 +61,9 @@ type address struct {
 	port int
 }
 
-// Update is a message from a host that is ready or, with Loss set, the end of them.
+func addressOf(host hostfile.Host) address { return address{host.Name, host.Port} }
+
+// An Update is a message from a host that is ready. If Loss is set, it says that the host will send no more.
 type Update struct {
 	Host *Host
 	At   time.Time // on the job clock
@@ -70,7 +74,7 @@ type Update struct {
 // A Loss says how a host's stream ended.
 type Loss struct {
 	Reason string
-	// Silence is how long nothing had been heard, if that is why the launcher hung up.
+	// Silence is how long the host had been silent, if that is why the launcher hung up.
 	Silence time.Duration
 	// Clean says that no process of the job is left there.
 	Clean bool
@@ -81,7 +85,7 @@ func New(options Options) *Pool {
 	return &Pool{
 		options:   options,
 		longLines: semaphore.NewWeighted(longLineBudget),
-		news:      make(chan Update, 256),
+		updates:      make(chan Update, 256),
 		closing:   make(chan struct{}),
 		byAddress: map[address]*Host{},
 	}
@@ -105,9 +109,10 @@ func (p *Pool) Add(contacts []hostfile.Host) {
 			ended:     make(chan struct{}),
 			questions: map[int]chan wire.ToLauncher{},
 		}
-		h.settle = sync.OnceFunc(func() { close(h.settled) })
-		p.hosts, p.byAddress[address{h.Name, h.Port}] = append(p.hosts, h), h
-		go h.attend(ctx)
+		h.markSettled = sync.OnceFunc(func() { close(h.settled) })
+p.hosts = append(p.hosts, h)
+p.byAddress[addressOf(contact)] = h
+		go h.run(ctx)
 	}
 }
 
@@ -115,15 +120,15 @@ func (p *Pool) Add(contacts []hostfile.Host) {
 func (p *Pool) Find(contact hostfile.Host) *Host {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.byAddress[address{contact.Name, contact.Port}]
+	return p.byAddress[addressOf(contact)]
 }
 
-// Forget makes Find overlook hosts that have been released, so that they can be added again.
+// Forget makes Find skip hosts that have been released, so that they can be added again.
 func (p *Pool) Forget(hosts []*Host) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, h := range hosts {
-		if key := (address{h.Name, h.Port}); p.byAddress[key] == h {
+		if key := addressOf(h.Host); p.byAddress[key] == h {
 			delete(p.byAddress, key)
 		}
 	}
@@ -136,13 +141,13 @@ func (p *Pool) Hosts() []*Host {
 	return p.hosts[:len(p.hosts):len(p.hosts)]
 }
 
-// Updates yields what the pool does not deal with itself. A host whose news is not taken is not read.
-func (p *Pool) Updates() <-chan Update { return p.news }
+// Updates yields the messages that the pool does not deal with itself. While nobody takes them, the hosts are not read.
+func (p *Pool) Updates() <-chan Update { return p.updates }
 
-func (p *Pool) post(news Update) {
-	news.At = jobclock.Now()
+func (p *Pool) post(update Update) {
+	update.At = jobclock.Now()
 	select {
-	case p.news <- news:
+	case p.updates <- update:
 	case <-p.closing:
 	}
 }
@@ -171,13 +176,13 @@ func (p *Pool) Suspend() (resume func()) {
 // Flush waits until all that was sent has been written or dropped, or ctx ends.
 func (p *Pool) Flush(ctx context.Context) {
 	for _, h := range p.Hosts() {
-		if link := h.link.Load(); link != nil {
-			link.Flush(ctx)
+		if conn := h.conn.Load(); conn != nil {
+			conn.Flush(ctx)
 		}
 	}
 }
 
-// Close lets every agent go, and waits for them to leave.
+// Close tells every agent to exit, and waits until they have.
 func (p *Pool) Close() {
 	close(p.closing)
 	for _, h := range p.Hosts() {
@@ -188,38 +193,4 @@ func (p *Pool) Close() {
 	}
 }
 
-// Ask puts a question to a host that is ready, and waits for the answer, the host's failure or the end of ctx.
-func Ask[Answer wire.ToLauncher](ctx context.Context, h *Host, question wire.ToAgent) (answer Answer, err error) {
-	answers := make(chan wire.ToLauncher, 1)
-	h.mu.Lock()
-	h.asked++
-	number := h.asked
-	h.questions[number] = answers
-	h.mu.Unlock()
-	if link := h.link.Load(); link != nil {
-		link.Post(wire.Envelope[wire.ToAgent]{Question: number, Message: question})
-	}
-	select {
-	case message := <-answers:
-		if answer, ok := message.(Answer); ok {
-			return answer, nil
-		}
-		return answer, wire.ErrVersion
-	case <-h.failed:
-		return answer, errors.New(h.Problem().Text)
-	case <-ctx.Done():
-		return answer, context.Cause(ctx)
-	}
-}
 
-// AskAll asks hosts at once, and returns the answer or the error of each. question is given the host's index.
-func AskAll[Answer wire.ToLauncher](ctx context.Context, hosts []*Host, question func(i int) wire.ToAgent) ([]Answer, []error) {
-	answers, errs := make([]Answer, len(hosts)), make([]error, len(hosts))
-	var asking sync.WaitGroup
-	for i, h := range hosts {
-		message := question(i)
-		asking.Go(func() { answers[i], errs[i] = Ask[Answer](ctx, h, message) })
-	}
-	asking.Wait()
-	return answers, errs
-}

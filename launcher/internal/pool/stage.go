@@ -37,7 +37,7 @@ func (h *Host) sendParts(ctx context.Context, file io.Reader) {
 			return
 		}
 		h.Send(0, wire.FilePart{Data: part[:n]})
-		h.link.Load().Flush(ctx)
+		h.conn.Load().Flush(ctx)
 		h.pool.staged.sent.Add(int64(n))
 	}
 }
