@@ -6,7 +6,7 @@
 // (rank.go). An ending ends an attempt's processes (ending.go). Start reading at job.handle.
 //
 // An agent runs one job at a time, because a subreaper cannot tell which job an orphan belongs to, and because libpmix
-// has one server for each process.
+// has one server for each process. Jobs that share a login therefore get agents of their own, from a relay (shared.go).
 package agent
 
 import (
@@ -19,14 +19,18 @@ import (
 	"sync/atomic"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/agent/guard"
+	"github.com/gorun-hpc/gorun/launcher/internal/agent/relay"
 	"github.com/gorun-hpc/gorun/launcher/internal/agent/storage"
 	"github.com/gorun-hpc/gorun/launcher/internal/proctree"
 	"github.com/gorun-hpc/gorun/launcher/internal/remote"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
-// workerFlag marks the guard's child, which is the agent itself.
-const workerFlag = "--gorun-worker"
+// These mark a guard's child, which is the agent itself.
+const (
+	workerFlag        = "--gorun-worker"
+	relayedWorkerFlag = "--gorun-relayed-worker"
+)
 
 // maxThreads keeps an agent small on a host with hundreds of CPUs.
 const maxThreads = 4
@@ -40,6 +44,10 @@ func Serve() {
 	switch {
 	case len(os.Args) == 3 && os.Args[1] == workerFlag:
 		err = run(storage.Scratch(os.Args[2]), (*agent).serveLogin)
+	case len(os.Args) == 3 && os.Args[1] == relayedWorkerFlag:
+		err = run(storage.Scratch(os.Args[2]), (*agent).serveRelayedJobs)
+	case len(os.Args) == 2 && os.Args[1] == relay.AgentFlag:
+		err = guard.Run(relayedWorkerFlag)
 	case remote.IsAgent(os.Args):
 		err = guardLogin()
 	default:
@@ -75,11 +83,17 @@ type agent struct {
 	launcher *os.File       // the login's output
 	signals  chan os.Signal // those that concern the job
 	children chan os.Signal // SIGCHLD, which the current attempt reads
-	spawner  func() *spawner
+
+	spawner     func() *spawner
+	holdOwnFile func()
 
 	hardware   hardware
 	suspension suspension
-	job        atomic.Pointer[job]
+	steps      atomic.Int32 // how many it has started, in all its jobs
+
+	conn  atomic.Pointer[wire.AgentEnd] // the latest connection to a launcher
+	job   atomic.Pointer[job]           // nil between jobs, and in a relay
+	relay atomic.Pointer[relay.Relay]   // nil unless this process is one
 }
 
 // run makes this process an agent, and calls serve.
@@ -89,7 +103,8 @@ func run(scratch storage.Scratch, serve func(*agent) error) error {
 		return fmt.Errorf("becoming a subreaper: %w", err)
 	}
 	runtime.SetDefaultGOMAXPROCS() // from the CPU set and the cgroup, whatever the user's variable says
-	a := &agent{scratch: scratch, quota: runtime.GOMAXPROCS(0), spawner: sync.OnceValue(newSpawner)}
+	a := &agent{scratch: scratch, quota: runtime.GOMAXPROCS(0)}
+	a.spawner, a.holdOwnFile = sync.OnceValue(newSpawner), sync.OnceFunc(storage.HoldOwnFile)
 	a.ctx, a.quit = context.WithCancelCause(context.Background())
 	a.lifeline, a.launcher = guard.Inherited()
 	a.signals, a.children = guard.CatchSignals()
@@ -104,5 +119,8 @@ func (a *agent) serveLogin() error {
 	j := a.newJob(wire.NewAgentEnd(os.Stdin, a.launcher))
 	a.watchSignals()
 	j.receiveUntilEnd()
+	if request, ok := errors.AsType[relayRequest](context.Cause(j.ctx)); ok {
+		return a.serveAsRelay(j.conn, request)
+	}
 	return j.finish()
 }

@@ -78,6 +78,7 @@ func (t *attempt) addStep(id int, start wire.Start) error {
 		return err
 	}
 	t.job.agent.lifeline.AnnounceStep(s.layout.Name())
+	t.job.agent.steps.Add(1)
 	t.steps = append(t.steps, s)
 	t.starting.Add(int32(len(s.ranks)))
 	go func() {

@@ -10,12 +10,16 @@ import (
 	"github.com/gorun-hpc/gorun/mapping/topology/nvml"
 )
 
+// descriptionLifetime is how long one discovery serves an agent's jobs. A card may fail or be divided at any time.
+const descriptionLifetime = time.Minute
+
 // heldAfterStart is how long cards are kept awake for ranks that have started. Python may import for that long before it opens one.
 const heldAfterStart = time.Minute
 
 // hardware discovers the host's hardware. It keeps the GPUs open meanwhile, because a card that nobody has open may go
 // to sleep, and each rank would then wait for it to wake.
 type hardware struct {
+	latest       atomic.Pointer[description]
 	releaseCards atomic.Pointer[func()] // nil unless the GPUs are held open
 }
 
@@ -23,17 +27,33 @@ type hardware struct {
 type description struct {
 	machine *topology.Machine
 	json    json.RawMessage
+	noGPU   bool
+	at      time.Time
+}
+
+// describe is like discover, but uses what was discovered for a recent job if it can.
+func (h *hardware) describe(j *job) (description, error) {
+	latest := h.latest.Load()
+	if latest != nil && latest.noGPU == j.setup.NoGPU && time.Since(latest.at) < descriptionLifetime {
+		return *latest, nil
+	}
+	return h.discover(j)
 }
 
 // discover describes the host for a job, and keeps its cards awake until releaseCardsSoon.
 func (h *hardware) discover(j *job) (found description, err error) {
-	if j.setup.NoGPU { // then a stuck driver does no harm
+	h.latest.Store(nil)
+	found.noGPU, found.at = j.setup.NoGPU, time.Now()
+	if found.noGPU { // then a stuck driver does no harm
 		found.machine, err = topology.Load("/")
 	} else {
 		found.machine, err = h.discoverWithGPUs(j.conn)
 	}
 	if err == nil {
 		found.json, err = json.Marshal(found.machine)
+	}
+	if err == nil {
+		h.latest.Store(&found)
 	}
 	return found, err
 }

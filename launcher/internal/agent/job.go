@@ -35,6 +35,7 @@ type job struct {
 	recentSignals  recentSignals
 	recording      atomic.Pointer[goranks.Recording] // that of the latest attempt, with --profile
 	keepsLeftovers atomic.Bool
+	usedMPI        atomic.Bool
 
 	// These are set before Ready is sent, and read only after it.
 	setup  *wire.Setup
@@ -51,6 +52,7 @@ func (a *agent) newJob(conn *wire.AgentEnd) *job {
 	j := &job{agent: a, conn: conn, fileParts: make(chan wire.FilePart)}
 	j.ctx, j.end = context.WithCancelCause(a.ctx)
 	a.job.Store(j)
+	a.conn.Store(conn)
 	return j
 }
 
@@ -66,6 +68,10 @@ func (j *job) receiveUntilEnd() {
 				j.end(errClosed)
 				return
 			}
+			if request, ok := envelope.Message.(wire.Relay); ok {
+				j.end(relayRequest(request))
+				return
+			}
 			j.handle(envelope)
 		}
 	}()
@@ -78,7 +84,7 @@ func (j *job) handle(envelope wire.Envelope[wire.ToAgent]) {
 	switch m := envelope.Message.(type) {
 	case wire.Setup:
 		j.setup, j.output = &m, stdio.NewSender(j.conn, m.OutputWindow)
-		j.conn.KeepAlive(m.HeartbeatTimeout, func() { j.end(fmt.Errorf("no word from gorun for %v", m.HeartbeatTimeout)) })
+		keepAlive(j.conn, m.HeartbeatTimeout, j.end)
 		j.tasks.Go(j.prepare)
 	case wire.FilePart:
 		j.fileParts <- m
@@ -184,11 +190,21 @@ func (j *job) finish() error {
 		defer time.AfterFunc(j.setup.Grace, latest.stop.hurry).Stop()
 		<-latest.gone
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
-	defer cancel()
-	j.conn.Flush(ctx)
+	flush(j.conn)
 	if j.keepsLeftovers.Load() {
 		return errKept
 	}
 	return nil
+}
+
+// keepAlive sends heartbeats, and calls end if the launcher is silent for timeout.
+func keepAlive(conn *wire.AgentEnd, timeout time.Duration, end context.CancelCauseFunc) {
+	conn.KeepAlive(timeout, func() { end(fmt.Errorf("no word from gorun for %v", timeout)) })
+}
+
+// flush gives the last messages a moment to leave.
+func flush(conn *wire.AgentEnd) {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	conn.Flush(ctx)
 }

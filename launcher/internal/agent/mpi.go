@@ -63,6 +63,7 @@ type mpiAgent struct{ step *step }
 func (m mpiAgent) Joined(rank int) {
 	if r := m.step.byID[rank]; r != nil {
 		r.usedMPI.Store(true)
+		m.step.job.usedMPI.Store(true)
 		r.owesFinalize.Store(true)
 		m.step.usesMPI.Do(func() { m.step.send(wire.UsesMPI{Rank: rank}) })
 	}

@@ -46,7 +46,7 @@ func (j *job) prepare() {
 // prepareHost reads the hardware, stages files and finds the programs. It fills in ready as far as it gets.
 func (j *job) prepareHost(ready *wire.Ready) wire.Problem {
 	setup := j.setup
-	described, err := j.agent.hardware.discover(j)
+	described, err := j.agent.hardware.describe(j)
 	if err != nil {
 		return wire.Problem{Status: wire.StatusHost, Text: "cannot read the hardware: " + err.Error()}
 	}
@@ -57,7 +57,7 @@ func (j *job) prepareHost(ready *wire.Ready) wire.Problem {
 			return wire.Problem{Status: wire.StatusUsage, Text: err.Error()}
 		}
 	}
-	go storage.HoldOwnFile()
+	go j.agent.holdOwnFile()
 	staged, problem := storage.Stager{Setup: setup, Scratch: j.agent.scratch, Conn: j.conn, Parts: j.fileParts}.Stage()
 	if problem.Status != 0 {
 		return problem

@@ -59,10 +59,14 @@ func underSlurm() bool { return os.Getenv("SLURM_TASK_PID") != "" }
 
 // handleSignal acts on a signal, without blocking. Under Slurm every signal is meant for the ranks.
 func (a *agent) handleSignal(number syscall.Signal, source signalSource) {
-	j := a.job.Load()
+	j, r := a.job.Load(), a.relay.Load()
 	switch {
-	case underSlurm():
+	case underSlurm() && j != nil:
 		j.handleSlurmSignal(number, source)
+	case underSlurm():
+		if r != nil && source == fromGuard {
+			r.Signal(number)
+		}
 	case source == fromLauncher:
 		j.signalRanks(number, source)
 	case wire.IsEnding(number):
@@ -133,10 +137,14 @@ func (a *agent) followSlurmTask() {
 			continue
 		}
 		wasStopped = stopped
-		a.job.Load().conn.Pause(stopped)
-		if stopped {
+		if conn := a.conn.Load(); conn != nil {
+			conn.Pause(stopped)
+		}
+		switch {
+		case a.relay.Load() != nil: // each of its agents follows the task itself
+		case stopped:
 			a.suspension.begin()
-		} else {
+		default:
 			a.suspension.end()
 		}
 	}

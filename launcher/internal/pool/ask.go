@@ -1,5 +1,15 @@
 package pool
 
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"sync"
+
+	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
+	"github.com/gorun-hpc/gorun/launcher/internal/wire"
+)
+
 // Ask sends a question to a host that is ready, and waits for the answer, the host's failure or the end of ctx.
 func Ask[Answer wire.ToLauncher](ctx context.Context, h *Host, question wire.ToAgent) (answer Answer, err error) {
 	answers := make(chan wire.ToLauncher, 1)
@@ -73,8 +83,8 @@ func (h *Host) rediscover(ctx context.Context) {
 	limited, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	overdue := jobclock.AfterFunc(timeout, func() {
-cancel(errors.New("its agent does not answer; a GPU driver may be stuck there"))
-})
+		cancel(errors.New("its agent does not answer; a GPU driver may be stuck there"))
+	})
 	defer overdue.Stop()
 	h.overdue.Store(overdue)
 	answer, err := Ask[wire.Rediscovered](limited, h, wire.Rediscover{})

@@ -1,5 +1,17 @@
 package pool
 
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
+	"github.com/gorun-hpc/gorun/launcher/internal/wire"
+)
+
 // exitTimeout is how long an agent with nothing to clean up gets to exit.
 const exitTimeout = 2 * time.Second
 

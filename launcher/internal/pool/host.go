@@ -5,11 +5,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
-	"time"
 
 	"github.com/gorun-hpc/gorun/hostfile"
 	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
@@ -17,7 +15,6 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
-
 
 // A Host is the launcher's end of one agent. Any goroutine may use it.
 type Host struct {
@@ -174,7 +171,6 @@ func (h *Host) handle(ctx context.Context, envelope wire.Envelope[wire.ToLaunche
 	}
 }
 
-
 func (h *Host) describe(ready wire.Ready) {
 	found := &Description{Ready: ready}
 	found.Ready.Machine = nil
@@ -186,7 +182,3 @@ func (h *Host) describe(ready wire.Ready) {
 	h.description.Store(found)
 	h.markSettled()
 }
-
-
-
-

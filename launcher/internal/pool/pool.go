@@ -5,7 +5,6 @@ package pool
 
 import (
 	"context"
-	"errors"
 	"io"
 	"sync"
 	"sync/atomic"
@@ -45,7 +44,7 @@ type Options struct {
 type Pool struct {
 	options   Options
 	longLines *semaphore.Weighted
-	updates chan Update
+	updates   chan Update
 	closing   chan struct{}
 	staged    struct{ sent, total atomic.Int64 }
 
@@ -85,7 +84,7 @@ func New(options Options) *Pool {
 	return &Pool{
 		options:   options,
 		longLines: semaphore.NewWeighted(longLineBudget),
-		updates:      make(chan Update, 256),
+		updates:   make(chan Update, 256),
 		closing:   make(chan struct{}),
 		byAddress: map[address]*Host{},
 	}
@@ -110,8 +109,8 @@ func (p *Pool) Add(contacts []hostfile.Host) {
 			questions: map[int]chan wire.ToLauncher{},
 		}
 		h.markSettled = sync.OnceFunc(func() { close(h.settled) })
-p.hosts = append(p.hosts, h)
-p.byAddress[addressOf(contact)] = h
+		p.hosts = append(p.hosts, h)
+		p.byAddress[addressOf(contact)] = h
 		go h.run(ctx)
 	}
 }
@@ -192,5 +191,3 @@ func (p *Pool) Close() {
 		<-h.ended
 	}
 }
-
-

@@ -154,6 +154,9 @@ func Adopt() error {
 	return unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 }
 
+// StopAdopting undoes Adopt.
+func StopAdopting() { _ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0) }
+
 // Signal sends a signal once to every descendant.
 func Signal(signal syscall.Signal) {
 	signalled := signalledGroups{}

@@ -17,6 +17,7 @@ var toAgentMessages = []ToAgent{
 	PollStatus{}, Inspect{}, QueryActivity{}, Contact{}, Wireup{},
 	ReadClock{}, ReadProfile{},
 	QueryCode{}, ReadHash{}, FindResults{},
+	Relay{}, OpenChannel{}, ChannelUpdate{},
 }
 
 var toLauncherMessages = []ToLauncher{
@@ -29,6 +30,7 @@ var toLauncherMessages = []ToLauncher{
 	Lookup{}, StatusPages{}, Inspection{}, Activity{}, Contact{}, Wireup{}, Spawn{},
 	Clock{}, Profile{},
 	Code{}, FileHash{}, Results{},
+	ChannelUpdate{},
 }
 
 func (Setup) toAgent()            {}
@@ -61,6 +63,9 @@ func (ReadProfile) toAgent()      {}
 func (QueryCode) toAgent()        {}
 func (ReadHash) toAgent()         {}
 func (FindResults) toAgent()      {}
+func (Relay) toAgent()            {}
+func (OpenChannel) toAgent()      {}
+func (ChannelUpdate) toAgent()    {}
 
 func (MissingFiles) toLauncher()      {}
 func (GPUsStarting) toLauncher()      {}
@@ -101,3 +106,4 @@ func (Profile) toLauncher()           {}
 func (Code) toLauncher()              {}
 func (FileHash) toLauncher()          {}
 func (Results) toLauncher()           {}
+func (ChannelUpdate) toLauncher()     {}

@@ -1,0 +1,156 @@
+package relay
+
+import (
+	"context"
+	"net"
+	"os"
+	"os/exec"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+// An agent is the relay's handle on one agent and its guard.
+type agent struct {
+	guard   *exec.Cmd
+	control *net.UnixConn // the other end is its standard input
+	stderr  tail
+	exited  chan struct{}
+}
+
+func startAgent() (*agent, error) {
+	control, theirs, err := socketPair()
+	if err != nil {
+		return nil, err
+	}
+	defer theirs.Close()
+	a := &agent{control: control, exited: make(chan struct{})}
+	a.guard = &exec.Cmd{Path: "/proc/self/exe", Args: []string{os.Args[0], AgentFlag}, Stdin: theirs, Stderr: &a.stderr}
+	if err := a.guard.Start(); err != nil {
+		a.dismiss()
+		return nil, err
+	}
+	return a, nil
+}
+
+// wait returns once the guard and the agent have both exited, since both hold the pipe of standard error.
+func (a *agent) wait() {
+	_ = a.guard.Wait()
+	a.dismiss()
+	close(a.exited)
+}
+
+// connect gives the agent the connection of its next job, and returns the relay's end.
+func (a *agent) connect() (*net.UnixConn, error) {
+	ours, theirs, err := socketPair()
+	if err != nil {
+		return nil, err
+	}
+	defer theirs.Close()
+	a.stderr.take()
+	if _, _, err := a.control.WriteMsgUnix([]byte{0}, unix.UnixRights(int(theirs.Fd())), nil); err != nil {
+		_ = ours.Close()
+		return nil, err
+	}
+	return ours, nil
+}
+
+// awaitIdle waits for the end of the agent's job, and reports whether it can take another.
+func (a *agent) awaitIdle() bool {
+	_, err := a.control.Read(make([]byte, 1))
+	return err == nil
+}
+
+// dismiss makes the agent exit once it has no job.
+func (a *agent) dismiss() { _ = a.control.Close() }
+
+func socketPair() (ours *net.UnixConn, theirs *os.File, err error) {
+	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, nil, os.NewSyscallError("socketpair", err)
+	}
+	theirs = os.NewFile(uintptr(fds[1]), "socket")
+	ours, err = unixConn(os.NewFile(uintptr(fds[0]), "socket"))
+	if err != nil {
+		_ = theirs.Close()
+	}
+	return ours, theirs, err
+}
+
+// unixConn turns a Unix socket into a connection, and closes the file.
+func unixConn(file *os.File) (*net.UnixConn, error) {
+	defer file.Close()
+	conn, err := net.FileConn(file)
+	if err != nil {
+		return nil, err
+	}
+	return conn.(*net.UnixConn), nil
+}
+
+// ServeJobs is the agent's side. It calls serve with the connection of each job in turn, until serve reports that the
+// agent is unfit for another, the relay dismisses the agent, or ctx ends.
+func ServeJobs(ctx context.Context, serve func(conn net.Conn) (fit bool)) error {
+	control, err := net.FileConn(os.Stdin)
+	if err != nil {
+		return err
+	}
+	defer context.AfterFunc(ctx, func() { _ = control.Close() })()
+	for {
+		file, ok := receiveFile(control.(*net.UnixConn))
+		if !ok {
+			return nil
+		}
+		conn, err := unixConn(file)
+		if err != nil {
+			return err
+		}
+		fit := serve(conn)
+		_ = conn.Close()
+		if !fit {
+			return nil
+		}
+		_, _ = control.Write([]byte{0}) // if this fails, so does the next read
+	}
+}
+
+func receiveFile(control *net.UnixConn) (*os.File, bool) {
+	space := make([]byte, unix.CmsgSpace(4))
+	_, size, _, _, err := control.ReadMsgUnix(make([]byte, 1), space)
+	if err != nil {
+		return nil, false
+	}
+	messages, _ := unix.ParseSocketControlMessage(space[:size])
+	if len(messages) == 0 {
+		return nil, false
+	}
+	fds, err := unix.ParseUnixRights(&messages[0])
+	if err != nil || len(fds) == 0 {
+		return nil, false
+	}
+	return os.NewFile(uintptr(fds[0]), "job"), true
+}
+
+// A tail keeps the end of what is written to it.
+type tail struct {
+	mu   sync.Mutex
+	kept []byte
+}
+
+func (t *tail) Write(p []byte) (int, error) {
+	const size = 2 << 10
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.kept = append(t.kept, p...)
+	t.kept = t.kept[max(len(t.kept)-size, 0):]
+	return len(p), nil
+}
+
+// take returns what has been kept, and forgets it.
+func (t *tail) take() string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	kept := strings.TrimSpace(string(t.kept))
+	t.kept = nil
+	return kept
+}
