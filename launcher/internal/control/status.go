@@ -91,7 +91,7 @@ func (s *status) text(stacks bool) string {
 	case s.State != stateRunning:
 		return heading + string(s.State) + ": " + s.summary() + "\n"
 	case s.Sample == nil:
-		return heading + s.Snapshot.Text()
+		return heading + s.Snapshot.Describe()
 	case stacks:
 		return heading + s.summary() + "\n" + s.Sample.Table + s.Snapshot.MergedStacks
 	}

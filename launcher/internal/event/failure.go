@@ -49,7 +49,7 @@ type Failure struct {
 	AlsoFailed   []int
 	AlsoLost     []string
 	StoppedCount int                // ranks that gorun ended
-	Stopped      []wire.StoppedRank // of those
+	Stopped      []wire.StoppedRank // how they ended
 }
 
 // Failf returns a Failure that blames no rank and no host. Its Cause is left to [Classify].
@@ -153,11 +153,12 @@ func (r Result) Err() error {
 	return r.Failure
 }
 
-// quoteErrorOutput leads with the cause of a crash, unless the last lines hold all of that.
+// quoteErrorOutput quotes a rank's last lines. It puts the cause of a crash before them, unless they include it.
 func quoteErrorOutput(stderr wire.ErrorOutput) string {
 	lines := slices.Collect(strings.Lines(strings.TrimSpace(string(stderr.Stderr))))
 	last := quote("its last lines on stderr:", lines[max(len(lines)-quotedLines, 0):])
-	if !slices.ContainsFunc(stderr.Crash, func(line string) bool { return !strings.Contains(last, printable(strings.TrimSpace(line))) }) {
+	unquoted := func(line string) bool { return !strings.Contains(last, printable(strings.TrimSpace(line))) }
+	if !slices.ContainsFunc(stderr.Crash, unquoted) {
 		return last
 	}
 	return quote("its error on stderr:", stderr.Crash) + last

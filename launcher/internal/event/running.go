@@ -85,7 +85,7 @@ func (e Restarting) Text() string {
 	return note("%v", e.Failure) + note("starting the job again (restart %d of %d)%s", e.Restart, e.Of, when)
 }
 
-// FailureTolerated tells of a failure that ends no other rank.
+// FailureTolerated reports a failure that ends no other rank.
 type FailureTolerated struct{ Failure *Failure }
 
 func (e FailureTolerated) Text() string {

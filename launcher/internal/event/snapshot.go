@@ -14,7 +14,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
-// Beside stacks, a job of more than maxRows ranks has rows only for the first few of those that hold it up.
+// When stacks are shown, a job of more than maxRows ranks has table rows only for the first few ranks that hold it up.
 const (
 	maxRows       = 16
 	stragglerRows = 3
@@ -38,7 +38,7 @@ type NCCL struct {
 type RankState struct {
 	Rank    Rank
 	Report  wire.RankReport // zero if its host did not answer
-	Library string          // what it does there; empty if it has never used it
+	Library string          // what it is doing in package collective; empty if it has never used that
 }
 
 // Lead says in a line or two who waits for whom, and where. It may be empty.
@@ -49,13 +49,13 @@ func (s Snapshot) Lead() string {
 	return strings.TrimSpace(s.Stacks.Sentence() + "\n" + s.Summary)
 }
 
-func (s Snapshot) Text() string { return s.Data().Text() }
+func (s Snapshot) Text() string { return s.Data().Describe() }
 
 // MarshalJSON gives the snapshot's Data.
 func (s Snapshot) MarshalJSON() ([]byte, error) { return json.Marshal(s.Data()) }
 
-// Text returns the lead, a table of the ranks, their merged stacks, and what NCCL says.
-func (d SnapshotData) Text() string {
+// Describe returns the lead, a table of the ranks, their merged stacks, and what NCCL says.
+func (d SnapshotData) Describe() string {
 	var out strings.Builder
 	if d.Lead != "" {
 		out.WriteString(d.Lead + "\n")
