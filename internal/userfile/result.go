@@ -129,7 +129,8 @@ func (r Result) replaceableTarget() (string, error) {
 	defer file.Close()
 	start, err := io.ReadAll(io.LimitReader(file, 256))
 	if err == nil && len(start) > 0 && !r.kind.Start.Match(start) {
-		err = fmt.Errorf("the file is not an earlier %[1]s, so gorun will not replace it; name another file for the %[1]s, or remove this one", r.kind.Name)
+		err = fmt.Errorf("the file is not an earlier %[1]s, so gorun will not replace it; "+
+			"name another file for the %[1]s, or remove this one", r.kind.Name)
 	}
 	return followLinks(r.name), err
 }

@@ -159,7 +159,9 @@ func (s *Server) statusOf(answer supervisor.Answer, counts *stackmerge.Sample) s
 	if counts == nil {
 		return job
 	}
-	job.Sample = &sample{Inspections: counts.Inspections, Stragglers: counts.Stragglers(), Sentence: counts.Sentence(), Table: counts.Table()}
+	job.Sample = &sample{
+		Inspections: counts.Inspections, Stragglers: counts.Stragglers(), Sentence: counts.Sentence(), Table: counts.Table(),
+	}
 	for i := range job.Snapshot.Ranks {
 		if share, ok := counts.WaitingShare(i); ok {
 			job.Snapshot.Ranks[i].Waiting = &share

@@ -37,7 +37,8 @@ func runWithAnswers(t *testing.T, busy mapping.GPUBusy, answers ...wire.ToLaunch
 			}
 		}
 	}
-	request := mapping.Request{Hosts: []hostfile.Host{{Name: "node.invalid"}}, Policy: mapping.Policy{GPUBusy: busy}, GPUEnv: map[string]string{}}
+	hosts := []hostfile.Host{{Name: "node.invalid"}}
+	request := mapping.Request{Hosts: hosts, Policy: mapping.Policy{GPUBusy: busy}, GPUEnv: map[string]string{}}
 	return simulate(t, prepare.Job{Programs: []option.Program{{Args: []string{"simulated"}}}, Placement: request}, serve)
 }
 

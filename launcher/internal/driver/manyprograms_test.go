@@ -41,7 +41,8 @@ func trafficPerHost(t *testing.T, n int) int64 {
 		for envelope, err := conn.Receive(); err == nil; envelope, err = conn.Receive() {
 			switch m := envelope.Message.(type) {
 			case wire.Setup:
-				conn.Send(wire.Ready{BootID: name, Machine: []byte(`{"version":1}`), Quota: 1, Programs: make([]wire.Problem, len(m.Programs))})
+				noProblems := make([]wire.Problem, len(m.Programs))
+				conn.Send(wire.Ready{BootID: name, Machine: []byte(`{"version":1}`), Quota: 1, Programs: noProblems})
 			case wire.QueryCode:
 				conn.Answer(envelope, wire.Code{})
 			case wire.Start:

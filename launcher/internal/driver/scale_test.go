@@ -103,7 +103,8 @@ func eightGPUs(name string) []byte {
 	}
 	for i := range ranksPerHost {
 		device := topology.Device{PCI: fmt.Sprintf("0000:%02x:00.0", i+1), CPUs: machine.CPUs}
-		machine.GPUs = append(machine.GPUs, topology.GPU{Index: i, Ordinal: i, Device: device, Vendor: topology.NVIDIA, UUID: fmt.Sprintf("GPU-%s-%d", name, i)})
+		gpu := topology.GPU{Index: i, Ordinal: i, Device: device, Vendor: topology.NVIDIA, UUID: fmt.Sprintf("GPU-%s-%d", name, i)}
+		machine.GPUs = append(machine.GPUs, gpu)
 	}
 	text, _ := json.Marshal(machine)
 	return text

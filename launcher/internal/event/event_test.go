@@ -35,7 +35,8 @@ func examples(t *testing.T) []Event {
 		StartProgress{}, StartProgressEnded{}, SlowStart{},
 
 		PlanChosen{Plan: plan, Show: option.ShowRanks}, PlannerNote{}, PlanChanged{}, HostsLeftOut{}, WaitingForCards{}, ClaimSkipped{},
-		DirectoryMissing{}, FileStuck{}, ShownRankMissing{}, SparesWithoutRestarts{}, SuspectsAvoided{Suspects: []Suspect{{"node1", "why"}}},
+		DirectoryMissing{}, FileStuck{}, ShownRankMissing{}, SparesWithoutRestarts{},
+		SuspectsAvoided{Suspects: []Suspect{{"node1", "why"}}},
 		RendezvousChosen{}, RankSpawned{Rank: rank, CPUs: topology.NewCPUSet(1, 2)}, SpawnKeyIgnored{}, SpawnMayHang{},
 
 		RDMAAdvice{}, RankSuspended{Rank: rank}, Stalled{}, DeadlockWhileEnding{}, SlowEnding{}, Abandoned{}, SuspendRefused{},

@@ -22,7 +22,8 @@ type RankSuspended struct {
 }
 
 func (e RankSuspended) Text() string {
-	return note("%v was stopped by %s, and the job waits for it; `kill -CONT %d` there resumes it", e.Rank, unix.SignalName(e.Signal), e.PID)
+	return note("%v was stopped by %s, and the job waits for it; `kill -CONT %d` there resumes it",
+		e.Rank, unix.SignalName(e.Signal), e.PID)
 }
 
 // Stalled says that ranks have waited long, in a way that may yet end.

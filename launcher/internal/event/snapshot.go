@@ -68,7 +68,8 @@ func (d SnapshotData) Describe() string {
 			if r.PID != 0 {
 				pid, memory = strconv.Itoa(r.PID), text.Size(r.Memory)
 			}
-			fmt.Fprintf(table, "%d\t%v\t%s\t%s\t%s\t%s\t%s\n", r.Rank, r.Host, pid, r.State, memory, gpuCell(r.GPUs), cmp.Or(r.Library, "-"))
+			fmt.Fprintf(table, "%d\t%v\t%s\t%s\t%s\t%s\t%s\n",
+				r.Rank, r.Host, pid, r.State, memory, gpuCell(r.GPUs), cmp.Or(r.Library, "-"))
 		}
 		_ = table.Flush()
 	}

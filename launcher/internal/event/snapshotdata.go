@@ -98,7 +98,8 @@ func (r RankState) threadsData(main stack.Thread) (threads []threadData) {
 		for _, thread := range process.Threads {
 			isMain := thread.ID == main.ID && slices.Equal(thread.Frames, main.Frames)
 			if frames := describeFrames(thread.Frames); len(frames) > 0 && !isMain {
-				threads = append(threads, threadData{PID: process.PID, ID: thread.ID, Name: thread.Name, Count: thread.Others + 1, Stack: frames})
+				data := threadData{PID: process.PID, ID: thread.ID, Name: thread.Name, Count: thread.Others + 1, Stack: frames}
+				threads = append(threads, data)
 			}
 		}
 	}

@@ -35,8 +35,8 @@ type lineKey struct {
 type foldedLine struct {
 	lineKey
 	ranks  big.Int // a bit for each
-	shared bool
-	known  bool // other ranks have shown it already
+	shared bool    // more than one rank has printed it
+	known  bool    // it has been shown already, for other ranks
 	at     time.Time
 	order  int
 	place  *list.Element // nil once it is shown
@@ -51,7 +51,7 @@ type folder struct {
 	show func(ranks string, line lineKey, at time.Time)
 
 	waiting     list.List                 // of *foldedLine, in the order to show
-	byText      map[lineKey][]*foldedLine // those that have a given rank come first
+	byText      map[lineKey][]*foldedLine // in order of arrival, so that those which a rank has printed come first
 	own         map[int][]*foldedLine     // by rank: what it has printed since it last agreed with another
 	waitingSize int
 	count       int
@@ -66,7 +66,7 @@ func newFolder(show func(ranks string, line lineKey, at time.Time)) *folder {
 }
 
 func (f *folder) add(from source, text []byte, now time.Time) {
-	text = bytes.TrimPrefix(text, []byte("[rank"+strconv.Itoa(from.rank)+"]: ")) // PyTorch's, which the mark replaces
+	text = bytes.TrimPrefix(text, []byte("[rank"+strconv.Itoa(from.rank)+"]: ")) // PyTorch's own tag; ours replaces it
 	key := lineKey{text: string(text), stderr: from.stderr}
 	alike := f.byText[key]
 	var line *foldedLine
@@ -134,6 +134,7 @@ func (f *folder) release(until time.Time) {
 	}
 }
 
+// retire takes a line off the waiting list, and remembers that it has been shown.
 func (f *folder) retire(line *foldedLine) {
 	f.waiting.Remove(line.place)
 	line.place = nil
@@ -178,7 +179,7 @@ func (f *folder) summarise(known []*foldedLine) {
 		last := part[len(part)-1]
 		text := fmt.Sprintf("(%d lines as above, down to) %s", len(part), last.text)
 		f.show(rankSet(&last.ranks), lineKey{text: text, stderr: last.stderr}, part[0].at)
-		f.history.breakOff()
+		f.history.addGap()
 	}
 }
 
@@ -203,8 +204,8 @@ func (h *history) add(line lineKey) {
 	h.size += lineOverhead + len(line.text)
 }
 
-// breakOff notes that something other than a whole folded line was shown.
-func (h *history) breakOff() {
+// addGap notes that something other than a whole folded line was shown.
+func (h *history) addGap() {
 	if len(h.lines) > 0 && h.lines[len(h.lines)-1] != (lineKey{}) {
 		h.add(lineKey{})
 	}

@@ -103,11 +103,11 @@ func (m *Mux) BeginAttempt(number int) {
 	}
 }
 
-// EndAttempt files the verdict on the attempt that was begun last, without waiting for the disk.
+// EndAttempt writes the verdict on the attempt that was begun last, without waiting for the disk.
 func (m *Mux) EndAttempt(verdict string) {
 	if logs := m.logs.Load(); logs != nil && len(logs.folders) > 1 {
 		m.logs.Store(&attemptLogs{dir: logs.dir, folders: logs.folders[:1]})
-		m.filing.Go(func() {
+		m.verdicts.Go(func() {
 			logs.dir.append(filepath.Join(logs.folders[1], verdictFile), launcherSource, nil, []byte(verdict))
 		})
 	}

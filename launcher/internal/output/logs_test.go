@@ -82,7 +82,8 @@ func TestFullDiskIsCountedAndEndsNothing(t *testing.T) {
 	if got := stderr.String(); strings.Count(got, "line\n") != 3 || strings.Count(got, "no space left") > 1 || len(m.ReaderLeft()) > 0 {
 		t.Errorf("got %q, and %d failures", got, len(m.ReaderLeft()))
 	}
-	if loss := m.Loss(); loss.Serious || !strings.HasPrefix(loss.Description, "10 B of ") || !strings.Contains(loss.Description, "no space left") {
+	loss := m.Loss()
+	if loss.Serious || !strings.HasPrefix(loss.Description, "10 B of ") || !strings.Contains(loss.Description, "no space left") {
 		t.Errorf("the loss is %+v", loss)
 	}
 	wantFile(t, dir, "rank.1.log", "line\n")

@@ -35,7 +35,7 @@ func (g *gap) describe(destination string) string {
 	return fmt.Sprintf("%s of %s did not reach %s: %v", text.Size(g.lost), text.Size(g.written+g.lost), destination, g.cause)
 }
 
-// readerLeft tells an error that means "I have read enough" from one that loses output.
+// readerLeft reports whether an error means that the reader has read enough, as `head` does, and not that output was lost.
 func readerLeft(err error) bool {
 	return errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, io.ErrClosedPipe)
 }

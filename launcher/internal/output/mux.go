@@ -30,15 +30,15 @@ type Mux struct {
 	stdout, stderr *stream
 	out, err       *sink                       // one sink when both lead to the same place
 	logs           atomic.Pointer[attemptLogs] // nil without --output-dir
-	filing         sync.WaitGroup              // verdicts on their way to the logs
-	left           chan error
+	verdicts       sync.WaitGroup              // verdicts on their way to the logs
+	readerLeft     chan error
 	onlyInLogs     atomic.Bool  // some of the ranks' output was not shown
 	shown          map[int]bool // Options.OutputRanks
 }
 
 // New starts a Mux.
 func New(options Options) *Mux {
-	m := &Mux{options: options, left: make(chan error, 1), shown: map[int]bool{}}
+	m := &Mux{options: options, readerLeft: make(chan error, 1), shown: map[int]bool{}}
 	for _, rank := range options.OutputRanks {
 		m.shown[rank] = true
 	}
@@ -83,7 +83,7 @@ func (m *Mux) Write(rank int, stderr bool, data []byte, done func()) {
 	if hidden || stream.discards {
 		m.onlyInLogs.Store(true)
 	}
-	to.add(piece{source: source{rank, stderr}, data: data, done: done, logs: m.logs.Load(), unseen: hidden})
+	to.add(piece{source: source{rank, stderr}, data: data, done: done, logs: m.logs.Load(), hidden: hidden})
 }
 
 // Emit shows an event on standard error, as its [event.Display] says, and copies it to the logs with its time.
@@ -117,7 +117,7 @@ func (m *Mux) WriteResult(result []byte) {
 }
 
 // ReaderLeft yields the error of a write to a pipe or socket whose reader has gone. Other errors end nothing; see Loss.
-func (m *Mux) ReaderLeft() <-chan error { return m.left }
+func (m *Mux) ReaderLeft() <-chan error { return m.readerLeft }
 
 // A stream is standard output or standard error. Only the goroutine of its sink writes to it.
 type stream struct {
@@ -136,7 +136,7 @@ func newStream(name string, to io.Writer) *stream {
 	return &stream{name: name, to: to, terminal: terminal}
 }
 
-// write tries again after an error, as a full disk may have room later.
+// write counts what an error has lost. Later writes are still tried, as a full disk may have room again.
 func (m *Mux) write(s *stream, data []byte) {
 	if s.readerLeft {
 		return
@@ -145,7 +145,7 @@ func (m *Mux) write(s *stream, data []byte) {
 	if err != nil && readerLeft(err) {
 		s.readerLeft = true
 		select {
-		case m.left <- err:
+		case m.readerLeft <- err:
 		default:
 		}
 		return
@@ -170,7 +170,7 @@ func (m *Mux) Close(endLine bool) <-chan struct{} {
 	go func() {
 		<-m.out.written
 		<-m.err.written
-		m.filing.Wait()
+		m.verdicts.Wait()
 		close(written)
 	}()
 	return written

@@ -26,13 +26,14 @@ var (
 // foldedRank is the source of lines that come from the folder.
 const foldedRank = -3
 
+// A piece is some output from one source, on its way to a sink.
 type piece struct {
 	source source
 	data   []byte
 	at     time.Time
 	done   func()
 	logs   *attemptLogs // as they were when it was written
-	unseen bool         // it is for the logs alone
+	hidden bool         // it is for the logs alone
 }
 
 // A sink writes pieces to one destination, from a goroutine of its own.
@@ -51,8 +52,8 @@ type sink struct {
 	stderr bool // where batch goes
 
 	folder *folder         // nil without --fold
-	begun  map[source]bool // the start of their line has gone past the folder
-	alarm  *time.Timer     // wakes the goroutine when a folded line is due
+	begun  map[source]bool // sources whose current line was shown unfolded, because it came in parts
+	timer  *time.Timer     // wakes the goroutine when a folded line is due
 }
 
 func newSink(mux *Mux) *sink {
@@ -60,7 +61,7 @@ func newSink(mux *Mux) *sink {
 	s.more.L = &s.mu
 	if mux.options.FoldOutput {
 		s.folder, s.begun = newFolder(s.showFolded), map[source]bool{}
-		s.alarm = time.AfterFunc(foldDelay, func() { s.add(piece{source: launcherSource, unseen: true}) })
+		s.timer = time.AfterFunc(foldDelay, func() { s.add(piece{source: launcherSource, hidden: true}) })
 	}
 	go s.run()
 	return s
@@ -108,7 +109,7 @@ func (s *sink) run() {
 		s.flush()
 	}
 	if s.folder != nil {
-		s.alarm.Stop()
+		s.timer.Stop()
 		s.folder.release(time.Now())
 		s.flush()
 	}
@@ -128,7 +129,7 @@ func (s *sink) show(p piece) {
 		p.logs.write(p, mark)
 	}
 	switch {
-	case p.unseen:
+	case p.hidden:
 	case s.folder != nil:
 		s.fold(p)
 	default:
@@ -157,7 +158,7 @@ func (s *sink) write(from source, mark, data []byte) {
 func (s *sink) fold(p piece) {
 	if p.source.rank < 0 {
 		s.folder.release(time.Now())
-		s.folder.history.breakOff()
+		s.folder.history.addGap()
 		s.write(p.source, nil, p.data)
 		return
 	}
@@ -170,7 +171,7 @@ func (s *sink) fold(p piece) {
 		if !s.begun[p.source] {
 			s.folder.release(time.Now())
 		}
-		s.folder.history.breakOff()
+		s.folder.history.addGap()
 		s.begun[p.source] = !ends
 		s.write(p.source, s.mark(p.at, strconv.Itoa(p.source.rank), true), line)
 	}
@@ -186,7 +187,7 @@ func (s *sink) releaseDue() {
 	}
 	s.folder.release(time.Now().Add(-foldDelay))
 	if at, ok := s.folder.oldest(); ok {
-		s.alarm.Reset(time.Until(at.Add(foldDelay)))
+		s.timer.Reset(time.Until(at.Add(foldDelay)))
 	}
 }
 
@@ -218,7 +219,7 @@ type lineState struct {
 	open   bool
 }
 
-// end makes room for a new line.
+// end finishes an open line, or erases it if it is the progress line.
 func (l *lineState) end(to []byte) []byte {
 	switch {
 	case !l.open:

@@ -107,7 +107,7 @@ func sameHardware(a, b supervisor.Hardware) bool {
 // takes the host with the most failures, and repeats that for the failures that are left. The worst host comes last.
 func cutOffHosts(results []hostset.ProbeResult) []suspect {
 	failed := slices.DeleteFunc(slices.Clone(results), func(r hostset.ProbeResult) bool { return r.Problem == "" })
-	if len(failed) == len(results) { // a firewall that lets no probe through tells no host from another
+	if len(failed) == len(results) { // a firewall may block every probe, and then no host is more suspect than another
 		return nil
 	}
 	var suspects []suspect

@@ -53,7 +53,8 @@ func (b *startBuilder) build() (step supervisor.Prepared, err error) {
 	packed := b.layout().Pack()
 	var described []byte
 	if b.job.Topology != nil {
-		if described, err = json.Marshal(b.job.Topology); err != nil {
+		described, err = json.Marshal(b.job.Topology)
+		if err != nil {
 			return step, err
 		}
 	}

@@ -200,7 +200,7 @@ func (s *Set) await(ctx context.Context, hosts []*pool.Host, needsAll bool, enou
 			return nil
 		case <-ctx.Done():
 			ended := event.Interruption(ctx)
-			return event.Failf(ended.Status, "%w; still waiting for %s", ended, text.List(Names(pending(hosts))))
+			return event.Failf(ended.Status, "%w; still waiting for %s", ended, text.List(namesOf(pending(hosts))))
 		}
 	}
 	return nil
@@ -216,7 +216,7 @@ func pending(hosts []*pool.Host) []*pool.Host {
 // Readiness says how far all hosts have come. Any goroutine may call it.
 func (s *Set) Readiness() event.Readiness {
 	hosts := s.Pool.Hosts()
-	r := event.Readiness{Hosts: len(hosts), Pending: Names(pending(hosts))}
+	r := event.Readiness{Hosts: len(hosts), Pending: namesOf(pending(hosts))}
 	for _, h := range hosts {
 		if h.Description() != nil {
 			r.Ready++

@@ -67,8 +67,8 @@ func Partition(hosts []*pool.Host) (usable, unusable []*pool.Host) {
 	return usable, unusable
 }
 
-// Names returns the hosts' names as messages show them.
-func Names(hosts []*pool.Host) []string {
+// namesOf returns the hosts' names as messages show them.
+func namesOf(hosts []*pool.Host) []string {
 	names := make([]string, len(hosts))
 	for i, h := range hosts {
 		names[i] = h.String()
