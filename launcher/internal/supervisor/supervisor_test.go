@@ -86,7 +86,8 @@ func fails(rank int) func(int) []Input {
 }
 
 func TestBlame(t *testing.T) {
-	segv, stopping := syscall.WaitStatus(syscall.SIGSEGV), func(host int, age time.Duration) Input { return Received{Host: host, Message: wire.Stopping{Age: age}} }
+	segv := syscall.WaitStatus(syscall.SIGSEGV)
+	stopping := func(host int, age time.Duration) Input { return Received{Host: host, Message: wire.Stopping{Age: age}} }
 	for name, c := range map[string]struct {
 		keepGoing bool
 		inputs    []Input
@@ -119,7 +120,8 @@ func TestRestartsBackOff(t *testing.T) {
 	if want := []float64{0, 0.25, 0.5, 1, 2, 4, 8, 16, 30, 30, 0, 0, 0.25}; !slices.Equal(got, want) {
 		t.Errorf("paused for %v, want %v", got, want)
 	}
-	if got := newScript(Config{Supervision: option.Supervision{MaxRestarts: 1, RestartDelay: time.Minute}}).try(time.Hour, fails(0)); got != time.Minute {
+	s = newScript(Config{Supervision: option.Supervision{MaxRestarts: 1, RestartDelay: time.Minute}})
+	if got := s.try(time.Hour, fails(0)); got != time.Minute {
 		t.Errorf("a delay of a minute gave %v", got)
 	}
 }

@@ -33,6 +33,7 @@ func TestRootCause(t *testing.T) {
 		crash    = exited(2, wire.Exit{Status: segv})
 		culprit  = &Culprit{Rank: rank(7)}
 	)
+	closedAgo := func(d time.Duration) Failure { return exited(3, wire.Exit{Status: status3, Closed: d}) }
 	for name, c := range map[string]struct {
 		log  Log
 		want int
@@ -41,8 +42,8 @@ func TestRootCause(t *testing.T) {
 		"a crash, not its effect":              {Log{Failures: []Failure{timedOut, crash}}, 2},
 		"with --keep-going, the earliest":      {Log{Failures: []Failure{timedOut, crash}, KeepGoing: true}, 1},
 		"a rank that skipped MPI_Finalize":     {Log{Failures: []Failure{lostMPI, exited(2, wire.Exit{Unfinished: "MPI_Finalize"})}}, 2},
-		"a rank that closed early":             {Log{Failures: []Failure{deadlock, exited(3, wire.Exit{Status: status3, Closed: time.Minute})}}, 3},
-		"not one that closed afterwards":       {Log{Failures: []Failure{deadlock, exited(3, wire.Exit{Status: status3, Closed: time.Second})}}, -1},
+		"a rank that closed early":             {Log{Failures: []Failure{deadlock, closedAgo(time.Minute)}}, 3},
+		"not one that closed afterwards":       {Log{Failures: []Failure{deadlock, closedAgo(time.Second)}}, -1},
 		"the rank that was waited for":         {Log{Failures: []Failure{timedOut}, TimeoutCulprit: culprit}, 7},
 		"not for an unrelated failure":         {Log{Failures: []Failure{crash}, TimeoutCulprit: culprit}, 2},
 	} {
