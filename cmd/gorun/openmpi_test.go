@@ -151,11 +151,11 @@ func TestHeavyPlacementAgreesWithOpenMPI(t *testing.T) {
 	r, counts := rand.New(rand.NewPCG(1, 2)), map[string]int{}
 	for compared := 0; compared < *combinations; {
 		c, path := drawComparison(t, r), pick(r, paths...)
-		inv, _, err := runCommand.parse(strings.Fields("--no-gpu --topology " + path + " " + c.cure + " " + c.flags))
+		inv, err := newCLI().Parse(strings.Fields("--no-gpu --topology " + path + " " + c.cure + " " + c.flags))
 		if err != nil {
 			t.Fatalf("%s: %v", c.flags, err)
 		}
-		theirs := mapWithOpenMPI(t, inv.job.Topology, path, c.flags)
+		theirs := mapWithOpenMPI(t, inv.Job.Topology, path, c.flags)
 		if theirs == nil {
 			if counts["refused by mpirun"]++; counts["refused by mpirun"] > *combinations {
 				t.Fatalf("mpirun refuses most lines, such as %s", c.flags)
@@ -164,7 +164,7 @@ func TestHeavyPlacementAgreesWithOpenMPI(t *testing.T) {
 		}
 		compared++
 		counts[fmt.Sprintf("cured=%t otherUnit=%t", c.cure != "", c.otherUnit)]++
-		plan, err := mapping.PlaceOffline(inv.job.Placement, inv.job.Topology)
+		plan, err := mapping.PlaceOffline(inv.Job.Placement, inv.Job.Topology)
 		if err != nil {
 			t.Errorf("%s on %s: %v", c.flags, path, err)
 			continue

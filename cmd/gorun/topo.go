@@ -10,7 +10,8 @@ import (
 	"slices"
 	"text/tabwriter"
 
-	"github.com/spf13/pflag"
+	"github.com/gorun-hpc/gorun/cmd/gorun/internal/flags"
+	"github.com/gorun-hpc/gorun/cmd/gorun/internal/options"
 
 	"github.com/gorun-hpc/gorun/cmd/gorun/internal/draw"
 	"github.com/gorun-hpc/gorun/hostfile"
@@ -20,41 +21,48 @@ import (
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
 
-func setupTopo(flags *pflag.FlagSet) action {
-	writers := map[string]func(io.Writer, *topology.Machine, []draw.Rank) error{"text": writeMachineText, "json": writeMachineJSON, "svg": draw.SVG}
-	format := formatFlag(flags, "a tree with matrix and routes, data, or a picture", "text", "json", "svg")
-	show := flags.String("show", "", "the `HOST` to show, of several (default: the first)")
-	return func(ctx context.Context, inv *invocation) error {
-		if operands := inv.operands(); len(operands) > 0 {
-			return fmt.Errorf("topo takes no operand such as %q: name a file with --topology, or a host with --host", operands[0])
-		}
-		job := inv.job
-		job.Offline = job.Topology != nil
-		var host *hostfile.Host
-		var ranks []draw.Rank
-		var err error
-		switch {
-		case inv.placesRanks():
-			host, ranks, err = ranksToShow(ctx, job, *show)
-		case flags.Changed("host") || flags.Changed("hostfile") || *show != "":
-			host, err = hostToShow(job, *show)
-		}
-		if err != nil {
-			return err
-		}
-		machine, err := describeHost(ctx, job, host)
-		if err != nil {
-			return err
-		}
-		return writers[*format](stdout, machine, ranks)
+func topoCommand() options.Command {
+	var format, show string
+	return options.Command{
+		Name: "topo", Summary: "show a machine, and where ranks would sit on it", Shared: options.HostFlags | options.PlacementFlags,
+		Flags: []flags.Flag{
+			formatFlag(&format, "a tree with matrix and routes, data, or a picture", "text", "json", "svg"),
+			{Name: "show", Value: "HOST", Common: true, Help: "the HOST to show, of several (default: the first)",
+				Set: func(host string) error { show = host; return nil }},
+		},
+		Run: func(ctx context.Context, inv *options.Invocation) error { return printMachine(ctx, inv, format, show) },
 	}
 }
 
-// placesRanks reports whether any flag asks for a plan.
-func (inv *invocation) placesRanks() bool {
-	return inv.job.Placement.File != nil || slices.ContainsFunc(inv.placementOptions(), func(o flagSpec) bool { return inv.flags.Changed(o.name) })
+func printMachine(ctx context.Context, inv *options.Invocation, format, show string) error {
+	if operands := inv.Operands(); len(operands) > 0 {
+		return fmt.Errorf("topo takes no operand such as %q: name a file with --topology, or a host with --host", operands[0])
+	}
+	job := inv.Job
+	job.Offline = job.Topology != nil
+	var host *hostfile.Host
+	var ranks []draw.Rank
+	var err error
+	switch {
+	case inv.PlacesRanks():
+		host, ranks, err = ranksToShow(ctx, job, show)
+	case inv.HasFlag("host") || inv.HasFlag("hostfile") || show != "":
+		host, err = hostToShow(job, show)
+	}
+	if err != nil {
+		return err
+	}
+	machine, err := describeHost(ctx, job, host)
+	if err != nil {
+		return err
+	}
+	writers := map[string]func(io.Writer, *topology.Machine, []draw.Rank) error{
+		"text": writeMachineText, "json": writeMachineJSON, "svg": draw.SVG,
+	}
+	return writers[format](stdout, machine, ranks)
 }
 
+// hostToShow returns the listed host with this name or, for no name, the first.
 func hostToShow(job launcher.Job, name string) (*hostfile.Host, error) {
 	job.Placement.ThisHost, _ = os.Hostname()
 	hosts, err := job.Placement.AllHosts()
@@ -83,13 +91,14 @@ func ranksToShow(ctx context.Context, job launcher.Job, name string) (*hostfile.
 	}
 	shown := plan.Ranks[0].Host
 	if name != "" {
-		if shown = slices.IndexFunc(plan.Hosts, func(h mapping.Host) bool { return h.Name == name }); shown < 0 {
+		shown = slices.IndexFunc(plan.Hosts, func(h mapping.Host) bool { return h.Name == name })
+		if shown < 0 {
 			return nil, nil, fmt.Errorf("--show %s: the job has no rank there; see gorun map", name)
 		}
 	}
 	host := &plan.Hosts[shown]
 	if others := len(plan.Ranks) - len(host.Ranks); others > 0 && name == "" {
-		warn("showing %s; choose another of the job's hosts with --show", host.Name)
+		launcher.Notify(os.Stderr, launcher.HostShown{Host: host.Name})
 	}
 	ranks := make([]draw.Rank, len(host.Ranks))
 	for i, number := range host.Ranks {
@@ -107,7 +116,7 @@ func describeHost(ctx context.Context, job launcher.Job, host *hostfile.Host) (*
 	switch {
 	case job.Topology != nil:
 		return job.Topology, nil
-	case host == nil: // through an agent even so, which can be given up on if the GPU driver hangs
+	case host == nil: // use an agent even for this machine, so that gorun can give up on it if the GPU driver hangs
 		name, _ := os.Hostname()
 		host, job.Method = &hostfile.Host{Name: name}, launcher.MethodLocal
 	}
@@ -115,7 +124,8 @@ func describeHost(ctx context.Context, job launcher.Job, host *hostfile.Host) (*
 	return launcher.Discover(ctx, job)
 }
 
-// writeMachineText ends with what the library would run between the ranks' GPUs or, with no ranks, between all of them.
+// writeMachineText draws the machine, and then lists the algorithms that the library would run between the ranks' GPUs
+// or, with no ranks, between all GPUs.
 func writeMachineText(w io.Writer, m *topology.Machine, ranks []draw.Rank) error {
 	size := cmp.Or(len(ranks), len(m.UsableGPUs()))
 	err := draw.Text(w, m, ranks)

@@ -1,0 +1,116 @@
+package foreign
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/gorun-hpc/gorun/cmd/gorun/internal/flags"
+	"github.com/gorun-hpc/gorun/hostfile"
+	"github.com/gorun-hpc/gorun/mapping"
+)
+
+// Flags returns torchrun's flags. Each may be written with _ for -, and makes the job one of torchrun's.
+func (t *Torchrun) Flags() []flags.Flag {
+	noEffect := func(name, value, help, why string) flags.Flag {
+		return flags.Flag{Name: name, Value: value, Help: help, Set: func(value string) error {
+			if name == "master-addr" || name == "rdzv-endpoint" {
+				t.endpoint = value
+			}
+			t.translator.NoEffect("--"+name, why)
+			return nil
+		}}
+	}
+	rendezvous := func(name string) flags.Flag {
+		return noEffect(name, "VALUE", "no effect: gorun chooses where ranks meet", "gorun chooses where the ranks meet; see --iface and --ports")
+	}
+	monitoring := func(name string) flags.Flag {
+		return noEffect(name, "VALUE", "no effect: gorun watches the ranks itself", "gorun starts and watches the ranks itself")
+	}
+	variable := func(name string) flags.Setter {
+		return func(value string) error { return flags.Append(t.env)(name + "=" + value) }
+	}
+	table := []flags.Flag{
+		{Name: "nnodes", Value: "N[:MAX]", Common: true, Help: "use N of the hosts, or as many as work up to MAX", Set: t.setNodes},
+		{Name: "nproc-per-node", Value: "N", Common: true, Help: "ranks on each host (1); also gpu, cpu or auto", Set: t.setPerNode},
+		{Name: "standalone", Help: "use one host", Set: func(string) error { return t.setNodes("1") }},
+		{Name: "module", Short: "m", Help: "the program is a Python module", Set: flags.Bool(&t.module)},
+		{Name: "no-python", Help: "run a .py program directly", Set: flags.Bool(&t.noPython)},
+		{Name: "run-path", Help: "run a .py program with Python, as is the default", Set: flags.Bool(new(bool))},
+		{Name: "node-rank", Value: "0", Help: "only 0: one gorun starts every host", Set: t.setNodeRank},
+		{Name: "rdzv-id", Value: "ID", Help: "set TORCHELASTIC_RUN_ID", Set: variable("TORCHELASTIC_RUN_ID")},
+		{Name: "role", Value: "NAME", Help: "set ROLE_NAME", Set: variable("ROLE_NAME")},
+		{Name: "log-dir", Value: "DIR", Help: "the same as --output-dir", Set: flags.String(&t.job.OutputDir)},
+		{Name: "tee", Short: "t", Value: "N", Help: "unless 0, the same as --tag-output", Set: t.setTee},
+		{Name: "redirects", Short: "r", Value: "N", Help: "if 3, send the output only to --log-dir", Set: flags.String(&t.redirects)},
+		{Name: "local-ranks-filter", Value: "LIST", Help: "show the output of only these local ranks", Set: t.setShownRanks},
+		rendezvous("master-addr"), rendezvous("master-port"), rendezvous("local-addr"),
+		rendezvous("rdzv-endpoint"), rendezvous("rdzv-backend"), rendezvous("rdzv-conf"),
+		noEffect("numa-binding", "MODE", "no effect: use --bind-to", "gorun binds each rank near its GPU itself; see --bind-to"),
+		monitoring("monitor-interval"), monitoring("start-method"), monitoring("event-log-handler"),
+		{Name: "logs-specs", Value: "default", Help: "only the default: gorun writes the logs itself", Set: checkLogsSpecs},
+	}
+	for i, f := range table {
+		if alias := strings.ReplaceAll(f.Name, "-", "_"); alias != f.Name {
+			table[i].Aliases = []string{alias}
+		}
+		table[i].Set = func(value string) error {
+			t.used, t.job.Placement.Policy.Torch = true, true
+			return f.Set(value)
+		}
+	}
+	return table
+}
+
+func (t *Torchrun) setNodes(value string) error {
+	least, most, ok := flags.ParseRange(value, ":", 1, mapping.MaxRanks)
+	if !ok {
+		return errors.New("want a number of hosts, or MIN:MAX")
+	}
+	t.minNodes, t.maxNodes = least, most
+	return nil
+}
+
+func (t *Torchrun) setPerNode(value string) error {
+	t.device, t.perNode = "", 0
+	if slices.Contains([]string{"gpu", "cpu", "auto"}, value) {
+		t.device = value
+	} else if err := flags.Int(&t.perNode, 1, hostfile.MaxSlots)(value); err != nil {
+		return fmt.Errorf("want a number from 1 to %d, or gpu, cpu or auto", hostfile.MaxSlots)
+	}
+	return nil
+}
+
+func (t *Torchrun) setTee(value string) error {
+	t.tee = value
+	t.job.TagOutput = t.job.TagOutput || value != "0"
+	return nil
+}
+
+func (t *Torchrun) setShownRanks(value string) error {
+	for _, item := range flags.SplitList(value) {
+		rank, err := strconv.Atoi(item)
+		if err != nil || rank < 0 {
+			return errors.New("want local ranks, as in 0,1")
+		}
+		t.shownLocalRanks = append(t.shownLocalRanks, rank)
+	}
+	return nil
+}
+
+func (t *Torchrun) setNodeRank(value string) error {
+	if value != "0" {
+		return errors.New("each gorun would run the whole job; run it once, with every host in --hostfile or --host")
+	}
+	t.hasNodeRank = true
+	return nil
+}
+
+func checkLogsSpecs(value string) error {
+	if value != "default" {
+		return errors.New("gorun loads no plug-in to place the logs; use --log-dir")
+	}
+	return nil
+}

@@ -1,0 +1,168 @@
+package options
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/gorun-hpc/gorun/cmd/gorun/internal/flags"
+	"github.com/gorun-hpc/gorun/cmd/gorun/internal/foreign"
+	"github.com/gorun-hpc/gorun/hostfile"
+	"github.com/gorun-hpc/gorun/launcher"
+	"github.com/gorun-hpc/gorun/launcher/option"
+	"github.com/gorun-hpc/gorun/mapping"
+	"github.com/gorun-hpc/gorun/mapping/topology"
+)
+
+// A builder completes the job from the values of all layers.
+type builder struct {
+	values          *values
+	files           *Files
+	typedExclusions int // how many of the job's exclusions come from the command line; they are the first
+	hostsFromSlurm  bool
+}
+
+func (b *builder) build(shared Scope) error {
+	v := b.values
+	switch {
+	case v.printMap:
+		v.job.Show = option.ShowRanks
+	case v.quiet:
+		v.job.Show = option.ShowNothing
+	}
+	if len(v.sections) > 1 && v.line.Has("envlist", "envnone") {
+		return errors.New("gorun cannot keep -envlist or -envnone to one of several programs; " +
+			"use -genvlist or -genvnone, and -x for what one program needs")
+	}
+	if err := b.setPolicy(); err != nil {
+		return err
+	}
+	if err := b.readFiles(); err != nil {
+		return err
+	}
+	if err := b.addPrograms(); err != nil || shared&HostFlags == 0 {
+		return err
+	}
+	scheduler, err := b.findHosts()
+	if err != nil {
+		return err
+	}
+	first := v.sections[0]
+	v.line.Program, v.line.HostList = first.args, strings.Join(first.hosts, ",")
+	v.line.NamesHosts = first.hosts != nil || first.hostfile != ""
+	v.line.HostCount = len(listedHosts(v.job.Placement))
+	if v.line.Forks && v.line.HostCount == 0 { // every rank runs here anyway, so this is a real job and not a rehearsal
+		v.job.Method = ""
+	}
+	remoteShell, err := v.mca.Apply(&v.job, scheduler, v.line.HostCount > 0)
+	if err != nil {
+		return err
+	}
+	if err := b.setRemoteShell(remoteShell); err != nil {
+		return err
+	}
+	if err := b.adjustExclusions(); err != nil {
+		return err
+	}
+	return v.torchrun.Apply(v.line, scheduler)
+}
+
+func (b *builder) setPolicy() error {
+	policy, given := &b.values.job.Placement.Policy, b.values.placement
+	if given.perUnit > 0 {
+		if policy.PerUnit > 0 && (policy.PerUnit != given.perUnit || policy.MapBy != given.unit) {
+			return fmt.Errorf("--map-by asks for %d ranks per %s, and another flag for %d per %s",
+				policy.PerUnit, policy.MapBy, given.perUnit, given.unit)
+		}
+		policy.MapBy, policy.PerUnit = given.unit, given.perUnit
+	}
+	if policy.NoGPU && policy.GPUsPerRank > 0 {
+		return errors.New("--no-gpu and --gpus-per-rank contradict each other")
+	}
+	return nil
+}
+
+// readFiles reads the hosts of the whole job, its topology and its pins.
+func (b *builder) readFiles() (err error) {
+	v := b.values
+	if path := v.sections[0].hostfile; path != "" {
+		if v.job.Placement.Hosts, err = load(b.files, path, hostfile.Load); err != nil {
+			return err
+		}
+	}
+	if v.hosts.forApp != nil {
+		if v.job.Placement.Hosts, err = b.parseHostLists(v.hosts.forApp); err != nil {
+			return err
+		}
+	}
+	if path := v.placement.topologyFile; path != "" {
+		if v.job.Topology, err = load(b.files, path, topology.Load); err != nil {
+			return err
+		}
+	}
+	return v.loadPins(b.files)
+}
+
+func (b *builder) addPrograms() error {
+	job := &b.values.job
+	for _, s := range b.values.sections {
+		hosts, err := b.programHosts(s)
+		if err != nil {
+			return err
+		}
+		env := b.environment(s)
+		job.Placement.Programs = append(job.Placement.Programs, mapping.Program{Ranks: s.ranks, Hosts: hosts, GPUEnv: mapping.GPUVariables(env)})
+		if len(s.args) > 0 {
+			job.Programs = append(job.Programs, launcher.Program{Args: b.values.torchrun.Command(s.args), Env: env, Dir: s.dir})
+		}
+	}
+	return nil
+}
+
+// environment returns what flags add to one program's environment. Later entries win.
+func (b *builder) environment(s section) []string {
+	v := b.values
+	var env []string
+	for _, parameter := range v.mca.Given {
+		env = append(env, foreign.MCAPrefix+parameter)
+	}
+	env = slices.Concat(env, v.env, s.env)
+	if v.prefix == "" {
+		return env
+	}
+	for _, search := range []struct{ name, dir string }{{"PATH", "bin"}, {"LD_LIBRARY_PATH", "lib"}} {
+		path := filepath.Join(v.prefix, search.dir)
+		if rest := cmp.Or(flags.LastValue(env, search.name), os.Getenv(search.name)); rest != "" {
+			path += ":" + rest
+		}
+		env = append(env, search.name+"="+path)
+	}
+	return env
+}
+
+// setRemoteShell sets the program that stands in for ssh. --launcher-exec overrides command, which MCA parameters name.
+func (b *builder) setRemoteShell(command []string) error {
+	job, launcherExec := &b.values.job, b.values.hosts.launcherExec
+	if launcherExec != "" {
+		command = strings.Fields(launcherExec)
+		if job.Method == option.MethodSSH { // to Hydra, "ssh" means the system's client
+			job.Method = option.MethodOpenSSH
+		}
+	}
+	switch {
+	case command == nil:
+	case job.Method == option.MethodLocal, job.Method == option.MethodSlurm:
+		if launcherExec != "" {
+			b.values.translator.NoEffect("--launcher-exec", "it stands in for ssh, which --launcher "+string(job.Method)+" does not use")
+		}
+	case job.Method == option.MethodSSH:
+		return errors.New("the built-in client of --launcher ssh cannot take -mca's ssh agent or arguments; use --launcher openssh")
+	default:
+		job.SSHCommand = command
+	}
+	return nil
+}

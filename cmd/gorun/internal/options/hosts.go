@@ -1,0 +1,130 @@
+package options
+
+import (
+	"errors"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/gorun-hpc/gorun/hostfile"
+	"github.com/gorun-hpc/gorun/internal/userfile"
+	"github.com/gorun-hpc/gorun/mapping"
+)
+
+// programHosts returns the hosts that one program has to itself. The first program's hostfile serves the whole job.
+func (b *builder) programHosts(s section) ([]hostfile.Host, error) {
+	switch {
+	case len(s.hosts) > 0:
+		return b.parseHostLists(s.hosts)
+	case s.hostfile == "" || s.hostfile == b.values.sections[0].hostfile:
+		return nil, nil
+	}
+	return load(b.files, s.hostfile, hostfile.Load)
+}
+
+// parseHostLists reads the values of --host. Under --ppn, a list of bare names gets that many slots on each host.
+func (b *builder) parseHostLists(lists []string) ([]hostfile.Host, error) {
+	list := strings.Join(lists, ",")
+	hosts, err := hostfile.ParseList(list)
+	if given := b.values.placement; given.isPPN && !strings.ContainsAny(list, ":=") {
+		for i := range hosts {
+			hosts[i].Slots = max(hosts[i].Slots, given.perUnit)
+		}
+	}
+	return hosts, err
+}
+
+// findHosts finds hosts for a job whose command line names none. It takes the first of: a scheduler's allocation,
+// --default-hostfile, the hostfile that an MPI's variable names, and the hosts of a weaker layer.
+func (b *builder) findHosts() (hostfile.Scheduler, error) {
+	request, given := &b.values.job.Placement, b.values.hosts
+	if request.Hosts != nil || len(request.Programs[0].Hosts) > 0 {
+		return "", nil
+	}
+	type allocation struct {
+		hosts     []hostfile.Host
+		scheduler hostfile.Scheduler
+	}
+	found, err := load(b.files, "the hostfile that the environment names", func(string) (allocation, error) {
+		hosts, scheduler, err := hostfile.FromEnvironment(b.values.translator.Getenv)
+		return allocation{hosts, scheduler}, err
+	})
+	if _, stuck := errors.AsType[*userfile.StuckError](err); stuck {
+		return "", err
+	}
+	request.Hosts = found.hosts
+	scheduler := found.scheduler
+	pinsNameHosts := request.File != nil && request.File.Settles("hostfile")
+	switch {
+	case scheduler == hostfile.Slurm && err == nil:
+		b.hostsFromSlurm = true
+		widenSlurmSlots(*request)
+	case scheduler != "" && scheduler != hostfile.MPIOperator:
+	case given.defaultFile != "" && (scheduler != "" || !pinsNameHosts):
+		request.Hosts, err = load(b.files, given.defaultFile, hostfile.Load)
+	case scheduler != "":
+	case given.fallback.hosts != nil:
+		request.Hosts, err = b.parseHostLists(given.fallback.hosts)
+	case given.fallback.hostfile != "":
+		request.Hosts, err = load(b.files, given.fallback.hostfile, hostfile.Load)
+	}
+	return scheduler, err
+}
+
+// listedHosts returns the hosts of the job and of each program. A host may appear twice.
+func listedHosts(request mapping.Request) []hostfile.Host {
+	hosts := slices.Clip(request.Hosts)
+	for _, p := range request.Programs {
+		hosts = append(hosts, p.Hosts...)
+	}
+	return hosts
+}
+
+// adjustExclusions excludes this machine under --nolocal. It also drops saved exclusions of hosts that the job
+// does not have, since those, unlike typed ones, are no mistake.
+func (b *builder) adjustExclusions() error {
+	request, typed, noLocal := &b.values.job.Placement, b.typedExclusions, b.values.hosts.noLocal
+	if !noLocal && len(request.Exclude) == typed {
+		return nil
+	}
+	whole := *request
+	whole.Exclude = nil
+	whole.ThisHost, _ = os.Hostname()
+	hosts, err := whole.AllHosts()
+	if err != nil {
+		return err
+	}
+	listed := map[string]bool{}
+	for _, h := range hosts {
+		listed[h.Name] = true
+	}
+	saved := slices.DeleteFunc(slices.Clone(request.Exclude[typed:]), func(e mapping.Exclusion) bool { return !listed[e.Host] })
+	request.Exclude = append(request.Exclude[:typed], saved...)
+	if !noLocal {
+		return nil
+	}
+	others := 0
+	for _, h := range hosts {
+		if h.Port == 0 && namesMachine(h.Name, whole.ThisHost) {
+			request.Exclude = append(request.Exclude, mapping.Exclusion{Host: h.Name})
+		} else {
+			others++
+		}
+	}
+	if others == 0 {
+		return errors.New("--nolocal leaves no host; list others with --hostfile or --host")
+	}
+	return nil
+}
+
+// namesMachine reports whether name is this machine's name or one of its addresses. It does not resolve the name.
+func namesMachine(name, hostname string) bool {
+	if address, err := netip.ParseAddr(name); err == nil {
+		own, _ := net.InterfaceAddrs()
+		return slices.ContainsFunc(own, func(a net.Addr) bool { return strings.HasPrefix(a.String(), address.String()+"/") })
+	}
+	name, hostname = strings.ToLower(name), strings.ToLower(hostname)
+	return name == "localhost" || name == hostname || strings.HasPrefix(name, hostname+".") || strings.HasPrefix(hostname, name+".")
+}
