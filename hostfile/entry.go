@@ -22,6 +22,7 @@ type entry struct {
 
 var spacedEquals = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`[\s\p{Zs}]*=[\s\p{Zs}]*`) })
 
+// fields splits a line into words. Blanks around "=", or inside a range's brackets, do not split it.
 func fields(text string) []string {
 	words := splitOutsideBrackets(text, textfile.IsBlank)
 	if slices.ContainsFunc(words, func(w string) bool { return w[0] == '=' || w[len(w)-1] == '=' }) {
@@ -70,7 +71,8 @@ func (e *entry) parseFirstWord() error {
 		return nil
 	}
 	e.Name = word[:colon]
-	if e.autoSlots = word[colon+1:] == "*"; e.autoSlots {
+	if word[colon+1:] == "*" {
+		e.autoSlots = true
 		return nil
 	}
 	if err := e.Set("slots", word[colon+1:]); err != nil {
@@ -83,7 +85,7 @@ func (e *entry) parseFirstWord() error {
 func (e *entry) parseSetting(word string) error {
 	key, value, found := strings.Cut(word, "=")
 	if !found {
-		if n, err := number(word, 0, MaxSlots); err == nil {
+		if n, err := parseNumber(word, 0, MaxSlots); err == nil {
 			return fmt.Errorf("want key=value, such as slots=%d", n)
 		}
 		return errors.New("want key=value; a line names one host or one range")
@@ -101,28 +103,30 @@ func (e *entry) parseSetting(word string) error {
 		}
 		e.Slots = setting.Slots
 	}
-	if key := e.adopt(setting); key != "" {
-		return fmt.Errorf("%s is given twice", key)
+	conflict := e.merge(setting)
+	if conflict != "" {
+		return fmt.Errorf("%s is given twice", conflict)
 	}
 	return nil
 }
 
-// adopt copies the settings, other than slots, that other has. It returns a key on which the two disagree.
-func (h *Host) adopt(other Host) string {
+// merge copies the settings, other than slots, that other has. It returns a key on which the two disagree, or "".
+func (h *Host) merge(other Host) string {
 	switch {
-	case !fill(&h.User, other.User):
+	case !setOnce(&h.User, other.User):
 		return "user"
-	case !fill(&h.Port, other.Port):
+	case !setOnce(&h.Port, other.Port):
 		return "port"
-	case !fill(&h.MaxSlots, other.MaxSlots):
+	case !setOnce(&h.MaxSlots, other.MaxSlots):
 		return "max_slots"
-	case !fill(&h.GPUs, other.GPUs):
+	case !setOnce(&h.GPUs, other.GPUs):
 		return "gpus"
 	}
 	return ""
 }
 
-func fill[T comparable](field *T, value T) bool {
+// setOnce gives a value to a field that has none. It returns false if the field already has a different value.
+func setOnce[T comparable](field *T, value T) bool {
 	var unset T
 	if *field == unset {
 		*field = value

@@ -5,6 +5,9 @@
 //	[user@]host[:slots] [slots=N] [max_slots=N] [gpus=N] [port=N] [user=U]
 //
 // where host is a name, an IP address, or a range such as n[01-04,9]. No name is resolved or shortened.
+//
+// Start reading at [Parse], [ParseList] and [FromEnvironment]. Each turns its input into entries (entry.go), whose
+// ranges are expanded (names.go), and gathers those in a list (list.go).
 package hostfile
 
 import (
@@ -14,14 +17,16 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
+
+	"github.com/gorun-hpc/gorun/internal/textfile"
 )
 
 // Input past one of these limits is refused.
 const (
-	MaxFileSize = 16 << 20  // bytes in a file
-	MaxHosts    = 1_000_000 // names in a list, with ranges expanded and repeats counted
-	MaxSlots    = 1_000_000 // slots on one host
-	MaxGPUs     = 1024      // GPUs declared for one host
+	MaxFileSize = textfile.MaxSize // bytes in a file
+	MaxHosts    = 1_000_000        // names in a list, with ranges expanded and repeats counted
+	MaxSlots    = 1_000_000        // slots on one host
+	MaxGPUs     = 1024             // GPUs declared for one host
 )
 
 // None stands in Host.Slots and Host.GPUs for a written 0, because the zero value means "not given".
@@ -41,10 +46,10 @@ type Host struct {
 	repeats         *[]Repeat // a pointer keeps Host comparable
 }
 
-// A Repeat is a later line, in Hydra's form, for a host that already has slots. Ranks follow the lines.
+// A Repeat is a later line, in Hydra's form, for a host that already has slots. Ranks are numbered in the order of the lines.
 type Repeat struct {
 	Place int // how many hosts and repeats come before it in the file
-	Slots int // those of the host's slots that it adds
+	Slots int // how many of the host's slots come from this line
 }
 
 // Repeats returns a host's later lines, as in "a:2", "b:2", "a:1". The result is read-only.
@@ -81,11 +86,11 @@ func (h *Host) Set(key, value string) (err error) {
 		h.Slots, err = countOrNone(value, MaxSlots)
 		h.slotsAfterColon = false
 	case "max_slots":
-		h.MaxSlots, err = number(value, 1, MaxSlots)
+		h.MaxSlots, err = parseNumber(value, 1, MaxSlots)
 	case "gpus":
 		h.GPUs, err = countOrNone(value, MaxGPUs)
 	case "port":
-		h.Port, err = number(value, 1, math.MaxUint16)
+		h.Port, err = parseNumber(value, 1, math.MaxUint16)
 	case "user":
 		h.User, err = value, checkUser(value)
 	case "ifhn":
@@ -99,7 +104,8 @@ func (h *Host) Set(key, value string) (err error) {
 }
 
 func canonicalKey(key string) string {
-	switch key = strings.ReplaceAll(strings.ToLower(key), "-", "_"); key {
+	key = strings.ReplaceAll(strings.ToLower(key), "-", "_")
+	switch key {
 	case "cpu", "count":
 		return "slots"
 	case "slots_max", "max_cpu", "cpu_max", "max_count", "count_max":
@@ -110,7 +116,7 @@ func canonicalKey(key string) string {
 	return key
 }
 
-func number(text string, least, most int) (int, error) {
+func parseNumber(text string, least, most int) (int, error) {
 	n, err := strconv.Atoi(text)
 	if err != nil || n < least || n > most {
 		return 0, fmt.Errorf("want a whole number from %d to %d", least, most)
@@ -119,7 +125,7 @@ func number(text string, least, most int) (int, error) {
 }
 
 func countOrNone(text string, most int) (int, error) {
-	n, err := number(text, 0, most)
+	n, err := parseNumber(text, 0, most)
 	if err == nil && n == 0 {
 		return None, nil
 	}
@@ -131,7 +137,7 @@ func checkUser(user string) error {
 	return checkWord("user name", strings.TrimSuffix(user, "$"), `._-+@\`)
 }
 
-// checkWord keeps out whatever ssh or a shell could take for an option or for syntax.
+// checkWord refuses whatever ssh or a shell could take for an option or for syntax.
 func checkWord(kind, word, punctuation string) error {
 	const maxLength = 255
 	switch {
@@ -150,7 +156,7 @@ func checkWord(kind, word, punctuation string) error {
 	return nil
 }
 
-// tokenError places an error. A long token is cut, since the file may not be text at all.
+// tokenError adds the place and the token to an error. A long token is shortened, since the file may not be text at all.
 func tokenError(origin, token string, err error) error {
 	const shown = 80
 	if len(token) > shown {

@@ -8,16 +8,16 @@ import (
 
 // list gathers entries into hosts, in the order of their first mention.
 type list struct {
-	// tally is how --host and schedulers count: a name alone is one slot, and counts add up.
+	// addsSlots is set for --host and for schedulers, where a name alone is one slot, and counts add up.
 	// In a hostfile a name alone has automatic slots, and a second count is a mistake, except in Hydra's form.
-	tally bool
+	addsSlots bool
 
 	hosts     []Host
 	mentions  []mentions       // parallel to hosts
 	index     map[endpoint]int // nil while the names ascend, since none can then be a repeat
 	countedAt map[int]string   // where a host's first slot count is, if not at its first mention
-	names     int
-	repeats   int
+	names     int              // how many names have been added, with ranges expanded
+	repeats   int              // how many Repeats the hosts have
 }
 
 type endpoint struct {
@@ -25,10 +25,11 @@ type endpoint struct {
 	port int
 }
 
+// mentions sums up the entries that name one host.
 type mentions struct {
-	bare          int32 // those without a slot count
+	bare          int32 // how many have no slot count
 	slots         int32 // the sum of the counts, which stops just past MaxSlots
-	counted, auto bool
+	counted, auto bool  // one of them has a count; one is written "host:*"
 }
 
 func (l *list) addWords(words []string, origin string) error {
@@ -50,7 +51,7 @@ func (l *list) add(e entry) error {
 	l.names += len(names)
 	l.reserve(len(names))
 	for _, e.Name = range names {
-		if err := l.mention(&e); err != nil {
+		if err := l.addHost(&e); err != nil {
 			return tokenError(e.Origin, e.token, err)
 		}
 	}
@@ -66,8 +67,8 @@ func (l *list) reserve(n int) {
 	}
 }
 
-// place returns where a host is in the list, or is to be appended.
-func (l *list) place(name string, port int) int {
+// indexOf returns where a host is in the list, or is to be appended.
+func (l *list) indexOf(name string, port int) int {
 	end := len(l.hosts)
 	if l.index == nil {
 		if end == 0 || ascends(l.hosts[end-1].Name, name) {
@@ -88,19 +89,23 @@ func (l *list) place(name string, port int) int {
 // ascends orders names so that n9 comes before n10.
 func ascends(a, b string) bool { return len(a) < len(b) || len(a) == len(b) && a < b }
 
-func (l *list) mention(e *entry) error {
-	i := l.place(e.Name, e.Port)
+// addHost adds an entry whose Name is a single host.
+func (l *list) addHost(e *entry) error {
+	i := l.indexOf(e.Name, e.Port)
 	if i == len(l.hosts) {
 		l.hosts, l.mentions = append(l.hosts, e.Host), append(l.mentions, mentions{})
-	} else if key := l.hosts[i].adopt(e.Host); key != "" {
-		return fmt.Errorf("%s has another value for %s (first named at %s)", e.Name, key, l.hosts[i].Origin)
+	} else {
+		conflict := l.hosts[i].merge(e.Host)
+		if conflict != "" {
+			return fmt.Errorf("%s has another value for %s (first named at %s)", e.Name, conflict, l.hosts[i].Origin)
+		}
 	}
 	switch m := &l.mentions[i]; {
 	case e.autoSlots:
 		m.auto = true
 	case e.Slots == 0:
 		m.bare++
-	case !m.counted || l.tally:
+	case !m.counted || l.addsSlots:
 		if !m.counted && e.Origin != l.hosts[i].Origin {
 			if l.countedAt == nil {
 				l.countedAt = map[int]string{}
@@ -108,7 +113,7 @@ func (l *list) mention(e *entry) error {
 			l.countedAt[i] = e.Origin
 		}
 		m.slots, m.counted = min(m.slots+int32(max(e.Slots, 0)), MaxSlots+1), true
-	case e.slotsAfterColon && l.hosts[i].slotsAfterColon && !looksLikePort(e.Slots):
+	case e.slotsAfterColon && l.hosts[i].slotsAfterColon && !looksLikePort(e.Slots): // Hydra's form
 		if l.hosts[i].repeats == nil {
 			l.hosts[i].repeats = new([]Repeat)
 		}
@@ -125,17 +130,18 @@ func (l *list) mention(e *entry) error {
 	return nil
 }
 
-// finish settles each host's slots. end is the place to blame for an empty list.
+// finish works out each host's slots. end is the place that the error for an empty list names.
 func (l *list) finish(end string) ([]Host, error) {
 	if len(l.hosts) == 0 {
 		return nil, fmt.Errorf("%s: no hosts are listed", end)
 	}
 	for i, m := range l.mentions {
 		host := &l.hosts[i]
-		switch host.Slots = int(m.slots + m.bare); {
+		host.Slots = int(m.slots + m.bare)
+		switch {
 		case m.auto && (m.bare > 0 || m.counted):
 			return nil, tokenError(host.Origin, host.Name, errors.New("has both ':*' and a number of slots"))
-		case m.auto, m.bare == 1 && !m.counted && !l.tally:
+		case m.auto, m.bare == 1 && !m.counted && !l.addsSlots:
 			host.Slots = 0
 		case host.Slots == 0:
 			host.Slots = None

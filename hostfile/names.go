@@ -22,7 +22,7 @@ func expand(pattern string, limit int) ([]string, error) {
 		return nil, errTooManyHosts
 	}
 	if strings.Contains(pattern, ":") {
-		address, err := ipv6(pattern)
+		address, err := parseIPv6(pattern)
 		return []string{address}, err
 	}
 	groups, tail, err := parseGroups(pattern, limit)
@@ -57,7 +57,7 @@ func expand(pattern string, limit int) ([]string, error) {
 	return names, nil
 }
 
-func ipv6(text string) (string, error) {
+func parseIPv6(text string) (string, error) {
 	if strings.HasPrefix(text, "[") && strings.HasSuffix(text, "]") {
 		text = text[1 : len(text)-1]
 	}
@@ -78,8 +78,10 @@ type group struct {
 	size   int
 }
 
+// A span is a range of numbers, each padded with zeros to width digits.
 type span struct{ first, last, width int }
 
+// parseGroups splits a pattern into its groups, and the text after the last. It checks the longest name that could result.
 func parseGroups(pattern string, limit int) (groups []group, tail string, err error) {
 	const maxGroups = 8
 	total, longest := 1, ""
@@ -103,7 +105,8 @@ func parseGroups(pattern string, limit int) (groups []group, tail string, err er
 			}
 			g.spans = append(g.spans, s)
 			widest = max(widest, s.width, len(strconv.Itoa(s.last)))
-			if g.size += s.last - s.first + 1; g.size > limit/total {
+			g.size += s.last - s.first + 1
+			if g.size > limit/total {
 				return nil, "", errTooManyHosts
 			}
 		}

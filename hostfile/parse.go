@@ -30,7 +30,7 @@ func Parse(r io.Reader, name string) ([]Host, error) {
 // line, but a name alone is one slot, repeats add up, and "a:*" asks for a slot for each GPU or core.
 func ParseList(text string) ([]Host, error) {
 	const origin = "--host"
-	l := list{tally: true}
+	l := list{addsSlots: true}
 	for _, item := range splitOutsideBrackets(text, isComma) {
 		if err := l.addWords(fields(item), origin); err != nil {
 			return nil, err

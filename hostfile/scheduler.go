@@ -60,27 +60,27 @@ func plainHostfile(variable string, getenv func(string) string) ([]Host, error) 
 }
 
 func slotPerLine(variable string, getenv func(string) string) ([]Host, error) {
-	return tallyFile(getenv(variable), (*list).addWords)
+	return readAddingSlots(getenv(variable), (*list).addWords)
 }
 
 // gridEngineHosts reads lines of "host slots queue processors". A host has a line for each of its queues.
 func gridEngineHosts(variable string, getenv func(string) string) ([]Host, error) {
-	return tallyFile(getenv(variable), (*list).addPair)
+	return readAddingSlots(getenv(variable), (*list).addPair)
 }
 
-func tallyFile(path string, add func(*list, []string, string) error) ([]Host, error) {
+func readAddingSlots(path string, add func(*list, []string, string) error) ([]Host, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
-	l := list{tally: true}
+	l := list{addsSlots: true}
 	return l.read(file, path, func(words []string, origin string) error { return add(&l, words, origin) })
 }
 
 // lsfPairs reads "a 4 b 2".
 func lsfPairs(variable string, getenv func(string) string) ([]Host, error) {
-	l := list{tally: true}
+	l := list{addsSlots: true}
 	for words := strings.Fields(getenv(variable)); len(words) > 0; words = words[2:] {
 		if err := l.addPair(words, variable); err != nil {
 			return nil, err
@@ -90,7 +90,7 @@ func lsfPairs(variable string, getenv func(string) string) ([]Host, error) {
 }
 
 func slotPerWord(variable string, getenv func(string) string) ([]Host, error) {
-	l := list{tally: true}
+	l := list{addsSlots: true}
 	for word := range strings.FieldsSeq(getenv(variable)) {
 		if err := l.addWords([]string{word}, variable); err != nil {
 			return nil, err

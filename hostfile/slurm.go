@@ -23,7 +23,7 @@ func slurmHosts(variable string, getenv func(string) string) ([]Host, error) {
 			return nil, err
 		}
 	}
-	if len(step) > 0 && len(step) < len(hosts) && isSlurmShare(hosts, getenv) {
+	if len(step) > 0 && len(step) < len(hosts) && isExclusiveStep(hosts, getenv) {
 		return step, slurmSlots(step, "", getenv)
 	}
 	if err := slurmSlots(hosts, "", getenv); err != nil {
@@ -37,8 +37,9 @@ func slurmHosts(variable string, getenv func(string) string) ([]Host, error) {
 	return hosts, nil
 }
 
-// isSlurmShare reports whether this process's step was cut from the job for it alone, as by srun --exact. A shell's never is.
-func isSlurmShare(job []Host, getenv func(string) string) bool {
+// isExclusiveStep reports whether this process's step has only a part of the job's CPUs, as under srun --exact.
+// The step of an interactive shell never counts.
+func isExclusiveStep(job []Host, getenv func(string) string) bool {
 	job = slices.Clone(job)
 	here := slices.IndexFunc(job, func(h Host) bool { return h.Name == getenv("SLURMD_NODENAME") })
 	cpus, err := strconv.Atoi(getenv("SLURM_CPUS_ON_NODE"))
@@ -46,13 +47,13 @@ func isSlurmShare(job []Host, getenv func(string) string) bool {
 		setSlurmSlots(job, getenv("SLURM_JOB_CPUS_PER_NODE")) == nil && cpus < job[here].Slots
 }
 
-// slurmParts reads every part of a heterogeneous job. Two may share a node.
+// slurmParts reads every part of a heterogeneous job. Two parts may share a node.
 func slurmParts(variable string, getenv func(string) string) ([]Host, error) {
-	parts, err := number(getenv(variable), 1, maxSlurmParts)
+	parts, err := parseNumber(getenv(variable), 1, maxSlurmParts)
 	if err != nil {
 		return nil, tokenError(variable, getenv(variable), err)
 	}
-	all, ours := list{tally: true}, false
+	all, ours := list{addsSlots: true}, false
 	for part := range parts {
 		suffix := "_HET_GROUP_" + strconv.Itoa(part)
 		id := getenv("SLURM_JOB_ID" + suffix)
@@ -68,14 +69,14 @@ func slurmParts(variable string, getenv func(string) string) ([]Host, error) {
 			return nil, err
 		}
 	}
-	if !ours { // they were inherited from the job that submitted this one
+	if !ours { // the variables were inherited from the job that submitted this one
 		return slurmHosts("SLURM_JOB_NODELIST", getenv)
 	}
 	return all.finish(variable)
 }
 
 func slurmNodes(variable string, getenv func(string) string) ([]Host, error) {
-	l := list{tally: true}
+	l := list{addsSlots: true}
 	for _, pattern := range splitOutsideBrackets(getenv(variable), isComma) {
 		if err := l.add(entry{Host: Host{Name: pattern, Origin: variable}, token: pattern}); err != nil {
 			return nil, err
@@ -91,11 +92,14 @@ func slurmSlots(hosts []Host, suffix string, getenv func(string) string) (err er
 		if text == "" {
 			continue
 		}
-		if err = setSlurmSlots(hosts, text); err == nil {
+		err = setSlurmSlots(hosts, text)
+		if err == nil {
 			break
 		}
+		err = tokenError(counts, text, err)
 		// Inside a step, as under "srun --pty bash", the tasks are the step's, which may have fewer nodes than the job.
-		if err = tokenError(counts, text, err); getenv("SLURM_STEP_ID") == "" {
+		// The CPUs are then tried instead.
+		if getenv("SLURM_STEP_ID") == "" {
 			break
 		}
 	}
@@ -110,7 +114,7 @@ func setSlurmSlots(hosts []Host, counts string) error {
 		if !repeated {
 			times = "1"
 		}
-		n, err := number(strings.TrimSuffix(times, ")"), 1, len(hosts))
+		n, err := parseNumber(strings.TrimSuffix(times, ")"), 1, len(hosts))
 		if err != nil {
 			return mismatch
 		}

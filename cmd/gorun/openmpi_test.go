@@ -21,9 +21,9 @@ var combinations = flag.Int("combinations", 200, "how many command lines to map 
 
 // A comparison is a command line, and which of the differences in docs/migrating.md apply to it.
 type comparison struct {
-	flags     string
-	cure      string // what that page says to add for mpirun's result
-	otherUnit bool   // a rank may get another unit of the same size
+	flags      string
+	extraFlags string // what that page says to add for mpirun's result
+	otherUnit  bool   // a rank may get another unit of the same size
 }
 
 func pick(r *rand.Rand, choices ...string) string { return choices[r.IntN(len(choices))] }
@@ -41,9 +41,9 @@ func drawComparison(t *testing.T, r *rand.Rand) (c comparison) {
 	size, rankBy := fmt.Sprintf(" -n %d", ranks), pick(r, "", "slot", "node", "fill", "span")
 	switch r.IntN(10) {
 	case 0:
-		c.flags, c.cure = threads, "--bind-to core"
+		c.flags, c.extraFlags = threads, "--bind-to core"
 		if threads != "" {
-			c.cure = "--bind-to hwthread"
+			c.extraFlags = "--bind-to hwthread"
 		}
 	case 1:
 		c.flags = threads + " --map-by " + pick(r, "slot", "node", "core") + pick(r, ":PE=2", " --bind-to core", " --bind-to none")
@@ -55,15 +55,15 @@ func drawComparison(t *testing.T, r *rand.Rand) (c comparison) {
 			c.flags = threads + " --map-by " + domain + " --bind-to hwthread"
 		}
 		if rankBy == "" {
-			c.cure = "--rank-by fill"
+			c.extraFlags = "--rank-by fill"
 		}
 	case 5:
 		hosts = regexp.MustCompile(` slots=\d+`).ReplaceAllString(hosts, "")
 		c.flags, size = fmt.Sprintf("%s --map-by ppr:%d:%s%s", threads, 1+r.IntN(2), domain, pick(r, "", " --bind-to core", ":PE=1")), ""
 	case 6:
-		c.flags, c.cure = " --bind-to "+domain, "--map-by "+domain
+		c.flags, c.extraFlags = " --bind-to "+domain, "--map-by "+domain
 		if rankBy == "" {
-			c.cure += " --rank-by fill"
+			c.extraFlags += " --rank-by fill"
 		}
 	case 7:
 		c.flags, c.otherUnit, rankBy = " --map-by "+pick(r, "slot", "socket")+" --bind-to "+domain, true, pick(r, "slot", "node")
@@ -82,7 +82,8 @@ func drawComparison(t *testing.T, r *rand.Rand) (c comparison) {
 		c.flags += " --rank-by " + rankBy
 	}
 	writeFile(t, ".", "hosts", hosts)
-	if c.flags = "--hostfile hosts" + c.flags; size != "" && ranks > 1 && rankBy == "" && c.cure == "" && r.IntN(2) == 0 {
+	c.flags = "--hostfile hosts" + c.flags
+	if size != "" && ranks > 1 && rankBy == "" && c.extraFlags == "" && r.IntN(2) == 0 {
 		writeFile(t, ".", "apps", fmt.Sprintf("-n 1 true\n-n %d true\n", ranks-1))
 		c.flags += " --app apps"
 	} else {
@@ -91,7 +92,7 @@ func drawComparison(t *testing.T, r *rand.Rand) (c comparison) {
 	return c
 }
 
-type seat struct {
+type placement struct {
 	host string
 	cpus topology.CPUSet
 }
@@ -102,18 +103,18 @@ var (
 )
 
 // mapWithOpenMPI returns nil if mpirun refuses the line.
-func mapWithOpenMPI(t *testing.T, m *topology.Machine, path, flags string) map[int]seat {
+func mapWithOpenMPI(t *testing.T, m *topology.Machine, path, flags string) map[int]placement {
 	cmd := exec.Command(testenv.Tool(t, "openmpi5", "bin/mpirun"), strings.Fields("--allow-run-as-root --do-not-launch --display map "+
 		"--prtemca plm_ssh_agent false --prtemca prte_do_not_resolve 1 --prtemca hwloc_use_topo_file "+path+" "+flags)...)
 	out, _ := cmd.CombinedOutput()
-	var seats map[int]seat
+	var placements map[int]placement
 	host := ""
 	for _, line := range mapLine.FindAllStringSubmatch(string(out), -1) {
 		if line[1] != "" {
 			host = line[1]
 			continue
 		}
-		s := seat{host: host}
+		s := placement{host: host}
 		for _, list := range boundList.FindAllStringSubmatch(line[3], -1) {
 			ids, err := topology.ParseCPUSet(list[2])
 			if err != nil {
@@ -127,13 +128,13 @@ func mapWithOpenMPI(t *testing.T, m *topology.Machine, path, flags string) map[i
 				}
 			}
 		}
-		if seats == nil {
-			seats = map[int]seat{}
+		if placements == nil {
+			placements = map[int]placement{}
 		}
 		rank, _ := strconv.Atoi(line[2])
-		seats[rank] = s
+		placements[rank] = s
 	}
-	return seats
+	return placements
 }
 
 func TestHeavyPlacementAgreesWithOpenMPI(t *testing.T) {
@@ -151,19 +152,20 @@ func TestHeavyPlacementAgreesWithOpenMPI(t *testing.T) {
 	r, counts := rand.New(rand.NewPCG(1, 2)), map[string]int{}
 	for compared := 0; compared < *combinations; {
 		c, path := drawComparison(t, r), pick(r, paths...)
-		inv, err := newCLI().Parse(strings.Fields("--no-gpu --topology " + path + " " + c.cure + " " + c.flags))
+		inv, err := newCLI().Parse(strings.Fields("--no-gpu --topology " + path + " " + c.extraFlags + " " + c.flags))
 		if err != nil {
 			t.Fatalf("%s: %v", c.flags, err)
 		}
 		theirs := mapWithOpenMPI(t, inv.Job.Topology, path, c.flags)
 		if theirs == nil {
-			if counts["refused by mpirun"]++; counts["refused by mpirun"] > *combinations {
+			counts["refused by mpirun"]++
+			if counts["refused by mpirun"] > *combinations {
 				t.Fatalf("mpirun refuses most lines, such as %s", c.flags)
 			}
 			continue
 		}
 		compared++
-		counts[fmt.Sprintf("cured=%t otherUnit=%t", c.cure != "", c.otherUnit)]++
+		counts[fmt.Sprintf("extraFlags=%t otherUnit=%t", c.extraFlags != "", c.otherUnit)]++
 		plan, err := mapping.PlaceOffline(inv.Job.Placement, inv.Job.Topology)
 		if err != nil {
 			t.Errorf("%s on %s: %v", c.flags, path, err)
@@ -171,7 +173,7 @@ func TestHeavyPlacementAgreesWithOpenMPI(t *testing.T) {
 		}
 		var got, want []string
 		for rank, placed := range plan.Ranks {
-			got = append(got, c.show(seat{plan.Hosts[placed.Host].Name, placed.CPUs}))
+			got = append(got, c.show(placement{plan.Hosts[placed.Host].Name, placed.CPUs}))
 			want = append(want, c.show(theirs[rank]))
 		}
 		if !slices.Equal(got, want) || len(theirs) != len(plan.Ranks) {
@@ -182,7 +184,7 @@ func TestHeavyPlacementAgreesWithOpenMPI(t *testing.T) {
 	t.Log(counts)
 }
 
-func (c comparison) show(s seat) string {
+func (c comparison) show(s placement) string {
 	if c.otherUnit {
 		return fmt.Sprintf("%s/%d CPUs", s.host, s.cpus.Len())
 	}

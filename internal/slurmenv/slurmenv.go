@@ -1,4 +1,5 @@
-// Package slurmenv says where in a Slurm job this process runs.
+// Package slurmenv says where in a Slurm job this process runs. Slurm's variables alone can mislead, because they are
+// inherited by later jobs, so it also checks /proc. Start reading at [InStep].
 package slurmenv
 
 import (
@@ -14,8 +15,8 @@ import (
 // Job returns the job's id, or "" outside Slurm.
 func Job() string { return cmp.Or(os.Getenv("SLURM_JOB_ID"), os.Getenv("SLURM_JOBID")) }
 
-// Getenv is os.Getenv, less the variables of a step that this process is not a task of. A batch script
-// inherits those from the shell that submitted it, and salloc's own shell is a step in name only.
+// Getenv is like os.Getenv, but hides the variables about a step unless this process runs in that step. A batch script
+// inherits them from the shell that submitted it, and salloc's own shell has them although srun did not start it.
 func Getenv(name string) string {
 	if (strings.HasPrefix(name, "SLURM_STEP") || strings.HasPrefix(name, "SLURM_PTY_")) && !InStep() {
 		return ""
@@ -33,7 +34,8 @@ var InStep = sync.OnceValue(func() bool {
 	_, parent := stat(taskPID())
 	title, _ := os.ReadFile("/proc/" + parent + "/cmdline")
 	m := regexp.MustCompile(`^slurmstepd: \[(\d+)\.(\w+)`).FindStringSubmatch(string(title))
-	// A container hides the daemon, and each part of a heterogeneous job has an id of its own.
+	// The step daemon's title names the job and the step. Where a container hides the daemon, the variables are trusted.
+	// The job's id is not compared in a heterogeneous job, because each part has an id of its own.
 	return m == nil || m[2] != "batch" && (m[1] == Job() || os.Getenv("SLURM_HET_SIZE") != "")
 })
 
@@ -46,14 +48,16 @@ func Tasks() int {
 // HasTerminal reports whether this is the one task that srun --pty gives the terminal.
 func HasTerminal() bool { return Getenv("SLURM_PTY_PORT") != "" && os.Getenv("SLURM_PROCID") == "0" }
 
-// UnderTask reports whether this process descends from the one that Slurm started. In a container it can't tell.
+// UnderTask reports whether this process descends from the one that Slurm started. In a container it cannot tell, and returns false.
 func UnderTask() bool {
-	for pid := strconv.Itoa(os.Getppid()); pid != "" && taskPID() != ""; _, pid = stat(pid) {
-		if pid == taskPID() {
-			return true
-		}
+	if taskPID() == "" {
+		return false
 	}
-	return false
+	pid := strconv.Itoa(os.Getppid())
+	for pid != "" && pid != taskPID() {
+		_, pid = stat(pid)
+	}
+	return pid != ""
 }
 
 // TaskIsStopped reports whether the process that Slurm started is stopped.
@@ -62,7 +66,8 @@ func TaskIsStopped() bool {
 	return state == "T"
 }
 
-// NarrowedCPUs returns this process's CPUs, such as "0-3,8", if they are not those of the process that Slurm started, as after taskset.
+// NarrowedCPUs returns this process's CPUs, such as "0-3,8", if they differ from those of the process that Slurm started,
+// as they do after taskset. Otherwise it returns "".
 func NarrowedCPUs() string {
 	allowed := func(pid string) string {
 		status, _ := os.ReadFile("/proc/" + pid + "/status")
@@ -78,7 +83,7 @@ func NarrowedCPUs() string {
 
 func taskPID() string { return os.Getenv("SLURM_TASK_PID") }
 
-// stat returns a process's state and parent, or nothing.
+// stat returns a process's state and parent, or empty strings if it cannot be read.
 func stat(pid string) (state, parent string) {
 	text, _ := os.ReadFile("/proc/" + pid + "/stat")
 	fields := strings.Fields(string(text[bytes.LastIndexByte(text, ')')+1:]))

@@ -28,12 +28,12 @@ func Read(r io.Reader) (string, error) {
 	return string(text), err
 }
 
-// IsBlank includes the invisible marks that joining files or pasting from a web page leaves behind.
+// IsBlank reports whether r is white space, or an invisible mark that is left by joining files or pasting from a web page.
 func IsBlank(r rune) bool { return unicode.IsSpace(r) || r == '\ufeff' || r == '\u200b' }
 
 var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 
-// Lines yields each line with its number, less its comment and the blanks around it.
+// Lines yields each line with its number, without its comment and the blanks around it.
 // A comment starts at a #, or is a line that starts with //.
 func Lines(text string) iter.Seq2[int, string] {
 	return func(yield func(int, string) bool) {

@@ -2,8 +2,8 @@ package textfile
 
 import "fmt"
 
-// KeyLines returns the line of each TOML key and table header. It refuses what would cost the TOML library
-// its stack, or quadratic time: gorun's formats need three levels.
+// KeyLines returns the line of each TOML key and table header. It refuses deep nesting, on which the TOML library
+// would overflow its stack or take quadratic time. gorun's formats need only three levels.
 func KeyLines(text string) (lines []int, err error) {
 	const most = 32
 	line, depth, dots := 1, 0, 0
@@ -26,7 +26,8 @@ func KeyLines(text string) (lines []int, err error) {
 		case c == '=':
 			lines, inValue = append(lines, line), true
 		case c == '[' || c == '{':
-			if depth++; depth == 1 && !inValue {
+			depth++
+			if depth == 1 && !inValue {
 				lines = append(lines, line)
 			}
 		case c == ']' || c == '}':

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"encoding/xml"
 	"fmt"
-	"math"
 	"slices"
 	"strings"
 )
@@ -79,8 +78,8 @@ func (b *box) textSize() (width, height float64) {
 	return width, height
 }
 
-// within returns the lowest shape that is no wider than width, or else the narrowest.
-func (b *box) within(width float64) shape {
+// shapeWithin returns the lowest shape that is no wider than width, or else the narrowest.
+func (b *box) shapeWithin(width float64) shape {
 	best := b.shapes[0]
 	for _, s := range b.shapes {
 		if s.width <= width {
@@ -93,13 +92,13 @@ func (b *box) within(width float64) shape {
 // rowSize measures children side by side.
 func (b *box) rowSize(row []*box, childWidth float64) (width, height float64) {
 	for _, child := range row {
-		s := child.within(childWidth)
+		s := child.shapeWithin(childWidth)
 		width, height = width+s.width, max(height, s.height)
 	}
 	return width + b.style.gap*float64(len(row)-1), height
 }
 
-// measure finds the shapes of a box and all within it.
+// measure finds the possible shapes of a box, and of all the boxes in it.
 func (b *box) measure() {
 	const mostColumns, mostShapes = 32, 24
 	widths := []float64{0}
@@ -110,13 +109,15 @@ func (b *box) measure() {
 		}
 	}
 	slices.Sort(widths)
-	widths = thin(slices.Compact(widths), mostShapes)
+	widths = sample(slices.Compact(widths), mostShapes)
 
 	textWidth, textHeight := b.textSize()
 	var shapes []shape
 	n := len(b.children)
 	for columns := 1; columns == 1 || !b.stacked && columns <= min(n, mostColumns); columns++ {
-		if gaps := (columns - n%columns) % columns; gaps > 1 && 8*gaps > n || gaps > 0 && n&(n-1) == 0 { // a ragged grid
+		// Skip grids that would look ragged: those with many empty cells, or with any if n is a power of two.
+		empty, isPowerOfTwo := (columns-n%columns)%columns, n&(n-1) == 0
+		if empty > 1 && 8*empty > n || empty > 0 && isPowerOfTwo {
 			continue
 		}
 		for _, childWidth := range widths {
@@ -138,11 +139,11 @@ func (b *box) measure() {
 			b.shapes = append(b.shapes, s)
 		}
 	}
-	b.shapes = thin(b.shapes, mostShapes)
+	b.shapes = sample(b.shapes, mostShapes)
 }
 
-// thin keeps at most n items, evenly spread from the first to the last.
-func thin[T any](items []T, n int) []T {
+// sample keeps at most n items, evenly spread from the first to the last.
+func sample[T any](items []T, n int) []T {
 	if len(items) <= n {
 		return items
 	}
@@ -155,7 +156,7 @@ func thin[T any](items []T, n int) []T {
 
 // slideShape returns the shape that can be shown largest on a 16:9 slide.
 func (b *box) slideShape() shape {
-	extent := func(s shape) float64 { return math.Max(s.width/16, s.height/9) }
+	extent := func(s shape) float64 { return max(s.width/16, s.height/9) }
 	return slices.MinFunc(b.shapes, func(x, y shape) int { return cmp.Compare(extent(x), extent(y)) })
 }
 
@@ -202,13 +203,13 @@ func (b *box) write(out *strings.Builder, s shape, area rectangle) {
 		room := area.width - 2*pad
 		x := area.x + pad
 		for _, child := range row {
-			childShape := child.within(s.childWidth)
+			childShape := child.shapeWithin(s.childWidth)
 			childWidth := childShape.width * (room - gaps) / (width - gaps)
 			if b.even {
 				childWidth = (room+b.style.gap)/float64(s.columns) - b.style.gap
 			}
 			// With room to spare, a lower shape may fit.
-			child.write(out, child.within(max(childWidth, childShape.width)), rectangle{x, y, childWidth, height})
+			child.write(out, child.shapeWithin(max(childWidth, childShape.width)), rectangle{x, y, childWidth, height})
 			x += childWidth + b.style.gap
 		}
 		y += height + b.style.gap
@@ -217,6 +218,6 @@ func (b *box) write(out *strings.Builder, s shape, area rectangle) {
 
 func escape(text string) string {
 	var escaped strings.Builder
-	_ = xml.EscapeText(&escaped, []byte(text)) // a builder takes everything
+	_ = xml.EscapeText(&escaped, []byte(text)) // writing to a builder cannot fail
 	return escaped.String()
 }

@@ -1,14 +1,16 @@
 // Package draw shows a machine, and the ranks placed on it, as text or as an SVG picture.
+//
+// Both [Text] and [SVG] start from the tree of parts that parts.go builds. box.go lays out the picture.
 package draw
 
 import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"unicode"
 
+	"github.com/gorun-hpc/gorun/internal/text"
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
 
@@ -37,8 +39,8 @@ func (s scene) ranksWhere(uses func(Rank) bool) []int {
 	return found
 }
 
-// users returns the ranks on a core, GPU or NIC.
-func (s scene) users(p *part) []int {
+// ranksOn returns the ranks on a core, GPU or NIC.
+func (s scene) ranksOn(p *part) []int {
 	switch p.kind {
 	case kindCore:
 		return s.ranksWhere(func(r Rank) bool { return r.CPUs.Overlaps(p.cpus) })
@@ -51,8 +53,8 @@ func (s scene) users(p *part) []int {
 	return nil
 }
 
-// census counts a machine's parts, as in "2 packages, 48 cores, 8 GPUs".
-func census(m *topology.Machine) string {
+// countParts counts a machine's parts, as in "2 packages, 48 cores, 8 GPUs".
+func countParts(m *topology.Machine) string {
 	var counts []string
 	for _, c := range []struct {
 		n    int
@@ -62,25 +64,10 @@ func census(m *topology.Machine) string {
 		{m.CPUs.Len(), "thread"}, {len(m.GPUs), "GPU"}, {len(m.NICs), "NIC"},
 	} {
 		if c.n > 0 || c.noun == "GPU" {
-			counts = append(counts, plural(c.n, c.noun))
+			counts = append(counts, text.Plural(c.n, c.noun))
 		}
 	}
 	return strings.Join(counts, ", ")
-}
-
-func plural(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return strconv.Itoa(n) + " " + noun + "s"
-}
-
-// named lists things by number, as in "GPU 3" or "ranks 0-3,8".
-func named(noun string, ids []int) string {
-	if len(ids) > 1 {
-		noun += "s"
-	}
-	return noun + " " + topology.NewCPUSet(ids...).String()
 }
 
 // size returns "32 MiB", or "" for an unknown size.
@@ -88,14 +75,7 @@ func size(bytes int64) string {
 	if bytes <= 0 {
 		return ""
 	}
-	value, units := float64(bytes)/1024, []string{"KiB", "MiB", "GiB", "TiB"}
-	for ; value >= 1024 && len(units) > 1; units = units[1:] {
-		value /= 1024
-	}
-	if value >= 10 {
-		return fmt.Sprintf("%.0f %s", value, units[0])
-	}
-	return fmt.Sprintf("%.3g %s", value, units[0])
+	return text.Size(bytes)
 }
 
 // speed returns "31.5 GB/s", or "" for an unknown bandwidth.
@@ -114,21 +94,21 @@ func join(separator string, items ...string) string {
 	return strings.Join(slices.DeleteFunc(slices.Clone(items), func(s string) bool { return s == "" }), separator)
 }
 
-// plain makes a name from a description safe for a terminal, and short enough for a line.
-func plain(text string) string {
+// printable makes a name from a machine's description safe for a terminal, and short enough for a line.
+func printable(name string) string {
 	return shorten(strings.Map(func(r rune) rune {
 		if !unicode.IsPrint(r) {
 			return '?'
 		}
 		return r
-	}, text), 120)
+	}, name), 120)
 }
 
-func shorten(text string, most int) string {
-	if runes := []rune(text); len(runes) > most {
+func shorten(s string, most int) string {
+	if runes := []rune(s); len(runes) > most {
 		return string(runes[:most-1]) + "…"
 	}
-	return text
+	return s
 }
 
-func machineName(m *topology.Machine) string { return cmp.Or(plain(m.Name), "Machine") }
+func machineName(m *topology.Machine) string { return cmp.Or(printable(m.Name), "Machine") }

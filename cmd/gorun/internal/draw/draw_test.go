@@ -149,11 +149,11 @@ func TestSVGFitsASlide(t *testing.T) {
 		p, _ := parse(t, render(t, SVG, m, Rank{CPUs: cpuRange(0, 2)}))
 		checkNesting(t, p)
 		if ratio := p.Width / p.Height; ratio < 1 || ratio > 3 || p.Width > 1920 {
-			t.Errorf("%s: the picture is %v by %v", census(m), p.Width, p.Height)
+			t.Errorf("%s: the picture is %v by %v", countParts(m), p.Width, p.Height)
 		}
 		cores := slices.DeleteFunc(p.Boxes, func(a area) bool { return a.Fill != styleOf(kindCore).fill })
 		if bound := min(2, len(m.Cores)); len(cores) != len(m.Cores)-bound {
-			t.Errorf("%s: %d cores are drawn without a rank", census(m), len(cores))
+			t.Errorf("%s: %d cores are drawn without a rank", countParts(m), len(cores))
 		}
 	}
 }

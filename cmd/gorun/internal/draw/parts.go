@@ -48,23 +48,26 @@ func (p *part) each(visit func(*part)) {
 	}
 }
 
-// onlyCores reports whether p is a core, or a cache with nothing but caches and cores in it.
-func (p *part) onlyCores() bool {
-	return p.kind >= kindL3 && !slices.ContainsFunc(p.inner, func(inner *part) bool { return !inner.onlyCores() })
+// hasOnlyCores reports whether p is a core, or a cache with nothing but caches and cores in it.
+func (p *part) hasOnlyCores() bool {
+	return p.kind >= kindL3 && !slices.ContainsFunc(p.inner, func(inner *part) bool { return !inner.hasOnlyCores() })
 }
 
-// arrange nests a machine's parts by the CPUs they hold, as machines differ in what holds what, and adds the devices.
+// arrange nests a machine's parts by the CPUs they hold, because machines differ in what holds what.
+// It then adds the devices.
 func arrange(m *topology.Machine) *part {
 	var parts []*part
 	for _, p := range m.Packages {
-		parts = append(parts, &part{kind: kindPackage, title: fmt.Sprint("Package ", p.ID), details: []string{plain(p.Model)}, cpus: p.CPUs})
+		parts = append(parts, &part{kind: kindPackage, title: fmt.Sprint("Package ", p.ID), details: []string{printable(p.Model)}, cpus: p.CPUs})
 	}
 	for _, n := range m.NUMANodes {
-		parts = append(parts, &part{kind: kindNUMA, title: fmt.Sprint("NUMA node ", n.ID), details: []string{size(n.Memory)}, cpus: n.CPUs, index: n.ID})
+		title := fmt.Sprint("NUMA node ", n.ID)
+		parts = append(parts, &part{kind: kindNUMA, title: title, details: []string{size(n.Memory)}, cpus: n.CPUs, index: n.ID})
 	}
 	for _, c := range m.Caches {
 		if c.Level >= 1 && c.Level <= 3 && !c.CPUs.IsEmpty() {
-			parts = append(parts, &part{kind: kindCore - kind(c.Level), title: fmt.Sprint("L", c.Level), details: []string{size(c.Size)}, cpus: c.CPUs})
+			title := fmt.Sprint("L", c.Level)
+			parts = append(parts, &part{kind: kindCore - kind(c.Level), title: title, details: []string{size(c.Size)}, cpus: c.CPUs})
 		}
 	}
 	for _, c := range m.Cores {
@@ -72,13 +75,14 @@ func arrange(m *topology.Machine) *part {
 	}
 	slices.SortStableFunc(parts, func(a, b *part) int { return cmp.Or(b.cpus.Len()-a.cpus.Len(), int(a.kind-b.kind)) })
 
-	root := &part{kind: kindMachine, title: machineName(m), details: []string{census(m)}, cpus: m.CPUs}
-	holders := map[int][]*part{} // by CPU, outermost first
+	root := &part{kind: kindMachine, title: machineName(m), details: []string{countParts(m)}, cpus: m.CPUs}
+	holders := map[int][]*part{} // for each CPU, the parts that hold it, the outermost first
 	nodes := map[int]*part{}
 	for _, p := range parts {
-		parent, twin := root, false
+		parent, isDuplicate := root, false
 		for _, holder := range holders[p.cpus.First()] {
-			if twin = holder.kind == p.kind; twin { // such as a second bank of memory for the same CPUs
+			if holder.kind == p.kind { // for example, a second bank of memory for the same CPUs
+				isDuplicate = true
 				break
 			}
 			if p.cpus.SubsetOf(holder.cpus) {
@@ -89,13 +93,13 @@ func arrange(m *topology.Machine) *part {
 		if p.kind == kindNUMA {
 			nodes[p.index] = p
 		}
-		if !twin {
+		if !isDuplicate {
 			for _, cpu := range p.cpus.IDs() {
 				holders[cpu] = append(holders[cpu], p)
 			}
 		}
 	}
-	inOrder := func(p *part) { // those with no CPU last
+	inOrder := func(p *part) { // parts with no CPU come last, because their First is -1
 		slices.SortStableFunc(p.inner, func(a, b *part) int { return cmp.Compare(uint(a.cpus.First()), uint(b.cpus.First())) })
 	}
 	inOrder(root)
@@ -135,7 +139,7 @@ func addDevices(m *topology.Machine, homeOf func(topology.Device) *part) {
 				above.devices = append(above.devices, p)
 				return
 			}
-			p = &part{kind: kindHostBridge, title: "Host bridge", details: []string{plain(b.PCI), speed(b.Bandwidth)}, devices: []*part{p}}
+			p = &part{kind: kindHostBridge, title: "Host bridge", details: []string{printable(b.PCI), speed(b.Bandwidth)}, devices: []*part{p}}
 			if b.Switch {
 				p.kind, p.title = kindSwitch, "PCIe switch"
 			}
@@ -145,13 +149,14 @@ func addDevices(m *topology.Machine, homeOf func(topology.Device) *part) {
 	}
 	for i, gpu := range m.GPUs {
 		p := &part{kind: kindGPU, title: fmt.Sprint("GPU ", i), index: i}
-		p.details = []string{plain(cmp.Or(gpu.Name, strings.ToUpper(string(gpu.Vendor)))), plain(gpu.PCI), size(gpu.Memory), speed(gpu.Bandwidth)}
+		name := cmp.Or(gpu.Name, strings.ToUpper(string(gpu.Vendor)))
+		p.details = []string{printable(name), printable(gpu.PCI), size(gpu.Memory), speed(gpu.Bandwidth)}
 		add(gpu.Device, p)
 	}
 	for i, nic := range m.NICs {
-		p := &part{kind: kindNIC, title: "NIC", index: i, details: []string{plain(nic.PCI), speed(nic.Bandwidth)}}
+		p := &part{kind: kindNIC, title: "NIC", index: i, details: []string{printable(nic.PCI), speed(nic.Bandwidth)}}
 		if len(nic.Names) > 0 {
-			p.title += " " + plain(nic.Name())
+			p.title += " " + printable(nic.Name())
 		}
 		if nic.Down {
 			p.details = append(p.details, "no link")
@@ -159,29 +164,30 @@ func addDevices(m *topology.Machine, homeOf func(topology.Device) *part) {
 		add(nic.Device, p)
 	}
 	for _, d := range m.Unclassified {
-		add(d, &part{kind: kindOther, title: "Unknown device", details: []string{plain(d.PCI)}})
+		add(d, &part{kind: kindOther, title: "Unknown device", details: []string{printable(d.PCI)}})
 	}
 }
 
 // cacheCounts sums up the caches among parts and within them, as in "L2 16 × 1 MiB".
 func cacheCounts(parts []*part) []string {
-	type sort struct {
+	type cacheType struct {
 		kind        kind
 		title, size string
 	}
-	var sorts []sort
-	counts := map[sort]int{}
+	var types []cacheType
+	counts := map[cacheType]int{}
 	(&part{inner: parts}).each(func(p *part) {
 		if p.isCache() {
-			s := sort{p.kind, p.title, p.details[0]}
-			if counts[s]++; counts[s] == 1 {
-				sorts = append(sorts, s)
+			s := cacheType{p.kind, p.title, p.details[0]}
+			counts[s]++
+			if counts[s] == 1 {
+				types = append(types, s)
 			}
 		}
 	})
-	slices.SortStableFunc(sorts, func(a, b sort) int { return int(a.kind - b.kind) })
+	slices.SortStableFunc(types, func(a, b cacheType) int { return int(a.kind - b.kind) })
 	var texts []string
-	for _, s := range sorts {
+	for _, s := range types {
 		if counts[s] > 1 {
 			s.title += fmt.Sprintf(" %d ×", counts[s])
 		}

@@ -6,20 +6,21 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/gorun-hpc/gorun/internal/text"
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
 
 // maxRoutedRanks is the most ranks whose routes are worth reading.
 const maxRoutedRanks = 256
 
-// routes are a router's answers, told of ranks if each has a GPU and otherwise of GPUs.
+// routes describes a router's answers in terms of ranks if each rank has a GPU, and otherwise in terms of GPUs.
 type routes struct {
 	*topology.Router
 	noun    string
-	numbers []int // by the router's rank
+	numbers []int // the number to show for each of the router's ranks
 }
 
-// routes reports false if there are not two GPUs, or ranks, to route between.
+// routes returns false if there are fewer than two GPUs, or ranks, to route between.
 func (s scene) routes() (routes, bool) {
 	gpus := s.UsableGPUs()
 	r := routes{noun: "GPU", numbers: gpus}
@@ -47,7 +48,7 @@ func (r routes) members(g topology.Group) string {
 	for i, rank := range g.Ranks {
 		numbers[i] = r.numbers[rank]
 	}
-	return named(r.noun, numbers)
+	return text.Numbered(r.noun, numbers)
 }
 
 func (r routes) ring() string {
@@ -56,7 +57,7 @@ func (r routes) ring() string {
 	return r.list(ring, " → ") + r.slowest(ring)
 }
 
-// slowest gives a path's bandwidth, unless it never leaves one card.
+// slowest returns the bandwidth of a path's slowest link, or "" if the path never leaves one card.
 func (r routes) slowest(path []int) string {
 	if !slices.ContainsFunc(path, func(rank int) bool { return r.Between(path[0], rank).Class != topology.ClassSame }) {
 		return ""
@@ -75,13 +76,14 @@ func (r routes) tree() []string {
 	var lines []string
 	for queue := []int{0}; len(queue) > 0; queue = queue[1:] {
 		if below := children[queue[0]]; len(below) > 0 {
-			lines, queue = append(lines, fmt.Sprint(r.numbers[queue[0]], " → ", r.list(below, ", "))), append(queue, below...)
+			lines = append(lines, fmt.Sprint(r.numbers[queue[0]], " → ", r.list(below, ", ")))
+			queue = append(queue, below...)
 		}
 	}
 	return lines
 }
 
-// paths lists the ways from the first rank to the far end of each group.
+// paths lists the paths from the first rank to the last rank of each group.
 func (r routes) paths() []string {
 	var lines []string
 	for _, g := range r.Groups() {

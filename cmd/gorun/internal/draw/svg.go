@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/gorun-hpc/gorun/internal/text"
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
 
@@ -49,8 +50,10 @@ func SVG(w io.Writer, m *topology.Machine, ranks []Rank) error {
 	shape := root.slideShape()
 
 	var out strings.Builder
-	fmt.Fprintf(&out, `<svg xmlns="http://www.w3.org/2000/svg" width="%.0f" height="%.0f" viewBox="0 0 %.0[1]f %.0[2]f"`, shape.width, shape.height)
-	fmt.Fprintf(&out, ` font-family="Helvetica, Arial, sans-serif" fill="#141a22">`+"\n<title>%s</title>\n", escape(machineName(m)+": "+census(m)))
+	fmt.Fprintf(&out, `<svg xmlns="http://www.w3.org/2000/svg" width="%.0f" height="%.0f" viewBox="0 0 %.0[1]f %.0[2]f"`,
+		shape.width, shape.height)
+	out.WriteString(` font-family="Helvetica, Arial, sans-serif" fill="#141a22">`)
+	fmt.Fprintf(&out, "\n<title>%s</title>\n", escape(machineName(m)+": "+countParts(m)))
 	root.write(&out, shape, rectangle{0, 0, shape.width, shape.height})
 	out.WriteString("</svg>\n")
 	_, err := io.WriteString(w, out.String())
@@ -77,7 +80,7 @@ func (s scene) box(p *part) *box {
 
 	inner := p.inner
 	if len(s.Cores) > maxDetailedCores { // small caches become a line of text
-		folded, rest := partition(inner, func(q *part) bool { return q.onlyCores() && (q.kind > kindL3 || len(coresIn(q.inner)) <= 2) })
+		folded, rest := partition(inner, func(q *part) bool { return q.hasOnlyCores() && (q.kind > kindL3 || len(coresIn(q.inner)) <= 2) })
 		if caches := cacheCounts(folded); len(caches) > 0 {
 			b.lines = append(b.lines, line{"", strings.Join(caches, ", "), small - 1})
 		}
@@ -97,7 +100,7 @@ func (s scene) addGrid(b *box, parts []*part, gap float64) {
 	}
 	grid := &box{style: style{gap: gap}, tall: parts[0].kind <= kindNUMA, even: parts[0].kind == kindCore}
 	for _, p := range parts {
-		if p.kind == kindHostBridge && len(p.devices) == 1 { // it joins nothing
+		if p.kind == kindHostBridge && len(p.devices) == 1 { // a bridge above one device is not worth a box
 			p = p.devices[0]
 		}
 		grid.children = append(grid.children, s.box(p))
@@ -106,16 +109,16 @@ func (s scene) addGrid(b *box, parts []*part, gap float64) {
 }
 
 func (s scene) coreBox(p *part) *box {
-	b := &box{style: styleOf(kindCore), tooltip: named("CPU", p.cpus.IDs())}
+	b := &box{style: styleOf(kindCore), tooltip: text.Numbered("CPU", p.cpus.IDs())}
 	b.lines = []line{{"", strconv.Itoa(p.cpus.First()), small}}
 	if len(s.Cores) <= maxDetailedCores {
 		b.lines, b.style.padding = []line{{"Core", "", normal}, {"", b.tooltip, small}}, 8
 	}
-	if ranks := s.users(p); len(ranks) > 0 {
-		b.style.fill, b.tooltip = s.colour(ranks), b.tooltip+": "+named("rank", ranks)
+	if ranks := s.ranksOn(p); len(ranks) > 0 {
+		b.style.fill, b.tooltip = s.colour(ranks), b.tooltip+": "+text.Numbered("rank", ranks)
 		label := "r" + strconv.Itoa(ranks[0])
 		if len(s.Cores) <= maxDetailedCores {
-			label = shorten(named("rank", ranks), 20)
+			label = shorten(text.Numbered("rank", ranks), 20)
 		} else if len(ranks) > 1 {
 			label += "+"
 		}
@@ -130,10 +133,12 @@ func (s scene) deviceBox(p *part) *box {
 	if p.kind == kindGPU {
 		gpu := s.GPUs[p.index]
 		b.lines[0].remark = size(gpu.Memory)
-		b.lines, b.tooltip = append(b.lines, line{"", plain(gpu.PCI), small}), join(", ", b.tooltip, plain(gpu.UUID), plain(gpu.Fault))
+		b.lines = append(b.lines, line{"", printable(gpu.PCI), small})
+		b.tooltip = join(", ", b.tooltip, printable(gpu.UUID), printable(gpu.Fault))
 		if gpu.Fault != "" {
-			cause, _, _ := strings.Cut(plain(gpu.Fault), ":")
-			b.style.fill, b.style.stroke, b.lines = "#fbdcdc", "#c44545", append(b.lines, line{"unusable", shorten(cause, 28), small})
+			cause, _, _ := strings.Cut(printable(gpu.Fault), ":")
+			b.style.fill, b.style.stroke = "#fbdcdc", "#c44545"
+			b.lines = append(b.lines, line{"unusable", shorten(cause, 28), small})
 		}
 	}
 	if p.kind == kindNIC && s.NICs[p.index].Down {
@@ -143,10 +148,10 @@ func (s scene) deviceBox(p *part) *box {
 
 	const mostTags = 4
 	tag := func(ranks ...int) {
-		look := style{fill: s.colour(ranks), stroke: "#5b6675", padding: 2, minWidth: 48, centred: true}
-		b.children = append(b.children, &box{style: look, lines: []line{{shorten(named("rank", ranks), 24), "", small}}})
+		tagStyle := style{fill: s.colour(ranks), stroke: "#5b6675", padding: 2, minWidth: 48, centred: true}
+		b.children = append(b.children, &box{style: tagStyle, lines: []line{{shorten(text.Numbered("rank", ranks), 24), "", small}}})
 	}
-	if ranks := s.users(p); len(ranks) > mostTags {
+	if ranks := s.ranksOn(p); len(ranks) > mostTags {
 		tag(ranks...)
 	} else {
 		for _, rank := range ranks {
@@ -168,7 +173,7 @@ func (s scene) colour(ranks []int) string {
 	return palette[slices.IndexFunc(s.ranks, func(r Rank) bool { return r.Rank == ranks[0] })%len(palette)]
 }
 
-// legend tells what boxes cannot: the links between GPUs, and the ring.
+// legend describes what boxes cannot show: the links between GPUs, and the ring.
 func (s scene) legend() *box {
 	const mostCharacters = 150
 	b := &box{}
@@ -190,7 +195,7 @@ func (s scene) legend() *box {
 		add("Ring of "+r.noun+"s", r.ring())
 	}
 	if unbound := s.ranksWhere(func(r Rank) bool { return r.CPUs.IsEmpty() }); len(unbound) > 0 {
-		add("Not bound to cores", named("rank", unbound))
+		add("Not bound to cores", text.Numbered("rank", unbound))
 	}
 	for _, note := range s.notes() {
 		add("", note)

@@ -8,14 +8,15 @@ import (
 	"strings"
 	"text/tabwriter"
 
+	"github.com/gorun-hpc/gorun/internal/text"
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
 
 // Text writes a machine as a tree, followed by the matrix of connections, the routes between GPUs, and the ranks if there are any.
 func Text(w io.Writer, m *topology.Machine, ranks []Rank) error {
 	s := scene{m, ranks}
-	var text bytes.Buffer
-	out := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	var table bytes.Buffer
+	out := tabwriter.NewWriter(&table, 0, 0, 2, ' ', 0)
 	s.writePart(out, arrange(m), "", "")
 	for _, note := range s.notes() {
 		fmt.Fprintln(out, note)
@@ -23,29 +24,29 @@ func Text(w io.Writer, m *topology.Machine, ranks []Rank) error {
 	s.writeMatrix(out)
 	s.writeRoutes(out)
 	s.writeRanks(out)
-	_ = out.Flush() // a buffer takes everything
+	_ = out.Flush() // writing to a buffer cannot fail
 
 	var trimmed strings.Builder
-	for line := range strings.Lines(text.String()) {
+	for line := range strings.Lines(table.String()) {
 		trimmed.WriteString(strings.TrimRight(line, " \n") + "\n")
 	}
 	_, err := io.WriteString(w, trimmed.String())
 	return err
 }
 
-// notes are the facts that have no place in the tree.
+// notes returns the facts that have no place in the tree.
 func (s scene) notes() (notes []string) {
 	if n := len(s.NVSwitches); n > 0 {
 		notes = append(notes, fmt.Sprint("NVSwitches: ", n))
 	}
 	if s.DriverVersion != "" {
-		notes = append(notes, "GPU driver: "+plain(s.DriverVersion))
+		notes = append(notes, "GPU driver: "+printable(s.DriverVersion))
 	}
 	if s.DriverFault != "" {
-		notes = append(notes, "GPU driver: "+plain(s.DriverFault))
+		notes = append(notes, "GPU driver: "+printable(s.DriverFault))
 	}
 	if n := len(s.Unclassified); n > 0 {
-		notes = append(notes, "The description lists "+plural(n, "device")+" without a class, so it may have more GPUs and NICs.")
+		notes = append(notes, "The description lists "+text.Plural(n, "device")+" without a class, so it may have more GPUs and NICs.")
 	}
 	return notes
 }
@@ -57,22 +58,22 @@ func (s scene) writePart(out io.Writer, p *part, branch, indent string) {
 	}
 	if p.kind == kindGPU {
 		gpu := s.GPUs[p.index]
-		facts = append(facts, plain(gpu.UUID))
+		facts = append(facts, printable(gpu.UUID))
 		if gpu.Integrated {
 			facts = append(facts, "integrated")
 		}
 		if gpu.Fault != "" {
-			facts = append(facts, "UNUSABLE, "+plain(gpu.Fault))
+			facts = append(facts, "UNUSABLE, "+printable(gpu.Fault))
 		}
 	}
-	if ranks := s.users(p); len(ranks) > 0 {
-		facts = append(facts, "← "+named("rank", ranks))
+	if ranks := s.ranksOn(p); len(ranks) > 0 {
+		facts = append(facts, "← "+text.Numbered("rank", ranks))
 	}
 	fmt.Fprintln(out, branch+join("  ", facts...))
 
-	cores, children := partition(p.inner, (*part).onlyCores)
+	cores, children := partition(p.inner, (*part).hasOnlyCores)
 	if n := len(coresIn(cores)); n > 0 {
-		summary := &part{kind: kindOther, title: plural(n, "core"), details: []string{strings.Join(cacheCounts(cores), ", ")}}
+		summary := &part{kind: kindOther, title: text.Plural(n, "core"), details: []string{strings.Join(cacheCounts(cores), ", ")}}
 		children = append([]*part{summary}, children...)
 	}
 	children = append(children, p.devices...)
@@ -94,7 +95,7 @@ func (s scene) writeMatrix(out io.Writer) {
 		fmt.Fprintf(out, "GPU%d\t", i)
 	}
 	for _, nic := range s.NICs {
-		fmt.Fprintf(out, "%s\t", plain(nic.Name()))
+		fmt.Fprintf(out, "%s\t", printable(nic.Name()))
 	}
 	fmt.Fprintln(out, "CPUs\tNUMA")
 
@@ -111,7 +112,7 @@ func (s scene) writeMatrix(out io.Writer) {
 		for _, nic := range s.NICs {
 			cell(s.PCIePath(gpu.Device, nic.Device))
 		}
-		fmt.Fprintf(out, "%s\t%s\n", cmp.Or(gpu.CPUs.String(), "-"), cmp.Or(topology.NewCPUSet(gpu.NUMA...).String(), "-"))
+		fmt.Fprintf(out, "%s\t%s\n", cmp.Or(gpu.CPUs.String(), "-"), cmp.Or(text.Set(gpu.NUMA), "-"))
 	}
 	fmt.Fprintln(out)
 	for class, meaning := range [...]string{
@@ -164,6 +165,6 @@ func (s scene) writeRanks(out io.Writer) {
 	fmt.Fprintln(out, "\nRank\tCPUs\tGPUs\tNIC")
 	for _, r := range s.ranks {
 		gpus := strings.ReplaceAll(strings.Trim(fmt.Sprint(r.GPUs), "[]"), " ", ",")
-		fmt.Fprintf(out, "%d\t%s\t%s\t%s\n", r.Rank, cmp.Or(r.CPUs.String(), "any"), cmp.Or(gpus, "-"), cmp.Or(plain(r.NIC), "-"))
+		fmt.Fprintf(out, "%d\t%s\t%s\t%s\n", r.Rank, cmp.Or(r.CPUs.String(), "any"), cmp.Or(gpus, "-"), cmp.Or(printable(r.NIC), "-"))
 	}
 }

@@ -226,6 +226,7 @@ func (t *Torchrun) redirect() {
 	case t.redirects == bothStreams && cmp.Or(t.tee, "0") == "0" && t.job.OutputDir != "":
 		t.job.OutputRanks = []int{}
 	default:
-		t.translator.NoEffect("--redirects", "the output is still shown; gorun hides it only for --redirects 3 with --log-dir, or see --show-ranks")
+		t.translator.NoEffect("--redirects",
+			"the output is still shown; gorun hides it only for --redirects 3 with --log-dir, or see --show-ranks")
 	}
 }
