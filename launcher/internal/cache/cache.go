@@ -1,4 +1,5 @@
-// Package cache ages the agents that a host keeps between jobs, and tells when other entries have gone unused.
+// Package cache removes the copies of the agent that a host has kept and no job uses any more. It also tells other
+// packages when their entries have gone unused.
 //
 // An entry in use is locked, and its time is renewed every day. The lock protects it on its own host even while the job
 // is suspended. The time protects it from hosts that share the directory, where locks may not reach.
@@ -28,8 +29,8 @@ const (
 	lifetime = 30 * day
 )
 
-// Hold keeps an entry from being pruned until release is called or the process ends.
-// Where it can't, as on a read-only file system, nothing can be pruned either.
+// Hold keeps an entry from being pruned until release is called or the process ends. It ignores errors: where it fails,
+// as on a read-only file system, nothing can be pruned either.
 func Hold(path string) (release func()) {
 	file, err := os.Open(path)
 	if err != nil {
@@ -39,7 +40,7 @@ func Hold(path string) (release func()) {
 	renew(path)
 	released := make(chan struct{})
 	go func() {
-		defer runtime.KeepAlive(file) // whose finalizer would drop the lock if the caller drops release
+		defer runtime.KeepAlive(file) // the file's finalizer would drop the lock if the caller drops release
 		for daily := time.Tick(day); ; {
 			select {
 			case <-daily:
@@ -55,7 +56,7 @@ func Hold(path string) (release func()) {
 	}
 }
 
-// renew spares a file server the write where the time is recent.
+// renew sets an entry's time to now. It skips a recent one, which saves a file server the write.
 func renew(path string) {
 	if olderThan(path, day/2) {
 		_ = os.Chtimes(path, time.Time{}, time.Now())
@@ -69,7 +70,8 @@ func OfAgent(path string) (dir string, ok bool) {
 	return filepath.Dir(path), ok && len(hash) == hashDigits
 }
 
-// Prune removes from a cache directory what gorun put there and no job has used for 30 days. It looks once a day.
+// Prune removes from a cache directory what gorun put there and no job has used for 30 days. It does so at most once a
+// day.
 func Prune(dir string) {
 	stamp := filepath.Join(dir, lastPruned)
 	if _, err := os.Stat(stamp); err == nil && !olderThan(stamp, day) {
@@ -86,7 +88,8 @@ func Prune(dir string) {
 // Expired reports whether nobody has held an entry for 30 days.
 func Expired(path string) bool { return olderThan(path, lifetime) }
 
-// removeIfExpired spares an entry that is locked. NFS refuses this lock for other reasons, and is left to the times.
+// removeIfExpired removes an expired entry, unless it is locked. NFS refuses this lock with another error, so there
+// only the time counts.
 func removeIfExpired(path string) {
 	file, err := os.Open(path)
 	if err != nil {

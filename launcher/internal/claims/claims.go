@@ -2,7 +2,7 @@
 //
 // A claim is a few sockets whose abstract names say who holds what. Such a name has no owner, mode or file: any
 // user can make one, all can list it, and the kernel removes it with its process. It is seen throughout one network
-// namespace, whatever is mounted there. Claims are advice, and bind no program but gorun.
+// namespace, whatever is mounted there. Claims are advisory: only gorun respects them.
 package claims
 
 import (
@@ -19,11 +19,12 @@ import (
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
 
-// ScopeVariable names a variable that divides jobs: they see each other's claims only if it has one value for both.
+// ScopeVariable names a variable that separates groups of jobs. Two jobs see each other's claims only if it has the
+// same value for both.
 const ScopeVariable = "GORUN_CLAIM_SCOPE"
 
-// turnPatience bounds the wait for another job to finish looking or claiming, since it may have been stopped.
-const turnPatience = 250 * time.Millisecond
+// lockTimeout bounds the wait for another job to release the host's lock, since that job may have been stopped.
+const lockTimeout = 250 * time.Millisecond
 
 // A Claim is what one process holds for its job.
 type Claim struct {
@@ -31,38 +32,38 @@ type Claim struct {
 	GPUs     []string // as GPUName gives them
 	CPUs     topology.CPUSet
 
-	job  string
-	bell string // the socket on which it hears of new claims, if it listens
+	job          string
+	listenerName string // the socket on which it is notified of new claims, if it has borrowed CPUs
 }
 
 // A Holder makes one job's claim on this host.
 type Holder struct {
-	names names
-	rung  func()
+	names        names
+	onOtherClaim func()
 
-	mu      sync.Mutex
-	seen    []Claim        // the latest answer of Look
-	sockets map[string]int // by name
-	bell    *net.UnixConn
+	mu       sync.Mutex
+	seen     []Claim        // the latest answer of Refresh
+	sockets  map[string]int // by name
+	listener *net.UnixConn  // nil unless the claim has borrowed CPUs
 }
 
 // NewHolder returns a holder that has no claim yet. Holders with the same job do not see each other.
-// While the claim has borrowed CPUs, rung is called whenever another job may have claimed them.
-func NewHolder(scope, job string, rung func()) *Holder {
-	return &Holder{names: newNames(scope, job), rung: rung, sockets: map[string]int{}}
+// While the claim has borrowed CPUs, onOtherClaim is called whenever another job may have claimed them.
+func NewHolder(scope, job string, onOtherClaim func()) *Holder {
+	return &Holder{names: newNames(scope, job), onOtherClaim: onOtherClaim, sockets: map[string]int{}}
 }
 
-// Look returns the claims of other jobs, against which Take will check.
-func (h *Holder) Look() ([]Claim, error) {
+// Refresh returns the claims of other jobs, and remembers them for Take to check against.
+func (h *Holder) Refresh() ([]Claim, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	defer h.takeTurn()()
+	defer h.lockHost()()
 	var err error
 	h.seen, err = h.names.others()
 	return h.seen, err
 }
 
-// Others returns the claims of other jobs, and has no bearing on Take.
+// Others returns the claims of other jobs, without changing what Take checks against.
 func (h *Holder) Others() ([]Claim, error) { return h.names.others() }
 
 // A Request is all that a job wants to hold.
@@ -71,16 +72,16 @@ type Request struct {
 	CPUs topology.CPUSet
 	// Borrows says that the job also runs on CPUs that it does not claim.
 	Borrows bool
-	// Regardless takes the claim whatever others hold.
-	Regardless bool
+	// Force takes the claim whatever others hold.
+	Force bool
 }
 
-// Take replaces the job's claim. If another job has claimed part of it since the last Look, Take reports false
+// Take replaces the job's claim. If another job has claimed part of it since the last Refresh, Take reports false
 // and holds nothing. Of several jobs that want one thing and have not seen each other, at most one gets it.
 func (h *Holder) Take(want Request) (taken bool, err error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	defer h.takeTurn()()
+	defer h.lockHost()()
 	defer func() {
 		if !taken {
 			h.keepOnly(nil)
@@ -94,16 +95,16 @@ func (h *Holder) Take(want Request) (taken bool, err error) {
 	if err := h.announce(names, want.Borrows); err != nil {
 		return false, fmt.Errorf("making a socket: %w", err)
 	}
-	// Each job looks after it has announced, so two that did not wait for their turns can't both miss the other.
+	// Each job lists the others after it has announced its own claim. So even two that did not get the lock cannot both miss the other.
 	others, err := h.names.others()
-	if err != nil || h.overtaken(want, others) {
+	if err != nil || h.lostRace(want, others) {
 		return false, err
 	}
 	if !want.CPUs.IsEmpty() {
-		ring(others)
+		notifyBorrowers(others)
 	}
-	if want.Borrows && len(others) > 0 { // they may have come since the last Look
-		h.rung()
+	if want.Borrows && len(others) > 0 { // they may have come since the last Refresh
+		h.onOtherClaim()
 	}
 	return true, nil
 }
@@ -115,8 +116,8 @@ func (h *Holder) Release() {
 	h.keepOnly(nil)
 }
 
-// overtaken reports whether some of what is wanted has more holders than it had at the last Look.
-func (h *Holder) overtaken(want Request, others []Claim) bool {
+// lostRace reports whether some of what is wanted has more holders than it had at the last Refresh.
+func (h *Holder) lostRace(want Request, others []Claim) bool {
 	holders := func(claims []Claim, gpu string) (n int) {
 		for _, c := range claims {
 			if slices.Contains(c.GPUs, gpu) {
@@ -125,7 +126,7 @@ func (h *Holder) overtaken(want Request, others []Claim) bool {
 		}
 		return n
 	}
-	return !want.Regardless && (CPUsOf(others).Minus(CPUsOf(h.seen)).Overlaps(want.CPUs) ||
+	return !want.Force && (CPUsOf(others).Minus(CPUsOf(h.seen)).Overlaps(want.CPUs) ||
 		slices.ContainsFunc(want.GPUs, func(gpu string) bool { return holders(others, gpu) > holders(h.seen, gpu) }))
 }
 
@@ -137,6 +138,7 @@ func CPUsOf(claims []Claim) (cpus topology.CPUSet) {
 	return cpus
 }
 
+// announce creates the sockets that have these names, and the listener if listen is set.
 func (h *Holder) announce(names []string, listen bool) error {
 	for _, name := range names {
 		if _, held := h.sockets[name]; !held {
@@ -147,25 +149,26 @@ func (h *Holder) announce(names []string, listen bool) error {
 			h.sockets[name] = socket
 		}
 	}
-	if !listen || h.bell != nil {
+	if !listen || h.listener != nil {
 		return nil
 	}
-	bell, err := net.ListenUnixgram("unixgram", &net.UnixAddr{Name: h.names.bell(), Net: "unixgram"})
+	listener, err := net.ListenUnixgram("unixgram", &net.UnixAddr{Name: h.names.listener(), Net: "unixgram"})
 	if err != nil {
 		return err
 	}
-	h.bell = bell
+	h.listener = listener
 	go func() {
 		for {
-			if _, err := bell.Read(make([]byte, 1)); err != nil {
+			if _, err := listener.Read(make([]byte, 1)); err != nil {
 				return
 			}
-			h.rung()
+			h.onOtherClaim()
 		}
 	}()
 	return nil
 }
 
+// keepOnly closes the claim's sockets, except those that have these names.
 func (h *Holder) keepOnly(names []string) {
 	for name, socket := range h.sockets {
 		if !slices.Contains(names, name) {
@@ -173,16 +176,17 @@ func (h *Holder) keepOnly(names []string) {
 			delete(h.sockets, name)
 		}
 	}
-	if len(names) == 0 && h.bell != nil {
-		_ = h.bell.Close()
-		h.bell = nil
+	if len(names) == 0 && h.listener != nil {
+		_ = h.listener.Close()
+		h.listener = nil
 	}
 }
 
-// takeTurn keeps other jobs from looking and claiming until done is called, so that none sees half a claim.
-func (h *Holder) takeTurn() (done func()) {
-	for giveUp := time.Now().Add(turnPatience); time.Now().Before(giveUp); time.Sleep(time.Millisecond) {
-		socket, err := bind(h.names.turn())
+// lockHost keeps other jobs from listing or making claims until unlock is called, so that none sees half a claim. After
+// lockTimeout it goes ahead without the lock.
+func (h *Holder) lockHost() (unlock func()) {
+	for giveUp := time.Now().Add(lockTimeout); time.Now().Before(giveUp); time.Sleep(time.Millisecond) {
+		socket, err := bind(h.names.lock())
 		if err == nil {
 			return func() { _ = unix.Close(socket) }
 		}
@@ -206,15 +210,16 @@ func bind(name string) (int, error) {
 	return socket, nil
 }
 
-// ring tells the jobs that have borrowed CPUs to look again. It waits for none, since one may have been stopped.
-func ring(others []Claim) {
+// notifyBorrowers tells the jobs that have borrowed CPUs to list the claims again. It waits for none, since one may
+// have been stopped.
+func notifyBorrowers(others []Claim) {
 	socket, err := unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
 		return
 	}
 	for _, c := range others {
-		if c.bell != "" {
-			_ = unix.Sendto(socket, []byte{0}, 0, &unix.SockaddrUnix{Name: c.bell})
+		if c.listenerName != "" {
+			_ = unix.Sendto(socket, []byte{0}, 0, &unix.SockaddrUnix{Name: c.listenerName})
 		}
 	}
 	_ = unix.Close(socket)

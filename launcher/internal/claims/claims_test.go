@@ -13,18 +13,18 @@ import (
 )
 
 // newJobs returns holders that see only each other.
-func newJobs(t *testing.T, n int, rung func()) []*Holder {
+func newJobs(t *testing.T, n int, onOtherClaim func()) []*Holder {
 	scope, jobs := rand.Text(), make([]*Holder, n)
 	for i := range jobs {
-		jobs[i] = NewHolder(scope, fmt.Sprint(i), rung)
+		jobs[i] = NewHolder(scope, fmt.Sprint(i), onOtherClaim)
 		t.Cleanup(jobs[i].Release)
 	}
 	return jobs
 }
 
-func look(t *testing.T, h *Holder) []Claim {
+func othersOf(t *testing.T, h *Holder) []Claim {
 	t.Helper()
-	others, err := h.Look()
+	others, err := h.Refresh()
 	if err != nil {
 		t.Error(err)
 	}
@@ -51,20 +51,20 @@ func TestOthersSeeAClaimUntilItEnds(t *testing.T) {
 	if !take(t, jobs[0], want) {
 		t.Fatal("a claim on an idle host failed")
 	}
-	got := look(t, jobs[1])
+	got := othersOf(t, jobs[1])
 	if len(got) != 1 || got[0].UID != os.Getuid() || got[0].PID != os.Getpid() || !got[0].CPUs.Equal(want.CPUs) ||
 		!slices.Equal(slices.Sorted(slices.Values(got[0].GPUs)), want.GPUs) {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
-	if own, apart := look(t, jobs[0]), look(t, newJobs(t, 1, nil)[0]); len(own)+len(apart) > 0 {
+	if own, apart := othersOf(t, jobs[0]), othersOf(t, newJobs(t, 1, nil)[0]); len(own)+len(apart) > 0 {
 		t.Errorf("the job itself sees %v, and another scope %v", own, apart)
 	}
 	take(t, jobs[0], Request{GPUs: []string{"other"}})
-	if got := look(t, jobs[1]); len(got) != 1 || !slices.Equal(got[0].GPUs, []string{"other"}) || !got[0].CPUs.IsEmpty() {
+	if got := othersOf(t, jobs[1]); len(got) != 1 || !slices.Equal(got[0].GPUs, []string{"other"}) || !got[0].CPUs.IsEmpty() {
 		t.Errorf("a claim that was replaced is seen as %+v", got)
 	}
 	jobs[0].Release()
-	if got := look(t, jobs[1]); len(got) > 0 {
+	if got := othersOf(t, jobs[1]); len(got) > 0 {
 		t.Errorf("a claim that was released is seen as %+v", got)
 	}
 }
@@ -75,13 +75,14 @@ func TestOnlyWhatWasSeenMayBeShared(t *testing.T) {
 		take(t, jobs[0], want)
 		more := want
 		more.GPUs = append([]string{"free"}, want.GPUs...)
-		if take(t, jobs[1], more) || len(look(t, jobs[2])) != 1 {
+		if take(t, jobs[1], more) || len(othersOf(t, jobs[2])) != 1 {
 			t.Errorf("%+v was taken twice, or a part was kept", want)
 		}
 		if !take(t, jobs[2], want) {
 			t.Errorf("%+v cannot be shared knowingly", want)
 		}
-		if want.Regardless = true; !take(t, jobs[3], want) {
+		want.Force = true
+		if !take(t, jobs[3], want) {
 			t.Errorf("%+v was refused", want)
 		}
 	}
@@ -95,7 +96,7 @@ func TestJobsThatRaceKeepApart(t *testing.T) {
 		for i, job := range jobs {
 			racing.Go(func() {
 				for taken := false; !taken && !t.Failed(); {
-					others := look(t, job)
+					others := othersOf(t, job)
 					got[i] = gpus[max(slices.IndexFunc(gpus, func(gpu string) bool {
 						return !slices.ContainsFunc(others, func(c Claim) bool { return slices.Contains(c.GPUs, gpu) })
 					}), 0)]
@@ -118,24 +119,24 @@ func TestJobsThatRaceKeepApart(t *testing.T) {
 
 func TestAJobStoppedInItsTurnLocksNobodyOut(t *testing.T) {
 	jobs := newJobs(t, 2, nil)
-	defer jobs[0].takeTurn()()
+	defer jobs[0].lockHost()()
 	if !take(t, jobs[1], Request{GPUs: []string{"a"}}) {
 		t.Error("the claim failed")
 	}
 }
 
 func TestABorrowerHearsOfANewClaim(t *testing.T) {
-	rung := make(chan bool, 1)
-	jobs := newJobs(t, 2, func() { rung <- true })
+	onOtherClaim := make(chan bool, 1)
+	jobs := newJobs(t, 2, func() { onOtherClaim <- true })
 	take(t, jobs[0], Request{CPUs: topology.NewCPUSet(0), Borrows: true})
 	take(t, jobs[1], Request{CPUs: topology.NewCPUSet(1)})
-	<-rung
+	<-onOtherClaim
 	if others, err := jobs[0].Others(); err != nil || CPUsOf(others).String() != "1" {
 		t.Errorf("the borrower sees %v, %v", others, err)
 	}
 	take(t, jobs[1], Request{GPUs: []string{"a"}, Borrows: true})
 	select {
-	case <-rung:
+	case <-onOtherClaim:
 	default:
 		t.Error("a job that borrows was not told of the one before it")
 	}

@@ -19,14 +19,15 @@ const longestItem = 50
 
 // names makes and reads the names of sockets. Other releases of gorun run beside this one, so their form is fixed:
 //
-//	@gorun/claim/SCOPE/turn
+//	@gorun/claim/SCOPE/turn                    the host's lock
 //	@gorun/claim/SCOPE/JOB.UID.PID/gpu/NAME
 //	@gorun/claim/SCOPE/JOB.UID.PID/cpu/LIST
-//	@gorun/claim/SCOPE/JOB.UID.PID/bell
+//	@gorun/claim/SCOPE/JOB.UID.PID/bell        where a holder of borrowed CPUs is notified of new claims
 type names struct{ scope, job, holder string }
 
 func newNames(scope, job string) names {
-	n := names{scope: fmt.Sprintf("@gorun/claim/%08x/", crc32.ChecksumIEEE([]byte(scope))), job: fmt.Sprintf("%08x", crc32.ChecksumIEEE([]byte(job)))}
+	digest := func(text string) string { return fmt.Sprintf("%08x", crc32.ChecksumIEEE([]byte(text))) }
+	n := names{scope: "@gorun/claim/" + digest(scope) + "/", job: digest(job)}
 	n.holder = fmt.Sprintf("%s%s.%d.%d/", n.scope, n.job, os.Getuid(), os.Getpid())
 	return n
 }
@@ -37,10 +38,11 @@ func GPUName(g topology.GPU) string {
 	return name[max(len(name)-longestItem, 0):]
 }
 
-func (n names) turn() string { return n.scope + "turn" }
+func (n names) lock() string { return n.scope + "turn" }
 
-func (n names) bell() string { return n.holder + "bell" }
+func (n names) listener() string { return n.holder + "bell" }
 
+// of returns the names of a claim's sockets. A long list of CPUs takes several.
 func (n names) of(want Request) []string {
 	var all []string
 	for _, gpu := range want.GPUs {
@@ -56,14 +58,14 @@ func (n names) of(want Request) []string {
 	return all
 }
 
-// others lists the claims of other jobs. It passes over names that it does not understand.
+// others lists the claims of other jobs. It skips names that it does not understand.
 func (n names) others() ([]Claim, error) {
 	file, err := os.Open("/proc/net/unix")
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
-	// The kernel can lose its place between two reads if sockets close meanwhile, so they are to be few.
+	// The kernel can lose its place between two reads if sockets close meanwhile, so a large buffer keeps the reads few.
 	table := bytes.NewBuffer(make([]byte, 0, 16<<10))
 	if _, err := table.ReadFrom(file); err != nil {
 		return nil, err
@@ -86,7 +88,7 @@ func (n names) others() ([]Claim, error) {
 			cpus, _ := topology.ParseCPUSet(value)
 			c.CPUs = c.CPUs.Union(cpus)
 		case "bell":
-			c.bell = n.scope + name
+			c.listenerName = n.scope + name
 		}
 		claims[holder] = c
 	}

@@ -1,5 +1,6 @@
 // Package code finds what a command would run on this host: its program, its scripts and its Python environment.
 // The launcher and the agents use the same rules, so that the launcher can compare what they find.
+// Start at Examine, and at Versions for the comparison.
 package code
 
 import (
@@ -57,7 +58,7 @@ func Examine(commands []Command) wire.Code {
 	return found
 }
 
-// examine returns the file that a word names, unless there is none or it is not code.
+// examine describes the file that a word names. It reports false if there is none, or if it is not code.
 func (c Command) examine(word Word) (_ wire.CodeFile, ok bool) {
 	path := c.path(word.Name)
 	info, err := os.Stat(path)
@@ -77,7 +78,7 @@ func (c Command) examine(word Word) (_ wire.CodeFile, ok bool) {
 	file := wire.CodeFile{Path: path}
 	file.Stamp, err = StampOf(path)
 	if err == nil && file.Stamp.Size <= smallFile {
-		file.Hash, _ = wire.HashFile(context.Background(), path)
+		file.Hash, _ = HashFile(context.Background(), path)
 	}
 	return file, err == nil
 }
@@ -98,7 +99,7 @@ func (c Command) runs(word Word, path string) bool {
 	return true
 }
 
-// path is not cleaned, as ".." may follow a symbolic link.
+// path returns where a name leads from the command's directory. It is not cleaned, as ".." may follow a symbolic link.
 func (c Command) path(name string) string {
 	if filepath.IsAbs(name) {
 		return name
@@ -155,8 +156,8 @@ func (c Command) FileInWorkDir() string {
 	return ""
 }
 
-// Find looks for a program as the rank's shell would and then, as mpirun does, in its directory.
-// exec.LookPath knows only this process's PATH and directory.
+// Find looks for a program as the rank's shell would, and then in the rank's directory, as mpirun does. exec.LookPath
+// cannot do this, since it knows only this process's PATH and directory.
 func Find(name, dir, path string) (string, error) {
 	places := append(filepath.SplitList(cmp.Or(path, "/usr/local/bin:/usr/bin:/bin")), "")
 	if strings.Contains(name, "/") {
@@ -179,7 +180,8 @@ func Find(name, dir, path string) (string, error) {
 		case info.IsDir():
 			problem = syscall.EISDIR
 		default:
-			if problem = unix.Access(file, unix.X_OK); problem == nil {
+			problem = unix.Access(file, unix.X_OK)
+			if problem == nil {
 				return file, nil
 			}
 		}

@@ -15,7 +15,7 @@ type Environment struct {
 
 const venvVariable, condaVariable = "VIRTUAL_ENV", "CONDA_PREFIX"
 
-// Environments returns those that are active for the command.
+// Environments returns the Python environments that are active for the command.
 func (c Command) Environments() (active []Environment) {
 	for _, variable := range []string{venvVariable, condaVariable} {
 		if dir := c.Getenv(variable); filepath.IsAbs(dir) {
@@ -27,8 +27,8 @@ func (c Command) Environments() (active []Environment) {
 
 func (e Environment) bin() string { return filepath.Join(e.Dir, "bin") }
 
-// exists follows a venv's link to its interpreter, which a host may lack even though it shares the venv.
-// A conda environment need not have a Python.
+// exists reports whether this host has the environment. For a venv it follows the link to the interpreter, which a host
+// may lack even though it shares the venv. A conda environment need not have a Python.
 func (e Environment) exists() bool {
 	has := func(name string) bool {
 		_, err := os.Stat(filepath.Join(e.bin(), name))

@@ -2,7 +2,10 @@ package code
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
 	"fmt"
+	"io"
 	"os"
 	"slices"
 	"strings"
@@ -56,7 +59,7 @@ func SameFile(a, b wire.Stamp) bool {
 
 // Hash returns the hash of a file that was examined on this host, or "" if it cannot be read or has changed since.
 func Hash(ctx context.Context, file wire.CodeFile) string {
-	hash, err := wire.HashFile(ctx, file.Path)
+	hash, err := HashFile(ctx, file.Path)
 	if err != nil {
 		return ""
 	}
@@ -64,4 +67,17 @@ func Hash(ctx context.Context, file wire.CodeFile) string {
 		return ""
 	}
 	return hash
+}
+
+// HashFile returns the SHA-256 of a file's content, in hex.
+func HashFile(ctx context.Context, path string) (string, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return "", err
+	}
+	defer file.Close()
+	defer context.AfterFunc(ctx, func() { _ = file.Close() })()
+	hash := sha256.New()
+	_, err = io.Copy(hash, file)
+	return hex.EncodeToString(hash.Sum(nil)), err
 }

@@ -10,7 +10,7 @@ import (
 
 // Versions returns a string for each copy of a file, and equal strings for copies with equal content.
 //
-// It calls readHash, with the index of a copy, only where stamps and sizes cannot settle the matter, and then once for
+// It calls readHash, with the index of a copy, only where stamps and sizes leave that open, and then once for
 // each distinct file, all at the same time. It stores the hashes that it learns in copies.
 func Versions(copies []*wire.CodeFile, readHash func(i int) string) []string {
 	stamps := commonStamps(copies)

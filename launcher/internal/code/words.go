@@ -41,7 +41,7 @@ var (
 // Words returns the words of a command line that may name its code. It looks at no file.
 func Words(args []string) []Word { return commandWords(args, true) }
 
-// commandWords is told whether args are certain to run as a command.
+// commandWords returns the words of one command. certain says that args are sure to run as a command.
 func commandWords(args []string, certain bool) []Word {
 	words := []Word{{Name: args[0], role: program}}
 	switch name := filepath.Base(args[0]); {
@@ -123,7 +123,8 @@ func shellWords(args []string, certain bool) []Word {
 	return nil
 }
 
-// shellTextWords looks only at the first real command of `sh -c`, as that may build or fetch what later ones run.
+// shellTextWords returns the words of the first real command of `sh -c`. It ignores later ones, since the first may
+// build or fetch what they run.
 func shellTextWords(text string) []Word {
 	for command := range strings.FieldsFuncSeq(text, func(r rune) bool { return strings.ContainsRune(";&|\n", r) }) {
 		args := strings.Fields(command)
@@ -137,7 +138,7 @@ func shellTextWords(text string) []Word {
 	return nil
 }
 
-// pieces splits a command line as far as a shell or a parser of options might.
+// pieces returns a command line's arguments, and the parts into which a shell or a parser of options might split them.
 func pieces(args []string) (all []string) {
 	for _, arg := range args {
 		all = append(all, arg)

@@ -9,7 +9,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/wireup"
 )
 
-// Visibility lists the variables by which a host's GPUs are limited.
+// Visibility lists the variables that limit which of a host's GPUs a process sees.
 var Visibility = []string{
 	"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK",
 }
@@ -81,15 +81,16 @@ func Forwarded(entries []string) []string {
 	return without(entries, func(name string) bool { return isHostBound(name) || isProcessBound(name) })
 }
 
-// OfHost returns the part of an agent's environment that ranks inherit. If the agent got it from the
-// launcher and is not to pass that on, bare keeps only what a login would have set.
-func OfHost(entries []string, bare bool) []string {
+// OfHost returns the part of an agent's environment that ranks inherit. With loginOnly it keeps only what a login would
+// have set, for an agent that has the launcher's environment and must not pass it on.
+func OfHost(entries []string, loginOnly bool) []string {
 	return without(entries, func(name string) bool {
-		return isProcessBound(name) || bare && !isHostBound(name) && name != "PATH"
+		return isProcessBound(name) || loginOnly && !isHostBound(name) && name != "PATH"
 	})
 }
 
-// Merge lays the forwarded variables over a host's own, except where those name its devices and addresses.
+// Merge returns a host's own variables overridden by the forwarded ones, except for those that name the host's devices
+// and addresses.
 func Merge(own, forwarded []string, onLaunchingHost bool) Env {
 	env := Env{}
 	env.Set(own...)
@@ -106,7 +107,7 @@ func Merge(own, forwarded []string, onLaunchingHost bool) Env {
 	return env
 }
 
-// Unset returns entries less those whose names match one of patterns, unless they are among kept.
+// Unset returns entries without those whose names match one of patterns, unless they are among kept.
 func Unset(entries, patterns, kept []string) []string {
 	if len(patterns) == 0 {
 		return entries
@@ -120,7 +121,7 @@ func Unset(entries, patterns, kept []string) []string {
 // An Env maps each name to its whole NAME=VALUE entry.
 type Env map[string]string
 
-// Set lays entries over the environment.
+// Set adds NAME=VALUE entries, which replace those of the same names.
 func (e Env) Set(entries ...string) {
 	for _, entry := range entries {
 		name, _, _ := strings.Cut(entry, "=")
@@ -133,7 +134,7 @@ func (e Env) Lacking(entries []string) []string {
 	return without(entries, func(name string) bool { return e[name] != "" })
 }
 
-// Over returns the environment that results from laying this one over entries.
+// Over returns entries overridden by this environment.
 func (e Env) Over(entries []string) []string {
 	return slices.AppendSeq(slices.Grow(e.Lacking(entries), len(e)), maps.Values(e))
 }
@@ -144,7 +145,7 @@ func (e Env) Get(name string) string {
 	return value
 }
 
-// Getter returns a function like Get, for this environment less the variables that match unset, with entries laid over it.
+// Getter returns a function like Get. It hides the variables that match unset, and entries override everything.
 func (e Env) Getter(entries, unset []string) func(name string) string {
 	given := Env{}
 	given.Set(entries...)

@@ -15,3 +15,17 @@ func TestInheritedAddressStaysOnTheLaunchingHost(t *testing.T) {
 		t.Errorf("on another host, got %q", got)
 	}
 }
+
+func TestOnlyPortableVariablesAreForwarded(t *testing.T) {
+	got := Forwarded([]string{"PATH=/bin", "HOME=/h", "SSH_AUTH_SOCK=s", "CUDA_VISIBLE_DEVICES=0", "RANK=3", "RANKS=4"})
+	if want := []string{"PATH=/bin", "RANKS=4"}; !slices.Equal(got, want) {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestUnsetKeepsWhatTheUserGaveByName(t *testing.T) {
+	got := Unset([]string{"A_X=1", "A_Y=2", "AB=3"}, []string{"A_*"}, []string{"A_Y=2"})
+	if want := []string{"A_Y=2", "AB=3"}; !slices.Equal(got, want) {
+		t.Errorf("got %q", got)
+	}
+}

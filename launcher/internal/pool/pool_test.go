@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -224,5 +225,29 @@ func TestHostsTakeTurnsWithLongLines(t *testing.T) {
 		third.Send(request)
 		second.exit()
 		wantGrants(third, 1, "after the host that had the room was lost")
+	})
+}
+
+func TestASharedLoginPassesOnASuspensionAndEndsAfterSilence(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture(t)
+		logins := NewLogins(LoginOptions{Dial: f.dial, Suspended: f.pool.options.Suspended, HeartbeatTimeout: heartbeatTimeout})
+		defer logins.Close()
+		stream, _, err := logins.Dial(t.Context(), hostfile.Host{Name: "a"})
+		if err != nil {
+			t.Fatal(err)
+		}
+		relay := <-f.dialed
+		resume := logins.Suspend(t.Context())
+		resume()
+		want := []wire.ToAgent{wire.Relay{HeartbeatTimeout: heartbeatTimeout}, wire.OpenChannel{ID: 1}, wire.Suspend{}, wire.Resume{}}
+		if got := relay.pending(); !slices.Equal(got, want) {
+			t.Errorf("the relay got %v", got)
+		}
+		relay.Pause(true)
+		_, err = stream.Read(make([]byte, 1))
+		if !errors.Is(err, io.EOF) || !strings.HasPrefix(stream.Diagnostics(), "nothing was heard") {
+			t.Errorf("the job's stream ended with %v: %s", err, stream.Diagnostics())
+		}
 	})
 }

@@ -136,7 +136,7 @@ func (m *manifest) addFile(source, name string) error {
 	if err != nil {
 		return err
 	}
-	hash, err := wire.HashFile(m.ctx, source)
+	hash, err := code.HashFile(m.ctx, source)
 	file := wire.File{Name: name, Source: source, Size: info.Size(), Mode: info.Mode(), Hash: hash, Stamp: stamp}
 	m.files, m.byName[name] = append(m.files, file), file
 	return err

@@ -1,4 +1,5 @@
-// Package proctree finds and signals the descendants of this process.
+// Package proctree finds, signals and reaps the descendants of this process. Scan reads them from /proc, Tree.Program
+// finds the program below a rank's wrappers, and a Terminator and KillAll end them.
 package proctree
 
 import (
@@ -24,7 +25,7 @@ type Process struct {
 	session         int
 	foreground      int // the group that has its terminal
 	threads         int
-	born            int // tells it from a later process with its id
+	startTime       int // distinguishes it from a later process that has its id
 	exiting         bool
 	ignored, caught signalSet
 }
@@ -59,7 +60,7 @@ func Read(pid int) (Process, bool) {
 		session:    number(3),
 		foreground: number(5),
 		threads:    number(17),
-		born:       number(19),
+		startTime:  number(19),
 		ignored:    signalSet(number(30)),
 		caught:     signalSet(number(31)),
 		exiting:    number(6)&exitingFlag != 0,
@@ -76,7 +77,7 @@ func Dying(pid int) bool {
 // Alive reports whether the process has yet to end.
 func (p Process) Alive() bool {
 	now, ok := Read(p.PID)
-	return ok && now.born == p.born && (now.State != 'Z' || now.threads > 1)
+	return ok && now.startTime == p.startTime && (now.State != 'Z' || now.threads > 1)
 }
 
 // A Tree holds each process's children at one moment.
@@ -170,7 +171,7 @@ func Signal(signal syscall.Signal) {
 
 // signalledGroups holds the process groups that have had their signals, so that none gets them twice.
 // Whole groups are signalled, which also reaches a child that is being forked. The descendants
-// must be in sessions that hold no stranger, as a process can join only a group of its own session.
+// must be in sessions that hold no outside process, as a process can join only a group of its own session.
 type signalledGroups map[int]bool
 
 // send sends the signals, in order, to one group of descendants.

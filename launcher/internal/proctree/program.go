@@ -10,7 +10,7 @@ import (
 	"syscall"
 )
 
-// Programs go by the name of their process or of their executable. One that replaces itself, as env does, needs no entry.
+// These lists match the name of a process or of its executable. A program that replaces itself, as env does, needs no entry.
 var (
 	shells = strings.Fields("sh bash dash ash busybox zsh ksh ksh93 mksh csh tcsh bsd-csh fish")
 	// runners run one command, and are never the program themselves.
@@ -19,8 +19,8 @@ var (
 		time timeout flock xargs setsid script strace ltrace perf nsys nsys-launcher ncu`)
 	// filters pass their input on, and exit at its end.
 	filters = strings.Fields("tee cat grep sed awk gawk mawk head tail ts tr logger gzip pigz bzip2 lz4 zstd xz")
-	// chores are what scripts run beside their program.
-	chores = slices.Concat(filters, strings.Fields("sleep nvidia-smi squashfuse squashfuse_ll fuse-overlayfs"))
+	// utilities are what scripts run beside their program, and are never the program themselves.
+	utilities = slices.Concat(filters, strings.Fields("sleep nvidia-smi squashfuse squashfuse_ll fuse-overlayfs"))
 )
 
 // Program returns the process that does the work of a command whose first process is given. It lies below any
@@ -36,7 +36,7 @@ func (t Tree) Program(first Process) Process {
 	return slices.MaxFunc(programs, func(a, b Process) int { return cmp.Compare(a.Resident, b.Resident) })
 }
 
-// programs returns the highest processes, from p down, that are neither wrappers nor chores.
+// programs returns the highest processes, from p down, that are neither wrappers nor utilities.
 func (t Tree) programs(p Process) []Process {
 	var found []Process
 	if p.is(shells) || p.is(runners) || p.onlyWaits() {
@@ -44,7 +44,7 @@ func (t Tree) programs(p Process) []Process {
 			found = append(found, t.programs(child)...)
 		}
 	}
-	if len(found) == 0 && !p.is(shells) && !p.is(runners) && !p.is(chores) {
+	if len(found) == 0 && !p.is(shells) && !p.is(runners) && !p.is(utilities) {
 		return []Process{p}
 	}
 	return found
@@ -58,7 +58,7 @@ func (t Tree) Recipients(first Process, signal syscall.Signal) []Process {
 	return []Process{t.Program(first)}
 }
 
-// catchers returns the highest processes, from p down, that have a use for a signal.
+// catchers returns the highest processes, from p down, that have a handler for a signal and are not mere wrappers.
 func (t Tree) catchers(p Process, signal syscall.Signal) []Process {
 	catches, shell, runner := p.caught.has(signal), p.is(shells), p.is(runners)
 	var below []Process
@@ -68,7 +68,7 @@ func (t Tree) catchers(p Process, signal syscall.Signal) []Process {
 		}
 	}
 	switch {
-	case !catches || runner || p.is(chores):
+	case !catches || runner || p.is(utilities):
 		return below
 	case !shell || len(below) == 0:
 		return []Process{p}
@@ -118,13 +118,14 @@ func (p Process) IsLibraryHelper() bool {
 	return p.Name == "torch_shm_manag" || strings.Contains(string(command), ".resource_tracker import main;")
 }
 
-// onlyWaits recognises a wrapper of any name, such as a Python script in subprocess.run.
+// onlyWaits reports whether the process does nothing but wait for a child. That identifies a wrapper of any name, such
+// as a Python script in subprocess.run.
 func (p Process) onlyWaits() bool {
 	sleepsIn, _ := os.ReadFile(p.file("wchan"))
 	return p.threads == 1 && string(sleepsIn) == "do_wait"
 }
 
-// inBackground goes by the signals that a script makes a command with & ignore.
+// inBackground reports whether a script started the process with &, which makes it ignore SIGINT and SIGQUIT.
 func (p Process) inBackground() bool {
 	return p.ignored.has(syscall.SIGINT) || p.ignored.has(syscall.SIGQUIT)
 }

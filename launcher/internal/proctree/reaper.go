@@ -27,9 +27,9 @@ func wait(options int, changed func(pid int, status syscall.WaitStatus)) (left b
 	}
 }
 
-// A Reaper reaps children in the order in which they ended. wait4 alone gives the order in which
-// they started, and so would blame a rank for the failure that it only noticed; but epoll lists
-// descriptors as they became ready. Before Linux 5.3 there are none for processes, and wait4's order stands.
+// A Reaper reaps children in the order in which they ended, so that a rank is not blamed for a failure that it only
+// noticed. wait4 gives the order in which they started, but epoll lists pidfds in the order in which they became ready.
+// Linux before 5.3 has no pidfds, and there wait4's order is used.
 type Reaper struct {
 	epoll  int
 	pidfds map[int]int
@@ -49,7 +49,7 @@ func (r *Reaper) Watch(pid int) {
 	}
 }
 
-// Reap is like the function [Reap], and also tells of children that have been stopped.
+// Reap is like the function [Reap], and also reports children that have been stopped.
 func (r *Reaper) Reap(exited, stopped func(pid int, status syscall.WaitStatus)) (left bool) {
 	var pids []int
 	statuses := map[int]syscall.WaitStatus{}
@@ -61,7 +61,7 @@ func (r *Reaper) Reap(exited, stopped func(pid int, status syscall.WaitStatus)) 
 		}
 	})
 	if len(pids) > 1 {
-		place := r.places()
+		place := r.exitOrder()
 		slices.SortStableFunc(pids, func(a, b int) int { return cmp.Compare(place[a], place[b]) })
 	}
 	for _, pid := range pids {
@@ -74,8 +74,8 @@ func (r *Reaper) Reap(exited, stopped func(pid int, status syscall.WaitStatus)) 
 	return left
 }
 
-// places numbers the watched children that have ended.
-func (r *Reaper) places() map[int]int {
+// exitOrder returns, by pid, the order in which the watched children have ended.
+func (r *Reaper) exitOrder() map[int]int {
 	events := make([]unix.EpollEvent, len(r.pidfds)+1)
 	n, _ := unix.EpollWait(r.epoll, events, 0)
 	place := map[int]int{}

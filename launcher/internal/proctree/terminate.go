@@ -23,7 +23,8 @@ type Terminator struct {
 	filters    map[Process]time.Time // when each one's input was seen to have ended, or zero
 }
 
-// NewTerminator returns a Terminator. inputPipes names the pipes that carry the job's own input, which make no filter of their readers.
+// NewTerminator returns a Terminator. inputPipes names the pipes that carry the job's own input. A process that reads
+// one of those does not count as a filter.
 func NewTerminator(inputPipes []string) *Terminator {
 	return &Terminator{inputPipes: inputPipes, signalled: signalledGroups{}, filters: map[Process]time.Time{}}
 }

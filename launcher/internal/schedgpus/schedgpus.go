@@ -21,7 +21,8 @@ const visible = "CUDA_VISIBLE_DEVICES"
 // Each describes one host, so agents report them.
 var Variables = []string{"SGE_HGR_gpu", "SGE_HGR_GPU", "SGE_HGR_gpus", "SGE_HGR_gpu_card"}
 
-// A List holds the numbers of each host's granted cards, by the host's first label. A host that it lacks is not limited.
+// A List holds the numbers of the cards that a job has on each host, by the first label of the host's name. A host that
+// is not in it is not limited.
 type List map[string][]string
 
 // Read reads $PBS_GPUFILE, which has a line such as "node2-gpu4" for each card.
@@ -53,7 +54,7 @@ func Read(getenv func(string) string) (List, error) {
 	if len(list) == 0 {
 		return nil, nil
 	}
-	nodes, _, _ := hostfile.FromEnvironment(getenv) // a fault in it is reported where the hosts are wanted
+	nodes, _, _ := hostfile.FromEnvironment(getenv) // an error is reported by the code that reads the job's hosts
 	for _, node := range nodes {
 		if _, listed := list[firstLabel(node.Name)]; !listed {
 			list[firstLabel(node.Name)] = nil
@@ -73,7 +74,7 @@ func (l List) Narrow(env map[string]string, machine *topology.Machine, host stri
 	for _, gpu := range machine.GPUs {
 		cards[gpu.Ordinal] = true
 	}
-	// A cgroup that hides the other cards also numbers these afresh.
+	// A cgroup that hides the other cards also renumbers the granted ones, so the list does not apply.
 	if len(cards) <= len(granted) {
 		return env
 	}
@@ -95,6 +96,7 @@ func (l List) Narrow(env map[string]string, machine *topology.Machine, host stri
 	return narrowed
 }
 
+// granted returns the job's cards on the host that has these names, and whether the scheduler limits it to those.
 func (l List) granted(env map[string]string, names ...string) (cards []string, limited bool) {
 	for _, name := range names {
 		listed, isNode := l[firstLabel(name)]

@@ -56,7 +56,8 @@ func TestLayoutStaysSmall(t *testing.T) {
 		t.Fatalf("5120 ranks take %d runs and %d bytes", len(layout.Runs), len(packed))
 	}
 	got, err := UnpackLayout(packed)
-	if hostOf, programOf := got.Ranks(); err != nil || hostOf[5119] != 639 || programOf[4799] != 0 || programOf[4800] != 1 || got.Hosts[639] != layout.Hosts[639] {
+	hostOf, programOf := got.Ranks()
+	if err != nil || hostOf[5119] != 639 || programOf[4799] != 0 || programOf[4800] != 1 || got.Hosts[639] != layout.Hosts[639] {
 		t.Errorf("the layout changed on the way (%v)", err)
 	}
 }

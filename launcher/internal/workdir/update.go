@@ -137,18 +137,21 @@ func (u *Update) remove(name string) error {
 		if err := u.root.Remove(inFiles(name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
-		for dir := filepath.Dir(name); dir != "." && u.removeEmpty(dir); {
-			dir = filepath.Dir(dir)
-		}
+		u.removeEmptyParents(name)
 	}
 	delete(u.staged, name)
 	u.changed = true
 	return nil
 }
 
-// removeEmpty takes care not to delete a link that a rank has put in place of a directory.
-func (u *Update) removeEmpty(dir string) (removed bool) {
-	return syscall.Rmdir(filepath.Join(u.dir.Path(), dir)) == nil
+// removeEmptyParents removes the directories above a file for as long as they are empty. It calls rmdir, because
+// os.Remove would also delete a link that a rank has put in place of a directory.
+func (u *Update) removeEmptyParents(name string) {
+	for dir := filepath.Dir(name); dir != "."; dir = filepath.Dir(dir) {
+		if err := syscall.Rmdir(filepath.Join(u.dir.Path(), dir)); err != nil {
+			return
+		}
+	}
 }
 
 // Install moves a complete file, which is on the same file system, to its place.

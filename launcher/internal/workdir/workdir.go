@@ -28,7 +28,7 @@ import (
 	"github.com/google/renameio/v2"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/cache"
-	"github.com/gorun-hpc/gorun/launcher/internal/wire"
+	"github.com/gorun-hpc/gorun/launcher/internal/code"
 )
 
 const (
@@ -111,8 +111,8 @@ func (d Dir) writeList(staged list) error {
 	return file.CloseAtomicallyReplace()
 }
 
-// hashOf returns the hash of what has a name in the working directory, or "" if that is no regular file.
-// It does not read a staged file that is unchanged.
+// hashOf returns the hash of a file in the working directory, or "" if it is not a regular file. It does not read a
+// staged file that is unchanged.
 func (d Dir) hashOf(name string, info fs.FileInfo, known entry) string {
 	if !info.Mode().IsRegular() {
 		return ""
@@ -120,7 +120,7 @@ func (d Dir) hashOf(name string, info fs.FileInfo, known entry) string {
 	if stateOf(info) == known.State {
 		return known.Hash
 	}
-	hash, _ := wire.HashFile(context.Background(), filepath.Join(d.Path(), name))
+	hash, _ := code.HashFile(context.Background(), filepath.Join(d.Path(), name))
 	return hash
 }
 
@@ -154,7 +154,8 @@ func (d Dir) HasResults() (found bool) {
 // errLocked says that another process holds a lock.
 var errLocked = errors.New("locked")
 
-// lock locks one of the lock files until the returned file is closed. Where the file system has no locks it does without.
+// lock locks one of the lock files until the returned file is closed. On a file system that has no locks it succeeds
+// without one.
 func (d Dir) lock(name string, how int) (*os.File, error) {
 	file, err := os.OpenFile(d.join(name), os.O_RDWR|os.O_CREATE, 0o600) // NFS locks only what is open for writing
 	if err != nil {

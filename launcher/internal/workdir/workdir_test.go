@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/gorun-hpc/gorun/launcher/internal/code"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
@@ -30,7 +31,7 @@ func stage(t *testing.T, d Dir, contents tree, trees ...string) (sent []string, 
 	for _, name := range slices.Sorted(maps.Keys(contents)) {
 		source := filepath.Join(t.TempDir(), "source")
 		must(t, os.WriteFile(source, []byte(contents[name]), 0o600))
-		hash, err := wire.HashFile(t.Context(), source)
+		hash, err := code.HashFile(t.Context(), source)
 		must(t, err)
 		files = append(files, wire.File{Name: name, Source: source, Size: int64(len(contents[name])), Hash: hash})
 	}

@@ -169,7 +169,8 @@ func (s *Server) admit(conn *net.UnixConn, hello bootstrap.Hello) (*member, erro
 	number := 0
 	if previous := s.latest[r.local]; previous != nil {
 		if !previous.left {
-			return nil, fmt.Errorf("rank %d has joined already; call Close before another Init, and use Dup for a second communicator", r.ID)
+			return nil, fmt.Errorf("rank %d has joined already; call Close before another Init, "+
+				"and use Dup for a second communicator", r.ID)
 		}
 		number = previous.generation.number + 1
 	}

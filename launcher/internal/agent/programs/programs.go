@@ -94,7 +94,8 @@ func (r Resolver) Resolve(p wire.Program) Program {
 
 func (r Resolver) resolve(p wire.Program, dir string) (Program, wire.Problem) {
 	if err := storage.Enterable(dir); err != nil {
-		return Program{}, wire.Problem{Status: wire.StatusUsage, Text: fmt.Sprintf("cannot enter %s: %v; create it there, or change --wdir", dir, err)}
+		text := fmt.Sprintf("cannot enter %s: %v; create it there, or change --wdir", dir, err)
+		return Program{}, wire.Problem{Status: wire.StatusUsage, Text: text}
 	}
 	env := r.ranksEnv()
 	env.Set("PWD=" + dir)

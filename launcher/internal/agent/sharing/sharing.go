@@ -58,7 +58,7 @@ func (s *Share) Usage() (usage wire.Usage) {
 	if s.holder == nil {
 		return usage
 	}
-	others, _ := s.holder.Look() // a claim will meet the same error, and report it
+	others, _ := s.holder.Refresh() // a claim will meet the same error, and report it
 	for _, other := range others {
 		held := wire.OtherClaim{PID: other.PID, CPUs: other.CPUs.Intersect(machine.CPUs).IDs()}
 		for i, gpu := range machine.GPUs {
@@ -83,7 +83,7 @@ func userName(uid int) string {
 
 // Claim replaces the job's claim.
 func (s *Share) Claim(want wire.Claim) wire.ClaimResult {
-	request := claims.Request{CPUs: topology.NewCPUSet(want.CPUs...), Borrows: len(want.Borrowed) > 0, Regardless: want.Force}
+	request := claims.Request{CPUs: topology.NewCPUSet(want.CPUs...), Borrows: len(want.Borrowed) > 0, Force: want.Force}
 	s.mu.Lock()
 	for _, position := range want.GPUs {
 		request.GPUs = append(request.GPUs, claims.GPUName(s.machine.GPUs[position]))

@@ -58,7 +58,8 @@ func (s *Stream) lacksRoom() bool {
 	return len(s.pending) > shortLine && s.set.Sender.unsent.bytes.Load() > maxUnsent
 }
 
-// takeTurnLimit ends the stream's time limit, and reports whether it had the turn, which the caller must then give up. The caller holds s.mu.
+// takeTurnLimit ends the stream's time limit, and reports whether it had the turn, which the caller must then give up.
+// The caller holds s.mu.
 func (s *Stream) takeTurnLimit() (hadTurn bool) {
 	if s.turnLimit == nil {
 		return false

@@ -22,7 +22,8 @@ var errChanged = errors.New("changed while it was being sent")
 func cannotStage(err error) wire.Problem {
 	status, remedy := wire.StatusHost, "make room there, or set XDG_STATE_HOME in its login environment"
 	if _, inUse := errors.AsType[workdir.InUseError](err); inUse {
-		status, remedy = wire.StatusUsage, "wait for it to end, launch from a copy of the directory, or change that job's file with --replace-staged"
+		status = wire.StatusUsage
+		remedy = "wait for it to end, launch from a copy of the directory, or change that job's file with --replace-staged"
 	} else if errors.Is(err, errChanged) {
 		remedy = "stage only files that nothing writes to, and so not this job's own log"
 	}
@@ -98,7 +99,7 @@ func lacksSource(f wire.File) bool {
 	if stamp, err := code.StampOf(f.Source); err == nil && code.SameFile(stamp, f.Stamp) {
 		return false
 	}
-	hash, err := wire.HashFile(context.Background(), f.Source)
+	hash, err := code.HashFile(context.Background(), f.Source)
 	return err != nil || hash != f.Hash
 }
 
