@@ -10,6 +10,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/gorun-hpc/gorun/launcher"
@@ -76,6 +77,12 @@ func (t *Translator) Variables() ([]flags.Setting, error) {
 
 // MCAParameters translates MCA parameters. Those that have no effect are reported only if warn is set.
 func (t *Translator) MCAParameters(parameters []flags.Setting, warn bool) ([]flags.Setting, error) {
+	for _, p := range parameters {
+		// In a parameter file, quotes and a comment belong to the value, so `0 # never` must not pass for "on".
+		if _, err := strconv.Atoi(boolAsDigit(p.Value)); err != nil && p.Value != "" && launcherMCAKeys.isSwitch(p.Name) {
+			return nil, fmt.Errorf("%s %.80q: want 1 or 0, with no quotes or comment%s", p.Origin, p.Value, IgnoreAdvice(p.Name))
+		}
+	}
 	return t.translate(launcherMCAKeys, parameters, warn)
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/gorun-hpc/gorun/cmd/gorun/internal/flags"
@@ -69,6 +70,14 @@ func (rs rules) find(name, value string) (a action, matched string, found bool) 
 	return noop, "", false
 }
 
+// isSwitch reports whether a name, when turned on or off, stands for a flag that takes nothing from the value.
+func (rs rules) isSwitch(name string) bool {
+	return slices.ContainsFunc([]string{"1", "0"}, func(value string) bool {
+		a, _, _ := rs.find(name, value)
+		return a.flag != "" && !strings.Contains(a.flag, "$")
+	})
+}
+
 // normalValue returns a value in the form that rules use.
 func normalValue(value string) string {
 	if filepath.IsAbs(value) && !strings.Contains(value, " ") {
@@ -77,13 +86,17 @@ func normalValue(value string) string {
 	return boolAsDigit(strings.ReplaceAll(value, " ", ""))
 }
 
-// boolAsDigit returns 1 and 0 for Open MPI's words for yes and no, and any other value in lower case.
+// boolAsDigit returns 1 and 0 for other launchers' words for yes and no. It returns a number in its
+// shortest form, and any other value in lower case.
 func boolAsDigit(value string) string {
+	if n, err := strconv.Atoi(value); err == nil {
+		return strconv.Itoa(n)
+	}
 	value = strings.ToLower(value)
 	switch value {
-	case "true", "t", "yes", "y", "enabled":
+	case "true", "t", "yes", "y", "on", "enabled":
 		return "1"
-	case "false", "f", "no", "n", "disabled":
+	case "false", "f", "no", "n", "off", "disabled":
 		return "0"
 	}
 	return value
