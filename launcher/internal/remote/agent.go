@@ -11,7 +11,7 @@ const (
 	// agentArg is the first argument of a program that is started as an agent.
 	agentArg = "--gorun-agent"
 
-	// marker starts what the start-up script and the agent say to the launcher. It may stand in the
+	// marker starts each message from the start-up script or the agent to the launcher. It may stand in the
 	// middle of a line, because a login's banner need not end in a newline.
 	marker   = "gorun-start-1:"
 	greeting = marker + "ready\n"
@@ -37,7 +37,7 @@ func Greet() error {
 			return err
 		}
 	}
-	// On stderr the greeting parts the login's chatter from the agent's own diagnostics.
+	// On stderr the greeting separates what the login printed from the agent's own diagnostics.
 	_, _ = os.Stderr.WriteString(greeting)
 	if _, err := os.Stdout.WriteString(greeting); err != nil {
 		return fmt.Errorf("greeting the launcher: %w", err)

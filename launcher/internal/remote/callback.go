@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"sync"
 	"syscall"
 	"time"
 
@@ -20,27 +19,14 @@ import (
 // keyVariable holds a key that the launcher made, for an agent that has no stdout on which to announce its own.
 const keyVariable = "GORUN_CALLBACK_KEY"
 
-// A switchboard is the one port on which a Dialer's agents call back. It opens on first use.
-type switchboard struct {
-	mu       sync.Mutex
-	listener *dialback.Listener
-}
-
-func (s *switchboard) open(within ports.Range) (listener *dialback.Listener, err error) {
+// listen returns the listener that agents call back, which the first call opens on a port of the range.
+func (s *starter) listen(within ports.Range) (listener *dialback.Listener, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.listener == nil {
 		s.listener, err = dialback.Listen(within)
 	}
 	return s.listener, err
-}
-
-func (s *switchboard) close() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.listener != nil {
-		_ = s.listener.Close()
-	}
 }
 
 // agentFlag returns the argument that makes a program an agent, which calls a listener if there is one.
@@ -51,54 +37,55 @@ func agentFlag(listener *dialback.Listener) string {
 	return agentArg + "=" + listener.Invitation()
 }
 
-// awaitCall returns the stream from the agent that holds a key, once it has greeted. starter is what started
-// the agent: its stderr and its end explain the agent's. If the call fails, starter is closed.
-func (d *Dialer) awaitCall(ctx context.Context, listener *dialback.Listener, id string, starter *Conn) (*Conn, error) {
-	remedy := fmt.Sprintf("let the host reach port %d of %s, or choose open ports with --ports", listener.Port(), d.hostname)
+// awaitCall returns the stream from the agent that holds a key, once it has greeted. parent is the process that
+// started the agent, whose stderr and exit status explain a failure. If the call fails, parent is closed.
+func (s *starter) awaitCall(ctx context.Context, listener *dialback.Listener, id string, parent *Conn) (*Conn, error) {
+	remedy := fmt.Sprintf("let the host reach port %d of %s, or choose open ports with --ports", listener.Port(), s.hostname)
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	defer jobclock.AfterFunc(d.opts.ConnectTimeout, func() {
-		cancel(fmt.Errorf("the agent did not call back within %v; %s", d.opts.ConnectTimeout, remedy))
+	defer jobclock.AfterFunc(s.opts.ConnectTimeout, func() {
+		cancel(fmt.Errorf("the agent did not call back within %v; %s", s.opts.ConnectTimeout, remedy))
 	}).Stop()
 	go func() {
-		_, _ = io.Copy(io.Discard, starter)
+		_, _ = io.Copy(io.Discard, parent)
 		cancel(fmt.Errorf("the agent ended before it called back; see why below, or %s", remedy))
 	}()
 	stream, err := listener.Await(ctx, id)
 	if err == nil {
-		conn := newConn(&call{stream, starter.process}, starter.stderr)
+		conn := newConn(&call{stream, parent.process}, parent.stderr)
 		stop := context.AfterFunc(ctx, func() { _ = stream.NetConn().Close() })
-		if _, _, err = conn.next(); stop() && err == nil {
+		_, _, err = conn.next()
+		if stop() && err == nil {
 			return conn, nil
 		}
 		_ = stream.NetConn().Close()
 		err = fmt.Errorf("the agent called back and hung up; %s", remedy)
 	}
-	defer starter.Close()
-	return nil, fmt.Errorf("%w%s", err, quoted(starter.transcript()))
+	defer parent.Close()
+	return nil, fmt.Errorf("%w%s", err, quoted(parent.transcript()))
 }
 
 // A call is an agent that has called back.
 type call struct {
 	*tls.Conn
-	starter process
+	parent process
 }
 
 func (c *call) Close() error {
 	_ = c.NetConn().Close() // TLS's own Close would wait for the network
-	return c.starter.Close()
+	return c.parent.Close()
 }
 
-func (c *call) Exit(patience time.Duration) string { return c.starter.Exit(patience) }
+func (c *call) Exit(timeout time.Duration) string { return c.parent.Exit(timeout) }
 
-// farewellPatience is how long an agent that is done waits for the launcher to take its last words.
-const farewellPatience = 2 * time.Second
+// flushTimeout is how long an agent that is done waits for the launcher to take the rest of its output.
+const flushTimeout = 2 * time.Second
 
-// farewell is set in an agent that has called back.
-var farewell = func() {}
+// flush is set in an agent that has called back.
+var flush = func() {}
 
 // Farewell sends what is left of stdout. The process that called Greet calls it before it exits.
-func Farewell() { farewell() }
+func Farewell() { flush() }
 
 // callBack calls the launcher, and puts pipes to that stream in place of stdin and stdout.
 func callBack(invitation string) error {
@@ -116,7 +103,7 @@ func callBack(invitation string) error {
 	if err != nil {
 		return fmt.Errorf("gorun's agent can't call back: %w", err)
 	}
-	// The starter's stdout stays open, as its end tells the launcher that the agent is gone.
+	// The original stdout stays open, as its end tells the launcher that the agent is gone.
 	_, _ = unix.FcntlInt(1, unix.F_DUPFD_CLOEXEC, 3)
 	stdin, err := pipeOver(0)
 	if err != nil {
@@ -138,10 +125,10 @@ func callBack(invitation string) error {
 		_ = stream.CloseWrite()
 		close(sent)
 	}()
-	farewell = func() {
+	flush = func() {
 		_ = os.Stdout.Close()
 		// To exit with input unread would reset the connection, and lose output that is on its way.
-		limit, cancel := context.WithTimeout(context.Background(), farewellPatience)
+		limit, cancel := context.WithTimeout(context.Background(), flushTimeout)
 		defer cancel()
 		for _, done := range []chan struct{}{sent, received} {
 			select {
@@ -153,7 +140,7 @@ func callBack(invitation string) error {
 	return nil
 }
 
-// drainStdin keeps reading the starter's pipe, on which srun may be sending the agent to other nodes.
+// drainStdin keeps reading the original stdin, on which srun may be sending the agent to other nodes.
 func drainStdin() {
 	if info, err := os.Stdin.Stat(); err != nil || info.Mode().IsRegular() || info.Mode()&os.ModeDevice != 0 {
 		return

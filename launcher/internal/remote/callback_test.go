@@ -12,12 +12,12 @@ import (
 
 func TestAnAgentThatCallsBack(t *testing.T) {
 	d := newDialer(t, Options{})
-	listener, err := d.callbacks.open(ports.Range{})
+	listener, err := d.starter.listen(ports.Range{})
 	must(t, err)
-	r := route{callBack: listener, explain: loginEnded, open: func(context.Context) (*Conn, error) {
+	r := route{callBack: listener, explain: loginEnded, open: func(context.Context, string) (*Conn, error) {
 		return startChild(exec.Command("/bin/sh"), 0)
 	}}
-	conn, err := d.follow(t.Context(), "n1", r)
+	conn, err := d.starter.start(t.Context(), "n1", r)
 	must(t, err)
 	defer conn.Close()
 	sent := strings.Repeat("any\x00\xff\n", 100_000)
@@ -30,7 +30,7 @@ func TestAnAgentThatCallsBack(t *testing.T) {
 	}
 
 	r.prelude = "GORUN_CALLBACK_KEY=short; export GORUN_CALLBACK_KEY"
-	if _, err := d.follow(t.Context(), "n1", r); err == nil || !strings.Contains(err.Error(), "damaged") {
+	if _, err := d.starter.start(t.Context(), "n1", r); err == nil || !strings.Contains(err.Error(), "damaged") {
 		t.Errorf("with a damaged key: %v", err)
 	}
 }

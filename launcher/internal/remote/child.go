@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	// closePatience is how long Close waits for a child.
-	closePatience = 2 * time.Second
+	// closeTimeout is how long Close waits for a child.
+	closeTimeout = 2 * time.Second
 	// cleanupTime is how long after that an agent, or the srun that holds one, is left to end its ranks.
 	cleanupTime = 5 * time.Minute
 )
@@ -72,10 +72,10 @@ func (c *child) Close() error {
 	c.closing.Do(func() {
 		_ = c.stdin.Close()
 		_ = c.stdout.Close()
-		if c.linger == 0 && !c.wait(closePatience/4) {
+		if c.linger == 0 && !c.wait(closeTimeout/4) {
 			c.kill()
 		}
-		if !c.wait(closePatience) {
+		if !c.wait(closeTimeout) {
 			time.AfterFunc(c.linger, c.kill)
 		}
 	})
@@ -90,7 +90,7 @@ func (c *child) kill() {
 	}
 }
 
-func (c *child) wait(patience time.Duration) bool {
+func (c *child) wait(timeout time.Duration) bool {
 	select {
 	case <-c.done:
 		return true
@@ -99,13 +99,13 @@ func (c *child) wait(patience time.Duration) bool {
 	select {
 	case <-c.done:
 		return true
-	case <-time.After(patience):
+	case <-time.After(timeout):
 		return false
 	}
 }
 
-func (c *child) Exit(patience time.Duration) string {
-	if !c.wait(patience) || c.cmd.ProcessState == nil || c.cmd.ProcessState.Success() {
+func (c *child) Exit(timeout time.Duration) string {
+	if !c.wait(timeout) || c.cmd.ProcessState == nil || c.cmd.ProcessState.Success() {
 		return ""
 	}
 	return c.cmd.ProcessState.String()

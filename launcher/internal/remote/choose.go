@@ -14,105 +14,137 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/option"
 )
 
-// dialOutsideSlurm chooses the way to a host that srun is not to reach.
-func (d *Dialer) dialOutsideSlurm(ctx context.Context, host hostfile.Host) (*Conn, error) {
+// Dial starts an agent on host and returns once it has sent its greeting. ctx bounds only the dialling.
+// Errors leave out the host's name where they can, so that hosts with one cause can be listed together.
+func (d *Dialer) Dial(ctx context.Context, host hostfile.Host) (*Conn, error) {
+	if strings.HasPrefix(host.Name, "-") { // ssh would take it for an option
+		return nil, errors.New("a host name can't start with \"-\"")
+	}
+	if d.slurm != nil {
+		if conn, handled, err := d.dialSlurm(ctx, host); handled {
+			return conn, err
+		}
+	}
 	if d.opts.Method == option.MethodLocal {
-		d.reportRoute(host.String(), "on this machine", "--launcher says")
-		return d.startLocal(ctx)
+		return d.use(ctx, host, localProcess{d.starter}, "on this machine", "--launcher says")
 	}
-	if d.isPlainlyLocal(host) {
+	if d.isLocalByName(host) {
 		return d.dialSelf(ctx, host)
 	}
-	if n, _ := d.native(); n != nil && n.method == d.opts.Method {
-		return d.dialNative(ctx, host, n)
+	job, _ := d.batchJob()
+	if job == nil || job.method != d.opts.Method {
+		return d.dialLogin(ctx, host, job)
 	}
-	return d.dialLogin(ctx, host)
-}
-
-// dialNative starts an agent with the scheduler's program that the method names.
-func (d *Dialer) dialNative(ctx context.Context, host hostfile.Host, n *native) (*Conn, error) {
-	name := n.nameOf(host)
-	switch {
-	case host.Port != 0 || host.User != "":
-		return nil, fmt.Errorf("%s takes no user or port; leave them out, or use --launcher ssh", n.program)
+	// --launcher names this job's scheduler.
+	switch name := job.nameOf(host); {
+	case hasUserOrPort(host):
+		return nil, fmt.Errorf("%s takes no user or port; leave them out, or use --launcher ssh", job.program)
 	case name == "":
-		return nil, fmt.Errorf("not a host of this job, so %s cannot reach it; leave out the host list to use the job's hosts", n.program)
-	case shortName(name) == shortName(d.hostname):
+		return nil, fmt.Errorf("not a host of this job, so %s cannot reach it; leave out the host list to use the job's hosts", job.program)
+	case shortName(name) == shortName(d.starter.hostname):
 		return d.dialSelf(ctx, host)
 	}
-	d.reportRoute(host.String(), "by "+n.program, "--launcher says")
-	return d.dialShell(ctx, host, n.shell(name))
+	return d.dialScheduler(ctx, host, job, "--launcher says")
 }
 
-// dialLogin starts an agent by SSH, or by what stands in for it here.
-func (d *Dialer) dialLogin(ctx context.Context, host hostfile.Host) (*Conn, error) {
-	config, err := d.config()
+// use starts an agent by a method, and tells the user under --verbose how the host is reached and why.
+func (d *Dialer) use(ctx context.Context, host hostfile.Host, m method, how, why string) (*Conn, error) {
+	d.opts.Events.Emit(event.RouteChosen{Host: host.String(), Route: how, Reason: why})
+	return m.start(ctx, host)
+}
+
+// dialSlurm starts an agent within the Slurm job. handled is false if the host is to be reached in another way.
+func (d *Dialer) dialSlurm(ctx context.Context, host hostfile.Host) (conn *Conn, handled bool, err error) {
+	job, err := d.slurm.awaitJob(ctx)
+	if err != nil {
+		return nil, !d.slurm.wantsLogin(host), err
+	}
+	switch node := d.slurm.nodeOf(job, host); {
+	case node == nil && d.opts.Method == option.MethodSlurm:
+		return nil, true, fmt.Errorf("not a node of Slurm job %s; leave out the host list to use the job's nodes", job.ID)
+	case node == nil:
+		mayTakeGPUs := job.HasGPUs() && !d.isLocalByName(host) && (job.Node(host.Name) != nil || !d.slurm.wantsLogin(host))
+		if !d.forbidsSSH() && !mayTakeGPUs { // otherwise dialLogin refuses the host, and needs no warning
+			d.slurm.warnOfOutsiders(job, host)
+		}
+		return nil, false, nil
+	case job.Inside(node):
+		conn, err = currentStep{d.slurm}.start(ctx, host)
+	default: // even this machine is left to srun, so that its ranks get the signals that Slurm sends to steps
+		conn, err = d.use(ctx, host, newStep{d.slurm, job, node}, "by srun", "it is a node of Slurm job "+job.ID)
+	}
+	if err == nil {
+		conn.inherits = true
+	}
+	return conn, true, err
+}
+
+// dialLogin starts an agent by SSH, or by what the user, the site or the batch job, which may be nil, puts in its place.
+func (d *Dialer) dialLogin(ctx context.Context, host hostfile.Host, job *batchJob) (*Conn, error) {
+	config, err := d.ssh.config()
 	if err != nil {
 		return nil, fmt.Errorf("reading the SSH configuration: %w", err)
 	}
 	t := config.Resolve(host.Name, host.User, host.Port)
 	switch {
-	case host.Port == 0 && d.isLocal(ctx, config, t):
+	case host.Port == 0 && d.ssh.leadsHere(ctx, config, t):
 		return d.dialSelf(ctx, host)
 	case len(d.opts.SSHCommand) > 0:
 		return d.dialCommand(ctx, host, t, d.opts.SSHCommand, "it is named in place of ssh")
 	case d.opts.Method != option.MethodAuto:
-		return d.dialSSH(ctx, host, t, false)
+		return d.dialSSH(ctx, host, t, keepTrying)
 	}
-	granting, err := d.grant()
+	gpuJob, err := d.gpuJob()
 	if err != nil {
 		return nil, err
 	}
-	if granting != nil && !granting.isOutsideLogin(host) {
-		return d.dialWithGrant(ctx, host, t, granting)
+	if gpuJob != nil && !gpuJob.isOutsideLogin(host) {
+		return d.dialInGPUJob(ctx, host, t, gpuJob)
 	}
 	if command, variable := siteCommand(); len(command) > 0 {
 		conn, err := d.dialCommand(ctx, host, t, command, "$"+variable+" says")
-		if isSettled(ctx, err) {
+		if isFinal(ctx, err) {
 			return conn, err
 		}
-		return d.fallBackOnSSH(ctx, host, t, err, fmt.Sprintf("%s, which $%s names, does not reach every host, so SSH is used", command[0], variable))
+		warning := fmt.Sprintf("%s, which $%s names, does not reach every host, so SSH is used", command[0], variable)
+		return d.fallBackOnSSH(ctx, host, t, err, warning)
 	}
-	if n, _ := d.native(); n != nil && host.Port == 0 && host.User == "" && n.nameOf(host) != "" {
-		return d.dialInJob(ctx, host, t, n)
+	if job != nil && !hasUserOrPort(host) && job.nameOf(host) != "" {
+		return d.dialInJob(ctx, host, t, job)
 	}
-	if n, _ := d.native(); d.forbidsSSH() && (n != nil || inSchedulersJob()) {
-		return nil, fmt.Errorf("the scheduler cannot start ranks there for this job, and %w; leave out the host list to use the job's hosts", errNoFallback)
+	if d.forbidsSSH() && (job != nil || inBatchJob()) {
+		return nil, fmt.Errorf("the scheduler cannot start ranks there for this job, and %w; "+
+			"leave out the host list to use the job's hosts", errNoFallback)
 	}
-	return d.dialSSH(ctx, host, t, false)
+	return d.dialSSH(ctx, host, t, keepTrying)
 }
 
 var errNoFallback = errors.New("--no-ssh-fallback, which may be a saved default, rules out SSH")
 
 func (d *Dialer) forbidsSSH() bool { return d.opts.NoSSHFallback && d.opts.Method == option.MethodAuto }
 
-// dialInJob chooses between SSH and the scheduler's program, and tries the other if that fails.
-func (d *Dialer) dialInJob(ctx context.Context, host hostfile.Host, t *sshconfig.Target, n *native) (*Conn, error) {
-	start := func(why string) (*Conn, error) {
-		d.reportRoute(host.String(), "by "+n.program, why)
-		return d.dialShell(ctx, host, n.shell(n.nameOf(host)))
-	}
+// dialInJob chooses between SSH and the scheduler's program, and tries the other if the first fails.
+func (d *Dialer) dialInJob(ctx context.Context, host hostfile.Host, t *sshconfig.Target, job *batchJob) (*Conn, error) {
 	why := ""
-	if variable := n.askedFor(); variable != "" {
-		why = "$" + variable + " says"
-	}
 	if d.forbidsSSH() {
 		why = "--no-ssh-fallback says"
+	} else if variable := job.askedFor(); variable != "" {
+		why = "$" + variable + " says"
 	}
 	if why != "" {
-		conn, err := start(why)
-		if isSettled(ctx, err) {
+		conn, err := d.dialScheduler(ctx, host, job, why)
+		if isFinal(ctx, err) {
 			return conn, err
 		}
-		return d.fallBackOnSSH(ctx, host, t, err, n.program+" does not reach every host, so SSH is used")
+		return d.fallBackOnSSH(ctx, host, t, err, job.program+" does not reach every host, so SSH is used")
 	}
 
-	conn, sshErr := d.dialSSH(ctx, host, t, true)
-	if isSettled(ctx, sshErr) {
+	conn, sshErr := d.dialSSH(ctx, host, t, tryOnce)
+	if isFinal(ctx, sshErr) {
 		return conn, sshErr
 	}
-	conn, err := start("SSH failed: " + causeOf(sshErr))
-	if isSettled(ctx, err) {
+	conn, err := d.dialScheduler(ctx, host, job, "SSH failed: "+causeOf(sshErr))
+	if isFinal(ctx, err) {
 		return conn, err
 	}
 	if sshclient.KindOf(sshErr) == sshclient.Final && !errors.Is(sshErr, sshclient.ErrNoSuchHost) {
@@ -121,14 +153,14 @@ func (d *Dialer) dialInJob(ctx context.Context, host hostfile.Host, t *sshconfig
 	return d.fallBackOnSSH(ctx, host, t, err, "") // the host may only be slow to come up
 }
 
-// fallBackOnSSH logs in after another way has failed. If that works, it gives the warning, once for all hosts.
+// fallBackOnSSH logs in after another method has failed. If that works, it gives the warning, once for all hosts.
 func (d *Dialer) fallBackOnSSH(ctx context.Context, host hostfile.Host, t *sshconfig.Target, earlier error, warning string) (*Conn, error) {
 	if d.forbidsSSH() {
 		return nil, bothFailed(earlier, errNoFallback)
 	}
 	d.opts.Events.Emit(event.RouteFailed{Host: host.String(), Cause: earlier.Error()})
-	conn, err := d.dialSSH(ctx, host, t, false)
-	if !isSettled(ctx, err) {
+	conn, err := d.dialSSH(ctx, host, t, keepTrying)
+	if !isFinal(ctx, err) {
 		return nil, bothFailed(earlier, err)
 	}
 	if err == nil && warning != "" {
@@ -137,31 +169,66 @@ func (d *Dialer) fallBackOnSSH(ctx context.Context, host hostfile.Host, t *sshco
 	return conn, err
 }
 
-// dialCommand starts an agent with a program that somebody named in place of ssh.
+// dialSSH chooses between the built-in SSH client and OpenSSH's.
+func (d *Dialer) dialSSH(ctx context.Context, host hostfile.Host, t *sshconfig.Target, retry retryPolicy) (*Conn, error) {
+	external := openSSH{d.ssh, t, []string{"ssh"}, retry}
+	if d.opts.Method == option.MethodOpenSSH {
+		return d.use(ctx, host, external, "by OpenSSH", "--launcher says")
+	}
+	if d.opts.Method == option.MethodAuto {
+		if why := d.ssh.reasonForOpenSSH(t); why != "" && isInstalled("ssh") {
+			return d.use(ctx, host, external, "by OpenSSH", why)
+		}
+	}
+	conn, err := builtInSSH{d.ssh, t, retry}.start(ctx, host)
+	switch {
+	case sshclient.KindOf(err) != sshclient.Unsupported:
+		return conn, err
+	case d.opts.Method == option.MethodSSH:
+		return nil, fmt.Errorf("%w; try --launcher openssh", err)
+	case !isInstalled("ssh"):
+		return nil, fmt.Errorf("%w; install OpenSSH's client, which gorun then uses", err)
+	}
+	return d.use(ctx, host, external, "by OpenSSH", causeOf(err))
+}
+
+// dialCommand starts an agent with a program that the user or the site named in place of ssh.
 func (d *Dialer) dialCommand(ctx context.Context, host hostfile.Host, t *sshconfig.Target, command []string, why string) (*Conn, error) {
-	d.reportRoute(host.String(), "by "+strings.Join(command, " "), why)
+	var m method
 	if filepath.Base(command[0]) == "ssh" {
-		return d.follow(ctx, host.String(), d.openSSH(command, host, t))
+		m = openSSH{d.ssh, t, command, keepTrying}
+	} else if s, ok := schedulerOf(command); ok && !hasUserOrPort(host) {
+		m = s.shell(d.starter, command[0], host.Name)
+	} else {
+		m = remoteShell{starter: d.starter, words: d.ssh.commandLine(command, host, t)}
 	}
-	if s, ok := starterNamed(command); ok && host.Port == 0 && host.User == "" {
-		return d.dialShell(ctx, host, s.shellAt(command[0], host.Name))
-	}
-	return d.dialShell(ctx, host, remoteShell{words: d.sshWords(command, host, t)})
+	return d.use(ctx, host, m, "by "+strings.Join(command, " "), why)
+}
+
+func (d *Dialer) dialScheduler(ctx context.Context, host hostfile.Host, job *batchJob, why string) (*Conn, error) {
+	return d.use(ctx, host, job.shell(d.starter, job.path, job.nameOf(host)), "by "+job.program, why)
 }
 
 func (d *Dialer) dialSelf(ctx context.Context, host hostfile.Host) (*Conn, error) {
-	d.reportRoute(host.String(), "directly", "it is this machine")
-	return d.startLocal(ctx)
+	return d.use(ctx, host, localProcess{d.starter}, "directly", "it is this machine")
 }
 
-// isSettled reports whether another way to the host would be in vain: this one got there, or time is up.
-func isSettled(ctx context.Context, err error) bool {
+// isLocalByName reports whether host is this machine by its name alone, with no file read.
+func (d *Dialer) isLocalByName(host hostfile.Host) bool {
+	return !hasUserOrPort(host) && (host.Name == d.starter.hostname || host.Name == "localhost" && d.opts.SSHConfig == "")
+}
+
+// hasUserOrPort reports whether a host is written in a form that only SSH can obey.
+func hasUserOrPort(host hostfile.Host) bool { return host.Port != 0 || host.User != "" }
+
+// isFinal reports whether another method would not help, because this one reached the host or time is up.
+func isFinal(ctx context.Context, err error) bool {
 	return err == nil || errors.Is(err, ErrAgent) || ctx.Err() != nil
 }
 
 func bothFailed(first, second error) error { return fmt.Errorf("%w\n  and then: %w", first, second) }
 
-// causeOf returns an error's text, less the remedy and any transcript.
+// causeOf returns an error's text without the remedy and any transcript.
 func causeOf(err error) string {
 	text := err.Error()
 	return text[:strings.IndexAny(text+";", ";\n")]

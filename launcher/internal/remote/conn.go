@@ -18,13 +18,13 @@ type process interface {
 	CloseWrite() error
 	// Close ends stdin and unblocks Read and Write. It waits a bounded time, and may be called again.
 	Close() error
-	// Exit waits up to patience for the command's end and the last of its stderr, and says how it
+	// Exit waits up to timeout for the command's end and the last of its stderr, and says how it
 	// ended. It returns "" for success, or if the command still runs.
-	Exit(patience time.Duration) string
+	Exit(timeout time.Duration) string
 }
 
-// exitPatience is how long an exit status may lag behind the end of stdout.
-const exitPatience = 2 * time.Second
+// exitTimeout is how long an exit status may lag behind the end of stdout.
+const exitTimeout = 2 * time.Second
 
 // A Conn is a clean byte stream to an agent's stdin and from its stdout.
 // One goroutine may read while another writes; any may call Close.
@@ -70,11 +70,11 @@ func (c *Conn) Inherits() bool { return c.local || c.inherits }
 // Diagnostics returns the last lines that the agent or its client wrote to stderr, and how it ended
 // if it failed. It may be empty.
 func (c *Conn) Diagnostics() string {
-	var patience time.Duration
+	var timeout time.Duration
 	if c.ended.Load() {
-		patience = exitPatience
+		timeout = exitTimeout
 	}
-	exit := c.process.Exit(patience)
+	exit := c.process.Exit(timeout)
 	return joinLines(c.stderr.String(), exit)
 }
 
@@ -104,7 +104,7 @@ func (c *Conn) next() (word, detail string, err error) {
 	}
 }
 
-// transcript returns all that a failed start has to show for itself.
+// transcript returns everything that a failed start printed, and its exit status.
 func (c *Conn) transcript() string { return joinLines(c.banner.String(), c.Diagnostics()) }
 
 func joinLines(a, b string) string { return strings.Trim(a+"\n"+b, "\n") }

@@ -1,7 +1,6 @@
 package remote
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"net"
@@ -16,46 +15,44 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/option"
 )
 
-// lookupPatience is how long a name has to prove local before the host is left to SSH.
-const lookupPatience = 3 * time.Second
+// lookupTimeout is how long a name may take to resolve to this machine before the host is left to SSH.
+const lookupTimeout = 3 * time.Second
 
-// startLocal runs an agent as a child of this process.
-func (d *Dialer) startLocal(ctx context.Context) (*Conn, error) {
-	conn, err := startChild(exec.Command(cmp.Or(d.opts.Agent, d.opts.Self), agentArg), cleanupTime)
-	if err != nil && d.opts.Agent != "" && d.opts.Method != option.MethodLocal {
+// localProcess is the method that runs an agent as a child of this process.
+type localProcess struct{ starter *starter }
+
+func (m localProcess) start(ctx context.Context, _ hostfile.Host) (*Conn, error) {
+	opts := m.starter.opts
+	conn, err := startChild(exec.Command(m.starter.agentPath(), agentArg), cleanupTime)
+	if err != nil && opts.Agent != "" && opts.Method != option.MethodLocal {
 		// --agent is meant for hosts that differ from this one.
-		conn, err = startChild(exec.Command(d.opts.Self, agentArg), cleanupTime)
+		conn, err = startChild(exec.Command(opts.Self, agentArg), cleanupTime)
 	}
 	if err != nil {
 		return nil, agentError{fmt.Errorf("starting the agent: %w", err)}
 	}
 	conn.local = true
-	if _, err := d.startAgent(ctx, conn); err != nil {
+	if _, err := m.starter.awaitGreeting(ctx, conn); err != nil {
 		return nil, agentError{err}
 	}
 	return conn, nil
 }
 
-// isPlainlyLocal reports whether host is this machine by its name alone, with no file read.
-func (d *Dialer) isPlainlyLocal(host hostfile.Host) bool {
-	return host.Port == 0 && host.User == "" && (host.Name == d.hostname || host.Name == "localhost" && d.opts.SSHConfig == "")
-}
-
-// isLocal reports whether a login to the target would only lead back to this account on this machine.
-func (d *Dialer) isLocal(ctx context.Context, config *sshconfig.Config, t *sshconfig.Target) bool {
+// leadsHere reports whether a login to the target would only lead back to this account on this machine.
+func (c *sshClients) leadsHere(ctx context.Context, config *sshconfig.Config, t *sshconfig.Target) bool {
 	if t.Port() != 22 || t.User() != config.User || t.On("proxyjump") || t.On("proxycommand") || t.Undecided() {
 		return false
 	}
 	name := t.HostName()
-	if name == "localhost" || strings.EqualFold(name, d.hostname) {
+	if name == "localhost" || strings.EqualFold(name, c.starter.hostname) {
 		return true
 	}
-	ctx, cancel := jobclock.WithTimeout(ctx, lookupPatience)
+	ctx, cancel := jobclock.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
-	addresses, _ := d.client.Lookup(ctx, t)
+	addresses, _ := c.builtIn.Lookup(ctx, t)
 	for _, address := range addresses {
 		// Debian gives a machine's own names the address 127.0.1.1, which no interface has.
-		if d.ownAddresses()[address] || address.IsLoopback() && strings.EqualFold(firstLabel(name), firstLabel(d.hostname)) {
+		if c.ownAddresses()[address] || address.IsLoopback() && strings.EqualFold(firstLabel(name), firstLabel(c.starter.hostname)) {
 			return true
 		}
 	}

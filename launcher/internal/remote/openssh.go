@@ -28,14 +28,14 @@ var batchOptions = []string{
 // noPrompt is needed because BatchMode does not reach a jump host's ssh.
 const noPrompt = "SSH_ASKPASS_REQUIRE=never"
 
-// sshWords completes a command that takes ssh's options, up to the host.
-func (d *Dialer) sshWords(command []string, host hostfile.Host, t *sshconfig.Target) []string {
+// commandLine completes a command that takes ssh's options, up to the host.
+func (c *sshClients) commandLine(command []string, host hostfile.Host, t *sshconfig.Target) []string {
 	args := slices.Clone(command)
-	if d.configFile != nil && (t.On("proxyjump") || t.Undecided()) {
+	if c.configFile != nil && (t.On("proxyjump") || t.Undecided()) {
 		// For ProxyJump, ssh puts this name in a shell command, unquoted.
-		args = append(args, "-F", fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), d.configFile.Fd()))
-	} else if d.opts.SSHConfig != "" {
-		args = append(args, "-F", d.opts.SSHConfig)
+		args = append(args, "-F", fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), c.configFile.Fd()))
+	} else if c.opts.SSHConfig != "" {
+		args = append(args, "-F", c.opts.SSHConfig)
 	}
 	if host.User != "" {
 		args = append(args, "-l", host.User)
@@ -46,15 +46,23 @@ func (d *Dialer) sshWords(command []string, host hostfile.Host, t *sshconfig.Tar
 	return append(args, host.Name)
 }
 
-// openSSH is the route through an ssh program, given with any options.
-func (d *Dialer) openSSH(command []string, host hostfile.Host, t *sshconfig.Target) route {
-	program, args := command[0], d.sshWords(command, host, t)[1:]
-	open := func(ctx context.Context) (*Conn, error) {
+// openSSH is the method that logs in with an ssh program.
+type openSSH struct {
+	clients *sshClients
+	target  *sshconfig.Target
+	command []string // the program, and any options that the user gave it
+	retry   retryPolicy
+}
+
+func (m openSSH) start(ctx context.Context, host hostfile.Host) (*Conn, error) {
+	t := m.target
+	program, args := m.command[0], m.clients.commandLine(m.command, host, t)[1:]
+	open := func(ctx context.Context, _ string) (*Conn, error) {
 		ours := slices.Clone(batchOptions) // ssh keeps the first value that it is given
 		if t.On("remotecommand") {
 			ours = append(ours, "-oRemoteCommand=none")
 		}
-		mayBeLax := len(command) > 1 || t.Undecided() || t.Is("stricthostkeychecking", "no", "off", "false")
+		mayBeLax := len(m.command) > 1 || t.Undecided() || t.Is("stricthostkeychecking", "no", "off", "false")
 		if mayBeLax && acceptsChangedKeys(ctx, program, args) {
 			ours = append(ours, "-oStrictHostKeyChecking=accept-new")
 		}
@@ -66,10 +74,11 @@ func (d *Dialer) openSSH(command []string, host hostfile.Host, t *sshconfig.Targ
 		}
 		return conn, nil
 	}
-	return route{open: open, explain: explainOpenSSH, silence: "no answer through " + program}
+	r := route{open: open, explain: explainOpenSSH, silence: "no answer through " + program, retry: m.retry}
+	return m.clients.starter.start(ctx, host.String(), r)
 }
 
-// acceptsChangedKeys asks ssh how it is configured.
+// acceptsChangedKeys asks ssh whether it is configured to go on when a host's key has changed.
 func acceptsChangedKeys(ctx context.Context, program string, args []string) bool {
 	cmd := exec.CommandContext(ctx, program, append([]string{"-G"}, args...)...)
 	cmd.WaitDelay = time.Second
@@ -78,14 +87,14 @@ func acceptsChangedKeys(ctx context.Context, program string, args []string) bool
 }
 
 // checkConfig refuses a file that was asked for, if neither this program nor OpenSSH can make sense of it.
-func (d *Dialer) checkConfig() error {
-	config, err := d.config()
+func (c *sshClients) checkConfig() error {
+	config, err := c.config()
 	if err != nil || config.Unclear() == nil {
 		return err
 	}
-	ctx, cancel := jobclock.WithTimeout(context.Background(), d.opts.ConnectTimeout)
+	ctx, cancel := jobclock.WithTimeout(context.Background(), c.opts.ConnectTimeout)
 	defer cancel()
-	if d.opts.Method != option.MethodSSH && exec.CommandContext(ctx, "ssh", "-G", "-F", d.opts.SSHConfig, "localhost").Run() == nil {
+	if c.opts.Method != option.MethodSSH && exec.CommandContext(ctx, "ssh", "-G", "-F", c.opts.SSHConfig, "localhost").Run() == nil {
 		return nil
 	}
 	return config.Unclear()

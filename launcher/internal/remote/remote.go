@@ -1,4 +1,9 @@
-// Package remote starts an agent on a host and returns a byte stream to it.
+// Package remote starts an agent on a host and returns a byte stream to it. Start reading at Dialer.Dial, in choose.go.
+//
+// The work has three parts. The Dialer chooses a method for each host. A method runs a process there: as a child
+// (local.go), by SSH (ssh.go, openssh.go), through another program such as blaunch or kubectl (remoteshell.go), or by
+// srun (slurm.go). The starter, which all methods share, takes that process from a bare /bin/sh to a running agent,
+// and installs the agent's binary if the host lacks it (starter.go, handshake.go, start.sh).
 package remote
 
 import (
@@ -6,20 +11,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/gorun-hpc/gorun/hostfile"
 	"github.com/gorun-hpc/gorun/internal/ports"
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/internal/remote/slurm"
-	"github.com/gorun-hpc/gorun/launcher/internal/remote/sshclient"
-	"github.com/gorun-hpc/gorun/launcher/internal/remote/sshconfig"
 	"github.com/gorun-hpc/gorun/launcher/option"
 )
 
@@ -27,35 +28,29 @@ import (
 type Options struct {
 	option.Connection
 	Method option.Method
-	Self   string      // the agent to run or send otherwise; by default, this program
+	Self   string      // the binary to run or send if Agent is empty; by default, this program
 	Ports  ports.Range // where agents may call back
 	Events event.Sink  // is told how each host is reached, and which ones are late; it may be nil
 }
 
 const defaultConnectTimeout = 30 * time.Second
 
-// A Dialer starts agents. It is safe for concurrent use.
+// A method is one way to start an agent on a host. start returns once the agent has sent its greeting.
+type method interface {
+	start(ctx context.Context, host hostfile.Host) (*Conn, error)
+}
+
+// A Dialer chooses the method by which each host is reached. It is safe for concurrent use.
 type Dialer struct {
-	opts       Options
-	hostname   string
-	useSlurm   bool
-	client     *sshclient.Client
-	awaited    *awaited
-	allocation allocation
-	callbacks  switchboard
-	fellBack   sync.Once     // the warning that SSH stands in for something else
-	transfers  chan struct{} // holds a token for each host that is being sent the agent
+	opts     Options
+	starter  *starter
+	ssh      *sshClients
+	slurm    *allocation // nil unless agents are started by srun
+	fellBack sync.Once   // gives the warning that SSH is used in place of another method
 
-	// What a launch on this machine alone does not need is read on first use.
-	config       func() (*sshconfig.Config, error)
-	native       func() (*native, error)
-	grant        func() (*native, error)
-	hasTicket    func() bool
-	binary       func() (*binary, error)
-	ownAddresses func() map[netip.Addr]bool
-	opened       atomic.Pointer[binary]
-
-	configFile *os.File // SSHConfig, if its name is not fit for a shell
+	// These are read on first use, because a launch on this machine alone needs neither.
+	batchJob func() (*batchJob, error) // the job whose scheduler can start agents, or nil
+	gpuJob   func() (*batchJob, error) // the job that the scheduler has given GPUs, or nil
 }
 
 // NewDialer checks the options. It contacts nothing.
@@ -63,7 +58,8 @@ func NewDialer(opts Options) (*Dialer, error) {
 	opts.Method = cmp.Or(opts.Method, option.MethodAuto)
 	opts.ConnectTimeout = cmp.Or(opts.ConnectTimeout, defaultConnectTimeout)
 	switch opts.Method {
-	case option.MethodAuto, option.MethodSSH, option.MethodOpenSSH, option.MethodLocal, option.MethodPBS, option.MethodLSF, option.MethodGridEngine, option.MethodKubectl:
+	case option.MethodAuto, option.MethodSSH, option.MethodOpenSSH, option.MethodLocal:
+	case option.MethodPBS, option.MethodLSF, option.MethodGridEngine, option.MethodKubectl:
 	case option.MethodSlurm:
 		if !slurm.Available() {
 			return nil, errors.New("--launcher slurm needs an allocation and srun; run gorun under salloc or sbatch")
@@ -87,85 +83,42 @@ func NewDialer(opts Options) (*Dialer, error) {
 		opts.Agent = agent
 	}
 
-	d := &Dialer{
-		opts:         opts,
-		useSlurm:     opts.Method == option.MethodSlurm || opts.Method == option.MethodAuto && len(opts.SSHCommand) == 0 && slurm.Available(),
-		client:       sshclient.New(),
-		awaited:      &awaited{events: opts.Events, limit: opts.ConnectTimeout, waits: map[*wait]bool{}},
-		transfers:    make(chan struct{}, maxTransfers),
-		config:       sync.OnceValues(func() (*sshconfig.Config, error) { return sshconfig.Load(opts.SSHConfig) }),
-		native:       sync.OnceValues(func() (*native, error) { return findNative(opts.Method) }),
-		hasTicket:    sync.OnceValue(hasKerberosTicket),
-		ownAddresses: sync.OnceValue(interfaceAddresses),
+	d := &Dialer{opts: opts, starter: newStarter(opts)}
+	d.batchJob = sync.OnceValues(func() (*batchJob, error) { return findBatchJob(opts.Method) })
+	d.gpuJob = sync.OnceValues(d.findGPUJob)
+	if opts.Method == option.MethodSlurm || opts.Method == option.MethodAuto && len(opts.SSHCommand) == 0 && slurm.Available() {
+		d.slurm = newAllocation(opts, d.starter)
 	}
-	d.hostname, _ = os.Hostname()
-	d.grant = sync.OnceValues(d.findGrant)
-	d.binary = sync.OnceValues(func() (*binary, error) {
-		b, err := openBinary(opts.Self)
-		d.opened.Store(b)
-		return b, err
-	})
 	if opts.Method != option.MethodAuto {
-		if _, err := d.native(); err != nil {
+		if _, err := d.batchJob(); err != nil {
 			return nil, err
 		}
 	}
-	if opts.SSHConfig != "" {
-		if err := d.checkConfig(); err != nil {
-			return nil, fmt.Errorf("--ssh-config: %w", err)
-		}
-		if !isShellWord(opts.SSHConfig) {
-			var err error
-			if d.configFile, err = os.Open(opts.SSHConfig); err != nil {
-				return nil, fmt.Errorf("--ssh-config: %w", err)
-			}
-		}
+	var err error
+	if d.ssh, err = newSSHClients(opts, d.starter); err != nil {
+		return nil, fmt.Errorf("--ssh-config: %w", err)
 	}
 	return d, nil
 }
 
+// Expect names hosts that are about to be dialled, so that under Slurm they can start together in one job step.
+func (d *Dialer) Expect(hosts []hostfile.Host) {
+	if d.slurm != nil {
+		d.slurm.expect(hosts)
+	}
+}
+
+// Suspended reports whether the scheduler has stopped the job, in which case hosts that are silent for so long are not lost.
+func (d *Dialer) Suspended(silence time.Duration) bool {
+	return d.slurm != nil && d.slurm.suspension.seenWithin(silence)
+}
+
 // Close releases what the connections share, such as logins to jump hosts. Call it after closing them.
 func (d *Dialer) Close() error {
-	d.client.Close()
-	d.callbacks.close()
-	d.allocation.close()
-	if d.configFile != nil {
-		_ = d.configFile.Close()
-	}
-	if b := d.opened.Swap(nil); b != nil {
-		return b.file.Close()
+	d.ssh.close()
+	d.starter.close()
+	if d.slurm != nil {
+		d.slurm.close()
 	}
 	return nil
-}
-
-// Dial starts an agent on host and returns once it has greeted. ctx bounds only the dialling.
-// Errors leave out the host's name where they can, so that hosts with one cause can be listed together.
-func (d *Dialer) Dial(ctx context.Context, host hostfile.Host) (*Conn, error) {
-	if strings.HasPrefix(host.Name, "-") { // ssh would take it for an option
-		return nil, errors.New("a host name can't start with \"-\"")
-	}
-	if conn, handled, err := d.dialSlurm(ctx, host); handled {
-		return conn, err
-	}
-	return d.dialOutsideSlurm(ctx, host)
-}
-
-// reportRoute tells the user, under --verbose, how a host is reached and why.
-func (d *Dialer) reportRoute(host, route, reason string) {
-	d.opts.Events.Emit(event.RouteChosen{Host: host, Route: route, Reason: reason})
-}
-
-// await returns what get, which remembers its result, returns, unless ctx ends first.
-func await[T any](ctx context.Context, get func() (*T, error)) (*T, error) {
-	done := make(chan struct{})
-	go func() {
-		_, _ = get()
-		close(done)
-	}()
-	select {
-	case <-done:
-		return get()
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
-	}
 }

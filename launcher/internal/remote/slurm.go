@@ -19,138 +19,130 @@ import (
 
 // An allocation is a Dialer's use of the Slurm job that this process runs in.
 type allocation struct {
-	reading sync.Once
-	job     *slurm.Job
-	prelude string
-	err     error
+	opts       Options
+	starter    *starter
+	job        func() (*slurm.Job, error) // asks Slurm on first use
+	prelude    string                     // set by job
+	suspension suspension
 
 	mu       sync.Mutex
-	expected []hostfile.Host             // those that are yet to be given places
-	places   map[*slurm.Node]*slurm.Step // each is taken by one Dial
+	expected []hostfile.Host             // the hosts that are about to be dialled, and have no step yet
+	places   map[*slurm.Node]*slurm.Step // the step that each node's next Dial takes
 	steps    []*slurm.Step
 	warned   map[hostfile.Host]bool
-
-	asking    sync.Mutex
-	asked     time.Time
-	suspended time.Time // when the job was last seen so
 }
 
-// Expect names hosts that are about to be dialled, so that they can start together: under Slurm, in one job step.
-func (d *Dialer) Expect(hosts []hostfile.Host) {
-	if d.useSlurm {
-		d.allocation.mu.Lock()
-		defer d.allocation.mu.Unlock()
-		d.allocation.expected = append(d.allocation.expected, hosts...)
+func newAllocation(opts Options, s *starter) *allocation {
+	a := &allocation{opts: opts, starter: s, places: map[*slurm.Node]*slurm.Step{}, warned: map[hostfile.Host]bool{}}
+	a.job = sync.OnceValues(a.readJob)
+	return a
+}
+
+func (a *allocation) expect(hosts []hostfile.Host) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.expected = append(a.expected, hosts...)
+}
+
+func (a *allocation) readJob() (*slurm.Job, error) {
+	ctx, cancel := jobclock.WithTimeout(context.Background(), a.opts.ConnectTimeout)
+	defer cancel()
+	job, err := slurm.ReadJob(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var warning string
+	a.prelude, warning = job.Prelude()
+	if warning != "" {
+		a.opts.Events.Emit(event.AllocationUncertain{Reason: warning})
+	}
+	return job, nil
+}
+
+// awaitJob returns the job, unless ctx ends first. The read goes on in that case, since all hosts share it.
+func (a *allocation) awaitJob(ctx context.Context) (*slurm.Job, error) {
+	done := make(chan struct{})
+	go func() {
+		_, _ = a.job()
+		close(done)
+	}()
+	select {
+	case <-done:
+		return a.job()
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
 	}
 }
 
-func (d *Dialer) slurmJob() (*slurm.Job, error) {
-	a := &d.allocation
-	a.reading.Do(func() {
-		ctx, cancel := jobclock.WithTimeout(context.Background(), d.opts.ConnectTimeout)
-		defer cancel()
-		if a.job, a.err = slurm.ReadJob(ctx); a.err != nil {
-			return
-		}
-		var warning string
-		if a.prelude, warning = a.job.Prelude(); warning != "" {
-			d.opts.Events.Emit(event.AllocationUncertain{Reason: warning})
-		}
-	})
-	return a.job, a.err
-}
-
 // wantsLogin reports whether a host is written so that only SSH will do.
-func (d *Dialer) wantsLogin(host hostfile.Host) bool {
-	return d.opts.Method != option.MethodSlurm && (host.Port != 0 || host.User != "")
+func (a *allocation) wantsLogin(host hostfile.Host) bool {
+	return a.opts.Method != option.MethodSlurm && hasUserOrPort(host)
 }
 
-// slurmNode returns the node that a host is reached as, or nil.
-func (d *Dialer) slurmNode(job *slurm.Job, host hostfile.Host) *slurm.Node {
-	if d.wantsLogin(host) {
+// nodeOf returns the node that a host is reached as, or nil.
+func (a *allocation) nodeOf(job *slurm.Job, host hostfile.Host) *slurm.Node {
+	if a.wantsLogin(host) {
 		return nil
 	}
 	return job.Node(host.Name)
 }
 
-// dialSlurm starts an agent within the Slurm job, unless the host is to be reached in another way.
-func (d *Dialer) dialSlurm(ctx context.Context, host hostfile.Host) (conn *Conn, handled bool, err error) {
-	if !d.useSlurm {
-		return nil, false, nil
-	}
-	job, err := await(ctx, d.slurmJob)
-	if err != nil {
-		return nil, !d.wantsLogin(host), err
-	}
-	node := d.slurmNode(job, host)
-	switch {
-	case node == nil && d.opts.Method == option.MethodSlurm:
-		return nil, true, fmt.Errorf("not a node of Slurm job %s; leave out the host list to use the job's nodes", job.ID)
-	case node == nil:
-		needsGrant := job.HasGPUs() && !d.isPlainlyLocal(host) && (job.Node(host.Name) != nil || !d.wantsLogin(host))
-		if !d.forbidsSSH() && !needsGrant { // or else dialLogin refuses the host
-			d.warnOfOutsiders(job, host)
-		}
-		return nil, false, nil
-	case job.Inside(node):
-		d.opts.Events.Emit(event.StartedWithinStep{Host: host.String()})
-		conn, err = d.follow(ctx, host.Name, d.withinStep())
-	default: // even this machine is left to srun, so that its ranks get the signals that Slurm sends to steps
-		d.reportRoute(host.String(), "by srun", "it is a node of Slurm job "+job.ID)
-		conn, err = d.dialNode(ctx, job, node)
-	}
-	if err == nil {
-		conn.inherits = true
-	}
-	return conn, true, err
-}
-
 // warnOfOutsiders names, in one line, this host and the expected ones that are reached without Slurm.
-func (d *Dialer) warnOfOutsiders(job *slurm.Job, host hostfile.Host) {
-	a := &d.allocation
+func (a *allocation) warnOfOutsiders(job *slurm.Job, host hostfile.Host) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.warned[host] {
 		return
 	}
-	if a.warned == nil {
-		a.warned = map[hostfile.Host]bool{}
-	}
 	var names []string
 	for _, h := range slices.Concat(a.expected, []hostfile.Host{host}) {
-		isThisNode := h.Name == "localhost" && !d.wantsLogin(h) && job.Here() != nil
-		if d.slurmNode(job, h) == nil && !a.warned[h] && !isThisNode {
-			a.warned[h], names = true, append(names, h.String())
+		isThisNode := h.Name == "localhost" && !a.wantsLogin(h) && job.Here() != nil
+		if a.nodeOf(job, h) == nil && !a.warned[h] && !isThisNode {
+			a.warned[h] = true
+			names = append(names, h.String())
 		}
 	}
 	if len(names) > 0 {
-		d.opts.Events.Emit(event.OutsideAllocation{Hosts: names, Job: job.ID})
+		a.opts.Events.Emit(event.OutsideAllocation{Hosts: names, Job: job.ID})
 	}
 }
 
-func (d *Dialer) withinStep() route {
-	return route{
-		open:    func(context.Context) (*Conn, error) { return startChild(exec.Command("/bin/sh"), cleanupTime) },
+// currentStep is the method for the node on which this process is a task of a job step. The agent runs in that step.
+type currentStep struct{ allocation *allocation }
+
+func (m currentStep) start(ctx context.Context, host hostfile.Host) (*Conn, error) {
+	a := m.allocation
+	a.opts.Events.Emit(event.StartedWithinStep{Host: host.String()})
+	return a.starter.start(ctx, host.Name, route{
+		open:    func(context.Context, string) (*Conn, error) { return startChild(exec.Command("/bin/sh"), cleanupTime) },
 		explain: func(transcript string) error { return errors.New("/bin/sh did not run" + quoted(transcript)) },
 		silence: "/bin/sh does not answer",
-		prelude: d.allocation.prelude,
-	}
+		prelude: a.prelude,
+	})
 }
 
 var errSrun = errors.New("srun did not start the agent; to go without Slurm, use --launcher ssh")
 
-// dialNode starts an agent in the step that the node shares with others or, where that fails it, in one of its own.
-func (d *Dialer) dialNode(ctx context.Context, job *slurm.Job, node *slurm.Node) (*Conn, error) {
-	listener, err := d.callbacks.open(cmp.Or(d.opts.Ports, job.Ports))
+// newStep is the method that runs srun. The agent starts in a step that its node shares with others or, if that fails,
+// in a step of its own.
+type newStep struct {
+	allocation *allocation
+	job        *slurm.Job
+	node       *slurm.Node
+}
+
+func (m newStep) start(ctx context.Context, _ hostfile.Host) (*Conn, error) {
+	a, job, node := m.allocation, m.job, m.node
+	listener, err := a.starter.listen(cmp.Or(a.opts.Ports, job.Ports))
 	if err != nil {
 		return nil, err
 	}
 	var shell *slurm.Shell
 	shared := false
-	r := route{silence: "srun does not start its step", prelude: d.allocation.prelude, callBack: listener}
+	r := route{silence: "srun does not start its step", prelude: a.prelude, callBack: listener, passesScript: true}
 	r.explain = func(transcript string) error { return fmt.Errorf("%w%s", errSrun, quoted(transcript)) }
-	r.run = func(_ context.Context, script string) (*Conn, error) {
-		step, stderr := d.takePlace(job, node), new(tail)
+	r.open = func(_ context.Context, script string) (*Conn, error) {
+		step, stderr := a.takePlace(job, node), new(tail)
 		shared = len(step.Nodes()) > 1
 		var err error
 		if shell, err = step.Run(node, script, marker, stderr); err != nil {
@@ -159,37 +151,35 @@ func (d *Dialer) dialNode(ctx context.Context, job *slurm.Job, node *slurm.Node)
 		return newConn(shell, stderr), nil
 	}
 	start := func() (*Conn, error) {
-		conn, err := d.follow(ctx, node.Name, r)
+		conn, err := a.starter.start(ctx, node.Name, r)
 		if err == nil {
 			_ = shell.CloseWrite()
 		}
 		return conn, err
 	}
 	conn, err := start()
+	var why string
 	switch {
 	case shared && (errors.Is(err, errSrun) || errors.Is(err, ErrAgent) && shell.Stalled()):
-		d.reportRoute(node.Name, "in a job step of its own", "the common one failed: "+err.Error())
+		why = "the common one failed: " + err.Error()
 	case shared && err == nil && shell.LacksGPUs():
-		d.reportRoute(node.Name, "in a job step of its own", "the common one lacks some of the job's GPUs there")
+		why = "the common one lacks some of the job's GPUs there"
 		_ = conn.Close()
 	default:
 		return conn, err
 	}
+	a.opts.Events.Emit(event.RouteChosen{Host: node.Name, Route: "in a job step of its own", Reason: why})
 	return start()
 }
 
 // takePlace returns the step in which a node's next agent is to run.
-func (d *Dialer) takePlace(job *slurm.Job, node *slurm.Node) *slurm.Step {
-	a := &d.allocation
+func (a *allocation) takePlace(job *slurm.Job, node *slurm.Node) *slurm.Step {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.places == nil {
-		a.places = map[*slurm.Node]*slurm.Step{}
-	}
 	if a.places[node] == nil {
 		var nodes []*slurm.Node
 		a.expected = slices.DeleteFunc(a.expected, func(host hostfile.Host) bool {
-			n := d.slurmNode(job, host)
+			n := a.nodeOf(job, host)
 			if n != nil && a.places[n] == nil && !job.Inside(n) {
 				nodes = append(nodes, n)
 			}
@@ -206,30 +196,33 @@ func (d *Dialer) takePlace(job *slurm.Job, node *slurm.Node) *slurm.Step {
 	return a.places[node]
 }
 
-// Suspended reports whether the scheduler has stopped the job, so that hosts that have been silent for a time are not lost ones.
-func (d *Dialer) Suspended(within time.Duration) bool {
-	if !d.useSlurm {
-		return false
-	}
-	a := &d.allocation
-	a.asking.Lock()
-	defer a.asking.Unlock()
-	if time.Since(a.asked) > within/4 { // all hosts fall silent together, and one question does for them
-		ctx, cancel := context.WithTimeout(context.Background(), within)
+// A suspension remembers what Slurm last said about whether the job is stopped.
+type suspension struct {
+	mu    sync.Mutex
+	asked time.Time
+	seen  time.Time // when the job was last found stopped
+}
+
+// seenWithin reports whether the job was stopped recently enough to explain a silence of that length.
+func (s *suspension) seenWithin(silence time.Duration) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if time.Since(s.asked) > silence/4 { // all hosts fall silent together, so one query serves them all
+		ctx, cancel := context.WithTimeout(context.Background(), silence)
 		defer cancel()
 		if slurm.Suspended(ctx) {
-			a.suspended = time.Now()
+			s.seen = time.Now()
 		}
-		a.asked = time.Now()
+		s.asked = time.Now()
 	}
-	return time.Since(a.suspended) < 2*within // the job may have been continued a moment ago
+	return time.Since(s.seen) < 2*silence // the job may have been continued a moment ago
 }
 
 // close waits a little for each srun to end.
 func (a *allocation) close() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	ctx, cancel := context.WithTimeout(context.Background(), closePatience)
+	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 	defer cancel()
 	for _, step := range a.steps {
 		step.Close(ctx, cleanupTime)

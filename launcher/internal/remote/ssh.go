@@ -4,51 +4,58 @@ import (
 	"context"
 	"fmt"
 	"io/fs"
+	"net/netip"
 	"os"
 	"os/exec"
 	"strings"
+	"sync"
 
 	"github.com/gorun-hpc/gorun/hostfile"
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 	"github.com/gorun-hpc/gorun/launcher/internal/remote/sshclient"
 	"github.com/gorun-hpc/gorun/launcher/internal/remote/sshconfig"
-	"github.com/gorun-hpc/gorun/launcher/option"
 )
 
-// dialSSH logs in with the client that suits the host. If brief, it tries only once.
-func (d *Dialer) dialSSH(ctx context.Context, host hostfile.Host, t *sshconfig.Target, brief bool) (*Conn, error) {
-	follow := func(r route) (*Conn, error) {
-		r.brief = brief
-		return d.follow(ctx, host.String(), r)
+// sshClients holds what the logins by both SSH clients share. Files are read on first use.
+type sshClients struct {
+	opts         Options
+	starter      *starter
+	builtIn      *sshclient.Client
+	config       func() (*sshconfig.Config, error)
+	configFile   *os.File // the file of --ssh-config, if a shell would act on characters in its name
+	hasTicket    func() bool
+	ownAddresses func() map[netip.Addr]bool
+}
+
+// newSSHClients fails only if --ssh-config names a file that can't be used.
+func newSSHClients(opts Options, s *starter) (*sshClients, error) {
+	c := &sshClients{
+		opts:         opts,
+		starter:      s,
+		builtIn:      sshclient.New(),
+		config:       sync.OnceValues(func() (*sshconfig.Config, error) { return sshconfig.Load(opts.SSHConfig) }),
+		hasTicket:    sync.OnceValue(hasKerberosTicket),
+		ownAddresses: sync.OnceValue(interfaceAddresses),
 	}
-	useOpenSSH := func(why string) (*Conn, error) {
-		d.reportRoute(host.String(), "by OpenSSH", why)
-		return follow(d.openSSH([]string{"ssh"}, host, t))
+	if opts.SSHConfig == "" {
+		return c, nil
 	}
-	if d.opts.Method == option.MethodOpenSSH {
-		return useOpenSSH("--launcher says")
+	err := c.checkConfig()
+	if err == nil && !isShellWord(opts.SSHConfig) {
+		c.configFile, err = os.Open(opts.SSHConfig)
 	}
-	if d.opts.Method == option.MethodAuto {
-		if why := d.reasonForOpenSSH(t); why != "" && isInstalled("ssh") {
-			return useOpenSSH(why)
-		}
-	}
-	conn, err := follow(d.builtIn(host, t))
-	switch {
-	case sshclient.KindOf(err) != sshclient.Unsupported:
-		return conn, err
-	case d.opts.Method == option.MethodSSH:
-		return nil, fmt.Errorf("%w; try --launcher openssh", err)
-	case !isInstalled("ssh"):
-		return nil, fmt.Errorf("%w; install OpenSSH's client, which gorun then uses", err)
-	}
-	return useOpenSSH(causeOf(err))
+	return c, err
+}
+
+func (c *sshClients) close() {
+	c.builtIn.Close()
+	_ = c.configFile.Close() // it may be nil
 }
 
 // reasonForOpenSSH says why ssh would get in by other means than a key, or returns "". This must be known
 // beforehand, because sshd blocks a machine whose logins keep failing.
-func (d *Dialer) reasonForOpenSSH(t *sshconfig.Target) string {
+func (c *sshClients) reasonForOpenSSH(t *sshconfig.Target) string {
 	for _, hop := range withJumps(t) {
 		prefers := hop.Get("preferredauthentications")
 		byKey := prefers == "" || strings.HasPrefix(prefers, "publickey")
@@ -57,7 +64,7 @@ func (d *Dialer) reasonForOpenSSH(t *sshconfig.Target) string {
 			return "a ControlMaster is open to " + hop.Alias
 		case hop.On("hostbasedauthentication"):
 			return "HostbasedAuthentication is on for " + hop.Alias
-		case hop.On("gssapiauthentication") && (!byKey || !sshclient.MayHaveKeys(hop) || d.hasTicket()):
+		case hop.On("gssapiauthentication") && (!byKey || !sshclient.MayHaveKeys(hop) || c.hasTicket()):
 			return "it may log in to " + hop.Alias + " by GSSAPI"
 		}
 	}
@@ -93,20 +100,28 @@ func hasKerberosTicket() bool {
 	if _, err := os.Stat(fmt.Sprint("/tmp/krb5cc_", os.Getuid())); err == nil || os.Getenv("KRB5CCNAME") != "" {
 		return true
 	}
-	ctx, cancel := jobclock.WithTimeout(context.Background(), lookupPatience)
+	ctx, cancel := jobclock.WithTimeout(context.Background(), lookupTimeout)
 	defer cancel()
 	return exec.CommandContext(ctx, "klist", "-s").Run() == nil
 }
 
-func (d *Dialer) builtIn(host hostfile.Host, t *sshconfig.Target) route {
-	const silence = "the login succeeds but hangs, perhaps in a start-up file or on the home directory"
-	return route{explain: loginEnded, silence: silence, open: func(ctx context.Context) (*Conn, error) {
+// builtInSSH is the method that logs in with the SSH client in package sshclient.
+type builtInSSH struct {
+	clients *sshClients
+	target  *sshconfig.Target
+	retry   retryPolicy
+}
+
+func (m builtInSSH) start(ctx context.Context, host hostfile.Host) (*Conn, error) {
+	open := func(ctx context.Context, _ string) (*Conn, error) {
 		stderr := new(tail)
-		session, err := d.client.Start(ctx, t, shellCommand, stderr)
+		session, err := m.clients.builtIn.Start(ctx, m.target, shellCommand, stderr)
 		if err != nil {
 			return nil, fmt.Errorf("%w%s", err, quoted(stderr.String()))
 		}
-		d.opts.Events.Emit(event.LoggedIn{Host: host.String(), Login: session.String()})
+		m.clients.opts.Events.Emit(event.LoggedIn{Host: host.String(), Login: session.String()})
 		return newConn(session, stderr), nil
-	}}
+	}
+	const silence = "the login succeeds but hangs, perhaps in a start-up file or on the home directory"
+	return m.clients.starter.start(ctx, host.String(), route{open: open, explain: loginEnded, silence: silence, retry: m.retry})
 }

@@ -1,5 +1,5 @@
 # Finds or receives the agent and becomes it. /bin/sh reads this from stdin, so the login shell's
-# syntax never matters. start.go wraps it in braces, which makes sh read it all before it runs any,
+# syntax never matters. handshake.go wraps it in braces, which makes sh read it all before it runs any,
 # and sets these first:
 #   g_agent  the user's --agent, or empty
 #   g_path, g_owner, g_build  where the launcher's binary lies, who owns it there, and its Go build id
@@ -61,7 +61,7 @@ for g_dir in ${g_home:+"$g_home"} ${TMPDIR:+"$TMPDIR/gorun-agent-$g_uid"} "/tmp/
 	fi
 done
 if [ -z "$g_temp" ]; then
-	say homeless "${g_why#, }"
+	say no-cache "${g_why#, }"
 	exit 1
 fi
 trap 'tool rm -f "$g_temp"' EXIT
@@ -79,7 +79,7 @@ if ! is_cached; then
 	g_sum=$(tool sha256sum <"$g_temp")
 	# Never replace a good file: on NFS that would kill the agents that other hosts run from it.
 	if [ "${g_sum%% *}" != "$g_hash" ] || ! { tool mv "$g_replace" "$g_temp" "$g_file" || [ -f "$g_file" ]; }; then
-		say spoiled "$g_dir"
+		say incomplete "$g_dir"
 		exit 1
 	fi
 fi

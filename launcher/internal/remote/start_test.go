@@ -77,7 +77,7 @@ func TestDamagedCopyIsReplaced(t *testing.T) {
 func TestAnotherBuildAtTheSamePathIsNotRun(t *testing.T) {
 	server, _ := withTools(t, nil)
 	d := sending(t, server)
-	_, err := d.binary()
+	_, err := d.starter.binary()
 	must(t, err)
 	must(t, os.Remove(d.opts.Self))
 	write(t, d.opts.Self, "#!/bin/sh\ntouch ran\n", 0o755)

@@ -20,7 +20,7 @@ func printable(text string) string {
 	}, escapeSequence().ReplaceAllString(text, ""))
 }
 
-// quoted sets a host's own words under a message of ours.
+// quoted indents a host's output, to go under an error message.
 func quoted(text string) string {
 	if text == "" {
 		return ""

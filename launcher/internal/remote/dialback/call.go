@@ -33,7 +33,7 @@ func Call(ctx context.Context, invitation string, key Key) (*tls.Conn, error) {
 		}
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, handshakePatience)
+	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()
 	won, failed := make(chan *tls.Conn), make(chan error, len(targets))
 	for i, target := range targets {

@@ -16,8 +16,8 @@ import (
 	"time"
 )
 
-// handshakePatience bounds the time for which a stranger can hold either end.
-const handshakePatience = 20 * time.Second
+// handshakeTimeout bounds the time for which a stranger can hold either end.
+const handshakeTimeout = 20 * time.Second
 
 // A Key identifies one end of a stream.
 type Key struct{ private ed25519.PrivateKey }

@@ -106,7 +106,7 @@ func (l *Listener) serve() {
 
 // answer hands a caller to whoever awaits its key, and otherwise hangs up.
 func (l *Listener) answer(stream *tls.Conn) {
-	ctx, cancel := context.WithTimeout(l.ctx, handshakePatience)
+	ctx, cancel := context.WithTimeout(l.ctx, handshakeTimeout)
 	defer cancel()
 	keep := context.AfterFunc(ctx, func() { _ = stream.NetConn().Close() })
 	// A caller tries several addresses at once, and sends a byte on the one that it keeps.

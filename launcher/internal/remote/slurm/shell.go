@@ -13,8 +13,8 @@ import (
 // mostUnread bounds what is kept of a shell's output until somebody takes it.
 const mostUnread = 64 << 10
 
-// stallPatience is how long stdin may stand still, as it does once a node has hung or its shell has failed.
-const stallPatience = 5 * time.Second
+// stallTimeout is how long stdin may stand still, as it does once a node has hung or its shell has failed.
+const stallTimeout = 5 * time.Second
 
 // A Shell is a step's script on one node, seen as if it had streams of its own.
 type Shell struct {
@@ -103,7 +103,7 @@ func (s *Shell) Write(p []byte) (int, error) {
 		go func() { sent <- s.step.send(own, offset) }()
 		var stall <-chan time.Time
 		if len(s.step.nodes) > 1 {
-			stall = time.After(stallPatience)
+			stall = time.After(stallTimeout)
 		}
 		select {
 		case err := <-sent:
@@ -148,12 +148,12 @@ func (s *Shell) Close() error {
 	return nil
 }
 
-// Exit waits up to patience for the shell's end, and says how it ended if it failed.
+// Exit waits up to timeout for the shell's end, and says how it ended if it failed.
 // srun tells of a task's success only by ending itself.
-func (s *Shell) Exit(patience time.Duration) string {
+func (s *Shell) Exit(timeout time.Duration) string {
 	select {
 	case <-s.ended:
-	case <-time.After(patience):
+	case <-time.After(timeout):
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -28,9 +28,9 @@ var keyExchanges = []string{
 }
 
 const (
-	// synPatience is how long one address is tried. Starting over finds a host that has just come up
+	// synTimeout is how long one address is tried. Starting over finds a host that has just come up
 	// sooner than the kernel's growing pauses would.
-	synPatience = 4 * time.Second
+	synTimeout = 4 * time.Second
 	// maxLookups spares the name server, and bounds the threads that libc's resolver holds.
 	maxLookups = 32
 	maxJumps   = 8
@@ -238,7 +238,7 @@ func (c *Client) dial(ctx context.Context, t *sshconfig.Target, via *link) (net.
 		return near, nil
 	}
 	addresses, err := c.Lookup(ctx, t)
-	dialer := net.Dialer{Timeout: synPatience}
+	dialer := net.Dialer{Timeout: synTimeout}
 	for _, address := range addresses {
 		conn, dialErr := dialer.DialContext(ctx, "tcp", net.JoinHostPort(address.String(), port))
 		if dialErr == nil {

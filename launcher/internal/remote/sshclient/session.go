@@ -118,12 +118,12 @@ func (s *Session) Close() error {
 	return nil
 }
 
-// Exit waits up to patience for the command to end, and says how. It returns "" for success, or if it still runs.
-func (s *Session) Exit(patience time.Duration) string {
+// Exit waits up to timeout for the command to end, and says how. It returns "" for success, or if it still runs.
+func (s *Session) Exit(timeout time.Duration) string {
 	select {
 	case <-s.done:
 		return s.exit
-	case <-time.After(max(patience, time.Millisecond)):
+	case <-time.After(max(timeout, time.Millisecond)):
 		return ""
 	}
 }

@@ -2,7 +2,6 @@ package remote
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,29 +20,30 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/remote/sshclient"
 )
 
-// A remoteShell is a program other than ssh that runs a command on one host. It may or may not hand the
-// command to a shell, so every word of that is one that a shell takes as it is. It may pass no stdin, and
-// even no stdout.
+// remoteShell is the method that uses a program other than ssh to run a command on a host. The program may or may not
+// hand the command to a shell, so no word of it may need quoting. It may pass no stdin, and even no stdout.
 type remoteShell struct {
-	words    []string // up to the command
-	isNative bool
-	mute     bool // it is known to pass no stdout
+	starter     *starter
+	words       []string // the program and its arguments, up to the command
+	isScheduler bool     // the program is a scheduler's own
+	noStdout    bool     // it is known to pass no stdout
 }
 
-// slotPatience is how long Grid Engine may go on counting a task that has ended against the host's slots.
-const slotPatience = 3 * time.Second
+// slotTimeout is how long Grid Engine may go on counting a task that has ended against the host's slots.
+const slotTimeout = 3 * time.Second
 
 var (
 	errNoStdin = errors.New("it passes no stdin")
-	errNoSlot  = errors.New("qrsh -inherit was refused; the parallel environment needs control_slaves TRUE, and the host a slot that no other task has")
+	errNoSlot  = errors.New("qrsh -inherit was refused; " +
+		"the parallel environment needs control_slaves TRUE, and the host a slot that no other task has")
 )
 
 func (s remoteShell) name() string { return filepath.Base(s.words[0]) }
 
-func (s remoteShell) start(command ...string) (*Conn, error) {
+func (s remoteShell) run(command ...string) (*Conn, error) {
 	cmd := exec.Command(s.words[0], slices.Concat(s.words[1:], command)...)
 	cmd.Env = append(os.Environ(), noPrompt)
-	if s.isNative { // blaunch would carry this host's limits to the other
+	if s.isScheduler { // blaunch would carry this host's limits to the other
 		cmd.Env = slices.DeleteFunc(os.Environ(), func(entry string) bool {
 			name, _, _ := strings.Cut(entry, "=")
 			return slices.Contains(environ.Visibility, name)
@@ -60,14 +60,14 @@ func (s remoteShell) start(command ...string) (*Conn, error) {
 	return conn, nil
 }
 
-// explain says why /bin/sh never spoke.
+// explain says why /bin/sh ended before its first message.
 func (s remoteShell) explain(transcript string) error {
 	switch last := lastLines(transcript, 1); {
 	case !strings.HasPrefix(last, "exit status ") && !strings.HasPrefix(last, "signal: "):
 		return fmt.Errorf("%w%s", errNoStdin, quoted(transcript))
 	case containsAny(transcript, "container not found", "does not have a host assigned"):
 		return sshclient.Errorf(sshclient.Down, "the pod is not running yet")
-	case !s.isNative && !errors.Is(explainOpenSSH(transcript), errLoginEnded): // it may wrap ssh
+	case !s.isScheduler && !errors.Is(explainOpenSSH(transcript), errLoginEnded): // it may wrap ssh
 		return explainOpenSSH(transcript)
 	case strings.Contains(transcript, "didn't accept task"):
 		return fmt.Errorf("%w%s", errNoSlot, quoted(transcript))
@@ -75,17 +75,18 @@ func (s remoteShell) explain(transcript string) error {
 	return fmt.Errorf("%s did not start /bin/sh; see why below, or use --launcher ssh%s", s.name(), quoted(transcript))
 }
 
-// dialShell talks to the agent through a remote shell's stdin and stdout if it can, and otherwise has it call back.
-func (d *Dialer) dialShell(ctx context.Context, host hostfile.Host, s remoteShell) (*Conn, error) {
+// start talks to the agent through a remote shell's stdin and stdout if it can, and otherwise has it call back.
+func (s remoteShell) start(ctx context.Context, host hostfile.Host) (*Conn, error) {
 	r := route{
-		open:    func(context.Context) (*Conn, error) { return s.start("/bin/sh") },
+		open:    func(context.Context, string) (*Conn, error) { return s.run("/bin/sh") },
 		explain: s.explain,
 		silence: "no answer through " + s.name(),
 	}
-	conn, err := d.follow(ctx, host.String(), r)
-	for giveUp := jobclock.Now().Add(slotPatience); errors.Is(err, errNoSlot) && jobclock.Now().Before(giveUp); {
+	conn, err := s.starter.start(ctx, host.String(), r)
+	giveUp := jobclock.Now().Add(slotTimeout)
+	for errors.Is(err, errNoSlot) && jobclock.Now().Before(giveUp) {
 		time.Sleep(longPause)
-		conn, err = d.follow(ctx, host.String(), r)
+		conn, err = s.starter.start(ctx, host.String(), r)
 	}
 	if err == nil {
 		conn.inherits = s.name() == "blaunch"
@@ -93,27 +94,26 @@ func (d *Dialer) dialShell(ctx context.Context, host hostfile.Host, s remoteShel
 	if !errors.Is(err, errNoStdin) {
 		return conn, err
 	}
-	listener, err := d.callbacks.open(d.opts.Ports)
+	listener, err := s.starter.listen(s.starter.opts.Ports)
 	if err != nil {
 		return nil, err
 	}
-	d.opts.Events.Emit(event.CallbackExpected{Host: host.String(), Program: s.name(), Port: int(listener.Port())})
-	if !s.mute && d.passesStdout(ctx, s) {
-		conn, err = d.inviteByArgument(ctx, s, listener)
+	s.starter.opts.Events.Emit(event.CallbackExpected{Host: host.String(), Program: s.name(), Port: int(listener.Port())})
+	if !s.noStdout && s.passesStdout(ctx) {
+		conn, err = s.inviteByArgument(ctx, listener)
 	} else {
-		conn, err = d.inviteByFile(ctx, s, listener)
+		conn, err = s.inviteByFile(ctx, listener)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%s passes no stdin, so the host needs gorun at %s, or where --agent says: %w", s.name(), d.agentPath(), err)
+		return nil, fmt.Errorf("%s passes no stdin, so the host needs gorun at %s, or where --agent says: %w",
+			s.name(), s.starter.agentPath(), err)
 	}
 	return conn, nil
 }
 
-func (d *Dialer) agentPath() string { return cmp.Or(d.opts.Agent, d.opts.Self) }
-
-func (d *Dialer) passesStdout(ctx context.Context, s remoteShell) bool {
+func (s remoteShell) passesStdout(ctx context.Context) bool {
 	const word = "gorun-starts-here"
-	ctx, cancel := jobclock.WithTimeout(ctx, d.opts.ConnectTimeout)
+	ctx, cancel := jobclock.WithTimeout(ctx, s.starter.opts.ConnectTimeout)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, s.words[0], slices.Concat(s.words[1:], []string{"/bin/echo", word})...)
 	cmd.WaitDelay = time.Second
@@ -122,24 +122,25 @@ func (d *Dialer) passesStdout(ctx context.Context, s remoteShell) bool {
 }
 
 // inviteByArgument starts an agent that makes its own key, and announces it on stdout.
-func (d *Dialer) inviteByArgument(ctx context.Context, s remoteShell, listener *dialback.Listener) (*Conn, error) {
-	if !isShellWord(strings.TrimPrefix(d.agentPath(), "~/")) {
+func (s remoteShell) inviteByArgument(ctx context.Context, listener *dialback.Listener) (*Conn, error) {
+	if !isShellWord(strings.TrimPrefix(s.starter.agentPath(), "~/")) {
 		return nil, errors.New("that path has characters that a shell would act on")
 	}
-	starter, err := s.start(d.agentPath(), agentFlag(listener))
+	parent, err := s.run(s.starter.agentPath(), agentFlag(listener))
 	if err != nil {
 		return nil, err
 	}
-	if _, err := d.startAgent(ctx, starter); err != nil {
+	if _, err := s.starter.awaitGreeting(ctx, parent); err != nil {
 		return nil, err
 	}
-	return d.awaitCall(ctx, listener, starter.key, starter)
+	return s.starter.awaitCall(ctx, listener, parent.key, parent)
 }
 
 // inviteByFile hands an agent its key in a start-up script that only this user can read.
-func (d *Dialer) inviteByFile(ctx context.Context, s remoteShell, listener *dialback.Listener) (*Conn, error) {
+func (s remoteShell) inviteByFile(ctx context.Context, listener *dialback.Listener) (*Conn, error) {
 	key := dialback.NewKey()
-	script, err := d.script(route{prelude: "exec >/dev/null; export " + keyVariable + "=" + key.Secret(), callBack: listener}, attempt{})
+	prelude := "exec >/dev/null; export " + keyVariable + "=" + key.Secret()
+	script, err := s.starter.script(route{prelude: prelude, callBack: listener}, installHints{})
 	if err != nil {
 		return nil, err
 	}
@@ -148,11 +149,11 @@ func (d *Dialer) inviteByFile(ctx context.Context, s remoteShell, listener *dial
 		return nil, err
 	}
 	defer os.Remove(path)
-	starter, err := s.start("/bin/sh", path)
+	parent, err := s.run("/bin/sh", path)
 	if err != nil {
 		return nil, err
 	}
-	conn, err := d.awaitCall(ctx, listener, key.ID(), starter)
+	conn, err := s.starter.awaitCall(ctx, listener, key.ID(), parent)
 	if err != nil {
 		return nil, fmt.Errorf("%w\n    (the host must share %s; what it printed is in the job's own output)", err, filepath.Dir(path))
 	}
@@ -177,5 +178,6 @@ func saveShared(text string) (string, error) {
 		}
 		_ = os.Remove(file.Name())
 	}
-	return "", errors.New("neither the home directory nor this one can take the agent's key; run gorun in a shared directory that has room, and a plain name")
+	return "", errors.New("neither the home directory nor this one can take the agent's key; " +
+		"run gorun in a shared directory that has room, and a plain name")
 }

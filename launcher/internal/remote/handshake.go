@@ -40,18 +40,18 @@ const (
 	agentRemedy = "install gorun on the host and name it with --agent PATH"
 )
 
-// An attempt holds what an earlier try at starting the agent has taught.
-type attempt struct {
+// installHints tell start.sh what went wrong in earlier tries on a host.
+type installHints struct {
 	fresh bool     // send the agent, whatever the host has
 	full  []string // directories where it did not fit
 }
 
 // script returns the text for a host's /bin/sh.
-func (d *Dialer) script(r route, a attempt) (string, error) {
+func (s *starter) script(r route, a installHints) (string, error) {
 	b := &binary{}
-	if d.opts.Agent == "" {
+	if s.opts.Agent == "" {
 		var err error
-		if b, err = d.binary(); err != nil {
+		if b, err = s.binary(); err != nil {
 			return "", fmt.Errorf("reading the agent: %w", err)
 		}
 	}
@@ -62,7 +62,8 @@ func (d *Dialer) script(r route, a attempt) (string, error) {
 	var text strings.Builder
 	text.WriteString("{\n" + umaskCommand() + "\n" + r.prelude + "\n")
 	for _, v := range [][2]string{
-		{"marker", marker}, {"flag", agentFlag(r.callBack)}, {"agent", d.opts.Agent}, {"fresh", fresh}, {"newline", "\n"}, {"full", "\n" + strings.Join(a.full, "\n") + "\n"},
+		{"marker", marker}, {"flag", agentFlag(r.callBack)}, {"agent", s.opts.Agent}, {"fresh", fresh},
+		{"newline", "\n"}, {"full", "\n" + strings.Join(a.full, "\n") + "\n"},
 		{"path", b.path}, {"owner", strconv.Itoa(int(b.owner))}, {"build", b.build},
 	} {
 		fmt.Fprintf(&text, "g_%s='%s'\n", v[0], strings.ReplaceAll(v[1], "'", `'\''`))
@@ -82,27 +83,28 @@ var umaskCommand = sync.OnceValue(func() string {
 	return ""
 })
 
-// A startup is the launcher's half of the talk with start.sh.
-type startup struct {
-	dialer   *Dialer
+// A handshake is the launcher's half of the exchange with start.sh.
+type handshake struct {
+	starter  *starter
 	conn     *Conn
 	watchdog *jobclock.Timer // closes conn when the host is silent for too long
-	last     string          // the script's latest word
-	detail   string          // and what came with it
-	hasTurn  bool            // holds one of the dialer's transfers
+	last     string          // the kind of the script's latest message
+	detail   string          // the rest of that message
+	hasTurn  bool            // holds one of the starter's transfers
 }
 
-// startAgent leads a shell that runs start.sh, or a local agent, to the greeting. If that fails it
-// closes conn, and returns an attempt unless another try would be in vain.
-func (d *Dialer) startAgent(ctx context.Context, conn *Conn) (*attempt, error) {
-	silence := fmt.Errorf("the agent did not start within %v; raise --connect-timeout if the host or its file system is slow", d.opts.ConnectTimeout)
+// awaitGreeting answers start.sh, if conn runs it, until the agent greets. If that fails it closes conn,
+// and returns hints if another try may help.
+func (s *starter) awaitGreeting(ctx context.Context, conn *Conn) (*installHints, error) {
+	silence := fmt.Errorf("the agent did not start within %v; raise --connect-timeout if the host or its file system is slow",
+		s.opts.ConnectTimeout)
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	s := &startup{dialer: d, conn: conn, watchdog: jobclock.AfterFunc(d.opts.ConnectTimeout, func() { cancel(silence) })}
-	defer s.watchdog.Stop()
-	defer s.endTurn()
+	h := &handshake{starter: s, conn: conn, watchdog: jobclock.AfterFunc(s.opts.ConnectTimeout, func() { cancel(silence) })}
+	defer h.watchdog.Stop()
+	defer h.endTurn()
 	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
-	err := s.converse(ctx)
+	err := h.answer(ctx)
 	if !stop() {
 		return nil, fmt.Errorf("%w%s", context.Cause(ctx), quoted(conn.transcript()))
 	}
@@ -111,40 +113,41 @@ func (d *Dialer) startAgent(ctx context.Context, conn *Conn) (*attempt, error) {
 	}
 	defer conn.Close()
 	if errors.Is(err, errEnded) {
-		return s.postMortem()
+		return h.explainEnd()
 	}
 	return nil, err
 }
 
 var errEnded = errors.New("the stream ended")
 
-func (s *startup) converse(ctx context.Context) error {
+func (h *handshake) answer(ctx context.Context) error {
 	for {
-		word, detail, err := s.conn.next()
+		kind, detail, err := h.conn.next()
 		if err != nil {
 			return errEnded
 		}
-		s.watchdog.Reset(s.dialer.opts.ConnectTimeout)
-		if s.last, s.detail = word, detail; word != "send" {
-			s.endTurn()
+		h.watchdog.Reset(h.starter.opts.ConnectTimeout)
+		h.last, h.detail = kind, detail
+		if kind != "send" {
+			h.endTurn()
 		}
 		// A write that fails is left for the next read to explain.
-		switch word {
+		switch kind {
 		case "ready":
 			return nil
 		case "key":
-			s.conn.key = detail
+			h.conn.key = detail
 			return nil
 		case "given", "found", "sent":
-			s.conn.origin = fmt.Sprintf("%s (%s)", printable(detail), word)
+			h.conn.origin = fmt.Sprintf("%s (%s)", printable(detail), kind)
 		case "missing":
-			err = s.describe(detail)
+			err = h.describe(detail)
 		case "queued":
-			err = s.awaitTurn(ctx)
+			err = h.awaitTurn(ctx)
 		case "send":
-			b, _ := s.dialer.binary()
-			_, _ = io.Copy(s, b.content())
-		case "homeless":
+			b, _ := h.starter.binary()
+			_, _ = io.Copy(h, b.content())
+		case "no-cache":
 			err = fmt.Errorf("there is no place to put the agent (%s); set XDG_CACHE_HOME there, or %s", printable(detail), agentRemedy)
 		}
 		if err != nil {
@@ -154,14 +157,14 @@ func (s *startup) converse(ctx context.Context) error {
 }
 
 // Write counts progress as a sign of life.
-func (s *startup) Write(p []byte) (int, error) {
-	s.watchdog.Reset(s.dialer.opts.ConnectTimeout)
-	return s.conn.Write(p)
+func (h *handshake) Write(p []byte) (int, error) {
+	h.watchdog.Reset(h.starter.opts.ConnectTimeout)
+	return h.conn.Write(p)
 }
 
 // describe tells a host of the given system what it would be sent.
-func (s *startup) describe(system string) error {
-	b, _ := s.dialer.binary()
+func (h *handshake) describe(system string) error {
+	b, _ := h.starter.binary()
 	if system != b.system && system != "" && b.system != "" {
 		return fmt.Errorf("the host has another architecture (%s) than this gorun (%s); %s", printable(system), b.system, agentRemedy)
 	}
@@ -169,42 +172,42 @@ func (s *startup) describe(system string) error {
 	if err != nil {
 		return fmt.Errorf("reading the agent: %w", err)
 	}
-	_, _ = fmt.Fprintln(s, hash, b.size)
+	_, _ = fmt.Fprintln(h, hash, b.size)
 	return nil
 }
 
-func (s *startup) awaitTurn(ctx context.Context) error {
-	s.watchdog.Stop()
+func (h *handshake) awaitTurn(ctx context.Context) error {
+	h.watchdog.Stop()
 	select {
-	case s.dialer.transfers <- struct{}{}:
-		s.hasTurn = true
+	case h.starter.transfers <- struct{}{}:
+		h.hasTurn = true
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	_, _ = fmt.Fprintln(s)
+	_, _ = fmt.Fprintln(h)
 	return nil
 }
 
-func (s *startup) endTurn() {
-	if s.hasTurn {
-		<-s.dialer.transfers
-		s.hasTurn = false
+func (h *handshake) endTurn() {
+	if h.hasTurn {
+		<-h.starter.transfers
+		h.hasTurn = false
 	}
 }
 
-// postMortem explains a stream that ended before the greeting.
-func (s *startup) postMortem() (*attempt, error) {
-	transcript := s.conn.transcript()
+// explainEnd explains a stream that ended before the greeting.
+func (h *handshake) explainEnd() (*installHints, error) {
+	transcript := h.conn.transcript()
 	// Earlier lines may be a start-up file's complaints about other things.
 	says := func(phrases ...string) bool { return containsAny(lastLines(transcript, 2), phrases...) }
-	var again *attempt
-	if s.last == "found" {
-		again = &attempt{fresh: true} // what lay there may be cut short
+	var again *installHints
+	if h.last == "found" {
+		again = &installHints{fresh: true} // the file that was found may be truncated
 	}
 	problem := "the agent did not start; see why below, or " + agentRemedy
-	switch path := cmp.Or(printable(s.detail), "the agent"); {
-	case s.last == "spoiled":
-		again = &attempt{full: []string{s.detail}}
+	switch path := cmp.Or(printable(h.detail), "the agent"); {
+	case h.last == "incomplete":
+		again = &installHints{full: []string{h.detail}}
 		problem = fmt.Sprintf("the agent did not arrive whole in %s; free some space there, or %s", path, agentRemedy)
 	case strings.Contains(transcript, "ulimit -v"):
 		again = nil
@@ -216,9 +219,9 @@ func (s *startup) postMortem() (*attempt, error) {
 		problem = path + " is for another architecture; " + agentRemedy
 	case says("Permission denied"):
 		problem = path + " may not be run: it is not executable, or on a noexec mount; " + agentRemedy
-	case says("not found", "No such file") && s.last == "given":
+	case says("not found", "No such file") && h.last == "given":
 		problem = path + " is not on the host; correct --agent, or leave it out to have the agent sent"
-	case says("not found", "No such file") && s.last == "sent":
+	case says("not found", "No such file") && h.last == "sent":
 		problem = "the host lacks the libc that the agent needs; " + agentRemedy
 	}
 	return again, errors.New(problem + quoted(transcript))
