@@ -22,8 +22,6 @@ type Job struct {
 	Topology *topology.Machine
 	// Offline makes Plan contact no host.
 	Offline bool
-	// MeasureBandwidth makes Check also time every link of every host.
-	MeasureBandwidth bool
 
 	// Method is how agents are started. The zero value means MethodAuto.
 	Method option.Method

@@ -79,14 +79,7 @@ func Discover(ctx context.Context, job Job) (machine *topology.Machine, err erro
 // Check tests all of the job's hosts at once: login, agent, GPUs, drivers, programs (if the job has
 // any) and the network between them. It writes a table and remedies to job.Stdout, and returns an
 // [*Error] if anything is wrong.
-func Check(ctx context.Context, job Job) error {
-	return CheckWith(ctx, job, CheckOptions{Bandwidth: job.MeasureBandwidth})
-}
-
-// CheckJSON is like Check, and writes one object in place of the table.
-func CheckJSON(ctx context.Context, job Job) error {
-	return CheckWith(ctx, job, CheckOptions{Bandwidth: job.MeasureBandwidth, JSON: true})
-}
+func Check(ctx context.Context, job Job) error { return CheckWith(ctx, job, CheckOptions{}) }
 
 // CheckOptions changes what [CheckWith] does.
 type CheckOptions struct {

@@ -133,7 +133,7 @@ func outline(node ast.Node) string {
 
 func TestEventsAreTheOnlyWayToTheUser(t *testing.T) {
 	positions := token.NewFileSet()
-	for _, folder := range []string{"launcher"} {
+	for _, folder := range []string{"launcher", "cmd/gorun"} {
 		for path, file := range sourceFiles(t, positions, folder) {
 			for _, found := range findBypasses(positions, path, file) {
 				t.Errorf("%s; declare an event, and emit that", found)

@@ -26,17 +26,16 @@ import (
 
 // A Job is a launcher.Job, which documents the fields. The compiler keeps the two alike, as one is converted to the other.
 type Job struct {
-	Programs         []option.Program
-	Placement        mapping.Request
-	Topology         *topology.Machine
-	Offline          bool
-	MeasureBandwidth bool
-	Method           option.Method
-	Stage            []string
-	Stdin            io.Reader
-	StdinRank        int
-	Stdout, Stderr   io.Writer
-	HandleSignals    bool
+	Programs       []option.Program
+	Placement      mapping.Request
+	Topology       *topology.Machine
+	Offline        bool
+	Method         option.Method
+	Stage          []string
+	Stdin          io.Reader
+	StdinRank      int
+	Stdout, Stderr io.Writer
+	HandleSignals  bool
 	option.Connection
 	option.Ranks
 	option.Output
