@@ -15,7 +15,7 @@ import (
 	"github.com/gorun-hpc/gorun/cmd/gorun/internal/flags"
 	"github.com/gorun-hpc/gorun/cmd/gorun/internal/help"
 	"github.com/gorun-hpc/gorun/cmd/gorun/internal/options"
-	"github.com/gorun-hpc/gorun/internal/blocking"
+	"github.com/gorun-hpc/gorun/internal/userfile"
 	"github.com/gorun-hpc/gorun/launcher"
 )
 
@@ -33,7 +33,7 @@ const (
 )
 
 // stdout waits for its reader even if the descriptor is non-blocking, since a table may not fit in a pipe.
-var stdout = blocking.Writer{To: os.Stdout}
+var stdout = userfile.BlockingWriter{To: os.Stdout}
 
 // init reserves the process's first thread, which main keeps idle. The kernel delivers every signal to that thread,
 // even while it is waiting for a dead file server and so could not act on one.

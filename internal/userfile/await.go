@@ -1,5 +1,6 @@
-// Package userfile guards gorun's use of the files that a user names. Such a file may be on a server that
-// has stopped answering, or may hold something that the user did not mean to have replaced.
+// Package userfile guards gorun's use of the files that a user names or passes on as its output. Such a file may be on
+// a server that has stopped answering, may have been made non-blocking, or may hold
+// something that the user did not mean to have replaced.
 package userfile
 
 import (
@@ -7,8 +8,6 @@ import (
 	"fmt"
 	"io"
 	"time"
-
-	"github.com/gorun-hpc/gorun/internal/blocking"
 )
 
 // slowLimit is how long an operation may last once its context has ended. A job that was stopped must still
@@ -72,5 +71,5 @@ type awaitedWriter struct {
 
 func (w awaitedWriter) Write(p []byte) (int, error) {
 	own := append([]byte(nil), p...) // an abandoned write must not keep the caller's buffer
-	return Await(w.ctx, w.path, func() (int, error) { return blocking.Write(w.to, own) })
+	return Await(w.ctx, w.path, func() (int, error) { return WriteBlocking(w.to, own) })
 }

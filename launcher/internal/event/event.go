@@ -14,7 +14,7 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/gorun-hpc/gorun/internal/blocking"
+	"github.com/gorun-hpc/gorun/internal/userfile"
 )
 
 // An Event is something that the user is told about.
@@ -81,7 +81,7 @@ func DisplayOf(e Event) Display {
 }
 
 // Write shows an event outside a job, where no other output can be under way. It waits until the text is written.
-func Write(w io.Writer, e Event) { _, _ = blocking.Write(w, []byte(e.Text())) }
+func Write(w io.Writer, e Event) { _, _ = userfile.WriteBlocking(w, []byte(e.Text())) }
 
 // WriteJSON writes a value in the style of all of gorun's JSON documents.
 func WriteJSON(w io.Writer, value any) error {

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/gorun-hpc/gorun/internal/blocking"
+	"github.com/gorun-hpc/gorun/internal/userfile"
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/option"
 )
@@ -141,7 +141,7 @@ func (m *Mux) write(s *stream, data []byte) {
 	if s.readerLeft {
 		return
 	}
-	written, err := blocking.Write(s.to, data)
+	written, err := userfile.WriteBlocking(s.to, data)
 	if err != nil && readerLeft(err) {
 		s.readerLeft = true
 		select {
