@@ -170,6 +170,7 @@ func TestSSHDoesNotStandInWhereTheJobsGPUsWouldBeLost(t *testing.T) {
 	// A site's settings for Open MPI do not take the place of the scheduler's program.
 	for _, setting := range []string{"OMPI_MCA_plm_rsh_args=-x", "OMPI_MCA_plm_rsh_agent=false"} {
 		s.job(with(lsf, setting), show...).exits(0).prints(cards("node3", 3)...)
+		s.job(with(lsf, setting), with([]string{"-H", "node3"}, show...)...).exits(0).prints(cards("node3", 3)...)
 	}
 
 	s.job(with(lsf, "PATH="+empty), "--launcher=ssh", "/bin/hostname").exits(0).prints("node3")
