@@ -71,7 +71,7 @@ func slotsOf(file *elf.File, name string) (offsets []uint64, err error) {
 	}
 	number := uint32(index + 1) // DynamicSymbols leaves out symbol 0
 	for _, section := range file.Sections {
-		if section.Type != elf.SHT_RELA || section.Flags&elf.SHF_ALLOC == 0 {
+		if section.Type != elf.SHT_RELA || section.Flags&elf.SHF_ALLOC == 0 { //nolint:misspell // the name of a type of section
 			continue
 		}
 		relocations := make([]elf.Rela64, section.Size/uint64(binary.Size(elf.Rela64{})))
