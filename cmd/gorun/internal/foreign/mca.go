@@ -142,10 +142,16 @@ func (m *MCA) Apply(job *launcher.Job, scheduler hostfile.Scheduler, hasHosts bo
 
 	// An inherited remote shell does not count under another --launcher, or under a scheduler, whose program gorun finds itself.
 	mayUseOpenSSH := slices.Contains([]option.Method{"", option.MethodAuto, option.MethodOpenSSH}, job.Method)
-	if scheduler == "" && hasHosts && mayUseOpenSSH {
+	if hasHosts && mayUseOpenSSH && !inAllocation() {
 		obeyed = all
 	}
 	return RemoteShell(obeyed), nil
+}
+
+// inAllocation reports whether gorun runs in a scheduler's job, even if the user has listed the hosts.
+func inAllocation() bool {
+	_, scheduler, _ := hostfile.FromEnvironment(os.Getenv)
+	return scheduler != ""
 }
 
 // setDefaultSlots obeys Open MPI's key for the slots of hosts that a hostfile names without a count.

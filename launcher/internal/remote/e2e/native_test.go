@@ -86,10 +86,10 @@ func TestStartsWhereSSHIsForbidden(t *testing.T) {
 	s.job(s.pbs, "--launcher=pbs", "--agent=/absent", "true").exits(255, "needs gorun at /absent")
 	// Where SSH works it is used, even if the environment names something that does not.
 	s.job([]string{"LSB_JOBID=7", "LSB_MCPU_HOSTS=node3 1"}, "-v", "hostname").exits(0, "built-in SSH client", "10.77.0.3").prints("node3")
-	s.job([]string{"OMPI_MCA_plm_rsh_agent=false"}, "-H", "node3", "hostname").exits(0, "so SSH is used").prints("node3")
+	s.job(with(s.lsf, "OMPI_MCA_plm_rsh_agent=false"), "-H", "node3", "hostname").exits(0, "so SSH is used").prints("node3")
 	// Unless the site has ruled that out.
 	site := "GORUN_CONFIG=" + s.write("config.toml", "no_ssh_fallback = true\n")
-	s.job([]string{site, "OMPI_MCA_plm_rsh_agent=false"}, "-H", "node3", "hostname").exits(255, "rules out SSH")
+	s.job(with(s.lsf, site, "OMPI_MCA_plm_rsh_agent=false"), "-H", "node3", "hostname").exits(255, "rules out SSH")
 	s.job(with(s.lsf, site), "-H", "node3", "hostname").exits(255, "rules out SSH")
 	s.job([]string{site, "LSB_JOBID=7", "LSB_MCPU_HOSTS=node3 1"}, "-v", "hostname").exits(0, "by blaunch, as --no-ssh-fallback says").prints("node3")
 	s.job([]string{site}, "-H", "node3", "hostname").exits(0).prints("node3")
