@@ -7,250 +7,277 @@ import (
 	"slices"
 
 	"github.com/gorun-hpc/gorun/hostfile"
+	"github.com/gorun-hpc/gorun/internal/text"
+	"github.com/gorun-hpc/gorun/mapping/internal/mapfile"
 )
 
-// gpuUse records the use of one GPU, which several hosts may reach.
-type gpuUse struct {
-	users int
-	rank  int    // the first user
-	as    gpuRef // how its pin named the GPU
+// A gpuAssigner gives ranks their GPUs. It refers to a GPU by its position in its host's usable.gpus.
+type gpuAssigner struct {
+	job      *job
+	contacts []*jobHost
+	hosts    []*jobHost // the contacts that have ranks
+	ranks    []Rank     // the plan's
+	domains  *domainCache
+
+	// assigned is parallel to each host's usable.gpus. It omits a host whose GPUs no pin and no other host can reach.
+	assigned  map[*jobHost][]*gpuAssignment
+	total     int   // the GPUs given out so far, counting a shared one for each of its ranks
+	positions []int // 0, 1, 2 and so on
 }
 
-// assignGPUs serves the pinned ranks of all hosts first, so that the others flow round them.
-func (p *planner) assignGPUs() error {
-	var haveGPUs *jobHost
-	pool := map[gpuIdentity]*gpuUse{}
-	for _, h := range p.withRanks {
-		for _, text := range h.usable.notes {
-			p.notes.add(h, text)
-		}
-		for _, rank := range h.ranks {
-			if problem := p.allowedTo(h, rank).problem; problem != "" {
-				return fmt.Errorf("%s: %s", h.Host, problem)
-			}
-		}
-		if declared := p.declaredGPUs(h); !p.policy.NoGPU && !p.spares && declared > len(h.usable.gpus)+len(h.usable.excluded) {
-			return fmt.Errorf("%s is declared to have %s, but has %d%s; correct gpus=N or --gpus-per-node, or use --no-gpu",
-				h.Host, plural(declared, "GPU"), len(h.usable.gpus), h.usable.caveat())
+// A gpuAssignment records which ranks have one GPU. Hosts that are the same machine share it.
+type gpuAssignment struct {
+	users int
+	rank  int            // the latest user
+	as    mapfile.GPURef // how that rank's pin named the GPU
+}
+
+// assign serves pinned ranks first, then ranks that keep their GPUs from the previous plan, and then all the others.
+func (a *gpuAssigner) assign(places []rankPlace) error {
+	var withGPUs *jobHost
+	a.assigned = map[*jobHost][]*gpuAssignment{}
+	pool := map[gpuIdentity]*gpuAssignment{}
+	for _, h := range a.hosts {
+		if err := a.checkHost(h); err != nil {
+			return err
 		}
 		if len(h.usable.gpus) > 0 {
-			haveGPUs = cmp.Or(haveGPUs, h)
+			withGPUs = cmp.Or(withGPUs, h)
 		}
-		if p.pins != nil || p.previous != nil || h.usable.vendor != "" || h.usable.selected != nil {
-			h.trackUses(pool)
+		if a.job.pins != nil || a.job.previous != nil || h.usable.vendor != "" || h.usable.selected != nil {
+			a.track(h, pool)
 		}
 	}
-	for _, pin := range p.pins {
-		if err := p.pinGPUs(pin); err != nil {
+	for _, pin := range a.job.pins {
+		if err := a.pinGPUs(pin); err != nil {
 			return err
 		}
 	}
-	p.keepGPUs()
+	if a.job.previous != nil {
+		a.keepGPUs(places)
+	}
 	var shortages []error
 	moreShort := 0
-	for _, h := range p.withRanks {
-		if p.policy.NoGPU || h.GPUs == hostfile.None || (haveGPUs == nil && p.policy.GPUsPerRank == 0 && len(h.gpuOrder()) == 0) {
+	for _, h := range a.hosts {
+		if a.job.policy.NoGPU || h.GPUs == hostfile.None || (withGPUs == nil && a.job.policy.GPUsPerRank == 0 && len(h.gpuOrder()) == 0) {
 			continue
 		}
 		const shown = 4
-		if err := p.dealGPUs(h, haveGPUs); err != nil && len(shortages) < shown {
+		err := a.assignOnHost(h, withGPUs)
+		if err != nil && len(shortages) < shown {
 			shortages = append(shortages, err)
 		} else if err != nil {
 			moreShort++
 		}
 	}
 	if moreShort > 0 {
-		shortages = append(shortages, fmt.Errorf("and so on for %s", plural(moreShort, "more host")))
+		shortages = append(shortages, fmt.Errorf("and so on for %s", text.Plural(moreShort, "more host")))
 	}
 	if shortages != nil {
 		return errors.Join(shortages...)
 	}
-	return p.checkExclusiveGPUs()
+	return a.checkExclusiveGPUs()
+}
+
+// checkHost adds the warnings about a host's GPUs, and returns an error if its ranks cannot have the GPUs that they should.
+func (a *gpuAssigner) checkHost(h *jobHost) error {
+	for _, note := range h.usable.notes {
+		a.job.notes.add(h, note)
+	}
+	for _, rank := range h.ranks {
+		if problem := a.allowedTo(h, rank).problem; problem != "" {
+			return fmt.Errorf("%s: %s", h.Host, problem)
+		}
+	}
+	declared := a.job.declaredGPUs(h)
+	if !a.job.policy.NoGPU && !a.job.spares && declared > len(h.usable.gpus)+len(h.usable.excluded) {
+		return fmt.Errorf("%s is declared to have %s, but has %d%s; correct gpus=N or --gpus-per-node, or use --no-gpu",
+			h.Host, text.Plural(declared, "GPU"), len(h.usable.gpus), h.usable.explanation())
+	}
+	return nil
+}
+
+// allowedTo returns the GPUs of a host that a rank's program may use.
+func (a *gpuAssigner) allowedTo(h *jobHost, rank int) *hostGPUs {
+	return cmp.Or(h.usable.selected[a.job.programs[a.ranks[rank].Program].selection], h.usable)
 }
 
 // checkExclusiveGPUs refuses a plan in which ranks share a card that admits only one process.
-func (p *planner) checkExclusiveGPUs() error {
-	for _, h := range p.withRanks {
-		for place, use := range h.uses {
-			if index := h.usable.gpus[place].Index; use.users > 1 && !h.usable.invented && p.admitsOneProcess(h, index) {
-				return fmt.Errorf("%s: GPU %d is in compute mode EXCLUSIVE_PROCESS, so %d ranks cannot share it without MPS; run fewer ranks there, "+
-					"or start nvidia-cuda-mps-control -d (if the job starts it, add -x %s=DIR)", h.Host, index, use.users, mpsDirectory)
+func (a *gpuAssigner) checkExclusiveGPUs() error {
+	for _, h := range a.hosts {
+		for position, use := range a.assigned[h] {
+			if index := h.usable.gpus[position].Index; use.users > 1 && !h.usable.declaredOnly && h.admitsOneProcess(index) {
+				return fmt.Errorf("%s: GPU %d is in compute mode EXCLUSIVE_PROCESS, so %d ranks cannot share it without MPS; "+
+					"run fewer ranks there, or start nvidia-cuda-mps-control -d (if the job starts it, add -x %s=DIR)",
+					h.Host, index, use.users, mpsDirectory)
 			}
 		}
 	}
 	return nil
 }
 
-func (h *jobHost) trackUses(pool map[gpuIdentity]*gpuUse) {
-	own := make([]gpuUse, len(h.usable.gpus))
-	h.uses = make([]*gpuUse, len(own))
+// track starts to record which ranks have a host's GPUs. pool holds the records of the hosts before it.
+func (a *gpuAssigner) track(h *jobHost, pool map[gpuIdentity]*gpuAssignment) {
+	storage := make([]gpuAssignment, len(h.usable.gpus))
+	assigned := make([]*gpuAssignment, len(storage))
 	for i, g := range h.usable.gpus {
 		id := h.identify(g)
-		h.uses[i] = cmp.Or(pool[id], &own[i])
-		pool[id] = h.uses[i]
+		assigned[i] = cmp.Or(pool[id], &storage[i])
+		pool[id] = assigned[i]
 	}
+	a.assigned[h] = assigned
 }
 
-// gpuIdentity is the same for one GPU, by whichever of the job's hosts it is reached.
-type gpuIdentity struct {
-	name   string
-	host   *jobHost // if no other can reach it
-	number int
-}
+func (a *gpuAssigner) hostOf(r *Rank) *jobHost { return a.contacts[r.Host] }
 
-func (h *jobHost) identify(g GPU) gpuIdentity {
-	switch {
-	case g.UUID != "":
-		return gpuIdentity{name: g.UUID}
-	case h.usable.vendor != "" && h.ID != "":
-		return gpuIdentity{name: h.ID + " " + g.PCI, number: g.ordinal}
-	}
-	return gpuIdentity{host: h, number: g.Index}
-}
-
-// find returns the places, among the host's usable GPUs, of those that a mapping file lists.
-func (h *jobHost) find(refs []gpuRef) ([]int, error) {
-	places := make([]int, len(refs))
-	for i, ref := range refs {
-		place := slices.IndexFunc(h.usable.gpus, ref.names)
-		switch {
-		case place < 0:
-			return nil, fmt.Errorf("%s has no GPU %s to give: %s", h.Host, ref, h.describeGPUs())
-		case slices.ContainsFunc(h.usable.gpus[place+1:], ref.names):
-			return nil, fmt.Errorf("%s begins the UUIDs of several GPUs of %s", ref, h.Host)
-		}
-		if earlier := slices.Index(places[:i], place); earlier >= 0 {
-			return nil, fmt.Errorf("%s and %s are the same GPU of %s", refs[earlier], ref, h.Host)
-		}
-		places[i] = place
-	}
-	return places, nil
-}
-
-func (h *jobHost) describeGPUs() string {
-	switch {
-	case len(h.usable.gpus) == 0 && h.Machine == nil && h.GPUs == 0:
-		return "offline it has none, unless gpus=N or --topology FILE says so"
-	case len(h.usable.gpus) == 0:
-		return "it has none" + h.usable.caveat()
-	case h.usable.vendor == "":
-		return "it has " + numberList(gpuIndexes(h.usable.gpus)) + ", taken on trust and so with no UUID"
-	}
-	return "it has " + numberList(gpuIndexes(h.usable.gpus)) + h.usable.caveat()
-}
-
-func (p *planner) pinGPUs(pin *pin) error {
-	if pin == nil || pin.gpus == nil {
+// pinGPUs gives a rank the GPUs that its pin names. pin may be nil.
+func (a *gpuAssigner) pinGPUs(pin *pin) error {
+	if pin == nil || pin.GPUs == nil {
 		return nil
 	}
-	rank := &p.plan.Ranks[pin.rank]
-	h := p.hostOf(rank)
-	places, err := h.find(*pin.gpus)
+	rank := &a.ranks[pin.Rank]
+	h := a.hostOf(rank)
+	positions, err := h.find(*pin.GPUs)
 	if err != nil {
 		return pin.errorf("%w", err)
 	}
-	for i, place := range places {
-		c, ref := h.uses[place], (*pin.gpus)[i]
-		if allowed := p.allowedTo(h, pin.rank); !slices.Contains(allowed.gpus, h.usable.gpus[place]) && !slices.Contains(allowed.displayCards, h.usable.gpus[place]) {
-			return pin.errorf("its program may not use GPU %s of %s%s", ref, h.Host, allowed.caveat())
+	for i, position := range positions {
+		use, ref := a.assigned[h][position], (*pin.GPUs)[i]
+		allowed := a.allowedTo(h, pin.Rank)
+		if !slices.Contains(allowed.gpus, h.usable.gpus[position]) && !slices.Contains(allowed.displayCards, h.usable.gpus[position]) {
+			return pin.errorf("its program may not use GPU %s of %s%s", ref, h.Host, allowed.explanation())
 		}
-		if c.users > 0 && !p.policy.GPUShare {
+		if use.users > 0 && !a.job.policy.GPUShare {
 			return pin.errorf("GPU %s of %s is the one that rank %d has as GPU %s of %s; choose another, or use --gpu-share",
-				ref, h.Host, c.rank, c.as, p.hostOf(&p.plan.Ranks[c.rank]).Host)
+				ref, h.Host, use.rank, use.as, a.hostOf(&a.ranks[use.rank]).Host)
 		}
-		c.users, c.rank, c.as = c.users+1, pin.rank, ref
-		rank.GPUs = append(rank.GPUs, h.usable.gpus[place])
+		use.users, use.rank, use.as = use.users+1, pin.Rank, ref
+		rank.GPUs = append(rank.GPUs, h.usable.gpus[position])
 	}
 	return nil
 }
 
-// dealGPUs serves a host's ranks that have no GPUs pinned or kept. example is a host that has GPUs, if any does.
-func (p *planner) dealGPUs(h, example *jobHost) error {
-	ranks := h.ranks
-	if p.pins != nil || p.previous != nil {
-		ranks = slices.DeleteFunc(slices.Clone(ranks), func(rank int) bool { return p.hasPinnedGPUs(rank) || p.plan.Ranks[rank].GPUs != nil })
+// keepGPUs gives ranks that have stayed on their hosts the GPUs that they had.
+func (a *gpuAssigner) keepGPUs(places []rankPlace) {
+	for rank, place := range places {
+		if place.former == nil || a.job.pins.hasGPUs(rank) {
+			continue
+		}
+		h, r := place.host, &a.ranks[rank]
+		kept, assigned := h.keptGPUs(place.former), a.assigned[h]
+		if !a.job.policy.GPUShare && slices.ContainsFunc(kept, func(i int) bool { return assigned[i].users > 0 }) {
+			continue
+		}
+		for _, i := range kept {
+			assigned[i].users, assigned[i].rank = assigned[i].users+1, rank
+			r.GPUs = append(r.GPUs, h.usable.gpus[i])
+		}
 	}
-	order, err := p.turns(h)
+}
+
+// assignOnHost serves those of a host's ranks that have no pinned or kept GPUs.
+// example is a host that has GPUs, if any does. It is only for messages.
+func (a *gpuAssigner) assignOnHost(h, example *jobHost) error {
+	ranks := h.ranks
+	if a.job.pins != nil || a.job.previous != nil {
+		ranks = slices.DeleteFunc(slices.Clone(ranks), func(rank int) bool { return a.job.pins.hasGPUs(rank) || a.ranks[rank].GPUs != nil })
+	}
+	order, err := a.candidateGPUs(h)
 	if err != nil || len(ranks) == 0 {
 		return err
 	}
 	if h.usable.selected == nil {
-		return p.dealTo(rankGroup{ranks, order, h.usable}, h, example)
+		return a.assignToGroup(rankGroup{ranks, order, h.usable}, h, example)
 	}
-	for _, group := range p.groupBySelection(h, ranks, order) {
-		if err := p.dealTo(group, h, example); err != nil {
+	for _, group := range a.groupBySelection(h, ranks, order) {
+		if err := a.assignToGroup(group, h, example); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// A rankGroup is ranks of one host that may use the same GPUs.
+// candidateGPUs returns the positions in the usable GPUs that unpinned ranks may take, in order. The result is read-only.
+func (a *gpuAssigner) candidateGPUs(h *jobHost) ([]int, error) {
+	if len(h.gpuOrder()) > 0 {
+		order, err := h.orderedGPUs(a.job.spares)
+		if err != nil {
+			return nil, fmt.Errorf("%s: gpu_order: %w", a.job.fileName, err)
+		}
+		return order, nil
+	}
+	for len(a.positions) < len(h.usable.gpus) {
+		a.positions = append(a.positions, len(a.positions))
+	}
+	return a.positions[:len(h.usable.gpus)], nil
+}
+
+// A rankGroup holds ranks of one host that may use the same GPUs.
 type rankGroup struct {
 	ranks   []int
-	order   []int // the places, among the host's usable GPUs, that they may take
+	order   []int // the positions, among the host's usable GPUs, that they may take
 	allowed *hostGPUs
 }
 
 // groupBySelection divides a host's ranks by the GPUs that their programs name. The groups with the least choice come first.
-func (p *planner) groupBySelection(h *jobHost, ranks, order []int) []rankGroup {
+func (a *gpuAssigner) groupBySelection(h *jobHost, ranks, order []int) []rankGroup {
 	var groups []rankGroup
 	for _, s := range h.selections {
 		group := rankGroup{allowed: h.usable.selected[s]}
-		group.ranks = slices.DeleteFunc(slices.Clone(ranks), func(rank int) bool { return p.allowedTo(h, rank) != group.allowed })
+		group.ranks = slices.DeleteFunc(slices.Clone(ranks), func(rank int) bool { return a.allowedTo(h, rank) != group.allowed })
 		for _, g := range group.allowed.gpus {
-			if place := slices.Index(h.usable.gpus, g); slices.Contains(order, place) {
-				group.order = append(group.order, place)
+			if position := slices.Index(h.usable.gpus, g); slices.Contains(order, position) {
+				group.order = append(group.order, position)
 			}
 		}
 		if len(group.ranks) > 0 {
 			groups = append(groups, group)
 		}
 	}
-	spare := func(g rankGroup) int { return len(g.order) - len(g.ranks)*p.policy.gpusPerRank() }
-	slices.SortStableFunc(groups, func(a, b rankGroup) int { return cmp.Compare(spare(a), spare(b)) })
+	surplus := func(g rankGroup) int { return len(g.order) - len(g.ranks)*a.job.policy.gpusPerRank() }
+	slices.SortStableFunc(groups, func(x, y rankGroup) int { return cmp.Compare(surplus(x), surplus(y)) })
 	return groups
 }
 
-// dealTo gives GPUs to a group's ranks, unless their variables say that they are to have none.
-func (p *planner) dealTo(group rankGroup, h, example *jobHost) error {
-	if group.allowed.hiddenByUser && p.policy.GPUsPerRank == 0 {
+// assignToGroup gives GPUs to a group's ranks, unless their variables say that they are to have none.
+func (a *gpuAssigner) assignToGroup(group rankGroup, h, example *jobHost) error {
+	if group.allowed.hiddenByUser && a.job.policy.GPUsPerRank == 0 {
 		return nil
 	}
-	ranks, order := group.ranks, group.order
-	each, offered := p.policy.gpusPerRank(), len(order)
+	ranks, order, assigned := group.ranks, group.order, a.assigned[h]
+	each, listed := a.job.policy.gpusPerRank(), len(order)
 	switch {
-	case h.uses == nil:
-	case p.policy.GPUShare:
+	case assigned == nil:
+	case a.job.policy.GPUShare:
 		order = slices.Clone(order)
-		slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(h.uses[a].users, h.uses[b].users) })
+		slices.SortStableFunc(order, func(x, y int) int { return cmp.Compare(assigned[x].users, assigned[y].users) })
 	default:
-		order = slices.DeleteFunc(slices.Clone(order), func(place int) bool { return h.uses[place].users > 0 })
+		order = slices.DeleteFunc(slices.Clone(order), func(position int) bool { return assigned[position].users > 0 })
 	}
-	if len(order) < each || (len(order) < len(ranks)*each && !p.policy.GPUShare) {
-		return p.tooFewGPUs(h, group.allowed.caveat(), len(ranks), offered, len(order), example)
+	if len(order) < each || (len(order) < len(ranks)*each && !a.job.policy.GPUShare) {
+		return a.tooFewGPUs(h, group.allowed.explanation(), len(ranks), listed, len(order), example)
 	}
 	switch {
 	case len(h.load) == 0 || len(h.gpuOrder()) > 0:
-	case p.policy.GPUShare:
+	case a.job.policy.GPUShare:
 		order = h.idleFirst(order, each)
 	default:
 		order = h.idleFirst(order, len(ranks)*each)
 	}
-	if total := len(ranks) * each; total > maxGPUShares-p.gpuShares {
+	if total := len(ranks) * each; total > maxGPUShares-a.total {
 		return fmt.Errorf("%s: the job passes the limit of %d GPUs, counting each rank's", h.Host, maxGPUShares)
 	}
-	p.gpuShares += len(ranks) * each
-	for i, place := range p.sequence(h, ranks, order) {
+	a.total += len(ranks) * each
+	for i, position := range a.sequence(h, ranks, order) {
 		rank := ranks[i/each]
-		if r := &p.plan.Ranks[rank]; r.GPUs == nil {
-			r.GPUs = h.usable.gpus[place : place+1 : place+1]
+		if r := &a.ranks[rank]; r.GPUs == nil {
+			r.GPUs = h.usable.gpus[position : position+1 : position+1]
 		} else {
-			r.GPUs = append(r.GPUs, h.usable.gpus[place])
+			r.GPUs = append(r.GPUs, h.usable.gpus[position])
 		}
-		if h.uses != nil {
-			h.uses[place].users++
-			h.uses[place].rank = rank
+		if assigned != nil {
+			assigned[position].users++
+			assigned[position].rank = rank
 		}
 	}
 	return nil
@@ -259,28 +286,11 @@ func (p *planner) dealTo(group rankGroup, h, example *jobHost) error {
 // maxGPUShares bounds a plan's memory, which sharing would otherwise let grow to ranks × GPUs.
 const maxGPUShares = 8 * MaxRanks
 
-// turns returns the places in the usable GPUs that unpinned ranks may take, in order. The result is read-only.
-func (p *planner) turns(h *jobHost) ([]int, error) {
-	if len(h.gpuOrder()) > 0 {
-		order, err := h.find(slices.DeleteFunc(slices.Clone(h.gpuOrder()), func(ref gpuRef) bool {
-			return slices.ContainsFunc(h.usable.excluded, ref.names) || p.spares && !slices.ContainsFunc(h.usable.gpus, ref.names)
-		}))
-		if err != nil {
-			return nil, fmt.Errorf("%s: gpu_order: %w", p.fileName, err)
-		}
-		return order, nil
-	}
-	for len(p.counting) < len(h.usable.gpus) {
-		p.counting = append(p.counting, len(p.counting))
-	}
-	return p.counting[:len(h.usable.gpus)], nil
-}
-
-// sequence returns the places that ranks take, one rank's after another's. It goes round order, except that
-// a rank that ppr puts on a socket or NUMA node takes GPUs there while there are some.
-func (p *planner) sequence(h *jobHost, ranks, order []int) []int {
-	each, domains := p.policy.gpusPerRank(), p.mappedDomains(h)
-	inTurn := p.policy.PerUnit == 0 || len(domains) == 0 || h.usable.invented
+// sequence returns the positions of the GPUs that ranks take, first all of one rank's and then the next rank's.
+// It cycles through order, except that a rank that ppr puts in a domain takes the GPUs near that domain while there are any.
+func (a *gpuAssigner) sequence(h *jobHost, ranks, order []int) []int {
+	each, domains := a.job.policy.gpusPerRank(), a.domains.mapped(h)
+	inTurn := a.job.policy.PerUnit == 0 || len(domains) == 0 || h.usable.declaredOnly
 	if inTurn && len(ranks)*each <= len(order) {
 		return order[:len(ranks)*each]
 	}
@@ -291,19 +301,20 @@ func (p *planner) sequence(h *jobHost, ranks, order []int) []int {
 		}
 		return sequence
 	}
-	// No GPU is taken more often than even sharing needs.
+	// No GPU is taken more often than even sharing needs. The first pass takes only near GPUs, and the second any.
 	most, taken := (len(sequence)+len(order)-1)/len(order), make([]int, len(h.usable.gpus))
 	counts := make([]int, len(ranks))
-	domainOf := p.domainsOfRanks(h, len(domains))
+	domainOf := a.domains.ofRanks(h, a.ranks, len(domains))
 	for _, nearOnly := range []bool{true, false} {
 		for i, rank := range ranks {
-			domain := domains[domainOf[p.plan.Ranks[rank].LocalRank]]
+			domain := domains[domainOf[a.ranks[rank].LocalRank]]
 			for ; counts[i] < each; counts[i]++ {
 				best := -1
-				for _, place := range order {
-					near := taken[place] < most && h.Machine.GPUs[h.usable.gpus[place].Index].CPUs.Overlaps(domain)
-					if (near || !nearOnly) && (best < 0 || taken[place] < taken[best]) && !slices.Contains(sequence[i*each:][:counts[i]], place) {
-						best = place
+				for _, position := range order {
+					near := taken[position] < most && h.Machine.GPUs[h.usable.gpus[position].Index].CPUs.Overlaps(domain)
+					lessTaken := best < 0 || taken[position] < taken[best]
+					if (near || !nearOnly) && lessTaken && !slices.Contains(sequence[i*each:][:counts[i]], position) {
+						best = position
 					}
 				}
 				if best < 0 {
@@ -317,30 +328,32 @@ func (p *planner) sequence(h *jobHost, ranks, order []int) []int {
 	return sequence
 }
 
-func (p *planner) tooFewGPUs(h *jobHost, caveat string, ranks, offered, free int, example *jobHost) error {
-	each := p.policy.gpusPerRank()
-	need := fmt.Sprintf("%s needs %s for %s", h.Host, plural(ranks*each, "GPU"), plural(ranks, "rank"))
-	if offered == 0 && example == nil {
-		return fmt.Errorf("%s, but has 0%s; leave out --gpus-per-rank, or use --no-gpu", need, caveat)
+func (a *gpuAssigner) tooFewGPUs(h *jobHost, explanation string, ranks, listed, free int, example *jobHost) error {
+	each := a.job.policy.gpusPerRank()
+	need := fmt.Sprintf("%s needs %s for %s", h.Host, text.Plural(ranks*each, "GPU"), text.Plural(ranks, "rank"))
+	if listed == 0 && example == nil {
+		return fmt.Errorf("%s, but has 0%s; leave out --gpus-per-rank, or use --no-gpu", need, explanation)
 	}
-	if offered == 0 {
-		return fmt.Errorf("%s, but has 0%s while %s has %d; write gpus=0 on its line to run its ranks on CPUs, or use --no-gpu (--gpu-share needs at least one)",
-			need, caveat, example.Host, len(example.usable.gpus))
+	if listed == 0 {
+		return fmt.Errorf("%s, but has 0%s while %s has %d; "+
+			"write gpus=0 on its line to run its ranks on CPUs, or use --no-gpu (--gpu-share needs at least one)",
+			need, explanation, example.Host, len(example.usable.gpus))
 	}
-	has := fmt.Sprintf("has %d%s", offered, caveat)
+	has := fmt.Sprintf("has %d%s", listed, explanation)
 	if len(h.gpuOrder()) > 0 {
-		has = fmt.Sprintf("its gpu_order lists %d", offered)
+		has = fmt.Sprintf("its gpu_order lists %d", listed)
 	}
-	if free < offered {
-		c := h.uses[slices.IndexFunc(h.uses, func(c *gpuUse) bool { return c.users > 0 })]
-		if holder := p.hostOf(&p.plan.Ranks[c.rank]); holder != h {
-			has += fmt.Sprintf(", of which %d went to other ranks: %s is the same machine", offered-free, holder.Host)
+	if free < listed {
+		use := a.assigned[h][slices.IndexFunc(a.assigned[h], func(use *gpuAssignment) bool { return use.users > 0 })]
+		if holder := a.hostOf(&a.ranks[use.rank]); holder != h {
+			has += fmt.Sprintf(", of which %d went to other ranks: %s is the same machine", listed-free, holder.Host)
 		} else {
-			has += fmt.Sprintf(", of which %d went to pinned ranks or to other programs", offered-free)
+			has += fmt.Sprintf(", of which %d went to pinned ranks or to other programs", listed-free)
 		}
 	}
-	if offered < each {
-		return fmt.Errorf("%s, but %s; lower --gpus-per-rank, or use --no-gpu (--gpu-share cannot give a rank one GPU twice)", need, has)
+	if listed < each {
+		return fmt.Errorf("%s, but %s; lower --gpus-per-rank, or use --no-gpu (--gpu-share cannot give a rank one GPU twice)",
+			need, has)
 	}
 	return fmt.Errorf("%s, but %s; run fewer ranks there, let them share with --gpu-share, or use --no-gpu", need, has)
 }

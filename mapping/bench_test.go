@@ -1,10 +1,11 @@
-package mapping
+package mapping_test
 
 import (
 	"fmt"
 	"testing"
 
 	"github.com/gorun-hpc/gorun/hostfile"
+	. "github.com/gorun-hpc/gorun/mapping"
 )
 
 // BenchmarkPlan times all that a dry run does to plan, from the reading of the hosts on.

@@ -6,48 +6,61 @@ import (
 	"iter"
 	"slices"
 
+	"github.com/gorun-hpc/gorun/internal/text"
+	"github.com/gorun-hpc/gorun/mapping/internal/corelist"
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
 
-// bind gives ranks their CPUs and NICs, one pool of CPUs at a time.
-func (p *planner) bind() error {
-	mode := p.bindMode()
-	type likeness struct {
+// A binder gives ranks their CPUs and NICs, once they have their GPUs.
+type binder struct {
+	job     *job
+	hosts   []*jobHost // those that have ranks
+	ranks   []Rank     // the plan's
+	planned []Host     // the plan's, in which the binder records the CPUs that the job claims
+	domains *domainCache
+	unbound map[*jobHost]string // the warning that says why a host's ranks are not bound
+}
+
+// bind binds the ranks, one pool of CPUs at a time.
+func (b *binder) bind() error {
+	mode := b.bindMode()
+	type layout struct {
 		machine *topology.Machine
 		ranks   string
 	}
-	bound := map[likeness]*jobHost{} // a dry run can have a million ranks on like hosts
+	bound := map[layout]*jobHost{} // a dry run can have a million ranks, so identical hosts are bound once
 	var pattern []byte
-	for pool := range p.cpuPools() {
+	for pool := range b.cpuPools() {
 		h := pool[0]
-		if len(pool) == 1 && p.pins == nil && (h.Described || h.Machine == nil) {
-			pattern = p.appendGPUPattern(pattern[:0], h)
-			if twin := bound[likeness{h.Machine, string(pattern)}]; twin != nil {
-				p.copyBinding(h, twin)
+		if len(pool) == 1 && b.job.pins == nil && (h.Described || h.Machine == nil) {
+			pattern = b.appendGPUPattern(pattern[:0], h)
+			if same := bound[layout{h.Machine, string(pattern)}]; same != nil {
+				b.copyBinding(h, same)
 				continue
 			}
-			bound[likeness{h.Machine, string(pattern)}] = h
+			bound[layout{h.Machine, string(pattern)}] = h
 		}
-		if err := p.bindPool(pool, mode); err != nil {
+		if err := b.bindPool(pool, mode); err != nil {
 			return err
 		}
 		for _, h := range pool {
-			p.assignNICs(h)
+			b.assignNICs(h)
 		}
 	}
+	b.confine()
 	return nil
 }
 
-// bindMode settles what BindAuto means for this job.
-func (p *planner) bindMode() BindTo {
-	switch policy := p.policy; {
+// bindMode returns the binding that the policy comes to for this job.
+func (b *binder) bindMode() BindTo {
+	switch policy := b.job.policy; {
 	case policy.BindTo == BindNone:
 		return BindNone
 	case policy.CPUsPerRank > 0 && policy.countsThreads():
 		return BindHWThread
 	case policy.CPUsPerRank > 0:
 		return BindCore
-	case policy.BindTo != BindAuto || p.plan.HasGPUs():
+	case policy.BindTo != BindAuto || anyHasGPUs(b.ranks):
 		return policy.BindTo
 	case policy.withinHost(), policy.MapBy == MapByHWThread:
 		return BindTo(policy.MapBy)
@@ -55,19 +68,19 @@ func (p *planner) bindMode() BindTo {
 	return BindNone
 }
 
-// cpuPools groups the hosts that are allowed the same CPUs of the same kernel.
-func (p *planner) cpuPools() iter.Seq[[]*jobHost] {
+// cpuPools groups the hosts that are the same machine and are allowed the same CPUs. Their ranks divide those CPUs.
+func (b *binder) cpuPools() iter.Seq[[]*jobHost] {
 	live := func(h *jobHost) bool { return h.ID != "" && !h.Described && h.Machine != nil }
 	key := func(h *jobHost) [2]string { return [2]string{h.ID, h.Machine.CPUs.String()} }
 	pools := map[[2]string][]*jobHost{}
-	for _, h := range p.withRanks {
+	for _, h := range b.hosts {
 		if live(h) {
 			pools[key(h)] = append(pools[key(h)], h)
 		}
 	}
 	return func(yield func([]*jobHost) bool) {
-		for i, h := range p.withRanks {
-			pool := p.withRanks[i : i+1]
+		for i, h := range b.hosts {
+			pool := b.hosts[i : i+1]
 			if live(h) {
 				pool = pools[key(h)]
 			}
@@ -78,64 +91,65 @@ func (p *planner) cpuPools() iter.Seq[[]*jobHost] {
 	}
 }
 
-func (p *planner) appendGPUPattern(pattern []byte, h *jobHost) []byte {
+// appendGPUPattern appends bytes that are equal for two hosts if their ranks have the same GPUs.
+func (b *binder) appendGPUPattern(pattern []byte, h *jobHost) []byte {
 	for _, rank := range h.ranks {
-		for _, g := range p.plan.Ranks[rank].GPUs {
+		for _, g := range b.ranks[rank].GPUs {
 			pattern = binary.AppendUvarint(pattern, uint64(g.Index)+1)
 		}
 		pattern = append(pattern, 0)
-		if p.policy.RankBy != "" {
-			pattern = binary.AppendUvarint(pattern, uint64(p.plan.Ranks[rank].Program))
+		if b.job.policy.RankBy != "" {
+			pattern = binary.AppendUvarint(pattern, uint64(b.ranks[rank].Program))
 		}
 	}
 	return pattern
 }
 
-func (p *planner) copyBinding(to, from *jobHost) {
+func (b *binder) copyBinding(to, from *jobHost) {
 	for local, rank := range to.ranks {
-		r, model := &p.plan.Ranks[rank], &p.plan.Ranks[from.ranks[local]]
+		r, model := &b.ranks[rank], &b.ranks[from.ranks[local]]
 		r.CPUs, r.NUMA, r.NIC = model.CPUs, model.NUMA, model.NIC
 	}
-	if why := p.unbound[from]; why != "" {
-		p.leaveUnbound([]*jobHost{to}, why)
+	if why := b.unbound[from]; why != "" {
+		b.leaveUnbound([]*jobHost{to}, why)
 	}
 }
 
-// wish is a rank that is to be bound, and the CPUs that are near it; none means any.
-type wish struct {
+// A bindRequest is a rank that is to be bound, and the CPUs that are near it. If near is empty, any CPU will do.
+type bindRequest struct {
 	rank *Rank
 	near topology.CPUSet
 }
 
-func (p *planner) bindPool(pool []*jobHost, mode BindTo) error {
+func (b *binder) bindPool(pool []*jobHost, mode BindTo) error {
 	m := pool[0].Machine
-	if mode == BindNone && p.pins == nil {
+	if mode == BindNone && b.job.pins == nil {
 		return nil
 	}
-	wishes, pinned, err := p.wishes(pool)
+	requests, pinned, err := b.bindPinned(pool)
 	if err != nil {
 		return err
 	}
 	switch {
-	case mode == BindNone || len(wishes) == 0:
+	case mode == BindNone || len(requests) == 0:
 	case m == nil || len(m.Cores) == 0:
 		if mode != BindAuto {
-			p.showUnbound(pool...)
+			b.noteUnknownCPUs(pool...)
 		}
 	case isDomain(string(mode)):
-		if err := p.checkUnit(pool[0], string(mode)); err != nil {
+		if err := b.domains.check(pool[0], string(mode)); err != nil {
 			return err
 		}
-		bindToDomains(wishes, p.domains(m, string(mode)), cacheLevel(string(mode)) > 0)
+		bindToDomains(requests, b.domains.of(m, string(mode)), cacheLevel(string(mode)) > 0)
 	default:
-		err = p.bindToCores(pool, wishes, pinned, mode)
+		err = b.bindToCores(pool, requests, pinned, mode)
 	}
 	for _, h := range pool {
 		if m != nil && !h.Described {
-			p.claimCPUs(h, mode, !p.claimedCPUs(pool).IsEmpty())
+			b.claimCPUs(h, mode, !b.claimedCPUs(pool).IsEmpty())
 		}
 		for _, rank := range h.ranks {
-			if r := &p.plan.Ranks[rank]; m != nil && !r.CPUs.IsEmpty() {
+			if r := &b.ranks[rank]; m != nil && !r.CPUs.IsEmpty() {
 				r.NUMA = m.NUMANodesOf(r.CPUs)
 			}
 		}
@@ -143,50 +157,70 @@ func (p *planner) bindPool(pool []*jobHost, mode BindTo) error {
 	return err
 }
 
-func (p *planner) showUnbound(pool ...*jobHost) {
-	p.leaveUnbound(pool, "ranks are shown unbound, as the CPUs are unknown")
+func (b *binder) noteUnknownCPUs(pool ...*jobHost) {
+	b.leaveUnbound(pool, "ranks are shown unbound, as the CPUs are unknown")
 }
 
-func (p *planner) leaveUnbound(pool []*jobHost, why string) {
+func (b *binder) leaveUnbound(pool []*jobHost, why string) {
 	for _, h := range pool {
-		if p.unbound[h] != why {
-			p.unbound[h] = why
-			p.notes.add(h, why)
+		if b.unbound[h] != why {
+			b.unbound[h] = why
+			b.job.notes.add(h, why)
 		}
 	}
 }
 
-// wishes binds the ranks whose CPUs are pinned, and returns the other ranks and all the pinned CPUs.
-func (p *planner) wishes(pool []*jobHost) (wishes []wish, pinned topology.CPUSet, err error) {
+// bindPinned binds the ranks whose CPUs are pinned. It returns requests for the other ranks, and all the pinned CPUs.
+func (b *binder) bindPinned(pool []*jobHost) (requests []bindRequest, pinned topology.CPUSet, err error) {
 	for _, h := range pool {
-		if err := p.checkUnit(h, string(p.policy.MapBy)); err != nil {
+		if err := b.domains.check(h, string(b.job.policy.MapBy)); err != nil {
 			return nil, pinned, err
 		}
-		domains := p.mappedDomains(h)
-		domainOf := p.domainsOfRanks(h, len(domains))
+		domains := b.domains.mapped(h)
+		domainOf := b.domains.ofRanks(h, b.ranks, len(domains))
 		for local, rank := range h.ranks {
-			r, pin := &p.plan.Ranks[rank], p.pinOf(rank)
+			r, pin := &b.ranks[rank], b.job.pins.of(rank)
 			if !pin.bindsCPUs() {
 				var domain topology.CPUSet
 				if len(domains) > 0 {
 					domain = domains[domainOf[local]]
 				}
-				wishes = append(wishes, wish{r, p.near(h, r, domain)})
+				requests = append(requests, bindRequest{r, b.near(h, r, domain)})
 				continue
 			}
-			if r.CPUs, err = p.pinnedCPUs(h, pin); err != nil {
+			r.CPUs, err = b.pinnedCPUs(h, pin)
+			if err != nil {
 				return nil, pinned, err
 			}
 			pinned = pinned.Union(r.CPUs)
 		}
 	}
-	return wishes, pinned, nil
+	return requests, pinned, nil
 }
 
-// near returns the CPUs by a rank's GPUs, or those of the domain that the policy maps it to.
-func (p *planner) near(h *jobHost, r *Rank, domain topology.CPUSet) topology.CPUSet {
+func (b *binder) pinnedCPUs(h *jobHost, pin *pin) (cpus topology.CPUSet, err error) {
+	m := h.Machine
+	unknown := m == nil || m.CPUs.IsEmpty()
+	switch {
+	case pin.CPUs != nil && !unknown && !pin.CPUs.SubsetOf(m.CPUs):
+		return cpus, pin.errorf("cpus %q: %s allows only CPUs %s", pin.CPUs, h.Host, m.CPUs)
+	case pin.CPUs != nil:
+		return *pin.CPUs, nil
+	case unknown:
+		b.noteUnknownCPUs(h)
+		return cpus, nil
+	}
+	cores, err := corelist.Pick(m, pin.Cores, b.job.policy.countsThreads())
+	if err != nil {
+		return cpus, pin.errorf("%s %w", h.Host, err)
+	}
+	return corelist.CPUs(cores), nil
+}
+
+// near returns the CPUs that are near a rank's GPUs, or those of the domain that the policy maps it to.
+func (b *binder) near(h *jobHost, r *Rank, domain topology.CPUSet) topology.CPUSet {
 	var near topology.CPUSet
-	if !h.usable.invented {
+	if !h.usable.declaredOnly {
 		for _, g := range r.GPUs {
 			near = near.Union(h.Machine.GPUs[g.Index].CPUs)
 		}
@@ -196,18 +230,18 @@ func (p *planner) near(h *jobHost, r *Rank, domain topology.CPUSet) topology.CPU
 		return near
 	case near.Overlaps(domain):
 		return near.Intersect(domain)
-	case p.policy.PerUnit > 0 || near.IsEmpty():
+	case b.job.policy.PerUnit > 0 || near.IsEmpty():
 		return domain
 	}
 	return near
 }
 
-// bindToDomains gives each rank the sockets or NUMA nodes that its GPUs are near. Other ranks, and all if the
-// domains are caches, get one each of those that they are near, in even blocks.
-func bindToDomains(wishes []wish, domains []topology.CPUSet, caches bool) {
+// bindToDomains binds each rank that has GPUs to the sockets or NUMA nodes that those are near. Any other rank gets one
+// of the domains that it is near, and such ranks are spread over those in even blocks. With caches, every rank gets just one.
+func bindToDomains(requests []bindRequest, domains []topology.CPUSet, caches bool) {
 	sharers := map[string][]*Rank{} // by the CPUs of the domains that they choose among
 	choices := map[string][]topology.CPUSet{}
-	for _, w := range wishes {
+	for _, w := range requests {
 		touched := slices.DeleteFunc(slices.Clone(domains), func(d topology.CPUSet) bool { return !d.Overlaps(w.near) })
 		gpus := len(w.rank.GPUs)
 		takesAll := !caches && len(touched) > 0 && (gpus > 1 || gpus == 1 && len(touched) < len(domains))
@@ -229,48 +263,74 @@ func bindToDomains(wishes []wish, domains []topology.CPUSet, caches bool) {
 	}
 }
 
-func (p *planner) bindToCores(pool []*jobHost, wishes []wish, pinned topology.CPUSet, mode BindTo) error {
-	m, each := pool[0].Machine, max(p.policy.CPUsPerRank, 1)
-	cores := slices.DeleteFunc(slices.Clone(coresOf(m, mode == BindHWThread)), func(c topology.Core) bool { return c.CPUs.Overlaps(pinned) })
-	claimed, sockets := p.claimedCPUs(pool), p.domains(m, string(BindSocket))
-	if free := slices.DeleteFunc(slices.Clone(cores), func(c topology.Core) bool { return c.CPUs.Overlaps(claimed) }); len(wishes)*each <= len(free) {
+// bindToCores binds ranks to whole cores or hardware threads. It avoids the cores of other jobs if enough are left.
+func (b *binder) bindToCores(pool []*jobHost, requests []bindRequest, pinned topology.CPUSet, mode BindTo) error {
+	m, each := pool[0].Machine, max(b.job.policy.CPUsPerRank, 1)
+	cores := coresOutside(corelist.All(m, mode == BindHWThread), pinned)
+	free, sockets := coresOutside(cores, b.claimedCPUs(pool)), b.domains.of(m, string(BindSocket))
+	if len(requests)*each <= len(free) {
 		cores = free
 	} else if mode != BindAuto && len(free) < len(cores) {
-		p.notes.add(pool[0], "ranks share cores with other jobs, which leave only "+plural(len(free), "core")+" free")
+		b.job.notes.add(pool[0], "ranks share cores with other jobs, which leave only "+text.Plural(len(free), "core")+" free")
 	}
 	switch {
-	case len(wishes)*each <= len(cores):
-		divideCores(cores, sockets, wishes, each, mode == BindAuto)
+	case len(requests)*each <= len(cores):
+		divideCores(cores, sockets, requests, each, mode == BindAuto)
 		return nil
 	case mode == BindAuto:
 		return nil
-	case p.policy.Overload && each <= len(cores), mode == BindCore && p.policy.HWThreads && len(cores) > 0 && len(wishes) <= m.CPUs.Len():
-		for batch := range slices.Chunk(wishes, len(cores)/each) {
+	case b.job.policy.Overload && each <= len(cores),
+		mode == BindCore && b.job.policy.HWThreads && len(cores) > 0 && len(requests) <= m.CPUs.Len():
+		for batch := range slices.Chunk(requests, len(cores)/each) {
 			divideCores(cores, sockets, batch, each, false)
 		}
 		return nil
 	}
-	// mpirun would run a job whose names each fit the machine, so that is no error here either.
+	// If the machine has several names and the ranks of each would fit, mpirun runs the job, so that is no error here either.
 	fitsEach := len(pool) > 1 && !slices.ContainsFunc(pool, func(h *jobHost) bool { return len(h.ranks)*each > len(cores) })
-	if fitsEach || (p.policy.Oversubscribe && each <= len(cores)) {
-		p.leaveUnbound(pool, "ranks are left unbound, as the machine has too few cores")
+	if fitsEach || (b.job.policy.Oversubscribe && each <= len(cores)) {
+		b.leaveUnbound(pool, "ranks are left unbound, as the machine has too few cores")
 		return nil
 	}
-	return fmt.Errorf("%s needs %s to bind %s, but has %d free; use --bind-to none, or share them with --bind-to core:overload-allowed",
-		pool[0].Host, plural(len(wishes)*each, coreNoun(mode == BindHWThread)), plural(len(wishes), "rank"), len(cores))
+	return fmt.Errorf("%s needs %s to bind %s, but has %d free; "+
+		"use --bind-to none, or share them with --bind-to core:overload-allowed",
+		pool[0].Host, text.Plural(len(requests)*each, corelist.Noun(mode == BindHWThread)), text.Plural(len(requests), "rank"), len(cores))
+}
+
+func coresOutside(cores []topology.Core, cpus topology.CPUSet) []topology.Core {
+	return slices.DeleteFunc(slices.Clone(cores), func(c topology.Core) bool { return c.CPUs.Overlaps(cpus) })
+}
+
+// confine binds the ranks that are still unbound to all the cores of the policy's CoreList, if it has one.
+func (b *binder) confine() {
+	if b.job.policy.CoreList == "" {
+		return
+	}
+	for _, h := range b.hosts {
+		if h.Machine == nil || len(h.Machine.Cores) == 0 {
+			b.noteUnknownCPUs(h)
+			continue
+		}
+		for _, rank := range h.ranks {
+			if r := &b.ranks[rank]; r.CPUs.IsEmpty() {
+				r.CPUs, r.NUMA = h.Machine.CPUs, h.Machine.NUMANodesOf(h.Machine.CPUs)
+			}
+		}
+	}
 }
 
 // assignNICs gives each rank the least used of the NICs that are nearest to its first GPU.
-func (p *planner) assignNICs(h *jobHost) {
+func (b *binder) assignNICs(h *jobHost) {
 	var users map[string]int
-	located := h.Machine != nil && len(h.Machine.NICs) > 0 && !h.usable.invented
+	located := h.Machine != nil && len(h.Machine.NICs) > 0 && !h.usable.declaredOnly
 	if located {
 		users = map[string]int{}
 	}
 	for _, rank := range h.ranks {
-		if pin := p.pinOf(rank); pin != nil && pin.nic != "" {
-			if p.plan.Ranks[rank].NIC = pin.nic; located {
-				users[pin.nic]++
+		if pin := b.job.pins.of(rank); pin != nil && pin.NIC != "" {
+			b.ranks[rank].NIC = pin.NIC
+			if located {
+				users[pin.NIC]++
 			}
 		}
 	}
@@ -279,7 +339,7 @@ func (p *planner) assignNICs(h *jobHost) {
 	}
 	nearest := map[int][]topology.NIC{}
 	for _, rank := range h.ranks {
-		r := &p.plan.Ranks[rank]
+		r := &b.ranks[rank]
 		if r.NIC != "" || len(r.GPUs) == 0 {
 			continue
 		}

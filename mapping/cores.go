@@ -7,17 +7,17 @@ import (
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
 
-// neighbourhood is the ranks that are near the same CPUs.
-type neighbourhood struct {
+// An affinityGroup holds the ranks that are near the same CPUs.
+type affinityGroup struct {
 	near       topology.CPUSet
 	ranks      []*Rank
-	candidates []int // its cores that have not been looked at yet
-	cores      []int // those it has got
+	candidates []int // the cores near it that it has not tried to take yet
+	cores      []int // the cores that it has taken
 }
 
-// divideCores gives each rank a number of whole cores, near it where there are enough. With spare, the cores
-// that are left near some rank are shared out too. There must be enough cores in all.
-func divideCores(cores []topology.Core, sockets []topology.CPUSet, wishes []wish, each int, spare bool) {
+// divideCores gives each rank a number of whole cores, near it where there are enough. With shareRest, the cores
+// that are then left near some rank are shared out too. There must be enough cores in all.
+func divideCores(cores []topology.Core, sockets []topology.CPUSet, requests []bindRequest, each int, shareRest bool) {
 	within := func(cpus topology.CPUSet) (found []int) {
 		for i, c := range cores {
 			if cpus.IsEmpty() || c.CPUs.Overlaps(cpus) {
@@ -26,65 +26,66 @@ func divideCores(cores []topology.Core, sockets []topology.CPUSet, wishes []wish
 		}
 		return found
 	}
-	var hoods []*neighbourhood
-	for _, w := range wishes {
-		i := slices.IndexFunc(hoods, func(h *neighbourhood) bool { return h.near.Equal(w.near) })
+	var groups []*affinityGroup
+	for _, w := range requests {
+		i := slices.IndexFunc(groups, func(g *affinityGroup) bool { return g.near.Equal(w.near) })
 		if i < 0 {
-			i, hoods = len(hoods), append(hoods, &neighbourhood{near: w.near, candidates: within(w.near)})
+			i, groups = len(groups), append(groups, &affinityGroup{near: w.near, candidates: within(w.near)})
 		}
-		hoods[i].ranks = append(hoods[i].ranks, w.rank)
+		groups[i].ranks = append(groups[i].ranks, w.rank)
 	}
-	// Neighbourhoods nest, as a cache does in a NUMA node, so the narrowest chooses first,
+	// The groups' CPUs nest, as a cache does in a NUMA node, so the narrowest chooses first,
 	// and a wider one begins with the cores that the narrower ones cannot use.
-	slices.SortStableFunc(hoods, func(a, b *neighbourhood) int { return cmp.Compare(len(a.candidates), len(b.candidates)) })
+	slices.SortStableFunc(groups, func(a, b *affinityGroup) int { return cmp.Compare(len(a.candidates), len(b.candidates)) })
 
-	taken, rivals := make([]bool, len(cores)), make([]int, len(cores))
-	for _, h := range hoods {
-		slices.SortStableFunc(h.candidates, func(a, b int) int { return cmp.Compare(rivals[a], rivals[b]) })
-		for _, core := range h.candidates {
-			rivals[core]++
+	taken, competitors := make([]bool, len(cores)), make([]int, len(cores))
+	for _, g := range groups {
+		slices.SortStableFunc(g.candidates, func(a, b int) int { return cmp.Compare(competitors[a], competitors[b]) })
+		for _, core := range g.candidates {
+			competitors[core]++
 		}
-		h.candidates = h.take(h.candidates, len(h.ranks)*each, taken)
+		g.candidates = g.take(g.candidates, len(g.ranks)*each, taken)
 	}
-	for _, h := range hoods {
+	// A group that is still short takes cores of its own socket, and then any.
+	for _, g := range groups {
 		for _, socket := range sockets {
-			if len(h.cores) < len(h.ranks)*each && socket.Overlaps(h.near) {
-				h.take(within(socket), len(h.ranks)*each, taken)
+			if len(g.cores) < len(g.ranks)*each && socket.Overlaps(g.near) {
+				g.take(within(socket), len(g.ranks)*each, taken)
 			}
 		}
 	}
-	for _, h := range hoods {
-		if len(h.cores) < len(h.ranks)*each {
-			h.take(within(topology.CPUSet{}), len(h.ranks)*each, taken)
+	for _, g := range groups {
+		if len(g.cores) < len(g.ranks)*each {
+			g.take(within(topology.CPUSet{}), len(g.ranks)*each, taken)
 		}
 	}
-	for spare {
-		spare = false
-		for _, h := range hoods {
-			h.candidates = h.take(h.candidates, len(h.cores)+len(h.ranks), taken)
-			spare = spare || len(h.candidates) > 0
+	for shareRest {
+		shareRest = false
+		for _, g := range groups {
+			g.candidates = g.take(g.candidates, len(g.cores)+len(g.ranks), taken)
+			shareRest = shareRest || len(g.candidates) > 0
 		}
 	}
-	for _, h := range hoods {
-		h.split(cores)
+	for _, g := range groups {
+		g.split(cores)
 	}
 }
 
-// take moves free cores to h from the front of a list until it has want, and returns the rest of the list.
-func (h *neighbourhood) take(from []int, want int, taken []bool) []int {
-	for ; len(from) > 0 && len(h.cores) < want; from = from[1:] {
+// take moves free cores to g from the front of a list until it has want, and returns the rest of the list.
+func (g *affinityGroup) take(from []int, want int, taken []bool) []int {
+	for ; len(from) > 0 && len(g.cores) < want; from = from[1:] {
 		if core := from[0]; !taken[core] {
-			taken[core], h.cores = true, append(h.cores, core)
+			taken[core], g.cores = true, append(g.cores, core)
 		}
 	}
 	return from
 }
 
 // split hands the cores out in runs, so that a rank's cores share caches. The first ranks get any extra one.
-func (h *neighbourhood) split(cores []topology.Core) {
-	rest := h.cores
-	for i, r := range h.ranks {
-		left := len(h.ranks) - i
+func (g *affinityGroup) split(cores []topology.Core) {
+	rest := g.cores
+	for i, r := range g.ranks {
+		left := len(g.ranks) - i
 		n := (len(rest) + left - 1) / left
 		for _, core := range rest[:n] {
 			r.CPUs = r.CPUs.Union(cores[core].CPUs)

@@ -1,10 +1,12 @@
 package mapping
 
-import "github.com/gorun-hpc/gorun/mapping/topology"
+import (
+	"github.com/gorun-hpc/gorun/mapping/topology"
+)
 
-// claimedCPUs returns those of a pool's CPUs that the job is to keep off.
-func (p *planner) claimedCPUs(pool []*jobHost) (claimed topology.CPUSet) {
-	if p.policy.GPUBusy == GPUBusyIgnore {
+// claimedCPUs returns those of a pool's CPUs that other jobs have claimed.
+func (b *binder) claimedCPUs(pool []*jobHost) (claimed topology.CPUSet) {
+	if b.job.policy.GPUBusy == GPUBusyIgnore {
 		return claimed
 	}
 	for _, h := range pool {
@@ -15,24 +17,24 @@ func (p *planner) claimedCPUs(pool []*jobHost) (claimed topology.CPUSet) {
 	return claimed.Intersect(pool[0].Machine.CPUs)
 }
 
-// claimCPUs lists the CPUs that the job is to hold. Under BindAuto a rank has a right only to its GPUs' share of
-// the cores near them. It borrows the rest, unless other jobs are there already.
-func (p *planner) claimCPUs(h *jobHost, mode BindTo, crowded bool) {
-	claim := &p.sharingOf(h).claim
+// claimCPUs records the CPUs that the job is to hold. Under BindAuto a rank claims only its GPUs' share of the cores
+// near them. It borrows the rest, unless the host is crowded, which means that other jobs have claimed CPUs there.
+func (b *binder) claimCPUs(h *jobHost, mode BindTo, crowded bool) {
+	claim := b.planned[h.index].ownClaim()
 	ranksOn := map[int]int{}
 	for _, rank := range h.ranks {
-		for _, g := range p.plan.Ranks[rank].GPUs {
+		for _, g := range b.ranks[rank].GPUs {
 			ranksOn[g.Index]++
 		}
 	}
 	for _, rank := range h.ranks {
-		r, pin := &p.plan.Ranks[rank], p.pinOf(rank)
+		r, pin := &b.ranks[rank], b.job.pins.of(rank)
 		own := r.CPUs
 		switch {
 		case pin.bindsCPUs(), mode == BindCore, mode == BindHWThread:
 		case mode != BindAuto:
 			continue
-		case len(r.GPUs) > 0 && !h.usable.invented && len(ranksOn) < len(h.Machine.UsableGPUs()):
+		case len(r.GPUs) > 0 && !h.usable.declaredOnly && len(ranksOn) < len(h.Machine.UsableGPUs()):
 			own = firstCores(h.Machine, r.CPUs, coreShare(h.Machine, r.GPUs)/ranksOn[r.GPUs[0].Index])
 		}
 		if crowded {
@@ -42,10 +44,10 @@ func (p *planner) claimCPUs(h *jobHost, mode BindTo, crowded bool) {
 	}
 }
 
-// coreShare returns the number of cores that some GPUs would have if each of the machine's had a rank.
+// coreShare returns the number of cores that the given GPUs would get if every GPU of the machine had a rank.
 func coreShare(m *topology.Machine, gpus []GPU) (share int) {
 	for _, g := range gpus {
-		near, cores, rivals := m.GPUs[g.Index].CPUs, 0, 0
+		near, cores, competitors := m.GPUs[g.Index].CPUs, 0, 0
 		for _, core := range m.Cores {
 			if near.IsEmpty() || core.CPUs.Overlaps(near) {
 				cores++
@@ -53,10 +55,10 @@ func coreShare(m *topology.Machine, gpus []GPU) (share int) {
 		}
 		for _, other := range m.GPUs {
 			if other.Fault == "" && (near.IsEmpty() || other.CPUs.Overlaps(near)) {
-				rivals++
+				competitors++
 			}
 		}
-		share += cores / max(rivals, 1)
+		share += cores / max(competitors, 1)
 	}
 	return share
 }
@@ -66,7 +68,8 @@ func firstCores(m *topology.Machine, cpus topology.CPUSet, n int) (first topolog
 	for _, core := range m.Cores {
 		if core.CPUs.Overlaps(cpus) {
 			first = first.Union(core.CPUs)
-			if n--; n <= 0 {
+			n--
+			if n <= 0 {
 				break
 			}
 		}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/gorun-hpc/gorun/mapping/internal/fold"
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
 
@@ -26,12 +27,12 @@ func isDisplayCard(m *topology.Machine, g topology.GPU) bool {
 	return false
 }
 
-// setAsideDisplayCards returns found without its display cards, unless a variable lists GPUs or the declared count needs them.
-func (u *hostGPUs) setAsideDisplayCards(node Node, found []topology.GPU, declared int) []topology.GPU {
+// removeDisplayCards returns found without its display cards, unless a variable lists GPUs or the declared count needs them.
+func (u *hostGPUs) removeDisplayCards(node Node, found []topology.GPU, declared int) []topology.GPU {
 	if node.Env[cudaVisible] != "" || u.vendor == topology.AMD && node.Env[rocrVisible]+node.Env[hipVisible] != "" {
 		return found
 	}
-	var kept, aside []topology.GPU
+	var kept, display []topology.GPU
 	healthy := 0
 	for _, g := range found {
 		switch {
@@ -41,32 +42,31 @@ func (u *hostGPUs) setAsideDisplayCards(node Node, found []topology.GPU, declare
 				healthy++
 			}
 		case g.Fault == "":
-			aside = append(aside, g)
+			display = append(display, g)
 		}
 	}
-	// A display card never makes up for a lost one.
+	// A display card never replaces a card that is lost, so kept includes the faulty ones.
 	if declared > len(kept) {
-		return append(kept, aside...)
+		return append(kept, display...)
 	}
-	for _, g := range aside {
+	for _, g := range display {
 		u.displayCards = append(u.displayCards, newGPU(g, node.Described))
 	}
-	if len(aside) > 0 {
-		u.withheld = append(u.withheld, fmt.Sprintf("GPU %s is for a display, and is used only with gpus=%d",
-			numberList(gpuIndexes(u.displayCards)), healthy+len(aside)))
+	if len(display) > 0 {
+		u.reasons = append(u.reasons, fmt.Sprintf("GPU %s is for a display, and is used only with gpus=%d",
+			fold.Numbers(gpuIndexes(u.displayCards)), healthy+len(display)))
 	}
 	return kept
 }
 
-// offerNamedDisplayCards adds to a host's GPUs the display cards that its gpu_order or a pin names.
-func (p *planner) offerNamedDisplayCards(h *jobHost) {
+// addNamedDisplayCards adds to a host's GPUs the display cards that its gpu_order or a pin names.
+func (s *surveyor) addNamedDisplayCards(h *jobHost) {
 	for _, g := range h.usable.displayCards {
-		lists := func(refs []gpuRef) bool { return slices.ContainsFunc(refs, func(r gpuRef) bool { return r.names(g) }) }
-		pins := func(pin *pin) bool {
-			return pin != nil && pin.gpus != nil && (pin.host == nil || pin.host == h) && lists(*pin.gpus)
+		isNamedByPin := func(pin *pin) bool {
+			return pin != nil && pin.GPUs != nil && (pin.host == nil || pin.host == h) && slices.ContainsFunc(*pin.GPUs, g.isNamedBy)
 		}
-		if lists(h.gpuOrder()) || slices.ContainsFunc(p.pins, pins) {
-			own := *h.usable // like hosts share theirs
+		if slices.ContainsFunc(h.gpuOrder(), g.isNamedBy) || slices.ContainsFunc(s.job.pins, isNamedByPin) {
+			own := *h.usable // a copy, because identical hosts share one hostGPUs
 			own.gpus = append(slices.Clip(own.gpus), g)
 			h.usable = &own
 		}

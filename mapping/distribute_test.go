@@ -1,4 +1,4 @@
-package mapping
+package mapping_test
 
 import (
 	"fmt"
@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/gorun-hpc/gorun/hostfile"
+	. "github.com/gorun-hpc/gorun/mapping"
 )
 
 // The placements recorded from Open MPI and Hydra run through the command line, in cmd/gorun.
@@ -116,7 +117,7 @@ func FuzzPolicyText(f *testing.F) {
 	f.Fuzz(func(t *testing.T, mapBy, bindTo string) {
 		var p Policy
 		if p.SetMapBy(mapBy) == nil && p.SetBindTo(bindTo) == nil {
-			if err := p.over(Policy{}).check(); err != nil && !strings.Contains(err.Error(), "limit") {
+			if err := CheckPolicy(p); err != nil && !strings.Contains(err.Error(), "limit") {
 				t.Fatal(err)
 			}
 		}

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"github.com/gorun-hpc/gorun/hostfile"
+	"github.com/gorun-hpc/gorun/internal/text"
+	"github.com/gorun-hpc/gorun/mapping/internal/fold"
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
 
@@ -58,14 +60,16 @@ func splitOutsideBrackets(text string) (items []string) {
 	return items
 }
 
+// cutGPUs splits an item such as "node1:gpu[0-1]" into its hosts and its GPUs, if it has any.
 func cutGPUs(item string) (names string, gpus []int, err error) {
 	colon := strings.LastIndexByte(item, ':')
 	numbers, found := strings.CutPrefix(strings.ToLower(item[colon+1:]), "gpu")
 	if colon < 0 || !found {
 		return item, nil, nil
 	}
-	set, err := topology.ParseCPUSet(strings.Trim(numbers, "[]")) // the same form of list
-	if gpus = set.IDs(); err != nil || len(gpus) == 0 || slices.Max(gpus) >= hostfile.MaxGPUs {
+	set, err := topology.ParseCPUSet(strings.Trim(numbers, "[]")) // a list of GPUs is written like one of CPUs
+	gpus = set.IDs()
+	if err != nil || len(gpus) == 0 || slices.Max(gpus) >= hostfile.MaxGPUs {
 		return "", nil, errors.New("want the indexes that `gorun map` shows, as in gpu0 or gpu[0-1,3]")
 	}
 	return item[:colon], gpus, nil
@@ -76,7 +80,7 @@ func (j *job) exclude(list []Exclusion) error {
 	if len(list) == 0 {
 		return nil
 	}
-	known := newDirectory(j.hosts)
+	known := newHostIndex(j.hosts)
 	for _, e := range list {
 		matched := false
 		for _, h := range known[e.Host] {
@@ -100,15 +104,15 @@ func (j *job) exclude(list []Exclusion) error {
 	return nil
 }
 
-// excludedUUIDs returns the excluded GPUs by UUID, so that another name for their machine does not reach them.
-func (p *planner) excludedUUIDs() map[string]bool {
+// excludedUUIDs returns the UUIDs of the excluded GPUs, so that they stay excluded if their machine has a second name.
+func (s *surveyor) excludedUUIDs() map[string]bool {
 	uuids := map[string]bool{}
-	for _, h := range p.contacts {
+	for _, h := range s.contacts {
 		for _, index := range h.excludedGPUs {
 			switch {
-			case h.Machine == nil || h.Trusted && p.declaredGPUs(h) > 0:
+			case h.Machine == nil || h.Trusted && s.job.declaredGPUs(h) > 0:
 			case index < 0 || index >= len(h.Machine.GPUs):
-				p.notes.add(h, fmt.Sprintf("--exclude names GPU %d, but it has %s", index, plural(len(h.Machine.GPUs), "GPU")))
+				s.job.notes.add(h, fmt.Sprintf("--exclude names GPU %d, but it has %s", index, text.Plural(len(h.Machine.GPUs), "GPU")))
 			case !h.Described && h.Machine.GPUs[index].UUID != "":
 				uuids[h.Machine.GPUs[index].UUID] = true
 			}
@@ -117,6 +121,7 @@ func (p *planner) excludedUUIDs() map[string]bool {
 	return uuids
 }
 
+// exclude removes the GPUs that have one of the indexes or UUIDs.
 func (u *hostGPUs) exclude(indexes []int, uuids map[string]bool) {
 	u.displayCards = slices.DeleteFunc(u.displayCards, func(g GPU) bool { return uuids[g.UUID] || slices.Contains(indexes, g.Index) })
 	u.gpus = slices.DeleteFunc(u.gpus, func(g GPU) bool {
@@ -127,6 +132,6 @@ func (u *hostGPUs) exclude(indexes []int, uuids map[string]bool) {
 		return out
 	})
 	if len(u.excluded) > 0 {
-		u.withheld = append(u.withheld, "GPU "+numberList(gpuIndexes(u.excluded))+" is excluded")
+		u.reasons = append(u.reasons, "GPU "+fold.Numbers(gpuIndexes(u.excluded))+" is excluded")
 	}
 }

@@ -1,4 +1,4 @@
-package mapping
+package mapping_test
 
 import (
 	"errors"
@@ -10,6 +10,9 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/gorun-hpc/gorun/hostfile"
+	. "github.com/gorun-hpc/gorun/mapping"
+	"github.com/gorun-hpc/gorun/mapping/internal/mapfile"
+	"github.com/gorun-hpc/gorun/mapping/planfmt"
 )
 
 const sample = `
@@ -114,7 +117,7 @@ func TestLargePlansAreWrittenSmall(t *testing.T) {
 		s.nodes = described
 		var text strings.Builder
 		plan := s.mustPlace(t)
-		if err := plan.WriteTOML(&text); err != nil || text.Len() > 4096 {
+		if err := planfmt.WriteTOML(&text, plan); err != nil || text.Len() > 4096 {
 			t.Fatalf("%s: %d bytes, %v", s.name, text.Len(), err)
 		}
 		again := scenario{toml: text.String(), nodes: described}.mustPlace(t)
@@ -134,7 +137,7 @@ func TestAPlanThatCannotBeReadIsNotWritten(t *testing.T) {
 		t.Fatal(err)
 	}
 	var text strings.Builder
-	if err := plan.WriteTOML(&text); !errors.Is(err, errPlanTooLarge) || text.Len() > 0 {
+	if err := planfmt.WriteTOML(&text, plan); !errors.Is(err, mapfile.ErrTooLarge) || text.Len() > 0 {
 		t.Errorf("wrote %d bytes, with %v", text.Len(), err)
 	}
 }

@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+
+	"github.com/gorun-hpc/gorun/mapping/internal/mapfile"
 )
 
-// joining is what makes a request one for more ranks in a job that runs.
+// joining holds what a request needs in order to add ranks to a running job.
 type joining struct {
 	running  *Plan
 	programs []Program
@@ -29,7 +31,7 @@ func (r Request) Slots(plan *Plan) int {
 	if err != nil {
 		return len(plan.Ranks)
 	}
-	hosts, total := newDirectory(j.hosts), 0
+	hosts, total := newHostIndex(j.hosts), 0
 	for _, h := range j.hosts {
 		slots, known := j.declaredSlots(h)
 		if !known {
@@ -50,14 +52,15 @@ func (r Request) Slots(plan *Plan) int {
 	return max(min(total, MaxRanks), len(plan.Ranks))
 }
 
-// join makes the running ranks a first program, which is pinned where it is, so that the others flow round it.
+// join turns the running ranks into a first program whose ranks are pinned where they are, so that the new programs
+// get what is left. It does nothing if request is nil.
 func (j *job) join(request *joining, selections *selections) error {
 	if request == nil {
 		return nil
 	}
 	j.joining = request
 	j.minRanks, j.policy.PerUnit, j.policy.Torch, j.policy.RankBy = 0, 0, false, ""
-	hosts, all := newDirectory(j.hosts), allSlotsOf(j.hosts)
+	hosts, all := newHostIndex(j.hosts), allSlotsOf(j.hosts)
 	if err := j.pinRunning(hosts); err != nil {
 		return err
 	}
@@ -66,42 +69,44 @@ func (j *job) join(request *joining, selections *selections) error {
 		if p.Ranks < 1 || p.Ranks > MaxRanks {
 			return fmt.Errorf("%d ranks: the limit is from 1 to %d", p.Ranks, MaxRanks)
 		}
-		var offered []hostSlots
+		var candidates []hostSlots
 		for _, given := range p.Hosts {
 			h := hosts.match(given.Name, given.Port)
 			if h == nil {
 				return fmt.Errorf("%s is not one of the job's hosts; list it when you start the job", given)
 			}
-			offered = append(offered, hostSlots{jobHost: h})
+			candidates = append(candidates, hostSlots{jobHost: h})
 		}
-		if offered == nil {
-			offered = all
+		if candidates == nil {
+			candidates = all
 		}
-		j.programs = append(j.programs, program{ranks: p.Ranks, hosts: offered})
+		j.programs = append(j.programs, program{ranks: p.Ranks, hosts: candidates})
 	}
 	selections.attach(j.programs[1:], request.programs)
 	return nil
 }
 
-func (j *job) pinRunning(hosts directory) error {
+func (j *job) pinRunning(hosts hostIndex) error {
 	for _, h := range j.hosts {
 		h.pinned = 0
 	}
-	// Under BindAuto ranks spread over cores that are not theirs by right, so the new ones get a share of those.
+	// Under BindAuto the running ranks borrow cores beyond their share. Their CPUs are then not pinned, so that the new
+	// ranks can have some of those cores.
 	ownsCPUs := j.pins != nil || j.policy.BindTo != BindAuto || j.policy.CPUsPerRank > 0
 	running := j.joining.running
 	j.pins = make([]*pin, len(running.Ranks))
 	for i, r := range running.Ranks {
 		planned := running.Hosts[r.Host].Host
-		p := &pin{rank: i, file: "the running job", host: hosts.exact(planned.Name, planned.Port), gpus: new([]gpuRef)}
+		p := &pin{Pin: mapfile.Pin{Rank: i, Origin: "the running job", GPUs: new([]mapfile.GPURef)}}
+		p.host = hosts.exact(planned.Name, planned.Port)
 		if p.host == nil {
 			return p.errorf("%s is not one of its hosts", planned)
 		}
 		for _, g := range r.GPUs {
-			*p.gpus = append(*p.gpus, gpuRef(cmp.Or(g.UUID, g.indexText())))
+			*p.GPUs = append(*p.GPUs, mapfile.GPURef(cmp.Or(g.UUID, g.indexText())))
 		}
 		if ownsCPUs && !r.CPUs.IsEmpty() {
-			p.cpus = &r.CPUs
+			p.CPUs = &r.CPUs
 		}
 		p.host.pinned++
 		p.host.formerGPUs = append(p.host.formerGPUs, gpuIndexes(r.GPUs)...) // they are busy with the job's own work
@@ -110,30 +115,25 @@ func (j *job) pinRunning(hosts directory) error {
 	return nil
 }
 
-// dropRunning leaves only the joining ranks in the plan.
-func (p *planner) dropRunning() error {
-	if p.joining == nil {
-		return nil
-	}
-	plan := p.plan
-	plan.Ranks = slices.Clone(plan.Ranks[len(p.pins):])
-	for i := range plan.Hosts {
-		plan.Hosts[i].Ranks, plan.Hosts[i].NodeRank = nil, -1
+// dropRunning removes the first ranks, which already run, and numbers the joining ranks from 0.
+func (p *Plan) dropRunning(running int) {
+	p.Ranks = slices.Clone(p.Ranks[running:])
+	for i := range p.Hosts {
+		p.Hosts[i].Ranks, p.Hosts[i].NodeRank = nil, -1
 	}
 	nodes := 0
-	for rank := range plan.Ranks {
-		r := &plan.Ranks[rank]
-		h := &plan.Hosts[r.Host]
+	for rank := range p.Ranks {
+		r := &p.Ranks[rank]
+		h := &p.Hosts[r.Host]
 		if h.NodeRank < 0 {
 			h.NodeRank, nodes = nodes, nodes+1
 		}
 		r.Program, r.LocalRank = r.Program-1, len(h.Ranks)
 		h.Ranks = append(h.Ranks, rank)
 	}
-	for i := range plan.Hosts {
-		if plan.Hosts[i].Ranks == nil {
-			plan.Hosts[i].View = nil
+	for i := range p.Hosts {
+		if p.Hosts[i].Ranks == nil {
+			p.Hosts[i].VisibleGPUs = nil
 		}
 	}
-	return nil
 }

@@ -1,4 +1,4 @@
-package mapping
+package mapping_test
 
 import (
 	"fmt"
@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/gorun-hpc/gorun/hostfile"
+	. "github.com/gorun-hpc/gorun/mapping"
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
 
@@ -53,7 +54,7 @@ func TestJoining(t *testing.T) {
 func describeJoiners(plan *Plan) string {
 	var words []string
 	for _, r := range plan.Ranks {
-		words = append(words, fmt.Sprintf("%s/%d%v%v", plan.Hosts[r.Host].Name, r.LocalRank, gpuIndexes(r.GPUs), r.CPUs))
+		words = append(words, fmt.Sprintf("%s/%d%v%v", plan.Hosts[r.Host].Name, r.LocalRank, GPUIndexes(r.GPUs), r.CPUs))
 	}
 	for _, h := range plan.Hosts {
 		words = append(words, fmt.Sprintf("%s=%v", h.Name, h.Claim().GPUs))

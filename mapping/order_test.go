@@ -1,10 +1,11 @@
-package mapping
+package mapping_test
 
 import (
 	"fmt"
 	"strings"
 	"testing"
 
+	. "github.com/gorun-hpc/gorun/mapping"
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
 

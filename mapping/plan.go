@@ -3,8 +3,10 @@ package mapping
 import (
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/gorun-hpc/gorun/hostfile"
+	"github.com/gorun-hpc/gorun/mapping/internal/mapfile"
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
 
@@ -21,16 +23,19 @@ type Plan struct {
 	Notes []string
 }
 
-// A Host is one host's part of a plan. Its Slots are settled.
+// A Host is one host's part of a plan. Its Slots field is the number of slots that it turned out to have.
 type Host struct {
 	hostfile.Host
-	Ranks    []int // ascending, so Ranks[i] has local rank i
-	NodeRank int   // place among the hosts, in the order of their first ranks; -1 with no ranks
-	View     *View // how they are shown their GPUs; nil with no ranks
+	Ranks       []int        // ascending, so Ranks[i] has local rank i
+	NodeRank    int          // the host's number, in the order of the hosts' first ranks; -1 if it has no ranks
+	VisibleGPUs *VisibleGPUs // nil if it has no ranks
 
-	sharing    *hostSharing // nil if nothing is claimed or in use
-	declarable int          // as in hostGPUs
+	sharing       *hostSharing // nil if nothing is claimed or in use
+	gpusToDeclare int
 }
+
+// GPUsToDeclare returns the gpus = N with which a mapping file reproduces the plan, or 0 if it has to declare none.
+func (h *Host) GPUsToDeclare() int { return h.gpusToDeclare }
 
 // A Rank is one process.
 type Rank struct {
@@ -51,14 +56,38 @@ type GPU struct {
 	UUID  string // empty if it was taken on trust
 	PCI   string // empty if it was only declared
 
-	ordinal int
+	ordinal int // as in topology.GPU
 }
 
 func (g GPU) indexText() string { return strconv.Itoa(g.Index) }
 
+func (g GPU) hasUUID() bool {
+	return strings.HasPrefix(g.UUID, "GPU-") || strings.HasPrefix(g.UUID, "MIG-")
+}
+
+func (g GPU) isNamedBy(ref mapfile.GPURef) bool {
+	return string(ref) == g.indexText() || hasUUIDPrefix(g.UUID, string(ref))
+}
+
+// namedBy returns a function that reports whether ref names a GPU.
+func namedBy(ref mapfile.GPURef) func(GPU) bool {
+	return func(g GPU) bool { return g.isNamedBy(ref) }
+}
+
 // HasGPUs reports whether any rank has a GPU.
-func (p *Plan) HasGPUs() bool {
-	return slices.ContainsFunc(p.Ranks, func(r Rank) bool { return len(r.GPUs) > 0 })
+func (p *Plan) HasGPUs() bool { return anyHasGPUs(p.Ranks) }
+
+func anyHasGPUs(ranks []Rank) bool {
+	return slices.ContainsFunc(ranks, func(r Rank) bool { return len(r.GPUs) > 0 })
+}
+
+// GPUIndexes returns the indexes of the GPUs of a host's ranks, in the order of the ranks. A shared GPU is repeated.
+func (p *Plan) GPUIndexes(h *Host) []int {
+	var indexes []int
+	for _, rank := range h.Ranks {
+		indexes = append(indexes, gpuIndexes(p.Ranks[rank].GPUs)...)
+	}
+	return indexes
 }
 
 func gpuIndexes(gpus []GPU) []int {
@@ -67,26 +96,4 @@ func gpuIndexes(gpus []GPU) []int {
 		indexes[i] = g.Index
 	}
 	return indexes
-}
-
-// sharesGPUs reports whether two ranks have the same GPU.
-func (p *Plan) sharesGPUs() bool {
-	uuids := map[string]bool{}
-	var takenOn []int // for each index, one more than the last host on which it was given
-	for i := range p.Hosts {
-		for _, rank := range p.Hosts[i].Ranks {
-			for _, g := range p.Ranks[rank].GPUs {
-				for len(takenOn) <= g.Index {
-					takenOn = append(takenOn, 0)
-				}
-				if takenOn[g.Index] == i+1 || uuids[g.UUID] {
-					return true
-				}
-				if takenOn[g.Index] = i + 1; g.UUID != "" {
-					uuids[g.UUID] = true
-				}
-			}
-		}
-	}
-	return false
 }

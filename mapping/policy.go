@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/gorun-hpc/gorun/hostfile"
+	"github.com/gorun-hpc/gorun/mapping/internal/corelist"
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
 
@@ -15,7 +16,7 @@ type Policy struct {
 	MapBy MapBy
 	// PerUnit, if positive, puts that many ranks on each node, socket, NUMA node or cache, as MapBy says.
 	PerUnit int
-	// RankBy numbers the ranks once they have their places. By default they are numbered as they were placed.
+	// RankBy numbers the ranks once they have their hosts. By default they are numbered as they were placed.
 	RankBy RankBy
 	// Oversubscribe allows more ranks than slots, up to each host's MaxSlots.
 	Oversubscribe bool
@@ -56,14 +57,26 @@ type MapBy string
 // The ways to spread ranks.
 const (
 	MapBySlot   MapBy = "slot"   // fill each host in turn; the default
-	MapByNode   MapBy = "node"   // deal round the hosts
-	MapBySocket MapBy = "socket" // fill each host in turn, dealing ranks without a GPU round its sockets
+	MapByNode   MapBy = "node"   // one rank to each host in turn
+	MapBySocket MapBy = "socket" // fill each host in turn, and alternate ranks that have no GPU between its sockets
 	MapByNUMA   MapBy = "numa"   // the same with NUMA nodes
 
 	MapByL3Cache  MapBy = "l3cache" // the same with caches
 	MapByL2Cache  MapBy = "l2cache"
 	MapByL1Cache  MapBy = "l1cache"
 	MapByHWThread MapBy = "hwthread" // like MapBySlot, with a hardware thread for each rank
+)
+
+// RankBy is a way to number ranks once they have their hosts. Besides the constants, it may be the socket, NUMA node
+// or cache that MapBy names. Ranks are then numbered round-robin over one host's units before the next host gets any.
+type RankBy string
+
+// The ways to number ranks.
+const (
+	RankBySlot RankBy = "slot" // host by host, in the order in which they were placed there
+	RankByNode RankBy = "node" // round-robin over the hosts
+	RankByFill RankBy = "fill" // host by host, and unit by unit within a host
+	RankBySpan RankBy = "span" // round-robin over the units of all the hosts
 )
 
 // BindTo says which CPUs a rank may run on.
@@ -92,7 +105,41 @@ const (
 	VisibilityNode Visibility = "node" // the job's GPUs on its host, in local-rank order
 )
 
-// over returns p, with base's settings where p has none, and then the defaults.
+// GPUIDs says how the visibility variables name GPUs.
+type GPUIDs string
+
+// The ways to name GPUs.
+const (
+	// GPUIDsAuto is GPUIDsUUID, except under VisibilityNode without Torch, where it gives numbers on each host on which
+	// they are safe. MPICH reads the list as numbers, and would take every UUID in it for GPU 0.
+	GPUIDsAuto  GPUIDs = "auto"
+	GPUIDsUUID  GPUIDs = "uuid"  // by UUID, where a GPU has one
+	GPUIDsIndex GPUIDs = "index" // by number, for programs that read the variables themselves
+)
+
+// DefaultGPUIDs returns what GPUIDsAuto comes to under this visibility, in a job that is not PyTorch's.
+func (v Visibility) DefaultGPUIDs() GPUIDs {
+	if v == VisibilityNode {
+		return GPUIDsAuto
+	}
+	return GPUIDsUUID
+}
+
+// GPUBusy says what to do about GPUs that others are using or have claimed.
+type GPUBusy string
+
+// The choices. [Place] cannot wait, so to it GPUBusyWait means GPUBusyRefuse.
+const (
+	// GPUBusyAuto, the default, takes idle GPUs first, and then, with a warning, those that hold only small idle
+	// contexts. It refuses any other.
+	GPUBusyAuto   GPUBusy = "auto"
+	GPUBusyAvoid  GPUBusy = "avoid"  // take idle ones first, and warn of any other
+	GPUBusyRefuse GPUBusy = "refuse" // take only idle ones
+	GPUBusyWait   GPUBusy = "wait"
+	GPUBusyIgnore GPUBusy = "ignore" // plan as on idle hosts
+)
+
+// over returns p with each unset field taken from base, or else set to its default.
 func (p Policy) over(base Policy) Policy {
 	if p.MapBy == "" && p.PerUnit == 0 {
 		p.MapBy, p.PerUnit = base.MapBy, base.PerUnit
@@ -116,8 +163,11 @@ func (p Policy) over(base Policy) Policy {
 	p.GPUsPerRank = cmp.Or(p.GPUsPerRank, base.GPUsPerRank)
 	p.Visibility = cmp.Or(p.Visibility, base.Visibility, VisibilityOwn)
 	p.GPUIDs = cmp.Or(p.GPUIDs, base.GPUIDs, GPUIDsAuto)
-	if p.GPUIDs == GPUIDsAuto && (p.Visibility != VisibilityNode || p.Torch) {
-		p.GPUIDs = GPUIDsUUID
+	if p.GPUIDs == GPUIDsAuto {
+		p.GPUIDs = p.Visibility.DefaultGPUIDs()
+		if p.Torch {
+			p.GPUIDs = GPUIDsUUID
+		}
 	}
 	p.GPUBusy = cmp.Or(p.GPUBusy, GPUBusyAuto)
 	p.BindTo = cmp.Or(p.BindTo, base.BindTo, BindAuto)
@@ -126,7 +176,7 @@ func (p Policy) over(base Policy) Policy {
 	return p
 }
 
-// check takes a policy that has its defaults.
+// check returns an error if a field has an invalid value. The defaults must have been filled in by over.
 func (p Policy) check() error {
 	for _, count := range []struct {
 		name        string
@@ -141,11 +191,12 @@ func (p Policy) check() error {
 			return fmt.Errorf("%d %s: the limit is from 1 to %d", count.value, count.name, count.most)
 		}
 	}
-	var known Policy
+	var parsed Policy
+	mapErr, bindErr := parsed.SetMapBy(string(p.MapBy)), parsed.SetBindTo(string(p.BindTo))
 	switch {
-	case known.SetMapBy(string(p.MapBy)) != nil || known.MapBy != p.MapBy:
+	case mapErr != nil || parsed.MapBy != p.MapBy:
 		return fmt.Errorf("cannot map by %q", p.MapBy)
-	case known.SetBindTo(string(p.BindTo)) != nil || known.BindTo != p.BindTo:
+	case bindErr != nil || parsed.BindTo != p.BindTo:
 		return fmt.Errorf("cannot bind to %q", p.BindTo)
 	case !slices.Contains([]GPUBusy{GPUBusyAuto, GPUBusyAvoid, GPUBusyRefuse, GPUBusyWait, GPUBusyIgnore}, p.GPUBusy):
 		return fmt.Errorf("--gpu-busy %q: want auto, avoid, refuse, wait or ignore", p.GPUBusy)
@@ -154,10 +205,25 @@ func (p Policy) check() error {
 	case p.GPUIDs != GPUIDsAuto && p.GPUIDs != GPUIDsUUID && p.GPUIDs != GPUIDsIndex:
 		return fmt.Errorf("GPU ids %q: want auto, uuid or index", p.GPUIDs)
 	}
-	if _, err := parseCoreList(p.CoreList); err != nil && p.CoreList != "" {
+	if _, err := corelist.Parse(p.CoreList); err != nil && p.CoreList != "" {
 		return fmt.Errorf("--cpu-set %.60q: %w", p.CoreList, err)
 	}
 	return p.checkRankBy()
+}
+
+func (p Policy) checkRankBy() error {
+	if p.RankBy == "" {
+		return nil
+	}
+	var parsed Policy
+	err := parsed.SetRankBy(string(p.RankBy))
+	switch {
+	case err != nil || parsed.RankBy != p.RankBy:
+		return fmt.Errorf("cannot rank by %q", p.RankBy)
+	case isDomain(string(p.RankBy)) && string(p.RankBy) != string(p.MapBy):
+		return fmt.Errorf("--rank-by %s needs --map-by %[1]s or ppr:N:%[1]s", p.RankBy)
+	}
+	return nil
 }
 
 func (p Policy) gpusPerRank() int { return max(p.GPUsPerRank, 1) }

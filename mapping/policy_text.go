@@ -30,7 +30,8 @@ func (p *Policy) SetMapBy(text string) error {
 	if unit == "ppr" {
 		count, rest, _ := strings.Cut(modifiers, ":")
 		unit, modifiers = cutUnit(rest)
-		if perUnit, _ = strconv.Atoi(count); perUnit < 1 || unit != "node" && !isDomain(unit) {
+		perUnit, _ = strconv.Atoi(count)
+		if perUnit < 1 || unit != "node" && !isDomain(unit) {
 			return errors.New("want ppr:N: and then node, socket, numa or a cache, with N at least 1")
 		}
 	}
@@ -50,7 +51,8 @@ func (p *Policy) SetMapBy(text string) error {
 	for _, modifier := range splitModifiers(modifiers) {
 		switch cores, isPE := strings.CutPrefix(modifier, "pe="); {
 		case isPE:
-			if p.CPUsPerRank, _ = strconv.Atoi(cores); p.CPUsPerRank < 1 {
+			p.CPUsPerRank, _ = strconv.Atoi(cores)
+			if p.CPUsPerRank < 1 {
 				return errors.New("PE= wants a number of cores, at least 1")
 			}
 		case modifier == "oversubscribe", modifier == "nooversubscribe":
@@ -74,7 +76,7 @@ func (p *Policy) SetBindTo(text string) error {
 	switch {
 	case unit == "auto", unit == "none", unit == "core", unit == "hwthread", isDomain(unit):
 		p.BindTo = BindTo(unit)
-	case unit == "cpu-list": // without :ordered, --cpu-set says it all
+	case unit == "cpu-list": // without :ordered, the ranks are only confined to --cpu-set
 		p.BindTo = BindNone
 	default:
 		return errors.New("want auto, none, hwthread, core, l1cache, l2cache, l3cache, numa or socket")
@@ -83,7 +85,7 @@ func (p *Policy) SetBindTo(text string) error {
 		switch count, _ := strconv.Atoi(modifier); {
 		case modifier == "overload-allowed", modifier == "no-overload":
 			p.Overload = modifier == "overload-allowed"
-		case modifier == "if-supported", count == 1: // Linux always does, and one unit is the default
+		case modifier == "if-supported", count == 1: // Linux always supports binding, and one unit is the default
 		case modifier == "ordered" && unit == "cpu-list":
 			p.BindTo, p.CPUsPerRank = BindCore, max(p.CPUsPerRank, 1)
 		case count > 1 && (unit == "core" || unit == "hwthread"):

@@ -1,4 +1,4 @@
-package mapping
+package mapping_test
 
 import (
 	"flag"
@@ -11,6 +11,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/gorun-hpc/gorun/hostfile"
+	. "github.com/gorun-hpc/gorun/mapping"
+	"github.com/gorun-hpc/gorun/mapping/planfmt"
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
 
@@ -146,7 +148,11 @@ func everything(p *Plan, rank int) string {
 func TestTOMLReproducesThePlan(t *testing.T) {
 	forEachPlan(t, func(t *rapid.T, s scenario, plan *Plan) {
 		var text strings.Builder
-		if err := plan.writeTOML(&text, rapid.Bool().Draw(t, "fold")); err != nil {
+		write := planfmt.WriteTOML
+		if rapid.Bool().Draw(t, "fold") {
+			write = planfmt.WriteFoldedTOML
+		}
+		if err := write(&text, plan); err != nil {
 			t.Fatal(err)
 		}
 		again, err := scenario{toml: text.String(), nodes: s.nodes}.place()

@@ -1,19 +1,17 @@
-// Package mapping decides which host, GPUs, CPUs and NIC each rank of a job gets.
-//
-// It does no I/O, so a dry run is exact: [Request.Contacts] says which hosts to look at,
-// and [Place] turns what was found on them into a [Plan].
 package mapping
 
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/gorun-hpc/gorun/hostfile"
+	"github.com/gorun-hpc/gorun/mapping/internal/mapfile"
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
 
 // MaxRanks is the size of the largest job.
-const MaxRanks = 1_000_000
+const MaxRanks = mapfile.MaxRanks
 
 // A Request is what a user asks for. The zero value, with ThisHost set, fills this machine.
 type Request struct {
@@ -32,7 +30,7 @@ type Request struct {
 	// GPUEnv holds the user's [GPUVariables]. On every host, ranks keep to the GPUs
 	// that these name, within those that the host's Node.Env allows.
 	GPUEnv map[string]string
-	// ContactAll makes every host a contact, so that ranks can go to later ones where the first are busy.
+	// ContactAll makes Contacts return every host, so that ranks can go to later hosts if the first ones are busy.
 	ContactAll bool
 
 	// Spares implies ContactAll, and gives a host no more slots than it has healthy GPUs for.
@@ -43,20 +41,20 @@ type Request struct {
 	// first to hosts that had none. A program with no size of its own keeps the one that it had there.
 	Previous *Plan
 
-	joining *joining
+	joining *joining // set by Joining
 }
 
 // A Program is the part of a job that runs one command.
 type Program struct {
-	// Ranks is how many it has. 0 fills every free slot.
+	// Ranks is the number of its ranks. 0 fills every free slot.
 	Ranks int
 	// Hosts, if any, replace the request's hosts and slots for this program. Other settings are kept.
 	Hosts []hostfile.Host
-	// GPUEnv is laid over the request's, for this program's ranks.
+	// GPUEnv overrides variables of the request's GPUEnv for this program's ranks.
 	GPUEnv map[string]string
 }
 
-// A Node is what was learnt of one host.
+// A Node is what the caller found on one host.
 type Node struct {
 	// ID names the running kernel. Nodes with the same ID draw on one pool of CPUs; GPUs are pooled by UUID.
 	ID string
@@ -64,9 +62,9 @@ type Node struct {
 	Machine *topology.Machine
 	// Env holds the host's own [GPUVariables].
 	Env map[string]string
-	// Trusted takes a declared number of GPUs on trust, without looking for them.
+	// Trusted says that a declared number of GPUs is to be believed, without checking it against Machine.
 	Trusted bool
-	// Described says that Machine came from a file. Its GPUs then have no UUID, and it is in no pool.
+	// Described says that Machine came from a file. Its GPUs then have no UUID, and it shares nothing with other nodes.
 	Described bool
 	// Use is what each of Machine's GPUs is doing. It may be empty.
 	Use []topology.Use
@@ -93,7 +91,7 @@ func (r Request) AllHosts() ([]hostfile.Host, error) {
 }
 
 // Contacts returns the hosts that [Place] needs to know about, which leaves out those that certainly get no rank.
-// It fails on what is wrong whatever those hosts turn out to have.
+// It returns an error if the request is wrong no matter what those hosts turn out to have.
 func (r Request) Contacts() ([]hostfile.Host, error) {
 	p, err := r.newPlanner()
 	if err != nil {
@@ -120,16 +118,16 @@ func Place(r Request, nodes []Node) (*Plan, error) {
 		return nil, fmt.Errorf("the request has %d hosts to contact, but %d nodes were given", len(p.contacts), len(nodes))
 	}
 	node := func(i int) *Node { return &nodes[i] }
-	plan, err := p.place(node)
-	if !errors.Is(err, ErrGPUsBusy) || p.policy.GPUBusy != GPUBusyAuto || !p.hasLightUse() {
+	plan, err := p.plan(node, loadIdle)
+	if !errors.Is(err, ErrGPUsBusy) || p.job.policy.GPUBusy != GPUBusyAuto || !slices.ContainsFunc(nodes, Node.hasLightUse) {
 		return plan, err
 	}
 	// The idle GPUs are too few, so plan again with those that are nearly idle.
-	if p, err = r.newPlanner(); err != nil {
+	p, err = r.newPlanner()
+	if err != nil {
 		return nil, err
 	}
-	p.acceptLight = true
-	return p.place(node)
+	return p.plan(node, loadLight)
 }
 
 // PlaceOffline plans the job without asking its hosts, and takes declared GPUs on trust.
@@ -140,29 +138,5 @@ func PlaceOffline(r Request, machine *topology.Machine) (*Plan, error) {
 		return nil, err
 	}
 	node := &Node{Machine: machine, Described: machine != nil, Trusted: true}
-	return p.place(func(int) *Node { return node })
-}
-
-func (r Request) newPlanner() (*planner, error) {
-	j, err := r.resolve()
-	if err != nil {
-		return nil, err
-	}
-	p := &planner{job: j, unbound: map[*jobHost]string{}}
-	p.contacts, p.places, err = j.contacts()
-	return p, err
-}
-
-func (p *planner) place(node func(contact int) *Node) (*Plan, error) {
-	p.plan = &Plan{Hosts: make([]Host, len(p.contacts))}
-	if err := p.survey(node); err != nil {
-		return nil, err
-	}
-	for _, step := range []func() error{p.numberRanks, p.assignGPUs, p.showGPUs, p.bind, p.confine, p.claimGPUs, p.dropRunning} {
-		if err := step(); err != nil {
-			return nil, err
-		}
-	}
-	p.plan.Notes = append(p.notes.lines(), p.jobNotes...)
-	return p.plan, nil
+	return p.plan(func(int) *Node { return node }, loadIdle)
 }

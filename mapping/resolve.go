@@ -8,18 +8,19 @@ import (
 	"github.com/gorun-hpc/gorun/hostfile"
 )
 
-// job is a request whose layers (flags, mapping file, hostfile) have been merged.
+// A job is a request whose sources (flags, mapping file, hostfile) have been merged. Every step of planning reads it.
 type job struct {
-	policy   Policy
+	policy   Policy // with its defaults filled in
 	hosts    []*jobHost
 	programs []program
-	pins     []*pin // indexed by rank, up to the last that is pinned; see pinOf
-	fileName string
-	implicit bool // no hosts were given
+	implicit bool // no hosts were given, so the job runs on this machine
 	notes    notes
 
-	fromRankfile bool // the pins are
+	pins         pinTable
+	fileName     string // of the mapping file or rankfile
+	fromRankfile bool   // the pins come from a rankfile
 
+	// These are the request's fields, with what one implies for another applied.
 	contactAll, spares bool
 	minRanks           int
 	previous           *Plan
@@ -32,98 +33,25 @@ type program struct {
 	selection *selection
 }
 
-// hostSlots is the slots that a program may use on one host.
+// hostSlots is the share of one host's slots that a program may use.
 type hostSlots struct {
 	*jobHost
 	limit int // the slots that the program's own list gives it; 0 means all the host's
 }
 
-// jobHost is a host while a job is being planned.
-type jobHost struct {
-	*hostfile.Host            // may be the caller's, so copy it before a change
-	listed         int        // the sum of the slots in programs' own lists
-	entry          *hostEntry // the sum of the mapping file's entries for it, or nil
-	pinned         int
-	excluded       bool
-	excludedGPUs   []int
-	selections     []*selection // those of the programs that may run here, once each
-	hadRanks       bool         // in the previous plan
-	formerGPUs     []int        // those that the previous plan gave out
-
-	capacity int // slots, settled; 0 keeps the host out of the job
-	quota    int // ranks that PerUnit puts here
-	used     int
-
-	*hostSurvey // nil until surveyed
-}
-
-func (h *jobHost) settings() hostfile.Host {
-	given := *h.Host
-	if given.Slots != 0 && h.listed > 0 {
-		given.Slots = max(given.Slots, h.listed)
-	}
-	return given
-}
-
-func (h *jobHost) gpuOrder() []gpuRef {
-	if h.entry == nil {
-		return nil
-	}
-	return h.entry.gpuOrder
-}
-
-// directory finds hosts by name. Few names have more than one port.
-type directory map[string][]*jobHost
-
-func newDirectory(hosts []*jobHost) directory {
-	d := make(directory, len(hosts))
-	for i, h := range hosts {
-		if others, ok := d[h.Name]; ok {
-			d[h.Name] = append(others, h)
-		} else {
-			d[h.Name] = hosts[i : i+1 : i+1]
-		}
-	}
-	return d
-}
-
-func (d directory) exact(name string, port int) *jobHost {
-	for _, h := range d[name] {
-		if h.Port == port {
-			return h
-		}
-	}
-	return nil
-}
-
-// match also lets a missing port, on either side, stand for the only one there is.
-func (d directory) match(name string, port int) *jobHost {
-	if named := d[name]; len(named) == 1 && (port == 0 || named[0].Port == 0) {
-		return named[0]
-	}
-	return d.exact(name, port)
-}
-
-func newJobHosts(given []hostfile.Host) []*jobHost {
-	storage, hosts := make([]jobHost, len(given)), make([]*jobHost, len(given))
-	for i := range given {
-		storage[i].Host, hosts[i] = &given[i], &storage[i]
-	}
-	return hosts
-}
-
+// resolve merges the request's sources into a job, and checks all that can be checked without the hosts.
 func (r Request) resolve() (*job, error) {
 	file := r.File
 	if file == nil {
 		file = &File{}
 	}
-	j := &job{policy: r.Policy.over(file.policy), fileName: file.name, minRanks: max(r.MinRanks, 0), previous: r.Previous}
+	j := &job{policy: r.Policy.over(file.policy), fileName: file.parsed.Name, minRanks: max(r.MinRanks, 0), previous: r.Previous}
 	j.spares = r.Spares || r.MinRanks > 0 || r.Previous != nil
 	j.contactAll = r.ContactAll || j.spares
 	if err := j.policy.check(); err != nil {
 		return nil, err
 	}
-	programs, err := r.sizedPrograms(file.size)
+	programs, err := r.sizedPrograms(file.parsed.Size)
 	if err != nil {
 		return nil, err
 	}
@@ -137,18 +65,19 @@ func (r Request) resolve() (*job, error) {
 		if len(base) == 0 {
 			base = file.pinnedHosts()
 		}
-		if j.implicit = len(base) == 0; j.implicit {
+		j.implicit = len(base) == 0
+		if j.implicit {
 			base = newJobHosts([]hostfile.Host{{Name: cmp.Or(r.ThisHost, "localhost")}})
 		}
 		j.hosts = base
-		offered := allSlotsOf(base)
+		candidates := allSlotsOf(base)
 		for _, p := range programs {
-			j.programs = append(j.programs, program{ranks: p.Ranks, hosts: offered})
+			j.programs = append(j.programs, program{ranks: p.Ranks, hosts: candidates})
 		}
 	}
 	selections := newSelections(r.GPUEnv)
 	selections.attach(j.programs, programs)
-	if err := j.resolvePins(file, r.Policy); err != nil {
+	if err := j.resolvePins(&file.parsed, r.Policy); err != nil {
 		return nil, err
 	}
 	if err := j.join(r.joining, selections); err != nil {
@@ -157,7 +86,8 @@ func (r Request) resolve() (*job, error) {
 	return j, j.exclude(r.Exclude)
 }
 
-// sizedPrograms gives what a mapping file's size leaves over to the last program with no count of its own.
+// sizedPrograms returns the programs. If a mapping file sets the job's size, the last program that has no number of
+// ranks gets those that the others leave.
 func (r Request) sizedPrograms(size int) ([]Program, error) {
 	programs := slices.Clone(r.Programs)
 	if len(programs) == 0 {
@@ -168,13 +98,14 @@ func (r Request) sizedPrograms(size int) ([]Program, error) {
 		if p.Ranks < 0 || p.Ranks > MaxRanks-total {
 			return nil, fmt.Errorf("%d ranks: the limit for a job is from 1 to %d", p.Ranks, MaxRanks)
 		}
-		if total += p.Ranks; p.Ranks == 0 {
+		total += p.Ranks
+		if p.Ranks == 0 {
 			open = i
 		}
 	}
 	if open >= 0 && size > 0 {
 		if size <= total {
-			return nil, fmt.Errorf("%s: size = %d leaves no rank for program %d; give it -n", r.File.name, size, open+1)
+			return nil, fmt.Errorf("%s: size = %d leaves no rank for program %d; give it -n", r.File.parsed.Name, size, open+1)
 		}
 		programs[open].Ranks = size - total
 	}
@@ -182,16 +113,17 @@ func (r Request) sizedPrograms(size int) ([]Program, error) {
 }
 
 func allSlotsOf(hosts []*jobHost) []hostSlots {
-	offered := make([]hostSlots, len(hosts))
+	candidates := make([]hostSlots, len(hosts))
 	for i, h := range hosts {
-		offered[i].jobHost = h
+		candidates[i].jobHost = h
 	}
-	return offered
+	return candidates
 }
 
-// useOwnLists handles programs that have hosts of their own. The others use base or, without one, all the lists.
+// useOwnLists sets the hosts and programs of a job in which some programs have host lists of their own.
+// The other programs use the base hosts or, if there are none, the hosts of all the lists.
 func (j *job) useOwnLists(programs []Program, base []*jobHost) {
-	known, inJob := newDirectory(base), directory{}
+	known, inJob := newHostIndex(base), hostIndex{}
 	enter := func(h *jobHost) *jobHost {
 		if same := inJob.exact(h.Name, h.Port); same != nil {
 			if h.Slots != hostfile.None {
@@ -204,12 +136,12 @@ func (j *job) useOwnLists(programs []Program, base []*jobHost) {
 	}
 	var baseHosts []hostSlots
 	for _, p := range programs {
-		var offered []hostSlots
+		var candidates []hostSlots
 		for _, given := range p.Hosts {
 			if given.Slots != hostfile.None {
 				h := enter(listedHost(given, known.match(given.Name, given.Port)))
 				h.listed += given.Slots
-				offered = append(offered, hostSlots{h, given.Slots})
+				candidates = append(candidates, hostSlots{h, given.Slots})
 			}
 		}
 		if len(p.Hosts) == 0 && baseHosts == nil {
@@ -219,7 +151,7 @@ func (j *job) useOwnLists(programs []Program, base []*jobHost) {
 				baseHosts = append(baseHosts, hostSlots{jobHost: enter(&own)})
 			}
 		}
-		j.programs = append(j.programs, program{ranks: p.Ranks, hosts: offered})
+		j.programs = append(j.programs, program{ranks: p.Ranks, hosts: candidates})
 	}
 	if len(base) == 0 {
 		baseHosts = allSlotsOf(j.hosts)
@@ -243,7 +175,7 @@ func listedHost(given hostfile.Host, inFile *jobHost) *jobHost {
 	return h
 }
 
-// overlay returns top, with those of under's settings, other than slots, that top lacks.
+// overlay returns top with its unset fields taken from under, except for Slots.
 func overlay(top, under hostfile.Host) hostfile.Host {
 	top.User = cmp.Or(top.User, under.User)
 	top.Port = cmp.Or(top.Port, under.Port)
@@ -252,7 +184,7 @@ func overlay(top, under hostfile.Host) hostfile.Host {
 	return top
 }
 
-// declaredGPUs is a host's GPUs field, as the policy overrides it.
+// declaredGPUs returns a host's GPUs field, or the policy's GPUsPerNode if that overrides it.
 func (j *job) declaredGPUs(h *jobHost) int {
 	if h.GPUs == hostfile.None {
 		return h.GPUs
@@ -264,3 +196,6 @@ func (j *job) declaredGPUs(h *jobHost) int {
 func (j *job) sized() bool {
 	return !slices.ContainsFunc(j.programs, func(p program) bool { return p.ranks == 0 })
 }
+
+// oversubscribes reports whether a host may get more ranks than it has slots.
+func (j *job) oversubscribes() bool { return j.policy.Oversubscribe || j.implicit }

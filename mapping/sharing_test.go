@@ -1,4 +1,4 @@
-package mapping
+package mapping_test
 
 import (
 	"bytes"
@@ -14,6 +14,9 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/gorun-hpc/gorun/hostfile"
+	. "github.com/gorun-hpc/gorun/mapping"
+	"github.com/gorun-hpc/gorun/mapping/internal/fold"
+	"github.com/gorun-hpc/gorun/mapping/planfmt"
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
 
@@ -101,14 +104,14 @@ func TestTablesShowWhoHoldsWhat(t *testing.T) {
 	node.Claims = []Claim{{Holder: "bob", GPUs: []int{1, 2}, CPUs: cpus("0-3")}}
 	plan := scenario{hosts: "a:1", nodes: only(node)}.mustPlace(t)
 	var table, summary strings.Builder
-	if err := errors.Join(plan.WriteTable(&table), plan.WriteSummary(&summary)); err != nil {
+	if err := errors.Join(planfmt.WriteTable(&table, plan), planfmt.WriteSummary(&summary, plan)); err != nil {
 		t.Fatal(err)
 	}
 	for _, text := range []string{table.String(), summary.String()} {
 		wantParts(t, text, []string{"in use by others:\n  a: GPU 1-2, CPUs 0-3: bob\n  a: GPU 0: 8.0 GiB", "alice"})
 	}
 	var data bytes.Buffer
-	if err := plan.WriteJSON(&data); err != nil || !json.Valid(data.Bytes()) {
+	if err := planfmt.WriteJSON(&data, plan); err != nil || !json.Valid(data.Bytes()) {
 		t.Fatalf("%v: %s", err, &data)
 	}
 	wantParts(t, data.String(), []string{`"in_use":[{"host":"a","holder":"bob","gpus":[1,2],"cpus":"0-3"},`})
@@ -131,7 +134,7 @@ func TestJobsInTurnDivideAHost(t *testing.T) {
 				t.Errorf("a rank on %s has the claim %+v", bound, claim)
 			}
 			node.Claims = append(node.Claims, claim)
-			got += fmt.Sprintf("%s: %s + %s; ", numberList(claim.GPUs), claim.CPUs, claim.Borrowed)
+			got += fmt.Sprintf("%s: %s + %s; ", fold.Numbers(claim.GPUs), claim.CPUs, claim.Borrowed)
 		}
 		if got != c.want {
 			t.Errorf("%+v: got %q, want %q", c.policy, got, c.want)
@@ -255,7 +258,7 @@ func TestPlansKeepToAllowedAndIdleGPUs(t *testing.T) {
 			var given []int
 			tookBusyHere := false
 			for _, rank := range host.Ranks {
-				for _, index := range gpuIndexes(plan.Ranks[rank].GPUs) {
+				for _, index := range GPUIndexes(plan.Ranks[rank].GPUs) {
 					if !slices.Contains(h.allowed, index) || slices.Contains(given, index) && !r.Policy.GPUShare {
 						t.Fatalf("rank %d has GPU %d of %s, which allows %v and has given %v", rank, index, host.Name, h.allowed, given)
 					}

@@ -1,4 +1,4 @@
-package mapping
+package mapping_test
 
 import (
 	"fmt"
@@ -6,7 +6,18 @@ import (
 	"testing"
 
 	"github.com/gorun-hpc/gorun/hostfile"
+	. "github.com/gorun-hpc/gorun/mapping"
+	"github.com/gorun-hpc/gorun/mapping/internal/fold"
 	"github.com/gorun-hpc/gorun/mapping/topology"
+)
+
+const (
+	cudaVisible = "CUDA_VISIBLE_DEVICES"
+	rocrVisible = "ROCR_VISIBLE_DEVICES"
+	hipVisible  = "HIP_VISIBLE_DEVICES"
+
+	deviceOrder, pciOrder = "CUDA_DEVICE_ORDER", "PCI_BUS_ID"
+	mpsDirectory          = "CUDA_MPS_PIPE_DIRECTORY"
 )
 
 func cpus(list string) topology.CPUSet {
@@ -193,9 +204,9 @@ func hostList(text string) []hostfile.Host {
 }
 
 func foldNames(names []string) string {
-	var folder nameFolder
+	var folded fold.Names
 	for _, name := range names {
-		folder.add(name)
+		folded.Add(name)
 	}
-	return folder.String()
+	return folded.String()
 }

@@ -9,6 +9,8 @@ import (
 	"github.com/gorun-hpc/gorun/cmd/gorun/internal/options"
 
 	"github.com/gorun-hpc/gorun/launcher"
+	"github.com/gorun-hpc/gorun/mapping"
+	"github.com/gorun-hpc/gorun/mapping/planfmt"
 )
 
 func mapCommand() options.Command {
@@ -37,8 +39,8 @@ func printPlan(ctx context.Context, job launcher.Job, format string, offline boo
 	if err != nil {
 		return err
 	}
-	writers := map[string]func(io.Writer) error{
-		"table": plan.WriteTable, "summary": plan.WriteSummary, "json": plan.WriteJSON, "toml": plan.WriteTOML,
+	writers := map[string]func(io.Writer, *mapping.Plan) error{
+		"table": planfmt.WriteTable, "summary": planfmt.WriteSummary, "json": planfmt.WriteJSON, "toml": planfmt.WriteTOML,
 	}
-	return writers[format](stdout)
+	return writers[format](stdout, plan)
 }

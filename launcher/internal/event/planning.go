@@ -7,6 +7,7 @@ import (
 	"github.com/gorun-hpc/gorun/internal/text"
 	"github.com/gorun-hpc/gorun/launcher/option"
 	"github.com/gorun-hpc/gorun/mapping"
+	"github.com/gorun-hpc/gorun/mapping/planfmt"
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
 
@@ -20,9 +21,9 @@ func (e PlanChosen) Text() string {
 	var table strings.Builder // writing to it cannot fail
 	switch {
 	case e.Show == option.ShowRanks:
-		_ = e.Plan.WriteTable(&table)
+		_ = planfmt.WriteTable(&table, e.Plan)
 	case e.Show == option.ShowSummary && e.Plan.HasGPUs():
-		_ = e.Plan.WriteSummary(&table)
+		_ = planfmt.WriteSummary(&table, e.Plan)
 	}
 	return table.String()
 }

@@ -70,7 +70,7 @@ func jaxDevices(plan *mapping.Plan, rank mapping.Rank) string {
 	for i, gpu := range rank.GPUs {
 		numbers[i] = strconv.Itoa(i)
 		if plan.Visibility == mapping.VisibilityNode {
-			numbers[i] = strconv.Itoa(slices.Index(plan.Hosts[rank.Host].View.GPUs, gpu))
+			numbers[i] = strconv.Itoa(slices.Index(plan.Hosts[rank.Host].VisibleGPUs.GPUs, gpu))
 		}
 	}
 	return "JAX_LOCAL_DEVICE_IDS=" + strings.Join(numbers, ",")

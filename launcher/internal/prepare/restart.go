@@ -13,6 +13,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/prepare/hostset"
 	"github.com/gorun-hpc/gorun/launcher/internal/supervisor"
 	"github.com/gorun-hpc/gorun/mapping"
+	"github.com/gorun-hpc/gorun/mapping/planfmt"
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
 
@@ -162,7 +163,7 @@ func (p *Preparer) reportChanges(plan *mapping.Plan) {
 			p.placer.emit(event.PlannerNote{Note: note})
 		}
 	}
-	if changes := plan.Changes(previous); len(changes) > 0 {
+	if changes := planfmt.Changes(plan, previous); len(changes) > 0 {
 		p.placer.emit(event.PlanChanged{Changes: changes})
 	}
 }

@@ -1,4 +1,4 @@
-package mapping
+package planfmt
 
 import (
 	"bufio"
@@ -11,36 +11,39 @@ import (
 	"unicode/utf8"
 
 	"github.com/gorun-hpc/gorun/hostfile"
+	"github.com/gorun-hpc/gorun/internal/text"
+	"github.com/gorun-hpc/gorun/mapping"
+	"github.com/gorun-hpc/gorun/mapping/internal/fold"
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
 
 // unfoldedHosts is how many hosts a summary lists one by one.
 const unfoldedHosts = 8
 
-// WriteSummary writes the short table: a line for each host or, in a large job, for each run of like hosts.
-func (p *Plan) WriteSummary(w io.Writer) error {
-	hosts := p.hostsWithRanks()
+// WriteSummary writes the short table: a line for each host or, in a large job, for each series of identical hosts.
+func WriteSummary(w io.Writer, p *mapping.Plan) error {
+	hosts := hostsWithRanks(p)
 	var rows [][]string
 	for rest := hosts; len(rest) > 0; {
 		n := 1
-		for len(hosts) > unfoldedHosts && n < len(rest) && p.alike(rest[0], rest[n]) {
+		for len(hosts) > unfoldedHosts && n < len(rest) && alike(p, rest[0], rest[n]) {
 			n++
 		}
-		rows, rest = append(rows, p.summaryRow(rest[:n])), rest[n:]
+		rows, rest = append(rows, summaryRow(p, rest[:n])), rest[n:]
 	}
 	var columns []column
 	for c, header := range []string{"HOST", "RANKS", "GPUS", "CPUS", "NICS"} {
 		columns = append(columns, column{header, func(b []byte, row int) []byte { return append(b, rows[row][c]...) }})
 	}
-	if err := writeColumns(w, p.title(len(hosts)), columns, len(rows)); err != nil {
+	if err := writeColumns(w, title(p, len(hosts)), columns, len(rows)); err != nil {
 		return err
 	}
-	return p.writeInUse(w, unfoldedHosts)
+	return writeInUse(w, p, unfoldedHosts)
 }
 
 // WriteTable writes the full table: a line for each rank.
-func (p *Plan) WriteTable(w io.Writer) error {
-	text := func(header string, of func(*Rank) string) column {
+func WriteTable(w io.Writer, p *mapping.Plan) error {
+	words := func(header string, of func(*mapping.Rank) string) column {
 		return column{header, func(b []byte, rank int) []byte { return append(b, of(&p.Ranks[rank])...) }}
 	}
 	number := func(header string, shown bool, of func(rank int) int) column {
@@ -51,32 +54,32 @@ func (p *Plan) WriteTable(w io.Writer) error {
 			return b
 		}}
 	}
-	gpus := func(header string, of func(GPU) string) column {
-		return text(header, func(r *Rank) string { return strings.Trim(join(r.GPUs, of), ",") })
+	gpus := func(header string, of func(mapping.GPU) string) column {
+		return words(header, func(r *mapping.Rank) string { return strings.Trim(fold.Join(r.GPUs, of), ",") })
 	}
-	err := writeColumns(w, p.title(len(p.hostsWithRanks())), []column{
+	err := writeColumns(w, title(p, len(hostsWithRanks(p))), []column{
 		number("RANK", true, func(rank int) int { return rank }),
-		text("HOST", func(r *Rank) string { return p.Hosts[r.Host].String() }),
+		words("HOST", func(r *mapping.Rank) string { return p.Hosts[r.Host].String() }),
 		number("LOCAL", true, func(rank int) int { return p.Ranks[rank].LocalRank }),
 		number("PROGRAM", p.Ranks[len(p.Ranks)-1].Program > 0, func(rank int) int { return p.Ranks[rank].Program }),
-		gpus("GPU", GPU.indexText),
-		number("DEVICE", p.Visibility == VisibilityNode, func(rank int) int { return p.Ranks[rank].Device }),
-		text("CPUS", func(r *Rank) string { return r.CPUs.String() }),
-		text("NUMA", func(r *Rank) string { return numberList(r.NUMA) }),
-		text("NIC", func(r *Rank) string { return r.NIC }),
-		gpus("PCI", func(g GPU) string { return g.PCI }),
-		gpus("UUID", func(g GPU) string { return g.UUID }),
+		gpus("GPU", func(g mapping.GPU) string { return strconv.Itoa(g.Index) }),
+		number("DEVICE", p.Visibility == mapping.VisibilityNode, func(rank int) int { return p.Ranks[rank].Device }),
+		words("CPUS", func(r *mapping.Rank) string { return r.CPUs.String() }),
+		words("NUMA", func(r *mapping.Rank) string { return fold.Numbers(r.NUMA) }),
+		words("NIC", func(r *mapping.Rank) string { return r.NIC }),
+		gpus("PCI", func(g mapping.GPU) string { return g.PCI }),
+		gpus("UUID", func(g mapping.GPU) string { return g.UUID }),
 	}, len(p.Ranks))
 	if err != nil {
 		return err
 	}
-	return p.writeInUse(w, math.MaxInt)
+	return writeInUse(w, p, math.MaxInt)
 }
 
 // writeInUse lists what others hold on the hosts, up to a number of lines.
-func (p *Plan) writeInUse(w io.Writer, most int) error {
+func writeInUse(w io.Writer, p *mapping.Plan, most int) error {
 	var lines []string
-	for _, other := range p.inUse() {
+	for _, other := range inUse(p) {
 		lines = append(lines, fmt.Sprintf("  %s: %s\n", hostfile.Host{Name: other.Host, Port: other.Port}, other.Claim))
 	}
 	if len(lines) == 0 {
@@ -89,75 +92,65 @@ func (p *Plan) writeInUse(w io.Writer, most int) error {
 	return err
 }
 
-func (p *Plan) hostsWithRanks() []*Host {
-	hosts := make([]*Host, 0, len(p.Hosts))
-	for i := range p.Hosts {
-		if len(p.Hosts[i].Ranks) > 0 {
-			hosts = append(hosts, &p.Hosts[i])
-		}
-	}
-	return hosts
-}
-
-func (p *Plan) title(hosts int) string {
-	title := plural(len(p.Ranks), "rank") + " on " + plural(hosts, "host")
+func title(p *mapping.Plan, hosts int) string {
+	line := text.Plural(len(p.Ranks), "rank") + " on " + text.Plural(hosts, "host")
 	least, most := len(p.Ranks[0].GPUs), 0
 	for i := range p.Ranks {
 		least, most = min(least, len(p.Ranks[i].GPUs)), max(most, len(p.Ranks[i].GPUs))
 	}
 	switch {
 	case most == 0:
-		return title + ", no GPUs"
+		return line + ", no GPUs"
 	case least < most:
-		title += ", up to " + plural(most, "GPU") + " each"
+		line += ", up to " + text.Plural(most, "GPU") + " each"
 	default:
-		title += ", " + plural(most, "GPU") + " each"
+		line += ", " + text.Plural(most, "GPU") + " each"
 	}
-	if p.sharesGPUs() {
-		title += ", shared"
+	if sharesGPUs(p) {
+		line += ", shared"
 	}
-	if p.Visibility == VisibilityNode {
-		return title + " (visibility node: a rank sees the job's GPUs on its host)"
+	if p.Visibility == mapping.VisibilityNode {
+		return line + " (visibility node: a rank sees the job's GPUs on its host)"
 	}
-	return title + " (visibility own: a rank's GPU is its device 0)"
+	return line + " (visibility own: a rank's GPU is its device 0)"
 }
 
 // alike reports whether two hosts' ranks get the same GPUs, CPUs and NICs.
-func (p *Plan) alike(a, b *Host) bool {
+func alike(p *mapping.Plan, a, b *mapping.Host) bool {
 	return slices.EqualFunc(a.Ranks, b.Ranks, func(i, j int) bool {
 		x, y := &p.Ranks[i], &p.Ranks[j]
-		return x.NIC == y.NIC && x.CPUs.Equal(y.CPUs) && slices.EqualFunc(x.GPUs, y.GPUs, func(g, h GPU) bool { return g.Index == h.Index })
+		sameGPUs := slices.EqualFunc(x.GPUs, y.GPUs, func(g, h mapping.GPU) bool { return g.Index == h.Index })
+		return sameGPUs && x.NIC == y.NIC && x.CPUs.Equal(y.CPUs)
 	})
 }
 
-// summaryRow describes a run of like hosts. GPUs are listed in the order of the ranks that have them.
-func (p *Plan) summaryRow(hosts []*Host) []string {
-	names, ranks := nameFolder{}, make([]int, 0, len(hosts)*len(hosts[0].Ranks))
+// summaryRow describes a series of identical hosts. GPUs are listed in the order of the ranks that have them.
+func summaryRow(p *mapping.Plan, hosts []*mapping.Host) []string {
+	names, ranks := fold.Names{}, make([]int, 0, len(hosts)*len(hosts[0].Ranks))
 	var nics []string
-	var gpus []int
 	for _, h := range hosts {
-		names.add(h.String())
+		names.Add(h.String())
 		ranks = append(ranks, h.Ranks...)
 	}
 	slices.Sort(ranks)
 	var cpus topology.CPUSet
 	for _, rank := range hosts[0].Ranks {
 		r := &p.Ranks[rank]
-		gpus, cpus = append(gpus, gpuIndexes(r.GPUs)...), cpus.Union(r.CPUs)
+		cpus = cpus.Union(r.CPUs)
 		if r.NIC != "" && !slices.Contains(nics, r.NIC) {
 			nics = append(nics, r.NIC)
 		}
 	}
-	rankText := numberList(ranks)
+	rankText := fold.Numbers(ranks)
 	if each := hosts[0].Ranks; len(hosts) > 1 && len(each) > 1 && each[1] > hosts[1].Ranks[0] {
 		rankText += fmt.Sprintf(" (%d a host, dealt in turn)", len(each))
 	} else if len(hosts) > 1 {
 		rankText += fmt.Sprintf(" (%d a host)", len(each))
 	}
-	return []string{names.String(), rankText, numberList(gpus), cpus.String(), elide(nics, 4)}
+	return []string{names.String(), rankText, fold.Numbers(p.GPUIndexes(hosts[0])), cpus.String(), fold.Elide(nics, 4)}
 }
 
-// A column of a table appends the text of a row's cell.
+// A column of a table has a header, and a function that appends the text of a row's cell.
 type column struct {
 	header string
 	cell   func(b []byte, row int) []byte
@@ -188,7 +181,10 @@ func writeColumns(w io.Writer, title string, all []column, n int) error {
 			start := len(line)
 			if row < 0 {
 				line = append(line, c.header...)
-			} else if line = c.cell(line, row); len(line) == start {
+			} else {
+				line = c.cell(line, row)
+			}
+			if len(line) == start {
 				line = append(line, '-')
 			}
 			if i < len(columns)-1 {

@@ -1,25 +1,29 @@
-package mapping
+package planfmt
 
 import (
 	"fmt"
 	"strings"
+
+	"github.com/gorun-hpc/gorun/internal/text"
+	"github.com/gorun-hpc/gorun/mapping"
+	"github.com/gorun-hpc/gorun/mapping/internal/fold"
 )
 
-// Changes returns a few lines on how the plan differs from an earlier one in its size, hosts and GPUs.
-func (p *Plan) Changes(previous *Plan) []string {
+// Changes returns a few lines on how p differs from an earlier plan in its size, hosts and GPUs.
+func Changes(p *mapping.Plan, previous *mapping.Plan) []string {
 	const shown = 8
 	var lines []string
 	if len(p.Ranks) != len(previous.Ranks) {
-		lines = append(lines, fmt.Sprintf("the job has %s, where it had %d", plural(len(p.Ranks), "rank"), len(previous.Ranks)))
+		lines = append(lines, fmt.Sprintf("the job has %s, where it had %d", text.Plural(len(p.Ranks), "rank"), len(previous.Ranks)))
 	}
-	before, after := previous.hostParts(), p.hostParts()
-	for _, h := range previous.hostsWithRanks() {
+	before, after := hostParts(previous), hostParts(p)
+	for _, h := range hostsWithRanks(previous) {
 		if _, stays := after[h.String()]; !stays {
 			lines = append(lines, fmt.Sprintf("%s: no ranks, where it had %s", h, before[h.String()]))
 		}
 	}
-	var renumbered nameFolder
-	for _, h := range p.hostsWithRanks() {
+	var renumbered fold.Names
+	for _, h := range hostsWithRanks(p) {
 		was, had := before[h.String()]
 		switch now := after[h.String()]; {
 		case !had:
@@ -27,13 +31,13 @@ func (p *Plan) Changes(previous *Plan) []string {
 		case was.gpus != now.gpus || was.count != now.count:
 			lines = append(lines, fmt.Sprintf("%s: %s, where it had %s", h, now, was))
 		case was.ranks != now.ranks:
-			renumbered.add(h.String())
+			renumbered.Add(h.String())
 		}
 	}
 	if len(lines) > shown {
-		lines = append(lines[:shown], "and "+plural(len(lines)-shown, "more host"))
+		lines = append(lines[:shown], "and "+text.Plural(len(lines)-shown, "more host"))
 	}
-	if renumbered.hosts > 0 {
+	if renumbered.Count > 0 {
 		lines = append(lines, renumbered.String()+": ranks keep their places, under other numbers")
 	}
 	return lines
@@ -53,14 +57,11 @@ func (h hostPart) String() string {
 	return strings.TrimSuffix(noun+h.ranks+" on GPU "+h.gpus, " on GPU ")
 }
 
-func (p *Plan) hostParts() map[string]hostPart {
+func hostParts(p *mapping.Plan) map[string]hostPart {
 	parts := map[string]hostPart{}
-	for _, h := range p.hostsWithRanks() {
-		var gpus []int
-		for _, rank := range h.Ranks {
-			gpus = append(gpus, gpuIndexes(p.Ranks[rank].GPUs)...)
-		}
-		parts[h.String()] = hostPart{len(h.Ranks), numberList(h.Ranks), numberList(gpus)}
+	for _, h := range hostsWithRanks(p) {
+
+		parts[h.String()] = hostPart{len(h.Ranks), fold.Numbers(h.Ranks), fold.Numbers(p.GPUIndexes(h))}
 	}
 	return parts
 }

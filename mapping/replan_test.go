@@ -1,4 +1,4 @@
-package mapping
+package mapping_test
 
 import (
 	"fmt"
@@ -8,6 +8,8 @@ import (
 
 	"pgregory.net/rapid"
 
+	. "github.com/gorun-hpc/gorun/mapping"
+	"github.com/gorun-hpc/gorun/mapping/planfmt"
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
 
@@ -62,7 +64,7 @@ func TestPlanningAgain(t *testing.T) {
 				wantParts(t, fmt.Sprint(err), append(c.after.fails, "room for"))
 				return
 			}
-			if got, changes := showAll(plan, hostAndGPUs), strings.Join(plan.Changes(s.previous), "|"); got != c.after.want || changes != c.changes {
+			if got, changes := showAll(plan, hostAndGPUs), strings.Join(planfmt.Changes(plan, s.previous), "|"); got != c.after.want || changes != c.changes {
 				t.Errorf("got  %s: %s\nwant %s: %s", got, changes, c.after.want, c.changes)
 			}
 		})

@@ -1,4 +1,4 @@
-package mapping
+package planfmt
 
 import (
 	"bufio"
@@ -7,27 +7,29 @@ import (
 	"io"
 	"strconv"
 	"strings"
+
+	"github.com/gorun-hpc/gorun/mapping"
 )
 
 // WriteJSON writes the plan as one object, with a line for each rank. Later releases may add fields.
-func (p *Plan) WriteJSON(w io.Writer) error {
+func WriteJSON(w io.Writer, p *mapping.Plan) error {
 	// Reflection would take longer over a million ranks than planning them does.
 	out := bufio.NewWriterSize(w, outputBuffer)
 	line := appendText([]byte(`{"version":1`), `,"gpu_visibility":`, string(p.Visibility))
 	line = append(line, `,"ranks":[`...)
 	for rank := range p.Ranks {
-		if _, err := out.Write(p.appendRankJSON(line, rank)); err != nil {
+		if _, err := out.Write(appendRankJSON(p, line, rank)); err != nil {
 			return err
 		}
 		line = append(out.AvailableBuffer(), ',')
 	}
-	fmt.Fprintf(out, "\n]%s}\n", p.inUseJSON())
+	fmt.Fprintf(out, "\n]%s}\n", inUseJSON(p))
 	return out.Flush()
 }
 
 // inUseJSON returns the field that lists what others hold, or nothing.
-func (p *Plan) inUseJSON() string {
-	list := p.inUse()
+func inUseJSON(p *mapping.Plan) string {
+	list := inUse(p)
 	if len(list) == 0 {
 		return ""
 	}
@@ -35,7 +37,7 @@ func (p *Plan) inUseJSON() string {
 	return `,"in_use":` + string(text)
 }
 
-func (p *Plan) appendRankJSON(b []byte, rank int) []byte {
+func appendRankJSON(p *mapping.Plan, b []byte, rank int) []byte {
 	r := &p.Ranks[rank]
 	host := &p.Hosts[r.Host]
 	b = appendNumber(b, "\n  "+`{"rank":`, rank)

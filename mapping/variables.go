@@ -1,7 +1,6 @@
 package mapping
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -43,114 +42,8 @@ func GPUVariables(entries []string) map[string]string {
 	return env
 }
 
-// A selection is the GPU variables that the user has set for one or more programs. It may have none.
-type selection struct{ env map[string]string }
-
-// selections gives programs with equal variables the same selection.
-type selections struct {
-	common *selection
-	byText map[string]*selection
-}
-
-func newSelections(common map[string]string) *selections {
-	s := &selection{common}
-	return &selections{common: s, byText: map[string]*selection{fmt.Sprintf("%q", common): s}}
-}
-
-func (s *selections) of(p Program) *selection {
-	if len(p.GPUEnv) == 0 {
-		return s.common
-	}
-	env := overlayEnv(p.GPUEnv, s.common.env)
-	text := fmt.Sprintf("%q", env) // in the order of the keys
-	if s.byText[text] == nil {
-		s.byText[text] = &selection{env}
-	}
-	return s.byText[text]
-}
-
-// attach gives each of programs the selection that it asked for, and notes that on the hosts where it may run.
-func (s *selections) attach(programs []program, asked []Program) {
-	type visit struct {
-		list      *hostSlots
-		selection *selection
-	}
-	visited := map[visit]bool{}
-	for i := range programs {
-		p := &programs[i]
-		p.selection = s.of(asked[i])
-		if len(p.hosts) == 0 || visited[visit{&p.hosts[0], p.selection}] {
-			continue
-		}
-		visited[visit{&p.hosts[0], p.selection}] = true
-		alone := []*selection{p.selection} // shared, as most hosts have just one
-		for _, h := range p.hosts {
-			if h.selections == nil {
-				h.selections = alone
-			} else if !slices.Contains(h.selections, p.selection) {
-				h.selections = append(h.selections, p.selection)
-			}
-		}
-	}
-}
-
-func overlayEnv(top, under map[string]string) map[string]string {
-	env := make(map[string]string, len(top)+len(under))
-	maps.Copy(env, under)
-	maps.Copy(env, top)
-	return env
-}
-
-func (h *jobHost) hasSelection() bool {
-	return slices.ContainsFunc(h.selections, func(s *selection) bool { return len(s.env) > 0 })
-}
-
-// sets reports whether the host's own environment, or that of a program there, has a variable.
-func (h *jobHost) sets(name string) bool {
-	_, inherited := h.Env[name]
-	return inherited || slices.ContainsFunc(h.selections, func(s *selection) bool {
-		_, set := s.env[name]
-		return set
-	})
-}
-
-// selectedGPUs returns the GPUs that any program on the host may use.
-func (h *jobHost) selectedGPUs(declared int) *hostGPUs {
-	switch len(h.selections) {
-	case 0:
-		return newHostGPUs(*h.Node, nil, declared)
-	case 1:
-		return newHostGPUs(*h.Node, h.selections[0].env, declared)
-	}
-	all := &hostGPUs{selected: map[*selection]*hostGPUs{}}
-	for _, s := range h.selections {
-		own := newHostGPUs(*h.Node, s.env, declared)
-		all.selected[s] = own
-		all.vendor, all.invented, all.described, all.hidden = own.vendor, own.invented, own.described, all.hidden || own.hidden
-		all.gpus, all.displayCards = appendNew(all.gpus, own.gpus), appendNew(all.displayCards, own.displayCards)
-		all.notes, all.withheld = appendNew(all.notes, own.notes), appendNew(all.withheld, own.withheld)
-	}
-	all.displayCards = slices.DeleteFunc(all.displayCards, func(g GPU) bool { return slices.Contains(all.gpus, g) })
-	return all
-}
-
-// appendNew appends those of items that list lacks.
-func appendNew[T comparable](list, items []T) []T {
-	for _, item := range items {
-		if !slices.Contains(list, item) {
-			list = append(list, item)
-		}
-	}
-	return list
-}
-
-// allowedTo returns the GPUs of a host that a rank's program may use.
-func (p *planner) allowedTo(h *jobHost, rank int) *hostGPUs {
-	return cmp.Or(h.usable.selected[p.programs[p.plan.Ranks[rank].Program].selection], h.usable)
-}
-
-// applyVariables returns those of gpus that the chosen variables name and the host's own allow, and the variables
-// that a process with both would have.
+// applyVariables returns those of gpus that the user's variables (chosen) name and the host's own variables allow.
+// It also returns the two sets of variables merged, as a rank would inherit them.
 func (u *hostGPUs) applyVariables(node Node, gpus []topology.GPU, chosen map[string]string) ([]topology.GPU, map[string]string) {
 	allowed := u.visibleUnder(node.Env, node.Machine, gpus, "it inherited")
 	env := overlayEnv(chosen, node.Env)
@@ -179,20 +72,22 @@ func (u *hostGPUs) applyVariables(node Node, gpus []topology.GPU, chosen map[str
 	switch {
 	case len(named) > 0 || !slices.ContainsFunc(gpus, func(g topology.GPU) bool { return g.Fault == "" }):
 	case !u.hidden:
-		u.problem = "the job's variables name none of the GPUs that it allows" + u.caveat() + "; name others, or run on CPUs with --no-gpu"
+		u.problem = "the job's variables name none of the GPUs that it allows" + u.explanation() +
+			"; name others, or run on CPUs with --no-gpu"
 	case !hidesAll(node.Env):
-		u.notes = append(u.notes, "ranks get no GPU"+u.caveat())
+		u.notes = append(u.notes, "ranks get no GPU"+u.explanation())
 	}
 	return named, env
 }
 
-// couldNameGPU tells an index or a UUID from the ways to say "no GPU", such as "", "-1" and "NoDevFiles".
+// couldNameGPU reports whether an entry is an index or a UUID, and not one of the ways to say "no GPU", such as "-1" or "NoDevFiles".
 func couldNameGPU(entry string) bool {
 	_, err := strconv.ParseUint(entry, 10, 32)
 	return err == nil || strings.HasPrefix(entry, "GPU-") || strings.HasPrefix(entry, "MIG-")
 }
 
-// visibleUnder returns those of gpus that a process with the variables env would see. origin begins a note on a variable.
+// visibleUnder returns those of gpus that a process with the variables env would see.
+// origin says in messages where the variables come from.
 func (u *hostGPUs) visibleUnder(env map[string]string, m *topology.Machine, gpus []topology.GPU, origin string) []topology.GPU {
 	filter := func(gpus []topology.GPU, name string, number func(int, topology.GPU) int) []topology.GPU {
 		value, set := env[name]
@@ -201,7 +96,7 @@ func (u *hostGPUs) visibleUnder(env map[string]string, m *topology.Machine, gpus
 		}
 		listed := u.listedIn(name, value, gpus, number)
 		if len(listed) < len(gpus) {
-			u.withheld = append(u.withheld, fmt.Sprintf("%s %s=%q", origin, name, value))
+			u.reasons = append(u.reasons, fmt.Sprintf("%s %s=%q", origin, name, value))
 		}
 		return listed
 	}
@@ -266,7 +161,7 @@ func gpusNamed(entry string, gpus []topology.GPU, number func(int, topology.GPU)
 		return slices.DeleteFunc(parts, func(g topology.GPU) bool { return !g.MIG || g.DriverID != instances })
 	}
 	var named []topology.GPU
-	whole := "" // the UUID that the entry has been found to begin
+	whole := "" // the full UUID of the first match; a second one makes the prefix ambiguous
 	for place, g := range gpus {
 		uuid := g.UUID
 		if hasUUIDPrefix(g.CardUUID, entry) {

@@ -1,4 +1,4 @@
-package mapping
+package mapping_test
 
 import (
 	"encoding/json"
@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	. "github.com/gorun-hpc/gorun/mapping"
+	"github.com/gorun-hpc/gorun/mapping/planfmt"
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
 
@@ -63,7 +65,7 @@ func TestGPUIDs(t *testing.T) {
 		})},
 	})
 	var file strings.Builder
-	if err := (scenario{policy: index, nodes: everywhere(1)}).mustPlace(t).WriteTOML(&file); err != nil {
+	if err := planfmt.WriteTOML(&file, (scenario{policy: index, nodes: everywhere(1)}).mustPlace(t)); err != nil {
 		t.Fatal(err)
 	}
 	wantParts(t, file.String(), []string{`gpu_ids = "index"`})
@@ -144,14 +146,5 @@ func TestEnvironSurvivesEncodingJSON(t *testing.T) {
 				t.Errorf("%s: rank %d has %q, want %q", name, rank, got, want)
 			}
 		}
-	}
-}
-
-func TestEnvironOfPlanWithoutViews(t *testing.T) {
-	plan := scenario{policy: Policy{Torch: true}, nodes: everywhere(2)}.mustPlace(t)
-	want := plan.Environ(1)
-	plan.Hosts[0].View = nil
-	if got := plan.Environ(1); !slices.Equal(got, want) {
-		t.Errorf("got %q, want %q", got, want)
 	}
 }

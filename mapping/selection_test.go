@@ -1,8 +1,10 @@
-package mapping
+package mapping_test
 
 import (
 	"strings"
 	"testing"
+
+	. "github.com/gorun-hpc/gorun/mapping"
 )
 
 // seeing is a program of so many ranks, with variables given as NAME=VALUE.

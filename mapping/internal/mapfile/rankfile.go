@@ -1,4 +1,4 @@
-package mapping
+package mapfile
 
 import (
 	"errors"
@@ -11,6 +11,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/hostfile"
 	"github.com/gorun-hpc/gorun/internal/textfile"
+	"github.com/gorun-hpc/gorun/mapping/internal/corelist"
 )
 
 var (
@@ -26,7 +27,7 @@ func ParseRankfile(r io.Reader, name string) (*File, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
-	f := &File{name: name, isRankfile: true}
+	f := &File{Name: name, IsRankfile: true}
 	for number, line := range textfile.Lines(text) {
 		if line == "" {
 			continue
@@ -35,10 +36,10 @@ func ParseRankfile(r io.Reader, name string) (*File, error) {
 		if err != nil {
 			return nil, fmt.Errorf("%s:%d: %.80q: %w", name, number, line, err)
 		}
-		p.file = name + ":" + strconv.Itoa(number)
-		f.pins, f.size = append(f.pins, p), max(f.size, p.rank+1)
+		p.Origin = name + ":" + strconv.Itoa(number)
+		f.Pins, f.Size = append(f.Pins, p), max(f.Size, p.Rank+1)
 	}
-	if len(f.pins) == 0 {
+	if len(f.Pins) == 0 {
 		return nil, fmt.Errorf("%s: no ranks are listed", name)
 	}
 	if err := f.sortPins(); err != nil {
@@ -47,26 +48,28 @@ func ParseRankfile(r io.Reader, name string) (*File, error) {
 	return f, nil
 }
 
-func parseRankLine(line string) (p pin, err error) {
+func parseRankLine(line string) (p Pin, err error) {
 	parts := rankLine().FindStringSubmatch(line)
 	if parts == nil {
 		return p, errors.New("want rank N=HOST slot=CORES")
 	}
-	if p.rank, err = strconv.Atoi(parts[1]); err != nil || p.rank >= MaxRanks {
+	p.Rank, err = strconv.Atoi(parts[1])
+	if err != nil || p.Rank >= MaxRanks {
 		return p, fmt.Errorf("want a rank from 0 to %d", MaxRanks-1)
 	}
-	if p.hostName, p.relative = parts[2], relativeHost().MatchString(parts[2]); !p.relative {
-		names, err := hostfile.Expand(p.hostName)
+	p.HostName, p.Relative = parts[2], relativeHost().MatchString(parts[2])
+	if !p.Relative {
+		names, err := hostfile.Expand(p.HostName)
 		if err != nil {
 			return p, err
 		}
 		if len(names) != 1 {
 			return p, errors.New("want one host, not a range")
 		}
-		p.hostName = names[0]
+		p.HostName = names[0]
 	}
 	if parts[3] != "" {
-		p.slot, err = parseCoreList(parts[3])
+		p.Cores, err = corelist.Parse(parts[3])
 	}
 	return p, err
 }

@@ -1,4 +1,4 @@
-package mapping
+package mapfile
 
 import (
 	"errors"
@@ -15,12 +15,14 @@ import (
 )
 
 var knownKeys = map[string]string{
-	"":     "version, size, map_by, oversubscribe, no_gpu, gpu_share, gpus_per_rank, gpu_visibility, gpu_ids, bind_to, cpus_per_rank, [[host]] and [[rank]]",
+	"": "version, size, map_by, oversubscribe, no_gpu, gpu_share, gpus_per_rank, " +
+		"gpu_visibility, gpu_ids, bind_to, cpus_per_rank, [[host]] and [[rank]]",
 	"host": "name, slots, max_slots, gpus, port, user and gpu_order",
 	"rank": "rank, count, step, host, port, gpus, cpus and nic",
 }
 
-func decode(r io.Reader) (*document, error) {
+// decode reads TOML into a Document, and refuses unknown keys and versions.
+func decode(r io.Reader) (*Document, error) {
 	text, err := textfile.Read(r)
 	if err != nil {
 		return nil, err
@@ -29,12 +31,12 @@ func decode(r io.Reader) (*document, error) {
 	if err != nil {
 		return nil, err
 	}
-	var doc document
+	var doc Document
 	meta, err := toml.Decode(text, &doc)
 	source := source{text, meta.Keys(), lines}
 	switch {
-	case doc.Version != nil && (*doc.Version > fileVersion || (err == nil && *doc.Version < 1)):
-		return nil, fmt.Errorf("version = %d, but this gorun reads version %d", *doc.Version, fileVersion)
+	case doc.Version != nil && (*doc.Version > Version || (err == nil && *doc.Version < 1)):
+		return nil, fmt.Errorf("version = %d, but this gorun reads version %d", *doc.Version, Version)
 	case err != nil:
 		return nil, source.locate(err)
 	case len(source.keys) == 0:
@@ -94,13 +96,14 @@ func (s source) locate(err error) error {
 			cause = "want a list, such as [0]"
 		}
 		meta, _ := toml.Decode(s.text, &tables) // a failure leaves no tables to try
-		bad := slices.IndexFunc(tables.Host, func(t toml.Primitive) bool { return meta.PrimitiveDecode(t, new(hostTable)) != nil })
+		bad := slices.IndexFunc(tables.Host, func(t toml.Primitive) bool { return meta.PrimitiveDecode(t, new(HostTable)) != nil })
 		if table == "rank" {
-			bad = slices.IndexFunc(tables.Rank, func(t toml.Primitive) bool { return meta.PrimitiveDecode(t, new(rankTable)) != nil })
+			bad = slices.IndexFunc(tables.Rank, func(t toml.Primitive) bool { return meta.PrimitiveDecode(t, new(RankTable)) != nil })
 		}
 		for i, k := range s.keys {
 			if len(k) == 1 && k[0] == table {
-				if bad--; bad == -1 {
+				bad--
+				if bad == -1 {
 					return fmt.Errorf("%s%s: %s", s.lineOf(key, i), key, cause)
 				}
 			}
