@@ -13,12 +13,12 @@ import (
 
 // A binder gives ranks their CPUs and NICs, once they have their GPUs.
 type binder struct {
-	job     *job
-	hosts   []*jobHost // those that have ranks
-	ranks   []Rank     // the plan's
-	planned []Host     // the plan's, in which the binder records the CPUs that the job claims
-	domains *domainCache
-	unbound map[*jobHost]string // the warning that says why a host's ranks are not bound
+	job      *job
+	hosts    []*jobHost // those that have ranks
+	ranks    []Rank     // the plan's
+	planned  []Host     // the plan's, in which the binder records the CPUs that the job claims
+	domains  *domainCache
+	warnings map[*jobHost]string // each host's latest warning, which an identical host gets too
 }
 
 // bind binds the ranks, one pool of CPUs at a time.
@@ -110,8 +110,8 @@ func (b *binder) copyBinding(to, from *jobHost) {
 		r, model := &b.ranks[rank], &b.ranks[from.ranks[local]]
 		r.CPUs, r.NUMA, r.NIC = model.CPUs, model.NUMA, model.NIC
 	}
-	if why := b.unbound[from]; why != "" {
-		b.leaveUnbound([]*jobHost{to}, why)
+	if warning := b.warnings[from]; warning != "" {
+		b.warn([]*jobHost{to}, warning)
 	}
 }
 
@@ -158,14 +158,14 @@ func (b *binder) bindPool(pool []*jobHost, mode BindTo) error {
 }
 
 func (b *binder) noteUnknownCPUs(pool ...*jobHost) {
-	b.leaveUnbound(pool, "ranks are shown unbound, as the CPUs are unknown")
+	b.warn(pool, "ranks are shown unbound, as the CPUs are unknown")
 }
 
-func (b *binder) leaveUnbound(pool []*jobHost, why string) {
+func (b *binder) warn(pool []*jobHost, warning string) {
 	for _, h := range pool {
-		if b.unbound[h] != why {
-			b.unbound[h] = why
-			b.job.notes.add(h, why)
+		if b.warnings[h] != warning {
+			b.warnings[h] = warning
+			b.job.notes.add(h, warning)
 		}
 	}
 }
@@ -273,6 +273,8 @@ func (b *binder) bindToCores(pool []*jobHost, requests []bindRequest, pinned top
 	} else if mode != BindAuto && len(free) < len(cores) {
 		b.job.notes.add(pool[0], "ranks share cores with other jobs, which leave only "+text.Plural(len(free), "core")+" free")
 	}
+	// If the machine has several names and the ranks of each would fit, mpirun runs the job, so that is no error here either.
+	fitsEach := len(pool) > 1 && !slices.ContainsFunc(pool, func(h *jobHost) bool { return len(h.ranks)*each > len(cores) })
 	switch {
 	case len(requests)*each <= len(cores):
 		divideCores(cores, sockets, requests, each, mode == BindAuto)
@@ -281,20 +283,18 @@ func (b *binder) bindToCores(pool []*jobHost, requests []bindRequest, pinned top
 		return nil
 	case b.job.policy.Overload && each <= len(cores),
 		mode == BindCore && b.job.policy.HWThreads && len(cores) > 0 && len(requests) <= m.CPUs.Len():
-		for batch := range slices.Chunk(requests, len(cores)/each) {
-			divideCores(cores, sockets, batch, each, false)
-		}
-		return nil
+	case fitsEach, b.job.policy.Oversubscribe && each <= len(cores):
+		b.warn(pool, "ranks share cores, as the machine has too few; --bind-to none leaves them unbound")
+	default:
+		return fmt.Errorf("%s needs %s to bind %s, but has %d free; "+
+			"use --bind-to none, or share them with --bind-to core:overload-allowed",
+			pool[0].Host, text.Plural(len(requests)*each, corelist.Noun(mode == BindHWThread)),
+			text.Plural(len(requests), "rank"), len(cores))
 	}
-	// If the machine has several names and the ranks of each would fit, mpirun runs the job, so that is no error here either.
-	fitsEach := len(pool) > 1 && !slices.ContainsFunc(pool, func(h *jobHost) bool { return len(h.ranks)*each > len(cores) })
-	if fitsEach || (b.job.policy.Oversubscribe && each <= len(cores)) {
-		b.leaveUnbound(pool, "ranks are left unbound, as the machine has too few cores")
-		return nil
+	for batch := range slices.Chunk(requests, len(cores)/each) {
+		divideCores(cores, sockets, batch, each, false)
 	}
-	return fmt.Errorf("%s needs %s to bind %s, but has %d free; "+
-		"use --bind-to none, or share them with --bind-to core:overload-allowed",
-		pool[0].Host, text.Plural(len(requests)*each, corelist.Noun(mode == BindHWThread)), text.Plural(len(requests), "rank"), len(cores))
+	return nil
 }
 
 func coresOutside(cores []topology.Core, cpus topology.CPUSet) []topology.Core {

@@ -113,9 +113,14 @@ func TestPlansKeepTheirLimits(t *testing.T) {
 	forEachPlan(t, func(t *rapid.T, s scenario, plan *Plan) {
 		checkNumbering(t, plan)
 		holders, bound, sizes := map[string]int{}, map[string]topology.CPUSet{}, make([]int, len(s.programs))
+		ranksOn := map[string]int{}
+		for _, host := range plan.Hosts {
+			ranksOn[s.nodes(host.Name).ID] += len(host.Ranks)
+		}
 		for rank, r := range plan.Ranks {
 			host := plan.Hosts[r.Host]
-			if sizes[r.Program]++; len(host.Ranks) > host.Slots && !s.policy.Oversubscribe {
+			sizes[r.Program]++
+			if len(host.Ranks) > host.Slots && !s.policy.Oversubscribe {
 				t.Fatalf("%s has %d ranks in %d slots", host.Name, len(host.Ranks), host.Slots)
 			}
 			if len(r.GPUs) == 0 && !s.policy.NoGPU && host.GPUs != hostfile.None {
@@ -128,7 +133,13 @@ func TestPlansKeepTheirLimits(t *testing.T) {
 				holders[g.UUID] = rank
 			}
 			machine := s.nodes(host.Name).ID
-			if disjoint := s.policy.BindTo == BindCore || (s.policy.BindTo == BindAuto && plan.HasGPUs()); disjoint && r.CPUs.Overlaps(bound[machine]) {
+			disjoint := s.policy.BindTo == BindCore || (s.policy.BindTo == BindAuto && plan.HasGPUs())
+			if s.policy.BindTo == BindCore && r.CPUs.IsEmpty() {
+				t.Fatalf("rank %d is not bound to a core", rank)
+			}
+			// Ranks that are bound to cores share them only if the machine has more ranks than cores.
+			full := s.policy.BindTo == BindCore && ranksOn[machine] > len(s.nodes(host.Name).Machine.Cores)
+			if disjoint && !full && r.CPUs.Overlaps(bound[machine]) {
 				t.Fatalf("rank %d shares CPUs %s", rank, r.CPUs)
 			}
 			bound[machine] = bound[machine].Union(r.CPUs)
