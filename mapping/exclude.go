@@ -12,7 +12,8 @@ import (
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
 
-// An Exclusion keeps a host, or some of its GPUs, out of a job.
+// An Exclusion keeps a host, or some of its GPUs, out of a job. If no host of the job has exactly the name in Host,
+// it applies to those whose names differ from it only in case, or by having or lacking a domain.
 type Exclusion struct {
 	Host string
 	Port int   // 0 means every port
@@ -75,23 +76,48 @@ func cutGPUs(item string) (names string, gpus []int, err error) {
 	return item[:colon], gpus, nil
 }
 
-// exclude marks the hosts and GPUs that are left out.
-func (j *job) exclude(list []Exclusion) error {
+// MatchedExclusions returns those of r.Exclude that apply to hosts of the request, with each host's name written as the
+// request writes it. It returns nil if the request is invalid.
+func (r Request) MatchedExclusions() []Exclusion {
+	list := r.Exclude
 	if len(list) == 0 {
 		return nil
 	}
-	known := newHostIndex(j.hosts)
+	r.Exclude = nil
+	j, err := r.resolve()
+	if err != nil {
+		return nil
+	}
+	var matched []Exclusion
+	matcher := newHostMatcher(j.hosts, r.ThisHost)
 	for _, e := range list {
-		matched := false
-		for _, h := range known[e.Host] {
-			if e.Port == 0 || e.Port == h.Port {
-				matched = true
-				h.excluded, h.excludedGPUs = h.excluded || len(e.GPUs) == 0, append(h.excludedGPUs, e.GPUs...)
-			}
+		for _, h := range matcher.find(e) {
+			matched = append(matched, Exclusion{Host: h.Name, Port: e.Port, GPUs: e.GPUs})
 		}
-		if !matched {
-			j.notes.addName(e.Host, "--exclude names it, but the job has no host of that name")
+	}
+	return matched
+}
+
+// exclude marks the hosts and GPUs that are left out.
+func (j *job) exclude(list []Exclusion, thisHost string) error {
+	if len(list) == 0 {
+		return nil
+	}
+	matcher := newHostMatcher(j.hosts, thisHost)
+	for _, e := range list {
+		hosts := matcher.find(e)
+		for _, h := range hosts {
+			h.excluded = h.excluded || len(e.GPUs) == 0
+			h.excludedGPUs = append(h.excludedGPUs, e.GPUs...)
 		}
+		if len(hosts) > 0 {
+			continue
+		}
+		if other := matcher.incomparable(e.Host); other != nil {
+			return fmt.Errorf("--exclude %s: the job has no host of that name, and cannot tell whether %s is the same machine, "+
+				"as only one of the two is an address; write it as the list of hosts does, or leave it out", e.Host, other.Name)
+		}
+		j.notes.addName(e.Host, "--exclude names it, but the job has no host of that name")
 	}
 	for _, pin := range j.pins {
 		if pin != nil && pin.host != nil && pin.host.excluded {

@@ -101,6 +101,10 @@ func (c *checker) checkLogins(hosts []*pool.Host) {
 
 func (c *checker) checkGPUs() {
 	anyGPU := slices.ContainsFunc(c.ready, func(h *pool.Host) bool { return len(h.Description().Machine.GPUs) > 0 })
+	exclusions := map[string][]mapping.Exclusion{} // by the host's name
+	for _, e := range c.request.MatchedExclusions() {
+		exclusions[e.Host] = append(exclusions[e.Host], e)
+	}
 	for _, h := range c.ready {
 		result := c.results[h]
 		result.GPUs = new(len(h.Description().Machine.UsableGPUs()))
@@ -109,15 +113,15 @@ func (c *checker) checkGPUs() {
 		}
 		c.listUsers(h)
 		if h.Slots != hostfile.None {
-			c.planAlone(h, anyGPU)
+			c.planAlone(h, exclusions[h.Name], anyGPU)
 		}
 	}
 }
 
 // planAlone plans a job that fills one host, and records what stands in its way. anyGPU says that some host has a GPU.
-func (c *checker) planAlone(h *pool.Host, anyGPU bool) {
+func (c *checker) planAlone(h *pool.Host, exclude []mapping.Exclusion, anyGPU bool) {
 	result, machine := c.results[h], h.Description().Machine
-	policy, exclude := c.request.Policy, c.request.Exclude
+	policy := c.request.Policy
 	if policy.GPUBusy != mapping.GPUBusyRefuse && policy.GPUBusy != mapping.GPUBusyWait {
 		policy.GPUBusy = mapping.GPUBusyIgnore // the job itself may not need the cards that are in use
 	}
@@ -135,7 +139,7 @@ func (c *checker) planAlone(h *pool.Host, anyGPU bool) {
 		return
 	}
 	for _, gpu := range machine.GPUs {
-		excludes := func(e mapping.Exclusion) bool { return e.Host == h.Name && slices.Contains(e.GPUs, gpu.Index) }
+		excludes := func(e mapping.Exclusion) bool { return slices.Contains(e.GPUs, gpu.Index) }
 		if gpu.Fault != "" && gpu.ComputeMode != topology.ComputeProhibited && !slices.ContainsFunc(exclude, excludes) {
 			c.fail(h, &result.gpuTest, fmt.Sprintf("GPU %d is unusable (%s); have the host repaired", gpu.Index, gpu.Fault))
 		}

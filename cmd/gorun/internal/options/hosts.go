@@ -96,12 +96,8 @@ func (b *builder) adjustExclusions() error {
 	if err != nil {
 		return err
 	}
-	listed := map[string]bool{}
-	for _, h := range hosts {
-		listed[h.Name] = true
-	}
-	saved := slices.DeleteFunc(slices.Clone(request.Exclude[typed:]), func(e mapping.Exclusion) bool { return !listed[e.Host] })
-	request.Exclude = append(request.Exclude[:typed], saved...)
+	whole.Exclude = request.Exclude[typed:]
+	request.Exclude = append(request.Exclude[:typed], whole.MatchedExclusions()...)
 	if !noLocal {
 		return nil
 	}
