@@ -113,8 +113,9 @@ func withEnv(entries ...string) func(*wire.Setup) {
 
 func (j *testJob) start() *testJob {
 	j.steps++
-	layout := wire.Layout{Job: rand.Text(), MPI: option.MPIAuto, Hosts: []string{"node"}, Attempt: j.steps - 1}
+	layout := wire.Layout{Job: rand.Text(), MPI: option.MPIAuto, Hosts: []string{"node", "absent"}, Attempt: j.steps - 1}
 	layout.Place(0, 0, 1)
+	layout.Place(0, 1, 1) // never started; the only rank of a job would have its unfinished lines sent after a delay
 	j.host.Send(j.steps, wire.Start{Layout: layout.Pack(), Ranks: []wire.Rank{{Stdin: true}}})
 	return j
 }
@@ -135,7 +136,7 @@ func (j *testJob) line() string {
 func (j *testJob) wantLine(want string) {
 	j.t.Helper()
 	if got := j.line(); got != want {
-		j.t.Fatalf("the rank printed %q, want %q", got, want)
+		j.t.Fatalf("the rank printed %.80q, want %.80q", got, want)
 	}
 }
 

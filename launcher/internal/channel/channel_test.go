@@ -2,6 +2,7 @@ package channel
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"testing"
 	"testing/synctest"
@@ -71,7 +72,7 @@ func TestClosingLeavesTheDataAndGivesTheReason(t *testing.T) {
 		before := near.Open(2)
 		near.Break("lost")
 		for _, c := range []*Channel{before, near.Open(3)} {
-			if _, err := c.Read(make([]byte, 1)); err != io.EOF || c.Diagnostics() != "lost" {
+			if _, err := c.Read(make([]byte, 1)); !errors.Is(err, io.EOF) || c.Diagnostics() != "lost" {
 				t.Errorf("channel %d gave %v and %q", c.id, err, c.Diagnostics())
 			}
 		}
