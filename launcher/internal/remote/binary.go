@@ -12,7 +12,7 @@ import (
 	"syscall"
 )
 
-// A binary is the agent that hosts should run. It stays open, so a rebuild during a launch mixes nothing.
+// A binary is the agent that hosts should run. It stays open, so all hosts get one build even if it is rebuilt meanwhile.
 type binary struct {
 	file   *os.File
 	path   string

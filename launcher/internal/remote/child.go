@@ -12,7 +12,7 @@ import (
 const (
 	// closeTimeout is how long Close waits for a child.
 	closeTimeout = 2 * time.Second
-	// cleanupTime is how long after that an agent, or the srun that holds one, is left to end its ranks.
+	// cleanupTime is how much longer an agent, or the srun that runs one, may take to end its ranks before it is killed.
 	cleanupTime = 5 * time.Minute
 )
 

@@ -32,12 +32,12 @@ type Conn struct {
 	process  process
 	stdout   *bufio.Reader
 	stderr   *tail
-	banner   tail   // what stdout held before the greeting
-	key      string // the ID that an agent announced before it called back
-	origin   string // where the agent lies on the host, and how it got there
-	local    bool
+	banner   tail        // what stdout held before the greeting
+	key      string      // the ID that an agent announced before it called back
+	origin   string      // where the agent lies on the host, and how it got there
+	local    bool        // the agent is a child of this process
 	inherits bool        // the agent has this process's environment, though it may be on another host
-	ended    atomic.Bool // stdout has no more to give
+	ended    atomic.Bool // stdout has ended
 }
 
 func newConn(p process, stderr *tail) *Conn {
@@ -61,9 +61,6 @@ func (c *Conn) CloseWrite() error { return c.process.CloseWrite() }
 // leave, and never for the network. An agent that needs longer to clean up is left to do so.
 func (c *Conn) Close() error { return c.process.Close() }
 
-// Local reports whether the agent is a child of this process, with its environment.
-func (c *Conn) Local() bool { return c.local }
-
 // Inherits reports whether the agent has this process's environment, and not a login's.
 func (c *Conn) Inherits() bool { return c.local || c.inherits }
 
@@ -79,7 +76,7 @@ func (c *Conn) Diagnostics() string {
 }
 
 // next skips what a login prints and returns the next message of the start-up script or the agent.
-func (c *Conn) next() (word, detail string, err error) {
+func (c *Conn) next() (kind, detail string, err error) {
 	for {
 		line, err := c.stdout.ReadSlice('\n')
 		if errors.Is(err, bufio.ErrBufferFull) {
@@ -98,8 +95,8 @@ func (c *Conn) next() (word, detail string, err error) {
 			return "", "", err
 		}
 		if found {
-			word, detail, _ = strings.Cut(strings.TrimSpace(string(message)), " ")
-			return word, detail, nil
+			kind, detail, _ = strings.Cut(strings.TrimSpace(string(message)), " ")
+			return kind, detail, nil
 		}
 	}
 }

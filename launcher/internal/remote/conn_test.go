@@ -47,8 +47,8 @@ func TestWhichHostsAreLocal(t *testing.T) {
 	} {
 		conn, err := d.Dial(t.Context(), host)
 		must(t, err)
-		if conn.Local() != want {
-			t.Errorf("%v: Local is %v", host, !want)
+		if conn.local != want {
+			t.Errorf("%v: local is %v", host, !want)
 		}
 		must(t, conn.Close())
 	}

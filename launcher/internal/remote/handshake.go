@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/gorun-hpc/gorun/internal/text"
 	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 )
 
@@ -22,7 +23,8 @@ var startScript string
 var bareScript = sync.OnceValue(func() string {
 	var bare strings.Builder
 	for line := range strings.Lines(startScript) {
-		if line = strings.TrimLeft(line, "\t\n"); !strings.HasPrefix(line, "#") {
+		line = strings.TrimLeft(line, "\t\n")
+		if !strings.HasPrefix(line, "#") {
 			bare.WriteString(line)
 		}
 	}
@@ -30,7 +32,7 @@ var bareScript = sync.OnceValue(func() string {
 })
 
 const (
-	// shellCommand is all that a login shell is asked to understand.
+	// shellCommand is the only command that a login shell gets, so that its syntax never matters.
 	shellCommand = "exec /bin/sh"
 
 	// maxTransfers is small because transfers share one uplink, and because hosts with a common
@@ -47,7 +49,7 @@ type installHints struct {
 }
 
 // script returns the text for a host's /bin/sh.
-func (s *starter) script(r route, a installHints) (string, error) {
+func (s *starter) script(r route, hints installHints) (string, error) {
 	b := &binary{}
 	if s.opts.Agent == "" {
 		var err error
@@ -56,20 +58,20 @@ func (s *starter) script(r route, a installHints) (string, error) {
 		}
 	}
 	fresh := ""
-	if a.fresh {
+	if hints.fresh {
 		fresh = "yes"
 	}
-	var text strings.Builder
-	text.WriteString("{\n" + umaskCommand() + "\n" + r.prelude + "\n")
+	var script strings.Builder
+	script.WriteString("{\n" + umaskCommand() + "\n" + r.prelude + "\n")
 	for _, v := range [][2]string{
 		{"marker", marker}, {"flag", agentFlag(r.callBack)}, {"agent", s.opts.Agent}, {"fresh", fresh},
-		{"newline", "\n"}, {"full", "\n" + strings.Join(a.full, "\n") + "\n"},
+		{"newline", "\n"}, {"full", "\n" + strings.Join(hints.full, "\n") + "\n"},
 		{"path", b.path}, {"owner", strconv.Itoa(int(b.owner))}, {"build", b.build},
 	} {
-		fmt.Fprintf(&text, "g_%s='%s'\n", v[0], strings.ReplaceAll(v[1], "'", `'\''`))
+		fmt.Fprintf(&script, "g_%s=%s\n", v[0], text.ShellQuote(v[1]))
 	}
-	text.WriteString(bareScript() + "exit\n}\n")
-	return text.String(), nil
+	script.WriteString(bareScript() + "exit\n}\n")
+	return script.String(), nil
 }
 
 // umaskCommand gives a shell this process's umask. The system call could read it only by changing it.
@@ -156,7 +158,7 @@ func (h *handshake) answer(ctx context.Context) error {
 	}
 }
 
-// Write counts progress as a sign of life.
+// Write sends to the host, and restarts the watchdog so that a slow transfer is not taken for silence.
 func (h *handshake) Write(p []byte) (int, error) {
 	h.watchdog.Reset(h.starter.opts.ConnectTimeout)
 	return h.conn.Write(p)
@@ -176,6 +178,7 @@ func (h *handshake) describe(system string) error {
 	return nil
 }
 
+// awaitTurn waits until fewer than maxTransfers hosts are being sent the agent, and then tells the script to go on.
 func (h *handshake) awaitTurn(ctx context.Context) error {
 	h.watchdog.Stop()
 	select {

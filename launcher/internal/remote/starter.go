@@ -92,9 +92,9 @@ const (
 
 // start runs an agent by a route, and tries again if the host's copy is damaged or its cache is full.
 func (s *starter) start(ctx context.Context, name string, r route) (*Conn, error) {
-	var a installHints
+	var hints installHints
 	for starts := 1; ; starts++ {
-		script, err := s.script(r, a)
+		script, err := s.script(r, hints)
 		if err != nil {
 			return nil, err
 		}
@@ -111,17 +111,17 @@ func (s *starter) start(ctx context.Context, name string, r route) (*Conn, error
 			s.opts.Events.Emit(event.AgentFound{Host: name, Origin: origin})
 			return conn, nil
 		}
-		if again == nil || again.fresh && a.fresh || starts == maxStarts {
+		if again == nil || again.fresh && hints.fresh || starts == maxStarts {
 			return nil, agentError{err}
 		}
-		a = installHints{fresh: a.fresh || again.fresh, full: append(a.full, again.full...)}
+		hints = installHints{fresh: hints.fresh || again.fresh, full: append(hints.full, again.full...)}
 	}
 }
 
 // reach tries a route until a shell answers, the failure is permanent, or time is up.
 func (s *starter) reach(ctx context.Context, name string, r route, script string) (conn *Conn, err error) {
-	wait := s.pending.add(name)
-	defer func() { s.pending.remove(wait, err == nil) }()
+	pending := s.pending.add(name)
+	defer func() { s.pending.remove(pending, err == nil) }()
 	start := jobclock.Now()
 	deadline := start.Add(s.opts.ConnectTimeout)
 	if r.retry == tryOnce {
@@ -137,7 +137,7 @@ func (s *starter) reach(ctx context.Context, name string, r route, script string
 			return nil, context.Cause(ctx)
 		case r.retry == tryOnce:
 			return nil, err
-		case errors.Is(err, sshclient.ErrNoSuchHost), sshclient.KindOf(err) == sshclient.Nameless:
+		case errors.Is(err, sshclient.ErrNoSuchHost), sshclient.KindOf(err) == sshclient.NoResolver:
 			// A pod's name appears only once it runs.
 			inPod := os.Getenv("KUBERNETES_SERVICE_HOST") != ""
 			looksMisspelt := errors.Is(err, sshclient.ErrNoSuchHost) || jobclock.Since(start) > resolverTimeout
@@ -155,7 +155,7 @@ func (s *starter) reach(ctx context.Context, name string, r route, script string
 		if known == nil || jobclock.Now().Before(deadline) {
 			known = err
 		}
-		s.pending.explain(wait, known)
+		s.pending.explain(pending, known)
 		select {
 		case <-ctx.Done():
 			return nil, context.Cause(ctx)

@@ -1,6 +1,8 @@
 package wireup
 
 import (
+	"net"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -52,15 +54,15 @@ func (s *Server) hostVariables() (set, defaults variables) {
 		}
 	}
 	if layout.Meeting != nil {
-		s.addMeeting(&set, &defaults)
+		s.addRendezvous(&set, &defaults)
 	}
 	return set, slices.Clip(defaults)
 }
 
 func (s *Server) rankVariables(rank int) variables {
-	const most = 13
+	const maxPerRank = 13
 	program := s.layout.Programs[s.layout.ProgramOf[rank]]
-	set := append(make(variables, 0, len(s.set)+most), s.set...)
+	set := append(make(variables, 0, len(s.set)+maxPerRank), s.set...)
 	set.addNumber(rank, "OMPI_COMM_WORLD_RANK")
 	set.addNumber(s.localRank[rank], "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_NODE_RANK", "MPI_LOCALRANKID")
 	if s.pmi != nil {
@@ -70,11 +72,58 @@ func (s *Server) rankVariables(rank int) variables {
 		set.addNumber(rank, "PMIX_RANK")
 		set = append(set, pmix.CommandVariables(program.Args, program.Dir)...)
 	}
-	if meeting := s.layout.Meeting; meeting != nil && !meeting.JAX {
+	if rendezvous := s.layout.Meeting; rendezvous != nil && !rendezvous.JAX {
 		set.addNumber(rank, "RANK", "ROLE_RANK")
 		set.addNumber(s.localRank[rank], "LOCAL_RANK")
 	}
 	return set
+}
+
+// addRendezvous adds the variables by which PyTorch's or JAX's ranks find rank 0.
+func (s *Server) addRendezvous(set, defaults *variables) {
+	layout, rendezvous := s.layout, s.layout.Meeting
+	defaults.add("1", "PYTHONUNBUFFERED") // or else a rank that is ended loses what it has printed
+	if rendezvous.Interface != "" {
+		// Left alone, these listen where the host's name resolves to, which is often 127.0.1.1.
+		defaults.add(rendezvous.Interface, "GLOO_SOCKET_IFNAME", "TP_SOCKET_IFNAME")
+	}
+	if rendezvous.JAX {
+		set.add(net.JoinHostPort(rendezvous.Address, strconv.Itoa(rendezvous.Port)), "JAX_COORDINATOR_ADDRESS")
+		// JAX has no variables for rank and size. Where this one exists, it reads Open MPI's.
+		set.add("", "OMPI_MCA_orte_hnp_uri")
+		return
+	}
+	set.add(rendezvous.Address, "MASTER_ADDR")
+	set.addNumber(rendezvous.Port, "MASTER_PORT")
+	set.addNumber(len(layout.HostOf), "WORLD_SIZE", "ROLE_WORLD_SIZE")
+	set.addNumber(len(s.localRank), "LOCAL_WORLD_SIZE")
+	set.addNumber(layout.Self, "GROUP_RANK")
+	set.addNumber(len(layout.Hosts), "GROUP_WORLD_SIZE")
+	set.add("default", "ROLE_NAME")
+	set.add(layout.Job, "TORCHELASTIC_RUN_ID")
+	set.addNumber(layout.Attempt, "TORCHELASTIC_RESTART_COUNT")
+	set.addNumber(layout.MaxRestarts, "TORCHELASTIC_MAX_RESTARTS")
+	set.add("False", "TORCHELASTIC_USE_AGENT_STORE") // rank 0 hosts the store
+	defaults.add("1", "TORCH_NCCL_ASYNC_ERROR_HANDLING")
+}
+
+// interfaceDefaults keeps libraries' TCP traffic on some interfaces. UCX has one list for all its devices,
+// so that also names the RDMA ports.
+func interfaceDefaults(names, rdmaPorts []string) (defaults variables) {
+	defaults.add("="+strings.Join(names, ","), "NCCL_SOCKET_IFNAME") // without the sign, they would be prefixes
+	defaults.add(names[0], "GLOO_SOCKET_IFNAME", "TP_SOCKET_IFNAME", "FI_TCP_IFACE", "FI_SOCKETS_IFACE")
+	defaults.add(strings.Join(slices.Concat(rdmaPorts, names), ","), "UCX_NET_DEVICES")
+	return defaults
+}
+
+// rdmaPorts returns the names of all of this host's RDMA ports, such as "mlx5_0:1".
+func rdmaPorts() (names []string) {
+	const devices = "/sys/class/infiniband/"
+	paths, _ := filepath.Glob(devices + "*/ports/*") // the pattern is valid
+	for _, path := range paths {
+		names = append(names, strings.Replace(strings.TrimPrefix(path, devices), "/ports/", ":", 1))
+	}
+	return names
 }
 
 var (

@@ -18,7 +18,7 @@ type Host struct {
 	pmix  *pmix.Server // nil unless offered
 
 	mu     sync.Mutex
-	spawns []func(world int) // what is to follow each request, by its ID less one
+	spawns []func(world int) // what to call when each spawn request has been carried out, at its ID minus one
 }
 
 // NewHost returns a Host that knows no world yet. The layout and the agent are those of its first ranks.
@@ -37,7 +37,7 @@ func NewHost(layout Layout, agent Agent) (*Host, error) {
 		self.Self = layout.Places[layout.Self]
 	}
 	if layout.Meeting != nil {
-		self.Spared = uint16(layout.Meeting.Port)
+		self.RendezvousPort = uint16(layout.Meeting.Port)
 	}
 	var err error
 	h.pmix, err = pmix.Listen(self, agent, h.port)
@@ -75,8 +75,8 @@ func (h *Host) awaitSpawn(started func(world int)) (id int) {
 	return len(h.spawns)
 }
 
-// Welcome says that a spawned world is known here. Once so many hosts have said that, the request
-// with the ID is answered, unless that is 0.
+// Welcome tells the Hub that this host knows a spawned world. Once the given number of hosts have done so,
+// the spawn request with the ID is answered. An ID of 0 means that the request came from another host.
 func (h *Host) Welcome(world, hosts, id int) {
 	h.port.Gather("welcome "+strconv.Itoa(world), hosts, nil, func([]byte, uint64) {
 		if id == 0 {
@@ -97,8 +97,9 @@ func (h *Host) Deliver(message []byte) {
 }
 
 func (h *Host) conflict(rank, protocol string) {
-	h.agent.Abort(-1, 1, fmt.Sprintf("the job mixes MPI libraries: %s joined by %s and a rank on %s did not (MPICH uses PMI-1, Open MPI uses PMIx); "+
-		"build every program with one MPI, and load the same one on every host", rank, protocol, h.name))
+	h.agent.Abort(-1, 1, fmt.Sprintf("the job mixes MPI libraries: %s joined by %s and a rank on %s did not "+
+		"(MPICH uses PMI-1, Open MPI uses PMIx); build every program with one MPI, and load the same one on every host",
+		rank, protocol, h.name))
 }
 
 // Close releases everything once the ranks are gone. Another Host may follow in this process.

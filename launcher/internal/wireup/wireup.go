@@ -1,7 +1,8 @@
 // Package wireup lets unchanged MPI and PyTorch programs find the other ranks of their job.
 //
 // Each agent runs a Host, and in it a Server for each world that has ranks there. They offer PMI-1 for MPICH and PMIx for Open MPI.
-// The launcher runs a Hub, through which Hosts reach each other. Until a rank speaks, a Server holds only idle sockets.
+// The launcher runs a Hub, through which Hosts reach each other. Until a rank connects, a Server holds only idle
+// sockets. Start reading at NewHost and Host.Serve. The ranks' variables are in environment.go.
 package wireup
 
 import (
@@ -17,7 +18,7 @@ import (
 )
 
 // Descriptor is the number under which a rank must inherit the file from Prepare.
-// Shell scripts help themselves to 3 to 9, as in exec 3>&1, and shells to the first few from 10.
+// Shell scripts use 3 to 9, as in exec 3>&1, and shells themselves use the first few from 10.
 const Descriptor = 19
 
 // namePrefix starts the name by which MPI libraries know a job.
@@ -103,8 +104,8 @@ type Server struct {
 	set, defaults []string // the variables that are the same for every rank
 
 	mu       sync.Mutex
-	joined   map[int]bool // ranks that ever have
-	declared map[string]bool
+	joined   map[int]bool    // the ranks that have ever joined
+	declared map[string]bool // the protocols that this host has reported to the Hub
 }
 
 // Serve returns a Server that is ready to Prepare ranks.
@@ -115,7 +116,7 @@ func (h *Host) Serve(layout Layout, agent Agent) (*Server, error) {
 			s.localRank[rank] = len(s.localRank)
 		}
 	}
-	if err := h.add(layout, witness{agent, s, "PMIx"}); err != nil {
+	if err := h.add(layout, adapter{agent, s, "PMIx"}); err != nil {
 		return nil, err
 	}
 	if layout.Mode.Offers(option.MPIPMI) {
@@ -128,7 +129,7 @@ func (h *Host) Serve(layout Layout, agent Agent) (*Server, error) {
 			Universe:  layout.Universe,
 			Values:    layout.Values,
 		}
-		s.pmi = pmi1.NewServer(job, witness{agent, s, "PMI-1"}, h.port)
+		s.pmi = pmi1.NewServer(job, adapter{agent, s, "PMI-1"}, h.port)
 	}
 	s.set, s.defaults = s.hostVariables()
 	return s, nil

@@ -70,7 +70,7 @@ func dial(ctx context.Context, target netip.AddrPort, config *tls.Config) (*tls.
 	dialer := tls.Dialer{NetDialer: &net.Dialer{KeepAlive: -1}, Config: config}
 	stream, err := dialer.DialContext(ctx, "tcp", target.String())
 	if failure, ok := errors.AsType[*net.OpError](err); ok {
-		return nil, failure.Err // less the address
+		return nil, failure.Err // without the address, which the caller adds
 	} else if err != nil {
 		return nil, err
 	}

@@ -16,7 +16,7 @@ import (
 	"time"
 )
 
-// handshakeTimeout bounds the time for which a stranger can hold either end.
+// handshakeTimeout bounds the time for which an unauthenticated peer can hold either end.
 const handshakeTimeout = 20 * time.Second
 
 // A Key identifies one end of a stream.

@@ -25,14 +25,14 @@ type Listener struct {
 	ctx        context.Context // ends with Close
 	cancel     context.CancelFunc
 
-	mu       sync.Mutex
-	meetings map[string]*meeting // by the caller's ID
+	mu        sync.Mutex
+	handovers map[string]*handover // by the caller's ID
 }
 
-// A meeting is where a call and its Await find each other, whichever comes first.
-type meeting struct {
-	stream  chan *tls.Conn
-	present int
+// A handover is where a call and its Await find each other, whichever comes first.
+type handover struct {
+	stream chan *tls.Conn
+	users  int
 }
 
 // Listen opens a port within a range, on every interface.
@@ -58,7 +58,7 @@ func listen(within ports.Range, bind string, addresses []netif.Address) (*Listen
 	for _, address := range addresses {
 		words = append(words, address.Prefix.String())
 	}
-	l := &Listener{socket: socket, config: config, invitation: strings.Join(words, ","), meetings: map[string]*meeting{}}
+	l := &Listener{socket: socket, config: config, invitation: strings.Join(words, ","), handovers: map[string]*handover{}}
 	l.ctx, l.cancel = context.WithCancel(context.Background())
 	go l.serve()
 	return l, nil
@@ -72,8 +72,8 @@ func (l *Listener) Port() uint16 { return ports.Of(l.socket) }
 
 // Await returns the stream from the holder of the key with this ID.
 func (l *Listener) Await(ctx context.Context, id string) (*tls.Conn, error) {
-	streams, leave := l.meet(id)
-	defer leave()
+	streams, release := l.handoverFor(id)
+	defer release()
 	select {
 	case stream := <-streams:
 		return stream, nil
@@ -113,8 +113,8 @@ func (l *Listener) answer(stream *tls.Conn) {
 	if _, err := stream.Read(make([]byte, 1)); err != nil || !keep() {
 		return
 	}
-	streams, leave := l.meet(peerID(stream.ConnectionState()))
-	defer leave()
+	streams, release := l.handoverFor(peerID(stream.ConnectionState()))
+	defer release()
 	select {
 	case streams <- stream:
 	case <-ctx.Done():
@@ -122,21 +122,21 @@ func (l *Listener) answer(stream *tls.Conn) {
 	}
 }
 
-func (l *Listener) meet(id string) (streams chan *tls.Conn, leave func()) {
+func (l *Listener) handoverFor(id string) (streams chan *tls.Conn, release func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	m := l.meetings[id]
-	if m == nil {
-		m = &meeting{stream: make(chan *tls.Conn)}
-		l.meetings[id] = m
+	h := l.handovers[id]
+	if h == nil {
+		h = &handover{stream: make(chan *tls.Conn)}
+		l.handovers[id] = h
 	}
-	m.present++
-	return m.stream, func() {
+	h.users++
+	return h.stream, func() {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		m.present--
-		if m.present == 0 {
-			delete(l.meetings, id)
+		h.users--
+		if h.users == 0 {
+			delete(l.handovers, id)
 		}
 	}
 }

@@ -25,7 +25,7 @@ type Job struct {
 
 	nodes         map[string]*Node
 	heterogeneous bool
-	managesGPUs   bool // so a node with none granted must use none
+	managesGPUs   bool // Slurm hands out GPUs, so a node with none granted must use none
 	confinesGPUs  bool // a step sees only its own, numbered from 0
 }
 
@@ -33,10 +33,10 @@ type Job struct {
 type Node struct {
 	Name string
 
-	part   int      // of a heterogeneous job
+	part   int      // the node's part of a heterogeneous job
 	gpus   []string // the indexes of whole GPUs
-	mps    []string // and of those shared through MPS
-	shards []string // or as shards
+	mps    []string // the indexes of GPUs that are shared through MPS
+	shards []string // the indexes of GPUs that are shared as shards
 }
 
 // Available is false outside a job, and in a container that inherits Slurm's variables but not its commands.

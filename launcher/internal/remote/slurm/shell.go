@@ -10,8 +10,8 @@ import (
 	"time"
 )
 
-// mostUnread bounds what is kept of a shell's output until somebody takes it.
-const mostUnread = 64 << 10
+// maxUnread bounds what is kept of a shell's output until it is read.
+const maxUnread = 64 << 10
 
 // stallTimeout is how long stdin may stand still, as it does once a node has hung or its shell has failed.
 const stallTimeout = 5 * time.Second
@@ -21,10 +21,10 @@ type Shell struct {
 	step      *Step
 	node      *Node
 	begun     atomic.Bool
-	short     atomic.Bool
-	written   int64 // belongs to Write
+	lacksGPUs atomic.Bool
+	written   int64 // the offset in the common stdin; only Write uses it
 	ended     chan struct{}
-	hungUp    chan struct{}
+	closing   chan struct{}
 	stalled   atomic.Bool
 	finishing sync.Once
 
@@ -39,13 +39,13 @@ type Shell struct {
 }
 
 func newShell(step *Step, node *Node) *Shell {
-	s := &Shell{step: step, node: node, ended: make(chan struct{}), hungUp: make(chan struct{})}
+	s := &Shell{step: step, node: node, ended: make(chan struct{}), closing: make(chan struct{})}
 	s.changed.L = &s.mu
 	return s
 }
 
 // LacksGPUs reports whether Slurm gave the shell fewer GPUs than the job has on its node.
-func (s *Shell) LacksGPUs() bool { return s.short.Load() }
+func (s *Shell) LacksGPUs() bool { return s.lacksGPUs.Load() }
 
 func (s *Shell) attach(stderr io.Writer) {
 	s.mu.Lock()
@@ -55,15 +55,16 @@ func (s *Shell) attach(stderr io.Writer) {
 }
 
 func (s *Shell) begin(gpus string) {
-	s.short.Store(len(strings.FieldsFunc(gpus, func(r rune) bool { return r == ',' })) < len(s.node.gpus))
+	s.lacksGPUs.Store(len(strings.FieldsFunc(gpus, func(r rune) bool { return r == ',' })) < len(s.node.gpus))
 	s.begun.Store(true)
 }
 
-func (s *Shell) hear(line string, marked bool) {
+// addLine takes a line of the shell's output. Read returns the marked ones, and the others go to stderr.
+func (s *Shell) addLine(line string, marked bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
-	case s.over || s.unread.Len()+s.early.Len() > mostUnread:
+	case s.over || s.unread.Len()+s.early.Len() > maxUnread:
 	case marked:
 		s.unread.WriteString(line + "\n")
 		s.changed.Broadcast()
@@ -96,6 +97,7 @@ func (s *Shell) Read(p []byte) (int, error) {
 // Stalled reports whether the shell was given up because another node held up the common stdin.
 func (s *Shell) Stalled() bool { return s.stalled.Load() }
 
+// Write sends to the step's common stdin. It gives up on the shell if another node blocks that for stallTimeout.
 func (s *Shell) Write(p []byte) (int, error) {
 	sent, offset, own := make(chan error, 1), s.written, bytes.Clone(p)
 	s.written += int64(len(p))
@@ -111,7 +113,7 @@ func (s *Shell) Write(p []byte) (int, error) {
 				return 0, err
 			}
 			return len(p), nil
-		case <-s.hungUp:
+		case <-s.closing:
 			if s.step.readers.Load() == 0 { // what is left unsent may be stuck
 				s.step.stalled.Store(true)
 			}
@@ -142,14 +144,14 @@ func (s *Shell) Close() error {
 	defer s.mu.Unlock()
 	if !s.closed {
 		s.closed = true
-		close(s.hungUp)
+		close(s.closing)
 	}
 	s.changed.Broadcast()
 	return nil
 }
 
 // Exit waits up to timeout for the shell's end, and says how it ended if it failed.
-// srun tells of a task's success only by ending itself.
+// srun does not report a task's success, so that shows only when srun itself ends.
 func (s *Shell) Exit(timeout time.Duration) string {
 	select {
 	case <-s.ended:

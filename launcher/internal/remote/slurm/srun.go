@@ -87,8 +87,8 @@ func (j *Job) isEven(like *Node) bool {
 	return true
 }
 
-// forSrun starts the names of those of Slurm's variables that srun is left with. They find the cluster and the job,
-// or set up the site's plug-ins. It would take most others for options, though they describe some other step.
+// forSrun lists the prefixes of the Slurm variables that srun inherits. They find the cluster and the job, or set up
+// the site's plug-ins. srun would take most others for options, though they describe some other step.
 var forSrun = []string{
 	"SLURM_CONF", "SLURM_CLUSTER", "SLURM_WORKING_CLUSTER", "SLURM_JWT", "SLURM_SACK_",
 	"SLURM_JOB", "SLURM_ARRAY_", "SLURM_SUBMIT_", "SLURM_RESTART_COUNT", "SLURM_NODELIST", "SLURM_NODE_ALIASES", "SLURM_HET_SIZE",

@@ -24,8 +24,10 @@ const (
 	// It runs in the task's own process, so whatever it execs gets the signals that Slurm sends to tasks.
 	// Its stderr joins its stdout, because srun keeps no order between the two.
 	scriptVariable = "GORUN_STEP_SCRIPT"
-	roll           = "gorun-node:"
-	bootstrap      = `[ "$SLURM_LOCALID" = 0 ] || exec cat >/dev/null; exec 2>&1; echo "` + roll + `$SLURMD_NODENAME $SLURM_STEP_GPUS"; eval "unset ` + scriptVariable + `; $` + scriptVariable + `"`
+	nodeMarker     = "gorun-node:" // starts the line in which a task names its node and its GPUs
+	bootstrap      = `[ "$SLURM_LOCALID" = 0 ] || exec cat >/dev/null; exec 2>&1; ` +
+		`echo "` + nodeMarker + `$SLURMD_NODENAME $SLURM_STEP_GPUS"; ` +
+		`eval "unset ` + scriptVariable + `; $` + scriptVariable + `"`
 )
 
 // A Step is one srun, which runs a script in a shell on each of its nodes.
@@ -105,7 +107,7 @@ func (s *Step) start(script, marker string) error {
 	if err != nil {
 		return err
 	}
-	cmd.Stderr = cmd.Stdout // so that a task's last words come before the news of its end
+	cmd.Stderr = cmd.Stdout // so that a task's last output comes before srun's report of its end
 	if err := cmd.Start(); err != nil {
 		return err
 	}
@@ -153,17 +155,17 @@ func (s *Step) distribute(output io.Reader, marker string) {
 			continue // to be expected of --cpu-bind=none without the affinity plug-in
 		}
 		if m := labelled.FindStringSubmatch(line); m != nil {
-			label, said := m[1], m[2]
-			if call, ok := strings.CutPrefix(said, roll); ok {
-				name, gpus, _ := strings.Cut(call, " ")
+			label, printed := m[1], m[2]
+			if announced, ok := strings.CutPrefix(printed, nodeMarker); ok {
+				name, gpus, _ := strings.Cut(announced, " ")
 				if shell := s.shells[name]; shell != nil {
 					byLabel[label] = shell
 					shell.begin(gpus)
 				}
 			} else if shell := byLabel[label]; shell != nil {
-				shell.hear(said, strings.Contains(said, marker))
+				shell.addLine(printed, strings.Contains(printed, marker))
 			} else {
-				s.tellWaiting(said)
+				s.addToWaiting(printed)
 			}
 		} else if m := ended.FindStringSubmatch(line); m != nil {
 			nodes, _ := hostfile.ParseList(m[1])
@@ -174,22 +176,22 @@ func (s *Step) distribute(output io.Reader, marker string) {
 			}
 		} else {
 			for _, shell := range s.shells {
-				shell.hear(line, false)
+				shell.addLine(line, false)
 			}
 		}
 	}
 }
 
-// tellWaiting passes on what slurmstepd says before a shell runs, which may be why it never does.
-func (s *Step) tellWaiting(line string) {
+// addToWaiting gives a line from slurmstepd to the shells that have not begun, as it may explain why they never do.
+func (s *Step) addToWaiting(line string) {
 	for _, shell := range s.shells {
 		if !shell.begun.Load() {
-			shell.hear(line, false)
+			shell.addLine(line, false)
 		}
 	}
 }
 
-// send writes the part of p, which lies at an offset in the common stdin, that no other shell's caller has.
+// send writes p, which belongs at an offset in the common stdin. It skips the bytes that were already sent for another shell.
 func (s *Step) send(p []byte, offset int64) error {
 	s.writing.Lock()
 	defer s.writing.Unlock()

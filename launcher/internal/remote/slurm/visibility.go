@@ -9,10 +9,11 @@ import (
 	"strings"
 
 	"github.com/gorun-hpc/gorun/internal/slurmenv"
+	"github.com/gorun-hpc/gorun/internal/text"
 	"github.com/gorun-hpc/gorun/launcher/internal/environ"
 )
 
-// Inside reports whether this process is a task whose own share of a node is what its ranks are to have there.
+// Inside reports whether this process is a task of a job step on the node, and its ranks are to use that task's share of it.
 func (j *Job) Inside(node *Node) bool {
 	switch {
 	case node != j.Here() || !slurmenv.InStep():
@@ -20,11 +21,12 @@ func (j *Job) Inside(node *Node) bool {
 	case len(node.gpus) > 0 && os.Getenv("SLURM_STEP_GPUS") == "":
 		return false // as under srun --gres=none, which leaves the GPUs to later steps
 	}
-	// A shell stands for the whole job, unless the job is one node and the step one task.
+	// From an interactive shell gorun uses the whole job, unless the job is one node and the step is one task.
 	return !slurmenv.HasTerminal() || slurmenv.Tasks() == 1 && len(j.nodes) == 1
 }
 
-// Prelude returns shell commands that leave each node's agent only the GPUs and CPUs that are its to use, and a warning if there is cause.
+// Prelude returns shell commands that limit each node's agent to the GPUs and CPUs that it may use.
+// The warning is not empty if a variable of the job's script can't be obeyed.
 func (j *Job) Prelude() (commands, warning string) {
 	byCommand := map[string][]string{}
 	for _, name := range slices.Sorted(maps.Keys(j.nodes)) {
@@ -39,11 +41,11 @@ func (j *Job) Prelude() (commands, warning string) {
 		}
 		if node == j.Here() && !j.Inside(node) {
 			if cpus := slurmenv.NarrowedCPUs(); cpus != "" {
-				command = "taskset -cp " + quote(cpus) + " $$ >/dev/null; " + command
+				command = "taskset -cp " + text.ShellQuote(cpus) + " $$ >/dev/null; " + command
 			}
 		}
 		if command != "" {
-			byCommand[command] = append(byCommand[command], quote(name))
+			byCommand[command] = append(byCommand[command], text.ShellQuote(name))
 		}
 	}
 	commands = "g_granted=\ncase $SLURMD_NODENAME in\n"
@@ -52,7 +54,9 @@ func (j *Job) Prelude() (commands, warning string) {
 	}
 	commands += "esac\n"
 	if j.managesGPUs {
-		commands += `[ -n "$g_granted${SLURM_STEP_GPUS-}${` + strings.Join(environ.Visibility, "-}${") + `-}" ] || export CUDA_VISIBLE_DEVICES= ROCR_VISIBLE_DEVICES=` + "\n"
+		// A node on which nothing grants a GPU must use none.
+		anyGrant := "$g_granted${SLURM_STEP_GPUS-}${" + strings.Join(environ.Visibility, "-}${") + "-}"
+		commands += `[ -n "` + anyGrant + `" ] || export CUDA_VISIBLE_DEVICES= ROCR_VISIBLE_DEVICES=` + "\n"
 	}
 	return commands, warning
 }
@@ -76,7 +80,7 @@ func (j *Job) narrowing(node *Node) (command, warning string) {
 				name, value, j.ID, node.Name, strings.Join(granted, ","))
 			value = strings.Join(granted, ",")
 		}
-		settings = append(settings, name+"="+quote(value))
+		settings = append(settings, name+"="+text.ShellQuote(value))
 	}
 	if len(settings) == 0 {
 		return "", ""
@@ -96,5 +100,3 @@ func namesOthers(list string, granted []string) bool {
 		return err == nil && n >= 0 && !slices.Contains(granted, strconv.Itoa(n))
 	})
 }
-
-func quote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }

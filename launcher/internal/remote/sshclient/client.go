@@ -31,20 +31,20 @@ const (
 	// synTimeout is how long one address is tried. Starting over finds a host that has just come up
 	// sooner than the kernel's growing pauses would.
 	synTimeout = 4 * time.Second
-	// maxLookups spares the name server, and bounds the threads that libc's resolver holds.
+	// maxLookups limits the load on the name server, and bounds the threads that libc's resolver holds.
 	maxLookups = 32
 	maxJumps   = 8
 )
 
 // A Client makes connections. It is safe for concurrent use.
 type Client struct {
-	life context.Context // ends with Close
-	end  context.CancelFunc
+	lifetime context.Context // ends with Close
+	end      context.CancelFunc
 
 	hostsFiles memo[*hostsFile]
 	trusts     memo[*trust]        // by account, so that a retry costs no search
 	accepted   memo[ssh.PublicKey] // new host keys, by file and name
-	appending  sync.Mutex          // held to write one
+	appending  sync.Mutex          // held while a new host key is written
 	identities memo[identity]
 	publicKeys memo[ssh.PublicKey]
 	agents     memo[[]ssh.Signer]
@@ -56,7 +56,7 @@ type Client struct {
 // New returns a client.
 func New() *Client {
 	c := &Client{lookups: make(chan struct{}, maxLookups)}
-	c.life, c.end = context.WithCancel(context.Background())
+	c.lifetime, c.end = context.WithCancel(context.Background())
 	return c
 }
 
@@ -99,8 +99,8 @@ func (c *Client) Lookup(ctx context.Context, t *sshconfig.Target) ([]netip.Addr,
 // A link is a connection that is logged in.
 type link struct {
 	*ssh.Client
-	wire  net.Conn // closing it never blocks
-	route string   // the accounts that it goes through and ends at
+	socket net.Conn // closing it never blocks
+	route  string   // the accounts that it goes through and ends at
 }
 
 // connect logs in to a target through the jump hosts that it names.
@@ -144,7 +144,7 @@ func (c *Client) jump(ctx context.Context, hops []*sshconfig.Target, depth int) 
 			}
 			return nil, err
 		}
-		context.AfterFunc(c.life, func() { _ = l.wire.Close() })
+		context.AfterFunc(c.lifetime, func() { _ = l.socket.Close() })
 		go func() {
 			_ = l.Wait()
 			c.jumps.forget(route)
@@ -170,15 +170,15 @@ func (c *Client) login(ctx context.Context, t *sshconfig.Target, via *link, bann
 	if setting := t.Unsupported(); setting != "" {
 		return nil, Errorf(Unsupported, "the built-in SSH client lacks %s", setting)
 	}
-	wire, err := c.dial(ctx, t, via)
+	socket, err := c.dial(ctx, t, via)
 	if err != nil {
 		return nil, explain(err)
 	}
 	var client *ssh.Client
 	done := make(chan error, 1)
-	go func() { // closing the wire would not interrupt a wait for ssh-agent
+	go func() { // closing the socket would not interrupt a wait for ssh-agent
 		var err error
-		client, err = c.handshake(t, wire, banner)
+		client, err = c.handshake(t, socket, banner)
 		done <- err
 	}()
 	select {
@@ -187,13 +187,13 @@ func (c *Client) login(ctx context.Context, t *sshconfig.Target, via *link, bann
 		err = Errorf(Down, "the port is open but the SSH login does not finish")
 	}
 	if err != nil {
-		_ = wire.Close()
+		_ = socket.Close()
 		return nil, err
 	}
-	return &link{client, wire, routeTo(t, via)}, nil
+	return &link{client, socket, routeTo(t, via)}, nil
 }
 
-func (c *Client) handshake(t *sshconfig.Target, wire net.Conn, banner io.Writer) (*ssh.Client, error) {
+func (c *Client) handshake(t *sshconfig.Target, socket net.Conn, banner io.Writer) (*ssh.Client, error) {
 	trust, err := c.trusts.get(routeTo(t, nil), func(string) (*trust, error) { return c.trustIn(t) })
 	if err != nil {
 		return nil, err
@@ -214,7 +214,7 @@ func (c *Client) handshake(t *sshconfig.Target, wire net.Conn, banner io.Writer)
 	if min(len(config.KeyExchanges), len(config.Ciphers), len(config.MACs), len(config.HostKeyAlgorithms)) == 0 {
 		return nil, Errorf(Unsupported, "the built-in SSH client has none of the algorithms that ssh_config allows")
 	}
-	conn, channels, requests, err := ssh.NewClientConn(wire, t.HostName(), config)
+	conn, channels, requests, err := ssh.NewClientConn(socket, t.HostName(), config)
 	switch {
 	case err == nil:
 		return ssh.NewClient(conn, channels, requests), nil

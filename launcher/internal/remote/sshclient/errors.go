@@ -18,7 +18,7 @@ const (
 	Final       Kind = iota // trying again would not help
 	Down                    // nothing answers yet
 	Busy                    // the server hung up before the login, as it does past MaxStartups
-	Nameless                // the name server does not answer
+	NoResolver              // the name server does not answer
 	Unsupported             // OpenSSH may succeed
 )
 
@@ -46,8 +46,9 @@ func KindOf(err error) Kind {
 var (
 	ErrUnknownKey = Errorf(Final, "unknown host key; check and accept it by logging in once with ssh, add it to known_hosts "+
 		"with ssh-keyscan, or set StrictHostKeyChecking accept-new in ssh_config")
-	ErrNoSuchHost   = Errorf(Final, "cannot resolve the host name; check its spelling, or give its address in the hostfile or as HostName in ssh_config")
-	ErrNoResolver   = Errorf(Nameless, "cannot resolve the host name, and no name server answers; check its spelling, or give its address")
+	ErrNoSuchHost = Errorf(Final, "cannot resolve the host name; check its spelling, or give its address "+
+		"in the hostfile or as HostName in ssh_config")
+	ErrNoResolver   = Errorf(NoResolver, "cannot resolve the host name, and no name server answers; check its spelling, or give its address")
 	ErrNoForwarding = Errorf(Final, "the jump host does not forward connections; its sshd needs AllowTcpForwarding")
 	ErrHungUp       = Errorf(Busy, "the SSH server closed the connection before the login")
 	ErrSilent       = Errorf(Down, "no answer")

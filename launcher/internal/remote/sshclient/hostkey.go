@@ -36,7 +36,7 @@ type trust struct {
 
 	keys        []knownhosts.KnownKey
 	authorities []knownhosts.KnownKey
-	portless    bool // those are for port 22: they can vouch for a key, but don't make another one "changed"
+	portless    bool // the keys were found under port 22, so they can accept a key but can't show that it has changed
 }
 
 func (c *Client) trustIn(t *sshconfig.Target) (*trust, error) {
@@ -67,7 +67,8 @@ func (c *Client) trustIn(t *sshconfig.Target) (*trust, error) {
 	if slices.ContainsFunc(tr.files, func(f *hostsFile) bool { return f.anyPort }) {
 		tr.search("*")
 	}
-	if tr.portless = len(tr.keys) == 0; tr.portless {
+	tr.portless = len(tr.keys) == 0
+	if tr.portless {
 		tr.search("22")
 	}
 	return tr, nil
@@ -111,7 +112,8 @@ func (tr *trust) check(_ string, _ net.Addr, key ssh.PublicKey) error {
 		if err := tr.checkRevoked(cert.SignatureKey); err != nil {
 			return err
 		}
-		if certErr = tr.checkCertificate(cert); certErr == nil {
+		certErr = tr.checkCertificate(cert)
+		if certErr == nil {
 			return nil
 		}
 	}
@@ -168,7 +170,8 @@ func (tr *trust) remember(key ssh.PublicKey) error {
 		return key, appendLine(tr.userFile, name+" "+string(ssh.MarshalAuthorizedKey(key)))
 	})
 	if !sameKey(first, key) {
-		return Errorf(Final, "host key has changed since it was added to %s a moment ago; someone may be intercepting the connection", tr.userFile)
+		return Errorf(Final, "host key has changed since it was added to %s a moment ago; "+
+			"someone may be intercepting the connection", tr.userFile)
 	}
 	return nil
 }

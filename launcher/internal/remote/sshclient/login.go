@@ -65,7 +65,7 @@ func (c *Client) agentKeys(socket string) ([]ssh.Signer, error) {
 	if err != nil {
 		return nil, err
 	}
-	context.AfterFunc(c.life, func() { _ = conn.Close() })
+	context.AfterFunc(c.lifetime, func() { _ = conn.Close() })
 	return agent.NewClient(conn).Signers()
 }
 
@@ -94,11 +94,11 @@ func MayHaveKeys(t *sshconfig.Target) bool {
 
 // A login is one attempt to prove who the user is.
 type login struct {
-	target  *sshconfig.Target
-	signers []ssh.Signer
-	notes   []string // on keys that could not be offered
-	foreign bool     // one of those is of a type that OpenSSH may know
-	methods []string // that the server allows; nil until it has said
+	target            *sshconfig.Target
+	signers           []ssh.Signer
+	notes             []string // about keys that could not be offered
+	hasUnknownKeyType bool     // one of those keys has a type that only OpenSSH may know
+	methods           []string // the methods that the server allows; nil until it has listed them
 }
 
 // gather finds the keys to offer, in OpenSSH's order: certificates, named keys that the agent holds,
@@ -134,7 +134,7 @@ func (l *login) gather(c *Client) {
 		}
 		switch {
 		case id.signer != nil:
-			// Signing here spares a round trip to the agent, which serves one host at a time.
+			// Signing here saves a round trip to the agent, which serves one host at a time.
 			if len(named) > before {
 				named = slices.Insert(named, before, id.signer)
 			}
@@ -186,7 +186,7 @@ func (l *login) noteUnusable(path string, err error) {
 		l.notes = append(l.notes, err.Error())
 	default:
 		l.notes = append(l.notes, fmt.Sprintf("the built-in client can't use %s (%v)", path, err))
-		l.foreign = true
+		l.hasUnknownKeyType = true
 	}
 }
 
@@ -209,7 +209,7 @@ func (l *login) step(c *Client, state *ssh.ClientAuthContext) (ssh.AuthMethod, e
 func (l *login) refusal(err error) error {
 	t := l.target
 	kind, notes := Final, l.notes
-	if l.foreign {
+	if l.hasUnknownKeyType {
 		kind = Unsupported
 	}
 	for method, key := range map[string]string{"gssapi-with-mic": "gssapiauthentication", "hostbased": "hostbasedauthentication"} {

@@ -15,7 +15,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/remote/sshconfig"
 )
 
-// A Session is a command on a host, with a connection to itself. It reads the command's stdout and writes its stdin.
+// A Session is a command on a host, with a connection of its own. It reads the command's stdout and writes its stdin.
 type Session struct {
 	writing sync.Mutex // a channel's Write and CloseWrite must not overlap
 	link    *link
@@ -78,7 +78,8 @@ func awaitExit(requests <-chan *ssh.Request) string {
 		}
 		switch {
 		case request.Type == "exit-status" && ssh.Unmarshal(request.Payload, &status) == nil:
-			if exit = ""; status.Code != 0 {
+			exit = ""
+			if status.Code != 0 {
 				exit = fmt.Sprintf("exit status %d", status.Code)
 			}
 		case request.Type == "exit-signal" && ssh.Unmarshal(request.Payload, &signal) == nil:
@@ -91,7 +92,7 @@ func awaitExit(requests <-chan *ssh.Request) string {
 
 // String gives the accounts that the session goes through and ends at, and the address that was connected to.
 func (s *Session) String() string {
-	if address, ok := s.link.wire.RemoteAddr().(*net.TCPAddr); ok {
+	if address, ok := s.link.socket.RemoteAddr().(*net.TCPAddr); ok {
 		return fmt.Sprintf("%s, at address %s", s.link.route, address.IP)
 	}
 	return strings.ReplaceAll(s.link.route, ",", ", and then ")
@@ -114,7 +115,7 @@ func (s *Session) CloseWrite() error {
 
 // Close drops the connection without waiting for the host.
 func (s *Session) Close() error {
-	_ = s.link.wire.Close()
+	_ = s.link.socket.Close()
 	return nil
 }
 

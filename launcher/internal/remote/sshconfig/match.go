@@ -18,7 +18,7 @@ func (t *Target) applies(condition line, final bool) verdict {
 		if final {
 			name = t.HostName()
 		}
-		return verdictOf(MatchList(condition.args, name))
+		return verdictOf(matchList(condition.args, name))
 	}
 	result := yes
 	for args := condition.args; len(args) > 0; args = args[1:] {
@@ -43,7 +43,7 @@ func (t *Target) applies(condition line, final bool) verdict {
 			if strings.HasSuffix(criterion, "host") {
 				value, subject = strings.ToLower(value), strings.ToLower(subject)
 			}
-			holds = MatchList(strings.Split(value, ","), subject)
+			holds = matchList(strings.Split(value, ","), subject)
 		}
 		result = min(result, verdictOf(holds != negated))
 	}
@@ -72,8 +72,8 @@ func verdictOf(holds bool) verdict {
 	return no
 }
 
-// MatchList reports whether name fits one of the patterns, and none of those that start with "!".
-func MatchList(patterns []string, name string) bool {
+// matchList reports whether name fits one of the patterns, and none of those that start with "!".
+func matchList(patterns []string, name string) bool {
 	found := false
 	for _, pattern := range patterns {
 		pattern, negated := strings.CutPrefix(pattern, "!")
@@ -87,7 +87,7 @@ func MatchList(patterns []string, name string) bool {
 	return found
 }
 
-// match knows only * and ?. path.Match won't do, because known_hosts writes a port as [host]:port.
+// match knows only * and ?. path.Match won't do, because to ssh, brackets and slashes are ordinary characters.
 func match(pattern, name string) bool {
 	p, n := 0, 0
 	star, resume := -1, 0 // after the latest *, and where in name its stretch ends

@@ -43,7 +43,7 @@ type Config struct {
 	unclear  error
 }
 
-// A block is a run of settings under the same Host and Match lines. An Include can make those several.
+// A block is a run of settings under the same Host and Match lines. Within an Include there can be several.
 type block struct {
 	conditions []line
 	settings   []line
@@ -56,8 +56,8 @@ type line struct {
 	place string // the keyword as written, with its file and line number
 }
 
-// Unclear returns the first thing in the files that could not be understood, or nil. OpenSSH may know
-// better, so it leaves every target undecided.
+// Unclear returns the first thing in the files that could not be understood, or nil. OpenSSH may
+// understand it, so such a line makes every target undecided.
 func (c *Config) Unclear() error { return c.unclear }
 
 // Load reads the file at path or, if that is empty, the user's file and then the system's.
@@ -102,7 +102,7 @@ func (c *Config) read(path, dir string, outer []line, depth int) error {
 	return nil
 }
 
-// ReadText returns a text file of at most limit bytes, less any byte-order mark.
+// ReadText returns a text file of at most limit bytes, without any byte-order mark.
 func ReadText(path string, limit int) (string, error) {
 	file, err := os.Open(path)
 	if err != nil {
@@ -135,7 +135,8 @@ func (c *Config) parse(text, path, dir string, outer []line, depth int) {
 		case l.key == "host", l.key == "match":
 			c.add(current)
 			current = block{conditions: append(slices.Clip(outer), l)}
-			c.hasFinal = c.hasFinal || l.key == "match" && slices.ContainsFunc(l.args, func(arg string) bool { return strings.EqualFold(arg, "final") })
+			isFinal := func(arg string) bool { return strings.EqualFold(arg, "final") }
+			c.hasFinal = c.hasFinal || l.key == "match" && slices.ContainsFunc(l.args, isFinal)
 		case l.key == "include" && !strings.Contains(strings.Join(l.args, ""), "%"): // one with tokens stays a setting, for OpenSSH
 			c.add(current)
 			current.settings = nil
@@ -153,7 +154,8 @@ func (c *Config) include(l line, dir string, conditions []line, depth int) {
 		return
 	}
 	for _, pattern := range l.args {
-		if pattern = c.expandHome(expandVariables(pattern)); !filepath.IsAbs(pattern) {
+		pattern = c.expandHome(expandVariables(pattern))
+		if !filepath.IsAbs(pattern) {
 			pattern = filepath.Join(dir, pattern)
 		}
 		paths, err := glob(pattern)
@@ -232,7 +234,8 @@ func parseLine(text string) (line, error) {
 func split(text string) ([]string, error) {
 	var words []string
 	for {
-		if text = strings.TrimLeft(text, " \t"); text == "" || text[0] == '#' {
+		text = strings.TrimLeft(text, " \t")
+		if text == "" || text[0] == '#' {
 			return words, nil
 		}
 		var word []byte

@@ -209,7 +209,7 @@ func (t *Target) Algorithms(key string, have []string) []string {
 	}
 	if list[0] == '-' || list[0] == '^' {
 		for _, name := range have {
-			if !MatchList(patterns, name) {
+			if !matchList(patterns, name) {
 				chosen = append(chosen, name)
 			}
 		}

@@ -12,14 +12,14 @@ type kind string
 
 const (
 	gather  kind = "gather"  // to the hub: one host's part; from it: all parts, joined
-	ask     kind = "ask"     // for a rank's data, from one host to another
-	answer  kind = "answer"  // to ask, and to the requests about names
+	ask     kind = "ask"     // one host asks another for a rank's data
+	answer  kind = "answer"  // the reply to ask, publish, lookup and unpublish
 	declare kind = "declare" // to the hub: a protocol in use; from it: one that conflicts
 
 	publish   kind = "publish"
 	lookup    kind = "lookup"
 	unpublish kind = "unpublish"
-	withdraw  kind = "withdraw" // a lookup that waits, which is then answered
+	withdraw  kind = "withdraw" // cancels a lookup that waits, which is then answered as failed
 )
 
 // A message is a line of JSON followed by its data.

@@ -19,7 +19,7 @@ func (p *Port) Lookup(key string, wait bool, done func(value []byte, ok bool)) (
 	return func() { p.post(message{Kind: withdraw, Key: []byte(key), Name: name}) }
 }
 
-// A request is a message that the host in its Peer waits to have answered.
+// A request is a message whose sender, the host in Peer, waits for an answer.
 type request = message
 
 // names is the Hub's table of what ranks have published.

@@ -5,7 +5,7 @@ import (
 	"sync"
 )
 
-// Handlers take what other hosts start. Each call has a goroutine of its own.
+// Handlers answer the requests that come from other hosts. Each call has a goroutine of its own.
 type Handlers struct {
 	// Serve calls reply with a local rank's data once there is some, or with nil if there will be none.
 	Serve func(world, rank int, reply func(data []byte))
@@ -20,7 +20,7 @@ type Port struct {
 	handlers Handlers
 
 	mu      sync.Mutex
-	uses    map[string]int // of each name, so that every request has its own
+	uses    map[string]int // counts the requests under each name, to give each a name of its own
 	waiting map[string]func(message)
 }
 
@@ -29,7 +29,7 @@ func NewPort(job string, send func(message []byte), handlers Handlers) *Port {
 	return &Port{job: job, send: send, handlers: handlers, uses: map[string]int{}, waiting: map[string]func(message){}}
 }
 
-// Gather waits for so many hosts to gather under one name. It gives done their data, joined in
+// Gather waits until the given number of hosts have called it with one name. It gives done their data, joined in
 // no fixed order, and a number that they all get and no other gather of the job does.
 func (p *Port) Gather(name string, hosts int, data []byte, done func(all []byte, serial uint64)) {
 	p.request(message{Kind: gather, Name: name, Hosts: hosts, data: data}, func(m message) { done(m.data, m.Serial) })

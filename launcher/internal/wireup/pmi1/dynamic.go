@@ -53,7 +53,7 @@ func (s *Server) lookUp(service string) string {
 }
 
 // spawn reads a request's block for each program, of which the first line has been read, and carries it out.
-func (s *Server) spawn(rank int, lines *bufio.Scanner) (string, *ending) {
+func (s *Server) spawn(rank int, lines *bufio.Scanner) (string, *abort) {
 	request := wire.Spawn{Rank: rank, Values: map[string]string{}}
 	for last := false; !last; {
 		block := pmi.Message{}

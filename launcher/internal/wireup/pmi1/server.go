@@ -50,7 +50,8 @@ type Server struct {
 
 // NewServer returns a Server that has no ranks yet.
 func NewServer(job Job, agent Agent, port *exchange.Port) *Server {
-	return &Server{job: job, agent: agent, store: newStore(job, agent, port), port: port, closed: make(chan struct{}), conns: map[int]*os.File{}}
+	store := newStore(job, agent, port)
+	return &Server{job: job, agent: agent, store: store, port: port, closed: make(chan struct{}), conns: map[int]*os.File{}}
 }
 
 // Connect returns the socket for a rank to inherit. The caller closes it.
@@ -59,7 +60,7 @@ func (s *Server) Connect(rank int) (*os.File, error) {
 	if err != nil {
 		return nil, fmt.Errorf("creating the PMI socket: %w", err)
 	}
-	// Only our end: it then waits in Go's poller instead of holding a thread. A new socket cannot refuse.
+	// Our end is non-blocking, so that it waits in Go's poller and holds no thread. This cannot fail on a new socket.
 	_, _ = unix.FcntlInt(uintptr(pair[0]), unix.F_SETFL, unix.O_NONBLOCK)
 	ours, theirs := os.NewFile(uintptr(pair[0]), "PMI server"), os.NewFile(uintptr(pair[1]), "PMI client")
 
@@ -90,14 +91,14 @@ func (s *Server) Close() {
 	s.serving.Wait()
 }
 
-// An ending is a request, or a fault in one, that ends the job.
-type ending struct {
+// An abort ends the job, because a rank asked for that or sent a faulty request.
+type abort struct {
 	status int
 	reason string
 }
 
 func (s *Server) serve(rank int, conn io.ReadWriter) {
-	end := s.converse(rank, conn)
+	end := s.answerAll(rank, conn)
 	if end == nil {
 		return
 	}
@@ -106,14 +107,14 @@ func (s *Server) serve(rank int, conn io.ReadWriter) {
 	<-s.closed
 }
 
-func (s *Server) converse(rank int, conn io.ReadWriter) *ending {
+func (s *Server) answerAll(rank int, conn io.ReadWriter) *abort {
 	lines := pmi.Lines(conn)
 	joined := false
 	for lines.Scan() {
 		request := pmi.Parse(lines.Text())
 		joined = joined || request["cmd"] == "init"
 		var reply string
-		var end *ending
+		var end *abort
 		switch {
 		case !joined:
 			end = misused("something other than PMI")
@@ -135,15 +136,17 @@ func (s *Server) converse(rank int, conn io.ReadWriter) *ending {
 	return nil
 }
 
-func misused(what string) *ending {
-	return &ending{1, "wrote " + what + " to the descriptor in PMI_FD; if the program has its own use for that descriptor, run it with --mpi pmix or --mpi none"}
+func misused(what string) *abort {
+	return &abort{1, "wrote " + what + " to the descriptor in PMI_FD; " +
+		"if the program has its own use for that descriptor, run it with --mpi pmix or --mpi none"}
 }
 
-func (s *Server) answer(rank int, request pmi.Message) (string, *ending) {
+func (s *Server) answer(rank int, request pmi.Message) (string, *abort) {
 	switch command := request["cmd"]; command {
 	case "init":
 		if version := request["pmi_version"]; version != "1" {
-			return "", &ending{1, fmt.Sprintf("asks for PMI version %.8q, but gorun serves PMI-1 and PMIx; use an MPI library built for either", version)}
+			return "", &abort{1, fmt.Sprintf("asks for PMI version %.8q, but gorun serves PMI-1 and PMIx; "+
+				"use an MPI library built for either", version)}
 		}
 		s.agent.Joined(rank)
 		return "response_to_init pmi_version=1 pmi_subversion=1 rc=0", nil
@@ -157,7 +160,7 @@ func (s *Server) answer(rank int, request pmi.Message) (string, *ending) {
 		return "my_kvsname rc=0 kvsname=" + s.job.Name, nil
 	case "put":
 		if err := s.store.put(request["key"], request["value"]); err != nil {
-			return "", &ending{1, err.Error()}
+			return "", &abort{1, err.Error()}
 		}
 		return "put_result rc=0", nil
 	case "get":
@@ -179,7 +182,7 @@ func (s *Server) answer(rank int, request pmi.Message) (string, *ending) {
 		if err != nil {
 			code = 1
 		}
-		return "", &ending{code, fmt.Sprintf("aborted the MPI job with code %d", code)}
+		return "", &abort{code, fmt.Sprintf("aborted the MPI job with code %d", code)}
 	case "publish_name":
 		return s.publish(request["service"], request["port"]), nil
 	case "lookup_name":
@@ -187,6 +190,6 @@ func (s *Server) answer(rank int, request pmi.Message) (string, *ending) {
 	case "unpublish_name":
 		return s.unpublish(request["service"]), nil
 	default:
-		return "", &ending{1, fmt.Sprintf("sent the unknown PMI-1 command %.40q; start this program with its own MPI's launcher", command)}
+		return "", &abort{1, fmt.Sprintf("sent the unknown PMI-1 command %.40q; start this program with its own MPI's launcher", command)}
 	}
 }

@@ -28,7 +28,7 @@ type store struct {
 
 	mu       sync.Mutex
 	values   map[string]string
-	fresh    []byte // "key value\n" for each put since the last barrier
+	unsent   []byte // "key value\n" for each put since the last barrier
 	stored   int
 	entered  int
 	released chan struct{} // closed when the current barrier ends
@@ -60,7 +60,7 @@ func (s *store) put(key, value string) error {
 		return fmt.Errorf("put more in the PMI store than the %d MiB that one host's ranks may", maxStored>>20)
 	}
 	s.values[key] = value
-	s.fresh = fmt.Appendf(s.fresh, "%s %s\n", key, value)
+	s.unsent = fmt.Appendf(s.unsent, "%s %s\n", key, value)
 	return nil
 }
 
@@ -82,11 +82,11 @@ func (s *store) barrier() <-chan struct{} {
 	released := s.released
 	s.entered++
 	if s.entered == s.job.LocalSize {
-		s.port.Gather("barrier "+s.job.Name, s.job.Hosts, s.fresh, func(all []byte, _ uint64) {
+		s.port.Gather("barrier "+s.job.Name, s.job.Hosts, s.unsent, func(all []byte, _ uint64) {
 			s.merge(string(all))
 			close(released)
 		})
-		s.entered, s.fresh, s.released = 0, nil, make(chan struct{})
+		s.entered, s.unsent, s.released = 0, nil, make(chan struct{})
 	}
 	return released
 }

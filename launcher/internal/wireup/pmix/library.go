@@ -92,7 +92,8 @@ func load(processes []int) (string, error) {
 		}
 		failures = append(failures, err.Error())
 	}
-	return "", fmt.Errorf("the program needs a PMIx server, but libpmix cannot be loaded (%s); install it on this host (libpmix2 on Debian, pmix on Red Hat), "+
+	return "", fmt.Errorf("the program needs a PMIx server, but libpmix cannot be loaded (%s); "+
+		"install it on this host (libpmix2 on Debian, pmix on Red Hat), "+
 		"or put its directory in the LD_LIBRARY_PATH of a login there", strings.Join(failures, "; "))
 }
 

@@ -14,8 +14,8 @@ import (
 
 const (
 	persistFirstRead = 1
-	// connectPatience is how long a rank may wait in MPI_Comm_connect before it is told what that may mean.
-	connectPatience = 10 * time.Second
+	// connectHintDelay is how long a rank waits in MPI_Comm_connect before gorun prints a hint about the likely cause.
+	connectHintDelay = 10 * time.Second
 )
 
 // A record is a published value, as it passes between hosts.
@@ -100,11 +100,11 @@ func lookup(client *proc, list **byte, first *info, count int, function, argumen
 		})
 	})
 	if timeout := named(directives, "pmix.timeout"); wait && timeout != nil && int32(timeout.value) > 0 {
-		go s.unless(answered, time.Duration(int32(timeout.value))*time.Second, giveUp)
+		go s.afterUnanswered(answered, time.Duration(int32(timeout.value))*time.Second, giveUp)
 	}
 	if port, connects := strings.CutSuffix(keys[0], ":accept"); wait && connects {
 		rank := int(client.rank)
-		go s.unless(answered, connectPatience, func() {
+		go s.afterUnanswered(answered, connectHintDelay, func() {
 			job.Agent.Print(rank, fmt.Sprintf("gorun: this rank is connecting to the port %q, where no rank has called MPI_Comm_accept yet; "+
 				"Open MPI cannot connect to another job, so start both sides as one: gorun ./server : ./client\n", port))
 		})
@@ -112,8 +112,8 @@ func lookup(client *proc, list **byte, first *info, count int, function, argumen
 	return success
 }
 
-// unless calls do after a time, unless the request has been answered or the job has ended.
-func (s *Server) unless(answered <-chan struct{}, wait time.Duration, do func()) {
+// afterUnanswered calls do after a time, unless the request has been answered or the job has ended.
+func (s *Server) afterUnanswered(answered <-chan struct{}, wait time.Duration, do func()) {
 	select {
 	case <-time.After(wait):
 		do()

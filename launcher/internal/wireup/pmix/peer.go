@@ -40,7 +40,8 @@ type socketReport struct {
 // TCP carries no credentials, and libpmix believes whatever a client claims, so the kernel is asked.
 func sameUser(theirs, ours *net.TCPAddr) (bool, error) {
 	const anything = ^uint32(0)
-	query := socketQuery{Family: unix.AF_INET, Protocol: unix.IPPROTO_TCP, States: anything, ID: socketID{Cookie: [2]uint32{anything, anything}}}
+	query := socketQuery{Family: unix.AF_INET, Protocol: unix.IPPROTO_TCP, States: anything}
+	query.ID.Cookie = [2]uint32{anything, anything}
 	query.Header = unix.NlMsghdr{Len: uint32(binary.Size(query)), Type: unix.SOCK_DIAG_BY_FAMILY, Flags: unix.NLM_F_REQUEST}
 	binary.BigEndian.PutUint16(query.ID.LocalPort[:], uint16(theirs.Port))
 	binary.BigEndian.PutUint16(query.ID.RemotePort[:], uint16(ours.Port))
@@ -53,7 +54,7 @@ func sameUser(theirs, ours *net.TCPAddr) (bool, error) {
 	return listedAsOurs(theirs, ours)
 }
 
-// isOurs judges a socket. One that is closed already has no inode, and claims to be root's.
+// isOurs reports whether a socket is this user's. One that is closed already has no inode, and claims to be root's.
 func isOurs(uid uint32, inode uint64) bool { return inode != 0 && int(uid) == os.Geteuid() }
 
 // listedAsOurs reads the table of all sockets, which is slow but works in sandboxes that lack sock_diag.

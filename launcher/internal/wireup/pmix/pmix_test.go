@@ -50,3 +50,25 @@ func TestOwnConnectionIsKnownUntilItCloses(t *testing.T) {
 		_ = client.Close()
 	}
 }
+
+func TestProgramListsGiveSizesAndFirstRanks(t *testing.T) {
+	sizes, leaders := Job{ProgramOf: []int{0, 0, 0, 1, 2, 2}}.programLists()
+	if sizes != "3 1 2" || leaders != "0 3 4" {
+		t.Errorf("got sizes %q and first ranks %q", sizes, leaders)
+	}
+}
+
+func TestServerLeavesTheRendezvousPortFree(t *testing.T) {
+	free, err := Host{}.listen()
+	if err != nil {
+		t.Fatal(err)
+	}
+	port := free.Addr().(*net.TCPAddr).AddrPort().Port()
+	_ = free.Close()
+	host := Host{RendezvousPort: port}
+	host.Ports.Low, host.Ports.High = port, port
+	if listener, err := host.listen(); err == nil {
+		_ = listener.Close()
+		t.Errorf("the server took port %d", port)
+	}
+}

@@ -28,7 +28,7 @@ func relay(rank, library *net.TCPConn, stop <-chan struct{}) {
 	case <-stop:
 		select {
 		case <-ended:
-		case <-time.After(closeLimit):
+		case <-time.After(closeTimeout):
 		}
 	}
 	_, _ = rank.Close(), library.Close()

@@ -94,7 +94,7 @@ func connect(members *proc, count int, _ *info, _ int, function, argument uintpt
 	return gather("connect", unsafe.Slice(members, count), nil, func([]byte, uint64) { reply{function, argument}.sendStatus(success) })
 }
 
-// gather meets the other hosts of some processes, and then calls done as Port.Gather does.
+// gather waits for all the hosts that run the members, and then calls done as Port.Gather does.
 func gather(purpose string, members []proc, data []byte, done func(all []byte, serial uint64)) status {
 	s := current.Load()
 	if s == nil {

@@ -27,8 +27,8 @@ import (
 
 const serverNamespace = "gorun"
 
-// closeLimit bounds the wait for a library that may be stuck on a dead job.
-const closeLimit = time.Second
+// closeTimeout bounds the wait for a library that may be stuck on a dead job.
+const closeTimeout = time.Second
 
 // A Machine is what a Server needs of its host. Its methods are those of wireup.Agent.
 type Machine interface {
@@ -49,17 +49,17 @@ type Agent interface {
 
 // A Host is what a Server must know of its part in an attempt.
 type Host struct {
-	Name   string      // of the attempt
-	Self   int         // the Hub's number for it
-	Ports  ports.Range // where the server may listen
-	Spared uint16      // a port that a rank is about to listen on
+	Name           string      // of the attempt
+	Self           int         // the Hub's number for it
+	Ports          ports.Range // where the server may listen
+	RendezvousPort uint16      // rank 0 is about to listen there, so the server must not take it
 }
 
-// listen takes a loopback port.
+// listen opens a loopback port other than RendezvousPort. It holds that one while it takes another.
 func (h Host) listen() (*net.TCPListener, error) {
 	const loopback = "127.0.0.1"
 	listener, err := h.Ports.Listen(loopback)
-	if err != nil || ports.Of(listener) != h.Spared {
+	if err != nil || ports.Of(listener) != h.RendezvousPort {
 		return listener, err
 	}
 	defer listener.Close()
@@ -74,7 +74,7 @@ func (h Host) namespace(world int) string {
 	return h.Name + "@" + strconv.Itoa(world)
 }
 
-// A Server answers the ranks of one host, whichever world they are of. A process has one open at a time.
+// A Server answers the ranks of one host, in all worlds. A process has one open at a time.
 type Server struct {
 	host     Host
 	agent    Machine
@@ -118,7 +118,7 @@ func Listen(host Host, agent Machine, port *exchange.Port) (*Server, error) {
 	return s, nil
 }
 
-// Add makes a world known, before any rank that may meet it has started.
+// Add makes a world known, before any rank that may connect to it has started.
 func (s *Server) Add(job Job) error {
 	s.adding.Lock()
 	defer s.adding.Unlock()
@@ -141,7 +141,7 @@ func (s *Server) job(namespace string) *Job {
 // maxArguments keeps the copy of a command line well within what one variable may hold.
 const maxArguments = 32 << 10
 
-// CommandVariables returns those from which Open MPI 4 fills MPI_INFO_ENV.
+// CommandVariables returns the variables from which Open MPI 4 fills MPI_INFO_ENV.
 func CommandVariables(args []string, dir string) []string {
 	set := []string{"OMPI_COMMAND=" + filepath.Base(args[0]), "OMPI_MCA_initial_wdir=" + dir}
 	if arguments := strings.Join(args[1:], " "); arguments != "" && len(arguments) <= maxArguments {
@@ -150,7 +150,7 @@ func CommandVariables(args []string, dir string) []string {
 	return set
 }
 
-// Variables returns those that every rank of a world needs beside its PMIX_RANK, and those that the user may override.
+// Variables returns the variables that every rank of a world needs beside its PMIX_RANK, and those that the user may override.
 func (s *Server) Variables(world int) (set, defaults []string) {
 	job := s.job(s.host.namespace(world))
 	sizes, leaders := job.programLists()
@@ -277,7 +277,7 @@ func (s *Server) Close() {
 		return
 	}
 	s.registered = false
-	giveUp := time.After(closeLimit)
+	giveUp := time.After(closeTimeout)
 	for _, job := range s.added {
 		var memory arena
 		forgotten := await(func(done, token uintptr) status {

@@ -12,9 +12,9 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
-// unheeded maps the directives that gorun does not follow to the MPI_Info keys that they come from.
-// Libraries add others of their own accord.
-var unheeded = map[string]string{
+// ignoredDirectives maps the directives that gorun does not follow to the MPI_Info keys that they come from.
+// Other directives are not reported, because libraries add some that the user never asked for.
+var ignoredDirectives = map[string]string{
 	"pmix.hostfile":     "hostfile",
 	"pmix.addhost":      "add-host",
 	"pmix.addhostfile":  "add-hostfile",
@@ -35,7 +35,8 @@ func spawn(client *proc, directives *info, count int, apps *app, appCount int, f
 	}
 	request := wire.Spawn{Rank: int(client.rank)}
 	for _, a := range unsafe.Slice(apps, appCount) {
-		command := wire.Command{Program: wire.Program{Args: texts(a.args), Env: texts(a.env), Dir: unix.BytePtrToString(a.dir)}, Ranks: int(a.ranks)}
+		program := wire.Program{Args: texts(a.args), Env: texts(a.env), Dir: unix.BytePtrToString(a.dir)}
+		command := wire.Command{Program: program, Ranks: int(a.ranks)}
 		command.Args = append([]string{unix.BytePtrToString(a.command)}, command.Args[min(len(command.Args), 1):]...)
 		for _, hint := range slices.Concat(unsafe.Slice(directives, count), unsafe.Slice(a.infos, a.infoCount)) {
 			switch name := hint.name(); {
@@ -45,8 +46,8 @@ func spawn(client *proc, directives *info, count int, apps *app, appCount int, f
 				command.Hosts = hint.text()
 			case name == "pmix.nonpmi":
 				request.Detached = hint.isTrue()
-			case unheeded[name] != "":
-				request.Ignored = append(request.Ignored, unheeded[name])
+			case ignoredDirectives[name] != "":
+				request.Ignored = append(request.Ignored, ignoredDirectives[name])
 			case strings.HasPrefix(name, "pmix.envar."):
 				request.Ignored = append(request.Ignored, name)
 			}
