@@ -12,7 +12,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/collective/internal/core"
 	"github.com/gorun-hpc/gorun/collective/internal/liveness"
-	"github.com/gorun-hpc/gorun/internal/rdma"
+	"github.com/gorun-hpc/gorun/internal/hostnet"
 	"github.com/gorun-hpc/gorun/transport"
 	"github.com/gorun-hpc/gorun/transport/ucx"
 )
@@ -22,7 +22,7 @@ var errNoDevice = errors.New("it sees no live RDMA device; give its container /d
 func init() {
 	liveness.IgnorePackageOf(ucx.Open)
 	core.OpenUCX = func(config transport.Config, fellBack func(int, error)) (transport.Network, error) {
-		live := rdma.Live()
+		live := hostnet.ActiveRDMAPorts()
 		if len(live) == 0 && fellBack != nil { // UCX would use its own TCP, which is less safe than ours
 			return nil, errNoDevice
 		}

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/gorun-hpc/gorun/collective/internal/core"
-	"github.com/gorun-hpc/gorun/internal/rdma"
+	"github.com/gorun-hpc/gorun/internal/hostnet"
 	"github.com/gorun-hpc/gorun/internal/rig/testenv"
 	"github.com/gorun-hpc/gorun/internal/rig/testrdma"
 	"github.com/gorun-hpc/gorun/transport"
@@ -74,13 +74,13 @@ func TestJobsOverTCP(t *testing.T) {
 
 func TestUCXIsLoadedOnlyWhenChosen(t *testing.T) {
 	job{steps: "sum loaded", env: []string{"GORUN_NETWORK=ucx"}, flags: []string{"--network=tcp"}}.want(t, 0, "rank 0 loaded UCX: false")
-	if len(rdma.Live()) == 0 {
+	if len(hostnet.ActiveRDMAPorts()) == 0 {
 		job{steps: "sum loaded"}.want(t, 0, "rank 0 loaded UCX: false")
 	}
 }
 
 func TestAutoRefusesUCXToARankThatSeesNoDevice(t *testing.T) {
-	if len(rdma.Live()) > 0 {
+	if len(hostnet.ActiveRDMAPorts()) > 0 {
 		t.Skip("this machine has RDMA")
 	}
 	opened, err := core.OpenUCX(transport.Config{Size: 2, Interfaces: []string{"lo"}}, func(int, error) {})

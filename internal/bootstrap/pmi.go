@@ -14,7 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gorun-hpc/gorun/internal/rdma"
+	"github.com/gorun-hpc/gorun/internal/hostnet"
 )
 
 // Keys in the launcher's store. All but the first end in a rank.
@@ -69,7 +69,7 @@ func joinHost(ctx context.Context, conn *pmiConn, member *Member, size int, host
 		return err
 	}
 	defer lobby.close()
-	all, err := exchangeRoster(ctx, conn, member.Rank, size, arrival{Host: host, Lobby: lobby.name, RDMA: len(rdma.Live()) > 0})
+	all, err := exchangeRoster(ctx, conn, member.Rank, size, arrival{Host: host, Lobby: lobby.name, RDMA: len(hostnet.ActiveRDMAPorts()) > 0})
 	if err != nil {
 		return err
 	}

@@ -2,11 +2,11 @@ package option
 
 import (
 	"github.com/gorun-hpc/gorun/internal/bootstrap"
-	"github.com/gorun-hpc/gorun/internal/ports"
+	"github.com/gorun-hpc/gorun/internal/hostnet"
 )
 
 // A PortRange holds the ports from Low to High. The zero value allows any.
-type PortRange = ports.Range
+type PortRange = hostnet.PortRange
 
 // A Method is a way to start agents.
 type Method string

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/gorun-hpc/gorun/internal/netif"
+	"github.com/gorun-hpc/gorun/internal/hostnet"
 )
 
 // maxEndpoints bounds the addresses in a contact. It is large, because a host's slowest address may be the only one that
@@ -16,7 +16,7 @@ const maxEndpoints = 256
 
 // An endpoint is one address at which a rank listens.
 type endpoint struct {
-	netif.Address
+	hostnet.Address
 	port uint16
 }
 
@@ -33,7 +33,7 @@ func formatContact(endpoints []endpoint) string {
 
 // A contact is where a rank listens.
 type contact struct {
-	addresses []netif.Address
+	addresses []hostnet.Address
 	ports     []uint16
 }
 
@@ -49,24 +49,24 @@ func parseContact(text string) (contact, error) {
 			return c, fmt.Errorf("its address %q is not one that this version of the library can read", part)
 		}
 		megabits, _ := strconv.Atoi(speedText) // 0 stands for unknown
-		c.addresses = append(c.addresses, netif.Address{Interface: name, Prefix: prefix, Megabits: megabits})
+		c.addresses = append(c.addresses, hostnet.Address{Interface: name, Prefix: prefix, Megabits: megabits})
 		c.ports = append(c.ports, uint16(port))
 	}
 	return c, nil
 }
 
-func (c contact) at(address netif.Address) endpoint {
+func (c contact) at(address hostnet.Address) endpoint {
 	return endpoint{address, c.ports[slices.Index(c.addresses, address)]}
 }
 
 // candidates returns a contact's endpoints in the order in which a host with the local addresses should try them.
-func candidates(text string, local []netif.Address) ([]endpoint, error) {
+func candidates(text string, local []hostnet.Address) ([]endpoint, error) {
 	c, err := parseContact(text)
 	if err != nil {
 		return nil, err
 	}
 	var ordered []endpoint
-	for _, address := range netif.Candidates(local, c.addresses) {
+	for _, address := range hostnet.Candidates(local, c.addresses) {
 		ordered = append(ordered, c.at(address))
 	}
 	return ordered, nil

@@ -21,8 +21,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gorun-hpc/gorun/internal/netif"
-	"github.com/gorun-hpc/gorun/internal/ports"
+	"github.com/gorun-hpc/gorun/internal/hostnet"
 	"github.com/gorun-hpc/gorun/internal/status"
 	"github.com/gorun-hpc/gorun/transport"
 )
@@ -30,7 +29,7 @@ import (
 // A Network holds a rank's connections. Its methods and theirs may run only one at a time.
 type Network struct {
 	config    transport.Config
-	local     []netif.Address
+	local     []hostnet.Address
 	endpoints []endpoint
 	poller    int
 	events    [64]unix.EpollEvent
@@ -55,11 +54,11 @@ type Network struct {
 
 // Open starts to accept connections from the job's other ranks.
 func Open(config transport.Config) (transport.Network, error) {
-	allowed, err := ports.FromEnvironment()
+	allowed, err := hostnet.PortsFromEnvironment()
 	if err != nil {
 		return nil, err
 	}
-	local, err := netif.Local(config.Interfaces)
+	local, err := hostnet.Addresses(config.Interfaces)
 	if err != nil {
 		return nil, err
 	}
@@ -93,7 +92,7 @@ func Open(config transport.Config) (transport.Network, error) {
 	return n, nil
 }
 
-func (n *Network) listen(allowed ports.Range, address string) (port uint16, err error) {
+func (n *Network) listen(allowed hostnet.PortRange, address string) (port uint16, err error) {
 	listener, err := allowed.Listen(address)
 	if err != nil {
 		return 0, err
@@ -103,7 +102,7 @@ func (n *Network) listen(allowed ports.Range, address string) (port uint16, err 
 		<-n.ctx.Done()
 		_ = listener.Close()
 	})
-	return ports.Of(listener), nil
+	return hostnet.PortOf(listener), nil
 }
 
 // Contact implements transport.Network.

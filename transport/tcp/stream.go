@@ -16,7 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gorun-hpc/gorun/internal/netif"
+	"github.com/gorun-hpc/gorun/internal/hostnet"
 )
 
 // A stream is a further socket between two ranks, on one link and for one direction. It carries only chunks of long
@@ -101,21 +101,21 @@ func (n *Network) streamsOn(megabits int) int {
 
 // mayStream reports whether there could be two streams to any peer.
 func (n *Network) mayStream() bool {
-	return netif.Several(n.local) || slices.ContainsFunc(n.local, func(a netif.Address) bool { return n.streamsOn(a.Megabits) > 1 })
+	return hostnet.SeveralInterfaces(n.local) || slices.ContainsFunc(n.local, func(a hostnet.Address) bool { return n.streamsOn(a.Megabits) > 1 })
 }
 
 // planStreams returns the link of each stream to a peer, or none if the connection alone is as good.
-func (n *Network) planStreams(peer contact) []netif.Link {
-	links := netif.Links(n.local, peer.addresses)
+func (n *Network) planStreams(peer contact) []hostnet.Link {
+	links := hostnet.Links(n.local, peer.addresses)
 	if len(links) == 0 {
-		links = []netif.Link{{To: netif.Candidates(n.local, peer.addresses)[0]}}
+		links = []hostnet.Link{{To: hostnet.Candidates(n.local, peer.addresses)[0]}}
 	}
 	fastest := 0
 	for _, link := range links {
 		fastest = max(fastest, link.Megabits())
 	}
-	links = slices.DeleteFunc(links, func(l netif.Link) bool { return l.Megabits() > 0 && l.Megabits()*maxSlowdown < fastest })
-	var plan []netif.Link
+	links = slices.DeleteFunc(links, func(l hostnet.Link) bool { return l.Megabits() > 0 && l.Megabits()*maxSlowdown < fastest })
+	var plan []hostnet.Link
 	for round := range maxStreams {
 		for _, link := range links {
 			if round < n.streamsOn(link.Megabits()) && len(plan) < maxStreams {
@@ -175,7 +175,7 @@ func (c *conn) dialStreams() {
 	dials.Wait()
 }
 
-func (c *conn) dialStream(link netif.Link, to endpoint, number int) {
+func (c *conn) dialStream(link hostnet.Link, to endpoint, number int) {
 	n := c.network
 	ctx, cancel := context.WithTimeout(n.ctx, connectTimeout)
 	defer cancel()

@@ -13,7 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/rdma"
+	"github.com/gorun-hpc/gorun/internal/hostnet"
 	"github.com/gorun-hpc/gorun/transport"
 	"github.com/gorun-hpc/gorun/transport/tcp"
 )
@@ -21,7 +21,7 @@ import (
 // Options say how a rank uses UCX.
 type Options struct {
 	// Ports are the host's live RDMA ports. If there are none, UCX uses its own TCP transport.
-	Ports []rdma.Port
+	Ports []hostnet.RDMAPort
 	// NIC is the device to prefer.
 	NIC string
 	// FellBack is called with the reason when UCX cannot reach a peer, which then stays on TCP. If it is nil, UCX is

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/rdma"
+	"github.com/gorun-hpc/gorun/internal/hostnet"
 	"github.com/gorun-hpc/gorun/internal/rig/testrdma"
 	"github.com/gorun-hpc/gorun/transport"
 	"github.com/gorun-hpc/gorun/transport/tcp"
@@ -244,7 +244,7 @@ func TestChildrenDoNotInheritTheSettings(t *testing.T) {
 }
 
 func TestChoiceOfDevices(t *testing.T) {
-	live := []rdma.Port{{Device: "mlx5_0", Number: "1"}, {Device: "mlx5_1", Number: "1"}, {Device: "mlx5_1", Number: "2"}}
+	live := []hostnet.RDMAPort{{Device: "mlx5_0", Number: "1"}, {Device: "mlx5_1", Number: "1"}, {Device: "mlx5_1", Number: "2"}}
 	for _, c := range []struct {
 		options            Options
 		devices, tls, want string

@@ -11,9 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gorun-hpc/gorun/internal/dl"
-	"github.com/gorun-hpc/gorun/internal/netif"
-	"github.com/gorun-hpc/gorun/internal/ports"
-	"github.com/gorun-hpc/gorun/internal/rdma"
+	"github.com/gorun-hpc/gorun/internal/hostnet"
 )
 
 // forcedSettings override the user's environment and ucx.conf. Keep docs/networks.md in step.
@@ -43,12 +41,12 @@ var defaultSettings = map[string]string{
 
 // exportSettings changes C's environment, which UCX reads as it loads. Go's copy, which child processes get, stays as it is.
 func exportSettings() error {
-	allowed, err := ports.FromEnvironment()
+	allowed, err := hostnet.PortsFromEnvironment()
 	if err != nil {
 		return err
 	}
 	settings := maps.Clone(forcedSettings)
-	if allowed != (ports.Range{}) {
+	if allowed != (hostnet.PortRange{}) {
 		settings["UCX_TCP_PORT_RANGE"] = allowed.String()
 	}
 	for overwrite, table := range []map[string]string{defaultSettings, settings} {
@@ -75,7 +73,7 @@ func chooseDevices(options Options, interfaces []string) (map[string]string, err
 			return nil, nil
 		}
 		allowed = strings.Split(list, ",")
-		live = slices.DeleteFunc(slices.Clone(live), func(p rdma.Port) bool { return !slices.Contains(allowed, p.String()) })
+		live = slices.DeleteFunc(slices.Clone(live), func(p hostnet.RDMAPort) bool { return !slices.Contains(allowed, p.String()) })
 		if len(live) == 0 {
 			return nil, nil
 		}
@@ -86,7 +84,7 @@ func chooseDevices(options Options, interfaces []string) (map[string]string, err
 	case namesTCP && allowed != nil:
 		devices = append(devices, slices.DeleteFunc(allowed, func(device string) bool { return strings.Contains(device, ":") })...)
 	case namesTCP || len(devices) == 0:
-		local, err := netif.Local(interfaces)
+		local, err := hostnet.Addresses(interfaces)
 		if err != nil {
 			return nil, err
 		}
@@ -103,8 +101,8 @@ func chooseDevices(options Options, interfaces []string) (map[string]string, err
 }
 
 // portsOf names the live ports of a NIC or, if it has none, all of them.
-func portsOf(nic string, live []rdma.Port) (names []string) {
-	planned := slices.ContainsFunc(live, func(p rdma.Port) bool { return p.Device == nic })
+func portsOf(nic string, live []hostnet.RDMAPort) (names []string) {
+	planned := slices.ContainsFunc(live, func(p hostnet.RDMAPort) bool { return p.Device == nic })
 	for _, port := range live {
 		if !planned || port.Device == nic {
 			names = append(names, port.String())

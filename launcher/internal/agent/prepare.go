@@ -6,8 +6,7 @@ import (
 	"os"
 	"slices"
 
-	"github.com/gorun-hpc/gorun/internal/netif"
-	"github.com/gorun-hpc/gorun/internal/rdma"
+	"github.com/gorun-hpc/gorun/internal/hostnet"
 	"github.com/gorun-hpc/gorun/launcher/internal/agent/programs"
 	"github.com/gorun-hpc/gorun/launcher/internal/agent/storage"
 	"github.com/gorun-hpc/gorun/launcher/internal/code"
@@ -30,7 +29,7 @@ func (j *job) prepare() {
 	ready := &wire.Ready{
 		BootID:     code.BootID(),
 		Quota:      j.agent.quota,
-		RDMA:       len(rdma.Live()) > 0,
+		RDMA:       len(hostnet.ActiveRDMAPorts()) > 0,
 		Visibility: map[string]string{},
 	}
 	for _, name := range schedgpus.Variables {
@@ -52,7 +51,7 @@ func (j *job) prepareHost(ready *wire.Ready) wire.Problem {
 	}
 	ready.Machine = described.json
 	if setup.WantAddresses || len(setup.Interfaces) > 0 {
-		ready.Addresses, err = netif.Local(setup.Interfaces)
+		ready.Addresses, err = hostnet.Addresses(setup.Interfaces)
 		if err != nil {
 			return wire.Problem{Status: wire.StatusUsage, Text: err.Error()}
 		}
@@ -117,8 +116,8 @@ func (h host) forStep(start wire.Start, layout wireup.Layout) *host {
 
 // interfaceNames returns the names of the addresses' interfaces. It leaves out loopback if there is any other, because
 // Open MPI would try to reach other hosts by it.
-func interfaceNames(addresses []netif.Address) (names []string) {
-	hasOther := slices.ContainsFunc(addresses, func(a netif.Address) bool { return !a.Prefix.Addr().IsLoopback() })
+func interfaceNames(addresses []hostnet.Address) (names []string) {
+	hasOther := slices.ContainsFunc(addresses, func(a hostnet.Address) bool { return !a.Prefix.Addr().IsLoopback() })
 	for _, a := range addresses {
 		if !slices.Contains(names, a.Interface) && (!hasOther || !a.Prefix.Addr().IsLoopback()) {
 			names = append(names, a.Interface)

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/gorun-hpc/gorun/internal/netif"
+	"github.com/gorun-hpc/gorun/internal/hostnet"
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/internal/pool"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
@@ -25,7 +25,7 @@ const (
 // A hostLink is one interface of a host. Speeds are in bytes a second.
 type hostLink struct {
 	host    *pool.Host
-	address netif.Address
+	address hostnet.Address
 	network string     // its subnet or, on a routed network, its name
 	best    [2]float64 // with any partner
 	usual   float64
@@ -79,7 +79,7 @@ func (c *checker) findNetworks() (networks [][]*hostLink) {
 	for i, h := range c.probe.Hosts {
 		seen := map[string]bool{}
 		for _, peer := range c.probe.PeersOf(i) {
-			for _, link := range netif.Links(h.Description().Addresses, peer.Description().Addresses) {
+			for _, link := range hostnet.Links(h.Description().Addresses, peer.Description().Addresses) {
 				name := link.From.Interface
 				if !link.From.Prefix.Contains(link.To.Prefix.Addr()) {
 					routed[name] = true
@@ -137,7 +137,7 @@ func (c *checker) measure(flows []flow) error {
 		answers, errs := pool.AskAll[wire.Bandwidth](c.ctx, senders, func(i int) wire.ToAgent {
 			from, to := batch[i][sending], batch[i][receiving]
 			port := c.probe.Ports[to.host]
-			link := netif.Link{From: from.address, To: to.address}
+			link := hostnet.Link{From: from.address, To: to.address}
 			return wire.MeasureBandwidth{Link: link, Port: port.Number, Token: port.Token, Key: port.BandwidthKey}
 		})
 		if c.ctx.Err() != nil {

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/netif"
+	"github.com/gorun-hpc/gorun/internal/hostnet"
 	"github.com/gorun-hpc/gorun/internal/text"
 )
 
@@ -92,7 +92,7 @@ func (e LoginsPending) Text() string {
 // AddressesFound lists the addresses at which a host's ranks can be reached, best first.
 type AddressesFound struct {
 	Host      string
-	Addresses []netif.Address
+	Addresses []hostnet.Address
 }
 
 func (e AddressesFound) Text() string {

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/gorun-hpc/gorun/hostfile"
-	"github.com/gorun-hpc/gorun/internal/netif"
+	"github.com/gorun-hpc/gorun/internal/hostnet"
 	"github.com/gorun-hpc/gorun/launcher/option"
 	"github.com/gorun-hpc/gorun/mapping"
 	"github.com/gorun-hpc/gorun/mapping/topology"
@@ -31,7 +31,7 @@ func examples(t *testing.T) []Event {
 
 		RouteChosen{}, RouteFailed{}, StartedWithinStep{}, LoggedIn{}, CallbackExpected{}, AgentFound{}, FallbackUsed{},
 		AllocationUncertain{}, OutsideAllocation{}, LoginsPending{ByCause: map[string][]string{"refused": {"node1"}}},
-		AddressesFound{Addresses: []netif.Address{{Prefix: netip.MustParsePrefix("10.0.0.1/24")}}},
+		AddressesFound{Addresses: []hostnet.Address{{Prefix: netip.MustParsePrefix("10.0.0.1/24")}}},
 		StartProgress{}, StartProgressEnded{}, SlowStart{},
 
 		PlanChosen{Plan: plan, Show: option.ShowRanks}, PlannerNote{}, PlanChanged{}, HostsLeftOut{}, WaitingForCards{}, ClaimSkipped{},

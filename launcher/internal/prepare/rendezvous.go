@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/gorun-hpc/gorun/internal/netif"
+	"github.com/gorun-hpc/gorun/internal/hostnet"
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/internal/pool"
 	"github.com/gorun-hpc/gorun/launcher/internal/prepare/hostset"
@@ -42,14 +42,14 @@ func (b *startBuilder) rendezvous() []wire.Rendezvous {
 		return []wire.Rendezvous{common}
 	}
 	common.Address = b.active[0].Name
-	addresses := make([][]netif.Address, len(b.active))
+	addresses := make([][]hostnet.Address, len(b.active))
 	for i, h := range b.active {
 		addresses[i] = h.Description().Addresses
 	}
 	if len(addresses[0]) == 0 {
 		return slices.Repeat([]wire.Rendezvous{common}, len(b.active))
 	}
-	master := netif.ForAll(addresses[1:], addresses[0])
+	master := hostnet.BestForAll(addresses[1:], addresses[0])
 	common.Address = master.Prefix.Addr().String()
 	byHost := slices.Repeat([]wire.Rendezvous{common}, len(b.active))
 	for i, h := range b.active {
@@ -57,7 +57,7 @@ func (b *startBuilder) rendezvous() []wire.Rendezvous {
 		case i == 0:
 			byHost[i].Interface = master.Interface
 		case len(addresses[i]) > 0:
-			byHost[i].Interface = netif.Candidates([]netif.Address{master}, addresses[i])[0].Interface
+			byHost[i].Interface = hostnet.Candidates([]hostnet.Address{master}, addresses[i])[0].Interface
 		}
 		b.emit(event.RendezvousChosen{Host: h.String(), Address: common.Address, Port: common.Port, Interface: byHost[i].Interface})
 	}

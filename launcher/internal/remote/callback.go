@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gorun-hpc/gorun/internal/ports"
+	"github.com/gorun-hpc/gorun/internal/hostnet"
 	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 	"github.com/gorun-hpc/gorun/launcher/internal/remote/dialback"
 )
@@ -20,7 +20,7 @@ import (
 const keyVariable = "GORUN_CALLBACK_KEY"
 
 // listen returns the listener that agents call back, which the first call opens on a port of the range.
-func (s *starter) listen(within ports.Range) (listener *dialback.Listener, err error) {
+func (s *starter) listen(within hostnet.PortRange) (listener *dialback.Listener, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.listener == nil {

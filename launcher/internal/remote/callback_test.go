@@ -7,12 +7,12 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/gorun-hpc/gorun/internal/ports"
+	"github.com/gorun-hpc/gorun/internal/hostnet"
 )
 
 func TestAnAgentThatCallsBack(t *testing.T) {
 	d := newDialer(t, Options{})
-	listener, err := d.starter.listen(ports.Range{})
+	listener, err := d.starter.listen(hostnet.PortRange{})
 	must(t, err)
 	r := route{callBack: listener, explain: loginEnded, open: func(context.Context, string) (*Conn, error) {
 		return startChild(exec.Command("/bin/sh"), 0)

@@ -18,7 +18,7 @@ import (
 	"time"
 
 	"github.com/gorun-hpc/gorun/hostfile"
-	"github.com/gorun-hpc/gorun/internal/ports"
+	"github.com/gorun-hpc/gorun/internal/hostnet"
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/internal/remote/slurm"
 	"github.com/gorun-hpc/gorun/launcher/option"
@@ -28,9 +28,9 @@ import (
 type Options struct {
 	option.Connection
 	Method option.Method
-	Self   string      // the binary to run or send if Agent is empty; by default, this program
-	Ports  ports.Range // where agents may call back
-	Events event.Sink  // is told how each host is reached, and which ones are late; it may be nil
+	Self   string            // the binary to run or send if Agent is empty; by default, this program
+	Ports  hostnet.PortRange // where agents may call back
+	Events event.Sink        // is told how each host is reached, and which ones are late; it may be nil
 }
 
 const defaultConnectTimeout = 30 * time.Second

@@ -4,7 +4,7 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/netif"
+	"github.com/gorun-hpc/gorun/internal/hostnet"
 )
 
 // OpenProbePort asks the agent to listen for other agents' probes. It is a question, answered by ProbePort.
@@ -36,7 +36,7 @@ type Target struct {
 // MeasureBandwidth asks the agent to send another agent as much as a link carries, for about half a second. It is a
 // question, answered by Bandwidth.
 type MeasureBandwidth struct {
-	Link       netif.Link
+	Link       hostnet.Link
 	Port       uint16
 	Token, Key string
 }

@@ -3,7 +3,7 @@ package wire
 import (
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/netif"
+	"github.com/gorun-hpc/gorun/internal/hostnet"
 	"github.com/gorun-hpc/gorun/launcher/option"
 )
 
@@ -56,7 +56,7 @@ type Ready struct {
 	// Visibility holds the inherited variables that limit GPUs.
 	Visibility map[string]string
 	Usage      Usage
-	Addresses  []netif.Address
+	Addresses  []hostnet.Address
 	RDMA       bool      // it has a live device
 	Programs   []Problem // for each program; a zero Status means that it can run
 	Problem    Problem   // with the host as a whole

@@ -10,7 +10,7 @@ import (
 	"os"
 	"sync"
 
-	"github.com/gorun-hpc/gorun/internal/ports"
+	"github.com/gorun-hpc/gorun/internal/hostnet"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 	"github.com/gorun-hpc/gorun/launcher/internal/wireup/pmi1"
 	"github.com/gorun-hpc/gorun/launcher/internal/wireup/pmix"
@@ -28,11 +28,11 @@ const namePrefix = "gorun-"
 type Layout struct {
 	Job               string // unique among running jobs; letters, digits and dashes
 	Mode              option.MPI
-	Hosts             []string    // those that have ranks, as the user wrote them; names may repeat
-	HostOf, ProgramOf []int       // by rank
-	Self              int         // this host's index into Hosts, or -1
-	Crowded           bool        // ranks outnumber this machine's CPUs
-	Ports             ports.Range // where the servers may listen
+	Hosts             []string          // those that have ranks, as the user wrote them; names may repeat
+	HostOf, ProgramOf []int             // by rank
+	Self              int               // this host's index into Hosts, or -1
+	Crowded           bool              // ranks outnumber this machine's CPUs
+	Ports             hostnet.PortRange // where the servers may listen
 
 	Universe int // the job's slots
 	wire.StepPosition

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gorun-hpc/gorun/internal/ports"
+	"github.com/gorun-hpc/gorun/internal/hostnet"
 	"github.com/gorun-hpc/gorun/mapping"
 )
 
@@ -80,9 +80,9 @@ func Signal(field *syscall.Signal) Setter {
 }
 
 // Ports takes LOW-HIGH.
-func Ports(field *ports.Range) Setter {
+func Ports(field *hostnet.PortRange) Setter {
 	return func(value string) (err error) {
-		*field, err = ports.Parse(value)
+		*field, err = hostnet.ParsePorts(value)
 		return err
 	}
 }

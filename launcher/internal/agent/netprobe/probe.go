@@ -12,7 +12,7 @@ import (
 	"net/netip"
 	"sync"
 
-	"github.com/gorun-hpc/gorun/internal/ports"
+	"github.com/gorun-hpc/gorun/internal/hostnet"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
@@ -20,7 +20,7 @@ import (
 type Listener struct{ listener net.Listener }
 
 // Open listens as a rank would, and sends every caller a token that shows which agent it has reached.
-func (p *Listener) Open(within ports.Range) wire.ProbePort {
+func (p *Listener) Open(within hostnet.PortRange) wire.ProbePort {
 	listener, err := within.Listen("")
 	if err != nil {
 		return wire.ProbePort{Problem: "cannot listen on a TCP port: " + err.Error()}
@@ -40,7 +40,7 @@ func (p *Listener) Open(within ports.Range) wire.ProbePort {
 			}()
 		}
 	}()
-	return wire.ProbePort{Number: ports.Of(listener), Token: token, BandwidthKey: key}
+	return wire.ProbePort{Number: hostnet.PortOf(listener), Token: token, BandwidthKey: key}
 }
 
 // Close stops listening.
@@ -109,11 +109,11 @@ func dialAgent(ctx context.Context, dialer *net.Dialer, address netip.AddrPort, 
 }
 
 // FreePort finds a TCP port that is free at this moment.
-func FreePort(within ports.Range) wire.Port {
+func FreePort(within hostnet.PortRange) wire.Port {
 	listener, err := within.Listen("")
 	if err != nil {
 		return wire.Port{Problem: "no TCP port is free: " + err.Error()}
 	}
 	defer listener.Close()
-	return wire.Port{Number: int(ports.Of(listener))}
+	return wire.Port{Number: int(hostnet.PortOf(listener))}
 }

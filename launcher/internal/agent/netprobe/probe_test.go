@@ -7,13 +7,13 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/ports"
+	"github.com/gorun-hpc/gorun/internal/hostnet"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
 func TestAProbeSucceedsOnlyAtTheRightAgent(t *testing.T) {
 	var listener Listener
-	port := listener.Open(ports.Range{})
+	port := listener.Open(hostnet.PortRange{})
 	defer listener.Close()
 	address := []netip.AddrPort{netip.AddrPortFrom(netip.MustParseAddr("127.0.0.1"), port.Number)}
 	got := Probe(wire.Probe{Timeout: time.Minute, Targets: []wire.Target{

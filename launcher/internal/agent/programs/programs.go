@@ -12,7 +12,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/gorun-hpc/gorun/internal/ports"
+	"github.com/gorun-hpc/gorun/internal/hostnet"
 	"github.com/gorun-hpc/gorun/launcher/internal/agent/storage"
 	"github.com/gorun-hpc/gorun/launcher/internal/code"
 	"github.com/gorun-hpc/gorun/launcher/internal/environ"
@@ -99,8 +99,8 @@ func (r Resolver) resolve(p wire.Program, dir string) (Program, wire.Problem) {
 	}
 	env := r.ranksEnv()
 	env.Set("PWD=" + dir)
-	if r.Setup.Ports != (ports.Range{}) {
-		env.Set(ports.Variable + "=" + r.Setup.Ports.String())
+	if r.Setup.Ports != (hostnet.PortRange{}) {
+		env.Set(hostnet.PortsVariable + "=" + r.Setup.Ports.String())
 	}
 	name := p.Args[0]
 	if len(r.Setup.Files) > 0 {

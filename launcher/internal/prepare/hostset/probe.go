@@ -5,7 +5,7 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/netif"
+	"github.com/gorun-hpc/gorun/internal/hostnet"
 	"github.com/gorun-hpc/gorun/launcher/internal/pool"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
@@ -59,7 +59,7 @@ func (p *Probe) Run(ctx context.Context, addresses int) []ProbeResult {
 		probe := wire.Probe{Timeout: probeTimeout}
 		for _, peer := range p.PeersOf(i) {
 			target := wire.Target{Token: p.Ports[peer].Token}
-			candidates := netif.Candidates(p.Hosts[i].Description().Addresses, peer.Description().Addresses)
+			candidates := hostnet.Candidates(p.Hosts[i].Description().Addresses, peer.Description().Addresses)
 			for _, address := range candidates[:min(len(candidates), addresses)] {
 				target.Addresses = append(target.Addresses, netip.AddrPortFrom(address.Prefix.Addr(), p.Ports[peer].Number))
 			}

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/netif"
+	"github.com/gorun-hpc/gorun/internal/hostnet"
 )
 
 // stagger is the head start that each address has over the next.
@@ -88,14 +88,14 @@ func parseInvitation(text string) (id string, targets []netip.AddrPort, err erro
 	if err != nil {
 		return "", nil, damaged
 	}
-	addresses := make([]netif.Address, len(words)-2)
+	addresses := make([]hostnet.Address, len(words)-2)
 	for i, word := range words[2:] {
 		if addresses[i].Prefix, err = netip.ParsePrefix(word); err != nil {
 			return "", nil, damaged
 		}
 	}
-	local, _ := netif.Local(nil) // these only order the others
-	for _, address := range netif.Candidates(local, addresses) {
+	local, _ := hostnet.Addresses(nil) // these only order the others
+	for _, address := range hostnet.Candidates(local, addresses) {
 		targets = append(targets, netip.AddrPortFrom(address.Prefix.Addr(), uint16(port)))
 	}
 	return words[0], targets, nil

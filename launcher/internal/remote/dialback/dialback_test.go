@@ -11,17 +11,16 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/netif"
-	"github.com/gorun-hpc/gorun/internal/ports"
+	"github.com/gorun-hpc/gorun/internal/hostnet"
 )
 
 // onLoopback listens at 127.0.0.1, and invites callers to the given addresses.
 func onLoopback(t *testing.T, prefixes ...string) *Listener {
-	var addresses []netif.Address
+	var addresses []hostnet.Address
 	for _, prefix := range prefixes {
-		addresses = append(addresses, netif.Address{Prefix: netip.MustParsePrefix(prefix)})
+		addresses = append(addresses, hostnet.Address{Prefix: netip.MustParsePrefix(prefix)})
 	}
-	l, err := listen(ports.Range{}, "127.0.0.1", addresses)
+	l, err := listen(hostnet.PortRange{}, "127.0.0.1", addresses)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -10,8 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/netif"
-	"github.com/gorun-hpc/gorun/internal/ports"
+	"github.com/gorun-hpc/gorun/internal/hostnet"
 )
 
 // acceptPause follows a failed accept, as when descriptors have run out.
@@ -36,15 +35,15 @@ type handover struct {
 }
 
 // Listen opens a port within a range, on every interface.
-func Listen(within ports.Range) (*Listener, error) {
-	addresses, err := netif.Local(nil)
+func Listen(within hostnet.PortRange) (*Listener, error) {
+	addresses, err := hostnet.Addresses(nil)
 	if err != nil {
 		return nil, err
 	}
 	return listen(within, "", addresses)
 }
 
-func listen(within ports.Range, bind string, addresses []netif.Address) (*Listener, error) {
+func listen(within hostnet.PortRange, bind string, addresses []hostnet.Address) (*Listener, error) {
 	key := NewKey()
 	config, err := key.config()
 	if err != nil {
@@ -54,7 +53,7 @@ func listen(within ports.Range, bind string, addresses []netif.Address) (*Listen
 	if err != nil {
 		return nil, fmt.Errorf("listening for the agents' calls: %w", err)
 	}
-	words := []string{key.ID(), fmt.Sprint(ports.Of(socket))}
+	words := []string{key.ID(), fmt.Sprint(hostnet.PortOf(socket))}
 	for _, address := range addresses {
 		words = append(words, address.Prefix.String())
 	}
@@ -68,7 +67,7 @@ func listen(within ports.Range, bind string, addresses []netif.Address) (*Listen
 func (l *Listener) Invitation() string { return l.invitation }
 
 // Port returns the port that agents call.
-func (l *Listener) Port() uint16 { return ports.Of(l.socket) }
+func (l *Listener) Port() uint16 { return hostnet.PortOf(l.socket) }
 
 // Await returns the stream from the holder of the key with this ID.
 func (l *Listener) Await(ctx context.Context, id string) (*tls.Conn, error) {

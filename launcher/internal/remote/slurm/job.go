@@ -14,14 +14,14 @@ import (
 	"time"
 
 	"github.com/gorun-hpc/gorun/hostfile"
-	"github.com/gorun-hpc/gorun/internal/ports"
+	"github.com/gorun-hpc/gorun/internal/hostnet"
 	"github.com/gorun-hpc/gorun/internal/slurmenv"
 )
 
 // A Job is what Slurm has granted to the job that this process runs in.
 type Job struct {
 	ID    string
-	Ports ports.Range // SrunPortRange, which a site opens in its firewalls
+	Ports hostnet.PortRange // SrunPortRange, which a site opens in its firewalls
 
 	nodes         map[string]*Node
 	heterogeneous bool
@@ -157,7 +157,7 @@ func (j *Job) parseConfig(text string) {
 	}
 	j.managesGPUs = strings.Contains(","+settings["GresTypes"]+",", ",gpu,")
 	j.confinesGPUs = strings.Contains(settings["TaskPlugin"], "cgroup") && strings.EqualFold(settings["ConstrainDevices"], "yes")
-	j.Ports, _ = ports.Parse(settings["SrunPortRange"]) // 0-0 if it is not set
+	j.Ports, _ = hostnet.ParsePorts(settings["SrunPortRange"]) // 0-0 if it is not set
 }
 
 // Node returns the node with a name, which a hostfile may give with its domain, or nil.

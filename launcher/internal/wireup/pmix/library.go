@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gorun-hpc/gorun/internal/dl"
-	"github.com/gorun-hpc/gorun/internal/ports"
+	"github.com/gorun-hpc/gorun/internal/hostnet"
 	"github.com/gorun-hpc/gorun/launcher/internal/wireup/ranklib"
 )
 
@@ -63,12 +63,12 @@ func startLibrary(processes func() []int, dir, node string, host Host) error {
 		number("pmix.srv.rank", typeRank, host.Self),
 		number("pmix.srvr.share", typeBool, 1), // explore the machine once, for all ranks
 	}
-	if host.Ports != (ports.Range{}) {
+	if host.Ports != (hostnet.PortRange{}) {
 		free, err := host.listen()
 		if err != nil {
 			return fmt.Errorf("finding a port for %s: %w", path, err)
 		}
-		settings = append(settings, number("pmix.tcp.ipv4", typeInt, int(ports.Of(free))))
+		settings = append(settings, number("pmix.tcp.ipv4", typeInt, int(hostnet.PortOf(free))))
 		_ = free.Close()
 	}
 	if result := library.init(place(&kept, module()...), place(&kept, settings...), len(settings)); result != success {

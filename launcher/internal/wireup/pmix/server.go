@@ -20,7 +20,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gorun-hpc/gorun/internal/ports"
+	"github.com/gorun-hpc/gorun/internal/hostnet"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 	"github.com/gorun-hpc/gorun/launcher/internal/wireup/exchange"
 )
@@ -49,17 +49,17 @@ type Agent interface {
 
 // A Host is what a Server must know of its part in an attempt.
 type Host struct {
-	Name           string      // of the attempt
-	Self           int         // the Hub's number for it
-	Ports          ports.Range // where the server may listen
-	RendezvousPort uint16      // rank 0 is about to listen there, so the server must not take it
+	Name           string            // of the attempt
+	Self           int               // the Hub's number for it
+	Ports          hostnet.PortRange // where the server may listen
+	RendezvousPort uint16            // rank 0 is about to listen there, so the server must not take it
 }
 
 // listen opens a loopback port other than RendezvousPort. It holds that one while it takes another.
 func (h Host) listen() (*net.TCPListener, error) {
 	const loopback = "127.0.0.1"
 	listener, err := h.Ports.Listen(loopback)
-	if err != nil || ports.Of(listener) != h.RendezvousPort {
+	if err != nil || hostnet.PortOf(listener) != h.RendezvousPort {
 		return listener, err
 	}
 	defer listener.Close()

@@ -1,4 +1,4 @@
-package netif
+package hostnet
 
 import (
 	"net/netip"
@@ -38,10 +38,10 @@ func TestForAllPassesOverACableThatSomeLack(t *testing.T) {
 		return addresses
 	}
 	first, second, third := at("10.9.0.1/30", "10.1.0.1/16"), at("10.9.0.2/30", "10.1.0.2/16"), at("10.1.0.3/16")
-	if got := ForAll([][]Address{second}, first); got != first[0] {
+	if got := BestForAll([][]Address{second}, first); got != first[0] {
 		t.Errorf("two hosts meet at %v, want the cable", got)
 	}
-	if got := ForAll([][]Address{second, third}, first); got != first[1] {
+	if got := BestForAll([][]Address{second, third}, first); got != first[1] {
 		t.Errorf("three hosts meet at %v, want the shared network", got)
 	}
 }

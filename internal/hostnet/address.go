@@ -1,5 +1,7 @@
-// Package netif chooses the addresses by which hosts reach each other. It never asks DNS.
-package netif
+// Package hostnet describes a host's network, without DNS or any C library. It chooses the addresses by which hosts reach
+// each other (address.go), pairs the interfaces of two hosts (link.go), keeps TCP listeners within the range that --ports
+// gives (ports.go), and finds RDMA ports (rdma.go).
+package hostnet
 
 import (
 	"cmp"
@@ -16,18 +18,18 @@ import (
 type Address struct {
 	Interface string
 	Prefix    netip.Prefix // the address, and the length of its subnet
-	Megabits  int          // a second, as the driver gives it, or 0
+	Megabits  int          // the link's speed in Mbit/s, or 0 if the driver gives none
 }
 
 // containerPrefixes start the names of bridges that look the same on every host and lead to none of the others.
 var containerPrefixes = []string{"docker", "br-", "virbr", "veth", "cni", "podman", "lxcbr", "lxdbr", "flannel"}
 
-// Local returns this host's addresses, best first. Each of allowed is an interface name or a CIDR
+// Addresses returns this host's addresses, best first. Each of allowed is an interface name or a CIDR
 // prefix, and they are preferred in that order. With none, faster links come first and container
 // bridges and loopback last. An entry that starts with ^ rules addresses out, but leaves loopback
 // to a host that has nothing else.
-func Local(allowed []string) ([]Address, error) {
-	all, err := up()
+func Addresses(allowed []string) ([]Address, error) {
+	all, err := upAddresses()
 	if err != nil {
 		return nil, fmt.Errorf("listing network interfaces: %w", err)
 	}
@@ -69,7 +71,7 @@ func (a Address) matches(nameOrCIDR string) bool {
 
 func (a Address) String() string { return a.Interface + "=" + a.Prefix.String() }
 
-func up() ([]Address, error) {
+func upAddresses() ([]Address, error) {
 	interfaces, err := net.Interfaces()
 	if err != nil {
 		return nil, err
@@ -125,26 +127,26 @@ func (a Address) among(addresses []Address) bool {
 // shared subnet, then routed ones, then unlikely ones. Last come those that this host has too, which
 // are right only if both names lead to one machine; the caller must check who answers.
 func Candidates(local, peer []Address) []Address {
-	return slices.SortedStableFunc(slices.Values(peer), func(a, b Address) int { return cmp.Compare(a.doubtFrom(local), b.doubtFrom(local)) })
+	return slices.SortedStableFunc(slices.Values(peer), func(a, b Address) int { return cmp.Compare(a.distanceFrom(local), b.distanceFrom(local)) })
 }
 
-// ForAll returns the one of a peer's addresses, of which it has some, that several hosts are likeliest all to reach.
-func ForAll(hosts [][]Address, peer []Address) Address {
-	doubt := func(a Address) (worst, total int) {
+// BestForAll returns the peer's address that all the hosts are likeliest to reach. peer must not be empty.
+func BestForAll(hosts [][]Address, peer []Address) Address {
+	distance := func(a Address) (worst, total int) {
 		for _, local := range hosts {
-			worst, total = max(worst, a.doubtFrom(local)), total+a.doubtFrom(local)
+			worst, total = max(worst, a.distanceFrom(local)), total+a.distanceFrom(local)
 		}
 		return worst, total
 	}
 	return slices.MinFunc(peer, func(a, b Address) int {
-		worstA, totalA := doubt(a)
-		worstB, totalB := doubt(b)
+		worstA, totalA := distance(a)
+		worstB, totalB := distance(b)
 		return cmp.Or(cmp.Compare(worstA, worstB), cmp.Compare(totalA, totalB))
 	})
 }
 
-// doubtFrom grows as a host with the local addresses gets less likely to reach a.
-func (a Address) doubtFrom(local []Address) int {
+// distanceFrom grows as a host with the local addresses gets less likely to reach a.
+func (a Address) distanceFrom(local []Address) int {
 	switch {
 	case a.among(local):
 		return 3

@@ -1,5 +1,4 @@
-// Package rdma finds a host's RDMA ports, with no library.
-package rdma
+package hostnet
 
 import (
 	"io/fs"
@@ -8,19 +7,19 @@ import (
 	"strings"
 )
 
-// A Port is one of an RDMA device's.
-type Port struct{ Device, Number string }
+// An RDMAPort is one port of an RDMA device.
+type RDMAPort struct{ Device, Number string }
 
-// String returns the port's name as UCX has it.
-func (p Port) String() string { return p.Device + ":" + p.Number }
+// String returns the port's name as UCX writes it.
+func (p RDMAPort) String() string { return p.Device + ":" + p.Number }
 
-// Live returns the ports that are active, and whose device this process can see.
+// ActiveRDMAPorts returns the ports that are active, and whose device this process can see.
 //
 // It leaves out AWS's EFA. The library sleeps until UCX signals an event, and no transport of UCX can signal one on EFA, so
 // every connection there would fail.
-func Live() []Port { return live(os.DirFS("/")) }
+func ActiveRDMAPorts() []RDMAPort { return live(os.DirFS("/")) }
 
-func live(root fs.FS) (ports []Port) {
+func live(root fs.FS) (ports []RDMAPort) {
 	owners, _ := fs.Glob(root, "sys/class/infiniband_verbs/uverbs*/ibdev") // the pattern is well formed
 	for _, owner := range owners {
 		// A container sees all of its host's devices in sysfs, and has nodes only for those that it was given.
@@ -35,7 +34,7 @@ func live(root fs.FS) (ports []Port) {
 		states, _ := fs.Glob(root, "sys/class/infiniband/"+device+"/ports/*/state")
 		for _, file := range states {
 			if state, _ := fs.ReadFile(root, file); strings.HasSuffix(strings.TrimSpace(string(state)), ": ACTIVE") {
-				ports = append(ports, Port{device, path.Base(path.Dir(file))})
+				ports = append(ports, RDMAPort{device, path.Base(path.Dir(file))})
 			}
 		}
 	}

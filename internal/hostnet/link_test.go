@@ -1,4 +1,4 @@
-package netif
+package hostnet
 
 import (
 	"net/netip"

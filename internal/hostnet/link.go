@@ -1,4 +1,4 @@
-package netif
+package hostnet
 
 import (
 	"net"
@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A Link is a way from an interface of this host to one of another's.
+// A Link is a path from an interface of this host to an interface of another.
 type Link struct{ From, To Address }
 
 // Links pairs the interfaces of two hosts, each at most once: those on one subnet, in order, and then those of one name,
@@ -32,8 +32,8 @@ func Links(local, peer []Address) []Link {
 	return links
 }
 
-// Several reports whether addresses that other hosts may reach lie on more than one interface.
-func Several(addresses []Address) bool {
+// SeveralInterfaces reports whether addresses that other hosts may reach lie on more than one interface.
+func SeveralInterfaces(addresses []Address) bool {
 	usable := slices.DeleteFunc(slices.Clone(addresses), func(a Address) bool { return a.isolation() > 0 })
 	return slices.ContainsFunc(usable, func(a Address) bool { return a.Interface != usable[0].Interface })
 }
@@ -41,7 +41,7 @@ func Several(addresses []Address) bool {
 // Megabits returns the speed of the slower end, or 0 if either is unknown.
 func (l Link) Megabits() int { return min(l.From.Megabits, l.To.Megabits) }
 
-// Dialer returns one whose connections leave by the link, even if another interface is on the same subnet.
+// Dialer returns a dialer whose connections leave by the link, even if another interface is on the same subnet.
 func (l Link) Dialer() *net.Dialer {
 	dialer := &net.Dialer{KeepAlive: -1}
 	if l.From.Prefix.IsValid() {
