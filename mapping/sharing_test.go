@@ -108,7 +108,7 @@ func TestTablesShowWhoHoldsWhat(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, text := range []string{table.String(), summary.String()} {
-		wantParts(t, text, []string{"in use by others:\n  a: GPU 1-2, CPUs 0-3: bob\n  a: GPU 0: 8.0 GiB", "alice"})
+		wantParts(t, text, []string{"in use by others:\n  a: GPU 1-2, CPUs 0-3: bob\n  a: GPU 0: 8 GiB", "alice"})
 	}
 	var data bytes.Buffer
 	if err := planfmt.WriteJSON(&data, plan); err != nil || !json.Valid(data.Bytes()) {

@@ -3,6 +3,8 @@ package topology
 import (
 	"fmt"
 	"strings"
+
+	"github.com/gorun-hpc/gorun/internal/text"
 )
 
 // A Use is what one GPU was doing at one moment. It is not part of a Machine, so that it is never saved with one.
@@ -27,10 +29,10 @@ type Process struct {
 	Display    bool   // it is part of a desktop
 }
 
-// String returns a summary such as "71.0 GiB used, 93% load, by python (alice, pid 4242)".
+// String returns a summary such as "71 GiB used, 93% load, by python (alice, pid 4242)".
 func (u Use) String() string {
 	const listed = 3
-	parts := []string{fmt.Sprintf("%.1f GiB used", float64(u.MemoryUsed)/(1<<30))}
+	parts := []string{text.Size(u.MemoryUsed) + " used"}
 	if u.Percent >= 0 {
 		parts = append(parts, fmt.Sprintf("%d%% load", u.Percent))
 	}

@@ -227,12 +227,12 @@ func TestDriver(t *testing.T) {
 			got = append(got, fmt.Sprint(use.Busy, " ", use))
 		}
 		want := []string{
-			"false 0.0 GiB used, 0% load",
-			fmt.Sprintf("true 71.0 GiB used, 93%% load, by %.15s (%s, pid %d), pid %d", name, me.Username, os.Getpid(), unseen),
-			"true 40.0 GiB used, 0% load, by a process that cannot be seen from here",
-			"false 1.0 GiB used, 12% load",
-			"false 0.0 GiB used",
-			"false 0.0 GiB used", fmt.Sprint("true 1.0 GiB used, by pid ", unseen),
+			"false 0 B used, 0% load",
+			fmt.Sprintf("true 71 GiB used, 93%% load, by %.15s (%s, pid %d), pid %d", name, me.Username, os.Getpid(), unseen),
+			"true 40 GiB used, 0% load, by a process that cannot be seen from here",
+			"false 1 GiB used, 12% load",
+			"false 0 B used",
+			"false 0 B used", fmt.Sprint("true 1 GiB used, by pid ", unseen),
 		}
 		if diff := cmp.Diff(want, got); diff != "" {
 			t.Errorf("uses (-want +got):\n%s", diff)

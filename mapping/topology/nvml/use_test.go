@@ -106,7 +106,7 @@ func TestAMDUse(t *testing.T) {
 	for i, pci := range []string{"a", "b", "c", "c"} {
 		m.GPUs = append(m.GPUs, topology.GPU{Index: i, Vendor: topology.AMD, Device: topology.Device{PCI: pci}, DriverID: string(rune('1' + i))})
 	}
-	want := []string{"10.0 GiB used, 97% load, by pid 41", "1.0 GiB used, 20% load", "0.0 GiB used", "2.0 GiB used, by pid 42"}
+	want := []string{"10 GiB used, 97% load, by pid 41", "1 GiB used, 20% load", "0 B used", "2 GiB used, by pid 42"}
 	for i, use := range usesBelow(root, m) {
 		if use.String() != want[i] || use.Busy != strings.Contains(want[i], "by") {
 			t.Errorf("GPU %d: %q, busy %v; want %q", i, use, use.Busy, want[i])

@@ -169,7 +169,7 @@ func TestBusyCardsAreAvoided(t *testing.T) {
 		s.Setenv(t, host, env...)
 	}
 	s.StopSSH(t, "node2")
-	s.run("-H", "node1:2", "sh", "-c", showGPU).exits(0, "node1: GPU 0: 70.0 GiB").prints(cards("node1", 1, 2)...)
+	s.run("-H", "node1:2", "sh", "-c", showGPU).exits(0, "node1: GPU 0: 70 GiB").prints(cards("node1", 1, 2)...)
 	s.run("-H", "node1:3,node2:3,node3:2", "-n", "3", "sh", "-c", showGPU).exits(0).prints(slices.Concat(cards("node1", 1, 2), cards("node3", 0))...)
 	s.run("-H", "node[1-3]:*", "--exclude", "node2,node1:gpu[0-1]", "--exclude=node3:gpu0", "sh", "-c", showGPU).exits(0).prints(slices.Concat(cards("node1", 2), cards("node3", 1))...)
 	s.run("check", "-H", "node1:3", "--gpu-busy=refuse").exits(1).shows("pid 4242")

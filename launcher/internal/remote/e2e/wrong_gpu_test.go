@@ -42,7 +42,7 @@ func TestOnlyRealWorkOnACardIsRefused(t *testing.T) {
 		"notebook": hostWith(fakenvml.Card{Processes: []fakenvml.Process{context}}),
 		"desktop":  hostWith(fakenvml.Card{Screen: true, Percent: 25, Processes: []fakenvml.Process{context, {PID: unseen + 1, Memory: 900 << 20, Graphics: true}}}),
 	})
-	s.run("-H", "training", "echo", "started").exits(2, "30.0 GiB", "--gpu-busy wait").prints()
+	s.run("-H", "training", "echo", "started").exits(2, "30 GiB", "--gpu-busy wait").prints()
 	s.run("-H", "notebook,desktop", "sh", "-c", showGPU).exits(0, "GPUs that are in use").prints(slices.Concat(cards("notebook", 0), cards("desktop", 0))...)
 }
 
