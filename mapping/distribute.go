@@ -28,6 +28,7 @@ type rankPlace struct {
 // chooseContacts finds the hosts that may get a rank. It distributes the job over the fewest slots that each host can
 // turn out to have. If the job fits those, then more slots can only move ranks to earlier hosts.
 func (d *distributor) chooseContacts() error {
+	// certain says that the trial gives each host the ranks that it will really get.
 	certain, allKnown := d.job.policy.PerUnit == 0 || !d.job.policy.withinHost(), true
 	for _, h := range d.job.hosts {
 		slots, known := d.job.declaredSlots(h)
@@ -51,7 +52,7 @@ func (d *distributor) chooseContacts() error {
 		d.contacts = without(d.job.hosts, unneeded)
 		return nil
 	}
-	var uncounted []*jobHost // they may turn out to have no slots at all
+	var uncounted []*jobHost // hosts with excluded GPUs, which may turn out to have no slots at all
 	for _, h := range d.job.hosts {
 		if len(h.excludedGPUs) > 0 && h.capacity > 0 {
 			h.capacity, uncounted = 0, append(uncounted, h)

@@ -62,9 +62,9 @@ func policyOf(s mapfile.Settings) (Policy, error) {
 	return p, Policy{}.over(p).check()
 }
 
-// Settles reports whether the file decides a flag's setting, directly or through its hosts and pins.
+// Decides reports whether the file decides a flag's setting, directly or through its hosts and pins.
 // key is the flag's name as a TOML key, such as "bind_to".
-func (f *File) Settles(key string) bool {
+func (f *File) Decides(key string) bool {
 	hosts, pins := f.parsed.Hosts, f.parsed.Pins
 	switch {
 	case slices.Contains(f.parsed.Keys, key):

@@ -95,7 +95,8 @@ func forEachPlan(t *testing.T, property func(*rapid.T, scenario, *Plan)) {
 func checkNumbering(t rapid.TB, plan *Plan) {
 	total := 0
 	for index, h := range plan.Hosts {
-		if total += len(h.Ranks); !slices.IsSorted(h.Ranks) || (h.MaxSlots > 0 && len(h.Ranks) > h.MaxSlots) {
+		total += len(h.Ranks)
+		if !slices.IsSorted(h.Ranks) || (h.MaxSlots > 0 && len(h.Ranks) > h.MaxSlots) {
 			t.Fatalf("%s with max_slots=%d has ranks %v", h.Name, h.MaxSlots, h.Ranks)
 		}
 		for local, rank := range h.Ranks {

@@ -56,7 +56,8 @@ func TestPlanningAgain(t *testing.T) {
 				s.nodes = two
 			}
 			s.previous = s.mustPlace(t)
-			if s.exclude, s.minRanks = c.after.exclude, c.after.minRanks; c.after.nodes != nil {
+			s.exclude, s.minRanks = c.after.exclude, c.after.minRanks
+			if c.after.nodes != nil {
 				s.nodes = c.after.nodes
 			}
 			plan, err := s.place()
@@ -87,7 +88,8 @@ func TestSurvivorsKeepTheirPlaces(t *testing.T) {
 		s.previous, s.minRanks = before, 1
 		victim := before.Ranks[rapid.IntRange(0, len(before.Ranks)-1).Draw(t, "victim")]
 		name, lostGPU := before.Hosts[victim.Host].Name, ""
-		if s.exclude = name; len(victim.GPUs) > 0 && rapid.Bool().Draw(t, "only a GPU") {
+		s.exclude = name
+		if len(victim.GPUs) > 0 && rapid.Bool().Draw(t, "only a GPU") {
 			s.exclude, lostGPU = fmt.Sprintf("%s:gpu%d", name, victim.GPUs[0].Index), victim.GPUs[0].UUID
 		}
 		after, err := s.place()

@@ -256,7 +256,8 @@ func TestPlansKeepToAllowedAndIdleGPUs(t *testing.T) {
 		if errors.Is(err, ErrGPUsBusy) {
 			refused++
 			r.Policy.GPUBusy = GPUBusyAvoid
-			if plan, err = placeOn(r, nodes); err != nil || !strings.Contains(fmt.Sprint(plan.Notes), "in use") {
+			plan, err = placeOn(r, nodes)
+			if err != nil || !strings.Contains(fmt.Sprint(plan.Notes), "in use") {
 				t.Fatalf("a job was refused for busy GPUs that it does not need: %v", err)
 			}
 		}

@@ -115,7 +115,8 @@ func (s scenario) place() (*Plan, error) {
 		r.Programs = []Program{{Ranks: s.ranks}}
 	}
 	var err error
-	if r.Exclude, err = ParseExclusions(s.exclude); err != nil {
+	r.Exclude, err = ParseExclusions(s.exclude)
+	if err != nil {
 		return nil, err
 	}
 	if s.hosts != "" {
@@ -124,7 +125,8 @@ func (s scenario) place() (*Plan, error) {
 		}
 	}
 	if s.toml != "" {
-		if r.File, err = ParseFile(strings.NewReader(s.toml), "map.toml"); err != nil {
+		r.File, err = ParseFile(strings.NewReader(s.toml), "map.toml")
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -112,7 +112,7 @@ func (u *hostGPUs) visibleUnder(env map[string]string, m *topology.Machine, gpus
 	if _, set := env[inner]; !set {
 		inner = cudaVisible
 	}
-	// HIP counts within what ROCR leaves, but Slurm gives all these variables one value and means it once.
+	// HIP counts within what ROCR leaves, but Slurm sets all these variables to one list, which must be applied only once.
 	if outer, set := env[rocrVisible]; set && outer == env[inner] {
 		return gpus
 	}

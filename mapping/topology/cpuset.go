@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/gorun-hpc/gorun/internal/text"
 )
 
 // MaxCPUs is one more than the highest CPU number that is accepted.
@@ -52,7 +54,8 @@ func mergeSpans(spans []span) CPUSet {
 func ParseCPUSet(list string) (CPUSet, error) {
 	var spans []span
 	for item := range strings.SplitSeq(list, ",") {
-		if item = strings.TrimSpace(item); item == "" {
+		item = strings.TrimSpace(item)
+		if item == "" {
 			continue
 		}
 		from, to, isRange := strings.Cut(item, "-")
@@ -80,9 +83,9 @@ func parseMask(mask string) (CPUSet, error) {
 	}
 	var spans []span
 	words := strings.Split(mask, ",")
-	for i, text := range slices.Backward(words) {
-		text = strings.TrimPrefix(strings.TrimSpace(text), "0x")
-		word, err := strconv.ParseUint("0"+text, 16, 32)
+	for i, digits := range slices.Backward(words) {
+		digits = strings.TrimPrefix(strings.TrimSpace(digits), "0x")
+		word, err := strconv.ParseUint("0"+digits, 16, 32)
 		if err != nil {
 			return CPUSet{}, fmt.Errorf("%.40q is not a CPU mask", mask)
 		}
@@ -100,25 +103,19 @@ func parseMask(mask string) (CPUSet, error) {
 
 // String returns the kernel's list form.
 func (s CPUSet) String() string {
-	var text []byte
-	for i, sp := range s.spans {
-		if i > 0 {
-			text = append(text, ',')
-		}
-		text = strconv.AppendInt(text, int64(sp.first), 10)
-		if sp.last > sp.first {
-			text = strconv.AppendInt(append(text, '-'), int64(sp.last), 10)
-		}
+	ranges := make([]string, 0, 4) // a constant capacity keeps the usual short list off the heap
+	for _, sp := range s.spans {
+		ranges = append(ranges, text.Range(int(sp.first), int(sp.last)))
 	}
-	return string(text)
+	return strings.Join(ranges, ",")
 }
 
 // MarshalText returns the kernel's list form.
 func (s CPUSet) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
 
 // UnmarshalText reads the kernel's list form.
-func (s *CPUSet) UnmarshalText(text []byte) (err error) {
-	*s, err = ParseCPUSet(string(text))
+func (s *CPUSet) UnmarshalText(list []byte) (err error) {
+	*s, err = ParseCPUSet(string(list))
 	return err
 }
 

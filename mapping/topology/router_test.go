@@ -117,7 +117,8 @@ func TestRoutesOverAnyLinks(t *testing.T) {
 				t.Fatalf("in tree %v, rank %d is not below the root %d", parents, rank, root)
 			}
 			if rank != root && groupOf[rank] != groupOf[parent] {
-				if entries++; rank != groups[groupOf[rank]].Connector {
+				entries++
+				if rank != groups[groupOf[rank]].Connector {
 					t.Errorf("tree %v enters a group at %d, which is not its connector", parents, rank)
 				}
 			}

@@ -95,7 +95,7 @@ func (r *Series) Extend(name string) bool {
 	return true
 }
 
-// changedNumber returns the bounds in a of the digits at which b First differs from it. Addresses and ports have none.
+// changedNumber returns the bounds in a of the digits at which b first differs from it. Addresses and ports have none.
 func changedNumber(a, b string) (start, end int) {
 	if strings.ContainsAny(a, ": ") {
 		return 0, 0

@@ -95,7 +95,7 @@ func (f *File) readPins(tables []RankTable) error {
 	return f.sortPins()
 }
 
-// addPins adds the Pins of one [[Rank]].
+// addPins adds the pins of one [[rank]].
 func (f *File) addPins(t RankTable) error {
 	p, count, step := Pin{Rank: *t.Rank, GPUs: t.GPUs, CPUs: t.CPUs, NIC: t.NIC, Origin: f.Name}, 1, 1
 	if err := cmp.Or(readCount(&p.Port, "port", t.Port, 1<<16-1), readCount(&count, "count", t.Count, MaxRanks),

@@ -84,7 +84,7 @@ func (t *Torchrun) Apply(line Line, scheduler hostfile.Scheduler) error {
 		t.perNode = 1
 	}
 	t.job.PassInterrupt, t.job.Grace = true, cmp.Or(t.job.Grace, torchrunGrace)
-	if request.File == nil || !request.File.Settles("gpu_ids") {
+	if request.File == nil || !request.File.Decides("gpu_ids") {
 		policy.GPUIDs = cmp.Or(policy.GPUIDs, mapping.GPUIDsIndex)
 	}
 	if t.device == "cpu" {

@@ -56,7 +56,7 @@ func (b *builder) findHosts() (hostfile.Scheduler, error) {
 	}
 	request.Hosts = found.hosts
 	scheduler := found.scheduler
-	pinsNameHosts := request.File != nil && request.File.Settles("hostfile")
+	pinsNameHosts := request.File != nil && request.File.Decides("hostfile")
 	switch {
 	case scheduler == hostfile.Slurm && err == nil:
 		b.hostsFromSlurm = true

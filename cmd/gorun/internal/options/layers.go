@@ -169,7 +169,7 @@ func (l *layering) isOverridden(f *flags.Flag, value string, overridesPins bool)
 	if f.Accumulates {
 		return false
 	}
-	if pins != nil && !overridesPins && pins.Settles(keyOf(f.Name)) {
+	if pins != nil && !overridesPins && pins.Decides(keyOf(f.Name)) {
 		return true
 	}
 	for name, isSet := range l.decided {
