@@ -30,7 +30,7 @@ func TestChooseIncludesAndExcludes(t *testing.T) {
 	}
 }
 
-func TestForAllPassesOverACableThatSomeLack(t *testing.T) {
+func TestBestForAllPassesOverACableThatSomeLack(t *testing.T) {
 	at := func(prefixes ...string) (addresses []Address) {
 		for _, prefix := range prefixes {
 			addresses = append(addresses, Address{Prefix: netip.MustParsePrefix(prefix)})

@@ -5,7 +5,7 @@ import (
 	"testing"
 )
 
-func TestParse(t *testing.T) {
+func TestParsePorts(t *testing.T) {
 	for text, want := range map[string]PortRange{"1-65535": {1, 65535}, "8000": {8000, 8000}, " 70 - 80 ": {70, 80}} {
 		if got, err := ParsePorts(text); got != want || err != nil {
 			t.Errorf("%q gives %v, %v; want %v", text, got, err, want)

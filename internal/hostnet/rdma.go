@@ -17,9 +17,9 @@ func (p RDMAPort) String() string { return p.Device + ":" + p.Number }
 //
 // It leaves out AWS's EFA. The library sleeps until UCX signals an event, and no transport of UCX can signal one on EFA, so
 // every connection there would fail.
-func ActiveRDMAPorts() []RDMAPort { return live(os.DirFS("/")) }
+func ActiveRDMAPorts() []RDMAPort { return activeRDMAPorts(os.DirFS("/")) }
 
-func live(root fs.FS) (ports []RDMAPort) {
+func activeRDMAPorts(root fs.FS) (ports []RDMAPort) {
 	owners, _ := fs.Glob(root, "sys/class/infiniband_verbs/uverbs*/ibdev") // the pattern is well formed
 	for _, owner := range owners {
 		// A container sees all of its host's devices in sysfs, and has nodes only for those that it was given.

@@ -7,7 +7,7 @@ import (
 	"testing/fstest"
 )
 
-func TestOnlyUsablePortsAreLive(t *testing.T) {
+func TestOnlyUsableRDMAPortsAreListed(t *testing.T) {
 	root := fstest.MapFS{}
 	for name, text := range map[string]string{
 		"sys/class/infiniband_verbs/uverbs0/ibdev":  "mlx4_0\n",
@@ -31,7 +31,7 @@ func TestOnlyUsablePortsAreLive(t *testing.T) {
 	for device, driver := range map[string]string{"mlx4_0": "mlx4_core", "rdmap0s6": "efa"} {
 		root["sys/class/infiniband/"+device+"/device/driver"] = &fstest.MapFile{Mode: fs.ModeSymlink, Data: []byte("../../../bus/pci/drivers/" + driver)}
 	}
-	if got := fmt.Sprint(live(root)); got != "[mlx4_0:2]" {
+	if got := fmt.Sprint(activeRDMAPorts(root)); got != "[mlx4_0:2]" {
 		t.Errorf("got %s", got)
 	}
 }

@@ -68,7 +68,7 @@ func guardLogin() error {
 	if err := remote.Greet(); err != nil {
 		return err
 	}
-	defer remote.Farewell()
+	defer remote.FlushOutput()
 	return guard.Run(workerFlag)
 }
 

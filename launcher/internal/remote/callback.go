@@ -84,8 +84,8 @@ const flushTimeout = 2 * time.Second
 // flush is set in an agent that has called back.
 var flush = func() {}
 
-// Farewell sends what is left of stdout. The process that called Greet calls it before it exits.
-func Farewell() { flush() }
+// FlushOutput sends what is left of stdout. The process that called Greet calls it before it exits.
+func FlushOutput() { flush() }
 
 // callBack calls the launcher, and puts pipes to that stream in place of stdin and stdout.
 func callBack(invitation string) error {

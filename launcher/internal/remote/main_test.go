@@ -27,7 +27,7 @@ func TestMain(m *testing.M) {
 		_, _ = io.Copy(os.Stdout, os.Stdin)
 		self, _ := os.Executable()
 		fmt.Fprintln(os.Stderr, "ran", self)
-		Farewell()
+		FlushOutput()
 		os.Exit(3)
 	}
 	os.Exit(m.Run())

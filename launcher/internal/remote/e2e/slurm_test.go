@@ -128,7 +128,7 @@ func testScancel(t *testing.T, tracker string) {
 	s.Shell(t, head, `scancel "$1"`, id)
 	s.WantIdle(t)
 
-	// Above, Slurm loses patience first. Here gorun does.
+	// Above, Slurm's time limit ends first. Here gorun's does.
 	cmd := s.salloc("-N3", "--grace=200ms", "sh", "-c", lurk)
 	var stderr strings.Builder
 	cmd.Stderr = &stderr

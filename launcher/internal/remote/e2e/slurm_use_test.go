@@ -33,7 +33,7 @@ func TestHeavySlurmAsItsUsersUseIt(t *testing.T) {
 		s := newSharedSite(t, tracker)
 		for name, test := range map[string]func(*site){
 			"narrowed": narrowed, "shared GPUs": sharedGPUs, "memory": memory, "under srun": underSrun,
-			"variables": variables, "outsiders": outsiders, "heterogeneous": heterogeneous, "alone after all": aloneAfterAll,
+			"variables": variables, "outsiders": outsiders, "heterogeneous": heterogeneous, "alone after all": fallsBackToOwnStep,
 		} {
 			t.Run(name, func(t *testing.T) { test(s.in(t)) })
 		}
@@ -61,8 +61,8 @@ func (s *site) beside(srun, command string) string {
 		%[2]s || echo failed; rm %[3]s; wait`, srun, command, filepath.Join(s.t.TempDir(), "held"))
 }
 
-// aloneAfterAll has Slurm fail the common step in two ways: it shows a task only one GPU, or refuses an unknown kind of resource.
-func aloneAfterAll(s *site) {
+// fallsBackToOwnStep has Slurm fail the common step in two ways: it shows a task only one GPU, or refuses an unknown kind of resource.
+func fallsBackToOwnStep(s *site) {
 	for fault, cause := range map[string]string{"--gpu-bind=per_task:1": "lacks some of the job's GPUs", "--gres=nonesuch:1": "the common one failed"} {
 		dir := s.t.TempDir()
 		s.write(dir+"/srun", fmt.Sprintf("#!/bin/bash\nexec %s \"${@/#--gpu-bind=closest/%s}\"", testenv.Program(s.t, "srun"), fault))
@@ -151,7 +151,7 @@ func TestHeavySlurmLaunchesInOneStep(t *testing.T) {
 	})
 }
 
-// The agent's words on stdout and stderr race through srun, so one launch proves little.
+// The agent's lines on stdout and stderr race through srun, so one launch proves little.
 func TestHeavySlurmLaunchesTimeAfterTime(t *testing.T) {
 	testenv.Heavy(t)
 	newSlurmSite(t, "pgid").allocated("-N3", "for i in $(seq 20); do gorun true; done").exits(0)
@@ -201,13 +201,13 @@ func TestHeavySlurmStopsAndContinuesAJob(t *testing.T) {
 	bothTrackers(t, func(t *testing.T, tracker string) {
 		testenv.Heavy(t)
 		s := newSlurmSite(t, tracker)
-		const patience = 2 * time.Second
+		const timeout = 2 * time.Second
 		for _, starter := range []string{"", "srun -N1 -n1 "} {
-			id, output := s.submit("-N3", fmt.Sprintf("%sgorun -q -H node[1-3] --heartbeat-timeout=%v sh -c 'sleep 601; echo done'", starter, patience))
+			id, output := s.submit("-N3", fmt.Sprintf("%sgorun -q -H node[1-3] --heartbeat-timeout=%v sh -c 'sleep 601; echo done'", starter, timeout))
 			s.awaitRanks(false)
 			s.Shell(t, head, `scancel --signal=STOP "$1"`, id)
 			s.awaitRanks(true)
-			time.Sleep(2 * patience)
+			time.Sleep(2 * timeout)
 			s.Shell(t, head, `scancel --signal=CONT "$1"`, id)
 			s.awaitRanks(false)
 			for _, p := range s.Processes() {

@@ -16,7 +16,7 @@ import (
 	"github.com/gorun-hpc/gorun/internal/rig/testenv"
 )
 
-// A jobSite has three hosts with eight GPUs each, and stand-ins for schedulers' starters. Only node3 runs sshd.
+// A jobSite has three hosts with eight GPUs each, and stand-ins for schedulers' programs. Only node3 runs sshd.
 type jobSite struct {
 	*site
 	bin      string
