@@ -161,7 +161,7 @@ func Choose(c Collective, f Facts, bytes int, forced string) int {
 			return i
 		}
 	}
-	panic("no algorithm for " + c.String()) // each row has a rule that always applies
+	panic("no algorithm for " + c.String()) // each row has a rule for every call that the library can make
 }
 
 // FactsOfSize returns the facts that follow from the number of ranks.

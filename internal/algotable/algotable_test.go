@@ -8,6 +8,9 @@ import (
 func TestEveryCallGetsARuleThatCanRun(t *testing.T) {
 	for c := range Collectives {
 		for facts := range OnDevice << 1 {
+			if c != Reduce && c != Allreduce && c != Scan { // only these accept a user's function, which may not commute
+				facts |= Commutes
+			}
 			for _, bytes := range []int{0, 64 * kib, math.MaxInt} {
 				for _, forced := range []string{"", "ring", "window"} {
 					if rule := Table[c][Choose(c, facts, bytes, forced)]; rule.Needs&^facts != 0 {
