@@ -14,7 +14,7 @@ import (
 
 // preamble opens each direction of a stream. Its last byte changes whenever the messages do. That matters only with
 // --agent, which may name another build of gorun.
-const preamble = "\x01\x00\x04"
+const preamble = "\x01\x00\x03"
 
 // ErrVersion says that the other end uses another version of the messages.
 var ErrVersion = errors.New("the other end is another version of gorun")
