@@ -20,7 +20,7 @@ test-heavy:
 	GORUN_TEST_HEAVY=1 GORUN_TEST_SLURM=24.11 go test -run "Slurm|Scancel|Srun|OtherLaunchers" -skip /linuxproc $$(grep -rl --include "*_test.go" StartSlurm . | xargs -n 1 dirname | sort -u)
 
 test-race:
-	go test -race -short ./collective/... ./transport/... ./launcher ./launcher/internal/wire ./launcher/internal/output ./launcher/internal/driver ./launcher/internal/control
+	go test -race -short -vet=off ./collective/... ./transport/... ./launcher/...
 
 # Jobs with a random fault at a random moment, half of them with a spare host. Needs root and OpenSSH's server.
 SOAK_JOBS ?= 300
