@@ -27,6 +27,14 @@ func checkSeeded(t *testing.T, property func(*rapid.T)) {
 	rapid.Check(t, property)
 }
 
+// scaled adjusts a number of cases to go test -short, under which rapid draws only a fifth as many.
+func scaled(cases int) int {
+	if testing.Short() {
+		return cases / 5
+	}
+	return cases
+}
+
 // drawScenario makes a cluster in which several names may reach one machine, and a job for it.
 func drawScenario(t *rapid.T) scenario {
 	small := func(label string, most int) int { return rapid.IntRange(0, most).Draw(t, label) }
@@ -87,7 +95,7 @@ func forEachPlan(t *testing.T, property func(*rapid.T, scenario, *Plan)) {
 			property(t, s, plan)
 		}
 	})
-	if planned < 300 {
+	if planned < scaled(300) {
 		t.Errorf("only %d of the drawn jobs had a plan", planned)
 	}
 }

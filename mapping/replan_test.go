@@ -115,7 +115,7 @@ func TestSurvivorsKeepTheirPlaces(t *testing.T) {
 			}
 		}
 	})
-	if replanned < 200 {
+	if replanned < scaled(200) {
 		t.Errorf("only %d jobs had a second plan", replanned)
 	}
 }

@@ -294,7 +294,7 @@ func TestPlansKeepToAllowedAndIdleGPUs(t *testing.T) {
 			}
 		}
 	})
-	if planned < 300 || tookBusy < 30 || refused < 10 {
+	if planned < scaled(300) || tookBusy < scaled(30) || refused < scaled(10) {
 		t.Errorf("of the drawn jobs only %d had a plan, %d took a busy GPU and %d were refused", planned, tookBusy, refused)
 	}
 }
