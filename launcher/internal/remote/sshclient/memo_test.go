@@ -1,6 +1,7 @@
 package sshclient
 
 import (
+	"errors"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -9,13 +10,14 @@ import (
 func TestMemoComputesOnceUntilForgotten(t *testing.T) {
 	var m memo[int32]
 	var calls atomic.Int32
-	count := func(string) (int32, error) { return calls.Add(1), nil }
+	failure := errors.New("no such file")
+	count := func(string) (int32, error) { return calls.Add(1), failure }
 	for _, want := range []int32{1, 2} {
 		var hosts sync.WaitGroup
 		for range 20 {
 			hosts.Go(func() {
-				if got, _ := m.get("key", count); got != want {
-					t.Errorf("got the result of call %d, want that of call %d", got, want)
+				if got, err := m.get("key", count); got != want || !errors.Is(err, failure) {
+					t.Errorf("got %d, %v; want the result and the error of call %d", got, err, want)
 				}
 			})
 		}
