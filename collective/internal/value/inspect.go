@@ -178,18 +178,44 @@ func checkPromotedEncoder(v reflect.Value) error {
 		return nil
 	}
 	for i := range v.NumField() {
-		field := v.Type().Field(i)
-		embedded := reflect.Indirect(v.Field(i))
-		if !field.Anonymous || !field.IsExported() || !embedded.IsValid() || !encodesItself(embedded.Type()) {
+		if !v.Type().Field(i).Anonymous {
 			continue
 		}
-		for other := range v.NumField() {
-			if other != i && wouldLose(v, other) && bytes.Equal(selfEncoding(v), selfEncoding(embedded)) {
-				return fmt.Errorf("%v embeds %v, whose encoding leaves out the field %s; give the embedded field a name", v.Type(), field.Type, v.Type().Field(other).Name)
-			}
+		embedded := reflect.Indirect(readableField(v, i))
+		if !embedded.IsValid() || !encodesItself(embedded.Type()) {
+			continue
+		}
+		lost := checkFieldsBeside(v, i)
+		if lost == nil { // the embedded type may have got its method in the same way
+			lost = checkPromotedEncoder(embedded)
+		}
+		if lost != nil && bytes.Equal(selfEncoding(v), selfEncoding(embedded)) {
+			return lost
 		}
 	}
 	return nil
+}
+
+// checkFieldsBeside returns an error if the struct v holds data outside one of its embedded fields.
+func checkFieldsBeside(v reflect.Value, embedded int) error {
+	for other := range v.NumField() {
+		if other != embedded && wouldLose(v, other) {
+			return fmt.Errorf("%v embeds %v, whose encoding leaves out the field %s; give the embedded field a name",
+				v.Type(), v.Type().Field(embedded).Type, v.Type().Field(other).Name)
+		}
+	}
+	return nil
+}
+
+// readableField returns a field of the struct v, or a copy of it, whose methods can be called even if it is not exported.
+func readableField(v reflect.Value, index int) reflect.Value {
+	if field := v.Field(index); field.CanInterface() {
+		return field
+	}
+	addressable := reflect.New(v.Type()).Elem()
+	addressable.Set(v)
+	field := addressable.Field(index)
+	return reflect.NewAt(field.Type(), field.Addr().UnsafePointer()).Elem()
 }
 
 // selfEncoding returns what a value that encodes itself gives to gob. If that fails, gob reports the error later.

@@ -208,3 +208,28 @@ func TestTruncatedBytesAreAnError(t *testing.T) {
 		t.Fatal(err)
 	}
 }
+
+func TestFieldsBesideAnIndirectlyEmbeddedEncoderAreRefused(t *testing.T) {
+	type Base struct {
+		time.Time
+		ID int
+	}
+	type nested struct{ Base }
+	type nestedByPointer struct{ *Base }
+	type stamp struct{ time.Time }
+	type unexported struct {
+		stamp
+		ID int
+	}
+	for name, err := range map[string]error{
+		"nested":            second(Encode(nested{Base{ID: 1}})),
+		"nested by pointer": second(Encode(nestedByPointer{&Base{ID: 1}})),
+		"unexported":        second(Encode(unexported{ID: 1})),
+	} {
+		if err == nil || !strings.Contains(err.Error(), "leaves out the field ID") {
+			t.Errorf("%s: got %v, want an error that names the field ID", name, err)
+		}
+	}
+	unchanged(t, nested{Base{Time: time.Unix(1, 0).UTC()}})
+	unchanged(t, unexported{stamp: stamp{time.Unix(1, 0).UTC()}})
+}
