@@ -68,8 +68,11 @@ func (e ending) leftoversToAwait() (wire.LeftoverAction, []proctree.Process) {
 		return wire.AwaitAll, work
 	case e.stop.first.Leftovers != option.LeftoversAuto:
 		return 0, nil
-	case slices.ContainsFunc(schedulerVariables, func(name string) bool { return os.Getenv(name) != "" }):
-		return wire.AwaitAllUnderScheduler, work
+	}
+	work = slices.DeleteFunc(work, proctree.Process.IsService)
+	if slices.ContainsFunc(schedulerVariables, func(name string) bool { return os.Getenv(name) != "" }) {
+		// To wait for a monitor would use up the job's time limit, and the scheduler ends it anyway.
+		return wire.AwaitAllUnderScheduler, slices.DeleteFunc(work, proctree.Process.IsMonitor)
 	}
 	outputs := e.attempt.streams.WithWriters()
 	return wire.AwaitOutput, slices.DeleteFunc(work, func(p proctree.Process) bool { return len(outputs) == 0 || !p.MayHold(outputs) })

@@ -80,6 +80,27 @@ func TestSuccessLeavesDaemons(t *testing.T) {
 	})
 }
 
+// A service, such as the agent that gpg starts, has no work to finish and never exits.
+func TestSuccessDoesNotWaitForServices(t *testing.T) {
+	t.Parallel()
+	for name, test := range map[string]struct{ schedulerJob, program, rest string }{
+		"service that holds the output": {"", "gpg-agent", "--daemon"},
+		"service in a scheduler's job":  {"1", "ssh-agent", ">/dev/null 2>&1"},
+		"monitor in a scheduler's job":  {"1", "nvidia-smi", "-l 5 >/dev/null"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := localSite(t)
+			s.env = append(s.env, "PBS_JOBID="+test.schedulerJob)
+			s.write(test.program, "#!/bin/sh\nread line <fifo\n", 0o755)
+			if err := syscall.Mkfifo(filepath.Join(s.dir, "fifo"), 0o600); err != nil {
+				t.Fatal(err)
+			}
+			s.script("./"+test.program+" "+test.rest+" &", "--timeout=20").begin().wantExit(0, test.program+" running on", "gorun leaves")
+		})
+	}
+}
+
 func TestSignalDuringTheWaitEndsDaemonsOnEveryHost(t *testing.T) {
 	t.Parallel()
 	j := localSite(t).script(daemon + `[ $GORUN_RANK != 0 ] || sleep 1000 &`)
