@@ -125,6 +125,7 @@ func (c *Comm) run(op *core.Collective, dst, src region) error {
 // perform carries out a collective whose turn has come, until the device's work is complete. The runner's group keeps any error.
 func (c *communicator) perform(op *core.Collective, work *algorithm.Call) {
 	runner := c.queue.Runner
+	// NCCL has no barrier and no scan, so those always take the native path.
 	if c.nccl == nil || op.Kind == status.Barrier || op.Kind == status.Scan || op.Kind == status.Exscan {
 		runner.Run(work, op.Root, op.Dst, op.Src)
 		c.link.Finish()

@@ -13,7 +13,7 @@ import (
 
 // WriteJSON writes the plan as one object, with a line for each rank. Later releases may add fields.
 func WriteJSON(w io.Writer, p *mapping.Plan) error {
-	// Reflection would take longer over a million ranks than planning them does.
+	// The JSON is built by hand, because encoding/json would take longer over a million ranks than planning them does.
 	out := bufio.NewWriterSize(w, outputBuffer)
 	line := appendText([]byte(`{"version":1`), `,"gpu_visibility":`, string(p.Visibility))
 	line = append(line, `,"ranks":[`...)
@@ -27,7 +27,7 @@ func WriteJSON(w io.Writer, p *mapping.Plan) error {
 	return out.Flush()
 }
 
-// inUseJSON returns the field that lists what others hold, or nothing.
+// inUseJSON returns the field that lists what other jobs have claimed, or nothing.
 func inUseJSON(p *mapping.Plan) string {
 	list := inUse(p)
 	if len(list) == 0 {
@@ -63,6 +63,7 @@ func appendRankJSON(p *mapping.Plan, b []byte, rank int) []byte {
 	return append(b, "]}"...)
 }
 
+// appendNumber and appendText append a field. key is literal JSON, with its quotes, its colon and any punctuation before it.
 func appendNumber(b []byte, key string, n int) []byte {
 	return strconv.AppendInt(append(b, key...), int64(n), 10)
 }

@@ -10,7 +10,7 @@ import (
 	"strings"
 )
 
-// An element is a node of an XML document.
+// An element is a node of an XML document. readHwloc and readNCCL both work on a tree of these.
 type element struct {
 	name     string
 	line     int
@@ -74,7 +74,7 @@ func (e *element) attr(name string) string {
 	return ""
 }
 
-// number returns a decimal attribute, or 0 if there is none.
+// number returns a decimal attribute, or 0 if it is missing or is not a number.
 func (e *element) number(name string) int64 {
 	n, _ := strconv.ParseInt(e.attr(name), 10, 64)
 	return n

@@ -92,6 +92,7 @@ func doublingScanSegment(t *team, a args) {
 	for bit := 1; bit < t.size; bit *= 2 {
 		partner := t.rank ^ bit
 		if partner >= t.size {
+			// total may then lack some higher ranks. Only a rank beyond the missing partner would put that total into its dst.
 			continue
 		}
 		t.exchange(partner, total, partner, incoming)

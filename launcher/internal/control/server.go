@@ -29,13 +29,13 @@ type Job struct {
 	Readiness func() event.Readiness // is called from any goroutine
 }
 
-// A Request asks for the job's ranks to be inspected. Its taker must send one answer to Reply, which does not block.
+// A Request asks for the job's ranks to be inspected. Whoever receives it must send one answer to Reply, which does not block.
 type Request struct {
 	Inspect wire.Inspect
 	Reply   chan<- supervisor.Answer
 }
 
-// A Server answers the clients of one job.
+// A Server answers gorun status for one job. It runs in the launcher, and each connection carries one question and one status.
 type Server struct {
 	job       Job
 	listener  *net.UnixListener
@@ -44,7 +44,7 @@ type Server struct {
 	answering sync.WaitGroup
 }
 
-// Listen starts a Server.
+// Listen starts a Server on an abstract socket, which clients find by the prefix of its name.
 func Listen(job Job) (*Server, error) {
 	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: socketPrefix(os.Getpid()) + rand.Text()[:8]})
 	if err != nil {
@@ -83,6 +83,7 @@ func (s *Server) Close() {
 
 func (s *Server) answer(conn *net.UnixConn) {
 	defer conn.Close()
+	// An abstract socket has no permissions, so this is what keeps other users out.
 	if _, err := bootstrap.PeerProcess(conn); err != nil {
 		return
 	}
@@ -91,7 +92,7 @@ func (s *Server) answer(conn *net.UnixConn) {
 	if err := json.NewDecoder(conn).Decode(&q); err != nil {
 		return
 	}
-	_ = conn.SetDeadline(q.deadline())
+	_ = conn.SetDeadline(q.deadline()) // again, because the question may ask for a sample, which takes longer
 	var request wire.Inspect
 	if q.Stacks || q.Sample > 0 {
 		request = wire.Inspect{Stacks: stack.Full, NCCL: q.Sample <= 0}

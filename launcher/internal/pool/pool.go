@@ -1,6 +1,6 @@
 // Package pool keeps an agent on each of a job's hosts. It deals with logging in, heartbeats, questions, staged files and
-// output credit, and passes every other message on as an Update. It knows nothing of the steps that run there.
-// Start at Host.run.
+// output credit, and passes every other message on as an Update. It passes on the number of the step that a message is
+// about, but keeps no state for steps. Start reading at Host.run.
 package pool
 
 import (
@@ -34,16 +34,17 @@ type Options struct {
 	Setup *wire.Setup
 	// ConnectTimeout is how long an agent may take to describe its host.
 	ConnectTimeout time.Duration
-	// Suspended reports whether a scheduler has stopped the hosts within that time, which explains their silence.
+	// Suspended reports whether a scheduler has stopped the hosts at any moment of the last period of the given length.
+	// If it has, a silent host is not taken for lost.
 	Suspended func(within time.Duration) bool
-	// Show takes ranks' output without blocking, and calls done once it holds the bytes no longer.
+	// Show takes ranks' output without blocking. It calls done when it has finished with the bytes, which returns their credit.
 	Show func(step int, output wire.Output, done func())
 }
 
 // A Pool is safe for concurrent use.
 type Pool struct {
 	options   Options
-	longLines *semaphore.Weighted
+	longLines *semaphore.Weighted // the bytes of longLineBudget, which all hosts share
 	updates   chan Update
 	closing   chan struct{}
 	staged    struct{ sent, total atomic.Int64 }
@@ -90,7 +91,7 @@ func New(options Options) *Pool {
 	}
 }
 
-// Add begins to start an agent on each host.
+// Add starts an agent on each host, in the background.
 func (p *Pool) Add(contacts []hostfile.Host) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

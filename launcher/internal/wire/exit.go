@@ -17,10 +17,11 @@ const (
 	StatusCannotRun = 126
 	StatusNotFound  = 127
 	StatusSignaled  = 128 // plus the signal's number
-	StatusHost      = 255
+	StatusHost      = 255 // a host is unreachable, lost or unusable
 )
 
 // CleanedUp ends the error message of a guard whose agent has died, if the guard could end all the job's processes.
+// The pool searches the stream's diagnostics for this text, so it is part of the protocol.
 const CleanedUp = ", and its ranks have been ended"
 
 // ShellStatus returns the status that a shell reports for a process that ended with this wait status.
@@ -51,7 +52,7 @@ type Exit struct {
 	UsedMPI     bool
 	Unfinished  string        // the call that it left out: "Close" or "MPI_Finalize"
 	OutOfMemory bool          // the kernel killed some process of the host for memory during the attempt
-	Closed      time.Duration // how long before the exit it called Close, if it did
+	Closed      time.Duration // how long before the exit a Go rank called Close, if it did and then failed
 	ErrorOutput
 }
 

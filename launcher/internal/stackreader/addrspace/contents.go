@@ -41,6 +41,7 @@ type contents struct {
 }
 
 // open opens the file that the process has loaded. It returns errReplaced if no path leads to that file any more.
+// A path is accepted only if the file there begins with the same bytes as the one in the process's memory.
 func (f *file) open() (*contents, error) {
 	if f.path == vdso {
 		return f.readSections(io.NewSectionReader(f.space.memory, int64(f.headerAt), vdsoSize), func() {}), nil

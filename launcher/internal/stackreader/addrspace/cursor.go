@@ -10,8 +10,8 @@ type cursor struct {
 	failed bool
 }
 
-// The encodings of pointers, DW_EH_PE_*. The low four bits give the format, and the high ones say what the value is relative
-// to.
+// The encodings of pointers, DW_EH_PE_*. The low four bits give the format. The high ones say what the value is relative
+// to: its own address (pcrel), or the start of the index in .eh_frame_hdr (datarel).
 const (
 	formWord, formULEB, formUint16, formUint32, formUint64 = 0, 1, 2, 3, 4
 	formSLEB, formInt16, formInt32, formInt64              = 9, 10, 11, 12
@@ -33,6 +33,7 @@ func (c *cursor) take(n uint64) []byte {
 	return taken
 }
 
+// fixed reads a little-endian number of size bytes.
 func (c *cursor) fixed(size uint64) uint64 {
 	var word [8]byte
 	copy(word[:], c.take(size))
@@ -41,6 +42,7 @@ func (c *cursor) fixed(size uint64) uint64 {
 
 func (c *cursor) byte() byte { return byte(c.fixed(1)) }
 
+// unsigned reads a ULEB128 number, which is encoded like Go's varint.
 func (c *cursor) unsigned() uint64 {
 	value, n := binary.Uvarint(c.data)
 	if n <= 0 {
@@ -51,6 +53,7 @@ func (c *cursor) unsigned() uint64 {
 	return value
 }
 
+// signed reads an SLEB128 number. Each byte holds seven bits, and the highest bit that was read is the sign.
 func (c *cursor) signed() int64 {
 	start := c.at
 	value := c.unsigned()
@@ -61,6 +64,7 @@ func (c *cursor) signed() int64 {
 // block reads a length, and returns that many bytes.
 func (c *cursor) block() []byte { return c.take(c.unsigned()) }
 
+// pointer reads a value in a DW_EH_PE_* encoding. It adds the base only for relativeToItself, and leaves any other to the caller.
 func (c *cursor) pointer(encoding byte) uint64 {
 	var base uint64
 	if encoding&0x70 == relativeToItself {
