@@ -13,7 +13,7 @@ var errTooManyRanks = fmt.Errorf("filling every slot makes more than the limit o
 // A distributor chooses each rank's host in a job's first plan. It keeps its count of each host's ranks in jobHost.used.
 type distributor struct {
 	job      *job
-	contacts []*jobHost
+	contacts []*jobHost // the hosts that may get a rank, and that the launcher therefore logs in to
 	// trial is the distribution that chooseContacts made, if the slots of every host were known by then.
 	trial []rankPlace
 }
@@ -25,11 +25,13 @@ type rankPlace struct {
 	former  *Rank // the rank in the previous plan; once a replanner has finished, only if it stayed on its host
 }
 
-// chooseContacts finds the hosts that may get a rank. It distributes the job over the fewest slots that each host can
-// turn out to have. If the job fits those, then more slots can only move ranks to earlier hosts.
+// chooseContacts finds the hosts that may get a rank, before any has been asked for its hardware, so that a small job
+// need not log in to every host of a long list. It distributes the job over the fewest slots that each host can turn
+// out to have. If the job fits those, then more slots can only move ranks to earlier hosts.
 func (d *distributor) chooseContacts() error {
 	// certain says that the trial gives each host the ranks that it will really get.
-	certain, allKnown := d.job.policy.PerUnit == 0 || !d.job.policy.withinHost(), true
+	certain := d.job.policy.PerUnit == 0 || !d.job.policy.withinHost()
+	allKnown := true // every host's slots are declared
 	for _, h := range d.job.hosts {
 		slots, known := d.job.declaredSlots(h)
 		allKnown = allKnown && known
@@ -70,7 +72,7 @@ func (d *distributor) chooseContacts() error {
 		}
 	}
 	for _, h := range uncounted {
-		h.capacity, h.used = 1, 1
+		h.capacity, h.used = 1, 1 // keeps it among the contacts
 	}
 	d.contacts = without(d.job.hosts, unneeded)
 	return nil
@@ -97,7 +99,7 @@ func (d *distributor) placeRanks() ([]rankPlace, error) {
 	if places != nil {
 		return places, nil
 	}
-	return d.distribute(d.job.oversubscribes())
+	return d.distribute(d.job.oversubscribes()) // restores the counts that avoidBusyHosts has changed
 }
 
 // shrink lowers the programs' sizes, the last first, until the job fits the slots or has reached its minimum.
@@ -131,31 +133,31 @@ func (d *distributor) distribute(oversubscribe bool) ([]rankPlace, error) {
 		}
 	}
 	var places []rankPlace
-	lists := map[*hostSlots]*listProgress{}
+	lists := map[*hostSlots]*listProgress{} // by the address of a list's first element, since programs share the slice
 	for index, p := range d.job.programs {
-		first, free := len(places), p.ranks
+		first, unpinned := len(places), p.ranks // p.ranks is 0 for a program that fills every slot
 		for rank := first; rank < first+p.ranks && d.job.pins != nil; rank++ {
 			if d.job.pins.hostOf(rank) != nil {
-				free--
+				unpinned--
 			}
 		}
 		if p.ranks == 0 {
-			free = d.room(p.hosts)
+			unpinned = d.totalFreeSlots(p.hosts)
 		}
-		if first+max(p.ranks, free) > MaxRanks {
+		if first+max(p.ranks, unpinned) > MaxRanks {
 			return nil, errTooManyRanks
 		}
 		if len(d.job.programs) > 1 && len(p.hosts) > 1 {
 			if lists[&p.hosts[0]] == nil {
 				lists[&p.hosts[0]] = &listProgress{hasRepeats: linesOf(p.hosts) != nil}
 			}
-			p.hosts = d.hostsNeeded(p.hosts, lists[&p.hosts[0]], free, oversubscribe)
+			p.hosts = d.hostsNeeded(p.hosts, lists[&p.hosts[0]], unpinned, oversubscribe)
 		}
-		order, err := d.spread(p, free, oversubscribe)
+		order, err := d.spread(p, unpinned, oversubscribe)
 		if err != nil {
 			return nil, d.inProgram(index, err)
 		}
-		places = slices.Grow(places, max(p.ranks, free))
+		places = slices.Grow(places, max(p.ranks, unpinned))
 		for p.ranks == 0 || len(places) < first+p.ranks {
 			h := d.job.pins.hostOf(len(places))
 			if h == nil && len(order) == 0 {
@@ -188,16 +190,16 @@ func (d *distributor) hostsNeeded(list []hostSlots, progress *listProgress, n in
 	if progress.hasRepeats {
 		return list
 	}
-	for progress.full < len(list) && d.free(list[progress.full]) == 0 {
+	for progress.full < len(list) && d.freeSlots(list[progress.full]) == 0 {
 		progress.full++
 	}
-	rest, takes := list[progress.full:], d.free
+	rest, takes := list[progress.full:], d.freeSlots
 	switch {
 	case d.job.policy.PerUnit > 0:
 	case len(rest) == 0 && oversubscribe:
 		rest, takes = list, func(h hostSlots) int { return min(h.capacity, h.maxRanks()-h.used, 1) }
 	case d.job.policy.MapBy == MapByNode:
-		takes = func(h hostSlots) int { return min(d.free(h), 1) }
+		takes = func(h hostSlots) int { return min(d.freeSlots(h), 1) }
 	}
 	for i, h := range rest {
 		n -= takes(h)
@@ -216,8 +218,8 @@ func (d *distributor) inProgram(index int, err error) error {
 	return fmt.Errorf("program %d: %w", index+1, err)
 }
 
-// free returns how many more ranks the policy puts on a host without oversubscribing it.
-func (d *distributor) free(h hostSlots) int {
+// freeSlots returns how many more ranks the policy puts on a host without oversubscribing it.
+func (d *distributor) freeSlots(h hostSlots) int {
 	switch {
 	case h.capacity == 0:
 		return 0
@@ -227,18 +229,18 @@ func (d *distributor) free(h hostSlots) int {
 	return max(min(cmp.Or(h.limit, MaxRanks), h.capacity-h.used), 0)
 }
 
-func (d *distributor) room(candidates []hostSlots) int {
+func (d *distributor) totalFreeSlots(candidates []hostSlots) int {
 	room := 0
 	for _, h := range candidates {
-		room += d.free(h)
+		room += d.freeSlots(h)
 	}
 	return room
 }
 
 // spread returns the hosts of a program's n unpinned ranks, in rank order, and counts them as used.
 func (d *distributor) spread(p program, n int, oversubscribe bool) ([]*jobHost, error) {
-	room, counts := d.room(p.hosts), make([]int, len(p.hosts))
-	limit := d.free
+	room, counts := d.totalFreeSlots(p.hosts), make([]int, len(p.hosts))
+	limit := d.freeSlots
 	if n > room {
 		limit = func(h hostSlots) int {
 			if h.capacity == 0 {
@@ -259,10 +261,10 @@ func (d *distributor) spread(p program, n int, oversubscribe bool) ([]*jobHost, 
 	} else {
 		left := n
 		for i, h := range p.hosts {
-			counts[i] = min(d.free(h), left)
+			counts[i] = min(d.freeSlots(h), left)
 			left -= counts[i]
 		}
-		roundRobin(p.hosts, counts, left, limit)
+		roundRobin(p.hosts, counts, left, limit) // only for the counts, because each host's ranks stay consecutive
 		order = make([]*jobHost, 0, n)
 		for i, h := range p.hosts {
 			for range counts[i] {

@@ -43,7 +43,7 @@ func (d *distributor) followLines(candidates []hostSlots, lines []hostfileLine, 
 	var order []*jobHost
 	for _, l := range lines {
 		h := candidates[l.host]
-		for len(order) < n && counts[l.host] < min(d.free(h), l.upTo-h.used) {
+		for len(order) < n && counts[l.host] < min(d.freeSlots(h), l.upTo-h.used) {
 			counts[l.host]++
 			order = append(order, h.jobHost)
 		}

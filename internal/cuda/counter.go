@@ -17,7 +17,7 @@ type Counter struct {
 // NewCounter fails with ErrNotSupported if the driver has no stream memory operations.
 func (d *Device) NewCounter() (*Counter, error) {
 	const flags = 0
-	memory, err := d.hostAlloc(4, hostAllocPortable|hostAllocDeviceMap)
+	memory, err := d.allocFromDriver(4, hostAllocPortable|hostAllocDeviceMap)
 	if err != nil {
 		return nil, err
 	}

@@ -11,12 +11,13 @@ import (
 // Pinned is host memory that the device copies to and from while the host does other work.
 type Pinned []byte
 
-// AllocPinned prefers ordinary anonymous memory, registered with the driver. Unlike memory that the driver maps
+// AllocPinned returns page-locked memory, which the caller must pass whole to FreePinned.
+// It prefers ordinary anonymous memory, registered with the driver. Unlike memory that the driver maps
 // itself, that is sure to work in every system call that the host transports make.
 func (d *Device) AllocPinned(bytes int) (Pinned, error) {
-	memory, err := d.register(bytes)
+	memory, err := d.allocRegistered(bytes)
 	if errors.Is(err, ErrNotSupported) {
-		memory, err = d.hostAlloc(bytes, hostAllocPortable)
+		memory, err = d.allocFromDriver(bytes, hostAllocPortable)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("pinning %d bytes of host memory: %w", bytes, err)
@@ -24,7 +25,7 @@ func (d *Device) AllocPinned(bytes int) (Pinned, error) {
 	return memory, nil
 }
 
-func (d *Device) register(bytes int) (Pinned, error) {
+func (d *Device) allocRegistered(bytes int) (Pinned, error) {
 	memory, err := unix.Mmap(-1, 0, bytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_POPULATE)
 	if err != nil {
 		return nil, err
@@ -35,7 +36,7 @@ func (d *Device) register(bytes int) (Pinned, error) {
 	return memory, nil
 }
 
-func (d *Device) hostAlloc(bytes int, flags uintptr) (Pinned, error) {
+func (d *Device) allocFromDriver(bytes int, flags uintptr) (Pinned, error) {
 	var first *byte
 	if err := d.call(cuMemHostAlloc, uintptr(unsafe.Pointer(&first)), uintptr(bytes), flags); err != nil {
 		return nil, err

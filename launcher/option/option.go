@@ -1,5 +1,6 @@
 // Package option holds a job's settings, in groups. Each group is passed whole to the part of gorun that follows it,
-// so a new setting needs only a field here and a row in the command's table of flags. A zero field means the default.
+// so a field here and a row in the command's table of flags are enough to bring a new setting to the code that uses it.
+// A zero field means the default.
 package option
 
 import (

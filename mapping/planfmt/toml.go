@@ -38,12 +38,15 @@ func writeTOML(w io.Writer, p *mapping.Plan, folded bool) error {
 	if p.GPUIDs != p.Visibility.DefaultGPUIDs() {
 		doc.GPUIDs = string(p.GPUIDs)
 	}
-	runs := rankRuns(p, folded, true)
+	const byLocalRank = true
+	runs := rankRuns(p, folded, byLocalRank)
 	if folded {
-		if acrossLocalRanks := rankRuns(p, folded, false); len(acrossLocalRanks) < len(runs) {
+		acrossLocalRanks := rankRuns(p, folded, !byLocalRank)
+		if len(acrossLocalRanks) < len(runs) {
 			runs = acrossLocalRanks
 		}
 	}
+	// Refuse early if the file would be too large even with the shortest possible table for each run.
 	if len(runs) > hostfile.MaxFileSize/len("\n[[rank]]\nrank = 0\nhost = 'a'\n") {
 		return mapfile.ErrTooLarge
 	}
@@ -82,7 +85,8 @@ func sameSettings(a, b *mapping.Host) bool {
 		a.GPUs == b.GPUs && a.GPUsToDeclare() == b.GPUsToDeclare()
 }
 
-// A rankRun holds evenly spaced ranks that have the same GPUs, CPUs and NIC. They are all on one host, or one on each of a series.
+// A rankRun holds evenly spaced ranks that have the same GPUs, CPUs and NIC. They are all on one host,
+// or one on each of a series of hosts such as node[1-4]. A run becomes one [[rank]] table.
 type rankRun struct {
 	first, step, count int
 	hosts              fold.Series
@@ -121,8 +125,9 @@ func (r *rankRun) add(rank int, host string) bool {
 	if r.count > 1 && rank != r.first+r.count*r.step {
 		return false
 	}
-	stays := r.hosts.Length == 1 && host == r.hosts.First
-	continues := stays || r.hosts.Length == r.count && r.hosts.Extend(host)
+	onSameHost := r.hosts.Length == 1 && host == r.hosts.First
+	onePerHost := r.hosts.Length == r.count
+	continues := onSameHost || (onePerHost && r.hosts.Extend(host))
 	if !continues {
 		return false
 	}

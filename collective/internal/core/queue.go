@@ -15,18 +15,18 @@ import (
 	"github.com/gorun-hpc/gorun/internal/status"
 )
 
-// A Queue runs some of a communicator's collectives in order, with a context and a window of its own, so that they can
-// go on while the program makes other calls. They are checked and numbered together with the communicator's others.
+// A Queue runs some of a communicator's collectives in order. It has message contexts and a window of its own, so that they
+// can go on while the program makes other calls. They are checked and numbered together with the communicator's others.
 // The non-blocking collectives have one queue, and each GPU communicator has another.
 type Queue struct {
 	// Runner chooses the algorithms.
 	Runner *algorithm.Runner
-	// Perform carries out a call, between the group's Begin and End.
+	// Perform carries out a call, between the group's Begin and End. It calls Runner, unless package gpu has replaced it.
 	Perform func(op *Collective, work *algorithm.Call)
 
 	comm *Comm
-	last chan struct{} // the done of the latest call
-	busy sync.WaitGroup
+	last chan struct{}  // closed when the latest call has finished
+	busy sync.WaitGroup // counts the work between Retain and Release
 }
 
 // A QueuedCall is a collective that has its place in a queue. It must be run, or the later ones never will be.
@@ -126,7 +126,7 @@ func (q *Queue) Release() {
 	q.busy.Done()
 }
 
-// Run carries out a collective, after those that are in the queue.
+// Run carries out a collective on the caller's goroutine, after those that are in the queue.
 func (q *Queue) Run(op *Collective) error {
 	queued := &QueuedCall{op: *op}
 	return q.comm.runChecked(op, q.Runner, &queued.plan, func(outcome *profile.Outcome) error {
@@ -137,7 +137,7 @@ func (q *Queue) Run(op *Collective) error {
 	})
 }
 
-// Enqueue checks a collective, and gives it the next place in the queue.
+// Enqueue checks a collective, and gives it the next place in the queue. Unless it fails, the caller must call [QueuedCall.Run].
 func (q *Queue) Enqueue(op *Collective) (*QueuedCall, error) {
 	queued := &QueuedCall{op: *op}
 	return queued, q.comm.runChecked(op, q.Runner, &queued.plan, func(*profile.Outcome) error {
@@ -160,7 +160,8 @@ func (qc *QueuedCall) Run(bufferErr error) error {
 	return qc.queue.comm.ExplainAs(qc.plan.label.Call(0).Name(), qc.runInBackground(bufferErr))
 }
 
-// runInBackground is run for a call that has already returned to the program. The profile gets a second record for it.
+// runInBackground carries out a call that has already returned to the program, and gives the profile a second record for it.
+// It waits for the previous call itself, so that the record does not include that wait.
 func (qc *QueuedCall) runInBackground(bufferErr error) error {
 	if qc.previous != nil {
 		<-qc.previous
@@ -191,7 +192,7 @@ func (qc *QueuedCall) run(bufferErr error) error {
 	return g.End()
 }
 
-// RunPointToPoint calls run for a send or a receive on the queue's context, and keeps the communicator open meanwhile.
+// RunPointToPoint calls run for a send or a receive on the queue's message context, and keeps the communicator open meanwhile.
 // Several goroutines may be in it at once.
 func (q *Queue) RunPointToPoint(current *status.Call, run func() error) error {
 	c := q.comm

@@ -9,10 +9,12 @@ type Scratch struct {
 // An arena lends slices in stack order. Between collectives it grows to the most that one has needed,
 // so that a repeated collective allocates nothing.
 type arena[T any] struct {
-	items      []T
-	used, peak int
+	items []T
+	used  int // how many items are lent; more than len(items) if some had to be allocated separately
+	peak  int // the length to which items grows the next time that nothing is lent
 }
 
+// take lends n items, and reserves a multiple of align, which is a power of two. It allocates what does not fit in items.
 func (a *arena[T]) take(n, align int) []T {
 	if a.used == 0 && a.peak > len(a.items) {
 		a.items = make([]T, a.peak)
@@ -41,7 +43,7 @@ func (s *Scratch) Mark() Mark { return Mark{s.bytes.used, s.blocks.used} }
 // Release takes back what was lent since a mark.
 func (s *Scratch) Release(to Mark) {
 	if end := min(s.blocks.used, len(s.blocks.items)); end > to.blocks {
-		clear(s.blocks.items[to.blocks:end])
+		clear(s.blocks.items[to.blocks:end]) // because Blocks promises nil slices
 	}
 	s.bytes.used, s.blocks.used = to.bytes, to.blocks
 }

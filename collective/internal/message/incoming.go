@@ -9,10 +9,10 @@ import (
 // An incoming is the frame that is being read from a peer.
 type incoming struct {
 	header    transport.Header
-	reading   bool   // the header has been read, but not all of the payload
-	remaining int    // bytes of the payload
-	into      []byte // where the whole payload goes; nil to drop it
-	receive   *Request
+	reading   bool     // the header has been read, but not all of the payload
+	remaining int      // bytes of the payload
+	into      []byte   // where the whole payload goes; nil to drop it
+	receive   *Request // the receive that this frame is for, or nil
 	held      *early   // the early message that into belongs to, if no receive has matched yet
 	transfer  transfer // holds the payload of an offer or an accept
 }
@@ -72,7 +72,7 @@ func (p *peer) beginFrame() {
 	switch h.Kind {
 	case kindEager:
 		if h.Length > maxCredit {
-			break
+			break // into is nil, so the check below refuses the frame
 		}
 		in.receive = p.router.match.takePosted(&p.inbox, h)
 		if in.receive == nil && p.router.match.isClosed(h.Context) {
@@ -104,7 +104,7 @@ func (p *peer) endFrame() {
 	rt, in, h := p.router, &p.in, &p.in.header
 	switch h.Kind {
 	case kindEager:
-		if in.receive != nil {
+		if in.receive != nil { // an early message is refunded by receiveEarly
 			p.refund(int(h.Length))
 		}
 	case kindOffer:
@@ -160,7 +160,7 @@ func (p *peer) receiveEarly(r *Request, m *early) {
 		return
 	}
 	into := r.matchWith(p, &m.header, m.size)
-	if in.held == m {
+	if in.held == m { // the rest has yet to arrive, and goes straight to r's buffer
 		copy(into, m.payload[:m.size-in.remaining])
 		in.held, in.receive, in.into = nil, r, into
 	} else {

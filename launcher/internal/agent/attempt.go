@@ -32,18 +32,18 @@ type attempt struct {
 	oomKills int                       // the kernel's count when the attempt began
 	streams  stdio.Set
 
-	spawnResults chan spawnResult
-	starting     atomic.Int32 // ranks whose spawnResult has not been handled
+	forkResults chan forkResult
+	starting    atomic.Int32 // ranks whose forkResult has not been handled
 
 	// These belong to run's goroutine.
 	reaper   *proctree.Reaper
 	byPID    map[int]*rank
 	programs map[int]*rank              // during the ending: programs that become the agent's children if their wrapper dies
-	early    map[int]syscall.WaitStatus // children that ended or stopped before their spawnResult was handled
+	early    map[int]syscall.WaitStatus // children that ended or stopped before their forkResult was handled
 }
 
-// A spawnResult has neither a pid nor an error if the attempt was stopped before the rank's turn came.
-type spawnResult struct {
+// A forkResult has neither a pid nor an error if the attempt was stopped before the rank's turn came.
+type forkResult struct {
 	rank *rank
 	pid  int
 	err  error
@@ -51,15 +51,15 @@ type spawnResult struct {
 
 func newAttempt(j *job) *attempt {
 	return &attempt{
-		job:          j,
-		stop:         newStopRequest(),
-		gone:         make(chan struct{}),
-		oomKills:     oomKills(),
-		streams:      stdio.Set{Sender: j.output},
-		spawnResults: make(chan spawnResult, 256),
-		byPID:        map[int]*rank{},
-		programs:     map[int]*rank{},
-		early:        map[int]syscall.WaitStatus{},
+		job:         j,
+		stop:        newStopRequest(),
+		gone:        make(chan struct{}),
+		oomKills:    oomKills(),
+		streams:     stdio.Set{Sender: j.output},
+		forkResults: make(chan forkResult, 256),
+		byPID:       map[int]*rank{},
+		programs:    map[int]*rank{},
+		early:       map[int]syscall.WaitStatus{},
 	}
 }
 
@@ -83,10 +83,10 @@ func (t *attempt) addStep(id int, start wire.Start) error {
 	t.starting.Add(int32(len(s.ranks)))
 	go func() {
 		for _, r := range s.ranks {
-			t.job.agent.spawner().work <- func() {
-				result := spawnResult{rank: r}
-				t.job.agent.suspension.whenRunning(t.stop.requested, func() { result.pid, result.err = s.spawn(r) })
-				t.spawnResults <- result
+			t.job.agent.forker().work <- func() {
+				result := forkResult{rank: r}
+				t.job.agent.suspension.whenRunning(t.stop.requested, func() { result.pid, result.err = s.fork(r) })
+				t.forkResults <- result
 			}
 		}
 	}()
@@ -157,7 +157,7 @@ func (t *attempt) run() {
 func (t *attempt) supervise() {
 	for stopped := t.stop.requested; stopped != nil || t.starting.Load() > 0; {
 		select {
-		case result := <-t.spawnResults:
+		case result := <-t.forkResults:
 			t.started(result)
 		case <-t.job.agent.children:
 			t.reap()
@@ -167,7 +167,7 @@ func (t *attempt) supervise() {
 	}
 }
 
-func (t *attempt) started(s spawnResult) {
+func (t *attempt) started(s forkResult) {
 	t.starting.Add(-1)
 	switch {
 	case s.err != nil:

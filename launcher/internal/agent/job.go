@@ -96,7 +96,7 @@ func (j *job) handle(envelope wire.Envelope[wire.ToAgent]) {
 		j.conn.Answer(envelope, netprobe.FreePort(j.setup.Ports))
 	case wire.ReadClock:
 		j.conn.Answer(envelope, wire.Clock{Now: profile.Now()})
-	case wire.Probe, wire.MeasureBandwidth, wire.Rediscover, wire.QueryCode, wire.ReadHash, wire.FindResults,
+	case wire.Probe, wire.MeasureBandwidth, wire.Rediscover, wire.QueryCode, wire.ReadHash, wire.FindWrittenFiles,
 		wire.QueryUsage, wire.Claim, wire.ReadProfile:
 		j.tasks.Go(func() { j.conn.Answer(envelope, j.answer(m)) })
 	case wire.ReleaseClaim:
@@ -140,9 +140,9 @@ func (j *job) answer(question wire.ToAgent) wire.ToLauncher {
 		return j.host.Load().resolver.Examine(m.Programs)
 	case wire.ReadHash:
 		return wire.FileHash{Hash: code.Hash(context.Background(), m.File)}
-	case wire.FindResults:
+	case wire.FindWrittenFiles:
 		staged := j.host.Load().resolver.Staged
-		return wire.Results{Found: staged != nil && staged.HasResults()}
+		return wire.WrittenFiles{Found: staged != nil && staged.HasResults()}
 	case wire.QueryUsage:
 		return j.share.Usage()
 	case wire.Claim:

@@ -80,8 +80,8 @@ func (r *rank) errorOutput() wire.ErrorOutput {
 	return output
 }
 
-// spawn starts a rank. It must run on a spawner's thread.
-func (s *step) spawn(r *rank) (pid int, err error) {
+// fork starts a rank. It must run on one of the forker's threads.
+func (s *step) fork(r *rank) (pid int, err error) {
 	program := s.host.programs[r.Program]
 	if program.Problem.Status != 0 {
 		return 0, errors.New(program.Problem.Text)
@@ -160,7 +160,7 @@ func descriptorLimit() uint64 {
 	return limit.Max
 }
 
-// cannotStart explains why spawn failed.
+// cannotStart explains why fork failed.
 func (s *step) cannotStart(r *rank, err error) wire.Abort {
 	if problem := s.host.programs[r.Program].Problem; problem.Status != 0 {
 		return wire.Abort{Rank: r.ID, Status: problem.Status, Text: "cannot start: " + problem.Text, Final: true, Alone: true}

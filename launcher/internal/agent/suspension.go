@@ -11,7 +11,7 @@ import (
 // A suspension stops the job's processes, and keeps more from starting. It must not stop a child
 // between fork and exec: the thread that forked would wait for it, and the Go runtime for that thread.
 type suspension struct {
-	mu      sync.RWMutex  // read-locked for a spawn
+	mu      sync.RWMutex  // read-locked while a rank is forked
 	resumed chan struct{} // nil unless suspended
 	count   int           // how often it has begun
 }
@@ -54,9 +54,9 @@ func (s *suspension) isActive() bool {
 	return s.resumed != nil
 }
 
-// whenRunning waits until the job is not suspended, and calls spawn before it can be suspended again. If stopped is
-// closed first, it does not call spawn.
-func (s *suspension) whenRunning(stopped <-chan struct{}, spawn func()) {
+// whenRunning waits until the job is not suspended, and calls fork before it can be suspended again. If stopped is
+// closed first, it does not call fork.
+func (s *suspension) whenRunning(stopped <-chan struct{}, fork func()) {
 	s.mu.RLock()
 	for s.resumed != nil && !isClosed(stopped) {
 		resumed := s.resumed
@@ -69,7 +69,7 @@ func (s *suspension) whenRunning(stopped <-chan struct{}, spawn func()) {
 	}
 	defer s.mu.RUnlock()
 	if !isClosed(stopped) {
-		spawn()
+		fork()
 	}
 }
 

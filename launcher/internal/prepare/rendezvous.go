@@ -34,8 +34,8 @@ func (p *Placer) freePort(h *pool.Host) (int, error) {
 	return 0, failure
 }
 
-// rendezvous returns where the ranks meet, for each host that has some. It uses addresses, as a host's own name
-// often resolves to loopback.
+// rendezvous returns, for each host that has ranks, the address and port of rank 0 and the host's own interface that
+// leads there. It gives rank 0's host by name only if it knows no address, because a host's own name often resolves to loopback.
 func (b *startBuilder) rendezvous() []wire.Rendezvous {
 	common := wire.Rendezvous{JAX: b.job.JAX, Address: "127.0.0.1", Port: b.rendezvousPort}
 	if len(b.active) == 1 {

@@ -23,7 +23,7 @@ import (
 const maxStagedFiles = 100_000
 
 // ListStagedFiles adds the job's files to the hosts' Setup, from which agents learn what to ask for.
-// It does nothing once an agent has been started.
+// It does nothing once an agent has been started, so a plan that is tried again does not hash the files again.
 func (p *Placer) ListStagedFiles() (err error) {
 	if len(p.job.Stage) > 0 && len(p.Hosts.Pool.Hosts()) == 0 {
 		err = addStagedFiles(p.ctx, &p.Hosts.Setup, p.job.Stage)
@@ -77,9 +77,9 @@ func addStagedFiles(ctx context.Context, setup *wire.Setup, paths []string) erro
 // A manifest is the list of the files to stage.
 type manifest struct {
 	ctx    context.Context
-	dir    string
+	dir    string // the launcher's working directory
 	files  []wire.File
-	trees  []string
+	trees  []string // the names of the directories that are staged as a whole
 	byName map[string]wire.File
 }
 
@@ -142,17 +142,18 @@ func (m *manifest) addFile(source, name string) error {
 	return err
 }
 
-// resultsTimeout is how long the end of a job waits for hosts to look for what ranks wrote.
-const resultsTimeout = 2 * time.Second
+// writtenFilesTimeout is how long the end of a job waits for hosts to look for what ranks wrote.
+const writtenFilesTimeout = 2 * time.Second
 
 // ReportFilesLeft says on which hosts ranks have left files in a working directory that the user cannot see from here.
+// It also says where files that earlier ranks wrote have been moved to make way for staged ones.
 func (p *Placer) ReportFilesLeft() {
 	hosts := slices.DeleteFunc(slices.Clone(p.Hosts.Pool.Hosts()), func(h *pool.Host) bool {
 		return h.Description() == nil || h.Description().WorkDir == "" || !p.Programs.Admitted(h)
 	})
-	ctx, cancel := jobclock.WithTimeout(context.WithoutCancel(p.ctx), resultsTimeout)
+	ctx, cancel := jobclock.WithTimeout(context.WithoutCancel(p.ctx), writtenFilesTimeout)
 	defer cancel()
-	answers, errs := pool.AskAll[wire.Results](ctx, hosts, func(int) wire.ToAgent { return wire.FindResults{} })
+	answers, errs := pool.AskAll[wire.WrittenFiles](ctx, hosts, func(int) wire.ToAgent { return wire.FindWrittenFiles{} })
 	var moved hostset.Groups[string]
 	for _, h := range p.Hosts.Pool.Hosts() { // a host may have moved files and then been given no rank
 		if found := h.Description(); found != nil && found.Replaced != "" {
@@ -164,7 +165,7 @@ func (p *Placer) ReportFilesLeft() {
 	}
 	type finding struct {
 		dir         string
-		unconfirmed bool
+		unconfirmed bool // the host did not answer, so there may be files
 	}
 	var left hostset.Groups[finding]
 	for i, h := range hosts {

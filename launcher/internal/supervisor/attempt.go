@@ -69,7 +69,7 @@ func (a *attempt) addStep(prepared Prepared, request *spawnRequest) *step {
 	for i, id := range ids {
 		if a.hosts.byNumber[id.Number] == nil {
 			a.hosts.add(id)
-			a.hub.Grow()
+			a.hub.AddHost()
 		}
 		hosts[i] = a.hosts.byNumber[id.Number]
 	}

@@ -12,8 +12,8 @@ import (
 	"slices"
 )
 
-// preamble opens each direction of a stream. Its last byte changes whenever the messages do. That matters only with
-// --agent, which may name another build of gorun.
+// preamble opens each direction of a stream. Its last byte changes once in each release that changes the messages,
+// which include option.Ranks and option.Supervision. That matters only with --agent, which may name another build of gorun.
 const preamble = "\x01\x00\x03"
 
 // ErrVersion says that the other end uses another version of the messages.

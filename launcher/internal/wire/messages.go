@@ -16,7 +16,7 @@ var toAgentMessages = []ToAgent{
 	Credit{}, LongCredit{}, Input{},
 	PollStatus{}, Inspect{}, QueryActivity{}, Contact{}, Wireup{},
 	ReadClock{}, ReadProfile{},
-	QueryCode{}, ReadHash{}, FindResults{},
+	QueryCode{}, ReadHash{}, FindWrittenFiles{},
 	Relay{}, OpenChannel{}, ChannelUpdate{},
 }
 
@@ -29,7 +29,7 @@ var toLauncherMessages = []ToLauncher{
 	Resuming{}, Preempted{}, CollectivesBroken{}, Leftovers{}, RanksStopped{},
 	Lookup{}, StatusPages{}, Inspection{}, Activity{}, Contact{}, Wireup{}, Spawn{},
 	Clock{}, Profile{},
-	Code{}, FileHash{}, Results{},
+	Code{}, FileHash{}, WrittenFiles{},
 	ChannelUpdate{},
 }
 
@@ -62,7 +62,7 @@ func (ReadClock) toAgent()        {}
 func (ReadProfile) toAgent()      {}
 func (QueryCode) toAgent()        {}
 func (ReadHash) toAgent()         {}
-func (FindResults) toAgent()      {}
+func (FindWrittenFiles) toAgent() {}
 func (Relay) toAgent()            {}
 func (OpenChannel) toAgent()      {}
 func (ChannelUpdate) toAgent()    {}
@@ -105,5 +105,5 @@ func (Clock) toLauncher()             {}
 func (Profile) toLauncher()           {}
 func (Code) toLauncher()              {}
 func (FileHash) toLauncher()          {}
-func (Results) toLauncher()           {}
+func (WrittenFiles) toLauncher()      {}
 func (ChannelUpdate) toLauncher()     {}

@@ -28,8 +28,8 @@ type FilePart struct {
 	Data []byte `wire:"bulk"`
 }
 
-// FindResults asks whether ranks have written files beside the staged ones. It is a question, answered by Results.
-type FindResults struct{}
+// FindWrittenFiles asks whether ranks have written files beside the staged ones. It is a question, answered by WrittenFiles.
+type FindWrittenFiles struct{}
 
-// Results says whether the working directory for staged files holds files that ranks wrote.
-type Results struct{ Found bool }
+// WrittenFiles says whether the working directory for staged files holds files that ranks wrote.
+type WrittenFiles struct{ Found bool }

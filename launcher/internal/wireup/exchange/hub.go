@@ -6,22 +6,22 @@ import (
 )
 
 // A Hub completes gathers, keeps published names, and passes messages between the hosts of one attempt.
-// It serves one goroutine.
+// The supervisor owns it, and it is not safe for concurrent use.
 type Hub struct {
-	hosts     int
+	hosts     int // how many there are
 	send      func(host int, message []byte)
 	rounds    map[roundKey]*round
-	finished  uint64
+	finished  uint64 // counts the completed gathers
 	names     names
-	protocols map[string]message // each job's first declaration
+	protocols map[string]message // by job, the first message that declared which protocol its ranks use
 }
 
 type roundKey struct{ job, name string }
 
 // A round is a gather that still waits for some hosts.
 type round struct {
-	arrived []int
-	data    []byte
+	arrived []int  // the hosts that have sent their parts
+	data    []byte // those parts, in order of arrival
 }
 
 // NewHub returns a Hub that reaches hosts through send, which must not change the message.
@@ -35,8 +35,8 @@ func NewHub(hosts int, send func(host int, message []byte)) *Hub {
 	}
 }
 
-// Grow adds a host, which takes the next number.
-func (h *Hub) Grow() { h.hosts++ }
+// AddHost adds a host, which takes the next number.
+func (h *Hub) AddHost() { h.hosts++ }
 
 // Deliver acts on a message from a host's Port.
 func (h *Hub) Deliver(host int, encoded []byte) error {
@@ -48,7 +48,7 @@ func (h *Hub) Deliver(host int, encoded []byte) error {
 		return fmt.Errorf("MPI wire-up message for host %d of %d", m.Peer, h.hosts)
 	}
 	to := m.Peer
-	m.Peer = host
+	m.Peer = host // from here on, Peer is the sender
 	switch m.Kind {
 	case gather:
 		h.gather(host, m)
@@ -66,7 +66,7 @@ func (h *Hub) Deliver(host int, encoded []byte) error {
 		if first, ok := h.protocols[m.Job]; !ok {
 			h.protocols[m.Job] = m
 		} else if first.Name != m.Name {
-			h.send(host, first.encode())
+			h.send(host, first.encode()) // tells the host of the conflict
 		}
 	default:
 		return fmt.Errorf("MPI wire-up message of unknown kind %q", m.Kind)
@@ -74,6 +74,7 @@ func (h *Hub) Deliver(host int, encoded []byte) error {
 	return nil
 }
 
+// gather adds a host's part to its round. After the last part, it sends all of them to each host that took part.
 func (h *Hub) gather(host int, m message) {
 	key := roundKey{m.Job, m.Name}
 	r := h.rounds[key]
