@@ -43,6 +43,9 @@ type Connection struct {
 
 // Ranks says what the ranks run with. Every agent gets it.
 type Ranks struct {
+	// Name, if set, names the job: in the user's list of jobs, and to other users as the holder of its GPUs.
+	Name string
+
 	// ReplaceStaged lets a job's Stage change files that a running job from the same directory has staged.
 	ReplaceStaged bool
 	// AllowDifferentPrograms lets hosts run copies of a script or a program that differ.

@@ -32,6 +32,9 @@ func Main(m *testing.M) {
 	if err == nil {
 		err = os.Setenv("GORUN_CONFIG", "") // ignore the defaults that are saved on this machine
 	}
+	if err == nil {
+		err = os.Setenv("XDG_STATE_HOME", filepath.Join(dir, "state")) // keep these jobs out of the user's records
+	}
 	if err == nil && Race() {
 		// A race in an agent changes no exit status, so every process writes its reports to a file.
 		err = os.Setenv("GORACE", "atexit_sleep_ms=0 log_path="+filepath.Join(dir, "race"))

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"syscall"
 	"time"
+	"unicode/utf8"
 
 	"golang.org/x/sys/unix"
 
@@ -27,6 +28,23 @@ func String[T ~string](field *T) Setter {
 			return errors.New("the value is empty")
 		}
 		return nil
+	}
+}
+
+// JobName takes a job's name: a short line of text that cannot be mistaken for a flag, or for the word "last".
+func JobName(field *string) Setter {
+	const maxBytes = 64
+	return func(value string) error {
+		isUnprintable := func(r rune) bool { return !strconv.IsPrint(r) || r == utf8.RuneError }
+		switch {
+		case len(value) > maxBytes || strings.ContainsFunc(value, isUnprintable):
+			return fmt.Errorf("want printable text of at most %d bytes", maxBytes)
+		case strings.HasPrefix(value, "-"):
+			return errors.New("a name cannot begin with a dash")
+		case value == "last":
+			return errors.New(`"last" always means your latest job; choose another name`)
+		}
+		return String(field)(value)
 	}
 }
 

@@ -135,6 +135,7 @@ func (v *values) placementFlags() []flags.Flag {
 func (v *values) runFlags() []flags.Flag {
 	job := &v.job
 	return []flags.Flag{
+		{Name: "name", Value: "NAME", Help: "name the job; other users see this on its GPUs", Set: flags.JobName(&job.Name)},
 		{Name: "app", Value: "FILE", Aliases: []string{"configfile"},
 			Help: "take the programs, and their flags, from a file's lines", Set: flags.String(&v.appFile)},
 		{Name: "export", Short: "x", Value: "NAME[=VALUE]", Common: true, PerProgram: true, Accumulates: true, Secret: true,
