@@ -91,8 +91,8 @@ func (c Command) runs(word Word, path string) bool {
 		return false
 	case word.role == argument:
 		start := firstLine(path)
-		return strings.HasPrefix(start, "#!") || strings.HasPrefix(start, elfMagic) && !filepath.IsAbs(word.Name)
-	case filepath.IsAbs(word.Name):
+		return strings.HasPrefix(start, "#!") || strings.HasPrefix(start, elfMagic) && !word.isAbsolute()
+	case word.isAbsolute():
 		start := firstLine(path)
 		return start != "" && !strings.HasPrefix(start, elfMagic)
 	}
@@ -103,6 +103,10 @@ func (c Command) runs(word Word, path string) bool {
 func (c Command) path(name string) string {
 	if filepath.IsAbs(name) {
 		return name
+	}
+	if rest, ok := strings.CutPrefix(name, "~/"); ok { // a shell's text may have it
+		home, _ := os.UserHomeDir()
+		return home + "/" + rest
 	}
 	return c.WorkDir + "/" + name
 }
@@ -134,6 +138,9 @@ func isSystem(path string) bool { return systemDirs.MatchString(path) }
 
 // FileInWorkDir returns the first word that is the relative name of something in the command's directory, or "".
 func (c Command) FileInWorkDir() string {
+	if IsHostTool(c.Args) && c.isInPath(c.Args[0]) || leavesWorkDir(c.Args) {
+		return ""
+	}
 	names := pieces(c.Args)
 	if c.isInPath(c.Args[0]) {
 		names = names[1:]
@@ -144,7 +151,7 @@ func (c Command) FileInWorkDir() string {
 		}
 	}
 	for _, name := range names {
-		if name == "" || filepath.IsAbs(name) {
+		if name == "" || isRooted(name) {
 			continue
 		}
 		// A file that is yet to be written counts if its directory is there.

@@ -12,28 +12,37 @@ import (
 )
 
 func TestWords(t *testing.T) {
-	// A ~ stands for a space within an argument, and a ! marks a required file. The program itself is left out.
+	// A ~ stands for a space within an argument, a NUL for a newline, and a ! marks a required file.
+	// The program itself is left out.
 	for line, want := range map[string]string{
-		"python3 -u train.py data.csv":                     "train.py!",
-		"/env/bin/python3.12 -X dev -Wignore train cfg.py": "train! cfg.py",
-		"python -um pkg.fit":                               "pkg/fit.py pkg/fit/__main__.py",
-		"python -mmpi4py train.py":                         "mpi4py.py mpi4py/__main__.py train.py",
-		"python -c pass train.py":                          "",
-		"python - train.py":                                "",
-		"python --check-hash-based-pycs never":             "never",
-		"python -m":                                        ".py /__main__.py",
-		"bash -eo pipefail run ./app":                      "run! ./app",
-		"bash -s run":                                      "",
-		"sh -ec source~env;~A=1~exec~python~t.py":          "exec python t.py",
-		"sh -c make~&&~./app":                              "make",
-		"numactl -m 0 ./app --out=./x":                     "./app",
-		"./bind.sh python train":                           "python train",
-		"sha256sum ./app train.py":                         "",
-		"/bin/cp ./new ./app":                              "",
+		"python3 -u train.py data.csv":                           "train.py!",
+		"/env/bin/python3.12 -X dev -Wignore train cfg.py":       "train! cfg.py",
+		"python -um pkg.fit":                                     "pkg/fit.py pkg/fit/__main__.py",
+		"python -mmpi4py train.py":                               "mpi4py.py mpi4py/__main__.py train.py",
+		"python -c pass train.py":                                "",
+		"python - train.py":                                      "",
+		"python --check-hash-based-pycs never":                   "never",
+		"python -m":                                              ".py /__main__.py",
+		"bash -eo pipefail run ./app":                            "run! ./app",
+		"bash -s run":                                            "",
+		"sh -ec source~env;~A=1~exec~python~t.py":                "exec python t.py",
+		"sh -c make~&&~./app":                                    "make",
+		`sh -c A="b~c"~python~'t.py'>log~2>&1`:                   "python t.py",
+		"sh -c cd~a;~cd~b~&&~python~t.py~/x.py":                  "python a/b/t.py /x.py",
+		"sh -c cd~$HOME/a~&&~./app":                              "~/a/./app",
+		"sh -c cd~$SCRATCH~&&~./app":                             "",
+		"sh -c #~it's~ready\x00mkdir~-p~out;~echo~go~>&2;~./app": "./app",
+		`sh -c eval~"$(conda~shell.bash~hook)";~conda~activate~x~2>/dev/null;~./app`: "./app",
+		"sh -c echo~pass~>t.py;~python~t.py":                                         "echo",
+		"flock lock python t.py":                                                     "python t.py",
+		"numactl -m 0 ./app --out=./x":                                               "./app",
+		"./bind.sh python train":                                                     "python train",
+		"sha256sum ./app train.py":                                                   "",
+		"/bin/cp ./new ./app":                                                        "",
 	} {
 		args := strings.Fields(line)
 		for i := range args {
-			args[i] = strings.ReplaceAll(args[i], "~", " ")
+			args[i] = strings.NewReplacer("~", " ", "\x00", "\n").Replace(args[i])
 		}
 		var got []string
 		for _, word := range Words(args)[1:] {

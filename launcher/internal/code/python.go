@@ -47,7 +47,11 @@ func (c Command) MayUse(env Environment) bool {
 	if !env.exists() || !slices.ContainsFunc(filepath.SplitList(c.Getenv("PATH")), isBin) {
 		return false
 	}
-	for _, name := range pieces(c.Args) {
+	names := pieces(c.Args)
+	if IsHostTool(c.Args) {
+		names = c.Args[:1]
+	}
+	for _, name := range names {
 		if found, err := Find(name, c.WorkDir, c.Getenv("PATH")); err == nil && isBin(filepath.Dir(found)) {
 			return true
 		}

@@ -13,7 +13,12 @@ type Word struct {
 	// Required says that the command certainly fails without the file.
 	Required bool
 	role     role
+	// afterCd says that the command has a relative name, to which Name adds the directory of an earlier cd.
+	afterCd bool
 }
+
+// isAbsolute reports whether the command gives the file by an absolute path.
+func (w Word) isAbsolute() bool { return filepath.IsAbs(w.Name) && !w.afterCd }
 
 type role int
 
@@ -29,14 +34,22 @@ var (
 	shells = []string{"sh", "bash", "dash", "zsh", "ksh"}
 	// wrappers run a program or a script that is among their arguments. Other system programs, such as cp or
 	// sha256sum, are assumed to treat their arguments as data.
-	wrappers = strings.Fields(`env exec nice ionice nohup setsid stdbuf time timeout numactl taskset chrt hwloc-bind
+	wrappers = strings.Fields(`env exec flock prlimit xvfb-run nice ionice nohup setsid stdbuf time timeout numactl taskset chrt hwloc-bind
 		gdb cuda-gdb valgrind strace ltrace perf nsys ncu nvprof compute-sanitizer rocprof py-spy
 		uv poetry pixi pipenv conda mamba micromamba apptainer singularity
 		torchrun accelerate deepspeed ipython pytest julia Rscript perl ruby node lua java`)
 	scriptExtensions = []string{".py", ".sh", ".bash", ".jl", ".R", ".pl", ".rb", ".js", ".lua", ".jar"}
-	// shellSettings are the shell commands that often come before the real one, and change no file.
-	shellSettings = []string{"source", ".", "export", "set", "unset", "ulimit", "umask", "module"}
 )
+
+// hostTools are the system's programs for looking after a host. They compute nothing on a GPU, and neither run nor
+// change the files that their arguments name.
+var hostTools = strings.Fields(`hostname uname uptime date id whoami who w nproc lscpu lspci free df
+	ps pgrep pidof pkill killall which nvidia-smi rocm-smi amd-smi ibstat ibv_devinfo`)
+
+// IsHostTool reports whether a command runs one of the system's programs for looking after a host, such as hostname or pgrep.
+func IsHostTool(args []string) bool {
+	return len(args) > 0 && slices.Contains(hostTools, filepath.Base(args[0])) && (!strings.Contains(args[0], "/") || isSystem(args[0]))
+}
 
 // Words returns the words of a command line that may name its code. It looks at no file.
 func Words(args []string) []Word { return commandWords(args, true) }
@@ -118,21 +131,6 @@ func shellWords(args []string, certain bool) []Word {
 			return nil
 		default:
 			return append([]Word{{Name: arg, Required: certain, role: shellScript}}, argumentWords(args[i+1:])...)
-		}
-	}
-	return nil
-}
-
-// shellTextWords returns the words of the first real command of `sh -c`. It ignores later ones, since the first may
-// build or fetch what they run.
-func shellTextWords(text string) []Word {
-	for command := range strings.FieldsFuncSeq(text, func(r rune) bool { return strings.ContainsRune(";&|\n", r) }) {
-		args := strings.Fields(command)
-		for len(args) > 0 && strings.Contains(args[0], "=") {
-			args = args[1:]
-		}
-		if len(args) > 0 && !slices.Contains(shellSettings, args[0]) {
-			return commandWords(args, false)
 		}
 	}
 	return nil

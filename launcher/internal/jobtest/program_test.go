@@ -198,3 +198,27 @@ func TestHostsKeepTheirInterfacesAndAddresses(t *testing.T) {
 	show().wantLines("head ib0 10.77.0.254", "node1 ib1 10.77.0.1", "node2 ib0")
 	show("-x", "NCCL_SOCKET_IFNAME", "-x", "VLLM_HOST_IP=::").wantLines("head ib0 ::", "node1 ib0 ::", "node2 ib0 ::")
 }
+
+func TestCodeInAShellCommandIsCompared(t *testing.T) {
+	t.Parallel()
+	s := sshSite(t)
+	s.write("sub/train.sh", "echo new\n", 0o644)
+	s.writeBinary("sub/app", "new")
+	s.giveOwnCopies("node2")
+	s.runOn("node2", "echo echo old >sub/train.sh; echo old >>sub/app")
+	for _, text := range []string{`cd sub && sh "train.sh" 2>&1`, "cd " + s.dir + "/sub; echo starting; ./app"} {
+		s.gorun("-H", "node1,node2", "sh", "-c", text).wantRefused("node2", "differs", allowDifferent)
+	}
+}
+
+func TestCommandsThatNeedNeitherTheDirectoryNorTheVenvRun(t *testing.T) {
+	t.Parallel()
+	s := sshSite(t)
+	s.write("train.py", "", 0o644)
+	s.write("venv/bin/python3", "#!/bin/sh\n", 0o755)
+	s.hideDirectory("node2")
+	venv := filepath.Join(s.dir, "venv")
+	s.gorun("-H", "node2", "-x", "VIRTUAL_ENV="+venv, "-x", "PATH="+venv+"/bin:/usr/bin:/bin", "which", "sh", "python3", "train.py").
+		begin().wantExit(1) // which finds no train.py
+	s.gorun("-H", "node2", "sh", "-c", "cd /tmp && echo train.py").wantLines("train.py")
+}
