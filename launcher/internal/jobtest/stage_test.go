@@ -103,3 +103,16 @@ func TestHeavyStagingManyEmptyFilesOften(t *testing.T) {
 		s.gorun("-H", "node2", "--stage", "tree", "sh", "-c", "echo $(ls tree | wc -l) $(cat tree/round)").wantLines(fmt.Sprint(4001, round))
 	}
 }
+
+func TestAnEditKeepsTheCheckpointOnAHostWithItsOwnCopy(t *testing.T) {
+	t.Parallel()
+	s := sshSite(t)
+	const train = "echo step >>checkpoint; wc -l <checkpoint\n"
+	s.write("train.sh", train, 0o755)
+	s.giveOwnCopies("node2")
+	for i, script := range []string{train, "# edited\n" + train, train} {
+		s.write("train.sh", script, 0o755)
+		s.gorun("-H", "node2", "--stage", "train.sh", "./train.sh").wantLines(fmt.Sprint(i + 1))
+	}
+	s.gorun("-H", "node1", "--stage", "train.sh", "pwd").wantLines(s.dir) // it shares the directory
+}

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"slices"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/cache"
@@ -55,8 +56,7 @@ type Staged struct {
 
 // Stage returns nil, and no problem, if there is nothing to stage or the host already sees the launcher's own files.
 func (s Stager) Stage() (*Staged, wire.Problem) {
-	files := s.Setup.Files
-	if len(files) == 0 || Enterable(s.Setup.Dir) == nil && !slices.ContainsFunc(files, lacksSource) {
+	if len(s.Setup.Files) == 0 || s.runsInPlace() {
 		return nil, wire.Problem{}
 	}
 	staged, err := s.receiveAll()
@@ -64,6 +64,28 @@ func (s Stager) Stage() (*Staged, wire.Problem) {
 		return nil, cannotStage(err)
 	}
 	return staged, wire.Problem{}
+}
+
+// runsInPlace reports whether ranks can start in the launcher's directory. A separate copy of it does not serve, even
+// with equal files: the next edit would move the ranks to the working directory, away from their checkpoints.
+func (s Stager) runsInPlace() bool {
+	return Enterable(s.Setup.Dir) == nil && !s.hasSeparateDir() && !slices.ContainsFunc(s.Setup.Files, lacksSource)
+}
+
+// hasSeparateDir reports whether all the files to stage from the launcher's directory are certainly other files here.
+// That is certain only if one side is a local disk, since two mounts of a file server may number a file differently.
+func (s Stager) hasSeparateDir() (separate bool) {
+	for _, f := range s.Setup.Files {
+		if f.Source != filepath.Join(s.Setup.Dir, f.Name) {
+			continue
+		}
+		stamp, err := code.StampOf(f.Source)
+		if err == nil && (code.SameFile(stamp, f.Stamp) || stamp.Device == "" && f.Stamp.Device == "") {
+			return false
+		}
+		separate = true
+	}
+	return separate
 }
 
 func (s Stager) receiveAll() (*Staged, error) {
