@@ -81,6 +81,11 @@ func Forwarded(entries []string) []string {
 	return without(entries, func(name string) bool { return isHostBound(name) || isProcessBound(name) })
 }
 
+// GPULists returns the entries of the variables in Visibility.
+func GPULists(entries []string) []string {
+	return without(entries, func(name string) bool { return !slices.Contains(Visibility, name) })
+}
+
 // OfHost returns the part of an agent's environment that ranks inherit. With loginOnly it keeps only what a login would
 // have set, for an agent that has the launcher's environment and must not pass it on.
 func OfHost(entries []string, loginOnly bool) []string {
@@ -95,7 +100,9 @@ func Merge(own, forwarded []string, onLaunchingHost bool) Env {
 	env := Env{}
 	env.Set(own...)
 	for _, entry := range forwarded {
-		switch name, _, _ := strings.Cut(entry, "="); {
+		name, value, _ := strings.Cut(entry, "=")
+		switch {
+		case slices.Contains(Visibility, name) && env[name] != "" && value != "": // it could widen the host's own list
 		case slices.Contains(hostAddresses, name) && !onLaunchingHost:
 			if env[name] == entry { // srun and blaunch give agents the launcher's environment
 				delete(env, name)

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/gorun-hpc/gorun/launcher/internal/code"
 	"github.com/gorun-hpc/gorun/launcher/internal/environ"
 	"github.com/gorun-hpc/gorun/launcher/internal/pool"
 	"github.com/gorun-hpc/gorun/launcher/internal/proctree"
@@ -26,13 +27,30 @@ func inSchedulersJob() bool {
 	return slices.ContainsFunc(variables, func(name string) bool { return os.Getenv(name) != "" })
 }
 
+// exportedGPUsAreLocal reports whether an exported list of GPUs came from a scheduler or from an outer gorun.
+// It is then about this node alone, whose agent inherits it.
+func exportedGPUsAreLocal() bool { return inSchedulersJob() || os.Getenv("GORUN_RANK") != "" }
+
+// gpuBusy returns what the job does about GPUs that others use. By default a tool such as hostname is not refused for them.
+func (j Job) gpuBusy() mapping.GPUBusy {
+	busy := j.Placement.Policy.GPUBusy
+	if busy != "" && busy != mapping.GPUBusyAuto || len(j.Programs) == 0 {
+		return busy
+	}
+	for _, program := range j.Programs {
+		if !code.IsHostTool(program.Args) {
+			return busy
+		}
+	}
+	return mapping.GPUBusyAvoid
+}
+
 // withGPUEnv returns the job's request with the GPUs that the user has chosen, by exporting variables or in a program's Env.
 func (j Job) withGPUEnv() mapping.Request {
 	request := j.Placement
 	if request.GPUEnv == nil {
 		request.GPUEnv = mapping.GPUVariables(os.Environ())
-		// A list that came from a scheduler or from an outer gorun is about this node alone, whose agent inherits it.
-		if inSchedulersJob() || os.Getenv("GORUN_RANK") != "" {
+		if exportedGPUsAreLocal() {
 			maps.DeleteFunc(request.GPUEnv, func(name, _ string) bool { return slices.Contains(environ.Visibility, name) })
 		}
 	}

@@ -58,6 +58,7 @@ func (j Job) WithDefaults() Job {
 		j.StopSignal = cmp.Or(j.StopSignal, syscall.SIGTERM)
 	}
 	j.Placement = j.withGPUEnv()
+	j.Placement.Policy.GPUBusy = j.gpuBusy()
 	if j.Placement.ThisHost == "" {
 		name, _ := os.Hostname()
 		j.Placement.ThisHost = cmp.Or(name, "localhost")
@@ -129,6 +130,9 @@ func (j Job) Setup() wire.Setup {
 	}
 	if !j.NoForwardEnv {
 		setup.Env = environ.Forwarded(os.Environ())
+		if setup.NoGPU && !exportedGPUsAreLocal() { // no plan applies the user's list, so ranks get the list itself
+			setup.Env = append(setup.Env, environ.GPULists(os.Environ())...)
+		}
 	}
 	if j.Method != option.MethodLocal {
 		setup.Claimant = rand.Text()

@@ -33,6 +33,15 @@ func TestAClaimedCardIsRefused(t *testing.T) {
 	s.run("-H", "node1:*", "-n=2", "sh", "-c", showGPU).exits(0).prints(cards("node1", 1, 2)...)
 }
 
+func TestHostToolsRunBesideAnotherJob(t *testing.T) {
+	s := newSite(t, "node1")
+	s.giveGPUs(1)
+	s.hold("echo held", "-H", "node1")
+	s.run("-H", "node1", "hostname").exits(0).prints("node1")
+	s.run("-H", "node1", "--gpu-busy=refuse", "hostname").exits(2).prints()
+	s.run("-H", "node1", "echo", "started").exits(2).prints()
+}
+
 func TestOnlyRealWorkOnACardIsRefused(t *testing.T) {
 	const unseen = 1 << 30 // past any process number
 	s := newSite(t, "training", "notebook", "desktop")
@@ -81,6 +90,12 @@ func TestRanksKeepToTheCardsThatTheUserNamed(t *testing.T) {
 		},
 		"empty": func(s *site) {
 			s.runWith(visible, "-H", "node1", "sh", "-c", `echo "[${CUDA_VISIBLE_DEVICES-unset}]"`).exits(0, "no GPU").prints("[]")
+		},
+		"with --no-gpu": func(s *site) {
+			for _, list := range []string{"2,3", ""} {
+				s.runWith(visible+list, "-H", "node1", "--no-gpu", "sh", "-c", `echo "[${CUDA_VISIBLE_DEVICES-unset}]"`).
+					exits(0).prints("[" + list + "]")
+			}
 		},
 		"for each program": func(s *site) {
 			s.run("-H", "node1", "-x", visible+"3", "sh", "-c", "echo a $GORUN_GPUS", ":", "-H", "node1", "-x", visible+"1", "sh", "-c", "echo b $GORUN_GPUS").
