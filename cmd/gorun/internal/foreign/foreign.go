@@ -83,7 +83,7 @@ func (t *Translator) MCAParameters(parameters []flags.Setting, warn bool) ([]fla
 			return nil, fmt.Errorf("%s %.80q: want 1 or 0, with no quotes or comment%s", p.Origin, p.Value, IgnoreAdvice(p.Name))
 		}
 	}
-	return t.translate(launcherMCAKeys, parameters, warn)
+	return t.translate(launcherMCAKeys, slices.DeleteFunc(slices.Clone(parameters), isForAnotherScheduler), warn)
 }
 
 func (t *Translator) translate(table rules, given []flags.Setting, warn bool) ([]flags.Setting, error) {

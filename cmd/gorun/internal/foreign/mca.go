@@ -154,6 +154,28 @@ func inAllocation() bool {
 	return scheduler != ""
 }
 
+// schedulerComponents holds Open MPI's name for each scheduler.
+var schedulerComponents = map[hostfile.Scheduler]string{
+	hostfile.Slurm: "slurm", hostfile.PBS: "tm", hostfile.LSF: "lsf", hostfile.GridEngine: "gridengine",
+}
+
+// isForAnotherScheduler reports whether a parameter would matter only in a job of a scheduler that did not start gorun.
+// Sites set such parameters for every login.
+func isForAnotherScheduler(p flags.Setting) bool {
+	excluded, excludes := strings.CutPrefix(p.Value, "^")
+	var concerned []string
+	switch {
+	case strings.HasPrefix(p.Name, "plm_slurm_") || strings.HasPrefix(p.Name, "ras_slurm_"):
+		concerned = []string{"slurm"}
+	case p.Name == "ras" && excludes:
+		concerned = strings.Split(strings.ReplaceAll(excluded, "pbs", "tm"), ",") // Open MPI 5 says pbs
+	default:
+		return false
+	}
+	_, scheduler, _ := hostfile.FromEnvironment(os.Getenv)
+	return !slices.Contains(concerned, schedulerComponents[scheduler])
+}
+
 // setDefaultSlots obeys Open MPI's key for the slots of hosts that a hostfile names without a count.
 func setDefaultSlots(hosts []hostfile.Host, key, value string) error {
 	if value == "" || value == "cores" { // "cores" is Open MPI's own default

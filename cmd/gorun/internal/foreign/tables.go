@@ -129,6 +129,8 @@ var launcherMCAKeys = rules{
 		"orte_enable_recovery=0 orte_no_vm state_novm_select rmaps_base_no_oversubscribe=1 orte_hetero_nodes ras_base_multiplier=1 " +
 		"orte_max_vm_size=-1 prte_max_vm_size=-1"},
 
+	{names: "plm_slurm_args=--cpu-bind=none " + withValues("ras", "slurm tm pbs lsf gridengine")},
+
 	{names: "orte_default_hostfile=none prte_default_hostfile=none"},
 	{names: "orte_default_hostfile prte_default_hostfile", action: useFlag("default-hostfile=$")},
 	{names: "orte_default_dash_host prte_default_dash_host", action: useFlag("host=$")},
