@@ -53,7 +53,7 @@ func TestEnvironment(t *testing.T) {
 func TestHostBoundVariablesStayHome(t *testing.T) {
 	t.Parallel()
 	j := sshSite(t).script(`echo "${CUDA_VISIBLE_DEVICES-unset} ${DISPLAY-unset}"`, "--no-gpu")
-	j.Env = append(j.Env, "CUDA_VISIBLE_DEVICES=3", "DISPLAY=:0")
+	j.Env = append(j.Env, "CUDA_VISIBLE_DEVICES=3", "DISPLAY=:0", "SGE_O_HOST=head") // a scheduler's list is about one node
 	if got := j.begin().wantCleanExit(0).stdout.String(); got != strings.Repeat("unset unset\n", 6) {
 		t.Errorf("got %q", got)
 	}
