@@ -31,3 +31,23 @@ func BenchmarkPlan(b *testing.B) {
 		}
 	}
 }
+
+// BenchmarkPlanAroundOthers times planning on hosts of two models, where other jobs hold some of the GPUs.
+// The time for each rank should not grow with the job.
+func BenchmarkPlanAroundOthers(b *testing.B) {
+	for _, count := range []int{1_000, 10_000, 100_000} {
+		b.Run(fmt.Sprint("hosts=", count), func(b *testing.B) {
+			hosts, nodes := hostList(fmt.Sprintf("n[1-%d]", count)), make([]Node, count)
+			for i, h := range hosts {
+				nodes[i] = lab(map[string]string{h.Name: []string{"Hhhh", "llll", "HHhh", "LLLl"}[i%4]})(h.Name)
+			}
+			request := Request{Hosts: hosts, Programs: []Program{{Ranks: 2 * count}}}
+			for b.Loop() {
+				if _, err := Place(request, nodes); err != nil {
+					b.Fatal(err)
+				}
+			}
+			b.ReportMetric(float64(b.Elapsed())/float64(b.N*2*count), "ns/rank")
+		})
+	}
+}

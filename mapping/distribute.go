@@ -15,7 +15,8 @@ type distributor struct {
 	job      *job
 	contacts []*jobHost // the hosts that may get a rank, and that the launcher therefore logs in to
 	// trial is the distribution that chooseContacts made, if the slots of every host were known by then.
-	trial []rankPlace
+	trial     []rankPlace
+	scattered bool // as in Plan
 }
 
 // A rankPlace says on which host a rank runs, and which program.
@@ -95,7 +96,7 @@ func (d *distributor) placeRanks() ([]rankPlace, error) {
 	if !d.job.sized() || !slices.ContainsFunc(d.contacts, func(h *jobHost) bool { return len(h.load) > 0 }) {
 		return places, nil
 	}
-	places = d.avoidBusyHosts()
+	places = d.avoidBusyHosts(len(places))
 	if places != nil {
 		return places, nil
 	}

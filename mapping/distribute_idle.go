@@ -5,13 +5,20 @@ import (
 )
 
 // avoidBusyHosts distributes the ranks again, so that those for which a host has no idle GPU go to a host that has one.
-// It returns nil if the job does not fit that way. The caller must then distribute again, to restore the hosts' counts.
-func (d *distributor) avoidBusyHosts() []rankPlace {
+// size is their number. It returns nil if the job does not fit that way. The caller must then distribute again, to restore the hosts' counts.
+func (d *distributor) avoidBusyHosts(size int) []rankPlace {
+	var idleSlots []int
+	if d.mayPack() {
+		idleSlots = d.pack(size)
+	}
+	if idleSlots == nil {
+		idleSlots = d.idleSlots()
+	}
 	capacities := make([]int, len(d.contacts))
 	for i, h := range d.contacts {
 		capacities[i] = h.capacity
 	}
-	for i, slots := range d.idleSlots() {
+	for i, slots := range idleSlots {
 		d.contacts[i].capacity = slots
 	}
 	places, _ := d.distribute(d.job.policy.PerUnit > 0 && d.job.oversubscribes())
@@ -64,9 +71,14 @@ type idleGPUs map[gpuIdentity]bool
 
 // take reserves idle GPUs of a host for up to n ranks, and returns for how many ranks it did.
 func (taken idleGPUs) take(h *jobHost, n int, policy Policy) int {
+	return taken.takeAmong(h.usable.gpus, h, n, policy)
+}
+
+// takeAmong is like take, but keeps to some of the host's GPUs.
+func (taken idleGPUs) takeAmong(gpus []GPU, h *jobHost, n int, policy Policy) int {
 	each := policy.gpusPerRank()
 	var idle []gpuIdentity
-	for _, g := range h.usable.gpus {
+	for _, g := range gpus {
 		listed := len(h.gpuOrder()) == 0 || slices.ContainsFunc(h.gpuOrder(), g.isNamedBy)
 		if id := h.identify(g); listed && !h.isBusy(g) && !taken[id] {
 			idle = append(idle, id)

@@ -21,6 +21,9 @@ type Plan struct {
 	GPUIDs GPUIDs
 	// Notes are warnings for the user, such as a GPU that is lost or taken on trust.
 	Notes []string
+	// Scattered says that GPUs in use have left the job with unlike GPUs, or with more hosts than it would otherwise need.
+	// With ContactAll, the request may get a better plan.
+	Scattered bool
 }
 
 // A Host is one host's part of a plan. Its Slots field is the number of slots that it turned out to have.

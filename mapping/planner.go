@@ -58,7 +58,7 @@ func (p *planner) plan(node func(contact int) *Node, acceptedLoad gpuLoad) (*Pla
 	if j.joining != nil {
 		plan.dropRunning(len(j.pins))
 	}
-	plan.Notes = j.notes.lines()
+	plan.Notes, plan.Scattered = j.notes.lines(), p.distributor.scattered
 	return plan, nil
 }
 

@@ -29,6 +29,8 @@ type Policy struct {
 	GPUsPerRank int
 	// GPUsPerNode declares the number of GPUs of each host that does not say it has none.
 	GPUsPerNode int
+	// GPUFilter admits every GPU by default.
+	GPUFilter GPUFilter
 	// GPUBusy is GPUBusyAuto by default.
 	GPUBusy GPUBusy
 	// Visibility is VisibilityOwn by default.
@@ -150,7 +152,7 @@ func (p Policy) over(base Policy) Policy {
 	if p.Torch {
 		base.Visibility = VisibilityNode
 	}
-	if p.GPUsPerRank > 0 || p.GPUsPerNode > 0 {
+	if p.GPUsPerRank > 0 || p.GPUsPerNode > 0 || p.FiltersGPUs() {
 		base.NoGPU = false
 	}
 	if p.CPUsPerRank > 0 && base.BindTo == BindNone {

@@ -47,7 +47,7 @@ func (r Request) resolve() (*job, error) {
 	}
 	j := &job{policy: r.Policy.over(file.policy), fileName: file.parsed.Name, minRanks: max(r.MinRanks, 0), previous: r.Previous}
 	j.spares = r.Spares || r.MinRanks > 0 || r.Previous != nil
-	j.contactAll = r.ContactAll || j.spares
+	j.contactAll = r.ContactAll || j.spares || j.policy.FiltersGPUs()
 	if err := j.policy.check(); err != nil {
 		return nil, err
 	}

@@ -45,7 +45,7 @@ func TestBusyGPUs(t *testing.T) {
 		{name: "ranks that share keep to idle ones", hosts: "a:4", nodes: first, policy: Policy{GPUShare: true}, want: "a/1 a/2 a/3 a/1"},
 		{name: "a pin is obeyed", hosts: "a:2", toml: "[[rank]]\nrank=1\ngpus=[0]", nodes: first, policy: avoid, want: "a/1 a/0", notes: []string{"GPU 0"}},
 		{name: "an order is obeyed", toml: "[[host]]\nname='a'\ngpu_order=[0,3]", ranks: 1, nodes: first, policy: avoid, want: "a/0", notes: []string{"GPU 0"}},
-		{name: "another host", hosts: "a;b", ranks: 4, nodes: first, want: "a/1 a/2 a/3 b/0"},
+		{name: "another host", hosts: "a;b", ranks: 5, nodes: first, want: "a/1 b/0 b/1 b/2 b/3"},
 		{name: "never a host without GPUs", hosts: "a;b gpus=0", ranks: 4, nodes: first, policy: avoid, want: "a/1 a/2 a/3 a/0"},
 		{name: "whole hosts under -N", hosts: "a;b;c", ranks: 8, policy: Policy{PerUnit: 4}, nodes: first, contactAll: true, want: "b/0 b/1 b/2 b/3 c/0 c/1 c/2 c/3"},
 		{name: "an unknown choice", hosts: "a", nodes: first, policy: Policy{GPUBusy: "share"}, fails: []string{"want auto, avoid"}},

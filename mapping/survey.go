@@ -72,6 +72,11 @@ func (s *surveyor) keepListedCores() error {
 // survey sets each contact's usable GPUs, capacity and quota.
 func (s *surveyor) survey() error {
 	s.findGPUs()
+	if s.job.policy.FiltersGPUs() {
+		if err := s.checkFilter(); err != nil {
+			return err
+		}
+	}
 	for _, h := range s.contacts {
 		s.addNamedDisplayCards(h)
 		slots, err := s.slots(h)
@@ -80,7 +85,7 @@ func (s *surveyor) survey() error {
 		}
 		h.setCapacity(slots)
 		h.gpuSlots = s.gpuSlots(h)
-		if s.job.spares || len(h.usable.excluded) > 0 {
+		if s.job.spares || len(h.usable.excluded) > 0 || s.job.policy.FiltersGPUs() {
 			s.fitSlotsToGPUs(h)
 		}
 		h.quota = s.job.policy.PerUnit
@@ -102,17 +107,22 @@ func (s *surveyor) survey() error {
 // findGPUs decides which GPUs of each host the job may use.
 func (s *surveyor) findGPUs() {
 	cache, excluded := gpuCache{}, s.excludedUUIDs()
+	filters := s.job.policy.FiltersGPUs()
+	s.wantsGPUs = filters
 	for _, h := range s.contacts {
 		s.measureLoad(h)
 		declared := s.job.declaredGPUs(h)
 		switch {
 		case s.job.policy.NoGPU:
 			h.usable = cache.of(Node{}, 0)
-		case len(h.Env)+len(h.excludedGPUs)+len(excluded)+len(h.load)+len(h.formerGPUs) == 0 && !h.hasSelection():
+		case len(h.Env)+len(h.excludedGPUs)+len(excluded)+len(h.load)+len(h.formerGPUs) == 0 && !h.hasSelection() && !filters:
 			h.usable = cache.of(*h.Node, declared)
 		default:
 			h.usable = h.selectedGPUs(declared)
 			h.usable.exclude(h.excludedGPUs, excluded)
+			if filters {
+				h.applyFilter(s.job.policy.GPUFilter)
+			}
 			if s.job.pins == nil && len(h.gpuOrder()) == 0 { // pins and gpu_order refer to the first GPUs, so the order must stay
 				h.usable.sortForDeclaredCount(declared, h.comparePreference)
 			}
@@ -180,7 +190,7 @@ func (s *surveyor) fitSlotsToGPUs(h *jobHost) {
 		return
 	}
 	h.capacity, h.shortOfGPUs = h.gpuSlots, true
-	if len(h.usable.excluded) == 0 {
+	if len(h.usable.excluded) == 0 && !s.job.policy.FiltersGPUs() {
 		s.job.notes.add(h, "it has only "+s.job.describeSlots(h))
 	}
 }
