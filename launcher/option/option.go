@@ -109,6 +109,8 @@ type Supervision struct {
 	HangTimeout time.Duration
 	// Timeout, if positive, ends the job with status 124.
 	Timeout time.Duration
+	// TimeLimit is like Timeout, but counts from the start of the first attempt's ranks, and so leaves out a wait for GPUs.
+	TimeLimit time.Duration
 	// MaxRestarts is how often the whole job starts again after a rank fails.
 	// With Placement.Spares or MinRanks it also does so after a host is lost.
 	MaxRestarts int

@@ -3,6 +3,7 @@ package driver
 import (
 	"errors"
 	"fmt"
+	"sync"
 	"syscall"
 	"time"
 
@@ -65,6 +66,7 @@ func (l *loop) run(requests <-chan control.Request) event.Result {
 	defer timer.Stop()
 	var deadline time.Time
 	skipGrace := s.skipGrace
+	startTimeLimit := sync.OnceFunc(func() { s.endAfter(s.Job.TimeLimit, "--time-limit") })
 
 	l.apply(supervisor.Begin{})
 	for l.result == nil {
@@ -78,6 +80,7 @@ func (l *loop) run(requests <-chan control.Request) event.Result {
 		case outcome := <-l.prepared:
 			l.interruptIfEnded() // first, so that no rank starts
 			l.apply(outcome)
+			startTimeLimit()
 		case chunk := <-l.input.next():
 			if err := l.input.forward(chunk); err != nil {
 				l.stop(event.Failf(wire.StatusFailed,

@@ -5,6 +5,7 @@ package driver
 import (
 	"cmp"
 	"context"
+	"time"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
@@ -47,10 +48,7 @@ func Do(ctx context.Context, job prepare.Job, work func(*Session) error) error {
 func runSession(ctx context.Context, job prepare.Job, refusal error, work func(*Session) event.Result) (result event.Result) {
 	s := newSession(ctx, job.WithDefaults())
 	defer s.cancel(nil)
-	if job.Timeout > 0 {
-		timeout := event.Failf(wire.StatusTimeout, "the job reached its --timeout of %v", job.Timeout)
-		defer jobclock.AfterFunc(job.Timeout, func() { s.cancel(timeout) }).Stop()
-	}
+	s.endAfter(job.Timeout, "--timeout")
 	if job.HandleSignals {
 		stop := s.handleSignals()
 		defer stop()
@@ -72,6 +70,15 @@ func runSession(ctx context.Context, job prepare.Job, refusal error, work func(*
 		result.Failure = s.closeLogs(result.Failure)
 	}
 	return result
+}
+
+// endAfter ends the job once a limit has passed, if that is positive. flag names the limit.
+func (s *Session) endAfter(limit time.Duration, flag string) {
+	if limit <= 0 {
+		return
+	}
+	timer := jobclock.AfterFunc(limit, func() { s.cancel(event.Failf(wire.StatusTimeout, "the job reached its %s of %v", flag, limit)) })
+	context.AfterFunc(s.Ctx, func() { timer.Stop() })
 }
 
 func newSession(ctx context.Context, job prepare.Job) *Session {

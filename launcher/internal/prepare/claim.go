@@ -66,7 +66,7 @@ func (l *claimLoop) run() (placement, error) {
 	}
 }
 
-// plan places the ranks. It contacts further hosts only if that may keep the ranks off GPUs that are in use.
+// plan places the ranks. It contacts further hosts only if GPUs that are in use stand in the way, or scatter the ranks.
 func (l *claimLoop) plan() (*mapping.Plan, error) {
 	nodes := l.placer.nodes(l.hosts)
 	inUse := slices.ContainsFunc(nodes, func(node mapping.Node) bool { return len(node.Use)+len(node.Claims) > 0 })
@@ -74,8 +74,8 @@ func (l *claimLoop) plan() (*mapping.Plan, error) {
 	if inUse && !contactedAll && l.request.Policy.GPUBusy != mapping.GPUBusyIgnore {
 		strict := l.request
 		strict.Policy.GPUBusy = mapping.GPUBusyRefuse
-		_, err := mapping.Place(strict, nodes)
-		if errors.Is(err, mapping.ErrGPUsBusy) {
+		plan, err := mapping.Place(strict, nodes)
+		if errors.Is(err, mapping.ErrGPUsBusy) || err == nil && plan.Scattered {
 			if err := l.contactAll(); err != nil {
 				return nil, err
 			}

@@ -102,6 +102,9 @@ func (p *Placer) placeJob() (placed placement, err error) {
 
 // place plans a request on live hosts, and claims what the plan gives out.
 func (p *Placer) place(request mapping.Request) (placement, error) {
+	if request.Policy.FiltersGPUs() && !fillsAllHosts(request) {
+		request.ContactAll = true // any host may have the GPUs, but the job does not need every host
+	}
 	hosts, err := p.connect(&request)
 	if err != nil {
 		return placement{}, err
@@ -141,11 +144,14 @@ func excluding(list []mapping.Exclusion, hosts []*pool.Host) []mapping.Exclusion
 	return list
 }
 
+func fillsAllHosts(request mapping.Request) bool {
+	unsized := func(program mapping.Program) bool { return program.Ranks == 0 }
+	return len(request.Programs) == 0 || slices.ContainsFunc(request.Programs, unsized)
+}
+
 // fitsAlready reports whether the job can have its full size on the hosts that are ready.
 func (p *Placer) fitsAlready(request mapping.Request, hosts []*pool.Host) bool {
-	unsized := func(program mapping.Program) bool { return program.Ranks == 0 }
-	fillsAllHosts := len(request.Programs) == 0 || slices.ContainsFunc(request.Programs, unsized)
-	if fillsAllHosts && request.Previous == nil {
+	if fillsAllHosts(request) && request.Previous == nil {
 		return false
 	}
 	usable, unusable := hostset.Partition(hosts)

@@ -1,0 +1,33 @@
+package e2e
+
+import (
+	"testing"
+
+	"github.com/gorun-hpc/gorun/internal/rig/fakenvml"
+	"github.com/gorun-hpc/gorun/internal/rig/testenv"
+)
+
+func TestJobsTakeTheHostsThatSuitThem(t *testing.T) {
+	s := newSite(t, "node1", "node2", "node3")
+	busy, small := fakenvml.Card{MemoryUsed: 40 << 30, Percent: 90}, fakenvml.Card{Name: "NVIDIA L4", Memory: 23034 << 20}
+	s.giveHosts(map[string]fakenvml.Host{
+		"node1": {Cards: []fakenvml.Card{busy, {}}}, "node2": {Cards: []fakenvml.Card{small}}, "node3": fakenvml.WithGPUs(2),
+	})
+	run := func(flags ...string) result {
+		return s.run(append(flags, "-H", "node1,node2,node3", "sh", "-c", showGPU)...)
+	}
+	// The first two hosts have two idle cards, and would be the only ones asked if all their cards were idle.
+	run("-n", "2").exits(0).prints(cards("node3", 0, 1)...)
+	run("-n", "1", "--gpu-memory", "1T").exits(2, "no GPU matches", "NVIDIA L4").prints()
+	s.StopSSH(t, "node1")
+	run("-n", "1", "--gpu-model", "l4").exits(0, "going on without node1").prints(cards("node2", 0)...)
+}
+
+func TestHeavyTimeLimitLeavesOutTheWait(t *testing.T) {
+	testenv.Heavy(t)
+	s := newSite(t, "node1")
+	s.giveGPUs(1)
+	s.hold("echo holding", "-H", "node1", "--time-limit", "3")
+	s.run("-H", "node1", "--gpu-busy", "wait", "--time-limit", "1.5", "sh", "-c", "echo started; exec sleep 600").
+		exits(124, "waiting", "--time-limit of 1.5s").prints("started")
+}
