@@ -41,7 +41,8 @@ func Lines(text string) iter.Seq2[int, string] {
 		for line := range strings.Lines(lineEnds.Replace(text)) {
 			number++
 			line, _, _ = strings.Cut(line, "#")
-			if line = strings.TrimFunc(line, IsBlank); strings.HasPrefix(line, "//") {
+			line = strings.TrimFunc(line, IsBlank)
+			if strings.HasPrefix(line, "//") {
 				line = ""
 			}
 			if !yield(number, line) {

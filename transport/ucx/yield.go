@@ -20,7 +20,8 @@ type yielder struct {
 }
 
 func (t *yielder) maybeYield() {
-	if t.calls++; t.calls%clockEvery == 0 && time.Since(t.began) > longestRun {
+	t.calls++
+	if t.calls%clockEvery == 0 && time.Since(t.began) > longestRun {
 		runtime.Gosched()
 		t.began = time.Now()
 	}

@@ -25,8 +25,8 @@ import (
 // Head is the name of the host that every cluster has besides the ones asked for.
 const Head = "head"
 
-// patience bounds every wait. It is long because tests share the machine, and longer in a guest, which is emulated.
-var patience = func() time.Duration {
+// waitLimit bounds every wait. It is long because tests share the machine, and longer in a guest, which is emulated.
+var waitLimit = func() time.Duration {
 	if testguest.Inside() {
 		return 5 * time.Minute
 	}
@@ -91,7 +91,7 @@ func StartShared(t testing.TB, hosts ...string) *Cluster {
 		go func() { ended <- cmd.Wait() }()
 		select {
 		case <-ended:
-		case <-time.After(patience / 10): // a command that nobody waited for holds the namespace, as a zombie
+		case <-time.After(waitLimit / 10): // a command that nobody waited for holds the namespace, as a zombie
 			_ = os.RemoveAll(c.Dir)
 		}
 	})

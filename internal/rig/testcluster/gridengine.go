@@ -33,7 +33,7 @@ func (c *Cluster) StartGridEngine(t testing.TB) {
 		// Each daemon takes a job's TMPDIR for its own, and keeps its tasks' state there.
 		c.Shell(t, host, `mount -t tmpfs none "$SGE_ROOT/tmp"; /usr/sbin/sge_execd`)
 	}
-	if !eventually(patience, func() bool {
+	if !eventually(waitLimit, func() bool {
 		out, _ := c.Command(Head, "qstat", "-f").Output()
 		return strings.Count(string(out), "all.q@") == len(c.Hosts) && !strings.Contains(string(out), "-NA-")
 	}) {

@@ -54,7 +54,7 @@ func (c *Cluster) StopSSH(t testing.TB, host string) {
 		return
 	}
 	c.Signal(t, pid, syscall.SIGTERM)
-	if !eventually(patience, func() bool { return c.pid(host, "sshd") == 0 }) {
+	if !eventually(waitLimit, func() bool { return c.pid(host, "sshd") == 0 }) {
 		t.Fatalf("the SSH server of %s does not stop", host)
 	}
 }
@@ -68,7 +68,7 @@ func (c *Cluster) StartSSH(t testing.TB, host string, options ...string) {
 		args = append(args, "-o", option)
 	}
 	c.Shell(t, host, `exec /usr/sbin/sshd "$@"`, args...)
-	if !eventually(patience, func() bool { return c.pid(host, "sshd") != 0 }) {
+	if !eventually(waitLimit, func() bool { return c.pid(host, "sshd") != 0 }) {
 		t.Fatalf("the SSH server of %s does not start:\n%s", host, c.SSHLog(t, host))
 	}
 	c.mu.Lock()

@@ -46,7 +46,7 @@ func (c *Cluster) WantIdle(t testing.TB) {
 func (c *Cluster) WantIdleBut(t testing.TB, excused func(Process) bool) {
 	t.Helper()
 	var left []Process
-	if !eventually(patience/3, func() bool { left = slices.DeleteFunc(c.Processes(), excused); return len(left) == 0 }) {
+	if !eventually(waitLimit/3, func() bool { left = slices.DeleteFunc(c.Processes(), excused); return len(left) == 0 }) {
 		t.Errorf("processes left in the cluster: %v", left)
 	}
 }

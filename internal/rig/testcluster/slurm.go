@@ -148,7 +148,7 @@ func (c *Cluster) StartSlurmWith(t testing.TB, settings []string, nodes ...Slurm
 	for _, host := range c.Hosts[:len(nodes)] {
 		c.Shell(t, host, startNode)
 	}
-	if !eventually(patience, func() bool {
+	if !eventually(waitLimit, func() bool {
 		out, _ := c.Command(Head, "sinfo", "--noheader", "--Node", "--format=%T").Output()
 		return string(out) == strings.Repeat("idle\n", len(nodes))
 	}) {

@@ -12,8 +12,8 @@ import (
 	"golang.org/x/crypto/ssh"
 )
 
-// stopPatience is how long a command may outlive its test.
-const stopPatience = 20 * time.Second
+// stopTimeout is how long a command may outlive its test.
+const stopTimeout = 20 * time.Second
 
 func (s *Server) serve(ctx context.Context, conn net.Conn, config *ssh.ServerConfig) {
 	defer conn.Close()
@@ -62,7 +62,7 @@ func (s *Server) session(ctx context.Context, offer ssh.NewChannel) {
 // run returns a command's status as a shell would. Like sshd, it signals nothing when the client leaves.
 func (s *Server) run(ctx context.Context, command string, channel ssh.Channel) uint32 {
 	cmd := exec.CommandContext(ctx, "/bin/sh", "-c", s.opts.Profile+"\n"+command)
-	cmd.Cancel, cmd.WaitDelay = nil, stopPatience
+	cmd.Cancel, cmd.WaitDelay = nil, stopTimeout
 	cmd.Dir = s.Home
 	cmd.Env = append([]string{"PATH=/usr/bin:/bin", "HOME=" + s.Home}, s.opts.Env...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}

@@ -152,7 +152,8 @@ func listFrames(frames []stack.Frame, line string) string {
 	for i, f := range frames {
 		matters := !hasOwn || isUserCode(f) || i == 0 || i == python || i+1 < len(frames) && isUserCode(frames[i+1])
 		if i < python {
-			if matters = f.Function != "" && native < maxNative; matters {
+			matters = f.Function != "" && native < maxNative
+			if matters {
 				native++
 			}
 		}
