@@ -5,8 +5,8 @@ import (
 	"strconv"
 
 	"github.com/gorun-hpc/gorun/hostfile"
+	"github.com/gorun-hpc/gorun/internal/text"
 	"github.com/gorun-hpc/gorun/mapping"
-	"github.com/gorun-hpc/gorun/mapping/internal/fold"
 	"github.com/gorun-hpc/gorun/mapping/internal/mapfile"
 )
 
@@ -61,7 +61,7 @@ func hostTables(p *mapping.Plan, folded bool) []mapfile.HostTable {
 	var tables []mapfile.HostTable
 	for rest := hostsWithRanks(p); len(rest) > 0; {
 		h := rest[0]
-		var names fold.Series
+		var names text.Series
 		names.Extend(h.Name)
 		rest = rest[1:]
 		for folded && len(rest) > 0 && sameSettings(h, rest[0]) && names.Extend(rest[0].Name) {
@@ -89,7 +89,7 @@ func sameSettings(a, b *mapping.Host) bool {
 // or one on each of a series of hosts such as node[1-4]. A run becomes one [[rank]] table.
 type rankRun struct {
 	first, step, count int
-	hosts              fold.Series
+	hosts              text.Series
 }
 
 // rankRuns divides the ranks into runs, which have one rank each unless folded is set. Many identical hosts give fewer

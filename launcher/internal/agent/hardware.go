@@ -16,6 +16,9 @@ const descriptionLifetime = time.Minute
 // heldAfterStart is how long cards are kept awake for ranks that have started. Python may import for that long before it opens one.
 const heldAfterStart = time.Minute
 
+// heldForView is how long they are kept awake if no rank is to start. It lets their use be read without waking them again.
+const heldForView = time.Second
+
 // hardware discovers the host's hardware. It keeps the GPUs open meanwhile, because a card that nobody has open may go
 // to sleep, and each rank would then wait for it to wake.
 type hardware struct {
@@ -47,7 +50,7 @@ func (h *hardware) discover(j *job) (found description, err error) {
 	if found.noGPU { // then a stuck driver does no harm
 		found.machine, err = topology.Load("/")
 	} else {
-		found.machine, err = h.discoverWithGPUs(j.conn)
+		found.machine, err = h.discoverWithGPUs(j)
 	}
 	if err == nil {
 		found.json, err = json.Marshal(found.machine)
@@ -58,9 +61,13 @@ func (h *hardware) discover(j *job) (found description, err error) {
 	return found, err
 }
 
-func (h *hardware) discoverWithGPUs(conn *wire.AgentEnd) (*topology.Machine, error) {
-	machine, release, err := nvml.DiscoverAndHold(func(limit time.Duration) { conn.Send(wire.GPUsStarting{Limit: limit}) })
-	if err == nil {
+func (h *hardware) discoverWithGPUs(j *job) (*topology.Machine, error) {
+	machine, release, err := nvml.DiscoverAndHold(func(limit time.Duration) { j.conn.Send(wire.GPUsStarting{Limit: limit}) })
+	switch {
+	case err != nil:
+	case j.setup.ViewOnly:
+		time.AfterFunc(heldForView, release)
+	default:
 		h.releaseCardsSoon() // an earlier discovery may still hold them
 		h.releaseCards.Store(&release)
 	}

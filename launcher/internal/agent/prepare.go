@@ -65,6 +65,7 @@ func (j *job) prepareHost(ready *wire.Ready) wire.Problem {
 		ready.WorkDir, ready.Replaced = staged.Path(), staged.Replaced
 	}
 
+	j.share.ReportIdle = setup.ViewOnly
 	ready.Usage = j.share.SetMachine(setup.Claimant, described.machine) // after the slow parts, so that it is fresh
 	h := &host{description: described, resolver: programs.Resolver{Setup: setup, Staged: staged}}
 	if setup.ExportInterfaces {

@@ -25,6 +25,7 @@ type Setup struct {
 	ExportInterfaces bool // other libraries are to keep to Interfaces too
 	WantAddresses    bool
 	NoGPU            bool // leave NVIDIA's driver alone
+	ViewOnly         bool // no rank will start: report the use of idle GPUs too, and do not keep them awake
 	Profile          bool // Go ranks record their calls
 
 	OutputWindow int

@@ -20,6 +20,9 @@ import (
 
 // A Share is one job's part of the host. The zero value needs SetMachine before any other use, except Release.
 type Share struct {
+	// ReportIdle makes Usage describe the GPUs even if none is busy. It must be set before SetMachine.
+	ReportIdle bool
+
 	holder *claims.Holder // nil if the job ignores claims; set before Ready is sent
 
 	mu       sync.RWMutex // read-locked while a rank is forked, so that none is missed when CPUs are given up
@@ -52,7 +55,7 @@ func (s *Share) Usage() (usage wire.Usage) {
 	machine := s.machine
 	s.mu.RUnlock()
 	uses := nvml.Uses(machine)
-	if slices.ContainsFunc(uses, func(u topology.Use) bool { return u.Busy || u.MPS }) {
+	if s.ReportIdle || slices.ContainsFunc(uses, func(u topology.Use) bool { return u.Busy || u.MPS }) {
 		usage.GPUs, _ = json.Marshal(uses) // plain fields always encode
 	}
 	if s.holder == nil {

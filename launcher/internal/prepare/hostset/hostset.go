@@ -78,6 +78,9 @@ func New(options Options, setup wire.Setup) *Set {
 	return s
 }
 
+// Fresh returns a Set with the same settings and no hosts. It remembers no address, key or jump host, and so no failure of one.
+func (s *Set) Fresh() *Set { return New(s.options, s.Setup) }
+
 // Close lets every agent go, and ends the logins.
 func (s *Set) Close() {
 	s.Pool.Close()
@@ -88,7 +91,7 @@ func (s *Set) Close() {
 
 // Connect starts an agent on each of contacts, and fails unless all become ready.
 func (s *Set) Connect(ctx context.Context, contacts []hostfile.Host) ([]*pool.Host, error) {
-	hosts, err := s.add(ctx, contacts)
+	hosts, err := s.Add(ctx, contacts)
 	if err != nil {
 		return nil, err
 	}
@@ -101,15 +104,15 @@ func (s *Set) Connect(ctx context.Context, contacts []hostfile.Host) ([]*pool.Ho
 // TryConnect is like Connect, but a host's problem is not an error. It returns once each host is ready or has a problem,
 // or earlier if enough is not nil and says that the caller can do without the rest.
 func (s *Set) TryConnect(ctx context.Context, contacts []hostfile.Host, enough func([]*pool.Host) bool) ([]*pool.Host, error) {
-	hosts, err := s.add(ctx, contacts)
+	hosts, err := s.Add(ctx, contacts)
 	if err != nil {
 		return nil, err
 	}
 	return hosts, s.await(ctx, hosts, false, enough)
 }
 
-// add returns the pool's host for each of contacts, and begins to start an agent on those that it lacks.
-func (s *Set) add(ctx context.Context, contacts []hostfile.Host) ([]*pool.Host, error) {
+// Add returns the pool's host for each of contacts, and begins to start an agent on those that it lacks. It does not wait.
+func (s *Set) Add(ctx context.Context, contacts []hostfile.Host) ([]*pool.Host, error) {
 	if s.dialer == nil {
 		if err := s.openDialer(ctx); err != nil {
 			return nil, err

@@ -14,7 +14,7 @@ func TestJobsTakeTheHostsThatSuitThem(t *testing.T) {
 		"node1": {Cards: []fakenvml.Card{busy, {}}}, "node2": {Cards: []fakenvml.Card{small}}, "node3": fakenvml.WithGPUs(2),
 	})
 	run := func(flags ...string) result {
-		return s.run(append(flags, "-H", "node1,node2,node3", "sh", "-c", showGPU)...)
+		return s.run(append(flags, "-H", "node1:*,node2:*,node3:*", "sh", "-c", showGPU)...)
 	}
 	// The first two hosts have two idle cards, and would be the only ones asked if all their cards were idle.
 	run("-n", "2").exits(0).prints(cards("node3", 0, 1)...)
