@@ -96,8 +96,8 @@ func (j *job) handle(envelope wire.Envelope[wire.ToAgent]) {
 		j.conn.Answer(envelope, netprobe.FreePort(j.setup.Ports))
 	case wire.ReadClock:
 		j.conn.Answer(envelope, wire.Clock{Now: profile.Now()})
-	case wire.Probe, wire.MeasureBandwidth, wire.Rediscover, wire.QueryCode, wire.ReadHash, wire.FindWrittenFiles,
-		wire.QueryUsage, wire.Claim, wire.ReadProfile:
+	case wire.Probe, wire.MeasureBandwidth, wire.Rediscover, wire.QueryCode, wire.QueryModules, wire.ReadHash,
+		wire.FindWrittenFiles, wire.QueryUsage, wire.Claim, wire.ReadProfile:
 		j.tasks.Go(func() { j.conn.Answer(envelope, j.answer(m)) })
 	case wire.ReleaseClaim:
 		j.share.Release()
@@ -138,6 +138,9 @@ func (j *job) answer(question wire.ToAgent) wire.ToLauncher {
 		return j.rediscover()
 	case wire.QueryCode:
 		return j.host.Load().resolver.Examine(m.Programs)
+	case wire.QueryModules:
+		dir, _ := j.host.Load().resolver.DefaultDir()
+		return code.ExamineModules(m.Names, dir)
 	case wire.ReadHash:
 		return wire.FileHash{Hash: code.Hash(context.Background(), m.File)}
 	case wire.FindWrittenFiles:

@@ -1,6 +1,6 @@
 // Package code finds what a command would run on this host: its program, its scripts and its Python environment.
 // The launcher and the agents use the same rules, so that the launcher can compare what they find.
-// Start at Examine, and at Versions for the comparison.
+// Start at Examine, at Command.Modules for a script's imports, and at Versions for the comparison.
 package code
 
 import (
@@ -41,7 +41,7 @@ func Examine(commands []Command) wire.Code {
 	for _, c := range commands {
 		for _, word := range Words(c.Args) {
 			name := wire.CodeName{Dir: c.Dir, Name: word.Name}
-			if seen[name] || c.Staged != nil && word.Name == c.Args[0] { // staging has checked its content
+			if seen[name] {
 				continue
 			}
 			if file, ok := c.examine(word); ok {
@@ -60,6 +60,11 @@ func Examine(commands []Command) wire.Code {
 
 // examine describes the file that a word names. It reports false if there is none, or if it is not code.
 func (c Command) examine(word Word) (_ wire.CodeFile, ok bool) {
+	if c.Staged != nil && word.Name == c.Args[0] {
+		// Staging has checked its content. The stamp shows whether this host shares the launcher's file.
+		stamp, _ := StampOf(c.Staged.Source)
+		return wire.CodeFile{Path: c.Staged.Source, Stamp: stamp, Hash: notCompared}, true
+	}
 	path := c.path(word.Name)
 	info, err := os.Stat(path)
 	if err != nil {

@@ -32,6 +32,7 @@ func shellTextWords(text string) []Word {
 		case !command.isSetup():
 			words := commandWords(command.args, false)
 			for i, word := range words {
+				words[i].dir = dir
 				foundInPath := word.role == program && !strings.Contains(word.Name, "/")
 				if dir != "" && !foundInPath && !isRooted(word.Name) {
 					words[i].Name, words[i].afterCd = joinDir(dir, word.Name), true

@@ -15,6 +15,12 @@ type Word struct {
 	role     role
 	// afterCd says that the command has a relative name, to which Name adds the directory of an earlier cd.
 	afterCd bool
+	// dir is the directory that an earlier cd has entered, if any.
+	dir string
+	// readByPython says that the file is Python's script, whatever its extension.
+	readByPython bool
+	// module is the dotted name that follows `python -m`, if Name stands for that.
+	module string
 }
 
 // isAbsolute reports whether the command gives the file by an absolute path.
@@ -84,6 +90,8 @@ func argumentWords(args []string) (words []Word) {
 	return words
 }
 
+func isPythonFile(name string) bool { return filepath.Ext(name) == ".py" }
+
 // pythonOption matches short options that end in one with a value. It captures that option, and the value if it is attached.
 var pythonOption = regexp.MustCompile(`(?s)^-[a-zA-Z]*?([cmWX])(.*)$`)
 
@@ -92,7 +100,7 @@ func pythonWords(args []string, certain bool) []Word {
 		arg := args[0]
 		args = args[1:]
 		if !strings.HasPrefix(arg, "-") {
-			return append([]Word{{Name: arg, Required: certain, role: script}}, argumentWords(args)...)
+			return append([]Word{{Name: arg, Required: certain, role: script, readByPython: true}}, argumentWords(args)...)
 		}
 		option := pythonOption.FindStringSubmatch(arg)
 		if option == nil {
@@ -108,7 +116,8 @@ func pythonWords(args []string, certain bool) []Word {
 			return nil
 		case "m": // the module may as well be installed
 			path := strings.ReplaceAll(value, ".", "/")
-			return append([]Word{{Name: path + ".py", role: script}, {Name: path + "/__main__.py", role: script}}, argumentWords(args)...)
+			words := []Word{{Name: path + ".py", role: script, module: value}, {Name: path + "/__main__.py", role: script, module: value}}
+			return append(words, argumentWords(args)...)
 		}
 	}
 	return nil

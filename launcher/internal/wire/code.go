@@ -8,6 +8,9 @@ const MaxSetupPrograms = 16
 // QueryCode asks a host to describe its present copies of these programs. It is a question, answered by Code.
 type QueryCode struct{ Programs []Program }
 
+// QueryModules asks a host to describe its present copies of these Python modules. It is a question, answered by Code.
+type QueryModules struct{ Names []CodeName }
+
 // Code describes a host's copies of some programs.
 type Code struct {
 	Files []CodeFile

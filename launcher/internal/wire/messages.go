@@ -16,7 +16,7 @@ var toAgentMessages = []ToAgent{
 	Credit{}, LongCredit{}, Input{},
 	PollStatus{}, Inspect{}, QueryActivity{}, Contact{}, Wireup{},
 	ReadClock{}, ReadProfile{},
-	QueryCode{}, ReadHash{}, FindWrittenFiles{},
+	QueryCode{}, QueryModules{}, ReadHash{}, FindWrittenFiles{},
 	Relay{}, OpenChannel{}, ChannelUpdate{},
 }
 
@@ -61,6 +61,7 @@ func (Wireup) toAgent()           {}
 func (ReadClock) toAgent()        {}
 func (ReadProfile) toAgent()      {}
 func (QueryCode) toAgent()        {}
+func (QueryModules) toAgent()     {}
 func (ReadHash) toAgent()         {}
 func (FindWrittenFiles) toAgent() {}
 func (Relay) toAgent()            {}

@@ -41,7 +41,8 @@ type Checker struct {
 	options Options
 	env     environ.Env // the forwarded variables
 	started map[wire.CodeName]*startedCode
-	used    map[*pool.Host]bool // hosts that were given ranks
+	modules map[wire.CodeName][]wire.CodeName // what each script imports
+	used    map[*pool.Host]bool               // hosts that were given ranks
 }
 
 // Options configure a Checker.
@@ -56,6 +57,7 @@ type Options struct {
 func New(ctx context.Context, hosts *hostset.Set, options Options) *Checker {
 	c := &Checker{ctx: ctx, hosts: hosts, options: options, env: environ.Env{}}
 	c.started, c.used = map[wire.CodeName]*startedCode{}, map[*pool.Host]bool{}
+	c.modules = map[wire.CodeName][]wire.CodeName{}
 	c.env.Set(hosts.Setup.Env...)
 	return c
 }
@@ -199,11 +201,15 @@ func (c *Checker) check(uses []programUse) (Problems, []*fileCopies, error) {
 
 // examine asks each host what it has of its programs at present.
 func (c *Checker) examine(uses []programUse) ([]wire.Code, error) {
-	hosts := hostsOf(uses)
+	return c.askForCode(hostsOf(uses), func(i int) wire.ToAgent { return wire.QueryCode{Programs: uses[i].programs} })
+}
+
+// askForCode puts a question to each host, and rejects those that do not answer in time.
+func (c *Checker) askForCode(hosts []*pool.Host, question func(i int) wire.ToAgent) ([]wire.Code, error) {
 	stuck := errors.New("its agent cannot look at the program; a file server may be stuck there")
 	ctx, cancel := jobclock.WithTimeoutCause(c.ctx, c.options.Timeout, stuck)
 	defer cancel()
-	reports, errs := pool.AskAll[wire.Code](ctx, hosts, func(i int) wire.ToAgent { return wire.QueryCode{Programs: uses[i].programs} })
+	reports, errs := pool.AskAll[wire.Code](ctx, hosts, question)
 	if c.ctx.Err() != nil {
 		return nil, event.Interruption(c.ctx)
 	}
@@ -228,7 +234,14 @@ func (c *Checker) findProblems(uses []programUse, reports []wire.Code) (Problems
 	})
 	var files []*fileCopies
 	if c.ctx.Err() == nil && !c.options.AllowDifferent {
-		files = c.compare(uses, reports, problems)
+		files = c.collectCopies(uses, reports, problems)
+		c.compare(files, problems)
+		modules, err := c.collectModules(files, problems)
+		if err != nil {
+			return nil, nil, err
+		}
+		c.compare(modules, problems)
+		files = append(files, modules...)
 	}
 	if c.ctx.Err() != nil {
 		return nil, nil, event.Interruption(c.ctx)

@@ -37,11 +37,23 @@ type fileCopies struct {
 	own       *codeCopy    // nil if the launcher has none
 	started   *startedCode // nil at the first launch
 	reference *codeCopy    // the one that the others must equal
+
+	// command and word are where the job first names the file. A module has neither.
+	command code.Command
+	word    code.Word
+}
+
+// add records a host's copy or, unless found is set, that the host has none.
+func (f *fileCopies) add(h *pool.Host, file wire.CodeFile, found bool) {
+	if found {
+		f.onHosts = append(f.onHosts, &codeCopy{CodeFile: file, host: h})
+	} else {
+		f.lacking = append(f.lacking, h)
+	}
 }
 
 // compare gives a problem to each host that has none yet, and whose copy of a file is not the reference copy.
-func (c *Checker) compare(uses []programUse, reports []wire.Code, problems Problems) []*fileCopies {
-	files := c.collectCopies(uses, reports, problems)
+func (c *Checker) compare(files []*fileCopies, problems Problems) {
 	for _, file := range files {
 		c.setVersions(file)
 		file.reference = file.choose()
@@ -62,7 +74,6 @@ func (c *Checker) compare(uses []programUse, reports []wire.Code, problems Probl
 			}
 		}
 	}
-	return files
 }
 
 // collectCopies sorts the hosts' reports by file, and adds the launcher's copies. It passes over hosts with problems.
@@ -82,14 +93,11 @@ func (c *Checker) collectCopies(uses []programUse, reports []wire.Code, problems
 			for _, word := range code.Words(p.Args) {
 				name := wire.CodeName{Dir: p.Dir, Name: word.Name}
 				if byName[name] == nil {
-					byName[name] = &fileCopies{name: name, started: c.started[name]}
+					byName[name] = &fileCopies{name: name, started: c.started[name], command: c.command(p), word: word}
 					files = append(files, byName[name])
 				}
-				if file, ok := reported[name]; ok {
-					byName[name].onHosts = append(byName[name].onHosts, &codeCopy{CodeFile: file, host: use.host})
-				} else {
-					byName[name].lacking = append(byName[name].lacking, use.host)
-				}
+				file, found := reported[name]
+				byName[name].add(use.host, file, found)
 			}
 			if len(files) > known {
 				commands = append(commands, c.command(p))

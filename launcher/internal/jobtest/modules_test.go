@@ -1,0 +1,68 @@
+package jobtest
+
+import (
+	"testing"
+
+	"github.com/gorun-hpc/gorun/internal/rig/testenv"
+)
+
+const twoCopies = "--host=node1,node2"
+
+// pythonSite has a project whose scripts print a value from pkg/layers.py. node1 shares the launcher's copy, and node2 has its own.
+func pythonSite(t *testing.T) *site {
+	testenv.Program(t, "python3")
+	s := sshSite(t)
+	s.write("train.py", "#!/usr/bin/env python3\nimport os, model\n# import notes\n'''\nimport notes\n'''\nprint(model.version)\n", 0o755)
+	s.write("model.py", "from pkg.net import version\n", 0o644)
+	s.write("notes.py", "", 0o644)
+	s.write("pkg/__init__.py", "", 0o644)
+	s.write("pkg/net.py", "from .layers import version\n", 0o644)
+	s.write("pkg/fit.py", "from . import net\nprint(net.version)\n", 0o644)
+	s.write("pkg/layers.py", "version = 'new'\n", 0o644)
+	s.giveOwnCopies("node2")
+	return s
+}
+
+func TestOlderModuleIsRefused(t *testing.T) {
+	t.Parallel()
+	s := pythonSite(t)
+	s.runOn("node2", `echo other = 1 >notes.py`)
+	s.gorun(twoCopies, "python3", "-B", "train.py").wantLines("new", "new")
+
+	s.runOn("node2", `sed -i s/new/old/ pkg/layers.py`)
+	for _, line := range [][]string{{"python3", "train.py"}, {"./train.py"}, {"python3", "-m", "pkg.fit"}} {
+		s.gorun(append([]string{twoCopies}, line...)...).wantRefused(`node2: "pkg/layers.py" differs from the copy on head`, allowDifferent)
+	}
+	s.gorun(twoCopies, allowDifferent, "python3", "train.py").wantLines("new", "old")
+
+	s.runOn("node2", `rm model.py`)
+	s.gorun("check", twoCopies, "python3", "train.py").wantCheckFails(`node2: "model.py" not found`)
+}
+
+func TestModuleThatIsNotStagedIsCompared(t *testing.T) {
+	t.Parallel()
+	s := pythonSite(t)
+	s.gorun(twoCopies, "--stage=model.py", "--stage=pkg", "./train.py").wantLines("new", "new")
+	for _, line := range [][]string{{"python3", "train.py"}, {"./train.py"}} {
+		s.gorun(append([]string{twoCopies, "--stage=train.py", "--stage=model.py"}, line...)...).
+			wantRefused(`node2: "pkg/__init__.py" not found`)
+	}
+}
+
+func TestRestartRunsOneVersionOfAModule(t *testing.T) {
+	t.Parallel()
+	s := pythonSite(t)
+	s.write("edit.py", `import os, model
+if os.environ['GORUN_ATTEMPT'] == '1':
+    print(model.version)
+elif os.environ['GORUN_HOST'] == 'node1':
+    open('model.py', 'w').write('version = "edited"')
+    exit(3)
+`, 0o644)
+	s.giveOwnCopies("node3")
+	j := s.gorun("--host=node1,node3", "--max-restarts=1", "python3", "edit.py").begin()
+	if j.status() == 0 || j.stdout.String() != "" {
+		t.Errorf("two versions were run:\n%s", j)
+	}
+	wantAll(t, j.stderr.String(), `node1: "model.py" differs from the copy that the job started with`)
+}
