@@ -16,7 +16,10 @@ func TestWords(t *testing.T) {
 	// The program itself is left out.
 	for line, want := range map[string]string{
 		"python3 -u train.py data.csv":                           "train.py!",
-		"/env/bin/python3.12 -X dev -Wignore train cfg.py":       "train! cfg.py",
+		"/env/bin/python3.12 -X dev -Wignore train cfg.py":       "train!",
+		"./gen.py --out out.py":                                  "",
+		"torchrun gen.py --out out.py":                           "gen.py",
+		"python wrap.py python t.py":                             "wrap.py! python t.py",
 		"python -um pkg.fit":                                     "pkg/fit.py pkg/fit/__main__.py",
 		"python -mmpi4py train.py":                               "mpi4py.py mpi4py/__main__.py train.py",
 		"python -c pass train.py":                                "",
@@ -28,7 +31,7 @@ func TestWords(t *testing.T) {
 		"sh -ec source~env;~A=1~exec~python~t.py":                "exec python t.py",
 		"sh -c make~&&~./app":                                    "make",
 		`sh -c A="b~c"~python~'t.py'>log~2>&1`:                   "python t.py",
-		"sh -c cd~a;~cd~b~&&~python~t.py~/x.py":                  "python a/b/t.py /x.py",
+		"sh -c cd~a;~cd~b~&&~bash~t.sh~/x.py":                    "bash a/b/t.sh /x.py",
 		"sh -c cd~$HOME/a~&&~./app":                              "~/a/./app",
 		"sh -c cd~$SCRATCH~&&~./app":                             "",
 		"sh -c #~it's~ready\x00mkdir~-p~out;~echo~go~>&2;~./app": "./app",

@@ -44,7 +44,8 @@ var (
 		gdb cuda-gdb valgrind strace ltrace perf nsys ncu nvprof compute-sanitizer rocprof py-spy
 		uv poetry pixi pipenv conda mamba micromamba apptainer singularity
 		torchrun accelerate deepspeed ipython pytest julia Rscript perl ruby node lua java`)
-	scriptExtensions = []string{".py", ".sh", ".bash", ".jl", ".R", ".pl", ".rb", ".js", ".lua", ".jar"}
+	// scriptExtensions are those of scripts other than Python's.
+	scriptExtensions = []string{".sh", ".bash", ".jl", ".R", ".pl", ".rb", ".js", ".lua", ".jar"}
 )
 
 // hostTools are the system's programs for looking after a host. They compute nothing on a GPU, and neither run nor
@@ -68,6 +69,8 @@ func commandWords(args []string, certain bool) []Word {
 		return append(words, pythonWords(args[1:], certain)...)
 	case slices.Contains(shells, name):
 		return append(words, shellWords(args[1:], certain)...)
+	case isPythonFile(name):
+		return append(words, nestedWords(args[1:])...)
 	case slices.Contains(wrappers, name) || strings.Contains(args[0], "/") && !isSystem(args[0]):
 		return append(words, argumentWords(args[1:])...)
 	}
@@ -77,10 +80,12 @@ func commandWords(args []string, certain bool) []Word {
 // argumentWords returns those arguments of a wrapper, or of the user's own program, that it may run.
 func argumentWords(args []string) (words []Word) {
 	for i, arg := range args {
-		switch name := filepath.Base(arg); {
+		switch {
 		case strings.HasPrefix(arg, "-"):
-		case python.MatchString(name) || slices.Contains(shells, name):
+		case isInterpreter(arg):
 			return append(words, commandWords(args[i:], false)...)
+		case isPythonFile(arg):
+			return slices.Concat(words, []Word{{Name: arg, role: script}}, nestedWords(args[i+1:]))
 		case slices.Contains(scriptExtensions, filepath.Ext(arg)):
 			words = append(words, Word{Name: arg, role: script})
 		case strings.Contains(arg, "/"):
@@ -88,6 +93,19 @@ func argumentWords(args []string) (words []Word) {
 		}
 	}
 	return words
+}
+
+// nestedWords returns the words of a Python or shell command among a Python script's arguments. Its other arguments are data.
+func nestedWords(args []string) []Word {
+	if i := slices.IndexFunc(args, isInterpreter); i >= 0 {
+		return commandWords(args[i:], false)
+	}
+	return nil
+}
+
+func isInterpreter(arg string) bool {
+	name := filepath.Base(arg)
+	return !strings.HasPrefix(arg, "-") && (python.MatchString(name) || slices.Contains(shells, name))
 }
 
 func isPythonFile(name string) bool { return filepath.Ext(name) == ".py" }
@@ -100,7 +118,7 @@ func pythonWords(args []string, certain bool) []Word {
 		arg := args[0]
 		args = args[1:]
 		if !strings.HasPrefix(arg, "-") {
-			return append([]Word{{Name: arg, Required: certain, role: script, readByPython: true}}, argumentWords(args)...)
+			return append([]Word{{Name: arg, Required: certain, role: script, readByPython: true}}, nestedWords(args)...)
 		}
 		option := pythonOption.FindStringSubmatch(arg)
 		if option == nil {

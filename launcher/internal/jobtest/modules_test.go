@@ -1,9 +1,11 @@
 package jobtest
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/gorun-hpc/gorun/internal/rig/testenv"
+	"github.com/gorun-hpc/gorun/launcher/internal/code"
 )
 
 const twoCopies = "--host=node1,node2"
@@ -65,4 +67,27 @@ elif os.environ['GORUN_HOST'] == 'node1':
 		t.Errorf("two versions were run:\n%s", j)
 	}
 	wantAll(t, j.stderr.String(), `node1: "model.py" differs from the copy that the job started with`)
+}
+
+func TestArgumentOfAPythonScriptIsNotCode(t *testing.T) {
+	t.Parallel()
+	s := pythonSite(t)
+	s.write("out.py", "", 0o644) // node2 lacks it
+	s.gorun(twoCopies, "python3", "train.py", "--out", "out.py").wantLines("new", "new")
+}
+
+// The limit shows whether gorun has followed the imports, which it must not do for a shared script.
+func TestHeavyModuleLimitAppliesOnlyToSeparateCopies(t *testing.T) {
+	testenv.Heavy(t)
+	t.Parallel()
+	s := pythonSite(t)
+	s.write("large.py", "if False: import many.m0\nprint('ran')\n", 0o644)
+	for i := range code.MaxModules + 1 {
+		s.write(fmt.Sprintf("many/m%d.py", i), fmt.Sprintf("from . import m%d\n", i+1), 0o644)
+	}
+	s.giveOwnCopies("node3")
+	s.gorun("-H", "node1", "python3", "large.py").wantLines("ran")
+	s.gorun("-H", "node3", "python3", "large.py").wantRefused("node3: ", "more than 5000", allowDifferent)
+	s.runOn("head", "rm many/m5000.py")
+	s.gorun("-H", "node3", "python3", "large.py").wantLines("ran")
 }
