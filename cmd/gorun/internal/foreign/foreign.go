@@ -83,7 +83,8 @@ func (t *Translator) MCAParameters(parameters []flags.Setting, warn bool) ([]fla
 			return nil, fmt.Errorf("%s %.80q: want 1 or 0, with no quotes or comment%s", p.Origin, p.Value, IgnoreAdvice(p.Name))
 		}
 	}
-	return t.translate(launcherMCAKeys, slices.DeleteFunc(slices.Clone(parameters), isForAnotherScheduler), warn)
+	isHarmless := func(p flags.Setting) bool { return isForAnotherScheduler(p) || excludesUnusedMappers(p) }
+	return t.translate(launcherMCAKeys, slices.DeleteFunc(slices.Clone(parameters), isHarmless), warn)
 }
 
 func (t *Translator) translate(table rules, given []flags.Setting, warn bool) ([]flags.Setting, error) {

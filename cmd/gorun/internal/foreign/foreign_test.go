@@ -47,3 +47,12 @@ func TestHydrasSwitchIsOff(t *testing.T) {
 		t.Errorf("got %v, %v", settings, err)
 	}
 }
+
+func TestRulingOutAnUnusedMapperIsAccepted(t *testing.T) {
+	for value, accepted := range map[string]bool{"^mindist": true, "^mindist,seq": true, "mindist": false, "^seq,round_robin": false} {
+		settings, err := new(Translator).MCAParameters([]flags.Setting{{Name: "rmaps", Value: value}}, true)
+		if len(settings) > 0 || (err == nil) != accepted {
+			t.Errorf("rmaps=%s: got %v, %v", value, settings, err)
+		}
+	}
+}

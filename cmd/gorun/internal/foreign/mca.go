@@ -176,6 +176,13 @@ func isForAnotherScheduler(p flags.Setting) bool {
 	return !slices.Contains(concerned, schedulerComponents[scheduler])
 }
 
+// excludesUnusedMappers reports whether a parameter only rules out mappers of Open MPI's that gorun does not imitate anyway.
+func excludesUnusedMappers(p flags.Setting) bool {
+	excluded, excludes := strings.CutPrefix(p.Value, "^")
+	isUsed := func(mapper string) bool { return mapper == "round_robin" || mapper == "ppr" || mapper == "rank_file" }
+	return p.Name == "rmaps" && excludes && !slices.ContainsFunc(strings.Split(excluded, ","), isUsed)
+}
+
 // setDefaultSlots obeys Open MPI's key for the slots of hosts that a hostfile names without a count.
 func setDefaultSlots(hosts []hostfile.Host, key, value string) error {
 	if value == "" || value == "cores" { // "cores" is Open MPI's own default
