@@ -148,7 +148,7 @@ func busyRemedy(policy Policy, contacts []*jobHost) string {
 		remedy = "ask for fewer ranks with -n, or " + remedy
 	}
 	if policy.GPUBusy != GPUBusyAvoid {
-		remedy += "; --gpu-busy avoid shares them"
+		remedy += "; --gpu-busy avoid shares them, and --no-gpu runs a job that needs none"
 	}
 	return fmt.Sprintf("\n  the job's hosts have %s; %s", text.Plural(len(idle), "idle GPU"), remedy)
 }

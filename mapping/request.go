@@ -66,6 +66,8 @@ type Node struct {
 	Trusted bool
 	// Described says that Machine came from a file. Its GPUs then have no UUID, and it shares nothing with other nodes.
 	Described bool
+	// GPUsOptional says that the job needs no GPU, so that the host still runs its ranks if none of its GPUs works.
+	GPUsOptional bool
 	// Use is what each of Machine's GPUs is doing. It may be empty.
 	Use []topology.Use
 	// Claims are what other jobs hold.

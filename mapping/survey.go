@@ -128,9 +128,22 @@ func (s *surveyor) findGPUs() {
 			}
 			h.usable.limitToDeclaredCount(declared)
 		}
+		if h.GPUsOptional && h.usable.problem != "" {
+			s.doWithoutGPUs(h)
+		}
 		s.wantsGPUs = s.wantsGPUs || len(h.usable.gpus)+len(h.usable.excluded) > 0
 	}
 	s.wantsGPUs = !s.job.policy.NoGPU && (s.wantsGPUs || s.job.previous != nil && s.job.previous.HasGPUs())
+}
+
+// doWithoutGPUs treats a host as if it said gpus=0. It keeps its declared slots, and the warnings about its GPUs.
+func (s *surveyor) doWithoutGPUs(h *jobHost) {
+	host := *h.Host
+	if host.Slots == 0 {
+		host.Slots, _ = s.job.declaredSlots(h)
+	}
+	host.GPUs = hostfile.None
+	h.Host, h.usable = &host, &hostGPUs{notes: h.usable.notes}
 }
 
 // comparePreference sorts idle GPUs first and, among them, those that the job had before.

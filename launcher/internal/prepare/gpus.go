@@ -34,15 +34,20 @@ func exportedGPUsAreLocal() bool { return inSchedulersJob() || os.Getenv("GORUN_
 // gpuBusy returns what the job does about GPUs that others use. By default a tool such as hostname is not refused for them.
 func (j Job) gpuBusy() mapping.GPUBusy {
 	busy := j.Placement.Policy.GPUBusy
-	if busy != "" && busy != mapping.GPUBusyAuto || len(j.Programs) == 0 {
-		return busy
+	if (busy == "" || busy == mapping.GPUBusyAuto) && j.runsOnlyHostTools() {
+		return mapping.GPUBusyAvoid
 	}
+	return busy
+}
+
+// runsOnlyHostTools reports whether all the job's programs are tools, such as hostname or nvidia-smi, that compute nothing on a GPU.
+func (j Job) runsOnlyHostTools() bool {
 	for _, program := range j.Programs {
 		if !code.IsHostTool(program.Args) {
-			return busy
+			return false
 		}
 	}
-	return mapping.GPUBusyAvoid
+	return len(j.Programs) > 0
 }
 
 // withGPUEnv returns the job's request with the GPUs that the user has chosen, by exporting variables or in a program's Env.

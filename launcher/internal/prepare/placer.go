@@ -194,5 +194,6 @@ func (p *Placer) Node(h *pool.Host) mapping.Node {
 	}
 	found := h.Description()
 	node := mapping.Node{ID: found.BootID, Machine: found.Machine, Env: hostGPUEnv(h, p.Hosts.Granted), Trusted: trusted}
+	node.GPUsOptional = p.job.runsOnlyHostTools()
 	return withUsage(node, found.Usage)
 }

@@ -28,7 +28,8 @@ func TestAClaimedCardIsRefused(t *testing.T) {
 	s.giveGPUs(3)
 	s.hold("echo held", "-H", "node1")
 	for _, size := range []string{"--oversubscribe=false", "-n=3"} {
-		s.run("-H", "node1:*", size, "echo", "started").exits(2, "node1: GPU 0", "'s gorun (pid", "2 idle GPUs", "--gpu-busy wait").prints()
+		s.run("-H", "node1:*", size, "echo", "started").exits(2, "node1: GPU 0", "'s gorun (pid", "2 idle GPUs", "--gpu-busy wait", "--no-gpu").
+			prints()
 	}
 	s.run("-H", "node1:*", "-n=2", "sh", "-c", showGPU).exits(0).prints(cards("node1", 1, 2)...)
 }
@@ -125,6 +126,10 @@ func TestCardsThatCannotBeUsedAreRefused(t *testing.T) {
 	t.Run("a failed driver", func(t *testing.T) {
 		s.in(t).run("-H", "upgraded:*", "echo", "started").exits(2, "upgraded", "mismatch", "--no-gpu").prints()
 		s.in(t).run("-H", "upgraded", "--no-gpu", "echo", "started").exits(0).prints("started")
+	})
+	t.Run("a host tool on a failed driver", func(t *testing.T) {
+		s.in(t).run("-H", "upgraded", "hostname").exits(0, "mismatch").prints("upgraded")
+		s.in(t).run("-H", "upgraded:*,modes:*", "--gpus-per-node=1", "hostname").exits(0).prints("modes", "upgraded")
 	})
 	t.Run("prohibited", func(t *testing.T) {
 		s.in(t).run("-H", "modes:*", "sh", "-c", showGPU).exits(0, "PROHIBITED").prints(cards("modes", 1)...)
