@@ -38,6 +38,8 @@ type Job struct {
 	// HandleSignals makes this process's signals act on the job: INT, TERM, HUP and QUIT end it,
 	// USR1 and USR2 reach every rank's program, and TSTP suspends it. A signal for which signal.Ignored is true stays ignored.
 	HandleSignals bool
+	// Record, unless nil, gets the job's states, plan and events. Only the gorun command sets it; see [BeginRecord].
+	Record *Record
 
 	// The other settings are grouped by the part of gorun that follows them.
 	option.Connection

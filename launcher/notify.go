@@ -11,13 +11,14 @@ type Event = event.Event
 
 // The events that the gorun command reports itself, outside any job.
 type (
-	SettingsIgnored = event.SettingsIgnored
-	LauncherDiffers = event.LauncherDiffers
-	SettingOrigin   = event.SettingOrigin
-	VariableNotSet  = event.VariableNotSet
-	HostShown       = event.HostShown
-	PortSuspected   = event.PortSuspected
-	CommandFailed   = event.CommandFailed
+	SettingsIgnored  = event.SettingsIgnored
+	LauncherDiffers  = event.LauncherDiffers
+	SettingOrigin    = event.SettingOrigin
+	VariableNotSet   = event.VariableNotSet
+	HostShown        = event.HostShown
+	PortSuspected    = event.PortSuspected
+	RecordIncomplete = event.RecordIncomplete
+	CommandFailed    = event.CommandFailed
 )
 
 // Notify writes an event's text to w, and waits until that is done.

@@ -50,14 +50,18 @@ func main() {
 func newCLI() *options.CLI {
 	return &options.CLI{
 		Version: version, SiteDefaults: siteDefaults,
-		Main:        runCommand(),
-		Subcommands: []options.Command{mapCommand(), checkCommand(), statusCommand(), topoCommand()},
+		Main: runCommand(),
+		Subcommands: []options.Command{
+			mapCommand(), checkCommand(), statusCommand(), topoCommand(),
+			jobsCommand(), logsCommand(), attachCommand(), waitCommand(), stopCommand(),
+		},
 	}
 }
 
 // execute carries out a command line, and returns the exit status.
 func execute(args []string) int {
 	cli := newCLI()
+	cli.DetachedID = launcher.TakeDetachedID()
 	inv, err := cli.Parse(args)
 	for _, warning := range inv.Warnings {
 		launcher.Notify(os.Stderr, warning)
@@ -65,6 +69,12 @@ func execute(args []string) int {
 	switch {
 	case err == nil && inv.Info != "":
 		err = help.Write(os.Stdout, cli, inv.Command, inv.Info)
+	case err == nil && inv.Detach:
+		var status int
+		status, err = launcher.Detach(terminal(), inv.Job)
+		if err == nil {
+			return status
+		}
 	case err == nil:
 		err = inv.Command.Run(inv.Files.Context(), inv)
 	case inv.Info == "" && inv.Command.Refuse != nil:
@@ -78,6 +88,7 @@ func execute(args []string) int {
 	if hint := inv.PortHint(); hint != "" && (status == statusUsage || status == statusHostLost) {
 		launcher.Notify(os.Stderr, launcher.PortSuspected{Hint: hint})
 	}
+	endRecord(inv, err)
 	return status
 }
 

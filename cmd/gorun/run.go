@@ -17,7 +17,7 @@ const reportStart = `^\s*\{\s*"version":\s*\d+,\s*"status":\s*\d+,\s*"cause":`
 
 func runCommand() options.Command {
 	return options.Command{
-		Operands: "PROGRAM [args] [: [flags] PROGRAM [args]]...", Summary: "run a job", Shared: options.AllFlags,
+		Operands: "PROGRAM [args] [: [flags] PROGRAM [args]]...", Summary: "run a job", Shared: options.AllFlags, Detachable: true,
 		Run:    func(_ context.Context, inv *options.Invocation) error { return runJob(inv, inv.CheckRunnable()) },
 		Refuse: runJob,
 	}
@@ -30,6 +30,7 @@ func runJob(inv *options.Invocation, refusal error) error {
 	err = cmp.Or(err, refusal)
 	var result launcher.Result
 	if err == nil {
+		beginRecord(inv, nil)
 		result, err = launcher.RunWithResult(inv.Files.Context(), inv.Job)
 	}
 	if err != nil && result.Cause == "" { // no rank was started

@@ -15,7 +15,7 @@ func statusCommand() options.Command {
 	var format string
 	var query launcher.StatusQuery
 	return options.Command{
-		Name: "status", Operands: "[PID]", Summary: "show what each rank of a running job is doing",
+		Name: "status", Operands: "[JOB]", TakesJob: true, Summary: "show what each rank of a running job is doing",
 		Flags: []flags.Flag{
 			{Name: "stacks", Common: true, Help: "say where the ranks are, like stacks merged", Set: flags.Bool(&query.Stacks)},
 			{Name: "sample", Value: "TIME", Common: true,
@@ -23,14 +23,31 @@ func statusCommand() options.Command {
 			formatFlag(&format, "for people, or for programs", "table", "json"),
 		},
 		Run: func(ctx context.Context, inv *options.Invocation) error {
-			if operands := inv.Operands(); len(operands) > 0 {
-				query.PID, _ = strconv.Atoi(operands[0])
-				if query.PID <= 0 || len(operands) > 1 {
-					return fmt.Errorf("status takes its flags and then at most the process id of a running gorun, not %q", operands)
+			operands := inv.Operands()
+			if len(operands) > 1 {
+				return fmt.Errorf("status takes at most one job, not %q", operands)
+			}
+			if len(operands) == 1 {
+				pid, err := findLauncher(operands[0])
+				if err != nil {
+					return err
 				}
+				query.PID = pid
 			}
 			query.JSON = format == "json"
 			return launcher.Status(ctx, stdout, query)
 		},
 	}
+}
+
+// findLauncher returns the process id of a job's gorun. A number is taken for one, unless it is a job's name.
+func findLauncher(operand string) (pid int, err error) {
+	job, err := launcher.FindJob(terminal(), operand)
+	if err == nil {
+		return job.Launcher()
+	}
+	if pid, _ := strconv.Atoi(operand); pid > 0 {
+		return pid, nil
+	}
+	return 0, err
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
+	"github.com/gorun-hpc/gorun/launcher/internal/record"
 	"github.com/gorun-hpc/gorun/launcher/internal/supervisor"
 	"github.com/gorun-hpc/gorun/mapping"
 )
@@ -18,7 +19,10 @@ import (
 // serve starts a Server whose supervisor always gives one answer.
 func serve(t *testing.T, answer supervisor.Answer) {
 	readiness := func() event.Readiness { return event.Readiness{Ready: 1, Hosts: 2, Pending: []string{"node2"}} }
-	server, err := Listen(Job{Programs: []string{"train"}, Started: time.Now(), Readiness: readiness})
+	server, err := Listen(Job{
+		Programs: []string{"train"}, Started: time.Now(), Readiness: readiness,
+		ID: func() string { return "" }, State: func() (record.State, string) { return record.Running, "" },
+	})
 	if err != nil {
 		t.Fatal(err)
 	}

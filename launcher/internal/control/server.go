@@ -13,6 +13,7 @@ import (
 	"github.com/gorun-hpc/gorun/internal/bootstrap"
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
+	"github.com/gorun-hpc/gorun/launcher/internal/record"
 	"github.com/gorun-hpc/gorun/launcher/internal/stack"
 	"github.com/gorun-hpc/gorun/launcher/internal/stackmerge"
 	"github.com/gorun-hpc/gorun/launcher/internal/supervisor"
@@ -24,9 +25,14 @@ const samplePause = 80 * time.Millisecond
 
 // A Job is what a Server can say without asking the supervisor.
 type Job struct {
-	Programs  []string
-	Started   time.Time
-	Readiness func() event.Readiness // is called from any goroutine
+	Name              string
+	Programs, Command []string
+	Started           time.Time
+
+	// These are called from any goroutine.
+	ID        func() string                                  // of its record, or ""
+	State     func() (current record.State, waitsFor string) // waitsFor says why it lacks its GPUs
+	Readiness func() event.Readiness
 }
 
 // A Request asks for the job's ranks to be inspected. Whoever receives it must send one answer to Reply, which does not block.
@@ -148,12 +154,22 @@ func (s *Server) takeSample(client io.Reader, request wire.Inspect, first superv
 
 // statusOf describes the job. counts is nil unless a sample was taken.
 func (s *Server) statusOf(answer supervisor.Answer, counts *stackmerge.Sample) status {
-	job := status{PID: os.Getpid(), Programs: s.job.Programs, Started: s.job.Started, Attempt: answer.Attempt}
+	job := status{
+		PID: os.Getpid(), ID: s.job.ID(), Name: s.job.Name, Programs: s.job.Programs, Command: s.job.Command,
+		Started: s.job.Started, Attempt: answer.Attempt,
+	}
+	current, waitsFor := s.job.State()
 	switch {
+	case answer.Snapshot != nil && current == record.Stopping:
+		job.State, job.Snapshot = stateStopping, answer.Snapshot.Data()
 	case answer.Snapshot != nil:
 		job.State, job.Snapshot = stateRunning, answer.Snapshot.Data()
 	case !answer.Due.IsZero():
 		job.State, job.RestartIn = stateWaiting, jobclock.Until(answer.Due)
+	case current == record.Waiting && waitsFor != "":
+		job.State, job.Explanation = stateWaiting, waitsFor
+	case current == record.Stopping:
+		job.State, job.Explanation = stateStopping, "no rank is running"
 	default:
 		job.State, job.Readiness = stateStarting, s.job.Readiness()
 	}

@@ -5,6 +5,7 @@
 package control
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"os"
@@ -12,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gorun-hpc/gorun/internal/text"
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/internal/supervisor"
 )
@@ -42,23 +44,25 @@ type state string
 const (
 	stateStarting state = "starting"
 	stateRunning  state = "running"
-	stateWaiting  state = "waiting" // for a restart
+	stateWaiting  state = "waiting" // for GPUs, or for a restart
+	stateStopping state = "stopping"
 	stateUnknown  state = "unknown"
 )
 
 // A status is what a job answers.
 type status struct {
-	PID      int
-	State    state
-	Programs []string
-	Started  time.Time
-	Attempt  int
+	PID               int
+	ID, Name          string
+	State             state
+	Programs, Command []string
+	Started           time.Time
+	Attempt           int
 
 	Readiness   event.Readiness    // while it is starting
-	Snapshot    event.SnapshotData // while it is running
+	Snapshot    event.SnapshotData // while it has ranks
 	Sample      *sample            // while it is running, if one was asked for
-	RestartIn   time.Duration      // while it is waiting
-	Explanation string             // if its state is unknown
+	RestartIn   time.Duration      // while it is waiting for a restart
+	Explanation string             // in any other case
 }
 
 // A sample is the outcome of many inspections. Each rank's share of waiting is in the snapshot.
@@ -73,22 +77,37 @@ func (s *status) summary() string {
 	switch {
 	case s.Sample != nil:
 		return s.Sample.Sentence
-	case s.State == stateRunning:
-		return s.Snapshot.Lead
+	case s.Explanation != "":
+		return s.Explanation
 	case s.State == stateWaiting:
 		return fmt.Sprintf("restart %d begins in %v", s.Attempt, s.RestartIn.Round(time.Second))
 	case s.State == stateStarting:
 		return s.Readiness.Summary()
 	}
-	return s.Explanation
+	return s.Snapshot.Lead
+}
+
+// heading names the job and its command.
+func (s *status) heading() string {
+	job := strconv.Itoa(s.PID)
+	if s.ID != "" {
+		job = s.ID + ", process " + job
+	}
+	if s.Name != "" {
+		job += ", named " + text.Word(s.Name)
+	}
+	command := cmp.Or(text.Command(s.Command), strings.Join(s.Programs, " : ")) // an earlier release sends only the programs
+	return fmt.Sprintf("job %s: %s, started %v ago\n", job, command, time.Since(s.Started).Round(time.Second))
 }
 
 func (s *status) text(stacks bool) string {
-	heading := fmt.Sprintf("job %d: %s, started %v ago\n", s.PID, strings.Join(s.Programs, " : "), time.Since(s.Started).Round(time.Second))
+	heading := s.heading()
 	switch {
 	case s.State == stateUnknown:
 		return s.summary() + "\n"
-	case s.State != stateRunning:
+	case s.State == stateStopping && s.Explanation == "" && s.Sample == nil:
+		return heading + "stopping: its processes have been asked to end\n" + s.Snapshot.Describe()
+	case s.State != stateRunning && s.Sample == nil:
 		return heading + string(s.State) + ": " + s.summary() + "\n"
 	case s.Sample == nil:
 		return heading + s.Snapshot.Describe()
@@ -110,7 +129,10 @@ func writeText(w io.Writer, jobs []*status, stacks bool) error {
 // jobJSON is one job in the documented JSON of `gorun status`.
 type jobJSON struct {
 	PID      int              `json:"pid"`
+	ID       string           `json:"id,omitempty"`
+	Name     string           `json:"name,omitempty"`
 	State    state            `json:"state"`
+	Command  []string         `json:"command,omitempty"`
 	Programs []string         `json:"programs,omitempty"`
 	Started  time.Time        `json:"started,omitzero"`
 	Attempt  int              `json:"attempt"`
@@ -130,7 +152,8 @@ func writeJSON(w io.Writer, jobs []*status) error {
 	list := make([]jobJSON, len(jobs))
 	for i, s := range jobs {
 		list[i] = jobJSON{
-			PID: s.PID, State: s.State, Programs: s.Programs, Started: s.Started, Attempt: s.Attempt, Summary: s.summary(),
+			PID: s.PID, ID: s.ID, Name: s.Name, Command: s.Command, Programs: s.Programs,
+			State: s.State, Started: s.Started, Attempt: s.Attempt, Summary: s.summary(),
 			Behind: s.Snapshot.Behind, NCCL: s.Snapshot.NCCL.Lines, Ranks: append([]event.RankData{}, s.Snapshot.Ranks...),
 		}
 		if s.Sample != nil {

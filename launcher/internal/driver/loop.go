@@ -12,6 +12,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 	"github.com/gorun-hpc/gorun/launcher/internal/pool"
 	"github.com/gorun-hpc/gorun/launcher/internal/prepare"
+	"github.com/gorun-hpc/gorun/launcher/internal/record"
 	"github.com/gorun-hpc/gorun/launcher/internal/supervisor"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
@@ -45,7 +46,10 @@ func supervise(s *Session, p *profiler) event.Result {
 		replies:     map[int]chan<- supervisor.Answer{},
 	}
 	defer l.input.close()
-	server, err := control.Listen(control.Job{Programs: config.Programs, Started: s.Hosts.Created, Readiness: s.Hosts.Readiness})
+	server, err := control.Listen(control.Job{
+		ID: s.Job.Record.ID, Name: s.Job.Name, Programs: config.Programs, Command: s.Job.Command(),
+		Started: s.Hosts.Created, Readiness: s.Hosts.Readiness, State: s.currentState,
+	})
 	if err != nil {
 		s.Out.Emit(event.ControlUnavailable{Cause: err.Error()})
 		return l.run(nil)
@@ -112,6 +116,7 @@ func (l *loop) interruptIfEnded() {
 		return
 	}
 	l.interrupted = nil
+	l.session.setState(record.Stopping)
 	cause := event.Interruption(l.session.Ctx)
 	byCtrlC := errors.Is(cause, errInterrupted)
 	interrupt := supervisor.Interrupt{Failure: event.Classify(cause, event.Stopped), KillIfEnding: byCtrlC}
@@ -146,6 +151,12 @@ func (l *loop) applyAt(now time.Time, input supervisor.Input) {
 			h := s.Hosts.Pool.Hosts()[a.Host]
 			h.Send(a.Step, a.Message)
 			l.profiler.noteSent(s.Ctx, h, a.Step, a.Message)
+			switch a.Message.(type) {
+			case wire.Start:
+				s.setState(record.Running)
+			case wire.Stop:
+				s.setState(record.Stopping)
+			}
 		case supervisor.Prepare:
 			l.prepareAttempt(a)
 		case supervisor.CancelPrepare:
@@ -158,7 +169,7 @@ func (l *loop) applyAt(now time.Time, input supervisor.Input) {
 			if restarting, ok := a.Event.(event.Restarting); ok {
 				s.Out.EndAttempt(verdict(restarting.Failure))
 			}
-			s.Out.Emit(a.Event)
+			s.emit(a.Event)
 		case supervisor.Answer:
 			l.replies[a.Query.ID] <- a
 			delete(l.replies, a.Query.ID)

@@ -5,6 +5,8 @@ package driver
 import (
 	"cmp"
 	"context"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
@@ -12,6 +14,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/output"
 	"github.com/gorun-hpc/gorun/launcher/internal/prepare"
 	"github.com/gorun-hpc/gorun/launcher/internal/prepare/hostset"
+	"github.com/gorun-hpc/gorun/launcher/internal/record"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
@@ -26,6 +29,10 @@ type Session struct {
 
 	cancel    context.CancelCauseFunc
 	skipGrace chan struct{} // closed when the user will not wait out the grace period
+
+	waitsFor atomic.Value // a string that says why the job lacks its GPUs, while it does
+	mu       sync.Mutex
+	state    record.State
 }
 
 // Run carries out a job, and records how it ended in its OutputDir. If refusal is not nil, it only records that.
@@ -82,9 +89,9 @@ func (s *Session) endAfter(limit time.Duration, flag string) {
 }
 
 func newSession(ctx context.Context, job prepare.Job) *Session {
-	s := &Session{Job: job, skipGrace: make(chan struct{})}
+	s := &Session{Job: job, state: record.Starting, skipGrace: make(chan struct{})}
 	s.Ctx, s.cancel = context.WithCancelCause(ctx)
-	s.Out = output.New(output.Options{Output: job.Output, Stdout: job.Stdout, Stderr: job.Stderr})
+	s.Out = output.New(output.Options{Output: job.Output, Stdout: job.Stdout, Stderr: job.Stderr, Record: job.Record})
 	s.Hosts = hostset.New(hostset.Options{
 		Connection: job.Connection,
 		Method:     job.Method,
@@ -92,8 +99,40 @@ func newSession(ctx context.Context, job prepare.Job) *Session {
 		Events:     s.Out.Emit,
 		Show:       func(_ int, o wire.Output, done func()) { s.Out.Write(o.Rank, o.Stderr, o.Data, done) },
 	}, job.Setup())
-	s.Placer = prepare.NewPlacer(s.Ctx, job, s.Hosts, s.Out.Emit)
+	s.Placer = prepare.NewPlacer(s.Ctx, job, s.Hosts, s.emit)
 	return s
+}
+
+// emit passes on an event, and notes the state that it implies.
+func (s *Session) emit(e event.Event) {
+	s.Out.Emit(e)
+	switch e := e.(type) {
+	case event.WaitingForCards:
+		s.waitsFor.Store(e.Cause)
+		s.setState(record.Waiting)
+	case event.Restarting:
+		s.setState(record.Waiting)
+	case event.PlanChosen:
+		s.waitsFor.Store("")
+		s.setState(record.Starting)
+	}
+}
+
+// setState notes what the job is doing, for gorun status and for its record. A job that must end stays in Stopping.
+func (s *Session) setState(state record.State) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if state != s.state && (s.state != record.Stopping || s.Ctx.Err() == nil) {
+		s.state = state
+		s.Out.SetState(state)
+	}
+}
+
+func (s *Session) currentState() (current record.State, waitsFor string) {
+	waitsFor, _ = s.waitsFor.Load().(string)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.state, waitsFor
 }
 
 // runRanks supervises the ranks, and then reports what they have left: files, a verdict and a profile.

@@ -45,6 +45,8 @@ func examples(t *testing.T) []Event {
 
 		LogsRedirected{}, LogsMovedAside{}, WriteFailed{}, OutputIncomplete{}, FilesMovedAside{}, FilesLeft{},
 		ProfileIncomplete{}, ProfileWritten{},
+
+		RecordSkipped{}, RecordIncomplete{}, LogoutHazard{}, Attached{}, Left{},
 	}
 }
 

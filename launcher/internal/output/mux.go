@@ -14,6 +14,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/internal/userfile"
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
+	"github.com/gorun-hpc/gorun/launcher/internal/record"
 	"github.com/gorun-hpc/gorun/launcher/option"
 )
 
@@ -21,6 +22,8 @@ import (
 type Options struct {
 	option.Output
 	Stdout, Stderr io.Writer
+	// Record, unless nil, gets every event. If its job is detached, the output is written as a transcript.
+	Record *record.Writer
 }
 
 // A Mux takes output from any goroutine and never blocks; senders bound it by waiting for their
@@ -79,16 +82,29 @@ func (m *Mux) Write(rank int, stderr bool, data []byte, done func()) {
 	if stderr {
 		to, stream = m.err, m.stderr
 	}
-	hidden := m.options.OutputRanks != nil && !m.shown[rank]
+	hidden := m.hides(rank) && !m.options.Record.IsDetached() // gorun logs can show any rank
 	if hidden || stream.discards {
 		m.onlyInLogs.Store(true)
 	}
 	to.add(piece{source: source{rank, stderr}, data: data, done: done, logs: m.logs.Load(), hidden: hidden})
 }
 
+func (m *Mux) hides(rank int) bool { return m.options.OutputRanks != nil && !m.shown[rank] }
+
+// SetState records what the job is doing. A detached job's state follows the notes that were emitted before it,
+// because gorun --detach shows the notes until the state changes.
+func (m *Mux) SetState(state record.State) {
+	if w := m.options.Record; w.IsDetached() {
+		m.err.afterWriting(func() { w.SetState(state) })
+	} else {
+		w.SetState(state)
+	}
+}
+
 // Emit shows an event on standard error, as its [event.Display] says, and copies it to the logs with its time.
 // It is a job's [event.Sink].
 func (m *Mux) Emit(e event.Event) {
+	m.options.Record.Add(e)
 	switch display := event.DisplayOf(e); {
 	case display == event.ProgressLine:
 		m.showProgress(e.Text())

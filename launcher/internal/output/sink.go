@@ -34,6 +34,7 @@ type piece struct {
 	done   func()
 	logs   *attemptLogs // as they were when it was written
 	hidden bool         // it is for the logs alone
+	flush  bool         // it has no data, and is done once all before it has been written
 }
 
 // A sink writes pieces to one destination, from a goroutine of its own.
@@ -69,7 +70,7 @@ func newSink(mux *Mux) *sink {
 
 // add drops the piece if the sink is closed.
 func (s *sink) add(p piece) {
-	if s.mux.options.TimestampOutput || s.mux.options.FoldOutput {
+	if p.at.IsZero() && (s.mux.options.TimestampOutput || s.mux.options.FoldOutput) {
 		p.at = time.Now()
 	}
 	s.mu.Lock()
@@ -78,6 +79,11 @@ func (s *sink) add(p piece) {
 		s.queue = append(s.queue, p)
 		s.more.Signal()
 	}
+}
+
+// afterWriting has the sink's goroutine call done once the pieces that were added before have been written.
+func (s *sink) afterWriting(done func()) {
+	s.add(piece{source: launcherSource, flush: true, done: done})
 }
 
 func (s *sink) close() {
@@ -129,7 +135,14 @@ func (s *sink) show(p piece) {
 		p.logs.write(p, mark)
 	}
 	switch {
+	case p.flush:
+		s.flush()
 	case p.hidden:
+	case s.mux.options.Record.IsDetached():
+		s.batch = appendTranscript(s.batch, p, s.mux.options.TimestampOutput)
+		if len(s.batch) >= batchSize {
+			s.flush()
+		}
 	case s.folder != nil:
 		s.fold(p)
 	default:

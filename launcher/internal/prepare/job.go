@@ -18,6 +18,7 @@ import (
 	"github.com/gorun-hpc/gorun/internal/bootstrap"
 	"github.com/gorun-hpc/gorun/launcher/internal/environ"
 	"github.com/gorun-hpc/gorun/launcher/internal/output"
+	"github.com/gorun-hpc/gorun/launcher/internal/record"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 	"github.com/gorun-hpc/gorun/launcher/option"
 	"github.com/gorun-hpc/gorun/mapping"
@@ -36,6 +37,7 @@ type Job struct {
 	StdinRank      int
 	Stdout, Stderr io.Writer
 	HandleSignals  bool
+	Record         *record.Writer
 	option.Connection
 	option.Ranks
 	option.Output
@@ -105,6 +107,17 @@ func (j Job) ProgramNames() (names []string) {
 	return names
 }
 
+// Command returns the programs and their arguments, with a ":" between two programs.
+func (j Job) Command() (command []string) {
+	for i, program := range j.Programs {
+		if i > 0 {
+			command = append(command, ":")
+		}
+		command = append(command, program.Args...)
+	}
+	return command
+}
+
 // requestedRanks is the size to which a job that started small may grow.
 func (j Job) requestedRanks() (ranks int) {
 	for _, program := range j.Placement.Programs {
@@ -150,5 +163,8 @@ func (j Job) Setup() wire.Setup {
 		setup.Terminal, setup.PromptStdout = &wire.Terminal{Columns: columns, Rows: rows}, true
 	}
 	_, _, setup.PromptStderr = output.TerminalSize(j.Stderr)
+	if j.Record.IsDetached() { // gorun attach may be watching
+		setup.PromptStdout, setup.PromptStderr = true, true
+	}
 	return setup
 }

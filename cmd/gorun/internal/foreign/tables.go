@@ -111,7 +111,6 @@ var mpirunFlags = rules{
 	{"forward-signals", 1, refuse(noOtherSignals)},
 	{"debug tv stop-on-exec stop-in-init stop-in-app", 0, refuse(noDebugger)},
 	{"debugger", 1, refuse(noDebugger)},
-	{"d", 0, refuse("use --verbose or, for aprun's depth, --cpus-per-rank")},
 }
 
 // launcherMCAKeys holds the MCA keys that are addressed to mpirun. Any other key is for the ranks' MPI library.

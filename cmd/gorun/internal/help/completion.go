@@ -30,6 +30,9 @@ func subcommandNames(cli *options.CLI) string {
 // words returns the values to offer for a flag, separated by spaces.
 func words(f flags.Flag) string { return cmp.Or(f.Suggestions, strings.Join(f.Choices(), " ")) }
 
+// listJobs is the command that prints what may stand for a JOB, a line for each.
+const listJobs = "gorun jobs --all --format names 2>/dev/null"
+
 // caseLabel returns a command's pattern in a shell's case statement.
 func caseLabel(c options.Command) string { return cmp.Or(c.Name, "*") }
 
@@ -40,7 +43,7 @@ func subcommandsFirst(cli *options.CLI) []options.Command {
 
 func writeBash(w io.Writer, cli *options.CLI) {
 	fmt.Fprint(w, `_gorun() {
-  local current=${COMP_WORDS[COMP_CWORD]} previous=${COMP_WORDS[COMP_CWORD-1]} flags words
+  local current=${COMP_WORDS[COMP_CWORD]} previous=${COMP_WORDS[COMP_CWORD-1]} flags words takes_job job
   if [[ $current == = ]]; then # bash makes three words of --flag=value
     current=
   elif [[ $previous == = ]]; then
@@ -57,23 +60,31 @@ func writeBash(w io.Writer, cli *options.CLI) {
 				fmt.Fprintf(w, "    --%s | -%[1]s) words='%s' ;;\n", f.Name, words(f))
 			}
 		}
-		fmt.Fprintf(w, "    esac\n    flags='%s'\n    ;;\n", strings.Join(names, " "))
+		fmt.Fprintf(w, "    esac\n    flags='%s' takes_job=%t\n    ;;\n", strings.Join(names, " "), c.TakesJob)
 	}
 	fmt.Fprintf(w, `  esac
   if [[ $current == -* ]]; then
     words=$flags
   elif ((COMP_CWORD == 1)); then
     words='%s'
+  elif $takes_job && [[ -z $words ]]; then # compgen would expand a name
+    COMPREPLY=()
+    while IFS= read -r job; do
+      printf -v job %%q "$job"
+      [[ $job == "$current"* ]] && COMPREPLY+=("$job")
+    done < <(%s)
+    return 0
   fi
   mapfile -t COMPREPLY < <(compgen -W "$words" -- "$current")
 }
 complete -o default -F _gorun gorun
-`, subcommandNames(cli))
+`, subcommandNames(cli), listJobs)
 }
 
 func writeZsh(w io.Writer, cli *options.CLI) {
 	escape := strings.NewReplacer("'", `'\''`, "[", `\[`, "]", `\]`, ":", `\:`).Replace
-	fmt.Fprint(w, "#compdef gorun\nlocal -a flags\ncase $words[2] in\n")
+	fmt.Fprint(w, "#compdef gorun\nlocal -a flags operands\n"+
+		"operands=('(-)1:program:_command_names -e' '*::arguments:_default')\ncase $words[2] in\n")
 	for _, c := range subcommandsFirst(cli) {
 		fmt.Fprintf(w, "%s)\n", caseLabel(c))
 		if c.Name != "" {
@@ -97,12 +108,15 @@ func writeZsh(w io.Writer, cli *options.CLI) {
 			}
 		}
 		fmt.Fprint(w, "  )\n")
+		if c.TakesJob {
+			fmt.Fprintf(w, "  operands=('1:job:{compadd -- ${(f)\"$(%s)\"}}')\n", listJobs)
+		}
 		if c.Name == "" {
 			fmt.Fprintf(w, "  ((CURRENT == 2)) && compadd %s\n", subcommandNames(cli))
 		}
 		fmt.Fprint(w, "  ;;\n")
 	}
-	fmt.Fprint(w, "esac\n_arguments -S $flags '(-)1:program:_command_names -e' '*::arguments:_default'\n")
+	fmt.Fprint(w, "esac\n_arguments -S $flags $operands\n")
 }
 
 func writeFish(w io.Writer, cli *options.CLI) {
@@ -112,6 +126,9 @@ func writeFish(w io.Writer, cli *options.CLI) {
 		if c.Name != "" {
 			when = "__fish_seen_subcommand_from " + c.Name
 			fmt.Fprintf(w, "complete -c gorun -n __fish_is_first_arg -a %s -d '%s'\n", c.Name, escape(c.Summary))
+		}
+		if c.TakesJob {
+			fmt.Fprintf(w, "complete -c gorun -n '%s' -f -a '(%s)'\n", when, listJobs)
 		}
 		for _, f := range allFlags(c) {
 			fmt.Fprintf(w, "complete -c gorun -n '%s' -l %s", when, f.Name)

@@ -56,9 +56,15 @@ func sentence(summary string) string { return strings.ToUpper(summary[:1]) + sum
 func writeHelp(w io.Writer, cli *options.CLI, c options.Command, all bool) {
 	fmt.Fprintln(w, "usage: "+usage(c))
 	if c.Name == "" {
+		var takeJob []string
 		for _, sub := range cli.Subcommands {
-			fmt.Fprintf(w, "       %-21s%s\n", "gorun "+sub.Name, sub.Summary)
+			if sub.TakesJob {
+				takeJob = append(takeJob, sub.Name)
+			} else {
+				fmt.Fprintf(w, "       %-21s%s\n", "gorun "+sub.Name, sub.Summary)
+			}
 		}
+		fmt.Fprintf(w, "       gorun %s JOB\n", strings.Join(takeJob, "|"))
 	} else {
 		fmt.Fprintln(w, sentence(c.Summary))
 	}

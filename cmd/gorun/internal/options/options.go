@@ -25,15 +25,19 @@ type CLI struct {
 	SiteDefaults string    // the path of the site's saved defaults
 	Main         Command   // runs a job, and has no name
 	Subcommands  []Command // each is recognised only as the first argument
+	// DetachedID is the id of the job if this process is the one that --detach has started.
+	DetachedID string
 }
 
 // A Command is a subcommand of gorun, or the running of a job.
 type Command struct {
-	Name     string
-	Operands string // for the usage line
-	Summary  string
-	Shared   Scope        // which groups of shared flags it takes
-	Flags    []flags.Flag // its own flags; one replaces a shared flag of the same name
+	Name       string
+	Operands   string // for the usage line
+	Summary    string
+	Shared     Scope        // which groups of shared flags it takes
+	Flags      []flags.Flag // its own flags; one replaces a shared flag of the same name
+	Detachable bool         // it takes --detach. Its Run must begin a record with the Invocation's DetachedID
+	TakesJob   bool         // its operand is a JOB, which shells complete and which flags may follow
 
 	// Run carries out a command line.
 	Run func(context.Context, *Invocation) error
@@ -46,7 +50,7 @@ func (c Command) SharedGroups() []flags.Group { return newValues().sharedGroups(
 
 // Groups returns all of the command's flags under their headings, for documentation.
 func (c Command) Groups() []flags.Group {
-	own, info := flags.Group{Title: "Flags", Flags: c.Flags}, flags.Group{Title: "About gorun", Flags: newValues().infoFlags(c)}
+	own, info := flags.Group{Title: "Flags", Flags: newValues().ownFlags(c)}, flags.Group{Title: "About gorun", Flags: newValues().infoFlags(c)}
 	groups := slices.Concat([]flags.Group{own}, c.SharedGroups(), []flags.Group{info})
 	return slices.DeleteFunc(groups, func(g flags.Group) bool { return len(g.Flags) == 0 })
 }
@@ -59,6 +63,11 @@ type Invocation struct {
 	ReportPath string           // the value of --report
 	Warnings   []launcher.Event // what to tell the user before the command runs
 	Files      *Files
+
+	// Detach says that the command is to be run by another process. No file has been read for it, and Job is incomplete.
+	Detach bool
+	// DetachedID is the id of the job if this is that process.
+	DetachedID string
 
 	flags          *flags.Set
 	sections       []section
@@ -78,8 +87,12 @@ func (cli *CLI) Parse(args []string) (*Invocation, error) {
 	p := newParser(cli, command, v)
 	inv := &Invocation{Command: command, Files: newFiles(&v.job.Timeout), flags: p.flags}
 	err := p.parse(args, inv.Files)
-	if err == nil && v.info == "" {
+	inv.Detach, inv.DetachedID = p.mustDetach(), cli.DetachedID
+	if err == nil && v.info == "" && !inv.Detach {
 		err = cli.complete(inv, v)
+	}
+	if inv.Detach {
+		v.warnings = nil // the other process gives them
 	}
 	inv.Job, inv.Info, inv.ReportPath, inv.Warnings, inv.sections = v.job, v.info, v.reportPath, v.warnings, v.sections
 	return inv, err

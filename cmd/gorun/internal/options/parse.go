@@ -22,7 +22,7 @@ type parser struct {
 
 func newParser(cli *CLI, c Command, v *values) *parser {
 	p := &parser{cli: cli, command: c, flags: flags.NewSet(), values: v, earlier: map[string]string{}}
-	for _, f := range c.Flags {
+	for _, f := range v.ownFlags(c) {
 		f.PerProgram = true // it is no setting of the job, so programs cannot disagree about it
 		p.flags.Add(f)
 	}
@@ -44,13 +44,21 @@ func (p *parser) parse(args []string, files *Files) error {
 		if err != nil || v.info != "" {
 			return err
 		}
+		if p.command.TakesJob && len(rest) > 1 && strings.HasPrefix(rest[1], "-") {
+			after, err := p.parseFlags(rest[1:])
+			v.section().args = append(rest[:1:1], after...)
+			return err
+		}
 		v.section().args, args, more = cutProgram(rest)
 	}
-	if v.appFile != "" {
+	if v.appFile != "" && !p.mustDetach() {
 		return p.parseAppFile(files)
 	}
 	return nil
 }
+
+// mustDetach reports whether another process is to run the command. This one then reads no file, as a pipe can be read only once.
+func (p *parser) mustDetach() bool { return p.values.detach && p.cli.DetachedID == "" }
 
 // cutProgram splits off one program and its arguments, which end at a ":" unless a "--" comes first.
 func cutProgram(args []string) (program, rest []string, more bool) {

@@ -26,6 +26,7 @@ type values struct {
 	prefix          string
 	printMap, quiet bool
 	appFile         string
+	detach          bool
 
 	info, reportPath string // see Invocation
 	warnings         []launcher.Event
@@ -68,6 +69,15 @@ func newValues() *values {
 	v.mca = foreign.NewMCA(v.translator)
 	v.torchrun = foreign.NewTorchrun(&v.job, &v.env, v.translator)
 	return v
+}
+
+// ownFlags returns the flags that a command does not share with others, and that saved defaults therefore cannot set.
+func (v *values) ownFlags(c Command) []flags.Flag {
+	if !c.Detachable {
+		return c.Flags
+	}
+	detach := flags.Flag{Name: "detach", Short: "d", Common: true, Help: "run in the background, and print the job's id", Set: flags.Bool(&v.detach)}
+	return append(slices.Clip(c.Flags), detach)
 }
 
 // section returns the section that is being parsed.

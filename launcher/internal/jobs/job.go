@@ -1,0 +1,236 @@
+package jobs
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"golang.org/x/term"
+
+	"github.com/gorun-hpc/gorun/internal/text"
+	"github.com/gorun-hpc/gorun/launcher/internal/event"
+	"github.com/gorun-hpc/gorun/launcher/internal/output"
+	"github.com/gorun-hpc/gorun/launcher/internal/record"
+	"github.com/gorun-hpc/gorun/launcher/internal/wire"
+	"github.com/gorun-hpc/gorun/launcher/option"
+)
+
+const (
+	// A record is read again after a pause that doubles between these. Polling also sees what another host writes.
+	firstPause, longestPause = 2 * time.Millisecond, 100 * time.Millisecond
+	// attachBacklog is about how many bytes of earlier output `gorun attach` begins with.
+	attachBacklog = 8 << 10
+)
+
+// A Job is one recorded job, which a command acts on.
+type Job struct {
+	store    record.Store
+	record   *record.Job // as it was read last
+	terminal Terminal
+}
+
+// Find returns the job with an id, the latest with a name, or for "last" the latest of all.
+func Find(t Terminal, job string) (*Job, error) {
+	store, err := record.Locate()
+	if err != nil {
+		return nil, fmt.Errorf("cannot find the records of jobs: %w", err)
+	}
+	found, err := store.Find(job, t.notify)
+	if err == nil && found == nil {
+		err = fmt.Errorf("you have no job %s; `gorun jobs --all` lists yours", text.Word(job))
+	}
+	return &Job{store: store, record: found, terminal: t}, err
+}
+
+// Launcher returns the process id of the job's gorun. It fails unless that is alive, and on this machine.
+func (j *Job) Launcher() (pid int, err error) {
+	switch r := j.record; {
+	case r.State == record.Ended:
+		return 0, event.Failf(wire.StatusFailed, "job %s has ended with status %d", r.ID, r.Status)
+	case r.State == record.Lost:
+		return 0, event.Failf(wire.StatusFailed, "%w", j.result())
+	case !r.IsHere():
+		return 0, event.Failf(wire.StatusFailed, "the gorun of job %s runs on %s, outside this machine or container; give this command there",
+			r.ID, text.Word(r.Host))
+	}
+	return j.record.PID, nil
+}
+
+// result returns the error with which a job that is over has ended, or nil.
+func (j *Job) result() error {
+	switch r := j.record; {
+	case r.State == record.Lost:
+		return event.Failf(wire.StatusHost, "job %s is lost: its gorun on %s died, which ends the ranks", r.ID, text.Word(r.Host))
+	case r.Status != 0:
+		return event.Failf(r.Status, "job %s ended with status %d: %s", r.ID, r.Status, text.Printable(r.Message))
+	}
+	return nil
+}
+
+// watch calls step from time to time, and a last time once the job is over.
+func (j *Job) watch(ctx context.Context, step func() error) error {
+	for pause := firstPause; ; pause = min(2*pause, longestPause) {
+		if err := step(); err != nil || !j.record.IsLive() {
+			return err
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+		latest, err := j.store.Read(j.record.ID)
+		if err != nil {
+			return event.Failf(wire.StatusHost, "cannot read the record %s: %w", j.record.Dir, err)
+		}
+		j.record = latest
+	}
+}
+
+func (j *Job) awaitEnd(ctx context.Context) error { return j.watch(ctx, func() error { return nil }) }
+
+// Wait returns once the job is over, with an error that has the job's status if it failed.
+func (j *Job) Wait(ctx context.Context) error {
+	if err := j.awaitEnd(ctx); err != nil {
+		return err
+	}
+	return j.result()
+}
+
+// Stop ends the job as SIGTERM does, and returns once it is over. It does nothing to a job that is over already.
+func (j *Job) Stop(ctx context.Context) error {
+	if !j.record.IsLive() {
+		return nil
+	}
+	pid, err := j.Launcher()
+	if err != nil {
+		return err
+	}
+	// Only the first stop sends SIGTERM, because a second would cut short the time in which the ranks save.
+	if j.record.MarkStopped() {
+		if err := syscall.Kill(pid, syscall.SIGTERM); err != nil && !errors.Is(err, syscall.ESRCH) {
+			return event.Failf(wire.StatusFailed, "cannot stop job %s: %w", j.record.ID, err)
+		}
+	}
+	_ = syscall.Kill(pid, syscall.SIGCONT) // it may be suspended
+	return j.awaitEnd(ctx)
+}
+
+// Logs shows a detached job's output. With follow, it goes on until the job is over.
+// If ranks is not nil, it shows only their output, without gorun's own lines.
+func (j *Job) Logs(ctx context.Context, follow bool, ranks []int) error {
+	transcript, err := j.openTranscript()
+	if err != nil {
+		return err
+	}
+	defer transcript.Close()
+	return j.replay(transcript, ranks, func(catchUp func() error) error {
+		if follow {
+			return j.watch(ctx, catchUp)
+		}
+		return catchUp()
+	})
+}
+
+func (j *Job) openTranscript() (*os.File, error) {
+	if !j.record.Detached {
+		return nil, event.Failf(wire.StatusFailed, "job %s was started without --detach, so its output went to its own terminal, "+
+			"and gorun has no copy", j.record.ID)
+	}
+	file, err := os.Open(filepath.Join(j.record.Dir, record.OutputFile))
+	if err != nil {
+		return nil, event.Failf(wire.StatusFailed, "cannot read the output of job %s: %w", j.record.ID, err)
+	}
+	return file, nil
+}
+
+// replay calls drive with a function that shows what is new in a transcript, as the job's own flags would have shown it.
+func (j *Job) replay(transcript io.Reader, ranks []int, drive func(catchUp func() error) error) error {
+	display := j.record.Display
+	shown := option.Output{TagOutput: display.Tag, TimestampOutput: display.Timestamp, FoldOutput: display.Fold, OutputRanks: display.Ranks}
+	if ranks != nil {
+		shown.OutputRanks = ranks
+	}
+	mux := output.New(output.Options{Output: shown, Stdout: j.terminal.Out, Stderr: j.terminal.Err})
+	replay := output.NewReplay(transcript, mux)
+	replay.Own = ranks == nil
+	err := drive(replay.CatchUp)
+	<-mux.Close(isTerminal(j.terminal.Err)) // a message or the shell's prompt may follow
+	if loss := mux.Loss(); err == nil && loss.Serious {
+		return event.Failf(wire.StatusFailed, "cannot write the job's output: %s", loss.Description)
+	}
+	return err
+}
+
+// Attach follows a detached job, and passes it the terminal's input. It returns the job's result, or nil if the user leaves first.
+func (j *Job) Attach(ctx context.Context) error {
+	transcript, err := j.openTranscript()
+	if err != nil {
+		return err
+	}
+	defer transcript.Close()
+	ctx, leave := signal.NotifyContext(ctx, syscall.SIGINT)
+	defer leave()
+	context.AfterFunc(ctx, leave) // a second Ctrl-C then ends this process, even if its output is blocked
+	if j.record.IsLive() {
+		j.terminal.notify(event.Attached{Job: j.record.ID, NoInput: j.passInput(leave)})
+	}
+	if err := seekBacklog(transcript); err != nil {
+		return err
+	}
+	err = j.replay(transcript, nil, func(catchUp func() error) error { return j.watch(ctx, catchUp) })
+	if ctx.Err() != nil && j.record.IsLive() {
+		j.terminal.notify(event.Left{Job: j.record.ID})
+		return nil
+	}
+	return cmp.Or(err, j.result())
+}
+
+// passInput begins to copy the terminal's input to the job, or returns the reason why it cannot. Ctrl-D calls leave.
+func (j *Job) passInput(leave func()) (whyNot string) {
+	if !j.record.IsHere() {
+		return "its gorun runs on " + text.Word(j.record.Host)
+	}
+	input, err := os.OpenFile(filepath.Join(j.record.Dir, record.InputFile), os.O_WRONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return "it was started with other input, or with none"
+	}
+	go func() {
+		defer input.Close()
+		_, err := io.Copy(input, j.terminal.In)
+		if err == nil && isTerminal(j.terminal.In) {
+			leave()
+		}
+	}()
+	return ""
+}
+
+func isTerminal(stream any) bool {
+	file, ok := stream.(*os.File)
+	return ok && term.IsTerminal(int(file.Fd()))
+}
+
+// seekBacklog moves to the start of a line near the end of a transcript, unless the transcript is short.
+func seekBacklog(transcript *os.File) error {
+	info, err := transcript.Stat()
+	if err != nil {
+		return err
+	}
+	start := info.Size() - attachBacklog
+	for block := make([]byte, attachBacklog); start > 0; start -= attachBacklog {
+		from := max(start-attachBacklog, 0)
+		n, _ := transcript.ReadAt(block[:start-from], from)
+		if end := bytes.LastIndexByte(block[:n], '\n'); end >= 0 {
+			_, err := transcript.Seek(from+int64(end)+1, io.SeekStart)
+			return err
+		}
+	}
+	return nil
+}
