@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"iter"
+	"os"
 	"strings"
 	"unicode"
 
@@ -16,16 +17,22 @@ import (
 const MaxSize = 16 << 20
 
 // Read returns a text that is in UTF-8, or in UTF-16 with a byte-order mark.
-func Read(r io.Reader) (string, error) {
-	raw, err := io.ReadAll(io.LimitReader(r, MaxSize+1))
-	if err != nil {
-		return "", err
+func Read(r io.Reader) (string, error) { return ReadUpTo(r, MaxSize) }
+
+// ReadUpTo is like Read, for a file that may have up to limit bytes.
+func ReadUpTo(r io.Reader, limit int64) (string, error) {
+	var text strings.Builder
+	if file, ok := r.(*os.File); ok { // so that a large text is not copied as it grows
+		if info, err := file.Stat(); err == nil {
+			text.Grow(int(min(info.Size(), limit)))
+		}
 	}
-	if len(raw) > MaxSize {
-		return "", fmt.Errorf("larger than the limit of %d MiB", MaxSize>>20)
+	limited := &io.LimitedReader{R: r, N: limit + 1}
+	_, err := io.Copy(&text, transform.NewReader(limited, encoding.BOMOverride(encoding.UTF8.NewDecoder())))
+	if limited.N == 0 {
+		return "", fmt.Errorf("larger than the limit of %d MiB", limit>>20)
 	}
-	text, _, err := transform.Bytes(encoding.BOMOverride(encoding.UTF8.NewDecoder()), raw)
-	return string(text), err
+	return text.String(), err
 }
 
 // IsBlank reports whether r is white space, or an invisible mark that is left by joining files or pasting from a web page.

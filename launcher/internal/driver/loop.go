@@ -46,6 +46,9 @@ func supervise(s *Session, p *profiler) event.Result {
 		replies:     map[int]chan<- supervisor.Answer{},
 	}
 	defer l.input.close()
+	if s.member != nil { // a process has only one control socket
+		return l.run(nil)
+	}
 	server, err := control.Listen(control.Job{
 		ID: s.Job.Record.ID, Name: s.Job.Name, Programs: config.Programs, Command: s.Job.Command(),
 		Started: s.Hosts.Created, Readiness: s.Hosts.Readiness, State: s.currentState,
@@ -187,7 +190,13 @@ func (l *loop) prepareAttempt(request supervisor.Prepare) {
 		go l.answerPrepare(supervisor.Prepared{}, err)
 		return
 	}
-	go func() { l.answerPrepare(l.preparer.Attempt(request)) }()
+	go func() {
+		prepared, err := l.preparer.Attempt(request)
+		if s := l.session; err == nil && s.member != nil {
+			err = s.member.Approve(s, prepared)
+		}
+		l.answerPrepare(prepared, err)
+	}()
 }
 
 // answerPrepare hands the preparer's result to the loop. It is called on the preparer's goroutine.

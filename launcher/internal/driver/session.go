@@ -28,7 +28,9 @@ type Session struct {
 	Placer *prepare.Placer
 
 	cancel    context.CancelCauseFunc
-	skipGrace chan struct{} // closed when the user will not wait out the grace period
+	skipGrace chan struct{}         // closed when the user will not wait out the grace period
+	group     atomic.Pointer[Group] // set if this session leads a group
+	member    *Member               // set if this session is a job of a group
 
 	waitsFor atomic.Value // a string that says why the job lacks its GPUs, while it does
 	mu       sync.Mutex

@@ -36,8 +36,14 @@ func (s *Session) handleSignals() (stop func()) {
 			switch number := received.(syscall.Signal); number {
 			case syscall.SIGPIPE:
 			case syscall.SIGUSR1, syscall.SIGUSR2:
-				s.Hosts.Pool.Broadcast(wire.Signal{Number: number})
+				for _, agents := range s.pools() {
+					agents.Broadcast(wire.Signal{Number: number})
+				}
 			default:
+				if group := s.group.Load(); group != nil && number == syscall.SIGINT && !group.isDraining() && s.Ctx.Err() == nil {
+					close(group.draining)
+					continue
+				}
 				if s.Ctx.Err() == nil {
 					first = time.Now()
 					s.cancel(signalFailure(number))

@@ -79,13 +79,22 @@ func (s *Session) suspend(signals <-chan os.Signal) (continuePending bool) {
 	defer cancel()
 	jobclock.Pause()
 	defer jobclock.Resume()
-	resume := s.Hosts.Pool.Suspend()
+	resume := s.suspendHosts(ctx)
 	defer resume()
-	s.Hosts.Pool.Flush(ctx)
 	const kernelSetSize = 8
 	_, _, _ = unix.RawSyscall(unix.SYS_RT_SIGPENDING, uintptr(unsafe.Pointer(&pending)), kernelSetSize, 0)
 	if pending.Val[0]&marker.Val[0] != 0 {
 		_ = unix.Tgkill(os.Getpid(), unix.Gettid(), syscall.SIGSTOP)
 	}
 	return true
+}
+
+// suspendHosts tells the agents to stop their ranks, and waits until that has been written or ctx ends.
+func (s *Session) suspendHosts(ctx context.Context) (resume func()) {
+	if group := s.group.Load(); group != nil {
+		return group.suspend(ctx)
+	}
+	resume = s.Hosts.Pool.Suspend()
+	s.Hosts.Pool.Flush(ctx)
+	return resume
 }

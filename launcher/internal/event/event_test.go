@@ -46,6 +46,9 @@ func examples(t *testing.T) []Event {
 		LogsRedirected{}, LogsMovedAside{}, WriteFailed{}, OutputIncomplete{}, FilesMovedAside{}, FilesLeft{},
 		ProfileIncomplete{}, ProfileWritten{},
 
+		SweepStarted{}, SweepProgress{}, SweepProgressNote{}, TaskFailed{}, SweepEnded{}, SweepDraining{}, SweepHostDown{}, SweepHostBack{},
+		SweepHostUnfit{}, SweepCardLost{}, SweepAwaitsLostRuns{}, ScriptChanged{}, JournalDamaged{},
+
 		RecordSkipped{}, RecordIncomplete{}, LogoutHazard{}, Attached{}, Left{},
 	}
 }

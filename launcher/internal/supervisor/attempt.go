@@ -149,7 +149,7 @@ func (a *attempt) hostLost(in HostLost) {
 		failedAt = time.Time{}
 	}
 	if h.phase < processesGone && !in.Clean {
-		h.safeAt = a.job.now.Add(a.job.config.lostRanksLifetime())
+		h.safeAt = a.job.now.Add(a.job.config.LostRanksLifetime())
 	}
 	h.lost = true
 	recorded := a.failures.Any(func(f blame.Failure) bool { return f.Reporter == h.Host && f.Cause == event.HostLost })

@@ -69,10 +69,10 @@ func (r *restarts) nextPause(config Config, outcome event.Attempt) time.Duration
 	return min(firstPause<<min(r.quickFailures-2, 16), longestPause)
 }
 
-// lostRanksLifetime returns how long a host may still run ranks after gorun has lost it. Its agent may have received
+// LostRanksLifetime returns how long a host may still run ranks after gorun has lost it. Its agent may have received
 // heartbeats until that moment. It then needs a whole heartbeat timeout and one more heartbeat to notice, and gives its
 // ranks their grace.
-func (c Config) lostRanksLifetime() time.Duration {
+func (c Config) LostRanksLifetime() time.Duration {
 	return c.HeartbeatTimeout + c.HeartbeatTimeout/10 + c.Grace + lostRanksMargin
 }
 

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"os/signal"
+	"reflect"
 	"syscall"
 	"time"
 
@@ -35,11 +36,13 @@ type Files struct {
 	Cancel  context.CancelCauseFunc // ends the Context
 	started time.Time
 	timeout *time.Duration // the value of --timeout, which a later layer may still set
+	// loaded holds what has been read, by type and path. The tasks of a sweep share it, so that each file is read once.
+	loaded map[string]any
 }
 
 func newFiles(timeout *time.Duration) *Files {
 	ctx, cancel := context.WithCancelCause(context.Background())
-	return &Files{ctx: ctx, Cancel: cancel, started: time.Now(), timeout: timeout}
+	return &Files{ctx: ctx, Cancel: cancel, started: time.Now(), timeout: timeout, loaded: map[string]any{}}
 }
 
 // Context returns a context that ends if a signal comes while gorun waits for a file.
@@ -80,10 +83,17 @@ func (f *Files) cancelOnSignal(until <-chan struct{}) {
 
 // load reads a file that the user named. It does not wait for a dead file server beyond --timeout or a signal.
 func load[T any](files *Files, path string, read func(path string) (T, error)) (content T, err error) {
+	key := reflect.TypeFor[T]().String() + " " + path
+	if known, ok := files.loaded[key]; ok {
+		return known.(T), nil
+	}
 	err = files.Do(func(ctx context.Context) error {
 		content, err = userfile.Await(ctx, path, func() (T, error) { return read(path) })
 		return err
 	})
+	if err == nil {
+		files.loaded[key] = content
+	}
 	return content, err
 }
 

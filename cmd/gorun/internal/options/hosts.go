@@ -54,7 +54,7 @@ func (b *builder) findHosts() (hostfile.Scheduler, error) {
 	if _, stuck := errors.AsType[*userfile.StuckError](err); stuck {
 		return "", err
 	}
-	request.Hosts = found.hosts
+	request.Hosts = slices.Clone(found.hosts) // their slots may be changed for this job
 	scheduler := found.scheduler
 	pinsNameHosts := request.File != nil && request.File.Decides("hostfile")
 	switch {

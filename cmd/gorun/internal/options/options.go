@@ -69,6 +69,8 @@ type Invocation struct {
 	// DetachedID is the id of the job if this is that process.
 	DetachedID string
 
+	cli            *CLI
+	args           []string // after the subcommand's name
 	flags          *flags.Set
 	sections       []section
 	hostsFromSlurm bool
@@ -86,6 +88,7 @@ func (cli *CLI) Parse(args []string) (*Invocation, error) {
 	v := newValues()
 	p := newParser(cli, command, v)
 	inv := &Invocation{Command: command, Files: newFiles(&v.job.Timeout), flags: p.flags}
+	inv.cli, inv.args = cli, args
 	err := p.parse(args, inv.Files)
 	inv.Detach, inv.DetachedID = p.mustDetach(), cli.DetachedID
 	if err == nil && v.info == "" && !inv.Detach {

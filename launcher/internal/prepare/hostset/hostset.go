@@ -61,6 +61,7 @@ type Set struct {
 
 	options        Options
 	dialer         *remote.Dialer
+	borrowed       bool        // the dialer and the logins belong to another Set
 	dialerReported atomic.Bool // the dialer has told the user something since the last reminder was due
 }
 
@@ -84,7 +85,7 @@ func (s *Set) Fresh() *Set { return New(s.options, s.Setup) }
 // Close lets every agent go, and ends the logins.
 func (s *Set) Close() {
 	s.Pool.Close()
-	if s.dialer != nil {
+	if s.dialer != nil && !s.borrowed {
 		_ = s.dialer.Close()
 	}
 }
@@ -119,7 +120,9 @@ func (s *Set) Add(ctx context.Context, contacts []hostfile.Host) ([]*pool.Host, 
 		}
 	}
 	missing := slices.DeleteFunc(slices.Clone(contacts), func(contact hostfile.Host) bool { return s.Pool.Find(contact) != nil })
-	s.dialer.Expect(missing)
+	if !s.borrowed {
+		s.dialer.Expect(missing)
+	}
 	s.Pool.Add(missing)
 	hosts := make([]*pool.Host, len(contacts))
 	for i, contact := range contacts {
