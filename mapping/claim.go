@@ -21,6 +21,8 @@ type Claim struct {
 	CPUs   topology.CPUSet `json:"cpus"`
 	// Borrowed are further CPUs that the job's ranks run on until another job claims them.
 	Borrowed topology.CPUSet `json:"-"`
+	// Reserved says that nobody holds the GPUs yet, but they are kept for a job that waits.
+	Reserved bool `json:"reserved,omitempty"`
 }
 
 // String returns a line such as "GPU 0-1, CPUs 0-7: alice's gorun (pid 4242)".
@@ -112,6 +114,7 @@ func claimGPUs(j *job, contacts []*jobHost, plan *Plan) error {
 		}
 	}
 	if refused != nil {
+		refused = withReservations(refused, contacts)
 		return fmt.Errorf("%w%s%s", ErrGPUsBusy, indentedList(refused), busyRemedy(j.policy, contacts))
 	}
 	if shared != nil {
@@ -119,6 +122,21 @@ func claimGPUs(j *job, contacts []*jobHost, plan *Plan) error {
 			"ranks get GPUs that are in use, which --gpu-busy wait or refuse would prevent"+indentedList(shared))
 	}
 	return nil
+}
+
+// withReservations adds the reserved GPUs to the lines of a refusal. They look idle, so the user needs to know why the job
+// cannot have them.
+func withReservations(refused []string, contacts []*jobHost) []string {
+	var lines []string
+	for _, h := range contacts {
+		for _, claim := range h.Claims {
+			if claim.Reserved && !slices.ContainsFunc(refused, func(line string) bool { return strings.Contains(line, claim.Holder) }) {
+				lines = append(lines, fmt.Sprintf("%s: %s", h.Host, claim))
+			}
+		}
+	}
+	const shownFirst = 4 // a long list is cut, and must still show both kinds
+	return slices.Insert(refused, min(len(refused), shownFirst), lines...)
 }
 
 // indentedList returns a colon, followed by the first few lines with an indent.

@@ -15,6 +15,7 @@ const (
 	loadLight     gpuLoad = 1 // it holds only small idle contexts
 	loadWorking   gpuLoad = 2
 	loadClaimed   gpuLoad = 4       // another job has claimed it, and will make it busy even if it has only just started
+	loadReserved  gpuLoad = 1 << 10 // it is kept for a job that waits, which taking it would delay
 	loadExclusive gpuLoad = 1 << 20 // it is in use, and its compute mode does not admit a second process
 )
 
@@ -37,7 +38,11 @@ func (s *surveyor) measureLoad(h *jobHost) {
 	}
 	for _, claim := range h.Claims {
 		for _, index := range claim.GPUs {
-			h.load[index] += loadClaimed
+			if claim.Reserved {
+				h.load[index] += loadReserved
+			} else {
+				h.load[index] += loadClaimed
+			}
 		}
 	}
 	for index := range h.load {

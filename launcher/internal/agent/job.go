@@ -101,6 +101,11 @@ func (j *job) handle(envelope wire.Envelope[wire.ToAgent]) {
 		j.tasks.Go(func() { j.conn.Answer(envelope, j.answer(m)) })
 	case wire.ReleaseClaim:
 		j.share.Release()
+	case wire.Wait:
+		await := j.share.Wait(m) // here, so that it cannot take effect after a later LeaveQueue
+		j.tasks.Go(func() { j.conn.Answer(envelope, await(j.ctx)) })
+	case wire.LeaveQueue:
+		j.share.LeaveQueue()
 	case wire.Start:
 		j.start(envelope.Step, m)
 		j.agent.hardware.releaseCardsSoon()
@@ -113,8 +118,10 @@ func (j *job) handle(envelope wire.Envelope[wire.ToAgent]) {
 	case wire.Suspend:
 		j.conn.Pause(true)
 		suspension.begin()
+		j.share.Suspend()
 	case wire.Resume:
 		j.conn.Pause(false)
+		j.share.Resume()
 		j.conn.Send(wire.Resuming{Suspension: suspension.number()})
 	case wire.Continue:
 		if m.Suspension == suspension.number() {
@@ -193,6 +200,9 @@ func (j *job) finish() error {
 		defer time.AfterFunc(j.setup.Grace, latest.stop.hurry).Stop()
 		<-latest.gone
 	}
+	// The end of the process would do both, but would not tell the next job in line.
+	j.share.LeaveQueue()
+	j.share.Release()
 	flush(j.conn)
 	if j.keepsLeftovers.Load() {
 		return errKept

@@ -66,7 +66,7 @@ func (j *job) prepareHost(ready *wire.Ready) wire.Problem {
 	}
 
 	j.share.ReportIdle = setup.ViewOnly
-	ready.Usage = j.share.SetMachine(setup.Claimant, described.machine) // after the slow parts, so that it is fresh
+	ready.Usage = j.share.SetMachine(setup, described.machine) // after the slow parts, so that it is fresh
 	h := &host{description: described, resolver: programs.Resolver{Setup: setup, Staged: staged}}
 	if setup.ExportInterfaces {
 		h.interfaces = interfaceNames(ready.Addresses)
@@ -95,7 +95,7 @@ func (j *job) rediscover() wire.Rediscovered {
 	h := *j.host.Load()
 	h.description = described
 	j.host.Store(&h)
-	return wire.Rediscovered{Machine: described.json, Usage: j.share.SetMachine(j.setup.Claimant, described.machine)}
+	return wire.Rediscovered{Machine: described.json, Usage: j.share.SetMachine(j.setup, described.machine)}
 }
 
 // forStep returns the host with the programs of a step: a spawn's, those that came with its Start, or else the job's.

@@ -3,13 +3,13 @@
 // A claim is a few sockets whose abstract names say who holds what. Such a name has no owner, mode or file: any
 // user can make one, all can list it, and the kernel removes it with its process. It is seen throughout one network
 // namespace, whatever is mounted there. Claims are advisory: only gorun respects them.
+//
+// A job that waits for GPUs shows its place in the host's queue in the same way (queue.go).
 package claims
 
 import (
 	"errors"
 	"fmt"
-	"net"
-	"os"
 	"slices"
 	"sync"
 	"time"
@@ -26,45 +26,58 @@ const ScopeVariable = "GORUN_CLAIM_SCOPE"
 // lockTimeout bounds the wait for another job to release the host's lock, since that job may have been stopped.
 const lockTimeout = 250 * time.Millisecond
 
+// A Job is another job's agent on this host. Any user can write any of this, so it is only fit to be shown and compared.
+type Job struct {
+	ID       string // the same on all of the job's hosts
+	UID, PID int
+	Name     string    // printable; it may be empty
+	Since    time.Time // zero if it is unknown
+	Ticket   int64     // lower ones came earlier; 0 if it is unknown
+
+	listenerName string // the socket on which it is notified, if it has one
+}
+
 // A Claim is what one process holds for its job.
 type Claim struct {
-	UID, PID int
-	GPUs     []string // as GPUName gives them
-	CPUs     topology.CPUSet
-
-	job          string
-	listenerName string // the socket on which it is notified of new claims, if it has borrowed CPUs
+	Job
+	GPUs []string // as GPUName gives them
+	CPUs topology.CPUSet
 }
 
-// A Holder makes one job's claim on this host.
+// Others are the other jobs on a host.
+type Others struct {
+	Claims  []Claim
+	Waiters []Waiter // the first in line comes first
+}
+
+// A Holder makes one job's claim on this host, and keeps its place in the queue.
 type Holder struct {
-	names        names
-	onOtherClaim func()
+	names names
 
-	mu       sync.Mutex
-	seen     []Claim        // the latest answer of Refresh
-	sockets  map[string]int // by name
-	listener *net.UnixConn  // nil unless the claim has borrowed CPUs
+	mu           sync.Mutex
+	seen         []Claim // the latest answer of Refresh
+	claim, place socketSet
 }
 
-// NewHolder returns a holder that has no claim yet. Holders with the same job do not see each other.
+// NewHolder returns a holder that has no claim yet. Holders with the same job do not see each other; name is shown to others.
 // While the claim has borrowed CPUs, onOtherClaim is called whenever another job may have claimed them.
-func NewHolder(scope, job string, onOtherClaim func()) *Holder {
-	return &Holder{names: newNames(scope, job), onOtherClaim: onOtherClaim, sockets: map[string]int{}}
+// While the job waits, onWake is called whenever another job may have left GPUs to it.
+func NewHolder(scope, job, name string, onOtherClaim, onWake func()) *Holder {
+	return &Holder{names: newNames(scope, job, name), claim: socketSet{onNotice: onOtherClaim}, place: socketSet{onNotice: onWake}}
 }
 
-// Refresh returns the claims of other jobs, and remembers them for Take to check against.
-func (h *Holder) Refresh() ([]Claim, error) {
+// Refresh lists the other jobs, and remembers their claims for Take to check against.
+func (h *Holder) Refresh() (Others, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	defer h.lockHost()()
-	var err error
-	h.seen, err = h.names.others()
-	return h.seen, err
+	others, err := h.names.others()
+	h.seen = others.Claims
+	return others, err
 }
 
-// Others returns the claims of other jobs, without changing what Take checks against.
-func (h *Holder) Others() ([]Claim, error) { return h.names.others() }
+// Others lists the other jobs, without changing what Take checks against.
+func (h *Holder) Others() (Others, error) { return h.names.others() }
 
 // A Request is all that a job wants to hold.
 type Request struct {
@@ -74,6 +87,8 @@ type Request struct {
 	Borrows bool
 	// Force takes the claim whatever others hold.
 	Force bool
+	// Ticket is the job's, as in Need.
+	Ticket int64
 }
 
 // Take replaces the job's claim. If another job has claimed part of it since the last Refresh, Take reports false
@@ -84,27 +99,32 @@ func (h *Holder) Take(want Request) (taken bool, err error) {
 	defer h.lockHost()()
 	defer func() {
 		if !taken {
-			h.keepOnly(nil)
+			h.claim.close()
 		}
 	}()
-	names := h.names.of(want)
-	h.keepOnly(names)
-	if len(names) == 0 {
+	if len(want.GPUs) == 0 && want.CPUs.IsEmpty() {
+		h.claim.close()
 		return true, nil
 	}
-	if err := h.announce(names, want.Borrows); err != nil {
+	listener := ""
+	if want.Borrows {
+		listener = h.names.claimListener()
+	}
+	if err := h.claim.replace(h.names.ofClaim(want, h.claim.since()), listener); err != nil {
 		return false, fmt.Errorf("making a socket: %w", err)
 	}
 	// Each job lists the others after it has announced its own claim. So even two that did not get the lock cannot both miss the other.
 	others, err := h.names.others()
-	if err != nil || h.lostRace(want, others) {
+	if err != nil || h.lostRace(want, others.Claims) {
 		return false, err
 	}
 	if !want.CPUs.IsEmpty() {
-		notifyBorrowers(others)
+		for _, other := range others.Claims {
+			other.Notify()
+		}
 	}
-	if want.Borrows && len(others) > 0 { // they may have come since the last Refresh
-		h.onOtherClaim()
+	if want.Borrows && len(others.Claims) > 0 { // they may have come since the last Refresh
+		h.claim.onNotice()
 	}
 	return true, nil
 }
@@ -113,7 +133,7 @@ func (h *Holder) Take(want Request) (taken bool, err error) {
 func (h *Holder) Release() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.keepOnly(nil)
+	h.claim.close()
 }
 
 // lostRace reports whether some of what is wanted has more holders than it had at the last Refresh.
@@ -138,50 +158,6 @@ func CPUsOf(claims []Claim) (cpus topology.CPUSet) {
 	return cpus
 }
 
-// announce creates the sockets that have these names, and the listener if listen is set.
-func (h *Holder) announce(names []string, listen bool) error {
-	for _, name := range names {
-		if _, held := h.sockets[name]; !held {
-			socket, err := bind(name)
-			if err != nil {
-				return err
-			}
-			h.sockets[name] = socket
-		}
-	}
-	if !listen || h.listener != nil {
-		return nil
-	}
-	listener, err := net.ListenUnixgram("unixgram", &net.UnixAddr{Name: h.names.listener(), Net: "unixgram"})
-	if err != nil {
-		return err
-	}
-	h.listener = listener
-	go func() {
-		for {
-			if _, err := listener.Read(make([]byte, 1)); err != nil {
-				return
-			}
-			h.onOtherClaim()
-		}
-	}()
-	return nil
-}
-
-// keepOnly closes the claim's sockets, except those that have these names.
-func (h *Holder) keepOnly(names []string) {
-	for name, socket := range h.sockets {
-		if !slices.Contains(names, name) {
-			_ = unix.Close(socket)
-			delete(h.sockets, name)
-		}
-	}
-	if len(names) == 0 && h.listener != nil {
-		_ = h.listener.Close()
-		h.listener = nil
-	}
-}
-
 // lockHost keeps other jobs from listing or making claims until unlock is called, so that none sees half a claim. After
 // lockTimeout it goes ahead without the lock.
 func (h *Holder) lockHost() (unlock func()) {
@@ -195,32 +171,4 @@ func (h *Holder) lockHost() (unlock func()) {
 		}
 	}
 	return func() {}
-}
-
-// bind returns a socket that has a name and takes no traffic.
-func bind(name string) (int, error) {
-	socket, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return -1, os.NewSyscallError("socket", err)
-	}
-	if err := unix.Bind(socket, &unix.SockaddrUnix{Name: name}); err != nil {
-		_ = unix.Close(socket)
-		return -1, os.NewSyscallError("bind", err)
-	}
-	return socket, nil
-}
-
-// notifyBorrowers tells the jobs that have borrowed CPUs to list the claims again. It waits for none, since one may
-// have been stopped.
-func notifyBorrowers(others []Claim) {
-	socket, err := unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
-	if err != nil {
-		return
-	}
-	for _, c := range others {
-		if c.listenerName != "" {
-			_ = unix.Sendto(socket, []byte{0}, 0, &unix.SockaddrUnix{Name: c.listenerName})
-		}
-	}
-	_ = unix.Close(socket)
 }

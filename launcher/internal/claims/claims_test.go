@@ -16,8 +16,9 @@ import (
 func newJobs(t *testing.T, n int, onOtherClaim func()) []*Holder {
 	scope, jobs := rand.Text(), make([]*Holder, n)
 	for i := range jobs {
-		jobs[i] = NewHolder(scope, fmt.Sprint(i), onOtherClaim)
+		jobs[i] = NewHolder(scope, fmt.Sprint(i), "", onOtherClaim, onOtherClaim)
 		t.Cleanup(jobs[i].Release)
+		t.Cleanup(func() { jobs[i].Leave() })
 	}
 	return jobs
 }
@@ -28,7 +29,7 @@ func othersOf(t *testing.T, h *Holder) []Claim {
 	if err != nil {
 		t.Error(err)
 	}
-	return others
+	return others.Claims
 }
 
 func take(t *testing.T, h *Holder, want Request) bool {
@@ -131,7 +132,7 @@ func TestABorrowerHearsOfANewClaim(t *testing.T) {
 	take(t, jobs[0], Request{CPUs: topology.NewCPUSet(0), Borrows: true})
 	take(t, jobs[1], Request{CPUs: topology.NewCPUSet(1)})
 	<-onOtherClaim
-	if others, err := jobs[0].Others(); err != nil || CPUsOf(others).String() != "1" {
+	if others, err := jobs[0].Others(); err != nil || CPUsOf(others.Claims).String() != "1" {
 		t.Errorf("the borrower sees %v, %v", others, err)
 	}
 	take(t, jobs[1], Request{GPUs: []string{"a"}, Borrows: true})

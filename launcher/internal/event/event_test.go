@@ -34,7 +34,8 @@ func examples(t *testing.T) []Event {
 		AddressesFound{Addresses: []hostnet.Address{{Prefix: netip.MustParsePrefix("10.0.0.1/24")}}},
 		StartProgress{}, StartProgressEnded{}, SlowStart{},
 
-		PlanChosen{Plan: plan, Show: option.ShowRanks}, PlannerNote{}, PlanChanged{}, HostsLeftOut{}, WaitingForCards{}, ClaimSkipped{},
+		PlanChosen{Plan: plan, Show: option.ShowRanks}, PlannerNote{}, PlanChanged{}, HostsLeftOut{}, ClaimSkipped{},
+		WaitingForCards{}, WaitEnded{},
 		DirectoryMissing{}, FileStuck{}, ShownRankMissing{}, SparesWithoutRestarts{},
 		SuspectsAvoided{Suspects: []Suspect{{"node1", "why"}}},
 		RendezvousChosen{}, RankSpawned{Rank: rank, CPUs: topology.NewCPUSet(1, 2)}, SpawnKeyIgnored{}, SpawnMayHang{},

@@ -3,6 +3,7 @@ package event
 import (
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/gorun-hpc/gorun/internal/text"
 	"github.com/gorun-hpc/gorun/launcher/option"
@@ -50,10 +51,25 @@ func (e HostsLeftOut) Text() string {
 	return note("going on without %s: %s", text.List(e.Hosts), e.Problem)
 }
 
-// WaitingForCards says why the job cannot have its GPUs yet.
-type WaitingForCards struct{ Cause string }
+// WaitingForCards says why the job cannot have its GPUs yet. The job has its place in line on every host by then.
+type WaitingForCards struct {
+	Cause string
+	Ahead int // the jobs that wait for some of its hosts, and came earlier
+}
 
-func (e WaitingForCards) Text() string { return note("waiting, as %s", e.Cause) }
+func (e WaitingForCards) Text() string {
+	if e.Ahead == 0 {
+		return note("waiting, as %s", e.Cause)
+	}
+	return note("waiting behind %s, as %s", text.Plural(e.Ahead, "earlier job"), e.Cause)
+}
+
+// WaitEnded follows WaitingForCards once the job has its GPUs.
+type WaitEnded struct{ Waited time.Duration }
+
+func (e WaitEnded) Text() string {
+	return note("got its GPUs after waiting %v", e.Waited.Round(100*time.Millisecond))
+}
 
 // ClaimSkipped names hosts on which the job runs without a claim.
 type ClaimSkipped struct {

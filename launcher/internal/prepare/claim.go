@@ -19,12 +19,11 @@ const (
 	firstBackoff, longestBackoff = 4 * time.Millisecond, 2 * time.Second
 	// releaseDelay is how long a job that has lost a race may take to end its claims.
 	releaseDelay = 200 * time.Millisecond
-	// busyPoll is about how often a waiting job asks again, and busyReminder how often it says what it waits for.
-	busyPoll, busyReminder = time.Second, 5 * time.Minute
 )
 
 // A claimLoop plans and claims until it holds a plan that fits what other jobs are doing on the hosts.
-// It never pauses while it holds a claim, so jobs cannot deadlock, and its pauses are random, so they do not stay in step.
+// It keeps no claim while it waits, and waits only for jobs that run or that came earlier (queue.go), so jobs cannot
+// deadlock. Its pauses after a lost race are random, so jobs do not stay in step.
 type claimLoop struct {
 	placer  *Placer
 	request mapping.Request
@@ -35,18 +34,17 @@ type claimLoop struct {
 func (l *claimLoop) run() (placement, error) {
 	p, request := l.placer, l.request
 	backoff := firstBackoff
-	var reminded time.Time
 	lostRace := false
 	for {
 		plan, err := l.plan()
 		var pause time.Duration
 		switch {
 		case errors.Is(err, mapping.ErrGPUsBusy) && request.Policy.GPUBusy == mapping.GPUBusyWait && !p.dryRun:
-			if time.Since(reminded) > busyReminder {
-				p.emit(event.WaitingForCards{Cause: err.Error()})
-				reminded = time.Now()
+			// A job that restarts lets go of its old claims only after this, when its place keeps later jobs off them.
+			if err := l.wait(err); err != nil {
+				return placement{}, err
 			}
-			pause = busyPoll/2 + rand.N(busyPoll)
+			backoff = firstBackoff
 		case errors.Is(err, mapping.ErrGPUsBusy) && lostRace:
 			// The other job may have lost on another host, and be about to let go. If both gave up now, neither would run.
 			pause, lostRace = releaseDelay+rand.N(releaseDelay), false
@@ -54,8 +52,12 @@ func (l *claimLoop) run() (placement, error) {
 			return placement{}, err
 		default:
 			claimed, err := l.claim(plan)
-			if claimed || err != nil {
-				return placement{plan: plan, hosts: l.hosts}, err
+			if err != nil {
+				return placement{}, err
+			}
+			if claimed {
+				l.endWait()
+				return placement{plan: plan, hosts: l.hosts}, nil
 			}
 			pause, backoff = rand.N(backoff), min(2*backoff, longestBackoff)
 			lostRace = true
@@ -117,6 +119,7 @@ func (l *claimLoop) claim(plan *mapping.Plan) (bool, error) {
 	}
 	var hosts []*pool.Host
 	var wants []wire.Claim
+	ticket := p.queue.ticket.orNext(usagesOf(l.hosts))
 	for i, h := range l.hosts {
 		c := plan.Hosts[i].Claim()
 		if len(c.GPUs) == 0 && c.CPUs.IsEmpty() {
@@ -125,7 +128,7 @@ func (l *claimLoop) claim(plan *mapping.Plan) (bool, error) {
 			}
 			continue
 		}
-		want := wire.Claim{GPUs: c.GPUs, CPUs: c.CPUs.IDs(), Force: l.request.Policy.GPUBusy == mapping.GPUBusyIgnore}
+		want := wire.Claim{GPUs: c.GPUs, CPUs: c.CPUs.IDs(), Force: l.request.Policy.GPUBusy == mapping.GPUBusyIgnore, Ticket: int64(ticket)}
 		if !want.Force {
 			want.Borrowed = c.Borrowed.IDs()
 		}
@@ -136,6 +139,7 @@ func (l *claimLoop) claim(plan *mapping.Plan) (bool, error) {
 	if err := hostset.FirstLost(p.ctx, hosts, errs); err != nil || lostRace {
 		return false, err
 	}
+	p.queue.ticket = ticket
 	var problems hostset.Groups[string]
 	busy := l.request.Policy.GPUBusy
 	for i, answer := range answers {
@@ -171,5 +175,7 @@ func (l *claimLoop) releaseAndBackOff(pause time.Duration) error {
 }
 
 func (l *claimLoop) refreshUsage() error {
-	return hostset.FirstLost(l.placer.ctx, l.hosts, pool.RefreshUsage(l.placer.ctx, l.hosts))
+	errs := pool.RefreshUsage(l.placer.ctx, l.hosts)
+	l.checkPlace()
+	return hostset.FirstLost(l.placer.ctx, l.hosts, errs)
 }

@@ -23,6 +23,7 @@ type Placer struct {
 	emit    event.Sink
 	dryRun  bool                // it plans, but claims nothing and waits for no GPU
 	leftOut map[*pool.Host]bool // hosts whose problems the user has been told of
+	queue   queuePlace
 }
 
 // NewPlacer returns a Placer for a job that has its defaults. When ctx ends, so does whatever it is waiting for.
@@ -195,5 +196,5 @@ func (p *Placer) Node(h *pool.Host) mapping.Node {
 	found := h.Description()
 	node := mapping.Node{ID: found.BootID, Machine: found.Machine, Env: hostGPUEnv(h, p.Hosts.Granted), Trusted: trusted}
 	node.GPUsOptional = p.job.runsOnlyHostTools()
-	return withUsage(node, found.Usage)
+	return p.queue.ticket.withReservations(withUsage(node, found.Usage), found.Usage)
 }

@@ -14,6 +14,10 @@ type Usage struct {
 	Claims []OtherClaim
 	// Waiters are the jobs that wait for GPUs, with the first in line first.
 	Waiters []Waiter
+	// NextTicket is higher than the ticket of every job that holds a claim or waits here.
+	NextTicket int64
+	// LostPlace says that the job was suspended while it waited. It cannot wait again until it has sent LeaveQueue.
+	LostPlace bool
 }
 
 // OtherJob says which job holds a claim or waits. Its texts are safe to show on a terminal.
@@ -47,6 +51,7 @@ type Claim struct {
 	GPUs, CPUs []int
 	Borrowed   []int // CPUs that ranks are to leave when another job claims them
 	Force      bool  // take the claim even if other jobs hold part of it
+	Ticket     int64
 }
 
 // ClaimResult is zero if the Claim succeeded. Otherwise the job holds nothing on the host.
@@ -54,3 +59,18 @@ type ClaimResult struct {
 	LostRace bool   // another job has claimed part of it since the last Usage
 	Problem  string // why no claim can be made there
 }
+
+// Wait takes or renews the job's place in the host's queue. The place lapses unless it is renewed within a few seconds.
+// It is a question, which WaitResult answers when the job should ask for Usage again, or after a second.
+type Wait struct {
+	Ticket int64
+	GPUs   []int // those that the job could use
+	Count  int   // the most of them that it could use at once
+	Total  int   // as in Waiter
+}
+
+// WaitResult says whether GPUs may have become available to the job since the last Usage.
+type WaitResult struct{ Changed bool }
+
+// LeaveQueue gives up the job's place in the host's queue.
+type LeaveQueue struct{}

@@ -12,7 +12,7 @@ var toAgentMessages = []ToAgent{
 	Setup{}, FilePart{}, FindPort{}, Rediscover{},
 	OpenProbePort{}, CloseProbePort{}, Probe{}, MeasureBandwidth{},
 	Start{}, Stop{}, Signal{}, Suspend{}, Resume{}, Continue{},
-	QueryUsage{}, Claim{}, ReleaseClaim{},
+	QueryUsage{}, Claim{}, ReleaseClaim{}, Wait{}, LeaveQueue{},
 	Credit{}, LongCredit{}, Input{},
 	PollStatus{}, Inspect{}, QueryActivity{}, Contact{}, Wireup{},
 	ReadClock{}, ReadProfile{},
@@ -22,7 +22,7 @@ var toAgentMessages = []ToAgent{
 
 var toLauncherMessages = []ToLauncher{
 	MissingFiles{}, GPUsStarting{}, Ready{}, Port{}, Rediscovered{}, AgentFailure{},
-	Usage{}, ClaimResult{},
+	Usage{}, ClaimResult{}, WaitResult{},
 	ProbePort{}, ProbeResults{}, Bandwidth{},
 	Output{}, RequestLongCredit{}, InputRead{},
 	Exit{}, RankSuspended{}, Abort{}, UsesMPI{}, RDMAAdvice{}, Stopping{}, ProcessesGone{}, OutputDone{},
@@ -50,6 +50,8 @@ func (Continue) toAgent()         {}
 func (QueryUsage) toAgent()       {}
 func (Claim) toAgent()            {}
 func (ReleaseClaim) toAgent()     {}
+func (Wait) toAgent()             {}
+func (LeaveQueue) toAgent()       {}
 func (Credit) toAgent()           {}
 func (LongCredit) toAgent()       {}
 func (Input) toAgent()            {}
@@ -76,6 +78,7 @@ func (Rediscovered) toLauncher()      {}
 func (AgentFailure) toLauncher()      {}
 func (Usage) toLauncher()             {}
 func (ClaimResult) toLauncher()       {}
+func (WaitResult) toLauncher()        {}
 func (ProbePort) toLauncher()         {}
 func (ProbeResults) toLauncher()      {}
 func (Bandwidth) toLauncher()         {}

@@ -1,15 +1,15 @@
-// Package sharing is a job's side of dividing a host with others. It reports what they use, holds the job's claim,
-// binds ranks to CPUs, and moves them off borrowed CPUs when another job claims those.
+// Package sharing is a job's side of dividing a host with others. It reports what they use, holds the job's claim or its
+// place in the queue, binds ranks to CPUs, and moves them off borrowed CPUs when another job claims those.
 package sharing
 
 import (
 	"encoding/json"
-	"fmt"
 	"os"
-	"os/user"
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/claims"
 	"github.com/gorun-hpc/gorun/launcher/internal/proctree"
@@ -18,82 +18,89 @@ import (
 	"github.com/gorun-hpc/gorun/mapping/topology/nvml"
 )
 
-// A Share is one job's part of the host. The zero value needs SetMachine before any other use, except Release.
+// A Share is one job's part of the host. The zero value needs SetMachine before Usage, Claim, Wait or Bind.
 type Share struct {
 	// ReportIdle makes Usage describe the GPUs even if none is busy. It must be set before SetMachine.
 	ReportIdle bool
 
-	holder *claims.Holder // nil if the job ignores claims; set before Ready is sent
+	holder atomic.Pointer[claims.Holder] // nil if the job ignores claims; set before Ready is sent
+	place  placeState
 
 	mu       sync.RWMutex // read-locked while a rank is forked, so that none is missed when CPUs are given up
 	machine  *topology.Machine
+	held     []int // the positions of the GPUs that the job has claimed
 	borrowed topology.CPUSet
 	givenUp  topology.CPUSet
 }
 
-// SetMachine takes a new description of the host, and returns what others are using there. job is wire.Setup.Claimant.
-func (s *Share) SetMachine(job string, machine *topology.Machine) wire.Usage {
-	if job != "" && s.holder == nil {
-		s.holder = claims.NewHolder(os.Getenv(claims.ScopeVariable), job, s.giveUpCPUs)
-	}
+// SetMachine takes a new description of the host, and returns what others are using there.
+func (s *Share) SetMachine(setup *wire.Setup, machine *topology.Machine) wire.Usage {
 	s.mu.Lock()
+	if len(s.held) > 0 { // positions shift when a card leaves the bus
+		s.held = positionsOf(machine, namesAt(s.machine, s.held))
+	}
 	s.machine = machine
 	s.mu.Unlock()
+	if setup.Claimant != "" && s.holder.Load() == nil {
+		s.holder.Store(claims.NewHolder(os.Getenv(claims.ScopeVariable), setup.Claimant, setup.Name, s.giveUpCPUs, s.place.markChanged))
+	}
 	return s.Usage()
 }
 
-// Release ends the job's claim.
+// Release ends the job's claim, and tells the waiters that are next in line.
 func (s *Share) Release() {
-	if s.holder != nil {
-		s.holder.Release()
+	if holder := s.holder.Load(); holder != nil {
+		holder.Release()
+		s.setHeld(nil)
 	}
+}
+
+// setHeld records which GPUs the job has claimed. If it had others before, it tells the waiters that are next in line.
+func (s *Share) setHeld(gpus []int) {
+	s.mu.Lock()
+	freed := slices.ContainsFunc(s.held, func(position int) bool { return !slices.Contains(gpus, position) })
+	s.held = gpus
+	s.mu.Unlock()
+	if freed {
+		s.notifyNextInLine()
+	}
+}
+
+func (s *Share) gpus() (machine *topology.Machine, held []int) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.machine, s.held
 }
 
 // Usage returns what other jobs and programs are using. The next Claim is checked against it.
 func (s *Share) Usage() (usage wire.Usage) {
-	s.mu.RLock()
-	machine := s.machine
-	s.mu.RUnlock()
+	lostPlace := s.place.clearChanged() // first, so that no later change is missed
+	machine, held := s.gpus()
 	uses := nvml.Uses(machine)
+	if holder := s.holder.Load(); holder != nil {
+		others, _ := holder.Refresh() // a claim will meet the same error, and report it
+		usage = Describe(others, machine, uses, held, time.Now())
+	}
 	if s.ReportIdle || slices.ContainsFunc(uses, func(u topology.Use) bool { return u.Busy || u.MPS }) {
 		usage.GPUs, _ = json.Marshal(uses) // plain fields always encode
 	}
-	if s.holder == nil {
-		return usage
-	}
-	others, _ := s.holder.Refresh() // a claim will meet the same error, and report it
-	for _, other := range others {
-		held := wire.OtherClaim{PID: other.PID, CPUs: other.CPUs.Intersect(machine.CPUs).IDs()}
-		for i, gpu := range machine.GPUs {
-			if slices.Contains(other.GPUs, claims.GPUName(gpu)) {
-				held.GPUs = append(held.GPUs, i)
-			}
-		}
-		if len(held.GPUs)+len(held.CPUs) > 0 {
-			held.Holder = fmt.Sprintf("%s's gorun (pid %d)", userName(other.UID), other.PID)
-			usage.Claims = append(usage.Claims, held)
-		}
-	}
+	usage.LostPlace = lostPlace
 	return usage
-}
-
-func userName(uid int) string {
-	if account, err := user.LookupId(strconv.Itoa(uid)); err == nil {
-		return account.Username
-	}
-	return "user " + strconv.Itoa(uid)
 }
 
 // Claim replaces the job's claim.
 func (s *Share) Claim(want wire.Claim) wire.ClaimResult {
-	request := claims.Request{CPUs: topology.NewCPUSet(want.CPUs...), Borrows: len(want.Borrowed) > 0, Force: want.Force}
+	request := claims.Request{CPUs: topology.NewCPUSet(want.CPUs...), Borrows: len(want.Borrowed) > 0, Force: want.Force, Ticket: want.Ticket}
 	s.mu.Lock()
-	for _, position := range want.GPUs {
-		request.GPUs = append(request.GPUs, claims.GPUName(s.machine.GPUs[position]))
-	}
+	request.GPUs = namesAt(s.machine, want.GPUs)
 	s.borrowed, s.givenUp = topology.NewCPUSet(want.Borrowed...), topology.CPUSet{}
 	s.mu.Unlock()
-	taken, err := s.holder.Take(request)
+	taken, err := s.holder.Load().Take(request)
+	if taken {
+		s.setHeld(want.GPUs)
+	} else {
+		s.setHeld(nil)
+	}
 	if err != nil {
 		return wire.ClaimResult{Problem: err.Error()}
 	}
@@ -117,10 +124,10 @@ func (s *Share) Bind(cpus, nodes []int) (undo func(), err error) {
 
 // giveUpCPUs moves the job's threads off the borrowed CPUs that other jobs have claimed.
 func (s *Share) giveUpCPUs() {
-	others, _ := s.holder.Others()
+	others, _ := s.holder.Load().Others()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	wanted := claims.CPUsOf(others).Intersect(s.borrowed)
+	wanted := claims.CPUsOf(others.Claims).Intersect(s.borrowed)
 	if wanted.SubsetOf(s.givenUp) {
 		return
 	}
