@@ -1,4 +1,4 @@
-.PHONY: build demo test test-heavy test-race soak bench bench-launch bench-recovery clean
+.PHONY: build demo test test-heavy test-race soak bench bench-gpus bench-launch bench-recovery clean
 
 # git refuses to describe a clone that another user owns, and that would fail the build. Trimmed paths let clones share a cache.
 export GOFLAGS += -buildvcs=false -trimpath
@@ -27,12 +27,18 @@ SOAK_JOBS ?= 300
 soak:
 	GORUN_TEST_HEAVY=1 go test ./launcher/internal/jobtest -run Soak -count 1 -timeout 3h -v -soak.jobs $(SOAK_JOBS)
 
-bench: bench-launch bench-recovery
+bench: bench-gpus bench-launch bench-recovery
 
 bench-launch:
 	go build -o bin/ ./cmd/gorun
 	go build -o bin/bench/ ./internal/rig/launchbench/...
 	internal/rig/testcluster/with-cluster 64 bin/bench/launchbench
+
+# The stand-in for NVML is compiled against a module's header, and the cluster has a home of its own.
+bench-gpus:
+	go build -o bin/ ./cmd/gorun
+	go build -o bin/bench/ ./internal/rig/launchbench
+	GOMODCACHE=$$(go env GOMODCACHE) internal/rig/testcluster/with-cluster 64 bin/bench/launchbench --gpus --rounds 15
 
 bench-recovery:
 	go build -o bin/ ./cmd/gorun

@@ -50,6 +50,8 @@ type Ranks struct {
 	ReplaceStaged bool
 	// AllowDifferentPrograms lets hosts run copies of a script or a program that differ.
 	AllowDifferentPrograms bool
+	// SkipHostsLackingProgram makes a job that can do without hosts treat those that cannot run its programs as if they were down.
+	SkipHostsLackingProgram bool
 
 	// NoForwardEnv keeps this process's environment from the ranks.
 	NoForwardEnv bool
@@ -76,6 +78,8 @@ type Output struct {
 	TagOutput, TimestampOutput bool
 	// FoldOutput shows a line that several ranks print once, with their numbers. A line waits up to a second for that.
 	FoldOutput bool
+	// TagByHost makes FoldOutput name hosts in place of ranks. It is for a job with one rank on each host.
+	TagByHost bool
 	// OutputRanks, unless nil, are the only ranks whose output goes to Stdout and Stderr.
 	OutputRanks []int
 	// OutputDir, if set, gets a copy of each rank's output in a file of its own, the launcher's notes and the verdict.

@@ -38,7 +38,8 @@ func main() {
 	rounds := pflag.Int("rounds", 5, "how often to run each job")
 	recovery := pflag.Bool("recovery", false, "time restarts on spares instead; each round takes a host beyond the 64")
 	baseline := pflag.String("baseline", "", "time the checks of a job's program instead, against this other build of gorun")
-	baselineHosts := pflag.Int("hosts", hosts, "how many hosts to use with --baseline")
+	gpus := pflag.Bool("gpus", false, "time gorun gpus instead, against a launch")
+	hostCount := pflag.Int("hosts", hosts, "how many hosts to use with --baseline or --gpus")
 	pflag.Parse()
 	log.SetFlags(0)
 	if os.Getenv("CLUSTER_DIR") == "" {
@@ -48,8 +49,12 @@ func main() {
 		timeRecovery(*rounds)
 		return
 	}
+	if *gpus {
+		timeGPUs(*hostCount, *rounds)
+		return
+	}
 	if *baseline != "" {
-		compareWithBaseline(*baseline, *baselineHosts, *rounds)
+		compareWithBaseline(*baseline, *hostCount, *rounds)
 		return
 	}
 	hydra := filepath.Join(cmp.Or(os.Getenv("GORUN_TOOLS"), "/opt/gorun-tools"), "mpich5/bin/mpiexec")

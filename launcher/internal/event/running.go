@@ -93,6 +93,9 @@ func (e FailureTolerated) Text() string {
 	return note("%s (the other ranks go on)", e.Failure.Headline())
 }
 
+// FoldedText is the text to show under the tag of the rank's host. It is the same for ranks that fail alike.
+func (e FailureTolerated) FoldedText() string { return note("failed with status %d", e.Failure.Status) }
+
 // Ending says why a job that went on after a failure ends after all. Its report will be of the first failure.
 type Ending struct{ Failure *Failure }
 

@@ -49,6 +49,7 @@ func (l *foldedLine) size() int { return lineOverhead + len(l.text) + 8*len(l.ra
 // A folder holds whole lines for a moment, and shows those that several ranks print once. It reads no clock.
 type folder struct {
 	show func(ranks string, line lineKey, at time.Time)
+	tag  func(ranks []int) string
 
 	waiting     list.List                 // of *foldedLine, in the order to show
 	byText      map[lineKey][]*foldedLine // in order of arrival, so that those which a rank has printed come first
@@ -62,7 +63,10 @@ type folder struct {
 }
 
 func newFolder(show func(ranks string, line lineKey, at time.Time)) *folder {
-	return &folder{show: show, byText: map[lineKey][]*foldedLine{}, own: map[int][]*foldedLine{}, known: map[lineKey]*foldedLine{}}
+	return &folder{
+		show: show, tag: text.ShortSet,
+		byText: map[lineKey][]*foldedLine{}, own: map[int][]*foldedLine{}, known: map[lineKey]*foldedLine{},
+	}
 }
 
 func (f *folder) add(from source, text []byte, now time.Time) {
@@ -178,13 +182,13 @@ func (f *folder) summarise(known []*foldedLine) {
 		}
 		last := part[len(part)-1]
 		text := fmt.Sprintf("(%d lines as above, down to) %s", len(part), last.text)
-		f.show(rankSet(&last.ranks), lineKey{text: text, stderr: last.stderr}, part[0].at)
+		f.show(f.tag(ranksIn(&last.ranks)), lineKey{text: text, stderr: last.stderr}, part[0].at)
 		f.history.addGap()
 	}
 }
 
 func (f *folder) showInFull(line *foldedLine) {
-	f.show(rankSet(&line.ranks), line.lineKey, line.at)
+	f.show(f.tag(ranksIn(&line.ranks)), line.lineKey, line.at)
 	f.history.add(line.lineKey)
 }
 
@@ -226,12 +230,12 @@ func (h *history) repeats(run []*foldedLine) (count int) {
 	return count
 }
 
-func rankSet(bits *big.Int) string {
+func ranksIn(bits *big.Int) []int {
 	var ranks []int
 	for rank := int(bits.TrailingZeroBits()); rank < bits.BitLen(); rank++ {
 		if bits.Bit(rank) == 1 {
 			ranks = append(ranks, rank)
 		}
 	}
-	return text.ShortSet(ranks)
+	return ranks
 }

@@ -12,10 +12,12 @@ import (
 
 	"golang.org/x/term"
 
+	"github.com/gorun-hpc/gorun/internal/text"
 	"github.com/gorun-hpc/gorun/internal/userfile"
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/internal/record"
 	"github.com/gorun-hpc/gorun/launcher/option"
+	"github.com/gorun-hpc/gorun/mapping"
 )
 
 // Options says where output goes and how it is marked.
@@ -35,8 +37,9 @@ type Mux struct {
 	logs           atomic.Pointer[attemptLogs] // nil without --output-dir
 	verdicts       sync.WaitGroup              // verdicts on their way to the logs
 	readerLeft     chan error
-	onlyInLogs     atomic.Bool  // some of the ranks' output was not shown
-	shown          map[int]bool // Options.OutputRanks
+	onlyInLogs     atomic.Bool                  // some of the ranks' output was not shown
+	shown          map[int]bool                 // Options.OutputRanks
+	plan           atomic.Pointer[mapping.Plan] // nil without Options.TagByHost
 }
 
 // New starts a Mux.
@@ -104,6 +107,14 @@ func (m *Mux) SetState(state record.State) {
 // Emit shows an event on standard error, as its [event.Display] says, and copies it to the logs with its time.
 // It is a job's [event.Sink].
 func (m *Mux) Emit(e event.Event) {
+	if chosen, ok := e.(event.PlanChosen); ok && m.options.TagByHost {
+		m.plan.Store(chosen.Plan)
+	}
+	if failed, ok := e.(event.FailureTolerated); ok && m.options.TagByHost && failed.Failure.Rank >= 0 {
+		// As a line of gorun's own, each failure would cut short the folding of the other hosts' lines.
+		m.Write(failed.Failure.Rank, true, []byte(failed.FoldedText()), nil)
+		return
+	}
 	m.options.Record.Add(e)
 	switch display := event.DisplayOf(e); {
 	case display == event.ProgressLine:
@@ -111,6 +122,19 @@ func (m *Mux) Emit(e event.Event) {
 	case display == event.Always || m.options.Verbose:
 		m.addOwnLines(e.Text())
 	}
+}
+
+// tag names the ranks that have printed a folded line.
+func (m *Mux) tag(ranks []int) string {
+	plan := m.plan.Load()
+	if plan == nil || ranks[len(ranks)-1] >= len(plan.Ranks) { // spawned ranks are not in the plan
+		return text.ShortSet(ranks)
+	}
+	names := make([]string, len(ranks))
+	for i, rank := range ranks {
+		names[i] = plan.Hosts[plan.Ranks[rank].Host].String()
+	}
+	return text.Hosts(names)
 }
 
 func (m *Mux) addOwnLines(lines string) {

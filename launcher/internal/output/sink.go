@@ -62,6 +62,7 @@ func newSink(mux *Mux) *sink {
 	s.more.L = &s.mu
 	if mux.options.FoldOutput {
 		s.folder, s.begun = newFolder(s.showFolded), map[source]bool{}
+		s.folder.tag = mux.tag
 		s.timer = time.AfterFunc(foldDelay, func() { s.add(piece{source: launcherSource, hidden: true}) })
 	}
 	go s.run()
@@ -186,7 +187,7 @@ func (s *sink) fold(p piece) {
 		}
 		s.folder.history.addGap()
 		s.begun[p.source] = !ends
-		s.write(p.source, s.mark(p.at, strconv.Itoa(p.source.rank), true), line)
+		s.write(p.source, s.mark(p.at, s.mux.tag([]int{p.source.rank}), true), line)
 	}
 }
 

@@ -83,9 +83,10 @@ func (h *Host) Send(step int, message wire.ToAgent) {
 func (h *Host) Release() { h.release() }
 
 // Reject gives the host a problem, unless it has one.
-func (h *Host) Reject(reason string) { h.fail(wire.Problem{Status: wire.StatusHost, Text: reason}) }
+func (h *Host) Reject(reason string) { h.Fail(wire.Problem{Status: wire.StatusHost, Text: reason}) }
 
-func (h *Host) fail(problem wire.Problem) {
+// Fail is like Reject, for a problem with a status of its own.
+func (h *Host) Fail(problem wire.Problem) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.problem.Status == 0 {
@@ -106,7 +107,7 @@ func (h *Host) run(ctx context.Context) {
 		err = errors.New("gorun has run out of descriptors; raise the hard limit (ulimit -Hn) above three for each host")
 	}
 	if errors.Is(err, remote.ErrGrantLost) {
-		h.fail(wire.Problem{Status: wire.StatusUsage, Text: err.Error()})
+		h.Fail(wire.Problem{Status: wire.StatusUsage, Text: err.Error()})
 		return
 	}
 	if err != nil {
@@ -175,7 +176,7 @@ func (h *Host) describe(ready wire.Ready) {
 	found := &Description{Ready: ready}
 	found.Ready.Machine = nil
 	if ready.Problem.Status != 0 {
-		h.fail(ready.Problem)
+		h.Fail(ready.Problem)
 	} else if err := json.Unmarshal(ready.Machine, &found.Machine); err != nil {
 		h.Reject("its agent's description of it is unreadable: " + err.Error())
 	}

@@ -127,6 +127,11 @@ func (p *Placer) connect(request *mapping.Request) ([]*pool.Host, error) {
 	if err != nil {
 		return nil, err
 	}
+	if p.job.SkipHostsLackingProgram {
+		if err := p.rejectLacking(hosts); err != nil {
+			return nil, err
+		}
+	}
 	usable, unusable := hostset.Partition(hosts)
 	if len(usable) == 0 {
 		return nil, hostset.Refusal(hosts, (*pool.Host).Problem)
@@ -134,6 +139,18 @@ func (p *Placer) connect(request *mapping.Request) ([]*pool.Host, error) {
 	p.reportLeftOut(unusable)
 	request.Exclude = excluding(request.Exclude, unusable)
 	return usable, nil
+}
+
+// rejectLacking gives a problem to each usable host that cannot run the job's programs.
+func (p *Placer) rejectLacking(hosts []*pool.Host) error {
+	usable, _ := hostset.Partition(hosts)
+	problems, err := p.Programs.Problems(nil, usable)
+	for h, problem := range problems {
+		if problem.Status != 0 {
+			h.Fail(problem)
+		}
+	}
+	return err
 }
 
 // excluding returns a longer list, and leaves the given one as it is.

@@ -144,6 +144,9 @@ func (s *Set) openDialer(ctx context.Context) (err error) {
 	}
 	options := remote.Options{Connection: s.options.Connection, Method: s.options.Method, Ports: s.options.Ports}
 	options.Events = func(e event.Event) {
+		if _, waiting := e.(event.LoginsPending); waiting && s.Setup.ViewOnly { // a view waits less, and has a row for each such host
+			return
+		}
 		if event.DisplayOf(e) == event.Always {
 			s.dialerReported.Store(true)
 		}
