@@ -16,7 +16,8 @@ func TestWords(t *testing.T) {
 	// The program itself is left out.
 	for line, want := range map[string]string{
 		"python3 -u train.py data.csv":                           "train.py!",
-		"/env/bin/python3.12 -X dev -Wignore train cfg.py":       "train!",
+		"/env/bin/python3.12 -X dev -Wignore train cfg.py":       "train! cfg.py",
+		"python train.py --config cfg.py -o out.py":              "train.py! cfg.py",
 		"./gen.py --out out.py":                                  "",
 		"torchrun gen.py --out out.py":                           "gen.py",
 		"python wrap.py python t.py":                             "wrap.py! python t.py",

@@ -95,12 +95,24 @@ func argumentWords(args []string) (words []Word) {
 	return words
 }
 
-// nestedWords returns the words of a Python or shell command among a Python script's arguments. Its other arguments are data.
-func nestedWords(args []string) []Word {
-	if i := slices.IndexFunc(args, isInterpreter); i >= 0 {
-		return commandWords(args[i:], false)
+// namesOutput reports whether an argument is one of the usual options whose value is a file to be written.
+func namesOutput(arg string) bool {
+	return arg == "-o" || strings.HasPrefix(arg, "--out") || strings.HasPrefix(arg, "--dest") || strings.HasPrefix(arg, "--save")
+}
+
+// nestedWords returns the code among a Python script's arguments: Python files, in which many trainers keep their settings,
+// and the words of a Python or shell command. Its other arguments are data.
+func nestedWords(args []string) (words []Word) {
+	for i, arg := range args {
+		switch {
+		case isInterpreter(arg):
+			return append(words, commandWords(args[i:], false)...)
+		case i > 0 && namesOutput(args[i-1]):
+		case isPythonFile(arg) && !strings.HasPrefix(arg, "-"):
+			words = append(words, Word{Name: arg, role: script})
+		}
 	}
-	return nil
+	return words
 }
 
 func isInterpreter(arg string) bool {
