@@ -34,6 +34,10 @@ func (s Scratch) partialPath(root string) string {
 	return filepath.Join(root, cache.PartialPrefix+string(s))
 }
 
+// stagingMarker returns a file that exists if the agent has staged files. Without it, cleaning up stays out of the home
+// directory, whose server may be down. If it cannot be made, a partial file is left for a later job to prune.
+func (s Scratch) stagingMarker() string { return s.SharedMemoryPath() + "-staging" }
+
 // Socket returns the address at which a step's Go ranks reach the agent. It is abstract, so it vanishes with its
 // process.
 func (s Scratch) Socket(step int) string {
@@ -70,7 +74,11 @@ func (s Scratch) Remove() {
 	for _, path := range append(s.tempPaths(), s.SharedMemoryPath()) {
 		_ = os.RemoveAll(path)
 	}
+	if _, err := os.Lstat(s.stagingMarker()); err != nil {
+		return
+	}
 	for _, root := range workRoots() {
 		_ = os.Remove(s.partialPath(root))
 	}
+	_ = os.Remove(s.stagingMarker())
 }

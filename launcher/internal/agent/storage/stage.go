@@ -128,6 +128,7 @@ func lacksSource(f wire.File) bool {
 // beginTransfer uses the working directory of earlier jobs if there is one, even if it has no room, since ranks
 // would miss their checkpoints in another. Otherwise it takes the first root that can hold the files.
 func (s Stager) beginTransfer() (t *transfer, err error) {
+	_ = os.Symlink("staging", s.Scratch.stagingMarker()) // a link takes no room, and never follows another user's
 	roots := workRoots()
 	for _, root := range roots {
 		if s.workDirIn(root).Exists() && makePrivateDir(root) == nil {
