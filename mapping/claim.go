@@ -150,7 +150,7 @@ func indentedList(lines []string) string {
 
 // busyRemedy returns the last line of a refusal, which counts the idle GPUs. A job that waits needs none.
 func busyRemedy(policy Policy, contacts []*jobHost) string {
-	if policy.GPUBusy == GPUBusyWait {
+	if policy.Waits() {
 		return ""
 	}
 	idle := map[gpuIdentity]bool{}

@@ -33,6 +33,8 @@ type Policy struct {
 	GPUFilter GPUFilter
 	// GPUBusy is GPUBusyAuto by default.
 	GPUBusy GPUBusy
+	// AutoWaits makes GPUBusyAuto wait for the GPUs that it would refuse. Unlike GPUBusyWait, it takes nearly idle ones.
+	AutoWaits bool
 	// Visibility is VisibilityOwn by default.
 	Visibility Visibility
 	// GPUIDs is GPUIDsAuto by default. GPUIDsIndex refuses a plan in which a number could name the wrong GPU.
@@ -125,6 +127,11 @@ func (v Visibility) DefaultGPUIDs() GPUIDs {
 		return GPUIDsAuto
 	}
 	return GPUIDsUUID
+}
+
+// Waits reports whether a job waits where [Place] returns [ErrGPUsBusy].
+func (p Policy) Waits() bool {
+	return p.GPUBusy == GPUBusyWait || p.AutoWaits && cmp.Or(p.GPUBusy, GPUBusyAuto) == GPUBusyAuto
 }
 
 // GPUBusy says what to do about GPUs that others are using or have claimed.

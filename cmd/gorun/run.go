@@ -26,6 +26,7 @@ func runCommand() options.Command {
 // runJob runs the job, unless there is a refusal. Either way, --report and --output-dir say how it ended.
 func runJob(inv *options.Invocation, refusal error) error {
 	inv.Job.HandleSignals = true
+	inv.Job.Placement.Policy.AutoWaits = inv.DetachedID != ""
 	report, err := reserveReport(inv)
 	err = cmp.Or(err, refusal)
 	var result launcher.Result

@@ -114,7 +114,7 @@ func (s *Session) emit(e event.Event) {
 		s.setState(record.Waiting)
 	case event.Restarting:
 		s.setState(record.Waiting)
-	case event.PlanChosen:
+	case event.WaitEnded:
 		s.waitsFor.Store("")
 		s.setState(record.Starting)
 	}

@@ -39,7 +39,10 @@ func (l *claimLoop) run() (placement, error) {
 		plan, err := l.plan()
 		var pause time.Duration
 		switch {
-		case errors.Is(err, mapping.ErrGPUsBusy) && request.Policy.GPUBusy == mapping.GPUBusyWait && !p.dryRun:
+		case errors.Is(err, mapping.ErrGPUsBusy) && request.Policy.Waits() && !p.dryRun:
+			if err := l.checkBeforeWaiting(); err != nil {
+				return placement{}, err
+			}
 			// A job that restarts lets go of its old claims only after this, when its place keeps later jobs off them.
 			if err := l.wait(err); err != nil {
 				return placement{}, err
@@ -66,6 +69,19 @@ func (l *claimLoop) run() (placement, error) {
 			return placement{}, err
 		}
 	}
+}
+
+// checkBeforeWaiting refuses a detached job whose program no host can run, while its user is still there to see that.
+func (l *claimLoop) checkBeforeWaiting() error {
+	p := l.placer
+	if !l.request.Policy.AutoWaits || p.queue.ticket != 0 || len(p.job.Programs) != 1 {
+		return nil
+	}
+	problems, err := p.Programs.Problems(nil, l.hosts)
+	if err != nil || slices.ContainsFunc(l.hosts, func(h *pool.Host) bool { return problems[h].Status == 0 }) {
+		return err
+	}
+	return hostset.Refusal(l.hosts, func(h *pool.Host) wire.Problem { return problems[h] })
 }
 
 // plan places the ranks. It contacts further hosts only if GPUs that are in use stand in the way, or scatter the ranks.

@@ -57,7 +57,9 @@ func (p *Preparer) placeSpawn(spawn supervisor.Spawn) (placement, error) {
 	if err != nil {
 		return placement{}, err
 	}
-	if request.Policy.GPUBusy == mapping.GPUBusyWait { // two jobs that wait with GPUs in hand could wait for each other
+	// A spawn never waits, as two jobs that wait with GPUs in hand could wait for each other.
+	request.Policy.AutoWaits = false
+	if request.Policy.GPUBusy == mapping.GPUBusyWait {
 		request.Policy.GPUBusy = mapping.GPUBusyRefuse
 	}
 	loop := &claimLoop{placer: placer, request: request, hosts: hosts, holding: true}
