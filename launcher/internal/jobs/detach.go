@@ -91,7 +91,11 @@ func startLauncher(id, dir string, usesInput bool) (*exec.Cmd, *os.File, error) 
 		return nil, nil, err
 	}
 	path := filepath.Join(dir, record.OutputFile)
-	out, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE|os.O_EXCL, 0o600)
+	// On a full disk, files can often be made but not written. The launcher would then have no way to say so.
+	if err := os.WriteFile(path, []byte("\n"), 0o600); err != nil {
+		return nil, nil, err
+	}
+	out, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_TRUNC, 0)
 	if err != nil {
 		return nil, nil, err
 	}

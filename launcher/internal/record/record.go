@@ -91,7 +91,7 @@ type Job struct {
 func (j *Job) IsLive() bool { return j.State != Ended && j.State != Lost }
 
 // IsHere reports whether the job's PID means its launcher to this process.
-func (j *Job) IsHere() bool { return j.PIDSpace == pidSpace() }
+func (j *Job) IsHere() bool { return j.Host == thisHost() && j.PIDSpace == pidSpace() }
 
 // MarkStopped notes that the job is being stopped, and reports false if that has been noted before.
 func (j *Job) MarkStopped() (first bool) {

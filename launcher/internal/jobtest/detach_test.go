@@ -1,0 +1,290 @@
+package jobtest
+
+import (
+	"encoding/json"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/gorun-hpc/gorun/internal/rig/fakenvml"
+	"github.com/gorun-hpc/gorun/internal/rig/testenv"
+)
+
+// recordingSite returns a local site whose jobs have a state directory to themselves, which is "state" in its directory.
+func recordingSite(t *testing.T) *site {
+	t.Parallel()
+	s := localSite(t)
+	s.env = append(s.env, "XDG_STATE_HOME="+filepath.Join(s.dir, "state"))
+	return s
+}
+
+// bare prepares a gorun command with exactly these arguments.
+func (s *site) bare(args ...string) *job { return s.command(testenv.Build(s, "cmd/gorun"), args...) }
+
+// printed runs a gorun command that must succeed, and returns its standard output.
+func (s *site) printed(args ...string) string {
+	s.Helper()
+	return s.bare(args...).begin().wantExit(0).stdout.String()
+}
+
+// detach starts a script in the background, and returns the job's id.
+func (s *site) detach(script string, flags ...string) string {
+	s.Helper()
+	return strings.TrimSuffix(s.printed(slices.Concat([]string{"-d", "--oversubscribe"}, flags, []string{"sh", "-c", script})...), "\n")
+}
+
+type listedJob struct {
+	ID, Name, State, Directory, Record string
+	Command                            []string
+	PID                                int
+	Status                             *int
+}
+
+func (s *site) listed(flags ...string) []listedJob {
+	s.Helper()
+	var list struct{ Jobs []listedJob }
+	if err := json.Unmarshal([]byte(s.printed(append([]string{"jobs", "--format=json"}, flags...)...)), &list); err != nil {
+		s.Fatal(err)
+	}
+	return list.Jobs
+}
+
+func (s *site) awaitListed(id, state string) (found listedJob) {
+	s.Helper()
+	reached := func() bool {
+		jobs := s.listed("--all")
+		found = jobs[slices.IndexFunc(jobs, func(j listedJob) bool { return j.ID == id })]
+		return found.State == state
+	}
+	if !eventually(reached) {
+		s.Fatalf("the job is %s, want %s", found.State, state)
+	}
+	return found
+}
+
+func TestDetachedJobIsListedFollowedAndStopped(t *testing.T) {
+	s := recordingSite(t)
+	const script = `trap 'until [ -e go ]; do sleep 0.02; done; echo saved; exit' TERM; echo "ready$GORUN_DETACHED_JOB"; sleep 1000 & wait`
+	id := s.detach(script, "-n=2", "--name=night", "--grace=1h")
+	job := s.listed()[0]
+	if job.ID != id || job.Name != "night" || job.State != "running" || job.Directory != s.dir || job.Command[2] != script || job.Status != nil {
+		t.Errorf("job %q is listed as %+v", id, job)
+	}
+	follower, waiter := s.bare("logs", "night", "--follow").begin().await("ready\n", 2), s.bare("wait", "last").begin()
+	wantAll(t, s.printed("status", "night"), "job "+id, "named night", "sh -c 'trap")
+
+	stopper := s.bare("stop", id).begin()
+	s.awaitListed(id, "stopping")
+	wantAll(t, s.printed("status", "--format=json", id), `"state": "stopping"`)
+	if stopper.isOver() {
+		t.Error("stop returned before the job had ended")
+	}
+	s.write("go", "", 0o644)
+	stopper.wantExit(0)
+	waiter.wantExit(143, "SIGTERM")
+	follower.wantExit(0, "ended by SIGTERM").await("saved\n", 2)
+	s.bare("stop", id).begin().wantExit(0)
+	s.bare("status", id).begin().wantCleanExit(1, "has ended with status 143")
+	if live, all := s.listed(), s.listed("--all"); len(live) != 0 || *all[0].Status != 143 {
+		t.Errorf("the live jobs are %+v, and all are %+v", live, all)
+	}
+}
+
+func TestLogsHaveEveryByte(t *testing.T) {
+	s := recordingSite(t)
+	var content []byte
+	for i := range 300_000 {
+		content = append(content, byte(i*i>>3))
+	}
+	data := "[0e+] no label\n\n" + string(content) + strings.Repeat("x", 200_000)
+	s.write("data", data, 0o644)
+	s.detach(`cat data; echo "error $GORUN_RANK" >&2; exit $((7 * GORUN_RANK))`, "-n=2", "--keep-going", "--show-ranks=1")
+	s.bare("wait", "last").begin().wantExit(7)
+	for _, rank := range []string{"0", "1"} {
+		j := s.bare("logs", "--rank", rank, "last").begin().wantExit(0)
+		if j.stdout.String() != data || j.stderr.String() != "error "+rank+"\n" {
+			t.Errorf("rank %s has %d of %d bytes, and the errors %q", rank, len(j.stdout.String()), len(data), &j.stderr)
+		}
+	}
+	if j := s.bare("logs", "last").begin().wantCleanExit(0, "error 1\n", "exited with status 7"); j.stdout.String() != data {
+		t.Error("logs did not follow the job's --show-ranks")
+	}
+}
+
+func TestAttachPassesInputAndLeaves(t *testing.T) {
+	s := recordingSite(t)
+	id := s.detach(`[ $GORUN_RANK = 1 ] || while printf 'ask: '; read -r line; do echo "got $line"; [ $line != quit ] || exit 3; done`, "-n=2", "-l")
+	for _, visit := range []struct {
+		word, key string
+		status    int
+	}{{"one", "\x03", 0}, {"two", "\x04", 0}, {"quit", "", 3}} {
+		j := s.bare("attach", id)
+		terminal := j.onTerminal()
+		j.await("[0] ask: ", 1)
+		fmt.Fprintln(terminal, visit.word)
+		j.await("got "+visit.word, 1)
+		fmt.Fprint(terminal, visit.key)
+		j.wantExit(visit.status)
+	}
+	s.wantNothingLeft()
+}
+
+func TestDetachedJobReadsRedirectedInputAndPipedFiles(t *testing.T) {
+	s := recordingSite(t)
+	const script = `echo input | "$0" -d -f <(echo localhost slots=1) cat && "$0" wait last && "$0" logs last`
+	j := s.command(testenv.Program(t, "bash"), "-c", script, testenv.Build(t, "cmd/gorun")).begin().wantCleanExit(0)
+	wantAll(t, j.stdout.String(), "\ninput\n")
+}
+
+func TestDetachRefusesAsAnAttachedJobWould(t *testing.T) {
+	s := recordingSite(t)
+	for message, c := range map[string]struct {
+		status int
+		args   []string
+	}{
+		"no-such-file": {2, []string{"-f", "no-such-file", "true"}},
+		"no program":   {2, nil},
+		"--stdin 5":    {2, []string{"-n=1", "--stdin=5", "true"}},
+		"not found":    {127, []string{"no-such-program"}},
+		"latest job":   {2, []string{"--name=last", "true"}},
+		"printable":    {2, []string{"--name=a\x1b[2J", "true"}},
+	} {
+		j := s.bare(append([]string{"-d"}, c.args...)...).begin().wantExit(c.status, message)
+		if j.stdout.String() != "" || strings.Count(j.stderr.String(), "gorun: ") != 1 {
+			t.Errorf("%q gave %s", c.args, j)
+		}
+	}
+	s.bare("wait", "nobody").begin().wantCleanExit(2, "no job nobody")
+}
+
+func TestDetachedJobWaitsForGPUs(t *testing.T) {
+	s := recordingSite(t)
+	s.env = append(s.env, fakenvml.Env(t, map[string]fakenvml.Host{fakenvml.AnyHost: fakenvml.WithGPUs(1)})...)
+	s.env = append(s.env, "GORUN_CLAIM_SCOPE="+s.dir)
+	first := s.detach("sleep 1000")
+	second := s.bare("-d", "true").begin().wantExit(0, "waiting")
+	s.awaitListed(strings.TrimSpace(second.stdout.String()), "waiting")
+	wantAll(t, s.printed("status", "last"), "\nwaiting: ")
+	s.bare("-d", "--gpu-busy=refuse", "true").begin().wantExit(2)
+	s.bare("-d", "no-such-program").begin().wantExit(127, "not found")
+	s.printed("stop", first)
+	s.bare("wait", strings.TrimSpace(second.stdout.String())).begin().wantCleanExit(0)
+}
+
+func TestJobWhoseLauncherDiesIsLost(t *testing.T) {
+	s := recordingSite(t)
+	id := s.detach("sleep 1000", "-n=2")
+	waiter := s.bare("wait", id).begin()
+	s.kill(s.listed()[0].PID, syscall.SIGKILL)
+	waiter.wantCleanExit(255, "is lost")
+	if jobs := s.listed(); len(jobs) != 1 || jobs[0].State != "lost" || jobs[0].Status != nil {
+		t.Errorf("the jobs are %+v", jobs)
+	}
+}
+
+func TestStopEndsASuspendedAttachedJob(t *testing.T) {
+	s := recordingSite(t)
+	j := s.bare("-n=1", "sh", "-c", "echo ready; sleep 1000").begin().await("ready", 1)
+	if !eventually(func() bool { return len(s.listed()) == 1 }) {
+		t.Fatal("the job is not listed")
+	}
+	j.signal(syscall.SIGSTOP)
+	s.bare("logs", "last").begin().wantExit(1, "without --detach")
+	s.printed("stop", "last")
+	j.wantCleanExit(143)
+}
+
+func TestRecordsArePrivateAndHoldNoValues(t *testing.T) {
+	s := recordingSite(t)
+	s.env = append(s.env, "INHERITED=secret0")
+	j := s.bare("-n=1", "-v", "--max-restarts=1", "--restart-delay=0", "-x", "A=secret1", "-genv", "B", "secret2",
+		"env", "C=secret3", "sh", "-c", "echo $INHERITED $A $B $C >&2; exit 1", "\x1b[2J", "lr=0.1")
+	j.afterShell("umask 0").begin().wantCleanExit(1, "secret0 secret1 secret2 secret3")
+	var all string
+	_ = filepath.WalkDir(filepath.Join(s.dir, "state"), func(path string, entry fs.DirEntry, _ error) error {
+		if info, _ := entry.Info(); info.Mode()&0o077 != 0 {
+			t.Errorf("%s has the mode %v", path, info.Mode())
+		}
+		content, _ := os.ReadFile(path)
+		all += string(content)
+		return nil
+	})
+	wantAll(t, all, `"kind":"restarting"`, `"ranks"`, `"status":1`, "lr=0.1")
+	if strings.Contains(all, "secret") {
+		t.Errorf("the record holds a value:\n%s", all)
+	}
+	s.bare("-n=1", "true", "\x1b[2J\n").begin().wantExit(0)
+	wantAll(t, s.printed("jobs", "--all"), "ended (1)", `true "\x1b[2J\n"`)
+}
+
+func TestDamagedAndNewerRecordsAreNamedAndSkipped(t *testing.T) {
+	s := recordingSite(t)
+	for range 3 {
+		s.printed("-n=1", "--name=same", "true")
+	}
+	jobs := s.listed("--all")
+	for i, content := range []string{"\x00\x00junk", `{"version":2,"command":"a string"}` + "\n"} {
+		if err := os.WriteFile(filepath.Join(jobs[i+1].Record, "job.jsonl"), []byte(content), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	j := s.bare("jobs", "--all").begin().wantExit(0, jobs[1].Record+": its job.jsonl is damaged", jobs[2].Record+": a newer gorun")
+	if table := j.stdout.String(); !strings.Contains(table, jobs[0].ID) || strings.Count(table, "\n") != 2 {
+		t.Errorf("the table is\n%s", table)
+	}
+	s.bare("wait", "same").begin().wantExit(0, jobs[2].Record)
+	s.bare("wait", jobs[2].ID).begin().wantExit(2, "a newer gorun")
+}
+
+func TestBadHomeStopsOnlyADetachedJob(t *testing.T) {
+	t.Parallel()
+	for problem, mount := range map[string]string{
+		"read-only file system": "mkdir dead && mount -t tmpfs -o ro none dead",
+		"no space left":         "mkdir dead && mount -t tmpfs -o size=4k none dead && head -c 4096 /dev/zero >dead/filler",
+	} {
+		t.Run(problem, func(t *testing.T) {
+			t.Parallel()
+			needNamespace(t, mount)
+			run := func(flag string) *job {
+				s := localSite(t)
+				return s.inNamespace(mount+` && XDG_STATE_HOME=$PWD/dead exec "$@"`, s.gorun(flag, "-n=1", "echo", "ran")).begin()
+			}
+			if j := run("-q").wantCleanExit(0); j.stdout.String()+j.stderr.String() != "ran\n" {
+				t.Error(j)
+			}
+			run("-v").wantCleanExit(0, problem)
+			run("-d").wantCleanExit(2, problem, "XDG_STATE_HOME")
+		})
+	}
+}
+
+func TestHeavyHungHomeDoesNotStopAnAttachedJob(t *testing.T) {
+	testenv.Heavy(t)
+	t.Parallel()
+	needNamespace(t, deadServer)
+	s := localSite(t)
+	launch := s.gorun("-v", "-n=1", "sh", "-c", "exit 3")
+	s.inNamespace(deadServer+` && XDG_STATE_HOME=$PWD/dead exec "$@"`, launch).begin().wantCleanExit(3, "does not respond")
+}
+
+func TestShellsCompleteJobNames(t *testing.T) {
+	s := recordingSite(t)
+	s.printed("-n=1", "--name=night $(touch run)", "true")
+	s.env = append(s.env, "HOME="+s.dir, "PATH="+filepath.Dir(testenv.Build(t, "cmd/gorun"))+":"+os.Getenv("PATH"))
+	for shell, c := range map[string]struct{ script, want string }{
+		"bash": {`COMP_WORDS=(gorun logs ni); COMP_CWORD=2; . ./bash; _gorun; echo "${COMPREPLY[@]}"`, `night\ \$\(touch\ run\)` + "\n"},
+		"zsh":  {`compadd() { print -l -- $@ }; _arguments() { eval ${@[-1]#1:job:} }; words=(gorun stop ""); . ./zsh`, "night $(touch run)\n"},
+		"fish": {`source ./fish; complete -C "gorun wait ni"`, "night $(touch run)\n"},
+	} {
+		s.write(shell, s.printed("--generate", shell), 0o644)
+		wantAll(t, s.command(testenv.Program(t, shell), "-c", c.script).begin().wantExit(0).stdout.String(), c.want)
+	}
+	if _, err := os.Stat(filepath.Join(s.dir, "run")); err == nil {
+		t.Error("a shell ran a job's name")
+	}
+}
