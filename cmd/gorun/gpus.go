@@ -15,7 +15,7 @@ func gpusCommand() options.Command {
 	var format string
 	var view launcher.GPUsOptions
 	return options.Command{
-		Name: "gpus", Summary: "show every host's GPUs, who holds them, and who waits", Shared: options.HostFlags,
+		Name: "gpus", Summary: "show every GPU, who holds it, and who waits", Shared: options.HostFlags,
 		Flags: []flags.Flag{
 			{Name: "watch", Common: true, Help: "keep the view live, until Ctrl-C", Set: flags.Bool(&view.Watch)},
 			formatFlag(&format, "for people, or for programs", "table", "json"),
