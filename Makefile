@@ -1,4 +1,4 @@
-.PHONY: build demo test test-heavy test-race soak bench bench-gpus bench-launch bench-recovery clean
+.PHONY: build demo test test-heavy test-race soak bench bench-gpus bench-launch bench-recovery bench-handover clean
 
 # git refuses to describe a clone that another user owns, and that would fail the build. Trimmed paths let clones share a cache.
 export GOFLAGS += -buildvcs=false -trimpath
@@ -27,7 +27,7 @@ SOAK_JOBS ?= 300
 soak:
 	GORUN_TEST_HEAVY=1 go test ./launcher/internal/jobtest -run Soak -count 1 -timeout 3h -v -soak.jobs $(SOAK_JOBS)
 
-bench: bench-gpus bench-launch bench-recovery
+bench: bench-gpus bench-launch bench-recovery bench-handover
 
 bench-launch:
 	go build -o bin/ ./cmd/gorun
@@ -44,6 +44,11 @@ bench-recovery:
 	go build -o bin/ ./cmd/gorun
 	go build -o bin/bench/ ./internal/rig/launchbench
 	internal/rig/testcluster/with-cluster 69 bin/bench/launchbench --recovery
+
+bench-handover:
+	go build -o bin/ ./cmd/gorun
+	go build -o bin/bench/ ./internal/rig/launchbench
+	GOMODCACHE=$$(go env GOMODCACHE) internal/rig/testcluster/with-cluster 2 bin/bench/launchbench --handover --rounds 20
 
 clean:
 	rm -rf bin dist gpu-kit

@@ -109,7 +109,7 @@ type scenario struct {
 	fails []string // parts of the error
 }
 
-func (s scenario) place() (*Plan, error) {
+func (s scenario) request() (Request, error) {
 	r := Request{Programs: s.programs, Policy: s.policy, ThisHost: "here", ContactAll: s.contactAll, MinRanks: s.minRanks, Previous: s.previous}
 	if s.programs == nil {
 		r.Programs = []Program{{Ranks: s.ranks}}
@@ -117,18 +117,26 @@ func (s scenario) place() (*Plan, error) {
 	var err error
 	r.Exclude, err = ParseExclusions(s.exclude)
 	if err != nil {
-		return nil, err
+		return r, err
 	}
 	if s.hosts != "" {
 		if r.Hosts, err = hostfile.Parse(strings.NewReader(strings.ReplaceAll(s.hosts, ";", "\n")), "hosts"); err != nil {
-			return nil, err
+			return r, err
 		}
 	}
 	if s.toml != "" {
 		r.File, err = ParseFile(strings.NewReader(s.toml), "map.toml")
 		if err != nil {
-			return nil, err
+			return r, err
 		}
+	}
+	return r, nil
+}
+
+func (s scenario) place() (*Plan, error) {
+	r, err := s.request()
+	if err != nil {
+		return nil, err
 	}
 	return placeOn(r, s.nodes)
 }

@@ -17,17 +17,7 @@ import (
 // timeGPUs compares `gorun gpus` with launching `true`, on hosts with eight stand-in GPUs each.
 func timeGPUs(hosts, rounds int) {
 	const cards = 8
-	dir := filepath.Join(os.Getenv("CLUSTER_DIR"), "nvml")
-	machines := map[string]fakenvml.Host{}
-	for i := range hosts {
-		machines[fmt.Sprint("node", i+1)] = fakenvml.WithGPUs(cards)
-	}
-	must(os.MkdirAll(dir, 0o755))
-	must(fakenvml.Build(dir))
-	must(fakenvml.Describe(dir, machines))
-	environment := strings.Join(fakenvml.Variables(dir), "\n") + "\n"
-	must(os.WriteFile(filepath.Join(os.Getenv("HOME"), ".ssh", "environment"), []byte(environment), 0o600))
-
+	giveGPUs(hosts, cards)
 	list := hostList(hosts, cards)
 	view := &run{args: []string{"bin/gorun", "gpus", "-H", list}}
 	wantAllIdle(view.args, hosts*cards)
@@ -57,4 +47,18 @@ func wantAllIdle(args []string, want int) {
 	if got := strings.Count(string(output), `"state": "idle"`); got != want || !json.Valid(output) {
 		log.Fatalf("gorun gpus shows %d idle GPUs of %d:\n%s", got, want, output)
 	}
+}
+
+// giveGPUs makes NVML report stand-in GPUs on each host.
+func giveGPUs(hosts, cards int) {
+	dir := filepath.Join(os.Getenv("CLUSTER_DIR"), "nvml")
+	machines := map[string]fakenvml.Host{}
+	for i := range hosts {
+		machines[fmt.Sprint("node", i+1)] = fakenvml.WithGPUs(cards)
+	}
+	must(os.MkdirAll(dir, 0o755))
+	must(fakenvml.Build(dir))
+	must(fakenvml.Describe(dir, machines))
+	environment := strings.Join(fakenvml.Variables(dir), "\n") + "\n"
+	must(os.WriteFile(filepath.Join(os.Getenv("HOME"), ".ssh", "environment"), []byte(environment), 0o600))
 }

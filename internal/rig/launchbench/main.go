@@ -39,6 +39,7 @@ func main() {
 	recovery := pflag.Bool("recovery", false, "time restarts on spares instead; each round takes a host beyond the 64")
 	baseline := pflag.String("baseline", "", "time the checks of a job's program instead, against this other build of gorun")
 	gpus := pflag.Bool("gpus", false, "time gorun gpus instead, against a launch")
+	handover := pflag.Bool("handover", false, "time how soon freed GPUs reach the next job in line instead")
 	hostCount := pflag.Int("hosts", hosts, "how many hosts to use with --baseline or --gpus")
 	pflag.Parse()
 	log.SetFlags(0)
@@ -47,6 +48,10 @@ func main() {
 	}
 	if *recovery {
 		timeRecovery(*rounds)
+		return
+	}
+	if *handover {
+		timeHandover(*rounds)
 		return
 	}
 	if *gpus {

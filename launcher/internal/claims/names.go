@@ -10,8 +10,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
-	"unicode"
 
+	"github.com/gorun-hpc/gorun/internal/text"
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
 
@@ -41,22 +41,12 @@ type names struct {
 func newNames(scope, job, name string) names {
 	n := names{claims: "@gorun/claim/" + digest(scope) + "/", queue: "@gorun/queue/" + digest(scope) + "/", job: digest(job)}
 	n.holder = fmt.Sprintf("%s.%d.%d/", n.job, os.Getuid(), os.Getpid())
-	name = printable(name)
+	name = text.Printable(name)
 	n.jobName = strings.ToValidUTF8(name[:min(len(name), longestItem)], "")
 	return n
 }
 
-func digest(text string) string { return fmt.Sprintf("%08x", crc32.ChecksumIEEE([]byte(text))) }
-
-// printable replaces the characters that could end a line or control a terminal.
-func printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if !unicode.IsPrint(r) {
-			return '?'
-		}
-		return r
-	}, text)
-}
+func digest(s string) string { return fmt.Sprintf("%08x", crc32.ChecksumIEEE([]byte(s))) }
 
 // GPUName returns the same name for a GPU in every job, whichever of the host's GPUs each can see.
 func GPUName(g topology.GPU) string {
@@ -169,7 +159,7 @@ func (n names) parseJob(holder string) (Job, bool) {
 	if !ok || id == n.job {
 		return Job{}, false
 	}
-	return Job{ID: printable(id), UID: int(ids[0]), PID: int(ids[1])}, true
+	return Job{ID: text.Printable(id), UID: int(ids[0]), PID: int(ids[1])}, true
 }
 
 func parseClaim(job Job, prefix string, items []string) Claim {
@@ -184,7 +174,7 @@ func parseClaim(job Job, prefix string, items []string) Claim {
 		case "bell":
 			c.listenerName = prefix + item
 		case "name":
-			c.Name = printable(value)
+			c.Name = text.Printable(value)
 		case "since":
 			if fields, ok := parseNumbers(value, 2); ok {
 				c.Ticket, c.Since = fields[0], time.UnixMilli(fields[1])
@@ -203,7 +193,7 @@ func parsePlace(job Job, prefix string, items []string) Waiter {
 				w.GPUs = append(w.GPUs, GPUKey(key))
 			}
 		case "name":
-			w.Name = printable(value)
+			w.Name = text.Printable(value)
 		case "until":
 			if fields, ok := parseNumbers(value, 1); ok {
 				w.until = time.UnixMilli(fields[0])
@@ -219,8 +209,8 @@ func parsePlace(job Job, prefix string, items []string) Waiter {
 }
 
 // parseNumbers reads count numbers from 0 to MaxTicket, with dots between them.
-func parseNumbers(text string, count int) (numbers []int64, ok bool) {
-	for field := range strings.SplitSeq(text, ".") {
+func parseNumbers(list string, count int) (numbers []int64, ok bool) {
+	for field := range strings.SplitSeq(list, ".") {
 		number, err := strconv.ParseInt(field, 10, 64)
 		if err != nil || number < 0 || number > MaxTicket {
 			return nil, false

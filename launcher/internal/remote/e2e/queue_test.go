@@ -147,6 +147,16 @@ func TestARestartComesBeforeLaterWaiters(t *testing.T) {
 	}
 }
 
+// The waiter needs the outer job's card, and has reserved the one that the inner job needs.
+func TestAGorunThatARankStartsHasTheOuterJobsPlace(t *testing.T) {
+	s := newSite(t, "node1", "node2")
+	s.giveGPUs(1, 1)
+	s.hold(`echo held; until [ -e go ]; do sleep 0.02; done; `+s.gorun+` -q -H node1:1,node2:1 --gpu-busy=wait echo ran >inner`, "-H", "node1")
+	s.enqueue("-H", "node1,node2")
+	s.write(s.Dir+"/go", "")
+	s.awaitOutput(s.Dir+"/inner", "ran", 2)
+}
+
 // A labJob is a job of TestHeavyThreeUsersTakeTurns.
 type labJob struct {
 	*queuedJob
