@@ -52,7 +52,7 @@ func newCLI() *options.CLI {
 		Version: version, SiteDefaults: siteDefaults,
 		Main: runCommand(),
 		Subcommands: []options.Command{
-			mapCommand(), checkCommand(), statusCommand(), topoCommand(), gpusCommand(), eachCommand(),
+			sweepCommand(), mapCommand(), checkCommand(), statusCommand(), topoCommand(), gpusCommand(), eachCommand(),
 			jobsCommand(), logsCommand(), attachCommand(), waitCommand(), stopCommand(),
 		},
 	}

@@ -79,7 +79,7 @@ def train(args, device):
     rank, size = dist.get_rank(), dist.get_world_size()
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(FEATURES, 64), nn.ReLU(), nn.Dropout(0.1), nn.Linear(64, 1)).to(device)
-    optimizer = torch.optim.Adam(model.parameters(), lr=3e-3)
+    optimizer = torch.optim.Adam(model.parameters(), lr=args.lr)
     step = 0
     if state := load(args.checkpoint):
         model.load_state_dict(state["model"])
@@ -121,6 +121,7 @@ def train(args, device):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--checkpoint", default="checkpoint.pt")
+    parser.add_argument("--lr", type=float, default=3e-3)
     parser.add_argument("--steps", type=int, default=1000)
     parser.add_argument("--save-every", type=int, default=100, metavar="STEPS")
     parser.add_argument("--workers", type=int, default=2, help="of each rank's DataLoader")

@@ -94,6 +94,8 @@ func (j *job) handle(envelope wire.Envelope[wire.ToAgent]) {
 		j.probes.Close()
 	case wire.FindPort:
 		j.conn.Answer(envelope, netprobe.FreePort(j.setup.Ports))
+	case wire.QueryAlive:
+		j.conn.Answer(envelope, anyAlive(m.Processes))
 	case wire.ReadClock:
 		j.conn.Answer(envelope, wire.Clock{Now: profile.Now()})
 	case wire.Probe, wire.MeasureBandwidth, wire.Rediscover, wire.QueryCode, wire.QueryModules, wire.ReadHash,

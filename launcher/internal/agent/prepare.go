@@ -5,11 +5,13 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"sync"
 
 	"github.com/gorun-hpc/gorun/internal/hostnet"
 	"github.com/gorun-hpc/gorun/launcher/internal/agent/programs"
 	"github.com/gorun-hpc/gorun/launcher/internal/agent/storage"
 	"github.com/gorun-hpc/gorun/launcher/internal/code"
+	"github.com/gorun-hpc/gorun/launcher/internal/proctree"
 	"github.com/gorun-hpc/gorun/launcher/internal/schedgpus"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 	"github.com/gorun-hpc/gorun/launcher/internal/wireup"
@@ -31,6 +33,7 @@ func (j *job) prepare() {
 		Quota:      j.agent.quota,
 		RDMA:       len(hostnet.ActiveRDMAPorts()) > 0,
 		Visibility: map[string]string{},
+		Keepers:    keepers(),
 	}
 	for _, name := range schedgpus.Variables {
 		if value, ok := os.LookupEnv(name); ok {
@@ -125,4 +128,19 @@ func interfaceNames(addresses []hostnet.Address) (names []string) {
 		}
 	}
 	return names
+}
+
+// keepers identifies this agent and its guard.
+var keepers = sync.OnceValue(func() (ids []wire.ProcessID) {
+	for _, pid := range []int{os.Getpid(), os.Getppid()} {
+		if p, ok := proctree.Read(pid); ok {
+			ids = append(ids, wire.ProcessID{PID: pid, StartTime: p.StartTime})
+		}
+	}
+	return ids
+})
+
+func anyAlive(ids []wire.ProcessID) wire.Alive {
+	isAlive := func(id wire.ProcessID) bool { return proctree.Process{PID: id.PID, StartTime: id.StartTime}.Alive() }
+	return wire.Alive{Any: slices.ContainsFunc(ids, isAlive)}
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/prepare/hostset"
 	"github.com/gorun-hpc/gorun/launcher/internal/record"
 	"github.com/gorun-hpc/gorun/launcher/internal/supervisor"
+	"github.com/gorun-hpc/gorun/mapping"
 )
 
 // A Group runs many jobs at once. They share the logins and the signals of the session that leads them, and each is
@@ -30,6 +31,8 @@ type Group struct {
 type Member struct {
 	// Claimant, if set, replaces the job's own. Jobs that have the same one may claim the same GPU.
 	Claimant string
+	// Amend is as in [prepare.Placer].
+	Amend func(*mapping.Node)
 	// Events gets the events of planning, besides the job's own output.
 	Events event.Sink
 	// Approve is called once an attempt holds its claims. If it returns an error, no rank starts.
@@ -79,6 +82,7 @@ func (g *Group) Run(ctx context.Context, job prepare.Job, member Member) event.R
 			s.emit(e)
 			member.Events(e)
 		})
+		s.Placer.Amend = member.Amend
 		result := runRanks(s)
 		member.Ended(s, result)
 		return result

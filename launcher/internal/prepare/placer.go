@@ -17,6 +17,8 @@ import (
 type Placer struct {
 	Hosts    *hostset.Set
 	Programs *codecheck.Checker
+	// Amend, if set, may change the description of a host before it is planned on.
+	Amend func(*mapping.Node)
 
 	ctx     context.Context // the job's
 	job     Job
@@ -213,5 +215,9 @@ func (p *Placer) Node(h *pool.Host) mapping.Node {
 	found := h.Description()
 	node := mapping.Node{ID: found.BootID, Machine: found.Machine, Env: hostGPUEnv(h, p.Hosts.Granted), Trusted: trusted}
 	node.GPUsOptional = p.job.runsOnlyHostTools()
-	return p.queue.ticket.withReservations(withUsage(node, found.Usage), found.Usage)
+	node = p.queue.ticket.withReservations(withUsage(node, found.Usage), found.Usage)
+	if p.Amend != nil {
+		p.Amend(&node)
+	}
+	return node
 }

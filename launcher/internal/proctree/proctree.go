@@ -21,11 +21,11 @@ type Process struct {
 	Name               string // its first 15 bytes
 	State              byte   // as ps shows it
 	Resident           uint64 // bytes
+	StartTime          int    // distinguishes it from a later process that has its id
 
 	session         int
 	foreground      int // the group that has its terminal
 	threads         int
-	startTime       int // distinguishes it from a later process that has its id
 	exiting         bool
 	ignored, caught signalSet
 }
@@ -60,7 +60,7 @@ func Read(pid int) (Process, bool) {
 		session:    number(3),
 		foreground: number(5),
 		threads:    number(17),
-		startTime:  number(19),
+		StartTime:  number(19),
 		ignored:    signalSet(number(30)),
 		caught:     signalSet(number(31)),
 		exiting:    number(6)&exitingFlag != 0,
@@ -77,7 +77,7 @@ func Dying(pid int) bool {
 // Alive reports whether the process has yet to end.
 func (p Process) Alive() bool {
 	now, ok := Read(p.PID)
-	return ok && now.startTime == p.startTime && (now.State != 'Z' || now.threads > 1)
+	return ok && now.StartTime == p.StartTime && (now.State != 'Z' || now.threads > 1)
 }
 
 // A Tree holds each process's children at one moment.

@@ -17,7 +17,7 @@ var toAgentMessages = []ToAgent{
 	PollStatus{}, Inspect{}, QueryActivity{}, Contact{}, Wireup{},
 	ReadClock{}, ReadProfile{},
 	QueryCode{}, QueryModules{}, ReadHash{}, FindWrittenFiles{},
-	Relay{}, OpenChannel{}, ChannelUpdate{},
+	Relay{}, OpenChannel{}, ChannelUpdate{}, QueryAlive{},
 }
 
 var toLauncherMessages = []ToLauncher{
@@ -30,7 +30,7 @@ var toLauncherMessages = []ToLauncher{
 	Lookup{}, StatusPages{}, Inspection{}, Activity{}, Contact{}, Wireup{}, Spawn{},
 	Clock{}, Profile{},
 	Code{}, FileHash{}, WrittenFiles{},
-	ChannelUpdate{},
+	ChannelUpdate{}, Alive{},
 }
 
 func (Setup) toAgent()            {}
@@ -68,6 +68,7 @@ func (ReadHash) toAgent()         {}
 func (FindWrittenFiles) toAgent() {}
 func (Relay) toAgent()            {}
 func (OpenChannel) toAgent()      {}
+func (QueryAlive) toAgent()       {}
 func (ChannelUpdate) toAgent()    {}
 
 func (MissingFiles) toLauncher()      {}
@@ -110,4 +111,5 @@ func (Profile) toLauncher()           {}
 func (Code) toLauncher()              {}
 func (FileHash) toLauncher()          {}
 func (WrittenFiles) toLauncher()      {}
+func (Alive) toLauncher()             {}
 func (ChannelUpdate) toLauncher()     {}

@@ -56,6 +56,7 @@ type Ready struct {
 	Quota   int    // CPUs that the agent's cgroup may use
 	// Visibility holds the inherited variables that limit GPUs.
 	Visibility map[string]string
+	Keepers    []ProcessID // the agent and its guard; no rank outlives both
 	Usage      Usage
 	Addresses  []hostnet.Address
 	RDMA       bool      // it has a live device
@@ -85,3 +86,12 @@ type Rediscovered struct {
 
 // An AgentFailure says that the agent itself cannot go on.
 type AgentFailure struct{ Reason string }
+
+// A ProcessID identifies a process until its host is booted again.
+type ProcessID struct{ PID, StartTime int }
+
+// QueryAlive asks whether any of these processes is still there. It is a question, answered by Alive.
+type QueryAlive struct{ Processes []ProcessID }
+
+// Alive answers QueryAlive.
+type Alive struct{ Any bool }

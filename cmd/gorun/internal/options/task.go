@@ -1,0 +1,228 @@
+package options
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/gorun-hpc/gorun/internal/textfile"
+	"github.com/gorun-hpc/gorun/launcher"
+)
+
+const (
+	// maxTaskFileSize leaves a million tasks a line of over a hundred bytes each.
+	maxTaskFileSize = 128 << 20
+	// maxReuse bounds what a TaskParser keeps: the jobs that it remembers, and the lines whose values one parser has gathered.
+	maxReuse = 1000
+)
+
+// A TaskParser makes the jobs of a sweep's tasks. A task's line is read as if it followed the flags of the sweep's own.
+type TaskParser struct {
+	// Warn gets each warning about a task's flags, unless the same has come before.
+	Warn func(launcher.Event)
+
+	cli     *CLI
+	sweep   *Invocation
+	common  []string // the sweep's flags
+	checker *parser
+	checked int
+	jobs    map[string]launcher.Job // by flags and program
+	warned  map[string]bool
+}
+
+// NewTaskParser returns the parser for the tasks of this command line, or an error if it has a flag that no sweep can obey.
+func (inv *Invocation) NewTaskParser() (*TaskParser, error) {
+	if len(inv.sections) > 1 {
+		return nil, errors.New("a ':' would start another program, which only a line of --tasks may do; put -- before the program to pass it on")
+	}
+	for _, name := range []string{"output-dir", "profile"} {
+		if inv.HasFlag(name) {
+			return nil, fmt.Errorf("with --%s, every task would write to the same place; a line of --tasks may have its own", name)
+		}
+	}
+	t := &TaskParser{cli: inv.cli, sweep: inv, jobs: map[string]launcher.Job{}, warned: map[string]bool{}}
+	t.common = inv.args[:len(inv.args)-len(inv.Operands())]
+	if n := len(t.common); n > 0 && t.common[n-1] == "--" {
+		t.common = t.common[:n-1]
+	}
+	for _, warning := range inv.Warnings {
+		t.warned[warning.Text()] = true
+	}
+	return t, refuseInSweep(inv.flags.WasGiven)
+}
+
+// CommonFlags returns the words of the flags that all tasks have.
+func (t *TaskParser) CommonFlags() []string { return t.common }
+
+func refuseInSweep(given func(name string) bool) error {
+	for _, refused := range []struct{ name, reason string }{
+		{"report", "each run's result is in results.jsonl"},
+		{"app", "use --tasks, where a line may have several programs with ':' between them"},
+		{"stdin", "tasks have no input"},
+		{"spares", "a task whose host is lost runs again on another anyway"},
+		{"min-ranks", "a task always runs at its full size"},
+	} {
+		if given(refused.name) {
+			return fmt.Errorf("--%s is not for sweeps: %s", refused.name, refused.reason)
+		}
+	}
+	return nil
+}
+
+// ReadFile returns the text of a file of tasks or values. The path "-" means standard input.
+func (t *TaskParser) ReadFile(path string) (string, error) {
+	return load(t.sweep.Files, path, func(path string) (text string, err error) {
+		var source io.Reader = os.Stdin
+		if path != "-" {
+			file, err := os.Open(path)
+			if err != nil {
+				return "", err
+			}
+			defer file.Close()
+			source = file
+		}
+		if text, err = textfile.ReadUpTo(source, maxTaskFileSize); err != nil {
+			return "", fmt.Errorf("%s: %w", path, err)
+		}
+		return text, nil
+	})
+}
+
+// CountFlags checks the flags at the start of a task's line, and returns how many words they take, with a -- after them.
+func (t *TaskParser) CountFlags(words []string) (int, error) {
+	if t.checked%maxReuse == 0 {
+		t.checker = newParser(t.cli, Command{Name: t.sweep.Command.Name, Shared: AllFlags}, newValues())
+	}
+	t.checked++
+	p := t.checker
+	p.values.sections = append(p.values.sections[:0], section{})
+	clear(p.earlier)
+	rest, err := p.parseFlags(words)
+	if err == nil && p.values.info != "" {
+		err = errors.New("that flag belongs on the command line")
+	}
+	if err != nil {
+		return 0, err
+	}
+	if len(rest) > 0 && rest[0] == "--" {
+		rest = rest[1:]
+	}
+	return len(words) - len(rest), refuseInSweep(p.flags.WasGiven)
+}
+
+// Job returns a task's job. In a task that has a Place, which is a line of a file, a ':' starts another program.
+func (t *TaskParser) Job(task launcher.Task) (launcher.Job, error) {
+	own, endsFlags := slices.Clip(task.Flags), slices.Contains(task.Flags[max(len(task.Flags)-1, 0):], "--")
+	if _, _, more := cutProgram(task.Args); more && task.Place != "" && !endsFlags {
+		return t.parse(slices.Concat(own, task.Args))
+	}
+	if !endsFlags {
+		own = append(own, "--")
+	}
+	// No argument after the program's name changes anything else in the job, so tasks that differ only there are parsed once.
+	own = append(own, task.Args[0])
+	key := strings.Join(own, "\x00")
+	job, known := t.jobs[key]
+	if !known {
+		var err error
+		if job, err = t.parse(own); err != nil {
+			return job, err
+		}
+		if len(t.jobs) == maxReuse {
+			clear(t.jobs)
+		}
+		t.jobs[key] = job
+	}
+	program := job.Programs[0]
+	program.Args = slices.Concat(program.Args, task.Args[1:])
+	job.Programs = []launcher.Program{program}
+	return job, nil
+}
+
+func (t *TaskParser) parse(words []string) (launcher.Job, error) {
+	v := newValues()
+	p := newParser(t.cli, t.sweep.Command, v)
+	inv := &Invocation{Command: t.sweep.Command, Files: newFiles(&v.job.Timeout), flags: p.flags}
+	inv.Files.loaded = t.sweep.Files.loaded
+	if err := p.parse(slices.Concat(t.common, words), inv.Files); err != nil {
+		return launcher.Job{}, err
+	}
+	if err := t.applyDefaults(p); err != nil {
+		return launcher.Job{}, err
+	}
+	if err := t.cli.complete(inv, v); err != nil {
+		return launcher.Job{}, err
+	}
+	for _, warning := range v.warnings {
+		if _, isOrigin := warning.(launcher.SettingOrigin); !isOrigin && !t.warned[warning.Text()] && len(t.warned) < maxReuse {
+			t.warned[warning.Text()] = true
+			t.Warn(warning)
+		}
+	}
+	inv.Job = v.job
+	if p.flags.WasGiven("nnodes") && inv.Job.Placement.MinRanks > 0 {
+		return launcher.Job{}, errors.New("a task always runs at its full size, so give --nnodes one number")
+	}
+	if !p.flags.WasGiven("output-dir") && !p.flags.WasGiven("log-dir") { // a saved default would be the same for every task
+		inv.Job.OutputDir = ""
+	}
+	job := inv.SweepJob()
+	return job, checkTaskJob(job, t.sweep.Job)
+}
+
+// applyDefaults gives a task one rank, or under torchrun's flags one host, unless its flags say otherwise.
+// It also lets the task's own hosts replace the sweep's.
+func (t *TaskParser) applyDefaults(p *parser) error {
+	v, common := p.values, t.sweep.sections[0]
+	first := &v.sections[0]
+	hasOwnHosts := len(first.hosts) > len(common.hosts) || first.hostfile != common.hostfile
+	if hasOwnHosts {
+		first.hosts = first.hosts[len(common.hosts):]
+	}
+	if p.flags.WasGiven("nproc-per-node") {
+		if hasOwnHosts || p.flags.WasGiven("nnodes") {
+			return nil
+		}
+		return p.flags.Give("nnodes", "1")
+	}
+	isSized := v.placement.perUnit > 0 || v.job.Placement.Policy.PerUnit > 0 || p.flags.WasGiven("nnodes") ||
+		v.placement.mappingFile != "" || v.placement.rankfile != ""
+	for i := range v.sections {
+		if v.sections[i].ranks == 0 && !isSized {
+			v.sections[i].ranks = 1
+		}
+	}
+	return nil
+}
+
+// SweepJob returns the Job with the hosts as a sweep uses them. A Slurm job that has one task on a node has given
+// the sweep all its CPUs and GPUs there.
+func (inv *Invocation) SweepJob() launcher.Job {
+	job := inv.Job
+	job.Placement.Spares, job.Placement.MinRanks = false, 0 // a saved default may have set these
+	if inv.hostsFromSlurm {
+		hosts := slices.Clone(job.Placement.Hosts)
+		for i, limit := range slurmLimits(hosts) {
+			hosts[i].Slots = max(hosts[i].Slots, limit)
+		}
+		job.Placement.Hosts = hosts
+	}
+	return job
+}
+
+func checkTaskJob(job, sweep launcher.Job) error {
+	hostSettings := func(j launcher.Job) []any {
+		return []any{j.Connection, j.Method, j.Topology, j.Placement.Policy.GPUsPerNode}
+	}
+	switch {
+	case !reflect.DeepEqual(hostSettings(job), hostSettings(sweep)):
+		return errors.New("all tasks share the logins, so flags that say how to reach hosts, or what they have, belong on the command line")
+	case job.HeartbeatTimeout < 0:
+		return errors.New("a sweep needs a --heartbeat-timeout: without one, a host that is cut off would keep its tasks for ever")
+	}
+	return nil
+}

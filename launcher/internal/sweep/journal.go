@@ -1,0 +1,289 @@
+package sweep
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gorun-hpc/gorun/launcher/internal/event"
+	"github.com/gorun-hpc/gorun/launcher/internal/wire"
+)
+
+// A sweep's directory holds these.
+const (
+	resultsFile = "results.jsonl" // a line for each run that has ended
+	startedFile = "started.jsonl" // a line for each run, written before its ranks start
+	lockFile    = "lock"
+	logsFolder  = "logs"
+)
+
+const journalVersion = 1
+
+// An entry is a line of either file.
+type entry struct {
+	Version int      `json:"version"`
+	Run     int      `json:"run"`
+	Task    key      `json:"task"`
+	Flags   []string `json:"flags,omitempty"`
+	Command []string `json:"command"`
+
+	Status  *int        `json:"status,omitempty"`
+	Cause   event.Cause `json:"cause,omitempty"`
+	Message string      `json:"message,omitempty"`
+
+	Log     string            `json:"log"`
+	Hosts   []string          `json:"hosts,omitempty"`
+	Started time.Time         `json:"started,omitzero"`
+	Ended   time.Time         `json:"ended,omitzero"`
+	Code    map[string]string `json:"code,omitempty"` // the version of each script
+
+	// These let a later sweep find out whether the run's ranks are gone. Only startedFile has them.
+	Agents   []agentID     `json:"agents,omitempty"`
+	Lifetime time.Duration `json:"lifetime,omitempty"` // of ranks that have lost their launcher
+}
+
+// An agentID identifies the processes that keep a run's ranks on one host.
+type agentID struct {
+	Host    string           `json:"host"`
+	Boot    string           `json:"boot"`
+	Keepers []wire.ProcessID `json:"keepers"`
+}
+
+// A history is what earlier sweeps have recorded in a directory.
+type history struct {
+	successes  map[key]int32
+	unfinished []entry // runs that were started, and are not known to have ended
+	lastRun    int
+	code       map[string]string // of the latest run that succeeded
+	damaged    []string          // the places of lines that could not be read
+}
+
+// readHistory reads a directory's journal, and changes nothing.
+func readHistory(dir string) (*history, error) {
+	h, started := &history{successes: map[key]int32{}}, map[int]entry{}
+	var ended []int
+	err := h.readEntries(filepath.Join(dir, resultsFile), func(e entry) {
+		ended = append(ended, e.Run)
+		if e.Status != nil && *e.Status == 0 {
+			h.successes[e.Task]++
+			h.code = e.Code
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	slices.Sort(ended)
+	err = h.readEntries(filepath.Join(dir, startedFile), func(e entry) {
+		if _, hasEnded := slices.BinarySearch(ended, e.Run); !hasEnded {
+			started[e.Run] = e // a run that restarts has a line for each attempt
+		}
+	})
+	h.unfinished = slices.SortedFunc(maps.Values(started), func(a, b entry) int { return cmp.Compare(a.Run, b.Run) })
+	return h, err
+}
+
+// readEntries passes on each line of a file that may not exist. It ignores a last line that was cut short.
+func (h *history) readEntries(path string, use func(entry)) error {
+	file, err := os.Open(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer file.Close()
+	lines := bufio.NewReaderSize(file, 1<<16)
+	for number := 1; err == nil; number++ {
+		var line []byte
+		line, err = lines.ReadBytes('\n')
+		var e entry
+		readable := json.Unmarshal(line, &e) == nil
+		switch {
+		case e.Version > journalVersion:
+			return fmt.Errorf("%s:%d: a newer gorun wrote this; use that gorun, or another --dir", path, number)
+		case readable && e.Version > 0:
+			h.lastRun = max(h.lastRun, e.Run)
+			use(e)
+		case number == 1 && json.Valid(line):
+			return fmt.Errorf("%s is not a sweep's file; use another --dir", path)
+		case err == nil && len(bytes.TrimSpace(line)) > 0:
+			h.damaged = append(h.damaged, fmt.Sprintf("%s:%d", path, number))
+		}
+	}
+	if errors.Is(err, io.EOF) {
+		return nil
+	}
+	return err
+}
+
+// remaining returns the indexes of the tasks that have not succeeded. It uses up the history's successes.
+func (h *history) remaining(count int, task func(int) Task) []int32 {
+	left := make([]int32, 0, count)
+	for i := range count {
+		if len(h.successes) > 0 {
+			if k := task(i).key(); h.successes[k] > 0 {
+				h.successes[k]--
+				continue
+			}
+		}
+		left = append(left, int32(i))
+	}
+	h.successes = nil
+	return left
+}
+
+// A journal appends to a sweep's directory, which it holds until it is closed. Each line is one write, so a sweep that
+// is killed loses none that it has acted on.
+type journal struct {
+	dir              string
+	lock             *os.File
+	results, started *os.File
+	lastRun          int
+	unfinished       map[int]bool // by run
+}
+
+func openJournal(dir string) (_ *journal, _ *history, err error) {
+	if err := os.MkdirAll(filepath.Join(dir, logsFolder), 0o777); err != nil {
+		return nil, nil, err
+	}
+	j := &journal{dir: dir, unfinished: map[int]bool{}}
+	if j.lock, err = lockDirectory(dir); err != nil {
+		return nil, nil, err
+	}
+	h, err := readHistory(dir)
+	if err == nil {
+		j.results, err = openLines(filepath.Join(dir, resultsFile))
+	}
+	if err == nil {
+		j.started, err = openLines(filepath.Join(dir, startedFile))
+	}
+	if err != nil {
+		_, _ = j.results.Close(), j.lock.Close()
+		return nil, nil, err
+	}
+	j.lastRun = h.lastRun
+	for _, e := range h.unfinished {
+		j.unfinished[e.Run] = true
+	}
+	return j, h, nil
+}
+
+// lockDirectory takes a lock that ends with this process, and that NFS passes on to its other clients.
+func lockDirectory(dir string) (*os.File, error) {
+	file, err := os.OpenFile(filepath.Join(dir, lockFile), os.O_RDWR|os.O_CREATE, 0o666)
+	if err != nil {
+		return nil, err
+	}
+	err = unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK})
+	if err == nil {
+		host, _ := os.Hostname()
+		_ = file.Truncate(0)
+		_, _ = file.WriteString(fmt.Sprintf("process %d on %s", os.Getpid(), host)) // only for the message below
+		return file, nil
+	}
+	defer file.Close()
+	if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EACCES) {
+		holder, _ := io.ReadAll(io.LimitReader(file, 200))
+		return nil, fmt.Errorf("another sweep is using it (%q); wait for that one, or use another directory", holder)
+	}
+	return nil, fmt.Errorf("cannot lock it against a second sweep: %w; use a directory on another file system", err)
+}
+
+// openLines opens a file for appending, and makes it end with a whole line.
+func openLines(path string) (*os.File, error) {
+	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o666)
+	if err != nil {
+		return nil, err
+	}
+	if err := mendLastLine(file); err != nil {
+		_ = file.Close()
+		return nil, err
+	}
+	return file, nil
+}
+
+// mendLastLine removes a last line that was cut short, unless it lacks only its newline.
+func mendLastLine(file *os.File) error {
+	start, err := file.Seek(0, io.SeekEnd)
+	var last []byte
+	for found := false; err == nil && start > 0 && !found; {
+		block := make([]byte, min(start, 1<<16))
+		_, err = file.ReadAt(block, start-int64(len(block)))
+		newline := bytes.LastIndexByte(block, '\n')
+		last, found = append(block[newline+1:], last...), newline >= 0
+		start -= int64(len(block) - newline - 1)
+	}
+	switch {
+	case err != nil || len(last) == 0:
+	case json.Valid(last):
+		_, err = file.WriteString("\n")
+	default:
+		err = file.Truncate(start)
+	}
+	return err
+}
+
+// createLog returns a new run's entry and its log. It never takes over a file that exists.
+func (j *journal) createLog(t Task) (entry, *os.File, error) {
+	for {
+		j.lastRun++
+		name := filepath.Join(logsFolder, fmt.Sprintf("%06d.log", j.lastRun))
+		file, err := os.OpenFile(j.path(name), os.O_WRONLY|os.O_CREATE|os.O_EXCL|os.O_APPEND, 0o666)
+		if !errors.Is(err, fs.ErrExist) {
+			return entry{Version: journalVersion, Run: j.lastRun, Task: t.key(), Flags: t.Flags, Command: t.Args, Log: name}, file, err
+		}
+	}
+}
+
+func (j *journal) path(name string) string { return filepath.Join(j.dir, name) }
+
+func (j *journal) recordStart(e entry) error {
+	j.unfinished[e.Run] = true
+	e.Code = nil
+	return appendLine(j.started, e)
+}
+
+// recordEnd records how a run ended. failure is nil after a success.
+func (j *journal) recordEnd(e entry, failure *event.Failure) error {
+	e.Agents, e.Lifetime, e.Ended = nil, 0, time.Now()
+	e.Status, e.Cause = new(0), event.Success
+	if failure != nil {
+		e.Status, e.Cause, e.Message = &failure.Status, failure.Cause, failure.Headline()
+	}
+	err := appendLine(j.results, e)
+	if err == nil {
+		delete(j.unfinished, e.Run)
+	}
+	return err
+}
+
+func appendLine(file *os.File, e entry) error {
+	encoder := json.NewEncoder(file)
+	encoder.SetEscapeHTML(false)
+	err := encoder.Encode(e)
+	if err != nil {
+		_ = mendLastLine(file) // the disk may have room again for the next line
+	}
+	return err
+}
+
+// close writes the results to the disk. It keeps the list of started runs only if a later sweep needs it.
+func (j *journal) close() error {
+	defer j.lock.Close()
+	err := errors.Join(j.results.Sync(), j.results.Close(), j.started.Close())
+	if err == nil && len(j.unfinished) == 0 {
+		err = os.Remove(j.path(startedFile))
+	}
+	return err
+}

@@ -1,0 +1,138 @@
+package sweep
+
+import (
+	"cmp"
+	"slices"
+	"sort"
+	"time"
+)
+
+const (
+	// A shape's time is estimated from its latest keptDurations runs, once it has had leastDurations.
+	keptDurations, leastDurations = 8, 3
+	// A task may use reserved cards if it is expected to leave them late by at most its duration divided by this.
+	overrunDivisor = 10
+)
+
+// A queue decides which task starts next, and where. It does no I/O.
+//
+// Tasks start in order. When the first does not fit, it reserves what it will get when the oldest runs have ended.
+// A later task may pass it only on what it has not reserved, or if earlier runs show that it will have ended by then.
+type queue struct {
+	cluster *cluster
+	waiting []*task // in order
+	running []*run  // the oldest first
+}
+
+// A reservation is what the sweep will hold once the first task that waits has started.
+type reservation struct {
+	ledger
+	at time.Time // zero if unknown
+}
+
+// put adds a task, or puts one back in its place.
+func (q *queue) put(t *task) {
+	at, present := slices.BinarySearchFunc(q.waiting, t, func(a, b *task) int { return cmp.Compare(a.index, b.index) })
+	if !present {
+		q.waiting = slices.Insert(q.waiting, at, t)
+	}
+}
+
+func (q *queue) remove(t *task) {
+	q.waiting = slices.DeleteFunc(q.waiting, func(other *task) bool { return other == t })
+}
+
+// next returns the task to start and its spot. If none can start, it returns the first one that waits for room, and no spot.
+// It passes over tasks whose shapes have a problem.
+func (q *queue) next(now time.Time) (*task, *spot) {
+	c := q.cluster
+	var first *task
+	var reserved *reservation
+	unplaced := map[*shape]bool{}
+	for _, t := range q.waiting {
+		if unplaced[t.shape] || c.measure(t.shape) != nil {
+			continue
+		}
+		v := view{ledgers: []ledger{c.held}, unfit: t.unfit}
+		found := c.place(t.shape, v)
+		if found != nil && first != nil {
+			if reserved == nil {
+				reserved = q.reserve(first)
+			}
+			if !t.shape.endsBy(reserved.at, now) {
+				v.ledgers = append(v.ledgers, reserved.ledger)
+				found = c.place(t.shape, v)
+			}
+		}
+		if found != nil {
+			return t, found
+		}
+		first, unplaced[t.shape] = cmp.Or(first, t), len(t.unfit) == 0
+	}
+	return first, nil
+}
+
+// shouldWait reports whether a task that does not fit should join the line of jobs that wait for others' cards.
+// The sweep has only one place in that line, so that its colleagues get their turns.
+func (q *queue) shouldWait(t *task) bool {
+	if t.shape.gpus == 0 || slices.ContainsFunc(q.waiting, func(t *task) bool { return t.waiter != nil }) {
+		return false
+	}
+	return q.cluster.place(t.shape, view{ledgers: []ledger{q.cluster.held}, unfit: t.unfit, ignoreOthers: true}) != nil
+}
+
+// reserve finds the fewest of the oldest runs that must end before a task fits. If it needs cards that others have, it
+// reserves as if they were gone, and the time is unknown.
+func (q *queue) reserve(t *task) *reservation {
+	c := q.cluster
+	for _, ignoreOthers := range []bool{false, true} {
+		after := func(ended int) (ledger, *spot) {
+			l := c.held.clone()
+			for _, r := range q.running[:ended] {
+				l.remove(r.share)
+			}
+			return l, c.place(t.shape, view{ledgers: []ledger{l}, unfit: t.unfit, ignoreOthers: ignoreOthers})
+		}
+		ended := sort.Search(len(q.running)+1, func(n int) bool {
+			_, found := after(n)
+			return found != nil
+		})
+		if ended > len(q.running) {
+			continue
+		}
+		l, found := after(ended)
+		l.add(found.share)
+		if t.expected.IsZero() && !ignoreOthers { // it is set only once, so that those who pass cannot put it off bit by bit
+			t.expected = earliestEnd(q.running[:ended])
+		}
+		return &reservation{ledger: l, at: t.expected}
+	}
+	return &reservation{ledger: c.held}
+}
+
+// earliestEnd returns the earliest time by which all of some runs are likely to have ended, or zero if that is unknown.
+func earliestEnd(runs []*run) (end time.Time) {
+	for _, r := range runs {
+		durations := r.task.shape.durations
+		if len(durations) < leastDurations {
+			return time.Time{}
+		}
+		if own := r.began.Add(slices.Min(durations)); own.After(end) {
+			end = own
+		}
+	}
+	return end
+}
+
+// endsBy reports whether a run that starts now is likely to have ended by a time, or very soon after it.
+func (s *shape) endsBy(at, now time.Time) bool {
+	if len(s.durations) < leastDurations {
+		return false
+	}
+	longest := slices.Max(s.durations)
+	return now.Add(longest - longest/overrunDivisor).Before(at)
+}
+
+func (s *shape) addDuration(d time.Duration) {
+	s.durations = append(s.durations[max(len(s.durations)+1-keptDurations, 0):], d)
+}
