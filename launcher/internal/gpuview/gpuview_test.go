@@ -110,7 +110,7 @@ func TestScreenFitsTheTerminal(t *testing.T) {
 				t.Fatalf("%dx%d does not hold:\n%s", columns, rows, screen)
 			}
 		}
-		if columns >= 80 && !(strings.Contains(screen, "node64") && strings.Contains(screen, "carol: big")) {
+		if columns >= 80 && (!strings.Contains(screen, "node64") || !strings.Contains(screen, "carol: big")) {
 			t.Errorf("%dx%d lacks a host or a waiting job:\n%s", columns, rows, screen)
 		}
 	}
