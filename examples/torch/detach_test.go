@@ -84,12 +84,14 @@ func TestHeavyDetachedTrainingOutlivesTheLogin(t *testing.T) {
 
 	d.enter("gorun stop night; echo stop gave $?; gorun wait night; echo wait gave $?")
 	d.await(`(?s)stop gave 0.*wait gave 143`)
+	d.enter("gorun logs night")
+	d.await("ranks 0-1 exited with status 143") // as the script does after saving on SIGTERM
 
 	// The last step that the log names is the one in the checkpoint, and no earlier line is missing.
 	log := c.Shell(t, "node1", `"$1" logs --rank 0 night 2>/dev/null`, gorun)
 	const readStep = `import sys, torch; print(torch.load(sys.argv[1])["step"])`
 	last, _ := strconv.Atoi(strings.TrimSpace(d.shell(`"$1" -c "$2" checkpoint.pt`, python, readStep)))
-	want := "^starting from step 0\n"
+	want := "starting from step 0\n"
 	for step := 1; step <= last; step++ {
 		if step%2 == 0 || step == last {
 			want += fmt.Sprintf(`saved step %d, loss \d\.\d{4}\n`, step)

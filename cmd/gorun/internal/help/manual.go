@@ -85,6 +85,9 @@ How to log in to hosts, and their keys.
 .I ${XDG_CACHE_HOME:\-\(ti/.cache}/gorun
 On each host, the copies of gorun that were sent there.
 .TP
+.I ${XDG_STATE_HOME:\-\(ti/.local/state}/gorun/jobs
+The records of jobs, with the output of detached ones.
+.TP
 .I ${XDG_STATE_HOME:\-\(ti/.local/state}/gorun/work
 On each host, the working directories of jobs with staged files, and what their ranks wrote there.
 .SH SIGNALS
