@@ -33,7 +33,7 @@ func TestReadme(t *testing.T) {
 	run := func(dir, script string) string {
 		t.Helper()
 		shell := exec.Command("sh", "-ec", strings.NewReplacer("~/.local", prefix, "/path/to/gorun", root).Replace(script))
-		shell.Dir, shell.Env = dir, append(os.Environ(), path)
+		shell.Dir, shell.Env = dir, append(os.Environ(), path, "XDG_STATE_HOME="+prefix)
 		out, err := shell.CombinedOutput()
 		if err != nil {
 			t.Fatalf("%s: %v\n%s", script, err, out)

@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"runtime/debug"
 	"slices"
 	"strconv"
 	"strings"
@@ -32,6 +33,7 @@ func (t Terminal) notify(e event.Event) { event.Write(t.Err, e) }
 
 // List writes the live jobs, or all, in one of the formats "table", "json" and "names".
 func List(t Terminal, all bool, format string) error {
+	defer debug.SetGCPercent(debug.SetGCPercent(800)) // nearly all that is allocated is needed until the end
 	store, err := record.Locate()
 	if err != nil {
 		return event.Failf(wire.StatusFailed, "cannot find the records of jobs: %w", err)
@@ -41,7 +43,7 @@ func List(t Terminal, all bool, format string) error {
 		return event.Failf(wire.StatusFailed, "cannot read the records of jobs: %w", err)
 	}
 	jobs = slices.DeleteFunc(jobs, func(job *record.Job) bool { return !all && !isCurrent(job) })
-	out := bufio.NewWriter(t.Out)
+	out := bufio.NewWriterSize(t.Out, 64<<10)
 	switch format {
 	case "json":
 		err = writeJSON(out, jobs)

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -23,6 +22,8 @@ const (
 	silenceLimit = 10 * heartbeatInterval
 	// readers is how many records are read at once, which hides a file server's delay.
 	readers = 8
+	// maxJobFileSize leaves room for the states of a million restarts.
+	maxJobFileSize = 256 << 20
 )
 
 // ErrNotBegun says that there is no such record, or that its launcher has yet to write the first lines.
@@ -33,17 +34,15 @@ var errNewer = errors.New("a newer gorun wrote it")
 // Read returns a job's record.
 func (s Store) Read(id string) (*Job, error) {
 	job := &Job{ID: id, Dir: s.Path(id)}
-	path := filepath.Join(job.Dir, jobFile)
-	// os.Open would offer the file to the poller, which takes more system calls than reading it.
-	descriptor, err := syscall.Open(path, syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
+	// An os.File would double the number of system calls, which shows in a listing of thousands of records.
+	file, err := syscall.Open(filepath.Join(job.Dir, jobFile), syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, incomplete(job.Dir)
 	}
 	if err != nil {
 		return nil, err
 	}
-	file := os.NewFile(uintptr(descriptor), path)
-	defer file.Close()
+	defer syscall.Close(file)
 	if err := job.parse(file); err != nil || !job.IsLive() || job.hasLauncher(file) {
 		return job, err
 	}
@@ -51,11 +50,29 @@ func (s Store) Read(id string) (*Job, error) {
 	if err := job.parse(file); err != nil || !job.IsLive() {
 		return job, err
 	}
-	job.State = Lost
-	if info, err := file.Stat(); err == nil {
-		job.Since = info.ModTime()
-	}
+	job.State, job.Since = Lost, lastHeartbeat(file)
 	return job, nil
+}
+
+// lastHeartbeat returns when a job's file was last written or touched, or the present if that is not known.
+func lastHeartbeat(file int) time.Time {
+	var info syscall.Stat_t
+	if err := syscall.Fstat(file, &info); err != nil {
+		return time.Now()
+	}
+	return time.Unix(info.Mtim.Unix())
+}
+
+// readWhole returns a regular file's content.
+func readWhole(file int) ([]byte, error) {
+	for size := 1 << 10; size <= maxJobFileSize; size *= 8 {
+		content := make([]byte, size)
+		n, err := syscall.Pread(file, content, 0)
+		if n < size {
+			return content[:max(n, 0)], err
+		}
+	}
+	return nil, syscall.EFBIG
 }
 
 // incomplete returns the error for a record that lacks its first lines. That is normal while it is being made or removed.
@@ -68,8 +85,8 @@ func incomplete(dir string) error {
 }
 
 // parse reads the first line, and the last whole one.
-func (j *Job) parse(file *os.File) error {
-	content, err := io.ReadAll(io.NewSectionReader(file, 0, 1<<30))
+func (j *Job) parse(file int) error {
+	content, err := readWhole(file)
 	if err != nil {
 		return err
 	}
@@ -93,8 +110,8 @@ func (j *Job) parse(file *os.File) error {
 
 // hasLauncher reports whether the job's launcher may be alive. A free lock proves the opposite only on the launcher's
 // own host, because a file system may keep each host's locks apart.
-func (j *Job) hasLauncher(file *os.File) bool {
-	err := syscall.Flock(int(file.Fd()), syscall.LOCK_SH|syscall.LOCK_NB)
+func (j *Job) hasLauncher(file int) bool {
+	err := syscall.Flock(file, syscall.LOCK_SH|syscall.LOCK_NB)
 	switch {
 	case errors.Is(err, syscall.EWOULDBLOCK):
 		return true
@@ -103,8 +120,7 @@ func (j *Job) hasLauncher(file *os.File) bool {
 	case err != nil && j.IsHere():
 		return syscall.Kill(j.PID, 0) == nil
 	}
-	info, err := file.Stat()
-	return err != nil || time.Since(info.ModTime()) < silenceLimit
+	return time.Since(lastHeartbeat(file)) < silenceLimit
 }
 
 // ids returns the ids of all records, the oldest first.
@@ -118,7 +134,7 @@ func (s Store) ids() ([]string, error) {
 	}
 	defer dir.Close()
 	names, err := dir.Readdirnames(0)
-	names = slices.DeleteFunc(names, func(name string) bool { return !idPattern().MatchString(name) })
+	names = slices.DeleteFunc(names, func(name string) bool { return !isID(name) })
 	slices.Sort(names)
 	return names, err
 }

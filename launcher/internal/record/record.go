@@ -10,8 +10,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strconv"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -114,7 +114,9 @@ var thisHost = sync.OnceValue(func() string {
 // A job's id is the millisecond of its start in base 36. Ids therefore sort by age, and none looks like a process id.
 func idAt(start time.Time) string { return strconv.FormatInt(start.UnixMilli(), 36) }
 
-var idPattern = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[a-z][0-9a-z]{7}$`) })
+func isID(name string) bool {
+	return len(name) == 8 && strings.Trim(name, "0123456789abcdefghijklmnopqrstuvwxyz") == ""
+}
 
 // A Store is the directory that holds all of a user's records.
 type Store struct{ Dir string }
