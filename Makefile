@@ -1,4 +1,4 @@
-.PHONY: build demo test test-heavy test-race soak bench bench-gpus bench-launch bench-recovery bench-handover clean
+.PHONY: build demo test test-heavy test-race soak bench bench-gpus bench-jobs bench-launch bench-recovery bench-handover clean
 
 # git refuses to describe a clone that another user owns, and that would fail the build. Trimmed paths let clones share a cache.
 export GOFLAGS += -buildvcs=false -trimpath
@@ -27,7 +27,11 @@ SOAK_JOBS ?= 300
 soak:
 	GORUN_TEST_HEAVY=1 go test ./launcher/internal/jobtest -run Soak -count 1 -timeout 3h -v -soak.jobs $(SOAK_JOBS)
 
-bench: bench-gpus bench-launch bench-recovery bench-handover
+bench: bench-gpus bench-jobs bench-launch bench-recovery bench-handover
+
+bench-jobs:
+	go test ./launcher/internal/jobtest -run '^$$' -bench RecordCost -benchtime 500x
+	go test ./launcher/internal/jobtest -run '^$$' -bench Listing -benchtime 20x
 
 bench-launch:
 	go build -o bin/ ./cmd/gorun
