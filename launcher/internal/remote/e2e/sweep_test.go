@@ -209,6 +209,42 @@ func TestHeavySweepTakesTurnsWithOtherJobs(t *testing.T) {
 	w.exits(1)
 }
 
+func TestHeavyPackedSweepMakesWayForOtherJobs(t *testing.T) {
+	testenv.Heavy(t)
+	s := newSweepSite(t, 1)
+	s.write(filepath.Join(s.Dir, "task.sh"), `flock -ns card sh -c 'echo $0 >>ran; sleep 0.$(($0 % 3 + 2))' $1 || echo shared >>faults`)
+	w := s.startSweep(append([]string{"--tasks-per-gpu", "4"}, guarded(1000, "")...)...)
+	s.awaitRuns(6)
+	s.run("-H", "node1", "--gpu-busy", "wait", "--timeout", "30s", "flock", "-n", "card", "sleep", "0.5").exits(0)
+	s.awaitRuns(len(s.awaitRuns(1)) + 5)
+	_ = w.cmd.Process.Signal(syscall.SIGINT)
+	w.exits(1)
+}
+
+func TestHeavySweepWaitsOnlyWhileItsOwnCardsAreTooFew(t *testing.T) {
+	testenv.Heavy(t)
+	s := newSweepSite(t, 3)
+	s.hold("echo held", "-H", "node1")
+	w := s.startSweep("--tasks", s.write("tasks", "sh task.sh 1 '"+untilReleased+"'\n-n 2 sh task.sh 2 true\n"))
+	w.awaitNote("waiting")
+	s.release()
+	w.exits(0)
+}
+
+func TestHeavySweepStagesItsFilesAndAvoidsAHostWithoutItsProgram(t *testing.T) {
+	testenv.Heavy(t)
+	s := newSweepSite(t, 2, 2)
+	only := filepath.Join(s.Dir, "only")
+	s.Shell(t, head, `mkdir "$1"; cp /bin/true "$1"`, only)
+	s.Shell(t, "node1", `mount -t tmpfs none "$1"`, only)
+	s.startSweep(only+"/true", ":::", "1", "2", "3", "4").exits(0, "such tasks go to other hosts")
+
+	s.Shell(t, head, `echo staged >"$1/data"`, only)
+	args := []string{"--dir", filepath.Join(s.Dir, "staged"), "-H", "node1:2", "--stage", "data", "grep", "-e", "staged", "data", "-e"}
+	script := `cd "$1"; shift; exec "$@" ::: 1 2 3 4 5 6`
+	s.finish(s.Command(head, "sh", append([]string{"-c", script, "sh", only, s.gorun, "sweep"}, args...)...)).exits(0)
+}
+
 func TestSweepEndsInTwoSteps(t *testing.T) {
 	s := newSweepSite(t, 2)
 	args := guarded(3, `[ $1 = 1 ] && end=first || end=released; until [ -e $end ]; do sleep 0.02; done`)
