@@ -37,6 +37,7 @@ type run struct {
 func main() {
 	rounds := pflag.Int("rounds", 5, "how often to run each job")
 	recovery := pflag.Bool("recovery", false, "time restarts on spares instead; each round takes a host beyond the 64")
+	sweep := pflag.Bool("sweep", false, "time sweeps instead, on four hosts, beside GNU parallel")
 	baseline := pflag.String("baseline", "", "time the checks of a job's program instead, against this other build of gorun")
 	gpus := pflag.Bool("gpus", false, "time gorun gpus instead, against a launch")
 	handover := pflag.Bool("handover", false, "time how soon freed GPUs reach the next job in line instead")
@@ -45,6 +46,10 @@ func main() {
 	log.SetFlags(0)
 	if os.Getenv("CLUSTER_DIR") == "" {
 		log.Fatal("run this through `make bench-launch`, as root")
+	}
+	if *sweep {
+		timeSweeps(*rounds)
+		return
 	}
 	if *recovery {
 		timeRecovery(*rounds)

@@ -1,0 +1,150 @@
+package main
+
+import (
+	"fmt"
+	"log"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/gorun-hpc/gorun/internal/bench"
+	"github.com/gorun-hpc/gorun/internal/rig/fakenvml"
+)
+
+const (
+	sweepHosts, sweepSlots = 4, 4
+	// GNU parallel gets fewer tasks than gorun, so that both run for a few seconds.
+	gorunTasks, parallelTasks = 3000, 500
+	busyTasks                 = 300
+)
+
+func check(err error) {
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+// scratch returns a new path in the cluster's directory.
+func scratch() string {
+	return filepath.Join(os.Getenv("CLUSTER_DIR"), fmt.Sprint("sweep-", rand.Uint64()))
+}
+
+func writeScratch(content string) string {
+	path := scratch()
+	check(os.WriteFile(path, []byte(content), 0o755))
+	return path
+}
+
+func numberedLines(n int, line func(i int) string) string {
+	var lines strings.Builder
+	for i := range n {
+		lines.WriteString(line(i) + "\n")
+	}
+	return writeScratch(lines.String())
+}
+
+func timeSweeps(rounds int) {
+	compareWithParallel(rounds)
+	gorun, err := filepath.Abs("bin/gorun")
+	check(err)
+	measureBusyCards(gorun)
+	measureLargeSweeps(gorun)
+}
+
+func compareWithParallel(rounds int) {
+	hosts := hostList(sweepHosts, sweepSlots)
+	logins := strings.ReplaceAll(hosts, fmt.Sprint(":", sweepSlots), "")
+	tasks := func(n int) []string { return []string{"true", "::::", numberedLines(n, strconv.Itoa)} }
+	ours := &run{args: append([]string{"bin/gorun", "sweep", "--dir", "", "-H", hosts}, tasks(gorunTasks)...)}
+	theirs := &run{args: append([]string{"parallel", "-M", "-j", strconv.Itoa(sweepSlots), "-S", logins}, tasks(parallelTasks)...)}
+	both := []*run{ours, theirs}
+	for range rounds {
+		ours.args[3] = scratch()
+		both[0].measure()
+		both[1].measure()
+		slices.Reverse(both)
+	}
+	a, b := gorunTasks/bench.Median(ours.seconds), parallelTasks/bench.Median(theirs.seconds)
+	fmt.Printf("| empty tasks on %d hosts | gorun sweep (tasks/s) | parallel -M (tasks/s) | ratio |\n|---|---|---|---|\n", sweepHosts)
+	fmt.Printf("| %d slots each | %.0f | %.0f | %.1f |\n", sweepSlots, a, b, a/b)
+}
+
+// measureBusyCards runs tasks of one second on stand-in GPUs. Each rank reports when it began and ended.
+func measureBusyCards(gorun string) {
+	driver, machines := scratch(), map[string]fakenvml.Host{}
+	for i := range sweepHosts {
+		machines[fmt.Sprint("node", i+1)] = fakenvml.WithGPUs(sweepSlots)
+	}
+	check(os.Mkdir(driver, 0o755))
+	check(fakenvml.Build(driver))
+	check(fakenvml.Describe(driver, machines))
+	agent := writeScratch(fmt.Sprintf("#!/bin/sh\nexec env %s %s \"$@\"\n", strings.Join(fakenvml.Variables(driver), " "), gorun))
+
+	fmt.Printf("\n| %d tasks of 1 s on %d cards | busy until the last has started |\n|---|---|\n", busyTasks, sweepHosts*sweepSlots)
+	for _, flag := range []string{"-n", "--gpus-per-rank"} {
+		times, random := scratch(), rand.New(rand.NewPCG(1, 0))
+		script := writeScratch(`began=$EPOCHREALTIME; sleep 1; echo $began $EPOCHREALTIME $CUDA_VISIBLE_DEVICES >>` + times)
+		tasks := numberedLines(busyTasks, func(i int) string { return fmt.Sprint(flag, " ", 1+random.IntN(4), " bash ", script, " ", i) })
+		sweep := run{args: []string{gorun, "sweep", "--dir", scratch(), "--agent", agent, "--tasks", tasks}}
+		sweep.args = append(sweep.args, "-H", hostList(sweepHosts, sweepSlots))
+		sweep.measure()
+		fmt.Printf("| `%s` 1 to 4 | %.1f%% |\n", flag, 100*busyCards(times)/(sweepHosts*sweepSlots))
+	}
+}
+
+// busyCards returns the mean number of cards in use between the first start and the last, from lines of "began ended cards".
+func busyCards(path string) float64 {
+	content, err := os.ReadFile(path)
+	check(err)
+	var begins, ends []float64
+	for line := range strings.Lines(string(content)) {
+		var began, ended float64
+		var cards string
+		_, err := fmt.Sscan(line, &began, &ended, &cards)
+		check(err)
+		for range strings.SplitSeq(cards, ",") {
+			begins, ends = append(begins, began), append(ends, ended)
+		}
+	}
+	first, last, used := slices.Min(begins), slices.Max(begins), 0.0
+	for i := range begins {
+		used += min(ends[i], last) - begins[i]
+	}
+	return used / (last - first)
+}
+
+// stopScript is a task that notes the time and the sweep's peak memory, and then ends the sweep.
+const stopScript = `pid=$(cut -d' ' -f2 out/lock)
+[ -e report ] || echo $EPOCHREALTIME $(grep VmHWM /proc/$pid/status) >report
+kill $pid`
+
+// measureLargeSweeps times the start of sweeps of several sizes.
+func measureLargeSweeps(gorun string) {
+	fmt.Printf("\n| tasks | from | first task starts after (s) | peak memory (MiB) |\n|---|---|---|---|\n")
+	for _, thousands := range []int{250, 500, 1000, 2000} {
+		lines := numberedLines(1000*thousands, func(i int) string { return fmt.Sprintf("-n 1 bash stop.sh --lr 0.%07d --epochs 3", i) })
+		for _, tasks := range [][]string{
+			{"bash", "stop.sh", "::::", numberedLines(thousands, strconv.Itoa), numberedLines(1000, strconv.Itoa)},
+			{"--tasks", lines},
+		} {
+			cmd := exec.Command(gorun, append([]string{"sweep", "--dir", "out", "-H", "node1"}, tasks...)...)
+			cmd.Dir = scratch()
+			check(os.Mkdir(cmd.Dir, 0o755))
+			check(os.WriteFile(filepath.Join(cmd.Dir, "stop.sh"), []byte(stopScript), 0o644))
+			began := float64(time.Now().UnixMicro()) / 1e6
+			output, _ := cmd.CombinedOutput()
+			report, _ := os.ReadFile(filepath.Join(cmd.Dir, "report"))
+			var started, kib float64
+			if _, err := fmt.Sscanf(string(report), "%f VmHWM: %f", &started, &kib); err != nil {
+				log.Fatalf("no task has started: %s", output)
+			}
+			source := map[bool]string{true: "a file", false: "two lists"}[tasks[0] == "--tasks"]
+			fmt.Printf("| %d | %s | %.2f | %.0f |\n", 1000*thousands, source, started-began, kib/1024)
+		}
+	}
+}
