@@ -5,4 +5,4 @@ bench: bench-sweep
 bench-sweep:
 	go build -o bin/ ./cmd/gorun
 	go build -o bin/bench/ ./internal/rig/launchbench
-	internal/rig/testcluster/with-cluster 4 bin/bench/launchbench --sweep --rounds 3
+	GOMODCACHE=$$(go env GOMODCACHE) internal/rig/testcluster/with-cluster 4 bin/bench/launchbench --sweep --rounds 3

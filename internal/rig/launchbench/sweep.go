@@ -18,16 +18,10 @@ import (
 
 const (
 	sweepHosts, sweepSlots = 4, 4
-	// GNU parallel gets fewer tasks than gorun, so that both run for a few seconds.
-	gorunTasks, parallelTasks = 3000, 500
+	// GNU parallel gets fewer tasks than gorun, so that neither runs for long, and the start of neither weighs much.
+	gorunTasks, parallelTasks = 6000, 1500
 	busyTasks                 = 300
 )
-
-func check(err error) {
-	if err != nil {
-		log.Fatal(err)
-	}
-}
 
 // scratch returns a new path in the cluster's directory.
 func scratch() string {
@@ -36,7 +30,7 @@ func scratch() string {
 
 func writeScratch(content string) string {
 	path := scratch()
-	check(os.WriteFile(path, []byte(content), 0o755))
+	must(os.WriteFile(path, []byte(content), 0o755))
 	return path
 }
 
@@ -51,7 +45,7 @@ func numberedLines(n int, line func(i int) string) string {
 func timeSweeps(rounds int) {
 	compareWithParallel(rounds)
 	gorun, err := filepath.Abs("bin/gorun")
-	check(err)
+	must(err)
 	measureBusyCards(gorun)
 	measureLargeSweeps(gorun)
 }
@@ -80,9 +74,9 @@ func measureBusyCards(gorun string) {
 	for i := range sweepHosts {
 		machines[fmt.Sprint("node", i+1)] = fakenvml.WithGPUs(sweepSlots)
 	}
-	check(os.Mkdir(driver, 0o755))
-	check(fakenvml.Build(driver))
-	check(fakenvml.Describe(driver, machines))
+	must(os.Mkdir(driver, 0o755))
+	must(fakenvml.Build(driver))
+	must(fakenvml.Describe(driver, machines))
 	agent := writeScratch(fmt.Sprintf("#!/bin/sh\nexec env %s %s \"$@\"\n", strings.Join(fakenvml.Variables(driver), " "), gorun))
 
 	fmt.Printf("\n| %d tasks of 1 s on %d cards | busy until the last has started |\n|---|---|\n", busyTasks, sweepHosts*sweepSlots)
@@ -100,13 +94,13 @@ func measureBusyCards(gorun string) {
 // busyCards returns the mean number of cards in use between the first start and the last, from lines of "began ended cards".
 func busyCards(path string) float64 {
 	content, err := os.ReadFile(path)
-	check(err)
+	must(err)
 	var begins, ends []float64
 	for line := range strings.Lines(string(content)) {
 		var began, ended float64
 		var cards string
 		_, err := fmt.Sscan(line, &began, &ended, &cards)
-		check(err)
+		must(err)
 		for range strings.SplitSeq(cards, ",") {
 			begins, ends = append(begins, began), append(ends, ended)
 		}
@@ -134,8 +128,8 @@ func measureLargeSweeps(gorun string) {
 		} {
 			cmd := exec.Command(gorun, append([]string{"sweep", "--dir", "out", "-H", "node1"}, tasks...)...)
 			cmd.Dir = scratch()
-			check(os.Mkdir(cmd.Dir, 0o755))
-			check(os.WriteFile(filepath.Join(cmd.Dir, "stop.sh"), []byte(stopScript), 0o644))
+			must(os.Mkdir(cmd.Dir, 0o755))
+			must(os.WriteFile(filepath.Join(cmd.Dir, "stop.sh"), []byte(stopScript), 0o644))
 			began := float64(time.Now().UnixMicro()) / 1e6
 			output, _ := cmd.CombinedOutput()
 			report, _ := os.ReadFile(filepath.Join(cmd.Dir, "report"))
