@@ -55,7 +55,8 @@ func TestNamesAreNotTrusted(t *testing.T) {
 	for _, name := range []string{
 		"good.1.1/at/5.0.1.1", "good.1.1/until/2000", "good.1.1/name/\x1b[2J\xff", "good.1.1/future/x",
 		"lapsed.1.2/at/1.0.1.1", "lapsed.1.2/until/999",
-		"a.1.3/at/-1.0.1.1", "b.1.4/at/9223372036854775807.0.1.1", "c.1.5/at/1.0.-1.1", "d.1.6/at/1", "e.x.7/at/1.0.1.1", "f.1.8/gpus/1", "", "/",
+		"a.1.3/at/-1.0.1.1", "b.1.4/at/9223372036854775807.0.1.1", "c.1.5/at/1.0.-1.1",
+		"d.1.6/at/1", "e.x.7/at/1.0.1.1", "f.1.8/gpus/1", "", "/",
 	} {
 		fmt.Fprintf(&table, "0: 2 0 0 2 1 7 %s%s\n", n.queue, name)
 	}

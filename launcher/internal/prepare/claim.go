@@ -144,7 +144,8 @@ func (l *claimLoop) claim(plan *mapping.Plan) (bool, error) {
 			}
 			continue
 		}
-		want := wire.Claim{GPUs: c.GPUs, CPUs: c.CPUs.IDs(), Force: l.request.Policy.GPUBusy == mapping.GPUBusyIgnore, Ticket: int64(ticket)}
+		force := l.request.Policy.GPUBusy == mapping.GPUBusyIgnore
+		want := wire.Claim{GPUs: c.GPUs, CPUs: c.CPUs.IDs(), Force: force, Ticket: int64(ticket)}
 		if !want.Force {
 			want.Borrowed = c.Borrowed.IDs()
 		}

@@ -90,7 +90,8 @@ func (s *Share) Usage() (usage wire.Usage) {
 
 // Claim replaces the job's claim.
 func (s *Share) Claim(want wire.Claim) wire.ClaimResult {
-	request := claims.Request{CPUs: topology.NewCPUSet(want.CPUs...), Borrows: len(want.Borrowed) > 0, Force: want.Force, Ticket: want.Ticket}
+	request := claims.Request{CPUs: topology.NewCPUSet(want.CPUs...), Borrows: len(want.Borrowed) > 0, Force: want.Force}
+	request.Ticket = want.Ticket
 	s.mu.Lock()
 	request.GPUs = namesAt(s.machine, want.GPUs)
 	s.borrowed, s.givenUp = topology.NewCPUSet(want.Borrowed...), topology.CPUSet{}
