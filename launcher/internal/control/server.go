@@ -33,6 +33,8 @@ type Job struct {
 	ID        func() string                                  // of its record, or ""
 	State     func() (current record.State, waitsFor string) // waitsFor says why it lacks its GPUs
 	Readiness func() event.Readiness
+	// Summary is set by a job that has no supervisor, such as a sweep. It is then all that is said of the job.
+	Summary func() string
 }
 
 // A Request asks for the job's ranks to be inspected. Whoever receives it must send one answer to Reply, which does not block.
@@ -116,6 +118,9 @@ func (s *Server) answer(conn *net.UnixConn) {
 
 // inspect asks the supervisor, and reports false if the job has ended.
 func (s *Server) inspect(request wire.Inspect) (supervisor.Answer, bool) {
+	if s.job.Summary != nil {
+		return supervisor.Answer{}, true
+	}
 	reply := make(chan supervisor.Answer, 1)
 	select {
 	case s.requests <- Request{Inspect: request, Reply: reply}:
@@ -160,6 +165,8 @@ func (s *Server) statusOf(answer supervisor.Answer, counts *stackmerge.Sample) s
 	}
 	current, waitsFor := s.job.State()
 	switch {
+	case s.job.Summary != nil:
+		job.State, job.Explanation = state(current), s.job.Summary()
 	case answer.Snapshot != nil && current == record.Stopping:
 		job.State, job.Snapshot = stateStopping, answer.Snapshot.Data()
 	case answer.Snapshot != nil:

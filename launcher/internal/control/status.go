@@ -107,7 +107,7 @@ func (s *status) text(stacks bool) string {
 		return s.summary() + "\n"
 	case s.State == stateStopping && s.Explanation == "" && s.Sample == nil:
 		return heading + "stopping: its processes have been asked to end\n" + s.Snapshot.Describe()
-	case s.State != stateRunning && s.Sample == nil:
+	case s.Explanation != "", s.State != stateRunning && s.Sample == nil:
 		return heading + string(s.State) + ": " + s.summary() + "\n"
 	case s.Sample == nil:
 		return heading + s.Snapshot.Describe()

@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/gorun-hpc/gorun/hostfile"
+	"github.com/gorun-hpc/gorun/launcher/internal/control"
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/internal/pool"
 	"github.com/gorun-hpc/gorun/launcher/internal/prepare"
@@ -51,6 +52,19 @@ func (s *Session) Lead(hosts []hostfile.Host) (*Group, error) {
 	g := &Group{leader: s, logins: logins, draining: make(chan struct{}), pools: map[*pool.Pool]bool{}}
 	s.group.Store(g)
 	return g, nil
+}
+
+// AnswerStatus answers `gorun status` for the group as a whole, until stop is called. Any goroutine may call summary.
+func (g *Group) AnswerStatus(command []string, summary func() string) (stop func()) {
+	s := g.leader
+	server, err := control.Listen(control.Job{
+		ID: s.Job.Record.ID, Name: s.Job.Name, Command: command, Started: s.Hosts.Created, State: s.currentState, Summary: summary,
+	})
+	if err != nil {
+		s.Out.Emit(event.ControlUnavailable{Cause: err.Error()})
+		return func() {}
+	}
+	return server.Close
 }
 
 // SetState notes what the group as a whole is doing, for the leader's record.

@@ -37,8 +37,11 @@ type SweepProgress struct {
 	TimeLeft time.Duration
 }
 
-func (e SweepProgress) Text() string {
-	line := fmt.Sprintf("gorun: %d of %d done, %d running, %d failed", e.Done, e.Total, e.Running, e.Failed)
+func (e SweepProgress) Text() string { return "gorun: " + e.Summary() }
+
+// Summary returns the progress as a phrase.
+func (e SweepProgress) Summary() string {
+	line := fmt.Sprintf("%d of %d done, %d running, %d failed", e.Done, e.Total, e.Running, e.Failed)
 	switch {
 	case e.TimeLeft > time.Hour:
 		line += ", about " + strings.TrimSuffix(e.TimeLeft.Round(time.Minute).String(), "0s") + " left"

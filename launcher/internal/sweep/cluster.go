@@ -46,6 +46,8 @@ type host struct {
 	refresh chan struct{} // asks what others are using there
 }
 
+func isUp(h *host) bool { return h.up }
+
 // A card is a GPU.
 type card struct {
 	uuid      string

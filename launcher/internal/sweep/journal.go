@@ -189,7 +189,7 @@ func lockDirectory(dir string) (*os.File, error) {
 	if err == nil {
 		host, _ := os.Hostname()
 		_ = file.Truncate(0)
-		_, _ = file.WriteString(fmt.Sprintf("process %d on %s", os.Getpid(), host)) // only for the message below
+		_, _ = fmt.Fprintf(file, "process %d on %s", os.Getpid(), host) // only for the message below
 		return file, nil
 	}
 	defer file.Close()

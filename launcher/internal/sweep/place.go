@@ -50,7 +50,7 @@ func (c *cluster) measure(s *shape) error {
 		return s.problem
 	}
 	s.version, s.gpus = c.version, 0
-	allUp := !slices.ContainsFunc(s.hosts, func(h *host) bool { return !h.up })
+	allUp := count(s.hosts, isUp) == len(s.hosts)
 	unsized := slices.ContainsFunc(s.request.Programs, func(p mapping.Program) bool { return p.Ranks == 0 })
 	plan, _, err := c.plan(s, view{idle: true, ignoreOthers: true}, 1)
 	switch {

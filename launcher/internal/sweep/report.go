@@ -3,6 +3,7 @@ package sweep
 import (
 	"maps"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
@@ -33,12 +34,15 @@ type report struct {
 	quickFailures int               // among the first tasks
 	code          map[string]string // each script's first version, or "" once it has changed
 	said          map[string]bool
+
+	latest atomic.Pointer[event.SweepProgress]
 }
 
 func newReport(emit event.Sink, total, left int, code map[string]string) *report {
 	r := &report{emit: emit, before: total - left, began: jobclock.Now(), code: map[string]string{}, said: map[string]bool{}}
 	r.counts, r.noted = event.SweepCounts{Total: total, Done: r.before}, r.began
 	maps.Copy(r.code, code)
+	r.latest.Store(&event.SweepProgress{SweepCounts: r.counts})
 	return r
 }
 
@@ -90,5 +94,9 @@ func (r *report) progress(running int) {
 		r.noted = jobclock.Now()
 		r.emit(event.SweepProgressNote{SweepProgress: progress})
 	}
+	r.latest.Store(&progress)
 	r.emit(progress)
 }
+
+// summary returns the latest progress. Any goroutine may call it.
+func (r *report) summary() string { return r.latest.Load().Summary() }

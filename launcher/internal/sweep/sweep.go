@@ -165,6 +165,8 @@ func (s *sweep) runRemaining(unfinished []entry) error {
 		return err
 	}
 	defer s.group.Close()
+	stopAnswering := s.group.AnswerStatus([]string{"gorun", "sweep", "--dir", s.options.Dir}, s.report.summary)
+	defer stopAnswering()
 	defer s.background.Wait()
 	watching, stopWatching := context.WithCancel(context.WithoutCancel(s.session.Ctx))
 	defer stopWatching()
@@ -189,7 +191,7 @@ func (s *sweep) runRemaining(unfinished []entry) error {
 			return refusal(t, err)
 		}
 	}
-	s.emit(event.SweepStarted{SweepCounts: s.report.counts, Hosts: len(s.cluster.hosts), Logs: s.journal.path(logsFolder)})
+	s.emit(event.SweepStarted{SweepCounts: s.report.counts, Hosts: count(s.cluster.hosts, isUp), Logs: s.journal.path(logsFolder)})
 	s.group.SetState(record.Running)
 	for _, e := range unfinished {
 		s.awaitLost(&lostRun{entry: e}, &event.Failure{
@@ -216,7 +218,7 @@ func (s *sweep) post(call func()) {
 func (s *sweep) awaitHosts() error {
 	late, isLate := jobclock.After(lateHostTimeout), false
 	for {
-		up := count(s.cluster.hosts, func(h *host) bool { return h.up })
+		up := count(s.cluster.hosts, isUp)
 		down := count(s.cluster.hosts, func(h *host) bool { return h.problem != nil })
 		switch all := len(s.cluster.hosts); {
 		case down == all:
