@@ -150,7 +150,7 @@ func (s *site) killOn(host string, match func(testcluster.Process) bool) {
 			pids = append(pids, strconv.Itoa(p.PID))
 		}
 	}
-	s.Shell(s.t, head, `kill -STOP "$@" 2>/dev/null; kill -KILL "$@" 2>/dev/null; true`, pids...)
+	s.Shell(s.t, head, `kill -STOP "$@" || true; kill -KILL "$@" || true`, pids...)
 }
 
 func TestSweepLogsInOnceAndUsesEveryCard(t *testing.T) {
