@@ -28,11 +28,9 @@ func statusCommand() options.Command {
 				return fmt.Errorf("status takes at most one job, not %q", operands)
 			}
 			if len(operands) == 1 {
-				pid, err := findLauncher(operands[0])
-				if err != nil {
+				if err := selectJob(&query, operands[0]); err != nil {
 					return err
 				}
-				query.PID = pid
 			}
 			query.JSON = format == "json"
 			return launcher.Status(ctx, stdout, query)
@@ -40,14 +38,17 @@ func statusCommand() options.Command {
 	}
 }
 
-// findLauncher returns the process id of a job's gorun. A number is taken for one, unless it is a job's name.
-func findLauncher(operand string) (pid int, err error) {
+// selectJob narrows a query to one job. A number is taken for the process id of its gorun, unless it is a job's name.
+func selectJob(query *launcher.StatusQuery, operand string) error {
 	job, err := launcher.FindJob(terminal(), operand)
 	if err == nil {
-		return job.Launcher()
+		query.Recorded = true
+		query.PID, err = job.Launcher()
+		return err
 	}
 	if pid, _ := strconv.Atoi(operand); pid > 0 {
-		return pid, nil
+		query.PID = pid
+		return nil
 	}
-	return 0, err
+	return err
 }

@@ -21,6 +21,8 @@ import (
 type Query struct {
 	// PID is the process id of the job's launcher. Zero means all of this user's jobs on this machine.
 	PID int
+	// Recorded says that PID comes from the record of a live job.
+	Recorded bool
 	// Stacks adds the ranks' stacks, with like ones merged.
 	Stacks bool
 	// Sample, if positive, watches the ranks for that long, and says how much each waits for others.
@@ -56,6 +58,9 @@ func WriteStatus(ctx context.Context, w io.Writer, query Query) error {
 	which := "no job of yours is running"
 	if query.PID != 0 {
 		which = fmt.Sprintf("process %d is not a job of yours", query.PID)
+	}
+	if query.Recorded {
+		return event.Failf(wire.StatusFailed, "that job has no ranks to show, as it is a sweep or has just ended; see `gorun logs`")
 	}
 	return event.Failf(wire.StatusFailed, "%s on this machine; run `gorun status` where the job's gorun runs", which)
 }

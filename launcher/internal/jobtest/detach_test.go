@@ -54,8 +54,9 @@ func (s *site) listed(flags ...string) []listedJob {
 	return list.Jobs
 }
 
-func (s *site) awaitListed(id, state string) (found listedJob) {
+func (s *site) awaitListed(id, state string) {
 	s.Helper()
+	var found listedJob
 	reached := func() bool {
 		jobs := s.listed("--all")
 		found = jobs[slices.IndexFunc(jobs, func(j listedJob) bool { return j.ID == id })]
@@ -64,7 +65,6 @@ func (s *site) awaitListed(id, state string) (found listedJob) {
 	if !eventually(reached) {
 		s.Fatalf("the job is %s, want %s", found.State, state)
 	}
-	return found
 }
 
 func TestDetachedJobIsListedFollowedAndStopped(t *testing.T) {

@@ -39,7 +39,7 @@ func TestSlowRankIsDescribedAndSpared(t *testing.T) {
 		j := s.gorun(sixRanks, "--stall-warning", "1s", s.testRank(), "late", "3").begin().await("rank 3 on node2 has not entered it", 1)
 		wantMatch(s.T, j.stderr.String(), `ranks 0-2,4-5 wait in Allreduce #\d+`)
 		wantMatch(s.T, j.askStatus("--stacks"),
-			`^job \d+: .*testrank`,
+			`^job \w+, process \d+: .*testrank`,
 			`^4 +node3 +\d+ +(sleeping|running) +[\d.]+ MiB +- +in Allreduce`,
 			`^rank 3 on node2 is in main.waitForGoFile .*; ranks 0-2,4-5 wait in Allreduce$`,
 			`^rank 3 on node2:\n(  .*\n)*  main.waitForGoFile \(`,

@@ -2,6 +2,7 @@ package jobtest
 
 import (
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -135,7 +136,8 @@ func TestStage(t *testing.T) {
 			t.Error("an unchanged file was sent again")
 		}
 	}
-	if files, _ := os.ReadDir(state); first == "" || len(files) > 0 {
+	files, _ := filepath.Glob(filepath.Join(state, "*", "*"))
+	if records := filepath.Join(state, "gorun", "jobs"); first == "" || !slices.Equal(files, []string{records}) { // the launcher's
 		t.Errorf("node2 keeps %q and node1, which needs nothing, %v", first, files)
 	}
 
