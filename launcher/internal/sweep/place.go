@@ -56,6 +56,8 @@ func (c *cluster) measure(s *shape) error {
 	switch {
 	case !allUp && (err != nil || unsized): // a task that fills its hosts must not shrink
 		err = errHostsDown
+	case err == nil && !plan.HasGPUs() && s.request.AssignsGPUs() && slices.ContainsFunc(s.hosts, c.mayRegainGPUs):
+		err = errHostsDown
 	case err == nil:
 		s.gpus = len(c.shareOf(plan).cards)
 		if unsized {
@@ -67,6 +69,12 @@ func (c *cluster) measure(s *shape) error {
 	}
 	s.problem = err
 	return err
+}
+
+// mayRegainGPUs reports whether a host that is not up has GPUs, or may turn out to have some when its first login ends.
+// A task waits for such a host, since a host without GPUs would run it on CPUs and report a success.
+func (c *cluster) mayRegainGPUs(h *host) bool {
+	return !h.up && (h.problem == nil || len(h.cards) > 0 || c.declaredGPUs(h) > 0)
 }
 
 func (s *shape) fixSize(plan *mapping.Plan) {

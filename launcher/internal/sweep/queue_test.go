@@ -1,6 +1,7 @@
 package sweep
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -142,5 +143,34 @@ func TestTasksOfLikeLengthKeepTheCardsBusy(t *testing.T) {
 		} else {
 			t.Logf("with 1 to 4 %s, the cards are %.1f%% busy", name, 100*busy)
 		}
+	}
+}
+
+func TestTasksDoNotFallBackOnAHostWithoutGPUs(t *testing.T) {
+	for name, change := range map[string]func(*cluster, *host){
+		"the host with GPUs is lost":    func(c *cluster, h *host) { c.setDown(h, errors.New("lost")) },
+		"its login has not ended yet":   func(c *cluster, h *host) { h.up, h.cards = false, nil },
+		"its only card has just failed": func(c *cluster, h *host) { h.cards[0].lost = true },
+	} {
+		for plain := range 2 {
+			s := newSimulation(t, 2, 1, 0)
+			s.cluster.setUp(s.cluster.hosts[plain], mapping.Node{Machine: &topology.Machine{}}, 1)
+			s.hosts[plain].Slots = 1
+			change(s.cluster, s.cluster.hosts[1-plain])
+			s.add(s.shape(1, 0), time.Second)
+			if _, at := s.next(s.now); at != nil {
+				t.Errorf("%s, and a task starts on node%d with %d cards", name, plain, len(at.cards))
+			}
+		}
+	}
+}
+
+func TestHostsWithoutGPUsGoOnWithoutOneThatIsDown(t *testing.T) {
+	s := newSimulation(t, 2, 0, 0)
+	s.hosts[1].Slots = 1
+	s.cluster.setDown(s.cluster.hosts[0], errors.New("lost"))
+	s.add(s.shape(1, 0), time.Second)
+	if _, at := s.next(s.now); at == nil {
+		t.Error("the task does not start")
 	}
 }
