@@ -103,6 +103,7 @@ func (h *history) readEntries(path string, use func(entry)) error {
 		return err
 	}
 	defer file.Close()
+	var hasEntries, hasOtherText bool
 	lines := bufio.NewReaderSize(file, 1<<16)
 	for number := 1; err == nil; number++ {
 		var line []byte
@@ -114,17 +115,29 @@ func (h *history) readEntries(path string, use func(entry)) error {
 			return fmt.Errorf("%s:%d: a newer gorun wrote this; use that gorun, or another --dir", path, number)
 		case readable && e.Version > 0:
 			h.lastRun = max(h.lastRun, e.Run)
+			hasEntries = true
 			use(e)
-		case number == 1 && json.Valid(line):
-			return fmt.Errorf("%s is not a sweep's file; use another --dir", path)
-		case err == nil && len(bytes.TrimSpace(line)) > 0:
-			h.damaged = append(h.damaged, fmt.Sprintf("%s:%d", path, number))
+		case len(bytes.TrimSpace(line)) > 0:
+			hasOtherText = hasOtherText || !isRemnant(line)
+			if err == nil {
+				h.damaged = append(h.damaged, fmt.Sprintf("%s:%d", path, number))
+			}
 		}
 	}
-	if errors.Is(err, io.EOF) {
-		return nil
+	switch {
+	case !errors.Is(err, io.EOF):
+		return err
+	case hasOtherText && !hasEntries:
+		return fmt.Errorf("%s is not a sweep's file; use another --dir", path)
 	}
-	return err
+	return nil
+}
+
+// isRemnant reports whether a line may be what a crash has left of an entry: its beginning, or zero bytes.
+func isRemnant(line []byte) bool {
+	const beginning = `{"version":`
+	line = bytes.Trim(line, "\x00\n")
+	return bytes.HasPrefix([]byte(beginning), line[:min(len(line), len(beginning))])
 }
 
 // remaining returns the indexes of the tasks that have not succeeded. It uses up the history's successes.

@@ -93,9 +93,12 @@ func TestLastLineMayBeCutAnywhere(t *testing.T) {
 }
 
 func TestStrangeJournals(t *testing.T) {
-	for content, want := range map[string]string{`{"version":2}`: "a newer gorun", `{"loss":0.3}`: "not a sweep's file"} {
+	for content, want := range map[string]string{
+		`{"version":2}` + "\n": "a newer gorun", `{"loss":0.3}` + "\n": "not a sweep's file",
+		"loss 0.3": "not a sweep's file", "{'loss': 0.3}\n{'loss': 0.2}": "not a sweep's file",
+	} {
 		dir := t.TempDir()
-		must(t, os.WriteFile(filepath.Join(dir, resultsFile), []byte(content+"\n"), 0o644))
+		must(t, os.WriteFile(filepath.Join(dir, resultsFile), []byte(content), 0o644))
 		if _, _, err := openJournal(dir); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", content, err, want)
 		}
