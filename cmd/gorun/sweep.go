@@ -11,6 +11,7 @@ import (
 	"github.com/gorun-hpc/gorun/cmd/gorun/internal/flags"
 	"github.com/gorun-hpc/gorun/cmd/gorun/internal/options"
 	"github.com/gorun-hpc/gorun/cmd/gorun/internal/tasks"
+	"github.com/gorun-hpc/gorun/internal/userfile"
 	"github.com/gorun-hpc/gorun/launcher"
 	"github.com/gorun-hpc/gorun/mapping"
 )
@@ -38,6 +39,8 @@ func sweepCommand() options.Command {
 				Help: "let up to N tasks share a GPU (1)", Set: flags.Int(&f.TasksPerGPU, 1, maxTasksPerGPU)},
 			{Name: "max-gpus", Value: "N", Common: true, Help: "use at most N GPUs at once", Set: flags.Int(&f.MaxGPUs, 1, mapping.MaxRanks)},
 			{Name: "run-all", Help: "go on even if the first tasks all fail at once", Set: flags.Bool(&f.RunAll)},
+			{Name: "allow-other-settings",
+				Help: "count successes with other variables, ranks or working directory", Set: flags.Bool(&f.AllowOtherSettings)},
 			{Name: "dry-run", Common: true, Help: "print the tasks that are left to run, and run none", Set: flags.Bool(&f.dryRun)},
 		},
 		Run: func(ctx context.Context, inv *options.Invocation) error { return runSweep(ctx, inv, f) },
@@ -63,6 +66,13 @@ func runSweep(ctx context.Context, inv *options.Invocation, f sweepFlags) error 
 		}
 	}
 	f.Count, f.Task, f.Distinct = list.Count, list.Task, list.Distinct
+	err = inv.Files.Do(func(ctx context.Context) error {
+		f.Settings, err = userfile.Await(ctx, f.Dir, func() (map[string]string, error) { return inv.SweepSettings(f.Dir), nil })
+		return err
+	})
+	if err != nil {
+		return err
+	}
 	if f.dryRun {
 		return printRemaining(f.SweepOptions)
 	}

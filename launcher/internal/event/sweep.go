@@ -80,12 +80,16 @@ func (e TaskFailed) Text() string {
 // SweepEnded is a sweep's summary. Failures may hold only the first ones.
 type SweepEnded struct {
 	SweepCounts
+	Earlier  int // of the tasks that are done, how many were before this sweep began
 	Failures []FailedTask
 	Results  string
 }
 
 func (e SweepEnded) Text() string {
 	summary := fmt.Sprintf("%d of %s succeeded", e.Done, text.Plural(e.Total, "task"))
+	if e.Earlier == e.Total {
+		summary += " earlier, so nothing was run"
+	}
 	if e.Failed > 0 {
 		summary += fmt.Sprintf(", %d failed", e.Failed)
 	}

@@ -17,6 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gorun-hpc/gorun/internal/text"
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
@@ -49,6 +50,8 @@ type entry struct {
 	Ended   time.Time         `json:"ended,omitzero"`
 	Code    map[string]string `json:"code,omitempty"` // the version of each script
 
+	Settings map[string]string `json:"settings,omitempty"` // as in Options
+
 	// These let a later sweep find out whether the run's ranks are gone. Only startedFile has them.
 	Agents   []agentID     `json:"agents,omitempty"`
 	Lifetime time.Duration `json:"lifetime,omitempty"` // of ranks that have lost their launcher
@@ -68,17 +71,26 @@ type history struct {
 	lastRun    int
 	code       map[string]string // of the latest run that succeeded
 	damaged    []string          // the places of lines that could not be read
+
+	otherSettings map[key]string // for a task that has succeeded under other settings, the name of one that differs
 }
 
 // readHistory reads a directory's journal, and changes nothing.
-func readHistory(dir string) (*history, error) {
-	h, started := &history{successes: map[key]int32{}}, map[int]entry{}
+func readHistory(options Options) (*history, error) {
+	dir, started := options.Dir, map[int]entry{}
+	h := &history{successes: map[key]int32{}, otherSettings: map[key]string{}}
+	names := slices.Sorted(maps.Keys(options.Settings))
 	var ended []int
 	err := h.readEntries(filepath.Join(dir, resultsFile), func(e entry) {
 		ended = append(ended, e.Run)
 		if e.Status != nil && *e.Status == 0 {
 			h.successes[e.Task]++
 			h.code = e.Code
+			for _, name := range names {
+				if then, recorded := e.Settings[name]; recorded && then != options.Settings[name] {
+					h.otherSettings[e.Task] = name
+				}
+			}
 		}
 	})
 	if err != nil {
@@ -141,40 +153,48 @@ func isRemnant(line []byte) bool {
 }
 
 // remaining returns the indexes of the tasks that have not succeeded. It uses up the history's successes.
-func (h *history) remaining(count int, task func(int) Task) []int32 {
-	left := make([]int32, 0, count)
-	for i := range count {
+// It fails if it would leave out a task because of a success under other settings, unless the options allow that.
+func (h *history) remaining(options Options) ([]int32, error) {
+	left := make([]int32, 0, options.Count)
+	for i := range options.Count {
 		if len(h.successes) > 0 {
-			if k := task(i).key(); h.successes[k] > 0 {
+			task := options.Task(i)
+			if k := task.key(); h.successes[k] > 0 {
+				if name := h.otherSettings[k]; name != "" && !options.AllowOtherSettings {
+					return nil, fmt.Errorf("--dir %s: %v has succeeded there with a different %s; use another --dir to run it again, "+
+						"or --allow-other-settings to count it as done", text.Word(options.Dir), task, name)
+				}
 				h.successes[k]--
 				continue
 			}
 		}
 		left = append(left, int32(i))
 	}
-	h.successes = nil
-	return left
+	h.successes, h.otherSettings = nil, nil
+	return left, nil
 }
 
 // A journal appends to a sweep's directory, which it holds until it is closed. Each line is one write, so a sweep that
 // is killed loses none that it has acted on.
 type journal struct {
 	dir              string
+	settings         map[string]string
 	lock             *os.File
 	results, started *os.File
 	lastRun          int
 	unfinished       map[int]bool // by run
 }
 
-func openJournal(dir string) (_ *journal, _ *history, err error) {
+func openJournal(options Options) (_ *journal, _ *history, err error) {
+	dir := options.Dir
 	if err := os.MkdirAll(filepath.Join(dir, logsFolder), 0o777); err != nil {
 		return nil, nil, err
 	}
-	j := &journal{dir: dir, unfinished: map[int]bool{}}
+	j := &journal{dir: dir, settings: options.Settings, unfinished: map[int]bool{}}
 	if j.lock, err = lockDirectory(dir); err != nil {
 		return nil, nil, err
 	}
-	h, err := readHistory(dir)
+	h, err := readHistory(options)
 	if err == nil {
 		j.results, err = openLines(filepath.Join(dir, resultsFile))
 	}
@@ -269,7 +289,7 @@ func (j *journal) recordStart(e entry) error {
 
 // recordEnd records how a run ended. failure is nil after a success.
 func (j *journal) recordEnd(e entry, failure *event.Failure) error {
-	e.Agents, e.Lifetime, e.Ended = nil, 0, time.Now()
+	e.Agents, e.Lifetime, e.Ended, e.Settings = nil, 0, time.Now(), j.settings
 	e.Status, e.Cause = new(0), event.Success
 	if failure != nil {
 		e.Status, e.Cause, e.Message = &failure.Status, failure.Cause, failure.Headline()

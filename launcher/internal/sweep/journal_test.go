@@ -21,7 +21,7 @@ func must(t *testing.T, err error) {
 // addRuns records a run of each task. Those whose names start with "bad" fail, and those that start with "cut" never end.
 func addRuns(t *testing.T, dir string, names ...string) {
 	t.Helper()
-	j, _, err := openJournal(dir)
+	j, _, err := openJournal(Options{Dir: dir})
 	must(t, err)
 	for _, name := range names {
 		e, log, err := j.createLog(Task{Args: []string{"run", name}})
@@ -54,7 +54,7 @@ func TestTasksAreKnownByTheirCommands(t *testing.T) {
 	if !slices.Equal(got, want) {
 		t.Errorf("left are %q, want %q", got, want)
 	}
-	past, err := readHistory(dir)
+	past, err := readHistory(Options{Dir: dir})
 	if must(t, err); len(past.unfinished) != 1 || past.unfinished[0].Command[1] != "cut" {
 		t.Errorf("unfinished are %+v", past.unfinished)
 	}
@@ -99,14 +99,14 @@ func TestStrangeJournals(t *testing.T) {
 	} {
 		dir := t.TempDir()
 		must(t, os.WriteFile(filepath.Join(dir, resultsFile), []byte(content), 0o644))
-		if _, _, err := openJournal(dir); err == nil || !strings.Contains(err.Error(), want) {
+		if _, _, err := openJournal(Options{Dir: dir}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", content, err, want)
 		}
 	}
 	dir := t.TempDir()
 	must(t, os.WriteFile(filepath.Join(dir, resultsFile), []byte("\x00\x00\n"), 0o644))
 	addRuns(t, dir, "a")
-	past, err := readHistory(dir)
+	past, err := readHistory(Options{Dir: dir})
 	if must(t, err); len(past.damaged) != 1 || len(past.successes) != 1 {
 		t.Errorf("a damaged line gives %+v", past)
 	}

@@ -48,6 +48,10 @@ type Options struct {
 	Task  func(index int) Task
 	// Distinct lists a task for each set of flags. These are checked against the hosts before any task starts.
 	Distinct []int
+	// Settings holds what the results of all tasks depend on besides their own words, by a name that suits a message.
+	// The sweep is refused if one of its tasks has succeeded in Dir under other settings, unless AllowOtherSettings is set.
+	Settings           map[string]string
+	AllowOtherSettings bool
 
 	// Retries is how often a task that fails is run again.
 	Retries int
@@ -92,11 +96,14 @@ func Remaining(options Options) (iter.Seq[Task], error) {
 	past := &history{}
 	if options.Dir != "" {
 		var err error
-		if past, err = readHistory(options.Dir); err != nil {
+		if past, err = readHistory(options); err != nil {
 			return nil, err
 		}
 	}
-	indexes := past.remaining(options.Count, options.Task)
+	indexes, err := past.remaining(options)
+	if err != nil {
+		return nil, err
+	}
 	return func(yield func(Task) bool) {
 		for _, index := range indexes {
 			if !yield(options.Task(int(index))) {
@@ -123,7 +130,7 @@ func Run(ctx context.Context, base prepare.Job, options Options, jobOf func(Task
 func (s *sweep) run() error {
 	var past *history
 	err := userfile.Do(s.session.Ctx, s.options.Dir, func() (err error) {
-		s.journal, past, err = openJournal(s.options.Dir)
+		s.journal, past, err = openJournal(s.options)
 		return err
 	})
 	if err != nil {
@@ -132,7 +139,7 @@ func (s *sweep) run() error {
 	if past.damaged != nil {
 		s.emit(event.JournalDamaged{Lines: past.damaged})
 	}
-	s.unread = past.remaining(s.options.Count, s.options.Task)
+	s.unread, err = past.remaining(s.options)
 	s.report = newReport(s.emit, s.options.Count, len(s.unread), past.code)
 	if len(s.unread) > 0 {
 		err = s.runRemaining(past.unfinished)
@@ -145,7 +152,7 @@ func (s *sweep) run() error {
 	}
 	s.emit(event.StartProgressEnded{})
 	counts := s.report.counts
-	s.emit(event.SweepEnded{SweepCounts: counts, Failures: s.report.failures, Results: s.journal.path(resultsFile)})
+	s.emit(event.SweepEnded{SweepCounts: counts, Earlier: s.report.before, Failures: s.report.failures, Results: s.journal.path(resultsFile)})
 	switch {
 	case s.stopped != nil && (counts.Left() > 0 || errors.Is(s.stopped, errJournal)):
 		return event.Failf(wire.StatusFailed, "%s", s.stopped.Error())

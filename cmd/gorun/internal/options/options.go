@@ -73,6 +73,7 @@ type Invocation struct {
 	args           []string // after the subcommand's name
 	flags          *flags.Set
 	sections       []section
+	env            []string // what flags add to every program's environment
 	hostsFromSlurm bool
 }
 
@@ -113,7 +114,7 @@ func (cli *CLI) complete(inv *Invocation, v *values) error {
 	if err := b.build(inv.Command.Shared); err != nil {
 		return err
 	}
-	inv.hostsFromSlurm = b.hostsFromSlurm
+	inv.env, inv.hostsFromSlurm = v.env, b.hostsFromSlurm
 	v.warnings = slices.Concat(v.warnings, foreign.Differences(v.line, &v.job, v.torchrun), v.translator.Warnings())
 	if v.job.Verbose {
 		for _, origin := range l.origins {

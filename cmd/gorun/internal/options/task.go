@@ -1,12 +1,16 @@
 package options
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/gorun-hpc/gorun/internal/textfile"
@@ -212,6 +216,39 @@ func (inv *Invocation) SweepJob() launcher.Job {
 		job.Placement.Hosts = hosts
 	}
 	return job
+}
+
+// SweepSettings returns what the command line gives to every task, and is likely to change its result. dir is the sweep's.
+// Hosts, limits and the like are left out, because a sweep is often resumed with others.
+func (inv *Invocation) SweepSettings(dir string) map[string]string {
+	common, request := inv.sections[0], inv.Job.Placement
+	variables := map[string]string{}
+	for _, variable := range slices.Concat(inv.env, common.env) {
+		name, value, _ := strings.Cut(variable, "=")
+		variables[name] = value
+	}
+	hash := sha256.Sum256(fmt.Appendf(nil, "%q", variables)) // the values may be secrets
+	ranks := strconv.Itoa(max(common.ranks, 1))
+	if inv.HasFlag("nnodes") {
+		ranks = strconv.Itoa(request.Programs[0].Ranks)
+	} else if request.Policy.PerUnit > 0 {
+		ranks += fmt.Sprintf(", %d per %s", request.Policy.PerUnit, request.Policy.MapBy)
+	}
+	// The path leads from the sweep's directory, so that a project can be moved along with its results.
+	workDir, _ := filepath.Rel(realPath(dir), realPath(common.dir))
+	return map[string]string{"set of variables": hex.EncodeToString(hash[:8]), "number of ranks": ranks, "working directory": workDir}
+}
+
+// realPath returns an absolute path without symbolic links. Its last parts need not exist.
+func realPath(path string) string {
+	path, _ = filepath.Abs(path)
+	if resolved, err := filepath.EvalSymlinks(path); err == nil {
+		return resolved
+	}
+	if parent := filepath.Dir(path); parent != path && path != "" {
+		return filepath.Join(realPath(parent), filepath.Base(path))
+	}
+	return path
 }
 
 func checkTaskJob(job, sweep launcher.Job) error {
