@@ -13,6 +13,7 @@ import (
 	"strings"
 	"text/tabwriter"
 	"time"
+	"unicode/utf8"
 
 	"github.com/gorun-hpc/gorun/internal/text"
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
@@ -72,13 +73,13 @@ func writeTable(w io.Writer, jobs []*record.Job) error {
 		if !job.IsLive() {
 			end = job.Since
 		}
-		command := []rune(text.Command(job.Command))
-		if len(command) > commandWidth {
-			command = append(command[:commandWidth-3], '.', '.', '.')
+		command := text.Command(job.Command)
+		if utf8.RuneCountInString(command) > commandWidth {
+			command = fmt.Sprintf("%.*s...", commandWidth-3, command)
 		}
 		cells := []string{
 			job.ID, text.Word(cmp.Or(job.Name, "-")), state, job.Started.Local().Format("Jan _2 15:04"),
-			max(end.Sub(job.Started), 0).Round(time.Second).String(), text.Word(job.Host), string(command),
+			max(end.Sub(job.Started), 0).Round(time.Second).String(), text.Word(job.Host), command,
 		}
 		_, _ = io.WriteString(table, strings.Join(cells, "\t")+"\n")
 	}

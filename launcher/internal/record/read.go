@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"slices"
 	"sync"
 	"syscall"
@@ -35,7 +34,7 @@ var errNewer = errors.New("a newer gorun wrote it")
 func (s Store) Read(id string) (*Job, error) {
 	job := &Job{ID: id, Dir: s.Path(id)}
 	// An os.File would double the number of system calls, which shows in a listing of thousands of records.
-	file, err := syscall.Open(filepath.Join(job.Dir, jobFile), syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
+	file, err := syscall.Open(job.Dir+"/"+jobFile, syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, incomplete(job.Dir)
 	}
@@ -63,17 +62,22 @@ func lastHeartbeat(file int) time.Time {
 	return time.Unix(info.Mtim.Unix())
 }
 
-// readWhole returns a regular file's content.
-func readWhole(file int) ([]byte, error) {
-	for size := 1 << 10; size <= maxJobFileSize; size *= 8 {
-		content := make([]byte, size)
-		n, err := syscall.Pread(file, content, 0)
-		if n < size {
-			return content[:max(n, 0)], err
+// readWhole returns a regular file's content, in the buffer if it fits.
+func readWhole(file int, buffer []byte) ([]byte, error) {
+	for {
+		n, err := syscall.Pread(file, buffer, 0)
+		if n < len(buffer) {
+			return buffer[:max(n, 0)], err
 		}
+		if n >= maxJobFileSize {
+			return nil, syscall.EFBIG
+		}
+		buffer = make([]byte, 4*n)
 	}
-	return nil, syscall.EFBIG
 }
+
+// buffers keeps a long listing from touching fresh memory for every file, which would cost more than reading it.
+var buffers = sync.Pool{New: func() any { return new([4 << 10]byte) }}
 
 // incomplete returns the error for a record that lacks its first lines. That is normal while it is being made or removed.
 func incomplete(dir string) error {
@@ -86,7 +90,9 @@ func incomplete(dir string) error {
 
 // parse reads the first line, and the last whole one.
 func (j *Job) parse(file int) error {
-	content, err := readWhole(file)
+	buffer := buffers.Get().(*[4 << 10]byte)
+	defer buffers.Put(buffer)
+	content, err := readWhole(file, buffer[:])
 	if err != nil {
 		return err
 	}
