@@ -7,6 +7,7 @@ package main
 import (
 	"errors"
 	"os"
+	"os/signal"
 	"runtime"
 	"strings"
 	"syscall"
@@ -100,6 +101,7 @@ func formatFlag(chosen *string, help string, choices ...string) flags.Flag {
 
 // printError writes the last message. A job that was told to end does not wait for a stalled reader of it.
 func printError(err error) {
+	signal.Ignore(syscall.SIGPIPE) // a reader that has left must not keep the status from the record and the shell
 	written := make(chan struct{})
 	go func() {
 		launcher.Notify(os.Stderr, launcher.CommandFailed{Status: launcher.ExitStatus(err), Report: err.Error()})

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
+	"github.com/gorun-hpc/gorun/launcher/internal/record"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
@@ -24,6 +25,9 @@ var errInterrupted = errors.New("interrupted (SIGINT)")
 func (s *Session) handleSignals() (stop func()) {
 	signals := make(chan os.Signal, 16)
 	catchUnlessIgnored(signals, syscall.SIGHUP, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2)
+	if s.Job.Record != nil {
+		signal.Notify(signals, record.StopSignal)
+	}
 	// With SIGPIPE caught, a closed standard output is an error to act on and not sudden death.
 	signal.Notify(signals, syscall.SIGPIPE)
 	// Under `stty tostop`, output from the background would stop gorun, and its hosts would take it for lost.
@@ -38,6 +42,11 @@ func (s *Session) handleSignals() (stop func()) {
 			case syscall.SIGUSR1, syscall.SIGUSR2:
 				for _, agents := range s.pools() {
 					agents.Broadcast(wire.Signal{Number: number})
+				}
+			case record.StopSignal:
+				if s.Ctx.Err() == nil {
+					first = time.Now()
+					s.cancel(signalFailure(syscall.SIGTERM))
 				}
 			default:
 				if group := s.group.Load(); group != nil && number == syscall.SIGINT && !group.isDraining() && s.Ctx.Err() == nil {

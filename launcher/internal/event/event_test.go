@@ -44,7 +44,7 @@ func examples(t *testing.T) []Event {
 		Restarting{Failure: failure}, FailureTolerated{Failure: failure}, Ending{Failure: failure}, ControlUnavailable{},
 		Preempted{}, Leftovers{}, Snapshot{Ranks: []RankState{{Rank: rank}}},
 
-		LogsRedirected{}, LogsMovedAside{}, WriteFailed{}, OutputIncomplete{}, FilesMovedAside{}, FilesLeft{},
+		LogsRedirected{}, LogsMovedAside{}, WriteFailed{}, OutputIncomplete{}, FilesMovedAside{}, FilesLeft{}, AlreadyOver{},
 		ProfileIncomplete{}, ProfileWritten{},
 
 		SweepStarted{}, SweepProgress{}, SweepProgressNote{}, TaskFailed{}, SweepEnded{}, SweepDraining{}, SweepHostDown{}, SweepHostBack{},

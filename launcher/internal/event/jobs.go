@@ -36,8 +36,24 @@ type Left struct{ Job string }
 
 func (e Left) Text() string { return note("job %s goes on; `gorun stop %[1]s` ends it", e.Job) }
 
-// WithoutOutput returns a copy of an event in which no Failure quotes a rank's output.
-func WithoutOutput(e Event) Event {
+// AlreadyOver says that `gorun stop` had nothing to do.
+type AlreadyOver struct{ Job string }
+
+func (e AlreadyOver) Text() string {
+	return note("job %s was already over; `gorun jobs` lists those that are not", e.Job)
+}
+
+// WithoutValues returns a copy of an event without what may hold a variable's value: the ranks' output that a Failure quotes,
+// and the commands of a sweep's tasks.
+func WithoutValues(e Event) Event {
+	switch e := e.(type) {
+	case TaskFailed:
+		e.Task = ""
+		return e
+	case SweepEnded:
+		e.Failures = nil // each has had a TaskFailed
+		return e
+	}
 	copied := reflect.New(reflect.TypeOf(e)).Elem()
 	copied.Set(reflect.ValueOf(e))
 	for field, value := range copied.Fields() {

@@ -29,11 +29,6 @@ func TakeDetachedID() string {
 	id := os.Getenv(idVariable)
 	if id != "" {
 		_ = os.Unsetenv(idVariable)
-		if signal.Ignored(syscall.SIGTERM) { // gorun stop must work, even if the shell that started the job ignored the signal
-			caught := make(chan os.Signal, 1)
-			signal.Notify(caught, syscall.SIGTERM)
-			signal.Stop(caught)
-		}
 	}
 	return id
 }

@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"sync"
 	"syscall"
 	"time"
 
@@ -94,11 +95,9 @@ func (j *Job) watch(ctx context.Context, step func() error) error {
 	}
 }
 
-func (j *Job) awaitEnd(ctx context.Context) error { return j.watch(ctx, func() error { return nil }) }
-
 // Wait returns once the job is over, with an error that has the job's status if it failed.
 func (j *Job) Wait(ctx context.Context) error {
-	if err := j.awaitEnd(ctx); err != nil {
+	if err := j.watch(ctx, func() error { return nil }); err != nil {
 		return err
 	}
 	return j.result()
@@ -106,21 +105,26 @@ func (j *Job) Wait(ctx context.Context) error {
 
 // Stop ends the job as SIGTERM does, and returns once it is over. It does nothing to a job that is over already.
 func (j *Job) Stop(ctx context.Context) error {
-	if !j.record.IsLive() {
+	if !j.record.IsLive() { // a name or "last" may have meant a later job than the user had in mind
+		j.terminal.notify(event.AlreadyOver{Job: j.record.ID})
 		return nil
 	}
 	pid, err := j.Launcher()
 	if err != nil {
 		return err
 	}
-	// Only the first stop sends SIGTERM, because a second would cut short the time in which the ranks save.
-	if j.record.MarkStopped() {
-		if err := syscall.Kill(pid, syscall.SIGTERM); err != nil && !errors.Is(err, syscall.ESRCH) {
+	resume := sync.OnceFunc(func() { _ = syscall.Kill(pid, syscall.SIGCONT) }) // it may be suspended
+	// The signal is repeated, because a launcher that is only starting does not notice it.
+	return j.watch(ctx, func() error {
+		if !j.record.IsLive() {
+			return nil
+		}
+		if err := syscall.Kill(pid, record.StopSignal); err != nil && !errors.Is(err, syscall.ESRCH) {
 			return event.Failf(wire.StatusFailed, "cannot stop job %s: %w", j.record.ID, err)
 		}
-	}
-	_ = syscall.Kill(pid, syscall.SIGCONT) // it may be suspended
-	return j.awaitEnd(ctx)
+		resume()
+		return nil
+	})
 }
 
 // Logs shows a detached job's output. With follow, it goes on until the job is over.

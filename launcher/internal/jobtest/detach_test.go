@@ -88,7 +88,7 @@ func TestDetachedJobIsListedFollowedAndStopped(t *testing.T) {
 	stopper.wantExit(0)
 	waiter.wantExit(143, "SIGTERM")
 	follower.wantExit(0, "ended by SIGTERM").await("saved\n", 2)
-	s.bare("stop", id).begin().wantExit(0)
+	s.bare("stop", id).begin().wantExit(0, "job "+id+" was already over")
 	s.bare("status", id).begin().wantCleanExit(1, "has ended with status 143")
 	if live, all := s.listed(), s.listed("--all"); len(live) != 0 || *all[0].Status != 143 {
 		t.Errorf("the live jobs are %+v, and all are %+v", live, all)
@@ -199,12 +199,45 @@ func TestStopEndsASuspendedAttachedJob(t *testing.T) {
 	j.wantCleanExit(143)
 }
 
+func TestStopLeavesTheGracePeriodOfAJobThatIsEnding(t *testing.T) {
+	s := recordingSite(t)
+	const script = `trap 'until [ -e go ]; do sleep 0.02; done; echo saved; exit' TERM; echo ready; sleep 1000 & wait`
+	id := s.detach(script, "-n=1", "--grace=1h")
+	follower, launcher := s.bare("logs", "--follow", id).begin().await("ready", 1), s.listed()[0].PID
+	s.kill(launcher, syscall.SIGTERM)
+	follower.await("to end", 1) // gorun says this a while into the grace period
+	s.kill(launcher, syscall.SIGSTOP)
+	stopper := s.bare("stop", id).begin()
+	s.printed("status", id) // the launcher answers only once stop has signalled and resumed it
+	s.write("go", "", 0o644)
+	stopper.wantExit(0)
+	follower.wantExit(0).await("saved", 1)
+}
+
+func TestStopEndsAJobThatIgnoresSIGTERM(t *testing.T) {
+	s := recordingSite(t)
+	j := s.bare("-n=1", "--grace=0", "sh", "-c", "echo ready; sleep 1000").afterShell("trap '' TERM").begin().await("ready", 1)
+	if !eventually(func() bool { return len(s.listed()) == 1 }) {
+		t.Fatal("the job is not listed")
+	}
+	s.printed("stop", "last")
+	j.wantCleanExit(143)
+}
+
+func TestJobWhoseLastMessageHasNoReaderIsNotLost(t *testing.T) {
+	s := recordingSite(t)
+	const script = `"$0" -n=1 sh -c 'until [ -e go ]; do sleep 0.02; done; exit 4' 2>&1 | { exec <&-; touch go; }; exit ${PIPESTATUS[0]}`
+	s.command(testenv.Program(t, "bash"), "-c", script, testenv.Build(t, "cmd/gorun")).begin().wantCleanExit(4)
+	s.bare("wait", "last").begin().wantExit(4)
+}
+
 func TestRecordsArePrivateAndHoldNoValues(t *testing.T) {
 	s := recordingSite(t)
 	s.env = append(s.env, "INHERITED=secret0")
 	j := s.bare("-n=1", "-v", "--max-restarts=1", "--restart-delay=0", "-x", "A=secret1", "-genv", "B", "secret2",
 		"env", "C=secret3", "sh", "-c", "echo $INHERITED $A $B $C >&2; exit 1", "\x1b[2J", "lr=0.1")
 	j.afterShell("umask 0").begin().wantCleanExit(1, "secret0 secret1 secret2 secret3")
+	s.bare("sweep", "--dir=sweep", "--retries=1", "env", "D=secret4", "false", ":::", "1").begin().wantCleanExit(1, "secret4")
 	var all string
 	_ = filepath.WalkDir(filepath.Join(s.dir, "state"), func(path string, entry fs.DirEntry, _ error) error {
 		if info, _ := entry.Info(); info.Mode()&0o077 != 0 {
@@ -214,7 +247,7 @@ func TestRecordsArePrivateAndHoldNoValues(t *testing.T) {
 		all += string(content)
 		return nil
 	})
-	wantAll(t, all, `"kind":"restarting"`, `"ranks"`, `"status":1`, "lr=0.1")
+	wantAll(t, all, `"kind":"restarting"`, `"kind":"task-failed"`, `"ranks"`, `"status":1`, "lr=0.1")
 	if strings.Contains(all, "secret") {
 		t.Errorf("the record holds a value:\n%s", all)
 	}

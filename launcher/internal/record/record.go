@@ -28,9 +28,12 @@ const (
 	eventsFile = "events.jsonl"
 	planFile   = "plan.json"
 	OutputFile = "output.log" // of a detached job
-	stopFile   = "stop"       // exists once gorun stop has signalled the job
 	InputFile  = "input"      // the named pipe from which a detached job reads what is typed to gorun attach
 )
+
+// StopSignal is how gorun stop asks a launcher to end its job. A second SIGTERM would cut short the time in which the ranks save.
+// This signal never does that, no shell ignores it, and it does nothing to a Go program that has yet to ask for it.
+const StopSignal = syscall.SIGPWR
 
 // A State is what a job as a whole is doing.
 type State string
@@ -92,13 +95,6 @@ func (j *Job) IsLive() bool { return j.State != Ended && j.State != Lost }
 
 // IsHere reports whether the job's PID means its launcher to this process.
 func (j *Job) IsHere() bool { return j.Host == thisHost() && j.PIDSpace == pidSpace() }
-
-// MarkStopped notes that the job is being stopped, and reports false if that has been noted before.
-func (j *Job) MarkStopped() (first bool) {
-	file, err := os.OpenFile(filepath.Join(j.Dir, stopFile), os.O_CREATE|os.O_EXCL, 0o600)
-	_ = file.Close()
-	return !errors.Is(err, os.ErrExist)
-}
 
 var pidSpace = sync.OnceValue(func() string {
 	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")

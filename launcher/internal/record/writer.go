@@ -70,7 +70,7 @@ func (w *Writer) SetState(state State) {
 	})
 }
 
-// Add records an event. It leaves out what the event quotes of the ranks' output, which may hold a variable's value.
+// Add records an event. It leaves out the parts that may hold a variable's value.
 func (w *Writer) Add(e event.Event) {
 	if w == nil || event.DisplayOf(e) == event.ProgressLine {
 		return
@@ -81,7 +81,7 @@ func (w *Writer) Add(e event.Event) {
 		w.update(func() { w.plan = plan.Bytes() })
 		return
 	}
-	entry := line(event.Entry{Time: time.Now(), Event: event.WithoutOutput(e)})
+	entry := line(event.Entry{Time: time.Now(), Event: event.WithoutValues(e)})
 	w.update(func() {
 		if len(w.events) < maxPendingEvents {
 			w.events = append(w.events, entry...)
