@@ -1,6 +1,7 @@
 package sweep
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -64,6 +65,9 @@ func (s *sweep) start(t *task, at *spot) error {
 	t.withdraw()
 	if at == nil {
 		t.waiter, job.Placement = r, s.cluster.waitingRequest(t.shape, t.unfit)
+		if job.Timeout > 0 { // it waits on behalf of the whole sweep, which must not cost this one task its time
+			job.Timeout, job.TimeLimit = 0, min(job.Timeout, cmp.Or(max(job.TimeLimit, 0), job.Timeout))
+		}
 	} else {
 		r.share, job.Placement = at.share, at.request
 		member.Amend = s.cluster.ownUse(at.cards, time.Now())
@@ -249,7 +253,7 @@ func (s *sweep) finishUnstarted(r *run, failure *event.Failure) {
 	again := true
 	switch {
 	case withdrawn || s.stopped != nil || s.session.Ctx.Err() != nil:
-	case r.waits && (failure.Cause == event.Timeout || failure.Status == wire.StatusHost || errors.Is(failure, errNoRoom)):
+	case r.waits && (failure.Status == wire.StatusHost || errors.Is(failure, errNoRoom)):
 	case errors.Is(failure, mapping.ErrGPUsBusy):
 		for _, card := range r.cards {
 			card.taken = true // until its host has been asked

@@ -209,6 +209,24 @@ func TestHeavySweepTakesTurnsWithOtherJobs(t *testing.T) {
 	w.exits(1)
 }
 
+func TestHeavyWaitingForCardsDoesNotUseUpATasksTimeout(t *testing.T) {
+	testenv.Heavy(t)
+	const timeout = 4 * time.Second
+	s := newSweepSite(t, 1)
+	s.hold(`echo held; until [ -e released ]; do sleep 0.02; done; sleep 2; exit`, "-H", "node1")
+	w := s.startSweep("--timeout", timeout.String(), "sleep", ":::", "600")
+	w.awaitNote("waiting")
+	s.release()
+	w.exits(1, "1 failed")
+	var run struct{ Started, Ended time.Time }
+	if err := json.Unmarshal([]byte(s.read("out/results.jsonl")), &run); err != nil {
+		t.Fatal(err)
+	}
+	if took := run.Ended.Sub(run.Started); took < timeout*5/8 {
+		t.Errorf("with --timeout %v, the task was ended after %v", timeout, took)
+	}
+}
+
 func TestHeavyPackedSweepMakesWayForOtherJobs(t *testing.T) {
 	testenv.Heavy(t)
 	s := newSweepSite(t, 1)
