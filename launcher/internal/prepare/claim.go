@@ -31,7 +31,24 @@ type claimLoop struct {
 	holding bool         // ranks are running, so the job keeps its claims
 }
 
+// run does without a host that is lost while the job waits, if the job has a size of its own and so may fit on the others.
+// A wait can last for days, and the job's place in line must not depend on every host that it has listed.
 func (l *claimLoop) run() (placement, error) {
+	placed, err := l.planAndClaim()
+	mayDoWithout := l.request.Previous == nil && !l.holding && !fillsAllHosts(l.request)
+	for errors.Is(err, hostset.ErrLost) && mayDoWithout && !l.placer.queue.since.IsZero() {
+		if err := l.contactAll(); err != nil {
+			return placement{}, err
+		}
+		err = l.releaseAndBackOff(0)
+		if err == nil {
+			placed, err = l.planAndClaim()
+		}
+	}
+	return placed, err
+}
+
+func (l *claimLoop) planAndClaim() (placement, error) {
 	p, request := l.placer, l.request
 	backoff := firstBackoff
 	lostRace := false

@@ -86,6 +86,26 @@ func (s *site) end(j *queuedJob) {
 	}
 }
 
+func TestAWaiterDoesWithoutAHostThatItLoses(t *testing.T) {
+	s := newSite(t, "node1", "node2")
+	s.giveGPUs(1, 1)
+	holder := s.enqueue("-H", "node1,node2")
+	first := s.enqueue("-H", "node1,node2", "-n", "1")
+	needsBoth := s.enqueue("-H", "node1,node2", "-n", "2")
+	s.enqueue("-H", "node2")
+	s.Shell(t, "node1", `kill -KILL $(sed -n 's|.*@gorun/queue/.*\.\([0-9]*\)/at/.*|\1|p' /proc/net/unix)`)
+	_ = needsBoth.input.Close()
+	if err := needsBoth.cmd.Wait(); needsBoth.cmd.ProcessState.ExitCode() != 255 {
+		t.Errorf("the job that needs both hosts ended with %v:\n%s", err, needsBoth.text())
+	}
+	s.eventually("the first job notices the loss", func() bool { return strings.Contains(first.text(), "killed") })
+	if !strings.Contains(first.text(), "going on without node1") {
+		t.Fatalf("the first job says:\n%s", first.text())
+	}
+	s.end(holder)
+	s.awaitCards(first, 1) // the job that came later would keep the card for ever
+}
+
 func TestAWaiterReservesOnlyWhatItCanUse(t *testing.T) {
 	s := newSite(t, "node1", "node2")
 	s.giveGPUs(2, 3)
