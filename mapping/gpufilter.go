@@ -83,6 +83,9 @@ func (s *surveyor) checkFilter() error {
 			continue
 		}
 		for _, g := range h.Machine.GPUs {
+			if g.Fault != "" && g.Name == "" { // a lost card cannot say what it is
+				continue
+			}
 			if filter.admits(g) {
 				return nil // it is kept from the job for another reason, which a later step gives
 			}

@@ -110,12 +110,19 @@ func TestGPUFilter(t *testing.T) {
 	onCPUs := filter("1T", "")
 	onCPUs.NoGPU = true
 	mixed := abc("", "ll", "lhh")
+	firstLost := func(name string) Node {
+		node := mixed(name)
+		g := &node.Machine.GPUs[0]
+		g.Name, g.Memory, g.Fault = "", 0, "lost"
+		return node
+	}
 	runScenarios(t, hostAndGPUs, []scenario{
 		{name: "by model", hosts: "a;b;c", policy: filter("0G", "h100"), nodes: mixed, want: "c/1 c/2"},
 		{name: "on a later host", hosts: "a:4;b:2;c:3", ranks: 1, policy: filter("40G", ""), nodes: mixed, want: "c/1"},
 		{name: "as advertised", hosts: "b", policy: filter("24GB", ""), nodes: mixed, want: "b/0 b/1"},
 		{name: "as shown", hosts: "c", policy: filter("80 GiB", ""), nodes: mixed, want: "c/1 c/2"},
 		{name: "both", hosts: "a;b;c", policy: filter("24GiB", "L4"), nodes: mixed, fails: []string{"no GPU matches", `"NVIDIA L4" with 22 GiB`}},
+		{name: "a lost card is no model", hosts: "b", policy: filter("1T", ""), nodes: firstLost, fails: []string{`have "NVIDIA L4"`}},
 		{name: "too few", hosts: "c", ranks: 3, policy: filter("40G", ""), nodes: mixed, fails: []string{"GPU 0 does not match --gpu-memory"}},
 		{name: "never on CPUs", ranks: 1, policy: filter("1G", ""), nodes: mixed, fails: []string{"have none"}},
 		{name: "no other kind when busy", hosts: "a", ranks: 1, policy: filter("40G", ""), nodes: abc("lH", "", ""), fails: []string{"in use"}},
