@@ -200,6 +200,7 @@ func (s *step) openStderr(r *rank) (int, error) {
 
 func (s *step) openOutput(r *rank, into *atomic.Pointer[stdio.Stream], source stdio.Source) (int, error) {
 	source.Step, source.Rank, source.Activity = s.id, r.number(), &s.activity
+	source.EndLine = s.job.setup.EndLines
 	if len(s.layout.HostOf) == 1 && s.layout.World == 0 {
 		source.Prompt = true // the only rank's unfinished lines cannot mix with another's
 	}

@@ -140,6 +140,7 @@ func (j Job) Setup() wire.Setup {
 		NoGPU:            !j.Placement.AssignsGPUs(),
 		WantAddresses:    j.needsRendezvous() || j.Verbose || j.HasSpares(),
 		Profile:          j.Profile != "",
+		EndLines:         j.TagByHost,
 	}
 	if !j.NoForwardEnv {
 		setup.Env = environ.Forwarded(os.Environ())

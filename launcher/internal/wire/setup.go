@@ -31,6 +31,8 @@ type Setup struct {
 	OutputWindow int
 	// PromptStdout and PromptStderr ask for unfinished lines to be sent without waiting for their end.
 	PromptStdout, PromptStderr bool
+	// EndLines asks for the last line of each stream to be given an end if it lacks one, so that it can be folded.
+	EndLines bool
 	// Terminal, if set, is the size of the terminal that standard output leads to.
 	Terminal *Terminal
 }

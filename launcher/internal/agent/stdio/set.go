@@ -27,6 +27,7 @@ type Source struct {
 	Step, Rank int
 	Stderr     bool
 	Prompt     bool           // an unfinished line is sent after a short delay, without waiting for its end
+	EndLine    bool           // the last line is given an end if it lacks one
 	Terminal   *wire.Terminal // if set, the rank gets a terminal of this size in place of a pipe
 	Activity   *Activity
 }

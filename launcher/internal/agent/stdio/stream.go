@@ -57,9 +57,22 @@ func (s *Stream) pump() {
 		if err != nil { // finish was called: take what is there, and wait for no more
 			_ = s.raw.Control(func(fd uintptr) { open, _ = s.fill(fd) })
 		}
+		if !open && s.EndLine {
+			s.endLine()
+		}
 		s.send(!open)
 		s.schedule()
 		s.awaitRoom()
+	}
+}
+
+// endLine adds a newline, unless the rank's output is empty or ends with one.
+func (s *Stream) endLine() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.tail) > 0 && s.tail[len(s.tail)-1] != '\n' {
+		s.pending = append(s.pending, '\n')
+		s.set.Sender.unsent.bytes.Add(1)
 	}
 }
 

@@ -19,11 +19,15 @@ func TestEachRunsOnceOnEveryHost(t *testing.T) {
 	if r.stderr != "" || strings.Count(r.stdout, "GPUs: unset") != strings.Count(r.stdout, "GPUs") {
 		t.Errorf("the command was given GPUs, or gorun had something to say:\n%s%s", r.stdout, r.stderr)
 	}
+	each("sh", "-c", "printf oops >&2; exit 1").exits(1, "] oops\n", "] gorun: failed with status 1")
 	s.eventually("like lines are shown once", func() bool { // on a loaded machine, a host may be too late for that
 		return each("echo", "$HOME;").exits(0).stdout == "[node[1-3]] $HOME;\n"
 	})
 	each("sh", "-c", `[ $(hostname) != node2 ] || exit 3; hostname`).
 		exits(3, "[node2] gorun: failed with status 3", "succeeded on 2 of 3 hosts; failed on node2").prints("[node1] node1", "[node3] node3")
+	s.eventually("a last line is shown once even if it lacks its end", func() bool {
+		return each("printf", `a\nb`).exits(0).stdout == "[node[1-3]] a\n[node[1-3]] b\n"
+	})
 	each("no-such-program").exits(127, "no-such-program")
 	each("true", ":", "true").exits(2, "one program")
 }
