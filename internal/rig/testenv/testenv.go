@@ -77,3 +77,11 @@ func Heavy(t testing.TB) {
 		t.Skip("runs under make test-heavy")
 	}
 }
+
+// SkipUnderRace skips a test of how much memory gorun takes, which the race detector multiplies. "make test" runs it.
+func SkipUnderRace(t testing.TB) {
+	t.Helper()
+	if Race() {
+		t.Skip("the race detector changes how much memory gorun takes")
+	}
+}

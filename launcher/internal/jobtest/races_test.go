@@ -130,6 +130,7 @@ func TestInterruptWhileHashing(t *testing.T) {
 }
 
 func TestLongLinesFromManyHosts(t *testing.T) {
+	testenv.SkipUnderRace(t)
 	t.Parallel()
 	const hosts, length = 24, 6_000_000
 	j := localSite(t).gorun("--no-gpu", "-H", "n[1-24]", "sh", "-c", "head -c 6000000 /dev/zero; echo; touch $GORUN_RANK")

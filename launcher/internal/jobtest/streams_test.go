@@ -75,6 +75,7 @@ func (j *job) beginWithUnreadOutput() *os.File {
 const hundredMegabytes = `yes $(printf %0999d 0) | head -n 16667`
 
 func TestSlowReader(t *testing.T) {
+	testenv.SkipUnderRace(t)
 	onBothSites(t, func(s *site) {
 		j := s.script(hundredMegabytes, "--heartbeat-timeout", shortTimeout.String())
 		reader := j.beginWithUnreadOutput()

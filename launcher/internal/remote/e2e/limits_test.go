@@ -17,6 +17,7 @@ func (s *site) after(command string, args ...string) result {
 }
 
 func TestUmaskAndAddressSpace(t *testing.T) {
+	testenv.SkipUnderRace(t)
 	s := newSite(t, "node1")
 	s.after("umask 077", "-H", "head,node1", "sh", "-c", "umask").exits(0).prints("0077", "0077")
 	s.after("ulimit -v 1000000", "-n", "1", "true").exits(2, "1000000 KiB (ulimit -v")

@@ -198,6 +198,7 @@ func TestOlderLibc(t *testing.T) {
 }
 
 func TestManyHostsOverSSH(t *testing.T) {
+	testenv.SkipUnderRace(t)
 	const count = 512
 	s := newSite(t)
 	var hosts strings.Builder
