@@ -149,8 +149,8 @@ func TestTasksOfLikeLengthKeepTheCardsBusy(t *testing.T) {
 func TestTasksDoNotFallBackOnAHostWithoutGPUs(t *testing.T) {
 	for name, change := range map[string]func(*cluster, *host){
 		"the host with GPUs is lost":    func(c *cluster, h *host) { c.setDown(h, errors.New("lost")) },
-		"its login has not ended yet":   func(c *cluster, h *host) { h.up, h.cards = false, nil },
-		"its only card has just failed": func(c *cluster, h *host) { h.cards[0].lost = true },
+		"its login has not ended yet":   func(_ *cluster, h *host) { h.up, h.cards = false, nil },
+		"its only card has just failed": func(_ *cluster, h *host) { h.cards[0].lost = true },
 	} {
 		for plain := range 2 {
 			s := newSimulation(t, 2, 1, 0)

@@ -71,7 +71,8 @@ func Differences(line Line, job *launcher.Job, torchrun *Torchrun) []launcher.Ev
 		"-profile takes the next word as the file for a timeline, where Hydra's is a switch for profiling itself")
 	warnIf(line.Has("output-filename"),
 		"--output-filename is --output-dir, whose files have gorun's names and not mpirun's")
-	warnIf(torchrun.maxNodes == 0 && torchrun.nodes > 1 && torchrun.setsRanksPerNode(),
+	// A sweep gives each task one host, as torchrun would.
+	warnIf(torchrun.maxNodes == 0 && torchrun.nodes > 1 && torchrun.setsRanksPerNode() && line.Command != "sweep",
 		"the job uses all %d hosts, where torchrun without --nnodes uses one; for that, add --nnodes 1", torchrun.nodes)
 	warnIf(torchrun.minNodes < torchrun.maxNodes && policy.PerUnit == 0,
 		"hosts may differ in size, so the MIN of --nnodes counts as --min-ranks %d; to count hosts, give --nproc-per-node a number",
