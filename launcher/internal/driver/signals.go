@@ -53,10 +53,13 @@ func (s *Session) handleSignals() (stop func()) {
 					close(group.draining)
 					continue
 				}
-				if s.Ctx.Err() == nil {
+				switch {
+				case s.Ctx.Err() == nil:
 					first = time.Now()
 					s.cancel(signalFailure(number))
-				} else if number == syscall.SIGINT || time.Since(first) > duplicateWindow {
+				case number != syscall.SIGINT && first.IsZero(): // a time limit is ending the job, and its ranks may be saving
+					first = time.Now()
+				case number == syscall.SIGINT || time.Since(first) > duplicateWindow:
 					skipGrace()
 				}
 			}

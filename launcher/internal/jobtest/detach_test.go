@@ -214,6 +214,17 @@ func TestStopLeavesTheGracePeriodOfAJobThatIsEnding(t *testing.T) {
 	follower.wantExit(0).await("saved", 1)
 }
 
+func TestHeavyFirstTERMLeavesTheGracePeriodOfATimeLimit(t *testing.T) {
+	testenv.Heavy(t)
+	s := recordingSite(t)
+	const script = `trap 'until [ -e go ]; do sleep 0.02; done; echo saved; exit' TERM; sleep 1000 & wait`
+	j := s.bare("-n=1", "--time-limit=2s", "--grace=1h", "sh", "-c", script).begin().await("to end", 1)
+	j.signal(syscall.SIGTERM)
+	s.printed("status") // by its answer, the launcher has acted on the signal
+	s.write("go", "", 0o644)
+	j.wantCleanExit(124).await("saved", 1)
+}
+
 func TestStopEndsAJobThatIgnoresSIGTERM(t *testing.T) {
 	s := recordingSite(t)
 	j := s.bare("-n=1", "--grace=0", "sh", "-c", "echo ready; sleep 1000").afterShell("trap '' TERM").begin().await("ready", 1)
