@@ -61,7 +61,7 @@ func TestHeavyEveryFlagOfOtherLaunchersHasARule(t *testing.T) {
 
 func gorunFlags() *flags.Set {
 	set := flags.NewSet()
-	for _, group := range (options.Command{Shared: options.AllFlags}).Groups() {
+	for _, group := range (options.Command{Shared: options.AllFlags, Detachable: true}).Groups() {
 		for _, f := range group.Flags {
 			set.Add(f)
 		}
