@@ -11,8 +11,9 @@ build:
 demo: build
 	bin/gorun --launcher local -n 40 --hostfile examples/nodes.txt bin/examples/allreduce
 
+# Tests of whole jobs spend much of their time waiting, so more of them run at once than there are CPUs.
 test:
-	go test ./...
+	go test -parallel 6 ./...
 
 # The second command runs Slurm's tests again on Slurm 24.11. Those that try two process trackers try only one there.
 test-heavy:
@@ -20,7 +21,7 @@ test-heavy:
 	GORUN_TEST_HEAVY=1 GORUN_TEST_SLURM=24.11 go test -run "Slurm|Scancel|Srun|OtherLaunchers" -skip /linuxproc $$(grep -rl --include "*_test.go" StartSlurm . | xargs -n 1 dirname | sort -u)
 
 test-race:
-	go test -race -short -vet=off ./collective/... ./transport/... ./launcher/...
+	go test -race -short -vet=off -parallel 4 ./collective/... ./transport/... ./launcher/...
 
 # Jobs with a random fault at a random moment, half of them with a spare host. Needs root and OpenSSH's server.
 SOAK_JOBS ?= 300
