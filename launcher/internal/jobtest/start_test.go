@@ -148,7 +148,8 @@ func TestStage(t *testing.T) {
 	s.gorun(sixRanks, "--stage", "absent", "true").begin().wantCleanExit(2, "cannot stage absent")
 }
 
-func TestHostLostWhileStaging(t *testing.T) {
+func TestHeavyHostLostWhileStaging(t *testing.T) {
+	testenv.Heavy(t)
 	t.Parallel()
 	state := t.TempDir()
 	s := sshSite(t, "XDG_STATE_HOME="+state)

@@ -197,8 +197,8 @@ func TestOlderLibc(t *testing.T) {
 	s.run("--agent", agent, "-H", "a", "true").exits(255, "libc is older", "GLIBC_9.99")
 }
 
-func TestManyHostsOverSSH(t *testing.T) {
-	testenv.SkipUnderRace(t)
+func TestHeavyManyHostsOverSSH(t *testing.T) {
+	testenv.Heavy(t)
 	const count = 512
 	s := newSite(t)
 	var hosts strings.Builder
