@@ -6,6 +6,7 @@
 package foreign
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -23,8 +24,17 @@ import (
 type Translator struct {
 	// Ignored holds the values of --ignore-setting: the MCA keys and variables that are neither obeyed nor refused.
 	Ignored []string
+	// PlacesNoRanks says that the command neither runs nor plans a job, so that settings about ranks mean nothing to it.
+	PlacesNoRanks bool
 
-	noEffect map[string][]string // maps a reason to the settings that it explains
+	forLogins []objection         // see CheckLogins
+	noEffect  map[string][]string // maps a reason to the settings that it explains
+}
+
+// An objection is a setting whose action is a refusal or a warning.
+type objection struct {
+	setting flags.Setting
+	action  action
 }
 
 // IsFlag reports whether a name, without its dashes, has a rule as a flag of mpirun or mpiexec.
@@ -79,7 +89,8 @@ func (t *Translator) Variables() ([]flags.Setting, error) {
 func (t *Translator) MCAParameters(parameters []flags.Setting, warn bool) ([]flags.Setting, error) {
 	for _, p := range parameters {
 		// In a parameter file, quotes and a comment belong to the value, so `0 # never` must not pass for "on".
-		if _, err := strconv.Atoi(boolAsDigit(p.Value)); err != nil && p.Value != "" && launcherMCAKeys.isSwitch(p.Name) {
+		_, err := strconv.Atoi(boolAsDigit(p.Value))
+		if err != nil && p.Value != "" && !t.PlacesNoRanks && launcherMCAKeys.isSwitch(p.Name) {
 			return nil, fmt.Errorf("%s %.80q: want 1 or 0, with no quotes or comment%s", p.Origin, p.Value, IgnoreAdvice(p.Name))
 		}
 	}
@@ -95,11 +106,7 @@ func (t *Translator) translate(table rules, given []flags.Setting, warn bool) ([
 		// A switch that is turned off asks for nothing, unless it has a rule of its own for that.
 		isOff := boolAsDigit(g.Value) == "0" && a == whenOn && !strings.Contains(a.flag, "$")
 		switch {
-		case g.Value == "" || isOff:
-		case a.refusal != "":
-			return nil, fmt.Errorf("%s %.80q is not supported; %s%s", g.Origin, g.Value, a.refusal, IgnoreAdvice(g.Name))
-		case a.warning != "" && warn:
-			t.NoEffect(g.Origin, a.warning)
+		case g.Value == "" || isOff, a.warning != "" && !warn:
 		case a.flag != "":
 			s := a.setting(matched, g.Origin)
 			s.ForeignName = g.Name
@@ -107,9 +114,36 @@ func (t *Translator) translate(table rules, given []flags.Setting, warn bool) ([
 				s.Value = strings.Replace(s.Value, ":", "-", 1)
 			}
 			translated = append(translated, s)
+		case a.onlyForLogins:
+			t.forLogins = append(t.forLogins, objection{g, a})
+		case !t.PlacesNoRanks:
+			if err := t.raise(objection{g, a}); err != nil {
+				return nil, err
+			}
 		}
 	}
 	return translated, nil
+}
+
+// raise returns an objection's refusal, or records its warning.
+func (t *Translator) raise(o objection) error {
+	s := o.setting
+	if o.action.refusal != "" {
+		return fmt.Errorf("%s %.80q is not supported; %s%s", s.Origin, s.Value, o.action.refusal, IgnoreAdvice(s.Name))
+	}
+	if o.action.warning != "" {
+		t.NoEffect(s.Origin, o.action.warning)
+	}
+	return nil
+}
+
+// CheckLogins refuses or warns of the settings about reaching other hosts. Call it only if the command has such hosts.
+func (t *Translator) CheckLogins() error {
+	var refusals []error
+	for _, o := range t.forLogins {
+		refusals = append(refusals, t.raise(o))
+	}
+	return errors.Join(refusals...)
 }
 
 // ignores reports whether --ignore-setting names a variable or an MCA key. A key and its variables count as one.

@@ -121,7 +121,7 @@ func (m *MCA) Apply(job *launcher.Job, scheduler hostfile.Scheduler, hasHosts bo
 		return m.translator.ignores(key)
 	})
 	for _, key := range []string{"orte_set_default_slots", "prte_set_default_slots"} {
-		if err := setDefaultSlots(job.Placement.Hosts, key, flags.LastValue(all, key)); err != nil {
+		if err := setDefaultSlots(job.Placement.Hosts, key, flags.LastValue(all, key)); err != nil && !m.translator.PlacesNoRanks {
 			return nil, err
 		}
 	}
@@ -132,7 +132,8 @@ func (m *MCA) Apply(job *launcher.Job, scheduler hostfile.Scheduler, hasHosts bo
 	} else {
 		for _, key := range []string{"oob_tcp_if_include", "oob_tcp_if_exclude", "prte_if_include", "prte_if_exclude"} {
 			if flags.LastValue(inherited, key) != "" && len(job.Interfaces) == 0 {
-				m.translator.NoEffect("the inherited MCA key "+key, "--iface chooses the ranks' network")
+				setting := flags.Setting{Origin: "the inherited MCA key " + key}
+				m.translator.forLogins = append(m.translator.forLogins, objection{setting, warn("--iface chooses the ranks' network")})
 			}
 		}
 	}

@@ -10,11 +10,13 @@ import (
 	"github.com/gorun-hpc/gorun/cmd/gorun/internal/flags"
 )
 
-// An action is what gorun does with another launcher's flag, MCA key or variable. At most one field is set.
+// An action is what gorun does with another launcher's flag, MCA key or variable. At most one of the strings is set.
 type action struct {
 	flag    string // translate it to this flag of gorun's, as "name" or "name=value", where $ stands for the given value
 	warning string // accept it with this explanation, which is allowed only if the job's result is the same without it
 	refusal string // refuse it, with this advice
+
+	onlyForLogins bool // the setting is about reaching other hosts, so it means nothing to a job on this machine alone
 }
 
 // noop accepts a setting in silence, because gorun behaves that way anyway or reads the setting elsewhere.
@@ -23,6 +25,12 @@ var noop action
 func useFlag(flag string) action  { return action{flag: flag} }
 func warn(why string) action      { return action{warning: why} }
 func refuse(advice string) action { return action{refusal: advice} }
+
+// forLogins limits a warning or a refusal to commands that log in to other hosts.
+func (a action) forLogins() action {
+	a.onlyForLogins = true
+	return a
+}
 
 // setting returns gorun's flag for a value. The action must have a flag.
 func (a action) setting(value, origin string) flags.Setting {

@@ -121,7 +121,7 @@ var launcherMCAKeys = rules{
 	{names: "oob_tcp_if_include oob_tcp_if_exclude prte_if_include prte_if_exclude orte_set_default_slots prte_set_default_slots"},
 	{names: "mca_base_env_list"},
 	// The ranks read these.
-	{names: "orte_base_help_aggregate orte_tmpdir_base hwloc_base_mem_* ess_base_stream_buffering"},
+	{names: "orte_base_help_aggregate orte_tmpdir_base hwloc_base_mem_* ess_base_stream_buffering ess_singleton_*"},
 	// gorun behaves so anyway. Slurm sets the first two in every job.
 	{names: "plm_slurm_args=--external-launcher plm_slurm_warning plm_rsh_no_tree_spawn=1 plm_ssh_no_tree_spawn=1 " +
 		"orte_keep_fqdn_hostnames=1 prte_keep_fqdn_hostnames=1 orte_abort_on_non_zero_status=1 orte_allowed_exit_without_sync=0 " +
@@ -164,12 +164,15 @@ var launcherMCAKeys = rules{
 	// These would change what runs, where it runs, or what it leaves.
 	{names: "orte_enable_recovery orte_max_restarts prte_enable_recovery prte_max_restarts prte_enable_ft " +
 		"prte_default_runtime_options state_base_recoverable state_base_continuous state_base_autorestart", action: refuse(noRankRestart)},
-	{names: "orte_launch_agent=orted prte_launch_agent=prted", action: warn(noDaemons)},
-	{names: "orte_launch_agent prte_launch_agent orte_fork_agent prte_fork_agent odls_base_exec_agent", action: refuse(noWrapper)},
-	{names: "plm_slurm_args", action: refuse("give srun's options to sbatch or salloc")},
-	{names: "plm_rsh_pass_libpath plm_ssh_pass_libpath", action: refuse("use -x LD_LIBRARY_PATH")},
-	{names: "plm=isolated ras ras_base_multiplier ras_simulator_num_nodes ras_slurm_enable_dyn_alloc ras_slurm_use_entire_allocation " +
-		"orte_max_vm_size prte_max_vm_size orte_allocation_required prte_allocation_required orte_soft_locations",
+	{names: "orte_launch_agent=orted prte_launch_agent=prted", action: warn(noDaemons).forLogins()},
+	{names: "orte_launch_agent prte_launch_agent", action: refuse(noWrapper).forLogins()},
+	{names: "orte_fork_agent prte_fork_agent odls_base_exec_agent", action: refuse(noWrapper)},
+	{names: "plm_slurm_args", action: refuse("give srun's options to sbatch or salloc").forLogins()},
+	{names: "plm_rsh_pass_libpath plm_ssh_pass_libpath", action: refuse("use -x LD_LIBRARY_PATH").forLogins()},
+	{names: "plm=isolated", action: refuse("it allows no host but this machine").forLogins()},
+	{names: "orte_max_vm_size prte_max_vm_size", action: refuse("name the job's hosts with --host or --hostfile").forLogins()},
+	{names: "ras ras_base_multiplier ras_simulator_num_nodes ras_slurm_enable_dyn_alloc ras_slurm_use_entire_allocation " +
+		"orte_allocation_required prte_allocation_required orte_soft_locations",
 		action: refuse("name the job's hosts with --host or --hostfile")},
 	{names: "rmaps=round_robin rmaps=ppr rmaps=rank_file", action: warn("gorun chooses the mapper from the other settings")},
 	{names: "rmaps rmaps_dist_device rmaps_rank_file_physical rmaps_resilient_fault_grp_file rmaps_base_inherit rmaps_default_inherit " +
@@ -185,8 +188,9 @@ var launcherMCAKeys = rules{
 	{names: "odls_base_signal_direct_children_only", action: refuse("use --stop-signal")},
 	{names: "mca_base_envar_file_prefix", action: refuse(noTuneFile)},
 
-	{names: "plm", action: warn("--launcher chooses how hosts are reached")},
-	{names: "orte_* prte_* hwloc* rmaps* plm_* ras ras_* oob* iof* odls* routed* rtc* errmgr* ess ess_* " +
+	{names: "plm", action: warn("--launcher chooses how hosts are reached").forLogins()},
+	{names: "plm_* oob* routed*", action: warn(noDaemons).forLogins()},
+	{names: "orte_* prte_* hwloc* rmaps* ras ras_* iof* odls* rtc* errmgr* ess ess_* " +
 		"filem* grpcomm* rml* regx* state state_* schizo*",
 		action: warn(noDaemons)},
 }
@@ -201,7 +205,7 @@ var launcherVariables = rules{
 	{names: "I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS=-oconnectionattempts=10"}, // Kubeflow sets this
 	{names: "HYDRA_LAUNCHER=ll " + withValues("HYDRA_LAUNCHER HYDRA_BOOTSTRAP I_MPI_HYDRA_BOOTSTRAP", "rsh ssh") + " " +
 		withValues("HYDRA_LAUNCHER_EXEC HYDRA_BOOTSTRAP_EXEC I_MPI_HYDRA_BOOTSTRAP_EXEC", "ssh rsh srun blaunch qrsh pbs_tmrsh"),
-		action: warn("--launcher chooses how hosts are reached")},
+		action: warn("--launcher chooses how hosts are reached").forLogins()},
 	{names: "HYDRA_LAUNCHER=fork HYDRA_BOOTSTRAP=fork I_MPI_HYDRA_BOOTSTRAP=fork", action: useFlag("launcher=fork")},
 	{names: "HYDRA_LAUNCHER=manual HYDRA_LAUNCHER=persist", action: refuse(noDVM)},
 	{names: "HYDRA_LAUNCHER HYDRA_BOOTSTRAP I_MPI_HYDRA_BOOTSTRAP"},
@@ -217,7 +221,7 @@ var launcherVariables = rules{
 	{names: "HYDRA_TOPO_DEBUG", action: useFlag("print-map")},
 
 	{names: "HYDRA_LAUNCHER_EXEC HYDRA_BOOTSTRAP_EXEC HYDRA_LAUNCHER_EXTRA_ARGS I_MPI_HYDRA_BOOTSTRAP_EXEC*",
-		action: refuse(noLauncherExec)},
+		action: refuse(noLauncherExec).forLogins()},
 	{names: "HYDRA_CONFIG_FILE", action: refuse("use --app, or saved defaults")},
 	{names: "HYDRA_ENV I_MPI_HYDRA_ENV", action: refuse("use --no-forward-env and -x")},
 	{names: "HYDRA_MEMBIND", action: refuse("start the ranks under numactl")},

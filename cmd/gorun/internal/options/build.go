@@ -68,7 +68,10 @@ func (b *builder) build(shared Scope) error {
 	if err := b.adjustExclusions(); err != nil {
 		return err
 	}
-	return v.torchrun.Apply(v.line, scheduler)
+	if err := v.torchrun.Apply(v.line, scheduler); err != nil || !b.needsLogins() {
+		return err
+	}
+	return v.translator.CheckLogins()
 }
 
 func (b *builder) setPolicy() error {

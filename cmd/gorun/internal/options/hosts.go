@@ -10,6 +10,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/hostfile"
 	"github.com/gorun-hpc/gorun/internal/userfile"
+	"github.com/gorun-hpc/gorun/launcher/option"
 	"github.com/gorun-hpc/gorun/mapping"
 )
 
@@ -80,6 +81,21 @@ func listedHosts(request mapping.Request) []hostfile.Host {
 		hosts = append(hosts, p.Hosts...)
 	}
 	return hosts
+}
+
+// needsLogins reports whether the job may have a host other than this machine.
+func (b *builder) needsLogins() bool {
+	job := &b.values.job
+	if job.Method == option.MethodLocal {
+		return false
+	}
+	if job.Placement.File != nil && job.Placement.File.Decides("hostfile") {
+		return true
+	}
+	return slices.ContainsFunc(listedHosts(job.Placement), func(h hostfile.Host) bool {
+		hostname, _ := os.Hostname()
+		return h.Port != 0 || !namesMachine(h.Name, hostname)
+	})
 }
 
 // adjustExclusions excludes this machine under --nolocal. It also drops saved exclusions of hosts that the job

@@ -105,6 +105,7 @@ func (l *layering) apply(weaker layer) error {
 	for _, s := range weaker.settings {
 		switch f := l.flags.Find(s.Name); {
 		case f == nil: // this command does not take the flag
+		case s.ForeignName != "" && l.values.translator.PlacesNoRanks && isPlacementFlag(s.Name):
 		case l.isOverridden(f, s.Value, weaker.overridesPins):
 			l.origins = append(l.origins, describe(f, s)+", is overridden")
 		default:
@@ -130,6 +131,10 @@ func (l *layering) apply(weaker layer) error {
 		l.decided[s.Name] = true
 	}
 	return nil
+}
+
+func isPlacementFlag(name string) bool {
+	return slices.ContainsFunc(newValues().placementFlags(), func(f flags.Flag) bool { return f.Name == name })
 }
 
 // setAside prepares the values for a weaker layer. Setters write to the last section and append to lists in which

@@ -106,6 +106,7 @@ func (cli *CLI) Parse(args []string) (*Invocation, error) {
 func (cli *CLI) complete(inv *Invocation, v *values) error {
 	b := builder{values: v, files: inv.Files, typedExclusions: len(v.job.Placement.Exclude)}
 	l := layering{values: v, flags: inv.flags, files: inv.Files}
+	v.translator.PlacesNoRanks = inv.Command.Shared&RunFlags == 0 && !inv.PlacesRanks()
 	if inv.Command.Shared != 0 {
 		if err := l.applyAll(cli.SiteDefaults); err != nil {
 			return err
