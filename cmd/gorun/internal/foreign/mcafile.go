@@ -1,8 +1,10 @@
 package foreign
 
 import (
+	"cmp"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -13,23 +15,55 @@ import (
 	"github.com/gorun-hpc/gorun/internal/textfile"
 )
 
-// readMCAFiles returns the parameters in the user's files for Open MPI 4 and 5, or in the files that a stronger parameter
-// names in their place. Later ones win.
+// readMCAFiles returns the parameters in the user's and the installation's files for Open MPI 4 and 5, or in the files that
+// a stronger parameter names in their place. Later ones win.
 func readMCAFiles(stronger []string, readFile func(string) (string, error)) ([]flags.Setting, error) {
 	named := flags.LastValue(stronger, "mca_base_param_files", "mca_param_files")
 	paths := strings.FieldsFunc(named, func(r rune) bool { return r == ',' || r == ':' })
-	if home, err := os.UserHomeDir(); err == nil && len(paths) == 0 {
-		paths = []string{filepath.Join(home, ".openmpi", "mca-params.conf"), filepath.Join(home, ".prte", "mca-params.conf")}
+	var installed []string
+	if len(paths) == 0 {
+		if home, err := os.UserHomeDir(); err == nil {
+			paths = []string{filepath.Join(home, ".openmpi", "mca-params.conf"), filepath.Join(home, ".prte", "mca-params.conf")}
+		}
+		installed = installedMCAFiles()
 	}
 	var parameters []flags.Setting
-	for _, path := range slices.Backward(paths) {
+	for _, path := range slices.Backward(append(paths, installed...)) {
 		text, err := readFile(path)
 		if err != nil {
 			return nil, fmt.Errorf("%w; to run without that file, add -mca mca_base_param_files /dev/null", err)
 		}
-		parameters = append(parameters, parseMCAFile(text, path)...)
+		found := parseMCAFile(text, path)
+		if slices.Contains(installed, path) {
+			found = slices.DeleteFunc(found, tunesPlacement)
+		}
+		parameters = append(parameters, found...)
 	}
 	return parameters, nil
+}
+
+// packagedConfigDirs holds the configuration directories of distributions' packages, by their prefixes.
+var packagedConfigDirs = map[string]string{"/usr": "/etc/openmpi", "/usr/lib64/openmpi": "/etc/openmpi-x86_64"}
+
+// installedMCAFiles returns the paths of the parameter files of the Open MPI that the word mpirun would start, if any.
+func installedMCAFiles() []string {
+	mpirun, err := exec.LookPath("mpirun")
+	if err == nil {
+		mpirun, err = filepath.EvalSymlinks(mpirun)
+	}
+	if err != nil || strings.HasSuffix(mpirun, ".hydra") {
+		return nil
+	}
+	prefix := cmp.Or(os.Getenv("OPAL_PREFIX"), filepath.Dir(filepath.Dir(mpirun)))
+	dir := cmp.Or(os.Getenv("OPAL_SYSCONFDIR"), packagedConfigDirs[prefix], filepath.Join(prefix, "etc"))
+	return []string{filepath.Join(dir, "openmpi-mca-params.conf"), filepath.Join(dir, "prte-mca-params.conf")}
+}
+
+// tunesPlacement reports whether a parameter adjusts mpirun's mapping or binding. An installation's choice of those is
+// made for MPI programs, and gorun has defaults of its own: one core for each rank would starve a PyTorch job.
+func tunesPlacement(p flags.Setting) bool {
+	limitsHosts := p.Name == "rmaps_base_no_schedule_local" || p.Name == "rmaps_base_oversubscribe"
+	return !limitsHosts && (strings.HasPrefix(p.Name, "rmaps") || strings.HasPrefix(p.Name, "hwloc"))
 }
 
 // parseMCAFile reads lines of the forms "KEY = VALUE", "--mca KEY VALUE" and "-x NAME[=VALUE]".

@@ -1,6 +1,9 @@
 package options
 
 import (
+	"errors"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -44,5 +47,34 @@ func TestInheritedSettingRefusesOnlyWhatItAffects(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestInstallationsParameterFile(t *testing.T) {
+	dir := t.TempDir()
+	for name, text := range map[string]string{
+		"bin/mpirun": "",
+		"hosts":      "a slots=2\n",
+		"etc/openmpi-mca-params.conf": "orte_default_hostfile = " + dir + "/hosts\norte_tag_output = 1\n" +
+			"hwloc_base_binding_policy = core\nrmaps_base_mapping_policy = dist\n",
+		".openmpi/mca-params.conf": "orte_tag_output = 0\n",
+	} {
+		path := filepath.Join(dir, name)
+		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(text), 0o700)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	t.Setenv("PATH", dir+"/bin")
+	t.Setenv("HOME", dir)
+	t.Setenv("OPAL_PREFIX", "")
+	job := jobOf(t, "app")
+	if hosts := job.Placement.Hosts; len(hosts) != 1 || hosts[0].Name != "a" {
+		t.Errorf("got hosts %v, want those of the default hostfile", hosts)
+	}
+	if job.TagOutput || job.Placement.Policy.BindTo != "" {
+		t.Errorf("the file overrides the user's, or gorun's binding: %+v", job)
+	}
+	if hosts := jobOf(t, "-mca mca_base_param_files /dev/null app").Placement.Hosts; hosts != nil {
+		t.Errorf("got hosts %v from a file that is replaced", hosts)
 	}
 }
