@@ -1,6 +1,7 @@
 package main
 
 // Under "ulimit -v" Go's runtime fails before main, so only a C constructor is early enough to help.
+// For the same reason, its message cannot be an event.
 // The runtime reserves 1.2 GB of addresses, and glibc would add 72 MB for each thread's heap and stack.
 // glibc also takes "ulimit -s", which is raised for the ranks' sake, as the size of each of gorun's threads' stacks.
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"strconv"
 
 	"github.com/gorun-hpc/gorun/cmd/gorun/internal/flags"
 	"github.com/gorun-hpc/gorun/cmd/gorun/internal/options"
@@ -60,18 +61,6 @@ func logsCommand() options.Command {
 	return c
 }
 
-func attachCommand() options.Command {
-	return jobCommand("attach", "follow a detached job, with this terminal as its input", (*launcher.RecordedJob).Attach)
-}
-
-func waitCommand() options.Command {
-	return jobCommand("wait", "wait for a job to end, and exit with its status", (*launcher.RecordedJob).Wait)
-}
-
-func stopCommand() options.Command {
-	return jobCommand("stop", "end a job as SIGTERM does, and wait until it has ended", (*launcher.RecordedJob).Stop)
-}
-
 // jobCommand returns a subcommand that acts on one recorded job.
 func jobCommand(name, summary string, act func(*launcher.RecordedJob, context.Context) error) options.Command {
 	return options.Command{
@@ -87,4 +76,46 @@ func jobCommand(name, summary string, act func(*launcher.RecordedJob, context.Co
 			return act(job, ctx)
 		},
 	}
+}
+
+func statusCommand() options.Command {
+	var format string
+	var query launcher.StatusQuery
+	return options.Command{
+		Name: "status", Operands: "[JOB]", TakesJob: true, Summary: "show what each rank of a running job is doing",
+		Flags: []flags.Flag{
+			{Name: "stacks", Common: true, Help: "say where the ranks are, like stacks merged", Set: flags.Bool(&query.Stacks)},
+			{Name: "sample", Value: "TIME", Common: true,
+				Help: "watch this long, and say which ranks wait least", Set: flags.PositiveDuration(&query.Sample)},
+			formatFlag(&format, "for people, or for programs", "table", "json"),
+		},
+		Run: func(ctx context.Context, inv *options.Invocation) error {
+			operands := inv.Operands()
+			if len(operands) > 1 {
+				return fmt.Errorf("status takes at most one job, not %q", operands)
+			}
+			if len(operands) == 1 {
+				if err := selectJob(&query, operands[0]); err != nil {
+					return err
+				}
+			}
+			query.JSON = format == "json"
+			return launcher.Status(ctx, stdout, query)
+		},
+	}
+}
+
+// selectJob narrows a query to one job. A number is taken for the process id of its gorun, unless it is a job's name.
+func selectJob(query *launcher.StatusQuery, operand string) error {
+	job, err := launcher.FindJob(terminal(), operand)
+	if err == nil {
+		query.Recorded = true
+		query.PID, err = job.Launcher()
+		return err
+	}
+	if pid, _ := strconv.Atoi(operand); pid > 0 {
+		query.PID = pid
+		return nil
+	}
+	return err
 }

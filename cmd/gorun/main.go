@@ -1,7 +1,7 @@
 // Command gorun starts a parallel job on a cluster and gives each rank its own GPU. See docs/command.md.
 //
-// Each subcommand has a file of its own here, and a place in newCLI. Package options turns the command line into
-// a launcher.Job, and the subcommand hands that to package launcher.
+// Each subcommand has a function here that describes it, and a place in newCLI. Package options turns
+// the command line into a launcher.Job, and the subcommand hands that to package launcher.
 package main
 
 import (
@@ -54,7 +54,10 @@ func newCLI() *options.CLI {
 		Main: runCommand(),
 		Subcommands: []options.Command{
 			sweepCommand(), mapCommand(), checkCommand(), statusCommand(), topoCommand(), gpusCommand(), eachCommand(),
-			jobsCommand(), logsCommand(), attachCommand(), waitCommand(), stopCommand(),
+			jobsCommand(), logsCommand(),
+			jobCommand("attach", "follow a detached job, with this terminal as its input", (*launcher.RecordedJob).Attach),
+			jobCommand("wait", "wait for a job to end, and exit with its status", (*launcher.RecordedJob).Wait),
+			jobCommand("stop", "end a job as SIGTERM does, and wait until it has ended", (*launcher.RecordedJob).Stop),
 		},
 	}
 }

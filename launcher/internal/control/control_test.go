@@ -43,14 +43,14 @@ func TestTextAndJSONAreViewsOfOneAnswer(t *testing.T) {
 	rank := event.RankState{Rank: event.Rank{Host: "node1", GPUs: []mapping.GPU{{Index: 2}}}}
 	rank.Report.PID, rank.Report.State, rank.Report.Memory = 42, "sleeping", 3<<20
 	snapshot := &event.Snapshot{Summary: "rank 0 waits", Ranks: []event.RankState{rank}}
-	for want, c := range map[state]struct {
+	for want, c := range map[record.State]struct {
 		answer  supervisor.Answer
 		summary string
 		text    string
 	}{
-		stateStarting: {supervisor.Answer{}, "1 of 2 hosts ready; waiting for node2", "\nstarting: 1 of 2"},
-		stateWaiting:  {supervisor.Answer{Attempt: 3, Due: time.Now().Add(time.Hour)}, "restart 3 begins in ", "\nwaiting: restart 3"},
-		stateRunning:  {supervisor.Answer{Snapshot: snapshot}, "rank 0 waits", "0     node1  42   sleeping  3 MiB   2    -\n"},
+		record.Starting: {supervisor.Answer{}, "1 of 2 hosts ready; waiting for node2", "\nstarting: 1 of 2"},
+		record.Waiting:  {supervisor.Answer{Attempt: 3, Due: time.Now().Add(time.Hour)}, "restart 3 begins in ", "\nwaiting: restart 3"},
+		record.Running:  {supervisor.Answer{Snapshot: snapshot}, "rank 0 waits", "0     node1  42   sleeping  3 MiB   2    -\n"},
 	} {
 		t.Run(string(want), func(t *testing.T) {
 			serve(t, c.answer)

@@ -166,19 +166,19 @@ func (s *Server) statusOf(answer supervisor.Answer, counts *stackmerge.Sample) s
 	current, waitsFor := s.job.State()
 	switch {
 	case s.job.Summary != nil:
-		job.State, job.Explanation = state(current), s.job.Summary()
+		job.State, job.Explanation = current, s.job.Summary()
 	case answer.Snapshot != nil && current == record.Stopping:
-		job.State, job.Snapshot = stateStopping, answer.Snapshot.Data()
+		job.State, job.Snapshot = record.Stopping, answer.Snapshot.Data()
 	case answer.Snapshot != nil:
-		job.State, job.Snapshot = stateRunning, answer.Snapshot.Data()
+		job.State, job.Snapshot = record.Running, answer.Snapshot.Data()
 	case !answer.Due.IsZero():
-		job.State, job.RestartIn = stateWaiting, jobclock.Until(answer.Due)
+		job.State, job.RestartIn = record.Waiting, jobclock.Until(answer.Due)
 	case current == record.Waiting && waitsFor != "":
-		job.State, job.Explanation = stateWaiting, waitsFor
+		job.State, job.Explanation = record.Waiting, waitsFor
 	case current == record.Stopping:
-		job.State, job.Explanation = stateStopping, "no rank is running"
+		job.State, job.Explanation = record.Stopping, "no rank is running"
 	default:
-		job.State, job.Readiness = stateStarting, s.job.Readiness()
+		job.State, job.Readiness = record.Starting, s.job.Readiness()
 	}
 	if counts == nil {
 		return job

@@ -15,6 +15,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/internal/text"
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
+	"github.com/gorun-hpc/gorun/launcher/internal/record"
 	"github.com/gorun-hpc/gorun/launcher/internal/supervisor"
 )
 
@@ -38,22 +39,14 @@ type question struct {
 
 func (q question) deadline() time.Time { return time.Now().Add(exchangeTimeout).Add(max(q.Sample, 0)) }
 
-// A state is what a job as a whole is doing.
-type state string
-
-const (
-	stateStarting state = "starting"
-	stateRunning  state = "running"
-	stateWaiting  state = "waiting" // for GPUs, or for a restart
-	stateStopping state = "stopping"
-	stateUnknown  state = "unknown"
-)
+// stateUnknown is the state of a job that gives no status.
+const stateUnknown record.State = "unknown"
 
 // A status is what a job answers.
 type status struct {
 	PID               int
 	ID, Name          string
-	State             state
+	State             record.State
 	Programs, Command []string
 	Started           time.Time
 	Attempt           int
@@ -79,9 +72,9 @@ func (s *status) summary() string {
 		return s.Sample.Sentence
 	case s.Explanation != "":
 		return s.Explanation
-	case s.State == stateWaiting:
+	case s.State == record.Waiting:
 		return fmt.Sprintf("restart %d begins in %v", s.Attempt, s.RestartIn.Round(time.Second))
-	case s.State == stateStarting:
+	case s.State == record.Starting:
 		return s.Readiness.Summary()
 	}
 	return s.Snapshot.Lead
@@ -105,9 +98,9 @@ func (s *status) text(stacks bool) string {
 	switch {
 	case s.State == stateUnknown:
 		return s.summary() + "\n"
-	case s.State == stateStopping && s.Explanation == "" && s.Sample == nil:
+	case s.State == record.Stopping && s.Explanation == "" && s.Sample == nil:
 		return heading + "stopping: its processes have been asked to end\n" + s.Snapshot.Describe()
-	case s.Explanation != "", s.State != stateRunning && s.Sample == nil:
+	case s.Explanation != "", s.State != record.Running && s.Sample == nil:
 		return heading + string(s.State) + ": " + s.summary() + "\n"
 	case s.Sample == nil:
 		return heading + s.Snapshot.Describe()
@@ -131,7 +124,7 @@ type jobJSON struct {
 	PID      int              `json:"pid"`
 	ID       string           `json:"id,omitempty"`
 	Name     string           `json:"name,omitempty"`
-	State    state            `json:"state"`
+	State    record.State     `json:"state"`
 	Command  []string         `json:"command,omitempty"`
 	Programs []string         `json:"programs,omitempty"`
 	Started  time.Time        `json:"started,omitzero"`

@@ -1,12 +1,16 @@
 package event
 
 import (
+	"fmt"
+	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/gorun-hpc/gorun/internal/text"
+	"github.com/gorun-hpc/gorun/mapping"
 )
 
 // RDMAAdvice says why Go ranks are not using RDMA, and what to do about it.
@@ -113,4 +117,27 @@ type ControlUnavailable struct{ Cause string }
 
 func (e ControlUnavailable) Text() string {
 	return note("`gorun status` will not find this job: %s", e.Cause)
+}
+
+// A Rank is a rank as messages name it.
+type Rank struct {
+	Number  int
+	Host    string
+	Program string // empty if the job has only one
+	GPUs    []mapping.GPU
+}
+
+func (r Rank) String() string {
+	var details []string
+	if r.Program != "" {
+		details = append(details, r.Program)
+	}
+	for _, gpu := range r.GPUs {
+		details = append(details, strings.TrimSuffix("GPU "+strconv.Itoa(gpu.Index)+", "+gpu.UUID, ", "))
+	}
+	name := fmt.Sprintf("rank %d on %s", r.Number, r.Host)
+	if len(details) > 0 {
+		name += " (" + strings.Join(details, "; ") + ")"
+	}
+	return name
 }

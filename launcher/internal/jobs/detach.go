@@ -160,14 +160,7 @@ func awaitStart(store record.Store, id string, launcher *exec.Cmd, signals <-cha
 			return job, 0
 		}
 		if hasExited {
-			return job, exitStatus(launcher.ProcessState)
+			return job, wire.ShellStatus(launcher.ProcessState.Sys().(syscall.WaitStatus))
 		}
 	}
-}
-
-func exitStatus(process *os.ProcessState) int {
-	if status := process.Sys().(syscall.WaitStatus); status.Signaled() {
-		return wire.StatusSignaled + int(status.Signal())
-	}
-	return process.ExitCode()
 }

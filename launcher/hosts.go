@@ -5,17 +5,37 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/gorun-hpc/gorun/hostfile"
 	"github.com/gorun-hpc/gorun/internal/text"
+	"github.com/gorun-hpc/gorun/launcher/internal/driver"
+	"github.com/gorun-hpc/gorun/launcher/internal/gpuview"
 	"github.com/gorun-hpc/gorun/launcher/internal/prepare"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 	"github.com/gorun-hpc/gorun/launcher/option"
 	"github.com/gorun-hpc/gorun/mapping"
 )
+
+// GPUsOptions changes what [ShowGPUs] does. JSON chooses that format, and Watch keeps the view live until the context ends.
+// Wait is how long a host may take to answer before it is shown as unreachable, and is 2 s by default.
+type GPUsOptions = gpuview.Options
+
+// ShowGPUs writes what every GPU of the job's hosts is doing, who holds it, and which jobs wait. It claims nothing.
+// A host that cannot be reached is shown as such, and is an error only if all are.
+func ShowGPUs(ctx context.Context, w io.Writer, job Job, options GPUsOptions) error {
+	options.Wait = cmp.Or(options.Wait, gpuview.DefaultWait)
+	return driver.Do(ctx, prepare.Job(job), func(s *driver.Session) error {
+		contacts, err := s.Job.Placement.AllHosts()
+		if err != nil {
+			return err
+		}
+		return gpuview.Show(s.Ctx, w, s.Hosts, contacts, options)
+	})
+}
 
 // eachConnectTimeout is shorter than a job's, because the command starts nowhere until every host is ready or given up.
 const eachConnectTimeout = 10 * time.Second
