@@ -231,275 +231,94 @@ var moversAVX512 = moverSet{
 	sumTwiceFloat64: sumTwiceFloat64AVX512,
 }
 
-//go:noescape
 func sumInt8AVX2(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func minInt8AVX2(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func maxInt8AVX2(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func minUint8AVX2(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func maxUint8AVX2(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func sumInt16AVX2(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func prodInt16AVX2(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func minInt16AVX2(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func maxInt16AVX2(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func minUint16AVX2(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func maxUint16AVX2(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func sumInt32AVX2(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func prodInt32AVX2(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func minInt32AVX2(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func maxInt32AVX2(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func minUint32AVX2(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func maxUint32AVX2(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func sumInt64AVX2(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func minInt64AVX2(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func maxInt64AVX2(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func andBitsAVX2(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func orBitsAVX2(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func xorBitsAVX2(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func sumFloat32AVX2(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func prodFloat32AVX2(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func minFloat32AVX2(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func maxFloat32AVX2(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func sumFloat64AVX2(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func prodFloat64AVX2(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func minFloat64AVX2(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func maxFloat64AVX2(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func sumHalfAVX2(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func prodHalfAVX2(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func minHalfAVX2(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func maxHalfAVX2(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func sumBrainAVX2(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func prodBrainAVX2(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func minBrainAVX2(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func maxBrainAVX2(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func streamAVX2(dst, dst2, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func copyTwiceAVX2(dst, dst2, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func streamTwiceAVX2(dst, dst2, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func sumTwiceFloat32AVX2(dst, dst2, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func sumTwiceFloat64AVX2(dst, dst2, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func sumInt8AVX512(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func minInt8AVX512(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func maxInt8AVX512(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func minUint8AVX512(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func maxUint8AVX512(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func sumInt16AVX512(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func prodInt16AVX512(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func minInt16AVX512(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func maxInt16AVX512(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func minUint16AVX512(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func maxUint16AVX512(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func sumInt32AVX512(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func prodInt32AVX512(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func minInt32AVX512(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func maxInt32AVX512(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func minUint32AVX512(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func maxUint32AVX512(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func sumInt64AVX512(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func prodInt64AVX512(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func minInt64AVX512(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func maxInt64AVX512(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func minUint64AVX512(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func maxUint64AVX512(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func andBitsAVX512(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func orBitsAVX512(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func xorBitsAVX512(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func sumFloat32AVX512(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func prodFloat32AVX512(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func minFloat32AVX512(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func maxFloat32AVX512(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func sumFloat64AVX512(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func prodFloat64AVX512(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func minFloat64AVX512(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func maxFloat64AVX512(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func sumHalfAVX512(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func prodHalfAVX512(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func minHalfAVX512(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func maxHalfAVX512(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func sumBrainAVX512(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func prodBrainAVX512(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func minBrainAVX512(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func maxBrainAVX512(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func streamAVX512(dst, dst2, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func copyTwiceAVX512(dst, dst2, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func streamTwiceAVX512(dst, dst2, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func sumTwiceFloat32AVX512(dst, dst2, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func sumTwiceFloat64AVX512(dst, dst2, a, b unsafe.Pointer, size int)

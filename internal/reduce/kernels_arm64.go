@@ -113,128 +113,45 @@ var kernelsNEON = kernelSet{
 	},
 }
 
-//go:noescape
 func sumInt8NEON(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func prodInt8NEON(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func minInt8NEON(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func maxInt8NEON(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func minUint8NEON(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func maxUint8NEON(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func sumInt16NEON(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func prodInt16NEON(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func minInt16NEON(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func maxInt16NEON(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func minUint16NEON(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func maxUint16NEON(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func sumInt32NEON(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func prodInt32NEON(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func minInt32NEON(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func maxInt32NEON(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func minUint32NEON(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func maxUint32NEON(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func sumInt64NEON(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func minInt64NEON(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func maxInt64NEON(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func minUint64NEON(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func maxUint64NEON(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func andBitsNEON(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func orBitsNEON(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func xorBitsNEON(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func sumFloat32NEON(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func prodFloat32NEON(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func minFloat32NEON(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func maxFloat32NEON(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func sumFloat64NEON(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func prodFloat64NEON(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func minFloat64NEON(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func maxFloat64NEON(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func sumHalfNEON(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func prodHalfNEON(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func minHalfNEON(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func maxHalfNEON(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func sumBrainNEON(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func prodBrainNEON(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func minBrainNEON(dst, a, b unsafe.Pointer, size int)
-
-//go:noescape
 func maxBrainNEON(dst, a, b unsafe.Pointer, size int)

@@ -8,6 +8,7 @@ import (
 	"go/format"
 	"log"
 	"os"
+	"slices"
 	"strings"
 )
 
@@ -32,7 +33,7 @@ func jobs() []job {
 		if bits == "64" {
 			signed, unsigned = append(signed, "Int"), append(unsigned, "Uint", "Uintptr")
 		}
-		either := append(append([]string{}, signed...), unsigned...)
+		either := slices.Concat(signed, unsigned)
 		integers = append(integers, either...)
 		all = append(all,
 			job{"Sum", "Int" + bits, either}, job{"Prod", "Int" + bits, either},
@@ -77,6 +78,7 @@ type instructionSet struct {
 }
 
 // generate emits every kernel and returns the Go file that declares them and lists them in tables.
+// Kernels are called only through those tables, where go:noescape would have no effect: see reduce's function address.
 func generate(sets ...instructionSet) ([]byte, error) {
 	var tables, declarations bytes.Buffer
 	for _, set := range sets {
@@ -88,7 +90,7 @@ func generate(sets ...instructionSet) ([]byte, error) {
 			if !set.emit(symbol, j) {
 				continue
 			}
-			fmt.Fprintf(&declarations, "//go:noescape\nfunc %s%s\n\n", symbol, signature)
+			fmt.Fprintf(&declarations, "func %s%s\n", symbol, signature)
 			if rows[j.op] == "" {
 				ops = append(ops, j.op)
 			}
@@ -106,7 +108,7 @@ func generate(sets ...instructionSet) ([]byte, error) {
 		fmt.Fprintf(&tables, "var movers%s = moverSet{\n", set.name)
 		for _, m := range movers {
 			set.emitMover(m.name+set.name, m)
-			fmt.Fprintf(&declarations, "//go:noescape\nfunc %s%s(dst, dst2, a, b unsafe.Pointer, size int)\n\n", m.name, set.name)
+			fmt.Fprintf(&declarations, "func %s%s(dst, dst2, a, b unsafe.Pointer, size int)\n", m.name, set.name)
 			fmt.Fprintf(&tables, "%s: %[1]s%s,\n", m.name, set.name)
 		}
 		tables.WriteString("}\n\n")
