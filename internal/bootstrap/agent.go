@@ -29,7 +29,6 @@ type agentLink struct {
 	alive      context.Context
 	fail       context.CancelCauseFunc
 	acks       chan struct{} // gets the agent's Acks; closed when listen returns
-	stopped    chan struct{} // closed when listen returns
 
 	mu       sync.Mutex      // guards writes to conn, and contacts
 	contacts map[int]*lookup // the lookups that have not been answered, by rank
@@ -61,12 +60,7 @@ func dialAgent(ctx context.Context, socket string, rank int) (*Member, error) {
 	if err != nil {
 		return nil, err
 	}
-	link := &agentLink{
-		conn:     conn.(*net.UnixConn),
-		acks:     make(chan struct{}, 1),
-		stopped:  make(chan struct{}),
-		contacts: map[int]*lookup{},
-	}
+	link := &agentLink{conn: conn.(*net.UnixConn), acks: make(chan struct{}, 1), contacts: map[int]*lookup{}}
 	replies := json.NewDecoder(conn)
 	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
 	member, err := link.greet(rank, replies)
@@ -147,7 +141,6 @@ func PeerProcess(conn *net.UnixConn) (int, error) {
 }
 
 func (l *agentLink) listen(replies *json.Decoder) {
-	defer close(l.stopped)
 	defer close(l.acks)
 	for {
 		var reply Reply
@@ -241,6 +234,7 @@ func (l *agentLink) Leave() error {
 	err := l.confirm(Request{Leave: true})
 	l.fail(errLeft)
 	_ = l.conn.Close()
-	<-l.stopped
+	for range l.acks { // until listen has returned
+	}
 	return err
 }

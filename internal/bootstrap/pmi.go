@@ -68,8 +68,8 @@ func joinHost(ctx context.Context, conn *pmiConn, member *Member, size int, host
 	if err != nil {
 		return err
 	}
-	defer lobby.close()
-	all, err := exchangeRoster(ctx, conn, member.Rank, size, arrival{Host: host, Lobby: lobby.name, RDMA: len(hostnet.ActiveRDMAPorts()) > 0})
+	defer lobby.Close()
+	all, err := exchangeRoster(ctx, conn, member.Rank, size, arrival{Host: host, Lobby: lobby.Addr().String(), RDMA: len(hostnet.ActiveRDMAPorts()) > 0})
 	if err != nil {
 		return err
 	}
@@ -80,11 +80,11 @@ func joinHost(ctx context.Context, conn *pmiConn, member *Member, size int, host
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	defer context.AfterFunc(conn.alive, func() { cancel(context.Cause(conn.alive)) })()
-	if first := all.Lobbies[self]; first != lobby.name {
+	if first := all.Lobbies[self]; first != lobby.Addr().String() {
 		member.Memory, member.Oversubscribed, err = visitLobby(ctx, first)
 	} else {
 		local := slices.DeleteFunc(slices.Clone(member.HostOf), func(h int) bool { return h != self })
-		member.Memory, member.Oversubscribed, err = lobby.share(ctx, len(local)-1)
+		member.Memory, member.Oversubscribed, err = serveLobby(ctx, lobby, len(local)-1)
 	}
 	if err != nil {
 		return fmt.Errorf("sharing memory with the ranks that have this host name, which must have one user and one network namespace: %w", cmp.Or(context.Cause(ctx), err))

@@ -11,20 +11,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A lobby is where a host's first rank hands the others their shared memory, when there is no agent to do it.
+// openLobby opens the socket on which a host's first rank hands the others their shared memory, when there is no agent to do it.
 // Each visitor sends the CPUs that it may use, and gets the memfd and then a byte that says whether the host is oversubscribed.
-type lobby struct {
-	name     string
-	listener *net.UnixListener
+func openLobby() (*net.UnixListener, error) {
+	return net.ListenUnix("unix", &net.UnixAddr{Net: "unix", Name: "@gorun-" + rand.Text()})
 }
-
-func openLobby() (*lobby, error) {
-	name := "@gorun-" + rand.Text()
-	listener, err := net.ListenUnix("unix", &net.UnixAddr{Net: "unix", Name: name})
-	return &lobby{name, listener}, err
-}
-
-func (l *lobby) close() { _ = l.listener.Close() }
 
 // ownCPUs returns the CPUs that this process may use. On a machine with too many for a CPUSet it returns none.
 // The host then counts as oversubscribed, which is slower but still correct.
@@ -33,14 +24,14 @@ func ownCPUs() (cpus unix.CPUSet) {
 	return cpus
 }
 
-// share creates the host's memory and gives it to that many other ranks.
-func (l *lobby) share(ctx context.Context, others int) (memory *os.File, oversubscribed bool, err error) {
-	defer context.AfterFunc(ctx, l.close)()
+// serveLobby creates the host's memory and gives it to that many other ranks.
+func serveLobby(ctx context.Context, lobby *net.UnixListener, others int) (memory *os.File, oversubscribed bool, err error) {
+	defer context.AfterFunc(ctx, func() { _ = lobby.Close() })()
 	// A launcher may bind each rank to one CPU, so only all their sets together show whether there are enough.
 	cpus := ownCPUs()
 	var visitors []*net.UnixConn
 	for len(visitors) < others {
-		visitor, err := l.listener.AcceptUnix()
+		visitor, err := lobby.AcceptUnix()
 		if err != nil {
 			return nil, false, err
 		}

@@ -53,7 +53,7 @@ func (t *tracer) beginCall(d *status.Call, mode profile.Mode) profile.Span {
 	return t.recorder.Begin(callTypeOf(d.Kind, d.Device, mode), bytes, number, peer, "")
 }
 
-// end finishes any call. awaited is the rank of the job that it waited for, or profile.Nobody.
+// end finishes any call. awaited is the rank of the job that it waited for, or profile.NoRank.
 func (t *tracer) end(span profile.Span, awaited int, algorithm string) {
 	if t.recorder != nil {
 		t.recorder.End(span, &profile.Outcome{Awaited: awaited, Algorithm: algorithm})
@@ -72,7 +72,7 @@ func (t *tracer) endReceive(span profile.Span, elements label, s Status, err err
 	t.recorder.End(span, &outcome)
 }
 
-// jobRank turns a peer, which may not have been checked yet, into a rank of the job or profile.Nobody.
+// jobRank turns a peer, which may not have been checked yet, into a rank of the job or profile.NoRank.
 func (t *tracer) jobRank(peer int) int {
 	if uint(peer) >= uint(t.layout.Size) {
 		return profile.NoRank

@@ -12,6 +12,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gorun-hpc/gorun/internal/profile"
 )
 
 const forever = time.Duration(math.MaxInt64)
@@ -31,7 +33,8 @@ func (t *Timers) Due(within time.Duration) bool {
 	if nextTimer == nil {
 		return true
 	}
-	due := func(when int64) bool { return when != math.MaxInt64 && when-now() < int64(within) }
+	// The runtime's timers use the same clock as profile.Now.
+	due := func(when int64) bool { return when != math.MaxInt64 && time.Duration(when)-profile.Now() < within }
 	next := nextTimer()
 	if next != t.next {
 		t.next, t.repeats = next, 0
@@ -43,13 +46,6 @@ func (t *Timers) Due(within time.Duration) bool {
 		next = nextTimer()
 	}
 	return due(next)
-}
-
-// now reads the clock that the runtime's timers use.
-func now() int64 {
-	var clock unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &clock) // every kernel has it
-	return clock.Nano()
 }
 
 // findNextTimer returns the runtime's function that gives the time of the earliest timer, or nil.
