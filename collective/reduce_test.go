@@ -10,7 +10,6 @@ import (
 	"testing"
 
 	"github.com/gorun-hpc/gorun/collective"
-	"github.com/gorun-hpc/gorun/collective/internal/algorithm"
 	"github.com/gorun-hpc/gorun/internal/algotable"
 )
 
@@ -87,7 +86,7 @@ func TestOwnOperatorKeepsRankOrder(t *testing.T) {
 }
 
 func TestAllreduceGivesTheSameBitsEverywhere(t *testing.T) {
-	for _, name := range algorithm.Names(algotable.Allreduce) {
+	for _, name := range algotable.Names(algotable.Allreduce) {
 		for _, placement := range []string{"aaaaa", "abaabcb"} {
 			var mu sync.Mutex
 			var results [][]float32

@@ -5,6 +5,7 @@ package algotable
 import (
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 )
 
@@ -162,6 +163,16 @@ func Choose(c Collective, f Facts, bytes int, forced string) int {
 		}
 	}
 	panic("no algorithm for " + c.String()) // each row has a rule for every call that the library can make
+}
+
+// Names returns the algorithms of a collective.
+func Names(c Collective) (all []string) {
+	for _, r := range Table[c] {
+		if !slices.Contains(all, r.Name) {
+			all = append(all, r.Name)
+		}
+	}
+	return all
 }
 
 // FactsOfSize returns the facts that follow from the number of ranks.

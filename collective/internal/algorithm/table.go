@@ -75,17 +75,6 @@ func choose(c algotable.Collective, f algotable.Facts, bytes int, forced string)
 	return &table[c][algotable.Choose(c, f, bytes, forced)]
 }
 
-// Names returns the algorithms of a collective.
-func Names(c algotable.Collective) []string {
-	var all []string
-	for _, r := range table[c] {
-		if !slices.Contains(all, r.Name) {
-			all = append(all, r.Name)
-		}
-	}
-	return all
-}
-
 // Forced holds, for each collective, the name of the algorithm to use wherever it can run, or "".
 type Forced [algotable.Collectives]string
 
@@ -102,8 +91,8 @@ func ParseForced(list string) (Forced, error) {
 		for c := range algotable.Collectives {
 			names = append(names, c.String())
 			if !specific || collective == c.String() {
-				offered = append(offered, Names(c)...)
-				if slices.Contains(Names(c), name) {
+				offered = append(offered, algotable.Names(c)...)
+				if slices.Contains(algotable.Names(c), name) {
 					forced[c] = name
 				}
 			}

@@ -48,7 +48,7 @@ func TestDocsListEveryAlgorithm(t *testing.T) {
 	for c := range algotable.Collectives {
 		_, row, _ := strings.Cut(string(page), "\n| `"+c.String()+"` |")
 		row, _, _ = strings.Cut(row, "\n")
-		for _, name := range Names(c) {
+		for _, name := range algotable.Names(c) {
 			if !slices.Contains(strings.Split(row, "`"), name) && name != "window" {
 				t.Errorf("the row for %v lacks %s", c, name)
 			}

@@ -1,8 +1,6 @@
 package algorithm
 
-import (
-	"github.com/gorun-hpc/gorun/collective/internal/schedule"
-)
+import "github.com/gorun-hpc/gorun/collective/internal/schedule"
 
 // The routed tree enters each host once, and within it each PCIe switch or NVLink island once.
 // Data flows along it in pieces, so a large call costs about n times the most children of a rank.

@@ -1,8 +1,6 @@
 package algorithm
 
-import (
-	"github.com/gorun-hpc/gorun/internal/algotable"
-)
+import "github.com/gorun-hpc/gorun/internal/algotable"
 
 // The two-level algorithms use the window within each host, and messages only between hosts, so that data crosses
 // the network once for each host instead of once for each rank. Hosts may have different numbers of ranks.

@@ -7,14 +7,13 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/gorun-hpc/gorun/collective/internal/algorithm"
 	"github.com/gorun-hpc/gorun/internal/algotable"
 )
 
 // Algorithms returns the name of every algorithm.
 func Algorithms() (names []string) {
 	for c := range checks {
-		names = append(names, algorithm.Names(algotable.Collective(c))...)
+		names = append(names, algotable.Names(algotable.Collective(c))...)
 	}
 	slices.Sort(names)
 	return slices.Compact(names)
@@ -27,7 +26,7 @@ func Room(m Memory, lengths []int) int { return 16*m.Size()*slices.Max(lengths) 
 // in every way that they may. It cuts those from space.
 func Run(m Memory, name string, lengths []int, space []int64) error {
 	for kind, check := range checks {
-		if name != "" && !slices.Contains(algorithm.Names(algotable.Collective(kind)), name) {
+		if name != "" && !slices.Contains(algotable.Names(algotable.Collective(kind)), name) {
 			continue
 		}
 		for i, n := range lengths {
