@@ -4,12 +4,8 @@ package flags
 
 import (
 	"errors"
-	"iter"
-	"maps"
 	"slices"
 	"strings"
-
-	"github.com/spf13/pflag"
 )
 
 // A Flag is one row of a table of flags. The parser, saved defaults, help, the manual page and completions all follow it.
@@ -71,76 +67,53 @@ func (f Flag) Apply(value string) error {
 
 // A Set holds one command's flags, and remembers which of them the command line gave.
 type Set struct {
-	flags   *pflag.FlagSet
-	aliases map[string]string // maps an alias to the flag's name
+	byName map[string]*Flag // by long name, alias and letter
+	names  []string         // the long names, in the order of the tables
+	given  []string         // those that the command line gave, in its order
 }
 
 // NewSet returns a Set with no flags.
-func NewSet() *Set {
-	s := &Set{flags: pflag.NewFlagSet("", pflag.ContinueOnError), aliases: map[string]string{}}
-	s.flags.SortFlags = false
-	return s
-}
+func NewSet() *Set { return &Set{byName: map[string]*Flag{}} }
 
-// Add adds a flag. It panics if the name is taken.
+// Add adds a flag. It panics if one of its names is taken.
 func (s *Set) Add(f Flag) {
-	s.flags.VarP(&flagValue{flag: f}, f.Name, f.Short, f.Help)
-	for _, alias := range f.Aliases {
-		s.aliases[alias] = f.Name
+	s.names = append(s.names, f.Name)
+	for _, name := range append([]string{f.Name, f.Short}, f.Aliases...) {
+		if s.byName[name] != nil {
+			panic("two flags are named " + name)
+		}
+		if name != "" {
+			s.byName[name] = &f
+		}
 	}
 }
 
 // Find returns the flag with this name, alias or letter, or nil.
-func (s *Set) Find(name string) *Flag {
-	found := s.flags.Lookup(name)
-	if len(name) == 1 {
-		found = s.flags.ShorthandLookup(name)
-	} else if canonical, ok := s.aliases[name]; ok {
-		found = s.flags.Lookup(canonical)
-	}
-	if found == nil {
-		return nil
-	}
-	return &found.Value.(*flagValue).flag
-}
+func (s *Set) Find(name string) *Flag { return s.byName[name] }
 
 // Names returns all aliases and long names.
 func (s *Set) Names() []string {
-	names := slices.Sorted(maps.Keys(s.aliases))
-	s.flags.VisitAll(func(f *pflag.Flag) { names = append(names, f.Name) })
-	return names
+	var aliases []string
+	for _, name := range s.names {
+		aliases = append(aliases, s.byName[name].Aliases...)
+	}
+	slices.Sort(aliases)
+	return append(aliases, s.names...)
 }
 
 // Give applies a value from the command line to the flag with this long name.
 func (s *Set) Give(name, value string) error {
-	err := s.flags.Set(name, value)
-	if invalid, ok := errors.AsType[*pflag.InvalidValueError](err); ok {
-		return invalid.Unwrap()
+	if err := s.byName[name].Apply(value); err != nil {
+		return err
 	}
-	return err
+	if !s.WasGiven(name) {
+		s.given = append(s.given, name)
+	}
+	return nil
 }
 
 // WasGiven reports whether the command line gave the flag with this long name.
-func (s *Set) WasGiven(name string) bool { return s.flags.Changed(name) }
+func (s *Set) WasGiven(name string) bool { return slices.Contains(s.given, name) }
 
-// Given yields the name and the last value of each flag that the command line gave, in order.
-func (s *Set) Given() iter.Seq2[string, string] {
-	return func(yield func(string, string) bool) {
-		more := true
-		s.flags.Visit(func(f *pflag.Flag) { more = more && yield(f.Name, f.Value.String()) })
-	}
-}
-
-// flagValue makes a Flag a pflag.Value.
-type flagValue struct {
-	flag Flag
-	last string
-}
-
-func (v *flagValue) Type() string   { return v.flag.Value }
-func (v *flagValue) String() string { return v.last }
-
-func (v *flagValue) Set(value string) error {
-	v.last = value
-	return v.flag.Apply(value)
-}
+// Given returns the long names of the flags that the command line gave, in its order.
+func (s *Set) Given() []string { return s.given }

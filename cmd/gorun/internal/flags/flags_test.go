@@ -2,7 +2,6 @@ package flags
 
 import (
 	"errors"
-	"maps"
 	"slices"
 	"testing"
 	"time"
@@ -22,7 +21,7 @@ func TestSetRemembersOnlyTheCommandLine(t *testing.T) {
 	if err := errors.Join(set.Give("mode", "on"), set.Find("path").Apply("saved")); err != nil || mode != "on" || path != "saved" {
 		t.Fatalf("got %q, %q, %v", mode, path, err)
 	}
-	if given := maps.Collect(set.Given()); !maps.Equal(given, map[string]string{"mode": "on"}) || set.WasGiven("path") {
+	if given := set.Given(); !slices.Equal(given, []string{"mode"}) || set.WasGiven("path") {
 		t.Errorf("the command line gave %v", given)
 	}
 }

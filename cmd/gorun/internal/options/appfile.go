@@ -13,17 +13,17 @@ import (
 const maxAppPrograms = 100_000
 
 // parseAppFile reads the file of --app, in which each line has flags and a program. The command line's flags hold for all lines.
-func (p *parser) parseAppFile(files *Files) error {
-	v, path := p.values, p.values.appFile
-	if len(v.sections) > 1 || len(v.sections[0].args) > 0 {
+func (p *parser) parseAppFile() error {
+	path := p.appFile
+	if len(p.sections) > 1 || len(p.sections[0].args) > 0 {
 		return fmt.Errorf("the programs are in %s, so give none on the command line", path)
 	}
-	text, err := load(files, path, readText)
+	text, err := load(p.Files, path, readText)
 	if err != nil {
 		return err
 	}
-	common := v.sections[0]
-	v.sections, v.hosts.forApp = nil, common.hosts
+	common := p.sections[0]
+	p.sections, p.hosts.forApp = nil, common.hosts
 	var words []string
 	for number, line := range textfile.Lines(text + "\n\n") { // the empty line ends a last line that is continued
 		line, continued := strings.CutSuffix(line, `\`)
@@ -36,30 +36,30 @@ func (p *parser) parseAppFile(files *Files) error {
 		}
 		words = nil
 	}
-	if len(v.sections) == 0 {
+	if len(p.sections) == 0 {
 		return fmt.Errorf("%s: no programs are listed", path)
 	}
 	return nil
 }
 
 func (p *parser) parseAppLine(words []string, common section) error {
-	v, path := p.values, p.values.appFile
+	path := p.appFile
 	for len(words) > 0 {
 		if words[0] == ":" { // Hydra's files may have one between lines too
 			words = words[1:]
 			continue
 		}
-		v.sections = append(v.sections, section{ranks: common.ranks, hostfile: common.hostfile, env: slices.Clip(common.env), dir: common.dir})
+		p.sections = append(p.sections, section{ranks: common.ranks, hostfile: common.hostfile, env: slices.Clip(common.env), dir: common.dir})
 		rest, err := p.parseFlags(words)
-		v.section().args, words, _ = cutProgram(rest)
+		p.section().args, words, _ = cutProgram(rest)
 		switch {
 		case err != nil:
 			return err
-		case v.info != "" || v.appFile != path:
+		case p.Info != "" || p.appFile != path:
 			return errors.New("that flag belongs on the command line")
-		case len(v.section().args) == 0:
+		case len(p.section().args) == 0:
 			return errors.New("want flags and then a program")
-		case len(v.sections) > maxAppPrograms:
+		case len(p.sections) > maxAppPrograms:
 			return fmt.Errorf("more than the limit of %d programs", maxAppPrograms)
 		}
 	}

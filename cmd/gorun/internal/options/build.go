@@ -20,21 +20,18 @@ import (
 
 // A builder completes the job from the values of all layers.
 type builder struct {
-	values          *values
-	files           *Files
+	*values
 	typedExclusions int // how many of the job's exclusions come from the command line; they are the first
-	hostsFromSlurm  bool
 }
 
 func (b *builder) build(shared Scope) error {
-	v := b.values
 	switch {
-	case v.printMap:
-		v.job.Show = option.ShowRanks
-	case v.quiet:
-		v.job.Show = option.ShowNothing
+	case b.printMap:
+		b.Job.Show = option.ShowRanks
+	case b.quiet:
+		b.Job.Show = option.ShowNothing
 	}
-	if len(v.sections) > 1 && v.line.Has("envlist", "envnone") {
+	if len(b.sections) > 1 && b.line.Has("envlist", "envnone") {
 		return errors.New("gorun cannot keep -envlist or -envnone to one of several programs; " +
 			"use -genvlist or -genvnone, and -x for what one program needs")
 	}
@@ -51,14 +48,14 @@ func (b *builder) build(shared Scope) error {
 	if err != nil {
 		return err
 	}
-	first := v.sections[0]
-	v.line.Program, v.line.HostList = first.args, strings.Join(first.hosts, ",")
-	v.line.NamesHosts = first.hosts != nil || first.hostfile != ""
-	v.line.HostCount = len(listedHosts(v.job.Placement))
-	if v.line.Forks && v.line.HostCount == 0 { // every rank runs here anyway, so this is a real job and not a rehearsal
-		v.job.Method = ""
+	first := b.sections[0]
+	b.line.Program, b.line.HostList = first.args, strings.Join(first.hosts, ",")
+	b.line.NamesHosts = first.hosts != nil || first.hostfile != ""
+	b.line.HostCount = len(listedHosts(b.Job.Placement))
+	if b.line.Forks && b.line.HostCount == 0 { // every rank runs here anyway, so this is a real job and not a rehearsal
+		b.Job.Method = ""
 	}
-	remoteShell, err := v.mca.Apply(&v.job, scheduler, v.line.HostCount > 0)
+	remoteShell, err := b.mca.Apply(&b.Job, scheduler, b.line.HostCount > 0)
 	if err != nil {
 		return err
 	}
@@ -68,14 +65,14 @@ func (b *builder) build(shared Scope) error {
 	if err := b.adjustExclusions(); err != nil {
 		return err
 	}
-	if err := v.torchrun.Apply(v.line, scheduler); err != nil || !b.needsLogins() {
+	if err := b.torchrun.Apply(b.line, scheduler); err != nil || !b.needsLogins() {
 		return err
 	}
-	return v.translator.CheckLogins()
+	return b.translator.CheckLogins()
 }
 
 func (b *builder) setPolicy() error {
-	policy, given := &b.values.job.Placement.Policy, b.values.placement
+	policy, given := &b.Job.Placement.Policy, b.placement
 	if given.perUnit > 0 {
 		if policy.PerUnit > 0 && (policy.PerUnit != given.perUnit || policy.MapBy != given.unit) {
 			return fmt.Errorf("--map-by asks for %d ranks per %s, and another flag for %d per %s",
@@ -91,28 +88,27 @@ func (b *builder) setPolicy() error {
 
 // readFiles reads the hosts of the whole job, its topology and its pins.
 func (b *builder) readFiles() (err error) {
-	v := b.values
-	if path := v.sections[0].hostfile; path != "" {
-		if v.job.Placement.Hosts, err = load(b.files, path, hostfile.Load); err != nil {
+	if path := b.sections[0].hostfile; path != "" {
+		if b.Job.Placement.Hosts, err = load(b.Files, path, hostfile.Load); err != nil {
 			return err
 		}
 	}
-	if v.hosts.forApp != nil {
-		if v.job.Placement.Hosts, err = b.parseHostLists(v.hosts.forApp); err != nil {
+	if b.hosts.forApp != nil {
+		if b.Job.Placement.Hosts, err = b.parseHostLists(b.hosts.forApp); err != nil {
 			return err
 		}
 	}
-	if path := v.placement.topologyFile; path != "" {
-		if v.job.Topology, err = load(b.files, path, topology.Load); err != nil {
+	if path := b.placement.topologyFile; path != "" {
+		if b.Job.Topology, err = load(b.Files, path, topology.Load); err != nil {
 			return err
 		}
 	}
-	return v.loadPins(b.files)
+	return b.loadPins()
 }
 
 func (b *builder) addPrograms() error {
-	job := &b.values.job
-	for _, s := range b.values.sections {
+	job := &b.Job
+	for _, s := range b.sections {
 		hosts, err := b.programHosts(s)
 		if err != nil {
 			return err
@@ -120,7 +116,7 @@ func (b *builder) addPrograms() error {
 		env := b.environment(s)
 		job.Placement.Programs = append(job.Placement.Programs, mapping.Program{Ranks: s.ranks, Hosts: hosts, GPUEnv: mapping.GPUVariables(env)})
 		if len(s.args) > 0 {
-			job.Programs = append(job.Programs, launcher.Program{Args: b.values.torchrun.Command(s.args), Env: env, Dir: s.dir})
+			job.Programs = append(job.Programs, launcher.Program{Args: b.torchrun.Command(s.args), Env: env, Dir: s.dir})
 		}
 	}
 	return nil
@@ -128,17 +124,16 @@ func (b *builder) addPrograms() error {
 
 // environment returns what flags add to one program's environment. Later entries win.
 func (b *builder) environment(s section) []string {
-	v := b.values
 	var env []string
-	for _, parameter := range v.mca.Given {
+	for _, parameter := range b.mca.Given {
 		env = append(env, foreign.MCAPrefix+parameter)
 	}
-	env = slices.Concat(env, v.env, s.env)
-	if v.prefix == "" {
+	env = slices.Concat(env, b.env, s.env)
+	if b.prefix == "" {
 		return env
 	}
 	for _, search := range []struct{ name, dir string }{{"PATH", "bin"}, {"LD_LIBRARY_PATH", "lib"}} {
-		path := filepath.Join(v.prefix, search.dir)
+		path := filepath.Join(b.prefix, search.dir)
 		if rest := cmp.Or(flags.LastValue(env, search.name), os.Getenv(search.name)); rest != "" {
 			path += ":" + rest
 		}
@@ -149,7 +144,7 @@ func (b *builder) environment(s section) []string {
 
 // setRemoteShell sets the program that stands in for ssh. --launcher-exec overrides command, which MCA parameters name.
 func (b *builder) setRemoteShell(command []string) error {
-	job, launcherExec := &b.values.job, b.values.hosts.launcherExec
+	job, launcherExec := &b.Job, b.hosts.launcherExec
 	if launcherExec != "" {
 		command = strings.Fields(launcherExec)
 		if job.Method == option.MethodSSH { // to Hydra, "ssh" means the system's client
@@ -160,7 +155,7 @@ func (b *builder) setRemoteShell(command []string) error {
 	case command == nil:
 	case job.Method == option.MethodLocal, job.Method == option.MethodSlurm:
 		if launcherExec != "" {
-			b.values.translator.NoEffect("--launcher-exec", "it stands in for ssh, which --launcher "+string(job.Method)+" does not use")
+			b.translator.NoEffect("--launcher-exec", "it stands in for ssh, which --launcher "+string(job.Method)+" does not use")
 		}
 	case job.Method == option.MethodSSH:
 		return errors.New("the built-in client of --launcher ssh cannot take -mca's ssh agent or arguments; use --launcher openssh")

@@ -19,17 +19,17 @@ func (b *builder) programHosts(s section) ([]hostfile.Host, error) {
 	switch {
 	case len(s.hosts) > 0:
 		return b.parseHostLists(s.hosts)
-	case s.hostfile == "" || s.hostfile == b.values.sections[0].hostfile:
+	case s.hostfile == "" || s.hostfile == b.sections[0].hostfile:
 		return nil, nil
 	}
-	return load(b.files, s.hostfile, hostfile.Load)
+	return load(b.Files, s.hostfile, hostfile.Load)
 }
 
 // parseHostLists reads the values of --host. Under --ppn, a list of bare names gets that many slots on each host.
 func (b *builder) parseHostLists(lists []string) ([]hostfile.Host, error) {
 	list := strings.Join(lists, ",")
 	hosts, err := hostfile.ParseList(list)
-	if given := b.values.placement; given.isPPN && !strings.ContainsAny(list, ":=") {
+	if given := b.placement; given.isPPN && !strings.ContainsAny(list, ":=") {
 		for i := range hosts {
 			hosts[i].Slots = max(hosts[i].Slots, given.perUnit)
 		}
@@ -40,7 +40,7 @@ func (b *builder) parseHostLists(lists []string) ([]hostfile.Host, error) {
 // findHosts finds hosts for a job whose command line names none. It takes the first of: a scheduler's allocation,
 // --default-hostfile, the hostfile that an MPI's variable names, and the hosts of a weaker layer.
 func (b *builder) findHosts() (hostfile.Scheduler, error) {
-	request, given := &b.values.job.Placement, b.values.hosts
+	request, given := &b.Job.Placement, b.hosts
 	if request.Hosts != nil || len(request.Programs[0].Hosts) > 0 {
 		return "", nil
 	}
@@ -48,8 +48,8 @@ func (b *builder) findHosts() (hostfile.Scheduler, error) {
 		hosts     []hostfile.Host
 		scheduler hostfile.Scheduler
 	}
-	found, err := load(b.files, "the hostfile that the environment names", func(string) (allocation, error) {
-		hosts, scheduler, err := hostfile.FromEnvironment(b.values.translator.Getenv)
+	found, err := load(b.Files, "the hostfile that the environment names", func(string) (allocation, error) {
+		hosts, scheduler, err := hostfile.FromEnvironment(b.translator.Getenv)
 		return allocation{hosts, scheduler}, err
 	})
 	if _, stuck := errors.AsType[*userfile.StuckError](err); stuck {
@@ -60,16 +60,16 @@ func (b *builder) findHosts() (hostfile.Scheduler, error) {
 	pinsNameHosts := request.File != nil && request.File.Decides("hostfile")
 	switch {
 	case scheduler == hostfile.Slurm && err == nil:
-		b.hostsFromSlurm = true
+		b.hosts.fromSlurm = true
 		widenSlurmSlots(*request)
 	case scheduler != "" && scheduler != hostfile.MPIOperator:
 	case given.defaultFile != "" && (scheduler != "" || !pinsNameHosts):
-		request.Hosts, err = load(b.files, given.defaultFile, hostfile.Load)
+		request.Hosts, err = load(b.Files, given.defaultFile, hostfile.Load)
 	case scheduler != "":
 	case given.fallback.hosts != nil:
 		request.Hosts, err = b.parseHostLists(given.fallback.hosts)
 	case given.fallback.hostfile != "":
-		request.Hosts, err = load(b.files, given.fallback.hostfile, hostfile.Load)
+		request.Hosts, err = load(b.Files, given.fallback.hostfile, hostfile.Load)
 	}
 	return scheduler, err
 }
@@ -85,7 +85,7 @@ func listedHosts(request mapping.Request) []hostfile.Host {
 
 // needsLogins reports whether the job may have a host other than this machine.
 func (b *builder) needsLogins() bool {
-	job := &b.values.job
+	job := &b.Job
 	if job.Method == option.MethodLocal {
 		return false
 	}
@@ -101,7 +101,7 @@ func (b *builder) needsLogins() bool {
 // adjustExclusions excludes this machine under --nolocal. It also drops saved exclusions of hosts that the job
 // does not have, since those, unlike typed ones, are no mistake.
 func (b *builder) adjustExclusions() error {
-	request, typed, noLocal := &b.values.job.Placement, b.typedExclusions, b.values.hosts.noLocal
+	request, typed, noLocal := &b.Job.Placement, b.typedExclusions, b.hosts.noLocal
 	if !noLocal && len(request.Exclude) == typed {
 		return nil
 	}

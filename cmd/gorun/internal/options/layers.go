@@ -21,22 +21,20 @@ type layer struct {
 // A layering applies the layers that are weaker than the command line, from the strongest to the weakest.
 // Each sets only what the stronger ones have left open.
 type layering struct {
-	values  *values
+	*values
 	flags   *flags.Set
-	files   *Files
 	decided map[string]bool // the flags that a stronger layer has set
 	origins []string        // where each setting came from, for --verbose
 }
 
 func (l *layering) applyAll(siteDefaults string) error {
-	v := l.values
-	saved, err := readDefaults(l.files, siteDefaults)
+	saved, err := readDefaults(l.Files, siteDefaults)
 	if err != nil {
 		return err
 	}
 	l.decided = map[string]bool{}
 	var typed []string
-	for name := range l.flags.Given() {
+	for _, name := range l.flags.Given() {
 		l.decided[name] = true
 		typed = append(typed, "--"+name)
 	}
@@ -44,11 +42,11 @@ func (l *layering) applyAll(siteDefaults string) error {
 		l.origins = append(l.origins, "from the command line: "+strings.Join(typed, " "))
 	}
 	// A typed -mca for the interfaces or the remote shell counts as the flag that it stands for.
-	if len(v.job.Interfaces) == 0 {
-		v.job.Interfaces = foreign.Interfaces(v.mca.Given)
+	if len(l.Job.Interfaces) == 0 {
+		l.Job.Interfaces = foreign.Interfaces(l.mca.Given)
 	}
-	l.decided["iface"] = len(v.job.Interfaces) > 0
-	l.decided["launcher-exec"] = l.decided["launcher-exec"] || foreign.RemoteShell(v.mca.Given) != nil
+	l.decided["iface"] = len(l.Job.Interfaces) > 0
+	l.decided["launcher-exec"] = l.decided["launcher-exec"] || foreign.RemoteShell(l.mca.Given) != nil
 
 	layers, err := l.gather(saved)
 	if err != nil {
@@ -64,13 +62,13 @@ func (l *layering) applyAll(siteDefaults string) error {
 
 // gather returns the layers, the strongest first. saved holds the settings of each file of saved defaults.
 func (l *layering) gather(saved [][]flags.Setting) ([]layer, error) {
-	translator := l.values.translator
+	translator := l.translator
 	for _, s := range slices.Concat(saved...) {
 		if s.Name == "ignore-setting" { // it must be known before the stronger layers are read
 			translator.Ignored = append(translator.Ignored, s.Value)
 		}
 	}
-	mca, err := l.values.mca.Gather(saved, func(path string) (string, error) { return load(l.files, path, readOptionalText) })
+	mca, err := l.mca.Gather(saved, func(path string) (string, error) { return load(l.Files, path, readOptionalText) })
 	if err != nil {
 		return nil, err
 	}
@@ -98,14 +96,14 @@ func (l *layering) apply(weaker layer) error {
 	if len(weaker.settings) == 0 {
 		return nil
 	}
-	if err := l.values.loadPins(l.files); err != nil {
+	if err := l.loadPins(); err != nil {
 		return err
 	}
 	var effective []flags.Setting
 	for _, s := range weaker.settings {
 		switch f := l.flags.Find(s.Name); {
 		case f == nil: // this command does not take the flag
-		case s.ForeignName != "" && l.values.translator.PlacesNoRanks && isPlacementFlag(s.Name):
+		case s.ForeignName != "" && l.translator.PlacesNoRanks && isPlacementFlag(s.Name):
 		case l.isOverridden(f, s.Value, weaker.overridesPins):
 			l.origins = append(l.origins, describe(f, s)+", is overridden")
 		default:
@@ -116,7 +114,7 @@ func (l *layering) apply(weaker layer) error {
 	merge := l.setAside()
 	for _, s := range effective {
 		f := l.flags.Find(s.Name)
-		err := f.Apply(l.values.translateValue(s.Name, s.Value))
+		err := f.Apply(l.translateValue(s.Name, s.Value))
 		switch {
 		case err == nil:
 			l.origins = append(l.origins, describe(f, s))
@@ -140,9 +138,9 @@ func isPlacementFlag(name string) bool {
 // setAside prepares the values for a weaker layer. Setters write to the last section and append to lists in which
 // later entries win, so the layer gets an empty section and empty lists. merge puts those beneath the stronger ones.
 func (l *layering) setAside() (merge func()) {
-	v, policy := l.values, &l.values.job.Placement.Policy
-	stronger, env, mca, unset := *policy, v.env, v.mca.Given, v.job.Unset
-	v.sections, v.env, v.mca.Given = append(v.sections, section{}), nil, nil
+	policy := &l.Job.Placement.Policy
+	stronger, env, mca, unset := *policy, l.env, l.mca.Given, l.Job.Unset
+	l.sections, l.env, l.mca.Given = append(l.sections, section{}), nil, nil
 	return func() {
 		// The modifiers of a weaker --map-by may have changed these three.
 		policy.CPUsPerRank = cmp.Or(stronger.CPUsPerRank, policy.CPUsPerRank)
@@ -151,17 +149,17 @@ func (l *layering) setAside() (merge func()) {
 			policy.Oversubscribe = stronger.Oversubscribe
 		}
 
-		weaker := *v.section()
-		v.sections = v.sections[:len(v.sections)-1]
-		weakerEnv := slices.DeleteFunc(append(v.env, weaker.env...), func(entry string) bool {
+		weaker := *l.section()
+		l.sections = l.sections[:len(l.sections)-1]
+		weakerEnv := slices.DeleteFunc(append(l.env, weaker.env...), func(entry string) bool {
 			return slices.ContainsFunc(unset, func(pattern string) bool { return flags.NameMatches(pattern, variableName(entry)) })
 		})
-		v.env, v.mca.Given = append(weakerEnv, env...), append(v.mca.Given, mca...)
+		l.env, l.mca.Given = append(weakerEnv, env...), append(l.mca.Given, mca...)
 		if weaker.hostfile != "" || weaker.hosts != nil {
-			v.hosts.fallback = weaker
+			l.hosts.fallback = weaker
 		}
-		for i := range v.sections {
-			s := &v.sections[i]
+		for i := range l.sections {
+			s := &l.sections[i]
 			s.ranks, s.dir = cmp.Or(s.ranks, weaker.ranks), cmp.Or(s.dir, weaker.dir)
 		}
 	}
@@ -169,8 +167,7 @@ func (l *layering) setAside() (merge func()) {
 
 // isOverridden reports whether a stronger layer has set a flag, or has set something that this value would contradict.
 func (l *layering) isOverridden(f *flags.Flag, value string, overridesPins bool) bool {
-	v := l.values
-	policy, pins, decided := v.job.Placement.Policy, v.job.Placement.File, l.decided[f.Name]
+	policy, pins, decided := l.Job.Placement.Policy, l.Job.Placement.File, l.decided[f.Name]
 	if f.Accumulates {
 		return false
 	}
@@ -184,9 +181,9 @@ func (l *layering) isOverridden(f *flags.Flag, value string, overridesPins bool)
 	}
 	switch f.Name {
 	case "np":
-		return decided || v.torchrun.Used()
+		return decided || l.torchrun.Used()
 	case "map-by", "ntasks-per-node", "ppn", "npersocket":
-		return policy.MapBy != "" || v.placement.perUnit > 0 || v.torchrun.Used()
+		return policy.MapBy != "" || l.placement.perUnit > 0 || l.torchrun.Used()
 	case "cpus-per-rank":
 		return policy.CPUsPerRank > 0
 	case "bind-to":

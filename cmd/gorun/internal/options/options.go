@@ -57,24 +57,16 @@ func (c Command) Groups() []flags.Group {
 
 // An Invocation is a parsed command line.
 type Invocation struct {
-	Command    Command
-	Job        launcher.Job
-	Info       string           // if set, the text to print in place of running the command: help, help-all, version, man or a shell
-	ReportPath string           // the value of --report
-	Warnings   []launcher.Event // what to tell the user before the command runs
-	Files      *Files
+	Command Command
+	*values // Job, Info, ReportPath, Warnings and Files
 
 	// Detach says that the command is to be run by another process. No file has been read for it, and Job is incomplete.
 	Detach bool
 	// DetachedID is the id of the job if this is that process.
 	DetachedID string
 
-	cli            *CLI
-	args           []string // after the subcommand's name
-	flags          *flags.Set
-	sections       []section
-	env            []string // what flags add to every program's environment
-	hostsFromSlurm bool
+	cli   *CLI
+	flags *flags.Set
 }
 
 // Parse reads a command line, and the files that it names. Even with an error, the Invocation holds what was read until then.
@@ -86,40 +78,35 @@ func (cli *CLI) Parse(args []string) (*Invocation, error) {
 			break
 		}
 	}
-	v := newValues()
-	p := newParser(cli, command, v)
-	inv := &Invocation{Command: command, Files: newFiles(&v.job.Timeout), flags: p.flags}
-	inv.cli, inv.args = cli, args
-	err := p.parse(args, inv.Files)
-	inv.Detach, inv.DetachedID = p.mustDetach(), cli.DetachedID
-	if err == nil && v.info == "" && !inv.Detach {
-		err = cli.complete(inv, v)
+	p := newParser(cli, command)
+	err := p.parse(args)
+	p.Detach = p.mustDetach()
+	if p.Detach {
+		p.Warnings = nil // the other process gives them
 	}
-	if inv.Detach {
-		v.warnings = nil // the other process gives them
+	if err == nil && p.Info == "" && !p.Detach {
+		err = p.complete()
 	}
-	inv.Job, inv.Info, inv.ReportPath, inv.Warnings, inv.sections = v.job, v.info, v.reportPath, v.warnings, v.sections
-	return inv, err
+	return p.Invocation, err
 }
 
 // complete applies the weaker layers to what the command line said, and builds the job.
-func (cli *CLI) complete(inv *Invocation, v *values) error {
-	b := builder{values: v, files: inv.Files, typedExclusions: len(v.job.Placement.Exclude)}
-	l := layering{values: v, flags: inv.flags, files: inv.Files}
-	v.translator.PlacesNoRanks = inv.Command.Shared&RunFlags == 0 && !inv.PlacesRanks()
+func (inv *Invocation) complete() error {
+	b := builder{values: inv.values, typedExclusions: len(inv.Job.Placement.Exclude)}
+	l := layering{values: inv.values, flags: inv.flags}
+	inv.translator.PlacesNoRanks = inv.Command.Shared&RunFlags == 0 && !inv.PlacesRanks()
 	if inv.Command.Shared != 0 {
-		if err := l.applyAll(cli.SiteDefaults); err != nil {
+		if err := l.applyAll(inv.cli.SiteDefaults); err != nil {
 			return err
 		}
 	}
 	if err := b.build(inv.Command.Shared); err != nil {
 		return err
 	}
-	inv.env, inv.hostsFromSlurm = v.env, b.hostsFromSlurm
-	v.warnings = slices.Concat(v.warnings, foreign.Differences(v.line, &v.job, v.torchrun), v.translator.Warnings())
-	if v.job.Verbose {
+	inv.Warnings = slices.Concat(inv.Warnings, foreign.Differences(inv.line, &inv.Job, inv.torchrun), inv.translator.Warnings())
+	if inv.Job.Verbose {
 		for _, origin := range l.origins {
-			v.warnings = append(v.warnings, launcher.SettingOrigin{Origin: origin})
+			inv.Warnings = append(inv.Warnings, launcher.SettingOrigin{Origin: origin})
 		}
 	}
 	return nil
@@ -145,7 +132,7 @@ func (inv *Invocation) CheckRunnable() error {
 		return errors.New("no program to run; see gorun --help")
 	case missing >= 0:
 		return fmt.Errorf("part %d of the command has no program; after --, a ':' is an ordinary argument", missing+1)
-	case inv.hostsFromSlurm && tasks > 1 && !slurmenv.HasTerminal():
+	case inv.hosts.fromSlurm && tasks > 1 && !slurmenv.HasTerminal():
 		return fmt.Errorf("srun has started gorun %d times, and each would run the whole job; leave srun out, since gorun starts the ranks on "+
 			"every node itself, or add -H localhost for a separate job in each task", tasks)
 	}

@@ -10,55 +10,52 @@ import (
 	"github.com/gorun-hpc/gorun/cmd/gorun/internal/foreign"
 )
 
-// A parser reads one command's arguments into values. It splits them itself, because a long flag may have one dash:
+// A parser reads one command's arguments into an Invocation. It splits them itself, because a long flag may have one dash:
 // pflag would read mpirun's "-np 4" as "-n p".
 type parser struct {
-	cli     *CLI
-	command Command
-	flags   *flags.Set
-	values  *values
-	earlier map[string]string // the last value that earlier programs gave to each flag
+	*Invocation
+	latest  map[string]string // the last value that each flag was given
+	earlier map[string]string // the same, as it was before this program
 }
 
-func newParser(cli *CLI, c Command, v *values) *parser {
-	p := &parser{cli: cli, command: c, flags: flags.NewSet(), values: v, earlier: map[string]string{}}
-	for _, f := range v.ownFlags(c) {
+func newParser(cli *CLI, c Command) *parser {
+	inv := &Invocation{Command: c, values: newValues(), DetachedID: cli.DetachedID, cli: cli, flags: flags.NewSet()}
+	for _, f := range inv.ownFlags(c) {
 		f.PerProgram = true // it is no setting of the job, so programs cannot disagree about it
-		p.flags.Add(f)
+		inv.flags.Add(f)
 	}
-	for _, group := range append(v.sharedGroups(c), flags.Group{Flags: v.infoFlags(c)}) {
+	for _, group := range append(inv.sharedGroups(c), flags.Group{Flags: inv.infoFlags(c)}) {
 		for _, f := range group.Flags {
-			p.flags.Add(f)
+			inv.flags.Add(f)
 		}
 	}
-	return p
+	return &parser{Invocation: inv, latest: map[string]string{}, earlier: map[string]string{}}
 }
 
 // parse reads the sections of a command line, or those of its app file. It stops at a flag such as --help.
-func (p *parser) parse(args []string, files *Files) error {
-	v := p.values
-	v.line.Command, v.line.Args = p.command.Name, args
+func (p *parser) parse(args []string) error {
+	p.line.Command, p.line.Args = p.Command.Name, args
 	for more := true; more; {
-		v.sections = append(v.sections, section{})
+		p.sections = append(p.sections, section{})
 		rest, err := p.parseFlags(args)
-		if err != nil || v.info != "" {
+		if err != nil || p.Info != "" {
 			return err
 		}
-		if p.command.TakesJob && len(rest) > 1 && strings.HasPrefix(rest[1], "-") {
+		if p.Command.TakesJob && len(rest) > 1 && strings.HasPrefix(rest[1], "-") {
 			after, err := p.parseFlags(rest[1:])
-			v.section().args = append(rest[:1:1], after...)
+			p.section().args = append(rest[:1:1], after...)
 			return err
 		}
-		v.section().args, args, more = cutProgram(rest)
+		p.section().args, args, more = cutProgram(rest)
 	}
-	if v.appFile != "" && !p.mustDetach() {
-		return p.parseAppFile(files)
+	if p.appFile != "" && !p.mustDetach() {
+		return p.parseAppFile()
 	}
 	return nil
 }
 
 // mustDetach reports whether another process is to run the command. This one then reads no file, as a pipe can be read only once.
-func (p *parser) mustDetach() bool { return p.values.detach && p.cli.DetachedID == "" }
+func (p *parser) mustDetach() bool { return p.detach && p.DetachedID == "" }
 
 // cutProgram splits off one program and its arguments, which end at a ":" unless a "--" comes first.
 func cutProgram(args []string) (program, rest []string, more bool) {
@@ -73,13 +70,13 @@ func cutProgram(args []string) (program, rest []string, more bool) {
 
 // parseFlags reads the flags before a program, and returns the arguments after them.
 func (p *parser) parseFlags(args []string) ([]string, error) {
-	for len(args) > 0 && strings.HasPrefix(args[0], "-") && args[0] != "--" && p.values.info == "" {
+	for len(args) > 0 && strings.HasPrefix(args[0], "-") && args[0] != "--" && p.Info == "" {
 		var err error
 		if args, err = p.parseFlag(args[0], args[1:]); err != nil {
 			return nil, err
 		}
 	}
-	maps.Insert(p.earlier, p.flags.Given())
+	maps.Copy(p.earlier, p.latest)
 	return args, nil
 }
 
@@ -95,23 +92,23 @@ func (p *parser) parseFlag(arg string, args []string) ([]string, error) {
 		}
 		words, args = append(words, args[0]), args[1:]
 	}
-	p.values.line.Spellings[typed] = true
+	p.line.Spellings[typed] = true
 	if len(words) == 0 {
 		words = []string{"true"}
 	}
-	return args, p.give(f, p.values.translateValue(f.Name, strings.Join(words, "=")), typed)
+	return args, p.give(f, p.translateValue(f.Name, strings.Join(words, "=")), typed)
 }
 
 // parseForeignFlag is parseFlag for a flag that is not gorun's.
 func (p *parser) parseForeignFlag(typed string, words, args []string) ([]string, error) {
 	name := strings.TrimPrefix(typed[1:], "-")
-	if p.command.Shared == 0 || !foreign.IsFlag(name) {
+	if p.Command.Shared == 0 || !foreign.IsFlag(name) {
 		return nil, p.unknownFlag(typed, name)
 	}
-	return p.values.translator.Flag(typed, words, args, func(s flags.Setting) error {
+	return p.translator.Flag(typed, words, args, func(s flags.Setting) error {
 		f := p.flags.Find(s.Name)
 		if f == nil {
-			return fmt.Errorf("%s is not a flag of \"gorun %s\"", typed, p.command.Name)
+			return fmt.Errorf("%s is not a flag of \"gorun %s\"", typed, p.Command.Name)
 		}
 		return p.give(f, s.Value, typed)
 	})
@@ -126,6 +123,7 @@ func (p *parser) give(f *flags.Flag, value, typed string) error {
 	if err := p.flags.Give(f.Name, value); err != nil {
 		return fmt.Errorf("%s %.80q: %w", typed, value, err)
 	}
+	p.latest[f.Name] = value
 	return nil
 }
 

@@ -14,13 +14,13 @@ func (p *parser) unknownFlag(typed, name string) error {
 	if advice := foreign.Advice(name); advice != "" {
 		return fmt.Errorf("unknown flag %s; %s", typed, advice)
 	}
-	isMain := p.command.Name == ""
+	isMain := p.Command.Name == ""
 	for _, c := range p.cli.Subcommands {
-		if isMain && p.flags.Find(name) == nil && newParser(p.cli, c, newValues()).flags.Find(name) != nil {
+		if isMain && p.flags.Find(name) == nil && newParser(p.cli, c).flags.Find(name) != nil {
 			return fmt.Errorf("%s is a flag of \"gorun %s\", and that word must come first", typed, c.Name)
 		}
 	}
-	command := strings.TrimSpace("gorun " + p.command.Name)
+	command := strings.TrimSpace("gorun " + p.Command.Name)
 	if guess := nearest(name, p.flags.Names()); guess != "" {
 		return fmt.Errorf("unknown flag %.80s; the nearest is --%s (see %s --help)", typed, guess, command)
 	}

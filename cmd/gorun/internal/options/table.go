@@ -45,7 +45,7 @@ func (v *values) sharedGroups(c Command) []flags.Group {
 }
 
 func (v *values) hostFlags() []flags.Flag {
-	job := &v.job
+	job := &v.Job
 	return []flags.Flag{
 		{Name: "hostfile", Short: "f", Value: "FILE", Common: true, PerProgram: true, Aliases: []string{"machinefile"}, Exclusive: "hosts",
 			Help: `hosts, one a line: "node[1-4] slots=8"`, Set: func(path string) error { return flags.String(&v.section().hostfile)(path) }},
@@ -87,7 +87,7 @@ func (v *values) hostFlags() []flags.Flag {
 }
 
 func (v *values) placementFlags() []flags.Flag {
-	policy, placement := &v.job.Placement.Policy, &v.placement
+	policy, placement := &v.Job.Placement.Policy, &v.placement
 	perUnit := func(unit mapping.MapBy) flags.Setter {
 		return func(value string) error {
 			placement.unit = unit
@@ -130,12 +130,12 @@ func (v *values) placementFlags() []flags.Flag {
 			Help: "use only these of each host's cores, as in 0-3,8", Set: flags.String(&policy.CoreList)},
 		{Name: "use-hwthread-cpus", Help: "count hardware threads in place of cores", Set: flags.Bool(&policy.HWThreads)},
 		{Name: "torch", Common: true, Help: "set torchrun's variables; implies visibility node", Set: flags.Bool(&policy.Torch)},
-		{Name: "jax", Help: "set what jax.distributed.initialize() needs", Set: flags.Bool(&v.job.JAX)},
+		{Name: "jax", Help: "set what jax.distributed.initialize() needs", Set: flags.Bool(&v.Job.JAX)},
 	}
 }
 
 func (v *values) runFlags() []flags.Flag {
-	job := &v.job
+	job := &v.Job
 	return []flags.Flag{
 		{Name: "name", Value: "NAME", Help: "name the job; other users see this on its GPUs", Set: flags.JobName(&job.Name)},
 		{Name: "app", Value: "FILE", Aliases: []string{"configfile"},
@@ -195,7 +195,7 @@ func (v *values) runFlags() []flags.Flag {
 		{Name: "min-ranks", Value: "N",
 			Help: "like --spares, and the job may shrink to N ranks", Set: flags.Int(&job.Placement.MinRanks, 1, mapping.MaxRanks)},
 		{Name: "keep-going", Help: "a failed rank ends no other", Set: flags.Bool(&job.KeepGoing)},
-		{Name: "report", Value: "FILE", Help: "write the result as JSON, however the job ends", Set: flags.String(&v.reportPath)},
+		{Name: "report", Value: "FILE", Help: "write the result as JSON, however the job ends", Set: flags.String(&v.ReportPath)},
 		{Name: "profile", Value: "FILE",
 			Help: "write a timeline of Go ranks' calls for Perfetto, and print a summary", Set: flags.String(&job.Profile)},
 	}
@@ -204,7 +204,7 @@ func (v *values) runFlags() []flags.Flag {
 // infoFlags returns the flags that print a text in place of running a command.
 func (v *values) infoFlags(c Command) []flags.Flag {
 	show := func(name string) flags.Setter {
-		return func(string) error { return flags.String(&v.info)(name) }
+		return func(string) error { return flags.String(&v.Info)(name) }
 	}
 	table := []flags.Flag{
 		{Name: "help", Short: "h", Help: "print the everyday flags", Set: show("help")},
@@ -216,5 +216,5 @@ func (v *values) infoFlags(c Command) []flags.Flag {
 	return append(table,
 		flags.Flag{Name: "version", Short: "V", Help: "print the version", Set: show("version")},
 		flags.Flag{Name: "generate", Value: "man|bash|zsh|fish", Help: "print the manual page, or a shell's completions",
-			Set: flags.String(&v.info)})
+			Set: flags.String(&v.Info)})
 }

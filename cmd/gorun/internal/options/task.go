@@ -29,7 +29,6 @@ type TaskParser struct {
 	// Warn gets each warning about a task's flags, unless the same has come before.
 	Warn func(launcher.Event)
 
-	cli     *CLI
 	sweep   *Invocation
 	common  []string // the sweep's flags
 	checker *parser
@@ -48,8 +47,8 @@ func (inv *Invocation) NewTaskParser() (*TaskParser, error) {
 			return nil, fmt.Errorf("with --%s, every task would write to the same place; a line of --tasks may have its own", name)
 		}
 	}
-	t := &TaskParser{cli: inv.cli, sweep: inv, jobs: map[string]launcher.Job{}, warned: map[string]bool{}}
-	t.common = inv.args[:len(inv.args)-len(inv.Operands())]
+	t := &TaskParser{sweep: inv, jobs: map[string]launcher.Job{}, warned: map[string]bool{}}
+	t.common = inv.line.Args[:len(inv.line.Args)-len(inv.Operands())]
 	if n := len(t.common); n > 0 && t.common[n-1] == "--" {
 		t.common = t.common[:n-1]
 	}
@@ -99,14 +98,14 @@ func (t *TaskParser) ReadFile(path string) (string, error) {
 // CountFlags checks the flags at the start of a task's line, and returns how many words they take, with a -- after them.
 func (t *TaskParser) CountFlags(words []string) (int, error) {
 	if t.checked%maxReuse == 0 {
-		t.checker = newParser(t.cli, Command{Name: t.sweep.Command.Name, Shared: AllFlags}, newValues())
+		t.checker = newParser(t.sweep.cli, Command{Name: t.sweep.Command.Name, Shared: AllFlags})
 	}
 	t.checked++
 	p := t.checker
-	p.values.sections = append(p.values.sections[:0], section{})
+	p.sections = append(p.sections[:0], section{})
 	clear(p.earlier)
 	rest, err := p.parseFlags(words)
-	if err == nil && p.values.info != "" {
+	if err == nil && p.Info != "" {
 		err = errors.New("that flag belongs on the command line")
 	}
 	if err != nil {
@@ -148,56 +147,53 @@ func (t *TaskParser) Job(task launcher.Task) (launcher.Job, error) {
 }
 
 func (t *TaskParser) parse(words []string) (launcher.Job, error) {
-	v := newValues()
-	p := newParser(t.cli, t.sweep.Command, v)
-	inv := &Invocation{Command: t.sweep.Command, Files: newFiles(&v.job.Timeout), flags: p.flags}
-	inv.Files.loaded = t.sweep.Files.loaded
-	if err := p.parse(slices.Concat(t.common, words), inv.Files); err != nil {
+	p := newParser(t.sweep.cli, t.sweep.Command)
+	p.Files.loaded = t.sweep.Files.loaded
+	if err := p.parse(slices.Concat(t.common, words)); err != nil {
 		return launcher.Job{}, err
 	}
 	if err := t.applyDefaults(p); err != nil {
 		return launcher.Job{}, err
 	}
-	if err := t.cli.complete(inv, v); err != nil {
+	if err := p.complete(); err != nil {
 		return launcher.Job{}, err
 	}
-	for _, warning := range v.warnings {
+	for _, warning := range p.Warnings {
 		if _, isOrigin := warning.(launcher.SettingOrigin); !isOrigin && !t.warned[warning.Text()] && len(t.warned) < maxReuse {
 			t.warned[warning.Text()] = true
 			t.Warn(warning)
 		}
 	}
-	inv.Job = v.job
-	if p.flags.WasGiven("nnodes") && inv.Job.Placement.MinRanks > 0 {
+	if p.HasFlag("nnodes") && p.Job.Placement.MinRanks > 0 {
 		return launcher.Job{}, errors.New("a task always runs at its full size, so give --nnodes one number")
 	}
-	if !p.flags.WasGiven("output-dir") && !p.flags.WasGiven("log-dir") { // a saved default would be the same for every task
-		inv.Job.OutputDir = ""
+	if !p.HasFlag("output-dir") && !p.HasFlag("log-dir") { // a saved default would be the same for every task
+		p.Job.OutputDir = ""
 	}
-	job := inv.SweepJob()
+	job := p.SweepJob()
 	return job, checkTaskJob(job, t.sweep.Job)
 }
 
 // applyDefaults gives a task one rank, or under torchrun's flags one host, unless its flags say otherwise.
 // It also lets the task's own hosts replace the sweep's.
 func (t *TaskParser) applyDefaults(p *parser) error {
-	v, common := p.values, t.sweep.sections[0]
-	first := &v.sections[0]
+	common := t.sweep.sections[0]
+	first := &p.sections[0]
 	hasOwnHosts := len(first.hosts) > len(common.hosts) || first.hostfile != common.hostfile
 	if hasOwnHosts {
 		first.hosts = first.hosts[len(common.hosts):]
 	}
-	if p.flags.WasGiven("nproc-per-node") {
-		if hasOwnHosts || p.flags.WasGiven("nnodes") {
+	if p.HasFlag("nproc-per-node") {
+		if hasOwnHosts || p.HasFlag("nnodes") {
 			return nil
 		}
 		return p.flags.Give("nnodes", "1")
 	}
-	isSized := v.placement.perUnit > 0 || v.job.Placement.Policy.PerUnit > 0 || p.flags.WasGiven("nnodes") ||
-		v.placement.mappingFile != "" || v.placement.rankfile != ""
-	for i := range v.sections {
-		if v.sections[i].ranks == 0 && !isSized {
-			v.sections[i].ranks = 1
+	isSized := p.placement.perUnit > 0 || p.Job.Placement.Policy.PerUnit > 0 || p.HasFlag("nnodes") ||
+		p.placement.mappingFile != "" || p.placement.rankfile != ""
+	for i := range p.sections {
+		if p.sections[i].ranks == 0 && !isSized {
+			p.sections[i].ranks = 1
 		}
 	}
 	return nil
@@ -208,7 +204,7 @@ func (t *TaskParser) applyDefaults(p *parser) error {
 func (inv *Invocation) SweepJob() launcher.Job {
 	job := inv.Job
 	job.Placement.Spares, job.Placement.MinRanks = false, 0 // a saved default may have set these
-	if inv.hostsFromSlurm {
+	if inv.hosts.fromSlurm {
 		hosts := slices.Clone(job.Placement.Hosts)
 		for i, limit := range slurmLimits(hosts) {
 			hosts[i].Slots = max(hosts[i].Slots, limit)

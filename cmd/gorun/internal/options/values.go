@@ -14,10 +14,15 @@ import (
 	"github.com/gorun-hpc/gorun/mapping"
 )
 
-// values holds what flags have said. Most flags write straight to job. The other fields are for flags that
+// values holds what flags have said. Most flags write straight to Job. The unexported fields are for flags that
 // the builder must first combine with others, or that name a file to read.
 type values struct {
-	job       launcher.Job
+	Job        launcher.Job
+	Info       string           // if set, the text to print in place of running the command: help, help-all, version, man or a shell
+	ReportPath string           // the value of --report
+	Warnings   []launcher.Event // what to tell the user before the command runs
+	Files      *Files
+
 	sections  []section
 	hosts     hostValues
 	placement placementValues
@@ -27,9 +32,6 @@ type values struct {
 	printMap, quiet bool
 	appFile         string
 	detach          bool
-
-	info, reportPath string // see Invocation
-	warnings         []launcher.Event
 
 	line       foreign.Line
 	translator *foreign.Translator
@@ -53,6 +55,7 @@ type hostValues struct {
 	fallback     section  // the --host or --hostfile of a weaker layer, which a scheduler's hosts override
 	noLocal      bool
 	launcherExec string
+	fromSlurm    bool // the job's hosts are those of a Slurm allocation
 }
 
 type placementValues struct {
@@ -64,10 +67,11 @@ type placementValues struct {
 }
 
 func newValues() *values {
-	v := &values{job: launcher.Job{Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}, translator: &foreign.Translator{}}
+	v := &values{Job: launcher.Job{Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}, translator: &foreign.Translator{}}
+	v.Files = newFiles(&v.Job.Timeout)
 	v.line.Spellings = map[string]bool{}
 	v.mca = foreign.NewMCA(v.translator)
-	v.torchrun = foreign.NewTorchrun(&v.job, &v.env, v.translator)
+	v.torchrun = foreign.NewTorchrun(&v.Job, &v.env, v.translator)
 	return v
 }
 
@@ -94,11 +98,11 @@ func (v *values) translateValue(flag, value string) string {
 
 func (v *values) setStdin(value string) error {
 	if value == "none" {
-		v.job.Stdin, v.job.StdinRank = nil, 0
+		v.Job.Stdin, v.Job.StdinRank = nil, 0
 		return nil
 	}
-	v.job.Stdin = os.Stdin
-	if err := flags.Int(&v.job.StdinRank, 0, mapping.MaxRanks-1)(value); err != nil {
+	v.Job.Stdin = os.Stdin
+	if err := flags.Int(&v.Job.StdinRank, 0, mapping.MaxRanks-1)(value); err != nil {
 		return errors.New("want a rank, or none")
 	}
 	return nil
@@ -106,7 +110,7 @@ func (v *values) setStdin(value string) error {
 
 func (v *values) addExclusions(list string) error {
 	more, err := mapping.ParseExclusions(list)
-	v.job.Placement.Exclude = append(v.job.Placement.Exclude, more...)
+	v.Job.Placement.Exclude = append(v.Job.Placement.Exclude, more...)
 	return err
 }
 
@@ -121,7 +125,7 @@ func (v *values) setMapBy(value string) error {
 	}
 	v.line.MapBy = value
 	v.hosts.noLocal = v.hosts.noLocal || noLocalModifier.MatchString(value)
-	return v.job.Placement.Policy.SetMapBy(noLocalModifier.ReplaceAllString(value, ":"))
+	return v.Job.Placement.Policy.SetMapBy(noLocalModifier.ReplaceAllString(value, ":"))
 }
 
 // export adds NAME=VALUE to env. For NAME or PREFIX*, it adds the matching variables of gorun's own environment.
@@ -131,7 +135,7 @@ func (v *values) export(env *[]string, value string) error {
 	}
 	found := slices.DeleteFunc(os.Environ(), func(entry string) bool { return !flags.NameMatches(value, variableName(entry)) })
 	if len(found) == 0 {
-		v.warnings = append(v.warnings, launcher.VariableNotSet{Name: value})
+		v.Warnings = append(v.Warnings, launcher.VariableNotSet{Name: value})
 	}
 	*env = append(*env, found...)
 	return nil
@@ -144,7 +148,7 @@ func (v *values) exportOnly(value string) error {
 	for _, name := range names {
 		err = cmp.Or(err, v.export(&v.env, name))
 	}
-	v.job.NoForwardEnv = true
+	v.Job.NoForwardEnv = true
 	return err
 }
 
@@ -155,7 +159,7 @@ func variableName(entry string) string {
 }
 
 // loadPins reads the mapping file or the rankfile, unless that has been done.
-func (v *values) loadPins(files *Files) (err error) {
+func (v *values) loadPins() (err error) {
 	path, parse := v.placement.mappingFile, mapping.ParseFile
 	switch {
 	case path != "" && v.placement.rankfile != "":
@@ -163,10 +167,10 @@ func (v *values) loadPins(files *Files) (err error) {
 	case v.placement.rankfile != "":
 		path, parse = v.placement.rankfile, mapping.ParseRankfile
 	}
-	if path == "" || v.job.Placement.File != nil {
+	if path == "" || v.Job.Placement.File != nil {
 		return nil
 	}
-	v.job.Placement.File, err = load(files, path, func(path string) (*mapping.File, error) {
+	v.Job.Placement.File, err = load(v.Files, path, func(path string) (*mapping.File, error) {
 		file, err := os.Open(path)
 		if err != nil {
 			return nil, err
