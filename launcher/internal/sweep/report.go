@@ -46,8 +46,6 @@ func newReport(emit event.Sink, total, left int, code map[string]string) *report
 	return r
 }
 
-func (r *report) succeeded() { r.counts.Done++ }
-
 func (r *report) failed(t *task, failure event.FailedTask, took time.Duration) {
 	r.counts.Failed++
 	if t.order < firstTasks && took < quickFailure {

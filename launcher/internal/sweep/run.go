@@ -230,7 +230,7 @@ func (s *sweep) finish(r *run, ended outcome) {
 	switch {
 	case failure == nil:
 		t.shape.addDuration(jobclock.Since(r.began))
-		s.report.succeeded()
+		s.report.counts.Done++
 	case s.session.Ctx.Err() != nil:
 	case ended.lostCards != nil:
 		s.loseCards(r, ended.lostCards)

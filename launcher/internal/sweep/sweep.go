@@ -3,7 +3,8 @@
 // One goroutine, in sweep.loop, owns all state, and the others hand it functions to call. It asks the queue (queue.go)
 // which task is next, and the queue asks the ordinary planner where that fits (place.go) in the sweep's picture of its
 // hosts (cluster.go). The task's job is confined to that spot, and claims it as any job does (run.go). If another user's
-// job was faster, the task goes back. The journal (journal.go) records each start and each end. Start reading at [Run].
+// job was faster, the task goes back. The journal (journal.go) records each start and each end. task.go reads tasks into
+// the queue, and watch.go follows the hosts as they come and go. Start reading at [Run].
 package sweep
 
 import (
@@ -13,13 +14,10 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"reflect"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
-	"github.com/gorun-hpc/gorun/hostfile"
 	"github.com/gorun-hpc/gorun/internal/userfile"
 	"github.com/gorun-hpc/gorun/launcher/internal/driver"
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
@@ -27,7 +25,6 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/prepare"
 	"github.com/gorun-hpc/gorun/launcher/internal/record"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
-	"github.com/gorun-hpc/gorun/mapping"
 )
 
 const (
@@ -221,31 +218,6 @@ func (s *sweep) post(call func()) {
 	}
 }
 
-// awaitHosts waits until every host is up or down, or some are up and the others are late. It fails if all are down.
-func (s *sweep) awaitHosts() error {
-	late, isLate := jobclock.After(lateHostTimeout), false
-	for {
-		up := count(s.cluster.hosts, isUp)
-		down := count(s.cluster.hosts, func(h *host) bool { return h.problem != nil })
-		switch all := len(s.cluster.hosts); {
-		case down == all:
-			return event.Failf(wire.StatusHost, "no host can be used")
-		case up+down == all, up > 0 && isLate:
-			return nil
-		}
-		select {
-		case call := <-s.calls:
-			call()
-		case <-late:
-			late, isLate = nil, true
-		case <-s.group.Draining():
-			return event.Failf(wire.StatusFailed, "%w", errInterrupted)
-		case <-s.session.Ctx.Done():
-			return event.Interruption(s.session.Ctx)
-		}
-	}
-}
-
 var (
 	errInterrupted = errors.New("interrupted; the same command runs the tasks that are left")
 	errJournal     = errors.New("cannot write to the sweep's directory")
@@ -299,15 +271,6 @@ func (s *sweep) tick() {
 	}
 }
 
-// askForUsage asks the hosts on which others have cards whether they still do.
-func (s *sweep) askForUsage() {
-	for _, h := range s.cluster.hosts {
-		if h.up && h.usedByOthers() {
-			h.askForUsage()
-		}
-	}
-}
-
 // dispatch starts every task that can start. If mayWait is set and the next one needs cards that others have, it joins their line.
 func (s *sweep) dispatch(mayWait bool) {
 	for s.stopped == nil && s.session.Ctx.Err() == nil {
@@ -324,97 +287,6 @@ func (s *sweep) dispatch(mayWait bool) {
 			return
 		}
 	}
-}
-
-// withdraw takes a task out of the line of jobs that wait for cards, if it is there.
-func (t *task) withdraw() {
-	if t.waiter != nil {
-		t.waiter.cancel(errWithdrawn)
-		t.waiter = nil
-	}
-}
-
-// fillQueue reads further tasks. One that an earlier sweep may have left running is held back until that run has ended.
-func (s *sweep) fillQueue() {
-	for len(s.queue.waiting) < lookahead && len(s.unread) > 0 && s.stopped == nil {
-		t := &task{index: int(s.unread[0]), order: s.read}
-		t.Task, s.unread, s.read = s.options.Task(t.index), s.unread[1:], s.read+1
-		if err := s.resolve(t); err != nil {
-			s.refuse(t, err)
-			continue
-		}
-		earlier := slices.IndexFunc(s.lost, func(lost *lostRun) bool { return lost.task == nil && lost.Task == t.key() })
-		if earlier >= 0 {
-			s.lost[earlier].task = t
-		} else {
-			s.queue.put(t)
-		}
-	}
-}
-
-// failImpossible fails the tasks in the queue that could not run even on idle hosts, and reports whether there were any.
-func (s *sweep) failImpossible() bool {
-	isImpossible := func(shape *shape) bool { return shape.problem != nil && !errors.Is(shape.problem, errHostsDown) }
-	if !slices.ContainsFunc(s.shapes, isImpossible) {
-		return false
-	}
-	before := len(s.queue.waiting)
-	for _, t := range slices.Clone(s.queue.waiting) {
-		if isImpossible(t.shape) {
-			t.withdraw()
-			s.queue.remove(t)
-			s.refuse(t, t.shape.problem)
-		}
-	}
-	return len(s.queue.waiting) < before
-}
-
-// resolve gives a task its job and its shape.
-func (s *sweep) resolve(t *task) (err error) {
-	if t.job, err = s.jobOf(t.Task); err != nil {
-		return err
-	}
-	if err := t.job.Validate(); err != nil {
-		return err
-	}
-	request := t.job.WithDefaults().Placement
-	if i := slices.IndexFunc(s.shapes, func(known *shape) bool { return reflect.DeepEqual(known.asked, request) }); i >= 0 {
-		t.shape = s.shapes[i]
-		return nil
-	}
-	contacts, err := request.AllHosts()
-	if err != nil {
-		return err
-	}
-	t.shape = &shape{asked: request, request: request, version: -1}
-	for _, contact := range contacts {
-		contact.Slots = 0 // a task's own list limits that task, and not the others
-		t.shape.hosts = append(t.shape.hosts, s.addHost(contact))
-	}
-	s.shapes = append(s.shapes, t.shape)
-	return nil
-}
-
-func (s *sweep) addHost(contact hostfile.Host) *host {
-	h, isNew := s.cluster.add(contact)
-	if isNew {
-		s.background.Go(func() { s.watch(s.watching, h) })
-	}
-	return h
-}
-
-func (s *sweep) hostUp(h *host, node mapping.Node, quota int) {
-	if h.problem != nil {
-		s.emit(event.SweepHostBack{Host: h.String()})
-	}
-	s.cluster.setUp(h, node, quota)
-}
-
-func (s *sweep) hostDown(h *host, problem error) {
-	if h.problem == nil {
-		s.emit(event.SweepHostDown{Host: h.String(), Problem: strings.TrimPrefix(problem.Error(), h.String()+": ")})
-	}
-	s.cluster.setDown(h, problem)
 }
 
 // passOn shows those of a task's events that concern the whole sweep, each only once. It is called on the task's goroutines.

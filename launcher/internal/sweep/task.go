@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
+	"reflect"
 	"slices"
 	"time"
 
@@ -59,4 +60,73 @@ type task struct {
 	waiter   *run    // set while it waits in line with other users' jobs
 	// expected is when it was first expected to start, if it has had to wait at the head of the queue.
 	expected time.Time
+}
+
+// withdraw takes a task out of the line of jobs that wait for cards, if it is there.
+func (t *task) withdraw() {
+	if t.waiter != nil {
+		t.waiter.cancel(errWithdrawn)
+		t.waiter = nil
+	}
+}
+
+// fillQueue reads further tasks. One that an earlier sweep may have left running is held back until that run has ended.
+func (s *sweep) fillQueue() {
+	for len(s.queue.waiting) < lookahead && len(s.unread) > 0 && s.stopped == nil {
+		t := &task{index: int(s.unread[0]), order: s.read}
+		t.Task, s.unread, s.read = s.options.Task(t.index), s.unread[1:], s.read+1
+		if err := s.resolve(t); err != nil {
+			s.refuse(t, err)
+			continue
+		}
+		earlier := slices.IndexFunc(s.lost, func(lost *lostRun) bool { return lost.task == nil && lost.Task == t.key() })
+		if earlier >= 0 {
+			s.lost[earlier].task = t
+		} else {
+			s.queue.put(t)
+		}
+	}
+}
+
+// failImpossible fails the tasks in the queue that could not run even on idle hosts, and reports whether there were any.
+func (s *sweep) failImpossible() bool {
+	isImpossible := func(shape *shape) bool { return shape.problem != nil && !errors.Is(shape.problem, errHostsDown) }
+	if !slices.ContainsFunc(s.shapes, isImpossible) {
+		return false
+	}
+	before := len(s.queue.waiting)
+	for _, t := range slices.Clone(s.queue.waiting) {
+		if isImpossible(t.shape) {
+			t.withdraw()
+			s.queue.remove(t)
+			s.refuse(t, t.shape.problem)
+		}
+	}
+	return len(s.queue.waiting) < before
+}
+
+// resolve gives a task its job and its shape.
+func (s *sweep) resolve(t *task) (err error) {
+	if t.job, err = s.jobOf(t.Task); err != nil {
+		return err
+	}
+	if err := t.job.Validate(); err != nil {
+		return err
+	}
+	request := t.job.WithDefaults().Placement
+	if i := slices.IndexFunc(s.shapes, func(known *shape) bool { return reflect.DeepEqual(known.asked, request) }); i >= 0 {
+		t.shape = s.shapes[i]
+		return nil
+	}
+	contacts, err := request.AllHosts()
+	if err != nil {
+		return err
+	}
+	t.shape = &shape{asked: request, request: request, version: -1}
+	for _, contact := range contacts {
+		contact.Slots = 0 // a task's own list limits that task, and not the others
+		t.shape.hosts = append(t.shape.hosts, s.addHost(contact))
+	}
+	s.shapes = append(s.shapes, t.shape)
+	return nil
 }

@@ -4,13 +4,16 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/gorun-hpc/gorun/hostfile"
 	"github.com/gorun-hpc/gorun/launcher/internal/driver"
+	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 	"github.com/gorun-hpc/gorun/launcher/internal/pool"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
+	"github.com/gorun-hpc/gorun/mapping"
 )
 
 const (
@@ -20,6 +23,53 @@ const (
 	// aliveInterval is how often a host is asked whether a lost run's processes are still there.
 	aliveInterval = 100 * time.Millisecond
 )
+
+// awaitHosts waits until every host is up or down, or some are up and the others are late. It fails if all are down.
+func (s *sweep) awaitHosts() error {
+	late := jobclock.After(lateHostTimeout) // nil once it has passed
+	for {
+		up := count(s.cluster.hosts, isUp)
+		down := count(s.cluster.hosts, func(h *host) bool { return h.problem != nil })
+		switch all := len(s.cluster.hosts); {
+		case down == all:
+			return event.Failf(wire.StatusHost, "no host can be used")
+		case up+down == all, up > 0 && late == nil:
+			return nil
+		}
+		select {
+		case call := <-s.calls:
+			call()
+		case <-late:
+			late = nil
+		case <-s.group.Draining():
+			return event.Failf(wire.StatusFailed, "%w", errInterrupted)
+		case <-s.session.Ctx.Done():
+			return event.Interruption(s.session.Ctx)
+		}
+	}
+}
+
+func (s *sweep) addHost(contact hostfile.Host) *host {
+	h, isNew := s.cluster.add(contact)
+	if isNew {
+		s.background.Go(func() { s.watch(s.watching, h) })
+	}
+	return h
+}
+
+func (s *sweep) hostUp(h *host, node mapping.Node, quota int) {
+	if h.problem != nil {
+		s.emit(event.SweepHostBack{Host: h.String()})
+	}
+	s.cluster.setUp(h, node, quota)
+}
+
+func (s *sweep) hostDown(h *host, problem error) {
+	if h.problem == nil {
+		s.emit(event.SweepHostDown{Host: h.String(), Problem: strings.TrimPrefix(problem.Error(), h.String()+": ")})
+	}
+	s.cluster.setDown(h, problem)
+}
 
 // watch keeps an agent on a host until ctx ends, and tells the sweep when the host comes and goes.
 func (s *sweep) watch(ctx context.Context, h *host) {
@@ -73,10 +123,15 @@ func (s *sweep) follow(session *driver.Session, h *host, agent *pool.Host, asked
 	}
 }
 
-func (h *host) askForUsage() {
-	select {
-	case h.refresh <- struct{}{}:
-	default:
+// askForUsage asks the hosts on which others have cards whether they still do.
+func (s *sweep) askForUsage() {
+	for _, h := range s.cluster.hosts {
+		if h.up && h.usedByOthers() {
+			select {
+			case h.refresh <- struct{}{}:
+			default:
+			}
+		}
 	}
 }
 
