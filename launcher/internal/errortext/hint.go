@@ -1,6 +1,7 @@
 package errortext
 
 import (
+	"cmp"
 	"regexp"
 	"strings"
 )
@@ -77,10 +78,7 @@ func hasGPU(env Getenv) bool { return env("GORUN_DEVICE") != "" }
 func lacksTorch(env Getenv) bool { return env("TORCHELASTIC_RUN_ID") == "" }
 
 func visibleGPUs(env Getenv) string {
-	if list := env("ROCR_VISIBLE_DEVICES"); list != "" {
-		return list
-	}
-	return env("CUDA_VISIBLE_DEVICES")
+	return cmp.Or(env("ROCR_VISIBLE_DEVICES"), env("CUDA_VISIBLE_DEVICES"))
 }
 
 func seesUUIDs(env Getenv) bool { return hasGPU(env) && strings.Contains(visibleGPUs(env), "GPU-") }

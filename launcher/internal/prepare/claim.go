@@ -77,7 +77,7 @@ func (l *claimLoop) planAndClaim() (placement, error) {
 			}
 			if claimed {
 				l.endWait()
-				return placement{plan: plan, hosts: l.hosts}, nil
+				return newPlacement(plan, l.hosts), nil
 			}
 			pause, backoff = rand.N(backoff), min(2*backoff, longestBackoff)
 			lostRace = true

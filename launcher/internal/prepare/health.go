@@ -69,7 +69,7 @@ func (hw *health) findSuspects(ctx context.Context, hosts []*pool.Host, last pla
 	isCutOff := func(h *pool.Host) bool {
 		return slices.ContainsFunc(cutOff, func(s suspect) bool { return s.Host == h.Number })
 	}
-	if slices.ContainsFunc(last.active(), isCutOff) {
+	if slices.ContainsFunc(last.active, isCutOff) {
 		hw.failedByNetwork = append(hw.failedByNetwork, len(blamed)-1)
 	}
 	blamed = slices.Clone(blamed)

@@ -38,25 +38,25 @@ func NewPlacer(ctx context.Context, job Job, hosts *hostset.Set, events event.Si
 
 // A placement is a plan, and the agent on each of its hosts.
 type placement struct {
-	plan  *mapping.Plan
-	hosts []*pool.Host // parallel to the plan's; nil offline
+	plan   *mapping.Plan
+	hosts  []*pool.Host // parallel to the plan's; nil offline
+	active []*pool.Host // those that have ranks, by node rank
 }
 
-// active returns the hosts that have ranks, by node rank.
-func (p placement) active() []*pool.Host {
-	active, n := make([]*pool.Host, len(p.hosts)), 0
-	for i, planned := range p.plan.Hosts {
+func newPlacement(plan *mapping.Plan, hosts []*pool.Host) placement {
+	active, n := make([]*pool.Host, len(hosts)), 0
+	for i, planned := range plan.Hosts {
 		if planned.NodeRank >= 0 {
-			active[planned.NodeRank] = p.hosts[i]
+			active[planned.NodeRank] = hosts[i]
 			n++
 		}
 	}
-	return active[:n]
+	return placement{plan: plan, hosts: hosts, active: active[:n]}
 }
 
 func (p placement) activeSet() map[*pool.Host]bool {
 	active := map[*pool.Host]bool{}
-	for _, h := range p.active() {
+	for _, h := range p.active {
 		active[h] = true
 	}
 	return active

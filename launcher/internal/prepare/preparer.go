@@ -74,7 +74,7 @@ func (p *Preparer) tryAttempt(request supervisor.Prepare) (none supervisor.Prepa
 func (p *Preparer) newStartBuilder(job *Job, placed placement, attempt int) *startBuilder {
 	return &startBuilder{
 		emit: p.placer.emit, job: job, programs: p.placer.Hosts.Setup.Programs,
-		placement: placed, active: placed.active(), attempt: attempt, name: p.name, slots: p.slots,
+		placement: placed, attempt: attempt, name: p.name, slots: p.slots,
 	}
 }
 

@@ -1,6 +1,7 @@
 package prepare
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -20,7 +21,7 @@ import (
 // planRestart has the hosts describe their hardware again, and moves the ranks that cannot stay where they were.
 func (p *Preparer) planRestart(blamed []*supervisor.Hardware) error {
 	placer, spares := p.placer, p.placer.job.HasSpares()
-	hosts := p.latest.active()
+	hosts := p.latest.active
 	if spares {
 		hosts, _ = hostset.Partition(placer.Hosts.Pool.Hosts())
 	}
@@ -28,18 +29,14 @@ func (p *Preparer) planRestart(blamed []*supervisor.Hardware) error {
 	if placer.ctx.Err() != nil {
 		return event.Interruption(placer.ctx)
 	}
-	if !spares {
-		if err := hostset.Refusal(hosts, (*pool.Host).Problem); err != nil {
-			return err
-		}
-		if !p.health.usesLostGPU(p.latest.plan) {
-			return placer.Programs.Admit(p.latest.assignments())
-		}
-	}
 	var suspects []suspect
 	if spares {
 		hosts, _ = hostset.Partition(hosts)
 		suspects = p.health.findSuspects(placer.ctx, hosts, p.latest, blamed)
+	} else if err := hostset.Refusal(hosts, (*pool.Host).Problem); err != nil {
+		return err
+	} else if !p.health.usesLostGPU(p.latest.plan) {
+		return placer.Programs.Admit(p.latest.assignments())
 	}
 	request, err := p.restartRequest(spares)
 	if err != nil {
@@ -146,14 +143,11 @@ func (p *Preparer) exclusionOf(suspect supervisor.Hardware) (_ mapping.Exclusion
 
 // nameOf spells an exclusion as --exclude takes it.
 func nameOf(exclusion mapping.Exclusion) string {
-	if len(exclusion.GPUs) == 0 {
-		return exclusion.Host
-	}
 	var names []string
 	for _, index := range exclusion.GPUs {
 		names = append(names, exclusion.Host+":gpu"+strconv.Itoa(index))
 	}
-	return strings.Join(names, ", ")
+	return cmp.Or(strings.Join(names, ", "), exclusion.Host)
 }
 
 func (p *Preparer) reportChanges(plan *mapping.Plan) {

@@ -121,7 +121,7 @@ func (p *Preparer) reportSpawn(spawn supervisor.Spawn, plan *mapping.Plan) {
 func (p *Preparer) warnOfMPICH(spawn supervisor.Spawn, placed placement) {
 	const workaround = "MPIR_CVAR_CH4_NETMOD=ofi"
 	applied := slices.Contains(p.placer.Hosts.Setup.Env, workaround) || slices.Contains(spawn.Request.Commands[0].Env, workaround)
-	if len(spawn.Request.Values) > 0 && placed.active()[0].Number != spawn.Parent && !applied {
+	if len(spawn.Request.Values) > 0 && placed.active[0].Number != spawn.Parent && !applied {
 		p.emitOnce(event.SpawnMayHang{Setting: workaround})
 	}
 }

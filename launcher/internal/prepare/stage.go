@@ -41,13 +41,13 @@ func (p *Placer) ListStagedFiles() (err error) {
 func addStagedFiles(ctx context.Context, setup *wire.Setup, paths []string) error {
 	manifest := manifest{ctx: ctx, dir: setup.Dir, byName: map[string]wire.File{}}
 	for i, program := range setup.Programs {
+		// A bare name, and a path that only the hosts have, are left for the hosts to find.
 		path := program.Args[0]
+		if !strings.Contains(path, "/") {
+			continue
+		}
 		if !filepath.IsAbs(path) && program.Dir != "" {
 			path = filepath.Join(program.Dir, path)
-		}
-		// A bare name, and a path that only the hosts have, are left for the hosts to find.
-		if !strings.Contains(program.Args[0], "/") {
-			continue
 		}
 		name, err := userfile.Await(ctx, path, func() (string, error) {
 			if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {

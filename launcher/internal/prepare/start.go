@@ -17,10 +17,9 @@ import (
 
 // A startBuilder turns a placement into the Start message for each agent.
 type startBuilder struct {
+	placement
 	job            *Job
 	emit           event.Sink
-	placement      placement
-	active         []*pool.Host
 	attempt        int
 	rendezvousPort int // free on rank 0's host
 	name           string
@@ -31,31 +30,30 @@ type startBuilder struct {
 }
 
 func (b *startBuilder) layout() *wire.Layout {
-	plan := b.placement.plan
 	layout := &wire.Layout{Job: b.name, MPI: b.job.MPI, Attempt: b.attempt, MaxRestarts: b.job.MaxRestarts}
 	layout.Universe, layout.StepPosition = b.slots, b.position
 	for _, h := range b.active {
 		layout.Hosts = append(layout.Hosts, h.Name)
 	}
-	for rest := plan.Ranks; len(rest) > 0; {
+	for rest := b.plan.Ranks; len(rest) > 0; {
 		first, n := rest[0], 1
 		for n < len(rest) && rest[n].Host == first.Host && rest[n].Program == first.Program {
 			n++
 		}
-		layout.Place(first.Program, plan.Hosts[first.Host].NodeRank, n)
+		layout.Place(first.Program, b.plan.Hosts[first.Host].NodeRank, n)
 		rest = rest[n:]
 	}
 	return layout
 }
 
-func (b *startBuilder) build() (step supervisor.Prepared, err error) {
-	step = supervisor.Prepared{Plan: b.placement.plan, Starts: make([]wire.Start, len(b.active))}
+func (b *startBuilder) build() (prepared supervisor.Prepared, err error) {
+	prepared = supervisor.Prepared{Plan: b.plan, Starts: make([]wire.Start, len(b.active))}
 	packed := b.layout().Pack()
 	var described []byte
 	if b.job.Topology != nil {
 		described, err = json.Marshal(b.job.Topology)
 		if err != nil {
-			return step, err
+			return prepared, err
 		}
 	}
 	secret := make([]byte, 32)
@@ -70,13 +68,13 @@ func (b *startBuilder) build() (step supervisor.Prepared, err error) {
 		rendezvous = b.rendezvous()
 	}
 	loads := b.machineLoads()
-	for i, h := range b.placement.hosts {
-		step.Hosts = append(step.Hosts, h.Number)
-		self := step.Plan.Hosts[i].NodeRank
+	for i, h := range b.hosts {
+		prepared.Hosts = append(prepared.Hosts, h.Number)
+		self := b.plan.Hosts[i].NodeRank
 		if self < 0 {
 			continue
 		}
-		ranks, load := b.placement.plan.Hosts[i].Ranks, loads[h.Description().BootID]
+		ranks, load := b.plan.Hosts[i].Ranks, loads[h.Description().BootID]
 		start := wire.Start{
 			Layout:         packed,
 			Self:           self,
@@ -90,16 +88,16 @@ func (b *startBuilder) build() (step supervisor.Prepared, err error) {
 			start.Rendezvous = &rendezvous[self]
 		}
 		share := max(min(load.cpus.Len()/load.ranks, h.Description().Quota/len(ranks)), 1)
-		hostDefaults := peerAccessDefaults(step.Plan, ranks, h.Description().Machine)
+		hostDefaults := peerAccessDefaults(b.plan, ranks, h.Description().Machine)
 		for _, id := range ranks {
 			rank := b.rankToStart(id, h, share)
 			rank.Defaults = append(rank.Defaults, hostDefaults...)
 			start.Ranks = append(start.Ranks, rank)
 		}
 		start.Programs = b.unsentPrograms(start.Ranks)
-		step.Starts[self] = start
+		prepared.Starts[self] = start
 	}
-	return step, nil
+	return prepared, nil
 }
 
 // unsentPrograms returns the programs of a host's ranks, if the job has too many for every host to have been sent them all.
@@ -115,7 +113,7 @@ func (b *startBuilder) unsentPrograms(ranks []wire.Rank) map[int]wire.Program {
 }
 
 func (b *startBuilder) lacksKnownGPU(rank int) bool {
-	gpus := b.placement.plan.Ranks[rank].GPUs
+	gpus := b.plan.Ranks[rank].GPUs
 	return len(gpus) == 0 || gpus[0].PCI == ""
 }
 
@@ -127,8 +125,8 @@ type machineLoad struct {
 
 func (b *startBuilder) machineLoads() map[string]machineLoad {
 	loads := map[string]machineLoad{}
-	for _, rank := range b.placement.plan.Ranks {
-		h := b.placement.hosts[rank.Host]
+	for _, rank := range b.plan.Ranks {
+		h := b.hosts[rank.Host]
 		cpus := b.binding(rank)
 		if cpus.IsEmpty() {
 			cpus = h.Description().Machine.CPUs
@@ -140,7 +138,7 @@ func (b *startBuilder) machineLoads() map[string]machineLoad {
 		return loads
 	}
 	bootIDs := map[string]string{}
-	for _, h := range b.placement.hosts {
+	for _, h := range b.hosts {
 		bootIDs[h.String()] = h.Description().BootID
 	}
 	for _, rank := range b.running.Ranks {
@@ -160,11 +158,11 @@ func (b *startBuilder) binding(rank mapping.Rank) topology.CPUSet {
 
 // rankToStart describes a rank to its agent. share is a rank's fair number of the machine's CPUs.
 func (b *startBuilder) rankToStart(id int, h *pool.Host, share int) wire.Rank {
-	planned := b.placement.plan.Ranks[id]
+	planned := b.plan.Ranks[id]
 	rank := wire.Rank{
 		ID:      id,
 		Program: planned.Program,
-		Env:     b.placement.plan.Environ(id),
+		Env:     b.plan.Environ(id),
 		Stdin:   b.job.Stdin != nil && id == b.job.StdinRank,
 	}
 	for _, gpu := range planned.GPUs {
@@ -173,13 +171,13 @@ func (b *startBuilder) rankToStart(id int, h *pool.Host, share int) wire.Rank {
 	cpus := h.Description().Machine.CPUs
 	if bound := b.binding(planned); !bound.IsEmpty() {
 		cpus, rank.CPUs, rank.NUMA = bound, bound.IDs(), planned.NUMA
-		share = withinQuota(b.shareOf(bound, planned.Host), h.Description(), len(b.placement.plan.Hosts[planned.Host].Ranks))
+		share = withinQuota(b.shareOf(bound, planned.Host), h.Description(), len(b.plan.Hosts[planned.Host].Ranks))
 	}
 	// OpenMP code gains little from a core's second thread.
 	cores := max(share*coresIn(h.Description().Machine, cpus)/max(cpus.Len(), 1), 1)
 	rank.Defaults = []string{"GOMAXPROCS=" + strconv.Itoa(share), "OMP_NUM_THREADS=" + strconv.Itoa(cores)}
 	if b.job.JAX && len(planned.GPUs) > 0 {
-		rank.Defaults = append(rank.Defaults, jaxDevices(b.placement.plan, planned))
+		rank.Defaults = append(rank.Defaults, jaxDevices(b.plan, planned))
 	}
 	return rank
 }
@@ -187,8 +185,8 @@ func (b *startBuilder) rankToStart(id int, h *pool.Host, share int) wire.Rank {
 // shareOf divides CPUs among the ranks of a host that are bound to them, as several are to one socket.
 func (b *startBuilder) shareOf(cpus topology.CPUSet, host int) int {
 	sharers := 0
-	for _, rank := range b.placement.plan.Hosts[host].Ranks {
-		if b.placement.plan.Ranks[rank].CPUs.Equal(cpus) {
+	for _, rank := range b.plan.Hosts[host].Ranks {
+		if b.plan.Ranks[rank].CPUs.Equal(cpus) {
 			sharers++
 		}
 	}

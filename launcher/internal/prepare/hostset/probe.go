@@ -83,12 +83,12 @@ func (p *Probe) Run(ctx context.Context, addresses int) []ProbeResult {
 // PeersOf returns the hosts that the ith one connects to.
 func (p *Probe) PeersOf(i int) []*pool.Host {
 	var peers []*pool.Host
-	for step := 1; step < len(p.Hosts); {
-		peers = append(peers, p.Hosts[(i+step)%len(p.Hosts)])
+	for distance := 1; distance < len(p.Hosts); {
+		peers = append(peers, p.Hosts[(i+distance)%len(p.Hosts)])
 		if len(p.Hosts) <= allPairs {
-			step++
+			distance++
 		} else {
-			step *= 2
+			distance *= 2
 		}
 	}
 	return peers
