@@ -22,7 +22,8 @@ import (
 type Group struct {
 	leader   *Session
 	logins   *hostset.Shared
-	draining chan struct{}
+	draining context.Context // ends when drain is called
+	drain    func()
 
 	mu    sync.Mutex // stays locked while the group is suspended, so that no job joins it
 	pools map[*pool.Pool]bool
@@ -49,22 +50,16 @@ func (s *Session) Lead(hosts []hostfile.Host) (*Group, error) {
 	if err != nil {
 		return nil, err
 	}
-	g := &Group{leader: s, logins: logins, draining: make(chan struct{}), pools: map[*pool.Pool]bool{}}
+	g := &Group{leader: s, logins: logins, pools: map[*pool.Pool]bool{}}
+	g.draining, g.drain = context.WithCancel(context.Background())
 	s.group.Store(g)
 	return g, nil
 }
 
 // AnswerStatus answers `gorun status` for the group as a whole, until stop is called. Any goroutine may call summary.
 func (g *Group) AnswerStatus(command []string, summary func() string) (stop func()) {
-	s := g.leader
-	server, err := control.Listen(control.Job{
-		ID: s.Job.Record.ID, Name: s.Job.Name, Command: command, Started: s.Hosts.Created, State: s.currentState, Summary: summary,
-	})
-	if err != nil {
-		s.Out.Emit(event.ControlUnavailable{Cause: err.Error()})
-		return func() {}
-	}
-	return server.Close
+	_, stop = g.leader.answerStatus(control.Job{Command: command, Summary: summary})
+	return stop
 }
 
 // SetState notes what the group as a whole is doing, for the leader's record.
@@ -74,16 +69,7 @@ func (g *Group) SetState(state record.State) { g.leader.setState(state) }
 func (g *Group) Close() { g.logins.Close() }
 
 // Draining is closed when the user asks that no further job be started.
-func (g *Group) Draining() <-chan struct{} { return g.draining }
-
-func (g *Group) isDraining() bool {
-	select {
-	case <-g.draining:
-		return true
-	default:
-		return false
-	}
-}
+func (g *Group) Draining() <-chan struct{} { return g.draining.Done() }
 
 // Run is like the function [Run], for a job of the group.
 func (g *Group) Run(ctx context.Context, job prepare.Job, member Member) event.Result {
@@ -145,8 +131,7 @@ func (g *Group) suspend(ctx context.Context) (resume func()) {
 	g.mu.Lock()
 	var resumes []func()
 	for agents := range g.pools {
-		resumes = append(resumes, agents.Suspend())
-		agents.Flush(ctx)
+		resumes = append(resumes, agents.Suspend(ctx))
 	}
 	resumes = append(resumes, g.logins.Suspend(ctx))
 	return func() {

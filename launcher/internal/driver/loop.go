@@ -25,10 +25,8 @@ type loop struct {
 	profiler   *profiler
 	input      *input
 
-	prepared    chan supervisor.Input            // the preparer's answers
-	interrupted <-chan struct{}                  // the end of the session's context; nil once the supervisor knows of it
-	replies     map[int]chan<- supervisor.Answer // by the query's ID
-	lastQuery   int
+	prepared    chan supervisor.Input // the preparer's answers
+	interrupted <-chan struct{}       // the end of the session's context; nil once the supervisor knows of it
 	result      *event.Result
 }
 
@@ -43,43 +41,27 @@ func supervise(s *Session, p *profiler) event.Result {
 		input:       newInput(s.Job.Stdin, s.Job.MaxRestarts > 0),
 		prepared:    make(chan supervisor.Input, 1),
 		interrupted: s.Ctx.Done(),
-		replies:     map[int]chan<- supervisor.Answer{},
 	}
 	defer l.input.close()
 	if s.member != nil { // a process has only one control socket
 		return l.run(nil)
 	}
-	server, err := control.Listen(control.Job{
-		ID: s.Job.Record.ID, Name: s.Job.Name, Programs: config.Programs, Command: s.Job.Command(),
-		Started: s.Hosts.Created, Readiness: s.Hosts.Readiness, State: s.currentState,
-	})
-	if err != nil {
-		s.Out.Emit(event.ControlUnavailable{Cause: err.Error()})
-		return l.run(nil)
-	}
-	defer server.Close()
-	return l.run(server.Requests())
+	requests, stop := s.answerStatus(control.Job{Programs: config.Programs, Command: s.Job.Command(), Readiness: s.Hosts.Readiness})
+	defer stop()
+	return l.run(requests)
 }
 
 func (l *loop) run(requests <-chan control.Request) event.Result {
 	s := l.session
-	deadlineReached := make(chan struct{}, 1)
-	timer := jobclock.AfterFunc(0, func() {
-		select {
-		case deadlineReached <- struct{}{}:
-		default:
-		}
-	})
-	defer timer.Stop()
 	var deadline time.Time
+	var deadlineReached <-chan struct{}
 	skipGrace := s.skipGrace
 	startTimeLimit := sync.OnceFunc(func() { s.endAfter(s.Job.TimeLimit, "--time-limit") })
 
 	l.apply(supervisor.Begin{})
 	for l.result == nil {
 		if next := l.supervisor.Deadline(); !next.IsZero() && !next.Equal(deadline) {
-			deadline = next
-			timer.Reset(jobclock.Until(deadline))
+			deadline, deadlineReached = next, jobclock.After(jobclock.Until(next))
 		}
 		select {
 		case update := <-s.Hosts.Pool.Updates():
@@ -94,12 +76,10 @@ func (l *loop) run(requests <-chan control.Request) event.Result {
 					"cannot read standard input for rank %d: %w; if the job needs none, use --stdin none", s.Job.StdinRank, err))
 			}
 		case <-deadlineReached:
-			deadline = time.Time{}
+			deadline, deadlineReached = time.Time{}, nil
 			l.apply(supervisor.Tick{})
 		case request := <-requests:
-			l.lastQuery++
-			l.replies[l.lastQuery] = request.Reply
-			l.apply(supervisor.Query{ID: l.lastQuery, Request: request.Inspect})
+			l.apply(supervisor.Query(request))
 		case err := <-s.Out.ReaderLeft():
 			l.stop(readerLeft(err))
 		case <-l.interrupted:
@@ -174,8 +154,7 @@ func (l *loop) applyAt(now time.Time, input supervisor.Input) {
 			}
 			s.emit(a.Event)
 		case supervisor.Answer:
-			l.replies[a.Query.ID] <- a
-			delete(l.replies, a.Query.ID)
+			a.Query.Reply <- a
 		case supervisor.Finish:
 			l.result = withWallTimes(a.Result)
 		default:

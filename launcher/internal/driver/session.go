@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/gorun-hpc/gorun/launcher/internal/control"
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 	"github.com/gorun-hpc/gorun/launcher/internal/output"
@@ -128,6 +129,17 @@ func (s *Session) setState(state record.State) {
 		s.state = state
 		s.Out.SetState(state)
 	}
+}
+
+// answerStatus answers `gorun status` until stop is called, or warns that it cannot. It fills in what the session knows of job.
+func (s *Session) answerStatus(job control.Job) (requests <-chan control.Request, stop func()) {
+	job.ID, job.Name, job.Started, job.State = s.Job.Record.ID, s.Job.Name, s.Hosts.Created, s.currentState
+	server, err := control.Listen(job)
+	if err != nil {
+		s.Out.Emit(event.ControlUnavailable{Cause: err.Error()})
+		return nil, func() {}
+	}
+	return server.Requests(), server.Close
 }
 
 func (s *Session) currentState() (current record.State, waitsFor string) {

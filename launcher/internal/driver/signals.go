@@ -49,8 +49,8 @@ func (s *Session) handleSignals() (stop func()) {
 					s.cancel(signalFailure(syscall.SIGTERM))
 				}
 			default:
-				if group := s.group.Load(); group != nil && number == syscall.SIGINT && !group.isDraining() && s.Ctx.Err() == nil {
-					close(group.draining)
+				if group := s.group.Load(); group != nil && number == syscall.SIGINT && group.draining.Err() == nil && s.Ctx.Err() == nil {
+					group.drain()
 					continue
 				}
 				switch {

@@ -94,7 +94,5 @@ func (s *Session) suspendHosts(ctx context.Context) (resume func()) {
 	if group := s.group.Load(); group != nil {
 		return group.suspend(ctx)
 	}
-	resume = s.Hosts.Pool.Suspend()
-	s.Hosts.Pool.Flush(ctx)
-	return resume
+	return s.Hosts.Pool.Suspend(ctx)
 }

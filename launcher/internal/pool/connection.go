@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -100,4 +101,42 @@ func (c *connection) close() {
 	c.unwatch()
 	c.Close()
 	close(c.closed)
+}
+
+// A suspender keeps the open connections, so that their other ends can be told when gorun is suspended.
+type suspender struct {
+	gate sync.Mutex // stays locked while gorun is suspended
+	open map[*connection]bool
+}
+
+// add sends a connection's first message. During a suspension it waits, so that the agent does not expect heartbeats yet.
+func (s *suspender) add(c *connection, first wire.ToAgent) {
+	s.gate.Lock()
+	defer s.gate.Unlock()
+	c.Send(first)
+	s.open[c] = true
+}
+
+func (s *suspender) remove(c *connection) {
+	s.gate.Lock()
+	defer s.gate.Unlock()
+	delete(s.open, c)
+}
+
+// Suspend tells every agent to stop its processes and to expect no heartbeat, until resume is called.
+// It waits until all that was sent has been written or dropped, or ctx ends.
+func (s *suspender) Suspend(ctx context.Context) (resume func()) {
+	s.gate.Lock()
+	for c := range s.open {
+		c.Send(wire.Suspend{})
+	}
+	for c := range s.open {
+		c.Flush(ctx)
+	}
+	return func() {
+		for c := range s.open {
+			c.Send(wire.Resume{})
+		}
+		s.gate.Unlock()
+	}
 }

@@ -116,7 +116,9 @@ func (h *Host) run(ctx context.Context) {
 	}
 	c := newConnection(stream)
 	defer c.close()
-	h.sendSetup(c, inherits)
+	h.pool.add(c, h.setup(inherits))
+	defer h.pool.remove(c)
+	h.conn.Store(c) // only now may other goroutines send messages
 	c.watch(ctx, options.Setup.HeartbeatTimeout, options.Suspended)
 	overdue := jobclock.AfterFunc(options.ConnectTimeout, func() {
 		if h.Description() == nil && len(options.Setup.Files) == 0 {
@@ -132,18 +134,15 @@ func (h *Host) run(ctx context.Context) {
 	h.pool.post(Update{Host: h, Loss: loss})
 }
 
-// sendSetup sends the first message, and then lets other goroutines send theirs.
-func (h *Host) sendSetup(c *connection, inherits bool) {
+// setup returns the agent's first message.
+func (h *Host) setup(inherits bool) wire.Setup {
 	setup := *h.pool.options.Setup
 	setup.DropInherited = setup.DropInherited && inherits
 	setup.OutputWindow = h.window
 	if len(setup.Programs) > wire.MaxSetupPrograms {
 		setup.Programs = nil
 	}
-	h.pool.suspension.RLock()
-	defer h.pool.suspension.RUnlock()
-	c.Send(setup)
-	h.conn.Store(c)
+	return setup
 }
 
 func (h *Host) handle(ctx context.Context, envelope wire.Envelope[wire.ToLauncher]) {

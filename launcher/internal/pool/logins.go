@@ -15,13 +15,13 @@ import (
 
 // Logins lets the pools of many jobs share one login to each host. Each job has a Pool of its own, whose Options.Dial
 // is Logins.Dial, and so gets an agent of its own on each of its hosts. It is safe for concurrent use.
+// Suspend the pools before the Logins, which carry their messages.
 type Logins struct {
+	suspender
 	options LoginOptions
 	ctx     context.Context // ends with Close
 	cancel  func()
 	running sync.WaitGroup
-
-	suspension sync.RWMutex // as in Pool
 
 	mu        sync.Mutex
 	byAddress map[address]*login // those that have not ended
@@ -41,7 +41,7 @@ type login struct {
 	dialed   chan struct{} // closed once the fields below are set
 	err      error
 	inherits bool
-	conn     atomic.Pointer[wire.LauncherEnd]
+	conn     *connection
 	channels *channel.Set
 	opened   atomic.Int64 // the number of channels so far
 }
@@ -49,6 +49,7 @@ type login struct {
 // NewLogins returns Logins that have no host yet.
 func NewLogins(options LoginOptions) *Logins {
 	l := &Logins{options: options, byAddress: map[address]*login{}}
+	l.open = map[*connection]bool{}
 	l.ctx, l.cancel = context.WithCancel(context.Background())
 	return l
 }
@@ -66,7 +67,7 @@ func (l *Logins) Dial(ctx context.Context, host hostfile.Host) (stream Stream, i
 	}
 	id := int(shared.opened.Add(1))
 	stream = shared.channels.Open(id)
-	shared.conn.Load().Send(wire.OpenChannel{ID: id})
+	shared.conn.Send(wire.OpenChannel{ID: id})
 	return stream, shared.inherits, nil
 }
 
@@ -100,11 +101,10 @@ func (l *Logins) run(shared *login, host hostfile.Host) {
 	}
 	c := newConnection(stream)
 	defer c.close()
-	l.suspension.RLock()
-	c.Send(wire.Relay{HeartbeatTimeout: l.options.HeartbeatTimeout})
-	shared.conn.Store(c.LauncherEnd)
-	l.suspension.RUnlock()
-	shared.inherits, shared.channels = inherits, channel.NewSet(func(update wire.ChannelUpdate) { c.Send(update) })
+	l.add(c, wire.Relay{HeartbeatTimeout: l.options.HeartbeatTimeout})
+	defer l.remove(c)
+	shared.conn, shared.inherits = c, inherits
+	shared.channels = channel.NewSet(func(update wire.ChannelUpdate) { c.Send(update) })
 	close(shared.dialed)
 	c.watch(l.ctx, l.options.HeartbeatTimeout, l.options.Suspended)
 
@@ -119,36 +119,6 @@ func (l *Logins) run(shared *login, host hostfile.Host) {
 	})
 	l.forget(host)
 	shared.channels.Break(cmp.Or(failure, strings.TrimPrefix(loss.Reason, connectionEnded)))
-}
-
-// Suspend tells the relays to expect no heartbeat until resume is called. Call it after each job's Pool.Suspend and
-// Pool.Flush, since it also waits until their messages have been written, or ctx ends.
-func (l *Logins) Suspend(ctx context.Context) (resume func()) {
-	l.suspension.Lock()
-	conns := l.connections()
-	for _, conn := range conns {
-		conn.Send(wire.Suspend{})
-	}
-	for _, conn := range conns {
-		conn.Flush(ctx)
-	}
-	return func() {
-		for _, conn := range conns {
-			conn.Send(wire.Resume{})
-		}
-		l.suspension.Unlock()
-	}
-}
-
-func (l *Logins) connections() (conns []*wire.LauncherEnd) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for _, shared := range l.byAddress {
-		if conn := shared.conn.Load(); conn != nil {
-			conns = append(conns, conn)
-		}
-	}
-	return conns
 }
 
 // Close ends the logins, and waits for their relays to exit. Close the pools first.

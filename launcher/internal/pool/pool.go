@@ -43,13 +43,12 @@ type Options struct {
 
 // A Pool is safe for concurrent use.
 type Pool struct {
+	suspender
 	options   Options
 	longLines *semaphore.Weighted // the bytes of longLineBudget, which all hosts share
 	updates   chan Update
 	closing   chan struct{}
 	staged    struct{ sent, total atomic.Int64 }
-
-	suspension sync.RWMutex // locked while the job is suspended, and read-locked to set up an agent
 
 	mu        sync.Mutex
 	hosts     []*Host // only grows
@@ -83,6 +82,7 @@ type Loss struct {
 // New returns a Pool with no hosts.
 func New(options Options) *Pool {
 	return &Pool{
+		suspender: suspender{open: map[*connection]bool{}},
 		options:   options,
 		longLines: semaphore.NewWeighted(longLineBudget),
 		updates:   make(chan Update, 256),
@@ -159,26 +159,6 @@ func (p *Pool) Staged() (sent, total int64) { return p.staged.sent.Load(), p.sta
 func (p *Pool) Broadcast(message wire.ToAgent) {
 	for _, h := range p.Hosts() {
 		h.Send(0, message)
-	}
-}
-
-// Suspend tells every agent to stop its processes and to expect no heartbeat, until resume is called.
-// An agent that is reached meanwhile gets its Setup only afterwards, and so expects none either.
-func (p *Pool) Suspend() (resume func()) {
-	p.suspension.Lock()
-	p.Broadcast(wire.Suspend{})
-	return func() {
-		p.Broadcast(wire.Resume{})
-		p.suspension.Unlock()
-	}
-}
-
-// Flush waits until all that was sent has been written or dropped, or ctx ends.
-func (p *Pool) Flush(ctx context.Context) {
-	for _, h := range p.Hosts() {
-		if conn := h.conn.Load(); conn != nil {
-			conn.Flush(ctx)
-		}
 	}
 }
 

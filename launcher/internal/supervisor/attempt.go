@@ -74,7 +74,7 @@ func (a *attempt) addStep(prepared Prepared, request *spawnRequest) *step {
 		hosts[i] = a.hosts.byNumber[id.Number]
 	}
 	a.job.steps++
-	s := newStep(a, a.job.steps, prepared, hosts, request)
+	s := newStep(a, prepared, hosts, request)
 	a.steps = append(a.steps, s)
 	return s
 }

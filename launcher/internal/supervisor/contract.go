@@ -10,7 +10,7 @@ import (
 )
 
 // An Input is something that happened. Hosts are identified by their numbers in the pool.
-type Input interface{ input() }
+type Input interface{ applyTo(*Supervisor) }
 
 // The inputs.
 type (
@@ -47,8 +47,8 @@ type (
 	Kill struct{}
 	// A Query asks what the ranks are doing. It gets one Answer.
 	Query struct {
-		ID      int
-		Request wire.Inspect // its ID is ignored
+		Inspect wire.Inspect  // its ID is ignored
+		Reply   chan<- Answer // for the caller, who gets it back in the Answer
 	}
 	// Tick says that the Deadline has come.
 	Tick struct{}
@@ -104,16 +104,6 @@ type Hardware struct {
 	Host int
 	GPUs []mapping.GPU // none means the whole host
 }
-
-func (Begin) input()     {}
-func (Prepared) input()  {}
-func (Refused) input()   {}
-func (Received) input()  {}
-func (HostLost) input()  {}
-func (Interrupt) input() {}
-func (Kill) input()      {}
-func (Query) input()     {}
-func (Tick) input()      {}
 
 func (Prepare) action()       {}
 func (CancelPrepare) action() {}

@@ -33,8 +33,11 @@ func (s *step) checkLibraryInit(rank int) {
 	if rank < 0 || rank >= len(s.exited) || !s.exited[rank] || s.attempt.stopper.started {
 		return
 	}
-	if asker := s.directory.asker(rank); asker != nil {
-		s.failForNotJoining(rank, "Init", "a rank on "+asker.Label)
+	for wanted, askers := range s.askers {
+		if wanted.Rank == rank {
+			s.failForNotJoining(rank, "Init", "a rank on "+askers[0].Label)
+			return
+		}
 	}
 }
 

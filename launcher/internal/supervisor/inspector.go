@@ -90,9 +90,7 @@ func (i *inspector) finish(id int) {
 func (i *inspector) snapshot(answers *inspection) event.Snapshot {
 	gaveUp := map[int]bool{}
 	for _, f := range i.attempt.failures.Failures {
-		if f.GaveUp {
-			gaveUp[f.Rank] = true
-		}
+		gaveUp[f.Rank] = gaveUp[f.Rank] || f.GaveUp
 	}
 	snapshot := event.Snapshot{NCCL: answers.nccl}
 	var ranks []stackmerge.Rank

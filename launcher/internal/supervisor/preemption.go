@@ -1,7 +1,6 @@
 package supervisor
 
 import (
-	"fmt"
 	"slices"
 	"syscall"
 	"time"
@@ -67,7 +66,7 @@ func (p *preemption) handle(host int, signal syscall.Signal) {
 	if job.config.Spares && slices.ContainsFunc(p.planHosts, isUsable) {
 		return
 	}
-	job.interrupt(Interrupt{Failure: preemptionFailure(signal, "")})
+	Interrupt{Failure: preemptionFailure(signal, "")}.applyTo(job)
 	if !job.finished {
 		job.do(CancelPrepare{Failure: *job.interruption})
 	}
@@ -99,10 +98,7 @@ func (p *preemption) explain(f blame.Failure) blame.Failure {
 }
 
 func preemptionFailure(signal syscall.Signal, suffix string) event.Failure {
-	return event.Failure{
-		Cause:  event.Stopped,
-		Status: wire.StatusSignaled + int(signal),
-		Rank:   -1,
-		Err:    fmt.Errorf("Slurm sent the job %s%s", unix.SignalName(signal), suffix), //nolint:staticcheck // a name keeps its capital
-	}
+	f := event.Failf(wire.StatusSignaled+int(signal), "Slurm sent the job %s%s", unix.SignalName(signal), suffix)
+	f.Cause = event.Stopped
+	return *f
 }

@@ -26,15 +26,18 @@ type step struct {
 	exited  []bool // by rank
 	running int    // how many ranks have not exited
 
-	mpi       mpiUse
-	directory directory
-	library   *stall.Library
+	mpi     mpiUse
+	library *stall.Library
+
+	// A Go rank's address is passed to the hosts that ask for it, and to no others.
+	addresses map[wire.Lookup]wire.Contact // those that have been published
+	askers    map[wire.Lookup][]*host      // the hosts that wait for the others
 }
 
-func newStep(a *attempt, id int, prepared Prepared, hosts []*host, request *spawnRequest) *step {
+func newStep(a *attempt, prepared Prepared, hosts []*host, request *spawnRequest) *step {
 	size := len(prepared.Plan.Ranks)
 	s := &step{
-		id:        id,
+		id:        a.job.steps,
 		job:       a.job,
 		attempt:   a,
 		plan:      prepared.Plan,
@@ -45,8 +48,9 @@ func newStep(a *attempt, id int, prepared Prepared, hosts []*host, request *spaw
 		exited:    make([]bool, size),
 		running:   size,
 		mpi:       mpiUse{calledInit: -1, skippedInit: -1},
+		addresses: map[wire.Lookup]wire.Contact{},
+		askers:    map[wire.Lookup][]*host{},
 	}
-	s.directory = directory{send: s.send, entries: map[int]map[int]*directoryEntry{}}
 	labels := make([]string, size)
 	for rank := range labels {
 		labels[rank] = s.hostOf(rank).Label
@@ -97,10 +101,9 @@ func (s *step) receive(h *host, message wire.ToLauncher) {
 			s.job.emit(event.RDMAAdvice{Words: m.Text})
 		}
 	case wire.Contact:
-		s.directory.publish(m)
+		s.publishAddress(m)
 	case wire.Lookup:
-		s.directory.lookUp(h, m)
-		s.checkLibraryInit(m.Rank)
+		s.lookUpAddress(h, m)
 	case wire.Wireup:
 		if err := s.attempt.hub.Deliver(h.index, m.Data); err != nil {
 			f := blame.New(s.job.now, event.NotStarted, wire.StatusFailed, fmt.Errorf("MPI start-up failed on %s: %w", h.Label, err))
@@ -119,6 +122,24 @@ func (s *step) receive(h *host, message wire.ToLauncher) {
 	case wire.Activity:
 		s.attempt.silence.Observe(m.Wrote)
 	}
+}
+
+func (s *step) publishAddress(address wire.Contact) {
+	key := wire.Lookup{Generation: address.Generation, Rank: address.Rank}
+	s.addresses[key] = address
+	for _, h := range s.askers[key] {
+		s.send(h, address)
+	}
+	delete(s.askers, key)
+}
+
+func (s *step) lookUpAddress(asker *host, key wire.Lookup) {
+	if address, published := s.addresses[key]; published {
+		s.send(asker, address)
+		return
+	}
+	s.askers[key] = append(s.askers[key], asker)
+	s.checkLibraryInit(key.Rank)
 }
 
 func (s *step) exit(exit wire.Exit) {

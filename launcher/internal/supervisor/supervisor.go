@@ -61,35 +61,7 @@ func (s *Supervisor) Apply(now time.Time, input Input) []Action {
 		return nil
 	}
 	s.now, s.actions = now, nil
-	switch in := input.(type) {
-	case Begin:
-		s.prepare()
-	case Prepared:
-		s.start(in)
-	case Refused:
-		s.refuse(in.Failure)
-	case Tick:
-		s.runDueTimers()
-	case Interrupt:
-		s.interrupt(in)
-	case Query:
-		s.answer(in)
-	case Kill:
-		if s.attempt != nil {
-			s.attempt.stopper.kill()
-		}
-	case Received:
-		if preempted, ok := in.Message.(wire.Preempted); ok {
-			s.preemption.handle(in.Host, preempted.Signal)
-		} else if s.attempt != nil {
-			s.attempt.receive(in)
-		}
-	case HostLost:
-		s.lost[in.Host] = in
-		if s.attempt != nil {
-			s.attempt.hostLost(in)
-		}
-	}
+	input.applyTo(s)
 	if s.attempt != nil {
 		s.attempt.stopper.afterInput()
 		if s.attempt.isOver() {
@@ -117,7 +89,9 @@ func (s *Supervisor) after(wait time.Duration, do func()) {
 	slices.SortStableFunc(s.timers, func(a, b timer) int { return a.at.Compare(b.at) })
 }
 
-func (s *Supervisor) runDueTimers() {
+func (Begin) applyTo(s *Supervisor) { s.prepare() }
+
+func (Tick) applyTo(s *Supervisor) {
 	for len(s.timers) > 0 && !s.timers[0].at.After(s.now) {
 		due := s.timers[0]
 		s.timers = s.timers[1:]
@@ -125,8 +99,29 @@ func (s *Supervisor) runDueTimers() {
 	}
 }
 
-// start acts on a step that is ready: it joins the running attempt, or begins a new one.
-func (s *Supervisor) start(prepared Prepared) {
+func (Kill) applyTo(s *Supervisor) {
+	if s.attempt != nil {
+		s.attempt.stopper.kill()
+	}
+}
+
+func (in Received) applyTo(s *Supervisor) {
+	if preempted, ok := in.Message.(wire.Preempted); ok {
+		s.preemption.handle(in.Host, preempted.Signal)
+	} else if s.attempt != nil {
+		s.attempt.receive(in)
+	}
+}
+
+func (in HostLost) applyTo(s *Supervisor) {
+	s.lost[in.Host] = in
+	if s.attempt != nil {
+		s.attempt.hostLost(in)
+	}
+}
+
+// A step that is ready joins the running attempt, or begins a new one.
+func (prepared Prepared) applyTo(s *Supervisor) {
 	switch {
 	case s.attempt != nil:
 		s.attempt.spawner.planned(prepared)
@@ -136,7 +131,7 @@ func (s *Supervisor) start(prepared Prepared) {
 		s.prepare()
 	case s.now.Before(s.preemption.spreading.until): // the other hosts may be about to get Slurm's signal
 		s.restarts.due = s.preemption.spreading.until
-		s.after(s.restarts.due.Sub(s.now), func() { s.start(prepared) })
+		s.after(s.restarts.due.Sub(s.now), func() { prepared.applyTo(s) })
 	default:
 		s.restarts.due = time.Time{}
 		s.preemption.beginAttempt(prepared.Hosts)
@@ -154,20 +149,19 @@ func (s *Supervisor) needsLostHost(prepared Prepared) bool {
 	return false
 }
 
-func (s *Supervisor) refuse(why event.Failure) {
+func (in Refused) applyTo(s *Supervisor) {
 	switch attempts := s.result.Attempts; {
 	case s.attempt != nil:
-		s.attempt.spawner.refused(why)
+		s.attempt.spawner.refused(in.Failure)
 	case len(attempts) > 0:
-		s.finish(cannotRestart(attempts[len(attempts)-1].Failure, why))
+		s.finish(cannotRestart(attempts[len(attempts)-1].Failure, in.Failure))
 	default:
-		s.finish(&why)
+		s.finish(&in.Failure)
 	}
 }
 
-// interrupt ends the job from outside. If a Prepare is under way, the job ends with its answer, which can say what it
-// was waiting for.
-func (s *Supervisor) interrupt(in Interrupt) {
+// If a Prepare is under way, an interrupted job ends with its answer, which can say what it was waiting for.
+func (in Interrupt) applyTo(s *Supervisor) {
 	if s.interruption == nil {
 		s.interruption = &in.Failure
 	}
@@ -178,12 +172,12 @@ func (s *Supervisor) interrupt(in Interrupt) {
 	}
 }
 
-func (s *Supervisor) answer(query Query) {
+func (query Query) applyTo(s *Supervisor) {
 	if s.attempt == nil {
 		s.do(Answer{Query: query, Attempt: len(s.result.Attempts), Due: s.restarts.due})
 		return
 	}
-	s.attempt.inspector.inspect(query.Request, func(snapshot event.Snapshot) {
+	s.attempt.inspector.inspect(query.Inspect, func(snapshot event.Snapshot) {
 		s.do(Answer{Query: query, Attempt: len(s.result.Attempts), Snapshot: &snapshot})
 	})
 }
