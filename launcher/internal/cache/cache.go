@@ -6,7 +6,6 @@
 package cache
 
 import (
-	"io/fs"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -77,9 +76,10 @@ func Prune(dir string) {
 	if _, err := os.Stat(stamp); err == nil && !olderThan(stamp, day) {
 		return
 	}
-	for _, path := range children(dir) {
-		if _, agent := OfAgent(path); agent || strings.HasPrefix(filepath.Base(path), PartialPrefix) {
-			removeIfExpired(path)
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		if _, agent := OfAgent(entry.Name()); agent || strings.HasPrefix(entry.Name(), PartialPrefix) {
+			removeIfExpired(filepath.Join(dir, entry.Name()))
 		}
 	}
 	_ = os.WriteFile(stamp, []byte("\n"), 0o600)
@@ -104,12 +104,4 @@ func removeIfExpired(path string) {
 func olderThan(path string, age time.Duration) bool {
 	info, err := os.Lstat(path)
 	return err == nil && time.Since(info.ModTime()) > age
-}
-
-func children(dir string) []string {
-	names, _ := fs.Glob(os.DirFS(dir), "*")
-	for i, name := range names {
-		names[i] = filepath.Join(dir, name)
-	}
-	return names
 }

@@ -98,44 +98,34 @@ func (r *Relay) carry(c *channel.Channel) (diagnostics string) {
 
 // connect gives a new connection to an idle agent, or else to a new one.
 func (r *Relay) connect() (*agent, *net.UnixConn, error) {
-	for a := r.takeIdle(); a != nil; a = r.takeIdle() {
-		if conn, err := a.connect(); err == nil {
-			return a, conn, nil
+	for {
+		a, isNew, err := r.take()
+		if err != nil {
+			return nil, nil, err
 		}
-		a.dismiss() // it has probably been killed
+		conn, err := a.connect()
+		if err != nil {
+			a.dismiss() // it has probably been killed
+		}
+		if err == nil || isNew {
+			return a, conn, err
+		}
 	}
-	a, err := r.start()
-	if err != nil {
-		return nil, nil, err
-	}
-	conn, err := a.connect()
-	if err != nil {
-		a.dismiss()
-	}
-	return a, conn, err
 }
 
-func (r *Relay) takeIdle() *agent {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if len(r.idle) == 0 {
-		return nil
-	}
-	last := len(r.idle) - 1
-	a := r.idle[last]
-	r.idle = r.idle[:last]
-	return a
-}
-
-func (r *Relay) start() (*agent, error) {
+// take returns the agent that became idle last, or else starts one.
+func (r *Relay) take() (a *agent, isNew bool, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.closed {
-		return nil, errors.New("the login is ending")
+		return nil, false, errors.New("the login is ending")
 	}
-	a, err := startAgent()
-	if err != nil {
-		return nil, err
+	if last := len(r.idle) - 1; last >= 0 {
+		a, r.idle = r.idle[last], r.idle[:last]
+		return a, false, nil
+	}
+	if a, err = startAgent(); err != nil {
+		return nil, false, err
 	}
 	r.agents[a] = true
 	r.running.Go(func() {
@@ -144,7 +134,7 @@ func (r *Relay) start() (*agent, error) {
 		defer r.mu.Unlock()
 		delete(r.agents, a)
 	})
-	return a, nil
+	return a, true, nil
 }
 
 // Signal sends a signal to every agent's guard.
