@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"cmp"
 	"io"
 	"os"
 	"os/exec"
@@ -18,50 +19,40 @@ const (
 
 // A child is a process on this machine: an agent, or a client that reaches one.
 type child struct {
-	cmd                   *exec.Cmd
-	stdin, stdout, stderr *os.File
-	linger                time.Duration // how long it may outlive Close
-	done                  chan struct{} // closed once it is reaped
-	closing               sync.Once
+	cmd     *exec.Cmd
+	stdin   io.WriteCloser
+	stdout  *os.File
+	stderr  io.ReadCloser
+	linger  time.Duration // how long it may outlive Close
+	done    chan struct{} // closed once it is reaped
+	closing sync.Once
 }
 
 // startChild runs cmd in a session of its own, where the terminal's signals and prompts can't reach it.
 func startChild(cmd *exec.Cmd, linger time.Duration) (*Conn, error) {
-	var ours, theirs [3]*os.File
-	defer closeAll(theirs[:])
-	for fd := range ours {
-		r, w, err := os.Pipe()
-		if err != nil {
-			closeAll(ours[:])
-			return nil, err
-		}
-		if fd == 0 {
-			r, w = w, r
-		}
-		ours[fd], theirs[fd] = r, w
-	}
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = theirs[0], theirs[1], theirs[2]
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	if err := cmd.Start(); err != nil {
-		closeAll(ours[:])
+	stdout, theirs, err := os.Pipe() // Wait would close a StdoutPipe before all of it has been read
+	if err != nil {
 		return nil, err
 	}
-	c := &child{cmd: cmd, stdin: ours[0], stdout: ours[1], stderr: ours[2], linger: linger, done: make(chan struct{})}
+	defer theirs.Close()
+	cmd.Stdout, cmd.SysProcAttr = theirs, &syscall.SysProcAttr{Setsid: true}
+	c := &child{cmd: cmd, stdout: stdout, linger: linger, done: make(chan struct{})}
+	var errStdin, errStderr error
+	c.stdin, errStdin = cmd.StdinPipe()
+	c.stderr, errStderr = cmd.StderrPipe()
+	cmd.Err = cmp.Or(cmd.Err, errStdin, errStderr) // Start then fails, and closes the pipes that it has
+	if err := cmd.Start(); err != nil {
+		_ = stdout.Close()
+		return nil, err
+	}
 	stderr := new(tail)
 	go func() {
 		// Wait holds a thread and reading a pipe does not, so wait only once the end is near.
 		_, _ = io.CopyBuffer(stderr, struct{ io.Reader }{c.stderr}, make([]byte, 512))
-		_ = c.stderr.Close()
 		_ = cmd.Wait()
 		close(c.done)
 	}()
 	return newConn(c, stderr), nil
-}
-
-func closeAll(files []*os.File) {
-	for _, f := range files {
-		_ = f.Close()
-	}
 }
 
 func (c *child) Read(p []byte) (int, error)  { return c.stdout.Read(p) }

@@ -26,7 +26,8 @@ func (d *Dialer) Dial(ctx context.Context, host hostfile.Host) (*Conn, error) {
 		}
 	}
 	if d.opts.Method == option.MethodLocal {
-		return d.use(ctx, host, localProcess{d.starter}, "on this machine", "--launcher says")
+		d.announce(host, "on this machine", "--launcher says")
+		return d.starter.startLocal(ctx)
 	}
 	if d.isLocalByName(host) {
 		return d.dialSelf(ctx, host)
@@ -47,10 +48,9 @@ func (d *Dialer) Dial(ctx context.Context, host hostfile.Host) (*Conn, error) {
 	return d.dialScheduler(ctx, host, job, "--launcher says")
 }
 
-// use starts an agent by a method, and tells the user under --verbose how the host is reached and why.
-func (d *Dialer) use(ctx context.Context, host hostfile.Host, m method, how, why string) (*Conn, error) {
+// announce tells the user under --verbose how a host is about to be reached, and why.
+func (d *Dialer) announce(host hostfile.Host, how, why string) {
 	d.opts.Events.Emit(event.RouteChosen{Host: host.String(), Route: how, Reason: why})
-	return m.start(ctx, host)
 }
 
 // dialSlurm starts an agent within the Slurm job. handled is false if the host is to be reached in another way.
@@ -69,9 +69,10 @@ func (d *Dialer) dialSlurm(ctx context.Context, host hostfile.Host) (conn *Conn,
 		}
 		return nil, false, nil
 	case job.Inside(node):
-		conn, err = currentStep{d.slurm}.start(ctx, host)
+		conn, err = d.slurm.startInCurrentStep(ctx, host)
 	default: // even this machine is left to srun, so that its ranks get the signals that Slurm sends to steps
-		conn, err = d.use(ctx, host, newStep{d.slurm, job, node}, "by srun", "it is a node of Slurm job "+job.ID)
+		d.announce(host, "by srun", "it is a node of Slurm job "+job.ID)
+		conn, err = d.slurm.startInNewStep(ctx, job, node)
 	}
 	if err == nil {
 		conn.inherits = true
@@ -171,16 +172,19 @@ func (d *Dialer) fallBackOnSSH(ctx context.Context, host hostfile.Host, t *sshco
 
 // dialSSH chooses between the built-in SSH client and OpenSSH's.
 func (d *Dialer) dialSSH(ctx context.Context, host hostfile.Host, t *sshconfig.Target, retry retryPolicy) (*Conn, error) {
-	external := openSSH{d.ssh, t, []string{"ssh"}, retry}
+	useOpenSSH := func(why string) (*Conn, error) {
+		d.announce(host, "by OpenSSH", why)
+		return d.ssh.startOpenSSH(ctx, host, t, []string{"ssh"}, retry)
+	}
 	if d.opts.Method == option.MethodOpenSSH {
-		return d.use(ctx, host, external, "by OpenSSH", "--launcher says")
+		return useOpenSSH("--launcher says")
 	}
 	if d.opts.Method == option.MethodAuto {
 		if why := d.ssh.reasonForOpenSSH(t); why != "" && isInstalled("ssh") {
-			return d.use(ctx, host, external, "by OpenSSH", why)
+			return useOpenSSH(why)
 		}
 	}
-	conn, err := builtInSSH{d.ssh, t, retry}.start(ctx, host)
+	conn, err := d.ssh.startBuiltIn(ctx, host, t, retry)
 	switch {
 	case sshclient.KindOf(err) != sshclient.Unsupported:
 		return conn, err
@@ -189,28 +193,29 @@ func (d *Dialer) dialSSH(ctx context.Context, host hostfile.Host, t *sshconfig.T
 	case !isInstalled("ssh"):
 		return nil, fmt.Errorf("%w; install OpenSSH's client, which gorun then uses", err)
 	}
-	return d.use(ctx, host, external, "by OpenSSH", causeOf(err))
+	return useOpenSSH(causeOf(err))
 }
 
 // dialCommand starts an agent with a program that the user or the site named in place of ssh.
 func (d *Dialer) dialCommand(ctx context.Context, host hostfile.Host, t *sshconfig.Target, command []string, why string) (*Conn, error) {
-	var m method
+	d.announce(host, "by "+strings.Join(command, " "), why)
 	if filepath.Base(command[0]) == "ssh" {
-		m = openSSH{d.ssh, t, command, keepTrying}
-	} else if s, ok := schedulerOf(command); ok && !hasUserOrPort(host) {
-		m = s.shell(d.starter, command[0], host.Name)
-	} else {
-		m = remoteShell{starter: d.starter, words: d.ssh.commandLine(command, host, t)}
+		return d.ssh.startOpenSSH(ctx, host, t, command, keepTrying)
 	}
-	return d.use(ctx, host, m, "by "+strings.Join(command, " "), why)
+	if s, ok := schedulerOf(command); ok && !hasUserOrPort(host) {
+		return s.shell(d.starter, command[0], host.Name).start(ctx, host)
+	}
+	return remoteShell{starter: d.starter, words: d.ssh.commandLine(command, host, t)}.start(ctx, host)
 }
 
 func (d *Dialer) dialScheduler(ctx context.Context, host hostfile.Host, job *batchJob, why string) (*Conn, error) {
-	return d.use(ctx, host, job.shell(d.starter, job.path, job.nameOf(host)), "by "+job.program, why)
+	d.announce(host, "by "+job.program, why)
+	return job.shell(d.starter, job.path, job.nameOf(host)).start(ctx, host)
 }
 
 func (d *Dialer) dialSelf(ctx context.Context, host hostfile.Host) (*Conn, error) {
-	return d.use(ctx, host, localProcess{d.starter}, "directly", "it is this machine")
+	d.announce(host, "directly", "it is this machine")
+	return d.starter.startLocal(ctx)
 }
 
 // isLocalByName reports whether host is this machine by its name alone, with no file read.

@@ -35,7 +35,6 @@ type Conn struct {
 	banner   tail        // what stdout held before the greeting
 	key      string      // the ID that an agent announced before it called back
 	origin   string      // where the agent lies on the host, and how it got there
-	local    bool        // the agent is a child of this process
 	inherits bool        // the agent has this process's environment, though it may be on another host
 	ended    atomic.Bool // stdout has ended
 }
@@ -62,7 +61,7 @@ func (c *Conn) CloseWrite() error { return c.process.CloseWrite() }
 func (c *Conn) Close() error { return c.process.Close() }
 
 // Inherits reports whether the agent has this process's environment, and not a login's.
-func (c *Conn) Inherits() bool { return c.local || c.inherits }
+func (c *Conn) Inherits() bool { return c.inherits }
 
 // Diagnostics returns the last lines that the agent or its client wrote to stderr, and how it ended
 // if it failed. It may be empty.

@@ -47,7 +47,7 @@ func TestWhichHostsAreLocal(t *testing.T) {
 	} {
 		conn, err := d.Dial(t.Context(), host)
 		must(t, err)
-		if conn.local != want {
+		if _, local := conn.process.(*child); local != want || conn.Inherits() != want {
 			t.Errorf("%v: local is %v", host, !want)
 		}
 		must(t, conn.Close())

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/gorun-hpc/gorun/hostfile"
 	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 	"github.com/gorun-hpc/gorun/launcher/internal/remote/sshconfig"
 	"github.com/gorun-hpc/gorun/launcher/option"
@@ -18,21 +17,18 @@ import (
 // lookupTimeout is how long a name may take to resolve to this machine before the host is left to SSH.
 const lookupTimeout = 3 * time.Second
 
-// localProcess is the method that runs an agent as a child of this process.
-type localProcess struct{ starter *starter }
-
-func (m localProcess) start(ctx context.Context, _ hostfile.Host) (*Conn, error) {
-	opts := m.starter.opts
-	conn, err := startChild(exec.Command(m.starter.agentPath(), agentArg), cleanupTime)
-	if err != nil && opts.Agent != "" && opts.Method != option.MethodLocal {
+// startLocal runs an agent as a child of this process.
+func (s *starter) startLocal(ctx context.Context) (*Conn, error) {
+	conn, err := startChild(exec.Command(s.agentPath(), agentArg), cleanupTime)
+	if err != nil && s.opts.Agent != "" && s.opts.Method != option.MethodLocal {
 		// --agent is meant for hosts that differ from this one.
-		conn, err = startChild(exec.Command(opts.Self, agentArg), cleanupTime)
+		conn, err = startChild(exec.Command(s.opts.Self, agentArg), cleanupTime)
 	}
 	if err != nil {
 		return nil, agentError{fmt.Errorf("starting the agent: %w", err)}
 	}
-	conn.local = true
-	if _, err := m.starter.awaitGreeting(ctx, conn); err != nil {
+	conn.inherits = true
+	if _, err := s.awaitGreeting(ctx, conn); err != nil {
 		return nil, agentError{err}
 	}
 	return conn, nil

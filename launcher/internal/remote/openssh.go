@@ -46,23 +46,15 @@ func (c *sshClients) commandLine(command []string, host hostfile.Host, t *sshcon
 	return append(args, host.Name)
 }
 
-// openSSH is the method that logs in with an ssh program.
-type openSSH struct {
-	clients *sshClients
-	target  *sshconfig.Target
-	command []string // the program, and any options that the user gave it
-	retry   retryPolicy
-}
-
-func (m openSSH) start(ctx context.Context, host hostfile.Host) (*Conn, error) {
-	t := m.target
-	program, args := m.command[0], m.clients.commandLine(m.command, host, t)[1:]
+// startOpenSSH logs in with an ssh program. command holds the program, and any options that the user gave it.
+func (c *sshClients) startOpenSSH(ctx context.Context, host hostfile.Host, t *sshconfig.Target, command []string, retry retryPolicy) (*Conn, error) {
+	program, args := command[0], c.commandLine(command, host, t)[1:]
 	open := func(ctx context.Context, _ string) (*Conn, error) {
 		ours := slices.Clone(batchOptions) // ssh keeps the first value that it is given
 		if t.On("remotecommand") {
 			ours = append(ours, "-oRemoteCommand=none")
 		}
-		mayBeLax := len(m.command) > 1 || t.Undecided() || t.Is("stricthostkeychecking", "no", "off", "false")
+		mayBeLax := len(command) > 1 || t.Undecided() || t.Is("stricthostkeychecking", "no", "off", "false")
 		if mayBeLax && acceptsChangedKeys(ctx, program, args) {
 			ours = append(ours, "-oStrictHostKeyChecking=accept-new")
 		}
@@ -74,8 +66,8 @@ func (m openSSH) start(ctx context.Context, host hostfile.Host) (*Conn, error) {
 		}
 		return conn, nil
 	}
-	r := route{open: open, explain: explainOpenSSH, silence: "no answer through " + program, retry: m.retry}
-	return m.clients.starter.start(ctx, host.String(), r)
+	r := route{open: open, explain: explainOpenSSH, silence: "no answer through " + program, retry: retry}
+	return c.starter.start(ctx, host.String(), r)
 }
 
 // acceptsChangedKeys asks ssh whether it is configured to go on when a host's key has changed.

@@ -8,7 +8,6 @@ package remote
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -34,11 +33,6 @@ type Options struct {
 }
 
 const defaultConnectTimeout = 30 * time.Second
-
-// A method is one way to start an agent on a host. start returns once the agent has sent its greeting.
-type method interface {
-	start(ctx context.Context, host hostfile.Host) (*Conn, error)
-}
 
 // A Dialer chooses the method by which each host is reached. It is safe for concurrent use.
 type Dialer struct {

@@ -133,15 +133,13 @@ func (s scheduler) shell(starter *starter, path, name string) remoteShell {
 
 // schedulerOf returns the scheduler that a command in place of ssh means, as "qrsh" does to mpirun.
 func schedulerOf(command []string) (scheduler, bool) {
-	i := slices.IndexFunc(schedulers, func(s scheduler) bool {
-		own := s.options("")
-		hasOtherOptions := slices.ContainsFunc(command[1:], func(word string) bool { return !slices.Contains(own, word) })
-		return filepath.Base(command[0]) == s.program && !hasOtherOptions
-	})
-	if i < 0 {
-		return scheduler{}, false
+	for _, s := range schedulers {
+		isForeign := func(word string) bool { return !slices.Contains(s.options(""), word) }
+		if filepath.Base(command[0]) == s.program && !slices.ContainsFunc(command[1:], isForeign) {
+			return s, true
+		}
 	}
-	return schedulers[i], true
+	return scheduler{}, false
 }
 
 // askedFor returns the variable by which the site tells other launchers to use this scheduler, or "".

@@ -107,11 +107,8 @@ func (a *allocation) warnOfOutsiders(job *slurm.Job, host hostfile.Host) {
 	}
 }
 
-// currentStep is the method for the node on which this process is a task of a job step. The agent runs in that step.
-type currentStep struct{ allocation *allocation }
-
-func (m currentStep) start(ctx context.Context, host hostfile.Host) (*Conn, error) {
-	a := m.allocation
+// startInCurrentStep serves the node on which this process is a task of a job step. The agent runs in that step.
+func (a *allocation) startInCurrentStep(ctx context.Context, host hostfile.Host) (*Conn, error) {
 	a.opts.Events.Emit(event.StartedWithinStep{Host: host.String()})
 	return a.starter.start(ctx, host.Name, route{
 		open:    func(context.Context, string) (*Conn, error) { return startChild(exec.Command("/bin/sh"), cleanupTime) },
@@ -123,16 +120,8 @@ func (m currentStep) start(ctx context.Context, host hostfile.Host) (*Conn, erro
 
 var errSrun = errors.New("srun did not start the agent; to go without Slurm, use --launcher ssh")
 
-// newStep is the method that runs srun. The agent starts in a step that its node shares with others or, if that fails,
-// in a step of its own.
-type newStep struct {
-	allocation *allocation
-	job        *slurm.Job
-	node       *slurm.Node
-}
-
-func (m newStep) start(ctx context.Context, _ hostfile.Host) (*Conn, error) {
-	a, job, node := m.allocation, m.job, m.node
+// startInNewStep runs srun. The agent starts in a step that its node shares with others or, if that fails, in a step of its own.
+func (a *allocation) startInNewStep(ctx context.Context, job *slurm.Job, node *slurm.Node) (*Conn, error) {
 	listener, err := a.starter.listen(cmp.Or(a.opts.Ports, job.Ports))
 	if err != nil {
 		return nil, err

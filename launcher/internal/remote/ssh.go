@@ -105,23 +105,17 @@ func hasKerberosTicket() bool {
 	return exec.CommandContext(ctx, "klist", "-s").Run() == nil
 }
 
-// builtInSSH is the method that logs in with the SSH client in package sshclient.
-type builtInSSH struct {
-	clients *sshClients
-	target  *sshconfig.Target
-	retry   retryPolicy
-}
-
-func (m builtInSSH) start(ctx context.Context, host hostfile.Host) (*Conn, error) {
+// startBuiltIn logs in with the SSH client in package sshclient.
+func (c *sshClients) startBuiltIn(ctx context.Context, host hostfile.Host, t *sshconfig.Target, retry retryPolicy) (*Conn, error) {
 	open := func(ctx context.Context, _ string) (*Conn, error) {
 		stderr := new(tail)
-		session, err := m.clients.builtIn.Start(ctx, m.target, shellCommand, stderr)
+		session, err := c.builtIn.Start(ctx, t, shellCommand, stderr)
 		if err != nil {
 			return nil, fmt.Errorf("%w%s", err, quoted(stderr.String()))
 		}
-		m.clients.opts.Events.Emit(event.LoggedIn{Host: host.String(), Login: session.String()})
+		c.opts.Events.Emit(event.LoggedIn{Host: host.String(), Login: session.String()})
 		return newConn(session, stderr), nil
 	}
 	const silence = "the login succeeds but hangs, perhaps in a start-up file or on the home directory"
-	return m.clients.starter.start(ctx, host.String(), route{open: open, explain: loginEnded, silence: silence, retry: m.retry})
+	return c.starter.start(ctx, host.String(), route{open: open, explain: loginEnded, silence: silence, retry: retry})
 }

@@ -17,9 +17,10 @@ import (
 
 // A Session is a command on a host, with a connection of its own. It reads the command's stdout and writes its stdin.
 type Session struct {
-	writing sync.Mutex // a channel's Write and CloseWrite must not overlap
+	writing sync.Mutex // stdin's Write and Close must not overlap
 	link    *link
-	channel ssh.Channel
+	stdin   io.WriteCloser
+	stdout  io.Reader
 	exit    string        // set before done is closed
 	done    chan struct{} // closed once stderr is drained and the channel is gone
 }
@@ -45,49 +46,40 @@ func (c *Client) Start(ctx context.Context, t *sshconfig.Target, command string,
 }
 
 func (s *Session) start(command string, stderr io.Writer) error {
-	channel, requests, err := s.link.OpenChannel("session", nil)
+	session, err := s.link.NewSession()
 	if err != nil {
 		return err
 	}
-	s.channel = channel
-	drained := make(chan struct{})
+	// These fail only on a session that has started.
+	s.stdin, _ = session.StdinPipe()
+	s.stdout, _ = session.StdoutPipe()
+	diagnostics, _ := session.StderrPipe()
+	if err := session.Start(command); err != nil {
+		if strings.HasPrefix(err.Error(), "ssh: command ") {
+			return errors.New("the command was refused")
+		}
+		return err
+	}
 	go func() {
-		_, _ = io.CopyBuffer(stderr, channel.Stderr(), make([]byte, 512))
-		close(drained)
-	}()
-	go func() {
-		s.exit = awaitExit(requests)
-		<-drained
+		_, _ = io.CopyBuffer(stderr, diagnostics, make([]byte, 512))
+		s.exit = describeExit(session.Wait())
 		close(s.done)
 	}()
-	ok, err := channel.SendRequest("exec", true, ssh.Marshal(struct{ Command string }{command}))
-	if err == nil && !ok {
-		return errors.New("the command was refused")
-	}
-	return err
+	return nil
 }
 
-// awaitExit serves a session's requests, and returns how its command ended.
-func awaitExit(requests <-chan *ssh.Request) string {
-	exit := "the SSH connection closed"
-	for request := range requests {
-		var status struct{ Code uint32 }
-		var signal struct {
-			Name string
-			Rest []byte `ssh:"rest"`
-		}
-		switch {
-		case request.Type == "exit-status" && ssh.Unmarshal(request.Payload, &status) == nil:
-			exit = ""
-			if status.Code != 0 {
-				exit = fmt.Sprintf("exit status %d", status.Code)
-			}
-		case request.Type == "exit-signal" && ssh.Unmarshal(request.Payload, &signal) == nil:
-			exit = "ended by SIG" + signal.Name
-		}
-		_ = request.Reply(false, nil)
+// describeExit says how a command ended, given the result of Wait.
+func describeExit(err error) string {
+	exit, reported := errors.AsType[*ssh.ExitError](err)
+	switch {
+	case err == nil:
+		return ""
+	case !reported:
+		return "the SSH connection closed"
+	case exit.Signal() != "":
+		return "ended by SIG" + exit.Signal()
 	}
-	return exit
+	return fmt.Sprintf("exit status %d", exit.ExitStatus())
 }
 
 // String gives the accounts that the session goes through and ends at, and the address that was connected to.
@@ -98,19 +90,19 @@ func (s *Session) String() string {
 	return strings.ReplaceAll(s.link.route, ",", ", and then ")
 }
 
-func (s *Session) Read(p []byte) (int, error) { return s.channel.Read(p) }
+func (s *Session) Read(p []byte) (int, error) { return s.stdout.Read(p) }
 
 func (s *Session) Write(p []byte) (int, error) {
 	s.writing.Lock()
 	defer s.writing.Unlock()
-	return s.channel.Write(p)
+	return s.stdin.Write(p)
 }
 
 // CloseWrite ends the command's stdin.
 func (s *Session) CloseWrite() error {
 	s.writing.Lock()
 	defer s.writing.Unlock()
-	return s.channel.CloseWrite()
+	return s.stdin.Close()
 }
 
 // Close drops the connection without waiting for the host.

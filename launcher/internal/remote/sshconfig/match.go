@@ -1,6 +1,9 @@
 package sshconfig
 
-import "strings"
+import (
+	"path"
+	"strings"
+)
 
 // A verdict says whether a block applies. Several conditions give the least of their verdicts.
 type verdict int
@@ -87,24 +90,9 @@ func matchList(patterns []string, name string) bool {
 	return found
 }
 
-// match knows only * and ?. path.Match won't do, because to ssh, brackets and slashes are ordinary characters.
+// match knows only * and ?. To ssh, backslashes, brackets and slashes are ordinary characters, so they are hidden from path.Match.
 func match(pattern, name string) bool {
-	p, n := 0, 0
-	star, resume := -1, 0 // after the latest *, and where in name its stretch ends
-	for n < len(name) {
-		switch {
-		case p < len(pattern) && pattern[p] == '*':
-			p++
-			star, resume = p, n
-		case p < len(pattern) && (pattern[p] == '?' || pattern[p] == name[n]):
-			p++
-			n++
-		case star >= 0:
-			resume++
-			p, n = star, resume
-		default:
-			return false
-		}
-	}
-	return strings.Trim(pattern[p:], "*") == ""
+	pattern = strings.ReplaceAll(strings.ReplaceAll(pattern, `\`, `\\`), "[", `\[`)
+	matched, _ := path.Match(strings.ReplaceAll(pattern, "/", "\x00"), strings.ReplaceAll(name, "/", "\x00"))
+	return matched
 }
