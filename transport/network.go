@@ -65,3 +65,11 @@ type Network interface {
 	// Close frees everything, and waits for the network's goroutines.
 	Close()
 }
+
+// A Registrar is a network that must register memory with its card, and is faster if it registers a buffer only once.
+type Registrar interface {
+	// Keep promises that memory stays backed by the same pages until Release.
+	Keep(memory []byte)
+	// Release must be called before the memory is freed. It ignores memory that was not kept, and also works after Close.
+	Release(memory []byte)
+}

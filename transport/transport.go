@@ -35,3 +35,10 @@ type Conn interface {
 	// Ready reports, with no system call, whether Next or Read is known to have something to return.
 	Ready() bool
 }
+
+// A Placer is a connection whose network card can write a payload directly into the receiver's buffer.
+type Placer interface {
+	// Place is like Read, but p must have room for the whole rest of the payload, and every call must pass the same p until
+	// it is full or the network is abandoned. moved reports whether the transfer has made progress.
+	Place(p []byte) (n int, moved bool, err error)
+}

@@ -1,6 +1,7 @@
 package tcp
 
 import (
+	"context"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -10,31 +11,32 @@ import (
 	"github.com/gorun-hpc/gorun/internal/hostnet"
 )
 
-// maxEndpoints bounds the addresses in a contact. It is large, because a host's slowest address may be the only one that
+// maxAddresses bounds the addresses in a contact. It is large, because a host's slowest address may be the only one that
 // other hosts can reach.
-const maxEndpoints = 256
-
-// An endpoint is one address at which a rank listens.
-type endpoint struct {
-	hostnet.Address
-	port uint16
-}
-
-func (e endpoint) String() string { return netip.AddrPortFrom(e.Prefix.Addr(), e.port).String() }
-
-// formatContact writes "PORT,PREFIX,INTERFACE,MEGABITS" for each endpoint, with spaces between them.
-func formatContact(endpoints []endpoint) string {
-	var parts []string
-	for _, e := range endpoints {
-		parts = append(parts, fmt.Sprintf("%d,%v,%s,%d", e.port, e.Prefix, e.Interface, e.Megabits))
-	}
-	return strings.Join(parts, " ")
-}
+const maxAddresses = 256
 
 // A contact is where a rank listens.
 type contact struct {
 	addresses []hostnet.Address
-	ports     []uint16
+	ports     []uint16 // one for each address
+}
+
+func (c *contact) add(address hostnet.Address, port uint16) {
+	c.addresses, c.ports = append(c.addresses, address), append(c.ports, port)
+}
+
+// at returns what to dial for one of the addresses.
+func (c *contact) at(address hostnet.Address) string {
+	return netip.AddrPortFrom(address.Prefix.Addr(), c.ports[slices.Index(c.addresses, address)]).String()
+}
+
+// format writes "PORT,PREFIX,INTERFACE,MEGABITS" for each address, with spaces between them.
+func (c *contact) format() string {
+	var parts []string
+	for i, a := range c.addresses {
+		parts = append(parts, fmt.Sprintf("%d,%v,%s,%d", c.ports[i], a.Prefix, a.Interface, a.Megabits))
+	}
+	return strings.Join(parts, " ")
 }
 
 func parseContact(text string) (contact, error) {
@@ -49,25 +51,16 @@ func parseContact(text string) (contact, error) {
 			return c, fmt.Errorf("its address %q is not one that this version of the library can read", part)
 		}
 		megabits, _ := strconv.Atoi(speedText) // 0 stands for unknown
-		c.addresses = append(c.addresses, hostnet.Address{Interface: name, Prefix: prefix, Megabits: megabits})
-		c.ports = append(c.ports, uint16(port))
+		c.add(hostnet.Address{Interface: name, Prefix: prefix, Megabits: megabits}, uint16(port))
 	}
 	return c, nil
 }
 
-func (c contact) at(address hostnet.Address) endpoint {
-	return endpoint{address, c.ports[slices.Index(c.addresses, address)]}
-}
-
-// candidates returns a contact's endpoints in the order in which a host with the local addresses should try them.
-func candidates(text string, local []hostnet.Address) ([]endpoint, error) {
-	c, err := parseContact(text)
+// lookup returns another rank's contact, waiting until it has one.
+func (n *Network) lookup(ctx context.Context, rank int) (contact, error) {
+	text, err := n.config.Lookup(ctx, rank)
 	if err != nil {
-		return nil, err
+		return contact{}, err
 	}
-	var ordered []endpoint
-	for _, address := range hostnet.Candidates(local, c.addresses) {
-		ordered = append(ordered, c.at(address))
-	}
-	return ordered, nil
+	return parseContact(text)
 }

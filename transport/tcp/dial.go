@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gorun-hpc/gorun/internal/hostnet"
 	"github.com/gorun-hpc/gorun/internal/status"
 )
 
@@ -38,11 +39,7 @@ func (n *Network) startDial(c *conn) {
 }
 
 func (n *Network) dial(c *conn) error {
-	contact, err := n.config.Lookup(c.connectCtx, c.peer)
-	if err != nil {
-		return err
-	}
-	endpoints, err := candidates(contact, n.local)
+	peer, err := n.lookup(c.connectCtx, c.peer)
 	if err != nil {
 		return err
 	}
@@ -53,8 +50,8 @@ func (n *Network) dial(c *conn) error {
 			return nil
 		case <-time.After(time.Duration(round) * 100 * time.Millisecond):
 		}
-		failures = n.dialEndpoints(c, endpoints)
-		if len(failures) < len(endpoints) {
+		failures = n.dialAddresses(c, peer)
+		if len(failures) < len(peer.addresses) {
 			return nil
 		}
 	}
@@ -70,18 +67,17 @@ func (n *Network) dial(c *conn) error {
 	return status.WithKind(cause, fmt.Sprintf("it cannot be reached (%s)%s", strings.Join(texts, "; "), remedy))
 }
 
-// dialEndpoints tries the endpoints in order until one works, and returns the errors of those that failed. An endpoint that
-// does not answer delays the next by only nextAddressDelay.
-func (n *Network) dialEndpoints(c *conn, endpoints []endpoint) (failures []error) {
-	results := make(chan error, len(endpoints))
-	started := 0
-	for finished := 0; finished < len(endpoints); {
+// dialAddresses tries the peer's addresses, the likeliest first, until one works. It returns the errors of those that failed.
+// An address that does not answer delays the next by only nextAddressDelay.
+func (n *Network) dialAddresses(c *conn, peer contact) (failures []error) {
+	untried := hostnet.Candidates(n.local, peer.addresses)
+	results := make(chan error, len(untried))
+	for len(failures) < len(peer.addresses) {
 		var next <-chan time.Time
-		if started < len(endpoints) {
-			e := endpoints[started]
-			n.workers.Go(func() { results <- n.dialEndpoint(c, e) })
-			started++
-			next = time.After(nextAddressDelay)
+		if len(untried) > 0 {
+			to := peer.at(untried[0])
+			n.workers.Go(func() { results <- n.dialAddress(c, to) })
+			untried, next = untried[1:], time.After(nextAddressDelay)
 		}
 		select {
 		case err := <-results:
@@ -89,7 +85,6 @@ func (n *Network) dialEndpoints(c *conn, endpoints []endpoint) (failures []error
 				return failures
 			}
 			failures = append(failures, err)
-			finished++
 		case <-next:
 		case <-c.connectCtx.Done():
 			return failures
@@ -98,12 +93,12 @@ func (n *Network) dialEndpoints(c *conn, endpoints []endpoint) (failures []error
 	return failures
 }
 
-func (n *Network) dialEndpoint(c *conn, e endpoint) error {
+func (n *Network) dialAddress(c *conn, to string) error {
 	dialer := net.Dialer{Timeout: connectTimeout, KeepAlive: -1}
 	if n.config.Silence > 0 {
 		dialer.Timeout = min(connectTimeout, max(n.config.Silence/dialRounds, time.Second))
 	}
-	socket, err := dialer.DialContext(c.connectCtx, "tcp", e.String())
+	socket, err := dialer.DialContext(c.connectCtx, "tcp", to)
 	if err != nil {
 		return err
 	}
@@ -114,7 +109,7 @@ func (n *Network) dialEndpoint(c *conn, e endpoint) error {
 		err = n.chooseSocket(c, socket)
 	}
 	if err != nil {
-		return fmt.Errorf("%v: %w", e, err)
+		return fmt.Errorf("%s: %w", to, err)
 	}
 	return nil
 }

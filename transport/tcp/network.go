@@ -28,15 +28,15 @@ import (
 
 // A Network holds a rank's connections. Its methods and theirs may run only one at a time.
 type Network struct {
-	config    transport.Config
-	local     []hostnet.Address
-	endpoints []endpoint
-	poller    int
-	events    [64]unix.EpollEvent
-	checked   time.Time
-	busy      []*conn // connections that are polled directly; see maxBusy
-	scratch   [coalesceLimit]byte
-	perLink   int // streams on each link, or 0 if the user has not chosen
+	config  transport.Config
+	local   []hostnet.Address
+	contact contact
+	poller  int
+	events  [64]unix.EpollEvent
+	checked time.Time
+	busy    []*conn // connections that are polled directly; see maxBusy
+	scratch [coalesceLimit]byte
+	perLink int // streams on each link, or 0 if the user has not chosen
 
 	ctx             context.Context
 	cancel          context.CancelFunc
@@ -76,7 +76,7 @@ func Open(config transport.Config) (transport.Network, error) {
 		n.spareFile.Store(spare)
 	}
 	var port uint16
-	for i, address := range local[:min(len(local), maxEndpoints)] {
+	for i, address := range local[:min(len(local), maxAddresses)] {
 		switch {
 		case len(config.Interfaces) > 0: // the user has ruled the other interfaces out
 			port, err = n.listen(allowed, address.Prefix.Addr().String())
@@ -87,7 +87,7 @@ func Open(config transport.Config) (transport.Network, error) {
 			n.Close()
 			return nil, fmt.Errorf("listening for other hosts: %w", err)
 		}
-		n.endpoints = append(n.endpoints, endpoint{address, port})
+		n.contact.add(address, port)
 	}
 	return n, nil
 }
@@ -106,7 +106,7 @@ func (n *Network) listen(allowed hostnet.PortRange, address string) (port uint16
 }
 
 // Contact implements transport.Network.
-func (n *Network) Contact() string { return formatContact(n.endpoints) }
+func (n *Network) Contact() string { return n.contact.format() }
 
 // Connect implements transport.Network.
 func (n *Network) Connect(rank int) transport.Conn { return n.conn(rank) }

@@ -130,7 +130,7 @@ func TestStrayConnectionsHarmNothing(t *testing.T) {
 	contacts := map[int]string{}
 	a, b := listen(t, 0, "s", contacts), listen(t, 1, "s", contacts)
 	visit := func(first []byte) net.Conn {
-		socket, err := net.Dial("tcp", b.endpoints[0].String())
+		socket, err := net.Dial("tcp", b.contact.at(b.local[0]))
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -163,8 +163,8 @@ func TestStrayConnectionsHarmNothing(t *testing.T) {
 func FuzzContact(f *testing.F) {
 	f.Add("4000,10.0.0.1/24,eth0 4001,fd00::1/64,ib0")
 	f.Fuzz(func(t *testing.T, contact string) {
-		if endpoints, err := candidates(contact, nil); err == nil {
-			if again, err := candidates(formatContact(endpoints), nil); err != nil || len(again) != len(endpoints) {
+		if parsed, err := parseContact(contact); err == nil {
+			if again, err := parseContact(parsed.format()); err != nil || len(again.addresses) != len(parsed.addresses) {
 				t.Errorf("%q does not survive being written and read: %v", contact, err)
 			}
 		}

@@ -156,11 +156,7 @@ func (c *conn) startStreams() {
 
 func (c *conn) dialStreams() {
 	n := c.network
-	text, err := n.config.Lookup(n.ctx, c.peer)
-	if err != nil {
-		return
-	}
-	peer, err := parseContact(text)
+	peer, err := n.lookup(n.ctx, c.peer)
 	if err != nil {
 		return
 	}
@@ -175,11 +171,11 @@ func (c *conn) dialStreams() {
 	dials.Wait()
 }
 
-func (c *conn) dialStream(link hostnet.Link, to endpoint, number int) {
+func (c *conn) dialStream(link hostnet.Link, to string, number int) {
 	n := c.network
 	ctx, cancel := context.WithTimeout(n.ctx, connectTimeout)
 	defer cancel()
-	socket, err := link.Dialer().DialContext(ctx, "tcp", to.String())
+	socket, err := link.Dialer().DialContext(ctx, "tcp", to)
 	if err != nil {
 		return
 	}

@@ -105,7 +105,7 @@ func TestResetStreamIsNamed(t *testing.T) {
 func TestStreamNeedsTheSecret(t *testing.T) {
 	contacts := map[int]string{}
 	other, b := listen(t, 0, "another", contacts), listen(t, 1, "s", contacts)
-	socket, err := net.Dial("tcp", b.endpoints[0].String())
+	socket, err := net.Dial("tcp", b.contact.at(b.local[0]))
 	if err != nil {
 		t.Fatal(err)
 	}

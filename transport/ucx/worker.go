@@ -3,6 +3,7 @@ package ucx
 import (
 	"bytes"
 	"fmt"
+	"runtime"
 	"time"
 	"unsafe"
 )
@@ -14,7 +15,8 @@ type worker struct {
 	events          int32 // a descriptor that is readable once something has happened since arm
 	endpoints       []endpoint
 	regions         []region
-	yielder         yielder
+	polls           int       // calls of progress
+	yielded         time.Time // when progress last yielded
 
 	// UCX is given pointers to these. They do not move, because the worker is on the heap.
 	args   [6]uintptr
@@ -85,9 +87,21 @@ func (w *worker) call(f function, args ...uintptr) uintptr {
 	return f.Call(w.args[:copy(w.args[:], args)]...)
 }
 
-// progress lets UCX work, and reports whether it did anything.
+// Go's monitor thread takes the processor away from a goroutine that has run for 10 ms and is in C at that moment. It then
+// wakes every 20 µs for a while, which slows the rank's core. A goroutine that yields in time avoids that.
+const (
+	longestRun = 4 * time.Millisecond
+	// clockEvery is how many polls pass between readings of the clock.
+	clockEvery = 16
+)
+
+// progress lets UCX work, and reports whether it did anything. It yields at least every longestRun.
 func (w *worker) progress() bool {
-	w.yielder.maybeYield()
+	w.polls++
+	if w.polls%clockEvery == 0 && time.Since(w.yielded) > longestRun {
+		runtime.Gosched()
+		w.yielded = time.Now()
+	}
 	return uint32(w.call(ucpWorkerProgress, w.handle)) != 0
 }
 
