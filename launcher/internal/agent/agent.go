@@ -84,7 +84,7 @@ type agent struct {
 	signals  chan os.Signal // those that concern the job
 	children chan os.Signal // SIGCHLD, which the current attempt reads
 
-	forker      func() *forker
+	forkers     func() chan<- func()
 	holdOwnFile func()
 
 	hardware   hardware
@@ -104,7 +104,7 @@ func run(scratch storage.Scratch, serve func(*agent) error) error {
 	}
 	runtime.SetDefaultGOMAXPROCS() // from the CPU set and the cgroup, whatever the user's variable says
 	a := &agent{scratch: scratch, quota: runtime.GOMAXPROCS(0)}
-	a.forker, a.holdOwnFile = sync.OnceValue(newForker), sync.OnceFunc(storage.HoldOwnFile)
+	a.forkers, a.holdOwnFile = sync.OnceValue(startForkers), sync.OnceFunc(storage.HoldOwnFile)
 	a.ctx, a.quit = context.WithCancelCause(context.Background())
 	a.lifeline, a.launcher = guard.Inherited()
 	a.signals, a.children = guard.CatchSignals()

@@ -1,10 +1,10 @@
 package agent
 
 import (
-	"bytes"
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -14,6 +14,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 	"github.com/gorun-hpc/gorun/launcher/internal/proctree"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
+	"github.com/gorun-hpc/gorun/launcher/internal/wireup"
 )
 
 // An attempt is all the job's processes on this host, from a Start to OutputDone. They end together, whichever step they are of.
@@ -22,14 +23,14 @@ type attempt struct {
 
 	mu    sync.Mutex // held while a step is added, so that none is added after the first Stop
 	steps []*step
-	mpi   mpiServers
+	mpi   *wireup.Host // nil until the first step is added
 
 	stop       *stopRequest
 	preemption preemption
 	gone       chan struct{} // closed once no process is left
 
 	failedAt atomic.Pointer[time.Time] // when the first rank on this host failed
-	oomKills int                       // the kernel's count when the attempt began
+	oomKills uint64                    // the kernel's count when the attempt began
 	streams  stdio.Set
 
 	forkResults chan forkResult
@@ -70,8 +71,12 @@ func (t *attempt) addStep(id int, start wire.Start) error {
 	if isClosed(t.stop.requested) {
 		return nil
 	}
-	if start.Self < 0 {
-		return t.mpi.addRemoteStep(start)
+	if start.Self < 0 { // it was spawned on other hosts
+		world, err := t.mpi.Introduce(start.Layout)
+		if err == nil {
+			t.mpi.Welcome(world, start.Spawned.Hosts, start.Spawned.Answers)
+		}
+		return err
 	}
 	s, err := newStep(t, id, start)
 	if err != nil {
@@ -83,7 +88,7 @@ func (t *attempt) addStep(id int, start wire.Start) error {
 	t.starting.Add(int32(len(s.ranks)))
 	go func() {
 		for _, r := range s.ranks {
-			t.job.agent.forker().work <- func() {
+			t.job.agent.forkers() <- func() {
 				result := forkResult{rank: r}
 				t.job.agent.suspension.whenRunning(t.stop.requested, func() { result.pid, result.err = s.fork(r) })
 				t.forkResults <- result
@@ -112,8 +117,8 @@ func (t *attempt) handle(envelope wire.Envelope[wire.ToAgent]) {
 		t.requestStop(stop)
 		return
 	}
-	if m, ok := envelope.Message.(wire.Wireup); ok && t.mpi.host != nil {
-		t.mpi.host.Deliver(m.Data)
+	if m, ok := envelope.Message.(wire.Wireup); ok && t.mpi != nil {
+		t.mpi.Deliver(m.Data)
 		return
 	}
 	for _, s := range t.allSteps() {
@@ -134,7 +139,7 @@ func (t *attempt) run() {
 	t.reaper = proctree.NewReaper()
 	defer t.reaper.Close()
 	t.supervise()
-	allEnded := ending{attempt: t, job: t.job, stop: t.stop}.endProcesses()
+	allEnded := ending{t}.endProcesses()
 	if !allEnded {
 		t.job.conn.Send(wire.AgentFailure{Reason: "a process of the job survives SIGKILL; " +
 			"it is probably stuck in a driver or on a file server, and the host needs an administrator"})
@@ -142,8 +147,8 @@ func (t *attempt) run() {
 	for _, s := range t.allSteps() {
 		s.close()
 	}
-	if t.mpi.host != nil {
-		t.mpi.host.Close()
+	if t.mpi != nil {
+		t.mpi.Close()
 	}
 	_ = os.RemoveAll(t.job.agent.scratch.SharedMemoryPath())
 	close(t.gone)
@@ -230,7 +235,7 @@ func (t *attempt) exited(pid int, status syscall.WaitStatus) {
 	}
 	exit := wire.Exit{Rank: r.ID, Status: status, UsedMPI: r.usedMPI.Load()}
 	switch {
-	case r.goRank.OwesClose():
+	case r.goRank.OwesClose.Load():
 		exit.Unfinished = "Close"
 	case r.owesFinalize.Load():
 		exit.Unfinished = "MPI_Finalize"
@@ -238,7 +243,7 @@ func (t *attempt) exited(pid int, status syscall.WaitStatus) {
 	if exit.Failed() {
 		t.noteFailure()
 		exit.ErrorOutput = r.errorOutput()
-		if closed := r.goRank.ClosedAt(); closed != nil {
+		if closed := r.goRank.ClosedAt.Load(); closed != nil {
 			exit.Closed = jobclock.Since(*closed)
 		}
 		exit.OutOfMemory = wire.ShellStatus(status) == wire.StatusSignaled+int(syscall.SIGKILL) && oomKills() > t.oomKills
@@ -249,11 +254,14 @@ func (t *attempt) exited(pid int, status syscall.WaitStatus) {
 func (t *attempt) noteFailure() { t.failedAt.CompareAndSwap(nil, new(jobclock.Now())) }
 
 // oomKills returns how many processes this kernel has killed for want of memory.
-func oomKills() int {
-	counters, _ := os.ReadFile("/proc/vmstat")
-	_, rest, _ := bytes.Cut(counters, []byte("\noom_kill "))
-	count, _, _ := bytes.Cut(rest, []byte("\n"))
-	n, _ := strconv.Atoi(string(count))
+func oomKills() uint64 { return readCounter("/proc/vmstat", "oom_kill ") }
+
+// readCounter returns the number that follows a label at the start of a line in a file of /proc, or 0.
+func readCounter(path, label string) uint64 {
+	counters, _ := os.ReadFile(path)
+	_, rest, _ := strings.Cut(string(counters), "\n"+label)
+	count, _, _ := strings.Cut(rest, "\n")
+	n, _ := strconv.ParseUint(strings.TrimSpace(count), 10, 64)
 	return n
 }
 

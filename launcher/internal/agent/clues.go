@@ -2,14 +2,12 @@ package agent
 
 import (
 	"bufio"
-	"bytes"
 	"cmp"
 	"context"
 	"fmt"
 	"io"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/errortext"
@@ -36,7 +34,7 @@ func (s *step) addClues(ctx context.Context, rows []wire.RankReport) {
 			continue
 		}
 		pid, frames := row.Program.PID, row.Program.Threads[0].Frames
-		row.Wakeups = wakeups(pid)
+		row.Wakeups = readCounter(fmt.Sprintf("/proc/%d/status", pid), "voluntary_ctxt_switches:")
 		if at := slices.IndexFunc(frames, func(f stack.Frame) bool { return f.Language == stack.Python }); at >= 0 {
 			lines[i] = make(chan string, 1)
 			go func() { lines[i] <- r.sourceLine(pid, frames[at]) }()
@@ -81,15 +79,6 @@ func (r *rank) sourceLine(pid int, frame stack.Frame) string {
 		}
 	}
 	return ""
-}
-
-// wakeups returns how often a process's main thread has gone to sleep, or 0 if that is unknown.
-func wakeups(pid int) uint64 {
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	_, rest, _ := bytes.Cut(status, []byte("\nvoluntary_ctxt_switches:"))
-	count, _, _ := bytes.Cut(rest, []byte("\n"))
-	n, _ := strconv.ParseUint(string(bytes.TrimSpace(count)), 10, 64)
-	return n
 }
 
 // askNCCL returns what NCCL says of the job, if one of the processes runs its status service.

@@ -25,17 +25,13 @@ const (
 )
 
 // An ending ends the processes of an attempt that has been told to stop. It runs on the attempt's goroutine.
-type ending struct {
-	attempt *attempt
-	job     *job
-	stop    *stopRequest
-}
+type ending struct{ *attempt }
 
 // endProcesses ends every descendant, and reports whether it could.
 func (e ending) endProcesses() bool {
-	left := e.attempt.reap()
+	left := e.reap()
 	stopping := wire.Stopping{}
-	if failed := e.attempt.failedAt.Load(); failed != nil {
+	if failed := e.failedAt.Load(); failed != nil {
 		stopping.Age = jobclock.Since(*failed)
 	}
 	e.job.conn.Send(stopping)
@@ -44,9 +40,9 @@ func (e ending) endProcesses() bool {
 	e.job.agent.suspension.awaitEnd(e.stop.hurried)
 	grace := e.job.setup.Grace
 	if left && e.stop.first.AwaitClosed {
-		left = e.await(min(grace, closedTimeout), func() bool { return !slices.ContainsFunc(e.attempt.allRanks(), (*rank).runsAfterClose) })
+		left = e.await(min(grace, closedTimeout), func() bool { return !slices.ContainsFunc(e.allRanks(), (*rank).runsAfterClose) })
 	}
-	for pid, r := range e.attempt.byPID {
+	for pid, r := range e.byPID {
 		r.signalled = !proctree.Dying(pid)
 	}
 	if left && e.stop.first.Reason == "" {
@@ -58,26 +54,26 @@ func (e ending) endProcesses() bool {
 		}
 	}
 	if left && e.stop.first.Preempted {
-		left = e.await(preemptionTimeout, e.attempt.preemption.isRecent)
+		left = e.await(preemptionTimeout, e.preemption.isRecent)
 	}
-	e.attempt.preemption.close()
+	e.preemption.close()
 	if left {
 		e.endGently(grace)
 	}
-	for _, r := range e.attempt.allRanks() {
+	for _, r := range e.allRanks() {
 		r.killed = r.signalled && r.program.Alive()
 	}
 	defer e.reportStoppedRanks()
-	return proctree.KillAll(e.attempt.reap, e.job.agent.children)
+	return proctree.KillAll(e.reap, e.job.agent.children)
 }
 
 // endGently asks the processes to end, and waits until they have or their time is up.
 func (e ending) endGently(grace time.Duration) {
 	tree, terminator := proctree.Scan(), proctree.NewTerminator(e.inputPipes())
-	for pid, r := range e.attempt.byPID {
+	for pid, r := range e.byPID {
 		if first, ok := proctree.Read(pid); ok {
 			r.program = tree.Program(first)
-			e.attempt.programs[r.program.PID] = r
+			e.programs[r.program.PID] = r
 		}
 	}
 	var asked recipients
@@ -86,8 +82,8 @@ func (e ending) endGently(grace time.Duration) {
 	switch {
 	case isClosed(e.stop.hurried) && e.job.agent.suspension.isActive(): // the ranks must not run again
 		return
-	case e.attempt.preemption.isRecent() && e.stop.first.Reason != "":
-		preemption := &e.attempt.preemption
+	case e.preemption.isRecent() && e.stop.first.Reason != "":
+		preemption := &e.preemption
 		asked = preemption.asked
 		deadline = jobclock.Now().Add(max(grace, wire.PreemptionGrace-jobclock.Since(preemption.at)))
 		if preemption.signalledAll {
@@ -96,7 +92,7 @@ func (e ending) endGently(grace time.Duration) {
 	case grace == 0:
 		return
 	case stopSignal != 0:
-		asked = askToEnd(e.attempt.allRanks(), tree, stopSignal)
+		asked = askToEnd(e.allRanks(), tree, stopSignal)
 		proctree.Signal(syscall.SIGCONT)
 	}
 	if asked == nil {
@@ -119,7 +115,7 @@ func (e ending) endGently(grace time.Duration) {
 // countAllAsAsked returns all the processes of each rank, and keeps the terminator from signalling them again.
 func (e ending) countAllAsAsked(tree proctree.Tree, terminator *proctree.Terminator) recipients {
 	all := recipients{}
-	for _, r := range e.attempt.allRanks() {
+	for _, r := range e.allRanks() {
 		all[r] = r.processes(tree)
 		for _, p := range all[r] {
 			terminator.Skip(p.Group)
@@ -158,15 +154,15 @@ func (e ending) terminateAfterPrograms(asked recipients, terminator *proctree.Te
 func (e ending) failCallsOnceBroken() {
 	select {
 	case <-e.stop.broken:
-		for _, s := range e.attempt.allSteps() {
+		for _, s := range e.allSteps() {
 			s.goRanks.FailCalls(e.stop.first.Reason)
 		}
-	case <-e.attempt.gone:
+	case <-e.gone:
 	}
 }
 
 func (e ending) reportStoppedRanks() {
-	for _, s := range e.attempt.allSteps() {
+	for _, s := range e.allSteps() {
 		var ended wire.RanksStopped
 		for _, r := range s.ranks {
 			if r.signalled {
@@ -200,7 +196,7 @@ func (e ending) await(limit time.Duration, enough func() bool) (left bool) {
 	expired, cancel := jobclock.WithTimeout(context.Background(), limit)
 	defer cancel()
 	check := time.Tick(checkInterval)
-	for e.attempt.reap() {
+	for e.reap() {
 		if enough() {
 			return true
 		}
@@ -218,10 +214,8 @@ func (e ending) await(limit time.Duration, enough func() bool) (left bool) {
 
 // inputPipes names the pipes on which the attempt's ranks get standard input.
 func (e ending) inputPipes() (names []string) {
-	for _, s := range e.attempt.allSteps() {
-		if name, ok := s.input.PipeName(); ok {
-			names = append(names, name)
-		}
+	for _, s := range e.allSteps() {
+		names = append(names, s.inputPipe)
 	}
 	return names
 }

@@ -87,8 +87,7 @@ func (s *step) addLoads(ctx context.Context, rows []wire.RankReport) {
 	for i, r := range s.ranks {
 		for _, gpu := range r.GPUs {
 			if load, ok := loads[gpu.UUID]; ok {
-				reported := wire.GPULoad{Percent: load.Percent, MemoryUsed: load.MemoryUsed, MemoryTotal: load.MemoryTotal}
-				rows[i].GPUs = append(rows[i].GPUs, reported)
+				rows[i].GPUs = append(rows[i].GPUs, wire.GPULoad(load))
 			}
 		}
 	}

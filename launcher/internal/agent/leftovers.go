@@ -74,7 +74,7 @@ func (e ending) leftoversToAwait() (wire.LeftoverAction, []proctree.Process) {
 		// To wait for a monitor would use up the job's time limit, and the scheduler ends it anyway.
 		return wire.AwaitAllUnderScheduler, slices.DeleteFunc(work, proctree.Process.IsMonitor)
 	}
-	outputs := e.attempt.streams.WithWriters()
+	outputs := e.streams.WithWriters()
 	return wire.AwaitOutput, slices.DeleteFunc(work, func(p proctree.Process) bool { return len(outputs) == 0 || !p.MayHold(outputs) })
 }
 
@@ -88,5 +88,5 @@ func (e ending) reportLeftovers(action wire.LeftoverAction, processes []proctree
 
 // leftovers returns the agent's descendants that are running.
 func leftovers() []proctree.Process {
-	return slices.DeleteFunc(proctree.Scan().Below(os.Getpid()), func(p proctree.Process) bool { return !p.Alive() })
+	return slices.DeleteFunc(proctree.Descendants(), func(p proctree.Process) bool { return !p.Alive() })
 }

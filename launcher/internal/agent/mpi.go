@@ -2,7 +2,6 @@ package agent
 
 import (
 	"cmp"
-	"fmt"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -15,49 +14,26 @@ import (
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
 
-// mpiServers holds the PMI and PMIx servers that an attempt's steps share.
-type mpiServers struct {
-	host *wireup.Host // nil until the first step is added
-}
-
-// serve adds a step to what the servers know, and starts them for the first.
-func (m *mpiServers) serve(s *step, spawned *wire.Spawned) (_ *wireup.Server, err error) {
-	if m.host == nil {
-		m.host, err = wireup.NewHost(s.layout, mpiAgent{s})
+// serveMPI adds a step to what the attempt's PMI and PMIx servers know, and starts them for the first.
+func (t *attempt) serveMPI(s *step, spawned *wire.Spawned) (_ *wireup.Server, err error) {
+	if t.mpi == nil {
+		t.mpi, err = wireup.NewHost(s.layout, mpiAgent{s})
 		if err != nil {
 			return nil, err
 		}
 	}
 	if spawned != nil {
 		for _, packed := range spawned.Earlier {
-			if _, err := m.introduce(packed); err != nil {
+			if _, err := t.mpi.Introduce(packed); err != nil {
 				return nil, err
 			}
 		}
-		defer m.host.Welcome(s.layout.World, spawned.Hosts, spawned.Answers)
+		defer t.mpi.Welcome(s.layout.World, spawned.Hosts, spawned.Answers)
 	}
-	return m.host.Serve(s.layout, mpiAgent{s})
+	return t.mpi.Serve(s.layout, mpiAgent{s})
 }
 
-// addRemoteStep takes the Start of a step that was spawned on other hosts.
-func (m *mpiServers) addRemoteStep(start wire.Start) error {
-	world, err := m.introduce(start.Layout)
-	if err == nil {
-		m.host.Welcome(world, start.Spawned.Hosts, start.Spawned.Answers)
-	}
-	return err
-}
-
-// introduce gives the servers the packed layout of a step that has no rank here.
-func (m *mpiServers) introduce(packed []byte) (world int, err error) {
-	layout, err := layoutOf(wire.Start{Layout: packed, Self: -1})
-	if err != nil {
-		return 0, fmt.Errorf("reading the plan: %w", err)
-	}
-	return layout.World, m.host.Introduce(layout)
-}
-
-// mpiAgent implements wireup.Agent for a step.
+// mpiAgent implements mpi.Agent for a step.
 type mpiAgent struct{ step *step }
 
 func (m mpiAgent) Joined(rank int) {
@@ -95,8 +71,8 @@ func (m mpiAgent) Print(rank int, text string) {
 	}
 }
 
-// RequestSpawn completes the commands with what they inherit from the rank's program. It leaves out what holds only on this host.
-func (m mpiAgent) RequestSpawn(request wire.Spawn) {
+// Spawn completes the commands with what they inherit from the rank's program. It leaves out what holds only on this host.
+func (m mpiAgent) Spawn(request wire.Spawn, started func(world int)) {
 	r := m.step.byID[request.Rank]
 	if r == nil {
 		return
@@ -123,6 +99,7 @@ func (m mpiAgent) RequestSpawn(request wire.Spawn) {
 			command.Args[0] = path
 		}
 	}
+	request.ID = m.step.attempt.mpi.AwaitSpawn(started)
 	m.step.send(request)
 }
 

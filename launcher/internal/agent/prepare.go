@@ -14,7 +14,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/proctree"
 	"github.com/gorun-hpc/gorun/launcher/internal/schedgpus"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
-	"github.com/gorun-hpc/gorun/launcher/internal/wireup"
+	"github.com/gorun-hpc/gorun/launcher/internal/wireup/mpi"
 	"github.com/gorun-hpc/gorun/mapping"
 )
 
@@ -102,7 +102,7 @@ func (j *job) rediscover() wire.Rediscovered {
 }
 
 // forStep returns the host with the programs of a step: a spawn's, those that came with its Start, or else the job's.
-func (h host) forStep(start wire.Start, layout wireup.Layout) *host {
+func (h host) forStep(start wire.Start, layout mpi.Layout) *host {
 	switch {
 	case start.Spawned != nil:
 		h.programs = nil

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strconv"
 	"sync/atomic"
@@ -66,7 +67,7 @@ func (r *rank) processes(tree proctree.Tree) (found []proctree.Process) {
 	return found
 }
 
-func (r *rank) runsAfterClose() bool { return r.pid.Load() != 0 && r.goRank.ClosedAt() != nil }
+func (r *rank) runsAfterClose() bool { return r.pid.Load() != 0 && r.goRank.ClosedAt.Load() != nil }
 
 // errorOutput returns what the rank's output says about its failure.
 func (r *rank) errorOutput() wire.ErrorOutput {
@@ -80,7 +81,23 @@ func (r *rank) errorOutput() wire.ErrorOutput {
 	return output
 }
 
-// fork starts a rank. It must run on one of the forker's threads.
+// startForkers returns a channel of work for threads that live as long as the agent. A child's parent-death signal,
+// CPU set and memory policy all follow the thread that forks it. All ranks share these threads, so whatever
+// is set on a thread for one rank must be undone after the fork.
+func startForkers() chan<- func() {
+	work := make(chan func())
+	for range runtime.GOMAXPROCS(0) {
+		go func() {
+			runtime.LockOSThread()
+			for do := range work {
+				do()
+			}
+		}()
+	}
+	return work
+}
+
+// fork starts a rank. It must run on one of the threads of startForkers.
 func (s *step) fork(r *rank) (pid int, err error) {
 	program := s.host.programs[r.Program]
 	if program.Problem.Status != 0 {
@@ -187,7 +204,11 @@ func (s *step) openStdin(r *rank) (int, error) {
 	if !r.Stdin {
 		return unix.Open(os.DevNull, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	}
-	return s.input.Open(func(bytes int) { s.send(wire.InputRead{Bytes: bytes}) })
+	fd, err := s.input.Open(func(bytes int) { s.send(wire.InputRead{Bytes: bytes}) })
+	if err == nil {
+		s.inputPipe = proctree.FileName(fd)
+	}
+	return fd, err
 }
 
 func (s *step) openStdout(r *rank) (int, error) {

@@ -10,34 +10,35 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/proctree"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 	"github.com/gorun-hpc/gorun/launcher/internal/wireup"
+	"github.com/gorun-hpc/gorun/launcher/internal/wireup/mpi"
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
 
 // A step is this host's ranks of one plan, and the servers through which they find the others.
 type step struct {
-	id       int
-	job      *job
-	attempt  *attempt
-	host     *host
-	layout   wireup.Layout
-	ranks    []*rank
-	byID     map[int]*rank
-	wireup   *wireup.Server
-	goRanks  *goranks.Server
-	input    *stdio.Input
-	activity stdio.Activity
-	usesMPI  sync.Once // sends UsesMPI
+	id        int
+	job       *job
+	attempt   *attempt
+	host      *host
+	layout    mpi.Layout
+	ranks     []*rank
+	byID      map[int]*rank
+	wireup    *wireup.Server
+	goRanks   *goranks.Server
+	input     *stdio.Input
+	inputPipe string // its name in /proc, once the rank that reads the input has been forked
+	activity  stdio.Activity
+	usesMPI   sync.Once // sends UsesMPI
 
 	watchesExitOrder bool // there are enough descriptors for a pidfd for each rank
 }
 
 // newStep starts a step's servers, but not its ranks. The caller holds t.mu.
 func newStep(t *attempt, id int, start wire.Start) (*step, error) {
-	layout, err := layoutOf(start)
+	layout, err := mpi.Unpack(start.Layout, start.Self)
 	if err != nil {
-		return nil, fmt.Errorf("reading the plan: %w", err)
+		return nil, err
 	}
-	layout.Ports = t.job.setup.Ports
 	s := &step{id: id, job: t.job, attempt: t, layout: layout, byID: map[int]*rank{}, input: stdio.NewInput()}
 	s.host = t.job.host.Load().forStep(start, layout)
 	for _, planned := range start.Ranks {
@@ -52,7 +53,7 @@ func newStep(t *attempt, id int, start wire.Start) (*step, error) {
 	if start.Spawned != nil {
 		t.closeEndedSpawns()
 	}
-	s.wireup, err = t.mpi.serve(s, start.Spawned)
+	s.wireup, err = t.serveMPI(s, start.Spawned)
 	return s, err
 }
 
@@ -109,38 +110,20 @@ func (s *step) describeToGoRanks(start wire.Start) *bootstrap.Job {
 
 // describe adds to the layout what only this host knows.
 func (s *step) describe(start wire.Start) {
-	s.layout.Interfaces, s.layout.Bindings = s.host.interfaces, map[int]wireup.Binding{}
+	s.layout.Ports, s.layout.Crowded, s.layout.Rendezvous = s.job.setup.Ports, start.Oversubscribed, start.Rendezvous
+	s.layout.Interfaces, s.layout.Bindings = s.host.interfaces, map[int]mpi.Binding{}
 	for _, p := range s.host.programs {
-		s.layout.Programs = append(s.layout.Programs, wireup.Program{Args: p.Asked.Args, Dir: p.Dir, Getenv: p.Env.Get})
+		s.layout.Programs = append(s.layout.Programs, mpi.Program{Args: p.Asked.Args, Dir: p.Dir, Getenv: p.Env.Get})
 	}
 	for _, r := range s.ranks {
 		if len(r.CPUs) > 0 {
 			cpus := topology.NewCPUSet(r.CPUs...)
-			s.layout.Bindings[r.ID] = wireup.Binding{CPUs: cpus.String(), Locality: locality(s.host.machine, cpus)}
+			s.layout.Bindings[r.ID] = mpi.Binding{CPUs: cpus.String(), Locality: locality(s.host.machine, cpus)}
 		}
 	}
 	if start.Spawned != nil {
 		s.layout.Values = start.Spawned.Values
 	}
-}
-
-func layoutOf(start wire.Start) (wireup.Layout, error) {
-	whole, err := wire.UnpackLayout(start.Layout)
-	hostOf, programOf := whole.Ranks()
-	return wireup.Layout{
-		Job:          whole.Job,
-		Mode:         whole.MPI,
-		Hosts:        whole.Hosts,
-		HostOf:       hostOf,
-		ProgramOf:    programOf,
-		Self:         start.Self,
-		Crowded:      start.Oversubscribed,
-		Universe:     whole.Universe,
-		StepPosition: whole.StepPosition,
-		Attempt:      whole.Attempt,
-		MaxRestarts:  whole.MaxRestarts,
-		Meeting:      (*wireup.Meeting)(start.Rendezvous),
-	}, err
 }
 
 func (s *step) send(message wire.ToLauncher) {

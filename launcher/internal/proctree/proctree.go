@@ -4,6 +4,7 @@ package proctree
 
 import (
 	"bytes"
+	"fmt"
 	"os"
 	"strconv"
 	"strings"
@@ -99,7 +100,7 @@ func Scan() Tree {
 func candidates() []int {
 	self := strconv.Itoa(os.Getpid())
 	if unix.Access("/proc/"+self+"/task/"+self+"/children", unix.R_OK) != nil {
-		return numbers(list("/proc"))
+		return numberedEntries("/proc")
 	}
 	found, seen := []int{os.Getpid()}, map[int]bool{}
 	// A list can skip an entry when its neighbour is reaped, and an orphan can move to one that has been read.
@@ -116,30 +117,31 @@ func candidates() []int {
 }
 
 func childrenOf(pid int) (children []int) {
-	tasks := "/proc/" + strconv.Itoa(pid) + "/task/"
-	for _, thread := range list(tasks) {
-		text, _ := os.ReadFile(tasks + thread + "/children")
-		children = append(children, numbers(strings.Fields(string(text)))...)
+	for _, thread := range Threads(pid) {
+		text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/task/%d/children", pid, thread))
+		for word := range strings.FieldsSeq(string(text)) {
+			child, _ := strconv.Atoi(word)
+			children = append(children, child)
+		}
 	}
 	return children
 }
 
-func list(dir string) (names []string) {
+// Threads returns the ids of a process's threads.
+func Threads(pid int) []int { return numberedEntries("/proc/" + strconv.Itoa(pid) + "/task") }
+
+func numberedEntries(dir string) (numbers []int) {
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
-		names = append(names, entry.Name())
-	}
-	return names
-}
-
-func numbers(words []string) (found []int) {
-	for _, word := range words {
-		if n, err := strconv.Atoi(word); err == nil {
-			found = append(found, n)
+		if n, err := strconv.Atoi(entry.Name()); err == nil {
+			numbers = append(numbers, n)
 		}
 	}
-	return found
+	return numbers
 }
+
+// Descendants returns the descendants of this process, parents before their children.
+func Descendants() []Process { return Scan().Below(os.Getpid()) }
 
 // Below returns the descendants of a process, parents before their children.
 func (t Tree) Below(pid int) []Process {
@@ -163,7 +165,7 @@ func Signal(signal syscall.Signal) {
 	signalled := signalledGroups{}
 	// The second pass finds those that moved to a new group during the first.
 	for range 2 {
-		for _, p := range Scan().Below(os.Getpid()) {
+		for _, p := range Descendants() {
 			signalled.send(p.Group, signal)
 		}
 	}
@@ -197,14 +199,4 @@ func HoldsTerminalAlone() bool {
 		}
 	}
 	return true
-}
-
-// killDescendants sends SIGKILL to every descendant. It misses those that are born meanwhile.
-func killDescendants() {
-	for _, p := range Scan().Below(os.Getpid()) {
-		_ = syscall.Kill(p.PID, syscall.SIGKILL)
-		if p.Group > 1 && p.Group != unix.Getpgrp() {
-			_ = syscall.Kill(-p.Group, syscall.SIGKILL)
-		}
-	}
 }

@@ -125,7 +125,11 @@ func KillAll(reap func() (left bool), children <-chan os.Signal) bool {
 		if time.Now().After(giveUp) {
 			return false
 		}
-		killDescendants()
+		killed := signalledGroups{}
+		for _, p := range Descendants() { // a later round finds those that are born meanwhile
+			_ = syscall.Kill(p.PID, syscall.SIGKILL)
+			killed.send(p.Group, syscall.SIGKILL)
+		}
 		for again := time.After(100 * time.Millisecond); again != nil && reap(); {
 			select {
 			case <-children:

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/gorun-hpc/gorun/launcher/internal/wireup/mpi"
 	"github.com/gorun-hpc/gorun/launcher/internal/wireup/pmix"
 )
 
@@ -48,12 +49,12 @@ func (s *Server) hostVariables() (set, defaults variables) {
 	}
 	if len(layout.Interfaces) > 0 {
 		defaults = append(defaults, interfaceDefaults(layout.Interfaces, rdmaPorts())...)
-		excludes := func(p Program) bool { return p.Getenv("OMPI_MCA_btl_tcp_if_exclude") != "" }
+		excludes := func(p mpi.Program) bool { return p.Getenv("OMPI_MCA_btl_tcp_if_exclude") != "" }
 		if !slices.ContainsFunc(layout.Programs, excludes) { // Open MPI refuses to have both
 			defaults.add(strings.Join(layout.Interfaces, ","), "OMPI_MCA_btl_tcp_if_include")
 		}
 	}
-	if layout.Meeting != nil {
+	if layout.Rendezvous != nil {
 		s.addRendezvous(&set, &defaults)
 	}
 	return set, slices.Clip(defaults)
@@ -72,7 +73,7 @@ func (s *Server) rankVariables(rank int) variables {
 		set.addNumber(rank, "PMIX_RANK")
 		set = append(set, pmix.CommandVariables(program.Args, program.Dir)...)
 	}
-	if rendezvous := s.layout.Meeting; rendezvous != nil && !rendezvous.JAX {
+	if rendezvous := s.layout.Rendezvous; rendezvous != nil && !rendezvous.JAX {
 		set.addNumber(rank, "RANK", "ROLE_RANK")
 		set.addNumber(s.localRank[rank], "LOCAL_RANK")
 	}
@@ -81,7 +82,7 @@ func (s *Server) rankVariables(rank int) variables {
 
 // addRendezvous adds the variables by which PyTorch's or JAX's ranks find rank 0.
 func (s *Server) addRendezvous(set, defaults *variables) {
-	layout, rendezvous := s.layout, s.layout.Meeting
+	layout, rendezvous := s.layout, s.layout.Rendezvous
 	defaults.add("1", "PYTHONUNBUFFERED") // or else a rank that is ended loses what it has printed
 	if rendezvous.Interface != "" {
 		// Left alone, these listen where the host's name resolves to, which is often 127.0.1.1.

@@ -6,12 +6,14 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/gorun-hpc/gorun/launcher/internal/wire"
+	"github.com/gorun-hpc/gorun/launcher/internal/wireup/mpi"
 	"github.com/gorun-hpc/gorun/launcher/option"
 )
 
 // An idleAgent serves a job that uses no MPI. Any other call to it is a crash.
 type idleAgent struct {
-	Agent
+	mpi.Agent
 	dir string
 }
 
@@ -21,21 +23,21 @@ func (a idleAgent) Send([]byte)              { panic("a job without MPI sent a m
 func TestVariables(t *testing.T) {
 	wrappers := []string{"OMPI_COMM_WORLD_RANK=3", "OMPI_COMM_WORLD_SIZE=5", "OMPI_COMM_WORLD_LOCAL_RANK=1", "OMPI_COMM_WORLD_LOCAL_SIZE=2", "MPI_LOCALRANKID=1"}
 	for name, test := range map[string]struct {
-		layout                Layout
+		layout                mpi.Layout
 		set, defaults, absent []string
 	}{
-		"auto":    {layout: Layout{}, set: []string{"PMI_RANK=3", "PMI_SIZE=5", "PMIX_RANK=3"}, absent: []string{"RANK=", "OMPI_MCA_mpi_yield"}},
-		"pmi":     {layout: Layout{Mode: option.MPIPMI}, set: []string{"PMI_RANK=3"}, absent: []string{"PMIX_", "OMPI_MCA_"}},
-		"pmix":    {layout: Layout{Mode: option.MPIPMIx}, set: []string{"PMIX_RANK=3"}, absent: []string{"PMI_", "MPIR_"}},
-		"none":    {layout: Layout{Mode: option.MPINone}, absent: []string{"PMI", "OMPI_MCA_"}},
-		"crowded": {layout: Layout{Crowded: true}, defaults: []string{"OMPI_MCA_mpi_yield_when_idle=1"}},
+		"auto":    {layout: mpi.Layout{}, set: []string{"PMI_RANK=3", "PMI_SIZE=5", "PMIX_RANK=3"}, absent: []string{"RANK=", "OMPI_MCA_mpi_yield"}},
+		"pmi":     {layout: mpi.Layout{Layout: wire.Layout{MPI: option.MPIPMI}}, set: []string{"PMI_RANK=3"}, absent: []string{"PMIX_", "OMPI_MCA_"}},
+		"pmix":    {layout: mpi.Layout{Layout: wire.Layout{MPI: option.MPIPMIx}}, set: []string{"PMIX_RANK=3"}, absent: []string{"PMI_", "MPIR_"}},
+		"none":    {layout: mpi.Layout{Layout: wire.Layout{MPI: option.MPINone}}, absent: []string{"PMI", "OMPI_MCA_"}},
+		"crowded": {layout: mpi.Layout{Crowded: true}, defaults: []string{"OMPI_MCA_mpi_yield_when_idle=1"}},
 		"command": {set: []string{"OMPI_COMMAND=app", "OMPI_ARGV=x y", "OMPI_APP_CTX_NUM_PROCS=5"}, absent: []string{"NCCL_", "UCX_"}},
 		"iface": {
-			layout:   Layout{Interfaces: []string{"eth0", "eth1"}},
+			layout:   mpi.Layout{Interfaces: []string{"eth0", "eth1"}},
 			defaults: []string{"OMPI_MCA_btl_tcp_if_include=eth0,eth1", "NCCL_SOCKET_IFNAME==eth0,eth1", "GLOO_SOCKET_IFNAME=eth0", "FI_TCP_IFACE=eth0"},
 		},
 		"torch": {
-			layout: Layout{Attempt: 1, MaxRestarts: 2, Meeting: &Meeting{Address: "10.0.0.1", Port: 4000, Interface: "ib0"}},
+			layout: mpi.Layout{Layout: wire.Layout{Attempt: 1, MaxRestarts: 2}, Rendezvous: &wire.Rendezvous{Address: "10.0.0.1", Port: 4000, Interface: "ib0"}},
 			set: []string{
 				"RANK=3", "WORLD_SIZE=5", "LOCAL_RANK=1", "LOCAL_WORLD_SIZE=2", "GROUP_RANK=1", "GROUP_WORLD_SIZE=2",
 				"MASTER_ADDR=10.0.0.1", "MASTER_PORT=4000", "TORCHELASTIC_RESTART_COUNT=1", "TORCHELASTIC_MAX_RESTARTS=2",
@@ -43,7 +45,7 @@ func TestVariables(t *testing.T) {
 			defaults: []string{"GLOO_SOCKET_IFNAME=ib0", "PYTHONUNBUFFERED=1"},
 		},
 		"jax": {
-			layout: Layout{Meeting: &Meeting{JAX: true, Address: "fd00::1", Port: 4000}},
+			layout: mpi.Layout{Rendezvous: &wire.Rendezvous{JAX: true, Address: "fd00::1", Port: 4000}},
 			set:    []string{"JAX_COORDINATOR_ADDRESS=[fd00::1]:4000", "OMPI_MCA_orte_hnp_uri="},
 			absent: []string{"RANK", "MASTER_"},
 		},
@@ -52,7 +54,7 @@ func TestVariables(t *testing.T) {
 			layout := test.layout
 			layout.Job, layout.Hosts, layout.HostOf, layout.ProgramOf, layout.Self = "test", []string{"a", "b"}, []int{0, 1, 0, 1, 0}, make([]int, 5), 1
 			agent := idleAgent{dir: t.TempDir()}
-			layout.Programs = []Program{{Args: []string{"/bin/app", "x", "y"}, Getenv: func(string) string { return "" }}}
+			layout.Programs = []mpi.Program{{Args: []string{"/bin/app", "x", "y"}, Getenv: func(string) string { return "" }}}
 			host, err := NewHost(layout, agent)
 			if err != nil {
 				t.Fatal(err)

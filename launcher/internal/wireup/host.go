@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/wireup/exchange"
+	"github.com/gorun-hpc/gorun/launcher/internal/wireup/mpi"
 	"github.com/gorun-hpc/gorun/launcher/internal/wireup/pmix"
 	"github.com/gorun-hpc/gorun/launcher/option"
 )
@@ -13,7 +14,7 @@ import (
 // A Host is what the worlds of one attempt share on one host.
 type Host struct {
 	name  string
-	agent Agent
+	agent mpi.Agent
 	port  *exchange.Port
 	pmix  *pmix.Server // nil unless offered
 
@@ -22,53 +23,32 @@ type Host struct {
 }
 
 // NewHost returns a Host that knows no world yet. The layout and the agent are those of its first ranks.
-func NewHost(layout Layout, agent Agent) (*Host, error) {
+func NewHost(layout mpi.Layout, agent mpi.Agent) (*Host, error) {
 	h := &Host{name: layout.Hosts[layout.Self], agent: agent}
-	attempt := fmt.Sprintf("%s%s-%d", namePrefix, layout.Job, layout.Attempt)
-	h.port = exchange.NewPort(attempt, agent.Send, exchange.Handlers{
+	h.port = exchange.NewPort(layout.AttemptName(), agent.Send, exchange.Handlers{
 		Serve:    func(world, rank int, reply func([]byte)) { h.pmix.Serve(world, rank, reply) },
 		Conflict: h.conflict,
 	})
-	if !layout.Mode.Offers(option.MPIPMIx) {
+	if !layout.MPI.Offers(option.MPIPMIx) {
 		return h, nil
 	}
-	self := pmix.Host{Name: attempt, Self: layout.Self, Ports: layout.Ports}
-	if layout.Places != nil {
-		self.Self = layout.Places[layout.Self]
-	}
-	if layout.Meeting != nil {
-		self.RendezvousPort = uint16(layout.Meeting.Port)
-	}
 	var err error
-	h.pmix, err = pmix.Listen(self, agent, h.port)
+	h.pmix, err = pmix.Listen(layout, agent, h.port)
 	return h, err
 }
 
-// Introduce makes known a world that has no rank here, as the ranks that are here may connect to it.
-func (h *Host) Introduce(layout Layout) error { return h.add(layout, nil) }
-
-func (h *Host) add(layout Layout, agent pmix.Agent) error {
-	if h.pmix == nil {
-		return nil
+// Introduce makes known a world that has no rank here, as the ranks that are here may connect to it. It takes the packed
+// layout, and returns the world's number.
+func (h *Host) Introduce(packed []byte) (world int, err error) {
+	layout, err := mpi.Unpack(packed, -1)
+	if err == nil && h.pmix != nil {
+		err = h.pmix.Add(layout, nil)
 	}
-	job := pmix.Job{
-		World:     layout.World,
-		Hosts:     layout.Hosts,
-		Places:    layout.Places,
-		HostOf:    layout.HostOf,
-		ProgramOf: layout.ProgramOf,
-		Self:      layout.Self,
-		Universe:  layout.Universe,
-		Agent:     agent,
-		Bindings:  layout.Bindings,
-	}
-	for _, program := range layout.Programs {
-		job.Commands = append(job.Commands, program.Args)
-	}
-	return h.pmix.Add(job)
+	return layout.World, err
 }
 
-func (h *Host) awaitSpawn(started func(world int)) (id int) {
+// AwaitSpawn returns the ID for a spawn request. Welcome calls started once that request has been carried out.
+func (h *Host) AwaitSpawn(started func(world int)) (id int) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.spawns = append(h.spawns, started)

@@ -7,13 +7,13 @@ package wireup
 
 import (
 	"fmt"
+	"hash/fnv"
 	"os"
+	"path/filepath"
 	"sync"
 
-	"github.com/gorun-hpc/gorun/internal/hostnet"
-	"github.com/gorun-hpc/gorun/launcher/internal/wire"
+	"github.com/gorun-hpc/gorun/launcher/internal/wireup/mpi"
 	"github.com/gorun-hpc/gorun/launcher/internal/wireup/pmi1"
-	"github.com/gorun-hpc/gorun/launcher/internal/wireup/pmix"
 	"github.com/gorun-hpc/gorun/launcher/option"
 )
 
@@ -21,83 +21,10 @@ import (
 // Shell scripts use 3 to 9, as in exec 3>&1, and shells themselves use the first few from 10.
 const Descriptor = 19
 
-// namePrefix starts the name by which MPI libraries know a job.
-const namePrefix = "gorun-"
-
-// A Layout describes a world to one host. A world is the ranks of one MPI_COMM_WORLD: those that an attempt began with, or a spawn.
-type Layout struct {
-	Job               string // unique among running jobs; letters, digits and dashes
-	Mode              option.MPI
-	Hosts             []string          // those that have ranks, as the user wrote them; names may repeat
-	HostOf, ProgramOf []int             // by rank
-	Self              int               // this host's index into Hosts, or -1
-	Crowded           bool              // ranks outnumber this machine's CPUs
-	Ports             hostnet.PortRange // where the servers may listen
-
-	Universe int // the job's slots
-	wire.StepPosition
-
-	Programs   []Program
-	Values     map[string]string // what the parent put in the PMI-1 store
-	Bindings   map[int]Binding   // of this host's bound ranks
-	Interfaces []string          // the names of those that --iface chose
-
-	Attempt, MaxRestarts int      // the first attempt is 0
-	Meeting              *Meeting // nil without --torch or --jax
-}
-
-// A Binding says where a rank is bound.
-type Binding = pmix.Binding
-
-// A Program is a command as it runs on this host.
-type Program struct {
-	Args   []string
-	Dir    string
-	Getenv func(name string) string
-}
-
-// Name is what Sweep needs to know of the world.
-func (l Layout) Name() string {
-	if l.World == 0 {
-		return l.Job
-	}
-	return fmt.Sprintf("%s-%d", l.Job, l.World)
-}
-
-// A Meeting says where the ranks of a PyTorch or JAX job find each other.
-type Meeting struct {
-	JAX       bool
-	Address   string // of rank 0's host
-	Port      int    // free there
-	Interface string // this host's toward Address; empty in a job of one host
-}
-
-// An Agent runs a Server's ranks. Any goroutine may call it, and no call blocks for long.
-type Agent interface {
-	// Joined and Left bracket each MPI program that a rank runs. Left returns before the rank can exit.
-	Joined(rank int)
-	Left(rank int)
-	// Abort ends the job with a status from 0 to 255. The message continues "rank 3 on node1 ...",
-	// unless rank is -1, which is for a fault of the server itself.
-	Abort(rank, status int, message string)
-	// Print adds whole lines to a rank's stderr.
-	Print(rank int, text string)
-	// Send passes a message to the launcher's Hub, in order.
-	Send(message []byte)
-	// Processes returns the ids of the ranks and their descendants.
-	Processes() []int
-	// TempDir creates the job's private directory on this host, which goes when the job does.
-	TempDir() (string, error)
-	// SharedMemoryPath returns a path under /dev/shm that the Server may create, and that goes likewise.
-	SharedMemoryPath() string
-	// RequestSpawn asks the launcher for more ranks. It starts them, or ends the job.
-	RequestSpawn(request wire.Spawn)
-}
-
 // A Server serves one world's ranks on one host.
 type Server struct {
 	host      *Host
-	layout    Layout
+	layout    mpi.Layout
 	pmi       *pmi1.Server // nil unless offered
 	localRank map[int]int
 
@@ -109,27 +36,18 @@ type Server struct {
 }
 
 // Serve returns a Server that is ready to Prepare ranks.
-func (h *Host) Serve(layout Layout, agent Agent) (*Server, error) {
+func (h *Host) Serve(layout mpi.Layout, agent mpi.Agent) (*Server, error) {
 	s := &Server{host: h, layout: layout, localRank: map[int]int{}, joined: map[int]bool{}, declared: map[string]bool{}}
-	for rank, host := range layout.HostOf {
-		if host == layout.Self {
-			s.localRank[rank] = len(s.localRank)
+	for local, rank := range layout.LocalRanks() {
+		s.localRank[rank] = local
+	}
+	if h.pmix != nil {
+		if err := h.pmix.Add(layout, adapter{agent, s, "PMIx"}); err != nil {
+			return nil, err
 		}
 	}
-	if err := h.add(layout, adapter{agent, s, "PMIx"}); err != nil {
-		return nil, err
-	}
-	if layout.Mode.Offers(option.MPIPMI) {
-		job := pmi1.Job{
-			Name:      namePrefix + layout.Name(),
-			HostOf:    layout.HostOf,
-			ProgramOf: layout.ProgramOf,
-			Hosts:     len(layout.Hosts),
-			LocalSize: len(s.localRank),
-			Universe:  layout.Universe,
-			Values:    layout.Values,
-		}
-		s.pmi = pmi1.NewServer(job, adapter{agent, s, "PMI-1"}, h.port)
+	if layout.MPI.Offers(option.MPIPMI) {
+		s.pmi = pmi1.NewServer(layout, adapter{agent, s, "PMI-1"}, h.port)
 	}
 	s.set, s.defaults = s.hostVariables()
 	return s, nil
@@ -158,6 +76,43 @@ func (s *Server) Close() {
 	}
 }
 
-// Sweep removes what a job's killed MPI ranks leave outside the Agent's directories.
-// Close does so too; Sweep is for whoever cleans up after an agent that was killed.
-func Sweep(job string) { pmi1.RemoveSegments(namePrefix + job) }
+// An adapter passes one protocol's events on to the Agent.
+type adapter struct {
+	mpi.Agent
+	server   *Server
+	protocol string
+}
+
+// Joined also declares the protocol of each rank's first MPI program, because ranks that differ
+// in it would wait for each other for ever.
+func (a adapter) Joined(rank int) {
+	a.Agent.Joined(rank)
+	s := a.server
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.joined[rank] && !s.declared[a.protocol] {
+		s.declared[a.protocol] = true
+		s.host.port.Declare(fmt.Sprintf("rank %d on %s", s.layout.FirstRank+rank, s.layout.Hosts[s.layout.Self]), a.protocol)
+	}
+	s.joined[rank] = true
+}
+
+// Abort turns an MPI error code into an exit status. A code such as 256 must not come out as success.
+func (a adapter) Abort(rank, code int, message string) {
+	status := code & 0xff
+	if status == 0 && code != 0 {
+		status = 1
+	}
+	a.Agent.Abort(rank, status, message)
+}
+
+// Sweep removes the shared memory that MPICH 5 leaves when a world with this name is killed. MPICH cannot be told where
+// to keep that, but names it after a hash of the name. Close calls Sweep, and so does whoever cleans up after a killed agent.
+func Sweep(name string) {
+	hash := fnv.New32a()
+	hash.Write([]byte(name))
+	paths, _ := filepath.Glob(fmt.Sprintf("/dev/shm/mpich_???_%x_*", hash.Sum32())) // the pattern is valid
+	for _, path := range paths {
+		_ = os.Remove(path) // a finished job removes its own
+	}
+}

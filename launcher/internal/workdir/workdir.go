@@ -14,6 +14,7 @@
 package workdir
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"encoding/gob"
@@ -87,28 +88,20 @@ func stateOf(info fs.FileInfo) state {
 
 // readList returns an empty list if it cannot read one. All files then count as the ranks', which loses nothing.
 func (d Dir) readList() list {
-	file, err := os.Open(d.join(listName))
-	if err != nil {
-		return list{}
-	}
-	defer file.Close()
+	data, err := os.ReadFile(d.join(listName))
 	staged := list{}
-	if gob.NewDecoder(file).Decode(&staged) != nil { // gob, because names need not be UTF-8
+	if err != nil || gob.NewDecoder(bytes.NewReader(data)).Decode(&staged) != nil { // gob, because names need not be UTF-8
 		return list{}
 	}
 	return staged
 }
 
 func (d Dir) writeList(staged list) error {
-	file, err := renameio.NewPendingFile(d.join(listName), renameio.WithTempDir(d.base))
-	if err != nil {
+	var data bytes.Buffer
+	if err := gob.NewEncoder(&data).Encode(staged); err != nil {
 		return err
 	}
-	defer func() { _ = file.Cleanup() }()
-	if err := gob.NewEncoder(file).Encode(staged); err != nil {
-		return err
-	}
-	return file.CloseAtomicallyReplace()
+	return renameio.WriteFile(d.join(listName), data.Bytes(), 0o600, renameio.WithTempDir(d.base))
 }
 
 // hashOf returns the hash of a file in the working directory, or "" if it is not a regular file. It does not read a
@@ -134,11 +127,9 @@ func (d Dir) HasResults() (found bool) {
 	staged := d.readList()
 	_ = filepath.WalkDir(d.Path(), func(path string, child fs.DirEntry, err error) error {
 		switch {
-		case err != nil:
-			return nil
-		case child.Name() == "__pycache__" && child.IsDir():
+		case err == nil && child.IsDir() && child.Name() == "__pycache__":
 			return fs.SkipDir
-		case child.IsDir():
+		case err != nil || child.IsDir():
 			return nil
 		}
 		name, _ := filepath.Rel(d.Path(), path)
@@ -151,11 +142,8 @@ func (d Dir) HasResults() (found bool) {
 	return found
 }
 
-// errLocked says that another process holds a lock.
-var errLocked = errors.New("locked")
-
-// lock locks one of the lock files until the returned file is closed. On a file system that has no locks it succeeds
-// without one.
+// lock locks one of the lock files until the returned file is closed. With LOCK_NB it fails with EWOULDBLOCK if another
+// process holds the lock. On a file system that has no locks it succeeds without one.
 func (d Dir) lock(name string, how int) (*os.File, error) {
 	file, err := os.OpenFile(d.join(name), os.O_RDWR|os.O_CREATE, 0o600) // NFS locks only what is open for writing
 	if err != nil {
@@ -167,7 +155,7 @@ func (d Dir) lock(name string, how int) (*os.File, error) {
 	}
 	if errors.Is(err, syscall.EWOULDBLOCK) {
 		_ = file.Close()
-		return nil, errLocked
+		return nil, err
 	}
 	return file, nil
 }
@@ -175,7 +163,7 @@ func (d Dir) lock(name string, how int) (*os.File, error) {
 // inUse reports whether a job is running in the directory. The caller holds the lock for updating.
 func (d Dir) inUse() (bool, error) {
 	file, err := d.lock(runningName, syscall.LOCK_EX|syscall.LOCK_NB)
-	if errors.Is(err, errLocked) {
+	if errors.Is(err, syscall.EWOULDBLOCK) {
 		return true, nil
 	}
 	if err != nil {

@@ -76,8 +76,3 @@ func (g *generation) closeFiles() {
 	_, _ = unix.Close(g.memory), unix.Close(g.status)
 	g.memory, g.status = -1, -1
 }
-
-func (g *generation) close() {
-	g.closeFiles()
-	_ = unix.Munmap(g.pages)
-}

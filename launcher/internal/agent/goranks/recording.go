@@ -38,14 +38,6 @@ func NewRecording(step int, ranks []*Rank, size int) (*Recording, error) {
 	return r, nil
 }
 
-// descriptors returns the files that a program is given when it joins. r may be nil.
-func (r *Recording) descriptors() []int {
-	if r == nil {
-		return nil
-	}
-	return []int{int(r.file.Fd())}
-}
-
 // end notes that the ranks are gone.
 func (r *Recording) end() {
 	if r != nil {

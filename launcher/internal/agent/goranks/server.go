@@ -43,18 +43,12 @@ type Config struct {
 
 // A Rank is a process that may run Go programs, one after another.
 type Rank struct {
-	ID int
+	ID        int
+	OwesClose atomic.Bool               // its latest program has joined and not called Close
+	ClosedAt  atomic.Pointer[time.Time] // when that program called Close; nil if it has not
 
-	local     int // its index in Config.Ranks
-	owesClose atomic.Bool
-	closedAt  atomic.Pointer[time.Time]
+	local int // its index in Config.Ranks
 }
-
-// OwesClose reports whether the rank's latest program has joined and not called Close.
-func (r *Rank) OwesClose() bool { return r.owesClose.Load() }
-
-// ClosedAt returns when the rank's latest program called Close, or nil if it has not.
-func (r *Rank) ClosedAt() *time.Time { return r.closedAt.Load() }
 
 // A Server serves the Go programs of one step on this host.
 type Server struct {
@@ -182,7 +176,10 @@ func (s *Server) admit(conn *net.UnixConn, hello bootstrap.Hello) (*member, erro
 		s.generations = append(s.generations, g)
 	}
 	m := &member{rank: r, generation: s.generations[number], conn: conn, stacks: make(chan string, 1)}
-	files := append([]int{m.generation.memory, m.generation.status}, s.config.Recording.descriptors()...)
+	files := []int{m.generation.memory, m.generation.status}
+	if recording := s.config.Recording; recording != nil {
+		files = append(files, int(recording.file.Fd()))
+	}
 	// The socket is new and empty, so this does not block.
 	if _, _, err := conn.WriteMsgUnix([]byte("\n"), unix.UnixRights(files...), nil); err != nil {
 		return nil, err
@@ -190,8 +187,8 @@ func (s *Server) admit(conn *net.UnixConn, hello bootstrap.Hello) (*member, erro
 	m.generation.handedOut()
 	m.writing.Lock()
 	s.latest[r.local] = m
-	r.owesClose.Store(true)
-	r.closedAt.Store(nil)
+	r.OwesClose.Store(true)
+	r.ClosedAt.Store(nil)
 	s.sendPagesOf(0, m)
 	return m, nil
 }
@@ -228,8 +225,8 @@ func (s *Server) handle(m *member, request bootstrap.Request) {
 	case request.Leave:
 		s.mu.Lock()
 		m.left = true
-		m.rank.owesClose.Store(false)
-		m.rank.closedAt.Store(new(jobclock.Now()))
+		m.rank.OwesClose.Store(false)
+		m.rank.ClosedAt.Store(new(jobclock.Now()))
 		s.sendPagesOf(0, s.latest[m.rank.local]) // this is m, or nil once Close has unmapped its page
 		s.mu.Unlock()
 		m.send(bootstrap.Reply{Ack: true})
@@ -281,27 +278,15 @@ func (s *Server) sendPagesOf(round uint64, of ...*member) {
 	}
 }
 
-// present returns the members that have not left.
-func (s *Server) present() []*member {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	var present []*member
-	for _, m := range s.latest {
-		if m != nil && !m.left {
-			present = append(present, m)
-		}
-	}
-	return present
-}
-
 // FailCalls makes every call of the library return an error, for programs that survive SIGTERM.
 func (s *Server) FailCalls(reason string) {
-	failure := "the job is ending: " + cmp.Or(reason, "all ranks have exited")
 	s.mu.Lock()
-	s.failure = failure
-	s.mu.Unlock()
-	for _, m := range s.present() {
-		go m.send(bootstrap.Reply{Failure: failure})
+	defer s.mu.Unlock()
+	s.failure = "the job is ending: " + cmp.Or(reason, "all ranks have exited")
+	for _, m := range s.latest {
+		if m != nil && !m.left {
+			go m.send(bootstrap.Reply{Failure: s.failure})
+		}
 	}
 }
 
@@ -312,7 +297,8 @@ func (s *Server) Close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, g := range s.generations {
-		g.close()
+		g.closeFiles()
+		_ = unix.Munmap(g.pages)
 	}
 	s.failure = "the job has ended"
 	clear(s.latest)
@@ -330,15 +316,10 @@ func (s *Server) Stacks(ctx context.Context, r *Rank, program proctree.Process) 
 	if !isPresent {
 		return stack.Process{}, false
 	}
-	return m.goroutines(ctx, program), true
-}
-
-// goroutines asks a Go program for its stacks.
-func (m *member) goroutines(ctx context.Context, program proctree.Process) stack.Process {
 	p := stack.Process{PID: program.PID, Name: program.Name, State: stackreader.StateOf(program.PID)}
 	if program.State == 'T' {
 		p.Missing = "it is stopped, and a Go program must run to give its stacks"
-		return p
+		return p, true
 	}
 	select {
 	case <-m.stacks: // a late answer to an earlier request
@@ -351,5 +332,5 @@ func (m *member) goroutines(ctx context.Context, program proctree.Process) stack
 	case <-ctx.Done():
 		p.Missing = "it did not send them in time"
 	}
-	return p
+	return p, true
 }

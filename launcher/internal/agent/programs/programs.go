@@ -87,15 +87,9 @@ func (r Resolver) Resolve(p wire.Program) Program {
 	if dir == "" {
 		dir, _ = r.DefaultDir()
 	}
-	resolved, problem := r.resolve(p, dir)
-	resolved.Asked, resolved.Problem = p, problem
-	return resolved
-}
-
-func (r Resolver) resolve(p wire.Program, dir string) (Program, wire.Problem) {
 	if err := storage.Enterable(dir); err != nil {
 		text := fmt.Sprintf("cannot enter %s: %v; create it there, or change --wdir", dir, err)
-		return Program{}, wire.Problem{Status: wire.StatusUsage, Text: text}
+		return Program{Asked: p, Problem: wire.Problem{Status: wire.StatusUsage, Text: text}}
 	}
 	env := r.ranksEnv()
 	env.Set("PWD=" + dir)
@@ -116,9 +110,9 @@ func (r Resolver) resolve(p wire.Program, dir string) (Program, wire.Problem) {
 	env.Set(p.Env...)
 	path, err := code.Find(name, dir, env.Get("PATH"))
 	if err != nil {
-		return Program{}, cannotRun(p.Args[0], err)
+		return Program{Asked: p, Problem: cannotRun(p.Args[0], err)}
 	}
-	return Program{Path: path, Dir: dir, Env: env, Entries: env.Entries()}, wire.Problem{}
+	return Program{Asked: p, Path: path, Dir: dir, Env: env, Entries: env.Entries()}
 }
 
 func cannotRun(name string, err error) wire.Problem {

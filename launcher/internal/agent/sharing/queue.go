@@ -16,6 +16,7 @@ const renewalPeriod = time.Second
 type placeState struct {
 	mu        sync.Mutex
 	changed   chan struct{} // closed if there is reason to ask for Usage again; nil before the first Usage
+	isOpen    bool          // changed exists and has not been closed
 	suspended bool
 	lost      bool // as wire.Usage.LostPlace
 }
@@ -23,26 +24,18 @@ type placeState struct {
 func (p *placeState) markChanged() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.changed != nil && !p.hasChanged() {
+	if p.isOpen {
 		close(p.changed)
 	}
-}
-
-func (p *placeState) hasChanged() bool {
-	select {
-	case <-p.changed:
-		return true
-	default:
-		return false
-	}
+	p.isOpen = false
 }
 
 // clearChanged also reports whether the job has lost its place.
 func (p *placeState) clearChanged() (lost bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.changed == nil || p.hasChanged() {
-		p.changed = make(chan struct{})
+	if !p.isOpen {
+		p.changed, p.isOpen = make(chan struct{}), true
 	}
 	return p.lost
 }

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"os"
 	"slices"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -135,12 +134,9 @@ func (s *Share) giveUpCPUs() {
 	s.givenUp = s.givenUp.Union(wanted)
 	// The second pass finds threads that were born during the first.
 	for range 2 {
-		for _, process := range proctree.Scan().Below(os.Getpid()) {
-			threads, _ := os.ReadDir("/proc/" + strconv.Itoa(process.PID) + "/task")
-			for _, thread := range threads {
-				if id, err := strconv.Atoi(thread.Name()); err == nil {
-					keepThreadOff(id, s.givenUp.IDs())
-				}
+		for _, process := range proctree.Descendants() {
+			for _, thread := range proctree.Threads(process.PID) {
+				keepThreadOff(thread, s.givenUp.IDs())
 			}
 		}
 	}

@@ -2,15 +2,10 @@ package stdio
 
 import (
 	"sync"
-	"sync/atomic"
-
-	"github.com/gorun-hpc/gorun/launcher/internal/proctree"
 )
 
 // An Input holds standard input on its way to a rank. The launcher sends more only as the rank reads it.
 type Input struct {
-	pipeName atomic.Pointer[string] // in /proc; nil unless a rank on this host reads the input
-
 	mu      sync.Mutex
 	changed sync.Cond
 	pending []byte
@@ -51,7 +46,6 @@ func (in *Input) Open(onRead func(bytes int)) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	in.pipeName.Store(new(proctree.FileName(theirs)))
 	go func() {
 		defer ours.Close()
 		for data := in.take(); len(data) > 0; data = in.take() {
@@ -62,12 +56,4 @@ func (in *Input) Open(onRead func(bytes int)) (int, error) {
 		}
 	}()
 	return theirs, nil
-}
-
-// PipeName returns the name that /proc gives to the rank's end of the pipe, if Open has made one.
-func (in *Input) PipeName() (name string, ok bool) {
-	if name := in.pipeName.Load(); name != nil {
-		return *name, true
-	}
-	return "", false
 }

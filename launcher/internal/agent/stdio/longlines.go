@@ -57,14 +57,3 @@ func (s *Stream) awaitRoom() {
 func (s *Stream) lacksRoom() bool {
 	return len(s.pending) > shortLine && s.set.Sender.unsent.bytes.Load() > maxUnsent
 }
-
-// takeTurnLimit ends the stream's time limit, and reports whether it had the turn, which the caller must then give up.
-// The caller holds s.mu.
-func (s *Stream) takeTurnLimit() (hadTurn bool) {
-	if s.turnLimit == nil {
-		return false
-	}
-	s.turnLimit.Stop()
-	s.turnLimit = nil
-	return true
-}

@@ -143,7 +143,11 @@ func (s *Stream) send(unfinished bool) {
 	}
 	data := s.pending[:cut]
 	s.pending, s.whole = append([]byte(nil), s.pending[cut:]...), 0 // a copy, so that the rest does not keep a long line in memory
-	hadTurn := s.takeTurnLimit()
+	hadTurn := s.turnLimit != nil
+	if hadTurn {
+		s.turnLimit.Stop()
+		s.turnLimit = nil
+	}
 	s.mu.Unlock()
 
 	s.Activity.sending.Add(1)

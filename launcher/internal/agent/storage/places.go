@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -15,9 +14,6 @@ import (
 
 	"github.com/gorun-hpc/gorun/launcher/internal/cache"
 )
-
-// tempRoots returns where temporary files may go, best first.
-func tempRoots() []string { return slices.Compact([]string{os.TempDir(), "/tmp", "/var/tmp"}) }
 
 // workRoots returns where working directories for staged files may go, best first. They hold what ranks wrote, so they
 // are not in the user's cache, nor in TMPDIR, which a scheduler may delete with the job.

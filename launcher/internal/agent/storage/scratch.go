@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/cache"
@@ -20,7 +21,7 @@ type Scratch string
 // tempPaths returns where the temporary directory may be, best first.
 func (s Scratch) tempPaths() []string {
 	var paths []string
-	for _, root := range tempRoots() {
+	for _, root := range slices.Compact([]string{os.TempDir(), "/tmp", "/var/tmp"}) {
 		paths = append(paths, filepath.Join(root, "gorun-"+string(s)))
 	}
 	return append(paths, s.SharedMemoryPath()+"-tmp")

@@ -34,7 +34,6 @@ func cannotStage(err error) wire.Problem {
 // A transfer brings the staged files to the working directory below one root.
 type transfer struct {
 	root    string
-	dir     workdir.Dir
 	update  *workdir.Update
 	missing []int // indexes of the files to receive
 }
@@ -59,11 +58,28 @@ func (s Stager) Stage() (*Staged, wire.Problem) {
 	if len(s.Setup.Files) == 0 || s.runsInPlace() {
 		return nil, wire.Problem{}
 	}
-	staged, err := s.receiveAll()
+	t, err := s.beginTransfer()
 	if err != nil {
 		return nil, cannotStage(err)
 	}
-	return staged, wire.Problem{}
+	defer t.update.Close()
+	s.Conn.Send(wire.MissingFiles{Files: t.missing})
+	for _, i := range t.missing {
+		// Every file is read to its end, even after an error, so that the launcher is never left sending.
+		err = cmp.Or(err, s.receiveFile(t, s.Setup.Files[i]))
+	}
+	if err != nil {
+		return nil, cannotStage(err)
+	}
+	release, err := t.update.Finish()
+	if err != nil {
+		return nil, cannotStage(err)
+	}
+	go func() {
+		cache.Prune(t.root)
+		workdir.Prune(t.root)
+	}()
+	return &Staged{Dir: s.workDirIn(t.root), Replaced: t.update.Replaced, Release: release}, wire.Problem{}
 }
 
 // runsInPlace reports whether ranks can start in the launcher's directory. A separate copy of it does not serve, even
@@ -86,31 +102,6 @@ func (s Stager) hasSeparateDir() (separate bool) {
 		separate = true
 	}
 	return separate
-}
-
-func (s Stager) receiveAll() (*Staged, error) {
-	t, err := s.beginTransfer()
-	if err != nil {
-		return nil, err
-	}
-	defer t.update.Close()
-	s.Conn.Send(wire.MissingFiles{Files: t.missing})
-	for _, i := range t.missing {
-		// Every file is read to its end, even after an error, so that the launcher is never left sending.
-		err = cmp.Or(err, s.receiveFile(t, s.Setup.Files[i]))
-	}
-	if err != nil {
-		return nil, err
-	}
-	release, err := t.update.Finish()
-	if err != nil {
-		return nil, err
-	}
-	go func() {
-		cache.Prune(t.root)
-		workdir.Prune(t.root)
-	}()
-	return &Staged{Dir: t.dir, Replaced: t.update.Replaced, Release: release}, nil
 }
 
 // lacksSource reports whether this host has anything but the launcher's file, or a copy of it, at that file's path.
@@ -153,12 +144,12 @@ func (s Stager) beginTransferIn(root string) (_ *transfer, err error) {
 	if isNoexec(root) && slices.ContainsFunc(s.Setup.Programs, func(p wire.Program) bool { return p.Staged != nil }) {
 		return nil, errors.New("mounted noexec")
 	}
-	t, staging := &transfer{root: root, dir: s.workDirIn(root)}, s.Setup.Staging
-	t.update, err = t.dir.Begin()
+	t := &transfer{root: root}
+	t.update, err = s.workDirIn(root).Begin()
 	if err != nil {
 		return nil, err
 	}
-	t.missing, err = t.update.Plan(s.Setup.Files, staging.Trees, s.Setup.ReplaceStaged)
+	t.missing, err = t.update.Plan(s.Setup.Files, s.Setup.Staging.Trees, s.Setup.ReplaceStaged)
 	if err == nil {
 		var size int64
 		for _, i := range t.missing {

@@ -1,6 +1,9 @@
 package pmi1
 
-import "fmt"
+import (
+	"fmt"
+	"slices"
+)
 
 // mappingKey is the key under which a launcher says which ranks share a host. Its value has the form
 // (vector,(firstHost,hosts,ranksOnEach),...), and the blocks repeat until every rank is placed.
@@ -36,17 +39,13 @@ func formatBlocks(hostOf []int) string {
 	return string(text) + ")"
 }
 
-// period returns the length of the shortest prefix whose repetition gives s, by Knuth, Morris and Pratt's borders.
+// period returns the length of the shortest prefix whose repetition gives s. A comparison ends at once unless
+// it starts at a rank of the first host.
 func period(s []int) int {
-	border := make([]int, len(s)+1)
-	for i, k := 1, 0; i < len(s); i++ {
-		for k > 0 && s[i] != s[k] {
-			k = border[k]
+	for length := 1; length < len(s); length++ {
+		if slices.Equal(s[length:], s[:len(s)-length]) {
+			return length
 		}
-		if s[i] == s[k] {
-			k++
-		}
-		border[i+1] = k
 	}
-	return len(s) - border[len(s)]
+	return len(s)
 }

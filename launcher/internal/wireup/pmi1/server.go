@@ -13,32 +13,14 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gorun-hpc/gorun/internal/pmi"
-	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 	"github.com/gorun-hpc/gorun/launcher/internal/wireup/exchange"
+	"github.com/gorun-hpc/gorun/launcher/internal/wireup/mpi"
 )
-
-// An Agent runs the ranks. Its methods are those of wireup.Agent.
-type Agent interface {
-	Joined(rank int)
-	Left(rank int)
-	Abort(rank, status int, message string)
-	Processes() []int
-	TempDir() (string, error)
-	Spawn(request wire.Spawn, started func(world int))
-}
-
-// A Job is what a Server tells its ranks.
-type Job struct {
-	Name                       string
-	HostOf, ProgramOf          []int // by rank
-	Hosts, LocalSize, Universe int
-	Values                     map[string]string // what its parent put in the store
-}
 
 // A Server answers the ranks of one host.
 type Server struct {
-	job     Job
-	agent   Agent
+	layout  mpi.Layout
+	agent   mpi.Agent
 	store   *store
 	port    *exchange.Port
 	closed  chan struct{}
@@ -49,9 +31,9 @@ type Server struct {
 }
 
 // NewServer returns a Server that has no ranks yet.
-func NewServer(job Job, agent Agent, port *exchange.Port) *Server {
-	store := newStore(job, agent, port)
-	return &Server{job: job, agent: agent, store: store, port: port, closed: make(chan struct{}), conns: map[int]*os.File{}}
+func NewServer(layout mpi.Layout, agent mpi.Agent, port *exchange.Port) *Server {
+	store := newStore(layout, agent, port)
+	return &Server{layout: layout, agent: agent, store: store, port: port, closed: make(chan struct{}), conns: map[int]*os.File{}}
 }
 
 // Connect returns the socket for a rank to inherit. The caller closes it.
@@ -153,11 +135,11 @@ func (s *Server) answer(rank int, request pmi.Message) (string, *abort) {
 	case "get_maxes":
 		return fmt.Sprintf("maxes rc=0 kvsname_max=256 keylen_max=%d vallen_max=%d", maxKey, maxValue), nil
 	case "get_appnum":
-		return "appnum rc=0 appnum=" + strconv.Itoa(s.job.ProgramOf[rank]), nil
+		return "appnum rc=0 appnum=" + strconv.Itoa(s.layout.ProgramOf[rank]), nil
 	case "get_universe_size":
-		return "universe_size rc=0 size=" + strconv.Itoa(s.job.Universe), nil
+		return "universe_size rc=0 size=" + strconv.Itoa(s.layout.Universe), nil
 	case "get_my_kvsname":
-		return "my_kvsname rc=0 kvsname=" + s.job.Name, nil
+		return "my_kvsname rc=0 kvsname=" + s.layout.Name(), nil
 	case "put":
 		if err := s.store.put(request["key"], request["value"]); err != nil {
 			return "", &abort{1, err.Error()}

@@ -12,6 +12,7 @@ import (
 	"github.com/gorun-hpc/gorun/internal/pmi"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 	"github.com/gorun-hpc/gorun/launcher/internal/wireup/exchange"
+	"github.com/gorun-hpc/gorun/launcher/internal/wireup/mpi"
 )
 
 const (
@@ -20,7 +21,10 @@ const (
 )
 
 // A transcript holds a server's replies and events, in order.
-type transcript struct{ bytes.Buffer }
+type transcript struct {
+	bytes.Buffer
+	mpi.Agent // any other call is a crash
+}
 
 func (t *transcript) Processes() []int         { return nil }
 func (t *transcript) TempDir() (string, error) { return "", errors.ErrUnsupported }
@@ -44,7 +48,8 @@ func talk(hostOf []int, requests io.Reader) string {
 	hub := exchange.NewHub(1, func(_ int, message []byte) { _ = port.Deliver(message) })
 	port = exchange.NewPort("job", func(message []byte) { _ = hub.Deliver(0, message) }, exchange.Handlers{})
 	var heard transcript
-	server := NewServer(Job{Name: "job", HostOf: hostOf, ProgramOf: []int{2}, Hosts: 1, LocalSize: 1}, &heard, port)
+	server := NewServer(mpi.Layout{Layout: wire.Layout{Job: "job", Hosts: []string{"node"}}, HostOf: hostOf, ProgramOf: []int{2}}, &heard, port)
+	server.store.locals = 1
 	conn := struct {
 		io.Reader
 		io.Writer
@@ -59,12 +64,12 @@ func TestConversation(t *testing.T) {
 	steps := [][2]string{
 		{hello, welcome},
 		{"cmd=get_appnum\n", "cmd=appnum rc=0 appnum=2\n"},
-		{"cmd=get kvsname=job key=PMI_process_mapping\n", "cmd=get_result rc=0 value=(vector,(0,1,1),(1,1,2))\n"},
-		{"cmd=get kvsname=job key=PMI_hwloc_xmlfile\n", "cmd=get_result rc=-1 msg=not_found\n"},
-		{"cmd=get kvsname=job key=k\n", "cmd=get_result rc=-1 msg=not_found\n"},
-		{"cmd=put kvsname=job key=k value=segments=9\n", "cmd=put_result rc=0\n"},
+		{"cmd=get kvsname=gorun-job key=PMI_process_mapping\n", "cmd=get_result rc=0 value=(vector,(0,1,1),(1,1,2))\n"},
+		{"cmd=get kvsname=gorun-job key=PMI_hwloc_xmlfile\n", "cmd=get_result rc=-1 msg=not_found\n"},
+		{"cmd=get kvsname=gorun-job key=k\n", "cmd=get_result rc=-1 msg=not_found\n"},
+		{"cmd=put kvsname=gorun-job key=k value=segments=9\n", "cmd=put_result rc=0\n"},
 		{"cmd=barrier_in\n", "cmd=barrier_out\n"},
-		{"cmd=get kvsname=job key=k\n", "cmd=get_result rc=0 value=segments=9\n"},
+		{"cmd=get kvsname=gorun-job key=k\n", "cmd=get_result rc=0 value=segments=9\n"},
 		{"mcmd=spawn\nnprocs=2\nexecname=a\ntotspawns=2\nspawnssofar=1\nargcnt=1\narg1=x cmd=abort\npreput_num=1\npreput_key_0=k\npreput_val_0=v\nendcmd\n", ""},
 		{
 			"mcmd=spawn\nnprocs=1\nexecname=b\ntotspawns=2\nspawnssofar=2\ninfo_num=3\ninfo_key_0=wdir\ninfo_val_0=/d\n" +

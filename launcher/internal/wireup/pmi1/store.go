@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/wireup/exchange"
+	"github.com/gorun-hpc/gorun/launcher/internal/wireup/mpi"
 )
 
 const (
@@ -22,7 +23,8 @@ const (
 
 // A store is this host's copy of the job's keys and values. A barrier brings all copies up to date.
 type store struct {
-	job      Job
+	layout   mpi.Layout
+	locals   int // how many ranks this host has
 	port     *exchange.Port
 	supplied map[string]func() string // the launcher's own keys, worked out when first asked for
 
@@ -34,14 +36,15 @@ type store struct {
 	released chan struct{} // closed when the current barrier ends
 }
 
-func newStore(job Job, agent Agent, port *exchange.Port) *store {
+func newStore(layout mpi.Layout, agent mpi.Agent, port *exchange.Port) *store {
 	values := map[string]string{}
-	maps.Copy(values, job.Values)
+	maps.Copy(values, layout.Values)
 	return &store{
-		job:  job,
-		port: port,
+		layout: layout,
+		locals: len(layout.LocalRanks()),
+		port:   port,
 		supplied: map[string]func() string{
-			mappingKey:  sync.OnceValue(func() string { return formatMapping(job.HostOf) }),
+			mappingKey:  sync.OnceValue(func() string { return formatMapping(layout.HostOf) }),
 			topologyKey: sync.OnceValue(func() string { return writeTopology(agent) }),
 		},
 		values:   values,
@@ -81,8 +84,8 @@ func (s *store) barrier() <-chan struct{} {
 	defer s.mu.Unlock()
 	released := s.released
 	s.entered++
-	if s.entered == s.job.LocalSize {
-		s.port.Gather("barrier "+s.job.Name, s.job.Hosts, s.unsent, func(all []byte, _ uint64) {
+	if s.entered == s.locals {
+		s.port.Gather("barrier "+s.layout.Name(), len(s.layout.Hosts), s.unsent, func(all []byte, _ uint64) {
 			s.merge(string(all))
 			close(released)
 		})

@@ -5,7 +5,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/gorun-hpc/gorun/launcher/internal/wireup/ranklib"
+	"github.com/gorun-hpc/gorun/launcher/internal/wireup/mpi"
 )
 
 // topologyKey is how MPICH asks for a file that describes the machine. Without one, every rank explores it for itself.
@@ -13,12 +13,12 @@ const topologyKey = "PMI_hwloc_xmlfile"
 
 // writeTopology has the ranks' own hwloc describe the machine, and returns the file's path.
 // It only saves time, so any failure returns "".
-func writeTopology(agent Agent) string {
-	path := ranklib.Mapped(agent.Processes(), "libhwloc.so")
+func writeTopology(agent mpi.Agent) string {
+	path := mpi.MappedLibrary(agent.Processes(), "libhwloc.so")
 	if path == "" {
 		return ""
 	}
-	library, err := ranklib.Open(path)
+	library, err := mpi.OpenLibrary(path)
 	if err != nil {
 		return ""
 	}

@@ -8,46 +8,17 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/gorun-hpc/gorun/launcher/internal/wireup/mpi"
 )
 
-// A Job is what a Server tells ranks of one MPI_COMM_WORLD, which is a namespace to libpmix.
+// A Job is one world, which is a namespace to libpmix.
 type Job struct {
-	World             int // 0 for the ranks that the attempt began with, and then counting the spawns
-	Hosts             []string
-	Places            []int // the Hub's number for each of Hosts; nil if they are the same
-	HostOf, ProgramOf []int // by rank
-	Self              int   // index into Hosts; -1 if it has no rank here
-	Universe          int
-
-	// These are for a world that has ranks here.
-	Agent    Agent
-	Commands [][]string      // by program
-	Bindings map[int]Binding // of the bound ranks
+	mpi.Layout
+	Agent mpi.Agent // nil if it has no rank here
 
 	name          string
 	firstNodeRank int
-}
-
-// A Binding says where a rank is bound.
-type Binding struct {
-	CPUs     string // a list such as "0-7,64-71"
-	Locality string // the parts of the machine that hold those CPUs, in hwloc's terms
-}
-
-func (j Job) place(host int) int {
-	if j.Places == nil {
-		return host
-	}
-	return j.Places[host]
-}
-
-func (j Job) localRanks() (ranks []int) {
-	for rank, host := range j.HostOf {
-		if host == j.Self {
-			ranks = append(ranks, rank)
-		}
-	}
-	return ranks
 }
 
 // nodeName makes a host's name fit for libpmix, which drops domains and gives meaning to most punctuation.
@@ -161,8 +132,8 @@ func (j Job) describe(a *arena, own, dir, jobDir string) []info {
 			number("pmix.app.size", typeUint32, program.size),
 			number("pmix.aldr", typeRank, program.leader),
 		}
-		if i < len(j.Commands) {
-			facts = append(facts, a.text("pmix.app.argv", strings.Join(j.Commands[i], " ")))
+		if i < len(j.Programs) {
+			facts = append(facts, a.text("pmix.app.argv", strings.Join(j.Programs[i].Args, " ")))
 		}
 		infos = append(infos, array(a, "pmix.app.arr", typeInfo, facts...))
 	}
@@ -180,7 +151,7 @@ func (j Job) register(own, dir string) error {
 	var memory arena
 	defer memory.free()
 	var clients []uintptr
-	for _, rank := range j.localRanks() {
+	for _, rank := range j.LocalRanks() {
 		clients = append(clients, place(&memory, newProc(j.name, rank)))
 	}
 	infos := j.describe(&memory, own, dir, jobDir)

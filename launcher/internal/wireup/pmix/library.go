@@ -13,7 +13,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/internal/dl"
 	"github.com/gorun-hpc/gorun/internal/hostnet"
-	"github.com/gorun-hpc/gorun/launcher/internal/wireup/ranklib"
+	"github.com/gorun-hpc/gorun/launcher/internal/wireup/mpi"
 )
 
 const systemLibrary = "libpmix.so.2"
@@ -33,13 +33,13 @@ var library struct {
 }
 
 // startLibrary starts the server, unless an earlier attempt has. Its files go in dir.
-func startLibrary(processes func() []int, dir, node string, host Host) error {
+func (s *Server) startLibrary(dir string) error {
 	library.Lock()
 	defer library.Unlock()
 	if library.path != "" {
 		return nil
 	}
-	path, err := load(processes())
+	path, err := load(s.agent.Processes())
 	if err != nil {
 		return err
 	}
@@ -58,13 +58,13 @@ func startLibrary(processes func() []int, dir, node string, host Host) error {
 	settings := []info{
 		kept.text("pmix.srvr.tmpdir", dir),
 		kept.text("pmix.sys.tmpdir", dir),
-		kept.text("pmix.hname", node),
+		kept.text("pmix.hname", s.node),
 		kept.text("pmix.srv.nspace", serverNamespace),
-		number("pmix.srv.rank", typeRank, host.Self),
+		number("pmix.srv.rank", typeRank, s.first.HubNumber(s.first.Self)),
 		number("pmix.srvr.share", typeBool, 1), // explore the machine once, for all ranks
 	}
-	if host.Ports != (hostnet.PortRange{}) {
-		free, err := host.listen()
+	if s.first.Ports != (hostnet.PortRange{}) {
+		free, err := listen(s.first)
 		if err != nil {
 			return fmt.Errorf("finding a port for %s: %w", path, err)
 		}
@@ -81,7 +81,7 @@ func startLibrary(processes func() []int, dir, node string, host Host) error {
 // load opens the libpmix that a rank has mapped, since versions differ at the edges, or else the system's.
 func load(processes []int) (string, error) {
 	paths := []string{systemLibrary}
-	if own := ranklib.Mapped(processes, "libpmix.so"); own != "" {
+	if own := mpi.MappedLibrary(processes, "libpmix.so"); own != "" {
 		paths = []string{own, systemLibrary}
 	}
 	var failures []string
@@ -98,7 +98,7 @@ func load(processes []int) (string, error) {
 }
 
 func bind(path string) (dl.Library, error) {
-	handle, err := ranklib.Open(path)
+	handle, err := mpi.OpenLibrary(path)
 	if err != nil {
 		return handle, err
 	}

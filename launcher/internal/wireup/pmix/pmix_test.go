@@ -5,6 +5,9 @@ import (
 	"slices"
 	"testing"
 	"unsafe"
+
+	"github.com/gorun-hpc/gorun/launcher/internal/wire"
+	"github.com/gorun-hpc/gorun/launcher/internal/wireup/mpi"
 )
 
 func TestLayoutsMatchC(t *testing.T) {
@@ -17,7 +20,8 @@ func TestLayoutsMatchC(t *testing.T) {
 }
 
 func TestNodeNamesDiffer(t *testing.T) {
-	job := Job{Hosts: []string{"gpu.east.test", "gpu.west.test", "gpu-0", "10.0.0.1", "10.0.0.1", "fd00::1", "localhost", "alias"}, Self: 7}
+	hosts := []string{"gpu.east.test", "gpu.west.test", "gpu-0", "10.0.0.1", "10.0.0.1", "fd00::1", "localhost", "alias"}
+	job := Job{Layout: mpi.Layout{Layout: wire.Layout{Hosts: hosts}, Self: 7}}
 	want := []string{"gpu-0", "gpu-1", "gpu-0-2", "10.0.0.1", "10-0-0-1-4", "fd00--1", "localhost-6", "gpu"}
 	if got := job.nodeNames("gpu"); !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
@@ -52,22 +56,22 @@ func TestOwnConnectionIsKnownUntilItCloses(t *testing.T) {
 }
 
 func TestProgramListsGiveSizesAndFirstRanks(t *testing.T) {
-	sizes, leaders := Job{ProgramOf: []int{0, 0, 0, 1, 2, 2}}.programLists()
+	sizes, leaders := Job{Layout: mpi.Layout{ProgramOf: []int{0, 0, 0, 1, 2, 2}}}.programLists()
 	if sizes != "3 1 2" || leaders != "0 3 4" {
 		t.Errorf("got sizes %q and first ranks %q", sizes, leaders)
 	}
 }
 
 func TestServerLeavesTheRendezvousPortFree(t *testing.T) {
-	free, err := Host{}.listen()
+	free, err := listen(mpi.Layout{})
 	if err != nil {
 		t.Fatal(err)
 	}
 	port := free.Addr().(*net.TCPAddr).AddrPort().Port()
 	_ = free.Close()
-	host := Host{RendezvousPort: port}
-	host.Ports.Low, host.Ports.High = port, port
-	if listener, err := host.listen(); err == nil {
+	layout := mpi.Layout{Rendezvous: &wire.Rendezvous{Port: int(port)}}
+	layout.Ports.Low, layout.Ports.High = port, port
+	if listener, err := listen(layout); err == nil {
 		_ = listener.Close()
 		t.Errorf("the server took port %d", port)
 	}

@@ -4,11 +4,13 @@ import (
 	"io"
 	"net"
 	"testing"
+
+	"github.com/gorun-hpc/gorun/launcher/internal/wireup/mpi"
 )
 
 func connectedPair(t *testing.T) (client, server *net.TCPConn) {
 	t.Helper()
-	listener, err := Host{}.listen()
+	listener, err := listen(mpi.Layout{})
 	if err != nil {
 		t.Fatal(err)
 	}

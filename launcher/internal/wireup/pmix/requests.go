@@ -107,12 +107,12 @@ func gather(purpose string, members []proc, data []byte, done func(all []byte, s
 			return notFound
 		}
 		if rank < len(job.HostOf) {
-			names[i], hosts[job.place(job.HostOf[rank])] = fmt.Sprint(job.World, rank), true
+			names[i], hosts[job.HubNumber(job.HostOf[rank])] = fmt.Sprint(job.World, rank), true
 			continue
 		}
 		names[i] = fmt.Sprint(job.World)
 		for host := range job.Hosts {
-			hosts[job.place(host)] = true
+			hosts[job.HubNumber(host)] = true
 		}
 	}
 	slices.Sort(names)
@@ -129,7 +129,7 @@ func directModex(owner *proc, _ *info, _ int, function, argument uintptr) status
 	if s == nil || int(owner.rank) >= len(job.HostOf) {
 		return notFound
 	}
-	s.port.Fetch(job.place(job.HostOf[owner.rank]), job.World, int(owner.rank), func(data []byte) {
+	s.port.Fetch(job.HubNumber(job.HostOf[owner.rank]), job.World, int(owner.rank), func(data []byte) {
 		result := success
 		if len(data) == 0 {
 			result = notFound
@@ -151,7 +151,7 @@ func (s *Server) Serve(world, rank int, reply func(data []byte)) {
 			memory.free()
 			reply(data)
 		}).token()
-		if result := library.requestModex(place(memory, newProc(s.host.namespace(world), rank)), onData(), token); result != success {
+		if result := library.requestModex(place(memory, newProc(s.namespace(world), rank)), onData(), token); result != success {
 			complete(token, result, nil)
 		}
 	})

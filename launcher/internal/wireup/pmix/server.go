@@ -12,7 +12,6 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -21,8 +20,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gorun-hpc/gorun/internal/hostnet"
-	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 	"github.com/gorun-hpc/gorun/launcher/internal/wireup/exchange"
+	"github.com/gorun-hpc/gorun/launcher/internal/wireup/mpi"
 )
 
 const serverNamespace = "gorun"
@@ -30,54 +29,22 @@ const serverNamespace = "gorun"
 // closeTimeout bounds the wait for a library that may be stuck on a dead job.
 const closeTimeout = time.Second
 
-// A Machine is what a Server needs of its host. Its methods are those of wireup.Agent.
-type Machine interface {
-	Abort(rank, code int, message string)
-	Processes() []int
-	TempDir() (string, error)
-	SharedMemoryPath() string
-}
-
-// An Agent runs the ranks of one world.
-type Agent interface {
-	Joined(rank int)
-	Left(rank int)
-	Abort(rank, code int, message string)
-	Print(rank int, text string)
-	Spawn(request wire.Spawn, started func(world int))
-}
-
-// A Host is what a Server must know of its part in an attempt.
-type Host struct {
-	Name           string            // of the attempt
-	Self           int               // the Hub's number for it
-	Ports          hostnet.PortRange // where the server may listen
-	RendezvousPort uint16            // rank 0 is about to listen there, so the server must not take it
-}
-
-// listen opens a loopback port other than RendezvousPort. It holds that one while it takes another.
-func (h Host) listen() (*net.TCPListener, error) {
+// listen opens a loopback port other than the rendezvous port, on which rank 0 is about to listen. It holds that one
+// while it takes another.
+func listen(layout mpi.Layout) (*net.TCPListener, error) {
 	const loopback = "127.0.0.1"
-	listener, err := h.Ports.Listen(loopback)
-	if err != nil || hostnet.PortOf(listener) != h.RendezvousPort {
+	listener, err := layout.Ports.Listen(loopback)
+	if err != nil || layout.Rendezvous == nil || int(hostnet.PortOf(listener)) != layout.Rendezvous.Port {
 		return listener, err
 	}
 	defer listener.Close()
-	return h.Ports.Listen(loopback)
-}
-
-// namespace names a world. Open MPI 5 tells those of one family apart by the number, and others only by a short hash.
-func (h Host) namespace(world int) string {
-	if world == 0 {
-		return h.Name
-	}
-	return h.Name + "@" + strconv.Itoa(world)
+	return layout.Ports.Listen(loopback)
 }
 
 // A Server answers the ranks of one host, in all worlds. A process has one open at a time.
 type Server struct {
-	host     Host
-	agent    Machine
+	first    mpi.Layout // of the first world that had ranks here
+	agent    mpi.Agent  // that world's
 	port     *exchange.Port
 	listener *net.TCPListener
 	node     string // this host's name
@@ -99,12 +66,12 @@ type Server struct {
 }
 
 // Listen opens the port for an attempt's ranks.
-func Listen(host Host, agent Machine, port *exchange.Port) (*Server, error) {
-	listener, err := host.listen()
+func Listen(first mpi.Layout, agent mpi.Agent, port *exchange.Port) (*Server, error) {
+	listener, err := listen(first)
 	if err != nil {
 		return nil, fmt.Errorf("opening the PMIx port: %w; it is on the loopback interface, and not needed with --mpi pmi or --mpi none", err)
 	}
-	s := &Server{host: host, agent: agent, port: port, listener: listener, started: make(chan struct{}), closed: make(chan struct{})}
+	s := &Server{first: first, agent: agent, port: port, listener: listener, started: make(chan struct{}), closed: make(chan struct{})}
 	name, _ := os.Hostname() // uname cannot fail
 	s.node = nodeName(name)
 	if path := agent.SharedMemoryPath(); unix.Access(filepath.Dir(path), unix.W_OK) == nil {
@@ -118,12 +85,20 @@ func Listen(host Host, agent Machine, port *exchange.Port) (*Server, error) {
 	return s, nil
 }
 
-// Add makes a world known, before any rank that may connect to it has started.
-func (s *Server) Add(job Job) error {
+// namespace names a world. Open MPI 5 tells those of one family apart by the number, and others only by a short hash.
+func (s *Server) namespace(world int) string {
+	if world == 0 {
+		return s.first.AttemptName()
+	}
+	return s.first.AttemptName() + "@" + strconv.Itoa(world)
+}
+
+// Add makes a world known, before any rank that may connect to it has started. agent is nil if it has no rank here.
+func (s *Server) Add(layout mpi.Layout, agent mpi.Agent) error {
 	s.adding.Lock()
 	defer s.adding.Unlock()
-	job.name, job.firstNodeRank = s.host.namespace(job.World), s.localRanks
-	s.added, s.localRanks = append(s.added, &job), s.localRanks+len(job.localRanks())
+	job := Job{Layout: layout, Agent: agent, name: s.namespace(layout.World), firstNodeRank: s.localRanks}
+	s.added, s.localRanks = append(s.added, &job), s.localRanks+len(job.LocalRanks())
 	s.jobs.Store(job.name, &job)
 	if s.dir == "" {
 		return nil
@@ -152,12 +127,12 @@ func CommandVariables(args []string, dir string) []string {
 
 // Variables returns the variables that every rank of a world needs beside its PMIX_RANK, and those that the user may override.
 func (s *Server) Variables(world int) (set, defaults []string) {
-	job := s.job(s.host.namespace(world))
+	job := s.job(s.namespace(world))
 	sizes, leaders := job.programLists()
 	set = []string{
 		"OMPI_APP_CTX_NUM_PROCS=" + sizes,
 		"OMPI_FIRST_RANKS=" + leaders,
-		"OMPI_NUM_APP_CTX=" + strconv.Itoa(len(job.Commands)),
+		"OMPI_NUM_APP_CTX=" + strconv.Itoa(len(job.Programs)),
 		"PMIX_NAMESPACE=" + job.name,
 		"PMIX_HOSTNAME=" + s.node,
 		"PMIX_GDS_MODULE=hash",
@@ -167,8 +142,9 @@ func (s *Server) Variables(world int) (set, defaults []string) {
 		"OMPI_MCA_schizo=ompi",
 		"OMPI_MCA_pmix=^s1,s2,cray,isolated",
 	}
+	self := s.first.HubNumber(s.first.Self)
 	for _, version := range []string{"41", "4", "3", "21", "2"} {
-		set = append(set, fmt.Sprintf("PMIX_SERVER_URI%s=%s.%d;tcp4://%s", version, serverNamespace, s.host.Self, s.listener.Addr()))
+		set = append(set, fmt.Sprintf("PMIX_SERVER_URI%s=%s.%d;tcp4://%s", version, serverNamespace, self, s.listener.Addr()))
 	}
 	if s.segments != "" {
 		for _, component := range []string{"btl_vader", "btl_sm", "osc_sm", "osc_rdma"} {
@@ -221,7 +197,7 @@ func (s *Server) start() (string, error) {
 	if err := s.makeSegmentDir(); err != nil {
 		return "", fmt.Errorf("creating the MPI job's directory: %w", err)
 	}
-	if err := startLibrary(s.agent.Processes, dir, s.node, s.host); err != nil {
+	if err := s.startLibrary(dir); err != nil {
 		return "", err
 	}
 	current.Store(s)
@@ -237,8 +213,7 @@ func (s *Server) start() (string, error) {
 	s.registered = true
 	s.mu.Unlock()
 	close(s.started)
-	own := s.added[slices.IndexFunc(s.added, func(job *Job) bool { return job.Self >= 0 })]
-	return libraryAddress(newProc(own.name, own.localRanks()[0]))
+	return libraryAddress(newProc(s.namespace(s.first.World), s.first.LocalRanks()[0]))
 }
 
 func (s *Server) makeSegmentDir() error {

@@ -58,7 +58,7 @@ func spawn(client *proc, directives *info, count int, apps *app, appCount int, f
 		s.whileOpen(func() {
 			var memory arena
 			defer memory.free()
-			name := newProc(s.host.namespace(world), 0).namespace
+			name := newProc(s.namespace(world), 0).namespace
 			purego.SyscallN(function, uintptr(success), place(&memory, name), argument)
 		})
 	})

@@ -1,5 +1,4 @@
-// Package ranklib finds the C libraries that MPI ranks have loaded, and loads the same ones into the agent.
-package ranklib
+package mpi
 
 import (
 	"fmt"
@@ -18,14 +17,14 @@ var limitHwloc = sync.OnceFunc(func() {
 	dl.C().Setenv("HWLOC_PLUGINS_PATH", os.DevNull, 1)
 })
 
-// Open loads a library by path or by name.
-func Open(path string) (dl.Library, error) {
+// OpenLibrary loads a library by path or by name.
+func OpenLibrary(path string) (dl.Library, error) {
 	limitHwloc()
 	return dl.OpenGlobal(path)
 }
 
-// Mapped returns the path of a library whose file name has the prefix and that one of the processes has loaded, or "".
-func Mapped(processes []int, prefix string) string {
+// MappedLibrary returns the path of a library whose file name has the prefix and that one of the processes has loaded, or "".
+func MappedLibrary(processes []int, prefix string) string {
 	for _, pid := range processes {
 		maps, _ := os.ReadFile(fmt.Sprintf("/proc/%d/maps", pid)) // it may have exited
 		for line := range strings.Lines(string(maps)) {
