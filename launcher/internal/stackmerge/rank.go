@@ -56,7 +56,7 @@ func (cache waitCache) analyse(rank Rank) *rankStack {
 	r.frames, r.wait = cache.cutAtWait(VisibleFrames(main.Frames))
 	// The source line names a wait better than a native frame does, and may show one that no frame shows.
 	if report.Line != "" && (r.wait.kind == notWaiting || r.frames[0].Language == stack.Native) {
-		if w := waitOfLine(report.Line); w.kind != notWaiting {
+		if w := findWait(lineRules(), "", report.Line); w.kind != notWaiting {
 			r.wait = wait{call: w.call, kind: max(w.kind, r.wait.kind)}
 			if w.kind > maybeWaiting { // mpi4py's collectives of objects make different MPI calls on different ranks.
 				r.frames = fromPython(r.frames)

@@ -83,17 +83,11 @@ type wait struct {
 	call string
 }
 
-func (r waitRule) find(text string) wait {
-	if groups := r.function.FindStringSubmatch(text); groups != nil {
-		return wait{kind: r.kind, call: cmp.Or(groups[1:]...)}
-	}
-	return wait{}
-}
-
-func waitOfLine(line string) wait {
-	for _, r := range lineRules() {
-		if w := r.find(line); w.kind != notWaiting {
-			return w
+// findWait returns the wait of the first rule that matches a text from a file.
+func findWait(rules []waitRule, file, text string) wait {
+	for _, r := range rules {
+		if groups := r.function.FindStringSubmatch(text); groups != nil && (r.file == nil || r.file.MatchString(file)) {
+			return wait{kind: r.kind, call: cmp.Or(groups[1:]...)}
 		}
 	}
 	return wait{}
@@ -104,17 +98,10 @@ type waitCache map[[2]string]wait
 
 func (cache waitCache) waitOf(f stack.Frame) wait {
 	key := [2]string{f.File, f.Function}
-	if w, ok := cache[key]; ok {
-		return w
+	if _, ok := cache[key]; !ok {
+		cache[key] = findWait(frameRules(), f.File, f.Function)
 	}
-	for _, r := range frameRules() {
-		if w := r.find(f.Function); w.kind != notWaiting && r.file.MatchString(f.File) {
-			cache[key] = w
-			return w
-		}
-	}
-	cache[key] = wait{}
-	return wait{}
+	return cache[key]
 }
 
 // cutAtWait finds the outermost call that waits, and drops the frames inside it, which differ from one moment to the next.

@@ -155,12 +155,11 @@ func addNative(ctx context.Context, threads []stack.Thread, tasks []task, space 
 	for _, s := range stacks {
 		addresses = append(addresses, s.calls...)
 	}
-	locations := space.Locate(addresses)
+	located := space.Locate(addresses)
 	for i, s := range stacks {
 		var frames []stack.Frame
 		for _, address := range s.calls {
-			at := locations[address]
-			frames = append(frames, stack.Frame{Language: stack.Native, Function: at.Function, File: at.File, Address: at.Address})
+			frames = append(frames, located[address])
 		}
 		t := &threads[i]
 		if t.Frames != nil {

@@ -180,10 +180,7 @@ func addPython(threads []stack.Thread, tasks []task, found []python.Thread) []st
 			threads = append(threads, stack.Thread{Missing: "gorun cannot tell which thread this is; it may have exited"})
 		}
 		t := &threads[i]
-		t.HoldsGIL = source.HoldsGIL
-		for _, frame := range source.Frames {
-			t.Frames = append(t.Frames, stack.Frame{Language: stack.Python, Function: frame.Function, File: frame.File, Line: frame.Line})
-		}
+		t.HoldsGIL, t.Frames = source.HoldsGIL, source.Frames
 		if source.Err != nil {
 			t.Missing = explain(source.Err)
 		}

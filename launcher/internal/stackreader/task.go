@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/gorun-hpc/gorun/launcher/internal/proctree"
 	"github.com/gorun-hpc/gorun/launcher/internal/stack"
 )
 
@@ -80,13 +81,7 @@ func StateOf(pids ...int) stack.State {
 // liveTasks returns the threads of a process that have not exited, the main one first.
 // complete is false if the process has more than maxThreads.
 func liveTasks(pid int) (tasks []task, complete bool) {
-	entries, _ := os.ReadDir("/proc/" + strconv.Itoa(pid) + "/task")
-	ids := []int{pid}
-	for _, entry := range entries {
-		if id, _ := strconv.Atoi(entry.Name()); id != pid {
-			ids = append(ids, id)
-		}
-	}
+	ids := append([]int{pid}, slices.DeleteFunc(proctree.Threads(pid), func(id int) bool { return id == pid })...)
 	slices.Sort(ids[1:])
 	for _, id := range ids[:min(len(ids), maxThreads)] {
 		if t := readTask(pid, id); t.state != stack.Exiting {

@@ -66,8 +66,8 @@ func (f *file) open() (*contents, error) {
 }
 
 func (f *file) readSections(reader io.ReaderAt, closeFile func()) *contents {
-	c, header := &contents{reader: reader, close: closeFile}, f.header()
-	c.sections, c.err = readRecords[elf.Section64](reader, header.Shoff, header.Shnum)
+	c := &contents{reader: reader, close: closeFile}
+	c.sections, c.err = readRecords[elf.Section64](reader, f.header.Shoff, f.header.Shnum)
 	return c
 }
 
@@ -94,7 +94,7 @@ func (f *file) section(name string) (elf.Section64, error) {
 		return elf.Section64{}, err
 	}
 	defer c.close()
-	names := int(f.header().Shstrndx)
+	names := int(f.header.Shstrndx)
 	for _, section := range c.sections {
 		if names < len(c.sections) && c.stringAt(c.sections[names], section.Name) == name {
 			return section, nil

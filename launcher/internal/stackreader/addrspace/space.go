@@ -47,10 +47,11 @@ type file struct {
 	start, offset uint64 // the mapping's address, and its offset in the file
 
 	// load sets these.
-	head  []byte
-	id    fileID // 0 unless the mapping holds the code of an ELF file
-	bias  uint64 // turns an address in the file's own numbering into one in the process
-	index uint64 // the address of .eh_frame_hdr, or 0
+	head   []byte
+	header elf.Header64
+	id     fileID // 0 unless the mapping holds the code of an ELF file
+	bias   uint64 // turns an address in the file's own numbering into one in the process
+	index  uint64 // the address of .eh_frame_hdr, or 0
 }
 
 // A fileID is the same in every process that loads a file, and changes when the file is rebuilt.
@@ -133,6 +134,7 @@ func (f *file) load() error {
 	if !bytes.HasPrefix(head, []byte(elf.ELFMAG)) || elf.Class(head[elf.EI_CLASS]) != elf.ELFCLASS64 {
 		return nil
 	}
+	_, _ = binary.Decode(head, binary.LittleEndian, &f.header) // head is longer than a header
 	segments, err := f.programHeaders()
 	if err != nil {
 		return err
@@ -160,15 +162,9 @@ func (f *file) load() error {
 	return nil
 }
 
-func (f *file) header() elf.Header64 {
-	headers, _ := readRecords[elf.Header64](bytes.NewReader(f.head), 0, 1) // head is longer than a header
-	return headers[0]
-}
-
 // programHeaders opens the file only if the headers are not at its start, as when a tool such as patchelf has moved them.
 func (f *file) programHeaders() ([]elf.Prog64, error) {
-	header := f.header()
-	if segments, err := readRecords[elf.Prog64](bytes.NewReader(f.head), header.Phoff, header.Phnum); err == nil {
+	if segments, err := readRecords[elf.Prog64](bytes.NewReader(f.head), f.header.Phoff, f.header.Phnum); err == nil {
 		return segments, nil
 	}
 	c, err := f.open()
@@ -176,11 +172,11 @@ func (f *file) programHeaders() ([]elf.Prog64, error) {
 		return nil, err
 	}
 	defer c.close()
-	return readRecords[elf.Prog64](c.reader, header.Phoff, header.Phnum)
+	return readRecords[elf.Prog64](c.reader, f.header.Phoff, f.header.Phnum)
 }
 
 // readRecords reads a table of headers. debug/elf cannot, because it refuses the part of a file that is in memory.
-func readRecords[T elf.Header64 | elf.Prog64 | elf.Section64](from io.ReaderAt, offset uint64, count uint16) ([]T, error) {
+func readRecords[T elf.Prog64 | elf.Section64](from io.ReaderAt, offset uint64, count uint16) ([]T, error) {
 	records := make([]T, count)
 	if int64(offset) < 0 {
 		return records, errors.New("an ELF header is damaged")

@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/gorun-hpc/gorun/launcher/internal/stack"
 )
 
 const (
@@ -32,27 +34,21 @@ type export struct {
 	name string
 }
 
-// A Location is the function and file that an address of code belongs to.
-type Location struct {
-	Function string // empty if no symbol covers the address
-	File     string // empty for code that was generated at run time
-	Address  uint64 // in the file's own numbering, as addr2line takes it
-}
-
-// Locate names addresses of code. Pass all of them in one call, because each call reads the symbols of each file once.
-func (s *Space) Locate(addresses []uint64) map[uint64]Location {
-	located, inFile := map[uint64]Location{}, map[*file][]uint64{}
+// Locate returns the frame for each address of code. Its File is empty for code that was generated at run time.
+// Pass all of them in one call, because each call reads the symbols of each file once.
+func (s *Space) Locate(addresses []uint64) map[uint64]stack.Frame {
+	located, inFile := map[uint64]stack.Frame{}, map[*file][]uint64{}
 	for _, address := range slices.Compact(slices.Sorted(slices.Values(addresses))) {
 		if f := s.fileAt(address); f != nil {
 			inFile[f] = append(inFile[f], address-f.bias)
 		} else {
-			located[address] = Location{Address: address}
+			located[address] = stack.Frame{Address: address}
 		}
 	}
 	for f, fileAddresses := range inFile {
 		names := f.functionsAt(fileAddresses)
 		for _, address := range fileAddresses {
-			located[address+f.bias] = Location{Function: names[address], File: f.path, Address: address}
+			located[address+f.bias] = stack.Frame{Function: names[address], File: f.path, Address: address}
 		}
 	}
 	return located

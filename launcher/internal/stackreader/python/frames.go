@@ -3,6 +3,8 @@ package python
 import (
 	"encoding/binary"
 	"strings"
+
+	"github.com/gorun-hpc/gorun/launcher/internal/stack"
 )
 
 const (
@@ -11,7 +13,7 @@ const (
 )
 
 // frames follows the calls of a thread state outwards. consistent is false if the stack changed while it was read.
-func (in *Interpreter) frames(state uint64, limit int) (frames []Frame, consistent bool) {
+func (in *Interpreter) frames(state uint64, limit int) (frames []stack.Frame, consistent bool) {
 	l, mem := &in.layout, in.memory
 	at := mem.Word(state + l.Frame)
 	if at != 0 && (l.Minor == 11 || l.Minor == 12) {
@@ -55,7 +57,7 @@ func (l *layout) mayBeOutermost(status byte) bool {
 	return status >= firstInternalOwner
 }
 
-func (in *Interpreter) frame(at uint64) (frame Frame, ok bool) {
+func (in *Interpreter) frame(at uint64) (frame stack.Frame, ok bool) {
 	l, mem := &in.layout, in.memory
 	code := mem.Word(at+l.Code) &^ 3 // 3.14 keeps flags in a reference
 	if mem.Word(code+objectType) != in.codeType {
@@ -76,6 +78,7 @@ func (in *Interpreter) frame(at uint64) (frame Frame, ok bool) {
 		}
 		frame.Line = lineByLocations(table, first, instruction)
 	}
+	frame.Language = stack.Python
 	frame.Function, frame.File = in.readString(mem.Word(code+l.Name)), in.readString(mem.Word(code+l.File))
 	return frame, frame.Function != ""
 }

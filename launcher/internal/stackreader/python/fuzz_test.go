@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"testing"
 
+	"github.com/gorun-hpc/gorun/launcher/internal/stack"
 	"github.com/gorun-hpc/gorun/launcher/internal/stackreader/addrspace"
 )
 
@@ -46,7 +47,7 @@ func FuzzThreads(f *testing.F) {
 				t.Errorf("got %d frames", len(thread.Frames))
 			}
 		}
-		if version == 2 && bytes.Equal(heap, seed) && (len(threads) != 1 || threads[0].Frames[0] != Frame{"f", "f", 7}) {
+		if version == 2 && bytes.Equal(heap, seed) && (len(threads) != 1 || threads[0].Frames[0] != stack.Frame{Language: stack.Python, Function: "f", File: "f", Line: 7}) {
 			t.Errorf("the seed gave %+v, %v", threads, err)
 		}
 	})

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"runtime"
 
+	"github.com/gorun-hpc/gorun/launcher/internal/stack"
 	"github.com/gorun-hpc/gorun/launcher/internal/stackreader/addrspace"
 )
 
@@ -39,16 +40,10 @@ type Thread struct {
 	ID       int // the kernel's, as the process's own namespace numbers it
 	LibcID   int // the same id according to glibc, which corrects it after a fork; meaningless with another C library
 	HoldsGIL bool
-	Frames   []Frame // the innermost first
-	Err      error   // why some or all of them are missing
+	Frames   []stack.Frame // the innermost first
+	Err      error         // why some or all of them are missing
 
 	state uint64
-}
-
-// A Frame is a call of a Python function.
-type Frame struct {
-	Function, File string
-	Line           int // 0 if unknown
 }
 
 // Find returns a process's interpreter.
@@ -100,8 +95,8 @@ func (in *Interpreter) Threads(ctx context.Context, limit int) ([]Thread, error)
 
 // confirmedFrames reads a stack twice, and returns the calls that both readings have. A single reading could join calls that
 // were made at different times.
-func (in *Interpreter) confirmedFrames(state uint64, limit int) ([]Frame, error) {
-	var earlier, later []Frame
+func (in *Interpreter) confirmedFrames(state uint64, limit int) ([]stack.Frame, error) {
+	var earlier, later []stack.Frame
 	readings := 0
 	confirmed := in.retry(func() bool {
 		frames, consistent := in.frames(state, limit)
@@ -118,7 +113,7 @@ func (in *Interpreter) confirmedFrames(state uint64, limit int) ([]Frame, error)
 }
 
 // commonOuterFrames returns the outer frames that a and b share, up to and including the first one whose line differs.
-func commonOuterFrames(a, b []Frame) []Frame {
+func commonOuterFrames(a, b []stack.Frame) []stack.Frame {
 	i, j := len(a), len(b)
 	for i > 0 && j > 0 && a[i-1].Function == b[j-1].Function && a[i-1].File == b[j-1].File {
 		i, j = i-1, j-1
