@@ -37,17 +37,11 @@ type Job struct {
 	Summary func() string
 }
 
-// A Request asks for the job's ranks to be inspected. Whoever receives it must send one answer to Reply, which does not block.
-type Request struct {
-	Inspect wire.Inspect
-	Reply   chan<- supervisor.Answer
-}
-
 // A Server answers gorun status for one job. It runs in the launcher, and each connection carries one question and one status.
 type Server struct {
 	job       Job
 	listener  *net.UnixListener
-	requests  chan Request
+	requests  chan supervisor.Query
 	closed    chan struct{}
 	answering sync.WaitGroup
 }
@@ -58,7 +52,7 @@ func Listen(job Job) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{job: job, listener: listener, requests: make(chan Request), closed: make(chan struct{})}
+	s := &Server{job: job, listener: listener, requests: make(chan supervisor.Query), closed: make(chan struct{})}
 	s.answering.Go(func() {
 		for {
 			conn, err := listener.AcceptUnix()
@@ -71,8 +65,8 @@ func Listen(job Job) (*Server, error) {
 	return s, nil
 }
 
-// Requests yields what only the supervisor can answer.
-func (s *Server) Requests() <-chan Request { return s.requests }
+// Requests yields what only the supervisor can answer. Each must get one answer at its Reply, which does not block.
+func (s *Server) Requests() <-chan supervisor.Query { return s.requests }
 
 // Close takes no more clients. It waits briefly for answers that are under way, so that a sample survives the job's end.
 func (s *Server) Close() {
@@ -123,7 +117,7 @@ func (s *Server) inspect(request wire.Inspect) (supervisor.Answer, bool) {
 	}
 	reply := make(chan supervisor.Answer, 1)
 	select {
-	case s.requests <- Request{Inspect: request, Reply: reply}:
+	case s.requests <- supervisor.Query{Inspect: request, Reply: reply}:
 		return <-reply, true
 	case <-s.closed:
 		return supervisor.Answer{}, false

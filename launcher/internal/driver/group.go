@@ -73,11 +73,8 @@ func (g *Group) Draining() <-chan struct{} { return g.draining.Done() }
 
 // Run is like the function [Run], for a job of the group.
 func (g *Group) Run(ctx context.Context, job prepare.Job, member Member) event.Result {
-	return g.runMember(ctx, job, func(s *Session) event.Result {
+	return g.runMember(ctx, job, member.Claimant, func(s *Session) event.Result {
 		s.member = &member
-		if member.Claimant != "" && s.Hosts.Setup.Claimant != "" {
-			s.Hosts.Setup.Claimant = member.Claimant
-		}
 		s.Placer = prepare.NewPlacer(s.Ctx, s.Job, s.Hosts, func(e event.Event) {
 			s.emit(e)
 			member.Events(e)
@@ -89,19 +86,22 @@ func (g *Group) Run(ctx context.Context, job prepare.Job, member Member) event.R
 	})
 }
 
-// Do is like the function [Do], over the group's logins.
-func (g *Group) Do(ctx context.Context, job prepare.Job, work func(*Session)) {
+// Do is like the function [Do], over the group's logins. claimant is as in [Member].
+func (g *Group) Do(ctx context.Context, job prepare.Job, claimant string, work func(*Session)) {
 	job.OutputDir = ""
-	g.runMember(ctx, job, func(s *Session) event.Result {
+	g.runMember(ctx, job, claimant, func(s *Session) event.Result {
 		work(s)
 		return event.Result{}
 	})
 }
 
-func (g *Group) runMember(ctx context.Context, job prepare.Job, work func(*Session) event.Result) event.Result {
+func (g *Group) runMember(ctx context.Context, job prepare.Job, claimant string, work func(*Session) event.Result) event.Result {
 	job.HandleSignals, job.Record = false, nil
 	return runSession(ctx, job, nil, func(s *Session) event.Result {
 		s.skipGrace = g.leader.skipGrace
+		if claimant != "" && s.Hosts.Setup.Claimant != "" {
+			s.Hosts.Setup.Claimant = claimant
+		}
 		g.logins.Lend(s.Hosts)
 		g.mu.Lock()
 		g.pools[s.Hosts.Pool] = true

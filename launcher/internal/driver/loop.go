@@ -51,7 +51,7 @@ func supervise(s *Session, p *profiler) event.Result {
 	return l.run(requests)
 }
 
-func (l *loop) run(requests <-chan control.Request) event.Result {
+func (l *loop) run(requests <-chan supervisor.Query) event.Result {
 	s := l.session
 	var deadline time.Time
 	var deadlineReached <-chan struct{}
@@ -79,7 +79,7 @@ func (l *loop) run(requests <-chan control.Request) event.Result {
 			deadline, deadlineReached = time.Time{}, nil
 			l.apply(supervisor.Tick{})
 		case request := <-requests:
-			l.apply(supervisor.Query(request))
+			l.apply(request)
 		case err := <-s.Out.ReaderLeft():
 			l.stop(readerLeft(err))
 		case <-l.interrupted:

@@ -16,6 +16,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/prepare"
 	"github.com/gorun-hpc/gorun/launcher/internal/prepare/hostset"
 	"github.com/gorun-hpc/gorun/launcher/internal/record"
+	"github.com/gorun-hpc/gorun/launcher/internal/supervisor"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
@@ -132,7 +133,7 @@ func (s *Session) setState(state record.State) {
 }
 
 // answerStatus answers `gorun status` until stop is called, or warns that it cannot. It fills in what the session knows of job.
-func (s *Session) answerStatus(job control.Job) (requests <-chan control.Request, stop func()) {
+func (s *Session) answerStatus(job control.Job) (requests <-chan supervisor.Query, stop func()) {
 	job.ID, job.Name, job.Started, job.State = s.Job.Record.ID, s.Job.Name, s.Hosts.Created, s.currentState
 	server, err := control.Listen(job)
 	if err != nil {

@@ -77,10 +77,7 @@ func (s *sweep) watch(ctx context.Context, h *host) {
 	job.Programs, job.Stage, job.Stdin, job.Stdout, job.Stderr, job.Timeout = nil, nil, nil, nil, nil, 0
 	job.Placement.Policy.NoGPU = job.Placement.Policy.NoGPU && len(s.options.Distinct) <= 1
 	for pause := firstRedialIfNeverUp; ctx.Err() == nil; pause = min(2*pause, longestRedial) {
-		s.group.Do(ctx, job, func(session *driver.Session) {
-			if setup := &session.Hosts.Setup; setup.Claimant != "" {
-				setup.Claimant = s.claimant
-			}
+		s.group.Do(ctx, job, s.claimant, func(session *driver.Session) {
 			began := time.Now()
 			agents, err := session.Hosts.Connect(ctx, []hostfile.Host{h.Host})
 			if err == nil {
