@@ -236,6 +236,24 @@ func TestKeptMemoryIsRegisteredOnceAndOnlyIfUsed(t *testing.T) {
 	}
 }
 
+func TestReleaseWorksAfterClose(t *testing.T) {
+	testrdma.Debian(t)
+	opened, err := Open(transport.Config{Size: 1, Interfaces: []string{"127.0.0.1/32"}}, Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	n, memory := opened.(*Network), make([]byte, 1<<20)
+	n.Keep(memory)
+	if n.worker.registration(memory) == 0 {
+		t.Error("the memory was not registered")
+	}
+	n.Close()
+	n.Release(memory)
+	if len(n.worker.regions) > 0 {
+		t.Errorf("%+v are left", n.worker.regions)
+	}
+}
+
 func TestChildrenDoNotInheritTheSettings(t *testing.T) {
 	newPair(t, required)
 	if value, set := os.LookupEnv("UCX_RCACHE_ENABLE"); set {

@@ -223,6 +223,7 @@ func (w *worker) dropUnmatched() {
 
 func (w *worker) close() {
 	w.stop()
+	w.dropRegions()
 	if w.context != 0 {
 		w.call(ucpCleanup, w.context)
 		w.context = 0
