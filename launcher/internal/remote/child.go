@@ -45,7 +45,7 @@ func startChild(cmd *exec.Cmd, linger time.Duration) (*Conn, error) {
 		_ = stdout.Close()
 		return nil, err
 	}
-	stderr := new(tail)
+	stderr := new(Tail)
 	go func() {
 		// Wait holds a thread and reading a pipe does not, so wait only once the end is near.
 		_, _ = io.CopyBuffer(stderr, struct{ io.Reader }{c.stderr}, make([]byte, 512))

@@ -31,15 +31,15 @@ const exitTimeout = 2 * time.Second
 type Conn struct {
 	process  process
 	stdout   *bufio.Reader
-	stderr   *tail
-	banner   tail        // what stdout held before the greeting
+	stderr   *Tail
+	banner   Tail        // what stdout held before the greeting
 	key      string      // the ID that an agent announced before it called back
 	origin   string      // where the agent lies on the host, and how it got there
 	inherits bool        // the agent has this process's environment, though it may be on another host
 	ended    atomic.Bool // stdout has ended
 }
 
-func newConn(p process, stderr *tail) *Conn {
+func newConn(p process, stderr *Tail) *Conn {
 	return &Conn{process: p, stdout: bufio.NewReader(p), stderr: stderr}
 }
 
@@ -110,48 +110,58 @@ const (
 	tailLines = 12
 )
 
-// A tail keeps the end of what is written to it, or the start of a crash, whose end is a dump of registers.
-type tail struct {
-	mu      sync.Mutex
-	text    []byte
-	crashed bool // text starts with the crash's first line
+// A Tail keeps the end of an agent's diagnostics. It also keeps the start of a crash, which gives the cause.
+// It is safe for concurrent use.
+type Tail struct {
+	mu    sync.Mutex
+	text  []byte
+	crash []byte // nil unless there has been one
 }
 
 // crashMarks start the line in which Go's runtime gives the cause of a crash.
 var crashMarks = []string{"panic: ", "fatal error: ", "runtime: ", "runtime/cgo: ", "SIGABRT: ", "SIGBUS: ", "SIGILL: ", "SIGSEGV: "}
 
-func (t *tail) Write(p []byte) (int, error) {
+func (t *Tail) Write(p []byte) (int, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.text = append(t.text, p...)
 	if _, after, greeted := bytes.Cut(t.text, []byte(greeting)); greeted {
-		t.text, t.crashed = after, false
+		t.text, t.crash = after, nil
+	} else if t.crash != nil {
+		t.crash = append(t.crash, p...)
 	}
-	for rest := t.text; len(rest) > 0 && !t.crashed; _, rest, _ = bytes.Cut(rest, []byte("\n")) {
+	for rest := t.text; len(rest) > 0 && t.crash == nil; _, rest, _ = bytes.Cut(rest, []byte("\n")) {
 		if slices.ContainsFunc(crashMarks, func(mark string) bool { return bytes.HasPrefix(rest, []byte(mark)) }) {
-			t.text, t.crashed = rest, true
+			t.crash = bytes.Clone(rest)
 		}
 	}
-	if t.crashed {
-		t.text = t.text[:min(len(t.text), tailBytes)]
-	} else {
-		t.text = t.text[max(0, len(t.text)-tailBytes):]
-	}
+	t.text, t.crash = t.text[max(0, len(t.text)-tailBytes):], t.crash[:min(len(t.crash), tailBytes)]
 	return len(p), nil
 }
 
-// String returns the lines that were kept, with nothing in them that would act on a terminal.
-func (t *tail) String() string {
+// Reset forgets what has been written.
+func (t *Tail) Reset() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	text := strings.TrimSpace(printable(string(t.text)))
-	if !t.crashed {
-		return lastLines(text, tailLines)
+	t.text, t.crash = nil, nil
+}
+
+// String returns the lines that were kept, with nothing in them that would act on a terminal.
+func (t *Tail) String() string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	end := strings.TrimSpace(printable(string(t.text)))
+	if t.crash == nil {
+		return lastLines(end, tailLines)
 	}
-	lines := strings.Split(text, "\n")
-	text = strings.Join(lines[:min(len(lines), tailLines)], "\n")
-	if containsAny(text, "pthread_create failed", "failed to create new OS thread", "out of memory", "failed to reserve") {
-		text += "\n(raise the host's limit on address space, ulimit -v, or on processes, ulimit -u)"
+	lines := strings.Split(strings.TrimSpace(printable(string(t.crash))), "\n")
+	lines = lines[:min(len(lines), tailLines)]
+	if containsAny(strings.Join(lines, "\n"), "pthread_create failed", "failed to create new OS thread", "out of memory", "failed to reserve") {
+		lines = append(lines, "(raise the host's limit on address space, ulimit -v, or on processes, ulimit -u)")
 	}
-	return text
+	// The last line is the guard's, which says whether the ranks have been ended.
+	if last := lastLines(end, 1); !slices.Contains(lines, last) {
+		lines = append(lines, last)
+	}
+	return strings.Join(lines, "\n")
 }

@@ -131,7 +131,7 @@ func (a *allocation) startInNewStep(ctx context.Context, job *slurm.Job, node *s
 	r := route{silence: "srun does not start its step", prelude: a.prelude, callBack: listener, passesScript: true}
 	r.explain = func(transcript string) error { return fmt.Errorf("%w%s", errSrun, quoted(transcript)) }
 	r.open = func(_ context.Context, script string) (*Conn, error) {
-		step, stderr := a.takePlace(job, node), new(tail)
+		step, stderr := a.takePlace(job, node), new(Tail)
 		shared = len(step.Nodes()) > 1
 		var err error
 		if shell, err = step.Run(node, script, marker, stderr); err != nil {

@@ -108,7 +108,7 @@ func hasKerberosTicket() bool {
 // startBuiltIn logs in with the SSH client in package sshclient.
 func (c *sshClients) startBuiltIn(ctx context.Context, host hostfile.Host, t *sshconfig.Target, retry retryPolicy) (*Conn, error) {
 	open := func(ctx context.Context, _ string) (*Conn, error) {
-		stderr := new(tail)
+		stderr := new(Tail)
 		session, err := c.builtIn.Start(ctx, t, shellCommand, stderr)
 		if err != nil {
 			return nil, fmt.Errorf("%w%s", err, quoted(stderr.String()))

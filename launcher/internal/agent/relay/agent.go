@@ -5,17 +5,17 @@ import (
 	"net"
 	"os"
 	"os/exec"
-	"strings"
-	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gorun-hpc/gorun/launcher/internal/remote"
 )
 
 // An agent is the relay's handle on one agent and its guard.
 type agent struct {
 	guard   *exec.Cmd
 	control *net.UnixConn // the other end is its standard input
-	stderr  tail
+	stderr  remote.Tail
 	exited  chan struct{}
 }
 
@@ -48,7 +48,7 @@ func (a *agent) connect() (*net.UnixConn, error) {
 		return nil, err
 	}
 	defer theirs.Close()
-	a.stderr.take()
+	a.stderr.Reset()
 	if _, _, err := a.control.WriteMsgUnix([]byte{0}, unix.UnixRights(int(theirs.Fd())), nil); err != nil {
 		_ = ours.Close()
 		return nil, err
@@ -129,28 +129,4 @@ func receiveFile(control *net.UnixConn) (*os.File, bool) {
 		return nil, false
 	}
 	return os.NewFile(uintptr(fds[0]), "job"), true
-}
-
-// A tail keeps the end of what is written to it.
-type tail struct {
-	mu   sync.Mutex
-	kept []byte
-}
-
-func (t *tail) Write(p []byte) (int, error) {
-	const size = 2 << 10
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.kept = append(t.kept, p...)
-	t.kept = t.kept[max(len(t.kept)-size, 0):]
-	return len(p), nil
-}
-
-// take returns what has been kept, and forgets it.
-func (t *tail) take() string {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	kept := strings.TrimSpace(string(t.kept))
-	t.kept = nil
-	return kept
 }

@@ -93,7 +93,7 @@ func (r *Relay) carry(c *channel.Channel) (diagnostics string) {
 		return ""
 	}
 	<-a.exited
-	return a.stderr.take()
+	return a.stderr.String()
 }
 
 // connect gives a new connection to an idle agent, or else to a new one.
