@@ -24,9 +24,9 @@ var spacedEquals = sync.OnceValue(func() *regexp.Regexp { return regexp.MustComp
 
 // fields splits a line into words. Blanks around "=", or inside a range's brackets, do not split it.
 func fields(text string) []string {
-	words := splitOutsideBrackets(text, textfile.IsBlank)
+	words := textfile.SplitOutsideBrackets(text, textfile.IsBlank)
 	if slices.ContainsFunc(words, func(w string) bool { return w[0] == '=' || w[len(w)-1] == '=' }) {
-		return splitOutsideBrackets(spacedEquals().ReplaceAllString(text, "="), textfile.IsBlank)
+		return textfile.SplitOutsideBrackets(spacedEquals().ReplaceAllString(text, "="), textfile.IsBlank)
 	}
 	return words
 }

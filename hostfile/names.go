@@ -132,28 +132,3 @@ func parseSpan(text string) (span, error) {
 	}
 	return span{int(first), int(last), len(from)}, nil
 }
-
-// splitOutsideBrackets cuts text at each separator that is not inside [ ], and drops empty pieces.
-func splitOutsideBrackets(text string, isSeparator func(rune) bool) []string {
-	var pieces []string
-	start, inside := -1, false
-	for i, r := range text {
-		if !inside && isSeparator(r) {
-			if start >= 0 {
-				pieces = append(pieces, text[start:i])
-			}
-			start = -1
-			continue
-		}
-		if start < 0 {
-			start = i
-		}
-		inside = r == '[' || inside && r != ']'
-	}
-	if start >= 0 {
-		pieces = append(pieces, text[start:])
-	}
-	return pieces
-}
-
-func isComma(r rune) bool { return r == ',' }

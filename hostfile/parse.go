@@ -31,7 +31,7 @@ func Parse(r io.Reader, name string) ([]Host, error) {
 func ParseList(text string) ([]Host, error) {
 	const origin = "--host"
 	l := list{addsSlots: true}
-	for _, item := range splitOutsideBrackets(text, isComma) {
+	for _, item := range textfile.Items(text) {
 		if err := l.addWords(fields(item), origin); err != nil {
 			return nil, err
 		}

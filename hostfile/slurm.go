@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/gorun-hpc/gorun/internal/textfile"
 )
 
 // maxSlurmParts is Slurm's limit for a heterogeneous job.
@@ -77,7 +79,7 @@ func slurmParts(variable string, getenv func(string) string) ([]Host, error) {
 
 func slurmNodes(variable string, getenv func(string) string) ([]Host, error) {
 	l := list{addsSlots: true}
-	for _, pattern := range splitOutsideBrackets(getenv(variable), isComma) {
+	for _, pattern := range textfile.Items(getenv(variable)) {
 		if err := l.add(entry{Host: Host{Name: pattern, Origin: variable}, token: pattern}); err != nil {
 			return nil, err
 		}

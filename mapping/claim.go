@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/gorun-hpc/gorun/internal/text"
-	"github.com/gorun-hpc/gorun/mapping/internal/fold"
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
 
@@ -29,7 +28,7 @@ type Claim struct {
 func (c Claim) String() string {
 	var parts []string
 	if len(c.GPUs) > 0 {
-		parts = append(parts, "GPU "+fold.Numbers(c.GPUs))
+		parts = append(parts, "GPU "+text.Sequence(c.GPUs))
 	}
 	if !c.CPUs.IsEmpty() {
 		parts = append(parts, "CPUs "+c.CPUs.String())

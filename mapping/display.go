@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/gorun-hpc/gorun/mapping/internal/fold"
+	"github.com/gorun-hpc/gorun/internal/text"
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
 
@@ -54,7 +54,7 @@ func (u *hostGPUs) removeDisplayCards(node Node, found []topology.GPU, declared 
 	}
 	if len(display) > 0 {
 		u.reasons = append(u.reasons, fmt.Sprintf("GPU %s is for a display, and is used only with gpus=%d",
-			fold.Numbers(gpuIndexes(u.displayCards)), healthy+len(display)))
+			text.Sequence(gpuIndexes(u.displayCards)), healthy+len(display)))
 	}
 	return kept
 }

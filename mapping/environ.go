@@ -3,7 +3,7 @@ package mapping
 import (
 	"strconv"
 
-	"github.com/gorun-hpc/gorun/mapping/internal/fold"
+	"github.com/gorun-hpc/gorun/internal/text"
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
 
@@ -23,7 +23,7 @@ func (p *Plan) Environ(rank int) []string {
 		"GORUN_LOCAL_SIZE=" + strconv.Itoa(len(host.Ranks)),
 		"GORUN_NODE_RANK=" + strconv.Itoa(host.NodeRank),
 		"GORUN_HOST=" + host.Name,
-		"GORUN_GPUS=" + fold.Join(r.GPUs, GPU.indexText),
+		"GORUN_GPUS=" + text.Join(r.GPUs, ",", GPU.indexText),
 		"GORUN_DEVICE=" + device,
 		"GORUN_NIC=" + r.NIC,
 	}
@@ -38,19 +38,19 @@ func (p *Plan) Environ(rank int) []string {
 func (v *VisibleGPUs) variables(seen []GPU) []string {
 	switch v.Vendor {
 	case topology.NVIDIA:
-		env := []string{cudaVisible + "=" + fold.Join(seen, v.selector)}
+		env := []string{cudaVisible + "=" + text.Join(seen, ",", v.selector)}
 		if len(v.Numbers) > 0 {
 			env = append(env, deviceOrder+"="+pciOrder)
 		}
 		return env
 	case topology.AMD:
-		env := []string{rocrVisible + "=" + fold.Join(seen, v.selector)}
+		env := []string{rocrVisible + "=" + text.Join(seen, ",", v.selector)}
 		all := make([]int, len(seen))
 		for i := range all {
 			all[i] = i
 		}
 		for _, name := range v.Nested {
-			env = append(env, name+"="+fold.Join(all, strconv.Itoa))
+			env = append(env, name+"="+text.Join(all, ",", strconv.Itoa))
 		}
 		return env
 	}

@@ -8,7 +8,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/hostfile"
 	"github.com/gorun-hpc/gorun/internal/text"
-	"github.com/gorun-hpc/gorun/mapping/internal/fold"
+	"github.com/gorun-hpc/gorun/internal/textfile"
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
 
@@ -23,7 +23,11 @@ type Exclusion struct {
 // ParseExclusions reads a value of --exclude, such as "node[3-4],node1:gpu0,node2:gpu[0-1]".
 func ParseExclusions(text string) ([]Exclusion, error) {
 	var list []Exclusion
-	for _, item := range splitOutsideBrackets(text) {
+	for _, item := range textfile.Items(text) {
+		item = strings.TrimSpace(item)
+		if item == "" {
+			continue
+		}
 		names, gpus, err := cutGPUs(item)
 		if err != nil {
 			return nil, fmt.Errorf("%q: %w", item, err)
@@ -43,22 +47,6 @@ func ParseExclusions(text string) ([]Exclusion, error) {
 		}
 	}
 	return list, nil
-}
-
-func splitOutsideBrackets(text string) (items []string) {
-	inside, start := false, 0
-	for i, r := range text + "," {
-		switch {
-		case r == '[', r == ']':
-			inside = r == '['
-		case r == ',' && (!inside || i == len(text)):
-			if item := strings.TrimSpace(text[start:i]); item != "" {
-				items = append(items, item)
-			}
-			start = i + 1
-		}
-	}
-	return items
 }
 
 // cutGPUs splits an item such as "node1:gpu[0-1]" into its hosts and its GPUs, if it has any.
@@ -158,6 +146,6 @@ func (u *hostGPUs) exclude(indexes []int, uuids map[string]bool) {
 		return out
 	})
 	if len(u.excluded) > 0 {
-		u.reasons = append(u.reasons, "GPU "+fold.Numbers(gpuIndexes(u.excluded))+" is excluded")
+		u.reasons = append(u.reasons, "GPU "+text.Sequence(gpuIndexes(u.excluded))+" is excluded")
 	}
 }

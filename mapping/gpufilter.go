@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/gorun-hpc/gorun/internal/text"
-	"github.com/gorun-hpc/gorun/mapping/internal/fold"
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
 
@@ -66,7 +65,7 @@ func (h *jobHost) applyFilter(f GPUFilter) {
 	u.gpus, u.displayCards = slices.DeleteFunc(u.gpus, fails), slices.DeleteFunc(u.displayCards, fails)
 	if len(failed) > 0 {
 		u.excluded = append(u.excluded, failed...)
-		u.reasons = append(u.reasons, fmt.Sprintf("GPU %s does not match %s", fold.Numbers(gpuIndexes(failed)), f.flags()))
+		u.reasons = append(u.reasons, fmt.Sprintf("GPU %s does not match %s", text.Sequence(gpuIndexes(failed)), f.flags()))
 	}
 }
 

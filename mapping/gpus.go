@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/gorun-hpc/gorun/hostfile"
-	"github.com/gorun-hpc/gorun/mapping/internal/fold"
+	"github.com/gorun-hpc/gorun/internal/text"
 	"github.com/gorun-hpc/gorun/mapping/internal/mapfile"
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
@@ -194,9 +194,9 @@ func (h *jobHost) describeGPUs() string {
 	case len(h.usable.gpus) == 0:
 		return "it has none" + h.usable.explanation()
 	case h.usable.vendor == "":
-		return "it has " + fold.Numbers(gpuIndexes(h.usable.gpus)) + ", taken on trust and so with no UUID"
+		return "it has " + text.Sequence(gpuIndexes(h.usable.gpus)) + ", taken on trust and so with no UUID"
 	}
-	return "it has " + fold.Numbers(gpuIndexes(h.usable.gpus)) + h.usable.explanation()
+	return "it has " + text.Sequence(gpuIndexes(h.usable.gpus)) + h.usable.explanation()
 }
 
 // gpuIdentity is the same for one GPU, by whichever of the job's hosts it is reached.

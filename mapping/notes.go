@@ -1,7 +1,7 @@
 package mapping
 
 import (
-	"github.com/gorun-hpc/gorun/mapping/internal/fold"
+	"github.com/gorun-hpc/gorun/internal/text"
 )
 
 // notes collects warnings. A warning that applies to many hosts is given once, after their names.
@@ -13,7 +13,7 @@ type notes struct {
 
 type hostNote struct {
 	text  string
-	hosts fold.Names
+	hosts text.HostList
 }
 
 func (n *notes) add(h *jobHost, text string) { n.addName(h.String(), text) }

@@ -14,8 +14,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/gorun-hpc/gorun/hostfile"
+	"github.com/gorun-hpc/gorun/internal/text"
 	. "github.com/gorun-hpc/gorun/mapping"
-	"github.com/gorun-hpc/gorun/mapping/internal/fold"
 	"github.com/gorun-hpc/gorun/mapping/planfmt"
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
@@ -134,7 +134,7 @@ func TestJobsInTurnDivideAHost(t *testing.T) {
 				t.Errorf("a rank on %s has the claim %+v", bound, claim)
 			}
 			node.Claims = append(node.Claims, claim)
-			got += fmt.Sprintf("%s: %s + %s; ", fold.Numbers(claim.GPUs), claim.CPUs, claim.Borrowed)
+			got += fmt.Sprintf("%s: %s + %s; ", text.Sequence(claim.GPUs), claim.CPUs, claim.Borrowed)
 		}
 		if got != c.want {
 			t.Errorf("%+v: got %q, want %q", c.policy, got, c.want)

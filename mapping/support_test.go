@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	"github.com/gorun-hpc/gorun/hostfile"
+	"github.com/gorun-hpc/gorun/internal/text"
 	. "github.com/gorun-hpc/gorun/mapping"
-	"github.com/gorun-hpc/gorun/mapping/internal/fold"
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
 
@@ -214,7 +214,7 @@ func hostList(text string) []hostfile.Host {
 }
 
 func foldNames(names []string) string {
-	var folded fold.Names
+	var folded text.HostList
 	for _, name := range names {
 		folded.Add(name)
 	}

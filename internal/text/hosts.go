@@ -1,19 +1,42 @@
 package text
 
 import (
+	"fmt"
 	"strconv"
 	"strings"
 )
 
 // Hosts formats a list of hosts as a hostfile would, as in "n[01-64],login", and keeps their order.
 func Hosts(names []string) string {
-	var items []string
-	for len(names) > 0 {
-		var series Series
-		for len(names) > 0 && series.Extend(names[0]) {
-			names = names[1:]
-		}
-		items = append(items, series.String())
+	var list HostList
+	for _, name := range names {
+		list.Add(name)
+	}
+	return strings.Join(append(list.items, list.last.String()), ",")
+}
+
+// A HostList is like [Hosts], but takes one name at a time, and leaves out the middle of a long list.
+type HostList struct {
+	items []string
+	last  Series
+	Count int
+}
+
+// Add appends a host to the list.
+func (l *HostList) Add(name string) {
+	l.Count++
+	extended := l.last.Extend(name)
+	if !extended {
+		l.items, l.last = append(l.items, l.last.String()), Series{}
+		l.last.Extend(name)
+	}
+}
+
+func (l *HostList) String() string {
+	const most = 4
+	items := append(l.items, l.last.String())
+	if len(items) > most {
+		return fmt.Sprintf("%s (%d hosts)", Elide(items, most), l.Count)
 	}
 	return strings.Join(items, ",")
 }

@@ -22,6 +22,16 @@ func Printable(s string) string {
 	return strconv.Quote(s)
 }
 
+// Masked returns s with a question mark for each character that is not printable.
+func Masked(s string) string {
+	return strings.Map(func(r rune) rune {
+		if !strconv.IsPrint(r) {
+			return '?'
+		}
+		return r
+	}, s)
+}
+
 // Word returns a user's text for a terminal, quoted unless it is one plain word.
 func Word(s string) string {
 	if s == "" || IsPrintable(s) && strings.ContainsAny(s, " \"#$&'()*;<>?[\\]`|~") {
@@ -31,10 +41,4 @@ func Word(s string) string {
 }
 
 // Command returns a command for a terminal, with each argument as a [Word].
-func Command(args []string) string {
-	words := make([]string, len(args))
-	for i, arg := range args {
-		words[i] = Word(arg)
-	}
-	return strings.Join(words, " ")
-}
+func Command(args []string) string { return Join(args, " ", Word) }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"text/tabwriter"
 )
 
 // Plural returns a number with its noun, as in "1 rank" and "2 ranks".
@@ -67,6 +68,49 @@ func List(names []string) string {
 		return strings.Join(names, ", ")
 	}
 	return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
+}
+
+// Sequence formats numbers in their order, as in "0-3,7", and leaves out the middle of a long list.
+func Sequence(numbers []int) string { return Elide(Ranges(numbers), 8) }
+
+// Elide joins items with commas. If there are more than most, it leaves out the middle of the list.
+func Elide(items []string, most int) string {
+	if len(items) > most {
+		return strings.Join(items[:most/2], ",") + ",...," + items[len(items)-1]
+	}
+	return strings.Join(items, ",")
+}
+
+// Join formats each item, and joins the results with a separator.
+func Join[T any](items []T, separator string, format func(T) string) string {
+	if len(items) == 1 {
+		return format(items[0])
+	}
+	texts := make([]string, len(items))
+	for i, item := range items {
+		texts[i] = format(item)
+	}
+	return strings.Join(texts, separator)
+}
+
+// Align lines up the cells of a table, which tabs separate, and leaves no spaces at the ends of its lines.
+func Align(table string) string {
+	var aligned, trimmed strings.Builder
+	out := tabwriter.NewWriter(&aligned, 0, 0, 2, ' ', 0)
+	fmt.Fprint(out, table)
+	_ = out.Flush() // a Builder takes all
+	for line := range strings.Lines(aligned.String()) {
+		trimmed.WriteString(strings.TrimRight(line, " \n") + "\n")
+	}
+	return trimmed.String()
+}
+
+// Shorten cuts s to at most that many characters, of which the last is then an ellipsis.
+func Shorten(s string, most int) string {
+	if runes := []rune(s); len(runes) > most {
+		return string(runes[:most-1]) + "…"
+	}
+	return s
 }
 
 // Size formats a number of bytes, as in "512 B", "1.25 MiB" and "80 GiB".

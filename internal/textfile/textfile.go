@@ -58,3 +58,31 @@ func Lines(text string) iter.Seq2[int, string] {
 		}
 	}
 }
+
+// SplitOutsideBrackets cuts text at each separator that is not inside [ ], and drops empty pieces.
+func SplitOutsideBrackets(text string, isSeparator func(rune) bool) []string {
+	var pieces []string
+	start, inside := -1, false
+	for i, r := range text {
+		if !inside && isSeparator(r) {
+			if start >= 0 {
+				pieces = append(pieces, text[start:i])
+			}
+			start = -1
+			continue
+		}
+		if start < 0 {
+			start = i
+		}
+		inside = r == '[' || inside && r != ']'
+	}
+	if start >= 0 {
+		pieces = append(pieces, text[start:])
+	}
+	return pieces
+}
+
+// Items returns the items of a list with commas, such as "a,n[1,3]".
+func Items(list string) []string {
+	return SplitOutsideBrackets(list, func(r rune) bool { return r == ',' })
+}

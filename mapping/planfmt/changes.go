@@ -6,7 +6,6 @@ import (
 
 	"github.com/gorun-hpc/gorun/internal/text"
 	"github.com/gorun-hpc/gorun/mapping"
-	"github.com/gorun-hpc/gorun/mapping/internal/fold"
 )
 
 // Changes returns a few lines on how p differs from an earlier plan in its size, hosts and GPUs.
@@ -22,7 +21,7 @@ func Changes(p *mapping.Plan, previous *mapping.Plan) []string {
 			lines = append(lines, fmt.Sprintf("%s: no ranks, where it had %s", h, before[h.String()]))
 		}
 	}
-	var renumbered fold.Names
+	var renumbered text.HostList
 	for _, h := range hostsWithRanks(p) {
 		was, had := before[h.String()]
 		switch now := after[h.String()]; {
@@ -61,7 +60,7 @@ func hostParts(p *mapping.Plan) map[string]hostPart {
 	parts := map[string]hostPart{}
 	for _, h := range hostsWithRanks(p) {
 
-		parts[h.String()] = hostPart{len(h.Ranks), fold.Numbers(h.Ranks), fold.Numbers(p.GPUIndexes(h))}
+		parts[h.String()] = hostPart{len(h.Ranks), text.Sequence(h.Ranks), text.Sequence(p.GPUIndexes(h))}
 	}
 	return parts
 }

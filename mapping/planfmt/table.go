@@ -13,7 +13,6 @@ import (
 	"github.com/gorun-hpc/gorun/hostfile"
 	"github.com/gorun-hpc/gorun/internal/text"
 	"github.com/gorun-hpc/gorun/mapping"
-	"github.com/gorun-hpc/gorun/mapping/internal/fold"
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
 
@@ -55,7 +54,7 @@ func WriteTable(w io.Writer, p *mapping.Plan) error {
 		}}
 	}
 	gpus := func(header string, of func(mapping.GPU) string) column {
-		return words(header, func(r *mapping.Rank) string { return strings.Trim(fold.Join(r.GPUs, of), ",") })
+		return words(header, func(r *mapping.Rank) string { return strings.Trim(text.Join(r.GPUs, ",", of), ",") })
 	}
 	err := writeColumns(w, title(p, len(hostsWithRanks(p))), []column{
 		number("RANK", true, func(rank int) int { return rank }),
@@ -65,7 +64,7 @@ func WriteTable(w io.Writer, p *mapping.Plan) error {
 		gpus("GPU", func(g mapping.GPU) string { return strconv.Itoa(g.Index) }),
 		number("DEVICE", p.Visibility == mapping.VisibilityNode, func(rank int) int { return p.Ranks[rank].Device }),
 		words("CPUS", func(r *mapping.Rank) string { return r.CPUs.String() }),
-		words("NUMA", func(r *mapping.Rank) string { return fold.Numbers(r.NUMA) }),
+		words("NUMA", func(r *mapping.Rank) string { return text.Sequence(r.NUMA) }),
 		words("NIC", func(r *mapping.Rank) string { return r.NIC }),
 		gpus("PCI", func(g mapping.GPU) string { return g.PCI }),
 		gpus("UUID", func(g mapping.GPU) string { return g.UUID }),
@@ -126,7 +125,7 @@ func alike(p *mapping.Plan, a, b *mapping.Host) bool {
 
 // summaryRow describes a series of identical hosts. GPUs are listed in the order of the ranks that have them.
 func summaryRow(p *mapping.Plan, hosts []*mapping.Host) []string {
-	names, ranks := fold.Names{}, make([]int, 0, len(hosts)*len(hosts[0].Ranks))
+	names, ranks := text.HostList{}, make([]int, 0, len(hosts)*len(hosts[0].Ranks))
 	var nics []string
 	for _, h := range hosts {
 		names.Add(h.String())
@@ -141,13 +140,13 @@ func summaryRow(p *mapping.Plan, hosts []*mapping.Host) []string {
 			nics = append(nics, r.NIC)
 		}
 	}
-	rankText := fold.Numbers(ranks)
+	rankText := text.Sequence(ranks)
 	if each := hosts[0].Ranks; len(hosts) > 1 && len(each) > 1 && each[1] > hosts[1].Ranks[0] {
 		rankText += fmt.Sprintf(" (%d a host, dealt in turn)", len(each))
 	} else if len(hosts) > 1 {
 		rankText += fmt.Sprintf(" (%d a host)", len(each))
 	}
-	return []string{names.String(), rankText, fold.Numbers(p.GPUIndexes(hosts[0])), cpus.String(), fold.Elide(nics, 4)}
+	return []string{names.String(), rankText, text.Sequence(p.GPUIndexes(hosts[0])), cpus.String(), text.Elide(nics, 4)}
 }
 
 // A column of a table has a header, and a function that appends the text of a row's cell.

@@ -81,11 +81,8 @@ func (n names) ofClaim(want Request, since time.Time) []string {
 // ofPlace returns the names of the sockets that show a place in the queue.
 func (n names) ofPlace(need Need, since, until time.Time) (all []string, listener string) {
 	prefix := n.queue + n.holder
-	keys := make([]string, len(need.GPUs))
-	for i, key := range need.GPUs {
-		keys[i] = string(key)
-	}
-	all = slices.Concat(ofList(prefix+"gpus/", strings.Join(keys, ",")), ofList(prefix+"name/", n.jobName))
+	keys := text.Join(need.GPUs, ",", func(key GPUKey) string { return string(key) })
+	all = slices.Concat(ofList(prefix+"gpus/", keys), ofList(prefix+"name/", n.jobName))
 	all = append(all, fmt.Sprintf("%suntil/%d", prefix, until.UnixMilli()))
 	return all, fmt.Sprintf("%sat/%d.%d.%d.%d", prefix, need.Ticket, since.UnixMilli(), need.Count, need.Total)
 }

@@ -5,6 +5,8 @@ import (
 	"strings"
 	"time"
 	"unicode/utf8"
+
+	"github.com/gorun-hpc/gorun/internal/text"
 )
 
 // screen returns the lines of a watch, to fit a terminal. If the table is too long for it, each GPU gets only a character.
@@ -19,9 +21,7 @@ func (r report) screen(now time.Time, columns, rows int) []string {
 		lines = append(lines[:height-1], fmt.Sprintf("and %d more lines; without --watch, all are shown", len(lines)-height+1))
 	}
 	for i, line := range lines {
-		if runes := []rune(line); len(runes) > width {
-			lines[i] = string(runes[:width-1]) + "…"
-		}
+		lines[i] = text.Shorten(line, width)
 	}
 	return lines
 }

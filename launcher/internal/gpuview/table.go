@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/gorun-hpc/gorun/internal/text"
@@ -190,16 +189,7 @@ func runsOf[T any](list []T, key func(T) string) (runs [][]T) {
 }
 
 // align lines up the cells of rows, which tabs separate.
-func align(rows []string) string {
-	var aligned, trimmed strings.Builder
-	table := tabwriter.NewWriter(&aligned, 0, 0, 2, ' ', 0)
-	_, _ = table.Write([]byte(strings.Join(rows, "\n") + "\n")) // a Builder takes all
-	_ = table.Flush()
-	for line := range strings.Lines(aligned.String()) {
-		trimmed.WriteString(strings.TrimRight(line, " \n") + "\n")
-	}
-	return trimmed.String()
-}
+func align(rows []string) string { return text.Align(strings.Join(rows, "\n") + "\n") }
 
 // paragraph puts an empty line before lines, if there are any.
 func paragraph(lines string) string {

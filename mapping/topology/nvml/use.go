@@ -8,8 +8,8 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
-	"unicode"
 
+	"github.com/gorun-hpc/gorun/internal/text"
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
 
@@ -146,13 +146,7 @@ func identifyProcess(root string, c client) topology.Process {
 	if err != nil {
 		return p
 	}
-	// Another user chose this name, and it is shown on a terminal.
-	p.Name = strings.Map(func(r rune) rune {
-		if !unicode.IsPrint(r) {
-			return '?'
-		}
-		return r
-	}, fileText(dir+"/comm"))
+	p.Name = text.Masked(fileText(dir + "/comm")) // another user chose this name, and it is shown on a terminal
 	p.User = strconv.Itoa(int(info.Sys().(*syscall.Stat_t).Uid))
 	if owner, err := user.LookupId(p.User); err == nil {
 		p.User = owner.Username

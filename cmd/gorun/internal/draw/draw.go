@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"unicode"
 
 	"github.com/gorun-hpc/gorun/internal/text"
 	"github.com/gorun-hpc/gorun/mapping/topology"
@@ -95,20 +94,6 @@ func join(separator string, items ...string) string {
 }
 
 // printable makes a name from a machine's description safe for a terminal, and short enough for a line.
-func printable(name string) string {
-	return shorten(strings.Map(func(r rune) rune {
-		if !unicode.IsPrint(r) {
-			return '?'
-		}
-		return r
-	}, name), 120)
-}
-
-func shorten(s string, most int) string {
-	if runes := []rune(s); len(runes) > most {
-		return string(runes[:most-1]) + "…"
-	}
-	return s
-}
+func printable(name string) string { return text.Shorten(text.Masked(name), 120) }
 
 func machineName(m *topology.Machine) string { return cmp.Or(printable(m.Name), "Machine") }

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/gorun-hpc/gorun/internal/text"
 	"github.com/gorun-hpc/gorun/mapping/topology"
@@ -36,11 +35,7 @@ func (s scene) routes() (routes, bool) {
 }
 
 func (r routes) list(ranks []int, separator string) string {
-	texts := make([]string, len(ranks))
-	for i, rank := range ranks {
-		texts[i] = strconv.Itoa(r.numbers[rank])
-	}
-	return strings.Join(texts, separator)
+	return text.Join(ranks, separator, func(rank int) string { return strconv.Itoa(r.numbers[rank]) })
 }
 
 func (r routes) members(g topology.Group) string {

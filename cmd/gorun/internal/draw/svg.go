@@ -118,7 +118,7 @@ func (s scene) coreBox(p *part) *box {
 		b.style.fill, b.tooltip = s.colour(ranks), b.tooltip+": "+text.Numbered("rank", ranks)
 		label := "r" + strconv.Itoa(ranks[0])
 		if len(s.Cores) <= maxDetailedCores {
-			label = shorten(text.Numbered("rank", ranks), 20)
+			label = text.Shorten(text.Numbered("rank", ranks), 20)
 		} else if len(ranks) > 1 {
 			label += "+"
 		}
@@ -129,7 +129,7 @@ func (s scene) coreBox(p *part) *box {
 
 func (s scene) deviceBox(p *part) *box {
 	b := &box{style: styleOf(p.kind), tooltip: join(", ", p.details...)}
-	b.lines = []line{{shorten(p.title, 28), "", normal}, {"", shorten(p.details[0], 28), small}}
+	b.lines = []line{{text.Shorten(p.title, 28), "", normal}, {"", text.Shorten(p.details[0], 28), small}}
 	if p.kind == kindGPU {
 		gpu := s.GPUs[p.index]
 		b.lines[0].remark = size(gpu.Memory)
@@ -138,7 +138,7 @@ func (s scene) deviceBox(p *part) *box {
 		if gpu.Fault != "" {
 			cause, _, _ := strings.Cut(printable(gpu.Fault), ":")
 			b.style.fill, b.style.stroke = "#fbdcdc", "#c44545"
-			b.lines = append(b.lines, line{"unusable", shorten(cause, 28), small})
+			b.lines = append(b.lines, line{"unusable", text.Shorten(cause, 28), small})
 		}
 	}
 	if p.kind == kindNIC && s.NICs[p.index].Down {
@@ -149,7 +149,7 @@ func (s scene) deviceBox(p *part) *box {
 	const mostTags = 4
 	tag := func(ranks ...int) {
 		tagStyle := style{fill: s.colour(ranks), stroke: "#5b6675", padding: 2, minWidth: 48, centred: true}
-		b.children = append(b.children, &box{style: tagStyle, lines: []line{{shorten(text.Numbered("rank", ranks), 24), "", small}}})
+		b.children = append(b.children, &box{style: tagStyle, lines: []line{{text.Shorten(text.Numbered("rank", ranks), 24), "", small}}})
 	}
 	if ranks := s.ranksOn(p); len(ranks) > mostTags {
 		tag(ranks...)
@@ -178,7 +178,7 @@ func (s scene) legend() *box {
 	const mostCharacters = 150
 	b := &box{}
 	add := func(heading, remark string) {
-		b.lines = append(b.lines, line{heading, shorten(remark, mostCharacters), normal})
+		b.lines = append(b.lines, line{heading, text.Shorten(remark, mostCharacters), normal})
 	}
 	if r, ok := s.routes(); ok {
 		var islands []string

@@ -1,12 +1,11 @@
 package draw
 
 import (
-	"bytes"
 	"cmp"
 	"fmt"
 	"io"
+	"strconv"
 	"strings"
-	"text/tabwriter"
 
 	"github.com/gorun-hpc/gorun/internal/text"
 	"github.com/gorun-hpc/gorun/mapping/topology"
@@ -15,8 +14,7 @@ import (
 // Text writes a machine as a tree, followed by the matrix of connections, the routes between GPUs, and the ranks if there are any.
 func Text(w io.Writer, m *topology.Machine, ranks []Rank) error {
 	s := scene{m, ranks}
-	var table bytes.Buffer
-	out := tabwriter.NewWriter(&table, 0, 0, 2, ' ', 0)
+	out := new(strings.Builder)
 	s.writePart(out, arrange(m), "", "")
 	for _, note := range s.notes() {
 		fmt.Fprintln(out, note)
@@ -24,13 +22,7 @@ func Text(w io.Writer, m *topology.Machine, ranks []Rank) error {
 	s.writeMatrix(out)
 	s.writeRoutes(out)
 	s.writeRanks(out)
-	_ = out.Flush() // writing to a buffer cannot fail
-
-	var trimmed strings.Builder
-	for line := range strings.Lines(table.String()) {
-		trimmed.WriteString(strings.TrimRight(line, " \n") + "\n")
-	}
-	_, err := io.WriteString(w, trimmed.String())
+	_, err := io.WriteString(w, text.Align(out.String()))
 	return err
 }
 
@@ -164,7 +156,7 @@ func (s scene) writeRanks(out io.Writer) {
 	}
 	fmt.Fprintln(out, "\nRank\tCPUs\tGPUs\tNIC")
 	for _, r := range s.ranks {
-		gpus := strings.ReplaceAll(strings.Trim(fmt.Sprint(r.GPUs), "[]"), " ", ",")
+		gpus := text.Join(r.GPUs, ",", strconv.Itoa)
 		fmt.Fprintf(out, "%d\t%s\t%s\t%s\n", r.Rank, cmp.Or(r.CPUs.String(), "any"), cmp.Or(gpus, "-"), cmp.Or(printable(r.NIC), "-"))
 	}
 }
