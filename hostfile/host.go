@@ -81,17 +81,17 @@ func (h Host) PortHint() string {
 
 // Set gives a value to one of the keys of a hostfile line. Case is ignored, and Open MPI's synonyms are accepted.
 func (h *Host) Set(key, value string) (err error) {
-	switch canonicalKey(key) {
-	case "slots":
+	switch strings.ReplaceAll(strings.ToLower(key), "-", "_") {
+	case "slots", "cpu", "count":
 		h.Slots, err = countOrNone(value, MaxSlots)
 		h.slotsAfterColon = false
-	case "max_slots":
+	case "max_slots", "slots_max", "max_cpu", "cpu_max", "max_count", "count_max":
 		h.MaxSlots, err = parseNumber(value, 1, MaxSlots)
 	case "gpus":
 		h.GPUs, err = countOrNone(value, MaxGPUs)
 	case "port":
 		h.Port, err = parseNumber(value, 1, math.MaxUint16)
-	case "user":
+	case "user", "username", "user_name":
 		h.User, err = value, checkUser(value)
 	case "ifhn":
 		err = errors.New("unknown key; choose the network with --iface")
@@ -101,19 +101,6 @@ func (h *Host) Set(key, value string) (err error) {
 		err = errors.New("unknown key; the keys are slots, max_slots, gpus, port and user")
 	}
 	return err
-}
-
-func canonicalKey(key string) string {
-	key = strings.ReplaceAll(strings.ToLower(key), "-", "_")
-	switch key {
-	case "cpu", "count":
-		return "slots"
-	case "slots_max", "max_cpu", "cpu_max", "max_count", "count_max":
-		return "max_slots"
-	case "username", "user_name":
-		return "user"
-	}
-	return key
 }
 
 func parseNumber(text string, least, most int) (int, error) {

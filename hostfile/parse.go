@@ -12,12 +12,8 @@ import (
 
 // Load reads the hostfile at path.
 func Load(path string) ([]Host, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	return Parse(file, path)
+	var l list
+	return l.load(path, l.addWords)
 }
 
 // Parse reads a hostfile in UTF-8, or in UTF-16 with a byte-order mark. Errors give name, line and token.
@@ -37,6 +33,16 @@ func ParseList(text string) ([]Host, error) {
 		}
 	}
 	return l.finish(origin)
+}
+
+// load is like read, for the file at path.
+func (l *list) load(path string, add func(words []string, origin string) error) ([]Host, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return l.read(file, path, add)
 }
 
 // read passes the words of each line that has any to add, and returns the finished list.

@@ -3,7 +3,6 @@ package hostfile
 import (
 	"errors"
 	"fmt"
-	"os"
 	"strings"
 )
 
@@ -60,22 +59,14 @@ func plainHostfile(variable string, getenv func(string) string) ([]Host, error) 
 }
 
 func slotPerLine(variable string, getenv func(string) string) ([]Host, error) {
-	return readAddingSlots(getenv(variable), (*list).addWords)
+	l := list{addsSlots: true}
+	return l.load(getenv(variable), l.addWords)
 }
 
 // gridEngineHosts reads lines of "host slots queue processors". A host has a line for each of its queues.
 func gridEngineHosts(variable string, getenv func(string) string) ([]Host, error) {
-	return readAddingSlots(getenv(variable), (*list).addPair)
-}
-
-func readAddingSlots(path string, add func(*list, []string, string) error) ([]Host, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
 	l := list{addsSlots: true}
-	return l.read(file, path, func(words []string, origin string) error { return add(&l, words, origin) })
+	return l.load(getenv(variable), l.addPair)
 }
 
 // lsfPairs reads "a 4 b 2".

@@ -321,20 +321,14 @@ func (b *binder) confine() {
 
 // assignNICs gives each rank the least used of the NICs that are nearest to its first GPU.
 func (b *binder) assignNICs(h *jobHost) {
-	var users map[string]int
-	located := h.Machine != nil && len(h.Machine.NICs) > 0 && !h.usable.declaredOnly
-	if located {
-		users = map[string]int{}
-	}
+	users := map[string]int{}
 	for _, rank := range h.ranks {
 		if pin := b.job.pins.of(rank); pin != nil && pin.NIC != "" {
 			b.ranks[rank].NIC = pin.NIC
-			if located {
-				users[pin.NIC]++
-			}
+			users[pin.NIC]++
 		}
 	}
-	if !located {
+	if h.Machine == nil || len(h.Machine.NICs) == 0 || h.usable.declaredOnly {
 		return
 	}
 	nearest := map[int][]topology.NIC{}

@@ -135,17 +135,17 @@ func (s *surveyor) excludedUUIDs() map[string]bool {
 	return uuids
 }
 
-// exclude removes the GPUs that have one of the indexes or UUIDs.
-func (u *hostGPUs) exclude(indexes []int, uuids map[string]bool) {
-	u.displayCards = slices.DeleteFunc(u.displayCards, func(g GPU) bool { return uuids[g.UUID] || slices.Contains(indexes, g.Index) })
-	u.gpus = slices.DeleteFunc(u.gpus, func(g GPU) bool {
-		out := uuids[g.UUID] || slices.Contains(indexes, g.Index)
-		if out {
-			u.excluded = append(u.excluded, g)
+// exclude leaves out the GPUs for which isOut is true. reason follows their numbers in messages.
+func (u *hostGPUs) exclude(isOut func(GPU) bool, reason string) {
+	var out []GPU
+	for _, g := range u.gpus {
+		if isOut(g) {
+			out = append(out, g)
 		}
-		return out
-	})
-	if len(u.excluded) > 0 {
-		u.reasons = append(u.reasons, "GPU "+text.Sequence(gpuIndexes(u.excluded))+" is excluded")
+	}
+	u.gpus, u.displayCards = slices.DeleteFunc(u.gpus, isOut), slices.DeleteFunc(u.displayCards, isOut)
+	if len(out) > 0 {
+		u.excluded = append(u.excluded, out...)
+		u.reasons = append(u.reasons, "GPU "+text.Sequence(gpuIndexes(out))+" "+reason)
 	}
 }

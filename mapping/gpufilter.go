@@ -54,26 +54,10 @@ func (f GPUFilter) flags() string {
 // FiltersGPUs reports whether ranks are limited to some kinds of GPU. Any host may then turn out to be of no use.
 func (p Policy) FiltersGPUs() bool { return p.GPUFilter != GPUFilter{} && !p.NoGPU }
 
-// applyFilter excludes the host's GPUs that do not pass. GPUs that were only declared are taken on trust.
-func (h *jobHost) applyFilter(f GPUFilter) {
-	u := h.usable
-	if u.declaredOnly {
-		return
-	}
-	fails := func(g GPU) bool { return !f.admits(h.Machine.GPUs[g.Index]) }
-	failed := slices.DeleteFunc(slices.Clone(u.gpus), func(g GPU) bool { return !fails(g) })
-	u.gpus, u.displayCards = slices.DeleteFunc(u.gpus, fails), slices.DeleteFunc(u.displayCards, fails)
-	if len(failed) > 0 {
-		u.excluded = append(u.excluded, failed...)
-		u.reasons = append(u.reasons, fmt.Sprintf("GPU %s does not match %s", text.Sequence(gpuIndexes(failed)), f.flags()))
-	}
-}
-
 // checkFilter returns an error that lists the kinds of GPU that the hosts have, if none of those passes the filter.
 func (s *surveyor) checkFilter() error {
 	filter := s.job.policy.GPUFilter
 	var kinds []string
-	seen := map[string]bool{}
 	for _, h := range s.contacts {
 		if len(h.usable.gpus) > 0 {
 			return nil
@@ -88,8 +72,8 @@ func (s *surveyor) checkFilter() error {
 			if filter.admits(g) {
 				return nil // it is kept from the job for another reason, which a later step gives
 			}
-			if kind := fmt.Sprintf("%q with %s", g.Name, text.Size(g.Memory)); !seen[kind] {
-				seen[kind], kinds = true, append(kinds, kind)
+			if kind := fmt.Sprintf("%q with %s", g.Name, text.Size(g.Memory)); !slices.Contains(kinds, kind) {
+				kinds = append(kinds, kind)
 			}
 		}
 	}

@@ -53,7 +53,7 @@ func (s *surveyor) measureLoad(h *jobHost) {
 }
 
 // admitsOneProcess reports whether a GPU is in exclusive mode, with no MPS server through which to share it.
-// A job that names an MPS hostIndex is taken to start the server itself.
+// A job that names an MPS directory is taken to start the server itself.
 func (h *jobHost) admitsOneProcess(index int) bool {
 	if h.Machine == nil || index >= len(h.Machine.GPUs) || h.Machine.GPUs[index].ComputeMode != topology.ComputeExclusive {
 		return false

@@ -202,6 +202,8 @@ func (p Policy) check() error {
 	}
 	var parsed Policy
 	mapErr, bindErr := parsed.SetMapBy(string(p.MapBy)), parsed.SetBindTo(string(p.BindTo))
+	rankErr := parsed.SetRankBy(string(p.RankBy))
+	_, coresErr := corelist.Parse(p.CoreList)
 	switch {
 	case mapErr != nil || parsed.MapBy != p.MapBy:
 		return fmt.Errorf("cannot map by %q", p.MapBy)
@@ -213,21 +215,9 @@ func (p Policy) check() error {
 		return fmt.Errorf("GPU visibility %q: want own or node", p.Visibility)
 	case p.GPUIDs != GPUIDsAuto && p.GPUIDs != GPUIDsUUID && p.GPUIDs != GPUIDsIndex:
 		return fmt.Errorf("GPU ids %q: want auto, uuid or index", p.GPUIDs)
-	}
-	if _, err := corelist.Parse(p.CoreList); err != nil && p.CoreList != "" {
-		return fmt.Errorf("--cpu-set %.60q: %w", p.CoreList, err)
-	}
-	return p.checkRankBy()
-}
-
-func (p Policy) checkRankBy() error {
-	if p.RankBy == "" {
-		return nil
-	}
-	var parsed Policy
-	err := parsed.SetRankBy(string(p.RankBy))
-	switch {
-	case err != nil || parsed.RankBy != p.RankBy:
+	case p.CoreList != "" && coresErr != nil:
+		return fmt.Errorf("--cpu-set %.60q: %w", p.CoreList, coresErr)
+	case p.RankBy != "" && (rankErr != nil || parsed.RankBy != p.RankBy):
 		return fmt.Errorf("cannot rank by %q", p.RankBy)
 	case isDomain(string(p.RankBy)) && string(p.RankBy) != string(p.MapBy):
 		return fmt.Errorf("--rank-by %s needs --map-by %[1]s or ppr:N:%[1]s", p.RankBy)

@@ -107,7 +107,7 @@ func (s *surveyor) survey() error {
 // findGPUs decides which GPUs of each host the job may use.
 func (s *surveyor) findGPUs() {
 	cache, excluded := gpuCache{}, s.excludedUUIDs()
-	filters := s.job.policy.FiltersGPUs()
+	filter, filters := s.job.policy.GPUFilter, s.job.policy.FiltersGPUs()
 	s.wantsGPUs = filters
 	for _, h := range s.contacts {
 		s.measureLoad(h)
@@ -119,9 +119,9 @@ func (s *surveyor) findGPUs() {
 			h.usable = cache.of(*h.Node, declared)
 		default:
 			h.usable = h.selectedGPUs(declared)
-			h.usable.exclude(h.excludedGPUs, excluded)
-			if filters {
-				h.applyFilter(s.job.policy.GPUFilter)
+			h.usable.exclude(func(g GPU) bool { return excluded[g.UUID] || slices.Contains(h.excludedGPUs, g.Index) }, "is excluded")
+			if filters && !h.usable.declaredOnly { // GPUs that were only declared are taken on trust
+				h.usable.exclude(func(g GPU) bool { return !filter.admits(h.Machine.GPUs[g.Index]) }, "does not match "+filter.flags())
 			}
 			if s.job.pins == nil && len(h.gpuOrder()) == 0 { // pins and gpu_order refer to the first GPUs, so the order must stay
 				h.usable.sortForDeclaredCount(declared, h.comparePreference)

@@ -12,6 +12,11 @@ func TestFormats(t *testing.T) {
 	}
 	for _, c := range []struct{ got, want string }{
 		{Plural(0, "rank"), "0 ranks"},
+		{Align("a\tb\t\nlong\tc\t\n"), "a     b\nlong  c\n"},
+		{Shorten("äbcde", 4), "äbc…"},
+		{Shorten("äbcd", 4), "äbcd"},
+		{Masked("a\x1b[0m b"), "a?[0m b"},
+		{Hosts(strings.Fields("a b c d n1 n2")), "a,b,c,d,n[1-2]"},
 		{Plural(1, "rank"), "1 rank"},
 		{strings.Join(Ranges([]int{7, 0, 1, 2, 1}), " "), "7 0-2 1"},
 		{Set(nil), ""},

@@ -59,7 +59,6 @@ func (h hostPart) String() string {
 func hostParts(p *mapping.Plan) map[string]hostPart {
 	parts := map[string]hostPart{}
 	for _, h := range hostsWithRanks(p) {
-
 		parts[h.String()] = hostPart{len(h.Ranks), text.Sequence(h.Ranks), text.Sequence(p.GPUIndexes(h))}
 	}
 	return parts

@@ -23,18 +23,13 @@ func WriteJSON(w io.Writer, p *mapping.Plan) error {
 		}
 		line = append(out.AvailableBuffer(), ',')
 	}
-	fmt.Fprintf(out, "\n]%s}\n", inUseJSON(p))
-	return out.Flush()
-}
-
-// inUseJSON returns the field that lists what other jobs have claimed, or nothing.
-func inUseJSON(p *mapping.Plan) string {
-	list := inUse(p)
-	if len(list) == 0 {
-		return ""
+	fmt.Fprint(out, "\n]")
+	if list := inUse(p); len(list) > 0 {
+		encoded, _ := json.Marshal(list) // plain fields always encode
+		fmt.Fprintf(out, `,"in_use":%s`, encoded)
 	}
-	text, _ := json.Marshal(list) // plain fields always encode
-	return `,"in_use":` + string(text)
+	fmt.Fprintln(out, "}")
+	return out.Flush()
 }
 
 func appendRankJSON(p *mapping.Plan, b []byte, rank int) []byte {

@@ -41,8 +41,7 @@ func writeTOML(w io.Writer, p *mapping.Plan, folded bool) error {
 	const byLocalRank = true
 	runs := rankRuns(p, folded, byLocalRank)
 	if folded {
-		acrossLocalRanks := rankRuns(p, folded, !byLocalRank)
-		if len(acrossLocalRanks) < len(runs) {
+		if acrossLocalRanks := rankRuns(p, folded, !byLocalRank); len(acrossLocalRanks) < len(runs) {
 			runs = acrossLocalRanks
 		}
 	}
@@ -69,9 +68,8 @@ func hostTables(p *mapping.Plan, folded bool) []mapfile.HostTable {
 		}
 		table := mapfile.HostTable{
 			Name: names.String(), User: h.User, Port: nonZero(h.Port),
-			Slots: new(len(h.Ranks)), MaxSlots: nonZero(h.MaxSlots),
+			Slots: new(len(h.Ranks)), MaxSlots: nonZero(h.MaxSlots), GPUs: nonZero(h.GPUsToDeclare()),
 		}
-		table.GPUs = nonZero(h.GPUsToDeclare())
 		if h.GPUs == hostfile.None {
 			table.GPUs = new(0)
 		}

@@ -133,9 +133,7 @@ func (g GPU) HasPeerAccess(other GPU) bool {
 	return g.PCI == other.PCI || linked || slices.Contains(g.Peers, other.PCI)
 }
 
-func (g GPU) linksTo(end string) bool {
-	return slices.ContainsFunc(g.Links, func(link Link) bool { return link.To == end })
-}
+func (g GPU) linksTo(end string) bool { return g.linkTo(end) != Link{} }
 
 // A Link is the bundle of NVLinks, or AMD's XGMI links, from a GPU to one peer.
 type Link struct {

@@ -4,6 +4,7 @@ package schedgpus
 
 import (
 	"bufio"
+	"cmp"
 	"fmt"
 	"maps"
 	"os"
@@ -84,11 +85,7 @@ func (l List) Narrow(env map[string]string, machine *topology.Machine, host stri
 		if !isAmong(gpu, granted) || isSet && !isAmong(gpu, strings.Split(shown, ",")) {
 			continue
 		}
-		name := gpu.UUID
-		if name == "" {
-			name = strconv.Itoa(gpu.Ordinal)
-		}
-		allowed = append(allowed, name)
+		allowed = append(allowed, cmp.Or(gpu.UUID, strconv.Itoa(gpu.Ordinal)))
 	}
 	narrowed := map[string]string{}
 	maps.Copy(narrowed, env)

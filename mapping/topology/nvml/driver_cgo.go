@@ -35,9 +35,7 @@ func describe(status nvml.Return) error {
 
 func queryCards(slow func(limit time.Duration)) (cards []card, version string, err error) {
 	err = withDriver(slow, func(d driver, handles []handle) {
-		if d.has("nvmlSystemGetDriverVersion") {
-			version, _ = d.SystemGetDriverVersion()
-		}
+		version, _ = tryCall(d, "nvmlSystemGetDriverVersion", d.SystemGetDriverVersion)
 		for _, h := range handles {
 			cards = append(cards, d.card(h.device, h.status))
 		}
@@ -85,10 +83,7 @@ func (d driver) card(device nvml.Device, status nvml.Return) (c card) {
 }
 
 func (d driver) computeMode(device nvml.Device) topology.ComputeMode {
-	if !d.has("nvmlDeviceGetComputeMode") {
-		return ""
-	}
-	mode, status := device.GetComputeMode()
+	mode, status := tryCall(d, "nvmlDeviceGetComputeMode", device.GetComputeMode)
 	switch {
 	case status == nvml.SUCCESS && mode == nvml.COMPUTEMODE_PROHIBITED:
 		return topology.ComputeProhibited
@@ -135,15 +130,11 @@ func (d driver) identify(device nvml.Device) (gpu topology.GPU) {
 	} else {
 		gpu.Fault = describe(status).Error()
 	}
-	if d.has("nvmlDeviceGetName") {
-		if name, status := device.GetName(); succeeded(&gpu, status) {
-			gpu.Name = name
-		}
+	if name, status := tryCall(d, "nvmlDeviceGetName", device.GetName); succeeded(&gpu, status) {
+		gpu.Name = name
 	}
-	if d.has("nvmlDeviceGetMemoryInfo") {
-		if memory, status := device.GetMemoryInfo(); succeeded(&gpu, status) {
-			gpu.Memory = int64(memory.Total)
-		}
+	if memory, status := tryCall(d, "nvmlDeviceGetMemoryInfo", device.GetMemoryInfo); succeeded(&gpu, status) {
+		gpu.Memory = int64(memory.Total)
 	}
 	return gpu
 }
@@ -182,11 +173,8 @@ func (d driver) affinity(device nvml.Device) topology.CPUSet {
 
 // instances returns a slice's GPU and compute instances, as in "9/0", or "".
 func (d driver) instances(slice nvml.Device) string {
-	if !d.has("nvmlDeviceGetGpuInstanceId") || !d.has("nvmlDeviceGetComputeInstanceId") {
-		return ""
-	}
-	gpu, status := slice.GetGpuInstanceId()
-	compute, computeStatus := slice.GetComputeInstanceId()
+	gpu, status := tryCall(d, "nvmlDeviceGetGpuInstanceId", slice.GetGpuInstanceId)
+	compute, computeStatus := tryCall(d, "nvmlDeviceGetComputeInstanceId", slice.GetComputeInstanceId)
 	if status != nvml.SUCCESS || computeStatus != nvml.SUCCESS {
 		return ""
 	}

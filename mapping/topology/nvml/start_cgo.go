@@ -99,3 +99,11 @@ func (d driver) has(names ...string) bool {
 		return d.symbols[name]
 	})
 }
+
+// tryCall makes a call if the library has its function, and otherwise fails as NVML would.
+func tryCall[T any](d driver, function string, call func() (T, nvml.Return)) (answer T, status nvml.Return) {
+	if !d.has(function) {
+		return answer, nvml.ERROR_FUNCTION_NOT_FOUND
+	}
+	return call()
+}

@@ -28,19 +28,13 @@ func queryReadings() map[string]reading {
 func (d driver) reading(device nvml.Device) reading {
 	r := d.memory(device)
 	r.percent = -1
-	if d.has("nvmlDeviceGetUtilizationRates") {
-		if rates, status := device.GetUtilizationRates(); status == nvml.SUCCESS {
-			r.percent = int(rates.Gpu)
-		}
+	if rates, status := tryCall(d, "nvmlDeviceGetUtilizationRates", device.GetUtilizationRates); status == nvml.SUCCESS {
+		r.percent = int(rates.Gpu)
 	}
-	if d.has("nvmlDeviceGetNumaNodeId") {
-		_, status := device.GetNumaNodeId()
-		r.numaMemory = status == nvml.SUCCESS
-	}
-	if d.has("nvmlDeviceGetDisplayActive") {
-		active, status := device.GetDisplayActive()
-		r.screen = status == nvml.SUCCESS && active == nvml.FEATURE_ENABLED
-	}
+	_, status := tryCall(d, "nvmlDeviceGetNumaNodeId", device.GetNumaNodeId)
+	r.numaMemory = status == nvml.SUCCESS
+	active, status := tryCall(d, "nvmlDeviceGetDisplayActive", device.GetDisplayActive)
+	r.screen = status == nvml.SUCCESS && active == nvml.FEATURE_ENABLED
 	for _, kind := range []struct {
 		symbol   string
 		list     func() ([]nvml.ProcessInfo, nvml.Return)
@@ -64,15 +58,11 @@ func (d driver) reading(device nvml.Device) reading {
 
 // memory prefers the call that separates the driver's reserved memory from what is allocated. The older one counts both as used.
 func (d driver) memory(device nvml.Device) reading {
-	if d.has("nvmlDeviceGetMemoryInfo_v2") {
-		if memory, status := device.GetMemoryInfo_v2(); status == nvml.SUCCESS {
-			return reading{used: int64(memory.Used), total: int64(memory.Total)}
-		}
+	if memory, status := tryCall(d, "nvmlDeviceGetMemoryInfo_v2", device.GetMemoryInfo_v2); status == nvml.SUCCESS {
+		return reading{used: int64(memory.Used), total: int64(memory.Total)}
 	}
-	if d.has("nvmlDeviceGetMemoryInfo") {
-		if memory, status := device.GetMemoryInfo(); status == nvml.SUCCESS {
-			return reading{used: int64(memory.Used), total: int64(memory.Total), reserved: int64(memory.Total / 100)}
-		}
+	if memory, status := tryCall(d, "nvmlDeviceGetMemoryInfo", device.GetMemoryInfo); status == nvml.SUCCESS {
+		return reading{used: int64(memory.Used), total: int64(memory.Total), reserved: int64(memory.Total / 100)}
 	}
 	return reading{}
 }
