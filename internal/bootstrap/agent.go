@@ -81,7 +81,7 @@ func (l *agentLink) greet(rank int, replies *json.Decoder) (*Member, error) {
 	if err := l.send(Request{Join: &Hello{Version: Version, Rank: rank}}); err != nil {
 		return nil, err
 	}
-	files, err := receiveFiles(l.conn)
+	files, err := ReceiveFiles(l.conn)
 	if err != nil {
 		return nil, err
 	}
@@ -103,7 +103,8 @@ func (l *agentLink) greet(rank int, replies *json.Decoder) (*Member, error) {
 	return nil, err
 }
 
-func receiveFiles(conn *net.UnixConn) ([]*os.File, error) {
+// ReceiveFiles reads one byte, and returns the descriptors that were sent with it.
+func ReceiveFiles(conn *net.UnixConn) ([]*os.File, error) {
 	control := make([]byte, unix.CmsgSpace(8*4))
 	_, n, _, _, err := conn.ReadMsgUnix(make([]byte, 1), control)
 	if err != nil {
@@ -116,7 +117,7 @@ func receiveFiles(conn *net.UnixConn) ([]*os.File, error) {
 	fds, err := unix.ParseUnixRights(&messages[0])
 	files := make([]*os.File, len(fds))
 	for i, fd := range fds {
-		files[i] = os.NewFile(uintptr(fd), "shared memory")
+		files[i] = os.NewFile(uintptr(fd), "received descriptor")
 	}
 	return files, err
 }

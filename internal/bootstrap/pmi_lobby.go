@@ -80,7 +80,7 @@ func visitLobby(ctx context.Context, name string) (memory *os.File, oversubscrib
 	if err := binary.Write(conn, binary.NativeEndian, ownCPUs()); err != nil {
 		return nil, false, err
 	}
-	files, err := receiveFiles(conn)
+	files, err := ReceiveFiles(conn)
 	if err != nil || len(files) != 1 {
 		return nil, false, errors.Join(errors.New("the host's first rank sent no memory"), err)
 	}

@@ -189,7 +189,11 @@ func (s *Segment) reserve(bytes int) int64 {
 
 // mapRange maps part of the file. It grows the file with fallocate, which unlike truncate cannot undo another rank's growth.
 func (s *Segment) mapRange(offset int64, bytes int) ([]byte, error) {
-	if err := ignoringInterrupts(func() error { return unix.Fallocate(int(s.file.Fd()), 0, offset+int64(bytes)-1, 1) }); err != nil {
+	var err error = unix.EINTR
+	for errors.Is(err, unix.EINTR) {
+		err = unix.Fallocate(int(s.file.Fd()), 0, offset+int64(bytes)-1, 1)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("growing shared memory to %d bytes, most of them unused: %w; check ulimit -f", offset+int64(bytes), err)
 	}
 	return s.mapExisting(offset, bytes)
@@ -206,14 +210,6 @@ func (s *Segment) mapExisting(offset int64, bytes int) ([]byte, error) {
 func unmap(memory []byte) {
 	if memory != nil {
 		_ = unix.Munmap(memory) // fails only for memory that was never mapped
-	}
-}
-
-func ignoringInterrupts(call func() error) error {
-	for {
-		if err := call(); !errors.Is(err, unix.EINTR) {
-			return err
-		}
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gorun-hpc/gorun/internal/bootstrap"
 	"github.com/gorun-hpc/gorun/launcher/internal/remote"
 )
 
@@ -97,11 +98,11 @@ func ServeJobs(ctx context.Context, serve func(conn net.Conn) (fit bool)) error 
 	}
 	defer context.AfterFunc(ctx, func() { _ = control.Close() })()
 	for {
-		file, ok := receiveFile(control.(*net.UnixConn))
-		if !ok {
+		files, _ := bootstrap.ReceiveFiles(control.(*net.UnixConn))
+		if len(files) == 0 {
 			return nil
 		}
-		conn, err := unixConn(file)
+		conn, err := unixConn(files[0])
 		if err != nil {
 			return err
 		}
@@ -112,21 +113,4 @@ func ServeJobs(ctx context.Context, serve func(conn net.Conn) (fit bool)) error 
 		}
 		_, _ = control.Write([]byte{0}) // if this fails, so does the next read
 	}
-}
-
-func receiveFile(control *net.UnixConn) (*os.File, bool) {
-	space := make([]byte, unix.CmsgSpace(4))
-	_, size, _, _, err := control.ReadMsgUnix(make([]byte, 1), space)
-	if err != nil {
-		return nil, false
-	}
-	messages, _ := unix.ParseSocketControlMessage(space[:size])
-	if len(messages) == 0 {
-		return nil, false
-	}
-	fds, err := unix.ParseUnixRights(&messages[0])
-	if err != nil || len(fds) == 0 {
-		return nil, false
-	}
-	return os.NewFile(uintptr(fds[0]), "job"), true
 }

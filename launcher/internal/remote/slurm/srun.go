@@ -21,7 +21,7 @@ func (j *Job) Steps(nodes []*Node) []*Step {
 	for _, node := range nodes {
 		k := kind{node.part, len(node.gpus) > 0}
 		if byKind[k] == nil {
-			byKind[k] = newStep(j)
+			byKind[k] = &Step{job: j, shells: map[string]*Shell{}, done: make(chan struct{})}
 			steps = append(steps, byKind[k])
 		}
 		byKind[k].add(node)

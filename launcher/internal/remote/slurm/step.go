@@ -51,10 +51,6 @@ type Step struct {
 	stalled atomic.Bool
 }
 
-func newStep(job *Job) *Step {
-	return &Step{job: job, shells: map[string]*Shell{}, done: make(chan struct{})}
-}
-
 func (s *Step) add(node *Node) {
 	if s.shells[node.Name] == nil {
 		s.nodes, s.shells[node.Name] = append(s.nodes, node), newShell(s, node)
