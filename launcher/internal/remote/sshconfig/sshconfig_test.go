@@ -94,3 +94,18 @@ func FuzzParse(f *testing.F) {
 		}
 	})
 }
+
+func TestOnlyStarAndQuestionMarkAreWildcards(t *testing.T) {
+	for _, test := range []struct {
+		pattern, name string
+		want          bool
+	}{
+		{"n?-*", "n1-", true}, {"n?", "n", false}, {"*.a*b", "x.ab.ab", true},
+		{"n[1]", "n[1]", true}, {"n[1]", "n1", false}, {"n[", "n[", true},
+		{`DOMAIN\*`, `DOMAIN\me`, true}, {"*", "a/b", true}, {"a?b/*", "a/b/c", true},
+	} {
+		if got := match(test.pattern, test.name); got != test.want {
+			t.Errorf("match(%q, %q) is %v", test.pattern, test.name, got)
+		}
+	}
+}
