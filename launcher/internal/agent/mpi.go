@@ -63,6 +63,12 @@ func (m mpiAgent) TempDir() (string, error) { return m.step.job.agent.scratch.Te
 
 func (m mpiAgent) SharedMemoryPath() string { return m.step.job.agent.scratch.SharedMemoryPath() }
 
+func (m mpiAgent) ConnectUnanswered(rank int, port string) {
+	if m.step.byID[rank] != nil {
+		m.step.send(wire.ConnectUnanswered{Rank: rank, Port: port})
+	}
+}
+
 func (m mpiAgent) Print(rank int, text string) {
 	if r := m.step.byID[rank]; r != nil {
 		if stderr := r.stderr.Load(); stderr != nil {

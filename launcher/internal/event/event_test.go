@@ -42,7 +42,7 @@ func examples(t *testing.T) []Event {
 
 		RDMAAdvice{}, RankSuspended{Rank: rank}, Stalled{}, DeadlockWhileEnding{}, SlowEnding{}, Abandoned{}, SuspendRefused{},
 		Restarting{Failure: failure}, FailureTolerated{Failure: failure}, Ending{Failure: failure}, ControlUnavailable{},
-		Preempted{}, Leftovers{}, Snapshot{Ranks: []RankState{{Rank: rank}}},
+		ConnectUnanswered{Rank: rank}, Preempted{}, Leftovers{}, Snapshot{Ranks: []RankState{{Rank: rank}}},
 
 		LogsRedirected{}, LogsMovedAside{}, WriteFailed{}, OutputIncomplete{}, FilesMovedAside{}, FilesLeft{}, AlreadyOver{},
 		ProfileIncomplete{}, ProfileWritten{},

@@ -62,7 +62,7 @@ type bypass struct {
 const onHosts = `^launcher/internal/(agent/|wireup/|remote/.*(agent|callback))`
 
 var bypasses = []bypass{
-	{name: "a line with gorun's prefix", code: "^[\"`]gorun: ", allowedIn: `^launcher/internal/event/|` + onHosts},
+	{name: "a line with gorun's prefix", code: "^[\"`]gorun: ", allowedIn: `^launcher/internal/event/`},
 	{name: "printing", code: `^(fmt\.Print|s?log\.|print(ln)?\()`, allowedIn: onHosts},
 	{
 		name:      "a write to standard error",

@@ -30,6 +30,17 @@ func (e RankSuspended) Text() string {
 		e.Rank, unix.SignalName(e.Signal), e.PID)
 }
 
+// ConnectUnanswered gives the likely reason why a rank has waited long in MPI_Comm_connect.
+type ConnectUnanswered struct {
+	Rank Rank
+	Port string
+}
+
+func (e ConnectUnanswered) Text() string {
+	return note("%v is connecting to the port %q, where no rank has called MPI_Comm_accept yet; "+
+		"Open MPI cannot connect to another job, so start both sides as one: gorun ./server : ./client", e.Rank, e.Port)
+}
+
 // Stalled says that ranks have waited long, in a way that may yet end.
 type Stalled struct {
 	For   time.Duration

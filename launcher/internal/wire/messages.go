@@ -27,7 +27,7 @@ var toLauncherMessages = []ToLauncher{
 	Output{}, RequestLongCredit{}, InputRead{},
 	Exit{}, RankSuspended{}, Abort{}, UsesMPI{}, RDMAAdvice{}, Stopping{}, ProcessesGone{}, OutputDone{},
 	Resuming{}, Preempted{}, CollectivesBroken{}, Leftovers{}, RanksStopped{},
-	Lookup{}, StatusPages{}, Inspection{}, Activity{}, Contact{}, Wireup{}, Spawn{},
+	Lookup{}, StatusPages{}, Inspection{}, Activity{}, Contact{}, Wireup{}, Spawn{}, ConnectUnanswered{},
 	Clock{}, Profile{},
 	Code{}, FileHash{}, WrittenFiles{},
 	ChannelUpdate{}, Alive{},
@@ -89,6 +89,7 @@ func (InputRead) toLauncher()         {}
 func (Exit) toLauncher()              {}
 func (RankSuspended) toLauncher()     {}
 func (Abort) toLauncher()             {}
+func (ConnectUnanswered) toLauncher() {}
 func (UsesMPI) toLauncher()           {}
 func (RDMAAdvice) toLauncher()        {}
 func (Stopping) toLauncher()          {}

@@ -51,3 +51,9 @@ type Wireup struct {
 
 // UsesMPI names the first rank of a host to initialise MPI.
 type UsesMPI struct{ Rank int }
+
+// ConnectUnanswered reports a rank that has waited long in MPI_Comm_connect.
+type ConnectUnanswered struct {
+	Rank int
+	Port string
+}

@@ -1,6 +1,7 @@
 package wireup_test
 
 import (
+	"bufio"
 	"fmt"
 	"math"
 	"os"
@@ -120,6 +121,27 @@ func TestHeavyPublishAndConnect(t *testing.T) {
 	testenv.Heavy(t)
 	forEach(t, spawning, func(t *testing.T, m mpi, s *site) {
 		s.run("--host", threeSlots, "-x", avoidUCX, m.compile(t, dynamicSource), "names").wantLines(append(mergedLines("node1", "node2", "node1"), "unpublished")...)
+	})
+}
+
+func TestHeavyUnansweredConnectIsExplained(t *testing.T) {
+	testenv.Heavy(t)
+	forEach(t, []mpi{openMPI4}, func(t *testing.T, m mpi, s *site) {
+		job := s.command("--host", "node1", m.compile(t, dynamicSource), "unaccepted")
+		stderr, err := job.StderrPipe()
+		if err == nil {
+			err = job.Start()
+		}
+		if err != nil {
+			t.Fatal(err)
+		}
+		line, _ := bufio.NewReader(stderr).ReadString('\n')
+		if !strings.HasPrefix(line, "gorun: rank 0 on node1 is connecting to the port ") {
+			t.Errorf("the job said %q", line)
+		}
+		_ = job.Process.Signal(syscall.SIGTERM)
+		_ = job.Wait()
+		s.wantClean()
 	})
 }
 

@@ -90,6 +90,8 @@ type Agent interface {
 	Abort(rank, status int, message string)
 	// Print adds whole lines to a rank's stderr.
 	Print(rank int, text string)
+	// ConnectUnanswered reports that a rank has waited long for another to accept its connection to an MPI port.
+	ConnectUnanswered(rank int, port string)
 	// Send passes a message to the launcher's Hub, in order.
 	Send(message []byte)
 	// Processes returns the ids of the ranks and their descendants.

@@ -104,10 +104,7 @@ func lookup(client *proc, list **byte, first *info, count int, function, argumen
 	}
 	if port, connects := strings.CutSuffix(keys[0], ":accept"); wait && connects {
 		rank := int(client.rank)
-		go s.afterUnanswered(answered, connectHintDelay, func() {
-			job.Agent.Print(rank, fmt.Sprintf("gorun: this rank is connecting to the port %q, where no rank has called MPI_Comm_accept yet; "+
-				"Open MPI cannot connect to another job, so start both sides as one: gorun ./server : ./client\n", port))
-		})
+		go s.afterUnanswered(answered, connectHintDelay, func() { job.Agent.ConnectUnanswered(rank, port) })
 	}
 	return success
 }

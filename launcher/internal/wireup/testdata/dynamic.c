@@ -73,6 +73,10 @@ int main(int argc, char **argv) {
     merge_and_reduce(parent, 1, act);
   } else if (!strcmp(act, "names")) {
     meet_by_name();
+  } else if (!strcmp(act, "unaccepted")) { // it connects to a port at which no rank accepts
+    char port[MPI_MAX_PORT_NAME];
+    MPI_Open_port(MPI_INFO_NULL, port);
+    MPI_Comm_connect(port, MPI_INFO_NULL, 0, MPI_COMM_SELF, &parent);
   } else if (!strcmp(act, "run")) {
     spawn(argv[2], MPI_ARGV_NULL, 1, argv[3]);
   } else { // part, crash or wait, and then the size of each spawn
