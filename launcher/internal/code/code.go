@@ -46,6 +46,9 @@ func Examine(commands []Command) wire.Code {
 			}
 			if file, ok := c.examine(word); ok {
 				file.CodeName, seen[name] = name, true
+				if file.Path != "" {
+					file.ImportDirs = c.stampImportDirs(word)
+				}
 				found.Files = append(found.Files, file)
 			}
 		}
@@ -65,6 +68,12 @@ func (c Command) examine(word Word) (_ wire.CodeFile, ok bool) {
 		stamp, _ := StampOf(c.Staged.Source)
 		return wire.CodeFile{Path: c.Staged.Source, Stamp: stamp, Hash: notCompared}, true
 	}
+	if word.wrapper != "" {
+		if path, err := Find(word.wrapper, c.WorkDir, c.Getenv("PATH")); err != nil || isSystem(path) {
+			return wire.CodeFile{}, false
+		}
+	}
+	word = c.locate(word)
 	path := c.path(word.Name)
 	info, err := os.Stat(path)
 	if err != nil {
@@ -86,6 +95,31 @@ func (c Command) examine(word Word) (_ wire.CodeFile, ok bool) {
 		file.Hash, _ = HashFile(context.Background(), path)
 	}
 	return file, err == nil
+}
+
+// locate expands a word's variables, and looks for the file of `python -m` in PYTHONPATH too.
+func (c Command) locate(word Word) Word {
+	if word.hasVariables {
+		for _, text := range []*string{&word.Name, &word.dir, &word.pythonPath} {
+			*text = os.Expand(*text, func(reference string) string { return lookUp(reference, c.Getenv) })
+		}
+		word.hasVariables = false
+	}
+	if word.module == "" || c.isFile(word.Name) {
+		return word
+	}
+	for _, dir := range c.importDirs(word) {
+		if name := dir + strings.TrimPrefix(word.Name, word.dir+"/"); c.isFile(name) {
+			word.Name = name
+			break
+		}
+	}
+	return word
+}
+
+func (c Command) isFile(name string) bool {
+	info, err := os.Stat(c.path(name))
+	return err == nil && info.Mode().IsRegular()
 }
 
 // runs reports whether a word names an executable file that must be the same on all hosts.
@@ -151,7 +185,7 @@ func (c Command) FileInWorkDir() string {
 		names = names[1:]
 	}
 	for _, word := range Words(c.Args) {
-		if word.role == script { // this adds the file of a Python module
+		if word.role == script && !word.Optional { // this adds the file of a Python module
 			names = append(names, word.Name)
 		}
 	}

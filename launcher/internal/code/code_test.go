@@ -34,10 +34,14 @@ func TestWords(t *testing.T) {
 		`sh -c A="b~c"~python~'t.py'>log~2>&1`:                   "python t.py",
 		"sh -c cd~a;~cd~b~&&~bash~t.sh~/x.py":                    "bash a/b/t.sh /x.py",
 		"sh -c cd~$HOME/a~&&~./app":                              "~/a/./app",
-		"sh -c cd~$SCRATCH~&&~./app":                             "",
+		"sh -c cd~$SCRATCH~&&~./app":                             "${SCRATCH}/./app",
+		"sh -c python~a.py;~D=src;~(cd~$D);~python~$D/b.py":      "python a.py src/b.py",
+		"sh -c git~pull~&&~python~t.py":                          "git",
+		"sh -c ./fetch.sh~&&~python~t.py":                        "./fetch.sh",
+		"srun --pty python t.py":                                 "python t.py",
 		"sh -c #~it's~ready\x00mkdir~-p~out;~echo~go~>&2;~./app": "./app",
 		`sh -c eval~"$(conda~shell.bash~hook)";~conda~activate~x~2>/dev/null;~./app`: "./app",
-		"sh -c echo~pass~>t.py;~python~t.py":                                         "echo",
+		"sh -c echo~pass~>t.py;~python~t.py":                                         "python",
 		"flock lock python t.py":                                                     "python t.py",
 		"numactl -m 0 ./app --out=./x":                                               "./app",
 		"./bind.sh python train":                                                     "python train",
@@ -53,7 +57,9 @@ func TestWords(t *testing.T) {
 			if word.Required {
 				word.Name += "!"
 			}
-			got = append(got, word.Name)
+			if word.wrapper == "" { // TestFollowing covers the others, which depend on files
+				got = append(got, word.Name)
+			}
 		}
 		if !slices.Equal(got, strings.Fields(want)) {
 			t.Errorf("%s: got %q, want %q", line, got, want)

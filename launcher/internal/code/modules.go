@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
@@ -13,56 +14,127 @@ import (
 const (
 	// MaxModules is the largest number of one script's modules that are compared between hosts.
 	MaxModules = 5000
-	// maxSource is how much of a Python file is searched for import statements.
+	// maxSource is how much of a script is searched for imports or commands.
 	maxSource = 4 << 20
 	// maxLinks is the longest chain of symbolic links that Linux follows.
 	maxLinks = 40
 )
 
-// A moduleSearch follows import statements through this host's files. Its directories are empty or end in a slash.
+// A Module is a file of code that a script imports or runs.
+type Module struct {
+	wire.CodeName
+	Optional bool // as in Word
+}
+
+// A moduleSearch follows scripts through this host's files. Its directories are empty or end in a slash.
 // They are not cleaned, as ".." may follow a symbolic link.
 type moduleSearch struct {
 	command Command
-	roots   []string        // the directories in which absolute imports are looked for
+	staged  map[string]bool
+	roots   []string        // the directories in which the current script's absolute imports are looked for
 	isFile  map[string]bool // the answer for each name that has been tried
+	written map[string]bool // what the shell scripts so far may have written
 	found   []string
+	counted int // how many of found are not staged
 }
 
-// Modules returns the files that a word's Python script imports, directly or indirectly, from its own directory or the
-// working directory. It leaves out those in staged, which holds the names of the staged files. It stops when it has more than MaxModules.
-func (c Command) Modules(word Word, staged map[string]bool) (modules []wire.CodeName) {
-	script := word.Name
-	if c.Staged != nil && script == c.Args[0] {
-		script = c.Staged.Name
-		if c.Dir != "" || c.Staged.Source != filepath.Join(c.WorkDir, script) {
+// Modules returns the files that a word's script leads to, directly or indirectly: the project's modules that Python
+// imports, and the code that a shell script runs. It leaves out those in staged, which holds the names of the staged
+// files. It stops when it has more than MaxModules.
+func (c Command) Modules(word Word, staged map[string]bool) (modules []Module) {
+	word = c.locate(word)
+	if c.Staged != nil && word.Name == c.Args[0] {
+		word.Name = c.Staged.Name
+		if c.Dir != "" || c.Staged.Source != filepath.Join(c.WorkDir, word.Name) {
 			return nil // hosts run it from a directory that no name here leads to
 		}
 	}
+	search := moduleSearch{command: c, isFile: map[string]bool{}, written: map[string]bool{}}
+	if c.Dir == "" {
+		search.staged = staged
+	}
+	script, optional := search.addScript(word), !c.isPython(word)
+	for _, name := range search.found {
+		if name != script && !search.staged[filepath.Clean(name)] && len(modules) <= MaxModules {
+			modules = append(modules, Module{wire.CodeName{Dir: c.Dir, Name: name}, optional})
+		}
+	}
+	return modules
+}
+
+// addScript adds a word's file and all that it leads to. It returns the name under which the file is added.
+func (s *moduleSearch) addScript(word Word) (script string) {
+	c, next := s.command, len(s.found)
 	if !c.isPython(word) {
-		return nil
+		if s.addFile(word.Name) && len(s.found) > next && c.isShellScript(word) {
+			s.addCommandsOf(word)
+		}
+		return word.Name
 	}
 	workDir := ""
 	if word.dir != "" {
 		workDir = word.dir + "/"
 	}
-	search := moduleSearch{command: c, roots: []string{workDir}, isFile: map[string]bool{}}
 	if word.module != "" {
-		search.addModule(workDir, word.module) // Python imports the packages above it first
+		script, s.roots = word.Name, append([]string{workDir}, c.importDirs(word)...)
+		s.addImport(word.module) // Python imports the packages above it first
 	} else {
-		script = strings.TrimPrefix(c.followLinks(script), "./")
+		script = strings.TrimPrefix(c.followLinks(word.Name), "./")
 		dir, _ := filepath.Split(script)
-		search.roots = []string{dir, workDir}
+		s.roots = slices.Concat([]string{dir}, c.importDirs(word), []string{workDir})
 	}
-	search.addFile(script)
-	for i := 0; i < len(search.found) && len(modules) <= MaxModules; i++ {
-		name := search.found[i]
-		search.addImportsOf(name)
-		isStaged := c.Dir == "" && staged[filepath.Clean(name)]
-		if name != script && !isStaged {
-			modules = append(modules, wire.CodeName{Dir: c.Dir, Name: name})
+	s.addFile(script)
+	for ; next < len(s.found) && s.counted <= MaxModules+1; next++ { // the script itself is counted too
+		s.addImportsOf(s.found[next])
+	}
+	return script
+}
+
+// addCommandsOf adds the code that a shell script runs.
+func (s *moduleSearch) addCommandsOf(script Word) {
+	c := s.command
+	sh := newShell(script.dir, c.Getenv)
+	sh.hasRun = true
+	sh.variables[scriptDir] = fromStart(filepath.Dir(script.Name))
+	sh.variables["PYTHONPATH"] = cmp.Or(script.pythonPath, c.Getenv("PYTHONPATH"))
+	sh.written = s.written
+	sh.follow(c.readSource(script.Name), func(word Word) {
+		word = c.locate(word)
+		if file, _ := c.examine(word); file.Path != "" && s.counted <= MaxModules+1 {
+			s.addScript(word)
+		}
+	})
+}
+
+// importDirs returns the directories of a word's PYTHONPATH, other than those of installed packages.
+func (c Command) importDirs(word Word) (dirs []string) {
+	for _, entry := range filepath.SplitList(cmp.Or(word.pythonPath, c.Getenv("PYTHONPATH"))) {
+		isInstalled := isSystem(entry+"/") || strings.Contains(entry, "/site-packages") || strings.Contains(entry, "/dist-packages")
+		if !isInstalled && !strings.Contains(entry, unknown) {
+			dir := joinDir(word.dir, cmp.Or(entry, "."))
+			dirs = append(dirs, strings.TrimPrefix(strings.TrimSuffix(dir, "/")+"/", "./"))
 		}
 	}
-	return modules
+	return dirs
+}
+
+// stampImportDirs lets the launcher tell whether a host that shares a script also shares what it imports through PYTHONPATH.
+func (c Command) stampImportDirs(word Word) (stamps []wire.Stamp) {
+	for _, dir := range c.importDirs(c.locate(word)) {
+		stamp, _ := StampOf(c.path(dir))
+		stamps = append(stamps, stamp)
+	}
+	return stamps
+}
+
+// isShellScript reports whether a word names a file that a shell reads.
+func (c Command) isShellScript(word Word) bool {
+	if word.role == shellScript || filepath.Ext(word.Name) == ".sh" {
+		return true
+	}
+	interpreter, hasOne := strings.CutPrefix(firstLine(c.path(word.Name)), "#!")
+	isShell := func(name string) bool { return slices.Contains(shells, filepath.Base(name)) }
+	return hasOne && slices.ContainsFunc(strings.Fields(interpreter), isShell)
 }
 
 // isPython reports whether a word names Python source.
@@ -89,21 +161,31 @@ func (c Command) followLinks(name string) string {
 	return name
 }
 
-func (s *moduleSearch) addImportsOf(name string) {
-	file, err := os.Open(s.command.path(name))
+// readSource returns the start of a file, or "" if it cannot be read.
+func (c Command) readSource(name string) string {
+	file, err := os.Open(c.path(name))
 	if err != nil {
-		return
+		return ""
 	}
 	defer file.Close()
 	source, _ := io.ReadAll(io.LimitReader(file, maxSource))
-	for _, imported := range importedNames(string(source)) {
+	return string(source)
+}
+
+// addImport adds the files of an absolute import, from the first root that has any.
+func (s *moduleSearch) addImport(module string) {
+	for _, root := range s.roots {
+		if s.addModule(root, module) {
+			return
+		}
+	}
+}
+
+func (s *moduleSearch) addImportsOf(name string) {
+	for _, imported := range importedNames(s.command.readSource(name)) {
 		module := strings.TrimLeft(imported, ".")
 		if module == imported {
-			for _, root := range s.roots {
-				if s.addModule(root, module) {
-					break
-				}
-			}
+			s.addImport(module)
 			continue
 		}
 		dir := name
@@ -132,10 +214,12 @@ func (s *moduleSearch) addModule(dir, module string) (found bool) {
 // addFile reports whether a name is that of a regular file, and adds it if it is new.
 func (s *moduleSearch) addFile(name string) bool {
 	if _, tried := s.isFile[name]; !tried {
-		info, err := os.Stat(s.command.path(name))
-		s.isFile[name] = err == nil && info.Mode().IsRegular()
+		s.isFile[name] = s.command.isFile(name)
 		if s.isFile[name] {
 			s.found = append(s.found, name)
+			if !s.staged[filepath.Clean(name)] {
+				s.counted++
+			}
 		}
 	}
 	return s.isFile[name]

@@ -49,7 +49,7 @@ func writeFiles(t *testing.T, files map[string]string) (dir string) {
 
 // modulesOf returns the sorted names of the modules of all of a command's words.
 func modulesOf(dir string, staged map[string]bool, args ...string) (names []string) {
-	command := Command{Program: wire.Program{Args: args}, WorkDir: dir}
+	command := Command{Program: wire.Program{Args: args}, WorkDir: dir, Getenv: func(string) string { return "" }}
 	for _, word := range Words(args) {
 		for _, module := range command.Modules(word, staged) {
 			names = append(names, module.Name)
@@ -98,5 +98,59 @@ func TestSearchForModulesStopsPastTheLimit(t *testing.T) {
 	}
 	if got := len(modulesOf(writeFiles(t, files), nil, "python", "m0.py")); got != MaxModules+1 {
 		t.Errorf("got %d modules", got)
+	}
+}
+
+func TestFollowing(t *testing.T) {
+	dir := writeFiles(t, map[string]string{
+		"train.py": "import model, shared, installed", "model.py": "", "prep.py": "", "data.csv": "", "log": "",
+		"lib/shared.py": "", "lib/pkg/__init__.py": "", "lib/pkg/fit.py": "import shared", "env/site-packages/installed.py": "",
+		"src/fit.py": "", "bin/launch": "", "app": elfMagic, "venv/bin/python": elfMagic,
+		"run.sh": "set -e\nif [ ! -f data.csv ]; then python prep.py; fi\n" +
+			"cp data.csv /scratch\nvenv/bin/python train.py data.csv >log",
+		"jobs/own.sh": `D="$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)"; ` +
+			`export PYTHONPATH=$D/lib:$PYTHONPATH; cd /; python -m pkg.fit`,
+		"jobs/outer":    "#!/usr/bin/env bash\ncd `dirname $0`\nexec bash inner.sh",
+		"jobs/inner.sh": "cd ..; CMD=\"numactl -l ./app\"; $CMD; bash jobs/inner.sh",
+		"update.sh":     "git rev-parse HEAD; python prep.py; sh pull.sh; python train.py",
+		"pull.sh":       "git pull",
+		"build.sh":      "gcc -o app app.c; echo pass >prep.py; ./app; python prep.py; cd $NOT_SET; python model.py",
+	})
+	for _, name := range []string{"bin/launch", "app", "venv/bin/python", "jobs/outer"} {
+		if err := os.Chmod(filepath.Join(dir, name), 0o700); err != nil {
+			t.Fatal(err)
+		}
+	}
+	for line, want := range map[string]string{ // a ~ stands for a space within an argument
+		"bash run.sh":                         "model.py prep.py run.sh train.py",
+		"bash jobs/own.sh":                    "jobs/own.sh lib/pkg/__init__.py lib/pkg/fit.py lib/shared.py",
+		"jobs/outer":                          "app jobs/inner.sh jobs/outer",
+		"bash update.sh":                      "prep.py pull.sh update.sh",
+		"bash build.sh":                       "build.sh",
+		"SRC=src sh -c cd~$SRC;python~fit.py": "src/fit.py",
+		"launch train.py data.csv":            "model.py train.py",
+		"cat train.py":                        "",
+		"PYTHONPATH=lib:env/site-packages python train.py": "lib/shared.py model.py train.py",
+		"env PYTHONPATH=lib python -m pkg.fit":             "lib/pkg/__init__.py lib/pkg/fit.py lib/shared.py",
+	} {
+		args, env := strings.Fields(line), map[string]string{"PATH": dir + "/bin:/usr/bin:/bin"}
+		if name, value, sets := strings.Cut(args[0], "="); sets {
+			env[name], args = value, args[1:]
+		}
+		args[len(args)-1] = strings.ReplaceAll(args[len(args)-1], "~", " ")
+		command := Command{Program: wire.Program{Args: args}, WorkDir: dir, Getenv: func(name string) string { return env[name] }}
+		var got []string
+		for _, word := range Words(args) {
+			if file, _ := command.examine(word); file.Path != "" {
+				got = append(got, strings.TrimPrefix(file.Path, dir+"/"))
+				for _, module := range command.Modules(word, nil) {
+					got = append(got, filepath.Clean(module.Name))
+				}
+			}
+		}
+		slices.Sort(got)
+		if !slices.Equal(slices.Compact(got), strings.Fields(want)) {
+			t.Errorf("%s: got %q, want %q", line, got, want)
+		}
 	}
 }

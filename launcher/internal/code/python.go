@@ -61,6 +61,9 @@ func (c Command) MayUse(env Environment) bool {
 
 // searchesPath reports whether a word names a script of the user's that a shell or env interprets.
 func (c Command) searchesPath(word Word) bool {
+	if word.Optional {
+		return false
+	}
 	if word.role == shellScript {
 		return true
 	}

@@ -8,62 +8,11 @@ import (
 	"sync"
 )
 
-// setupCommands often come before the real command of `sh -c`, and change no file of code.
-var setupCommands = strings.Fields("source . export set unset ulimit umask module ml mkdir sleep")
-
-// A shellCommand is one simple command of a shell's text, without its quotes, assignments and redirections.
+// A shellCommand is one simple command of a shell's text, without its quotes. A parenthesis is a command of its own.
 type shellCommand struct {
-	args       []string
-	writesFile bool // its output is redirected to one
-}
-
-// shellTextWords returns the words of the first real command of `sh -c`. It ignores later ones, since the first may
-// build or fetch what they run.
-func shellTextWords(text string) []Word {
-	dir := ""
-	for _, command := range shellCommands(text) {
-		switch {
-		case command.args[0] == "cd":
-			target := cdTarget(command.args)
-			if target == "" {
-				return nil
-			}
-			dir = joinDir(dir, target)
-		case !command.isSetup():
-			words := commandWords(command.args, false)
-			for i, word := range words {
-				words[i].dir = dir
-				foundInPath := word.role == program && !strings.Contains(word.Name, "/")
-				if dir != "" && !foundInPath && !isRooted(word.Name) {
-					words[i].Name, words[i].afterCd = joinDir(dir, word.Name), true
-				}
-			}
-			return words
-		}
-	}
-	return nil
-}
-
-func (c shellCommand) isSetup() bool {
-	name, rest := c.args[0], c.args[1:]
-	activates := len(rest) > 0 && (rest[0] == "activate" || name == "eval" && strings.HasPrefix(rest[0], "$("))
-	onlyPrints := !c.writesFile && (name == "echo" || name == "printf" || IsHostTool(c.args))
-	return activates || onlyPrints || slices.Contains(setupCommands, name)
-}
-
-// cdTarget returns the directory that a cd command enters, or "" if only the shell can tell.
-func cdTarget(args []string) string {
-	if len(args) != 2 {
-		return ""
-	}
-	target := args[1]
-	if rest, ok := strings.CutPrefix(target+"/", "$HOME/"); ok {
-		target = strings.TrimSuffix("~/"+rest, "/")
-	}
-	if strings.ContainsAny(target, "$`*?") || strings.HasPrefix(target, "-") {
-		return ""
-	}
-	return target
+	assignments []string
+	args        []string
+	outputs     []string // the files that it is redirected to
 }
 
 // isRooted reports whether a name means the same in every directory.
@@ -71,19 +20,29 @@ func isRooted(name string) bool { return filepath.IsAbs(name) || strings.HasPref
 
 // joinDir returns where a name leads from dir. It does not clean the result, as ".." may follow a symbolic link.
 func joinDir(dir, name string) string {
-	if dir == "" || isRooted(name) {
+	if rest, ok := strings.CutPrefix(name, startDir+"/"); ok {
+		return rest
+	}
+	if dir == "" || isAnchored(name) {
 		return name
 	}
 	return dir + "/" + name
 }
+
+// isAnchored is like isRooted, but assumes that a variable at the start of a name holds an absolute path.
+func isAnchored(name string) bool { return isRooted(name) || strings.HasPrefix(name, "$") }
 
 // leavesWorkDir reports whether a command is `sh -c` with a text that starts by entering a directory of its own choice.
 func leavesWorkDir(args []string) bool {
 	if len(args) < 3 || !slices.Contains(shells, filepath.Base(args[0])) || !strings.HasSuffix(args[1], "c") {
 		return false
 	}
-	commands := shellCommands(args[2])
-	return len(commands) > 0 && commands[0].args[0] == "cd" && isRooted(cdTarget(commands[0].args))
+	for _, command := range shellCommands(args[2]) {
+		if args := command.args; len(args) > 0 && args[0] != "(" {
+			return len(args) == 2 && args[0] == "cd" && isRooted(newShell("", nil).expand(args[1]))
+		}
+	}
+	return false
 }
 
 const (
@@ -98,23 +57,33 @@ var shellToken = sync.OnceValue(func() *regexp.Regexp {
 
 var quoted = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(quotedPattern) })
 
+// keywords may stand before a command.
+var keywords = strings.Fields("if then elif else while until do ! {")
+
 // shellCommands splits a shell's text into its simple commands. It expands nothing.
 func shellCommands(text string) (commands []shellCommand) {
 	var current shellCommand
 	for _, token := range shellToken().FindAllStringSubmatch(text+"\n;", -1) {
-		redirection, target, separator, word := token[1], token[2], token[3], token[4]
+		redirection, target, separator, word := token[1], unquote(token[2]), token[3], token[4]
 		switch {
-		case strings.HasSuffix(redirection, ">") && target != "/dev/null":
-			current.writesFile = true
+		case strings.HasSuffix(redirection, ">"):
+			current.outputs = append(current.outputs, target)
 		case separator != "":
-			if len(current.args) > 0 {
-				commands = append(commands, current)
+			commands = append(commands, current)
+			if separator == "(" || separator == ")" {
+				commands = append(commands, shellCommand{args: []string{separator}})
 			}
 			current = shellCommand{}
-		case word != "" && (len(current.args) > 0 || !strings.Contains(word, "=")):
-			unquoted := quoted().ReplaceAllStringFunc(word, func(part string) string { return part[1 : len(part)-1] })
-			current.args = append(current.args, unquoted)
+		case word == "", len(current.args) == 0 && slices.Contains(keywords, word):
+		case len(current.args) == 0 && strings.Contains(word, "="):
+			current.assignments = append(current.assignments, unquote(word))
+		default:
+			current.args = append(current.args, unquote(word))
 		}
 	}
 	return commands
+}
+
+func unquote(word string) string {
+	return quoted().ReplaceAllStringFunc(word, func(part string) string { return part[1 : len(part)-1] })
 }

@@ -1,6 +1,7 @@
 package code
 
 import (
+	"cmp"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -12,7 +13,15 @@ type Word struct {
 	Name string
 	// Required says that the command certainly fails without the file.
 	Required bool
+	// Optional says that the command may never come to run the file, so that a host may lack it.
+	Optional bool
 	role     role
+	// hasVariables says that Name, dir and pythonPath come from a shell's text, and are yet to be expanded.
+	hasVariables bool
+	// wrapper is an unknown program that has the word as an argument. If it is one of the system's, the word is data.
+	wrapper string
+	// pythonPath is the PYTHONPATH that the command itself sets, if any.
+	pythonPath string
 	// afterCd says that the command has a relative name, to which Name adds the directory of an earlier cd.
 	afterCd bool
 	// dir is the directory that an earlier cd has entered, if any.
@@ -24,7 +33,9 @@ type Word struct {
 }
 
 // isAbsolute reports whether the command gives the file by an absolute path.
-func (w Word) isAbsolute() bool { return filepath.IsAbs(w.Name) && !w.afterCd }
+func (w Word) isAbsolute() bool {
+	return (filepath.IsAbs(w.Name) || w.Optional && isRooted(w.Name)) && !w.afterCd
+}
 
 type role int
 
@@ -72,7 +83,29 @@ func commandWords(args []string, certain bool) []Word {
 	case isPythonFile(name):
 		return append(words, nestedWords(args[1:])...)
 	case slices.Contains(wrappers, name) || strings.Contains(args[0], "/") && !isSystem(args[0]):
-		return append(words, argumentWords(args[1:])...)
+		words = append(words, argumentWords(args[1:])...)
+	case !IsHostTool(args):
+		words = append(words, unknownWrapperWords(args)...)
+	}
+	for _, arg := range args {
+		if value, sets := strings.CutPrefix(arg, "PYTHONPATH="); sets { // as env does
+			for i := range words {
+				words[i].pythonPath = cmp.Or(words[i].pythonPath, value)
+			}
+		}
+	}
+	return words
+}
+
+// unknownWrapperWords returns what a program of unknown purpose may run.
+func unknownWrapperWords(args []string) []Word {
+	wrapper := args[0]
+	if i := slices.IndexFunc(args, isInterpreter); i > 0 { // then even a program of the system's is taken for a wrapper
+		wrapper, args = "", args[i-1:]
+	}
+	words := argumentWords(args[1:])
+	for i := range words {
+		words[i].Optional, words[i].wrapper = true, cmp.Or(wrapper, words[i].wrapper)
 	}
 	return words
 }
@@ -122,6 +155,11 @@ func isInterpreter(arg string) bool {
 
 func isPythonFile(name string) bool { return filepath.Ext(name) == ".py" }
 
+// isRunner reports whether a name is that of an interpreter or a known wrapper, of which each host may have its own.
+func isRunner(name string) bool {
+	return isInterpreter(name) || slices.Contains(wrappers, filepath.Base(name))
+}
+
 // pythonOption matches short options that end in one with a value. It captures that option, and the value if it is attached.
 var pythonOption = regexp.MustCompile(`(?s)^-[a-zA-Z]*?([cmWX])(.*)$`)
 
@@ -165,7 +203,7 @@ func shellWords(args []string, certain bool) []Word {
 				i++
 			}
 		case strings.Contains(options, "c"):
-			return shellTextWords(arg)
+			return newShell("", nil).words(arg)
 		case strings.Contains(options, "s"): // the script is on standard input
 			return nil
 		default:

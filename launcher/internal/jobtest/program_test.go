@@ -211,6 +211,34 @@ func TestCodeInAShellCommandIsCompared(t *testing.T) {
 	}
 }
 
+func TestCodeBehindWrappersIsCompared(t *testing.T) {
+	t.Parallel()
+	s := sshSite(t)
+	s.write("run.sh", "#!/bin/sh\ncd $(dirname $0)/sub\n[ $GORUN_HOST != head ] || sh plot.sh\nsh train.sh data\n", 0o755)
+	s.write("sub/train.sh", "cat $1\n", 0o644)
+	s.write("sub/plot.sh", "", 0o644)
+	s.write("sub/data", "one\n", 0o644)
+	s.giveOwnCopies("node2")
+	const both = "--host=node1,node2"
+	s.runOn("node2", "echo two >sub/data; rm sub/plot.sh")
+	s.gorun(both, "./run.sh").wantLines("one", "two")
+
+	s.runOn("node2", "echo echo old >sub/train.sh")
+	s.gorun(both, "./run.sh").wantRefused("node2: ", `sub/train.sh" differs`, allowDifferent)
+	s.gorun(both, "-x", "SOURCE="+s.dir+"/sub", "sh", "-c", "cd $SOURCE; sh train.sh data").wantRefused("node2: ", `train.sh" differs`)
+}
+
+func TestSharedScriptWithModulesInPythonPathIsCompared(t *testing.T) {
+	t.Parallel()
+	s := sshSite(t)
+	s.write("train.py", "#!/bin/sh\nexec echo ran\nimport model\n", 0o755)
+	s.write("lib/model.py", "new", 0o644)
+	line := []string{"-H", "node1,node2", "-x", "PYTHONPATH=" + s.dir + "/lib", "./train.py"}
+	s.gorun(line...).wantLines("ran", "ran")
+	s.runOn("node2", "mount -t tmpfs none lib; printf old >lib/model.py")
+	s.gorun(line...).wantRefused("node2: ", `lib/model.py" differs`)
+}
+
 func TestCommandsThatNeedNeitherTheDirectoryNorTheVenvRun(t *testing.T) {
 	t.Parallel()
 	s := sshSite(t)

@@ -36,6 +36,8 @@ type CodeFile struct {
 	Path  string // where it is on that host
 	Stamp Stamp
 	Hash  string // empty for a large file, which is read only on request
+	// ImportDirs holds, for a script, the stamps of the directories in its PYTHONPATH.
+	ImportDirs []Stamp
 }
 
 // A Stamp identifies a file in one state, without reading it.

@@ -41,8 +41,8 @@ type Checker struct {
 	options Options
 	env     environ.Env // the forwarded variables
 	started map[wire.CodeName]*startedCode
-	modules map[wire.CodeName][]wire.CodeName // what each script imports
-	used    map[*pool.Host]bool               // hosts that were given ranks
+	modules map[wire.CodeName][]code.Module // what each script imports or runs
+	used    map[*pool.Host]bool             // hosts that were given ranks
 }
 
 // Options configure a Checker.
@@ -57,7 +57,7 @@ type Options struct {
 func New(ctx context.Context, hosts *hostset.Set, options Options) *Checker {
 	c := &Checker{ctx: ctx, hosts: hosts, options: options, env: environ.Env{}}
 	c.started, c.used = map[wire.CodeName]*startedCode{}, map[*pool.Host]bool{}
-	c.modules = map[wire.CodeName][]wire.CodeName{}
+	c.modules = map[wire.CodeName][]code.Module{}
 	c.env.Set(hosts.Setup.Env...)
 	return c
 }

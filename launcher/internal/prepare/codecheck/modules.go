@@ -1,6 +1,8 @@
 package codecheck
 
 import (
+	"slices"
+
 	"github.com/gorun-hpc/gorun/launcher/internal/code"
 	"github.com/gorun-hpc/gorun/launcher/internal/pool"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
@@ -12,13 +14,14 @@ type moduleUse struct {
 	host *pool.Host // nil for the launcher
 }
 
-// collectModules returns the hosts' copies of the Python modules that the scripts import. It asks only the hosts that have
+// collectModules returns the hosts' copies of the files that the scripts import or run. It asks only the hosts that have
 // their own copy of a script. If all share the launcher's, it reads no file and sends no message.
 func (c *Checker) collectModules(scripts []*fileCopies, problems Problems) ([]*fileCopies, error) {
 	var modules []*fileCopies
 	var names []wire.CodeName
 	var hosts []*pool.Host // those to ask
 	users, questions, asked := map[wire.CodeName][]*pool.Host{}, map[*pool.Host][]wire.CodeName{}, map[moduleUse]bool{}
+	required := map[wire.CodeName]bool{}
 	for _, script := range scripts {
 		separate := script.hostsWithOwnCopy(problems)
 		if len(separate) == 0 {
@@ -32,7 +35,9 @@ func (c *Checker) collectModules(scripts []*fileCopies, problems Problems) ([]*f
 			}
 			continue
 		}
-		for _, name := range imported {
+		for _, module := range imported {
+			name := module.CodeName
+			required[name] = required[name] || !module.Optional
 			if users[name] == nil {
 				names = append(names, name)
 			}
@@ -68,7 +73,7 @@ func (c *Checker) collectModules(scripts []*fileCopies, problems Problems) ([]*f
 		}
 	}
 	for _, name := range names {
-		module := &fileCopies{name: name, started: c.started[name]}
+		module := &fileCopies{name: name, started: c.started[name], required: required[name]}
 		own, hasOwn := reported[moduleUse{name: name}]
 		if hasOwn {
 			module.own = &codeCopy{CodeFile: own}
@@ -85,13 +90,15 @@ func (c *Checker) collectModules(scripts []*fileCopies, problems Problems) ([]*f
 	return modules, nil
 }
 
-// hostsWithOwnCopy returns the hosts, among those with no problem, whose copy is not shown to be the launcher's very file.
+// hostsWithOwnCopy returns the hosts, among those with no problem, whose copy is not shown to be the launcher's very file,
+// with the launcher's very directories in PYTHONPATH.
 func (f *fileCopies) hostsWithOwnCopy(problems Problems) (hosts []*pool.Host) {
 	if f.own == nil || f.own.Path == "" { // there is no file here to read imports from
 		return nil
 	}
 	for _, each := range f.onHosts {
-		if problems[each.host].Status == 0 && !code.SameFile(each.Stamp, f.own.Stamp) {
+		isShared := code.SameFile(each.Stamp, f.own.Stamp) && slices.EqualFunc(each.ImportDirs, f.own.ImportDirs, code.SameFile)
+		if problems[each.host].Status == 0 && !isShared {
 			hosts = append(hosts, each.host)
 		}
 	}
@@ -100,7 +107,7 @@ func (f *fileCopies) hostsWithOwnCopy(problems Problems) (hosts []*pool.Host) {
 
 // modulesOf returns the modules, other than staged ones, that the launcher's copy of a script imports.
 // Once ranks have run the script, the list stays as it is, because the user may be editing for another job.
-func (c *Checker) modulesOf(script *fileCopies) []wire.CodeName {
+func (c *Checker) modulesOf(script *fileCopies) []code.Module {
 	if known, found := c.modules[script.name]; found && script.started != nil {
 		return known
 	}
@@ -108,7 +115,7 @@ func (c *Checker) modulesOf(script *fileCopies) []wire.CodeName {
 	for _, file := range c.hosts.Setup.Files {
 		staged[file.Name] = true
 	}
-	c.modules[script.name] = readOwnCopy(c, "a module that the script imports", func() []wire.CodeName {
+	c.modules[script.name] = readOwnCopy(c, "a module that the script imports", func() []code.Module {
 		return script.command.Modules(script.word, staged)
 	})
 	return c.modules[script.name]

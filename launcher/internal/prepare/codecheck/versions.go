@@ -34,6 +34,7 @@ type fileCopies struct {
 	name      wire.CodeName
 	onHosts   []*codeCopy
 	lacking   []*pool.Host
+	required  bool         // a host that lacks the file cannot run the job
 	own       *codeCopy    // nil if the launcher has none
 	started   *startedCode // nil at the first launch
 	reference *codeCopy    // the one that the others must equal
@@ -64,7 +65,7 @@ func (c *Checker) compare(files []*fileCopies, problems Problems) {
 		holder := c.describeCopy(file)
 		missing := usageProblem("%q not found, although %s has it; %s", file.name.Name, c.options.ThisHost, remedy)
 		for _, h := range file.lacking {
-			if file.own != nil { // otherwise the word may name something that a program wrote on some hosts
+			if file.own != nil && file.required { // otherwise the word may name something that a program wrote on some hosts
 				problems[h] = cmp.Or(problems[h], missing)
 			}
 		}
@@ -96,6 +97,7 @@ func (c *Checker) collectCopies(uses []programUse, reports []wire.Code, problems
 					byName[name] = &fileCopies{name: name, started: c.started[name], command: c.command(p), word: word}
 					files = append(files, byName[name])
 				}
+				byName[name].required = byName[name].required || !word.Optional
 				file, found := reported[name]
 				byName[name].add(use.host, file, found)
 			}
