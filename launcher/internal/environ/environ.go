@@ -5,8 +5,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-
-	"github.com/gorun-hpc/gorun/launcher/internal/wireup"
 )
 
 // Visibility lists the variables that limit which of a host's GPUs a process sees.
@@ -54,7 +52,16 @@ var processBound = []string{
 	"RANK", "LOCAL_RANK", "GROUP_RANK", "ROLE_RANK", "LOCAL_WORLD_SIZE", "GROUP_WORLD_SIZE", "ROLE_WORLD_SIZE",
 	"FLUX_TASK_*", "FLUX_JOB_SIZE", "FLUX_PMI_*", "PALS_RANKID", "PALS_LOCAL_RANKID", "PALS_NODEID", "ALPS_APP_PE",
 	"JSM_NAMESPACE_*", "MV2_COMM_WORLD_*", "MPIRUN_RANK", "HOROVOD_RANK", "HOROVOD_LOCAL_RANK", "HOROVOD_CROSS_RANK",
+	// These tie a process to the MPI launcher or torchrun that started it.
+	"PMI_*", "PMIX_*", "HYDI_*", "MPI_LOCALRANKID*", "MPI_LOCALNRANKS*", "TORCHELASTIC_*",
+	"OMPI_COMM_WORLD_*", "OMPI_UNIVERSE_SIZE*", "OMPI_APP_CTX_NUM_PROCS*", "OMPI_NUM_APP_CTX*", "OMPI_FIRST_RANKS*",
+	"OMPI_PARENT_PORT*", "OMPI_COMMAND*", "OMPI_ARGV*", "OMPI_MCA_initial_wdir*",
+	"OMPI_MCA_ess*", "OMPI_MCA_schizo*", "OMPI_MCA_orte_ess_*", "OMPI_MCA_orte_launch*", "OMPI_MCA_orte_hnp_uri*",
+	"OMPI_MCA_orte_local_daemon_uri*", "OMPI_MCA_orte_top_session_dir*", "OMPI_MCA_orte_jobfam_session_dir*",
 }
+
+// librarySettings lists the exceptions to processBound: they configure a library, and are the user's.
+var librarySettings = []string{"PMIX_MCA_*", "PMIX_INSTALL_PREFIX*", "PMIX_PREFIX*", "PMIX_HOME*", "PMIX_ROOT*", "PMIX_DEBUG*", "PMI_DEBUG*"}
 
 func matches(patterns []string, name string) bool {
 	return slices.ContainsFunc(patterns, func(pattern string) bool {
@@ -67,7 +74,9 @@ func isHostBound(name string) bool {
 	return slices.Contains(Visibility, name) || matches(hostBound, name)
 }
 
-func isProcessBound(name string) bool { return matches(processBound, name) || wireup.Inherited(name) }
+func isProcessBound(name string) bool {
+	return matches(processBound, name) && !matches(librarySettings, name)
+}
 
 func without(entries []string, drop func(name string) bool) []string {
 	return slices.DeleteFunc(slices.Clone(entries), func(entry string) bool {

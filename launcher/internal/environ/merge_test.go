@@ -29,3 +29,14 @@ func TestUnsetKeepsWhatTheUserGaveByName(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 }
+
+func TestOuterLaunchersVariablesAreProcessBound(t *testing.T) {
+	for name, want := range map[string]bool{
+		"PMI_FD": true, "PMIX_SERVER_URI41": true, "OMPI_COMM_WORLD_RANK": true, "OMPI_MCA_ess": true, "TORCHELASTIC_RUN_ID": true,
+		"PMIX_MCA_gds": false, "PMIX_INSTALL_PREFIX": false, "OMPI_MCA_btl": false, "PATH": false, "PMIDI": false,
+	} {
+		if got := isProcessBound(name); got != want {
+			t.Errorf("isProcessBound(%s) = %v", name, got)
+		}
+	}
+}

@@ -126,22 +126,3 @@ func rdmaPorts() (names []string) {
 	}
 	return names
 }
-
-var (
-	// launcherPrefixes start the names that tie a process to the launcher that started it.
-	launcherPrefixes = []string{
-		"PMI_", "PMIX_", "HYDI_", "MPI_LOCALRANKID", "MPI_LOCALNRANKS", "TORCHELASTIC_",
-		"OMPI_COMM_WORLD_", "OMPI_UNIVERSE_SIZE", "OMPI_APP_CTX_NUM_PROCS", "OMPI_NUM_APP_CTX", "OMPI_FIRST_RANKS",
-		"OMPI_PARENT_PORT", "OMPI_COMMAND", "OMPI_ARGV", "OMPI_MCA_initial_wdir",
-		"OMPI_MCA_ess", "OMPI_MCA_schizo", "OMPI_MCA_orte_ess_", "OMPI_MCA_orte_launch", "OMPI_MCA_orte_hnp_uri",
-		"OMPI_MCA_orte_local_daemon_uri", "OMPI_MCA_orte_top_session_dir", "OMPI_MCA_orte_jobfam_session_dir",
-	}
-	// settingPrefixes are the exceptions: they configure a library, and are the user's.
-	settingPrefixes = []string{"PMIX_MCA_", "PMIX_INSTALL_PREFIX", "PMIX_PREFIX", "PMIX_HOME", "PMIX_ROOT", "PMIX_DEBUG", "PMI_DEBUG"}
-)
-
-// Inherited says whether a variable belongs to an outer launcher, so that ranks must not inherit it.
-func Inherited(name string) bool {
-	starts := func(prefix string) bool { return strings.HasPrefix(name, prefix) }
-	return slices.ContainsFunc(launcherPrefixes, starts) && !slices.ContainsFunc(settingPrefixes, starts)
-}

@@ -11,9 +11,10 @@ type Hub struct {
 	hosts     int // how many there are
 	send      func(host int, message []byte)
 	rounds    map[roundKey]*round
-	finished  uint64 // counts the completed gathers
-	names     names
-	protocols map[string]message // by job, the first message that declared which protocol its ranks use
+	finished  uint64               // counts the completed gathers
+	published map[string]message   // by key, the request that published it
+	lookups   map[string][]message // by key, those that wait for it, oldest first
+	protocols map[string]message   // by job, the first message that declared which protocol its ranks use
 }
 
 type roundKey struct{ job, name string }
@@ -30,7 +31,8 @@ func NewHub(hosts int, send func(host int, message []byte)) *Hub {
 		hosts:     hosts,
 		send:      send,
 		rounds:    map[roundKey]*round{},
-		names:     names{send: send, values: map[string]request{}, waiting: map[string][]request{}},
+		published: map[string]message{},
+		lookups:   map[string][]message{},
 		protocols: map[string]message{},
 	}
 }
@@ -55,13 +57,13 @@ func (h *Hub) Deliver(host int, encoded []byte) error {
 	case ask, answer:
 		h.send(to, m.encode())
 	case publish:
-		h.names.publish(m)
+		h.publish(m)
 	case unpublish:
-		h.names.unpublish(m)
+		h.unpublish(m)
 	case lookup:
-		h.names.lookUp(m)
+		h.lookUp(m)
 	case withdraw:
-		h.names.withdraw(m)
+		h.withdraw(m)
 	case declare:
 		if first, ok := h.protocols[m.Job]; !ok {
 			h.protocols[m.Job] = m

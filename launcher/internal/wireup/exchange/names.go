@@ -19,58 +19,49 @@ func (p *Port) Lookup(key string, wait bool, done func(value []byte, ok bool)) (
 	return func() { p.post(message{Kind: withdraw, Key: []byte(key), Name: name}) }
 }
 
-// A request is a message whose sender, the host in Peer, waits for an answer.
-type request = message
-
-// names is the Hub's table of what ranks have published.
-type names struct {
-	send    func(host int, message []byte)
-	values  map[string]request   // the one that published each key
-	waiting map[string][]request // lookups, oldest first
+// answer replies to a request, whose sender is the host in Peer.
+func (h *Hub) answer(to message, ok bool, data []byte) {
+	h.send(to.Peer, message{Kind: answer, Job: to.Job, Name: to.Name, Failed: !ok, data: data}.encode())
 }
 
-func (n *names) answer(to request, ok bool, data []byte) {
-	n.send(to.Peer, message{Kind: answer, Job: to.Job, Name: to.Name, Failed: !ok, data: data}.encode())
-}
-
-func (n *names) publish(r request) {
+func (h *Hub) publish(r message) {
 	key := string(r.Key)
-	_, taken := n.values[key]
-	n.answer(r, !taken, nil)
+	_, taken := h.published[key]
+	h.answer(r, !taken, nil)
 	if taken {
 		return
 	}
-	n.values[key] = r
-	waiting := n.waiting[key]
-	delete(n.waiting, key)
+	h.published[key] = r
+	waiting := h.lookups[key]
+	delete(h.lookups, key)
 	for _, waiter := range waiting {
-		n.lookUp(waiter)
+		h.lookUp(waiter)
 	}
 }
 
-func (n *names) unpublish(r request) {
-	_, found := n.values[string(r.Key)]
-	delete(n.values, string(r.Key))
-	n.answer(r, found, nil)
+func (h *Hub) unpublish(r message) {
+	_, found := h.published[string(r.Key)]
+	delete(h.published, string(r.Key))
+	h.answer(r, found, nil)
 }
 
-func (n *names) lookUp(r request) {
+func (h *Hub) lookUp(r message) {
 	key := string(r.Key)
-	published, found := n.values[key]
+	published, found := h.published[key]
 	if !found && r.Wait {
-		n.waiting[key] = append(n.waiting[key], r)
+		h.lookups[key] = append(h.lookups[key], r)
 		return
 	}
 	if published.Once {
-		delete(n.values, key)
+		delete(h.published, key)
 	}
-	n.answer(r, found, published.data)
+	h.answer(r, found, published.data)
 }
 
-func (n *names) withdraw(r request) {
+func (h *Hub) withdraw(r message) {
 	key := string(r.Key)
-	if i := slices.IndexFunc(n.waiting[key], func(w request) bool { return w.Peer == r.Peer && w.Name == r.Name }); i >= 0 {
-		n.waiting[key] = slices.Delete(n.waiting[key], i, i+1)
-		n.answer(r, false, nil)
+	if i := slices.IndexFunc(h.lookups[key], func(w message) bool { return w.Peer == r.Peer && w.Name == r.Name }); i >= 0 {
+		h.lookups[key] = slices.Delete(h.lookups[key], i, i+1)
+		h.answer(r, false, nil)
 	}
 }

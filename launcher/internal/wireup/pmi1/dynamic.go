@@ -16,7 +16,7 @@ func (s *Server) await(request func(reply func(string))) string {
 	select {
 	case reply := <-replies:
 		return reply
-	case <-s.closed:
+	case <-s.ctx.Done():
 		return ""
 	}
 }

@@ -3,6 +3,7 @@ package pmi1
 
 import (
 	"bufio"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -23,21 +24,22 @@ type Server struct {
 	agent   mpi.Agent
 	store   *store
 	port    *exchange.Port
-	closed  chan struct{}
+	ctx     context.Context // ends with Close
+	cancel  context.CancelFunc
 	serving sync.WaitGroup
-
-	mu    sync.Mutex
-	conns map[int]*os.File // by rank; nil once closed
 }
 
 // NewServer returns a Server that has no ranks yet.
 func NewServer(layout mpi.Layout, agent mpi.Agent, port *exchange.Port) *Server {
-	store := newStore(layout, agent, port)
-	return &Server{layout: layout, agent: agent, store: store, port: port, closed: make(chan struct{}), conns: map[int]*os.File{}}
+	ctx, cancel := context.WithCancel(context.Background())
+	return &Server{layout: layout, agent: agent, store: newStore(layout, agent, port), port: port, ctx: ctx, cancel: cancel}
 }
 
-// Connect returns the socket for a rank to inherit. The caller closes it.
+// Connect returns the socket for a rank to inherit. The caller closes it. No call may overlap with Close.
 func (s *Server) Connect(rank int) (*os.File, error) {
+	if s.ctx.Err() != nil {
+		return nil, errors.New("the job has ended")
+	}
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil, fmt.Errorf("creating the PMI socket: %w", err)
@@ -45,13 +47,7 @@ func (s *Server) Connect(rank int) (*os.File, error) {
 	// Our end is non-blocking, so that it waits in Go's poller and holds no thread. This cannot fail on a new socket.
 	_, _ = unix.FcntlInt(uintptr(pair[0]), unix.F_SETFL, unix.O_NONBLOCK)
 	ours, theirs := os.NewFile(uintptr(pair[0]), "PMI server"), os.NewFile(uintptr(pair[1]), "PMI client")
-
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.conns == nil {
-		return nil, errors.Join(errors.New("the job has ended"), ours.Close(), theirs.Close())
-	}
-	s.conns[rank] = ours
+	context.AfterFunc(s.ctx, func() { _ = ours.Close() })
 	s.serving.Go(func() {
 		s.serve(rank, ours)
 		_ = ours.Close()
@@ -61,15 +57,7 @@ func (s *Server) Connect(rank int) (*os.File, error) {
 
 // Close ends every connection. No event follows it.
 func (s *Server) Close() {
-	s.mu.Lock()
-	if s.conns != nil {
-		close(s.closed)
-	}
-	for _, conn := range s.conns {
-		_ = conn.Close()
-	}
-	s.conns = nil
-	s.mu.Unlock()
+	s.cancel()
 	s.serving.Wait()
 }
 
@@ -86,7 +74,7 @@ func (s *Server) serve(rank int, conn io.ReadWriter) {
 	}
 	s.agent.Abort(rank, end.status, end.reason)
 	// The rank would take a closed socket for a second failure, and report that instead.
-	<-s.closed
+	<-s.ctx.Done()
 }
 
 func (s *Server) answerAll(rank int, conn io.ReadWriter) *abort {
@@ -153,7 +141,7 @@ func (s *Server) answer(rank int, request pmi.Message) (string, *abort) {
 	case "barrier_in":
 		select {
 		case <-s.store.barrier():
-		case <-s.closed: // the reply then fails to go out
+		case <-s.ctx.Done(): // the rank is gone
 		}
 		return "barrier_out", nil
 	case "finalize":

@@ -41,25 +41,6 @@ const (
 
 func (t dataType) isNumber() bool { return t >= typeSize && t <= typeUint64 }
 
-// Places in pmix_server_module_t, an array of functions that grows with each version.
-const (
-	slotConnected   = 0
-	slotFinalized   = 1
-	slotAbort       = 2
-	slotFence       = 3
-	slotDirectModex = 4
-	slotPublish     = 5
-	slotLookup      = 6
-	slotUnpublish   = 7
-	slotSpawn       = 8
-	slotConnect     = 9
-	slotDisconnect  = 10
-	slotLog         = 17
-	slotJobControl  = 19
-	slotGroup       = 25
-	moduleSlots     = 64
-)
-
 const groupConstruct = 0
 
 // proc is pmix_proc_t. A rank beyond the job's size is a wildcard.

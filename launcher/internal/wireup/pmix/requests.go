@@ -27,24 +27,27 @@ func serving(p *proc) (*Server, *Job) {
 
 // module returns the functions by which the library asks things of its host. They run on the library's
 // only thread, so they never wait; and their arguments stay the library's, so they copy what they keep.
+//
+// The result is a pmix_server_module_t, an array that grows with each version. Comments name the fields that are called otherwise.
 func module() []uintptr {
-	slots := make([]uintptr, moduleSlots)
-	slots[slotConnected] = purego.NewCallback(connected)
-	slots[slotFinalized] = purego.NewCallback(finalized)
-	slots[slotAbort] = purego.NewCallback(abort)
-	slots[slotFence] = purego.NewCallback(fence)
-	slots[slotDirectModex] = purego.NewCallback(directModex)
-	slots[slotPublish] = purego.NewCallback(publish)
-	slots[slotLookup] = purego.NewCallback(lookup)
-	slots[slotUnpublish] = purego.NewCallback(unpublish)
-	slots[slotConnect] = purego.NewCallback(connect)
-	slots[slotDisconnect] = slots[slotConnect]
-	slots[slotSpawn] = purego.NewCallback(spawn)
-	slots[slotLog] = purego.NewCallback(log)
-	slots[slotGroup] = purego.NewCallback(group)
-	// The library removes the files that ranks register for cleanup, but only if its host has this function.
-	slots[slotJobControl] = purego.NewCallback(func() status { return doneAlready })
-	return slots
+	slots := [64]uintptr{
+		0:  purego.NewCallback(connected), // client_connected
+		1:  purego.NewCallback(finalized), // client_finalized
+		2:  purego.NewCallback(abort),
+		3:  purego.NewCallback(fence), // fence_nb
+		4:  purego.NewCallback(directModex),
+		5:  purego.NewCallback(publish),
+		6:  purego.NewCallback(lookup),
+		7:  purego.NewCallback(unpublish),
+		8:  purego.NewCallback(spawn),
+		9:  purego.NewCallback(connect),
+		10: purego.NewCallback(connect), // disconnect
+		17: purego.NewCallback(log),
+		// The library removes the files that ranks register for cleanup, but only if its host has this function.
+		19: purego.NewCallback(func() status { return doneAlready }), // job_control
+		25: purego.NewCallback(group),
+	}
+	return slots[:]
 }
 
 func connected(client *proc) status {
