@@ -31,6 +31,7 @@ var toLauncherMessages = []ToLauncher{
 	Clock{}, Profile{},
 	Code{}, FileHash{}, WrittenFiles{},
 	ChannelUpdate{}, Alive{},
+	Findings{},
 }
 
 func (Setup) toAgent()            {}
@@ -113,4 +114,5 @@ func (Code) toLauncher()              {}
 func (FileHash) toLauncher()          {}
 func (WrittenFiles) toLauncher()      {}
 func (Alive) toLauncher()             {}
+func (Findings) toLauncher()          {}
 func (ChannelUpdate) toLauncher()     {}
