@@ -142,9 +142,9 @@ func (c *communicator) connect(queue *core.Queue, useIPC bool) error {
 	return nil
 }
 
-// On returns the same ranks, with calls that are queued behind the stream's work and return at once. Such a call returns
-// only an error in its arguments; any other comes from the stream's Wait. Its buffers are the stream's until then.
-// A queued call matches a blocking one on another rank.
+// On returns the same ranks, with calls that are queued behind the stream's work. They return at once, unless the stream is
+// wrapped. Such a call returns only an error in its arguments; any other comes from the stream's Wait. Its buffers are the
+// stream's until then. A queued call matches a blocking one on another rank.
 func (c *Comm) On(s *Stream) *Comm {
 	if c == nil {
 		return nil

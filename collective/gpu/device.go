@@ -6,7 +6,7 @@
 //
 // The driver is loaded at run time, so a program builds with no CUDA toolkit and without cgo.
 //
-// This package has been tested against a stand-in for the driver, but has not yet run on a real GPU.
+// This package has run with several ranks on one H100, but not yet between two GPUs.
 package gpu
 
 import (
@@ -35,9 +35,6 @@ type Device struct {
 	queued workCounter // unfinished calls, and work that streams have yet to give to the driver
 }
 
-// openDevices counts the Devices of this process. Several share one context, as ranks under collectivetest do.
-var openDevices atomic.Int32
-
 // Open returns the GPU that gorun assigned to this rank. Under srun or Hydra, local ranks take the visible GPUs in
 // turn. With no launcher it is the first one.
 func Open() (*Device, error) {
@@ -49,7 +46,6 @@ func Open() (*Device, error) {
 	if err != nil {
 		return nil, fmt.Errorf("gpu.Open: %w", err)
 	}
-	openDevices.Add(1)
 	return &Device{cuda: opened}, nil
 }
 
@@ -90,7 +86,6 @@ func (d *Device) Close() error {
 		return withCallName("Close", err)
 	}
 	d.closed.Store(true)
-	openDevices.Add(-1)
 	reclaimed := d.cuda.Reclaim()
 	if !reclaimed || d.queued.any() {
 		return nil // the context stays until the process ends, since its memory is still being used

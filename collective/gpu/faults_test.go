@@ -71,7 +71,7 @@ func TestFault(t *testing.T) {
 			err = errors.Join(gpu.Allreduce(c, buf, buf, collective.Max), stream.Wait())
 		}
 	}
-	_ = foreign.Wait() // which returns only if the stream is no longer held
+	_ = foreign.Wait() // which returns only if no work on the stream waits for the failed call
 	if gpu.Bcast(c, buf, 0) != nil && c.Close() != nil {
 		fmt.Printf("rank %d failed for good: %v\n", c.Rank(), err)
 	}

@@ -82,7 +82,7 @@ func TestHeavySuiteOnStandIn(t *testing.T) {
 	testenv.Heavy(t)
 	runSuites(t, []setting{
 		{"-n 1", "", gpu.IPC, ""},
-		{"-n 2", fakecuda.NoHostRegister + " " + fakecuda.NoCounters, gpu.IPC, ""},
+		{"-n 2", fakecuda.NoHostRegister, gpu.IPC, ""},
 		{"-n 4 --gpu-visibility node", fakecuda.Early + " GORUN_ALGORITHM=ring", gpu.IPC, ""},
 		{"-n 5", "", gpu.IPC, ""},
 		{"-n 9 --gpu-share", oneGPU + " " + fakecuda.NoPeerAccess, gpu.IPC, ""},
@@ -196,8 +196,7 @@ func TestRanksInOneProcess(t *testing.T) {
 	})
 }
 
-// Ranks in one process share a context. If rank 0 held its stream, rank 1's Free would wait for it, and never reach the
-// call that rank 0 waits for.
+// Ranks in one process share a context. Rank 1's Free must not wait for rank 0's stream, whose call needs rank 1.
 func TestRanksInOneProcessMayFreeWhileAnotherHasQueuedACall(t *testing.T) {
 	if relaunched(t, fakenvml.WithGPUs(1), "-n 1 --timeout 1m") {
 		return

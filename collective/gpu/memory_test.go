@@ -120,7 +120,6 @@ func inEachMode(c *gpu.Comm, d *gpu.Device, check func(m suite.Memory, round int
 	if err != nil {
 		return err
 	}
-	// Ranks that are goroutines share a context, in which a Free would wait for a stream that another is holding.
 	err = c.Barrier()
 	for _, buf := range m.allocated {
 		err = errors.Join(err, buf.Free())

@@ -244,31 +244,6 @@ func TestNCCLEndsInTheRanksContext(t *testing.T) {
 	r.ok(r.host.Close())
 }
 
-// The stand-in ends the process if NCCL is called while a stream is held.
-func TestNCCLNeverRunsBehindAHeldStream(t *testing.T) {
-	if _, done := relaunchedWithNCCL(t); done {
-		return
-	}
-	const n = 100
-	r := join(t)
-	r.withComm("calls", func(r rank) {
-		foreign, err := r.device.Driver().NewStream()
-		r.ok(err)
-		wrapped, wrapErr := r.device.WrapStream(foreign.Handle())
-		own, ownErr := r.device.NewStream()
-		r.ok(errors.Join(wrapErr, ownErr))
-		a, b := upload(r, input(r.c.Rank(), n), 0), upload(r, input(r.c.Rank(), n), 0)
-		r.ok(gpu.Allreduce(r.c.On(wrapped), a.Buffer, a.Buffer, collective.Sum))
-		// A wrapped stream can also wait for a call that is on another stream.
-		r.ok(gpu.Allreduce(r.c.On(own), b.Buffer, b.Buffer, collective.Sum))
-		r.ok(errors.Join(wrapped.After(own), r.c.On(wrapped).Barrier()))
-		r.ok(errors.Join(wrapped.Wait(), own.Wait(), wrapped.Close(), own.Close(), foreign.Close()))
-		a.expect(r, "Allreduce on the wrapped stream", sum(2, n))
-		b.expect(r, "Allreduce on the other stream", sum(2, n))
-	}, gpu.WithWorkspace(smallWorkspace))
-	r.ok(r.host.Close())
-}
-
 // NVIDIA's library finds the stand-in driver wanting. It listens, so it runs on throwaway hosts.
 func TestRealNCCLRefusesAndTheJobGoesOn(t *testing.T) {
 	folder := testenv.Tool(t, "nccl", "lib")

@@ -20,11 +20,8 @@ type Stream struct {
 	closed  bool
 	wrapped bool
 
-	// A Comm's call needs the host, so a goroutine makes it, and the work queued after it must wait. On a stream of gorun's
-	// own, goroutines give that work to the driver later. Another library gives its work to the driver itself, so a wrapped
-	// stream is held: it waits on the GPU until the counter reaches the call's number.
-	counter *cuda.Counter // nil unless the stream is wrapped and the driver has counters
-	holds   uint32        // how often the stream has been held
+	// A Comm's call needs the host, and the work queued after it must wait. On a stream of gorun's own, a goroutine makes
+	// the call, and further goroutines give the later work to the driver. For a wrapped stream, see queueHostWork.
 	last    chan struct{} // closed when the latest goroutine is done
 	pending atomic.Int32  // goroutines that have work left
 	failure error         // the first error since Wait; the goroutines run in turn, so it needs no lock
@@ -46,12 +43,8 @@ func (d *Device) NewStream() (*Stream, error) {
 // WrapStream returns another library's CUstream or cudaStream_t, which that library still owns. Zero is the default stream.
 // Work is in order whichever of the two libraries queues it.
 //
-// A Comm's calls, and copies to and from the host, hold the stream until they are done. While it is held, the other library
-// must not wait for the whole device, as cudaFree and the lazy loading of a kernel do: the driver may then keep out the
-// call's own work.
-//
-// Where holding is not safe, those calls block instead: while a Comm on the device uses NCCL, while the process has several
-// Devices open, and with a driver older than CUDA 11.7.
+// A Comm's calls, and copies to and from the host, block on such a stream until they are done. To overlap one with the
+// other library's work, queue it on a stream from NewStream, and order the two with After.
 func (d *Device) WrapStream(handle uintptr) (*Stream, error) {
 	if err := d.usable(); err != nil {
 		return nil, withCallName("WrapStream", err)
@@ -60,11 +53,7 @@ func (d *Device) WrapStream(handle uintptr) (*Stream, error) {
 	if err != nil {
 		return nil, withCallName("WrapStream", err)
 	}
-	counter, err := d.cuda.NewCounter()
-	if err != nil && !errors.Is(err, cuda.ErrNotSupported) {
-		return nil, withCallName("WrapStream", err)
-	}
-	return &Stream{device: d, cuda: stream, wrapped: true, counter: counter}, nil
+	return &Stream{device: d, cuda: stream, wrapped: true}, nil
 }
 
 // Wait returns once all the queued work is done, with the first error that it has met since the last Wait.
@@ -80,6 +69,7 @@ func (s *Stream) Wait() error {
 }
 
 // After makes the stream's later work wait for all that has been queued on another so far. It counts as a use of both streams.
+// On a wrapped stream it blocks until the other has no unfinished call of a Comm.
 func (s *Stream) After(other *Stream) error {
 	if err := cmp.Or(s.check(nil), other.check(nil)); err != nil || s == other {
 		return withCallName("After", err)
@@ -121,9 +111,7 @@ func (s *Stream) Close() error {
 	err := s.Wait()
 	s.closed = true
 	var closeErr error
-	if s.counter != nil {
-		closeErr = s.counter.Close()
-	} else if !s.wrapped {
+	if !s.wrapped {
 		closeErr = s.cuda.Close()
 	}
 	if s.copier != nil {
@@ -195,7 +183,7 @@ func (s *Stream) checkAndSubmit(uses []region, work func(*cuda.Stream)) error {
 // submit runs work, which gives the driver something that uses the buffers. If earlier host work is unfinished, work runs
 // after it, on another goroutine.
 func (s *Stream) submit(uses []region, work func(*cuda.Stream)) {
-	if s.wrapped || isClosed(s.last) {
+	if isClosed(s.last) {
 		work(s.cuda)
 		return
 	}
@@ -204,50 +192,25 @@ func (s *Stream) submit(uses []region, work func(*cuda.Stream)) {
 		defer countUses(uses, -1)
 		work(s.cuda)
 		return nil
-	}, nil)
+	})
 }
 
 // queueHostWork runs work on the host when the earlier work of the stream is complete, and makes the later work wait for
 // it. If the earlier work has failed on the device, earlierErr says how.
+//
+// Another library gives its work to the driver itself, so on a wrapped stream the caller waits. The stream could be made
+// to wait instead, with cuStreamWaitValue32, but the driver cannot see what it then waits for. On an H100 that deadlocks as
+// soon as the library frees memory or loads a kernel, and always with CUDA_DEVICE_MAX_CONNECTIONS=1.
 func (s *Stream) queueHostWork(work func(earlierErr error) error) {
-	switch {
-	case !s.wrapped:
-		s.inBackground(func() error { return work(s.cuda.Wait()) }, nil)
-	case s.beginHold():
-		s.holdDuring(work)
-	default:
-		await(s.last)
+	if s.wrapped {
 		s.failure = cmp.Or(s.failure, work(s.cuda.Wait()))
-	}
-}
-
-// beginHold reports whether a wrapped stream may be held now, and if so, tells the device's guard that it will be.
-// Each Device has its own guard, so another Device in the process could free or load while the stream is held.
-func (s *Stream) beginHold() bool {
-	return s.counter != nil && openDevices.Load() == 1 && s.device.cuda.BeginHold()
-}
-
-// holdDuring holds a wrapped stream until work has run. beginHold must have succeeded.
-func (s *Stream) holdDuring(work func(earlierErr error) error) {
-	reached, err := s.device.cuda.NewEvent()
-	if err != nil {
-		s.inBackground(func() error { return work(err) }, s.device.cuda.EndExternalWait)
 		return
 	}
-	s.holds++
-	hold := s.holds
-	s.cuda.Record(reached)
-	s.cuda.Await(s.counter, hold)
-	err = s.cuda.Err()
-	// The stream is released however the call ends, and without calling the driver, so no failure leaves the card waiting.
-	s.inBackground(func() error { return work(cmp.Or(err, reached.Wait(), reached.Close())) }, func() {
-		s.counter.Store(hold)
-		s.device.cuda.EndExternalWait()
-	})
+	s.inBackground(func() error { return work(s.cuda.Wait()) })
 }
 
-// inBackground runs work on a goroutine, after the stream's earlier goroutines. Then it runs release, unless that is nil.
-func (s *Stream) inBackground(work func() error, release func()) {
+// inBackground runs work on a goroutine, after the stream's earlier goroutines.
+func (s *Stream) inBackground(work func() error) {
 	core.EnsureBackgroundThread()
 	previous, done := s.last, make(chan struct{})
 	s.last = done
@@ -259,9 +222,6 @@ func (s *Stream) inBackground(work func() error, release func()) {
 		s.failure = cmp.Or(s.failure, work())
 		s.device.queued.done()
 		s.pending.Add(-1)
-		if release != nil {
-			release()
-		}
 	}()
 }
 

@@ -4,12 +4,12 @@ import (
 	"errors"
 	"os"
 	"slices"
-	"strings"
+	"testing"
 
 	"github.com/gorun-hpc/gorun/collective"
 	"github.com/gorun-hpc/gorun/collective/gpu"
 	"github.com/gorun-hpc/gorun/internal/cuda"
-	"github.com/gorun-hpc/gorun/internal/rig/fakecuda"
+	"github.com/gorun-hpc/gorun/internal/rig/fakenvml"
 )
 
 func testStreams(r rank) {
@@ -95,21 +95,57 @@ func testForeignWork(r rank) {
 	s, err := r.device.WrapStream(foreign.Handle())
 	r.ok(err)
 	src, buf, result := upload(r, input(r.c.Rank(), n), 0), upload(r, make([]int32, n), 0), upload(r, make([]int32, n), 0)
-	idle := upload(r, input(0, 1), 0)
-	queue := func() {
-		foreign.Copy(cuda.Pointer(buf.Address()), cuda.Pointer(src.Address()), 4*n)
-		r.ok(gpu.Allreduce(r.c.On(s), buf.Buffer, buf.Buffer, collective.Sum))
-		foreign.Copy(cuda.Pointer(result.Address()), cuda.Pointer(buf.Address()), 4*n)
-	}
-	if name, value, _ := strings.Cut(fakecuda.NoCounters, "="); os.Getenv(name) == value || r.c.Path() == gpu.NCCL {
-		queue()
-	} else {
-		r.aheadOfPeers(queue, func() {})
-	}
-	idle.take(r) // for whose freeing the driver may wait for the held stream
+	foreign.Copy(cuda.Pointer(buf.Address()), cuda.Pointer(src.Address()), 4*n)
+	r.ok(gpu.Allreduce(r.c.On(s), buf.Buffer, buf.Buffer, collective.Sum))
+	foreign.Copy(cuda.Pointer(result.Address()), cuda.Pointer(buf.Address()), 4*n)
 	r.ok(foreign.Wait())
 	result.expect(r, "another library's copy behind Allreduce", sum(r.c.Size(), n))
 	r.ok(errors.Join(s.Close(), foreign.Close()))
 	src.take(r)
 	buf.take(r)
+}
+
+// freeAndLoad does what makes the driver wait for the whole device, as another library would: unknown to gorun.
+func (r rank) freeAndLoad() {
+	other, err := r.device.Driver().Reopen()
+	r.ok(err)
+	memory, allocErr := other.Alloc(4 << 20)
+	module, loadErr := other.Load(queuedPTX)
+	r.ok(errors.Join(allocErr, loadErr))
+	r.ok(errors.Join(other.Free(memory), errorOf(module.Kernel("reduce_max_int64")), module.Close(), other.Close()))
+}
+
+// TestWrappedStream is a step of the kit. It hangs if a wrapped stream is ever made to wait for the host.
+func TestWrappedStream(t *testing.T) {
+	if os.Getenv("GORUN_RANK") == "" {
+		env := withNCCL(t, fakenvml.WithGPUs(2))
+		for _, backend := range []string{"native", "nccl"} {
+			if out, err := launch(t, env, "-n 2 --timeout 1m -x GORUN_GPU_BACKEND="+backend, t.Name()); err != nil {
+				t.Errorf("%s: %v\n%s", backend, err, out)
+			}
+		}
+		return
+	}
+	const n = 3000
+	r := join(t)
+	r.withComm("calls", func(r rank) {
+		foreign, err := r.device.Driver().NewStream()
+		r.ok(err)
+		wrapped, wrapErr := r.device.WrapStream(foreign.Handle())
+		own, ownErr := r.device.NewStream()
+		r.ok(errors.Join(wrapErr, ownErr))
+		a, b := upload(r, input(r.c.Rank(), n), 0), upload(r, input(r.c.Rank(), n), 0)
+		r.ok(gpu.Allreduce(r.c.On(wrapped), a.Buffer, a.Buffer, collective.Sum))
+		r.freeAndLoad()
+		// The call overlaps the other library's work if it is on a stream of gorun's own.
+		r.ok(own.After(wrapped))
+		r.aheadOfPeers(func() { r.ok(gpu.Allreduce(r.c.On(own), b.Buffer, b.Buffer, collective.Sum)) }, r.freeAndLoad)
+		r.ok(wrapped.After(own))
+		r.freeAndLoad()
+		r.ok(foreign.Wait())
+		b.expect(r, "Allreduce on the other stream", sum(r.c.Size(), n))
+		a.expect(r, "Allreduce on the wrapped stream", sum(r.c.Size(), n))
+		r.ok(errors.Join(wrapped.Wait(), own.Wait(), wrapped.Close(), own.Close(), foreign.Close()))
+	}, gpu.WithWorkspace(smallWorkspace))
+	r.ok(r.host.Close())
 }

@@ -46,14 +46,13 @@ var (
 	cuCtxPushCurrent          = declare("cuCtxPushCurrent_v2", "p")
 	cuCtxPopCurrent           = declare("cuCtxPopCurrent_v2", "p")
 
-	cuMemAlloc                = declare("cuMemAlloc_v2", "p8")
-	cuMemFree                 = declare("cuMemFree_v2", "8")
-	cuMemHostRegister         = declareOptional("cuMemHostRegister_v2", "p84")
-	cuMemHostUnregister       = declareOptional("cuMemHostUnregister", "p")
-	cuMemHostAlloc            = declare("cuMemHostAlloc", "p84")
-	cuMemFreeHost             = declare("cuMemFreeHost", "p")
-	cuMemHostGetDevicePointer = declare("cuMemHostGetDevicePointer_v2", "pp4")
-	cuPointerGetAttributes    = declare("cuPointerGetAttributes", "4pp8")
+	cuMemAlloc             = declare("cuMemAlloc_v2", "p8")
+	cuMemFree              = declare("cuMemFree_v2", "8")
+	cuMemHostRegister      = declareOptional("cuMemHostRegister_v2", "p84")
+	cuMemHostUnregister    = declareOptional("cuMemHostUnregister", "p")
+	cuMemHostAlloc         = declare("cuMemHostAlloc", "p84")
+	cuMemFreeHost          = declare("cuMemFreeHost", "p")
+	cuPointerGetAttributes = declare("cuPointerGetAttributes", "4pp8")
 
 	cuMemcpyHtoD      = declare("cuMemcpyHtoD_v2", "8p8")
 	cuMemcpyDtoH      = declare("cuMemcpyDtoH_v2", "p88")
@@ -68,7 +67,6 @@ var (
 	cuStreamQuery              = declare("cuStreamQuery", "p")
 	cuStreamGetCtx             = declare("cuStreamGetCtx", "pp")
 	cuStreamWaitEvent          = declare("cuStreamWaitEvent", "pp4")
-	cuStreamWaitValue32        = declareOptional("cuStreamWaitValue32_v2", "p844") // since CUDA 11.7
 
 	cuEventCreate      = declare("cuEventCreate", "p4")
 	cuEventDestroy     = declare("cuEventDestroy_v2", "p")
@@ -90,11 +88,9 @@ var (
 const (
 	streamNonBlocking       = 1
 	streamPerThread         = 2
-	streamWaitAtLeast       = 0
 	eventDisableTiming      = 2
 	hostRegisterPortable    = 1
 	hostAllocPortable       = 1
-	hostAllocDeviceMap      = 2
 	funcMaxDynamicShared    = 8
 	ipcLazyEnablePeerAccess = 1
 	jitErrorLog             = 5

@@ -3,13 +3,12 @@ package cuda
 import (
 	"slices"
 	"sync"
-	"sync/atomic"
 )
 
 // A guard keeps two kinds of activity on a device apart.
 //
-// Some queued work waits for something outside the GPU: a held stream waits for the host, and an NCCL kernel waits for
-// other ranks. Some driver calls wait for the whole device, and may keep other threads from queuing work meanwhile:
+// Some queued work waits for something outside the GPU: an NCCL kernel waits for other ranks.
+// Some driver calls wait for the whole device, and may keep other threads from queuing work meanwhile:
 // freeing memory, and loading or unloading code. If the two overlapped, the driver call could keep out the very work that
 // would end the external wait.
 //
@@ -19,7 +18,6 @@ type guard struct {
 	mu            sync.Mutex // held during each call that waits for the whole device
 	externalWaits int
 	idle          sync.Cond // signals that externalWaits is 0
-	holdBans      atomic.Int32
 	deferred      []deferredRelease
 }
 
@@ -35,29 +33,6 @@ func (d *Device) BeginExternalWait() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.externalWaits++
-}
-
-// BeginHold is BeginExternalWait for a stream that is about to be held. While holds are forbidden, it does nothing and
-// reports false.
-func (d *Device) BeginHold() bool {
-	g := &d.guard
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.holdBans.Load() > 0 {
-		return false
-	}
-	g.externalWaits++
-	return true
-}
-
-// ForbidHolds waits until no stream is held, and makes BeginHold fail until allow is called.
-func (d *Device) ForbidHolds() (allow func()) {
-	g := &d.guard
-	_ = g.exclusively(func() error {
-		g.holdBans.Add(1)
-		return nil
-	})
-	return func() { g.holdBans.Add(-1) } // without the lock, since a release that holds it may be waiting for this
 }
 
 // EndExternalWait is called once that work no longer waits.

@@ -58,26 +58,3 @@ func TestReclaimRunsADeferredReleaseOnceItIsReadyAndSafe(t *testing.T) {
 		t.Fatalf("it ran %d times, want once", released.Load())
 	}
 }
-
-func TestForbidHoldsWaitsForAHeldStreamAndRefusesLaterOnes(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		d, allow := guardOnly(), make(chan func(), 1)
-		if !d.BeginHold() {
-			t.Fatal("holds start out forbidden")
-		}
-		go func() { allow <- d.ForbidHolds() }()
-		synctest.Wait()
-		if len(allow) > 0 {
-			t.Fatal("ForbidHolds returned while a stream was held")
-		}
-		d.EndExternalWait()
-		allowHolds := <-allow
-		if d.BeginHold() {
-			t.Fatal("a hold began while holds were forbidden")
-		}
-		allowHolds()
-		if !d.BeginHold() {
-			t.Fatal("holds stay forbidden")
-		}
-	})
-}

@@ -17,7 +17,7 @@ type Pinned []byte
 func (d *Device) AllocPinned(bytes int) (Pinned, error) {
 	memory, err := d.allocRegistered(bytes)
 	if errors.Is(err, ErrNotSupported) {
-		memory, err = d.allocFromDriver(bytes, hostAllocPortable)
+		memory, err = d.allocFromDriver(bytes)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("pinning %d bytes of host memory: %w", bytes, err)
@@ -36,9 +36,9 @@ func (d *Device) allocRegistered(bytes int) (Pinned, error) {
 	return memory, nil
 }
 
-func (d *Device) allocFromDriver(bytes int, flags uintptr) (Pinned, error) {
+func (d *Device) allocFromDriver(bytes int) (Pinned, error) {
 	var first *byte
-	if err := d.call(cuMemHostAlloc, uintptr(unsafe.Pointer(&first)), uintptr(bytes), flags); err != nil {
+	if err := d.call(cuMemHostAlloc, uintptr(unsafe.Pointer(&first)), uintptr(bytes), hostAllocPortable); err != nil {
 		return nil, err
 	}
 	d.driverMapped.Store(first, true)

@@ -45,10 +45,8 @@ func TestBindingMatchesHeader(t *testing.T) {
 	for name, value := range map[string]int{
 		"sizeof(CUipcMemHandle)":                          len(Handle{}.Bytes),
 		"CU_STREAM_NON_BLOCKING":                          streamNonBlocking,
-		"CU_STREAM_WAIT_VALUE_GEQ":                        streamWaitAtLeast,
 		"CU_EVENT_DISABLE_TIMING":                         eventDisableTiming,
 		"CU_MEMHOSTALLOC_PORTABLE":                        hostAllocPortable,
-		"CU_MEMHOSTALLOC_DEVICEMAP":                       hostAllocDeviceMap,
 		"CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES": funcMaxDynamicShared,
 		"CUDA_ERROR_NOT_READY":                            int(errNotReady),
 		"CUDA_ERROR_NOT_SUPPORTED":                        int(ErrNotSupported),

@@ -76,8 +76,7 @@ type pendingDownload struct{ dst, src []byte }
 
 // NewCopier returns a Copier with that many bytes of pinned memory. It waits for the device whenever they are used up.
 func NewCopier(d *cuda.Device, bytes int) (*Copier, error) {
-	// A user's stream may be held until this stream's work is done. A different priority keeps the two in different
-	// hardware queues.
+	// Other ranks wait for this stream's work, so it goes ahead of the program's kernels.
 	stream, err := d.NewHighPriorityStream()
 	if err != nil {
 		return nil, err

@@ -26,30 +26,26 @@ var errEnded = errors.New("the NCCL communicator has ended")
 // It serves one goroutine at a time.
 type Comm struct {
 	// device is the Comm's own reference to the context, because NCCL may still be ending after the caller's is closed.
-	device     *cuda.Device
-	allowHolds func()
-	alive      func() error
-	handle     uintptr // zero once the Comm has ended
+	device *cuda.Device
+	alive  func() error
+	handle uintptr // zero once the Comm has ended
 }
 
 // Join makes a communicator together with the other ranks. NCCL would wait for ever for a rank that has failed. So
 // whenever the Comm waits for other ranks, here or later, it polls alive, and gives up if that returns an error.
-//
-// No stream of the device is held for as long as the communicator exists. NCCL connects ranks during any call, with
-// copies on streams of its own, and the driver may queue those behind a held stream that waits for that very call.
 func Join(device *cuda.Device, id ID, rank, size int, alive func() error) (*Comm, error) {
 	own, err := device.Reopen()
 	if err != nil {
 		return nil, err
 	}
-	c := &Comm{device: own, allowHolds: device.ForbidHolds(), alive: alive}
+	c := &Comm{device: own, alive: alive}
 	runtime.LockOSThread() // see do
 	defer runtime.UnlockOSThread()
 	err = own.WithContext(func() error {
 		return initRank(&c.handle, int32(size), id, int32(rank), nonBlocking()).failure(ncclCommInitRankConfig.Name)
 	})
 	if c.handle == 0 {
-		return nil, errors.Join(err, c.releaseDevice())
+		return nil, errors.Join(err, c.device.Close())
 	}
 	if err == nil {
 		err = c.poll(c.ready)
@@ -168,7 +164,7 @@ func (c *Comm) end(how function) error {
 	go func() {
 		// NCCL selects the thread's device again when it is done. With no context current, it would make one on device 0.
 		err := c.device.WithContext(func() error { return how.run(handle) })
-		ended <- errors.Join(err, c.releaseDevice())
+		ended <- errors.Join(err, c.device.Close())
 	}()
 	select {
 	case err := <-ended:
@@ -176,9 +172,4 @@ func (c *Comm) end(how function) error {
 	case <-time.After(closeTimeout):
 		return nil
 	}
-}
-
-func (c *Comm) releaseDevice() error {
-	c.allowHolds()
-	return c.device.Close()
 }

@@ -30,8 +30,6 @@ const (
 
 	// NoHostRegister makes a driver that cannot pin memory that it did not map.
 	NoHostRegister = "FAKECUDA_HOST_REGISTER=unsupported"
-	// NoCounters makes a driver without stream memory operations.
-	NoCounters = "FAKECUDA_STREAM_MEMORY=unsupported"
 
 	// NoIPC refuses every export.
 	NoIPC = "FAKECUDA_IPC=unsupported"

@@ -4,8 +4,6 @@ import (
 	"errors"
 	"os"
 	"runtime"
-	"sync/atomic"
-	"time"
 
 	"github.com/gorun-hpc/gorun/internal/cuda"
 	"github.com/gorun-hpc/gorun/internal/rig/fakecuda"
@@ -69,38 +67,6 @@ var streamRules = map[string]func(f fixture){
 		if f.under(fakecuda.Early) {
 			f.stream.Zero(f.memory, size)
 			f.wantRan(true)
-		}
-	},
-	"a counter holds a stream until it is reached, and may wrap around": func(f fixture) {
-		counter := must(f.device.NewCounter())
-		counter.Store(1<<32 - 1)
-		f.stream.Await(counter, 1)
-		f.stream.Zero(f.memory, size)
-		must(f.stream.Done()) // the first query never finds work done
-		if must(f.stream.Done()) {
-			f.Error("the stream is not held")
-		}
-		f.wantRan(false)
-		counter.Store(2)
-		f.want(f.stream.Wait(), nil)
-		f.wantRan(true)
-	},
-	"a driver may lack counters": func(f fixture) {
-		if f.under(fakecuda.NoCounters) {
-			_, err := f.device.NewCounter()
-			f.want(err, cuda.ErrNotSupported)
-		}
-	},
-	"freeing waits for a held stream": func(f fixture) {
-		counter, released := must(f.device.NewCounter()), new(atomic.Bool)
-		f.stream.Await(counter, 1)
-		time.AfterFunc(10*time.Millisecond, func() {
-			released.Store(true)
-			counter.Store(1)
-		})
-		f.want(f.device.Free(f.memory), nil)
-		if !released.Load() {
-			f.Error("Free did not wait")
 		}
 	},
 	"a fault comes late and drops all later work": func(f fixture) {

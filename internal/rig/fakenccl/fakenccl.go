@@ -6,7 +6,7 @@
 //   - Min and Max drop NaN, and reductions do not combine in rank order.
 //   - Every call is still in progress when it returns. A group or a call in progress belongs to its thread.
 //   - Destroy and abort need a current context, and wait until the other ranks of the host have finalized, aborted or died.
-//   - Two ranks may not share a GPU, and no call may be made while a stream is held.
+//   - Two ranks may not share a GPU.
 //
 // What NCCL leaves undefined is printed as "fakenccl: misuse", and ends the process. The stand-in shows nothing about
 // networks or speed.

@@ -34,7 +34,7 @@ typedef enum {
   CU_POINTER_ATTRIBUTE_RANGE_SIZE = 12,
 } CUpointer_attribute;
 enum { CU_MEMORYTYPE_DEVICE = 2, CU_STREAM_NON_BLOCKING = 1, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS = 1 };
-enum { CU_EVENT_DISABLE_TIMING = 2, CU_STREAM_WAIT_VALUE_GEQ = 0, CU_MEMHOSTALLOC_DEVICEMAP = 2 };
+enum { CU_EVENT_DISABLE_TIMING = 2 };
 typedef enum { CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8 } CUfunction_attribute;
 
 typedef unsigned int cuuint32_t;
@@ -56,7 +56,6 @@ typedef struct { char reserved[64]; } CUipcMemHandle;
 #define cuIpcOpenMemHandle cuIpcOpenMemHandle_v2
 #define cuMemAlloc cuMemAlloc_v2
 #define cuMemFree cuMemFree_v2
-#define cuMemHostGetDevicePointer cuMemHostGetDevicePointer_v2
 #define cuMemHostRegister cuMemHostRegister_v2
 #define cuMemcpyDtoDAsync cuMemcpyDtoDAsync_v2
 #define cuMemcpyDtoH cuMemcpyDtoH_v2
@@ -64,5 +63,4 @@ typedef struct { char reserved[64]; } CUipcMemHandle;
 #define cuMemcpyHtoD cuMemcpyHtoD_v2
 #define cuMemcpyHtoDAsync cuMemcpyHtoDAsync_v2
 #define cuStreamDestroy cuStreamDestroy_v2
-#define cuStreamWaitValue32 cuStreamWaitValue32_v2
 #endif

@@ -104,5 +104,3 @@ CUresult await(struct mark mark);
 CUresult query(struct mark mark);
 // await_held waits for the work of the current context that waits for something outside the GPU.
 CUresult await_held(void);
-// any_held reports whether a stream of the current context waits for a word of host memory.
-bool any_held(void);

@@ -16,11 +16,6 @@ API void *fakeCurrentDevice(char uuid[16]) {
   return current();
 }
 
-API int fakeAnyStreamHeld(void) {
-  __attribute__((cleanup(unlock))) CUresult entered = lock(true);
-  return !entered && any_held();
-}
-
 API int fakeAwaitDevice(void) {
   ENTER;
   return await_held();

@@ -13,7 +13,5 @@ int fakeEnqueue(void *stream, int (*step)(void *state), void *state);
 void *fakeBacking(uint64_t address, size_t bytes);
 // fakeCurrentDevice returns the current context and writes its device's UUID, or returns null.
 void *fakeCurrentDevice(char uuid[16]);
-// fakeAnyStreamHeld reports whether a stream of the current context is held by cuStreamWaitValue32.
-int fakeAnyStreamHeld(void);
 // fakeAwaitDevice waits for the whole device, as freeing memory does.
 int fakeAwaitDevice(void);

@@ -1,7 +1,5 @@
-// What orders a stream with other streams and with the host: events, and words of memory.
+// Events, which order a stream with other streams and with the host.
 #include "driver.h"
-
-#include <stdatomic.h>
 
 struct CUevent_st {
   CUcontext context; // null once destroyed
@@ -46,18 +44,4 @@ static CUresult wait_event(struct work *w) { return reached(w->after) ? CUDA_SUC
 API CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned int flags) {
   ENTER_WITH(event);
   return flags ? CUDA_ERROR_INVALID_VALUE : enqueue(stream, (struct work){.step = wait_event, .after = event->mark});
-}
-
-static CUresult wait_word(struct work *w) {
-  atomic_uint *word = w->host;
-  if (!is_pinned(word, sizeof *word)) return misuse("a word was released while a stream had work on it");
-  return (int32_t)(*word - w->value) < 0 ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
-}
-
-API CUresult cuStreamWaitValue32(CUstream stream, CUdeviceptr address, cuuint32_t value, unsigned int flags) {
-  ENTER;
-  if (setting("FAKECUDA_STREAM_MEMORY", "unsupported")) return CUDA_ERROR_NOT_SUPPORTED;
-  void *word = (void *)(uintptr_t)address;
-  if (flags || address % 4 || !is_pinned(word, 4)) return CUDA_ERROR_INVALID_VALUE;
-  return enqueue(stream, (struct work){.step = wait_word, .holds = true, .host = word, .value = value});
 }

@@ -8,7 +8,6 @@ static struct pin {
   char *start;
   size_t bytes;
   bool allocated; // by the driver, and not just registered
-  bool mapped;    // for the device
 } *pins;
 
 static struct pin **pin_at(const void *host, size_t bytes) {
@@ -54,18 +53,10 @@ API CUresult cuMemHostAlloc(void **host, size_t bytes, unsigned int flags) {
   void *start = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (start == MAP_FAILED) return CUDA_ERROR_OUT_OF_MEMORY;
   *host = memset(start, 0xa5, bytes);
-  return add_pin((struct pin){.start = start, .bytes = bytes, .allocated = true, .mapped = flags & CU_MEMHOSTALLOC_DEVICEMAP});
+  return add_pin((struct pin){.start = start, .bytes = bytes, .allocated = true});
 }
 
 API CUresult cuMemFreeHost(void *host) {
   ENTER;
   return remove_pin(host, true) ?: await_held();
-}
-
-API CUresult cuMemHostGetDevicePointer(CUdeviceptr *address, void *host, unsigned int flags) {
-  ENTER;
-  struct pin *p = *pin_at(host, 1);
-  if (flags || !p || !p->mapped) return CUDA_ERROR_INVALID_VALUE;
-  *address = (uintptr_t)host;
-  return CUDA_SUCCESS;
 }

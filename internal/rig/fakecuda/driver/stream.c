@@ -111,13 +111,6 @@ CUresult await_held(void) {
   return sticky;
 }
 
-bool any_held(void) {
-  for (CUstream s = busy; s; s = s->next)
-    for (struct work *w = s->first; w && s->context == current(); w = w->next)
-      if (w->holds && !w->foreign && w->step(w) == CUDA_ERROR_NOT_READY) return true;
-  return false;
-}
-
 CUstream resolve(CUstream stream) {
   const uintptr_t legacy = 1;
   if ((uintptr_t)stream <= legacy) return &current()->default_stream;

@@ -6,8 +6,6 @@ static __thread struct work *group;
 
 static struct work *begin(ncclComm_t comm, cudaStream_t stream, const char *function) {
   check_idle(comm, function);
-  // NCCL connects ranks within any call, with copies on streams of its own. The driver may put those behind a held stream.
-  if (driver.any_stream_held()) misuse("%s is called while a stream is held, which can deadlock", function);
   if (group && (group->comm != comm || group->stream != stream)) misuse("a group of several streams is not modelled");
   if (group) return group;
   trace(comm, depth ? "group" : function);

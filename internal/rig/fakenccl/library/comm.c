@@ -83,7 +83,7 @@ API ncclResult_t ncclGetUniqueId(ncclUniqueId *id) {
 API ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int size, ncclUniqueId id, int rank, ncclConfig_t *config) {
   void *cuda = dlopen("libcuda.so.1", RTLD_NOW);
   driver = (struct driver){dlsym(cuda, "fakeEnqueue"), dlsym(cuda, "fakeBacking"), dlsym(cuda, "fakeCurrentDevice"),
-                           dlsym(cuda, "fakeAnyStreamHeld"), dlsym(cuda, "fakeAwaitDevice")};
+                           dlsym(cuda, "fakeAwaitDevice")};
   if (id.internal[sizeof id.internal - 1] != seal) misuse("the id is not one that ncclGetUniqueId made");
   if (rank < 0 || rank >= size || config->magic != NCCL_API_MAGIC) return fail(ncclInvalidArgument, "bad rank or config");
   if (config->version < 21400 || config->size < 20 || config->blocking) misuse("blocking communicators are not modelled");

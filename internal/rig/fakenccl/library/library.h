@@ -70,7 +70,6 @@ extern struct driver {
   __typeof__(fakeEnqueue) *enqueue;
   __typeof__(fakeBacking) *backing;
   __typeof__(fakeCurrentDevice) *current_device;
-  __typeof__(fakeAnyStreamHeld) *any_stream_held;
   __typeof__(fakeAwaitDevice) *await_device;
 } driver;
 
