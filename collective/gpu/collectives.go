@@ -132,11 +132,12 @@ func (c *communicator) perform(op *core.Collective, work *algorithm.Call) {
 		return
 	}
 	work.Algorithm = string(c.path) // for the profile
-	runner.CheckAgreement(work, op.Root, op.Dst, op.Src)
-	if runner.Group.Failed() {
+	runner.CheckCounts(work, op.Root, op.Dst, op.Src)
+	if runner.Group.Failed() || c.device.turn.take(runner.MinOnHost) != nil {
 		c.nccl.comm.Abort()
 		return
 	}
+	defer c.device.turn.release()
 	c.device.cuda.BeginExternalWait()
 	defer c.device.cuda.EndExternalWait()
 	err := c.nccl.queue(&ncclCall{

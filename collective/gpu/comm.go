@@ -214,6 +214,7 @@ func (c *communicator) release() (err error) {
 	if c.nccl != nil {
 		c.nccl.comm.Finalize()
 		c.nccl.dropScratch()
+		c.device.turn.comms.Add(-1)
 	}
 	if c.reducer != nil {
 		err = c.reducer.module.Close()

@@ -33,6 +33,7 @@ type Device struct {
 	cuda   *cuda.Device
 	closed atomic.Bool
 	queued workCounter // unfinished calls, and work that streams have yet to give to the driver
+	turn   ncclTurn
 }
 
 // Open returns the GPU that gorun assigned to this rank. Under srun or Hydra, local ranks take the visible GPUs in

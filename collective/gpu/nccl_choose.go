@@ -102,12 +102,10 @@ func (c *communicator) chooseBackend(host *collective.Comm, s settings) error {
 		return nil
 	}
 	if obstacle == nil {
-		b := &ncclBackend{device: c.device.cuda, reducer: c.reducer, rank: host.Rank(), size: host.Size()}
-		obstacle = b.start(host, c.link.Stream(), c.queue.Engine().Err)
-		if obstacle == nil {
-			c.nccl, c.path = b, NCCL
-			return nil
-		}
+		obstacle = c.startNCCL(host)
+	}
+	if obstacle == nil {
+		return nil
 	}
 	if err := c.queue.Engine().Err(); err != nil {
 		return err
@@ -117,6 +115,24 @@ func (c *communicator) chooseBackend(host *collective.Comm, s settings) error {
 		fmt.Fprintf(os.Stderr, "gorun: GPU collectives take the native path, and not NCCL: %v (%s=native chooses it without this notice)\n",
 			obstacle, backendVariable)
 	}
+	return nil
+}
+
+// startNCCL puts the communicator on the NCCL path, on all ranks or on none.
+func (c *communicator) startNCCL(host *collective.Comm) error {
+	turn := &c.device.turn
+	turn.comms.Add(1)
+	b := &ncclBackend{device: c.device.cuda, reducer: c.reducer, rank: host.Rank(), size: host.Size()}
+	err := turn.take(func(values []int) error { return collective.Allreduce(host, values, values, collective.Min) })
+	if err == nil {
+		err = b.start(host, c.link.Stream(), c.queue.Engine().Err)
+		turn.release()
+	}
+	if err != nil {
+		turn.comms.Add(-1)
+		return err
+	}
+	c.nccl, c.path = b, NCCL
 	return nil
 }
 

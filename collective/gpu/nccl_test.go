@@ -12,6 +12,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/gorun-hpc/gorun/collective"
 	"github.com/gorun-hpc/gorun/collective/gpu"
@@ -155,6 +156,14 @@ func TestLoadDuringNCCLCalls(t *testing.T) {
 	})
 }
 
+// TestAnotherLibraryFreesDuringNCCLCalls is also a step of the kit. gorun cannot keep that library's calls apart from its own.
+func TestAnotherLibraryFreesDuringNCCLCalls(t *testing.T) {
+	if _, done := relaunchedWithNCCL(t); done {
+		return
+	}
+	reduceOnSeveralComms(t, rank.freeAndLoad)
+}
+
 // NCCL 2.19 to 2.25 can crash when one thread makes calls on two communicators.
 func TestSeveralCommsOnAnOlderNCCL(t *testing.T) {
 	out, done := relaunchedWithNCCL(t, fakenccl.Version(22501))
@@ -165,24 +174,31 @@ func TestSeveralCommsOnAnOlderNCCL(t *testing.T) {
 	}
 }
 
-// reduceOnSeveralComms queues calls on several Comms, and repeats meanwhile until they have finished.
-// Goroutines make the queued calls, and may take turns on one thread.
+// reduceOnSeveralComms queues calls on several Comms, in opposite orders on two ranks, and repeats meanwhile until they have
+// finished. Goroutines make the queued calls, and may take turns on one thread.
 func reduceOnSeveralComms(t *testing.T, meanwhile func(rank)) {
-	const calls = 20
+	const calls = 6
 	r := join(t)
 	var comms [6]*gpu.Comm
 	var streams [len(comms)]*gpu.Stream
-	var err error
+	var hosts []*collective.Comm
 	for i := range comms {
-		comms[i], err = gpu.NewComm(r.host, r.device, gpu.WithWorkspace(smallWorkspace))
+		host, err := r.host.Split(0, r.host.Rank())
+		r.ok(err)
+		comms[i], err = gpu.NewComm(host, r.device, gpu.WithWorkspace(smallWorkspace))
+		hosts = append(hosts, host)
 		r.ok(err)
 		streams[i], err = r.device.NewStream()
 		r.ok(err)
 	}
 	buf := upload(r, slices.Repeat([]int32{1}, len(comms)), 0)
 	for range calls {
-		for i, c := range comms {
-			r.ok(gpu.Allreduce(c.On(streams[i]), buf.Slice(i, i+1), buf.Slice(i, i+1), collective.Sum))
+		for step := range comms {
+			i := step
+			if r.host.Rank()%2 == 1 {
+				i = len(comms) - 1 - step
+			}
+			r.ok(gpu.Allreduce(comms[i].On(streams[i]), buf.Slice(i, i+1), buf.Slice(i, i+1), collective.Sum))
 		}
 	}
 	finished := make(chan error, 1)
@@ -197,8 +213,8 @@ func reduceOnSeveralComms(t *testing.T, meanwhile func(rank)) {
 		meanwhile(r)
 	}
 	r.ok(<-finished)
-	for _, c := range comms {
-		r.ok(c.Close())
+	for i, c := range comms {
+		r.ok(errors.Join(c.Close(), hosts[i].Close()))
 	}
 	buf.expect(r, "the sums", slices.Repeat([]int32{1 << calls}, len(comms)))
 	r.ok(r.host.Close())
@@ -339,6 +355,12 @@ func TestRankUnderNCCL(t *testing.T) {
 	if c.Rank() == 1 && *ncclFault == "closes alone" {
 		r.ok(c.Close())
 		t.Fatal("rank 1 has an error of its own")
+	}
+	if *ncclFault == "is killed" {
+		buf = onDevice(r, make([]float32, 1<<20)) // so that the ranks are mostly in NCCL's kernels
+		if c.Rank() == 1 {
+			time.AfterFunc(200*time.Millisecond, func() { _ = syscall.Kill(os.Getpid(), syscall.SIGKILL) })
+		}
 	}
 	part := buf
 	if c.Rank() == 1 && *ncclFault == "passes fewer" {

@@ -53,7 +53,6 @@ func Open(ordinal int) (*Device, error) {
 		return nil, fmt.Errorf("there is no device %d: this process sees %d (check CUDA_VISIBLE_DEVICES)", ordinal, count)
 	}
 	d := &Device{ordinal: int32(ordinal)}
-	d.guard.idle.L = &d.guard.mu
 	if err := cuDeviceGet.call(uintptr(unsafe.Pointer(&d.handle)), uintptr(ordinal)); err != nil {
 		return nil, err
 	}

@@ -1,17 +1,11 @@
 package cuda
 
 import (
+	"errors"
+	"runtime"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 )
-
-// guardOnly returns a Device that has no context. The guard itself makes no call to the driver.
-func guardOnly() *Device {
-	d := new(Device)
-	d.guard.idle.L = &d.guard.mu
-	return d
-}
 
 func always() bool { return true }
 
@@ -22,28 +16,30 @@ func counting(count *atomic.Int32) func() error {
 	}
 }
 
-func TestAReleaseWaitsForEveryExternalWait(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		d, released := guardOnly(), new(atomic.Int32)
-		d.BeginExternalWait()
-		go d.ReleaseWhen(always, counting(released)) //nolint:errcheck // counting returns nil
-		synctest.Wait()
-		d.BeginExternalWait() // which must not wait behind the release
-		d.EndExternalWait()
-		synctest.Wait()
-		if released.Load() != 0 {
-			t.Fatal("the release ran during an external wait")
-		}
-		d.EndExternalWait()
-		synctest.Wait()
-		if released.Load() != 1 {
-			t.Fatal("the release did not run after the last wait")
-		}
-	})
+func TestAReleaseWaitsForAnExternalWait(t *testing.T) {
+	d, ended, started, result := new(Device), false, make(chan struct{}), make(chan error)
+	d.BeginExternalWait()
+	go func() {
+		close(started)
+		result <- d.ReleaseWhen(always, func() error {
+			if !ended {
+				return errors.New("the release ran during an external wait")
+			}
+			return nil
+		})
+	}()
+	<-started
+	runtime.Gosched()
+	d.FreeLater(0) // which must not wait
+	ended = true
+	d.EndExternalWait()
+	if err := <-result; err != nil {
+		t.Fatal(err)
+	}
 }
 
 func TestReclaimRunsADeferredReleaseOnceItIsReadyAndSafe(t *testing.T) {
-	d, released, ready := guardOnly(), new(atomic.Int32), false
+	d, released, ready := new(Device), new(atomic.Int32), false
 	if err := d.ReleaseWhen(func() bool { return ready }, counting(released)); err != nil || d.Reclaim() || released.Load() != 0 {
 		t.Fatalf("a release that is not ready ran %d times (%v)", released.Load(), err)
 	}

@@ -1,9 +1,12 @@
 package algorithm
 
 import (
+	"cmp"
 	"encoding/binary"
+	"math/bits"
 
 	"github.com/gorun-hpc/gorun/internal/algotable"
+	"github.com/gorun-hpc/gorun/internal/reduce"
 )
 
 // In Gather, Scatter and Alltoall each block has one sender and one receiver. On a GPU they are one algorithm,
@@ -91,12 +94,19 @@ func (w *deviceWindow) compareCounts(c algotable.Collective, a *args) (longest i
 
 var bytesOnly = Call{Element: 1}
 
-// CheckAgreement moves no data, but fails as Run would if the ranks' calls differ. A GPU's runner calls it before it
-// hands a collective to NCCL, which does not check that.
-func (r *Runner) CheckAgreement(c *Call, root int, dst, src []byte) {
+// CheckCounts begins a collective that a GPU's runner hands to NCCL, which does not check that the ranks' calls agree.
+// It moves no data. Together with a MinOnHost after it, it fails as Run would if the calls differ.
+func (r *Runner) CheckCounts(c *Call, root int, dst, src []byte) {
 	r.Group.Record()
 	if c.Irregular && c.Collective != algotable.Allgather { // an Allgatherv's label includes a digest of its counts
 		r.deviceWindow.compareCounts(c.Collective, &args{dst: dst, src: src, dsts: c.Dsts, srcs: c.Srcs, root: root})
 	}
-	r.deviceWindow.onHost.all.run(algotable.Barrier, args{})
+}
+
+// MinOnHost replaces each value with its minimum over all ranks, as a step of a collective on a GPU.
+func (r *Runner) MinOnHost(values []int) error {
+	host, bytes := cmp.Or(r.deviceWindow.onHost, r), reduce.Bytes(values)
+	host.mem.call = &Call{Element: bits.UintSize / 8, Op: reduce.Min, Type: reduce.TypeOf[int]()}
+	host.all.run(algotable.Allreduce, args{dst: bytes, src: bytes, block: len(bytes)})
+	return r.Group.Err()
 }

@@ -14,9 +14,7 @@ import (
 	"github.com/gorun-hpc/gorun/collective/internal/core"
 	"github.com/gorun-hpc/gorun/collective/internal/group"
 	"github.com/gorun-hpc/gorun/collective/internal/message"
-	"github.com/gorun-hpc/gorun/internal/algotable"
 	"github.com/gorun-hpc/gorun/internal/cuda"
-	"github.com/gorun-hpc/gorun/internal/reduce"
 	"github.com/gorun-hpc/gorun/transport/cudaipc"
 )
 
@@ -115,10 +113,9 @@ func (l *Link) Connect(queue *core.Queue, kernel Kernel, useIPC bool) (Connectiv
 	}
 	// One Allreduce finds the minimum of each over all ranks. Negating a value gives its maximum.
 	least := []int{direct, -direct, fullyConnected, refused}
-	bytes := reduce.Bytes(least)
-	work := &algorithm.Call{Collective: algotable.Allreduce, Block: len(bytes), Element: len(bytes) / len(least), Op: reduce.Min, Type: reduce.TypeOf[int]()}
-	host.Choose(work)
-	host.Run(work, 0, bytes, bytes)
+	if err := host.MinOnHost(least); err != nil {
+		return Connectivity{}, err
+	}
 	connectivity := Connectivity{All: least[0] == g.Size-1, Any: least[1] < 0, FirstRefused: least[3]}
 	if connectivity.FirstRefused == g.Size {
 		connectivity.FirstRefused = -1

@@ -6,7 +6,8 @@
 //   - Min and Max drop NaN, and reductions do not combine in rank order.
 //   - Every call is still in progress when it returns. A group or a call in progress belongs to its thread.
 //   - Destroy and abort need a current context, and wait until the other ranks of the host have finalized, aborted or died.
-//   - Two ranks may not share a GPU.
+//   - Two ranks may not share a GPU, unless each has its own NCCL_HOSTID or, from 2.30, NCCL_MULTI_RANK_GPU_ENABLE is set.
+//   - The kernels of two communicators of a process do not fit on the GPU together.
 //
 // What NCCL leaves undefined is printed as "fakenccl: misuse", and ends the process. The stand-in shows nothing about
 // networks or speed.

@@ -89,7 +89,10 @@ API ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int size, ncclUniqueId
   if (config->version < 21400 || config->size < 20 || config->blocking) misuse("blocking communicators are not modelled");
 
   struct member me = {.pid = getpid()};
-  gethostname(me.host, sizeof me.host - 1);
+  if (getenv("NCCL_HOSTID"))
+    snprintf(me.host, sizeof me.host, "%s", getenv("NCCL_HOSTID"));
+  else
+    gethostname(me.host, sizeof me.host - 1);
   ncclComm_t c = *comm = calloc(1, sizeof *c);
   claim_thread(c, __func__);
   c->id = id, c->rank = rank, c->size = size;
@@ -107,6 +110,7 @@ API ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int size, ncclUniqueId
 
 static ncclResult_t meet(ncclComm_t comm) {
   struct member members[comm->size];
+  bool may_share = release() >= 23000 && atoi(getenv("NCCL_MULTI_RANK_GPU_ENABLE") ?: "0");
   for (int rank = 0; rank < comm->size; rank++) {
     char path[256];
     snprintf(path, sizeof path, "%s/member-%d", comm->id.internal, rank);
@@ -114,7 +118,7 @@ static ncclResult_t meet(ncclComm_t comm) {
     if (!file) return ncclInProgress;
     if (fread(&members[rank], sizeof *members, 1, file) != 1) misuse("cannot read %s", path);
     fclose(file);
-    for (int other = 0; other < rank && !atoi(getenv("NCCL_MULTI_RANK_GPU_ENABLE") ?: "0"); other++)
+    for (int other = 0; other < rank && !may_share; other++)
       if (!memcmp(&members[rank], &members[other], offsetof(struct member, pid)))
         return comm->error = fail(ncclInvalidUsage, "Duplicate GPU detected");
   }
@@ -147,6 +151,11 @@ static ncclResult_t proceed(ncclComm_t comm) {
   if (result) return result;
   if (comm->phase == QUEUING) {
     comm->unfinished++;
+    // Whether two kernels fit on a GPU together is not known in advance, so here they never do.
+    static ncclComm_t _Atomic latest_queued;
+    ncclComm_t other = atomic_exchange(&latest_queued, comm);
+    if (other && other != comm && other->unfinished && !other->ended)
+      misuse("kernels of two communicators are queued at once, which can deadlock");
     if (driver.enqueue(comm->pending->stream, step, comm->pending))
       return comm->error = fail(ncclUnhandledCudaError, "the driver refused the kernel");
   }
