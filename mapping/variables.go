@@ -105,7 +105,13 @@ func (u *hostGPUs) visibleUnder(env map[string]string, m *topology.Machine, gpus
 		if env[deviceOrder] == pciOrder {
 			return filter(gpus, cudaVisible, ordinal)
 		}
-		return filter(gpus, cudaVisible, func(_ int, g topology.GPU) int { return fastestFirstNumber(m, gpus, g) })
+		listed := filter(gpus, cudaVisible, func(_ int, g topology.GPU) int { return fastestFirstNumber(m, gpus, g) })
+		if value := env[cudaVisible]; dependsOnSpeed(value, m, gpus, listed) {
+			u.problem = fmt.Sprintf("%s %s=%q, but its GPUs are of several models, which CUDA numbers by a speed that gorun cannot tell; "+
+				"set %s=%s beside that variable to count as nvidia-smi does, or name the cards by UUID",
+				origin, cudaVisible, value, deviceOrder, pciOrder)
+		}
+		return listed
 	}
 	gpus = filter(gpus, rocrVisible, ordinal)
 	inner := hipVisible
@@ -117,6 +123,27 @@ func (u *hostGPUs) visibleUnder(env map[string]string, m *topology.Machine, gpus
 		return gpus
 	}
 	return filter(gpus, inner, func(place int, _ topology.GPU) int { return place })
+}
+
+// dependsOnSpeed reports whether the cards that a list names depend on which of the host's models CUDA finds the fastest.
+// They do if it has numbers, and takes some of the compute cards but not all. listed holds those that it seems to name.
+func dependsOnSpeed(list string, m *topology.Machine, gpus, listed []topology.GPU) bool {
+	isNumber := func(entry string) bool {
+		_, err := strconv.ParseUint(strings.TrimSpace(entry), 10, 32)
+		return err == nil
+	}
+	if !slices.ContainsFunc(strings.Split(list, ","), isNumber) {
+		return false
+	}
+	isUncounted := func(g topology.GPU) bool { return g.NoAccess || isDisplayCard(m, g) }
+	gpus, listed = slices.DeleteFunc(slices.Clone(gpus), isUncounted), slices.DeleteFunc(slices.Clone(listed), isUncounted)
+	models := map[string]bool{}
+	for _, g := range gpus {
+		if model, _, _ := strings.Cut(g.Name, " MIG "); model != "" { // a slice's name ends in its size
+			models[model] = true
+		}
+	}
+	return len(models) > 1 && len(listed) > 0 && len(listed) < len(gpus)
 }
 
 // fastestFirstNumber returns g's number among gpus in CUDA's default order, which puts display cards after the others.

@@ -123,6 +123,19 @@ func TestDisplayCards(t *testing.T) {
 	})
 }
 
+func TestNumbersAmongSeveralModels(t *testing.T) {
+	mixed := func(env map[string]string) func(string) Node {
+		return altered(3, env, func(g *topology.GPU) { g.Name = []string{"NVIDIA A100", "NVIDIA H100", "NVIDIA A100"}[g.Index] })
+	}
+	runScenarios(t, hostAndGPUs, []scenario{
+		{name: "some cards", hosts: "a", nodes: mixed(map[string]string{cudaVisible: "0"}), fails: []string{"several models", pciOrder, "UUID"}},
+		{name: "in PCI order", hosts: "a", nodes: mixed(map[string]string{cudaVisible: "1", deviceOrder: pciOrder}), want: "a/1"},
+		{name: "by UUID", hosts: "a", nodes: mixed(map[string]string{cudaVisible: "GPU-a-1"}), want: "a/1"},
+		{name: "all cards", hosts: "a", nodes: mixed(map[string]string{cudaVisible: "0,1,2"}), want: "a/0 a/1 a/2"},
+		{name: "no list", hosts: "a", nodes: mixed(nil), want: "a/0 a/1 a/2"},
+	})
+}
+
 func TestEnvironSurvivesEncodingJSON(t *testing.T) {
 	amd := altered(2, map[string]string{hipVisible: "1,0"}, func(g *topology.GPU) { g.Vendor, g.UUID, g.Ordinal = topology.AMD, "", 1-g.Index })
 	for name, s := range map[string]scenario{
