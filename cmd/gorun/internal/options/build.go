@@ -21,7 +21,8 @@ import (
 // A builder completes the job from the values of all layers.
 type builder struct {
 	*values
-	typedExclusions int // how many of the job's exclusions come from the command line; they are the first
+	typedExclusions   int      // how many of the job's exclusions come from the command line; they are the first
+	typedExcludeLists []string // the values that those come from
 }
 
 func (b *builder) build(shared Scope) error {
@@ -60,6 +61,9 @@ func (b *builder) build(shared Scope) error {
 		return err
 	}
 	if err := b.setRemoteShell(remoteShell); err != nil {
+		return err
+	}
+	if err := b.checkTypedExclusions(scheduler); err != nil {
 		return err
 	}
 	if err := b.adjustExclusions(); err != nil {

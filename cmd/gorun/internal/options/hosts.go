@@ -2,9 +2,11 @@ package options
 
 import (
 	"errors"
+	"fmt"
 	"net"
 	"net/netip"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -96,6 +98,35 @@ func (b *builder) needsLogins() bool {
 		hostname, _ := os.Hostname()
 		return h.Port != 0 || !namesMachine(h.Name, hostname)
 	})
+}
+
+// checkTypedExclusions refuses an item of --exclude that matches no host, since a mistyped name would let the job run
+// on the host that the user means to avoid. Of a range, one match is enough. A batch script cannot know which hosts
+// its scheduler will choose, so there the planner only warns.
+func (b *builder) checkTypedExclusions(scheduler hostfile.Scheduler) error {
+	if b.typedExclusions == 0 || scheduler != "" && scheduler != hostfile.MPIOperator {
+		return nil
+	}
+	request := b.Job.Placement
+	request.ThisHost, _ = os.Hostname()
+	listed := map[string]bool{}
+	for _, h := range listedHosts(request) {
+		listed[h.Name] = true
+	}
+	isListed := func(e mapping.Exclusion) bool { return e.Port == 0 && listed[e.Host] } // quicker than matching
+	items := regexp.MustCompile(`(?:\[[^\]]*\]|[^,])+`).FindAllString(strings.Join(b.typedExcludeLists, ","), -1)
+	for _, item := range items {
+		request.Exclude, _ = mapping.ParseExclusions(item) // the flag has checked it
+		if len(request.Exclude) == 0 || slices.ContainsFunc(request.Exclude, isListed) || len(request.MatchedExclusions()) > 0 {
+			continue
+		}
+		if _, err := request.AllHosts(); err != nil {
+			return err
+		}
+		return fmt.Errorf("--exclude %.80q matches none of the job's hosts; write it as the list of hosts does, or leave it out; "+
+			"for a host that only some jobs have, save exclude as a default", item)
+	}
+	return nil
 }
 
 // adjustExclusions excludes this machine under --nolocal. It also drops saved exclusions of hosts that the job

@@ -92,7 +92,7 @@ func (cli *CLI) Parse(args []string) (*Invocation, error) {
 
 // complete applies the weaker layers to what the command line said, and builds the job.
 func (inv *Invocation) complete() error {
-	b := builder{values: inv.values, typedExclusions: len(inv.Job.Placement.Exclude)}
+	b := builder{values: inv.values, typedExclusions: len(inv.Job.Placement.Exclude), typedExcludeLists: inv.hosts.excludeLists}
 	l := layering{values: inv.values, flags: inv.flags}
 	inv.translator.PlacesNoRanks = inv.Command.Shared&RunFlags == 0 && !inv.PlacesRanks()
 	if inv.Command.Shared != 0 {

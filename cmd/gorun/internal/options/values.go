@@ -53,6 +53,7 @@ type hostValues struct {
 	defaultFile  string
 	forApp       []string // the values of --host on a command line with --app
 	fallback     section  // the --host or --hostfile of a weaker layer, which a scheduler's hosts override
+	excludeLists []string // the values of --exclude
 	noLocal      bool
 	launcherExec string
 	fromSlurm    bool // the job's hosts are those of a Slurm allocation
@@ -111,6 +112,7 @@ func (v *values) setStdin(value string) error {
 func (v *values) addExclusions(list string) error {
 	more, err := mapping.ParseExclusions(list)
 	v.Job.Placement.Exclude = append(v.Job.Placement.Exclude, more...)
+	v.hosts.excludeLists = append(v.hosts.excludeLists, list)
 	return err
 }
 
