@@ -45,6 +45,9 @@ func (e ending) endProcesses() bool {
 	for pid, r := range e.byPID {
 		r.signalled = !proctree.Dying(pid)
 	}
+	if e.stop.first.Reason == "" && e.stop.first.AllRanksAlive && e.stop.first.Leftovers.LetsThemRun() {
+		go e.giveBackGPUs() // even if nothing is left here, as gorun may wait for another host
+	}
 	if left && e.stop.first.Reason == "" {
 		var stay bool
 		left, stay = e.applyLeftoverRule()

@@ -3,6 +3,7 @@ package agent
 import (
 	"os"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/proctree"
@@ -15,6 +16,10 @@ const (
 	helperTime = 5 * time.Second
 	// rescanInterval is how often the agent checks which leftovers it still has to wait for.
 	rescanInterval = 250 * time.Millisecond
+	// idleInterval is how long leftovers must use no CPU time to count as idle.
+	idleInterval = time.Second
+	// startupTime is how long a leftover that is at work may take to open its GPU.
+	startupTime = time.Minute
 )
 
 // schedulerVariables mark a process in a job of Slurm, PBS, LSF or Grid Engine.
@@ -23,7 +28,7 @@ var schedulerVariables = []string{"SLURM_TASK_PID", "PBS_JOBID", "LSB_JOBID", "S
 // applyLeftoverRule deals with the processes that outlive ranks which all exited by themselves. It reports whether any
 // is still running, and whether those are to stay. If they are not, the caller ends them.
 func (e ending) applyLeftoverRule() (left, stay bool) {
-	left = e.await(helperDelay, never) && e.awaitUnfinishedWork()
+	left = e.await(helperDelay, never) && e.endLeftoversOfFailedRanks() && e.awaitUnfinishedWork()
 	if !left {
 		return false, false
 	}
@@ -41,6 +46,63 @@ func (e ending) applyLeftoverRule() (left, stay bool) {
 	e.reportLeftovers(wire.LeaveLeftovers, leftovers())
 	left = e.await(forever, func() bool { return e.stop.isBroken() || e.stop.mayLeave.Load() })
 	return left, left && !e.stop.isBroken()
+}
+
+// endLeftoversOfFailedRanks ends what was left by the ranks whose failure the job has outlived, such as a crashed
+// trainer's workers. It reports whether any process is left.
+func (e ending) endLeftoversOfFailedRanks() (left bool) {
+	failed := slices.DeleteFunc(slices.Clone(e.allRanks()), func(r *rank) bool {
+		status := r.exit.Load()
+		return status == nil || *status == 0
+	})
+	if len(failed) == 0 || !e.stop.first.Leftovers.LetsThemRun() {
+		return true
+	}
+	remaining := func() (found []proctree.Process) {
+		tree := proctree.Scan()
+		for _, r := range failed {
+			found = append(found, r.processes(tree)...)
+		}
+		return found
+	}
+	terminator := proctree.NewTerminator(e.inputPipes())
+	terminator.Groups(proctree.Scan(), remaining())
+	left = e.await(e.job.setup.Grace, func() bool {
+		terminator.OverdueFilters()
+		return len(remaining()) == 0
+	})
+	proctree.SignalEach(remaining(), syscall.SIGKILL)
+	return left
+}
+
+// giveBackGPUs ends the job's claim on each GPU that no leftover uses, since gorun may wait for those for a long time.
+// It runs on a goroutine of its own, and does nothing in a job that ends within idleInterval.
+func (e ending) giveBackGPUs() {
+	claim, began, ticks := e.job.share.Current(), time.Now(), time.Tick(idleInterval)
+	lastUsed := -1
+	for {
+		select {
+		case <-ticks:
+		case <-e.stop.broken:
+			return
+		case <-e.job.ctx.Done():
+			return
+		}
+		// A process that is at work may be a program that has yet to open its GPU.
+		work := slices.DeleteFunc(leftovers(), proctree.Process.IsMonitor)
+		used := 0
+		for _, p := range work {
+			used += p.CPUTicks
+		}
+		waitsForDisk := slices.ContainsFunc(work, func(p proctree.Process) bool { return p.State == 'D' })
+		isIdle := len(work) == 0 || used == lastUsed && !waitsForDisk
+		lastUsed = used
+		if isIdle || time.Since(began) > startupTime {
+			if kept := e.job.share.KeepBusyGPUs(claim); kept == 0 {
+				return
+			}
+		}
+	}
 }
 
 // awaitUnfinishedWork waits for the leftovers that the rule says to wait for, and reports whether any process is left.

@@ -73,6 +73,16 @@ func TestSuccessWaitsForProcessesThatHoldTheTerminal(t *testing.T) {
 	j.await("gorun waits for", 1).release().await("late", 6).wantCleanExit(0)
 }
 
+func TestKeepGoingEndsOnlyWhatFailedRanksLeft(t *testing.T) {
+	t.Parallel()
+	s := localSite(t)
+	j := s.script(`if [ $GORUN_RANK = 3 ]; then sleep 1000 & exit 3; fi; (`+awaitGo+`echo uploaded) &`, "--keep-going")
+	j.begin().await("gorun waits for", 1).release().wantCleanExit(3).wantPrinted("uploaded", 5)
+
+	s = localSite(t)
+	s.script(`sleep 1000 & [ $GORUN_RANK != 3 ]`, "--keep-going").begin().await("gorun waits for", 1).signal(syscall.SIGTERM).wantCleanExit(1)
+}
+
 func TestSuccessLeavesDaemons(t *testing.T) {
 	onBothSites(t, func(s *site) {
 		s.script(daemon).begin().wantExit(0, "the ranks left sleep running on node", "gorun leaves")

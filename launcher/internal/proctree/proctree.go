@@ -22,6 +22,7 @@ type Process struct {
 	Name               string // its first 15 bytes
 	State              byte   // as ps shows it
 	Resident           uint64 // bytes
+	CPUTicks           int    // the CPU time that it has used
 	StartTime          int    // distinguishes it from a later process that has its id
 
 	session         int
@@ -61,6 +62,7 @@ func Read(pid int) (Process, bool) {
 		session:    number(3),
 		foreground: number(5),
 		threads:    number(17),
+		CPUTicks:   number(11) + number(12),
 		StartTime:  number(19),
 		ignored:    signalSet(number(30)),
 		caught:     signalSet(number(31)),

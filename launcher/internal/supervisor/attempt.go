@@ -116,7 +116,7 @@ func (a *attempt) receive(in Received) {
 		a.hosts.advance(h, stopping)
 	case wire.CollectivesBroken:
 		a.stopper.collectivesBroken = true
-		if !a.failures.Empty() {
+		if a.stopper.isEndingForFailure() {
 			a.stopper.abortCollectives("a rank has left it")
 		}
 	case wire.Leftovers:
@@ -201,7 +201,7 @@ func (a *attempt) fail(f blame.Failure) {
 	}
 	a.explainEnding(f)
 	// The first failure may come after every rank has exited, while gorun waits for their leftovers.
-	if a.failures.Empty() || f.Cause == event.HostLost {
+	if !a.stopper.isEndingForFailure() || f.Cause == event.HostLost {
 		a.stopper.abortCollectives(f.Headline())
 	}
 	a.failures.Add(f)

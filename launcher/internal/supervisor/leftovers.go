@@ -44,7 +44,7 @@ func (l *leftovers) reportAction(action wire.LeftoverAction) {
 			continue
 		}
 		delete(l.unreported, h)
-		stillTrue := action == wire.EndLeftovers || h.phase < processesGone && l.attempt.failures.Empty()
+		stillTrue := action == wire.EndLeftovers || h.phase < processesGone && !l.attempt.stopper.isEndingForFailure()
 		if stillTrue && len(list.Names) > 0 {
 			merged.Hosts, merged.Names = append(merged.Hosts, h.Label), append(merged.Names, list.Names...)
 		}

@@ -28,9 +28,13 @@ type stopper struct {
 	signal            syscall.Signal // the one that an Interrupt asked for
 	abandoning        bool           // a timer is set, after which no host is waited for
 	stoppedRanks      []wire.StoppedRank
+
+	ranToEnd  bool // the ranks all exited by themselves and no restart follows, so --leftovers applies
+	tolerated int  // how many failures they outlived, under --keep-going
 }
 
-// stop asks every host to end its processes, with grace. Only the first call counts. reason is empty after success.
+// stop asks every host to end its processes, with grace. Only the first call counts. reason is empty if the ranks
+// have all exited by themselves.
 func (s *stopper) stop(reason string) {
 	if s.started {
 		return
@@ -38,7 +42,10 @@ func (s *stopper) stop(reason string) {
 	s.started = true
 	s.job.after(slowStop, s.explainSlowStop)
 	stop := wire.Stop{Signal: s.signal, Reason: reason, Preempted: s.job.preemption.inGrace()}
-	if failures := s.attempt.failures.Failures; len(failures) == 0 {
+	failures := s.attempt.failures.Failures
+	s.tolerated = len(failures)
+	s.ranToEnd = len(failures) == 0 || reason == "" && !stop.Preempted && !s.job.mayRestart()
+	if s.ranToEnd {
 		stop.Leftovers = s.job.config.Leftovers
 		stop.AllRanksAlive = stop.Leftovers.LetsThemRun()
 	} else {
@@ -52,9 +59,17 @@ func (s *stopper) stop(reason string) {
 	s.broadcast(stop)
 }
 
+// isEndingForFailure reports whether the attempt has a failure, other than those that its ranks ran to their end in spite of.
+func (s *stopper) isEndingForFailure() bool {
+	if s.ranToEnd {
+		return len(s.attempt.failures.Failures) > s.tolerated
+	}
+	return !s.attempt.failures.Empty()
+}
+
 // ranksAreSaving reports whether the ranks have been asked to end, and may still use their communicators.
 func (s *stopper) ranksAreSaving() bool {
-	return s.allRanksAlive && !s.attempt.failures.Empty() && !s.attempt.hosts.allReached(processesGone)
+	return s.allRanksAlive && s.isEndingForFailure() && !s.attempt.hosts.allReached(processesGone)
 }
 
 // abortCollectives follows a Stop that said AllRanksAlive with one that does not, so that no rank waits for another.
@@ -81,7 +96,7 @@ func (s *stopper) broadcast(stop wire.Stop) {
 // afterInput takes the steps that depend on the state of all hosts, which any input may have changed.
 func (s *stopper) afterInput() {
 	a := s.attempt
-	if s.allRanksAlive && a.failures.Empty() && a.leftovers.canBeLeft() {
+	if s.allRanksAlive && !s.isEndingForFailure() && a.leftovers.canBeLeft() {
 		a.leftovers.reportAction(wire.LeaveLeftovers)
 		s.broadcast(wire.Stop{AllRanksAlive: true, Leave: true})
 	}
@@ -93,7 +108,7 @@ func (s *stopper) afterInput() {
 func (s *stopper) explainSlowStop() {
 	a, config := s.attempt, s.job.config
 	a.leftovers.report()
-	onlyLeftoversRemain := a.failures.Empty() && config.Leftovers.LetsThemRun() && a.hosts.allReached(stopping)
+	onlyLeftoversRemain := !s.isEndingForFailure() && config.Leftovers.LetsThemRun() && a.hosts.allReached(stopping)
 	if a.hosts.allReached(processesGone) || onlyLeftoversRemain {
 		return
 	}

@@ -188,14 +188,20 @@ func (s *Supervisor) finishAttempt() {
 	a.inspector.finishAll()
 	a.leftovers.report()
 	s.do(RouteInput{})
+	mayRestart := s.mayRestart()
 	s.attempt, s.timers = nil, nil
 	outcome := a.outcome()
 	s.result.Attempts = append(s.result.Attempts, outcome)
-	if outcome.Failure == nil || a.isFinal() || s.interruption != nil || len(s.result.Attempts) > s.config.MaxRestarts {
+	if outcome.Failure == nil || !mayRestart {
 		s.finish(outcome.Failure)
 		return
 	}
 	s.restart(a, outcome)
+}
+
+// mayRestart reports whether another attempt follows if the current one has failed.
+func (s *Supervisor) mayRestart() bool {
+	return len(s.result.Attempts) < s.config.MaxRestarts && s.interruption == nil && !s.attempt.isFinal()
 }
 
 func (s *Supervisor) finish(failure *event.Failure) {

@@ -25,6 +25,9 @@ type Share struct {
 	holder atomic.Pointer[claims.Holder] // nil if the job ignores claims; set before Ready is sent
 	place  placeState
 
+	claiming sync.Mutex  // held while the claim is changed; taken before mu
+	claim    *wire.Claim // the latest that the launcher has asked for, or nil
+
 	mu       sync.RWMutex // read-locked while a rank is forked, so that none is missed when CPUs are given up
 	machine  *topology.Machine
 	held     []int // the positions of the GPUs that the job has claimed
@@ -48,6 +51,9 @@ func (s *Share) SetMachine(setup *wire.Setup, machine *topology.Machine) wire.Us
 
 // Release ends the job's claim, and tells the waiters that are next in line.
 func (s *Share) Release() {
+	s.claiming.Lock()
+	defer s.claiming.Unlock()
+	s.claim = nil
 	if holder := s.holder.Load(); holder != nil {
 		holder.Release()
 		s.setHeld(nil)
@@ -89,6 +95,45 @@ func (s *Share) Usage() (usage wire.Usage) {
 
 // Claim replaces the job's claim.
 func (s *Share) Claim(want wire.Claim) wire.ClaimResult {
+	s.claiming.Lock()
+	defer s.claiming.Unlock()
+	s.claim = &want
+	return s.take(want)
+}
+
+// Current identifies the job's present claim, for KeepBusyGPUs.
+func (s *Share) Current() *wire.Claim {
+	s.claiming.Lock()
+	defer s.claiming.Unlock()
+	return s.claim
+}
+
+// KeepBusyGPUs shrinks a claim to the GPUs on which the driver shows work, and returns how many those are. The CPUs go
+// with the last GPU. It returns 0 and does nothing if the job has made another claim since, as a restart does.
+func (s *Share) KeepBusyGPUs(claim *wire.Claim) (kept int) {
+	machine, _ := s.gpus()
+	if claim == nil || len(claim.GPUs) == 0 {
+		return 0
+	}
+	uses := nvml.Uses(machine) // before the lock, since a driver may hang
+	s.claiming.Lock()
+	defer s.claiming.Unlock()
+	current, held := s.gpus()
+	if s.claim != claim || current != machine {
+		return 0
+	}
+	smaller := wire.Claim{Force: true, Ticket: claim.Ticket}
+	smaller.GPUs = slices.DeleteFunc(slices.Clone(held), func(position int) bool { return !uses[position].Busy })
+	if len(smaller.GPUs) > 0 {
+		smaller.CPUs = claim.CPUs
+	}
+	if len(smaller.GPUs) < len(held) {
+		s.take(smaller)
+	}
+	return len(smaller.GPUs)
+}
+
+func (s *Share) take(want wire.Claim) wire.ClaimResult {
 	request := claims.Request{CPUs: topology.NewCPUSet(want.CPUs...), Borrows: len(want.Borrowed) > 0, Force: want.Force}
 	request.Ticket = want.Ticket
 	s.mu.Lock()

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/gorun-hpc/gorun/internal/rig/fakenvml"
+	"github.com/gorun-hpc/gorun/internal/rig/testenv"
 )
 
 // giveHosts makes NVML report the described cards, and no driver on the other hosts.
@@ -32,6 +33,20 @@ func TestAClaimedCardIsRefused(t *testing.T) {
 			prints()
 	}
 	s.run("-H", "node1:*", "-n=2", "sh", "-c", showGPU).exits(0).prints(cards("node1", 1, 2)...)
+}
+
+func TestHeavyWaitForLeftoversKeepsOnlyBusyCards(t *testing.T) {
+	testenv.Heavy(t)
+	s := newSite(t, "node1", "node2")
+	const unseen = 1 << 30 // past any process number
+	s.giveHosts(map[string]fakenvml.Host{
+		"node1": hostWith(fakenvml.Card{Processes: []fakenvml.Process{{PID: unseen, Memory: 400 << 20}}}, fakenvml.Card{}),
+		"node2": fakenvml.WithGPUs(1),
+	})
+	s.hold("[ $GORUN_RANK != 0 ] || { sleep 600 & echo held; }; exit", "-H", "node1:2,node2")
+	s.run("-H", "node1,node2", "--gpu-busy=wait", "--timeout=30", "sh", "-c", showGPU).
+		exits(0).prints(slices.Concat(cards("node1", 1), cards("node2", 0))...)
+	s.run("-H", "node1:2", "echo", "started").exits(2, "node1: GPU 0", "'s gorun (pid").prints()
 }
 
 func TestHostToolsRunBesideAnotherJob(t *testing.T) {
