@@ -33,19 +33,32 @@ func readMCAFiles(stronger []string, readFile func(string) (string, error)) ([]f
 		if err != nil {
 			return nil, fmt.Errorf("%w; to run without that file, add -mca mca_base_param_files /dev/null", err)
 		}
-		found := parseMCAFile(text, path)
-		if slices.Contains(installed, path) {
-			found = slices.DeleteFunc(found, tunesPlacement)
+		switch {
+		case !slices.Contains(installed, path):
+			parameters = append(parameters, parseMCAFile(text, path)...)
+		case !strings.HasSuffix(path, "-default-hostfile"):
+			parameters = append(parameters, slices.DeleteFunc(parseMCAFile(text, path), tunesPlacement)...)
+		case namesHosts(text): // as installed, it has only comments
+			parameters = append(parameters, flags.Setting{Name: "orte_default_hostfile", Value: path, Origin: path})
 		}
-		parameters = append(parameters, found...)
 	}
 	return parameters, nil
+}
+
+func namesHosts(hostfile string) bool {
+	for line := range strings.Lines(hostfile) {
+		if line = strings.TrimSpace(line); line != "" && line[0] != '#' {
+			return true
+		}
+	}
+	return false
 }
 
 // packagedConfigDirs holds the configuration directories of distributions' packages, by their prefixes.
 var packagedConfigDirs = map[string]string{"/usr": "/etc/openmpi", "/usr/lib64/openmpi": "/etc/openmpi-x86_64"}
 
-// installedMCAFiles returns the paths of the parameter files of the Open MPI that the word mpirun would start, if any.
+// installedMCAFiles returns the paths of the parameter files and default hostfiles of the Open MPI that the word mpirun
+// would start, if any.
 func installedMCAFiles() []string {
 	mpirun, err := exec.LookPath("mpirun")
 	if err == nil {
@@ -56,7 +69,11 @@ func installedMCAFiles() []string {
 	}
 	prefix := cmp.Or(os.Getenv("OPAL_PREFIX"), filepath.Dir(filepath.Dir(mpirun)))
 	dir := cmp.Or(os.Getenv("OPAL_SYSCONFDIR"), packagedConfigDirs[prefix], filepath.Join(prefix, "etc"))
-	return []string{filepath.Join(dir, "openmpi-mca-params.conf"), filepath.Join(dir, "prte-mca-params.conf")}
+	paths := []string{"openmpi-mca-params.conf", "prte-mca-params.conf", "openmpi-default-hostfile", "prte-default-hostfile"}
+	for i, name := range paths {
+		paths[i] = filepath.Join(dir, name)
+	}
+	return paths
 }
 
 // tunesPlacement reports whether a parameter adjusts mpirun's mapping or binding. An installation's choice of those is

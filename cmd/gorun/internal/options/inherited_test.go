@@ -57,7 +57,8 @@ func TestInstallationsParameterFile(t *testing.T) {
 		"hosts":      "a slots=2\n",
 		"etc/openmpi-mca-params.conf": "orte_default_hostfile = " + dir + "/hosts\norte_tag_output = 1\n" +
 			"hwloc_base_binding_policy = core\nrmaps_base_mapping_policy = dist\n",
-		".openmpi/mca-params.conf": "orte_tag_output = 0\n",
+		"etc/openmpi-default-hostfile": "# the cluster\nb\n",
+		".openmpi/mca-params.conf":     "orte_tag_output = 0\n",
 	} {
 		path := filepath.Join(dir, name)
 		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(text), 0o700)); err != nil {
@@ -76,5 +77,11 @@ func TestInstallationsParameterFile(t *testing.T) {
 	}
 	if hosts := jobOf(t, "-mca mca_base_param_files /dev/null app").Placement.Hosts; hosts != nil {
 		t.Errorf("got hosts %v from a file that is replaced", hosts)
+	}
+	if err := os.Remove(dir + "/etc/openmpi-mca-params.conf"); err != nil {
+		t.Fatal(err)
+	}
+	if hosts := jobOf(t, "app").Placement.Hosts; len(hosts) != 1 || hosts[0].Name != "b" {
+		t.Errorf("got hosts %v, want those of openmpi-default-hostfile", hosts)
 	}
 }
