@@ -87,7 +87,8 @@ func (s *shell) wordsOf(args, typed []string) (words []Word) {
 		isFromVariable := strings.Contains(word.Name, "$") || slices.Contains(args, word.Name) && !slices.Contains(typed, word.Name)
 		word.Optional = word.Optional || s.hasRun || isFromVariable
 		word = s.place(word)
-		isHostsOwn := word.Optional && isRunner(word.Name)
+		isInstalled := word.role == program && isAnchored(word.Name) && !word.afterCd && filepath.Base(filepath.Dir(word.Name)) == "bin"
+		isHostsOwn := word.Optional && (isInstalled || isRunner(word.Name))
 		if !isHostsOwn && !s.isWritten(word.Name) {
 			words = append(words, word)
 		}

@@ -105,7 +105,7 @@ func TestFollowing(t *testing.T) {
 	dir := writeFiles(t, map[string]string{
 		"train.py": "import model, shared, installed", "model.py": "", "prep.py": "", "data.csv": "", "log": "",
 		"lib/shared.py": "", "lib/pkg/__init__.py": "", "lib/pkg/fit.py": "import shared", "env/site-packages/installed.py": "",
-		"src/fit.py": "", "bin/launch": "", "app": elfMagic, "venv/bin/python": elfMagic,
+		"src/fit.py": "", "bin/launch": "", "tools.sh": "$TOOLS/bin/launch train.py", "app": elfMagic, "venv/bin/python": elfMagic,
 		"run.sh": "set -e\nif [ ! -f data.csv ]; then python prep.py; fi\n" +
 			"cp data.csv /scratch\nvenv/bin/python train.py data.csv >log",
 		"jobs/own.sh": `D="$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)"; ` +
@@ -129,6 +129,7 @@ func TestFollowing(t *testing.T) {
 		"bash build.sh":                       "build.sh",
 		"SRC=src sh -c cd~$SRC;python~fit.py": "src/fit.py",
 		"launch train.py data.csv":            "model.py train.py",
+		"TOOLS=" + dir + " bash tools.sh":     "model.py tools.sh train.py",
 		"cat train.py":                        "",
 		"PYTHONPATH=lib:env/site-packages python train.py": "lib/shared.py model.py train.py",
 		"env PYTHONPATH=lib python -m pkg.fit":             "lib/pkg/__init__.py lib/pkg/fit.py lib/shared.py",
