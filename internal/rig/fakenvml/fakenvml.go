@@ -31,7 +31,11 @@ type Host struct {
 	Driver    string // the version; DefaultDriver if empty
 	Mismatch  bool   // the library does not match the kernel module
 	Stuck     bool   // starting NVML never returns
-	OldDriver bool   // NVLink states are told as before Hopper
+	OldDriver bool   // NVLink states are told as before Hopper, and NoRecoveryAction holds too
+
+	NoRecoveryAction bool   // the driver is older than release 570
+	RealCosts        bool   // the calls that read health use as much CPU time as on an H100
+	Ports            []Port // InfiniBand's, which are mlx5_0:1, mlx5_1:1 and so on
 }
 
 // DefaultDriver is the driver version of a Host that names none.
@@ -66,6 +70,8 @@ type Card struct {
 	Percent    int       // how busy it is
 	MemoryUsed uint64    // beyond what its Processes hold: that of processes that NVML does not list, as in a container
 	Processes  []Process // at most 8
+
+	Health
 }
 
 // A Process is one that has a card open.
@@ -120,7 +126,7 @@ func Env(t testing.TB, hosts map[string]Host) []string {
 // Variables returns the NAME=VALUE pairs for a directory that Build and Describe have filled.
 // Other tests have cards with the same UUIDs, so claims on these get a scope of their own.
 func Variables(dir string) []string {
-	return []string{"LD_LIBRARY_PATH=" + dir, "FAKE_NVML_DIR=" + dir, "GORUN_CLAIM_SCOPE=" + dir}
+	return []string{"LD_LIBRARY_PATH=" + dir, "FAKE_NVML_DIR=" + dir, "GORUN_CLAIM_SCOPE=" + dir, "SYSFS_PATH=" + Sysfs(dir, AnyHost)}
 }
 
 // Build compiles dir/libnvidia-ml.so.1 against go-nvml's header. The flag -DMINIMAL leaves out all that it can.
@@ -132,7 +138,7 @@ func Build(dir string, flags ...string) error {
 		return fmt.Errorf("finding go-nvml: %w", err)
 	}
 	headers := filepath.Join(strings.TrimSpace(string(module)), "pkg", "nvml")
-	gcc := exec.Command("gcc", "-shared", "-fPIC", "-Wall", "-I", headers, "-o", filepath.Join(dir, library), "-x", "c", "-")
+	gcc := exec.Command("gcc", "-shared", "-fPIC", "-Wall", "-pthread", "-I", headers, "-o", filepath.Join(dir, library), "-x", "c", "-")
 	gcc.Args, gcc.Stdin = append(gcc.Args, flags...), bytes.NewReader(source)
 	if out, err := gcc.CombinedOutput(); err != nil {
 		return fmt.Errorf("compiling the stand-in NVML: %w\n%s", err, out)
@@ -141,6 +147,7 @@ func Build(dir string, flags ...string) error {
 }
 
 // Describe writes into dir what the stand-in reports on each host. A running process sees it at its next query.
+// It undoes all earlier changes of health.
 func Describe(dir string, hosts map[string]Host) error {
 	for name, host := range hosts {
 		path := filepath.Join(dir, name+".host")
@@ -148,19 +155,21 @@ func Describe(dir string, hosts map[string]Host) error {
 			return err
 		}
 	}
-	return nil
+	return resetChanges(dir, hosts)
 }
 
 func (h Host) description(name string) []byte {
 	const versionMismatch, memory = 18, 80 << 30
 	const prohibitedMode, exclusiveMode = 2, 3
-	text := fmt.Appendln(nil, "driver", versionMismatch*bit(h.Mismatch), bit(h.Stuck), bit(h.OldDriver), cmp.Or(h.Driver, DefaultDriver))
+	text := fmt.Appendln(nil, "driver", versionMismatch*bit(h.Mismatch), bit(h.Stuck), bit(h.OldDriver), bit(h.NoRecoveryAction), bit(h.RealCosts),
+		cmp.Or(h.Driver, DefaultDriver))
 	for i, c := range h.Cards {
 		model := cmp.Or(c.Name, "Stand-in GPU")
 		text = fmt.Appendf(text, "card %s %d %x %d %d %d %d %d %d %d %d %s\n", cmp.Or(c.UUID, UUID(name, i)), cmp.Or(c.Bus, 0x10+i), c.CPUs,
 			bit(c.Lost)+2*bit(c.LostLater), bit(c.Denied), bit(c.Asleep), bit(c.MIG || c.Slices > 0), c.Percent, c.MemoryUsed,
 			cmp.Or(c.Memory, memory), c.Waking.Microseconds(), model)
 		text = fmt.Appendln(text, "traits", prohibitedMode*bit(c.Prohibited)+exclusiveMode*bit(c.Exclusive && !c.Prohibited), bit(c.NoPeerAccess), bit(c.Screen), bit(c.NUMAMemory))
+		text = c.appendStates(text)
 		for slice := range c.Slices {
 			text = fmt.Appendln(text, "slice", SliceUUID(name, i, slice), memory/8, model, "MIG 1g.10gb")
 		}
