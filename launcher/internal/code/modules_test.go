@@ -106,7 +106,7 @@ func TestFollowing(t *testing.T) {
 		"train.py": "import model, shared, installed", "model.py": "", "prep.py": "", "data.csv": "", "log": "",
 		"lib/shared.py": "", "lib/pkg/__init__.py": "", "lib/pkg/fit.py": "import shared", "env/site-packages/installed.py": "",
 		"src/fit.py": "", "bin/launch": "", "tools.sh": "$TOOLS/bin/launch train.py", "app": elfMagic, "venv/bin/python": elfMagic,
-		"run.sh": "set -e\nif [ ! -f data.csv ]; then python prep.py; fi\n" +
+		"run.sh": "exec > >(tee log)\nif [ ! -f data.csv ]; then python prep.py; fi\n" +
 			"cp data.csv /scratch\nvenv/bin/python train.py data.csv >log",
 		"jobs/own.sh": `D="$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)"; ` +
 			`export PYTHONPATH=$D/lib:$PYTHONPATH; cd /; python -m pkg.fit`,

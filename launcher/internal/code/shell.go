@@ -66,7 +66,7 @@ func shellCommands(text string) (commands []shellCommand) {
 	for _, token := range shellToken().FindAllStringSubmatch(text+"\n;", -1) {
 		redirection, target, separator, word := token[1], unquote(token[2]), token[3], token[4]
 		switch {
-		case strings.HasSuffix(redirection, ">"):
+		case strings.HasSuffix(redirection, ">") && target != "": // in > >(tee log) there is none
 			current.outputs = append(current.outputs, target)
 		case separator != "":
 			commands = append(commands, current)
