@@ -14,7 +14,7 @@ work=$(mktemp -d) || exit
 trap 'rm -rf "$work"' EXIT
 summary=() status=0
 
-# step NAME SECONDS COMMAND... keeps the command's output in $work/out. All the limits add up to 465 seconds.
+# step NAME SECONDS COMMAND... keeps the command's output in $work/out. All the limits add up to 435 seconds.
 step() {
   local name=$1 limit=$2 start=$SECONDS verdict=ok
   shift 2
@@ -49,18 +49,41 @@ suite() { job "$@" ./gpu.test -test.run '^TestSuite$' "${suite[@]}"; }
 
 # On one GPU, NCCL takes two ranks only from 2.30, and only if asked.
 sharing() { NCCL_MULTI_RANK_GPU_ENABLE=1 "$@"; }
-by_nccl() { GORUN_GPU_BACKEND=nccl sharing "$@"; }
 
-# NCCL need not be there, nor able to share a GPU. Any other refusal is a failure.
+# nccl_job RANKS PROGRAM... runs by NCCL. Once apart is set, each rank poses as a host of its own, which any NCCL lets share
+# a GPU. Its data then goes through sockets on this machine.
+apart=()
+nccl_job() { GORUN_GPU_BACKEND=nccl sharing job --grace 10s -n "$1" "${apart[@]}" "${@:2}"; }
+pose_as_hosts() {
+  # shellcheck disable=SC2016
+  apart=(sh -c 'NCCL_HOSTID=rank$GORUN_RANK NCCL_SOCKET_IFNAME=lo NCCL_IB_DISABLE=1 exec "$@"' sh)
+}
+
+# nccl_test NAME FLAG... runs a test of gpu.test on two ranks.
+nccl_test() { GORUN_TEST_HEAVY=1 nccl_job 2 ./gpu.test -test.run "^$1\$" "${@:2}"; }
+
+# NCCL need not be there. Any other refusal is a failure, except that of a shared GPU, which the next step gets round.
 try_nccl() {
-  by_nccl job -n "$(at_least 2)" ./gpu-allreduce 2>&1 | tee "$work/nccl" &&
-    grep -qE "by NCCL: correct|NCCL is not installed|is too old|Duplicate GPU" "$work/nccl"
+  nccl_job "$(at_least 2)" ./gpu-allreduce 2>&1 | tee "$work/nccl" &&
+    grep -qE "by NCCL: correct|NCCL is not installed|is too old${1:+|$1}" "$work/nccl"
 }
 
 nccl_suite() {
-  suite+=(-path NCCL)
-  by_nccl suite -n "$(at_least 2)" && by_nccl job -n "$(at_least 2)" ./train
+  nccl_job "$(at_least 2)" ./gpu.test -test.run '^TestSuite$' "${suite[@]}" -path NCCL && nccl_job "$(at_least 2)" ./train
 }
+
+several_comms() {
+  nccl_test TestAnotherLibraryFreesDuringNCCLCalls -path NCCL && nccl_test TestHeavyNCCLCloseDoesNotAwaitALateRank
+}
+
+# The job fails, as it should. What counts is that the other rank's kernel ends.
+killed_rank() {
+  nccl_test TestRankUnderNCCL -path NCCL -nccl-fault 'is killed' 2>&1 | tee "$work/killed"
+  grep -q "rank 0 has its GPU back" "$work/killed"
+}
+
+# With one hardware queue, a stream that waited for the host would block all the others.
+one_queue() { CUDA_DEVICE_MAX_CONNECTIONS=1 "$@"; }
 
 # The yardstick is a copy within a GPU, which no link between two can match, so here both ranks share one.
 big_allreduce() { CUDA_VISIBLE_DEVICES=$(first_gpu) job -n 2 ./gorun-bench --gpu "${bench[@]}" --sizes $big allreduce; }
@@ -97,19 +120,29 @@ gpus=0
 [[ $status == 0 ]] && gpus=$(count_gpus)
 step "launch on $gpus GPUs" 10 launch
 step "CUDA IPC wherever the topology has a link" 30 links
-step "suite, 2 ranks" 45 suite -n 2
-step "suite, $(at_least 4) ranks" 75 suite -n "$(at_least 4)"
-step "suite, 2 rehearsed hosts × 2 ranks" 75 suite --launcher local --host a:2,b:2
+step "suite, 2 ranks" 30 suite -n 2
+step "suite, $(at_least 4) ranks" 50 suite -n "$(at_least 4)"
+step "suite, 2 rehearsed hosts × 2 ranks" 50 suite --launcher local --host a:2,b:2
+step "a wrapped stream, with one hardware queue" 15 one_queue job -n 2 ./gpu.test -test.run '^TestWrappedStream$'
 step "training" 15 job -n "$(at_least 2)" ./train
-step "apsp, the same on GPUs and CPUs" 25 paths
+step "apsp, the same on GPUs and CPUs" 15 paths
 summary+=("$(sed 's/^/        /' "$work/out")")
 step "allreduce of $big on one GPU" 25 big_allreduce
 summary+=("$(judge_copies)")
 step "benchmark" 45 job -n "$(at_least 2)" ./gorun-bench --gpu "${bench[@]}" allreduce bcast alltoall
-step "gpu-allreduce, by NCCL if it is there" 20 try_nccl
+step "gpu-allreduce, by NCCL if it is there" 15 try_nccl "Duplicate GPU"
+if grep -q "Duplicate GPU" "$work/nccl"; then
+  pose_as_hosts
+  step "gpu-allreduce by NCCL, with each rank posing as a host" 15 try_nccl
+fi
 if grep -q "by NCCL: correct" "$work/nccl"; then
-  step "suite and training by NCCL" 60 nccl_suite
-  step "allreduce of $big on one GPU, beside NCCL" 30 sharing big_allreduce
+  step "suite and training by NCCL" 45 nccl_suite
+  step "several Comms by NCCL, and a late Close" 25 several_comms
+  step "a killed rank under NCCL" 15 killed_rank
+  step "NCCL on a wrapped stream, with one hardware queue" 15 one_queue nccl_test TestWrappedStream -path NCCL
+  # Sockets are no fair rival.
+  : >"$work/out"
+  ((${#apart[@]})) || step "allreduce of $big on one GPU, beside NCCL" 25 sharing big_allreduce
   summary+=("$(judge_nccl)")
 else
   summary+=("skipped NCCL: $(sed -n 's/.*and not NCCL: //p' "$work/nccl")")

@@ -92,14 +92,17 @@ func TestHeavyKitOnStandIns(t *testing.T) {
 		passed, failed int
 		want           []string
 	}{
-		{"sound", append(fakenccl.Env(t, cards(5)), fakecuda.PairedAccess), 13, 0, []string{
+		{"sound", append(fakenccl.Env(t, cards(5)), fakecuda.PairedAccess), 17, 0, []string{
 			"suite, 5 ranks", "5 ranks trained", "GPUs 0 and 2 have no NVLink", `\n {8}.*2 on GPUs`,
 			verdict + "as fast", verdict + "the time of its copies", verdict + "the time of NCCL",
 		}},
-		{"broken link", append(fakecuda.Env(t, cards(2)), fakecuda.BrokenAccess), 10, 1, []string{
+		{"one GPU", append(fakenccl.Env(t, map[string]fakenvml.Host{fakenvml.AnyHost: fakenvml.WithGPUs(1)}), fakenccl.Version(22809)), 17, 0, []string{
+			"ok .* posing as a host", "ok .* a killed rank", "skipped the comparison",
+		}},
+		{"broken link", append(fakecuda.Env(t, cards(2)), fakecuda.BrokenAccess), 11, 1, []string{
 			"GPUs 0 and 1 reach each other", "FAILED .* CUDA IPC", "skipped NCCL: rank 0: NCCL is not installed",
 		}},
-		{"no GPU", []string{"CUDA_VISIBLE_DEVICES="}, 0, 11, nil},
+		{"no GPU", []string{"CUDA_VISIBLE_DEVICES="}, 0, 12, nil},
 	} {
 		script := exec.Command(filepath.Join(kit, "run"), "--quick")
 		script.Env = append(os.Environ(), c.env...)

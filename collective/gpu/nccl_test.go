@@ -186,8 +186,9 @@ func reduceOnSeveralComms(t *testing.T, meanwhile func(rank)) {
 		host, err := r.host.Split(0, r.host.Rank())
 		r.ok(err)
 		comms[i], err = gpu.NewComm(host, r.device, gpu.WithWorkspace(smallWorkspace))
-		hosts = append(hosts, host)
 		r.ok(err)
+		r.checkPath(comms[i])
+		hosts = append(hosts, host)
 		streams[i], err = r.device.NewStream()
 		r.ok(err)
 	}
@@ -349,6 +350,7 @@ func TestRankUnderNCCL(t *testing.T) {
 	signal.Ignore(syscall.SIGTERM) // gorun would end the ranks before they could speak
 	c, err := gpu.NewComm(r.host, r.device, gpu.WithWorkspace(1<<20))
 	r.ok(err)
+	r.checkPath(c)
 	stream, err := r.device.NewStream()
 	r.ok(err)
 	buf := onDevice(r, make([]float32, 100))

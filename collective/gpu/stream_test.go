@@ -129,6 +129,7 @@ func TestWrappedStream(t *testing.T) {
 	const n = 3000
 	r := join(t)
 	r.withComm("calls", func(r rank) {
+		r.checkPath(r.c)
 		foreign, err := r.device.Driver().NewStream()
 		r.ok(err)
 		wrapped, wrapErr := r.device.WrapStream(foreign.Handle())

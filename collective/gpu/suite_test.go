@@ -53,6 +53,13 @@ func (r rank) ok(err error) {
 	}
 }
 
+func (r rank) checkPath(c *gpu.Comm) {
+	r.Helper()
+	if *wantPath != "" && string(c.Path()) != *wantPath {
+		r.Fatalf("the path is %s, want %s", c.Path(), *wantPath)
+	}
+}
+
 // step stops at the first failure, after which the ranks would be out of step.
 func (r rank) step(name string, f func(r rank)) {
 	if !r.Run(name, func(t *testing.T) { f(rank{t, r.host, r.device, r.c}) }) {
@@ -83,9 +90,7 @@ func TestSuite(t *testing.T) {
 		if r.c.Rank() == 0 {
 			fmt.Printf("%d ranks on %s by %s\n", r.c.Size(), r.device.Name(), r.c.Path())
 		}
-		if *wantPath != "" && string(r.c.Path()) != *wantPath {
-			r.Fatalf("the path is %s, want %s", r.c.Path(), *wantPath)
-		}
+		r.checkPath(r.c)
 		r.step("bad input", testBadInput)
 		r.step("operators", testOperators)
 		r.step("host traffic", testHostTraffic)
