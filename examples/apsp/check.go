@@ -14,7 +14,8 @@ func check(paths, points matrix, m metric, neighbors int) error {
 	for to := range direct {
 		direct[to] = m.between(points.row(from), points.row(to))
 	}
-	for place, to := range byDistance(direct, from) {
+	for place, e := range nearest(direct, from, len(direct)) {
+		to := e.to
 		there, back := paths.row(from)[to], paths.row(to)[from]
 		isEdge := neighbors == 0 || place < neighbors
 		// Squares can overflow or vanish, and then the straight line need not be the shortest.

@@ -12,9 +12,13 @@ import (
 func mirror(c *collective.Comm, strip matrix) error {
 	// Each rank is sent the transpose of the square of this strip that lies in its columns.
 	squares := newMatrix(strip.columns, strip.rows)
-	for i := range strip.rows {
-		for j, distance := range strip.row(i) {
-			squares.row(j)[i] = distance
+	const rowsAtOnce = 16 // enough to fill whole cache lines of squares
+	for top := 0; top < strip.rows; top += rowsAtOnce {
+		for j := range strip.columns {
+			column := squares.row(j)
+			for i := top; i < min(top+rowsAtOnce, strip.rows); i++ {
+				column[i] = strip.cells[i*strip.columns+j]
+			}
 		}
 	}
 	if err := collective.Alltoall(c, squares.cells, squares.cells); err != nil {
@@ -34,21 +38,41 @@ func mirror(c *collective.Comm, strip matrix) error {
 func keepNearest(strip matrix, l layout, k int) {
 	for i := range min(l.rows, l.points-l.first) {
 		row := strip.row(i)[:l.points]
-		others := byDistance(row, l.first+i)
-		for _, j := range others[min(k, len(others)):] {
+		self := l.first + i
+		kept := nearest(row, self, k)
+		kept = append(kept, edge{self, row[self]})
+		for j := range row {
 			row[j] = math.Inf(1)
+		}
+		for _, e := range kept {
+			row[e.to] = e.length
 		}
 	}
 }
 
-// byDistance returns the points other than self, nearest first. Ties go to the lower index.
-func byDistance(distances []float64, self int) []int {
-	others := make([]int, 0, len(distances))
-	for j := range distances {
-		if j != self {
-			others = append(others, j)
+type edge struct {
+	to     int
+	length float64
+}
+
+// nearest returns the k shortest edges to points other than self, shortest first. Ties go to the lower index.
+func nearest(distances []float64, self, k int) []edge {
+	var edges []edge
+	limit := math.NaN() // an edge this long or longer is not among the k shortest; no length compares with NaN
+	trim := func() {
+		slices.SortFunc(edges, func(a, b edge) int { return cmp.Or(cmp.Compare(a.length, b.length), a.to-b.to) })
+		edges = edges[:min(k, len(edges))]
+	}
+	for to, length := range distances {
+		if to == self || length >= limit {
+			continue
+		}
+		edges = append(edges, edge{to, length})
+		if len(edges)/2 >= k {
+			trim()
+			limit = edges[k-1].length
 		}
 	}
-	slices.SortFunc(others, func(a, b int) int { return cmp.Or(cmp.Compare(distances[a], distances[b]), a-b) })
-	return others
+	trim()
+	return edges
 }
