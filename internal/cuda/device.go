@@ -24,8 +24,8 @@ type Device struct {
 	mu      sync.RWMutex // read-locked during each call, so that Close waits for them
 	context uintptr      // zero once closed
 
-	driverMapped sync.Map // its keys are the addresses of the Pinned that came from cuMemHostAlloc, and so need cuMemFreeHost
-	guard        guard    // keeps calls that wait for the whole device apart from work that waits for something outside it
+	allocators sync.Map // the HostAllocator of each Pinned that has one, by its address
+	guard      guard    // keeps calls that wait for the whole device apart from work that waits for something outside it
 }
 
 // Count returns how many devices this process sees, which is at least one.

@@ -11,11 +11,28 @@ import (
 // Pinned is host memory that the device copies to and from while the host does other work.
 type Pinned []byte
 
+// A HostAllocator provides memory that is outside Go's heap, in whole pages.
+type HostAllocator interface {
+	Alloc(bytes int) ([]byte, error)
+	Free(memory []byte) error
+}
+
+type anonymousMemory struct{}
+
+func (anonymousMemory) Alloc(bytes int) ([]byte, error) {
+	return unix.Mmap(-1, 0, bytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_POPULATE)
+}
+
+func (anonymousMemory) Free(memory []byte) error { return unix.Munmap(memory) }
+
 // AllocPinned returns page-locked memory, which the caller must pass whole to FreePinned.
-// It prefers ordinary anonymous memory, registered with the driver. Unlike memory that the driver maps
-// itself, that is sure to work in every system call that the host transports make.
 func (d *Device) AllocPinned(bytes int) (Pinned, error) {
-	memory, err := d.allocRegistered(bytes)
+	return d.AllocPinnedFrom(anonymousMemory{}, bytes)
+}
+
+// AllocPinnedFrom is AllocPinned with the memory of an allocator. If the driver cannot lock that, it gives its own.
+func (d *Device) AllocPinnedFrom(from HostAllocator, bytes int) (Pinned, error) {
+	memory, err := d.allocRegistered(from, bytes)
 	if errors.Is(err, ErrNotSupported) {
 		memory, err = d.allocFromDriver(bytes)
 	}
@@ -25,14 +42,15 @@ func (d *Device) AllocPinned(bytes int) (Pinned, error) {
 	return memory, nil
 }
 
-func (d *Device) allocRegistered(bytes int) (Pinned, error) {
-	memory, err := unix.Mmap(-1, 0, bytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_POPULATE)
+func (d *Device) allocRegistered(from HostAllocator, bytes int) (Pinned, error) {
+	memory, err := from.Alloc(bytes)
 	if err != nil {
 		return nil, err
 	}
 	if err := d.call(cuMemHostRegister, uintptr(unsafe.Pointer(&memory[0])), uintptr(bytes), hostRegisterPortable); err != nil {
-		return nil, errors.Join(err, unix.Munmap(memory))
+		return nil, errors.Join(err, from.Free(memory))
 	}
+	d.allocators.Store(&memory[0], from)
 	return memory, nil
 }
 
@@ -41,17 +59,18 @@ func (d *Device) allocFromDriver(bytes int) (Pinned, error) {
 	if err := d.call(cuMemHostAlloc, uintptr(unsafe.Pointer(&first)), uintptr(bytes), hostAllocPortable); err != nil {
 		return nil, err
 	}
-	d.driverMapped.Store(first, true)
 	return unsafe.Slice(first, bytes), nil
 }
 
-// FreePinned releases what AllocPinned returned.
+// FreePinned releases what AllocPinned or AllocPinnedFrom returned.
 func (d *Device) FreePinned(memory Pinned) error {
-	if _, ok := d.driverMapped.LoadAndDelete(&memory[0]); ok {
+	stored, _ := d.allocators.LoadAndDelete(&memory[0])
+	from, registered := stored.(HostAllocator)
+	if !registered {
 		return d.callExclusively(cuMemFreeHost, uintptr(unsafe.Pointer(&memory[0])))
 	}
 	if err := d.callExclusively(cuMemHostUnregister, uintptr(unsafe.Pointer(&memory[0]))); err != nil {
 		return err
 	}
-	return unix.Munmap(memory)
+	return from.Free(memory)
 }

@@ -43,7 +43,8 @@ func (m *mover) connect(link *Link, g *group.Group, slots []cuda.Pointer) (err e
 	m.freeDirect, m.freeOut = group.InOrder(pipelineDepth), group.InOrder(pipelineDepth)
 	m.freeIn = group.InOrder(2 * pipelineDepth)[pipelineDepth:]
 	if slices.Contains(slots, 0) {
-		m.pinned, err = link.device.AllocPinned(2 * pipelineDepth * link.stagedChunk())
+		// A rank of this host reads the engine's memory with no system call, and a network card keeps it registered.
+		m.pinned, err = link.device.AllocPinnedFrom(link.engine, 2*pipelineDepth*link.stagedChunk())
 	}
 	return err
 }
