@@ -195,7 +195,11 @@ func testRounds(r rank) {
 	buf.expect(r, "Allreduce", sum(r.c.Size(), buf.Len()))
 	// Only a power of two divides a window evenly.
 	even := r.c.Size()&(r.c.Size()-1) == 0
-	if waits := after.Synchronizations - before.Synchronizations; err == nil && even && r.c.Path() == gpu.IPC && os.Getenv("GORUN_ALGORITHM") == "" && waits > 6 {
-		r.Fatalf("four windows took %d synchronizations, want one for each and two more", waits)
+	most := 6 // one for each window, and two more
+	if r.c.Size() == 2 {
+		most = 4
+	}
+	if waits := after.Synchronizations - before.Synchronizations; err == nil && even && r.c.Path() == gpu.IPC && os.Getenv("GORUN_ALGORITHM") == "" && waits > most {
+		r.Fatalf("four windows took %d synchronizations, want at most %d", waits, most)
 	}
 }

@@ -72,6 +72,7 @@ const oneGPU, onSlices = "CUDA_VISIBLE_DEVICES=0", "MIG"
 func TestSuiteOnStandIn(t *testing.T) {
 	runSuites(t, []setting{
 		{"-n 3", fakecuda.Early, gpu.IPC, ""},
+		{"-n 2", "", gpu.IPC, ""},
 		{"-n 2", "GORUN_CUDA_IPC=0", gpu.HostStaging, ""},
 		{twoHosts + "a:1,b:2", "", gpu.Mixed, ""},
 		{"-n 2", "GORUN_GPU_BACKEND=nccl", gpu.NCCL, ""},
@@ -82,7 +83,7 @@ func TestHeavySuiteOnStandIn(t *testing.T) {
 	testenv.Heavy(t)
 	runSuites(t, []setting{
 		{"-n 1", "", gpu.IPC, ""},
-		{"-n 2", fakecuda.NoHostRegister, gpu.IPC, ""},
+		{"-n 2", fakecuda.NoHostRegister + " " + fakecuda.Early, gpu.IPC, ""},
 		{"-n 4 --gpu-visibility node", fakecuda.Early + " GORUN_ALGORITHM=ring", gpu.IPC, ""},
 		{"-n 5", "", gpu.IPC, ""},
 		{"-n 9 --gpu-share", oneGPU + " " + fakecuda.NoPeerAccess, gpu.IPC, ""},

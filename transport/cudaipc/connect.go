@@ -98,7 +98,8 @@ func gather(peers Peers, mine offer) ([]offer, error) {
 	return offers, err
 }
 
-// probe maps a rank's workspace, and checks its pattern by copying from device to device, as for a payload.
+// probe maps a rank's workspace, and checks that its pattern survives being read, written back and read again.
+// It copies from device to device, as for a payload. All the ranks that write back write the same bytes.
 func (e *Endpoint) probe(rank int, o offer) error {
 	m := mapping{base: o.Address, imported: o.Process != process}
 	if m.imported {
@@ -115,12 +116,14 @@ func (e *Endpoint) probe(rank int, o offer) error {
 	// A Stream keeps its first error, so the probe does not use the Endpoint's own.
 	stream := e.device.DefaultStream()
 	dst, seen := e.workspace.Add(e.half), make([]byte, len(o.Pattern))
-	stream.Copy(dst, m.base, len(seen))
+	stream.Copy(dst.Add(Alignment), m.base, len(seen))
+	stream.Copy(m.base.Add(Alignment), dst.Add(Alignment), len(seen))
+	stream.Copy(dst, m.base.Add(Alignment), len(seen))
 	if err := errors.Join(stream.Wait(), e.device.Download(seen, dst)); err != nil {
 		return err
 	}
 	if !bytes.Equal(seen, o.Pattern[:]) {
-		return errors.New("the driver maps it, but reads give wrong data (PCIe ACS or the IOMMU may be in the way)")
+		return errors.New("the driver maps it, but copies give wrong data (PCIe ACS or the IOMMU may be in the way)")
 	}
 	return nil
 }

@@ -19,6 +19,7 @@ func (e *Endpoint) Publish() error {
 }
 
 // Published returns what a local rank wrote before the last Publish. It stays valid until this rank's next Publish.
+// This rank may also write there, for the other to find in its Window after that Publish.
 func (e *Endpoint) Published(rank int) cuda.Pointer { return e.windowOf(rank, 1-e.current) }
 
 func (e *Endpoint) windowOf(rank, half int) cuda.Pointer {

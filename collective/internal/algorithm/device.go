@@ -12,7 +12,8 @@ type Device interface {
 	Window() []byte
 	// Publish finishes the queued work, and then passes the barrier of the group's window.
 	Publish() bool
-	// Published returns a rank's window, which stays valid until the next Publish.
+	// Published returns a rank's window, which stays valid until the next Publish. What a peer writes there is in
+	// that rank's Window after it.
 	Published(local int) []byte
 	// Fold combines inputs from left to right into dst and, unless it is empty, into also. Either may be an input.
 	Fold(c *Call, dst, also []byte, inputs [][]byte)
@@ -63,6 +64,15 @@ func (w *deviceWindow) oneShot(dst, src []byte, ranks int) {
 	}
 }
 
+// share returns the bounds of a rank's share of the part at an offset, which is empty outside a message of that many bytes.
+func (w *deviceWindow) share(bytes, at, part, rank int) (offset, size int) {
+	if at < 0 || at >= bytes {
+		return 0, 0
+	}
+	lo, hi := w.mem.part(min(part, bytes-at), len(w.group.Local), rank)
+	return at + lo, hi - lo
+}
+
 // twoShot has each rank work out one slice of the result, and then gather the others' slices, so that each reads
 // 2(P-1)/P times the message from its peers. A rank with no input passes a nil src, and one that wants no result a nil dst.
 //
@@ -72,26 +82,18 @@ func (w *deviceWindow) oneShot(dst, src []byte, ranks int) {
 func (w *deviceWindow) twoShot(dst, src []byte, bytes int, work func(result, also, own []byte, offset int)) {
 	ranks, self, piece := len(w.group.Local), w.group.LocalRank, w.piece()
 	part := piece * ranks
-	// slice returns the bounds of a rank's share of the part at an offset, which is empty outside the message.
-	slice := func(at, rank int) (offset, size int) {
-		if at < 0 || at >= bytes {
-			return 0, 0
-		}
-		lo, hi := w.mem.part(min(part, bytes-at), ranks, rank)
-		return at + lo, hi - lo
-	}
 	for at := 0; ; at += part {
 		for i := 1; i < ranks; i++ {
 			peer := w.group.LocalAfter(i)
-			offset, size := slice(at, peer)
+			offset, size := w.share(bytes, at, part, peer)
 			w.mem.copy(w.device.Window()[peer*piece:], cut(src, offset, size))
-			offset, size = slice(at-2*part, peer)
+			offset, size = w.share(bytes, at-2*part, part, peer)
 			w.mem.copy(cut(dst, offset, size), w.device.Published(peer)[peer*piece:])
 		}
 		if at-part >= bytes {
 			return
 		}
-		offset, size := slice(at-part, self)
+		offset, size := w.share(bytes, at-part, part, self)
 		work(w.device.Window()[self*piece:][:size], cut(dst, offset, size), cut(src, offset, size), self*piece)
 		if !w.device.Publish() {
 			return
@@ -99,14 +101,39 @@ func (w *deviceWindow) twoShot(dst, src []byte, bytes int, work func(result, als
 	}
 }
 
-func (w *deviceWindow) allreduce(a args) {
-	if len(a.src) <= w.mem.sizes.Whole {
-		w.oneShot(a.dst, a.src, len(w.group.Local))
-		return
+// twoShotForPair is twoShot's reduction on two ranks, in half as many rounds. A result has only one other reader, so it
+// replaces the input in that rank's window, and the whole window can carry input.
+func (w *deviceWindow) twoShotForPair(dst, src []byte) {
+	self, peer, part := w.group.LocalRank, w.group.LocalAfter(1), 2*len(w.device.Window())
+	share := func(buf []byte, at, rank int) []byte {
+		offset, size := w.share(len(src), at, part, rank)
+		return cut(buf, offset, size)
 	}
-	w.twoShot(a.dst, a.src, len(a.src), func(result, also, own []byte, offset int) {
-		w.foldWindows(result, also, own, offset, len(w.group.Local))
-	})
+	for at := 0; ; at += part {
+		w.mem.copy(share(dst, at-2*part, peer), w.device.Window())
+		if at-part >= len(src) {
+			return
+		}
+		w.mem.copy(w.device.Window(), share(src, at, peer))
+		own := share(src, at-part, self)
+		w.foldWindows(w.device.Published(peer)[:len(own)], share(dst, at-part, self), own, 0, 2)
+		if !w.device.Publish() {
+			return
+		}
+	}
+}
+
+func (w *deviceWindow) allreduce(a args) {
+	switch ranks := len(w.group.Local); {
+	case len(a.src) <= w.mem.sizes.Whole:
+		w.oneShot(a.dst, a.src, ranks)
+	case ranks == 2:
+		w.twoShotForPair(a.dst, a.src)
+	default:
+		w.twoShot(a.dst, a.src, len(a.src), func(result, also, own []byte, offset int) {
+			w.foldWindows(result, also, own, offset, ranks)
+		})
+	}
 }
 
 func (w *deviceWindow) reduce(a args) {

@@ -21,9 +21,13 @@ import (
 const (
 	// maxStagedChunk is large enough to hide the cost of a call, and small enough for copies and sends to overlap.
 	maxStagedChunk = 512 << 10
-	// smallMessage is the size up to which fewer rounds are worth more traffic. It is near where other libraries switch,
-	// and has not been tuned on a GPU.
-	smallMessage = 256 << 10
+	// A one-shot reduction takes one round less than a two-shot, but each rank reads every peer's whole input. That pays while
+	// all the inputs together are at most oneShotTotal. On one H100 it pays up to eight times that, but a link is slower.
+	oneShotTotal = 2 << 20
+	// Two ranks read as much from each other either way, so for them it pays up to oneShotPair bytes each.
+	oneShotPair = 16 << 20
+	// railBytes is the least that is worth another rail between hosts.
+	railBytes = 256 << 10
 )
 
 // A Link is one rank's part of a GPU communicator. Its workspace has two halves. Each holds a window for collectives,
@@ -121,8 +125,11 @@ func (l *Link) Connect(queue *core.Queue, kernel Kernel, useIPC bool) (Connectiv
 		connectivity.FirstRefused = -1
 	}
 
-	small := min(smallMessage, l.window/4)
-	sizes := algorithm.Sizes{Piece: l.chunk, Segment: 2 * l.chunk, Whole: small, Rail: small}
+	oneShot := oneShotTotal / len(g.Local)
+	if len(g.Local) == 2 {
+		oneShot = oneShotPair
+	}
+	sizes := algorithm.Sizes{Piece: l.chunk, Segment: 2 * l.chunk, Whole: min(oneShot, l.window/4), Rail: min(railBytes, l.window/4)}
 	queue.Runner = host.OnDevice(&l.steps, sizes, least[2] == 1 && l.window >= g.MaxPerHost*algorithm.VectorBytes)
 	return connectivity, nil
 }
