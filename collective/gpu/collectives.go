@@ -11,7 +11,7 @@ import (
 	"github.com/gorun-hpc/gorun/internal/status"
 )
 
-// Barrier returns once every rank has called it. On a stream, it holds the later work until every rank's has reached it.
+// Barrier returns once every rank has called it. On a stream, the later work waits until every rank's has reached it.
 func (c *Comm) Barrier() error {
 	return run(c, core.Collective{Kind: status.Barrier}, Buffer[byte]{}, Buffer[byte]{})
 }
@@ -143,9 +143,9 @@ func (c *communicator) perform(op *core.Collective, work *algorithm.Call) {
 	err := c.nccl.queue(&ncclCall{
 		kind: op.Kind, op: op.Op, element: work.Type, root: op.Root,
 		dst: extentOf(op.Dst), src: extentOf(op.Src), dsts: extentsOf(work.Dsts), srcs: extentsOf(work.Srcs),
-	}, c.link.Stream())
+	})
 	if err == nil {
-		err = c.nccl.comm.Wait(c.link.Stream())
+		err = c.nccl.comm.Wait()
 	}
 	if err != nil {
 		_ = runner.Group.FailCall(runner.Group.Call(), err) // first, so that the other ranks abort too

@@ -16,19 +16,15 @@ type ncclCall struct {
 	op         reduce.Op
 	element    reduce.Type
 	root       int
-	dst, src   extent
-	dsts, srcs []extent // each rank's block, in a call that has counts
+	dst, src   nccl.Extent
+	dsts, srcs []nccl.Extent // each rank's block, in a call that has counts
 }
 
-// An extent is a range of device memory.
-type extent struct {
-	start cuda.Pointer
-	bytes int
+func extentOf(view []byte) nccl.Extent {
+	return nccl.Extent{Start: device.Address(view), Bytes: len(view)}
 }
 
-func extentOf(view []byte) extent { return extent{device.Address(view), len(view)} }
-
-func extentsOf(views [][]byte) (extents []extent) {
+func extentsOf(views [][]byte) (extents []nccl.Extent) {
 	for _, view := range views {
 		extents = append(extents, extentOf(view))
 	}
@@ -39,6 +35,7 @@ func extentsOf(views [][]byte) (extents []extent) {
 type ncclBackend struct {
 	comm       *nccl.Comm
 	device     *cuda.Device
+	stream     *cuda.Stream // of the Comm, and of the reducer
 	reducer    *reducer
 	rank, size int
 
@@ -46,28 +43,28 @@ type ncclBackend struct {
 	scratchBytes int
 }
 
-// queue puts a collective on a stream. Its buffers must be ready, and all ranks must have agreed on the call.
-func (b *ncclBackend) queue(k *ncclCall, s *cuda.Stream) error {
+// queue puts a collective on the stream. Its buffers must be ready, and all ranks must have agreed on the call.
+func (b *ncclBackend) queue(k *ncclCall) error {
 	switch k.kind {
 	case status.Bcast:
-		return b.comm.Broadcast(s, k.dst.start, k.dst.bytes, k.root)
+		return b.comm.Broadcast(k.dst.Start, k.dst.Bytes, k.root)
 	case status.Allgather:
-		src := k.src.start
+		src := k.src.Start
 		if overlap(k.dst, k.src) {
-			src = k.dst.start.Add(b.rank * k.src.bytes)
-			s.Copy(src, k.src.start, k.src.bytes)
+			src = k.dst.Start.Add(b.rank * k.src.Bytes)
+			b.stream.Copy(src, k.src.Start, k.src.Bytes)
 		}
-		return b.comm.AllGather(s, k.dst.start, src, k.src.bytes)
+		return b.comm.AllGather(k.dst.Start, src, k.src.Bytes)
 	case status.Reduce, status.Allreduce, status.ReduceScatter:
-		return b.reduce(s, k)
+		return b.reduce(k)
 	case status.Scatter, status.Scatterv, status.Gather, status.Gatherv, status.Allgatherv, status.Alltoall, status.Alltoallv:
-		return b.sendAndReceive(s, k)
+		return b.sendAndReceive(k)
 	}
 	return fmt.Errorf("the NCCL back end has no %v", k.kind)
 }
 
-func overlap(a, b extent) bool {
-	return a.bytes > 0 && b.bytes > 0 && a.start < b.start.Add(b.bytes) && b.start < a.start.Add(a.bytes)
+func overlap(a, b nccl.Extent) bool {
+	return a.Bytes > 0 && b.Bytes > 0 && a.Start < b.Start.Add(b.Bytes) && b.Start < a.Start.Add(a.Bytes)
 }
 
 // scratch returns temporary device memory, which is valid until it is called again.
@@ -92,20 +89,20 @@ func (b *ncclBackend) dropScratch() {
 }
 
 // blocks returns each rank's part of a buffer: the given ones if the call has counts, and otherwise equal ones.
-func (b *ncclBackend) blocks(whole extent, given []extent) []extent {
+func (b *ncclBackend) blocks(whole nccl.Extent, given []nccl.Extent) []nccl.Extent {
 	if given != nil {
 		return given
 	}
-	parts, bytes := make([]extent, b.size), whole.bytes/b.size
+	parts, bytes := make([]nccl.Extent, b.size), whole.Bytes/b.size
 	for rank := range parts {
-		parts[rank] = extent{whole.start.Add(rank * bytes), bytes}
+		parts[rank] = nccl.Extent{Start: whole.Start.Add(rank * bytes), Bytes: bytes}
 	}
 	return parts
 }
 
 // sendAndReceive runs the collectives that NCCL lacks, as one group of sends and receives.
-func (b *ncclBackend) sendAndReceive(s *cuda.Stream, k *ncclCall) error {
-	out, in := make([]extent, b.size), make([]extent, b.size)
+func (b *ncclBackend) sendAndReceive(k *ncclCall) error {
+	out, in := make([]nccl.Extent, b.size), make([]nccl.Extent, b.size)
 	switch k.kind {
 	case status.Scatter, status.Scatterv:
 		in[k.root] = k.dst
@@ -125,46 +122,33 @@ func (b *ncclBackend) sendAndReceive(s *cuda.Stream, k *ncclCall) error {
 	default:
 		out, in = b.blocks(k.src, k.srcs), b.blocks(k.dst, k.dsts)
 	}
-	out, err := b.copyIfOverwritten(s, k.src, out, in)
+	out, err := b.copyIfOverwritten(k.src, out, in)
 	if err != nil {
 		return err
 	}
-	s.Copy(in[b.rank].start, out[b.rank].start, out[b.rank].bytes)
-	return b.exchange(s, out, in)
+	b.stream.Copy(in[b.rank].Start, out[b.rank].Start, out[b.rank].Bytes)
+	return b.comm.Exchange(out, in)
 }
 
 // copyIfOverwritten returns the blocks to send. If a receive would overwrite part of src, it first copies src to scratch
 // memory, and returns the same blocks of that copy.
-func (b *ncclBackend) copyIfOverwritten(s *cuda.Stream, src extent, out, in []extent) ([]extent, error) {
+func (b *ncclBackend) copyIfOverwritten(src nccl.Extent, out, in []nccl.Extent) ([]nccl.Extent, error) {
 	sends, overwritten := false, false
 	for rank := range out {
-		sends = sends || out[rank].bytes > 0
+		sends = sends || out[rank].Bytes > 0
 		overwritten = overwritten || overlap(in[rank], src) && (rank != b.rank || in[rank] != out[rank])
 	}
 	if !sends || !overwritten {
 		return out, nil
 	}
-	scratch, err := b.scratch(src.bytes)
+	scratch, err := b.scratch(src.Bytes)
 	if err != nil {
 		return nil, err
 	}
-	s.Copy(scratch, src.start, src.bytes)
-	moved := make([]extent, len(out))
+	b.stream.Copy(scratch, src.Start, src.Bytes)
+	moved := make([]nccl.Extent, len(out))
 	for rank, part := range out {
-		moved[rank] = extent{scratch + (part.start - src.start), part.bytes}
+		moved[rank] = nccl.Extent{Start: scratch + (part.Start - src.Start), Bytes: part.Bytes}
 	}
 	return moved, nil
-}
-
-// exchange sends out[r] to each other rank r, and receives in[r] from it.
-func (b *ncclBackend) exchange(s *cuda.Stream, out, in []extent) error {
-	transfers := func(parts []extent) (all []nccl.Transfer) {
-		for rank, part := range parts {
-			if rank != b.rank {
-				all = append(all, nccl.Transfer{Peer: rank, Data: part.start, Bytes: part.bytes})
-			}
-		}
-		return all
-	}
-	return b.comm.Exchange(s, transfers(out), transfers(in))
 }

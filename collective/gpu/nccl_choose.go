@@ -12,7 +12,6 @@ import (
 
 	"github.com/gorun-hpc/gorun/collective"
 	"github.com/gorun-hpc/gorun/collective/internal/nccl"
-	"github.com/gorun-hpc/gorun/internal/cuda"
 	"github.com/gorun-hpc/gorun/internal/reduce"
 )
 
@@ -122,10 +121,10 @@ func (c *communicator) chooseBackend(host *collective.Comm, s settings) error {
 func (c *communicator) startNCCL(host *collective.Comm) error {
 	turn := &c.device.turn
 	turn.comms.Add(1)
-	b := &ncclBackend{device: c.device.cuda, reducer: c.reducer, rank: host.Rank(), size: host.Size()}
+	b := &ncclBackend{device: c.device.cuda, stream: c.link.Stream(), reducer: c.reducer, rank: host.Rank(), size: host.Size()}
 	err := turn.take(func(values []int) error { return collective.Allreduce(host, values, values, collective.Min) })
 	if err == nil {
-		err = b.start(host, c.link.Stream(), c.queue.Engine().Err)
+		err = b.start(host, c.queue.Engine().Err)
 		turn.release()
 	}
 	if err != nil {
@@ -140,7 +139,7 @@ var errPeerFailed = errors.New("another rank could not start NCCL")
 
 // start makes the NCCL communicator. It fails on all ranks or on none. NCCL would wait for ever for a rank that has failed,
 // so the ranks join on a goroutine, and meanwhile tell each other on the host how that is going.
-func (b *ncclBackend) start(host *collective.Comm, stream *cuda.Stream, jobErr func() error) error {
+func (b *ncclBackend) start(host *collective.Comm, jobErr func() error) error {
 	_, err := nccl.Load()
 	id := make([]nccl.ID, 1)
 	if err = firstError(host, err); err != nil {
@@ -164,7 +163,7 @@ func (b *ncclBackend) start(host *collective.Comm, stream *cuda.Stream, jobErr f
 	joined := make(chan struct{})
 	go func() {
 		defer close(joined)
-		joinErr = b.join(id[0], stream, alive)
+		joinErr = b.join(id[0], alive)
 	}()
 	if allSucceed(host, joined, &joinErr) {
 		return nil
@@ -174,7 +173,7 @@ func (b *ncclBackend) start(host *collective.Comm, stream *cuda.Stream, jobErr f
 	if b.comm != nil {
 		b.comm.Abort()
 	}
-	_ = stream.Wait() // for the aborted kernel; a failure stays with the stream
+	_ = b.stream.Wait() // for the aborted kernel; a failure stays with the stream
 	b.dropScratch()
 	if errors.Is(joinErr, errPeerFailed) {
 		joinErr = nil
@@ -203,8 +202,8 @@ func allSucceed(host *collective.Comm, done <-chan struct{}, result *error) bool
 }
 
 // join makes the communicator and tries it out, since NCCL connects to other ranks only when it first needs them.
-func (b *ncclBackend) join(id nccl.ID, stream *cuda.Stream, alive func() error) (err error) {
-	b.comm, err = nccl.Join(b.device, id, b.rank, b.size, alive)
+func (b *ncclBackend) join(id nccl.ID, alive func() error) (err error) {
+	b.comm, err = nccl.Join(b.device, b.stream, id, b.rank, b.size, alive)
 	if err != nil {
 		return err
 	}
@@ -214,8 +213,8 @@ func (b *ncclBackend) join(id nccl.ID, stream *cuda.Stream, alive func() error) 
 	}
 	b.device.BeginExternalWait()
 	defer b.device.EndExternalWait()
-	if err := b.comm.AllReduce(stream, nccl.Reduction{Op: reduce.Sum, Element: reduce.Int32}, word, word, 4); err != nil {
+	if err := b.comm.AllReduce(nccl.Reduction{Op: reduce.Sum, Element: reduce.Int32}, word, word, 4); err != nil {
 		return err
 	}
-	return b.comm.Wait(stream)
+	return b.comm.Wait()
 }

@@ -83,10 +83,6 @@ func newReducer(device *cuda.Device, stream *cuda.Stream) (*reducer, error) {
 // combine queues a kernel that combines up to maxSources sources from left to right. It writes the result to dst, and also
 // to dst2 unless that is zero.
 func (r *reducer) combine(o operation, dst, dst2 cuda.Pointer, bytes int, sources ...cuda.Pointer) {
-	r.combineOn(r.stream, o, dst, dst2, bytes, sources...)
-}
-
-func (r *reducer) combineOn(stream *cuda.Stream, o operation, dst, dst2 cuda.Pointer, bytes int, sources ...cuda.Pointer) {
 	if bytes == 0 {
 		return
 	}
@@ -97,5 +93,5 @@ func (r *reducer) combineOn(stream *cuda.Stream, o operation, dst, dst2 cuda.Poi
 	clear(p.sources[len(sources):])
 	p.first = uint64(first)
 	blocks := min((bytes-1)/(vectorBytes*blockThreads)+1, maxBlocks)
-	stream.Launch(r.kernels[o], [3]uint32{uint32(blocks), 1, 1}, [3]uint32{blockThreads, 1, 1}, r.args)
+	r.stream.Launch(r.kernels[o], [3]uint32{uint32(blocks), 1, 1}, [3]uint32{blockThreads, 1, 1}, r.args)
 }

@@ -26,8 +26,8 @@ func Address(view []byte) cuda.Pointer {
 	return cuda.Pointer(uintptr(unsafe.Pointer(unsafe.SliceData(view))))
 }
 
-// A pool lends device memory to the work of one stream. It frees nothing before close, because freeing waits for every
-// stream, and one of them may be waiting for the borrower.
+// A pool lends device memory to the work of one stream. It frees nothing before close, because freeing waits for the whole
+// device.
 type pool struct {
 	device *cuda.Device
 	all    []cuda.Pointer

@@ -32,59 +32,59 @@ func (r Reduction) Supported() bool {
 
 func (r Reduction) count(bytes int) uintptr { return uintptr(bytes / r.Element.Size()) }
 
-// Each call below returns once its work is queued. dst and src are apart, or in place as NCCL defines it: the same
+// Each call below returns once its work is on the Comm's stream. dst and src are apart, or in place as NCCL defines it: the same
 // address, or for a call on blocks, the one buffer is this rank's block of the other.
 
 // Broadcast copies the root's buffer to every rank's.
-func (c *Comm) Broadcast(s *cuda.Stream, buffer cuda.Pointer, bytes, root int) error {
+func (c *Comm) Broadcast(buffer cuda.Pointer, bytes, root int) error {
 	return c.do(func() error {
-		return ncclBroadcast.run(uintptr(buffer), uintptr(buffer), uintptr(bytes), byteType, uintptr(root), c.handle, s.Handle())
+		return ncclBroadcast.run(uintptr(buffer), uintptr(buffer), uintptr(bytes), byteType, uintptr(root), c.handle, c.stream.Handle())
 	})
 }
 
 // AllGather fills dst with every rank's block.
-func (c *Comm) AllGather(s *cuda.Stream, dst, src cuda.Pointer, block int) error {
+func (c *Comm) AllGather(dst, src cuda.Pointer, block int) error {
 	return c.do(func() error {
-		return ncclAllGather.run(uintptr(src), uintptr(dst), uintptr(block), byteType, c.handle, s.Handle())
+		return ncclAllGather.run(uintptr(src), uintptr(dst), uintptr(block), byteType, c.handle, c.stream.Handle())
 	})
 }
 
 // Reduce combines every rank's src into the root's dst.
-func (c *Comm) Reduce(s *cuda.Stream, r Reduction, dst, src cuda.Pointer, bytes, root int) error {
+func (c *Comm) Reduce(r Reduction, dst, src cuda.Pointer, bytes, root int) error {
 	return c.do(func() error {
-		return ncclReduce.run(uintptr(src), uintptr(dst), r.count(bytes), types[r.Element], ops[r.Op], uintptr(root), c.handle, s.Handle())
+		return ncclReduce.run(uintptr(src), uintptr(dst), r.count(bytes), types[r.Element], ops[r.Op], uintptr(root), c.handle, c.stream.Handle())
 	})
 }
 
 // AllReduce combines every rank's src into every rank's dst.
-func (c *Comm) AllReduce(s *cuda.Stream, r Reduction, dst, src cuda.Pointer, bytes int) error {
+func (c *Comm) AllReduce(r Reduction, dst, src cuda.Pointer, bytes int) error {
 	return c.do(func() error {
-		return ncclAllReduce.run(uintptr(src), uintptr(dst), r.count(bytes), types[r.Element], ops[r.Op], c.handle, s.Handle())
+		return ncclAllReduce.run(uintptr(src), uintptr(dst), r.count(bytes), types[r.Element], ops[r.Op], c.handle, c.stream.Handle())
 	})
 }
 
 // ReduceScatter combines this rank's block of every rank's src into dst.
-func (c *Comm) ReduceScatter(s *cuda.Stream, r Reduction, dst, src cuda.Pointer, block int) error {
+func (c *Comm) ReduceScatter(r Reduction, dst, src cuda.Pointer, block int) error {
 	return c.do(func() error {
-		return ncclReduceScatter.run(uintptr(src), uintptr(dst), r.count(block), types[r.Element], ops[r.Op], c.handle, s.Handle())
+		return ncclReduceScatter.run(uintptr(src), uintptr(dst), r.count(block), types[r.Element], ops[r.Op], c.handle, c.stream.Handle())
 	})
 }
 
-// A Transfer is a message to or from a rank, which must give the same length. An empty one is left out.
-type Transfer struct {
-	Peer  int
-	Data  cuda.Pointer
+// An Extent is a range of device memory.
+type Extent struct {
+	Start cuda.Pointer
 	Bytes int
 }
 
-// Exchange makes all the transfers at once. No memory that it receives into may be in another transfer.
-func (c *Comm) Exchange(s *cuda.Stream, sends, receives []Transfer) error {
-	queue := func(f function, transfers []Transfer) error {
-		for _, t := range transfers {
-			if t.Bytes == 0 {
+// Exchange sends out[r] to each other rank r, and receives in[r] from it, all at once. Both ends of a message must give the
+// same length, and an empty one is left out. No memory that it receives into may be in another message.
+func (c *Comm) Exchange(out, in []Extent) error {
+	queue := func(f function, parts []Extent) error {
+		for peer, part := range parts {
+			if peer == c.rank || part.Bytes == 0 {
 				continue
 			}
-			if err := f.run(uintptr(t.Data), uintptr(t.Bytes), byteType, uintptr(t.Peer), c.handle, s.Handle()); err != nil {
+			if err := f.run(uintptr(part.Start), uintptr(part.Bytes), byteType, uintptr(peer), c.handle, c.stream.Handle()); err != nil {
 				return err
 			}
 		}
@@ -94,6 +94,6 @@ func (c *Comm) Exchange(s *cuda.Stream, sends, receives []Transfer) error {
 		if err := ncclGroupStart.run(); err != nil {
 			return err
 		}
-		return cmp.Or(queue(ncclSend, sends), queue(ncclRecv, receives), ncclGroupEnd.run())
+		return cmp.Or(queue(ncclSend, out), queue(ncclRecv, in), ncclGroupEnd.run())
 	})
 }

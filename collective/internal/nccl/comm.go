@@ -27,18 +27,20 @@ var errEnded = errors.New("the NCCL communicator has ended")
 type Comm struct {
 	// device is the Comm's own reference to the context, because NCCL may still be ending after the caller's is closed.
 	device *cuda.Device
+	stream *cuda.Stream
+	rank   int
 	alive  func() error
 	handle uintptr // zero once the Comm has ended
 }
 
 // Join makes a communicator together with the other ranks. NCCL would wait for ever for a rank that has failed. So
 // whenever the Comm waits for other ranks, here or later, it polls alive, and gives up if that returns an error.
-func Join(device *cuda.Device, id ID, rank, size int, alive func() error) (*Comm, error) {
+func Join(device *cuda.Device, stream *cuda.Stream, id ID, rank, size int, alive func() error) (*Comm, error) {
 	own, err := device.Reopen()
 	if err != nil {
 		return nil, err
 	}
-	c := &Comm{device: own, alive: alive}
+	c := &Comm{device: own, stream: stream, rank: rank, alive: alive}
 	runtime.LockOSThread() // see do
 	defer runtime.UnlockOSThread()
 	err = own.WithContext(func() error {
@@ -78,9 +80,9 @@ func (c *Comm) ready() (bool, error) {
 	return err == nil && state == success, err
 }
 
-// Wait returns once the work on a stream is done, or NCCL or the job has failed. The stream's own Wait might never
+// Wait returns once the work on the stream is done, or NCCL or the job has failed. The stream's own Wait might never
 // return, because NCCL's kernels wait for other ranks.
-func (c *Comm) Wait(s *cuda.Stream) error { return c.poll(s.Done) }
+func (c *Comm) Wait() error { return c.poll(c.stream.Done) }
 
 // poll calls done until it reports true, or until it, the communicator or the job fails.
 func (c *Comm) poll(done func() (bool, error)) error {
