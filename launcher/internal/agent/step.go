@@ -160,7 +160,7 @@ func (s *step) abort(abort wire.Abort) {
 
 // close releases the servers once the ranks are gone.
 func (s *step) close() {
-	s.input.Add(nil, true)
+	s.input.Close()
 	s.goRanks.Close()
 	s.wireup.Close()
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"io"
-	"math"
 	"os"
 	"runtime"
 	"syscall"
@@ -35,14 +34,14 @@ type inputChunk struct {
 }
 
 // An input passes standard input to the rank that reads it, and gives it to each attempt from its start.
-// It belongs to the loop's goroutine.
+// It takes from the source only what the rank has read. It belongs to the loop's goroutine.
 type input struct {
-	source   io.Reader
+	source   source
 	restarts bool
+	taken    int // bytes, which is the most that the rank of any attempt has read
 
-	// A regular file is read again from start. Any other source is read once, and copied if there may be a restart.
-	file    *os.File
-	start   int64
+	// A regular file is read again. Any other source is read once, and copied if there may be a restart.
+	file    *fileSource
 	copied  []byte
 	tooLong bool // more was read than the copy may hold
 
@@ -56,17 +55,9 @@ type input struct {
 	unread int // of those
 }
 
-func newInput(source io.Reader, restarts bool) *input {
-	in := &input{source: source, restarts: restarts}
-	file, isFile := source.(*os.File)
-	if !isFile || !restarts {
-		return in
-	}
-	info, statErr := file.Stat()
-	start, seekErr := file.Seek(0, io.SeekCurrent)
-	if statErr == nil && seekErr == nil && info.Mode().IsRegular() {
-		in.file, in.start = file, start
-	}
+func newInput(r io.Reader, restarts bool) *input {
+	in := &input{source: newSource(r), restarts: restarts}
+	in.file, _ = in.source.(*fileSource)
 	return in
 }
 
@@ -83,11 +74,11 @@ func (in *input) checkRepeatable() error {
 func (in *input) feed(to *pool.Host, step int) {
 	in.to, in.step, in.sent, in.unread = to, step, 0, 0
 	switch {
-	case in.file != nil:
-		in.close()
-		in.read(io.NewSectionReader(in.file, in.start, math.MaxInt64-in.start))
 	case in.stopReading == nil:
 		in.read(in.source)
+	case in.file != nil:
+		in.stopReading()
+		in.read(readFrom(in.file.file, in.file.start))
 	}
 	in.sendCopy()
 }
@@ -120,12 +111,17 @@ func (in *input) forward(chunk inputChunk) error {
 	return nil
 }
 
-// acknowledge notes that a step's rank has read so many bytes.
+// acknowledge notes that a step's rank has read so many bytes, and takes them from the source.
 func (in *input) acknowledge(step, bytes int) {
-	if step == in.step {
-		in.unread -= bytes
-		in.sendCopy()
+	if step != in.step {
+		return
 	}
+	in.unread -= bytes
+	if read := in.sent - in.unread; read > in.taken {
+		in.source.take(read - in.taken)
+		in.taken = read
+	}
+	in.sendCopy()
 }
 
 func (in *input) keep(data []byte) {
@@ -165,6 +161,7 @@ func (in *input) close() {
 	if in.stopReading != nil {
 		in.stopReading()
 	}
+	in.source.close()
 }
 
 // read starts a goroutine that turns r into chunks.
@@ -175,7 +172,8 @@ func (in *input) read(r io.Reader) {
 }
 
 func readChunks(r io.Reader, chunks chan<- inputChunk, stopped <-chan struct{}) {
-	file, isFile := r.(*os.File)
+	plain, _ := r.(plainSource)
+	file, isFile := plain.Reader.(*os.File)
 	terminal := isFile && term.IsTerminal(int(file.Fd()))
 	if terminal {
 		blockTerminalStop()

@@ -29,5 +29,5 @@ type Input struct {
 	End  bool
 }
 
-// InputRead is bytes of Input that the rank has taken.
+// InputRead is bytes of Input that the rank has read. The last one comes before ProcessesGone.
 type InputRead struct{ Bytes int }
