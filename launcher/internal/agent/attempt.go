@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/gorun-hpc/gorun/launcher/internal/agent/monitor"
 	"github.com/gorun-hpc/gorun/launcher/internal/agent/stdio"
 	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 	"github.com/gorun-hpc/gorun/launcher/internal/proctree"
@@ -32,6 +33,7 @@ type attempt struct {
 	failedAt atomic.Pointer[time.Time] // when the first rank on this host failed
 	oomKills uint64                    // the kernel's count when the attempt began
 	streams  stdio.Set
+	monitor  *monitor.Monitor
 
 	forkResults chan forkResult
 	starting    atomic.Int32 // ranks whose forkResult has not been handled
@@ -57,6 +59,7 @@ func newAttempt(j *job) *attempt {
 		gone:        make(chan struct{}),
 		oomKills:    oomKills(),
 		streams:     stdio.Set{Sender: j.output},
+		monitor:     monitor.New(j.reportFindings),
 		forkResults: make(chan forkResult, 256),
 		byPID:       map[int]*rank{},
 		programs:    map[int]*rank{},
@@ -84,6 +87,7 @@ func (t *attempt) addStep(id int, start wire.Start) error {
 	}
 	t.job.agent.lifeline.AnnounceStep(s.layout.Name())
 	t.job.agent.steps.Add(1)
+	t.watchHardware(s)
 	t.steps = append(t.steps, s)
 	t.starting.Add(int32(len(s.ranks)))
 	go func() {
@@ -155,6 +159,7 @@ func (t *attempt) run() {
 	t.job.conn.Send(wire.ProcessesGone{})
 
 	t.streams.Finish()
+	t.monitor.Finish(t.needsVerdict(), t.stop.hurried)
 	t.job.conn.Send(wire.OutputDone{})
 }
 
@@ -251,7 +256,10 @@ func (t *attempt) exited(pid int, status syscall.WaitStatus) {
 	r.step.send(exit)
 }
 
-func (t *attempt) noteFailure() { t.failedAt.CompareAndSwap(nil, new(jobclock.Now())) }
+func (t *attempt) noteFailure() {
+	t.failedAt.CompareAndSwap(nil, new(jobclock.Now()))
+	t.monitor.NoteFailure()
+}
 
 // oomKills returns how many processes this kernel has killed for want of memory.
 func oomKills() uint64 { return readCounter("/proc/vmstat", "oom_kill ") }

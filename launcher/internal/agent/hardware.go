@@ -2,9 +2,11 @@ package agent
 
 import (
 	"encoding/json"
+	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/gorun-hpc/gorun/launcher/internal/health"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 	"github.com/gorun-hpc/gorun/mapping/topology"
 	"github.com/gorun-hpc/gorun/mapping/topology/nvml"
@@ -24,20 +26,22 @@ const heldForView = time.Second
 type hardware struct {
 	latest       atomic.Pointer[description]
 	releaseCards atomic.Pointer[func()] // nil unless the GPUs are held open
+	unusable     sync.Map               // what attempts have found, as a health.Finding by the GPU's UUID. Older drivers do not remember it
 }
 
 // A description is the host's hardware, also in the form in which it is sent.
 type description struct {
-	machine *topology.Machine
-	json    json.RawMessage
-	noGPU   bool
-	at      time.Time
+	machine  *topology.Machine
+	json     json.RawMessage
+	findings []health.Finding
+	noGPU    bool
+	at       time.Time
 }
 
 // describe is like discover, but uses what was discovered for a recent job if it can.
 func (h *hardware) describe(j *job) (description, error) {
 	latest := h.latest.Load()
-	if latest != nil && latest.noGPU == j.setup.NoGPU && time.Since(latest.at) < descriptionLifetime {
+	if latest != nil && latest.noGPU == j.setup.NoGPU && !j.setup.SurveyHealth && time.Since(latest.at) < descriptionLifetime {
 		return *latest, nil
 	}
 	return h.discover(j)
@@ -53,6 +57,7 @@ func (h *hardware) discover(j *job) (found description, err error) {
 		found.machine, err = h.discoverWithGPUs(j)
 	}
 	if err == nil {
+		found.findings = h.applyHealth(found.machine, j.setup.SurveyHealth)
 		found.json, err = json.Marshal(found.machine)
 	}
 	if err == nil {

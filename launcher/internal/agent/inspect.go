@@ -87,7 +87,10 @@ func (s *step) addLoads(ctx context.Context, rows []wire.RankReport) {
 	for i, r := range s.ranks {
 		for _, gpu := range r.GPUs {
 			if load, ok := loads[gpu.UUID]; ok {
-				rows[i].GPUs = append(rows[i].GPUs, wire.GPULoad(load))
+				rows[i].GPUs = append(rows[i].GPUs, wire.GPULoad{
+					Percent: load.Percent, MemoryUsed: load.MemoryUsed, MemoryTotal: load.MemoryTotal,
+					Model: s.host.gpu(gpu).Name, Clock: load.Clock, ClockReasons: load.ClockReasons.Words(),
+				})
 			}
 		}
 	}

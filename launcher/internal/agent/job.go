@@ -99,7 +99,7 @@ func (j *job) handle(envelope wire.Envelope[wire.ToAgent]) {
 	case wire.ReadClock:
 		j.conn.Answer(envelope, wire.Clock{Now: profile.Now()})
 	case wire.Probe, wire.MeasureBandwidth, wire.Rediscover, wire.QueryCode, wire.QueryModules, wire.ReadHash,
-		wire.FindWrittenFiles, wire.QueryUsage, wire.Claim, wire.ReadProfile:
+		wire.FindWrittenFiles, wire.QueryUsage, wire.Claim, wire.CheckHealth, wire.ReadProfile:
 		j.tasks.Go(func() { j.conn.Answer(envelope, j.answer(m)) })
 	case wire.ReleaseClaim:
 		j.share.Release()
@@ -145,6 +145,8 @@ func (j *job) answer(question wire.ToAgent) wire.ToLauncher {
 		return netprobe.MeasureBandwidth(m)
 	case wire.Rediscover:
 		return j.rediscover()
+	case wire.CheckHealth:
+		return wire.HealthChecked{Problem: j.checkHealth(m)}
 	case wire.QueryCode:
 		return j.host.Load().resolver.Examine(m.Programs)
 	case wire.QueryModules:

@@ -52,7 +52,7 @@ func (j *job) prepareHost(ready *wire.Ready) wire.Problem {
 	if err != nil {
 		return wire.Problem{Status: wire.StatusHost, Text: "cannot read the hardware: " + err.Error()}
 	}
-	ready.Machine = described.json
+	ready.Machine, ready.Findings = described.json, described.findings
 	if setup.WantAddresses || len(setup.Interfaces) > 0 {
 		ready.Addresses, err = hostnet.Addresses(setup.Interfaces)
 		if err != nil {
@@ -98,7 +98,7 @@ func (j *job) rediscover() wire.Rediscovered {
 	h := *j.host.Load()
 	h.description = described
 	j.host.Store(&h)
-	return wire.Rediscovered{Machine: described.json, Usage: j.share.SetMachine(j.setup, described.machine)}
+	return wire.Rediscovered{Machine: described.json, Findings: described.findings, Usage: j.share.SetMachine(j.setup, described.machine)}
 }
 
 // forStep returns the host with the programs of a step: a spawn's, those that came with its Start, or else the job's.

@@ -92,7 +92,7 @@ func (h *Host) rediscover(ctx context.Context) {
 		err = errors.New(answer.Problem)
 	}
 	found := *h.Description()
-	found.Machine, found.Usage = nil, answer.Usage
+	found.Machine, found.Usage, found.Findings = nil, answer.Usage, answer.Findings
 	if err == nil {
 		err = json.Unmarshal(answer.Machine, &found.Machine)
 	}

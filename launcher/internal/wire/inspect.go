@@ -37,6 +37,9 @@ type RankReport struct {
 type GPULoad struct {
 	Percent                 int
 	MemoryUsed, MemoryTotal uint64
+	Model                   string
+	Clock                   int      // in MHz; 0 if unknown
+	ClockReasons            []string // the driver's, for a clock below its highest
 }
 
 // QueryActivity asks for the step's Activity.

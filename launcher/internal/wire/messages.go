@@ -9,7 +9,7 @@ type ToLauncher interface{ toLauncher() }
 // A message's position in its list identifies it on the stream. Its method, below, lets the compiler check its direction.
 
 var toAgentMessages = []ToAgent{
-	Setup{}, FilePart{}, FindPort{}, Rediscover{},
+	Setup{}, FilePart{}, FindPort{}, Rediscover{}, CheckHealth{},
 	OpenProbePort{}, CloseProbePort{}, Probe{}, MeasureBandwidth{},
 	Start{}, Stop{}, Signal{}, Suspend{}, Resume{}, Continue{},
 	QueryUsage{}, Claim{}, ReleaseClaim{}, Wait{}, LeaveQueue{},
@@ -31,11 +31,12 @@ var toLauncherMessages = []ToLauncher{
 	Clock{}, Profile{},
 	Code{}, FileHash{}, WrittenFiles{},
 	ChannelUpdate{}, Alive{},
-	Findings{},
+	Findings{}, HealthChecked{},
 }
 
 func (Setup) toAgent()            {}
 func (FilePart) toAgent()         {}
+func (CheckHealth) toAgent()      {}
 func (FindPort) toAgent()         {}
 func (Rediscover) toAgent()       {}
 func (OpenProbePort) toAgent()    {}
@@ -114,5 +115,6 @@ func (Code) toLauncher()              {}
 func (FileHash) toLauncher()          {}
 func (WrittenFiles) toLauncher()      {}
 func (Alive) toLauncher()             {}
+func (HealthChecked) toLauncher()     {}
 func (Findings) toLauncher()          {}
 func (ChannelUpdate) toLauncher()     {}

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/gorun-hpc/gorun/internal/hostnet"
+	"github.com/gorun-hpc/gorun/launcher/internal/health"
 	"github.com/gorun-hpc/gorun/launcher/option"
 )
 
@@ -26,6 +27,7 @@ type Setup struct {
 	WantAddresses    bool
 	NoGPU            bool // leave NVIDIA's driver alone
 	ViewOnly         bool // no rank will start: report the use of idle GPUs too, and do not keep them awake
+	SurveyHealth     bool // also report the findings that leave a card usable
 	Profile          bool // Go ranks record their calls
 
 	OutputWindow int
@@ -55,7 +57,9 @@ type GPUsStarting struct{ Limit time.Duration }
 type Ready struct {
 	BootID  string // the boot id, equal for names of one machine
 	Machine []byte `wire:"bulk"` // topology's JSON
-	Quota   int    // CPUs that the agent's cgroup may use
+	// Findings say what is wrong with its cards. One that makes a card unusable is also that card's Fault.
+	Findings []health.Finding
+	Quota    int // CPUs that the agent's cgroup may use
 	// Visibility holds the inherited variables that limit GPUs.
 	Visibility map[string]string
 	Keepers    []ProcessID // the agent and its guard; no rank outlives both
@@ -81,9 +85,10 @@ type Rediscover struct{}
 
 // Rediscovered is the hardware as it is at present, or the reason why that is unknown.
 type Rediscovered struct {
-	Machine []byte `wire:"bulk"`
-	Usage   Usage
-	Problem string
+	Machine  []byte `wire:"bulk"`
+	Findings []health.Finding
+	Usage    Usage
+	Problem  string
 }
 
 // An AgentFailure says that the agent itself cannot go on.

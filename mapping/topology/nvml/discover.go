@@ -1,6 +1,7 @@
 // Package nvml describes this machine with the help of NVIDIA's management library, which it loads at run time.
 // It needs cgo to reach the library. Without cgo or the library, it learns less, from /proc/driver/nvidia.
-// [DiscoverAndHold] describes the hardware, and [Uses] says what each GPU is doing.
+// [DiscoverAndHold] describes the hardware, [Uses] says what each GPU is doing, and [ReadHealth] and [Watch] what is wrong with it.
+// Apart from those of a Watch, all calls return within a limit, even if the driver is stuck.
 package nvml
 
 import (
@@ -47,6 +48,8 @@ func DiscoverAndHold(slow func(limit time.Duration)) (m *topology.Machine, relea
 type Load struct {
 	Percent                 int // of the time in which a kernel ran; -1 if the GPU does not say
 	MemoryUsed, MemoryTotal uint64
+	Clock                   int // of its multiprocessors, in MHz; 0 if unknown
+	ClockReasons            ClockReasons
 }
 
 // Loads returns the loads of the GPUs with the given UUIDs, leaving out those that NVML says nothing of.
@@ -55,9 +58,10 @@ func Loads(uuids []string) map[string]Load {
 		return nil
 	}
 	loads := map[string]Load{}
-	for uuid, r := range queryReadings() {
+	readings, _ := queryReadings(uuids)
+	for uuid, r := range readings {
 		if slices.Contains(uuids, uuid) && (r.percent >= 0 || r.total > 0) {
-			loads[uuid] = Load{Percent: r.percent, MemoryUsed: uint64(r.used), MemoryTotal: uint64(r.total)}
+			loads[uuid] = Load{r.percent, uint64(r.used), uint64(r.total), r.clock, r.clockReasons}
 		}
 	}
 	return loads

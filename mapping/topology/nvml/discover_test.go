@@ -58,7 +58,7 @@ func answerQuery(text string) error {
 		{ID: 0, CPUs: topology.NewCPUSet(0, 1)}, {ID: 1, CPUs: topology.NewCPUSet(2)},
 	}}
 	if q.WakeLimit > 0 {
-		openTimeout = q.WakeLimit
+		openTimeout, answerTimeout = q.WakeLimit, q.WakeLimit
 	}
 	defer holdDriver()()
 	addNVIDIA(machine, nil)
@@ -205,6 +205,23 @@ func TestDriver(t *testing.T) {
 		}
 	})
 
+	t.Run("a card that opens and never answers", func(t *testing.T) {
+		got := ask(t, dir, cards(fakenvml.Card{Health: fakenvml.Health{Hangs: true}}, fakenvml.Card{CPUs: 1}), query{WakeLimit: 500 * time.Millisecond})
+		if diff := cmp.Diff([]string{"0 [0 1] 0-2 it did not answer in time", "1 0000:11:00.0 [0] 0 " + uuid(1)}, summary(got.Machine)); diff != "" {
+			t.Errorf("GPUs (-want +got):\n%s", diff)
+		}
+		if got.Uses[1].Busy {
+			t.Error("the other card counts as busy")
+		}
+	})
+
+	t.Run("a driver that never starts", func(t *testing.T) {
+		m := ask(t, dir, &fakenvml.Host{Stuck: true}, query{WakeLimit: 50 * time.Millisecond}).Machine
+		if !strings.HasPrefix(m.DriverFault, "it did not answer in time") {
+			t.Errorf("the driver's fault is %q", m.DriverFault)
+		}
+	})
+
 	t.Run("instances", func(t *testing.T) {
 		if got := ask(t, dir, cards(fakenvml.Card{Slices: 3}), query{}).Machine.GPUs[2].DriverID; got != "9/0" {
 			t.Errorf("the third slice is %q, want 9/0", got)
@@ -242,7 +259,7 @@ func TestDriver(t *testing.T) {
 	t.Run("loads", func(t *testing.T) {
 		host := cards(fakenvml.Card{Slices: 1}, fakenvml.Card{Percent: 93, MemoryUsed: 5}, fakenvml.Card{Lost: true}, fakenvml.Card{})
 		got := ask(t, dir, host, query{UUIDs: []string{slice(0), uuid(1), uuid(2)}}).Loads
-		if diff := cmp.Diff(map[string]Load{slice(0): {-1, 0, 10 << 30}, uuid(1): {93, 5, 80 << 30}}, got); diff != "" {
+		if diff := cmp.Diff(map[string]Load{slice(0): {-1, 0, 10 << 30, 0, 0}, uuid(1): {93, 5, 80 << 30, 1980, 0}}, got); diff != "" {
 			t.Errorf("loads (-want +got):\n%s", diff)
 		}
 	})

@@ -33,26 +33,34 @@ func describe(status nvml.Return) error {
 	return fmt.Errorf("NVML error %d: try nvidia-smi", int(status))
 }
 
-func queryCards(slow func(limit time.Duration)) (cards []card, version string, err error) {
-	err = withDriver(slow, func(d driver, handles []handle) {
-		version, _ = tryCall(d, "nvmlSystemGetDriverVersion", d.SystemGetDriverVersion)
-		for _, h := range handles {
-			cards = append(cards, d.card(h.device, h.status))
+func queryCards(slow func(limit time.Duration)) ([]card, string, error) {
+	defer holdDriver()()
+	s, status := openSession(slow)
+	if status != nvml.SUCCESS {
+		return nil, "", describe(status)
+	}
+	var cards []card
+	for _, answer := range askCards(s, s.card) {
+		c := answer.value
+		if answer.status == nvml.ERROR_NO_PERMISSION {
+			c.Fault, c.NoAccess = "no permission to use it: it is another job's, or check the modes of /dev/nvidia*", true
+		} else if answer.status != nvml.SUCCESS {
+			c.Fault = describe(answer.status).Error()
 		}
-		d.findPeers(cards, handles)
+		cards = append(cards, c)
+	}
+	version, status := callDriver(answerTimeout, slow, func() (string, nvml.Return) {
+		s.findPeers(cards)
+		version, _ := tryCall(s.driver, "nvmlSystemGetDriverVersion", s.SystemGetDriverVersion)
+		return version, nvml.SUCCESS
 	})
-	return cards, version, err
+	if status != nvml.SUCCESS { // the call may yet write to the cards
+		return nil, "", describe(status)
+	}
+	return cards, version, nil
 }
 
-func (d driver) card(device nvml.Device, status nvml.Return) (c card) {
-	if status == nvml.ERROR_NO_PERMISSION {
-		c.Fault, c.NoAccess = "no permission to use it: it is another job's, or check the modes of /dev/nvidia*", true
-		return c
-	}
-	if status != nvml.SUCCESS {
-		c.Fault = describe(status).Error()
-		return c
-	}
+func (d driver) card(device nvml.Device) (c card) {
 	c.GPU = d.identify(device)
 	if d.has("nvmlDeviceGetPciInfo_v3", "nvmlDeviceGetPciInfo_v2", "nvmlDeviceGetPciInfo") {
 		if info, status := device.GetPciInfo(); succeeded(&c.GPU, status) {
@@ -94,12 +102,12 @@ func (d driver) computeMode(device nvml.Device) topology.ComputeMode {
 }
 
 // findPeers asks which cards can use each other's memory. It need not ask about those that NVLink joins.
-func (d driver) findPeers(cards []card, handles []handle) {
-	if !d.has("nvmlDeviceGetP2PStatus") {
+func (s session) findPeers(cards []card) {
+	if !s.has("nvmlDeviceGetP2PStatus") {
 		return
 	}
 	can := func(from, to int, action nvml.GpuP2PCapsIndex) bool {
-		answer, status := handles[from].device.GetP2PStatus(handles[to].device, action)
+		answer, status := s.cards[from].value.GetP2PStatus(s.cards[to].value, action)
 		return status == nvml.SUCCESS && answer == nvml.P2P_STATUS_OK
 	}
 	for i := range cards {

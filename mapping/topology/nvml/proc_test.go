@@ -36,7 +36,7 @@ func TestCardsWithoutNVML(t *testing.T) {
 func TestCardsOpenAtOnce(t *testing.T) {
 	// No card opens until all have begun to, and the caller has been told.
 	begun, told := make(chan struct{}, 8), make(chan struct{})
-	answers := openConcurrently(8, func(time.Duration) {
+	answers := concurrently(8, openTimeout, func(time.Duration) {
 		for range 8 {
 			<-begun
 		}

@@ -34,13 +34,15 @@ var desktopPrograms = []string{
 // mpsServer stays on a card between jobs, so it does not count as work. The driver lists its clients separately.
 const mpsServer = "nvidia-cuda-mps"
 
-// Uses returns what each of m.GPUs is doing, where m is this machine. A GPU that cannot be asked is not busy.
+// Uses returns what each of m.GPUs is doing, where m is this machine. A GPU that cannot be asked is not busy,
+// but one that fails to answer in time is, since it may be somebody else's.
 func Uses(m *topology.Machine) []topology.Use { return usesBelow("/", m) }
 
 func usesBelow(root string, m *topology.Machine) []topology.Use {
 	var readings map[string]reading
-	if slices.ContainsFunc(m.GPUs, func(gpu topology.GPU) bool { return isNVIDIA(gpu) && gpu.UUID != "" }) {
-		readings = queryReadings()
+	var timedOut bool
+	if slices.ContainsFunc(m.GPUs, isKnownToNVML) {
+		readings, timedOut = queryReadings(nil)
 	}
 	uses := make([]topology.Use, len(m.GPUs))
 	for i, gpu := range m.GPUs {
@@ -51,6 +53,7 @@ func usesBelow(root string, m *topology.Machine) []topology.Use {
 			r.percent = -1
 		}
 		uses[i] = r.use(root)
+		uses[i].Busy = uses[i].Busy || timedOut && !known && isNVIDIA(gpu) && gpu.Fault == ""
 		if gpu.ComputeMode == topology.ComputeExclusive {
 			uses[i].MPS = uses[i].MPS || mpsDaemonRuns(root)
 		}
@@ -74,6 +77,9 @@ type reading struct {
 	// after their process has ended, and keeps pages of its own there.
 	numaMemory bool
 	clients    []client
+
+	clock        int
+	clockReasons ClockReasons
 }
 
 // A client is a process as a driver lists it. It may be listed once for each kind of context that it has.

@@ -3,25 +3,40 @@
 package nvml
 
 import (
+	"maps"
+	"slices"
+
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
 )
 
-// queryReadings returns the use of every card and slice that answers, by UUID.
-func queryReadings() map[string]reading {
+// queryReadings returns the use of every card and slice that answers, by UUID, and the speed of those in withSpeed.
+// It also reports whether any call timed out.
+func queryReadings(withSpeed []string) (readings map[string]reading, timedOut bool) {
+	defer holdDriver()()
+	s, status := openSession(nil)
+	readings, timedOut = map[string]reading{}, status == nvml.ERROR_TIMEOUT
+	for _, answer := range askCards(s, func(card nvml.Device) map[string]reading { return s.readings(card, withSpeed) }) {
+		maps.Copy(readings, answer.value)
+		timedOut = timedOut || answer.status == nvml.ERROR_TIMEOUT
+	}
+	return readings, timedOut
+}
+
+// readings returns the use of a card and of its slices.
+func (d driver) readings(card nvml.Device, withSpeed []string) map[string]reading {
 	readings := map[string]reading{}
-	_ = withDriver(nil, func(d driver, cards []handle) {
-		for _, whole := range cards {
-			if whole.status != nvml.SUCCESS {
-				continue
-			}
-			parts, _ := d.migDevices(whole.device)
-			for _, device := range append(parts, whole.device) {
-				if uuid, status := device.GetUUID(); status == nvml.SUCCESS {
-					readings[uuid] = d.reading(device)
-				}
-			}
+	parts, _ := d.migDevices(card)
+	for _, device := range append(parts, card) {
+		uuid, status := device.GetUUID()
+		if status != nvml.SUCCESS {
+			continue
 		}
-	})
+		r := d.reading(device)
+		if slices.Contains(withSpeed, uuid) {
+			r.clock, r.clockReasons = d.clock(device), d.clockReasons(device)
+		}
+		readings[uuid] = r
+	}
 	return readings
 }
 

@@ -229,6 +229,17 @@ nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned size) {
 
 const char *nvmlErrorString(nvmlReturn_t status) { return status == NVML_SUCCESS ? "Success" : "Stand-in error"; }
 
+nvmlReturn_t nvmlDeviceGetHandleByPciBusId_v2(const char *address, nvmlDevice_t *device) {
+	NEED_START();
+	unsigned domain, bus, slot, function;
+	if (sscanf(address, "%x:%x:%x.%x", &domain, &bus, &slot, &function) != 4)
+		return NVML_ERROR_INVALID_ARGUMENT;
+	for (int i = 0; i < count; i++)
+		if (cards[i].bus == bus && (domain | slot | function) == 0)
+			return nvmlDeviceGetHandleByIndex_v2(i, device);
+	return NVML_ERROR_NOT_FOUND;
+}
+
 nvmlReturn_t nvmlSystemGetDriverVersion(char *text, unsigned size) {
 	NEED_START();
 	return copy_text(text, size, version);

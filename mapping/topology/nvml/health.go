@@ -1,0 +1,124 @@
+package nvml
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/gorun-hpc/gorun/mapping/topology"
+)
+
+// Health is what the driver says of one card's condition. It judges nothing, and needs no privilege to read.
+// A field is nil or zero if it was not asked for, or if the card or the driver cannot tell.
+type Health struct {
+	Lost           bool // it has fallen off the bus
+	NeedsReset     bool // it refuses calls for that reason
+	RecoveryAction *uint64
+	Uncorrected    *uint64 // memory errors since the driver was loaded
+
+	RepairPending   bool // a row is to be remapped, or a page retired
+	RemappingFailed bool
+
+	ClockReasons ClockReasons
+
+	NVLinks          int     // those that work
+	NVLinkRecoveries *uint64 // how often they have had to recover from errors
+
+	PCIeWidth, MaxPCIeWidth int // the latter allows for the slot
+}
+
+// Parts chooses what is read of a card's Health. Its first four fields are always read, which takes 0.2 ms on an H100.
+type Parts int
+
+// The parts, with the CPU time that they take there.
+const (
+	Repairs Parts = 1 << iota // 2.7 ms
+	Clocks                    // 1.6 ms
+	NVLink
+	PCIe // 0.2 ms
+)
+
+// ClockReasons is a set of the driver's reasons why a card's clocks are below their highest.
+type ClockReasons uint64
+
+// HardwareSlowdowns are the reasons that show a fault of cooling or power, if they last.
+const HardwareSlowdowns ClockReasons = 0x8 | 0x40 | 0x80
+
+var clockReasons = []struct {
+	bit   ClockReasons
+	words string
+}{
+	{0x2, "clocks set by an administrator"},
+	{0x4, "power cap"},
+	{0x8, "hardware slowdown"},
+	{0x10, "sync boost"},
+	{0x20, "software thermal slowdown"},
+	{0x40, "hardware thermal slowdown"},
+	{0x80, "power brake"},
+}
+
+// Words names the reasons, apart from the card's being idle.
+func (r ClockReasons) Words() (words []string) {
+	for _, reason := range clockReasons {
+		if r&reason.bit != 0 {
+			words = append(words, reason.words)
+		}
+	}
+	return words
+}
+
+// ReadHealth returns the health of each of m.GPUs, where m is this machine. A slice has that of its card.
+func ReadHealth(m *topology.Machine, parts Parts) []Health {
+	all := make([]Health, len(m.GPUs))
+	if !slices.ContainsFunc(m.GPUs, isKnownToNVML) {
+		return all
+	}
+	byUUID := queryHealth(parts)
+	for i, gpu := range m.GPUs {
+		all[i] = byUUID[cmp.Or(gpu.CardUUID, gpu.UUID)]
+	}
+	return all
+}
+
+func isKnownToNVML(gpu topology.GPU) bool { return isNVIDIA(gpu) && gpu.UUID != "" }
+
+// A Watch keeps some cards open, to follow their health. Its methods block for as long as the driver does, which may
+// be for ever. They are for one goroutine.
+type Watch struct {
+	addresses []string
+	cards     watchedCards
+}
+
+// An Xid is the driver's report of an error on a card. It says neither when that happened, nor which process caused it.
+type Xid struct {
+	Card   int // an index into the Watch's addresses
+	Number int
+}
+
+// OpenWatch opens the cards at some PCI addresses. One that cannot be opened has an unknown Health.
+func OpenWatch(addresses []string) *Watch {
+	w := &Watch{addresses: addresses}
+	w.cards.open(addresses)
+	return w
+}
+
+// Read returns the health of the card at an index into the addresses.
+func (w *Watch) Read(card int, parts Parts) Health { return w.cards.read(card, parts) }
+
+// Listen makes the driver keep the cards' Xids for this process. It has no record of earlier ones.
+func (w *Watch) Listen() { w.cards.listen() }
+
+// Xids returns those that have come since the last call, without waiting. It also reports whether any card is lost.
+func (w *Watch) Xids() (xids []Xid, lost bool) { return w.cards.xids() }
+
+// CloseOtherCards closes the cards that earlier queries have opened and the Watch does not need, since a card that is
+// open cannot be reset. That takes a restart of NVML, during which Xids are missed, so call Xids just before.
+func (w *Watch) CloseOtherCards() {
+	if w.cards.othersAreOpen() {
+		w.cards.close()
+		w.cards.open(w.addresses)
+		w.cards.listen()
+	}
+}
+
+// Close ends the Watch.
+func (w *Watch) Close() { w.cards.close() }
