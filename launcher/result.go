@@ -26,6 +26,18 @@ const (
 	CauseOutputLost = event.OutputLost // the ranks succeeded, but their output or the profile could not all be written
 )
 
+// A Fault says whose fault a failed attempt was.
+type Fault = event.Fault
+
+// The faults. Their values are those of --report.
+const (
+	FaultProgram = event.FaultProgram
+	FaultGPU     = event.FaultGPU
+	FaultHost    = event.FaultHost
+	FaultNetwork = event.FaultNetwork
+	FaultUnknown = event.FaultUnknown
+)
+
 // An Error says why a job failed or could not start. Its Status is what the gorun command exits with, its Rank is the
 // rank to blame or -1, and its Host is the host to blame, if there is one. Its text may take several lines.
 type Error = event.Failure
@@ -47,6 +59,8 @@ type Outcome struct {
 	// Status is what the gorun command exits with.
 	Status int   `json:"status"`
 	Cause  Cause `json:"cause"`
+	// Fault is set for an attempt that failed, and for a job that ended with one.
+	Fault Fault `json:"fault,omitempty"`
 	// Rank and Host are to blame, if they are set.
 	Rank *int   `json:"rank,omitempty"`
 	Host string `json:"host,omitempty"`
@@ -95,7 +109,7 @@ func outcomeOf(f *event.Failure) Outcome {
 	if f == nil {
 		return Outcome{Cause: CauseSuccess}
 	}
-	outcome := Outcome{Status: f.Status, Cause: f.Cause, Host: f.Host, Message: f.Error()}
+	outcome := Outcome{Status: f.Status, Cause: f.Cause, Fault: f.Fault, Host: f.Host, Message: f.Error()}
 	if f.Rank >= 0 {
 		outcome.Rank = new(f.Rank)
 	}

@@ -142,6 +142,8 @@ func (l *loop) applyAt(now time.Time, input supervisor.Input) {
 			}
 		case supervisor.Prepare:
 			l.prepareAttempt(a)
+		case supervisor.TestLinks:
+			go func() { l.prepared <- supervisor.LinksTested{Broken: l.preparer.TestLinks()} }()
 		case supervisor.CancelPrepare:
 			s.cancel(event.Failf(a.Failure.Status, "%w", a.Failure.Err))
 		case supervisor.Spawn:

@@ -92,5 +92,5 @@ func alsoFailed(first *event.Failure, err error) *event.Failure {
 		return new(event.Classify(err, event.OutputLost))
 	}
 	both := fmt.Errorf("%w\n  %s", first, err.Error())
-	return &event.Failure{Cause: first.Cause, Status: first.Status, Rank: first.Rank, Host: first.Host, Err: both}
+	return &event.Failure{Cause: first.Cause, Status: first.Status, Rank: first.Rank, Host: first.Host, Err: both, Verdict: event.Verdict{Fault: first.Fault}}
 }

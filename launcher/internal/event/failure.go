@@ -1,6 +1,7 @@
 package event
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -44,6 +45,11 @@ type Failure struct {
 	Host   string // the one to blame, or ""
 	Err    error
 	wire.ErrorOutput
+	Verdict
+	// Repeats is how many attempts in a row, with this one, have had the same error at the same place.
+	Repeats int
+	// LastRepeat says that --max-repeats allows no further attempt.
+	LastRepeat bool
 
 	// These say what followed, in the failure that an attempt is blamed on.
 	AlsoFailed   []int
@@ -87,17 +93,38 @@ func Classify(err error, otherwise Cause) Failure {
 
 // Headline says what went wrong in one line.
 func (f *Failure) Headline() string {
-	line, _, _ := strings.Cut(f.Err.Error(), "\n")
+	line, _, _ := strings.Cut(cmp.Or(f.lead(), f.Err.Error()), "\n")
 	return line
 }
 
-// Error describes the failure in full, and what followed in one line.
+// Error describes the failure in full: the verdict, the error, the advice, and what followed.
 func (f *Failure) Error() string {
-	out := f.Err.Error() + quoteErrorOutput(f.ErrorOutput)
-	if f.Hint != "" {
-		out += "\n  " + f.Hint
+	out := f.Err.Error() + f.quoteOrRecall()
+	if lead := f.lead(); lead != "" {
+		out = lead + "\n  " + out
 	}
-	return out + f.consequences()
+	for _, advice := range []string{f.Hint, f.Remedy} {
+		if advice != "" {
+			out += "\n  " + advice
+		}
+	}
+	out += f.consequences()
+	if f.LastRepeat {
+		out += fmt.Sprintf("\n  there is no restart, because the job has reached its --max-repeats of %d", f.Repeats)
+	}
+	return out
+}
+
+// quoteOrRecall quotes the rank's error, unless the report of an earlier attempt has done so.
+func (f *Failure) quoteOrRecall() string {
+	if f.Repeats < 2 || len(f.Crash) == 0 {
+		return quoteErrorOutput(f.ErrorOutput)
+	}
+	out := fmt.Sprintf("\n  %d attempts in a row have failed with the same error at the same place", f.Repeats)
+	if f.Fault == FaultProgram && f.Evidence == "" {
+		out += ", and the program is at fault"
+	}
+	return out
 }
 
 // Unwrap returns the cause.
@@ -105,7 +132,7 @@ func (f *Failure) Unwrap() error { return f.Err }
 
 // MarshalJSON gives the report in place of the error value, which has no form in JSON.
 func (f *Failure) MarshalJSON() ([]byte, error) {
-	return json.Marshal(map[string]any{"Cause": f.Cause, "Status": f.Status, "Rank": f.Rank, "Host": f.Host, "Report": f.Error()})
+	return json.Marshal(map[string]any{"Cause": f.Cause, "Fault": f.Fault, "Status": f.Status, "Rank": f.Rank, "Host": f.Host, "Report": f.Error()})
 }
 
 func (f *Failure) consequences() string {

@@ -121,6 +121,7 @@ type jobJSON struct {
 	Ended     time.Time    `json:"ended,omitzero"`
 	Status    *int         `json:"status,omitempty"`
 	Cause     event.Cause  `json:"cause,omitempty"`
+	Fault     event.Fault  `json:"fault,omitempty"`
 	Message   string       `json:"message,omitempty"`
 }
 
@@ -129,7 +130,7 @@ func writeJSON(w io.Writer, jobs []*record.Job) error {
 	for i, job := range jobs {
 		list[i] = jobJSON{
 			ID: job.ID, Name: job.Name, State: job.State, Command: job.Command, Directory: job.Directory, Host: job.Host, PID: job.PID,
-			Detached: job.Detached, Record: job.Dir, Started: job.Started, Cause: job.Cause, Message: job.Message,
+			Detached: job.Detached, Record: job.Dir, Started: job.Started, Cause: job.Cause, Fault: job.Fault, Message: job.Message,
 		}
 		if job.State == record.Ended {
 			list[i].Ended, list[i].Status = job.Since, &job.Status

@@ -4,18 +4,23 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/pool"
 	"github.com/gorun-hpc/gorun/launcher/internal/prepare/hostset"
-	"github.com/gorun-hpc/gorun/launcher/internal/supervisor"
+	"github.com/gorun-hpc/gorun/launcher/internal/supervisor/blame"
 	"github.com/gorun-hpc/gorun/mapping"
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
 
+// linkTestLifetime is how long one test of the network serves. A restart with no pause thus uses the test of its verdict.
+const linkTestLifetime = 2 * time.Second
+
 // health is what a job has learned about its hardware from its failures.
 type health struct {
-	lostGPUs        map[string]bool // by UUID
-	failedByNetwork []int           // the attempts after which one of their hosts was found cut off
+	lostGPUs    map[string]bool // by UUID
+	brokenLinks []blame.BrokenLink
+	linksTested time.Time
 }
 
 // rediscover refreshes the hosts' descriptions, and remembers the GPUs that are faulty or gone.
@@ -52,65 +57,25 @@ func (hw *health) recovered(h *pool.Host) (indexes []int) {
 	return indexes
 }
 
-// A suspect is hardware that a restart avoids if the job fits without it.
-type suspect struct {
-	supervisor.Hardware
-	reason string // continues "avoiding node2, "
-}
-
-// findSuspects tests the network between hosts, and reads the history of failures. The strongest suspicion comes last.
-func (hw *health) findSuspects(ctx context.Context, hosts []*pool.Host, last placement, blamed []*supervisor.Hardware) []suspect {
-	probe := hostset.OpenProbe(ctx, hosts)
-	defer probe.Close()
-	// PyTorch and MPI use only a peer's best address, so it does not help that another works.
-	cutOff := cutOffHosts(probe.Run(ctx, 1))
-
-	// Any rank may be the first to notice a broken link. A failure that a broken link explains is not held against that rank.
-	isCutOff := func(h *pool.Host) bool {
-		return slices.ContainsFunc(cutOff, func(s suspect) bool { return s.Host == h.Number })
+// testLinks returns the hosts that are cut off from the others, the worst last.
+func (hw *health) testLinks(ctx context.Context, hosts []*pool.Host) []blame.BrokenLink {
+	if time.Since(hw.linksTested) > linkTestLifetime {
+		probe := hostset.OpenProbe(ctx, hosts)
+		defer probe.Close()
+		// PyTorch and MPI use only a peer's best address, so it does not help that another works.
+		hw.brokenLinks, hw.linksTested = cutOffHosts(probe.Run(ctx, 1)), time.Now()
 	}
-	if slices.ContainsFunc(last.active, isCutOff) {
-		hw.failedByNetwork = append(hw.failedByNetwork, len(blamed)-1)
-	}
-	blamed = slices.Clone(blamed)
-	for _, attempt := range hw.failedByNetwork {
-		blamed[attempt] = nil
-	}
-	return append(repeatedlyBlamed(blamed), cutOff...)
-}
-
-// repeatedlyBlamed returns, oldest first, the GPUs on which two attempts in a row failed, and the hosts on which
-// two in a row failed with different GPUs.
-func repeatedlyBlamed(blamed []*supervisor.Hardware) []suspect {
-	var suspects []suspect
-	for i := 1; i < len(blamed); i++ {
-		if blamed[i-1] == nil || blamed[i] == nil || blamed[i-1].Host != blamed[i].Host {
-			continue
-		}
-		hardware := *blamed[i]
-		if !sameHardware(*blamed[i-1], hardware) {
-			hardware.GPUs = nil
-		}
-		suspects = slices.DeleteFunc(suspects, func(s suspect) bool { return sameHardware(s.Hardware, hardware) })
-		suspects = append(suspects, suspect{hardware, "where the job failed twice in a row"})
-	}
-	return suspects
-}
-
-func sameHardware(a, b supervisor.Hardware) bool {
-	return a.Host == b.Host && slices.EqualFunc(a.GPUs, b.GPUs, func(a, b mapping.GPU) bool {
-		return a.UUID == b.UUID && (a.UUID != "" || a.Index == b.Index)
-	})
+	return slices.Clone(hw.brokenLinks)
 }
 
 // cutOffHosts returns a few hosts without which no connection fails. A broken connection has two ends, so it
 // takes the host with the most failures, and repeats that for the failures that are left. The worst host comes last.
-func cutOffHosts(results []hostset.ProbeResult) []suspect {
+func cutOffHosts(results []hostset.ProbeResult) []blame.BrokenLink {
 	failed := slices.DeleteFunc(slices.Clone(results), func(r hostset.ProbeResult) bool { return r.Problem == "" })
 	if len(failed) == len(results) { // a firewall may block every probe, and then no host is more suspect than another
 		return nil
 	}
-	var suspects []suspect
+	var broken []blame.BrokenLink
 	for len(failed) > 0 {
 		counts, worst := map[*pool.Host]int{}, failed[0].To
 		for _, r := range failed {
@@ -123,9 +88,9 @@ func cutOffHosts(results []hostset.ProbeResult) []suspect {
 		}
 		involved := func(r hostset.ProbeResult) bool { return r.From == worst || r.To == worst }
 		example := failed[slices.IndexFunc(failed, involved)]
-		reason := fmt.Sprintf("whose network link has failed: %v cannot reach %v (%s)", example.From, example.To, example.Problem)
-		suspects = slices.Insert(suspects, 0, suspect{supervisor.Hardware{Host: worst.Number}, reason})
+		text := fmt.Sprintf("%v cannot reach %v (%s)", example.From, example.To, example.Problem)
+		broken = slices.Insert(broken, 0, blame.BrokenLink{Host: worst.Number, Example: text})
 		failed = slices.DeleteFunc(failed, involved)
 	}
-	return suspects
+	return broken
 }

@@ -6,32 +6,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/launcher/internal/pool"
 	"github.com/gorun-hpc/gorun/launcher/internal/prepare/hostset"
-	"github.com/gorun-hpc/gorun/launcher/internal/supervisor"
-	"github.com/gorun-hpc/gorun/mapping"
 )
-
-func TestRepeatedlyBlamed(t *testing.T) {
-	on := func(host, gpu int) *supervisor.Hardware {
-		return &supervisor.Hardware{Host: host, GPUs: []mapping.GPU{{Index: gpu}}}
-	}
-	card, host := *on(1, 0), supervisor.Hardware{Host: 1}
-	for name, c := range map[string]struct {
-		blamed []*supervisor.Hardware
-		want   []supervisor.Hardware
-	}{
-		"once":                  {[]*supervisor.Hardware{on(1, 0)}, nil},
-		"with another between":  {[]*supervisor.Hardware{on(1, 0), on(0, 0), on(1, 0)}, nil},
-		"with no rank between":  {[]*supervisor.Hardware{on(1, 0), nil, on(1, 0)}, nil},
-		"one card":              {[]*supervisor.Hardware{on(1, 0), on(1, 0), on(1, 0)}, []supervisor.Hardware{card}},
-		"two cards":             {[]*supervisor.Hardware{on(1, 0), on(1, 1)}, []supervisor.Hardware{host}},
-		"a card, then its host": {[]*supervisor.Hardware{on(1, 0), on(1, 0), on(1, 1), on(0, 0)}, []supervisor.Hardware{card, host}},
-	} {
-		got := repeatedlyBlamed(c.blamed)
-		if !slices.EqualFunc(got, c.want, func(s suspect, h supervisor.Hardware) bool { return sameHardware(s.Hardware, h) }) {
-			t.Errorf("%s: got %v, want %v", name, got, c.want)
-		}
-	}
-}
 
 func TestCutOffHosts(t *testing.T) {
 	for name, c := range map[string]struct {

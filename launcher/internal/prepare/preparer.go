@@ -51,7 +51,7 @@ func (p *Preparer) tryAttempt(request supervisor.Prepare) (none supervisor.Prepa
 	if p.latest.plan == nil {
 		err = p.planFirst()
 	} else {
-		err = p.planRestart(request.Blamed)
+		err = p.planRestart(request.Suspects)
 	}
 	if err != nil {
 		return none, err

@@ -7,36 +7,55 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/internal/pool"
 	"github.com/gorun-hpc/gorun/launcher/internal/prepare/codecheck"
 	"github.com/gorun-hpc/gorun/launcher/internal/prepare/hostset"
-	"github.com/gorun-hpc/gorun/launcher/internal/supervisor"
+	"github.com/gorun-hpc/gorun/launcher/internal/supervisor/blame"
 	"github.com/gorun-hpc/gorun/mapping"
 	"github.com/gorun-hpc/gorun/mapping/planfmt"
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
 
-// planRestart has the hosts describe their hardware again, and moves the ranks that cannot stay where they were.
-func (p *Preparer) planRestart(blamed []*supervisor.Hardware) error {
-	placer, spares := p.placer, p.placer.job.HasSpares()
-	hosts := p.latest.active
-	if spares {
-		hosts, _ = hostset.Partition(placer.Hosts.Pool.Hosts())
+// TestLinks returns the hosts that are cut off from the others after an attempt, the worst last.
+func (p *Preparer) TestLinks() []blame.BrokenLink {
+	hosts, _ := hostset.Partition(p.candidates())
+	return p.health.testLinks(p.placer.ctx, hosts)
+}
+
+// candidates returns the hosts that a restart may use.
+func (p *Preparer) candidates() []*pool.Host {
+	if !p.placer.job.HasSpares() {
+		return p.latest.active
 	}
+	usable, _ := hostset.Partition(p.placer.Hosts.Pool.Hosts())
+	return usable
+}
+
+// planRestart has the hosts describe their hardware again, and moves the ranks that cannot stay where they were.
+func (p *Preparer) planRestart(suspects []blame.Suspect) error {
+	placer, spares, hosts := p.placer, p.placer.job.HasSpares(), p.candidates()
+	defer func() { p.health.linksTested = time.Time{} }()
 	p.health.rediscover(placer.ctx, hosts)
 	if placer.ctx.Err() != nil {
 		return event.Interruption(placer.ctx)
 	}
-	var suspects []suspect
 	if spares {
 		hosts, _ = hostset.Partition(hosts)
-		suspects = p.health.findSuspects(placer.ctx, hosts, p.latest, blamed)
-	} else if err := hostset.Refusal(hosts, (*pool.Host).Problem); err != nil {
-		return err
-	} else if !p.health.usesLostGPU(p.latest.plan) {
-		return placer.Programs.Admit(p.latest.assignments())
+		for _, link := range p.health.testLinks(placer.ctx, hosts) {
+			suspects = append(suspects, blame.Suspect{Hardware: blame.Hardware{Host: link.Host}, Reason: "whose network link has failed: " + link.Example})
+		}
+	} else {
+		if err := hostset.Refusal(hosts, (*pool.Host).Problem); err != nil {
+			return err
+		}
+		// Without spares, a rank moves only within its host, and only from a GPU in which something was found.
+		suspects = slices.DeleteFunc(slices.Clone(suspects), func(s blame.Suspect) bool { return s.OnTrial || len(s.GPUs) == 0 })
+		if len(suspects) == 0 && !p.health.usesLostGPU(p.latest.plan) {
+			return placer.Programs.Admit(p.latest.assignments())
+		}
 	}
 	request, err := p.restartRequest(spares)
 	if err != nil {
@@ -99,7 +118,7 @@ func (p *Preparer) unfitHosts() (codecheck.Problems, error) {
 
 // placeAvoiding avoids as many suspects as the job can do without, and gives up the weakest suspicions first.
 // It does not insist, because the fault may well be the program's.
-func (p *Preparer) placeAvoiding(request mapping.Request, suspects []suspect) (placement, error) {
+func (p *Preparer) placeAvoiding(request mapping.Request, suspects []blame.Suspect) (placement, error) {
 	placer := p.placer
 	for ; len(suspects) > 0 && placer.ctx.Err() == nil; suspects = suspects[1:] {
 		avoiding := request
@@ -111,7 +130,7 @@ func (p *Preparer) placeAvoiding(request mapping.Request, suspects []suspect) (p
 		for _, suspect := range suspects {
 			if exclusion, present := p.exclusionOf(suspect.Hardware); present {
 				avoiding.Exclude = append(slices.Clip(avoiding.Exclude), exclusion)
-				avoided = append(avoided, event.Suspect{Name: nameOf(exclusion), Reason: suspect.reason})
+				avoided = append(avoided, event.Suspect{Name: nameOf(exclusion), Reason: suspect.Reason})
 			}
 		}
 		placed, err := placer.place(avoiding)
@@ -126,7 +145,7 @@ func (p *Preparer) placeAvoiding(request mapping.Request, suspects []suspect) (p
 }
 
 // exclusionOf finds a suspect's GPUs by UUID, as indexes shift when a card leaves the bus.
-func (p *Preparer) exclusionOf(suspect supervisor.Hardware) (_ mapping.Exclusion, present bool) {
+func (p *Preparer) exclusionOf(suspect blame.Hardware) (_ mapping.Exclusion, present bool) {
 	h := p.placer.Hosts.Pool.Hosts()[suspect.Host]
 	exclusion := mapping.Exclusion{Host: h.Name, Port: h.Port}
 	for _, gpu := range suspect.GPUs {

@@ -79,6 +79,7 @@ type Progress struct {
 	// The result, once the job has ended.
 	Status  int         `json:"status,omitempty"`
 	Cause   event.Cause `json:"cause,omitempty"`
+	Fault   event.Fault `json:"fault,omitempty"`
 	Message string      `json:"message,omitempty"`
 }
 

@@ -100,7 +100,7 @@ func (w *Writer) End(jobErr error) error {
 			failure := event.Classify(jobErr, event.NotStarted)
 			end.Status, end.Cause, end.Message = failure.Status, failure.Cause, failure.Headline()
 			if known, ok := errors.AsType[*event.Failure](jobErr); ok {
-				end.Cause = cmp.Or(known.Cause, end.Cause)
+				end.Cause, end.Fault = cmp.Or(known.Cause, end.Cause), known.Fault
 			}
 			if end.HasRun && end.Cause == event.NotStarted {
 				end.Cause = event.Exit

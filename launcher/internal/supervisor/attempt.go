@@ -28,6 +28,7 @@ type attempt struct {
 	spawner   spawner
 	silence   silenceWatcher
 	timeout   timeoutDiagnosis
+	evidence  evidenceLog
 }
 
 func newAttempt(job *Supervisor) *attempt {
@@ -43,6 +44,7 @@ func newAttempt(job *Supervisor) *attempt {
 	a.spawner = spawner{job: job, attempt: a}
 	a.silence = silenceWatcher{job: job, attempt: a}
 	a.timeout = timeoutDiagnosis{job: job, attempt: a}
+	a.evidence = evidenceLog{job: job, attempt: a}
 	return a
 }
 
@@ -123,6 +125,8 @@ func (a *attempt) receive(in Received) {
 		a.leftovers.add(h, m)
 	case wire.RanksStopped:
 		a.stopper.stoppedRanks = append(a.stopper.stoppedRanks, m.Ranks...)
+	case wire.Findings:
+		a.evidence.add(h, m)
 	case wire.ProcessesGone:
 		a.hosts.advance(h, processesGone)
 	case wire.OutputDone:
@@ -258,7 +262,9 @@ func (a *attempt) interrupt(in Interrupt) {
 	}
 }
 
-func (a *attempt) isOver() bool { return a.hosts.allReached(done) && !a.spawner.planning }
+func (a *attempt) isOver() bool {
+	return a.hosts.allReached(done) && !a.spawner.planning && !a.evidence.testingLinks
+}
 
 // isFinal reports whether another attempt would be pointless.
 func (a *attempt) isFinal() bool {
@@ -267,7 +273,7 @@ func (a *attempt) isFinal() bool {
 		!a.job.config.Spares && a.hosts.any(func(h *host) bool { return h.lost })
 }
 
-// outcome describes an attempt that is over.
+// outcome describes and judges an attempt that is over. It must be called only once.
 func (a *attempt) outcome() event.Attempt {
 	outcome := event.Attempt{Began: a.began, Ended: a.job.now, Size: a.size()}
 	for _, h := range a.hosts.all {
@@ -290,5 +296,6 @@ func (a *attempt) outcome() event.Attempt {
 	}
 	outcome.Failure = a.failures.Report(cause, stillRunning, preempted)
 	outcome.Failure.Stopped = a.stopper.stoppedRanks
+	a.evidence.judge(cause, outcome.Failure)
 	return outcome
 }

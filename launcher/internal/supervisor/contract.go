@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
+	"github.com/gorun-hpc/gorun/launcher/internal/supervisor/blame"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 	"github.com/gorun-hpc/gorun/mapping"
 )
@@ -24,6 +25,8 @@ type (
 	}
 	// Refused answers Prepare or Spawn with the reason why nothing can start.
 	Refused struct{ Failure event.Failure }
+	// LinksTested answers TestLinks with the hosts that are cut off, the worst last.
+	LinksTested struct{ Broken []blame.BrokenLink }
 	// Received is a message from an agent.
 	Received struct {
 		Host, Step int
@@ -61,10 +64,11 @@ type Action interface{ action() }
 type (
 	// Prepare asks for a step to be planned. The caller goes on applying inputs, and one of them is Prepared or Refused.
 	Prepare struct {
-		Attempt int
-		// Blamed holds, for each earlier attempt, the hardware of the rank that was blamed, or nil if none was.
-		Blamed []*Hardware
+		Attempt  int
+		Suspects []blame.Suspect // the strongest suspicion last
 	}
+	// TestLinks asks for a test of the network between the hosts. LinksTested answers it.
+	TestLinks struct{}
 	// CancelPrepare asks the Prepare that is under way to answer at once, since the job is to end.
 	CancelPrepare struct{ Failure event.Failure }
 	// Spawn is like Prepare, for a step that is to join the attempt.
@@ -99,14 +103,9 @@ type (
 	Finish struct{ Result event.Result }
 )
 
-// Hardware is a host, or some of its GPUs.
-type Hardware struct {
-	Host int
-	GPUs []mapping.GPU // none means the whole host
-}
-
 func (Prepare) action()       {}
 func (CancelPrepare) action() {}
+func (TestLinks) action()     {}
 func (Spawn) action()         {}
 func (Send) action()          {}
 func (RouteInput) action()    {}

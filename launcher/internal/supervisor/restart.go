@@ -20,9 +20,8 @@ const (
 
 // restarts holds what the next attempt needs to know about the earlier ones.
 type restarts struct {
-	quickFailures int         // in a row
-	blamed        []*Hardware // for each attempt, as in Prepare
-	due           time.Time   // when the next attempt may begin; zero unless the job is waiting for that
+	quickFailures int       // in a row
+	due           time.Time // when the next attempt may begin; zero unless the job is waiting for that
 }
 
 // restart asks for another attempt, once the pause is over and no rank of this one can still be running.
@@ -34,11 +33,6 @@ func (s *Supervisor) restart(a *attempt, outcome event.Attempt) {
 			restarting.CutOff, restarting.Wait = append(restarting.CutOff, h.Label), max(restarting.Wait, wait)
 		}
 	}
-	var blamed *Hardware
-	if rank := a.failures.RootCause().Blamed; rank != nil {
-		blamed = &Hardware{Host: rank.On.Number, GPUs: rank.GPUs}
-	}
-	s.restarts.blamed = append(s.restarts.blamed, blamed)
 	s.emit(restarting)
 	if restarting.Wait == 0 {
 		s.prepare()
@@ -50,7 +44,7 @@ func (s *Supervisor) restart(a *attempt, outcome event.Attempt) {
 
 func (s *Supervisor) prepare() {
 	s.restarts.due = time.Time{}
-	s.do(Prepare{Attempt: len(s.result.Attempts), Blamed: s.restarts.blamed})
+	s.do(Prepare{Attempt: len(s.result.Attempts), Suspects: s.history.Suspects()})
 }
 
 // nextPause counts a failed attempt, and returns how long to wait before the next.
@@ -83,13 +77,14 @@ func cannotRestart(last *event.Failure, why event.Failure) *event.Failure {
 		return &why
 	}
 	if why.Status == wire.StatusHost {
-		why.Cause, last = event.HostLost, &why
+		why.Cause, why.Fault, last = event.HostLost, event.FaultHost, &why
 	}
 	return &event.Failure{
-		Cause:  last.Cause,
-		Status: last.Status,
-		Rank:   last.Rank,
-		Host:   last.Host,
-		Err:    fmt.Errorf("cannot start the job again: %w", why.Err),
+		Cause:   last.Cause,
+		Status:  last.Status,
+		Rank:    last.Rank,
+		Host:    last.Host,
+		Verdict: event.Verdict{Fault: last.Fault},
+		Err:     fmt.Errorf("cannot start the job again: %w", why.Err),
 	}
 }

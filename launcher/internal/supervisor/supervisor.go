@@ -5,7 +5,7 @@
 // one plan. An attempt has one step, and another for each MPI_Comm_spawn.
 //
 // Start with the Inputs and Actions in contract.go, then read Supervisor.Apply and attempt.go. Package blame chooses the
-// failure to report, and package stall detects ranks that make no progress.
+// failure to report and says whose fault it was, and package stall detects ranks that make no progress.
 package supervisor
 
 import (
@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
+	"github.com/gorun-hpc/gorun/launcher/internal/supervisor/blame"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 	"github.com/gorun-hpc/gorun/launcher/option"
 )
@@ -37,6 +38,7 @@ type Supervisor struct {
 	lost         map[int]HostLost // by host
 	interruption *event.Failure   // why the job must end, if that came from outside
 	result       event.Result
+	history      blame.History // one for each failed attempt
 	restarts     restarts
 	preemption   preemption
 	advisedRDMA  bool // the user gets that advice once in a job
@@ -64,6 +66,7 @@ func (s *Supervisor) Apply(now time.Time, input Input) []Action {
 	input.applyTo(s)
 	if s.attempt != nil {
 		s.attempt.stopper.afterInput()
+		s.attempt.evidence.afterInput()
 		if s.attempt.isOver() {
 			s.finishAttempt()
 		}
@@ -192,6 +195,9 @@ func (s *Supervisor) finishAttempt() {
 	s.attempt, s.timers = nil, nil
 	outcome := a.outcome()
 	s.result.Attempts = append(s.result.Attempts, outcome)
+	if outcome.Failure == nil {
+		s.withdrawDoubtfulVerdicts()
+	}
 	if outcome.Failure == nil || !mayRestart {
 		s.finish(outcome.Failure)
 		return

@@ -10,6 +10,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/hostfile"
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
+	"github.com/gorun-hpc/gorun/launcher/internal/supervisor/blame"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 	"github.com/gorun-hpc/gorun/launcher/option"
 	"github.com/gorun-hpc/gorun/mapping"
@@ -54,6 +55,8 @@ func (s *script) feed(inputs ...Input) {
 			switch a := action.(type) {
 			case Prepare:
 				s.next = &a
+			case TestLinks:
+				defer s.feed(LinksTested{})
 			case Spawn:
 				s.spawns = append(s.spawns, a)
 			case Finish:
@@ -140,14 +143,13 @@ func TestRestartWaitsOnlyIfLostRanksMayStillRun(t *testing.T) {
 	}
 }
 
-func TestPrepareSaysWhereEachAttemptFailed(t *testing.T) {
+func TestPrepareNamesTheSuspects(t *testing.T) {
 	s := newScript(Config{Spares: true, Supervision: option.Supervision{MaxRestarts: 9}})
 	s.try(time.Hour, fails(2))
-	s.try(time.Hour, fails(1))
-	s.try(time.Hour, func(int) []Input { return []Input{HostLost{Host: 1, Clean: true}} })
-	want := []*Hardware{{Host: 1, GPUs: []mapping.GPU{{Index: 0}}}, {Host: 0, GPUs: []mapping.GPU{{Index: 1}}}, nil}
-	if !reflect.DeepEqual(s.next.Blamed, want) {
-		t.Errorf("got %v, want %v", s.next.Blamed, want)
+	s.try(time.Hour, fails(2))
+	want := blame.Hardware{Host: 1, GPUs: []mapping.GPU{{Index: 0}}}
+	if got := s.next.Suspects; len(got) != 1 || !reflect.DeepEqual(got[0].Hardware, want) {
+		t.Errorf("got %v, want %v", got, want)
 	}
 }
 

@@ -118,6 +118,8 @@ func (w *world) apply(input Input) {
 		switch a := action.(type) {
 		case Prepare:
 			w.prepare()
+		case TestLinks:
+			w.after(w.upTo(5*time.Second), func() { w.apply(LinksTested{}) })
 		case RouteInput:
 			if a.Step != 0 {
 				w.begin(a.To)

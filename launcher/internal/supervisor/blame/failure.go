@@ -2,7 +2,8 @@
 // fail soon after, and gorun may learn of them in any order.
 //
 // The package works on plain data, with no I/O and no clock. failure.go turns the agents' reports into Failures, and
-// Log.RootCause in log.go holds the rules that choose among them.
+// Log.RootCause in log.go holds the rules that choose among them. Judge, in verdict.go, then says whose fault that failure
+// was, and history.go says what hardware a job should leave after a series of them.
 package blame
 
 import (
@@ -45,6 +46,9 @@ type Failure struct {
 	failedRank int           // the rank that failed, or -1; it stays the same when the blame moves to another
 	unfinished bool          // the rank exited without calling MPI_Finalize or Close
 	sinceClose time.Duration // how long before its failure the rank called Close, or 0
+
+	said        string // what the rank told its agent when it aborted the job
+	outOfMemory bool
 }
 
 // New returns a failure that no rank is blamed for.
@@ -88,7 +92,7 @@ func Exited(at time.Time, rank Rank, exit wire.Exit) Failure {
 	}
 	f := RankFailed(at, rank, cause, status, what)
 	f.Reporter, f.ErrorOutput, f.GaveUp = rank.On, exit.ErrorOutput, GaveUp(exit.PeerError)
-	f.unfinished, f.sinceClose = exit.Unfinished != "", exit.Closed
+	f.unfinished, f.sinceClose, f.outOfMemory = exit.Unfinished != "", exit.Closed, exit.OutOfMemory
 	return f
 }
 
@@ -102,7 +106,7 @@ func Aborted(at time.Time, host *Host, rank *Rank, abort wire.Abort) Failure {
 	if rank != nil {
 		f = RankFailed(at, *rank, cause, abort.Status, abort.Text)
 	}
-	f.Host, f.Reporter, f.ErrorOutput = host.Name, host, abort.ErrorOutput
+	f.Host, f.Reporter, f.ErrorOutput, f.said = host.Name, host, abort.ErrorOutput, abort.Text
 	f.Final = abort.Final || abort.Status == 0
 	f.Collective = abort.Status == wire.StatusFailed && !abort.Final && !abort.Alone
 	return f
