@@ -24,6 +24,7 @@ type Host struct {
 
 	pool        *Pool
 	loggedIn    atomic.Bool
+	unknownKey  atomic.Pointer[remote.UnknownKeyError]
 	conn        atomic.Pointer[connection] // nil until the agent has started
 	description atomic.Pointer[Description]
 	overdue     atomic.Pointer[jobclock.Timer] // expires if the latest discovery of the hardware takes too long
@@ -96,6 +97,14 @@ func (h *Host) Fail(problem wire.Problem) {
 	h.markSettled()
 }
 
+// LoginCommand returns what the user can type before the host's name to accept its key, or "" unless that is unknown.
+func (h *Host) LoginCommand() string {
+	if unknown := h.unknownKey.Load(); unknown != nil {
+		return unknown.Command
+	}
+	return ""
+}
+
 // run logs in, and serves the host's connection until it ends. When ctx ends, the agent is told to exit.
 func (h *Host) run(ctx context.Context) {
 	defer close(h.ended)
@@ -103,6 +112,9 @@ func (h *Host) run(ctx context.Context) {
 	options := &h.pool.options
 	stream, inherits, err := options.Dial(ctx, h.Host)
 	h.loggedIn.Store(err == nil || errors.Is(err, remote.ErrAgent))
+	if unknown, ok := errors.AsType[*remote.UnknownKeyError](err); ok {
+		h.unknownKey.Store(unknown)
+	}
 	if errors.Is(err, syscall.EMFILE) {
 		err = errors.New("gorun has run out of descriptors; raise the hard limit (ulimit -Hn) above three for each host")
 	}

@@ -34,7 +34,8 @@ func (d *Dialer) Dial(ctx context.Context, host hostfile.Host) (*Conn, error) {
 	}
 	job, _ := d.batchJob()
 	if job == nil || job.method != d.opts.Method {
-		return d.dialLogin(ctx, host, job)
+		conn, err := d.dialLogin(ctx, host, job)
+		return conn, d.withLoginCommand(err, host)
 	}
 	// --launcher names this job's scheduler.
 	switch name := job.nameOf(host); {

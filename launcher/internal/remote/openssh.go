@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/gorun-hpc/gorun/hostfile"
+	"github.com/gorun-hpc/gorun/internal/text"
 	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 	"github.com/gorun-hpc/gorun/launcher/internal/remote/sshclient"
 	"github.com/gorun-hpc/gorun/launcher/internal/remote/sshconfig"
@@ -37,13 +38,40 @@ func (c *sshClients) commandLine(command []string, host hostfile.Host, t *sshcon
 	} else if c.opts.SSHConfig != "" {
 		args = append(args, "-F", c.opts.SSHConfig)
 	}
+	return append(append(args, loginOptions(host)...), host.Name)
+}
+
+func loginOptions(host hostfile.Host) (options []string) {
 	if host.User != "" {
-		args = append(args, "-l", host.User)
+		options = append(options, "-l", host.User)
 	}
 	if host.Port != 0 {
-		args = append(args, "-p", strconv.Itoa(host.Port))
+		options = append(options, "-p", strconv.Itoa(host.Port))
 	}
-	return append(args, host.Name)
+	return options
+}
+
+// An UnknownKeyError is a failure that the user can cure by logging in once.
+type UnknownKeyError struct {
+	error
+	Command string // what to type before the host's name
+}
+
+func (e *UnknownKeyError) Unwrap() error { return e.error }
+
+// withLoginCommand turns the failure for an unknown host key into an UnknownKeyError.
+func (d *Dialer) withLoginCommand(err error, host hostfile.Host) error {
+	if !errors.Is(err, sshclient.ErrUnknownKey) {
+		return err
+	}
+	command := []string{"ssh"}
+	if len(d.opts.SSHCommand) > 0 {
+		command = slices.Clone(d.opts.SSHCommand)
+	}
+	if d.opts.SSHConfig != "" {
+		command = append(command, "-F", d.opts.SSHConfig)
+	}
+	return &UnknownKeyError{err, text.Command(append(command, loginOptions(host)...))}
 }
 
 // startOpenSSH logs in with an ssh program. command holds the program, and any options that the user gave it.

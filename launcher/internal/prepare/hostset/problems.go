@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/gorun-hpc/gorun/internal/text"
@@ -52,7 +54,29 @@ func Refusal(hosts []*pool.Host, problemOf func(*pool.Host) wire.Problem) error 
 	default:
 		failure.Err = errors.New("no rank was started:\n  " + strings.Join(lines, "\n  "))
 	}
+	if commands := loginCommands(hosts); commands != "" {
+		failure.Err = fmt.Errorf("%w\n  to check and accept each key, run:%s", failure.Err, commands)
+	}
 	return failure
+}
+
+// loginCommands returns lines for a shell, which log in to each host whose key is unknown.
+func loginCommands(hosts []*pool.Host) string {
+	names := map[string][]string{}
+	for _, h := range hosts {
+		if command := h.LoginCommand(); command != "" {
+			names[command] = append(names[command], h.Name)
+		}
+	}
+	var lines strings.Builder
+	for _, command := range slices.Sorted(maps.Keys(names)) {
+		if list := text.Command(names[command]); len(names[command]) == 1 {
+			fmt.Fprintf(&lines, "\n    %s %s true", command, list)
+		} else {
+			fmt.Fprintf(&lines, "\n    for host in %s; do %s \"$host\" true; done", list, command)
+		}
+	}
+	return lines.String()
 }
 
 // Partition separates the hosts that are ready and have no problem from the others.

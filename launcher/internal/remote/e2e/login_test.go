@@ -79,7 +79,7 @@ func TestHostKeys(t *testing.T) {
 	s.bothClients(func(s *site, launcher string) {
 		s.run(launcher, "-H", "hashed,rsa,certified", "hostname").exits(0).prints("hashed", "rsa", "certified")
 		s.run(launcher, "-H", "hashed,unknown,changed", "hostname").
-			exits(255, "unknown host key", "ssh-keyscan", "known_hosts:3", `-R "changed"`).prints()
+			exits(255, "unknown host key", "ssh-keyscan", "known_hosts:3", `-R "changed"`, "run:\n    ssh unknown true").prints()
 	})
 }
 
