@@ -17,8 +17,12 @@ func Job() string { return cmp.Or(os.Getenv("SLURM_JOB_ID"), os.Getenv("SLURM_JO
 
 // Getenv is like os.Getenv, but hides the variables about a step unless this process runs in that step. A batch script
 // inherits them from the shell that submitted it, and salloc's own shell has them although srun did not start it.
+// In a rank, it also hides the count of tasks that gorun has set, which is not parallel to the job's list of nodes.
 func Getenv(name string) string {
 	if (strings.HasPrefix(name, "SLURM_STEP") || strings.HasPrefix(name, "SLURM_PTY_")) && !InStep() {
+		return ""
+	}
+	if name == "SLURM_TASKS_PER_NODE" && os.Getenv("GORUN_RANK") != "" && !InStep() {
 		return ""
 	}
 	return os.Getenv(name)

@@ -57,4 +57,6 @@ type FindPort struct{}
 type Port struct {
 	Number  int
 	Problem string
+	// AgentStore says that the agent will serve PyTorch's store there.
+	AgentStore bool
 }

@@ -24,6 +24,8 @@ type Rendezvous struct {
 	Address   string // of rank 0's host
 	Port      int    // free there
 	Interface string // this host's toward Address; empty in a job of one host
+	// AgentStore says that PyTorch's store is served by the agent of rank 0's host, and not by rank 0.
+	AgentStore bool
 }
 
 // A Rank is one process to start.

@@ -54,6 +54,9 @@ func (s *Server) hostVariables() (set, defaults variables) {
 			defaults.add(strings.Join(layout.Interfaces, ","), "OMPI_MCA_btl_tcp_if_include")
 		}
 	}
+	if slices.ContainsFunc(layout.Programs, hasSlurmJob) {
+		s.addSlurmVariables(&set)
+	}
 	if layout.Rendezvous != nil {
 		s.addRendezvous(&set, &defaults)
 	}
@@ -61,7 +64,7 @@ func (s *Server) hostVariables() (set, defaults variables) {
 }
 
 func (s *Server) rankVariables(rank int) variables {
-	const maxPerRank = 13
+	const maxPerRank = 15
 	program := s.layout.Programs[s.layout.ProgramOf[rank]]
 	set := append(make(variables, 0, len(s.set)+maxPerRank), s.set...)
 	set.addNumber(rank, "OMPI_COMM_WORLD_RANK")
@@ -72,6 +75,10 @@ func (s *Server) rankVariables(rank int) variables {
 	if s.host.pmix != nil {
 		set.addNumber(rank, "PMIX_RANK")
 		set = append(set, pmix.CommandVariables(program.Args, program.Dir)...)
+	}
+	if hasSlurmJob(program) {
+		set.addNumber(rank, "SLURM_PROCID")
+		set.addNumber(s.localRank[rank], "SLURM_LOCALID")
 	}
 	if rendezvous := s.layout.Rendezvous; rendezvous != nil && !rendezvous.JAX {
 		set.addNumber(rank, "RANK", "ROLE_RANK")
@@ -104,7 +111,7 @@ func (s *Server) addRendezvous(set, defaults *variables) {
 	set.add(layout.Job, "TORCHELASTIC_RUN_ID")
 	set.addNumber(layout.Attempt, "TORCHELASTIC_RESTART_COUNT")
 	set.addNumber(layout.MaxRestarts, "TORCHELASTIC_MAX_RESTARTS")
-	set.add("False", "TORCHELASTIC_USE_AGENT_STORE") // rank 0 hosts the store
+	set.add(map[bool]string{true: "True", false: "False"}[rendezvous.AgentStore], "TORCHELASTIC_USE_AGENT_STORE")
 	defaults.add("1", "TORCH_NCCL_ASYNC_ERROR_HANDLING")
 }
 
