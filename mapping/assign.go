@@ -74,9 +74,25 @@ func (a *gpuAssigner) assign(places []rankPlace) error {
 		shortages = append(shortages, fmt.Errorf("and so on for %s", text.Plural(moreShort, "more host")))
 	}
 	if shortages != nil {
-		return errors.Join(shortages...)
+		return &ShortageError{errors.Join(shortages...)}
 	}
+	a.noteUnusedGPUs()
 	return a.checkExclusiveGPUs()
+}
+
+// A ShortageError says that some hosts have too few GPUs for their ranks.
+type ShortageError struct{ error }
+
+// noteUnusedGPUs warns of hosts whose one rank sees only one of several GPUs. Such a rank often starts a launcher of its own.
+func (a *gpuAssigner) noteUnusedGPUs() {
+	if p := a.job.policy; p.PerUnit != 1 || p.MapBy != MapByNode || p.GPUsPerRank > 0 || p.Torch || a.job.pins != nil {
+		return
+	}
+	for _, h := range a.hosts {
+		if gpus := len(h.usable.gpus); gpus > 1 && len(a.ranks[h.ranks[0]].GPUs) == 1 && len(h.gpuOrder()) == 0 {
+			a.job.notes.add(h, fmt.Sprintf("the one rank gets 1 of %d GPUs, which leaves %d unused; --gpus-per-rank %[1]d gives it all", gpus, gpus-1))
+		}
+	}
 }
 
 // checkHost adds the warnings about a host's GPUs, and returns an error if its ranks cannot have the GPUs that they should.

@@ -41,6 +41,11 @@ type Policy struct {
 	GPUIDs GPUIDs
 	// Torch implies VisibilityNode, and refuses a plan in which a rank's device is not its local rank.
 	Torch bool
+	// VirtualLocalRank says that every rank is told that its local rank is 0, so that Torch can do with VisibilityOwn.
+	VirtualLocalRank bool
+	// ShowIdleGPUs lists, after the job's GPUs under VisibilityNode, the host's others that the job was allowed to
+	// take and that nobody uses or waits for. They are not claimed.
+	ShowIdleGPUs bool
 
 	// BindTo is BindAuto by default.
 	BindTo BindTo

@@ -101,7 +101,33 @@ func (s *surveyor) survey() error {
 			h.quota *= units
 		}
 	}
+	if s.job.policy.Torch {
+		s.passOverSmallHosts()
+	}
 	return nil
+}
+
+// passOverSmallHosts takes the hosts that have too few GPUs for their quota out of a job that fits on the others.
+func (s *surveyor) passOverSmallHosts() {
+	if s.job.policy.PerUnit == 0 || !s.job.sized() || s.job.pins != nil || s.job.previous != nil {
+		return
+	}
+	lacking := 0
+	for _, program := range s.job.programs {
+		lacking += program.ranks
+	}
+	small := without(s.contacts, func(h *jobHost) bool { return h.gpuSlots >= h.quota })
+	for _, h := range s.contacts {
+		if h.capacity > 0 && h.gpuSlots >= h.quota {
+			lacking -= h.quota
+		}
+	}
+	if lacking > 0 {
+		return
+	}
+	for _, h := range small {
+		h.capacity, h.shortOfGPUs = 0, true
+	}
 }
 
 // findGPUs decides which GPUs of each host the job may use.

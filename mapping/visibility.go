@@ -15,6 +15,7 @@ import (
 type VisibleGPUs struct {
 	Vendor  topology.Vendor // whose variables are set; empty leaves them alone
 	GPUs    []GPU           // what every rank sees, under VisibilityNode
+	Idle    []GPU           // what they see after those; see Policy.ShowIdleGPUs
 	Numbers map[int]int     // by GPU.Index, the driver's number for each GPU that is not named by its UUID
 	Nested  []string        // inherited variables that count within ROCR_VISIBLE_DEVICES
 }
@@ -44,6 +45,9 @@ func setVisibleGPUs(j *job, hosts []*jobHost, plan *Plan) error {
 				return err
 			}
 		}
+		if j.policy.ShowIdleGPUs {
+			host.VisibleGPUs.addIdle(j, h)
+		}
 		if j.policy.GPUIDs == GPUIDsAuto && host.VisibleGPUs.Vendor == topology.NVIDIA {
 			host.VisibleGPUs.numberAllIfSafe(h.Machine)
 		}
@@ -64,6 +68,43 @@ func (v *VisibleGPUs) addForTorch(h *jobHost, ranks []Rank) {
 	}
 }
 
+// addIdle lists the idle GPUs. It lists none if the user has said which or how many GPUs ranks are to have, or if ranks
+// that share GPUs find theirs by counting the list.
+func (v *VisibleGPUs) addIdle(j *job, h *jobHost) {
+	isSettled := j.policy.GPUsPerRank > 0 || j.policy.GPUShare || j.pins != nil || len(h.gpuOrder()) > 0
+	if isSettled || len(v.GPUs) == 0 || v.Vendor == "" {
+		return
+	}
+	for _, g := range h.usable.gpus {
+		if slices.Contains(v.GPUs, g) || h.isHeldByOthers(g) || whyNumberIsUnsafe(h.Machine, h.Machine.GPUs[g.Index]) != "" {
+			continue
+		}
+		v.Idle = append(v.Idle, g)
+		if j.policy.GPUIDs == GPUIDsIndex || !g.hasUUID() {
+			v.number(g)
+		}
+	}
+}
+
+// isHeldByOthers reports whether others use, have claimed or wait for a GPU, however lightly and whatever the policy.
+func (n Node) isHeldByOthers(g GPU) bool {
+	return slices.ContainsFunc(n.InUse(), func(other Claim) bool { return slices.Contains(other.GPUs, g.Index) })
+}
+
+// HideTakenGPUs shortens Idle to the GPUs that are still idle and healthy, for a plan that is used again.
+func (v *VisibleGPUs) HideTakenGPUs(now Node) {
+	if len(v.Idle) == 0 { // hosts may share such a value
+		return
+	}
+	v.Idle = slices.DeleteFunc(v.Idle, func(g GPU) bool {
+		if g.Index >= len(now.Machine.GPUs) {
+			return true
+		}
+		found := now.Machine.GPUs[g.Index]
+		return found.UUID != g.UUID || found.Fault != "" || whyNumberIsUnsafe(now.Machine, found) != "" || now.isHeldByOthers(g)
+	})
+}
+
 // addRank makes a rank's GPUs visible and sets its Device. It returns an error if the rank could not use them that way.
 func (v *VisibleGPUs) addRank(j *job, h *jobHost, rank int, r *Rank) error {
 	if len(r.GPUs) == 0 {
@@ -76,7 +117,7 @@ func (v *VisibleGPUs) addRank(j *job, h *jobHost, rank int, r *Rank) error {
 		r.Device, seen = v.add(r.GPUs), v.GPUs
 	}
 	switch {
-	case !j.policy.Torch || r.Device == r.LocalRank:
+	case !j.policy.Torch || j.policy.VirtualLocalRank || r.Device == r.LocalRank:
 	case j.policy.Visibility == VisibilityNode && len(r.GPUs) == 1 && r.Device == r.LocalRank%len(seen):
 		// CUDA refuses a list that names a card twice.
 		if r.LocalRank == len(seen) {
@@ -196,7 +237,7 @@ func (p *Plan) Environ(rank int) []string {
 	}
 	seen := r.GPUs
 	if p.Visibility == VisibilityNode && len(r.GPUs) > 0 {
-		seen = visible.GPUs
+		seen = append(slices.Clip(visible.GPUs), visible.Idle...)
 	}
 	return append(env, visible.variables(seen)...)
 }

@@ -54,7 +54,7 @@ func newCLI() *options.CLI {
 		Main: runCommand(),
 		Subcommands: []options.Command{
 			sweepCommand(), mapCommand(), checkCommand(), statusCommand(), topoCommand(), gpusCommand(), eachCommand(),
-			jobsCommand(), logsCommand(),
+			jobsCommand(), logsCommand(), helpCommand(),
 			jobCommand("attach", "follow a detached job, with this terminal as its input", (*launcher.RecordedJob).Attach),
 			jobCommand("wait", "wait for a job to end, and exit with its status", (*launcher.RecordedJob).Wait),
 			jobCommand("stop", "end a job as SIGTERM does, and wait until it has ended", (*launcher.RecordedJob).Stop),

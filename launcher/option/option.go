@@ -68,6 +68,9 @@ type Ranks struct {
 	MPI MPI
 	// JAX sets what jax.distributed.initialize needs. It rules out the placement policy's Torch.
 	JAX bool
+	// Torchrun runs ranks as torchrun does, in a job whose placement policy has Torch. ${local_rank} in an argument is
+	// replaced, and PyTorch's store outlives rank 0, unless the program chooses the store's address itself.
+	Torchrun bool
 	// MergeStderr makes each rank's standard error its standard output.
 	MergeStderr bool
 }
@@ -99,7 +102,8 @@ type Supervision struct {
 	// StopSignal, if set, ends a job by going to each rank's program alone. Its wrappers and workers get
 	// SIGTERM once it has exited. Torch implies SIGTERM. Otherwise every process gets SIGTERM at once.
 	StopSignal syscall.Signal
-	// PassInterrupt makes SIGINT the stop signal of a job that SIGINT ends, as under torchrun.
+	// PassInterrupt makes SIGINT the stop signal of a job that SIGINT ends, as under torchrun and Hydra.
+	// With Torchrun, SIGHUP and SIGQUIT likewise take the place of SIGTERM.
 	PassInterrupt bool
 	// Leftovers is what becomes of processes that outlive a job that succeeded. The zero value means LeftoversAuto.
 	Leftovers Leftovers

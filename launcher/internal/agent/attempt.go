@@ -12,6 +12,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/launcher/internal/agent/monitor"
 	"github.com/gorun-hpc/gorun/launcher/internal/agent/stdio"
+	"github.com/gorun-hpc/gorun/launcher/internal/agent/torchstore"
 	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 	"github.com/gorun-hpc/gorun/launcher/internal/proctree"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
@@ -24,7 +25,8 @@ type attempt struct {
 
 	mu    sync.Mutex // held while a step is added, so that none is added after the first Stop
 	steps []*step
-	mpi   *wireup.Host // nil until the first step is added
+	mpi   *wireup.Host       // nil until the first step is added
+	store *torchstore.Server // nil unless this agent serves PyTorch's store
 
 	stop       *stopRequest
 	preemption preemption
@@ -83,6 +85,10 @@ func (t *attempt) addStep(id int, start wire.Start) error {
 	}
 	s, err := newStep(t, id, start)
 	if err != nil {
+		return err
+	}
+	if err := t.serveStore(s, start.Rendezvous); err != nil {
+		s.close()
 		return err
 	}
 	t.job.agent.lifeline.AnnounceStep(s.layout.Name())
@@ -153,6 +159,9 @@ func (t *attempt) run() {
 	}
 	if t.mpi != nil {
 		t.mpi.Close()
+	}
+	if t.store != nil {
+		t.store.Close()
 	}
 	_ = os.RemoveAll(t.job.agent.scratch.SharedMemoryPath())
 	close(t.gone)

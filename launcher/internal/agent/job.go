@@ -92,13 +92,11 @@ func (j *job) handle(envelope wire.Envelope[wire.ToAgent]) {
 		j.conn.Answer(envelope, j.probes.Open(j.setup.Ports))
 	case wire.CloseProbePort:
 		j.probes.Close()
-	case wire.FindPort:
-		j.conn.Answer(envelope, netprobe.FreePort(j.setup.Ports))
 	case wire.QueryAlive:
 		j.conn.Answer(envelope, anyAlive(m.Processes))
 	case wire.ReadClock:
 		j.conn.Answer(envelope, wire.Clock{Now: profile.Now()})
-	case wire.Probe, wire.MeasureBandwidth, wire.Rediscover, wire.QueryCode, wire.QueryModules, wire.ReadHash,
+	case wire.FindPort, wire.Probe, wire.MeasureBandwidth, wire.Rediscover, wire.QueryCode, wire.QueryModules, wire.ReadHash,
 		wire.FindWrittenFiles, wire.QueryUsage, wire.Claim, wire.CheckHealth, wire.ReadProfile:
 		j.tasks.Go(func() { j.conn.Answer(envelope, j.answer(m)) })
 	case wire.ReleaseClaim:
@@ -139,6 +137,8 @@ func (j *job) handle(envelope wire.Envelope[wire.ToAgent]) {
 // answer answers the questions that may take long.
 func (j *job) answer(question wire.ToAgent) wire.ToLauncher {
 	switch m := question.(type) {
+	case wire.FindPort:
+		return j.findPort()
 	case wire.Probe:
 		return netprobe.Probe(m)
 	case wire.MeasureBandwidth:

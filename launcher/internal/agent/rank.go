@@ -78,6 +78,9 @@ func (r *rank) errorOutput() wire.ErrorOutput {
 		stdout, _ := r.stdout.Load().LastLines()
 		output.Hint = errortext.Hint(append(stdout, stderr...), env.Get)
 	}
+	if output.Hint == "" && len(r.CPUs) > 0 {
+		output.Hint = errortext.BindingHint(stderr)
+	}
 	return output
 }
 
@@ -151,9 +154,10 @@ func (s *step) fork(r *rank) (pid int, err error) {
 		Files: files,
 		Sys:   &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL},
 	}
-	pid, err = syscall.ForkExec(program.Path, program.Asked.Args, attributes)
+	args := s.arguments(r, program.Asked.Args)
+	pid, err = syscall.ForkExec(program.Path, args, attributes)
 	if errors.Is(err, syscall.ENOEXEC) && isText(program.Path) { // a script with no #! line, which shells and execvp run
-		pid, err = syscall.ForkExec("/bin/sh", append([]string{"sh", program.Path}, program.Asked.Args[1:]...), attributes)
+		pid, err = syscall.ForkExec("/bin/sh", append([]string{"sh", program.Path}, args[1:]...), attributes)
 	}
 	return pid, err
 }

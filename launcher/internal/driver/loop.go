@@ -101,10 +101,11 @@ func (l *loop) interruptIfEnded() {
 	l.interrupted = nil
 	l.session.setState(record.Stopping)
 	cause := event.Interruption(l.session.Ctx)
-	byCtrlC := errors.Is(cause, errInterrupted)
-	interrupt := supervisor.Interrupt{Failure: event.Classify(cause, event.Stopped), KillIfEnding: byCtrlC}
-	if byCtrlC && l.session.Job.PassInterrupt {
-		interrupt.Signal = syscall.SIGINT
+	received, _ := errors.AsType[signalError](cause)
+	number, job := syscall.Signal(received), l.session.Job
+	interrupt := supervisor.Interrupt{Failure: event.Classify(cause, event.Stopped), KillIfEnding: number == syscall.SIGINT}
+	if number == syscall.SIGINT && job.PassInterrupt || job.Torchrun && job.StopSignal == syscall.SIGTERM {
+		interrupt.Signal = number
 	}
 	l.apply(interrupt)
 }

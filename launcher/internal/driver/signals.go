@@ -1,7 +1,6 @@
 package driver
 
 import (
-	"errors"
 	"os"
 	"os/signal"
 	"sync"
@@ -19,7 +18,15 @@ import (
 // both a process and its group.
 const duplicateWindow = time.Second
 
-var errInterrupted = errors.New("interrupted (SIGINT)")
+// A signalError is the signal that ends a job.
+type signalError syscall.Signal
+
+func (e signalError) Error() string {
+	if syscall.Signal(e) == syscall.SIGINT {
+		return "interrupted (SIGINT)"
+	}
+	return "ended by " + unix.SignalName(syscall.Signal(e))
+}
 
 // handleSignals makes this process's signals act on the job, until stop is called.
 func (s *Session) handleSignals() (stop func()) {
@@ -82,8 +89,5 @@ func catchUnlessIgnored(to chan<- os.Signal, numbers ...syscall.Signal) {
 }
 
 func signalFailure(number syscall.Signal) error {
-	if number == syscall.SIGINT {
-		return event.Failf(wire.StatusSignaled+int(number), "%w", errInterrupted)
-	}
-	return event.Failf(wire.StatusSignaled+int(number), "ended by %s", unix.SignalName(number))
+	return event.Failf(wire.StatusSignaled+int(number), "%w", signalError(number))
 }

@@ -33,8 +33,13 @@ var hintRules = []hintRule{
 		[]string{`coordinator_address should be defined`}, func(env Getenv) bool { return env("JAX_COORDINATOR_ADDRESS") == "" },
 		"jax.distributed.initialize() wants to be told of the job; try --jax",
 	},
-	{ // CUDA and HIP; nccl-tests
-		[]string{`invalid device ordinal`, `CUDA_ERROR_INVALID_DEVICE\b`, `Invalid number of GPUs: \d+ requested`}, seesOnlyOwnGPUs,
+	{ // PyTorch, in a rank that looks for the store elsewhere than gorun serves it
+		[]string{`client socket has (?:timed out|failed to connect)`}, func(env Getenv) bool { return env("TORCHELASTIC_USE_AGENT_STORE") == "True" },
+		"if the program chooses the store's address itself, rank 0 must serve the store; try -x TORCHELASTIC_USE_AGENT_STORE=False",
+	},
+	{ // CUDA and HIP; nccl-tests; Kokkos; a list of GPUs in Python, as in Horovod's examples
+		[]string{`invalid device ordinal`, `CUDA_ERROR_INVALID_DEVICE\b`, `Invalid number of GPUs: \d+ requested`,
+			`Requested GPU with id`, `local_rank(?:\(\))?\].{0,200}IndexError`}, seesOnlyOwnGPUs,
 		"the program seems to choose a GPU by its local rank, but sees only its own; try --gpu-visibility node",
 	},
 	{ // nccl-tests with -g
@@ -71,6 +76,14 @@ func Hint(output []byte, env Getenv) string {
 		}
 	}
 	return ""
+}
+
+// BindingHint is like Hint, for a rank that gorun has bound. numactl refuses any CPU outside the set that it was started on.
+func BindingHint(output []byte) string {
+	if !regexp.MustCompile(`libnuma: Warning: cpu argument \S+ (?:is )?out of range`).Match(output) {
+		return ""
+	}
+	return "numactl asks for CPUs other than those that gorun has bound the rank to; try --bind-to none"
 }
 
 func hasGPU(env Getenv) bool { return env("GORUN_DEVICE") != "" }

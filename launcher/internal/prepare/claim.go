@@ -101,7 +101,8 @@ func (l *claimLoop) checkBeforeWaiting() error {
 	return hostset.Refusal(l.hosts, func(h *pool.Host) wire.Problem { return problems[h] })
 }
 
-// plan places the ranks. It contacts further hosts only if GPUs that are in use stand in the way, or scatter the ranks.
+// plan places the ranks. It contacts further hosts only if GPUs that are in use stand in the way or scatter the ranks,
+// or if a host is too small for its share of a PyTorch job.
 func (l *claimLoop) plan() (*mapping.Plan, error) {
 	nodes := l.placer.nodes(l.hosts)
 	inUse := slices.ContainsFunc(nodes, func(node mapping.Node) bool { return len(node.Use)+len(node.Claims) > 0 })
@@ -117,7 +118,14 @@ func (l *claimLoop) plan() (*mapping.Plan, error) {
 			return l.plan()
 		}
 	}
-	return mapping.Place(l.request, nodes)
+	plan, err := mapping.Place(l.request, nodes)
+	if !contactedAll && mayFitOtherHosts(l.request, err) {
+		if err := l.contactAll(); err != nil {
+			return nil, err
+		}
+		return l.plan()
+	}
+	return plan, err
 }
 
 // contactAll adds the rest of the request's hosts. The job did not need them, so it does without any that has a problem.

@@ -88,7 +88,12 @@ func (p *Placer) DryRun() (*mapping.Plan, error) {
 func (p *Placer) placeJob() (placed placement, err error) {
 	switch {
 	case p.job.Offline:
-		placed.plan, err = mapping.PlaceOffline(p.job.Placement, p.job.Topology)
+		request := p.job.Placement
+		placed.plan, err = mapping.PlaceOffline(request, p.job.Topology)
+		if mayFitOtherHosts(request, err) {
+			request.ContactAll = true
+			placed.plan, err = mapping.PlaceOffline(request, p.job.Topology)
+		}
 	case p.job.Topology != nil && p.job.Method != option.MethodLocal:
 		err = errors.New("--topology stands in for discovery, so it needs --offline or --launcher local")
 	default:
@@ -162,6 +167,12 @@ func excluding(list []mapping.Exclusion, hosts []*pool.Host) []mapping.Exclusion
 		list = append(list, mapping.Exclusion{Host: h.Name, Port: h.Port})
 	}
 	return list
+}
+
+// mayFitOtherHosts reports whether planning has failed on a host that is too small for its share of a PyTorch job.
+func mayFitOtherHosts(request mapping.Request, err error) bool {
+	_, isShortage := errors.AsType[*mapping.ShortageError](err)
+	return isShortage && request.Policy.Torch
 }
 
 func fillsAllHosts(request mapping.Request) bool {

@@ -18,26 +18,26 @@ import (
 func (j Job) needsRendezvous() bool { return j.Placement.Policy.Torch || j.JAX }
 
 // freePort asks rank 0's host for a port at which the ranks can meet.
-func (p *Placer) freePort(h *pool.Host) (int, error) {
+func (p *Placer) freePort(h *pool.Host) (wire.Port, error) {
 	port, err := pool.Ask[wire.Port](p.ctx, h, wire.FindPort{})
 	switch {
 	case err != nil:
-		return 0, hostset.Lost(p.ctx, h, err)
+		return port, hostset.Lost(p.ctx, h, err)
 	case port.Problem == "":
-		return port.Number, nil
+		return port, nil
 	case p.job.HasSpares():
 		h.Reject(port.Problem) // the next plan does without it
-		return 0, hostset.Lost(p.ctx, h, errors.New(port.Problem))
+		return port, hostset.Lost(p.ctx, h, errors.New(port.Problem))
 	}
 	failure := event.Failf(wire.StatusUsage, "the ranks cannot meet on %v: %s", h, port.Problem)
 	failure.Host = h.Name
-	return 0, failure
+	return port, failure
 }
 
 // rendezvous returns, for each host that has ranks, the address and port of rank 0 and the host's own interface that
 // leads there. It gives rank 0's host by name only if it knows no address, because a host's own name often resolves to loopback.
 func (b *startBuilder) rendezvous() []wire.Rendezvous {
-	common := wire.Rendezvous{JAX: b.job.JAX, Address: "127.0.0.1", Port: b.rendezvousPort}
+	common := wire.Rendezvous{JAX: b.job.JAX, Address: "127.0.0.1", Port: b.rendezvousPort.Number, AgentStore: b.rendezvousPort.AgentStore}
 	if len(b.active) == 1 {
 		return []wire.Rendezvous{common}
 	}

@@ -54,6 +54,11 @@ func (p *Preparer) planRestart(suspects []blame.Suspect) error {
 		// Without spares, a rank moves only within its host, and only from a GPU in which something was found.
 		suspects = slices.DeleteFunc(slices.Clone(suspects), func(s blame.Suspect) bool { return s.OnTrial || len(s.GPUs) == 0 })
 		if len(suspects) == 0 && !p.health.usesLostGPU(p.latest.plan) {
+			for i, h := range p.latest.hosts {
+				if visible := p.latest.plan.Hosts[i].VisibleGPUs; visible != nil {
+					visible.HideTakenGPUs(placer.Node(h))
+				}
+			}
 			return placer.Programs.Admit(p.latest.assignments())
 		}
 	}

@@ -21,7 +21,7 @@ type startBuilder struct {
 	job            *Job
 	emit           event.Sink
 	attempt        int
-	rendezvousPort int // free on rank 0's host
+	rendezvousPort wire.Port // free on rank 0's host
 	name           string
 	slots          int
 	position       wire.StepPosition
@@ -176,6 +176,9 @@ func (b *startBuilder) rankToStart(id int, h *pool.Host, share int) wire.Rank {
 	// OpenMP code gains little from a core's second thread.
 	cores := max(share*coresIn(h.Description().Machine, cpus)/max(cpus.Len(), 1), 1)
 	rank.Defaults = []string{"GOMAXPROCS=" + strconv.Itoa(share), "OMP_NUM_THREADS=" + strconv.Itoa(cores)}
+	if len(planned.GPUs) > 0 && b.plan.Visibility == mapping.VisibilityOwn && !b.job.Torchrun {
+		rank.Defaults = append(rank.Defaults, "NCCL_TESTS_DEVICE=0") // nccl-tests would otherwise select the local rank
+	}
 	if b.job.JAX && len(planned.GPUs) > 0 {
 		rank.Defaults = append(rank.Defaults, jaxDevices(b.plan, planned))
 	}

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/gorun-hpc/gorun/hostfile"
+	"github.com/gorun-hpc/gorun/internal/text"
 	"github.com/gorun-hpc/gorun/launcher"
 	"github.com/gorun-hpc/gorun/mapping"
 )
@@ -22,6 +23,9 @@ type Line struct {
 	HostList   string   // the first program's --host
 	NamesHosts bool     // the first program has --host or --hostfile
 	HostCount  int      // how many hosts the job's lists have, wherever they came from
+	HasSlots   bool     // a hostfile or a list of the user's gives some host several slots
+
+	DeepSpeedFile string // the file of variables that deepspeed would read, if there is one and the line may be deepspeed's
 }
 
 // Has reports whether the line has one of these flags, with one dash or two.
@@ -29,9 +33,9 @@ func (l Line) Has(names ...string) bool {
 	return slices.ContainsFunc(names, func(name string) bool { return l.Spellings["-"+name] || l.Spellings["--"+name] })
 }
 
-// isForHydra reports whether the line has a flag that only Hydra has. With two dashes, --launcher is gorun's own.
-func (l Line) isForHydra() bool {
-	return l.Spellings["-launcher"] ||
+// IsForHydra reports whether the line has a flag that only Hydra has. With two dashes, the first four are gorun's own.
+func (l Line) IsForHydra() bool {
+	return l.Spellings["-launcher"] || l.Spellings["-ppn"] || l.Spellings["-perhost"] || l.Spellings["-hosts"] ||
 		l.Has("genv", "genvall", "genvnone", "genvlist", "env", "envall", "prepend-rank", "configfile", "bootstrap")
 }
 
@@ -51,7 +55,7 @@ func Differences(line Line, job *launcher.Job, torchrun *Torchrun) []launcher.Ev
 			warnings = append(warnings, launcher.LauncherDiffers{Difference: fmt.Sprintf(format, args...)})
 		}
 	}
-	warnIf(line.isForHydra() && first.Ranks > 1 && policy.MapBy == "" && usesBareNames,
+	warnIf(line.IsForHydra() && first.Ranks > 1 && policy.MapBy == "" && usesBareNames,
 		"ranks fill each host of the file in turn, where Hydra deals them round; for that, add --map-by node")
 	warnIf(line.Has("ntasks") && line.Has("N"),
 		"-N is ranks on each host, as for mpirun, and not srun's number of nodes")
@@ -77,6 +81,10 @@ func Differences(line Line, job *launcher.Job, torchrun *Torchrun) []launcher.Ev
 	warnIf(torchrun.minNodes < torchrun.maxNodes && policy.PerUnit == 0,
 		"hosts may differ in size, so the MIN of --nnodes counts as --min-ranks %d; to count hosts, give --nproc-per-node a number",
 		job.Placement.MinRanks)
+	warnIf(torchrun.defaultsToOneRank && torchrun.maxNodes == 0 && line.HasSlots && line.Command != "sweep",
+		"each host gets one rank, as under torchrun, where deepspeed fills its slots; for that, add --nproc-per-node auto")
+	warnIf(line.DeepSpeedFile != "",
+		"%s is not read, as it is by deepspeed; export its variables, or give each with -x", text.Word(line.DeepSpeedFile))
 	warnIf(line.Forks && line.HostCount > 0,
 		"-launcher fork is --launcher local, a rehearsal: it takes declared GPUs on trust, and does not look for other jobs")
 	return warnings

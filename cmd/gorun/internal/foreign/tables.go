@@ -239,6 +239,7 @@ var unknownFlags = rules{
 	{names: "num-nodes num-machines", action: refuse("list that many hosts with --hostfile or --host")},
 	{names: "include nodelist w", action: refuse("use --host, or --exclude for the hosts and GPUs to leave out")},
 	{names: "time", action: refuse("use --timeout")},
+	{names: "print-completion", action: refuse("use --generate")},
 	{names: "chdir", action: refuse("use --wdir")},
 	{names: "nodes", action: refuse("use --hostfile or --host, and run gorun once")},
 }

@@ -10,8 +10,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gorun-hpc/gorun/cmd/gorun/internal/flags"
 	"github.com/gorun-hpc/gorun/hostfile"
 	"github.com/gorun-hpc/gorun/launcher"
+	"github.com/gorun-hpc/gorun/launcher/option"
 	"github.com/gorun-hpc/gorun/mapping"
 )
 
@@ -31,8 +33,13 @@ type Torchrun struct {
 	endpoint           string // the address at which other nodes would join a torchrun
 	nodes              int    // how many hosts the job will use
 	perNode            int
+	defaultsToOneRank  bool   // no flag has sized the job
 	device             string // gpu, cpu or auto, in place of perNode
 	module, noPython   bool
+	runPath            bool
+	virtualLocalRank   bool
+	grace              time.Duration // from --shutdown-timeout
+	logDir             string
 	shownLocalRanks    []int
 	redirects, tee     string // which streams go only to the logs, and which are shown as well
 }
@@ -45,15 +52,49 @@ func NewTorchrun(job *launcher.Job, env *[]string, translator *Translator) *Torc
 // Used reports whether the line has any of torchrun's flags.
 func (t *Torchrun) Used() bool { return t.used }
 
+// IsMeant reports whether a line whose program is known is torchrun's: by a flag or, if it is for PyTorch and no flag
+// has sized it, by the variable with which Kubeflow gives torchrun its number of ranks.
+func (t *Torchrun) IsMeant(program []string, sized bool) bool {
+	return t.used || !sized && t.translator.Getenv("PET_NPROC_PER_NODE") != "" && (t.job.Placement.Policy.Torch || isPythonScript(program))
+}
+
+func isPythonScript(program []string) bool {
+	return len(program) > 0 && strings.HasSuffix(program[0], ".py")
+}
+
+// Variables returns the settings of the PET_ variables, each of which stands for a flag of torchrun's.
+// Those about other nodes are left to readNodeVariables, as they also concern lines that are not torchrun's.
+func (t *Torchrun) Variables(sized bool) (settings []flags.Setting) {
+	skipped := []string{"nnodes", "node-rank", "rdzv-endpoint", "master-addr", "logs-specs", "numa-binding", "use-env"}
+	if sized {
+		skipped = append(skipped, "nproc-per-node")
+	}
+	if t.maxNodes > 0 {
+		skipped = append(skipped, "standalone")
+	}
+	for _, f := range t.allFlags() {
+		name := "PET_" + strings.ToUpper(strings.ReplaceAll(f.Name, "-", "_"))
+		value := t.translator.Getenv(name)
+		if f.Name == "shutdown-timeout" && value == "" {
+			name = "TORCH_ELASTIC_SHUTDOWN_TIMEOUT"
+			value = t.translator.Getenv(name)
+		}
+		if value != "" && (value != "0" || !f.IsSwitch()) && !slices.Contains(skipped, f.Name) {
+			settings = append(settings, flags.Setting{Name: f.Name, Value: value, Origin: "$" + name, ForeignName: name})
+		}
+	}
+	return settings
+}
+
 func (t *Torchrun) setsRanksPerNode() bool { return t.perNode > 0 || t.device != "" }
 
 // Command returns the command that runs a program as torchrun would.
 func (t *Torchrun) Command(args []string) []string {
 	python := []string{cmp.Or(os.Getenv("PYTHON_EXEC"), "python3"), "-u"}
 	switch {
-	case t.module:
+	case t.module && !t.runPath:
 		return slices.Concat(python, []string{"-m"}, args)
-	case (t.used || t.job.JAX) && !t.noPython && strings.HasSuffix(args[0], ".py"):
+	case t.runPath, (t.used || t.job.JAX) && !t.noPython && isPythonScript(args):
 		if len(t.job.Stage) > 0 { // --stage sends the program, and to the user that is the script
 			t.job.Stage = append(t.job.Stage, args[0])
 		}
@@ -74,16 +115,24 @@ func (t *Torchrun) Apply(line Line, scheduler hostfile.Scheduler) error {
 	policy, program := &request.Policy, &request.Programs[0]
 	sizedByOtherFlags := program.Ranks > 0 || policy.MapBy != ""
 	switch {
-	case t.module && t.noPython:
+	case t.module && t.noPython && !t.runPath:
 		return errors.New("--module and --no-python contradict each other")
 	case len(request.Programs) > 1:
-		return errors.New("torchrun's flags serve one program; put -- before it if ':' is one of its arguments")
+		return errors.New("torchrun's flags serve one program; put them before it if ':' is one of its arguments")
 	case t.setsRanksPerNode() && sizedByOtherFlags:
 		return errors.New("--nproc-per-node settles the number of ranks, and so do -n, -N and --map-by; give one")
 	case !t.setsRanksPerNode() && !sizedByOtherFlags && request.File == nil:
-		t.perNode = 1
+		t.perNode, t.defaultsToOneRank = 1, true
 	}
-	t.job.PassInterrupt, t.job.Grace = true, cmp.Or(t.job.Grace, torchrunGrace)
+	t.job.Torchrun, t.job.PassInterrupt = true, true
+	t.job.Grace, t.job.OutputDir = cmp.Or(t.job.Grace, t.grace, torchrunGrace), cmp.Or(t.job.OutputDir, t.logDir)
+	// torchrun offers MPI nothing, so a process that starts MPI is a world of its own, and waits for no other.
+	t.job.MPI = cmp.Or(t.job.MPI, option.MPINone)
+	if t.virtualLocalRank {
+		policy.Visibility, policy.VirtualLocalRank = mapping.VisibilityOwn, true
+	}
+	// A sweep is about to give the idle GPUs to its other tasks.
+	policy.ShowIdleGPUs = policy.Visibility == "" && line.Command != "sweep"
 	if request.File == nil || !request.File.Decides("gpu_ids") {
 		policy.GPUIDs = cmp.Or(policy.GPUIDs, mapping.GPUIDsIndex)
 	}
@@ -110,7 +159,7 @@ func (t *Torchrun) Apply(line Line, scheduler hostfile.Scheduler) error {
 // On a line that is not for PyTorch the variables are left alone, since the ranks may be torchruns themselves.
 func (t *Torchrun) readNodeVariables(line Line) error {
 	request, getenv := &t.job.Placement, t.translator.Getenv
-	isBareScript := request.Programs[0].Ranks == 0 && len(line.Program) > 0 && strings.HasSuffix(line.Program[0], ".py")
+	isBareScript := request.Programs[0].Ranks == 0 && isPythonScript(line.Program)
 	if !request.Policy.Torch && !isBareScript {
 		return nil
 	}

@@ -29,6 +29,9 @@ func (t *Torchrun) Flags() []flags.Flag {
 	monitoring := func(name string) flags.Flag {
 		return noEffect(name, "VALUE", "no effect: gorun watches the ranks itself", "gorun starts and watches the ranks itself")
 	}
+	filters := func(name string) flags.Flag {
+		return noEffect(name, "LIST", "no effect: use grep on the logs", "gorun keeps no filtered copy of the output; use grep on the files of --log-dir")
+	}
 	variable := func(name string) flags.Setter {
 		return func(value string) error { return flags.Append(t.env)(name + "=" + value) }
 	}
@@ -38,11 +41,15 @@ func (t *Torchrun) Flags() []flags.Flag {
 		{Name: "standalone", Help: "use one host", Set: func(string) error { return t.setNodes("1") }},
 		{Name: "module", Short: "m", Help: "the program is a Python module", Set: flags.Bool(&t.module)},
 		{Name: "no-python", Help: "run a .py program directly", Set: flags.Bool(&t.noPython)},
-		{Name: "run-path", Help: "run a .py program with Python, as is the default", Set: flags.Bool(new(bool))},
+		{Name: "run-path", Help: "run the program with Python, whatever its name", Set: flags.Bool(&t.runPath)},
+		{Name: "use-env", Help: "pass the local rank in LOCAL_RANK, as is the default", Set: flags.Bool(new(bool))},
+		{Name: "virtual-local-rank", Help: "show each rank only its own GPU, with LOCAL_RANK=0", Set: t.setVirtualLocalRank},
+		{Name: "shutdown-timeout", Value: "TIME", Help: "the same as --grace", Set: flags.DurationOrOff(&t.grace)},
+		{Name: "signals-to-handle", Value: "LIST", Help: "only signals that gorun passes on anyway", Set: checkSignals},
 		{Name: "node-rank", Value: "0", Help: "only 0: one gorun starts every host", Set: t.setNodeRank},
 		{Name: "rdzv-id", Value: "ID", Help: "set TORCHELASTIC_RUN_ID", Set: variable("TORCHELASTIC_RUN_ID")},
 		{Name: "role", Value: "NAME", Help: "set ROLE_NAME", Set: variable("ROLE_NAME")},
-		{Name: "log-dir", Value: "DIR", Help: "the same as --output-dir", Set: flags.String(&t.job.OutputDir)},
+		{Name: "log-dir", Value: "DIR", Help: "the same as --output-dir", Set: flags.String(&t.logDir)},
 		{Name: "tee", Short: "t", Value: "N", Help: "unless 0, the same as --tag-output", Set: t.setTee},
 		{Name: "redirects", Short: "r", Value: "N", Help: "if 3, send the output only to --log-dir", Set: flags.String(&t.redirects)},
 		{Name: "local-ranks-filter", Value: "LIST", Help: "show the output of only these local ranks", Set: t.setShownRanks},
@@ -50,6 +57,8 @@ func (t *Torchrun) Flags() []flags.Flag {
 		rendezvous("rdzv-endpoint"), rendezvous("rdzv-backend"), rendezvous("rdzv-conf"),
 		noEffect("numa-binding", "MODE", "no effect: use --bind-to", "gorun binds each rank near its GPU itself; see --bind-to"),
 		monitoring("monitor-interval"), monitoring("start-method"), monitoring("event-log-handler"),
+		filters("duplicate-stdout-filters"), filters("duplicate-stderr-filters"),
+		noEffect("log-line-prefix-template", "TEXT", "no effect: lines get gorun's tags", "gorun has its own form of tag; see --tag-output"),
 		{Name: "logs-specs", Value: "default", Help: "only the default: gorun writes the logs itself", Set: checkLogsSpecs},
 	}
 	for i, f := range table {
@@ -62,6 +71,39 @@ func (t *Torchrun) Flags() []flags.Flag {
 		}
 	}
 	return table
+}
+
+// allFlags returns Flags, and the flag that torchrun shares with gorun.
+func (t *Torchrun) allFlags() []flags.Flag {
+	return append(t.Flags(), flags.Flag{Name: "max-restarts", Value: "N"})
+}
+
+// Expand returns the names of the flags that a word may abbreviate. torchrun takes any start of a name that is unique.
+func (t *Torchrun) Expand(word string) (names []string) {
+	for _, f := range t.allFlags() {
+		if strings.HasPrefix(f.Name, strings.ReplaceAll(word, "_", "-")) {
+			names = append(names, f.Name)
+		}
+	}
+	return names
+}
+
+func (t *Torchrun) setVirtualLocalRank(value string) error {
+	err := flags.Bool(&t.virtualLocalRank)(value)
+	if t.virtualLocalRank {
+		*t.env = append(*t.env, "LOCAL_RANK=0")
+	}
+	return err
+}
+
+func checkSignals(value string) error {
+	passedOn := []string{"SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2"}
+	for _, name := range flags.SplitList(value) {
+		if !slices.Contains(passedOn, strings.TrimSpace(name)) {
+			return errors.New("gorun passes on only " + strings.Join(passedOn, ", "))
+		}
+	}
+	return nil
 }
 
 func (t *Torchrun) setNodes(value string) error {

@@ -60,7 +60,7 @@ func writeHelp(w io.Writer, cli *options.CLI, c options.Command, all bool) {
 		for _, sub := range cli.Subcommands {
 			if sub.TakesJob {
 				takeJob = append(takeJob, sub.Name)
-			} else {
+			} else if sub.Name != "help" {
 				fmt.Fprintf(w, "       %-21s%s\n", "gorun "+sub.Name, sub.Summary)
 			}
 		}

@@ -53,6 +53,11 @@ func (b *builder) build(shared Scope) error {
 	b.line.Program, b.line.HostList = first.args, strings.Join(first.hosts, ",")
 	b.line.NamesHosts = first.hosts != nil || first.hostfile != ""
 	b.line.HostCount = len(listedHosts(b.Job.Placement))
+	b.line.HasSlots = scheduler == "" && slices.ContainsFunc(listedHosts(b.Job.Placement), func(h hostfile.Host) bool { return h.Slots > 1 })
+	b.line.DeepSpeedFile = b.findDeepSpeedFile()
+	if b.line.IsForHydra() && b.Job.StopSignal == 0 {
+		b.Job.PassInterrupt = true
+	}
 	if b.line.Forks && b.line.HostCount == 0 { // every rank runs here anyway, so this is a real job and not a rehearsal
 		b.Job.Method = ""
 	}
@@ -73,6 +78,22 @@ func (b *builder) build(shared Scope) error {
 		return err
 	}
 	return b.translator.CheckLogins()
+}
+
+// findDeepSpeedFile returns the file of variables that deepspeed would read, for a line that may have been written for it:
+// one that has a hostfile, and that runs a Python script with no number of ranks.
+func (b *builder) findDeepSpeedFile() string {
+	first := b.sections[0]
+	if first.hostfile == "" || len(first.args) == 0 || b.isSized() || !b.torchrun.Used() && !strings.HasSuffix(first.args[0], ".py") {
+		return ""
+	}
+	name := cmp.Or(os.Getenv("DS_ENV_FILE"), ".deepspeed_env")
+	for _, path := range []string{name, filepath.Join(os.Getenv("HOME"), name)} {
+		if _, err := load(b.Files, path, os.Stat); err == nil {
+			return path
+		}
+	}
+	return ""
 }
 
 func (b *builder) setPolicy() error {

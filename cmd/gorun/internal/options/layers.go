@@ -78,7 +78,12 @@ func (l *layering) gather(saved [][]flags.Setting) ([]layer, error) {
 		refusals = append(refusals, err)
 		return settings
 	}
+	var forTorchrun []flags.Setting
+	if l.isForTorchrun(l.sections[0].args) {
+		forTorchrun = l.torchrun.Variables(l.isSized())
+	}
 	layers := []layer{
+		{settings: forTorchrun},
 		{settings: collect(translator.MCAParameters(mca.Typed, true)), overridesPins: true},
 		{settings: append(collect(translator.MCAParameters(mca.Variables, true)), collect(translator.Variables())...)},
 		// Open MPI's files are written for mpirun, so their harmless keys are not worth a warning at every launch.
@@ -180,10 +185,14 @@ func (l *layering) isOverridden(f *flags.Flag, value string, overridesPins bool)
 		}
 	}
 	switch f.Name {
-	case "np":
+	case "np", "mpi":
 		return decided || l.torchrun.Used()
 	case "map-by", "ntasks-per-node", "ppn", "npersocket":
 		return policy.MapBy != "" || l.placement.perUnit > 0 || l.torchrun.Used()
+	case "grace":
+		return decided || l.decided["shutdown-timeout"]
+	case "output-dir":
+		return decided || l.decided["log-dir"]
 	case "cpus-per-rank":
 		return policy.CPUsPerRank > 0
 	case "bind-to":

@@ -46,6 +46,10 @@ func (p *parser) parse(args []string) error {
 			p.section().args = append(rest[:1:1], after...)
 			return err
 		}
+		if len(p.sections) == 1 && p.isForTorchrun(rest) {
+			p.section().args = torchrunProgram(rest)
+			break
+		}
 		p.section().args, args, more = cutProgram(rest)
 	}
 	if p.appFile != "" && !p.mustDetach() {
@@ -66,6 +70,15 @@ func cutProgram(args []string) (program, rest []string, more bool) {
 		return args[:i], args[i+1:], true
 	}
 	return args, nil, false
+}
+
+// torchrunProgram returns a program and its arguments as torchrun reads them. A ":" is an ordinary argument, and
+// the first "--" is dropped if it is next to the program's name.
+func torchrunProgram(args []string) []string {
+	if i := slices.Index(args, "--"); i == 0 || i == 1 {
+		return slices.Concat(args[:i], args[i+1:])
+	}
+	return args
 }
 
 // parseFlags reads the flags before a program, and returns the arguments after them.
@@ -145,6 +158,9 @@ func (p *parser) lookUp(arg string) (f *flags.Flag, typed string, attached []str
 	if f := p.flags.Find(strings.TrimPrefix(typed[1:], "-")); f != nil {
 		return f, typed, attached
 	}
+	if name, isLong := strings.CutPrefix(typed, "--"); isLong && p.Command.Shared&RunFlags != 0 && !foreign.IsFlag(name) {
+		return p.abbreviated(name), typed, attached
+	}
 	// In -n4, -Ha,b and -xNAME a value clearly follows the letter, but mpirun's -xterm must not become "-x term".
 	if len(typed) > 2 && (typed[1] == 'H' || typed[2] < 'a' || typed[2] > 'z') {
 		if f := p.flags.Find(typed[1:2]); f != nil && !f.IsSwitch() {
@@ -152,4 +168,19 @@ func (p *parser) lookUp(arg string) (f *flags.Flag, typed string, attached []str
 		}
 	}
 	return nil, typed, attached
+}
+
+// abbreviated returns the flag of torchrun's whose name starts with word, or nil. Such a flag makes the line torchrun's,
+// so on any other line the word must not also be the start of one of gorun's own.
+func (p *parser) abbreviated(word string) *flags.Flag {
+	names := p.torchrun.Expand(word)
+	if len(names) != 1 {
+		return nil
+	}
+	f := p.flags.Find(names[0])
+	isRival := func(name string) bool { return strings.HasPrefix(name, word) && p.flags.Find(name) != f }
+	if !p.torchrun.Used() && slices.ContainsFunc(p.flags.Names(), isRival) {
+		return nil
+	}
+	return f
 }

@@ -68,7 +68,7 @@ func TestOtherLaunchersSpellings(t *testing.T) {
 		"--mca btl_tcp_if_include a,b":        "--iface a --iface b -x OMPI_MCA_btl_tcp_if_include=a,b",
 		"-mca btl_tcp_if_exclude lo,virt0":    "--iface ^lo,^virt0 -x OMPI_MCA_btl_tcp_if_exclude=lo,virt0",
 	} {
-		ignored := cmpopts.IgnoreFields(launcher.Job{}, "Stdin", "Stdout", "Stderr")
+		ignored := cmpopts.IgnoreFields(launcher.Job{}, "PassInterrupt", "Stdin", "Stdout", "Stderr")
 		if diff := cmp.Diff(jobOf(t, ours+" app"), jobOf(t, theirs+" app"), ignored, cmpopts.IgnoreUnexported(hostfile.Host{}, mapping.Request{})); diff != "" {
 			t.Errorf("%q differs from %q:\n%s", theirs, ours, diff)
 		}

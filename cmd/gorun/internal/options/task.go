@@ -120,7 +120,7 @@ func (t *TaskParser) CountFlags(words []string) (int, error) {
 // Job returns a task's job. In a task that has a Place, which is a line of a file, a ':' starts another program.
 func (t *TaskParser) Job(task launcher.Task) (launcher.Job, error) {
 	own, endsFlags := slices.Clip(task.Flags), slices.Contains(task.Flags[max(len(task.Flags)-1, 0):], "--")
-	if _, _, more := cutProgram(task.Args); more && task.Place != "" && !endsFlags {
+	if _, _, more := cutProgram(task.Args); (more || slices.Index(task.Args, "--") == 1) && task.Place != "" && !endsFlags {
 		return t.parse(slices.Concat(own, task.Args))
 	}
 	if !endsFlags {

@@ -88,6 +88,16 @@ func (v *values) ownFlags(c Command) []flags.Flag {
 // section returns the section that is being parsed.
 func (v *values) section() *section { return &v.sections[len(v.sections)-1] }
 
+// isSized reports whether a flag other than torchrun's has said how many ranks there are.
+func (v *values) isSized() bool {
+	return v.sections[0].ranks > 0 || v.placement.perUnit > 0 || v.Job.Placement.Policy.MapBy != ""
+}
+
+// isForTorchrun reports whether the line is torchrun's, given its first program.
+func (v *values) isForTorchrun(program []string) bool {
+	return v.torchrun.IsMeant(program, v.isSized())
+}
+
 // translateValue returns gorun's word for a flag's value, where Hydra has another.
 func (v *values) translateValue(flag, value string) string {
 	if flag == "launcher" && value == "fork" {

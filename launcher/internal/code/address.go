@@ -1,0 +1,35 @@
+package code
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+)
+
+// ownAddress matches an assignment to MASTER_PORT in Python or a shell, and an init_method such as tcp://host:port.
+var ownAddress = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`MASTER_PORT(?:["']\]\s*=[^=]|["']\s*:|=)|tcp://`)
+})
+
+// ChoosesStoreAddress reports whether a command, its scripts or the project's modules that they import seem to choose
+// the address of PyTorch's store themselves. Nobody but their rank 0 could then listen there.
+func (c Command) ChoosesStoreAddress() bool {
+	chooses := func(text string) bool {
+		isWorthASearch := strings.Contains(text, "MASTER_PORT") || strings.Contains(text, "tcp://")
+		return isWorthASearch && ownAddress().MatchString(text)
+	}
+	if slices.ContainsFunc(c.Args, chooses) {
+		return true
+	}
+	for _, word := range Words(c.Args) {
+		if word = c.locate(word); !c.isPython(word) && !c.isShellScript(word) {
+			continue
+		}
+		inModule := func(m Module) bool { return chooses(c.readSource(m.Name)) }
+		if chooses(c.readSource(word.Name)) || slices.ContainsFunc(c.Modules(word, nil), inModule) {
+			return true
+		}
+	}
+	return false
+}
