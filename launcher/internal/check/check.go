@@ -10,6 +10,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/gorun-hpc/gorun/hostfile"
 	"github.com/gorun-hpc/gorun/internal/text"
@@ -41,7 +42,7 @@ func Run(ctx context.Context, request mapping.Request, placer *prepare.Placer, b
 	if err != nil {
 		return nil, err
 	}
-	placer.Hosts.Setup.WantAddresses = true
+	placer.Hosts.Setup.WantAddresses, placer.Hosts.Setup.SurveyHealth = true, true
 	hasPrograms := len(placer.Hosts.Setup.Programs) > 0
 	if hasPrograms { // whether they can run depends on the files that are sent
 		if err := placer.ListStagedFiles(); err != nil {
@@ -112,6 +113,7 @@ func (c *checker) checkGPUs() {
 			result.Slots = new(max(h.Slots, 0))
 		}
 		c.listUsers(h)
+		c.listFindings(h)
 		if h.Slots != hostfile.None {
 			c.planAlone(h, exclusions[h.Name], anyGPU)
 		}
@@ -148,6 +150,16 @@ func (c *checker) planAlone(h *pool.Host, exclude []mapping.Exclusion, anyGPU bo
 		c.fail(h, &result.driverTest, machine.DriverFault)
 	} else if anyGPU && !plan.HasGPUs() {
 		c.fail(h, &result.gpuTest, "it has no usable GPU, unlike other hosts; if that is right, add gpus=0 to its line")
+	}
+}
+
+// listFindings records what is wrong with a host's cards. Those that make one unusable are problems already, as its Fault.
+func (c *checker) listFindings(h *pool.Host) {
+	c.results[h].Findings = h.Description().Findings
+	for _, f := range h.Description().Findings {
+		if !f.Unusable() {
+			c.report.warnings.Add(strings.TrimSpace(f.Advise("")), h)
+		}
 	}
 }
 

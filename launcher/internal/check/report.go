@@ -11,6 +11,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/internal/text"
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
+	"github.com/gorun-hpc/gorun/launcher/internal/health"
 	"github.com/gorun-hpc/gorun/launcher/internal/prepare/hostset"
 )
 
@@ -19,25 +20,26 @@ type Report struct {
 	OK    bool          `json:"ok"`
 	Hosts []*hostResult `json:"hosts"`
 
-	status          int  // what gorun exits with, unless all is well
-	measured        bool // bandwidth was asked for
-	problems, inUse hostset.Groups[string]
+	status                    int  // what gorun exits with, unless all is well
+	measured                  bool // bandwidth was asked for
+	problems, warnings, inUse hostset.Groups[string]
 }
 
 // A hostResult is what was found on one host. The JSON leaves out what was not tested.
 type hostResult struct {
-	Host     string       `json:"host"`
-	OK       bool         `json:"ok"`
-	Login    outcome      `json:"login,omitempty"`
-	Agent    outcome      `json:"agent,omitempty"`
-	Slots    *int         `json:"slots,omitempty"`
-	GPUs     *int         `json:"gpus,omitempty"`
-	Driver   string       `json:"driver,omitempty"`
-	Program  outcome      `json:"program,omitempty"`
-	Network  outcome      `json:"network,omitempty"`
-	Links    []linkResult `json:"links,omitempty"`
-	InUse    []string     `json:"in_use,omitempty"`
-	Problems []string     `json:"problems"`
+	Host     string           `json:"host"`
+	OK       bool             `json:"ok"`
+	Login    outcome          `json:"login,omitempty"`
+	Agent    outcome          `json:"agent,omitempty"`
+	Slots    *int             `json:"slots,omitempty"`
+	GPUs     *int             `json:"gpus,omitempty"`
+	Driver   string           `json:"driver,omitempty"`
+	Program  outcome          `json:"program,omitempty"`
+	Network  outcome          `json:"network,omitempty"`
+	Links    []linkResult     `json:"links,omitempty"`
+	InUse    []string         `json:"in_use,omitempty"`
+	Findings []health.Finding `json:"findings,omitempty"`
+	Problems []string         `json:"problems"`
 
 	gpusInUse                        int
 	gpuTest, driverTest, versionTest outcome
@@ -83,7 +85,7 @@ func (r *Report) JSON() []byte {
 	return out.Bytes()
 }
 
-// Table returns a row for each host, and then the links, what is in use, and the problems.
+// Table returns a row for each host, and then the links, what is in use, the warnings and the problems.
 func (r *Report) Table() []byte {
 	var out bytes.Buffer
 	table := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
@@ -98,6 +100,9 @@ func (r *Report) Table() []byte {
 	}
 	if lines := r.inUse.Lines(); lines != nil {
 		out.WriteString("\nin use by others:\n  " + strings.Join(lines, "\n  ") + "\n")
+	}
+	if lines := r.warnings.Lines(); lines != nil {
+		out.WriteString("\nusable, but in need of attention:\n  " + strings.Join(lines, "\n  ") + "\n")
 	}
 	if lines := r.problems.Lines(); lines != nil {
 		out.WriteString("\n" + strings.Join(lines, "\n") + "\n")

@@ -103,7 +103,7 @@ func (s *Server) answer(conn *net.UnixConn) {
 	if !ok {
 		return
 	}
-	var counts *stackmerge.Sample
+	var counts *tally
 	if q.Sample > 0 && answer.Snapshot != nil {
 		answer, counts = s.takeSample(conn, request, answer, q.Sample)
 	}
@@ -124,17 +124,28 @@ func (s *Server) inspect(request wire.Inspect) (supervisor.Answer, bool) {
 	}
 }
 
+// A tally counts where the ranks are, and how fast their GPUs run, over many inspections.
+type tally struct {
+	stackmerge.Sample
+	clocks clockTally
+}
+
+func (t *tally) add(snapshot *event.Snapshot) {
+	t.Add(*snapshot.Stacks)
+	t.clocks.add(snapshot.Ranks)
+}
+
 // takeSample goes on inspecting the job after a first answer, and returns the last answer with the counts of all.
 // It ends early if the attempt ends or the client leaves.
 func (s *Server) takeSample(client io.Reader, request wire.Inspect, first supervisor.Answer, length time.Duration,
-) (last supervisor.Answer, counts *stackmerge.Sample) {
+) (last supervisor.Answer, counts *tally) {
 	clientLeft := make(chan struct{})
 	go func() {
 		_, _ = io.Copy(io.Discard, client)
 		close(clientLeft)
 	}()
-	last, counts = first, new(stackmerge.Sample)
-	counts.Add(*first.Snapshot.Stacks)
+	last, counts = first, new(tally)
+	counts.add(first.Snapshot)
 	for end := time.Now().Add(length); time.Now().Before(end); {
 		select {
 		case <-time.After(mathrand.N(2 * samplePause)):
@@ -146,13 +157,13 @@ func (s *Server) takeSample(client io.Reader, request wire.Inspect, first superv
 			break
 		}
 		last = answer
-		counts.Add(*answer.Snapshot.Stacks)
+		counts.add(answer.Snapshot)
 	}
 	return last, counts
 }
 
 // statusOf describes the job. counts is nil unless a sample was taken.
-func (s *Server) statusOf(answer supervisor.Answer, counts *stackmerge.Sample) status {
+func (s *Server) statusOf(answer supervisor.Answer, counts *tally) status {
 	job := status{
 		PID: os.Getpid(), ID: s.job.ID(), Name: s.job.Name, Programs: s.job.Programs, Command: s.job.Command,
 		Started: s.job.Started, Attempt: answer.Attempt,
@@ -179,6 +190,7 @@ func (s *Server) statusOf(answer supervisor.Answer, counts *stackmerge.Sample) s
 	}
 	job.Sample = &sample{
 		Inspections: counts.Inspections, Stragglers: counts.Stragglers(), Sentence: counts.Sentence(), Table: counts.Table(),
+		SlowGPUs: counts.clocks.slow(),
 	}
 	for i := range job.Snapshot.Ranks {
 		if share, ok := counts.WaitingShare(i); ok {

@@ -63,13 +63,18 @@ type sample struct {
 	Inspections     int
 	Stragglers      []int
 	Sentence, Table string
+	SlowGPUs        []slowGPU
 }
 
 // summary says in a line or two what the job is doing.
 func (s *status) summary() string {
 	switch {
 	case s.Sample != nil:
-		return s.Sample.Sentence
+		lines := s.Sample.Sentence
+		for _, gpu := range s.Sample.SlowGPUs {
+			lines += "\n" + gpu.String()
+		}
+		return lines
 	case s.Explanation != "":
 		return s.Explanation
 	case s.State == record.Waiting:
@@ -137,8 +142,9 @@ type jobJSON struct {
 }
 
 type sampleJSON struct {
-	Inspections int   `json:"looks"`
-	Stragglers  []int `json:"stragglers"`
+	Inspections int       `json:"looks"`
+	Stragglers  []int     `json:"stragglers"`
+	SlowGPUs    []slowGPU `json:"slow_gpus,omitempty"`
 }
 
 func writeJSON(w io.Writer, jobs []*status) error {
@@ -150,7 +156,7 @@ func writeJSON(w io.Writer, jobs []*status) error {
 			Behind: s.Snapshot.Behind, NCCL: s.Snapshot.NCCL.Lines, Ranks: append([]event.RankData{}, s.Snapshot.Ranks...),
 		}
 		if s.Sample != nil {
-			list[i].Sample = &sampleJSON{Inspections: s.Sample.Inspections, Stragglers: s.Sample.Stragglers}
+			list[i].Sample = &sampleJSON{Inspections: s.Sample.Inspections, Stragglers: s.Sample.Stragglers, SlowGPUs: s.Sample.SlowGPUs}
 		}
 	}
 	return event.WriteJSON(w, map[string][]jobJSON{"jobs": list})

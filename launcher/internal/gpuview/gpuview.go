@@ -51,6 +51,7 @@ type view struct {
 // Show writes the state of the contacts' GPUs to w. An unreachable host is part of that, and is an error only if all are.
 // set must have no hosts yet.
 func Show(ctx context.Context, w io.Writer, set *hostset.Set, contacts []hostfile.Host, options Options) error {
+	set.Setup.SurveyHealth = true
 	set.Setup.ViewOnly, set.Setup.NoGPU, set.Setup.Programs, set.Setup.Env = true, false, nil, nil
 	agents, err := set.Add(ctx, contacts)
 	if err != nil {
@@ -164,7 +165,7 @@ func (v *view) serve(ctx context.Context, agent *pool.Host, publish func(host)) 
 	for agent.Usable() {
 		wasUsable = true
 		found := agent.Description()
-		publish(describe(agent.String(), found.Machine, found.Usage, time.Now()))
+		publish(describe(agent.String(), found.Machine, found.Findings, found.Usage, time.Now()))
 		if !v.Watch || !pause(ctx, refreshInterval) {
 			return true
 		}

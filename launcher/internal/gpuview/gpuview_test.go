@@ -43,7 +43,7 @@ func hostWith(name, states string) host {
 	if waiting.Reserved != nil {
 		usage.Waiters = []wire.Waiter{waiting}
 	}
-	return describe(name, machine, usage, now)
+	return describe(name, machine, nil, usage, now)
 }
 
 func TestTable(t *testing.T) {

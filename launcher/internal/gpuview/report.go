@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gorun-hpc/gorun/launcher/internal/health"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
@@ -36,16 +37,17 @@ const (
 )
 
 type gpu struct {
-	Index   int      `json:"index"`
-	Model   string   `json:"model"`
-	UUID    string   `json:"uuid,omitempty"`
-	State   state    `json:"state"`
-	Fault   string   `json:"fault,omitempty"`
-	Memory  int64    `json:"memory"`
-	Free    int64    `json:"memory_free"`
-	Load    *int     `json:"load,omitempty"` // in percent; nil if the GPU does not say
-	Holders []holder `json:"holders"`
-	KeptFor *job     `json:"kept_for,omitempty"` // the waiting job that has reserved it
+	Index    int              `json:"index"`
+	Model    string           `json:"model"`
+	UUID     string           `json:"uuid,omitempty"`
+	State    state            `json:"state"`
+	Fault    string           `json:"fault,omitempty"`
+	Findings []health.Finding `json:"findings,omitempty"`
+	Memory   int64            `json:"memory"`
+	Free     int64            `json:"memory_free"`
+	Load     *int             `json:"load,omitempty"` // in percent; nil if the GPU does not say
+	Holders  []holder         `json:"holders"`
+	KeptFor  *job             `json:"kept_for,omitempty"` // the waiting job that has reserved it
 }
 
 // A job is a gorun job or, as a holder, any other process.
@@ -75,7 +77,7 @@ func unreachable(name, problem string) host {
 }
 
 // describe turns what an agent has said at the given time into a host of the report.
-func describe(name string, machine *topology.Machine, usage wire.Usage, now time.Time) host {
+func describe(name string, machine *topology.Machine, findings []health.Finding, usage wire.Usage, now time.Time) host {
 	h := host{Name: name, Reachable: true, Problem: machine.DriverFault, GPUs: []gpu{}}
 	uses := make([]topology.Use, len(machine.GPUs))
 	if err := json.Unmarshal(usage.GPUs, &uses); err != nil || len(uses) != len(machine.GPUs) {
@@ -86,6 +88,7 @@ func describe(name string, machine *topology.Machine, usage wire.Usage, now time
 			continue
 		}
 		g := describeGPU(found, uses[i])
+		g.Findings = slices.DeleteFunc(slices.Clone(findings), func(f health.Finding) bool { return f.GPU != i })
 		g.addJobs(usage, now)
 		if g.State == idle && uses[i].Busy {
 			g.State = busy

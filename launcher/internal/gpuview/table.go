@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/gorun-hpc/gorun/internal/text"
+	"github.com/gorun-hpc/gorun/launcher/internal/health"
 )
 
 // table returns the whole report for people. Its summary comes last, where a long table leaves it on the screen.
@@ -24,6 +25,7 @@ func (r report) table(now time.Time) string {
 		if h.Problem != "" { // it is too long for a column
 			problems = append(problems, name+": "+h.Problem+"\n")
 		}
+		problems = append(problems, h.advice(name))
 	}
 	return align(rows) + paragraph(strings.Join(problems, "")) + paragraph(r.waitingTable(now)) + paragraph(r.summary())
 }
@@ -35,7 +37,7 @@ type hostSeries struct {
 }
 
 func (r report) likeHosts(now time.Time) (all []hostSeries) {
-	for _, alike := range runsOf(r.Hosts, func(h host) string { return h.Problem + strings.Join(h.rows(now), "\n") }) {
+	for _, alike := range runsOf(r.Hosts, func(h host) string { return h.Problem + h.advice("") + strings.Join(h.rows(now), "\n") }) {
 		for i, h := range alike {
 			if i > 0 && all[len(all)-1].names.Extend(h.Name) {
 				continue
@@ -46,6 +48,16 @@ func (r report) likeHosts(now time.Time) (all []hostSeries) {
 		}
 	}
 	return all
+}
+
+// advice returns a line for each finding, under the given name.
+func (h host) advice(name string) (lines string) {
+	for _, g := range h.GPUs {
+		for _, f := range g.Findings {
+			lines += f.Advise(name) + "\n"
+		}
+	}
+	return lines
 }
 
 // rows returns the host's rows without its name. Neighbouring GPUs of one model, state and holder share a row.
@@ -91,7 +103,9 @@ func (g gpu) holderText(now time.Time) string {
 			parts = append(parts, fmt.Sprintf("%s (%s)", h.job, age(h.Since, now)))
 		}
 	}
-	switch {
+	switch unusable := slices.IndexFunc(g.Findings, health.Finding.Unusable); {
+	case unusable >= 0: // its remedy is below the table
+		return strings.Join(append(parts, g.Findings[unusable].Text()), ", ")
 	case g.State == faulty:
 		return strings.Join(append(parts, g.Fault), ", ")
 	case g.State == busy && parts == nil:

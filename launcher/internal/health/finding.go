@@ -81,3 +81,6 @@ func (f Finding) Describe(host string) string {
 	}
 	return host + ": " + f.Text()
 }
+
+// Advise is like Describe, and adds the remedy.
+func (f Finding) Advise(host string) string { return f.Describe(host) + "; " + f.Remedy }

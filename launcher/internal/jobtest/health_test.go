@@ -3,6 +3,9 @@
 package jobtest
 
 import (
+	"cmp"
+	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -58,4 +61,75 @@ func TestRestartLeavesCardThatNeedsReset(t *testing.T) {
 				wantCleanExit(0).wantPlaces("at 0 "+standInCard(0), "at 1 "+standInCard(1))
 		})
 	}
+}
+
+// Each of these has made some tool condemn a healthy card or host.
+func TestFalseAlarmsCostNothing(t *testing.T) {
+	bridged := func(peer int) []int { return slices.Repeat([]int{peer}, 12) }
+	one := func(card fakenvml.Card) fakenvml.Host { return fakenvml.Host{Cards: []fakenvml.Card{card}} }
+	t.Parallel()
+	for name, c := range map[string]struct {
+		host    fakenvml.Host
+		change  string // what happens to the card before its rank fails
+		warning string // what check says, if anything
+	}{
+		"an idle card has PCIe generation 1":    {host: one(fakenvml.Card{Percent: 0})},
+		"the slot is narrower than the card":    {host: cardsIn(fakenvml.Health{SlotWidth: 8})},
+		"no NVLink bridge is fitted":            {host: fakenvml.Host{Cards: []fakenvml.Card{{NVLinks: bridged(1), Health: fakenvml.Health{LinksDown: 12}}, {NVLinks: bridged(2)}, {NVLinks: bridged(1)}}}},
+		"Xids 94 and 69 leave the card usable":  {host: fakenvml.Host{Cards: make([]fakenvml.Card, 1), NoRecoveryAction: true}, change: "xid 94 xid 69"},
+		"Xid 45 comes as a job ends":            {host: fakenvml.WithGPUs(1), change: "xid 45"},
+		"remapping is pending after old errors": {host: cardsIn(fakenvml.Health{RemapPending: true, Uncorrected: 1, LifetimeUncorrected: 4}), warning: "safe to use"},
+		"an RTX 4090 answers about remapping":   {host: cardsIn(fakenvml.Health{NoECC: true, RemapFailed: true})},
+		"clocks are low or at the power cap":    {host: cardsIn(fakenvml.Health{Clock: 345, ClockReasons: 0x1}, fakenvml.Health{Clock: 1400, ClockReasons: 0x4})},
+		"a port is uncabled":                    {host: fakenvml.Host{Cards: make([]fakenvml.Card, 1), Ports: []fakenvml.Port{{Down: true}, {}}}, change: "link_downed 1"},
+		"a port has no issm device":             {host: fakenvml.Host{Cards: make([]fakenvml.Card, 1), Ports: []fakenvml.Port{{}}}},
+		"IMEX is not ready":                     {host: cardsIn(fakenvml.Health{Recovery: 5})},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := siteWithCards(t, c.host)
+			checked := s.run("check").wantExit(0).stdout.String()
+			if strings.Contains(checked, "attention") != (c.warning != "") || !strings.Contains(checked, c.warning) {
+				t.Errorf("check says:\n%s", checked)
+			}
+			script := `echo at $GORUN_ATTEMPT $GORUN_HOST $CUDA_VISIBLE_DEVICES
+				[ $GORUN_ATTEMPT$GORUN_RANK != 00 ] || { "$FAKE_NVML_DIR/change" ` + cmp.Or(c.change, "clock 1000") + `; exit 1; }`
+			j := s.run("--launcher=local", "--host=node1:1,node2:1,node3:1", "-n=2", "--gpu-share", "--spares", "--max-restarts=1", "--restart-delay=0", "sh", "-c", script)
+			wantAll(t, j.wantCleanExit(0).stdout.String(), "at 1 node1 "+standInCard(0), "at 1 node2")
+			if said := j.stderr.String(); strings.Contains(said, "avoiding") || strings.Contains(said, "is not used") || strings.Contains(said, "mlx5") {
+				t.Errorf("the job says:\n%s", said)
+			}
+		})
+	}
+}
+
+func TestCheckAndGPUsShowFindings(t *testing.T) {
+	host := cardsIn(fakenvml.Health{Recovery: 1}, fakenvml.Health{PCIeWidth: 8}, fakenvml.Health{ClockReasons: 0x48}, fakenvml.Health{LinksDown: 2})
+	for i := range host.Cards {
+		host.Cards[i].NVLinks = slices.Repeat([]int{fakenvml.ToSwitch}, 18)
+	}
+	s := siteWithCards(t, host)
+	findings := []string{
+		"the driver says that the card needs a reset", "nvidia-smi --gpu-reset",
+		"GPU 1: its PCIe link is narrower than it should be (x8 of x16); copies",
+		"GPU 2: its clocks are held down (hardware slowdown, hardware thermal slowdown); have an administrator check the card's cooling",
+		"GPU 3: it has fewer working NVLinks than the host's other cards (16 of 18); have",
+	}
+	check, gpus, asJSON := s.run("check"), s.run("gpus", "--connect-timeout=1m"), s.run("gpus", "--connect-timeout=1m", "--format=json")
+	wantAll(t, check.wantExit(1).stdout.String(), append(findings, "GPU 0 is unusable")...)
+	wantAll(t, gpus.wantExit(0).stdout.String(), append(findings, "3 of 4 GPUs idle, 1 faulty")...)
+	wantAll(t, asJSON.wantExit(0).stdout.String(), `"state": "faulty"`, `"kind": "needs_reset"`, `"kind": "narrow_pcie"`, `"remedy": "an administrator must reset`)
+}
+
+func TestSampleNamesSlowCard(t *testing.T) {
+	slow := fakenvml.Card{Percent: 99, Health: fakenvml.Health{Clock: 1100, ClockReasons: 0x20}}
+	s := siteWithCards(t, fakenvml.Host{Cards: []fakenvml.Card{{Percent: 99}, slow, {Percent: 99}}})
+	j := s.run("sh", "-c", "echo ready; "+awaitGo).await("ready", 3)
+	said := ""
+	eventually(func() bool { // a loaded machine may fit too few inspections into one sample
+		said = s.run("status", "--sample=500ms", strconv.Itoa(j.Process.Pid)).wantExit(0).stdout.String()
+		return strings.Contains(said, "is slow")
+	})
+	wantAll(t, said, "GPU 1, of rank 1, is slow: 1100 MHz, where the others have 1980; the driver's reason: software thermal slowdown")
+	s.write("go", "", 0o644)
+	j.wantCleanExit(0)
 }
