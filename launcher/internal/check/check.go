@@ -58,6 +58,9 @@ func Run(ctx context.Context, request mapping.Request, placer *prepare.Placer, b
 	c.checkLogins(hosts)
 	c.checkGPUs()
 	c.checkDrivers()
+	if err := c.checkHealth(); err != nil {
+		return nil, err
+	}
 	if hasPrograms {
 		if err := c.checkPrograms(); err != nil {
 			return nil, err
@@ -200,6 +203,19 @@ func (c *checker) checkDrivers() {
 				result.Driver, usual, text.Plural(users[usual], "other host")))
 		}
 	}
+}
+
+// checkHealth runs --health-check, if that was given.
+func (c *checker) checkHealth() error {
+	problems, err := c.placer.RunHealthCheck(c.ready, nil)
+	for i, problem := range problems {
+		result := c.results[c.ready[i]]
+		result.HealthCheck = passed
+		if problem != "" {
+			c.fail(c.ready[i], &result.HealthCheck, problem)
+		}
+	}
+	return err
 }
 
 func (c *checker) checkPrograms() error {

@@ -27,19 +27,20 @@ type Report struct {
 
 // A hostResult is what was found on one host. The JSON leaves out what was not tested.
 type hostResult struct {
-	Host     string           `json:"host"`
-	OK       bool             `json:"ok"`
-	Login    outcome          `json:"login,omitempty"`
-	Agent    outcome          `json:"agent,omitempty"`
-	Slots    *int             `json:"slots,omitempty"`
-	GPUs     *int             `json:"gpus,omitempty"`
-	Driver   string           `json:"driver,omitempty"`
-	Program  outcome          `json:"program,omitempty"`
-	Network  outcome          `json:"network,omitempty"`
-	Links    []linkResult     `json:"links,omitempty"`
-	InUse    []string         `json:"in_use,omitempty"`
-	Findings []health.Finding `json:"findings,omitempty"`
-	Problems []string         `json:"problems"`
+	Host        string           `json:"host"`
+	OK          bool             `json:"ok"`
+	Login       outcome          `json:"login,omitempty"`
+	Agent       outcome          `json:"agent,omitempty"`
+	Slots       *int             `json:"slots,omitempty"`
+	GPUs        *int             `json:"gpus,omitempty"`
+	Driver      string           `json:"driver,omitempty"`
+	Program     outcome          `json:"program,omitempty"`
+	HealthCheck outcome          `json:"health_check,omitempty"`
+	Network     outcome          `json:"network,omitempty"`
+	Links       []linkResult     `json:"links,omitempty"`
+	InUse       []string         `json:"in_use,omitempty"`
+	Findings    []health.Finding `json:"findings,omitempty"`
+	Problems    []string         `json:"problems"`
 
 	gpusInUse                        int
 	gpuTest, driverTest, versionTest outcome

@@ -44,6 +44,8 @@ func examples(t *testing.T) []Event {
 		Restarting{Failure: failure}, FailureTolerated{Failure: failure}, Ending{Failure: failure}, ControlUnavailable{},
 		ConnectUnanswered{Rank: rank}, Preempted{}, Leftovers{}, Snapshot{Ranks: []RankState{{Rank: rank}}},
 
+		HealthFinding{}, SlowHealthCheck{},
+
 		LogsRedirected{}, LogsMovedAside{}, WriteFailed{}, OutputIncomplete{}, FilesMovedAside{}, FilesLeft{}, AlreadyOver{},
 		ProfileIncomplete{}, ProfileWritten{},
 

@@ -4,10 +4,12 @@ package health
 
 import (
 	"fmt"
-	"time"
 )
 
 // A Finding is one sign of trouble on a host. Every Finding comes from [New] or [ForXid].
+//
+// It has no time, since the driver gives none. An agent sends it as soon as it has noticed it. It looks for Xids each
+// second, and for the rest each minute and after a failure, so it may notice a cause only after its effect.
 type Finding struct {
 	Kind Kind `json:"kind"`
 	Xid  int  `json:"xid,omitempty"`
@@ -22,10 +24,6 @@ type Finding struct {
 	Reuse   Reuse  `json:"reuse"`
 	// Minor says that the finding is not worth a message of its own.
 	Minor bool `json:"-"`
-
-	// Age is how long before it was sent the agent noticed it. The driver gives no times. An agent looks for Xids each
-	// second, and for the rest each minute and after a failure, so it may notice a cause only after its effect.
-	Age time.Duration `json:"-"`
 }
 
 // NoGPU is the GPU of a Finding about a port or a whole host.

@@ -4,6 +4,8 @@ package jobtest
 
 import (
 	"cmp"
+	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -132,4 +134,47 @@ func TestSampleNamesSlowCard(t *testing.T) {
 	wantAll(t, said, "GPU 1, of rank 1, is slow: 1100 MHz, where the others have 1980; the driver's reason: software thermal slowdown")
 	s.write("go", "", 0o644)
 	j.wantCleanExit(0)
+}
+
+func TestFindingDuringAJobEndsNothing(t *testing.T) {
+	s := siteWithCards(t, fakenvml.Host{Cards: make([]fakenvml.Card, 2)})
+	j := s.run("-n=1", "sh", "-c", `"$FAKE_NVML_DIR/change" -g 0 xid 45 xid 95; `+awaitGo).
+		await("GPU 0: Xid 95, uncontained memory error; an administrator must reset the card", 1)
+	s.write("go", "", 0o644)
+	if said := j.wantCleanExit(0).stderr.String(); strings.Contains(said, "Xid 45") {
+		t.Errorf("an Xid that needs no action was shown:\n%s", said)
+	}
+}
+
+func TestPortThatWentDownIsFoundAfterAFailure(t *testing.T) {
+	s := siteWithCards(t, fakenvml.Host{Cards: make([]fakenvml.Card, 2), Ports: make([]fakenvml.Port, 1)})
+	script := `[ $GORUN_RANK = 1 ] || { "$FAKE_NVML_DIR/change" link_downed 2; exit 1; }`
+	s.run("--launcher=local", "--host=node1:1,node2:1", "sh", "-c", script).
+		wantCleanExit(1, "node1 port mlx5_0:1: the link went down (link_downed grew by 2); have an administrator check")
+}
+
+func TestHeavyDriverThatStopsAnswering(t *testing.T) {
+	testenv.Heavy(t)
+	s := siteWithCards(t, fakenvml.WithGPUs(1))
+	s.run("--heartbeat-timeout", shortTimeout.String(), "sh", "-c", `"$FAKE_NVML_DIR/change" hangs 1; exit 3`).
+		wantCleanExit(3, "GPU 0: the driver does not answer")
+}
+
+func TestHealthCheck(t *testing.T) {
+	s := siteWithCards(t, fakenvml.WithGPUs(2))
+	// Hosts that are all this machine can be told apart only by their cards.
+	check := `--health-check=echo $CUDA_VISIBLE_DEVICES >>checked; sleep 1000 & [ ! -e broken-$CUDA_VISIBLE_DEVICES ] || { printf 'fine\nfan \033stopped\n\n'; exit 4; }`
+	const failed = "--health-check failed (it exited with status 4: fan ?stopped); mend the host"
+	hosts := []string{"--launcher=local", "--host=node1:1,node2:1", "--restart-delay=0", "--max-restarts=1", check}
+
+	script := `echo at $GORUN_ATTEMPT $GORUN_HOST; [ $GORUN_ATTEMPT$GORUN_RANK != 01 ] || { touch broken-$CUDA_VISIBLE_DEVICES; exit 1; }`
+	j := s.run(append(hosts, "--min-ranks=1", "sh", "-c", script)...).wantCleanExit(0, "going on without node2", failed)
+	wantAll(t, j.stdout.String(), "at 1 node1")
+	checked, _ := os.ReadFile(filepath.Join(s.dir, "checked"))
+	if want := slices.Sorted(slices.Values(slices.Repeat([]string{standInCard(0), standInCard(1)}, 2))); !slices.Equal(sortedLines(string(checked)), want) {
+		t.Errorf("want each host checked once for each attempt, got:\n%s", checked)
+	}
+
+	s.run(append(hosts, "echo", "at")...).wantCleanExit(255, "node2: "+failed).wantPlaces()
+	wantAll(t, s.run("check", "--health-check=exit 1").wantCleanExit(1).stdout.String(), "--health-check failed (it exited with status 1)")
 }

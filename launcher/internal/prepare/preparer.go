@@ -26,7 +26,8 @@ type Preparer struct {
 	slots    int          // its MPI universe size
 	released []*pool.Host // hosts that had no rank, and that a spawn may want
 	health   health
-	reported map[string]bool // the texts of events that are shown only once
+	healthy  map[*pool.Host]bool // the hosts that have passed --health-check for the attempt that is being prepared
+	reported map[string]bool     // the texts of events that are shown only once
 }
 
 // NewPreparer returns a Preparer for the placer's job. It tells logs how many ranks there are, and when an attempt begins.
@@ -36,13 +37,15 @@ func NewPreparer(placer *Placer, logs *output.Mux) *Preparer {
 
 // Attempt places an attempt's ranks, and returns what their agents are to be sent.
 func (p *Preparer) Attempt(request supervisor.Prepare) (supervisor.Prepared, error) {
+	p.healthy = map[*pool.Host]bool{}
 	for {
 		prepared, err := p.tryAttempt(request)
 		// Each try has one host fewer. Even without spares, the first plan may have asked hosts that it can do without.
 		mayRetry := p.latest.plan == nil || p.placer.job.HasSpares()
-		if !errors.Is(err, hostset.ErrLost) || !mayRetry {
-			return prepared, err
+		if errors.Is(err, errUnhealthy) || errors.Is(err, hostset.ErrLost) && mayRetry {
+			continue
 		}
+		return prepared, err
 	}
 }
 
@@ -50,8 +53,8 @@ func (p *Preparer) tryAttempt(request supervisor.Prepare) (none supervisor.Prepa
 	job := &p.placer.job
 	if p.latest.plan == nil {
 		err = p.planFirst()
-	} else {
-		err = p.planRestart(request.Suspects)
+	} else if err = p.planRestart(request.Suspects); err == nil {
+		err = p.checkHealth(p.latest)
 	}
 	if err != nil {
 		return none, err
@@ -92,6 +95,9 @@ func (p *Preparer) planFirst() error {
 	}
 	if err := placer.Programs.Admit(placed.assignments()); err != nil {
 		return err // if a host was lost meanwhile, the next plan is a first one again
+	}
+	if err := p.checkHealth(placed); err != nil {
+		return err
 	}
 	p.latest = placed
 	size := len(placed.plan.Ranks)

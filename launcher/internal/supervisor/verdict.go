@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
+	"github.com/gorun-hpc/gorun/launcher/internal/health"
 	"github.com/gorun-hpc/gorun/launcher/internal/supervisor/blame"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
@@ -21,7 +22,11 @@ type evidenceLog struct {
 
 func (l *evidenceLog) add(h *host, m wire.Findings) {
 	for _, finding := range m.Findings {
-		l.sightings = append(l.sightings, blame.Sighting{Finding: finding, Host: h.Host, At: l.job.now.Add(-finding.Age)})
+		l.sightings = append(l.sightings, blame.Sighting{Finding: finding, Host: h.Host, At: l.job.now})
+		// Once a rank has failed, a program's Xid is either part of the report, or only follows from that failure.
+		if !finding.Minor && (finding.Blame != health.BlameProgram || !l.attempt.stopper.started) {
+			l.job.emit(event.HealthFinding{Host: h.Label, Finding: finding})
+		}
 	}
 }
 

@@ -194,6 +194,8 @@ func (v *values) runFlags() []flags.Flag {
 		{Name: "spares", Help: "do without dead hosts, and restart on idle ones", Set: flags.Bool(&job.Placement.Spares)},
 		{Name: "min-ranks", Value: "N",
 			Help: "like --spares, and the job may shrink to N ranks", Set: flags.Int(&job.Placement.MinRanks, 1, mapping.MaxRanks)},
+		{Name: "health-check", Value: "COMMAND",
+			Help: "a test that each host must pass before the job and each restart", Set: flags.String(&job.HealthCheck)},
 		{Name: "keep-going", Help: "a failed rank ends no other", Set: flags.Bool(&job.KeepGoing)},
 		{Name: "report", Value: "FILE", Help: "write the result as JSON, however the job ends", Set: flags.String(&v.ReportPath)},
 		{Name: "profile", Value: "FILE",
