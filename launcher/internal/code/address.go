@@ -23,7 +23,8 @@ func (c Command) ChoosesStoreAddress() bool {
 		return true
 	}
 	for _, word := range Words(c.Args) {
-		if word = c.locate(word); !c.isPython(word) && !c.isShellScript(word) {
+		word = c.locate(word)
+		if !c.isFile(word.Name) || !c.isPython(word) && !c.isShellScript(word) { // reading a pipe would take the script from its rank
 			continue
 		}
 		inModule := func(m Module) bool { return chooses(c.readSource(m.Name)) }
