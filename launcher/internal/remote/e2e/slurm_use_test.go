@@ -106,9 +106,9 @@ func underSrun(s *site) {
 }
 
 func variables(s *site) {
-	const show = `sh -c 'echo $(env | grep -E "^SLURM_(NTASKS|NPROCS|PROCID|LOCALID|NODEID|TASKS_PER|STEP)") ${SLURM_JOB_ID:+job} $SLURMD_NODENAME'`
-	s.allocated("-w node[1-2] --ntasks-per-node=1", "gorun "+show+"; srun -N1 -n1 gorun "+show).
-		exits(0).prints("job node1", "job node2", "job node1", "job node2")
+	const show = `sh -c 'echo $SLURM_PROCID/$SLURM_NTASKS $SLURM_LOCALID $SLURM_NODEID/$SLURM_NNODES $SLURM_STEP_NODELIST $SLURM_STEP_ID $SLURMD_NODENAME'`
+	first, second := "0/2 0 0/2 node1,node2 node1", "1/2 0 1/2 node1,node2 node2"
+	s.allocated("-w node[1-2] --ntasks-per-node=1", "gorun "+show+"; srun -N1 -n1 gorun "+show).exits(0).prints(first, second, first, second)
 }
 
 func outsiders(s *site) {
