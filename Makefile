@@ -1,4 +1,4 @@
-.PHONY: build demo test test-heavy test-race soak bench bench-gpus bench-jobs bench-launch bench-recovery bench-handover clean
+.PHONY: build demo test test-heavy test-race soak soak-verdicts bench bench-gpus bench-jobs bench-launch bench-recovery bench-handover clean
 
 # git refuses to describe a clone that another user owns, and that would fail the build. Trimmed paths let clones share a cache.
 export GOFLAGS += -buildvcs=false -trimpath
@@ -25,8 +25,13 @@ test-race:
 
 # Jobs with a random fault at a random moment, half of them with a spare host. Needs root and OpenSSH's server.
 SOAK_JOBS ?= 300
-soak:
+soak: soak-verdicts
 	GORUN_TEST_HEAVY=1 go test ./launcher/internal/jobtest -run Soak -count 1 -timeout 3h -v -soak.jobs $(SOAK_JOBS)
+
+# Jobs with a fault of the program, a card, a host or a link, each of which must get the right verdict.
+VERDICT_JOBS ?= 1000
+soak-verdicts:
+	GORUN_TEST_HEAVY=1 go test ./launcher/internal/jobtest -run HeavyVerdicts -count 1 -timeout 3h -v -soak.verdicts $(VERDICT_JOBS)
 
 bench: bench-gpus bench-jobs bench-launch bench-recovery bench-handover
 

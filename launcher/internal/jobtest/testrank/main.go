@@ -4,6 +4,7 @@
 //	exit RANK STATUS             RANK exits while the others reduce
 //	close-and-exit RANK STATUS   the same, after Close
 //	late RANK                    RANK waits for the file "go" before it reduces
+//	run RANK SCRIPT              RANK runs a shell script before it reduces, and exits as that does if it fails
 //	mismatch RANK WHAT           RANK differs from the others in call, count, zero, type, operator or root
 //	bulk MIB                     large transfers, with process_vm_readv and process_vm_writev denied
 //	close-and-fail RANK          RANK calls Close, and a second later explains itself and exits with 7
@@ -17,6 +18,7 @@ import (
 	"fmt"
 	"log"
 	"os"
+	"os/exec"
 	"strconv"
 	"time"
 
@@ -55,6 +57,13 @@ func main() {
 	case mode == "close-and-fail":
 		check(c.Close())
 		cleanUpAndFail()
+	case mode == "run":
+		script := exec.Command("sh", "-c", os.Args[3])
+		script.Stderr = os.Stderr
+		if err := script.Run(); err != nil {
+			os.Exit(script.ProcessState.ExitCode())
+		}
+		reduce(c, 1)
 	case mode == "late":
 		waitForGoFile()
 		reduce(c, 1)

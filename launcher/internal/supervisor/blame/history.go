@@ -110,7 +110,7 @@ type Suspect struct {
 	// OnTrial says that nothing was found wrong with it. The job leaves it to see whether the failure stays behind.
 	OnTrial bool
 
-	failure kind // for which it is on trial
+	failure kind // that it is suspected of, if the cause of that is open
 }
 
 // Suspects returns the hardware that the next attempt should do without. The strongest suspicion comes last.
@@ -150,7 +150,7 @@ func (h History) onTrial() (suspects []Suspect) {
 		}
 		alike, here := before.failure.kind == now.failure.kind, now.rank.hardware()
 		anywhere = alike && (anywhere || now.isElsewhereThan(before))
-		suspect := Suspect{Hardware: here, Reason: "where the job failed twice in a row", OnTrial: true, failure: now.failure.kind}
+		suspect := Suspect{Hardware: here, Reason: "where the job failed twice in a row", OnTrial: now.failure.xid == 0, failure: now.failure.kind}
 		switch {
 		case anywhere:
 			suspects = slices.DeleteFunc(suspects, func(s Suspect) bool { return s.failure == now.failure.kind })
