@@ -88,7 +88,7 @@ static int read_gpus(void) {
   if (!file) return 0;
   int count = 0;
   while (count < max_devices && fgets(line, sizeof line, file) && sscanf(line, "%15s %63s", kind, name) == 2) {
-    sscanf(line, "driver %*d %*d %*d %d", &driver_release);
+    sscanf(line, "driver %*d %*d %*d %*d %*d %d", &driver_release);
     bool slice = strcmp(kind, "slice") == 0;
     if (slice && strncmp(gpus[count - 1], "GPU-", 4) == 0) count--;
     if (slice || strcmp(kind, "card") == 0) strcpy(gpus[count++], name);
