@@ -24,17 +24,22 @@ const (
 )
 
 // addClues adds to each rank's report what helps to interpret its stacks: its latest error, how often its main thread
-// has woken, and the text of the Python line that it is on.
+// has woken and how much it has written, and the text of the Python line that it is on.
 func (s *step) addClues(ctx context.Context, rows []wire.RankReport) {
 	lines := make([]chan string, len(rows))
 	for i, r := range s.ranks {
 		row := &rows[i]
 		row.PeerError = errortext.ClassifyPeerError(r.stderr.Load().Cause(), nil)
+		if row.PeerError != wire.NoPeerError {
+			stderr, _ := r.stderr.Load().LastLines()
+			row.Traceback = errortext.LastTraceback(stderr)
+		}
 		if len(row.Program.Threads) == 0 || row.Program.Threads[0].ID != row.Program.PID {
 			continue
 		}
 		pid, frames := row.Program.PID, row.Program.Threads[0].Frames
 		row.Wakeups = readCounter(fmt.Sprintf("/proc/%d/status", pid), "voluntary_ctxt_switches:")
+		row.Written = readCounter(fmt.Sprintf("/proc/%d/task/%d/io", pid, pid), "wchar:")
 		if at := slices.IndexFunc(frames, func(f stack.Frame) bool { return f.Language == stack.Python }); at >= 0 {
 			lines[i] = make(chan string, 1)
 			go func() { lines[i] <- r.sourceLine(pid, frames[at]) }()

@@ -56,6 +56,9 @@ type Thread struct {
 	// Frames has the innermost first. In a Python thread, the native calls that its last line has made
 	// come before its Python frames, and the interpreter's own are left out.
 	Frames []Frame
+	// Variables is a checksum of which objects the local variables of its Python frames name. If it has changed, the thread has
+	// run, although it may be on the same line again.
+	Variables uint32
 	// Missing says why some or all frames are missing, in words that can follow "because".
 	Missing string
 }

@@ -90,11 +90,16 @@ func (res *Result) blockerTest() func(group) bool {
 		}
 	}
 	// Every rank waits. If a majority waits in one place, the others have probably skipped a collective or made an extra one.
-	if len(res.groups) < 2 || 2*len(res.groups[len(res.groups)-1]) <= len(res.ranks) {
-		return nobody
+	largest := res.groups[len(res.groups)-1]
+	if 2*len(largest) > len(res.ranks) {
+		return func(g group) bool { return g[0].key != largest[0].key && g[0].condition == hasStack }
 	}
-	largest := res.groups[len(res.groups)-1][0]
-	return func(g group) bool { return g[0].key != largest.key && g[0].condition == hasStack }
+	// Otherwise, those in a barrier have probably left a loop that the others are still in.
+	inBarrier := func(r *rankStack) bool { return r.wait.isBarrier() }
+	if slices.ContainsFunc(res.ranks, func(r *rankStack) bool { return r.condition == hasStack && !inBarrier(r) }) {
+		return func(g group) bool { return inBarrier(g[0]) }
+	}
+	return nobody
 }
 
 func (res Result) blockers() []*rankStack { return slices.Concat(res.groups[:res.blockingGroups]...) }
@@ -112,9 +117,12 @@ func (res Result) Culprit() (rank int, ok bool) {
 	return blockers[0].Number, true
 }
 
-// StaysBehind reports whether a rank holds the others up in both this result and an earlier one.
+// StaysBehind reports whether a rank holds the others up in both this result and an earlier one. One that waits in another
+// place than they do needs only this result, since in the earlier one they may have been about to report their errors.
 func (res Result) StaysBehind(rank int, earlier Result) bool {
-	return slices.Contains(res.Behind(), rank) && slices.Contains(earlier.Behind(), rank)
+	return slices.ContainsFunc(res.blockers(), func(r *rankStack) bool {
+		return r.Number == rank && (r.waits() || slices.Contains(earlier.Behind(), rank))
+	})
 }
 
 // WaitsIn returns the call in which a rank waits for other ranks or for its GPU, or "". The index is its position in the

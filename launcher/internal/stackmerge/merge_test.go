@@ -104,9 +104,64 @@ func TestStalls(t *testing.T) {
 		"a stream of messages":              {job(4, spinning("comm.Send(a)"), spinning("comm.Recv(buffer)")), job(4, spinning("comm.Send(a)"), spinning("comm.Recv(buffer)")), false},
 		"a master and its workers":          {job(4, crunches, spinning("comm.recv()")), job(4, crunches, spinning("comm.recv()")), false},
 	} {
-		if after := Merge(c.after); (after.SeemsStalled() && after.NoProgressSince(Merge(c.before))) != c.stalled {
+		if after := Merge(c.after); (after.SeemsStalled() && after.NoProgressSince(Merge(c.before), false)) != c.stalled {
 			t.Errorf("%s: want stalled to be %v", name, c.stalled)
 		}
+	}
+}
+
+const c10d = "/env/site-packages/torch/distributed/distributed_c10d.py"
+
+// pair returns a job of two ranks with GPUs.
+func pair(first, second wire.RankReport) []Rank {
+	return []Rank{{Host: "node0", HasGPU: true, Report: first}, {Number: 1, Host: "node1", HasGPU: true, Report: second}}
+}
+
+func TestStallsOnGPUs(t *testing.T) {
+	changed := func(report wire.RankReport, change func(*wire.RankReport)) wire.RankReport {
+		report.Program.Threads = slices.Clone(report.Program.Threads)
+		change(&report)
+		return report
+	}
+	woke := func(r *wire.RankReport) { r.Wakeups++ }
+	wrote := func(r *wire.RankReport) { r.Written++ }
+	assigned := func(r *wire.RankReport) { r.Program.Threads[0].Variables++ }
+	spinsInBarrier, sleepsInBarrier := in(stack.Running, "", python("barrier", c10d, 5)), in(stack.Sleeping, "", python("barrier", c10d, 5))
+	backward := in(stack.Sleeping, "", python("backward", "/env/site-packages/torch/_tensor.py", 6))
+	item := spinning("total += loss.item()")
+	compiling := in(stack.Sleeping, "", python("_compile", "/env/site-packages/torch/_dynamo/convert_frame.py", 7))
+	for name, c := range map[string]struct {
+		before, after        []Rank
+		wroteOutput, stalled bool
+	}{
+		"fewer batches, under gloo":        {pair(backward, sleepsInBarrier), pair(backward, sleepsInBarrier), false, true},
+		"fewer batches, under NCCL":        {pair(item, spinsInBarrier), pair(item, spinsInBarrier), false, true},
+		"a barrier that polls":             {pair(item, sleepsInBarrier), pair(item, changed(sleepsInBarrier, woke)), false, true},
+		"another thread logs":              {pair(item, spinsInBarrier), pair(item, spinsInBarrier), true, true},
+		"the main thread logs":             {pair(crunches, reducing), pair(changed(crunches, wrote), reducing), true, false},
+		"a rank that works logs":           {pair(crunches, reducing), pair(loading, reducing), true, false},
+		"long kernels":                     {pair(item, item), pair(item, item), false, false},
+		"uneven steps":                     {pair(item, spinsInBarrier), pair(changed(item, woke), spinsInBarrier), false, false},
+		"barriers in a loop":               {pair(sleepsInBarrier, sleepsInBarrier), pair(sleepsInBarrier, changed(sleepsInBarrier, woke)), false, false},
+		"evaluation that waits for a GPU":  {pair(item, spinsInBarrier), pair(changed(item, assigned), spinsInBarrier), false, false},
+		"evaluation that keeps a CPU busy": {pair(crunches, sleepsInBarrier), pair(changed(crunches, assigned), sleepsInBarrier), false, false},
+		"compiling":                        {pair(compiling, reducing), pair(compiling, reducing), false, false},
+	} {
+		if after := Merge(c.after); (after.SeemsStalled() && after.NoProgressSince(Merge(c.before), c.wroteOutput)) != c.stalled {
+			t.Errorf("%s: want stalled to be %v", name, c.stalled)
+		}
+	}
+}
+
+// NCCL's watchdog aborts every rank at once, and none prints a traceback.
+func TestRanksThatGaveUpCountWhereTheyStalled(t *testing.T) {
+	ranks := pair(spinning("y = model(x)"), in(stack.Running, "", python("barrier", c10d, 5)))
+	for i, r := range ranks {
+		ranks[i].GaveUp, ranks[i].Stalled, ranks[i].Report = true, &r.Report, wire.RankReport{State: "was killed"}
+	}
+	res := Merge(ranks)
+	if culprit, _ := res.Culprit(); culprit != 1 || !strings.HasPrefix(res.Sentence(), "rank 1 on node1 gave up waiting in barrier, called from train") {
+		t.Errorf("got culprit %d and %q", culprit, res.Sentence())
 	}
 }
 

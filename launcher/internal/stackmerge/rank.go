@@ -18,6 +18,8 @@ type Rank struct {
 	HasGPU bool
 	Report wire.RankReport // zero if its host did not answer
 	GaveUp bool            // it has failed because a peer did not respond, so its present stack does not matter
+	// Stalled is its report from when the job was found stalled, if the job has not moved since.
+	Stalled *wire.RankReport
 }
 
 // A condition says whether a rank has a stack that shows what it is doing, and if not, why.
@@ -26,7 +28,7 @@ type condition int
 const (
 	hasStack condition = iota
 	noStack            // it is alive, but its stack could not be read
-	gaveUp             // see Rank.GaveUp
+	gaveUp             // see Rank.GaveUp; nothing shows where it had waited
 	exited
 	noAnswer // its host gave no answer
 	stopped  // by a signal
@@ -38,6 +40,7 @@ type rankStack struct {
 	condition condition
 	frames    []stack.Frame // of the main thread, without those inside its wait
 	wait      wait
+	line      string // the text of the innermost Python line in frames, if known
 	asleep    bool
 	delegate  *delegate // nil unless the main thread waits for one
 	key       string    // ranks with equal keys are merged into one group
@@ -45,14 +48,19 @@ type rankStack struct {
 
 // A delegate is another thread or process of a rank, for which the main thread waits.
 type delegate struct {
-	title  string
-	frames []stack.Frame
+	title     string
+	variables uint32
+	frames    []stack.Frame
 }
 
 // analyse works out where one rank is, and whether it waits there.
 func (cache waitCache) analyse(rank Rank) *rankStack {
-	report, main := rank.Report, MainThread(rank.Report.Program)
-	r := &rankStack{Rank: rank, asleep: main.State == stack.Sleeping}
+	report := rank.Report
+	if rank.GaveUp {
+		report = rank.beforeGivingUp()
+	}
+	main := MainThread(report.Program)
+	r := &rankStack{Rank: rank, line: report.Line, asleep: main.State == stack.Sleeping}
 	r.frames, r.wait = cache.cutAtWait(VisibleFrames(main.Frames))
 	// The source line names a wait better than a native frame does, and may show one that no frame shows.
 	if report.Line != "" && (r.wait.kind == notWaiting || r.frames[0].Language == stack.Native) {
@@ -64,8 +72,12 @@ func (cache waitCache) analyse(rank Rank) *rankStack {
 		}
 	}
 	switch {
-	case rank.GaveUp:
-		r.condition, r.frames = gaveUp, nil
+	case rank.GaveUp && len(r.frames) == 0:
+		r.condition = gaveUp
+	case rank.GaveUp && r.wait.kind == notWaiting:
+		frame, _ := innermostUserFrame(r.frames)
+		r.wait = wait{kind: maybeWaiting, call: frame.Function}
+	case rank.GaveUp: // It counts as still waiting where it did.
 	case report.State == "":
 		r.condition = noAnswer
 	case report.Program.State == stack.Stopped || report.Program.PID == 0 && report.State == string(stack.Stopped):
@@ -88,6 +100,15 @@ func (cache waitCache) analyse(rank Rank) *rankStack {
 	return r
 }
 
+// beforeGivingUp returns a report that shows where the rank waited until it gave up, if anything does.
+func (rank Rank) beforeGivingUp() wire.RankReport {
+	if len(rank.Report.Traceback) == 0 && rank.Stalled != nil {
+		return *rank.Stalled
+	}
+	main := stack.Thread{ID: 1, Frames: rank.Report.Traceback}
+	return wire.RankReport{Program: stack.Process{Threads: []stack.Thread{main}}}
+}
+
 // fromPython drops the native frames that the innermost Python frame has called. A stack without Python stays whole.
 func fromPython(frames []stack.Frame) []stack.Frame {
 	return frames[max(slices.IndexFunc(frames, isPython), 0):]
@@ -104,10 +125,10 @@ func keyOf(frames []stack.Frame) string {
 }
 
 func (r *rankStack) missingReason() string {
-	switch r.condition {
-	case exited:
+	switch {
+	case r.condition == exited:
 		return r.Report.State
-	case gaveUp:
+	case r.GaveUp:
 		return ""
 	}
 	return cmp.Or(r.Report.Program.Missing, MainThread(r.Report.Program).Missing)
@@ -126,13 +147,14 @@ func waitsForHandoff(frames []stack.Frame) bool {
 func findDelegate(report wire.RankReport, main stack.Thread) *delegate {
 	waitsForWorker := waitsForHandoff(main.Frames)
 	for _, worker := range report.Workers {
-		if frames := sinceFork(MainThread(worker).Frames); waitsForWorker && runsUserCode(frames) {
-			return &delegate{title: fmt.Sprintf("worker process %d", worker.PID), frames: frames}
+		thread := MainThread(worker)
+		if frames := sinceFork(thread.Frames); waitsForWorker && runsUserCode(frames) {
+			return &delegate{title: fmt.Sprintf("worker process %d", worker.PID), frames: frames, variables: thread.Variables}
 		}
 	}
 	for _, thread := range report.Program.Threads {
 		if thread.ID != main.ID && thread.ID != 0 && (waitsForWorker || thread.HoldsGIL && main.State != stack.Running) && runsUserCode(thread.Frames) {
-			return &delegate{title: fmt.Sprintf("thread %d", thread.ID), frames: thread.Frames}
+			return &delegate{title: fmt.Sprintf("thread %d", thread.ID), frames: thread.Frames, variables: thread.Variables}
 		}
 	}
 	return nil
@@ -172,6 +194,10 @@ func (r *rankStack) describe(several, withCaller bool) string {
 	if hasFrame {
 		at = " in " + describeBriefly(frame)
 	}
+	waits := verb("waits", "wait")
+	if r.GaveUp {
+		waits = "gave up waiting"
+	}
 	switch {
 	case r.condition == gaveUp:
 		return "gave up waiting"
@@ -184,9 +210,9 @@ func (r *rankStack) describe(several, withCaller bool) string {
 	case r.condition == noStack || !hasFrame:
 		return verb("is ", "are ") + r.Report.State + ", with no stack"
 	case r.wait.kind != notWaiting && withCaller && isUserCode(frame):
-		return verb("waits", "wait") + " in " + r.wait.call + ", called from " + describeBriefly(frame)
+		return waits + " in " + r.wait.call + ", called from " + describeBriefly(frame)
 	case r.wait.kind != notWaiting:
-		return verb("waits", "wait") + " in " + r.wait.call
+		return waits + " in " + r.wait.call
 	case r.delegate != nil && !several:
 		return "is" + at + ", in its " + r.delegate.title
 	}

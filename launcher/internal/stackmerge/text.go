@@ -107,7 +107,7 @@ func (r *rankStack) stackText(several bool) string {
 	case len(r.frames) == 0:
 		return "  no stack, because " + why + "\n"
 	}
-	out := listFrames(r.frames, r.Report.Line)
+	out := listFrames(r.frames, r.line)
 	if why != "" {
 		out += "  not all frames, because " + why + "\n"
 	}
@@ -131,7 +131,7 @@ func (res Result) otherThreads() []group {
 		}
 		for _, thread := range r.Report.Program.Threads {
 			frames := VisibleFrames(thread.Frames)
-			if r.condition == gaveUp || !slices.ContainsFunc(frames, func(f stack.Frame) bool { return f.Language != stack.Native && isUserCode(f) }) {
+			if r.GaveUp || !slices.ContainsFunc(frames, func(f stack.Frame) bool { return f.Language != stack.Native && isUserCode(f) }) {
 				continue
 			}
 			if key := keyOf(frames); !listed[key] {

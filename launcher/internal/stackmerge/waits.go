@@ -74,6 +74,8 @@ var lineRules = sync.OnceValue(func() []waitRule {
 		{kind: collectiveWait, function: regexp.MustCompile(fmt.Sprintf(method, mpiCollectives, capitals(mpiCollectives)+unmistakable))},
 		{kind: messageWait, function: regexp.MustCompile(fmt.Sprintf(method, mpiMessages, `Recv|Ss?end|Sendrecv|Wait(?:all|any|some)?|Probe`))},
 		{kind: maybeWaiting, function: regexp.MustCompile(`\.(item|tolist|cpu|block_until_ready)\(\)`)},
+		// DDP's forward pass waits in these for the previous step's gradients.
+		{kind: maybeWaiting, function: regexp.MustCompile(`\.(set_runtime_stats_and_log|_rebuild_buckets)\(\)`)},
 	}
 })
 
@@ -81,6 +83,35 @@ var lineRules = sync.OnceValue(func() []waitRule {
 type wait struct {
 	kind waitKind
 	call string
+}
+
+// isBarrier reports whether the call is one of those with which a rank ends an epoch or the whole run.
+func (w wait) isBarrier() bool {
+	return strings.Contains(strings.ToLower(w.call), "barrier") || w.call == "destroy_process_group"
+}
+
+// mayAwaitOneRank reports whether programs use the call to wait while one rank evaluates, saves or downloads.
+func (w wait) mayAwaitOneRank() bool {
+	call := strings.ToLower(w.call)
+	return w.isBarrier() || strings.Contains(call, "broadcast") || strings.Contains(call, "bcast") || strings.HasSuffix(call, "_buffers")
+}
+
+// compilers holds the functions in which frameworks compile code, each with the end of its file's path.
+var compilers = []struct{ function, file string }{
+	{"_compile", "/torch/_dynamo/convert_frame.py"},
+	{"compile_fx_inner", "/torch/_inductor/compile_fx.py"},
+	{"_run_ninja_build", "/torch/utils/cpp_extension.py"},
+	{"compile", "/triton/compiler/compiler.py"},
+	{"compile_or_get_cached", "/jax/_src/compiler.py"},
+}
+
+func isCompiler(f stack.Frame) bool {
+	for _, compiler := range compilers {
+		if f.Function == compiler.function && strings.HasSuffix(f.File, compiler.file) {
+			return true
+		}
+	}
+	return false
 }
 
 // findWait returns the wait of the first rule that matches a text from a file.

@@ -180,7 +180,7 @@ func addPython(threads []stack.Thread, tasks []task, found []python.Thread) []st
 			threads = append(threads, stack.Thread{Missing: "gorun cannot tell which thread this is; it may have exited"})
 		}
 		t := &threads[i]
-		t.HoldsGIL, t.Frames = source.HoldsGIL, source.Frames
+		t.HoldsGIL, t.Frames, t.Variables = source.HoldsGIL, source.Frames, source.Variables
 		if source.Err != nil {
 			t.Missing = explain(source.Err)
 		}

@@ -183,17 +183,21 @@ func (a *attempt) failHost(h *host, reason string, at time.Time) {
 
 // stopIfAllExited stops an attempt that has no rank left.
 func (a *attempt) stopIfAllExited() {
-	if slices.ContainsFunc(a.steps, func(s *step) bool { return s.running > 0 }) {
+	if !a.allExited() {
 		return
 	}
 	for _, s := range a.steps {
 		s.checkLibraryVerdict() // ranks can disagree about a collective and still all return
 	}
-	reason := ""
 	if a.timeout.started {
-		reason = a.failures.Failures[0].Headline()
+		a.timeout.reinspect() // the diagnosis stops the attempt when it is done
+		return
 	}
-	a.stopper.stop(reason)
+	a.stopper.stop("")
+}
+
+func (a *attempt) allExited() bool {
+	return !slices.ContainsFunc(a.steps, func(s *step) bool { return s.running > 0 })
 }
 
 // fail records a failure, and stops the attempt.

@@ -105,11 +105,12 @@ func (i *inspector) snapshot(answers *inspection) event.Snapshot {
 			// A rank may have printed its error and not yet exited. But if no rank has failed, it has recovered from the error.
 			givingUp := i.attempt.timeout.started && blame.GaveUp(report.PeerError)
 			ranks = append(ranks, stackmerge.Rank{
-				Number: rank.Number,
-				Host:   rank.Host,
-				HasGPU: len(rank.GPUs) > 0,
-				Report: report,
-				GaveUp: gaveUp[rank.Number] || givingUp,
+				Number:  rank.Number,
+				Host:    rank.Host,
+				HasGPU:  len(rank.GPUs) > 0,
+				Report:  report,
+				GaveUp:  gaveUp[rank.Number] || givingUp,
+				Stalled: i.attempt.silence.reportAtStall(rank.Number),
 			})
 		}
 	}

@@ -17,6 +17,7 @@ type silenceWatcher struct {
 	job     *Supervisor
 	attempt *attempt
 	stall.Silence
+	stalled []event.RankState // where the ranks were at the warning, for as long as that stall lasts
 }
 
 func (w *silenceWatcher) start() {
@@ -56,8 +57,28 @@ func (w *silenceWatcher) inspectIfDue() {
 	}
 	w.attempt.inspector.inspect(wire.Inspect{Stacks: stack.PythonOnly}, func(snapshot event.Snapshot) {
 		warn := w.Inspected(snapshot.Stacks)
-		if warn && !w.attempt.stopper.started {
-			w.job.emit(event.Stalled{For: w.StallWarning, Waits: snapshot.Stacks.Sentence()})
+		if !w.Stalled() && !w.attempt.timeout.started {
+			w.stalled = nil
+		}
+		if warn {
+			w.attempt.inspector.inspect(wire.Inspect{Stacks: stack.Full}, w.warn)
 		}
 	})
+}
+
+// warn takes an inspection with native frames, since only those show that a rank waits for its GPU on an ordinary line.
+func (w *silenceWatcher) warn(snapshot event.Snapshot) {
+	if w.attempt.stopper.started || w.attempt.timeout.started {
+		return
+	}
+	w.stalled = snapshot.Ranks
+	w.job.emit(event.Stalled{For: w.StallWarning, Waits: snapshot.Stacks.Sentence()})
+}
+
+// reportAtStall returns a rank's report from the warning of the present stall, or nil.
+func (w *silenceWatcher) reportAtStall(rank int) *wire.RankReport {
+	if rank >= len(w.stalled) {
+		return nil
+	}
+	return &w.stalled[rank].Report
 }

@@ -14,11 +14,14 @@ import (
 const reinspectionDelay = time.Second
 
 // A timeoutDiagnosis finds the rank to blame when another has timed out on its peers. It keeps the remaining ranks alive
-// for a moment and reads their stacks twice. If one rank holds the others up both times, that is the culprit.
+// for a moment and reads their stacks twice. If one rank holds the others up both times, that is the culprit. Ranks that
+// have given up count as waiting where their tracebacks say, so there may be a culprit even if all have timed out together.
 type timeoutDiagnosis struct {
 	job     *Supervisor
 	attempt *attempt
 	started bool
+	reason  string          // for stopping the attempt
+	first   *event.Snapshot // set between the two inspections
 }
 
 // applies reports whether a failure starts or joins the diagnosis, and so must not stop the attempt yet.
@@ -31,22 +34,31 @@ func (d *timeoutDiagnosis) start(reason string) {
 	if d.started {
 		return
 	}
-	d.started = true
+	d.started, d.reason = true, reason
 	a := d.attempt
 	a.inspector.inspect(fullInspection, func(first event.Snapshot) {
-		if len(first.Stacks.Behind()) == 0 {
+		d.first = &first
+		switch {
+		case len(first.Stacks.Behind()) == 0:
 			a.stopper.stop(reason)
-			return
+		case a.allExited():
+			d.reinspect()
+		default:
+			d.job.after(reinspectionDelay, d.reinspect)
 		}
-		d.job.after(reinspectionDelay, func() {
-			if a.stopper.started {
-				return
-			}
-			a.inspector.inspect(fullInspection, func(second event.Snapshot) {
-				d.compare(first, second)
-				a.stopper.stop(reason)
-			})
-		})
+	})
+}
+
+// reinspect makes the second inspection, unless the first is still under way or the second has begun.
+func (d *timeoutDiagnosis) reinspect() {
+	a, first := d.attempt, d.first
+	if first == nil || a.stopper.started {
+		return
+	}
+	d.first = nil
+	a.inspector.inspect(fullInspection, func(second event.Snapshot) {
+		d.compare(*first, second)
+		a.stopper.stop(d.reason)
 	})
 }
 

@@ -2,6 +2,7 @@ package python
 
 import (
 	"encoding/binary"
+	"hash"
 	"strings"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/stack"
@@ -10,10 +11,12 @@ import (
 const (
 	maxText      = 4 << 10
 	maxLineTable = 1 << 20
+	maxLocals    = 256
 )
 
-// frames follows the calls of a thread state outwards. consistent is false if the stack changed while it was read.
-func (in *Interpreter) frames(state uint64, limit int) (frames []stack.Frame, consistent bool) {
+// frames follows the calls of a thread state outwards, and adds their local variables to a checksum. consistent is false if the
+// stack changed while it was read.
+func (in *Interpreter) frames(state uint64, limit int, variables hash.Hash) (frames []stack.Frame, consistent bool) {
 	l, mem := &in.layout, in.memory
 	at := mem.Word(state + l.Frame)
 	if at != 0 && (l.Minor == 11 || l.Minor == 12) {
@@ -37,11 +40,19 @@ func (in *Interpreter) frames(state uint64, limit int) (frames []stack.Frame, co
 		if !ok {
 			return nil, false
 		}
+		variables.Write(in.locals(at))
 		if frame.File != "__init__" { // a stub through which the interpreter calls a constructor
 			frames = append(frames, frame)
 		}
 	}
 	return frames, consistent
+}
+
+// locals returns the addresses of the objects that a frame's local variables name.
+func (in *Interpreter) locals(at uint64) []byte {
+	l, mem := &in.layout, in.memory
+	names := mem.Word(mem.Word(at+l.Code)&^3 + l.LocalNames)
+	return mem.Bytes(at+l.Locals, 8*int(min(mem.Word(names+objectLength), maxLocals)))
 }
 
 // mayBeOutermost reports whether a frame with this status can be a thread's first. A frame that has returned or yielded has no

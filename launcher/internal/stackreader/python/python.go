@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash"
+	"hash/crc32"
 	"runtime"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/stack"
@@ -37,11 +39,12 @@ type Interpreter struct {
 
 // A Thread is a thread for which the interpreter has a state.
 type Thread struct {
-	ID       int // the kernel's, as the process's own namespace numbers it
-	LibcID   int // the same id according to glibc, which corrects it after a fork; meaningless with another C library
-	HoldsGIL bool
-	Frames   []stack.Frame // the innermost first
-	Err      error         // why some or all of them are missing
+	ID        int // the kernel's, as the process's own namespace numbers it
+	LibcID    int // the same id according to glibc, which corrects it after a fork; meaningless with another C library
+	HoldsGIL  bool
+	Frames    []stack.Frame // the innermost first
+	Variables uint32        // see stack.Thread
+	Err       error         // why some or all of them are missing
 
 	state uint64
 }
@@ -82,7 +85,9 @@ func (in *Interpreter) Threads(ctx context.Context, limit int) ([]Thread, error)
 		if err := ctx.Err(); err != nil {
 			return inPython, err
 		}
-		t.Frames, t.Err = in.confirmedFrames(t.state, limit+1)
+		variables := crc32.NewIEEE()
+		t.Frames, t.Err = in.confirmedFrames(t.state, limit+1, variables)
+		t.Variables = variables.Sum32()
 		if len(t.Frames) > limit {
 			t.Frames, t.Err = t.Frames[:limit], fmt.Errorf("it is more than %d calls deep", limit)
 		}
@@ -95,11 +100,12 @@ func (in *Interpreter) Threads(ctx context.Context, limit int) ([]Thread, error)
 
 // confirmedFrames reads a stack twice, and returns the calls that both readings have. A single reading could join calls that
 // were made at different times.
-func (in *Interpreter) confirmedFrames(state uint64, limit int) ([]stack.Frame, error) {
+func (in *Interpreter) confirmedFrames(state uint64, limit int, variables hash.Hash) ([]stack.Frame, error) {
 	var earlier, later []stack.Frame
 	readings := 0
 	confirmed := in.retry(func() bool {
-		frames, consistent := in.frames(state, limit)
+		variables.Reset()
+		frames, consistent := in.frames(state, limit, variables)
 		if in.memory.Err() != nil || !consistent {
 			return false
 		}

@@ -18,23 +18,29 @@ const (
 	minPollInterval = 50 * time.Millisecond
 )
 
-// Silence measures how long no rank has written output. It counts the polls that a host has answered and not the time on
-// a clock, so that the time for which a job was suspended does not count.
+// Silence measures how long no rank has written output, and how long the ranks' Python stacks have stood still. It counts
+// the polls that a host has answered and not the time on a clock, so that the time for which a job was suspended does not
+// count.
 type Silence struct {
 	HangTimeout, StallWarning time.Duration // the limits; 0 means none
 
-	inspecting bool // an inspection of the stacks is under way
-	current    silentPeriod
+	length   time.Duration // of the silence so far
+	answered bool          // some host has answered since the last poll
+
+	// Stalls are timed apart from the silence, because another thread of a stalled rank may still write output.
+	now         time.Duration // the time that has been counted since the start
+	inspecting  bool          // an inspection of the stacks is under way
+	inspectedAt time.Duration
+	wroteOutput bool // since the last inspection
+	suspected   *suspicion
 }
 
-// A silentPeriod is the time since a rank last wrote output. Its durations count from its start.
-type silentPeriod struct {
-	length         time.Duration
-	answered       bool // some host has answered since the last poll
-	nextInspection time.Duration
-	stalledStacks  *stackmerge.Result // the latest stacks, if they looked stalled
-	stalledSince   time.Duration      // when the stacks first looked like that
-	warned         bool               // the user has been warned of this stall
+// A suspicion is a time for which the ranks' stacks have looked stalled, and have not moved.
+type suspicion struct {
+	since       time.Duration
+	stacks      *stackmerge.Result // the latest
+	wroteOutput bool
+	warned      bool
 }
 
 // PollInterval returns how often the hosts should be asked whether their ranks wrote output, or 0 if there is no limit.
@@ -48,57 +54,63 @@ func (s *Silence) PollInterval() time.Duration {
 
 // Advance records that a poll interval has passed.
 func (s *Silence) Advance() {
-	if s.current.answered {
-		s.current.length += s.PollInterval()
+	if s.answered {
+		s.length += s.PollInterval()
+		s.now += s.PollInterval()
 	}
-	s.current.answered = false
+	s.answered = false
 }
 
 // Observe records a host's answer to a poll.
 func (s *Silence) Observe(wroteOutput bool) {
 	if wroteOutput {
-		s.current = silentPeriod{}
+		s.length, s.wroteOutput = 0, true
 	}
-	s.current.answered = true
+	s.answered = true
 }
 
 // TimedOut reports whether the silence has outlasted HangTimeout. The answers to a poll describe the time before it, so
 // that is only certain one poll later.
 func (s *Silence) TimedOut() bool {
-	return s.HangTimeout > 0 && s.current.length >= s.HangTimeout+s.PollInterval()
+	return s.HangTimeout > 0 && s.length >= s.HangTimeout+s.PollInterval()
 }
 
 // StartInspection reports whether the ranks' Python stacks should be read now. If so, the caller must pass them to Inspected.
 func (s *Silence) StartInspection() bool {
-	if s.StallWarning <= 0 || s.inspecting || s.current.length < max(s.current.nextInspection, s.StallWarning/2) {
+	if s.StallWarning <= 0 || s.inspecting || s.now < s.inspectedAt+s.inspectionInterval() {
 		return false
 	}
 	s.inspecting = true
 	return true
 }
 
+func (s *Silence) inspectionInterval() time.Duration {
+	limit := s.StallWarning
+	if s.suspected != nil && !s.suspected.warned {
+		return limit / pollsPerLimit
+	}
+	// An inspection costs each host some CPU time, so they become rarer in a job that is silent by nature.
+	return min(max(limit/2, s.length/10), 4*limit)
+}
+
 // Inspected takes the ranks' stacks, and reports whether to warn the user. It does so once for each stall, when the stacks
 // have not moved for StallWarning.
 func (s *Silence) Inspected(stacks *stackmerge.Result) (warn bool) {
-	p, limit := &s.current, s.StallWarning
-	s.inspecting = false
-	// An inspection costs each host some CPU time, so they become rarer in a job that is silent by nature.
-	p.nextInspection = p.length + min(max(limit/2, p.length/10), 4*limit)
+	p, wroteOutput := s.suspected, s.wroteOutput
+	s.inspecting, s.inspectedAt, s.wroteOutput = false, s.now, false
 	switch {
-	case !stacks.SeemsStalled() || p.stalledStacks != nil && !stacks.NoProgressSince(*p.stalledStacks):
-		p.stalledStacks, p.warned = nil, false
+	case !stacks.SeemsStalled() || p != nil && !stacks.NoProgressSince(*p.stacks, p.wroteOutput || wroteOutput):
+		s.suspected = nil
 		return false
-	case p.stalledStacks == nil:
-		p.stalledSince = p.length
-	}
-	p.stalledStacks = stacks
-	if p.warned {
+	case p == nil:
+		s.suspected = &suspicion{since: s.now, stacks: stacks}
 		return false
 	}
-	if p.length-p.stalledSince < limit {
-		p.nextInspection = p.length + limit/pollsPerLimit // inspect often while a stall is suspected
-		return false
-	}
-	p.warned = true
-	return true
+	p.stacks, p.wroteOutput = stacks, p.wroteOutput || wroteOutput
+	warn = !p.warned && s.now-p.since >= s.StallWarning
+	p.warned = p.warned || warn
+	return warn
 }
+
+// Stalled reports whether the latest inspection found the job still in a stall that has lasted for StallWarning.
+func (s *Silence) Stalled() bool { return s.suspected != nil && s.suspected.warned }

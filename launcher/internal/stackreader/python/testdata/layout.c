@@ -59,11 +59,15 @@ int main(void) {
 	FIELD(Code, PyFrameObject, f_code);
 	FIELD(Instruction, PyFrameObject, f_lasti);
 	FIELD(Status, PyFrameObject, f_state);
+	FIELD(Locals, PyFrameObject, f_localsplus);
+	FIELD(LocalNames, PyCodeObject, co_varnames);
 #else
 	FIELD(FirstThread, PyInterpreterState, threads.head);
 	FIELD(ThreadID, PyThreadState, native_thread_id);
 	FIELD(Caller, _PyInterpreterFrame, previous);
 	FIELD(Status, _PyInterpreterFrame, owner);
+	FIELD(Locals, _PyInterpreterFrame, localsplus);
+	FIELD(LocalNames, PyCodeObject, co_localsplusnames);
 	FIELD(Bytecode, PyCodeObject, co_code_adaptive);
 #if PY_MINOR_VERSION <= 12
 	FIELD(Frame, PyThreadState, cframe);
