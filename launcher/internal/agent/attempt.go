@@ -13,6 +13,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/agent/monitor"
 	"github.com/gorun-hpc/gorun/launcher/internal/agent/stdio"
 	"github.com/gorun-hpc/gorun/launcher/internal/agent/torchstore"
+	"github.com/gorun-hpc/gorun/launcher/internal/errortext"
 	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 	"github.com/gorun-hpc/gorun/launcher/internal/proctree"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
@@ -260,7 +261,8 @@ func (t *attempt) exited(pid int, status syscall.WaitStatus) {
 		if closed := r.goRank.ClosedAt.Load(); closed != nil {
 			exit.Closed = jobclock.Since(*closed)
 		}
-		exit.OutOfMemory = wire.ShellStatus(status) == wire.StatusSignaled+int(syscall.SIGKILL) && oomKills() > t.oomKills
+		killed := wire.ShellStatus(status) == wire.StatusSignaled+int(syscall.SIGKILL) || errortext.WorkerWasKilled(exit.ErrorOutput)
+		exit.OutOfMemory = killed && oomKills() > t.oomKills
 	}
 	r.step.send(exit)
 }

@@ -40,7 +40,7 @@ var originRules = sync.OnceValue(func() []originRule {
 			`broken pipe`, `no route to host`, `unreachable`, `network error`, `DistNetworkError`, `nccl(?:Remote|System)Error`,
 			`communicator was aborted`, `endpoint timeout`, `retry count exceeded`, `communication failure`, `socket closed`),
 		rule(Surroundings, `cuda`, `nccl`, `cublas`, `cudnn`, `nvml`, `\bhip(?:\b|Error)`, `\bgpus?\b`, `\bECC\b`, `\bnan\b`, `\bdriver\b`,
-			`Errno`, `(?:OS|IO|EOF|Import|ModuleNotFound|FileNotFound|Permission)Error`, `timed? ?out`, `killed`, `exited unexpectedly`,
+			`Errno`, `(?:OS|IO|EOF|Import|ModuleNotFound|FileNotFound|Permission)Error`, `timed? ?out`, `killed`, `exited unexpectedly`, `BrokenProcessPool`,
 			`bus error`, `SIGBUS`, `SIGILL`, `illegal instruction`, `no such (?:file|device)`, `not found`, `permission denied`,
 			`input/output error`, `no space left`, `quota exceeded`, `stale file handle`, `read-only file`, `shared (?:object|librar)`, `too many open files`),
 	}
@@ -71,6 +71,15 @@ func OriginOf(said string, output wire.ErrorOutput) Origin {
 func isSourcePlace(line string) bool {
 	text := string(trimRankPrefix([]byte(line)))
 	return strings.HasPrefix(text, "\t") || strings.HasPrefix(text, "  ") && !strings.HasPrefix(text, "  what():")
+}
+
+var killedWorker = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`DataLoader worker \(pid.*\) (?:is killed by signal: Killed|exited unexpectedly\s*$)|BrokenProcessPool: `)
+})
+
+// WorkerWasKilled reports whether a rank has failed because one of its worker processes died, perhaps of SIGKILL.
+func WorkerWasKilled(output wire.ErrorOutput) bool {
+	return slices.ContainsFunc(output.Crash, killedWorker().MatchString)
 }
 
 func finalLines(stderr []byte, n int) []string {

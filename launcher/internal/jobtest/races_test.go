@@ -156,4 +156,11 @@ func TestOutOfMemoryIsNamed(t *testing.T) {
 		t.Errorf("memory was blamed for a plain kill\n%s", j)
 	}
 	s.script(`[ $GORUN_RANK != 3 ] || { printf 'pgfault 1\noom_kill 5\n' >vmstat; kill -KILL $$; }`).begin().wantCleanExit(137, "rank 3 on node2", "out-of-memory killer")
+
+	const loaderFails = `printf 'Traceback (most recent call last):\nRuntimeError: DataLoader worker (pid 7) is killed by signal: Killed. \n' >&2; exit 1`
+	if j := s.script(`[ $GORUN_RANK != 3 ] || { ` + loaderFails + `; }`).begin().wantCleanExit(1); strings.Contains(j.stderr.String(), "memory") {
+		t.Errorf("memory was blamed for a plain kill of a worker\n%s", j)
+	}
+	s.script(`[ $GORUN_RANK != 3 ] || { printf 'pgfault 1\noom_kill 6\n' >vmstat; `+loaderFails+`; }`).begin().
+		wantCleanExit(1, "rank 3 on node2 exited with status 1 after one of its workers was killed, probably by the kernel's out-of-memory killer")
 }

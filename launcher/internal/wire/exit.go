@@ -51,7 +51,7 @@ type Exit struct {
 	Status      syscall.WaitStatus
 	UsedMPI     bool
 	Unfinished  string        // the call that it left out: "Close" or "MPI_Finalize"
-	OutOfMemory bool          // the kernel killed some process of the host for memory during the attempt
+	OutOfMemory bool          // it or its worker was killed, and the kernel has killed for memory on the host during the attempt
 	Closed      time.Duration // how long before the exit a Go rank called Close, if it did and then failed
 	ErrorOutput
 }

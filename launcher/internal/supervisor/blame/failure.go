@@ -87,6 +87,8 @@ func Exited(at time.Time, rank Rank, exit wire.Exit) Failure {
 	case status == 0:
 		status = wire.StatusFailed
 		what += " without calling " + exit.Unfinished + ", so other ranks could wait for it for ever; call that before exiting"
+	case exit.OutOfMemory && status != wire.StatusSignaled+int(syscall.SIGKILL):
+		what += " after one of its workers was killed, probably by the kernel's out-of-memory killer; use less memory, or fewer workers"
 	case exit.OutOfMemory:
 		what += ", probably by the kernel's out-of-memory killer; use less memory, or fewer ranks on a host"
 	}
