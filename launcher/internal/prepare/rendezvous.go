@@ -38,6 +38,7 @@ func (p *Placer) freePort(h *pool.Host) (wire.Port, error) {
 // leads there. It gives rank 0's host by name only if it knows no address, because a host's own name often resolves to loopback.
 func (b *startBuilder) rendezvous() []wire.Rendezvous {
 	common := wire.Rendezvous{JAX: b.job.JAX, Address: "127.0.0.1", Port: b.rendezvousPort.Number, AgentStore: b.rendezvousPort.AgentStore}
+	common.Torchrun = b.job.Torchrun
 	if len(b.active) == 1 {
 		return []wire.Rendezvous{common}
 	}

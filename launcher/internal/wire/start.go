@@ -21,6 +21,7 @@ type Start struct {
 // A Rendezvous says where the ranks of a PyTorch or JAX job find each other.
 type Rendezvous struct {
 	JAX       bool
+	Torchrun  bool
 	Address   string // of rank 0's host
 	Port      int    // free there
 	Interface string // this host's toward Address; empty in a job of one host

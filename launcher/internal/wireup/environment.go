@@ -9,6 +9,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/launcher/internal/wireup/mpi"
 	"github.com/gorun-hpc/gorun/launcher/internal/wireup/pmix"
+	"github.com/gorun-hpc/gorun/launcher/option"
 )
 
 // variables is a list of NAME=VALUE.
@@ -23,12 +24,20 @@ func (v *variables) add(value string, names ...string) {
 
 func (v *variables) addNumber(value int, names ...string) { v.add(strconv.Itoa(value), names...) }
 
+// describesMPIWorld reports whether ranks get the variables of mpirun and Hydra. Under torchrun a process that starts MPI
+// is a world of its own, and mpi4py warns of variables that say otherwise.
+func (s *Server) describesMPIWorld() bool {
+	return s.layout.MPI != option.MPINone || s.layout.Rendezvous == nil || !s.layout.Rendezvous.Torchrun
+}
+
 func (s *Server) hostVariables() (set, defaults variables) {
 	layout := s.layout
 	size, localSize := len(layout.HostOf), len(s.localRank)
-	set.addNumber(size, "OMPI_COMM_WORLD_SIZE")
-	set.addNumber(layout.Universe, "OMPI_UNIVERSE_SIZE")
-	set.addNumber(localSize, "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
+	if s.describesMPIWorld() {
+		set.addNumber(size, "OMPI_COMM_WORLD_SIZE")
+		set.addNumber(layout.Universe, "OMPI_UNIVERSE_SIZE")
+		set.addNumber(localSize, "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
+	}
 	if s.pmi != nil || s.host.pmix != nil {
 		defaults.add("y", "GFORTRAN_UNBUFFERED_PRECONNECTED") // as Hydra does; else output to a pipe comes late, or never
 	}
@@ -67,8 +76,10 @@ func (s *Server) rankVariables(rank int) variables {
 	const maxPerRank = 15
 	program := s.layout.Programs[s.layout.ProgramOf[rank]]
 	set := append(make(variables, 0, len(s.set)+maxPerRank), s.set...)
-	set.addNumber(rank, "OMPI_COMM_WORLD_RANK")
-	set.addNumber(s.localRank[rank], "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_NODE_RANK", "MPI_LOCALRANKID")
+	if s.describesMPIWorld() {
+		set.addNumber(rank, "OMPI_COMM_WORLD_RANK")
+		set.addNumber(s.localRank[rank], "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_NODE_RANK", "MPI_LOCALRANKID")
+	}
 	if s.pmi != nil {
 		set.addNumber(rank, "PMI_RANK")
 	}
