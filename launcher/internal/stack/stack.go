@@ -65,11 +65,13 @@ type Thread struct {
 
 // A Process holds the stacks of one process.
 type Process struct {
-	PID     int
-	Name    string
-	State   State    // of the main thread or, if that has exited, of the oldest other one
-	Python  string   // the version, such as "3.12", if it has an interpreter that can be read
-	Threads []Thread // the main one first; under PythonOnly, only those in Python code
+	PID    int
+	Name   string
+	State  State  // of the main thread or, if that has exited, of the oldest other one
+	Python string // the version, such as "3.12", if it has an interpreter that can be read
+	// SignalPending says that Python has received a signal, and has yet to run its handler.
+	SignalPending bool
+	Threads       []Thread // the main one first; under PythonOnly, only those in Python code
 	// Missing says why some or all threads or frames are missing, in words that can follow "because".
 	Missing string
 }

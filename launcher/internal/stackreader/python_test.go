@@ -201,3 +201,28 @@ os.wait() if os.fork() else child()
 		}
 	})
 }
+
+func TestHeavySignalIsPendingUntilItsHandlerBegins(t *testing.T) {
+	testenv.Heavy(t)
+	const program = `import os, signal, time
+def handle(*_):
+    print("handling", flush=True)
+    time.sleep(1000)
+signal.signal(signal.SIGTERM, handle)
+os.system("echo ready; cat")`
+	forEachPython(t, func(t *testing.T, python string) {
+		s := start(t, python, "-c", program)
+		isPending := func() bool { return s.read(stack.PythonOnly).SignalPending }
+		if isPending() {
+			t.Error("a signal is pending before any was sent")
+		}
+		s.signal(syscall.SIGTERM)
+		if !eventually(isPending) {
+			t.Error("the signal is not pending")
+		}
+		_ = s.input.Close()
+		if line, _ := s.output.ReadString('\n'); line != "handling\n" || isPending() {
+			t.Errorf("it printed %q, and the signal is pending: %v", line, isPending())
+		}
+	})
+}

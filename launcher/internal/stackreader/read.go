@@ -150,6 +150,7 @@ func readProcess(ctx context.Context, pid int, depth stack.Depth, publish func(*
 		if err != nil {
 			p.Missing = explain(err)
 		}
+		p.SignalPending = interpreter.HasPendingSignal(found)
 		threads = addPython(threads, tasks, found)
 		p.Threads = mergeIdentical(slices.DeleteFunc(slices.Clone(threads), isEmpty))
 	}

@@ -12,6 +12,8 @@ const (
 	bytesData, stringState   = 32, 32
 	// From 3.12 on, a frame whose owner is at least firstInternalOwner is the interpreter's own, and is not a call.
 	firstInternalOwner = 3
+	// From 3.13 on, this bit of the main thread's eval_breaker says that a signal is pending.
+	signalPendingBit = 2
 )
 
 // A layout has the offsets of the fields that are read. testdata/layout.c says which field of CPython's each is.
@@ -24,7 +26,7 @@ type layout struct {
 	Caller, Code, Instruction, Status              uint64
 	File, Name, FirstLine, Lines, Bytecode         uint64
 	Locals, LocalNames                             uint64
-	ASCIIData, WideData                            uint64
+	ASCIIData, WideData, SignalPending             uint64
 }
 
 // layoutOf returns the layout of Python 3.minor. From 3.13 on, the interpreter publishes its offsets in a table, so the numbers
@@ -35,21 +37,21 @@ func layoutOf(minor int, mem *addrspace.Memory, runtime uint64) (layout, error) 
 		return layout{
 			Minor: 10, FirstInterpreter: 32, FirstThread: 8, GILHolder: 360, GILLocked: 368,
 			NextThread: 8, ThreadID: 176, Frame: 24, Caller: 24, Code: 32, Instruction: 96, Status: 108,
-			File: 104, Name: 112, FirstLine: 40, Lines: 120, ASCIIData: 48, WideData: 72,
+			File: 104, Name: 112, FirstLine: 40, Lines: 120, ASCIIData: 48, WideData: 72, SignalPending: 344,
 			Locals: 352, LocalNames: 72,
 		}, nil
 	case 11:
 		return layout{
 			Minor: 11, FirstInterpreter: 40, FirstThread: 16, GILHolder: 368, GILLocked: 376,
 			NextThread: 8, ThreadID: 160, Frame: 56, CurrentFrame: 8, Caller: 48, Code: 32, Instruction: 56, Status: 69,
-			File: 112, Name: 120, FirstLine: 72, Lines: 136, Bytecode: 184, ASCIIData: 48, WideData: 72,
+			File: 112, Name: 120, FirstLine: 72, Lines: 136, Bytecode: 184, ASCIIData: 48, WideData: 72, SignalPending: 352,
 			Locals: 72, LocalNames: 96,
 		}, nil
 	case 12:
 		return layout{
 			Minor: 12, FirstInterpreter: 40, FirstThread: 72, GIL: 384, GILHolder: 8, GILLocked: 16,
 			NextThread: 8, ThreadID: 144, Frame: 56, Caller: 8, Instruction: 56, Status: 70,
-			File: 112, Name: 120, FirstLine: 68, Lines: 136, Bytecode: 192, ASCIIData: 40, WideData: 56,
+			File: 112, Name: 120, FirstLine: 68, Lines: 136, Bytecode: 192, ASCIIData: 40, WideData: 56, SignalPending: 2008,
 			Locals: 72, LocalNames: 96,
 		}, nil
 	case 13:
@@ -87,6 +89,6 @@ func (l layout) resolveDebugOffsets(mem *addrspace.Memory, runtime uint64) (layo
 	} {
 		*field = mem.Word(runtime + *field)
 	}
-	l.WideData = l.ASCIIData + 16
+	l.WideData, l.SignalPending = l.ASCIIData+16, 24 // these are not in the table
 	return l, mem.Err()
 }

@@ -8,6 +8,7 @@ import (
 	"hash"
 	"hash/crc32"
 	"runtime"
+	"slices"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/stack"
 	"github.com/gorun-hpc/gorun/launcher/internal/stackreader/addrspace"
@@ -96,6 +97,15 @@ func (in *Interpreter) Threads(ctx context.Context, limit int) ([]Thread, error)
 		}
 	}
 	return inPython, nil
+}
+
+// HasPendingSignal reports whether a signal has arrived whose handler has not begun. threads is the result of Threads.
+func (in *Interpreter) HasPendingSignal(threads []Thread) bool {
+	memory := in.memory.Fresh()
+	if in.layout.Minor <= 12 {
+		return memory.Int(in.runtime+in.layout.SignalPending) == 1
+	}
+	return slices.ContainsFunc(threads, func(t Thread) bool { return memory.Word(t.state+in.layout.SignalPending)&signalPendingBit != 0 })
 }
 
 // confirmedFrames reads a stack twice, and returns the calls that both readings have. A single reading could join calls that

@@ -3,6 +3,7 @@
 #include <Python.h>
 #include <frameobject.h>
 #include <stddef.h>
+#include <internal/pycore_ceval.h>
 #include <internal/pycore_interp.h>
 #include <internal/pycore_runtime.h>
 #if PY_MINOR_VERSION >= 14
@@ -49,6 +50,13 @@ int main(void) {
 #else
 	FIELD(GILHolder, PyInterpreterState, _gil.last_holder);
 	FIELD(GILLocked, PyInterpreterState, _gil.locked);
+#endif
+
+#if PY_MINOR_VERSION <= 12
+	FIELD(SignalPending, _PyRuntimeState, ceval.signals_pending);
+#else
+	FIELD(SignalPending, PyThreadState, eval_breaker);
+	_Static_assert(_PY_SIGNALS_PENDING_BIT == 2, "signalPendingBit");
 #endif
 
 #if PY_MINOR_VERSION == 10
