@@ -87,8 +87,8 @@ func (r Request) MatchedExclusions() []Exclusion {
 }
 
 // exclude marks the hosts and GPUs that are left out.
-func (j *job) exclude(list []Exclusion, thisHost string) error {
-	if len(list) == 0 {
+func (j *job) exclude(list []Exclusion, maxHosts int, thisHost string) error {
+	if len(list) == 0 && maxHosts <= 0 {
 		return nil
 	}
 	matcher := newHostMatcher(j.hosts, thisHost)
@@ -107,6 +107,9 @@ func (j *job) exclude(list []Exclusion, thisHost string) error {
 		}
 		j.notes.addName(e.Host, "--exclude names it, but the job has no host of that name")
 	}
+	if maxHosts > 0 {
+		j.keepFirstHosts(maxHosts)
+	}
 	for _, pin := range j.pins {
 		if pin != nil && pin.host != nil && pin.host.excluded {
 			return pin.errorf("pinned to %s, which is excluded", pin.host.Host)
@@ -116,6 +119,17 @@ func (j *job) exclude(list []Exclusion, thisHost string) error {
 		return errors.New("every host is excluded")
 	}
 	return nil
+}
+
+// keepFirstHosts excludes the hosts after the first n that can take ranks.
+func (j *job) keepFirstHosts(n int) {
+	for _, h := range j.hosts {
+		if h.excluded || h.settings().Slots == hostfile.None {
+			continue
+		}
+		h.excluded = n <= 0
+		n--
+	}
 }
 
 // excludedUUIDs returns the UUIDs of the excluded GPUs, so that they stay excluded if their machine has a second name.

@@ -27,6 +27,8 @@ type Request struct {
 	ThisHost string
 	// Exclude leaves out hosts and GPUs.
 	Exclude []Exclusion
+	// MaxHosts, if positive, also leaves out all but that many of the first hosts that remain.
+	MaxHosts int
 	// GPUEnv holds the user's [GPUVariables]. On every host, ranks keep to the GPUs
 	// that these name, within those that the host's Node.Env allows.
 	GPUEnv map[string]string

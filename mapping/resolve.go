@@ -83,7 +83,7 @@ func (r Request) resolve() (*job, error) {
 	if err := j.join(r.joining, selections); err != nil {
 		return nil, err
 	}
-	return j, j.exclude(r.Exclude, r.ThisHost)
+	return j, j.exclude(r.Exclude, r.MaxHosts, r.ThisHost)
 }
 
 // sizedPrograms returns the programs. If a mapping file sets the job's size, the last program that has no number of

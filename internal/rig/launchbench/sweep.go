@@ -113,7 +113,7 @@ func busyCards(path string) float64 {
 }
 
 // stopScript is a task that notes the time and the sweep's peak memory, and then ends the sweep.
-const stopScript = `pid=$(cut -d' ' -f2 out/lock)
+const stopScript = `pid=$(cut -d' ' -f2 out/.gorun-sweep-lock)
 [ -e report ] || echo $EPOCHREALTIME $(grep VmHWM /proc/$pid/status) >report
 kill $pid`
 

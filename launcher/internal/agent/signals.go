@@ -68,6 +68,9 @@ func (a *agent) handleSignal(number syscall.Signal, source signalSource) {
 			r.Signal(number)
 		}
 	case source == fromLauncher:
+		if !wire.IsEnding(number) {
+			j.conn.Send(wire.Signalled{Signal: number})
+		}
 		j.signalRanks(number, source)
 	case wire.IsEnding(number):
 		a.quit(errors.New("gorun's agent got " + unix.SignalName(number)))
@@ -75,9 +78,7 @@ func (a *agent) handleSignal(number syscall.Signal, source signalSource) {
 }
 
 func (j *job) handleSlurmSignal(number syscall.Signal, source signalSource) {
-	if wire.IsEnding(number) {
-		j.conn.Send(wire.Preempted{Signal: number})
-	}
+	j.conn.Send(wire.Signalled{Signal: number})
 	if source == fromKernel {
 		j.signalRanks(number, source)
 		return

@@ -51,6 +51,7 @@ func examples(t *testing.T) []Event {
 
 		SweepStarted{}, SweepProgress{}, SweepProgressNote{}, TaskFailed{}, SweepEnded{}, SweepDraining{}, SweepHostDown{}, SweepHostBack{},
 		SweepHostUnfit{}, SweepCardLost{}, SweepAwaitsLostRuns{}, ScriptChanged{}, JournalDamaged{},
+		VariablesChanged{}, SweepTasksSignalled{},
 
 		RecordSkipped{}, RecordIncomplete{}, LogoutHazard{}, Attached{}, Left{},
 	}

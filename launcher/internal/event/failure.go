@@ -164,6 +164,9 @@ type Attempt struct {
 type Result struct {
 	Attempts []Attempt
 	Failure  *Failure // nil after success
+	// Signal is not 0 if the ranks were passed a signal, by gorun or by Slurm, in the last 15 minutes of their last attempt.
+	// A program may then have saved its state and exited with status 0 before its work was done.
+	Signal syscall.Signal
 }
 
 // Unstarted returns the result of a job that could not start.

@@ -3,8 +3,11 @@ package event
 import (
 	"fmt"
 	"strings"
+	"syscall"
 	"text/tabwriter"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/gorun-hpc/gorun/internal/text"
 )
@@ -27,7 +30,7 @@ func (e SweepStarted) Text() string {
 	if e.Done > 0 {
 		tasks = fmt.Sprintf("the remaining %d of %s", e.Left(), tasks)
 	}
-	return note("running %s on %s; the logs are in %s", tasks, text.Plural(e.Hosts, "host"), e.Logs)
+	return note("running %s on %s; the logs are in %s", tasks, text.Plural(e.Hosts, "host"), text.Printable(e.Logs))
 }
 
 // SweepProgress says how far a sweep has come. TimeLeft is an estimate, and 0 until a task has ended.
@@ -72,9 +75,9 @@ type TaskFailed struct {
 
 func (e TaskFailed) Text() string {
 	if e.Retry > 0 {
-		return note("%s: status %d (%s); retry %d of %d follows", e.Task, e.Status, e.Log, e.Retry, e.Retries)
+		return note("%s: status %d (%s); retry %d of %d follows", e.Task, e.Status, text.Printable(e.Log), e.Retry, e.Retries)
 	}
-	return note("%s: failed with status %d (%s)", e.Task, e.Status, e.Log)
+	return note("%s: failed with status %d (%s)", e.Task, e.Status, text.Printable(e.Log))
 }
 
 // SweepEnded is a sweep's summary. Failures may hold only the first ones.
@@ -97,14 +100,14 @@ func (e SweepEnded) Text() string {
 		summary += fmt.Sprintf(", %d left to run", e.Left())
 	}
 	var out strings.Builder
-	out.WriteString(note("%s; the results are in %s", summary, e.Results))
+	out.WriteString(note("%s; the results are in %s", summary, text.Printable(e.Results)))
 	if len(e.Failures) == 0 {
 		return out.String()
 	}
 	table := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "  TASK\tLOG\tCAUSE")
 	for _, f := range e.Failures {
-		fmt.Fprintf(table, "  %s\t%s\t%s\n", f.Task, f.Log, f.Cause)
+		fmt.Fprintf(table, "  %s\t%s\t%s\n", f.Task, text.Printable(f.Log), f.Cause)
 	}
 	_ = table.Flush()
 	if more := e.Failed - len(e.Failures); more > 0 {
@@ -159,12 +162,27 @@ func (e SweepAwaitsLostRuns) Text() string {
 type ScriptChanged struct{ Script, Log string }
 
 func (e ScriptChanged) Text() string {
-	return note("%q has changed since earlier tasks ran it; the first run with the new version has the log %s", e.Script, e.Log)
+	return note("%q has changed since earlier tasks ran it; the first run with the new version has the log %s", e.Script, text.Printable(e.Log))
+}
+
+// VariablesChanged says that a sweep resumes with other exported variables than its earlier tasks had.
+type VariablesChanged struct{ Names []string }
+
+func (e VariablesChanged) Text() string {
+	return note("these exported variables have changed since earlier tasks succeeded: %s; to run those tasks again, use another --dir",
+		text.Masked(text.Elide(e.Names, 12)))
+}
+
+// SweepTasksSignalled says that tasks which have exited with status 0 do not count as done.
+type SweepTasksSignalled struct{ Signal syscall.Signal }
+
+func (e SweepTasksSignalled) Text() string {
+	return note("tasks that exit soon after %s may have stopped early, so they do not count as done", unix.SignalName(e.Signal))
 }
 
 // JournalDamaged names lines of a sweep's journal that cannot be read.
 type JournalDamaged struct{ Lines []string }
 
 func (e JournalDamaged) Text() string {
-	return note("skipping what cannot be read at %s; a task whose success was recorded there runs again", text.List(e.Lines))
+	return note("skipping what cannot be read at %s; a task whose success was recorded there runs again", text.Masked(text.List(e.Lines)))
 }

@@ -23,6 +23,10 @@ type preemption struct {
 	planHosts []int        // the hosts of the latest attempt's plan, spares included
 	spreading signalWindow // lasts for signalSpread; no attempt starts during it
 	grace     signalWindow // lasts for wire.PreemptionGrace; it counts only the current attempt's hosts
+
+	// latest is the latest signal of any kind to the attempt's ranks. Programs also take USR1 or USR2 for a request to end.
+	latest   syscall.Signal
+	latestAt time.Time
 }
 
 // A signalWindow is a period that starts with Slurm's signal to one host, and collects the hosts that get it too.
@@ -42,12 +46,27 @@ func (w *signalWindow) add(now time.Time, length time.Duration, host int, signal
 	return opened
 }
 
-func (p *preemption) beginAttempt(planHosts []int) { p.planHosts, p.grace = planHosts, signalWindow{} }
+func (p *preemption) beginAttempt(planHosts []int) {
+	p.planHosts, p.grace, p.latest = planHosts, signalWindow{}, 0
+}
 
-// handle acts on Slurm's signal to one host. During an attempt it is up to the ranks to end, as under srun. Between
+// recentSignal returns the latest signal to the attempt's ranks, or 0 if they have gone on for too long to be obeying it.
+func (p *preemption) recentSignal() syscall.Signal {
+	if p.job.now.Sub(p.latestAt) > wire.PreemptionGrace {
+		return 0
+	}
+	return p.latest
+}
+
+// handle notes a signal to one host, and acts on it if it is Slurm's request to end.
+// During an attempt it is up to the ranks to end, as under srun. Between
 // attempts there is no rank to take the signal, so the job ends, unless it has spares and some hosts are not signalled.
 func (p *preemption) handle(host int, signal syscall.Signal) {
 	job := p.job
+	p.latest, p.latestAt = signal, job.now
+	if !wire.IsEnding(signal) {
+		return
+	}
 	p.spreading.add(job.now, signalSpread, host, signal)
 	if job.attempt != nil {
 		if job.attempt.hosts.byNumber[host] == nil {

@@ -109,8 +109,8 @@ func (Kill) applyTo(s *Supervisor) {
 }
 
 func (in Received) applyTo(s *Supervisor) {
-	if preempted, ok := in.Message.(wire.Preempted); ok {
-		s.preemption.handle(in.Host, preempted.Signal)
+	if signalled, ok := in.Message.(wire.Signalled); ok {
+		s.preemption.handle(in.Host, signalled.Signal)
 	} else if s.attempt != nil {
 		s.attempt.receive(in)
 	}
@@ -194,7 +194,7 @@ func (s *Supervisor) finishAttempt() {
 	mayRestart := s.mayRestart()
 	s.attempt, s.timers = nil, nil
 	outcome := a.outcome()
-	s.result.Attempts = append(s.result.Attempts, outcome)
+	s.result.Attempts, s.result.Signal = append(s.result.Attempts, outcome), s.preemption.recentSignal()
 	if outcome.Failure == nil {
 		s.withdrawDoubtfulVerdicts()
 	}

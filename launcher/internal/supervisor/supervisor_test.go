@@ -154,7 +154,7 @@ func TestPrepareNamesTheSuspects(t *testing.T) {
 }
 
 func TestSlurmsSignalBetweenAttempts(t *testing.T) {
-	term := func(host int) Input { return Received{Host: host, Message: wire.Preempted{Signal: syscall.SIGTERM}} }
+	term := func(host int) Input { return Received{Host: host, Message: wire.Signalled{Signal: syscall.SIGTERM}} }
 	for name, c := range map[string]struct {
 		spares bool
 		inputs []Input

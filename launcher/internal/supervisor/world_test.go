@@ -432,7 +432,7 @@ func (w *world) preempt(t *truth) {
 		t.interruptedAt = w.now
 	}
 	for _, m := range t.machines {
-		w.send(m, 0, wire.Preempted{Signal: syscall.SIGTERM})
+		w.send(m, 0, wire.Signalled{Signal: syscall.SIGTERM})
 		for _, p := range m.ranks {
 			w.after(w.upTo(time.Second), func() {
 				if p.alive && !p.crashed && !m.stopped {

@@ -13,6 +13,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -26,7 +27,7 @@ import (
 const (
 	resultsFile = "results.jsonl" // a line for each run that has ended
 	startedFile = "started.jsonl" // a line for each run, written before its ranks start
-	lockFile    = "lock"
+	lockFile    = ".gorun-sweep-lock"
 	logsFolder  = "logs"
 )
 
@@ -51,6 +52,8 @@ type entry struct {
 	Code    map[string]string `json:"code,omitempty"` // the version of each script
 
 	Settings map[string]string `json:"settings,omitempty"` // as in Options
+	// Exported is as from hashVariables. Only the first success after each start of a sweep has it.
+	Exported map[string]string `json:"exported,omitempty"`
 
 	// These let a later sweep find out whether the run's ranks are gone. Only startedFile has them.
 	Agents   []agentID     `json:"agents,omitempty"`
@@ -70,6 +73,7 @@ type history struct {
 	unfinished []entry // runs that were started, and are not known to have ended
 	lastRun    int
 	code       map[string]string // of the latest run that succeeded
+	exported   map[string]string // likewise
 	damaged    []string          // the places of lines that could not be read
 
 	otherSettings map[key]string // for a task that has succeeded under other settings, the name of one that differs
@@ -86,6 +90,9 @@ func readHistory(options Options) (*history, error) {
 		if e.Status != nil && *e.Status == 0 {
 			h.successes[e.Task]++
 			h.code = e.Code
+			if e.Exported != nil {
+				h.exported = e.Exported
+			}
 			for _, name := range names {
 				if then, recorded := e.Settings[name]; recorded && then != options.Settings[name] {
 					h.otherSettings[e.Task] = name
@@ -179,8 +186,10 @@ func (h *history) remaining(options Options) ([]int32, error) {
 type journal struct {
 	dir              string
 	settings         map[string]string
+	exported         map[string]string // until a success has recorded it
 	lock             *os.File
 	results, started *os.File
+	syncer           *syncer
 	lastRun          int
 	unfinished       map[int]bool // by run
 }
@@ -206,6 +215,11 @@ func openJournal(options Options) (_ *journal, _ *history, err error) {
 		return nil, nil, err
 	}
 	j.lastRun = h.lastRun
+	syncDirectory := sync.OnceFunc(func() { syncNames(dir) })
+	j.syncer = startSyncer(func() error {
+		syncDirectory()
+		return errors.Join(j.results.Sync(), j.started.Sync())
+	})
 	for _, e := range h.unfinished {
 		j.unfinished[e.Run] = true
 	}
@@ -214,7 +228,7 @@ func openJournal(options Options) (_ *journal, _ *history, err error) {
 
 // lockDirectory takes a lock that ends with this process, and that NFS passes on to its other clients.
 func lockDirectory(dir string) (*os.File, error) {
-	file, err := os.OpenFile(filepath.Join(dir, lockFile), os.O_RDWR|os.O_CREATE, 0o666)
+	file, err := os.OpenFile(filepath.Join(dir, lockFile), os.O_RDWR|os.O_CREATE|unix.O_NOFOLLOW, 0o666)
 	if err != nil {
 		return nil, err
 	}
@@ -284,7 +298,7 @@ func (j *journal) path(name string) string { return filepath.Join(j.dir, name) }
 func (j *journal) recordStart(e entry) error {
 	j.unfinished[e.Run] = true
 	e.Code = nil
-	return appendLine(j.started, e)
+	return j.appendLine(j.started, e)
 }
 
 // recordEnd records how a run ended. failure is nil after a success.
@@ -293,28 +307,31 @@ func (j *journal) recordEnd(e entry, failure *event.Failure) error {
 	e.Status, e.Cause = new(0), event.Success
 	if failure != nil {
 		e.Status, e.Cause, e.Message = &failure.Status, failure.Cause, failure.Headline()
+	} else {
+		e.Exported, j.exported = j.exported, nil
 	}
-	err := appendLine(j.results, e)
+	err := j.appendLine(j.results, e)
 	if err == nil {
 		delete(j.unfinished, e.Run)
 	}
 	return err
 }
 
-func appendLine(file *os.File, e entry) error {
+// appendLine also fails if earlier lines could not be written to the disk.
+func (j *journal) appendLine(file *os.File, e entry) error {
 	encoder := json.NewEncoder(file)
 	encoder.SetEscapeHTML(false)
 	err := encoder.Encode(e)
 	if err != nil {
 		_ = mendLastLine(file) // the disk may have room again for the next line
 	}
-	return err
+	return cmp.Or(err, j.syncer.request())
 }
 
 // close writes the results to the disk. It keeps the list of started runs only if a later sweep needs it.
 func (j *journal) close() error {
 	defer j.lock.Close()
-	err := errors.Join(j.results.Sync(), j.results.Close(), j.started.Close())
+	err := errors.Join(j.syncer.close(), j.results.Close(), j.started.Close())
 	if err == nil && len(j.unfinished) == 0 {
 		err = os.Remove(j.path(startedFile))
 	}

@@ -15,6 +15,9 @@ import (
 // errHostsDown says that a shape cannot be judged, or does not fit, while some of its hosts are down.
 var errHostsDown = errors.New("some of its hosts are down")
 
+// errUnknownHosts says that only hosts which could not be reached may have GPUs.
+var errUnknownHosts = errors.New("none of the hosts that gorun has reached has GPUs")
+
 // A shape is what some tasks ask of the planner. Where one of them does not fit, none of them does.
 type shape struct {
 	asked   mapping.Request // as the user wrote it
@@ -28,6 +31,16 @@ type shape struct {
 
 	durations []time.Duration // of its latest successful runs
 }
+
+// isUnsized reports whether some program fills every free slot.
+func (s *shape) isUnsized() bool {
+	return slices.ContainsFunc(s.request.Programs, func(p mapping.Program) bool { return p.Ranks == 0 })
+}
+
+// takesWholeHosts reports whether a task fills a number of hosts, whichever they are, as with --nproc-per-node gpu.
+func (s *shape) takesWholeHosts() bool { return s.request.MaxHosts > 0 && s.isUnsized() }
+
+func (s *shape) refusesBusy() bool { return s.request.Policy.GPUBusy == mapping.GPUBusyRefuse }
 
 // A view says what a plan has to keep off.
 type view struct {
@@ -51,13 +64,16 @@ func (c *cluster) measure(s *shape) error {
 	}
 	s.version, s.gpus = c.version, 0
 	allUp := count(s.hosts, isUp) == len(s.hosts)
-	unsized := slices.ContainsFunc(s.request.Programs, func(p mapping.Program) bool { return p.Ranks == 0 })
+	unsized := s.isUnsized() && !s.takesWholeHosts()
 	plan, _, err := c.plan(s, view{idle: true, ignoreOthers: true}, 1)
 	switch {
 	case !allUp && (err != nil || unsized): // a task that fills its hosts must not shrink
 		err = errHostsDown
 	case err == nil && !plan.HasGPUs() && s.request.AssignsGPUs() && slices.ContainsFunc(s.hosts, c.mayRegainGPUs):
 		err = errHostsDown
+	case err == nil && !plan.HasGPUs() && s.request.AssignsGPUs() && len(neverReached(s.hosts)) > 0:
+		err = fmt.Errorf("%w, and %w: %s may have some; give --no-gpu to run the tasks on CPUs, or --exclude what is down",
+			errUnknownHosts, errHostsDown, text.Hosts(neverReached(s.hosts)))
 	case err == nil:
 		s.gpus = len(c.shareOf(plan).cards)
 		if unsized {
@@ -75,6 +91,16 @@ func (c *cluster) measure(s *shape) error {
 // A task waits for such a host, since a host without GPUs would run it on CPUs and report a success.
 func (c *cluster) mayRegainGPUs(h *host) bool {
 	return !h.up && (h.problem == nil || len(h.cards) > 0 || c.declaredGPUs(h) > 0)
+}
+
+// neverReached names the hosts of which it is not known whether they have GPUs.
+func neverReached(hosts []*host) (names []string) {
+	for _, h := range hosts {
+		if h.node.Machine == nil && h.GPUs != hostfile.None {
+			names = append(names, h.String())
+		}
+	}
+	return names
 }
 
 func (s *shape) fixSize(plan *mapping.Plan) {
@@ -156,7 +182,9 @@ func (c *cluster) plan(s *shape, v view, level int) (*mapping.Plan, mapping.Requ
 func (c *cluster) narrow(s *shape, v view, level int) (request mapping.Request, blocked map[*host][]int, ok bool) {
 	request, blocked = s.request, map[*host][]int{}
 	request.Exclude = slices.Clip(request.Exclude)
-	freeSlots, freeCards := map[string]int{}, 0
+	freeSlots, freeCards, freeHosts, whole := map[string]int{}, 0, 0, s.takesWholeHosts()
+	// The planner takes the first hosts that it is left, whether or not they have GPUs.
+	needsCards := s.gpus > 0 || request.MaxHosts > 0 && request.AssignsGPUs() && len(c.cards) > 0
 	for _, h := range s.hosts {
 		free := mapping.MaxRanks
 		for _, l := range v.ledgers {
@@ -170,17 +198,18 @@ func (c *cluster) narrow(s *shape, v view, level int) (request mapping.Request, 
 			}
 		}
 		cards := len(h.cards) - len(blocked[h])
-		isFull := free < max(request.Policy.PerUnit, 1) || s.gpus > 0 && cards == 0
+		isFull := free < max(request.Policy.PerUnit, 1) || needsCards && cards == 0 ||
+			whole && (free < mapping.MaxRanks || len(blocked[h]) > 0)
 		if !h.up || h.paused && !v.idle || isFull || slices.Contains(v.unfit, h) {
 			request.Exclude = append(request.Exclude, exclusion(h, nil))
 			continue
 		}
-		ok, freeCards = true, freeCards+cards
+		freeHosts, freeCards = freeHosts+1, freeCards+cards
 		if free < mapping.MaxRanks && (s.gpus == 0 || h.Slots != 0) {
 			freeSlots[h.String()] = free
 		}
 	}
-	if !ok || freeCards < s.gpus {
+	if freeHosts < max(request.MaxHosts, 1) || !whole && freeCards < s.gpus {
 		return request, nil, false
 	}
 	request.Hosts, request.Programs = limitSlots(request.Hosts, freeSlots), slices.Clone(request.Programs)
@@ -236,7 +265,8 @@ func confine(request mapping.Request, hosts []*host, to share) mapping.Request {
 	return request
 }
 
-// waitingRequest returns a request that waits for any cards that the sweep's tasks do not hold.
+// waitingRequest returns a request that waits for any cards that the sweep's tasks do not hold. Under --gpu-busy refuse
+// it does not wait, and so its job names the cards' holders.
 func (c *cluster) waitingRequest(s *shape, unfit []*host) mapping.Request {
 	request, blocked, _ := c.narrow(s, view{ledgers: []ledger{c.held}, unfit: unfit, ignoreOthers: true}, 1)
 	for _, h := range s.hosts {
@@ -244,7 +274,10 @@ func (c *cluster) waitingRequest(s *shape, unfit []*host) mapping.Request {
 			request.Exclude = append(request.Exclude, exclusion(h, blocked[h]))
 		}
 	}
-	request.ContactAll, request.Policy.GPUBusy = true, mapping.GPUBusyWait
+	request.ContactAll = true
+	if !s.refusesBusy() {
+		request.Policy.GPUBusy = mapping.GPUBusyWait
+	}
 	return request
 }
 

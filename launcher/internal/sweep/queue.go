@@ -2,6 +2,7 @@ package sweep
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 	"sort"
 	"time"
@@ -78,7 +79,20 @@ func (q *queue) shouldWait(t *task) bool {
 	if t.shape.gpus == 0 || slices.ContainsFunc(q.waiting, func(t *task) bool { return t.waiter != nil }) {
 		return false
 	}
+	if t.shape.refusesBusy() && len(q.running) > 0 { // the sweep's own tasks may yet leave it enough
+		return false
+	}
 	return q.cluster.place(t.shape, view{ledgers: []ledger{q.cluster.held}, unfit: t.unfit, ignoreOthers: true}) != nil
+}
+
+// awaitsUnknownHosts returns an error if a task waits only because hosts that could not be reached may have GPUs.
+func (q *queue) awaitsUnknownHosts() error {
+	for _, t := range q.waiting {
+		if errors.Is(t.shape.problem, errUnknownHosts) {
+			return t.shape.problem
+		}
+	}
+	return nil
 }
 
 // reserve finds the fewest of the oldest runs that must end before a task fits. If it needs cards that others have, it

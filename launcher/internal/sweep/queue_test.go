@@ -148,8 +148,12 @@ func TestTasksOfLikeLengthKeepTheCardsBusy(t *testing.T) {
 
 func TestTasksDoNotFallBackOnAHostWithoutGPUs(t *testing.T) {
 	for name, change := range map[string]func(*cluster, *host){
-		"the host with GPUs is lost":    func(c *cluster, h *host) { c.setDown(h, errors.New("lost")) },
-		"its login has not ended yet":   func(_ *cluster, h *host) { h.up, h.cards = false, nil },
+		"the host with GPUs is lost":  func(c *cluster, h *host) { c.setDown(h, errors.New("lost")) },
+		"its login has not ended yet": func(_ *cluster, h *host) { h.up, h.cards = false, nil },
+		"it was never reached": func(c *cluster, h *host) {
+			h.node, h.cards = mapping.Node{}, nil
+			c.setDown(h, errors.New("no route"))
+		},
 		"its only card has just failed": func(_ *cluster, h *host) { h.cards[0].lost = true },
 	} {
 		for plain := range 2 {

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/gorun-hpc/gorun/launcher/internal/driver"
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
@@ -46,6 +48,8 @@ type outcome struct {
 	event.Result
 	lostAgents []agentID // those that were lost while they had ranks
 	lostCards  []string  // the UUIDs of its cards that have failed
+	// stoppedEarly says that the job has succeeded, but perhaps only by saving its state when a signal told it to.
+	stoppedEarly bool
 }
 
 // start starts a task's job. Without a spot, the job waits in line with other users' jobs, and the task stays in the queue.
@@ -79,11 +83,16 @@ func (s *sweep) start(t *task, at *spot) error {
 	go func() {
 		defer cancel(nil)
 		ended := s.execute(ctx, r, job, member)
+		if ended.Failure == nil && ended.Signal != 0 {
+			ended.Failure = new(event.Classify(event.Failf(wire.StatusSignaled+int(ended.Signal),
+				"it exited with status 0 soon after %s, so it may have stopped early", unix.SignalName(ended.Signal)), event.Stopped))
+			ended.stoppedEarly = true
+		}
 		if ended.Failure != nil {
 			event.Write(output, event.CommandFailed{Status: ended.Failure.Status, Report: ended.Failure.Error()})
 		}
 		if err := output.Close(); err != nil && ended.Failure == nil {
-			ended.Failure = new(event.Classify(event.Failf(wire.StatusFailed, "cannot write the log: %w", err), event.OutputLost))
+			ended.Failure = new(event.Classify(event.Failf(wire.StatusFailed, "cannot write the log: %w", masked(err)), event.OutputLost))
 		}
 		s.post(func() { s.finish(r, ended) })
 	}()
@@ -232,6 +241,8 @@ func (s *sweep) finish(r *run, ended outcome) {
 		t.shape.addDuration(jobclock.Since(r.began))
 		s.report.counts.Done++
 	case s.session.Ctx.Err() != nil:
+	case ended.stoppedEarly:
+		s.report.once("signalled", event.SweepTasksSignalled{Signal: ended.Signal})
 	case ended.lostCards != nil:
 		s.loseCards(r, ended.lostCards)
 		if s.countLoss(r, failure) {
@@ -254,6 +265,9 @@ func (s *sweep) finishUnstarted(r *run, failure *event.Failure) {
 	switch {
 	case withdrawn || s.stopped != nil || s.session.Ctx.Err() != nil:
 	case r.waits && (failure.Status == wire.StatusHost || errors.Is(failure, errNoRoom)):
+	case errors.Is(failure, mapping.ErrGPUsBusy) && r.waits && t.shape.refusesBusy():
+		s.refusedBusy = true
+		s.stop(failure)
 	case errors.Is(failure, mapping.ErrGPUsBusy):
 		for _, card := range r.cards {
 			card.taken = true // until its host has been asked

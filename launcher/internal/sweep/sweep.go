@@ -18,6 +18,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/gorun-hpc/gorun/internal/text"
 	"github.com/gorun-hpc/gorun/internal/userfile"
 	"github.com/gorun-hpc/gorun/launcher/internal/driver"
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
@@ -82,6 +83,8 @@ type sweep struct {
 	lost    []*lostRun // the runs that may not have ended
 	jobs    int        // how many have not returned
 	stopped error      // why no more tasks start
+	// refusedBusy says that it has stopped because of --gpu-busy refuse.
+	refusedBusy bool
 
 	calls      chan func()
 	watching   context.Context // ends when the loop has
@@ -94,7 +97,7 @@ func Remaining(options Options) (iter.Seq[Task], error) {
 	if options.Dir != "" {
 		var err error
 		if past, err = readHistory(options); err != nil {
-			return nil, err
+			return nil, masked(err)
 		}
 	}
 	indexes, err := past.remaining(options)
@@ -114,7 +117,7 @@ func Remaining(options Options) (iter.Seq[Task], error) {
 // them, and takes the sweep's own messages. jobOf returns a task's job.
 func Run(ctx context.Context, base prepare.Job, options Options, jobOf func(Task) (prepare.Job, error)) error {
 	leader := base
-	leader.Timeout = 0 // it is each task's
+	leader.Timeout, leader.Placement.MaxHosts = 0, 0 // these are each task's
 	return driver.Do(ctx, leader, func(session *driver.Session) error {
 		s := &sweep{options: options, base: base, jobOf: jobOf, session: session, emit: session.Out.Emit, calls: make(chan func())}
 		s.cluster = newCluster(options.TasksPerGPU, options.MaxGPUs, base.Placement.Policy.GPUsPerNode)
@@ -128,21 +131,25 @@ func (s *sweep) run() error {
 	var past *history
 	err := userfile.Do(s.session.Ctx, s.options.Dir, func() (err error) {
 		s.journal, past, err = openJournal(s.options)
-		return err
+		return masked(err)
 	})
 	if err != nil {
-		return prepare.FileFailure(s.session.Ctx, wire.StatusUsage, "--dir "+s.options.Dir, err)
+		return prepare.FileFailure(s.session.Ctx, wire.StatusUsage, "--dir "+text.Printable(s.options.Dir), err)
 	}
 	if past.damaged != nil {
 		s.emit(event.JournalDamaged{Lines: past.damaged})
 	}
 	s.unread, err = past.remaining(s.options)
 	s.report = newReport(s.emit, s.options.Count, len(s.unread), past.code)
+	s.journal.exported = hashVariables(s.base.Setup().Env)
+	if names := changedVariables(past.exported, s.journal.exported); err == nil && len(names) > 0 && s.report.before > 0 {
+		s.emit(event.VariablesChanged{Names: names})
+	}
 	if len(s.unread) > 0 {
 		err = s.runRemaining(past.unfinished)
 	}
 	if err := s.journal.close(); err != nil {
-		s.stopped = fmt.Errorf("%w: %w", errJournal, err)
+		s.stopped = fmt.Errorf("%w: %w", errJournal, masked(err))
 	}
 	if err != nil {
 		return err
@@ -151,6 +158,8 @@ func (s *sweep) run() error {
 	counts := s.report.counts
 	s.emit(event.SweepEnded{SweepCounts: counts, Earlier: s.report.before, Failures: s.report.failures, Results: s.journal.path(resultsFile)})
 	switch {
+	case errors.Is(s.stopped, errUnknownHosts) || s.refusedBusy:
+		return event.Failf(wire.StatusUsage, "%s", s.stopped.Error())
 	case s.stopped != nil && (counts.Left() > 0 || errors.Is(s.stopped, errJournal)):
 		return event.Failf(wire.StatusFailed, "%s", s.stopped.Error())
 	case counts.Done < counts.Total:
@@ -207,7 +216,15 @@ func (s *sweep) runRemaining(unfinished []entry) error {
 }
 
 func refusal(t *task, err error) error {
-	return fmt.Errorf("%s: %w", cmp.Or(t.Place, "no task can run"), err)
+	return fmt.Errorf("%s: %w", cmp.Or(text.Printable(t.Place), "no task can run"), err)
+}
+
+// masked returns a file's error without the control characters that its path may have.
+func masked(err error) error {
+	if err == nil {
+		return nil
+	}
+	return errors.New(text.Masked(err.Error()))
 }
 
 // post has the loop call a function. Any other goroutine may use it.
@@ -234,6 +251,8 @@ func (s *sweep) loop() {
 		waitsForLost := slices.ContainsFunc(s.lost, func(lost *lostRun) bool { return lost.task != nil })
 		if s.jobs > 0 || waitsForLost {
 			active = jobclock.Now()
+		} else if problem := s.queue.awaitsUnknownHosts(); problem != nil {
+			s.stop(problem)
 		} else if limit := 2 * s.session.Job.ConnectTimeout; jobclock.Since(active) > limit {
 			s.stop(fmt.Errorf("the tasks that are left need hosts that have been down for %v; the same command runs them later", limit))
 		}
@@ -312,6 +331,6 @@ func (s *sweep) stop(reason error) {
 func (s *sweep) check(err error) {
 	if err != nil {
 		s.stopped = nil
-		s.stop(fmt.Errorf("%w: %w", errJournal, err))
+		s.stop(fmt.Errorf("%w: %w", errJournal, masked(err)))
 	}
 }

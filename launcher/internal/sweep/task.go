@@ -118,7 +118,9 @@ func (s *sweep) resolve(t *task) (err error) {
 		t.shape = s.shapes[i]
 		return nil
 	}
-	contacts, err := request.AllHosts()
+	unlimited := request
+	unlimited.MaxHosts = 0
+	contacts, err := unlimited.AllHosts()
 	if err != nil {
 		return err
 	}

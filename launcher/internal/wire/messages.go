@@ -26,7 +26,7 @@ var toLauncherMessages = []ToLauncher{
 	ProbePort{}, ProbeResults{}, Bandwidth{},
 	Output{}, RequestLongCredit{}, InputRead{},
 	Exit{}, RankSuspended{}, Abort{}, UsesMPI{}, RDMAAdvice{}, Stopping{}, ProcessesGone{}, OutputDone{},
-	Resuming{}, Preempted{}, CollectivesBroken{}, Leftovers{}, RanksStopped{},
+	Resuming{}, Signalled{}, CollectivesBroken{}, Leftovers{}, RanksStopped{},
 	Lookup{}, StatusPages{}, Inspection{}, Activity{}, Contact{}, Wireup{}, Spawn{}, ConnectUnanswered{},
 	Clock{}, Profile{},
 	Code{}, FileHash{}, WrittenFiles{},
@@ -98,7 +98,7 @@ func (Stopping) toLauncher()          {}
 func (ProcessesGone) toLauncher()     {}
 func (OutputDone) toLauncher()        {}
 func (Resuming) toLauncher()          {}
-func (Preempted) toLauncher()         {}
+func (Signalled) toLauncher()         {}
 func (CollectivesBroken) toLauncher() {}
 func (Leftovers) toLauncher()         {}
 func (RanksStopped) toLauncher()      {}

@@ -13,8 +13,8 @@ func IsEnding(signal syscall.Signal) bool {
 	return slices.Contains([]syscall.Signal{syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGQUIT}, signal)
 }
 
-// Preempted says that Slurm has sent the host's ranks a signal to end.
-type Preempted struct{ Signal syscall.Signal }
+// Signalled says that the host's ranks are getting a signal. One for which [IsEnding] is true has come from Slurm.
+type Signalled struct{ Signal syscall.Signal }
 
 // Suspend stops the job's processes. No heartbeat is expected until Resume.
 type Suspend struct{}

@@ -219,26 +219,11 @@ func (t *Torchrun) placeOnNodes(request *mapping.Request) error {
 		// torchrun has no slots, so they set no limit. The other hosts remain as spares.
 		policy.MapBy, policy.PerUnit, policy.Oversubscribe = mapping.MapByNode, t.perNode, true
 		request.Programs[0].Ranks = t.nodes * t.perNode
-	} else if err := keepFirstHosts(request, hosts, t.nodes); err != nil {
-		return err
+	} else {
+		request.MaxHosts = t.nodes
 	}
 	if t.minNodes < t.maxNodes {
 		request.MinRanks = cmp.Or(request.MinRanks, t.minNodes*max(policy.PerUnit, 1))
-	}
-	return nil
-}
-
-// keepFirstHosts excludes all hosts after the first n. An exclusion is by name, so it cannot separate two ports of one name.
-func keepFirstHosts(request *mapping.Request, hosts []hostfile.Host, n int) error {
-	kept := map[string]bool{}
-	for _, h := range hosts[:n] {
-		kept[h.Name] = true
-	}
-	for _, h := range hosts[n:] {
-		if kept[h.Name] {
-			return fmt.Errorf("--nnodes would use only some of the ports of %s; list only those, or give --nproc-per-node a number", h.Name)
-		}
-		request.Exclude = append(request.Exclude, mapping.Exclusion{Host: h.Name})
 	}
 	return nil
 }

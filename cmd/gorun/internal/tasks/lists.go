@@ -57,6 +57,9 @@ func FromLists(words []string, read func(path string) (string, error)) (List, er
 	if err != nil {
 		return List{}, err
 	}
+	if err := checkUse(command, lists); err != nil {
+		return List{}, err
+	}
 	count := 1
 	for i := range slices.Backward(lists) {
 		lists[i].stride = count
@@ -113,6 +116,25 @@ func checkPairs(lists []list) error {
 		case len(l.values) != len(lists[i-1].values):
 			return fmt.Errorf("list %d has %s, so it cannot be paired with list %d, which has %d",
 				i+1, text.Plural(len(l.values), "value"), i, len(lists[i-1].values))
+		}
+	}
+	return nil
+}
+
+// checkUse refuses a list that would only repeat tasks, because the command uses neither it nor a list that is paired with it.
+func checkUse(command [][]piece, lists []list) error {
+	pieces := slices.Concat(command...)
+	for first, l := range lists {
+		if l.paired || len(l.values) == 1 {
+			continue
+		}
+		last := first
+		for last+1 < len(lists) && lists[last+1].paired {
+			last++
+		}
+		if !slices.ContainsFunc(pieces, func(p piece) bool { return p.list == allValues || first < p.list && p.list <= last+1 }) {
+			return fmt.Errorf("the command does not use list %d, so each task would run %d times with the same arguments; "+
+				"put {%[1]d} where its values belong or, to repeat a task, repeat its value", first+1, len(l.values))
 		}
 	}
 	return nil

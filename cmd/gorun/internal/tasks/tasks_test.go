@@ -35,13 +35,16 @@ func TestLists(t *testing.T) {
 		"p ::: a b :::+ 1 2 ::: x y":        "p+a+1+x p+a+1+y p+b+2+x p+b+2+y",
 		"p ::: x y ::: a b ::::+ two":       "p+x+a+1 p+x+b+$(x) y p+y+a+1 p+y+b+$(x) y",
 		"p ${1} {x} {1}{2} ::: {2} ::: {1}": "p+${1}+{x}+{2}{1}",
-		"p ::: a b :::+ 1":                  "list 2 has 1 value, so it cannot be paired with list 1, which has 2",
-		"p {3} ::: a ::: b":                 `"{3}": there is no list {3}; lists count from {1}, and the command has 2`,
-		"p {0} ::: a":                       `"{0}": there is no list {0}; lists count from {1}, and the command has 1`,
-		"p ::: a :::":                       "list 2 is empty: nothing follows its :::",
-		"p :::+ a":                          "list 1 has no list before it to pair with; leave out its +",
-		"p :::: blank":                      "blank has no values",
-		"p :::: latin":                      "latin:2: this is not UTF-8 text; save the file as UTF-8",
+		"p {2} ::: a b :::+ 1 2 ::: x":      "p+1 p+2",
+		"p {1} ::: a ::: x y": "the command does not use list 2, so each task would run 2 times with the same arguments; " +
+			"put {2} where its values belong or, to repeat a task, repeat its value",
+		"p ::: a b :::+ 1":  "list 2 has 1 value, so it cannot be paired with list 1, which has 2",
+		"p {3} ::: a ::: b": `"{3}": there is no list {3}; lists count from {1}, and the command has 2`,
+		"p {0} ::: a":       `"{0}": there is no list {0}; lists count from {1}, and the command has 1`,
+		"p ::: a :::":       "list 2 is empty: nothing follows its :::",
+		"p :::+ a":          "list 1 has no list before it to pair with; leave out its +",
+		"p :::: blank":      "blank has no values",
+		"p :::: latin":      "latin:2: this is not UTF-8 text; save the file as UTF-8",
 		"p" + strings.Repeat(" ::: 1 2 3 4 5 6 7 8", 30): "the lists make more tasks than the limit of 10,000,000",
 	} {
 		if got := show(FromLists(strings.Fields(line), read)); got != want {

@@ -191,6 +191,62 @@ func TestSweepPacksTasksOnFewCards(t *testing.T) {
 	w.exits(0)
 }
 
+func TestSweepThatRefusesBusyCardsDoesNotWait(t *testing.T) {
+	s := newSweepSite(t, 2)
+	s.hold("echo held", "-H", "node1")
+	w := s.startSweep("--gpu-busy", "refuse", "--tasks", s.write("tasks", "sh task.sh 1 true\nsh task.sh 2 true\n-n 2 sh task.sh 3 true\n"))
+	w.exits(2, "2 of 3 tasks succeeded, 1 left to run", "--gpu-busy")
+}
+
+func TestHeavySweepDoesNotGuessThatADeadHostLacksGPUs(t *testing.T) {
+	testenv.Heavy(t)
+	s := newSweepSite(t, 0, 1)
+	s.StopSSH(t, "node2")
+	args := append([]string{"--connect-timeout", "3s"}, guarded(1, "true")...)
+	s.startSweep(args...).exits(2, "node2 may have some", "--no-gpu")
+	s.wantCauses("1")
+	s.startSweep(append([]string{"--no-gpu"}, args...)...).exits(0)
+}
+
+func TestSweepGivesWholeHostsToTasksThatFillThem(t *testing.T) {
+	s := newSweepSite(t, 0, 2, 1)
+	s.write(filepath.Join(s.Dir, "task.sh"), `echo "$1 $(hostname) $WORLD_SIZE" >>ran; eval "$2"`)
+	w := s.startSweep(append([]string{"--nproc-per-node", "gpu", "--no-python"}, guarded(3, untilReleased)...)...)
+	s.awaitRuns(3)
+	if got, want := slices.Sorted(strings.Lines(s.read("ran"))), []string{"1 node2 2\n", "1 node2 2\n", "2 node3 1\n"}; !slices.Equal(got, want) {
+		t.Errorf("the first ranks have the tasks, hosts and sizes %q, want %q", got, want)
+	}
+	s.release()
+	w.exits(0)
+}
+
+func TestTaskThatExitsAfterASignalIsNotDone(t *testing.T) {
+	s := newSweepSite(t, 1)
+	s.write(filepath.Join(s.Dir, "task.sh"), `trap 'exit 0' USR1 TERM; echo $1 >>ran; eval "$2"`)
+	for i, signal := range []syscall.Signal{syscall.SIGUSR1, syscall.SIGTERM} {
+		w := s.startSweep(guarded(1, untilReleased)...)
+		s.awaitRuns(i + 1)
+		_ = w.cmd.Process.Signal(signal)
+		w.exits(1, "0 of 1 task succeeded, 1 left to run")
+	}
+	s.release()
+	s.startSweep(guarded(1, untilReleased)...).exits(0)
+	s.wantCauses("1", "stopped", "stopped", "success")
+}
+
+func TestHeavyTaskThatSlurmAsksToEndIsNotDone(t *testing.T) {
+	testenv.Heavy(t)
+	s := newSweepSite(t, 1, 1)
+	node := testcluster.SlurmNode{CPUs: 1, GPUs: 1}
+	s.StartSlurm(t, node, node)
+	s.write(filepath.Join(s.Dir, "task.sh"), `trap 'exit 0' USR1 TERM; scancel --signal=$1 $SLURM_JOB_ID; `+untilReleased)
+	for _, signal := range []string{"USR1", "TERM"} {
+		s.finish(s.Command(head, "salloc", "-N1", "--gres=gpu:1", s.gorun, "sweep", "--dir", "out", "sh", "task.sh", ":::", signal)).
+			exits(1, "soon after SIG"+signal)
+		s.wantCauses(signal, "stopped")
+	}
+}
+
 func TestHeavySweepTakesTurnsWithOtherJobs(t *testing.T) {
 	testenv.Heavy(t)
 	s := newSweepSite(t, 1)
