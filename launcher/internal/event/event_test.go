@@ -49,7 +49,7 @@ func examples(t *testing.T) []Event {
 		LogsRedirected{}, LogsMovedAside{}, WriteFailed{}, OutputIncomplete{}, FilesMovedAside{}, FilesLeft{}, AlreadyOver{},
 		ProfileIncomplete{}, ProfileWritten{},
 
-		SweepStarted{}, SweepProgress{}, SweepProgressNote{}, TaskFailed{}, SweepEnded{}, SweepDraining{}, SweepHostDown{}, SweepHostBack{},
+		SweepStarted{}, SweepProgress{}, SweepProgressNote{}, TaskFailed{}, TaskPutBack{}, SweepEnded{}, SweepDraining{}, SweepHostDown{}, SweepHostBack{},
 		SweepHostUnfit{}, SweepCardLost{}, SweepAwaitsLostRuns{}, ScriptChanged{}, JournalDamaged{},
 		VariablesChanged{}, SweepTasksSignalled{},
 

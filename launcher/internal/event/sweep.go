@@ -80,6 +80,13 @@ func (e TaskFailed) Text() string {
 	return note("%s: failed with status %d (%s)", e.Task, e.Status, text.Printable(e.Log))
 }
 
+// TaskPutBack says that bad hardware has ended a run.
+type TaskPutBack struct{ FailedTask }
+
+func (e TaskPutBack) Text() string {
+	return note("%s: %s (%s); the task will run again, and this uses up no retry", e.Task, e.Cause, e.Log)
+}
+
 // SweepEnded is a sweep's summary. Failures may hold only the first ones.
 type SweepEnded struct {
 	SweepCounts
@@ -147,7 +154,7 @@ type SweepCardLost struct {
 }
 
 func (e SweepCardLost) Text() string {
-	return note("GPU %d of %s has failed, and gets no more tasks; its task will run again", e.GPU, e.Host)
+	return note("GPU %d of %s has failed, and gets no more tasks", e.GPU, e.Host)
 }
 
 // SweepAwaitsLostRuns explains why some tasks do not start again at once.

@@ -4,6 +4,7 @@ package jobtest
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -60,4 +61,15 @@ func TestXidOfAHostMovesItsRanksAtOnce(t *testing.T) {
 	if first := s.report().Attempts[0]; first.Fault != launcher.FaultHost {
 		t.Errorf("got %+v", first)
 	}
+}
+
+func TestSweepPutsBackOnlyWhatHardwareHasEnded(t *testing.T) {
+	s := siteWithCards(t, fakenvml.WithGPUs(2))
+	script := `echo $0 $CUDA_VISIBLE_DEVICES >>ran; [ $0 != bug ] || exit 3; [ $CUDA_VISIBLE_DEVICES != ` + standInCard(0) + ` ] || { ` + change + `xid 48; exit 1; }`
+	s.run("sweep", "--dir=out", "--max-gpus=1", "sh", "-c", script, ":::", "a", "b", "bug").wantExit(1, "a GPU is at fault", "uses up no retry", "gets no more tasks")
+	want := []string{"a " + standInCard(0), "a " + standInCard(1), "b " + standInCard(1), "bug " + standInCard(1)}
+	if got := strings.Split(strings.TrimSpace(s.contentOf("ran")), "\n"); !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+	wantAll(t, s.contentOf("out/results.jsonl"), `"fault":"gpu"`, `"fault":"program"`)
 }

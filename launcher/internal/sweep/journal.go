@@ -43,6 +43,7 @@ type entry struct {
 
 	Status  *int        `json:"status,omitempty"`
 	Cause   event.Cause `json:"cause,omitempty"`
+	Fault   event.Fault `json:"fault,omitempty"`
 	Message string      `json:"message,omitempty"`
 
 	Log     string            `json:"log"`
@@ -306,7 +307,7 @@ func (j *journal) recordEnd(e entry, failure *event.Failure) error {
 	e.Agents, e.Lifetime, e.Ended, e.Settings = nil, 0, time.Now(), j.settings
 	e.Status, e.Cause = new(0), event.Success
 	if failure != nil {
-		e.Status, e.Cause, e.Message = &failure.Status, failure.Cause, failure.Headline()
+		e.Status, e.Cause, e.Fault, e.Message = &failure.Status, failure.Cause, failure.Fault, failure.Headline()
 	} else {
 		e.Exported, j.exported = j.exported, nil
 	}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/launcher/internal/driver"
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
+	"github.com/gorun-hpc/gorun/launcher/internal/health"
 	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 	"github.com/gorun-hpc/gorun/launcher/internal/pool"
 	"github.com/gorun-hpc/gorun/launcher/internal/prepare"
@@ -24,7 +25,7 @@ import (
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
 
-// maxLosses is how often a task is put back because of a host or a card. One that brings its hosts down must not go on for ever.
+// maxLosses is how often a task is put back for bad hardware. One that brings its hosts down must not go on for ever.
 const maxLosses = 10
 
 var (
@@ -243,9 +244,10 @@ func (s *sweep) finish(r *run, ended outcome) {
 	case s.session.Ctx.Err() != nil:
 	case ended.stoppedEarly:
 		s.report.once("signalled", event.SweepTasksSignalled{Signal: ended.Signal})
-	case ended.lostCards != nil:
-		s.loseCards(r, ended.lostCards)
+	case ended.lostCards != nil || failure.Fault.IsHardware():
+		s.loseCards(r, slices.Concat(ended.lostCards, s.cluster.cardsAtFault(failure.Verdict, t.shape)))
 		if s.countLoss(r, failure) {
+			s.emit(event.TaskPutBack{FailedTask: s.describe(r, failure)})
 			s.queue.put(t)
 		}
 	default:
@@ -319,6 +321,28 @@ func (c *cluster) hostNamed(name string, prefer share) *host {
 	return c.byName[name]
 }
 
+// cardsAtFault returns the UUIDs of the cards that a verdict speaks against. A card that is only suspect stays if the task
+// would have too few without it.
+func (c *cluster) cardsAtFault(verdict event.Verdict, sh *shape) (uuids []string) {
+	finding, h := verdict.Finding, c.byName[verdict.FoundOn]
+	if finding == nil || h == nil {
+		return nil
+	}
+	working := 0
+	for _, card := range c.cards {
+		if !card.lost {
+			working++
+		}
+	}
+	bad := finding.Reuse == health.AvoidGPU || finding.Reuse == health.Suspect && working > sh.gpus
+	for _, card := range h.cards {
+		if finding.Reuse == health.AvoidHost || bad && finding.UUID != "" && card.uuid == finding.UUID {
+			uuids = append(uuids, card.uuid)
+		}
+	}
+	return uuids
+}
+
 func (s *sweep) loseCards(r *run, uuids []string) {
 	for h := range r.ranks {
 		for i, card := range h.cards {
@@ -331,7 +355,7 @@ func (s *sweep) loseCards(r *run, uuids []string) {
 	s.cluster.version++
 }
 
-// countLoss counts a run that a host or a card has ended, and reports whether its task may run again.
+// countLoss counts a run that bad hardware has ended, and reports whether its task may run again.
 func (s *sweep) countLoss(r *run, failure *event.Failure) (again bool) {
 	r.task.losses++
 	if r.task.losses > maxLosses {
