@@ -49,6 +49,8 @@ func examples(t *testing.T) []Event {
 		LogsRedirected{}, LogsMovedAside{}, WriteFailed{}, OutputIncomplete{}, FilesMovedAside{}, FilesLeft{}, AlreadyOver{},
 		ProfileIncomplete{}, ProfileWritten{},
 
+		KeyboardGiven{Rank: rank}, KeyboardAwaited{Rank: rank}, KeyboardInBackground{Rank: rank}, BarsHidden{},
+
 		SweepStarted{}, SweepProgress{}, SweepProgressNote{}, TaskFailed{}, TaskPutBack{}, SweepEnded{}, SweepDraining{}, SweepHostDown{}, SweepHostBack{},
 		SweepHostUnfit{}, SweepCardLost{}, SweepAwaitsLostRuns{}, ScriptChanged{}, JournalDamaged{},
 		VariablesChanged{}, SweepTasksSignalled{},

@@ -67,13 +67,13 @@ var bypasses = []bypass{
 	{
 		name:      "a write to standard error",
 		code:      `\b(os|j|[jJ]ob|options)\.Stderr\b`,
-		unless:    `^(event\.Write|launcher\.Notify|output\.TerminalSize|cmp\.Or)\(`,
+		unless:    `^(event\.Write|launcher\.Notify|output\.(TerminalSize|Locate)|cmp\.Or)\(`,
 		allowedIn: `^launcher/internal/output/|` + onHosts,
 	},
 	{
 		name:      "a write to standard output",
 		code:      `\b(os|j|[jJ]ob|options)\.Stdout\b`,
-		unless:    `^(output\.TerminalSize|cmp\.Or)\(`,
+		unless:    `^(output\.(TerminalSize|Locate)|cmp\.Or)\(`,
 		allowedIn: `^cmd/|^launcher/internal/output/|` + onHosts, // a command's results, such as its help, go there
 	},
 	{name: "text passed off as a rank's", code: `\b(Out|logs)\.Write\(`, allowedIn: `^launcher/internal/driver/session\.go$`},
