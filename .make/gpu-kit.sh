@@ -14,7 +14,7 @@ work=$(mktemp -d) || exit
 trap 'rm -rf "$work"' EXIT
 summary=() status=0
 
-# step NAME SECONDS COMMAND... keeps the command's output in $work/out. All the limits add up to 435 seconds.
+# step NAME SECONDS COMMAND... keeps the command's output in $work/out. All the limits add up to 450 seconds.
 step() {
   local name=$1 limit=$2 start=$SECONDS verdict=ok
   shift 2
@@ -82,6 +82,12 @@ killed_rank() {
   grep -q "rank 0 has its GPU back" "$work/killed"
 }
 
+# The job fails, as it should. What counts is that an unprivileged agent hears of the Xid, and blames the program.
+out_of_bounds() {
+  job -n 1 --report "$work/report.json" ./gpu.test -test.run '^TestKernelWritesOutOfBounds$' 2>&1 | tee "$work/blamed"
+  grep -q "the program is at fault: .* Xid" "$work/blamed" && grep -q '"fault": "program"' "$work/report.json"
+}
+
 # With one hardware queue, a stream that waited for the host would block all the others.
 one_queue() { CUDA_DEVICE_MAX_CONNECTIONS=1 "$@"; }
 
@@ -124,6 +130,7 @@ step "suite, 2 ranks" 30 suite -n 2
 step "suite, $(at_least 4) ranks" 50 suite -n "$(at_least 4)"
 step "suite, 2 rehearsed hosts × 2 ranks" 50 suite --launcher local --host a:2,b:2
 step "a wrapped stream, with one hardware queue" 15 one_queue job -n 2 ./gpu.test -test.run '^TestWrappedStream$'
+step "a kernel that writes out of bounds is blamed on the program" 15 out_of_bounds
 step "training" 15 job -n "$(at_least 2)" ./train
 step "apsp, the same on GPUs and CPUs" 15 paths
 summary+=("$(sed 's/^/        /' "$work/out")")

@@ -1,6 +1,7 @@
 package gpu_test
 
 import (
+	"cmp"
 	"flag"
 	"io/fs"
 	"os"
@@ -62,6 +63,23 @@ func TestLinkedGPUsUseIPC(t *testing.T) {
 	r.ok(r.host.Close())
 }
 
+// TestKernelWritesOutOfBounds is a step of the kit. It fails as a user's program would, and gorun must blame the program.
+func TestKernelWritesOutOfBounds(t *testing.T) {
+	r := join(t)
+	module, err := r.device.Load(userPTX)
+	r.ok(err)
+	kernel, err := module.Kernel("reduce_sum_int32")
+	r.ok(err)
+	source, null := upload(r, input(0, 32), 0).Buffer, gpu.Buffer[int32]{}
+	farBeyond := gpu.Value(source.Address() + 1<<38)
+	args := []gpu.Arg{farBeyond, null, source, source, null, null, null, null, null, null, gpu.Value(2), gpu.Value(32)}
+	err = cmp.Or(kernel.Launch(gpu.Dim{X: 1}, gpu.Dim{X: 32}, args...), source.CopyTo(make([]int32, 32)))
+	if standIn := os.Getenv("FAKE_NVML_DIR"); standIn != "" && err != nil { // the two stand-ins know nothing of each other
+		r.ok(exec.Command(filepath.Join(standIn, "change"), "xid", "31").Run())
+	}
+	r.ok(err)
+}
+
 func TestHeavyKitOnStandIns(t *testing.T) {
 	testenv.Heavy(t)
 	kit := t.TempDir()
@@ -92,17 +110,17 @@ func TestHeavyKitOnStandIns(t *testing.T) {
 		passed, failed int
 		want           []string
 	}{
-		{"sound", append(fakenccl.Env(t, cards(5)), fakecuda.PairedAccess), 17, 0, []string{
+		{"sound", append(fakenccl.Env(t, cards(5)), fakecuda.PairedAccess), 18, 0, []string{
 			"suite, 5 ranks", "5 ranks trained", "GPUs 0 and 2 have no NVLink", `\n {8}.*2 on GPUs`,
 			verdict + "as fast", verdict + "the time of its copies", verdict + "the time of NCCL",
 		}},
-		{"one GPU", append(fakenccl.Env(t, map[string]fakenvml.Host{fakenvml.AnyHost: fakenvml.WithGPUs(1)}), fakenccl.Version(22809)), 17, 0, []string{
+		{"one GPU", append(fakenccl.Env(t, map[string]fakenvml.Host{fakenvml.AnyHost: fakenvml.WithGPUs(1)}), fakenccl.Version(22809)), 18, 0, []string{
 			"ok .* posing as a host", "ok .* a killed rank", "skipped the comparison",
 		}},
-		{"broken link", append(fakecuda.Env(t, cards(2)), fakecuda.BrokenAccess), 11, 1, []string{
+		{"broken link", append(fakecuda.Env(t, cards(2)), fakecuda.BrokenAccess), 12, 1, []string{
 			"GPUs 0 and 1 reach each other", "FAILED .* CUDA IPC", "skipped NCCL: rank 0: NCCL is not installed",
 		}},
-		{"no GPU", []string{"CUDA_VISIBLE_DEVICES="}, 0, 12, nil},
+		{"no GPU", []string{"CUDA_VISIBLE_DEVICES="}, 0, 13, nil},
 	} {
 		script := exec.Command(filepath.Join(kit, "run"), "--quick")
 		script.Env = append(os.Environ(), c.env...)

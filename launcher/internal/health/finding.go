@@ -8,8 +8,8 @@ import (
 
 // A Finding is one sign of trouble on a host. Every Finding comes from [New] or [ForXid].
 //
-// It has no time, since the driver gives none. An agent sends it as soon as it has noticed it. It looks for Xids each
-// second, and for the rest each minute and after a failure, so it may notice a cause only after its effect.
+// It has no time, since the driver gives none. An agent sends it as soon as it has noticed it. It looks for Xids every
+// two seconds, and for the rest each minute and after a failure, so it may notice a cause only after its effect.
 type Finding struct {
 	Kind Kind `json:"kind"`
 	Xid  int  `json:"xid,omitempty"`

@@ -31,10 +31,10 @@ func TestMain(m *testing.M) {
 	watching := New(func(findings []health.Finding) { panic(findings) })
 	watching.WatchGPUs(machine.GPUs)
 	watching.WatchPorts()
-	time.Sleep(3 * QuickInterval / 2)
+	time.Sleep(3 * quickInterval / 2)
 	before := cpuTime()
-	time.Sleep(RoutineInterval)
-	fmt.Print(100 * float64(cpuTime()-before) / float64(RoutineInterval))
+	time.Sleep(routineInterval)
+	fmt.Print(100 * float64(cpuTime()-before) / float64(routineInterval))
 }
 
 func cpuTime() time.Duration {

@@ -16,13 +16,14 @@ import (
 )
 
 const (
-	// QuickInterval spaces the looks at the queue of Xids, which cost 0.1 ms of CPU time for any number of cards.
-	QuickInterval = time.Second
-	// RoutineInterval spaces the looks at what is cheap to poll.
-	RoutineInterval = time.Minute
+	// quickInterval spaces the looks at the queue of Xids, of which there is one for all cards. Waking the process for
+	// a look costs more than the driver's 0.1 ms.
+	quickInterval = 2 * time.Second
+	// routineInterval spaces the looks at what is cheap to poll.
+	routineInterval = time.Minute
 
-	// silenceTimeout is how long a look may take while ranks run, in whole quick intervals.
-	silenceTimeout = 30
+	// silenceTimeout is how long a look may take while ranks run. It is reported after about twice that at the latest.
+	silenceTimeout = 20 * time.Second
 	// lastLookTimeout is how long the look after a failure may take once the ranks are gone, and with them any reason
 	// for a healthy driver to be slow.
 	lastLookTimeout = 5 * time.Second
@@ -52,17 +53,17 @@ type source interface {
 
 // A Monitor follows the hardware of one attempt. Any goroutine may use it, and only Finish blocks.
 type Monitor struct {
-	report func([]health.Finding)
+	report   func([]health.Finding)
+	finished chan struct{} // closed with mu held
 
 	mu       sync.Mutex
 	watchers []*watcher
 	gpus     []int // the positions of those that are watched
 	reported map[subject]time.Time
-	finished bool
 }
 
 // A subject is what a finding is about. A state is reported once in an attempt. An incident is reported each time, but
-// at most once in a RoutineInterval.
+// at most once in a routineInterval.
 type subject struct {
 	kind     health.Kind
 	xid, gpu int
@@ -75,13 +76,14 @@ type watcher struct {
 	failures chan struct{} // asks for a full look
 	last     chan depth    // asks for a last look
 	begun    atomic.Bool
-	silent   atomic.Bool   // the look that is under way has been reported as taking too long
+	steps    atomic.Int64  // counts the starts and ends of calls, and so is odd during one
+	silentAt atomic.Int64  // steps, when a call was last reported as taking too long
 	done     chan struct{} // closed after the last look
 }
 
 // New returns a Monitor that watches nothing yet. It calls report, which must not block, with findings that are new.
 func New(report func([]health.Finding)) *Monitor {
-	return &Monitor{report: report, reported: map[subject]time.Time{}}
+	return &Monitor{report: report, finished: make(chan struct{}), reported: map[subject]time.Time{}}
 }
 
 // WatchGPUs adds those of this machine's GPUs that are NVIDIA's, and are not watched yet.
@@ -95,7 +97,7 @@ func (m *Monitor) WatchGPUs(gpus []topology.GPU) {
 		}
 	}
 	if added != nil {
-		m.watch(newCards(added))
+		m.watch(newCards(added), time.Tick(quickInterval))
 	}
 }
 
@@ -103,23 +105,24 @@ func (m *Monitor) WatchGPUs(gpus []topology.GPU) {
 func (m *Monitor) WatchPorts() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.watch(new(ports))
+	m.watch(new(ports), nil)
 }
 
-// watch starts a watcher. The caller holds m.mu.
-func (m *Monitor) watch(s source) {
+// watch starts a watcher, which takes a quick look at each of quickTicks. The caller holds m.mu.
+func (m *Monitor) watch(s source, quickTicks <-chan time.Time) {
 	w := &watcher{source: s, failures: make(chan struct{}, 1), last: make(chan depth, 1), done: make(chan struct{})}
 	m.watchers = append(m.watchers, w)
-	go m.run(w)
+	go m.run(w, quickTicks)
+	go m.reportSilences(w)
 }
 
-func (m *Monitor) run(w *watcher) {
-	m.timeCall(w, w.begin)
+func (m *Monitor) run(w *watcher, quickTicks <-chan time.Time) {
+	w.call(w.begin)
 	defer w.end()
 	defer close(w.done)
 	w.begun.Store(true)
-	look := func(d depth) { m.timeCall(w, func() { m.reportNew(w.look(d)) }) }
-	quickTicks, routineTicks := time.Tick(QuickInterval), time.Tick(RoutineInterval)
+	look := func(d depth) { w.call(func() { m.reportNew(w.look(d)) }) }
+	routineTicks := time.Tick(routineInterval)
 	for {
 		select {
 		case <-quickTicks:
@@ -135,25 +138,34 @@ func (m *Monitor) run(w *watcher) {
 	}
 }
 
-// timeCall makes a call, and reports the source's silence if that takes too long. It counts intervals and reads no
-// clock, so that the time for which a scheduler has suspended the agent counts as only one.
-func (m *Monitor) timeCall(w *watcher, call func()) {
-	returned := make(chan struct{})
-	slow := time.AfterFunc(QuickInterval, func() {
-		for range silenceTimeout - 1 {
-			select {
-			case <-returned:
-				return
-			case <-time.After(QuickInterval):
-			}
+func (w *watcher) call(do func()) {
+	w.steps.Add(1)
+	defer w.steps.Add(1)
+	do()
+}
+
+// isSilent reports whether the call that is under way has been reported as taking too long.
+func (w *watcher) isSilent() bool {
+	return w.silentAt.Load() == w.steps.Load() && w.silentAt.Load() > 0
+}
+
+// reportSilences reports a call that is under way at two checks in a row, and still at a third soon after. That one is
+// for an agent that a scheduler has suspended in the middle of a call.
+func (m *Monitor) reportSilences(w *watcher) {
+	staysAt := func(steps int64, wait time.Duration) bool {
+		select {
+		case <-time.After(wait):
+		case <-m.finished:
 		}
-		w.silent.Store(true)
-		m.reportNew(w.silence())
-	})
-	call()
-	slow.Stop()
-	close(returned)
-	w.silent.Store(false)
+		return w.steps.Load() == steps
+	}
+	for !isClosed(m.finished) {
+		steps := w.steps.Load()
+		if staysAt(steps, silenceTimeout) && steps%2 == 1 && staysAt(steps, quickInterval) {
+			w.silentAt.Store(steps)
+			m.reportNew(w.silence())
+		}
+	}
 }
 
 func (m *Monitor) reportNew(findings []health.Finding) {
@@ -162,13 +174,13 @@ func (m *Monitor) reportNew(findings []health.Finding) {
 	findings = slices.DeleteFunc(findings, func(f health.Finding) bool {
 		about := subject{f.Kind, f.Xid, f.GPU, f.Port}
 		isIncident := f.Kind == health.Xid || f.Kind == health.MemoryErrors || f.Kind == health.PortWentDown
-		if last, known := m.reported[about]; known && (!isIncident || time.Since(last) < RoutineInterval) {
+		if last, known := m.reported[about]; known && (!isIncident || time.Since(last) < routineInterval) {
 			return true
 		}
 		m.reported[about] = time.Now()
 		return false
 	})
-	if len(findings) > 0 && !m.finished {
+	if len(findings) > 0 && !isClosed(m.finished) {
 		m.report(findings)
 	}
 }
@@ -202,7 +214,7 @@ func (m *Monitor) Finish(failed bool, hurried <-chan struct{}) {
 		w.last <- d
 	}
 	for _, w := range watchers {
-		if w.silent.Load() || !failed && !w.begun.Load() {
+		if w.isSilent() || !failed && !w.begun.Load() {
 			continue
 		}
 		select {
@@ -216,7 +228,7 @@ func (m *Monitor) Finish(failed bool, hurried <-chan struct{}) {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.finished = true
+	close(m.finished)
 }
 
 func isClosed(c <-chan struct{}) bool {

@@ -81,26 +81,26 @@ func inScene(t *testing.T, test func(*scene)) {
 		})
 		cards := newCards([]topology.GPU{{Index: 4, Device: topology.Device{PCI: "a"}}, {Index: 5, Device: topology.Device{PCI: "b"}}})
 		cards.open = func([]string) cardWatch { return s }
-		s.watch(cards)
+		s.watch(cards, time.Tick(quickInterval))
 		synctest.Wait()
 		test(s)
-		if !s.finished {
+		if !isClosed(s.finished) {
 			s.Finish(false, nil)
 		}
 	})
 }
 
-func TestXidIsReportedWithinASecondAndAtMostOnceAMinute(t *testing.T) {
+func TestXidIsReportedSoonAndAtMostOnceAMinute(t *testing.T) {
 	inScene(t, func(s *scene) {
 		const text = "n GPU 5: Xid 92, many corrected memory errors"
 		raise := func() { s.xids = slices.Repeat([]nvml.Xid{{Card: 1, Number: 92}}, 100) }
 		s.want(time.Hour)
 		s.change(raise)
-		s.want(QuickInterval, text)
+		s.want(quickInterval, text)
 		s.change(raise)
-		s.want(RoutineInterval)
+		s.want(routineInterval)
 		s.change(raise)
-		s.want(QuickInterval, text)
+		s.want(quickInterval, text)
 	})
 }
 
@@ -108,12 +108,12 @@ func TestSlowdownMustLast(t *testing.T) {
 	inScene(t, func(s *scene) {
 		const powerCap, hardware, thermal = 0x4, 0x8, 0x40
 		s.change(func() { s.cards[0].ClockReasons, s.cards[1].ClockReasons = hardware, powerCap })
-		s.want(RoutineInterval)
+		s.want(routineInterval)
 		s.change(func() { s.cards[0].ClockReasons = 0 })
-		s.want(RoutineInterval)
+		s.want(routineInterval)
 		s.change(func() { s.cards[0].ClockReasons = thermal | powerCap })
-		s.want(RoutineInterval)
-		s.want(RoutineInterval, "n GPU 4: its clocks are held down (hardware thermal slowdown)")
+		s.want(routineInterval)
+		s.want(routineInterval, "n GPU 4: its clocks are held down (hardware thermal slowdown)")
 		s.want(time.Hour)
 	})
 }
@@ -141,10 +141,10 @@ func TestCallThatNeverReturnsIsAFinding(t *testing.T) {
 		during, after []string
 		waits         time.Duration
 	}{
-		"while ranks run":   {runsFor: 2 * RoutineInterval, failed: true, during: []string{text}},
+		"while ranks run":   {runsFor: 2 * routineInterval, failed: true, during: []string{text}},
 		"after a failure":   {failed: true, after: []string{text}, waits: lastLookTimeout},
-		"after a success":   {runsFor: RoutineInterval, waits: lastQuickTimeout},
-		"for a few seconds": {runsFor: RoutineInterval + 10*time.Second, waits: lastQuickTimeout},
+		"after a success":   {runsFor: routineInterval, waits: lastQuickTimeout},
+		"for a few seconds": {runsFor: routineInterval + 10*time.Second, waits: lastQuickTimeout},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inScene(t, func(s *scene) {
