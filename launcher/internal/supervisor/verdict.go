@@ -21,10 +21,11 @@ type evidenceLog struct {
 }
 
 func (l *evidenceLog) add(h *host, m wire.Findings) {
+	isFailing := l.attempt.stopper.started && l.attempt.stopper.isEndingForFailure()
 	for _, finding := range m.Findings {
 		l.sightings = append(l.sightings, blame.Sighting{Finding: finding, Host: h.Host, At: l.job.now})
 		// Once a rank has failed, a program's Xid is either part of the report, or only follows from that failure.
-		if !finding.Minor && (finding.Blame != health.BlameProgram || !l.attempt.stopper.started) {
+		if !finding.Minor && (finding.Blame != health.BlameProgram || !isFailing) {
 			l.job.emit(event.HealthFinding{Host: h.Label, Finding: finding})
 		}
 	}

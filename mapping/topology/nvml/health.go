@@ -29,7 +29,7 @@ type Health struct {
 // Parts chooses what is read of a card's Health. Its first four fields are always read, which takes 0.2 ms on an H100.
 type Parts int
 
-// The parts, with the CPU time that they take there.
+// The parts, with the most CPU time that each has been seen to take there.
 const (
 	Repairs Parts = 1 << iota // 2.7 ms
 	Clocks                    // 1.6 ms

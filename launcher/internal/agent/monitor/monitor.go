@@ -60,6 +60,7 @@ type Monitor struct {
 	watchers []*watcher
 	gpus     []int // the positions of those that are watched
 	reported map[subject]time.Time
+	unusable map[int]bool // the positions of the GPUs that a finding has made so
 }
 
 // A subject is what a finding is about. A state is reported once in an attempt. An incident is reported each time, but
@@ -83,7 +84,7 @@ type watcher struct {
 
 // New returns a Monitor that watches nothing yet. It calls report, which must not block, with findings that are new.
 func New(report func([]health.Finding)) *Monitor {
-	return &Monitor{report: report, finished: make(chan struct{}), reported: map[subject]time.Time{}}
+	return &Monitor{report: report, finished: make(chan struct{}), reported: map[subject]time.Time{}, unusable: map[int]bool{}}
 }
 
 // WatchGPUs adds those of this machine's GPUs that are NVIDIA's, and are not watched yet.
@@ -180,6 +181,12 @@ func (m *Monitor) reportNew(findings []health.Finding) {
 		m.reported[about] = time.Now()
 		return false
 	})
+	for i, f := range findings {
+		// These follow the Xid that has made a card unusable, and tell the user nothing more.
+		isEcho := f.Kind == health.NeedsReset || f.Kind == health.Lost || f.Kind == health.MemoryErrors
+		findings[i].Minor = f.Minor || isEcho && m.unusable[f.GPU]
+		m.unusable[f.GPU] = m.unusable[f.GPU] || f.Unusable()
+	}
 	if len(findings) > 0 && !isClosed(m.finished) {
 		m.report(findings)
 	}

@@ -76,7 +76,9 @@ func inScene(t *testing.T, test func(*scene)) {
 		s := &scene{T: t, cards: [2]nvml.Health{healthy, healthy}}
 		s.Monitor = New(func(findings []health.Finding) {
 			for _, f := range findings {
-				s.change(func() { s.findings = append(s.findings, f.Describe("n")) })
+				if !f.Minor {
+					s.change(func() { s.findings = append(s.findings, f.Describe("n")) })
+				}
 			}
 		})
 		cards := newCards([]topology.GPU{{Index: 4, Device: topology.Device{PCI: "a"}}, {Index: 5, Device: topology.Device{PCI: "b"}}})
@@ -101,6 +103,15 @@ func TestXidIsReportedSoonAndAtMostOnceAMinute(t *testing.T) {
 		s.want(routineInterval)
 		s.change(raise)
 		s.want(quickInterval, text)
+	})
+}
+
+func TestOneFaultIsOneMessage(t *testing.T) {
+	inScene(t, func(s *scene) {
+		s.change(func() {
+			s.xids, s.cards[0].RecoveryAction, s.cards[0].Uncorrected = []nvml.Xid{{Number: 48}, {Number: 45}}, new(uint64(1)), new(uint64(4))
+		})
+		s.want(time.Hour, "n GPU 4: Xid 48, uncorrectable memory error")
 	})
 }
 
