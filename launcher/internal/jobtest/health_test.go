@@ -175,6 +175,8 @@ func TestHealthCheck(t *testing.T) {
 		t.Errorf("want each host checked once for each attempt, got:\n%s", checked)
 	}
 
-	s.run(append(hosts, "echo", "at")...).wantCleanExit(255, "node2: "+failed).wantPlaces()
+	s.run(append(hosts, "echo", "at")...).wantCleanExit(2, "node2: "+failed).wantPlaces()
+	s.run("sweep", "--dir=sweep", "--launcher=local", "--host=node1:1,node2:1", "--no-gpu", "--health-check=! mkdir once", "echo", ":::", "1", "2").
+		wantCleanExit(0, "--health-check failed", "such tasks go to other hosts")
 	wantAll(t, s.run("check", "--health-check=exit 1").wantCleanExit(1).stdout.String(), "--health-check failed (it exited with status 1)")
 }

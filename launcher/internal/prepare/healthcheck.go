@@ -32,7 +32,7 @@ func (p *Preparer) checkHealth(placed placement) error {
 	for i, problem := range problems {
 		p.healthy[hosts[i]] = problem == ""
 		if problem != "" {
-			hosts[i].Reject(problem)
+			hosts[i].Fail(wire.Problem{Status: wire.StatusUsage, Text: problem}) // not that of a lost host, which a sweep would try again
 			err = errUnhealthy
 		}
 	}
