@@ -109,7 +109,7 @@ func outcomeOf(f *event.Failure) Outcome {
 	if f == nil {
 		return Outcome{Cause: CauseSuccess}
 	}
-	outcome := Outcome{Status: f.Status, Cause: f.Cause, Fault: f.Fault, Host: f.Host, Message: f.Error()}
+	outcome := Outcome{Status: f.Status, Cause: f.Cause, Fault: f.Fault, Host: f.Host, Message: f.InFull()}
 	if f.Rank >= 0 {
 		outcome.Rank = new(f.Rank)
 	}

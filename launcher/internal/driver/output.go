@@ -18,7 +18,7 @@ func verdict(f *event.Failure) string {
 	if f == nil {
 		return fmt.Sprintf("status 0, %s\n", event.Success)
 	}
-	return fmt.Sprintf("status %d, %s\n%v\n", f.Status, f.Cause, f)
+	return fmt.Sprintf("status %d, %s\n%s\n", f.Status, f.Cause, f.InFull())
 }
 
 // openLogs takes over the directory of --output-dir, so that no earlier job's verdict stands there, even if this one never starts.

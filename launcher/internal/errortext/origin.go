@@ -1,6 +1,7 @@
 package errortext
 
 import (
+	"bytes"
 	"regexp"
 	"slices"
 	"strings"
@@ -39,11 +40,16 @@ var originRules = sync.OnceValue(func() []originRule {
 		rule(Peers, `rank \d+ on \S+ is lost`, `connection (?:between|reset|refused|closed|aborted|timed out|failed)`, `Connection\w*Error`,
 			`broken pipe`, `no route to host`, `unreachable`, `network error`, `DistNetworkError`, `nccl(?:Remote|System)Error`,
 			`communicator was aborted`, `endpoint timeout`, `retry count exceeded`, `communication failure`, `socket closed`),
-		rule(Surroundings, `cuda`, `nccl`, `cublas`, `cudnn`, `nvml`, `\bhip(?:\b|Error)`, `\bgpus?\b`, `\bECC\b`, `\bnan\b`, `\bdriver\b`,
+		rule(Surroundings, `cuda[ _-]?(?:error|failure|driver|runtime|init|unknown|capable|is |not )`, `no cuda`, `is_available`, `nccl`, `cublas`, `cudnn`, `nvml`, `\bhip(?:\b|Error)`, `\bgpus?\b`, `\bECC\b`, `\bnan\b`, `\bdriver\b`,
 			`Errno`, `(?:OS|IO|EOF|Import|ModuleNotFound|FileNotFound|Permission)Error`, `timed? ?out`, `killed`, `exited unexpectedly`, `BrokenProcessPool`,
 			`bus error`, `SIGBUS`, `SIGILL`, `illegal instruction`, `no such (?:file|device)`, `not found`, `permission denied`,
 			`input/output error`, `no space left`, `quota exceeded`, `stale file handle`, `read-only file`, `shared (?:object|librar)`, `too many open files`),
 	}
+})
+
+// mistakes matches the exceptions that Python raises for wrong code, whatever names their messages quote.
+var mistakes = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^(?:\[rank\d+\]: )?(?:Key|Index|Attribute|Type|Name|UnboundLocal|ZeroDivision|Syntax)Error\b`)
 })
 
 // OriginOf classifies the error of a rank that has failed. said is what the rank told gorun itself, if anything.
@@ -52,8 +58,15 @@ func OriginOf(said string, output wire.ErrorOutput) Origin {
 		return Peers
 	}
 	message := slices.DeleteFunc(slices.Clone(output.Crash), isSourcePlace)
-	if len(output.Crash) == 0 {
+	switch last := strings.Join(message, "\n"); {
+	case len(output.Crash) == 0:
 		message = finalLines(output.Stderr, lastLines)
+	case bytes.Contains(output.Stderr, []byte("above exception")): // Python's last exception may only be its handler's
+		message = append(message, slices.DeleteFunc(strings.Split(string(output.Stderr), "\n"), isSourcePlace)...)
+	case mistakes().MatchString(last):
+		return Code
+	case strings.HasSuffix(last, "AssertionError"): // only its source says what was asserted
+		message = output.Crash[len(output.Crash)-min(2, len(output.Crash)):]
 	}
 	text := said + "\n" + strings.Join(message, "\n")
 	for _, rule := range originRules() {

@@ -97,9 +97,15 @@ func (f *Failure) Headline() string {
 	return line
 }
 
-// Error describes the failure in full: the verdict, the error, the advice, and what followed.
-func (f *Failure) Error() string {
-	out := f.Err.Error() + f.quoteOrRecall()
+// Error describes the failure: the verdict, the error, the advice, and what followed. It does not quote an error that the
+// report of the attempt before has quoted.
+func (f *Failure) Error() string { return f.describe(f.quoteOrRecall()) }
+
+// InFull is like Error, but always quotes the error, for a reader who may not have the earlier reports.
+func (f *Failure) InFull() string { return f.describe(quoteErrorOutput(f.ErrorOutput)) }
+
+func (f *Failure) describe(quoted string) string {
+	out := f.Err.Error() + quoted
 	if lead := f.lead(); lead != "" {
 		out = lead + "\n  " + out
 	}
@@ -115,7 +121,6 @@ func (f *Failure) Error() string {
 	return out
 }
 
-// quoteOrRecall quotes the rank's error, unless the report of an earlier attempt has done so.
 func (f *Failure) quoteOrRecall() string {
 	if f.Repeats < 2 || len(f.Crash) == 0 {
 		return quoteErrorOutput(f.ErrorOutput)

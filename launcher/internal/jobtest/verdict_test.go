@@ -73,3 +73,8 @@ func TestSweepPutsBackOnlyWhatHardwareHasEnded(t *testing.T) {
 	}
 	wantAll(t, s.contentOf("out/results.jsonl"), `"fault":"gpu"`, `"fault":"program"`)
 }
+
+func TestRanksThatGoOnGetAVerdictToo(t *testing.T) {
+	s := siteWithCards(t, fakenvml.WithGPUs(2))
+	s.run("-n=2", "--keep-going", "sh", "-c", `[ $GORUN_RANK = 0 ] || { `+change+`xid 48; exit 1; }`).wantCleanExit(1, "a GPU is at fault")
+}
