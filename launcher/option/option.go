@@ -71,6 +71,8 @@ type Ranks struct {
 	// Torchrun runs ranks as torchrun does, in a job whose placement policy has Torch. ${local_rank} in an argument is
 	// replaced, and PyTorch's store outlives rank 0, unless the program chooses the store's address itself.
 	Torchrun bool
+	// TraceCollectives turns PyTorch's flight recorder on, and explains a hang by comparing the ranks' records.
+	TraceCollectives bool
 	// MergeStderr makes each rank's standard error its standard output.
 	MergeStderr bool
 }

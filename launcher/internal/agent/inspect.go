@@ -40,6 +40,10 @@ func (s *step) inspect(request wire.Inspect) {
 			s.addClues(ctx, report.Ranks)
 		})
 	}
+	if request.Trace != wire.NoTrace && s.tracer != nil {
+		report.Traced = request.Trace == wire.TraceRecords
+		reading.Go(func() { s.addTraces(ctx, report.Ranks, request.Trace) })
+	}
 	if request.NCCL {
 		reading.Go(func() { report.NCCL = s.askNCCL(ctx, descendantIDs(tree)) })
 	}

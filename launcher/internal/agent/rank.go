@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -120,6 +121,9 @@ func (s *step) fork(r *rank) (pid int, err error) {
 	env.Set(program.Asked.Env...) // the user's own variables override those that the MPI servers set
 	env.Set(r.Env...)
 	env.Set(bootstrap.AgentVariable+"="+s.job.agent.scratch.Socket(s.id), "GORUN_ATTEMPT="+strconv.Itoa(s.layout.Attempt))
+	if s.tracer != nil {
+		env.Set(s.tracer.Env(r.number(), program.Path, func(name string) string { return cmp.Or(env.Get(name), program.Env.Get(name)) })...)
+	}
 
 	r.env.Store(&env)
 	if dir := program.Env.Get("TMPDIR"); filepath.IsAbs(dir) {

@@ -7,6 +7,7 @@ import (
 	"github.com/gorun-hpc/gorun/internal/bootstrap"
 	"github.com/gorun-hpc/gorun/launcher/internal/agent/goranks"
 	"github.com/gorun-hpc/gorun/launcher/internal/agent/stdio"
+	"github.com/gorun-hpc/gorun/launcher/internal/agent/tracer"
 	"github.com/gorun-hpc/gorun/launcher/internal/proctree"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 	"github.com/gorun-hpc/gorun/launcher/internal/wireup"
@@ -24,6 +25,7 @@ type step struct {
 	ranks     []*rank
 	byID      map[int]*rank
 	wireup    *wireup.Server
+	tracer    *tracer.Tracer // nil without --trace-collectives
 	goRanks   *goranks.Server
 	input     *stdio.Input
 	inputPipe string // its name in /proc, once the rank that reads the input has been forked
@@ -47,6 +49,9 @@ func newStep(t *attempt, id int, start wire.Start) (*step, error) {
 	}
 	s.describe(start)
 	s.watchesExitOrder = s.descriptorsNeeded()+uint64(len(s.ranks)) <= descriptorLimit()
+	if err := s.startTracing(); err != nil {
+		return nil, err
+	}
 	if err := s.serveGoRanks(start); err != nil {
 		return nil, err
 	}

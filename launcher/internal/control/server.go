@@ -99,6 +99,9 @@ func (s *Server) answer(conn *net.UnixConn) {
 	if q.Stacks || q.Sample > 0 {
 		request = wire.Inspect{Stacks: stack.Full, NCCL: q.Sample <= 0}
 	}
+	if q.Sample <= 0 {
+		request.Trace = wire.TraceRecords
+	}
 	answer, ok := s.inspect(request)
 	if !ok {
 		return

@@ -43,12 +43,14 @@ func (e ConnectUnanswered) Text() string {
 
 // Stalled says that ranks have waited long, in a way that may yet end.
 type Stalled struct {
-	For   time.Duration
-	Waits string
+	For         time.Duration
+	Waits       string
+	Collectives []string // the lines that --trace-collectives adds
 }
 
 func (e Stalled) Text() string {
-	return note("no progress for %v: %s (the job goes on; see `gorun status`)", e.For, e.Waits)
+	lines := append([]string{"(the job goes on; see `gorun status`)"}, e.Collectives...)
+	return note("no progress for %v: %s %s", e.For, e.Waits, strings.Join(lines, "\n  "))
 }
 
 // DeadlockWhileEnding says that ranks which were asked to end have got into calls that cannot finish.

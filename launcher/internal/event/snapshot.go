@@ -12,6 +12,7 @@ import (
 	"github.com/gorun-hpc/gorun/internal/text"
 	"github.com/gorun-hpc/gorun/launcher/internal/stack"
 	"github.com/gorun-hpc/gorun/launcher/internal/stackmerge"
+	"github.com/gorun-hpc/gorun/launcher/internal/tracemerge"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
@@ -23,10 +24,11 @@ const (
 
 // A Snapshot is what the ranks were doing at one moment.
 type Snapshot struct {
-	Summary string             // who waits for whom in the library
-	Stacks  *stackmerge.Result // nil unless stacks were asked for
-	NCCL    NCCL
-	Ranks   []RankState
+	Summary     string             // who waits for whom in the library
+	Stacks      *stackmerge.Result // nil unless stacks were asked for
+	Collectives tracemerge.Result  // what --trace-collectives shows
+	NCCL        NCCL
+	Ranks       []RankState
 }
 
 // NCCL is what NCCL's status service said on a host. It has no Lines where there is none.
@@ -98,7 +100,7 @@ func gpuCell(gpus []gpuData) string {
 
 // SnapshotData is a Snapshot as plain data, which can be sent to another process or saved.
 type SnapshotData struct {
-	Lead         string // says in a line or two who waits for whom, and where. It may be empty
+	Lead         string // says in a few lines who waits for whom, and where. It may be empty
 	Ranks        []RankData
 	HasStacks    bool
 	Behind       []int // the ranks that hold others up
@@ -164,6 +166,8 @@ func (s Snapshot) Data() SnapshotData {
 		data.Lead = strings.TrimSpace(s.Stacks.Sentence() + "\n" + s.Summary)
 		data.HasStacks, data.Behind, data.MergedStacks = true, s.Stacks.Behind(), s.Stacks.Text()
 	}
+	traced := s.Collectives.Lines(s.Stacks != nil && s.Stacks.SomeRankWaits())
+	data.Lead = strings.TrimSpace(data.Lead + "\n" + strings.Join(traced, "\n"))
 	return data
 }
 

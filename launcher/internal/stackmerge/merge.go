@@ -76,11 +76,12 @@ func (r *rankStack) waits() bool { return r.wait.kind != notWaiting || r.conditi
 // strongest to the weakest, and chooses the first that fits any group.
 func (res *Result) blockerTest() func(group) bool {
 	nobody := func(group) bool { return false }
-	if !slices.ContainsFunc(res.ranks, func(r *rankStack) bool { return r.waits() || r.condition == stopped }) {
+	if !slices.ContainsFunc(res.ranks, func(r *rankStack) bool { return r.waits() || r.Diverged || r.condition == stopped }) {
 		return nobody
 	}
 	for _, test := range []func(group) bool{
 		func(g group) bool { return g[0].condition == noAnswer || g[0].condition == stopped },
+		func(g group) bool { return g[0].Diverged },
 		func(g group) bool { return g[0].condition == hasStack && !g[0].waits() },
 		func(g group) bool { return g[0].condition == noStack },
 		func(g group) bool { return g[0].condition == exited },
@@ -121,9 +122,12 @@ func (res Result) Culprit() (rank int, ok bool) {
 // place than they do needs only this result, since in the earlier one they may have been about to report their errors.
 func (res Result) StaysBehind(rank int, earlier Result) bool {
 	return slices.ContainsFunc(res.blockers(), func(r *rankStack) bool {
-		return r.Number == rank && (r.waits() || slices.Contains(earlier.Behind(), rank))
+		return r.Number == rank && (r.waits() || r.Diverged || slices.Contains(earlier.Behind(), rank))
 	})
 }
+
+// SomeRankWaits reports whether any rank waits for others or for its GPU.
+func (res Result) SomeRankWaits() bool { return slices.ContainsFunc(res.ranks, (*rankStack).waits) }
 
 // WaitsIn returns the call in which a rank waits for other ranks or for its GPU, or "". The index is its position in the
 // argument of Merge.

@@ -13,11 +13,12 @@ import (
 
 // A Rank is what an inspection found out about one rank.
 type Rank struct {
-	Number int
-	Host   string
-	HasGPU bool
-	Report wire.RankReport // zero if its host did not answer
-	GaveUp bool            // it has failed because a peer did not respond, so its present stack does not matter
+	Number   int
+	Host     string
+	HasGPU   bool
+	Report   wire.RankReport // zero if its host did not answer
+	GaveUp   bool            // it has failed because a peer did not respond, so its present stack does not matter
+	Diverged bool            // the records of its collectives show that it made a wrong call
 	// Stalled is its report from when the job was found stalled, if the job has not moved since.
 	Stalled *wire.RankReport
 }
@@ -93,7 +94,7 @@ func (cache waitCache) analyse(rank Rank) *rankStack {
 	} else if r.wait.kind == notWaiting {
 		r.delegate = findDelegate(report, main)
 	}
-	r.key += fmt.Sprint(r.condition, r.wait.call, keyOf(r.frames))
+	r.key += fmt.Sprint(r.condition, r.Diverged, r.wait.call, keyOf(r.frames))
 	if r.delegate != nil {
 		r.key += keyOf(r.delegate.frames)
 	}

@@ -31,6 +31,12 @@ func (res Result) SeemsStalled() bool {
 	return !spinning && slices.ContainsFunc(res.ranks, func(r *rankStack) bool { return r.wait.kind > maybeWaiting })
 }
 
+// MayHideStall reports whether some rank has a collective that has not completed, even if the stacks show no stall. NCCL's ranks
+// may all wait on one line after they have disagreed, as they do for a long kernel. Only their records can tell which it is.
+func (res Result) MayHideStall() bool {
+	return !res.compiles() && slices.ContainsFunc(res.ranks, func(r *rankStack) bool { return r.Report.Trace.Pending })
+}
+
 func (res Result) compiles() bool {
 	return slices.ContainsFunc(res.groups, func(g group) bool { return slices.ContainsFunc(g[0].frames, isCompiler) })
 }
@@ -42,12 +48,13 @@ func (res Result) NoProgressSince(earlier Result, wroteOutput bool) bool {
 		return false
 	}
 	// Ranks that wait while one of them evaluates a model have not stalled either, for as long as that one does anything.
-	anyMoveCounts := wroteOutput || !slices.ContainsFunc(res.ranks, func(r *rankStack) bool { return r.waits() && !r.wait.mayAwaitOneRank() })
+	anyMoveCounts := wroteOutput || !res.SeemsStalled() ||
+		!slices.ContainsFunc(res.ranks, func(r *rankStack) bool { return r.waits() && !r.wait.mayAwaitOneRank() })
 	sleptThrough, moved, waitCallers := false, false, res.callersOfWaits()
 	for i, r := range res.ranks {
 		before := earlier.ranks[i]
 		switch {
-		case anyMoveCounts && r.hasRunSince(before):
+		case r.hasIssuedSince(before), anyMoveCounts && r.hasRunSince(before):
 			return false
 		case !r.waits() && !before.waits():
 			moved = moved || r.hasAdvancedFrom(before, waitCallers)
@@ -63,6 +70,11 @@ func (res Result) NoProgressSince(earlier Result, wroteOutput bool) bool {
 	// A rank that has slept through proves a stall. One that spins may have left its call and come back,
 	// so without that proof the ranks that do not wait must have stood still.
 	return sleptThrough || !moved
+}
+
+func (r *rankStack) hasIssuedSince(before *rankStack) bool {
+	now, then := r.Report.Trace, before.Report.Trace
+	return now.Answered && then.Answered && now.Issued != then.Issued
 }
 
 // hasRunSince reports whether the rank's main thread has certainly run Python code, or written to a file.

@@ -177,6 +177,18 @@ func innermostUserFrame(frames []stack.Frame) (_ stack.Frame, ok bool) {
 	return stack.Frame{}, false
 }
 
+// Callers returns the innermost few frames that show where a program has called PyTorch. They are its own or, if it is an
+// installed package, any that are not PyTorch's.
+func Callers(frames []stack.Frame) []stack.Frame {
+	const most = 3
+	unwanted := func(f stack.Frame) bool { return !isUserCode(f) }
+	if !slices.ContainsFunc(frames, isUserCode) {
+		unwanted = func(f stack.Frame) bool { return strings.Contains(f.File, "/torch/") }
+	}
+	callers := slices.DeleteFunc(slices.Clone(frames), unwanted)
+	return callers[:min(len(callers), most)]
+}
+
 func isPython(f stack.Frame) bool { return f.Language == stack.Python }
 
 func functionOf(f stack.Frame) string {

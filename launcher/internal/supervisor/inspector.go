@@ -9,6 +9,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/stack"
 	"github.com/gorun-hpc/gorun/launcher/internal/stackmerge"
 	"github.com/gorun-hpc/gorun/launcher/internal/supervisor/blame"
+	"github.com/gorun-hpc/gorun/launcher/internal/tracemerge"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
@@ -20,7 +21,7 @@ const (
 )
 
 // fullInspection asks for everything that an agent can find out.
-var fullInspection = wire.Inspect{Stacks: stack.Full, NCCL: true}
+var fullInspection = wire.Inspect{Stacks: stack.Full, NCCL: true, Trace: wire.TraceRecords}
 
 // An inspector asks the hosts for their ranks' state and stacks, and combines the answers into a snapshot.
 type inspector struct {
@@ -34,6 +35,7 @@ type inspector struct {
 // An inspection is one request to all hosts, and their answers so far.
 type inspection struct {
 	wantsStacks bool
+	traced      bool // some host has asked its ranks for their records of collectives
 	unanswered  int
 	reports     map[int]wire.RankReport // by the rank's number in the attempt
 	nccl        event.NCCL
@@ -49,7 +51,8 @@ func (i *inspector) inspect(request wire.Inspect, then func(event.Snapshot)) {
 	for _, s := range i.attempt.steps {
 		for _, h := range s.hosts {
 			if !h.lost {
-				s.send(h, wire.Inspect{ID: id, Stacks: request.Stacks, NCCL: request.NCCL && pending.unanswered < ncclHosts})
+				request.ID, request.NCCL = id, request.NCCL && pending.unanswered < ncclHosts
+				s.send(h, request)
 				pending.unanswered++
 			}
 		}
@@ -68,6 +71,7 @@ func (i *inspector) receive(s *step, h *host, answer wire.Inspection) {
 	if len(answer.NCCL) > len(pending.nccl.Lines) {
 		pending.nccl = event.NCCL{Host: h.Label, Lines: answer.NCCL}
 	}
+	pending.traced = pending.traced || answer.Traced
 	pending.unanswered--
 	if pending.unanswered == 0 {
 		i.finish(answer.ID)
@@ -93,6 +97,13 @@ func (i *inspector) snapshot(answers *inspection) event.Snapshot {
 		gaveUp[f.Rank] = gaveUp[f.Rank] || f.GaveUp
 	}
 	snapshot := event.Snapshot{NCCL: answers.nccl}
+	if answers.traced {
+		traces := make([]wire.Trace, i.attempt.size())
+		for rank := range traces {
+			traces[rank] = answers.reports[rank].Trace
+		}
+		snapshot.Collectives = tracemerge.Compare(traces)
+	}
 	var ranks []stackmerge.Rank
 	for _, s := range i.attempt.steps {
 		if snapshot.Summary == "" {
@@ -105,12 +116,13 @@ func (i *inspector) snapshot(answers *inspection) event.Snapshot {
 			// A rank may have printed its error and not yet exited. But if no rank has failed, it has recovered from the error.
 			givingUp := i.attempt.timeout.started && blame.GaveUp(report.PeerError)
 			ranks = append(ranks, stackmerge.Rank{
-				Number:  rank.Number,
-				Host:    rank.Host,
-				HasGPU:  len(rank.GPUs) > 0,
-				Report:  report,
-				GaveUp:  gaveUp[rank.Number] || givingUp,
-				Stalled: i.attempt.silence.reportAtStall(rank.Number),
+				Number:   rank.Number,
+				Host:     rank.Host,
+				HasGPU:   len(rank.GPUs) > 0,
+				Report:   report,
+				GaveUp:   gaveUp[rank.Number] || givingUp,
+				Diverged: slices.Contains(snapshot.Collectives.Culprits(), rank.Number),
+				Stalled:  i.attempt.silence.reportAtStall(rank.Number),
 			})
 		}
 	}

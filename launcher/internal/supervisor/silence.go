@@ -55,24 +55,28 @@ func (w *silenceWatcher) inspectIfDue() {
 	if !due {
 		return
 	}
-	w.attempt.inspector.inspect(wire.Inspect{Stacks: stack.PythonOnly}, func(snapshot event.Snapshot) {
+	w.attempt.inspector.inspect(wire.Inspect{Stacks: stack.PythonOnly, Trace: wire.TraceCounts}, func(snapshot event.Snapshot) {
 		warn := w.Inspected(snapshot.Stacks)
 		if !w.Stalled() && !w.attempt.timeout.started {
 			w.stalled = nil
 		}
 		if warn {
-			w.attempt.inspector.inspect(wire.Inspect{Stacks: stack.Full}, w.warn)
+			w.warn(snapshot.Stacks.SeemsStalled())
 		}
 	})
 }
 
-// warn takes an inspection with native frames, since only those show that a rank waits for its GPU on an ordinary line.
-func (w *silenceWatcher) warn(snapshot event.Snapshot) {
-	if w.attempt.stopper.started || w.attempt.timeout.started {
-		return
-	}
-	w.stalled = snapshot.Ranks
-	w.job.emit(event.Stalled{For: w.StallWarning, Waits: snapshot.Stacks.Sentence()})
+// warn inspects the ranks again, with native frames, since only those show that a rank waits for its GPU on an ordinary line.
+// If the stacks did not show a stall by themselves, the ranks' records must.
+func (w *silenceWatcher) warn(shownByStacks bool) {
+	a := w.attempt
+	a.inspector.inspect(wire.Inspect{Stacks: stack.Full, Trace: wire.TraceRecords}, func(snapshot event.Snapshot) {
+		if a.stopper.started || a.timeout.started || !shownByStacks && !snapshot.Collectives.Found() {
+			return
+		}
+		w.stalled = snapshot.Ranks
+		w.job.emit(event.Stalled{For: w.StallWarning, Waits: snapshot.Stacks.Sentence(), Collectives: snapshot.Collectives.Lines(true)})
+	})
 }
 
 // reportAtStall returns a rank's report from the warning of the present stall, or nil.

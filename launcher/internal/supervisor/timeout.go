@@ -39,7 +39,7 @@ func (d *timeoutDiagnosis) start(reason string) {
 	a.inspector.inspect(fullInspection, func(first event.Snapshot) {
 		d.first = &first
 		switch {
-		case len(first.Stacks.Behind()) == 0:
+		case len(first.Stacks.Behind()) == 0 && !first.Collectives.Found():
 			a.stopper.stop(reason)
 		case a.allExited():
 			d.reinspect()

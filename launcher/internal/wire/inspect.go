@@ -7,13 +7,15 @@ type Inspect struct {
 	ID     int
 	Stacks stack.Depth // stack.PythonOnly is for frequent inspections, and leaves out GPUs
 	NCCL   bool        // also query NCCL's status service
+	Trace  TraceDepth
 }
 
 // An Inspection answers the Inspect that has the same ID.
 type Inspection struct {
-	ID    int
-	Ranks []RankReport
-	NCCL  []string // the report of NCCL's status service
+	ID     int
+	Ranks  []RankReport
+	Traced bool     // the ranks were asked for their records of collectives
+	NCCL   []string // the report of NCCL's status service
 }
 
 // A RankReport is the state of a rank's processes.
@@ -27,6 +29,7 @@ type RankReport struct {
 	Program stack.Process
 	// Workers are some of its descendants, such as data loaders, with only their Python frames.
 	Workers []stack.Process
+	Trace   Trace
 	// These come with stacks.
 	Line      string        // the text of the main thread's innermost Python line
 	Wakeups   uint64        // how often that thread has gone to sleep

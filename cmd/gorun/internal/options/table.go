@@ -187,6 +187,8 @@ func (v *values) runFlags() []flags.Flag {
 			Help: "how long a host may be silent (30s); 0 is for ever", Set: flags.DurationOrOff(&job.HeartbeatTimeout)},
 		{Name: "stall-warning", Value: "TIME",
 			Help: "describe ranks that wait this long (60s); 0 is never", Set: flags.DurationOrOff(&job.StallWarning)},
+		{Name: "trace-collectives",
+			Help: "at a hang, name the first collective on which PyTorch's ranks disagree", Set: flags.Bool(&job.TraceCollectives)},
 		{Name: "max-restarts", Value: "N", Aliases: []string{"max_restarts"}, Common: true,
 			Help: "start again after a failure, up to N times", Set: flags.Int(&job.MaxRestarts, 0, maxRestarts)},
 		{Name: "restart-delay", Value: "TIME",

@@ -62,9 +62,8 @@ def reorder():
 
 
 def shape():
-    # gloo aborts if a message is longer than its receiver expects, so the others join only in the part that fits.
-    dist.broadcast(ones(4), 0, group)
-    dist.reduce(ones(0 if odd else 4), 0, group=group)  # shape
+    total(ones(4))
+    dist.all_reduce(ones(3 if odd else 4), group=group)  # shape
 
 
 def subgroup():

@@ -99,7 +99,7 @@ func (s *Silence) Inspected(stacks *stackmerge.Result) (warn bool) {
 	p, wroteOutput := s.suspected, s.wroteOutput
 	s.inspecting, s.inspectedAt, s.wroteOutput = false, s.now, false
 	switch {
-	case !stacks.SeemsStalled() || p != nil && !stacks.NoProgressSince(*p.stacks, p.wroteOutput || wroteOutput):
+	case !stacks.SeemsStalled() && !stacks.MayHideStall(), p != nil && !stacks.NoProgressSince(*p.stacks, p.wroteOutput || wroteOutput):
 		s.suspected = nil
 		return false
 	case p == nil:
