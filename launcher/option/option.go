@@ -124,6 +124,8 @@ type Supervision struct {
 	// MaxRestarts is how often the whole job starts again after a rank fails.
 	// With Placement.Spares or MinRanks it also does so after a host is lost.
 	MaxRestarts int
+	// MaxRepeats, if positive, allows no further restart once that many attempts in a row have had the same error at the same place.
+	MaxRepeats int
 	// RestartDelay is the pause before a restart. Negative means none, and 0 one that grows while attempts fail at once.
 	RestartDelay time.Duration
 	// HealthCheck, if set, is a shell command that must succeed on each host that has ranks, before each attempt.

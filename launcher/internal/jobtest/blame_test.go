@@ -75,3 +75,14 @@ func TestProgramIsNotBlamedForWhatStaysBehindWithAHost(t *testing.T) {
 		t.Errorf("the attempts are %+v", a)
 	}
 }
+
+func TestMaxRepeats(t *testing.T) {
+	t.Parallel()
+	s := localSite(t)
+	// The error moves to another line once, and that starts the count again.
+	s.gorun("-n=1", "--max-restarts=9", "--max-repeats=3", "--restart-delay=0", "--report=report.json",
+		"sh", "-c", `line=$((GORUN_ATTEMPT < 2 ? 3 : 4)); `+raise).begin().wantCleanExit(1, "has reached its --max-repeats of 3")
+	if r := s.report(); len(r.Attempts) != 5 {
+		t.Errorf("the report is %+v", r)
+	}
+}

@@ -25,7 +25,13 @@ type restarts struct {
 }
 
 // restart asks for another attempt, once the pause is over and no rank of this one can still be running.
+// It ends the job instead if the same error has come too often.
 func (s *Supervisor) restart(a *attempt, outcome event.Attempt) {
+	if limit := s.config.MaxRepeats; limit > 0 && outcome.Failure.Repeats >= limit {
+		outcome.Failure.LastRepeat = true
+		s.finish(outcome.Failure)
+		return
+	}
 	restarting := event.Restarting{Failure: outcome.Failure, Restart: len(s.result.Attempts), Of: s.config.MaxRestarts}
 	restarting.Wait = s.restarts.nextPause(s.config, outcome)
 	for _, h := range a.hosts.all {

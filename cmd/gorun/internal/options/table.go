@@ -191,6 +191,8 @@ func (v *values) runFlags() []flags.Flag {
 			Help: "at a hang, name the first collective on which PyTorch's ranks disagree", Set: flags.Bool(&job.TraceCollectives)},
 		{Name: "max-restarts", Value: "N", Aliases: []string{"max_restarts"}, Common: true,
 			Help: "start again after a failure, up to N times", Set: flags.Int(&job.MaxRestarts, 0, maxRestarts)},
+		{Name: "max-repeats", Value: "N",
+			Help: "no further restart once N attempts in a row have had the same error", Set: flags.Int(&job.MaxRepeats, 1, maxRestarts)},
 		{Name: "restart-delay", Value: "TIME",
 			Help: "the pause before a restart (default: grows while the job fails at once)", Set: flags.DurationOrOff(&job.RestartDelay)},
 		{Name: "spares", Help: "do without dead hosts, and restart on idle ones", Set: flags.Bool(&job.Placement.Spares)},
