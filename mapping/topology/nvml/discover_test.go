@@ -28,6 +28,8 @@ type answer struct {
 	Machine *topology.Machine
 	Loads   map[string]Load
 	Uses    []topology.Use
+	Health  []Health
+	Watched string
 }
 
 // A query asks for loads, and for the machine as it would be if sysfs showed Sysfs.
@@ -36,6 +38,7 @@ type query struct {
 	UUIDs []string
 
 	WakeLimit time.Duration
+	Watch     bool
 }
 
 func TestMain(m *testing.M) {
@@ -60,9 +63,34 @@ func answerQuery(text string) error {
 	if q.WakeLimit > 0 {
 		openTimeout, answerTimeout = q.WakeLimit, q.WakeLimit
 	}
-	defer holdDriver()()
+	release := holdDriver()
 	addNVIDIA(machine, nil)
-	return json.NewEncoder(os.Stdout).Encode(answer{machine, Loads(q.UUIDs), Uses(machine)})
+	a := answer{Machine: machine, Loads: Loads(q.UUIDs), Uses: Uses(machine), Health: ReadHealth(machine, Repairs|Clocks|NVLink|PCIe)}
+	if q.Watch {
+		a.Watched = watchSecondCard(release)
+	}
+	return json.NewEncoder(os.Stdout).Encode(a)
+}
+
+// watchSecondCard raises Xids on two cards, and says what a Watch of one sees before and after it has closed the other.
+func watchSecondCard(releaseDiscovery func()) (seen string) {
+	raise := func(card, xid int) {
+		_ = fakenvml.Change(os.Getenv("FAKE_NVML_DIR"), fakenvml.AnyHost, card, "xid", xid)
+	}
+	w := OpenWatch([]string{"0000:11:00.0"})
+	defer w.Close()
+	raise(1, 13)
+	w.Listen()
+	for _, xid := range []int{31, 48} {
+		raise(0, 79)
+		raise(1, xid)
+		xids, _ := w.Xids()
+		seen += fmt.Sprint(xids, " x", w.Read(0, PCIe).PCIeWidth, " ", shared.allOpen.Load(), "; ")
+		releaseDiscovery()
+		releaseDiscovery = func() {}
+		w.CloseOtherCards()
+	}
+	return seen
 }
 
 func ask(t *testing.T, dir string, host *fakenvml.Host, q query) answer {
@@ -222,6 +250,28 @@ func TestDriver(t *testing.T) {
 		}
 	})
 
+	t.Run("a watch", func(t *testing.T) {
+		got := ask(t, dir, cards(fakenvml.Card{}, fakenvml.Card{}), query{Watch: true}).Watched
+		if want := "[{0 31}] x16 true; [{0 48}] x16 false; "; got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	})
+
+	t.Run("health, by an older driver and a newer one", func(t *testing.T) {
+		state := fakenvml.Health{Recovery: 2, Uncorrected: 3, RemapPending: true, ClockReasons: 0x44, LinksDown: 1, PCIeWidth: 8}
+		host := cards(fakenvml.Card{Health: state, NVLinks: slices.Repeat([]int{fakenvml.ToSwitch}, 3)})
+		want := Health{
+			Uncorrected: new(uint64(3)), RepairPending: true, ClockReasons: 0x44,
+			NVLinks: 2, NVLinkRecoveries: new(uint64(0)), PCIeWidth: 8, MaxPCIeWidth: 16,
+		}
+		for _, host.OldDriver = range []bool{true, false} {
+			if diff := cmp.Diff([]Health{want}, ask(t, dir, host, query{}).Health); diff != "" {
+				t.Errorf("old driver %v (-want +got):\n%s", host.OldDriver, diff)
+			}
+			want.RecoveryAction = new(uint64(2))
+		}
+	})
+
 	t.Run("instances", func(t *testing.T) {
 		if got := ask(t, dir, cards(fakenvml.Card{Slices: 3}), query{}).Machine.GPUs[2].DriverID; got != "9/0" {
 			t.Errorf("the third slice is %q, want 9/0", got)
@@ -275,9 +325,12 @@ func TestLinksToSwitchesKnownByAddress(t *testing.T) {
 
 func TestLibraryWithFewSymbols(t *testing.T) {
 	host, uuid := fakenvml.WithGPUs(2), func(i int) string { return fakenvml.UUID(fakenvml.AnyHost, i) }
-	got := ask(t, build(t, "-DMINIMAL"), &host, query{UUIDs: []string{uuid(0)}})
+	got := ask(t, build(t, "-DMINIMAL"), &host, query{UUIDs: []string{uuid(0)}, Watch: true})
 	if diff := cmp.Diff([]string{"0 [0 1] 0-2 " + uuid(0), "1 [0 1] 0-2 " + uuid(1)}, summary(got.Machine)); diff != "" {
 		t.Errorf("GPUs (-want +got):\n%s", diff)
+	}
+	if !slices.Equal(got.Health, make([]Health, 2)) || strings.Count(got.Watched, "[] x0") != 2 {
+		t.Errorf("health is %v and a watch saw %q, want nothing known", got.Health, got.Watched)
 	}
 	if len(got.Loads) > 0 {
 		t.Errorf("loads are %v, want none", got.Loads)
