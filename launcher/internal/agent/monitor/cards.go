@@ -1,6 +1,7 @@
 package monitor
 
 import (
+	"cmp"
 	"slices"
 	"sync/atomic"
 
@@ -70,7 +71,7 @@ func (c *cards) look(depth depth) (findings []health.Finding) {
 		}
 		now.RepairPending = false // it may be older than the attempt, and a new one comes with Xid 63
 		found = slices.Concat(found, judgeState(now), judgeGrowth(c.base[card], now, depth == full), judgeClocks(c.last[card], now))
-		c.base[card].Uncorrected = now.Uncorrected
+		c.base[card].Uncorrected = cmp.Or(now.Uncorrected, c.base[card].Uncorrected)
 		if depth == routine {
 			c.last[card] = now
 		}

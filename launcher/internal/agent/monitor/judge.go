@@ -93,7 +93,8 @@ func judgeGrowth(before, now nvml.Health, withLinks bool) (findings []health.Fin
 	if errors := growth(before.Uncorrected, now.Uncorrected); errors > 0 {
 		findings = append(findings, health.New(health.MemoryErrors, fmt.Sprint(errors)))
 	}
-	if withLinks && now.NVLinks < before.NVLinks && !now.Lost && !now.NeedsReset {
+	answered := now.RecoveryAction != nil || now.Uncorrected != nil // a card whose calls fail seems to have no links
+	if withLinks && answered && now.NVLinks < before.NVLinks {
 		findings = append(findings, health.New(health.NVLinkDown, fmt.Sprintf("%d of %d still work", now.NVLinks, before.NVLinks)))
 	}
 	if growth(before.NVLinkRecoveries, now.NVLinkRecoveries) > 0 {

@@ -115,6 +115,14 @@ func TestOneFaultIsOneMessage(t *testing.T) {
 	})
 }
 
+func TestFailedReadingIsNoFinding(t *testing.T) {
+	inScene(t, func(s *scene) {
+		s.change(func() { s.cards[0] = nvml.Health{} })
+		s.NoteFailure()
+		s.want(time.Hour)
+	})
+}
+
 func TestSlowdownMustLast(t *testing.T) {
 	inScene(t, func(s *scene) {
 		const powerCap, hardware, thermal = 0x4, 0x8, 0x40
