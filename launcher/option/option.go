@@ -129,7 +129,7 @@ type Supervision struct {
 	// RestartDelay is the pause before a restart. Negative means none, and 0 one that grows while attempts fail at once.
 	RestartDelay time.Duration
 	// HealthCheck, if set, is a shell command that must succeed on each host that has ranks, before each attempt.
-	// A host on which it fails is treated like one that is down.
+	// A job that cannot do without a host on which it fails is refused.
 	HealthCheck string
 	// KeepGoing lets the other ranks run on when one fails. The job's failure is still the first.
 	KeepGoing bool
