@@ -34,6 +34,7 @@ func (s *step) addClues(ctx context.Context, rows []wire.RankReport) {
 			stderr, _ := r.stderr.Load().LastLines()
 			row.Traceback = errortext.LastTraceback(stderr)
 		}
+		row.Finalizing = r.usedMPI.Load() && hasLeftPython(row.Program) && errortext.IsPythonException(r.stderr.Load().Cause())
 		if len(row.Program.Threads) == 0 || row.Program.Threads[0].ID != row.Program.PID {
 			continue
 		}
@@ -53,6 +54,12 @@ func (s *step) addClues(ctx context.Context, rows []wire.RankReport) {
 			}
 		}
 	}
+}
+
+// hasLeftPython reports whether a process is a Python interpreter whose program has ended.
+func hasLeftPython(p stack.Process) bool {
+	inPython := func(f stack.Frame) bool { return f.Language == stack.Python }
+	return p.Python != "" && (len(p.Threads) == 0 || p.Threads[0].ID != p.PID || !slices.ContainsFunc(p.Threads[0].Frames, inPython))
 }
 
 // sourceLine returns the text of a frame's line, or "". Reading it can hang on a file server, so each rank may have only

@@ -10,6 +10,8 @@ import (
 
 	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 	"github.com/gorun-hpc/gorun/launcher/internal/proctree"
+	"github.com/gorun-hpc/gorun/launcher/internal/stack"
+	"github.com/gorun-hpc/gorun/launcher/internal/stackreader"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
@@ -164,6 +166,19 @@ func (e ending) failCallsOnceBroken() {
 	}
 }
 
+// killBlockedPrograms kills the programs that have still not handled their signal.
+func (e ending) killBlockedPrograms() {
+	ctx, cancel := context.WithTimeout(context.Background(), inspectTimeout)
+	defer cancel()
+	var blocked []proctree.Process
+	for _, r := range e.programs {
+		if r.program.Alive() && stackreader.Read(ctx, r.program.PID, stack.PythonOnly).SignalPending {
+			r.blocked, blocked = true, append(blocked, r.program)
+		}
+	}
+	proctree.SignalEach(blocked, syscall.SIGKILL)
+}
+
 func (e ending) reportStoppedRanks() {
 	for _, s := range e.allSteps() {
 		var ended wire.RanksStopped
@@ -183,8 +198,8 @@ func (r *rank) stoppedRank() wire.StoppedRank {
 	if status == nil && !r.wrapperStayed {
 		status = r.exit.Load()
 	}
-	if r.killed || status == nil {
-		return wire.StoppedRank{Rank: r.number(), Killed: r.killed}
+	if r.killed || r.blocked || status == nil {
+		return wire.StoppedRank{Rank: r.number(), Killed: r.killed, Blocked: r.blocked}
 	}
 	return wire.StoppedRank{Rank: r.number(), Known: true, Status: *status}
 }
@@ -200,6 +215,10 @@ func (e ending) await(limit time.Duration, enough func() bool) (left bool) {
 	defer cancel()
 	check := time.Tick(checkInterval)
 	for e.reap() {
+		if e.stop.killBlocked.Load() {
+			e.stop.killBlocked.Store(false)
+			e.killBlockedPrograms()
+		}
 		if enough() {
 			return true
 		}

@@ -50,6 +50,7 @@ type rank struct {
 	programExit   *syscall.WaitStatus
 	wrapperStayed bool // a wrapper outlived the program, so the rank's status is not the program's
 	killed        bool // the program was still running when its time was up
+	blocked       bool // the program was killed early, as it could not act on the signal
 }
 
 // number returns the number by which users know the rank. It differs from ID in a spawned step.

@@ -19,6 +19,8 @@ type stopRequest struct {
 	hurried   chan struct{} // closed by a Stop with Now, or by hurry
 	hurry     func()
 	mayLeave  atomic.Bool // a Stop has said Leave
+
+	killBlocked atomic.Bool // a Stop has said KillBlocked, and that is still to be done
 }
 
 func newStopRequest() *stopRequest {
@@ -35,6 +37,9 @@ func (s *stopRequest) add(stop wire.Stop) {
 	if !isClosed(s.requested) {
 		s.first = stop
 		close(s.requested)
+	}
+	if stop.KillBlocked {
+		s.killBlocked.Store(true)
 	}
 	if stop.Leave {
 		s.mayLeave.Store(true)

@@ -95,6 +95,11 @@ func WorkerWasKilled(output wire.ErrorOutput) bool {
 	return slices.ContainsFunc(output.Crash, killedWorker().MatchString)
 }
 
+// IsPythonException reports whether the lines that a CrashFinder found are from a Python traceback.
+func IsPythonException(crash []string) bool {
+	return len(crash) > 0 && strings.HasPrefix(string(trimRankPrefix([]byte(crash[0]))), `  File "`)
+}
+
 func finalLines(stderr []byte, n int) []string {
 	lines := strings.Split(strings.TrimSpace(string(stderr)), "\n")
 	return lines[max(len(lines)-n, 0):]

@@ -68,6 +68,8 @@ func describeStopped(all []wire.StoppedRank) string {
 
 func describeStop(f wire.StoppedRank) string {
 	switch {
+	case f.Blocked:
+		return "could not act on the signal while waiting for other ranks, and got killed"
 	case f.Killed:
 		return "had not exited, and got killed (--grace sets the wait)"
 	case !f.Known:

@@ -46,6 +46,9 @@ func (res Result) Sentence() string {
 	if len(omitted) > 0 {
 		clauses = append(clauses, "elsewhere: "+nameRanks(omitted, false))
 	}
+	if raised := slices.DeleteFunc(slices.Clone(res.ranks), func(r *rankStack) bool { return !r.Report.Finalizing }); len(raised) > 0 {
+		clauses = append(clauses, "an exception has ended "+nameRanks(raised, false)+", and would end the whole job under `python -m mpi4py`")
+	}
 	return strings.Join(clauses, "; ")
 }
 

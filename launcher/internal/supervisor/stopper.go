@@ -55,6 +55,9 @@ func (s *stopper) stop(reason string) {
 		stop.AllRanksAlive = noRankMissing && !s.collectivesBroken
 		stop.AwaitClosed = last.Collective
 	}
+	if !s.ranToEnd && !stop.AllRanksAlive {
+		s.watchForBlockedRanks(blockedFor / 2)
+	}
 	s.allRanksAlive = stop.AllRanksAlive
 	s.broadcast(stop)
 }

@@ -27,6 +27,8 @@ type Stop struct {
 	Leftovers option.Leftovers
 	// Leave, in a second Stop, lets an agent that has reported LeaveLeftovers go ahead.
 	Leave bool
+	// KillBlocked, in a second Stop, kills the programs that cannot act on their signal. Their wrappers keep their grace.
+	KillBlocked bool
 }
 
 // Leftovers names the processes that have outlived ranks which all exited by themselves.
@@ -52,10 +54,11 @@ type RanksStopped struct{ Ranks []StoppedRank }
 
 // A StoppedRank is how a rank's program ended.
 type StoppedRank struct {
-	Rank   int
-	Killed bool // it had not ended when its time was up
-	Known  bool // Status is the program's; a wrapper may have kept that to itself
-	Status syscall.WaitStatus
+	Rank    int
+	Killed  bool // it had not ended when its time was up
+	Blocked bool // it was killed early, as it could not act on the signal
+	Known   bool // Status is the program's; a wrapper may have kept that to itself
+	Status  syscall.WaitStatus
 }
 
 // Stopping acknowledges Stop. Age is how long ago the host's first failure happened, if it had one.

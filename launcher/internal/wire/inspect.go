@@ -31,11 +31,12 @@ type RankReport struct {
 	Workers []stack.Process
 	Trace   Trace
 	// These come with stacks.
-	Line      string        // the text of the main thread's innermost Python line
-	Wakeups   uint64        // how often that thread has gone to sleep
-	Written   uint64        // how many bytes that thread has written, to any file
-	PeerError PeerError     // what the latest error on its standard error says about the other ranks
-	Traceback []stack.Frame // where Python raised that error, if it is about the other ranks
+	Line       string        // the text of the main thread's innermost Python line
+	Wakeups    uint64        // how often that thread has gone to sleep
+	Written    uint64        // how many bytes that thread has written, to any file
+	Finalizing bool          // an exception has ended its Python program, and MPI_Finalize waits for the other ranks
+	PeerError  PeerError     // what the latest error on its standard error says about the other ranks
+	Traceback  []stack.Frame // where Python raised that error, if it is about the other ranks
 }
 
 // A GPULoad is how busy one of a rank's GPUs is. Percent is negative where unknown.

@@ -1,0 +1,35 @@
+package jobtest
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/gorun-hpc/gorun/internal/rig/testenv"
+)
+
+func blockedJob(t *testing.T, act string, flags ...string) *job {
+	command := []string{"-n=3", "--oversubscribe", "--bind-to=none", debianPython(t, "mpi4py"), testdata("blocked.py"), act}
+	s := localSite(t)
+	s.env = append(s.env, "OMPI_MCA_mpi_yield_when_idle=1")
+	return s.gorun(append(flags, command...)...).begin()
+}
+
+// The grace is longer than the test waits, so each job ends only if the blocked ranks are killed early.
+func TestHeavyRanksThatCannotActOnTERMAreNotWaitedFor(t *testing.T) {
+	testenv.Heavy(t)
+	t.Parallel()
+	const killed = " could not act on the signal while waiting for other ranks, and got killed"
+	blockedJob(t, "none", "--grace", forever).wantCleanExit(3, "ranks 1-2"+killed)
+	for _, saver := range []string{"handler", "thread"} {
+		j := blockedJob(t, saver, "--grace", forever).wantCleanExit(3, "rank 2"+killed)
+		if !strings.Contains(j.stdout.String(), "saved") {
+			t.Errorf("the save in a %s was cut short:\n%s", saver, j)
+		}
+	}
+}
+
+func TestHeavyExceptionUnderMpi4pyNamesTheRemedy(t *testing.T) {
+	testenv.Heavy(t)
+	t.Parallel()
+	blockedJob(t, "raise", "--stall-warning=1", "--grace=0").await("an exception has ended rank 0, and would end the whole job under `python -m mpi4py`", 1).interrupt()
+}
