@@ -4,12 +4,12 @@ import (
 	"bufio"
 	"bytes"
 	"encoding/binary"
-	"encoding/gob"
 	"errors"
 	"fmt"
 	"io"
 	"reflect"
 	"slices"
+	"sync"
 )
 
 // preamble opens each direction of a stream. Its last byte changes once in each release that changes the messages,
@@ -19,19 +19,14 @@ const preamble = "\x01\x00\x03"
 // ErrVersion says that the other end uses another version of the messages.
 var ErrVersion = errors.New("the other end is another version of gorun")
 
-// A frame starts with one of these numbers. A message's frame then has its step, its question, its gob and its bulk bytes.
+// A frame starts with one of these numbers. A message's frame then has its step, its question, its value and its bulk bytes.
 const (
 	frameHeartbeat = iota
-	frameRestart   // both ends take new gob streams
 	frameMessage   // plus the message's place in its list
 )
 
-const (
-	// maxKept bounds what a link's gob streams keep. Each holds on to its largest buffer, so they are replaced after more.
-	maxKept = 16 << 10
-	// chunk is the most that is set aside for bulk bytes which have yet to arrive.
-	chunk = 1 << 20
-)
+// chunk is the most that is set aside for bytes which have yet to arrive.
+const chunk = 1 << 20
 
 // A kind is a type of message.
 type kind struct {
@@ -57,27 +52,44 @@ func kindsOf[M any](messages []M) []kind {
 	return kinds
 }
 
+// buffers hold what is being sent. They are large enough that a Setup leaves in one write, and no idle link keeps one.
+var buffers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, 32<<10) }}
+
 type encoder[M any] struct {
 	kinds  []kind
-	stream *bufio.Writer // keeps its first error, and drops what follows
-	gob    *gob.Encoder
-	size   int // of the current message's gob
+	to     io.Writer
+	opened bool          // the preamble has been sent
+	stream *bufio.Writer // set during send
+	err    error         // the first; nothing is sent after it
 }
 
-func newEncoder[M any](w io.Writer, kinds []kind) *encoder[M] {
-	e := &encoder[M]{kinds: kinds, stream: bufio.NewWriter(w)}
-	e.gob = gob.NewEncoder(e)
-	_, _ = e.stream.WriteString(preamble)
-	return e
-}
-
-func (e *encoder[M]) Write(p []byte) (int, error) {
-	e.size += len(p)
-	return e.stream.Write(p)
+// send writes some messages, in as few pieces as it can.
+func (e *encoder[M]) send(envelopes []Envelope[M]) {
+	if e.err != nil {
+		return
+	}
+	e.stream = buffers.Get().(*bufio.Writer)
+	e.stream.Reset(e.to)
+	if !e.opened {
+		_, _ = e.stream.WriteString(preamble) // Flush returns any error
+		e.opened = true
+	}
+	for _, envelope := range envelopes {
+		e.encode(envelope)
+	}
+	e.err = e.stream.Flush()
+	e.stream.Reset(nil)
+	buffers.Put(e.stream)
+	e.stream = nil
 }
 
 func (e *encoder[M]) number(n int) {
 	_, _ = e.stream.Write(binary.AppendUvarint(e.stream.AvailableBuffer(), uint64(n)))
+}
+
+func (e *encoder[M]) bytes(data []byte) {
+	e.number(len(data))
+	_, _ = e.stream.Write(data)
 }
 
 func (e *encoder[M]) encode(envelope Envelope[M]) {
@@ -101,25 +113,19 @@ func (e *encoder[M]) encode(envelope Envelope[M]) {
 	e.number(frameMessage + place)
 	e.number(envelope.Step)
 	e.number(envelope.Question)
-	e.size = 0
-	_ = e.gob.EncodeValue(message)
-	e.number(len(bulk))
-	_, _ = e.stream.Write(bulk)
-	if e.size > maxKept {
-		e.number(frameRestart)
-		e.gob = gob.NewEncoder(e)
-	}
+	e.bytes(appendValue(make([]byte, 0, 128), message))
+	e.bytes(bulk)
 }
 
 type decoder[M any] struct {
 	kinds  []kind
-	stream *bufio.Reader // being an io.ByteReader, it keeps gob from reading ahead
-	gob    *gob.Decoder  // nil until the preamble has come
+	stream *bufio.Reader
+	opened bool // the preamble has come
 }
 
 // decode returns the next message, and skips heartbeats.
 func (d *decoder[M]) decode() (Envelope[M], error) {
-	if d.gob == nil {
+	if !d.opened {
 		var opening [len(preamble)]byte
 		if _, err := io.ReadFull(d.stream, opening[:]); err != nil {
 			return Envelope[M]{}, err
@@ -127,7 +133,7 @@ func (d *decoder[M]) decode() (Envelope[M], error) {
 		if string(opening[:]) != preamble {
 			return Envelope[M]{}, ErrVersion
 		}
-		d.gob = gob.NewDecoder(d.stream)
+		d.opened = true
 	}
 	for {
 		frame, err := binary.ReadUvarint(d.stream)
@@ -135,8 +141,6 @@ func (d *decoder[M]) decode() (Envelope[M], error) {
 		case err != nil:
 			return Envelope[M]{}, err
 		case frame == frameHeartbeat:
-		case frame == frameRestart:
-			d.gob = gob.NewDecoder(d.stream)
 		case frame-frameMessage < uint64(len(d.kinds)):
 			return d.message(d.kinds[frame-frameMessage])
 		default:
@@ -148,18 +152,22 @@ func (d *decoder[M]) decode() (Envelope[M], error) {
 func (d *decoder[M]) message(k kind) (Envelope[M], error) {
 	step, errStep := binary.ReadUvarint(d.stream)
 	question, errQuestion := binary.ReadUvarint(d.stream)
-	message := reflect.New(k.message)
-	if err := errors.Join(errStep, errQuestion, d.gob.DecodeValue(message)); err != nil {
+	value, errValue := d.bytes()
+	bulk, errBulk := d.bytes()
+	if err := errors.Join(errStep, errQuestion, errValue, errBulk); err != nil {
 		return Envelope[M]{}, err
 	}
-	bulk, err := d.bulk()
+	message := reflect.New(k.message)
+	if err := decodeValue(value, message.Elem()); err != nil {
+		return Envelope[M]{}, fmt.Errorf("%w: %w", ErrVersion, err)
+	}
 	if k.bulk >= 0 {
 		message.Elem().Field(k.bulk).SetBytes(bulk)
 	}
-	return Envelope[M]{Step: int(step), Question: int(question), Message: message.Elem().Interface().(M)}, err
+	return Envelope[M]{Step: int(step), Question: int(question), Message: message.Elem().Interface().(M)}, nil
 }
 
-func (d *decoder[M]) bulk() ([]byte, error) {
+func (d *decoder[M]) bytes() ([]byte, error) {
 	left, err := binary.ReadUvarint(d.stream)
 	var chunks [][]byte
 	for err == nil && left > 0 {

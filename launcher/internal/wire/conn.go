@@ -1,5 +1,5 @@
 // Package wire defines the messages between the launcher and one agent, and carries them over a single byte stream.
-// The encoding is gob, because arguments and variables need not be valid UTF-8.
+// The encoding is binary (value.go), because arguments and variables need not be valid UTF-8.
 //
 // A job's messages come in this order: Setup and Ready (setup.go), Claim (claim.go), Start (start.go), Output
 // (stdio.go), Exit (exit.go), and Stop (ending.go). A message that is described as a question has exactly one answer,
@@ -66,7 +66,7 @@ func newConn[In, Out any](r io.Reader, w io.Writer, in, out []kind) *Conn[In, Ou
 	c.close = sync.OnceFunc(func() { close(c.closed) })
 	c.silence.Store(-1)
 	c.decoder = decoder[In]{kinds: in, stream: bufio.NewReader(timedReader{r, &c.silence})}
-	go c.write(newEncoder[Out](w, out))
+	go c.write(&encoder[Out]{kinds: out, to: w})
 	return c
 }
 
@@ -139,10 +139,7 @@ func (c *Conn[In, Out]) write(encoder *encoder[Out]) {
 		queue, flushes := c.queue, c.flushes
 		c.queue, c.flushes = nil, nil
 		c.mu.Unlock()
-		for _, envelope := range queue {
-			encoder.encode(envelope)
-		}
-		_ = encoder.stream.Flush()
+		encoder.send(queue)
 		for _, done := range flushes {
 			close(done)
 		}

@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"math/rand/v2"
 	"net"
+	"net/netip"
 	"reflect"
 	"runtime"
 	"strconv"
@@ -93,11 +95,85 @@ func TestEveryMessageArrives(t *testing.T) {
 	wantDelivered(t, agent, launcher, toLauncherMessages...)
 }
 
+// fill gives every exported part of a value something other than zero, down to a depth.
+func fill(v reflect.Value, random *rand.Rand, depth int) {
+	examples := []any{
+		time.Unix(random.Int64N(1<<32), 5).UTC(), netip.MustParseAddr("::1"), netip.MustParseAddrPort("127.0.0.1:9"), netip.MustParsePrefix("127.0.0.1/8"),
+	}
+	for _, example := range examples {
+		if v.Type() == reflect.TypeOf(example) {
+			v.Set(reflect.ValueOf(example))
+			return
+		}
+	}
+	switch kind := v.Kind(); {
+	case depth == 0:
+	case kind == reflect.Bool:
+		v.SetBool(true)
+	case v.CanInt():
+		v.SetInt(int64(random.Uint64()))
+	case v.CanUint():
+		v.SetUint(random.Uint64())
+	case v.CanFloat():
+		v.SetFloat(random.NormFloat64())
+	case kind == reflect.String:
+		v.SetString("\xff\x00" + strconv.Itoa(random.Int()))
+	case kind == reflect.Pointer:
+		v.Set(reflect.New(v.Type().Elem()))
+		fill(v.Elem(), random, depth-1)
+	case kind == reflect.Map:
+		key, value := reflect.New(v.Type().Key()).Elem(), reflect.New(v.Type().Elem()).Elem()
+		fill(key, random, depth-1)
+		fill(value, random, depth-1)
+		v.Set(reflect.MakeMap(v.Type()))
+		v.SetMapIndex(key, value)
+	case kind == reflect.Slice:
+		v.Set(reflect.MakeSlice(v.Type(), 2, 2))
+		fallthrough
+	case kind == reflect.Array:
+		for i := range v.Len() {
+			fill(v.Index(i), random, depth-1)
+		}
+	case kind == reflect.Struct:
+		for i := range v.NumField() {
+			if v.Field(i).CanSet() {
+				fill(v.Field(i), random, depth-1)
+			}
+		}
+	}
+}
+
+func filled[M any](messages []M) (full []M) {
+	random := rand.New(rand.NewPCG(1, 0))
+	for _, message := range messages {
+		v := reflect.New(reflect.TypeOf(message)).Elem()
+		fill(v, random, 16)
+		full = append(full, v.Interface().(M))
+	}
+	return full
+}
+
+func TestEveryFieldArrives(t *testing.T) {
+	launcher, agent := pair(t)
+	wantDelivered(t, launcher, agent, filled(toAgentMessages)...)
+	wantDelivered(t, agent, launcher, filled(toLauncherMessages)...)
+}
+
+func TestValueThatIsCutShortIsRefused(t *testing.T) {
+	for _, message := range filled(toAgentMessages) {
+		data := appendValue(nil, reflect.ValueOf(message))
+		for size := range data {
+			if decodeValue(data[:size], reflect.New(reflect.TypeOf(message)).Elem()) == nil {
+				t.Fatalf("%d of the %d bytes of %T were accepted", size, len(data), message)
+			}
+		}
+	}
+}
+
 func TestLinksKeepNoLargeBuffer(t *testing.T) {
 	held := func() int {
 		var stats runtime.MemStats
 		runtime.GC()
-		runtime.GC() // empties gob's pools
 		runtime.ReadMemStats(&stats)
 		return int(stats.HeapAlloc)
 	}
@@ -121,9 +197,8 @@ func TestAnotherVersionIsRecognised(t *testing.T) {
 
 func FuzzReceive(f *testing.F) {
 	var seed bytes.Buffer
-	encoder := newEncoder[ToLauncher](&seed, toLauncherKinds)
-	encoder.encode(Envelope[ToLauncher]{Step: 1, Message: Output{Rank: 1, Data: []byte("\xff\n")}})
-	_ = encoder.stream.Flush()
+	encoder := encoder[ToLauncher]{kinds: toLauncherKinds, to: &seed}
+	encoder.send([]Envelope[ToLauncher]{{Step: 1, Message: Output{Rank: 1, Data: []byte("\xff\n")}}})
 	f.Add(seed.Bytes())
 	f.Fuzz(func(t *testing.T, stream []byte) {
 		conn := NewLauncherEnd(bytes.NewReader(stream), io.Discard)

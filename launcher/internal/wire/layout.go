@@ -3,7 +3,8 @@ package wire
 import (
 	"bytes"
 	"compress/lzw"
-	"encoding/gob"
+	"io"
+	"reflect"
 	"slices"
 
 	"github.com/gorun-hpc/gorun/launcher/option"
@@ -45,18 +46,39 @@ func (l *Layout) Ranks() (hostOf, programOf []int) {
 	return hostOf, programOf
 }
 
-// Pack compresses the layout. Host names are regular, so each host's copy grows far more slowly than the job.
+// A packed layout starts with one of these.
+const (
+	packedPlain = iota
+	packedLZW
+)
+
+// largestPlain is the size above which a layout is worth the large tables that compression sets up.
+const largestPlain = 512
+
+// Pack encodes the layout, and compresses a large one. Host names are regular, so each host's copy grows far more slowly than the job.
 func (l *Layout) Pack() []byte {
-	var packed bytes.Buffer
-	w := lzw.NewWriter(&packed, lzw.LSB, 8) // unlike flate, it costs a small job nothing to set up
-	_ = gob.NewEncoder(w).Encode(l)         // strings and numbers cannot fail
+	plain := appendValue([]byte{packedPlain}, reflect.ValueOf(*l))
+	if len(plain) <= largestPlain {
+		return plain
+	}
+	packed := bytes.NewBuffer([]byte{packedLZW})
+	w := lzw.NewWriter(packed, lzw.LSB, 8)
+	_, _ = w.Write(plain[1:]) // a Buffer cannot fail
 	_ = w.Close()
 	return packed.Bytes()
 }
 
 // UnpackLayout undoes Pack.
-func UnpackLayout(packed []byte) (Layout, error) {
-	var layout Layout
-	err := gob.NewDecoder(lzw.NewReader(bytes.NewReader(packed), lzw.LSB, 8)).Decode(&layout)
+func UnpackLayout(packed []byte) (layout Layout, err error) {
+	if len(packed) == 0 {
+		return layout, errMalformed
+	}
+	plain := packed[1:]
+	if packed[0] == packedLZW {
+		if plain, err = io.ReadAll(lzw.NewReader(bytes.NewReader(plain), lzw.LSB, 8)); err != nil {
+			return layout, err
+		}
+	}
+	err = decodeValue(plain, reflect.ValueOf(&layout).Elem())
 	return layout, err
 }
