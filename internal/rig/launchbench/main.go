@@ -37,7 +37,7 @@ type run struct {
 func main() {
 	rounds := pflag.Int("rounds", 5, "how often to run each job")
 	recovery := pflag.Bool("recovery", false, "time restarts on spares instead; each round takes a host beyond the 64")
-	sweep := pflag.Bool("sweep", false, "time sweeps instead, on four hosts, beside GNU parallel")
+	sweep := pflag.StringSlice("sweep", nil, "time sweeps instead, on four hosts: any of rate, busy and large")
 	baseline := pflag.String("baseline", "", "time the checks of a job's program instead, against this other build of gorun")
 	gpus := pflag.Bool("gpus", false, "time gorun gpus instead, against a launch")
 	handover := pflag.Bool("handover", false, "time how soon freed GPUs reach the next job in line instead")
@@ -47,8 +47,8 @@ func main() {
 	if os.Getenv("CLUSTER_DIR") == "" {
 		log.Fatal("run this through `make bench-launch`, as root")
 	}
-	if *sweep {
-		timeSweeps(*rounds)
+	if *sweep != nil {
+		timeSweeps(*sweep, *rounds)
 		return
 	}
 	if *recovery {

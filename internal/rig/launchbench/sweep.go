@@ -18,9 +18,9 @@ import (
 
 const (
 	sweepHosts, sweepSlots = 4, 4
-	// GNU parallel gets fewer tasks than gorun, so that neither runs for long, and the start of neither weighs much.
-	gorunTasks, parallelTasks = 6000, 1500
-	busyTasks                 = 300
+	// Each tool runs for about ten seconds on two cores. Its start and end are timed apart, and taken off.
+	gorunTasks, parallelTasks = 3000, 400
+	busyTasks                 = 150
 )
 
 // scratch returns a new path in the cluster's directory.
@@ -42,28 +42,55 @@ func numberedLines(n int, line func(i int) string) string {
 	return writeScratch(lines.String())
 }
 
-func timeSweeps(rounds int) {
-	compareWithParallel(rounds)
+// timeSweeps runs the named parts of the benchmark.
+func timeSweeps(parts []string, rounds int) {
 	gorun, err := filepath.Abs("bin/gorun")
 	must(err)
-	measureBusyCards(gorun)
-	measureLargeSweeps(gorun)
+	for _, part := range parts {
+		switch part {
+		case "rate":
+			compareWithParallel(rounds)
+		case "busy":
+			measureBusyCards(gorun)
+		case "large":
+			measureLargeSweeps(gorun)
+		default:
+			log.Fatalf("--sweep %s: want rate, busy or large", part)
+		}
+	}
+}
+
+// A rateRun times a tool with many tasks, and with one for each slot. The difference leaves out its logins.
+type rateRun struct {
+	command func() []string
+	tasks   int
+	rates   []float64
+}
+
+func (r *rateRun) measure() {
+	seconds := func(tasks int) float64 {
+		timed := run{args: append(r.command(), "true", "::::", numberedLines(tasks, strconv.Itoa))}
+		timed.measure()
+		return timed.seconds[0]
+	}
+	const few = sweepHosts * sweepSlots
+	fixed := seconds(few)
+	r.rates = append(r.rates, float64(r.tasks)/(seconds(few+r.tasks)-fixed))
 }
 
 func compareWithParallel(rounds int) {
 	hosts := hostList(sweepHosts, sweepSlots)
 	logins := strings.ReplaceAll(hosts, fmt.Sprint(":", sweepSlots), "")
-	tasks := func(n int) []string { return []string{"true", "::::", numberedLines(n, strconv.Itoa)} }
-	ours := &run{args: append([]string{"bin/gorun", "sweep", "--dir", "", "-H", hosts}, tasks(gorunTasks)...)}
-	theirs := &run{args: append([]string{"parallel", "-M", "-j", strconv.Itoa(sweepSlots), "-S", logins}, tasks(parallelTasks)...)}
-	both := []*run{ours, theirs}
+	ours := &rateRun{tasks: gorunTasks, command: func() []string { return []string{"bin/gorun", "sweep", "--dir", scratch(), "-H", hosts} }}
+	theirs := &rateRun{tasks: parallelTasks, command: func() []string { return []string{"parallel", "-M", "-j", strconv.Itoa(sweepSlots), "-S", logins} }}
+	(&run{args: append(ours.command(), "true", ":::", "1")}).measure() // sends gorun to the hosts
+	both := []*rateRun{ours, theirs}
 	for range rounds {
-		ours.args[3] = scratch()
 		both[0].measure()
 		both[1].measure()
 		slices.Reverse(both)
 	}
-	a, b := gorunTasks/bench.Median(ours.seconds), parallelTasks/bench.Median(theirs.seconds)
+	a, b := bench.Median(ours.rates), bench.Median(theirs.rates)
 	fmt.Printf("| empty tasks on %d hosts | gorun sweep (tasks/s) | parallel -M (tasks/s) | ratio |\n|---|---|---|---|\n", sweepHosts)
 	fmt.Printf("| %d slots each | %.0f | %.0f | %.1f |\n", sweepSlots, a, b, a/b)
 }
