@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 	"slices"
 
 	"github.com/gorun-hpc/gorun/cmd/gorun/internal/flags"
@@ -17,6 +18,9 @@ import (
 )
 
 const maxRetries, maxTasksPerGPU = 1000, 64
+
+// ballastSize is added to a sweep's heap, and never touched. The heap is otherwise so small that it is collected every few tasks.
+const ballastSize = 16 << 20
 
 // sweepFlags holds what the flags of `gorun sweep` said.
 type sweepFlags struct {
@@ -82,6 +86,7 @@ func runSweep(ctx context.Context, inv *options.Invocation, f sweepFlags) error 
 	beginRecord(inv, f.describe(inv.Operands()))
 	job := inv.SweepJob()
 	job.HandleSignals = true
+	defer runtime.KeepAlive(make([]byte, ballastSize))
 	return launcher.Sweep(ctx, job, f.SweepOptions, parser.Job)
 }
 

@@ -77,18 +77,20 @@ type agent struct {
 	ctx  context.Context // ends when the agent is to exit, with the reason as its cause
 	quit context.CancelCauseFunc
 
-	scratch  storage.Scratch
-	quota    int // how many CPUs the agent's CPU set and cgroup allow
-	lifeline *guard.Lifeline
-	launcher *os.File       // the login's output
-	signals  chan os.Signal // those that concern the job
-	children chan os.Signal // SIGCHLD, which the current attempt reads
+	isRelayed bool // it takes its jobs from a relay
+	scratch   storage.Scratch
+	quota     int // how many CPUs the agent's CPU set and cgroup allow
+	lifeline  *guard.Lifeline
+	launcher  *os.File       // the login's output
+	signals   chan os.Signal // those that concern the job
+	children  chan os.Signal // SIGCHLD, which the current attempt reads
 
 	forkers     func() chan<- func()
 	holdOwnFile func()
 
 	hardware   hardware
 	suspension suspension
+	oomKills   oomCounter
 	steps      atomic.Int32 // how many it has started, in all its jobs
 
 	conn  atomic.Pointer[wire.AgentEnd] // the latest connection to a launcher
@@ -116,10 +118,14 @@ func run(scratch storage.Scratch, serve func(*agent) error) error {
 
 // serveLogin serves the job whose launcher is at the other end of standard input and output.
 func (a *agent) serveLogin() error {
-	j := a.newJob(wire.NewAgentEnd(os.Stdin, a.launcher))
+	login := newLoginStream(os.Stdin, a.launcher)
+	j := a.newJob(wire.NewAgentEnd(login, login))
 	a.watchSignals()
 	j.receiveUntilEnd()
 	if request, ok := errors.AsType[relayRequest](context.Cause(j.ctx)); ok {
+		if err := login.usePoller(); err != nil {
+			return err
+		}
 		return a.serveAsRelay(j.conn, request)
 	}
 	return j.finish()

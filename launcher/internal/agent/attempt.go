@@ -60,7 +60,7 @@ func newAttempt(j *job) *attempt {
 		job:         j,
 		stop:        newStopRequest(),
 		gone:        make(chan struct{}),
-		oomKills:    oomKills(),
+		oomKills:    j.agent.oomKills.recent(),
 		streams:     stdio.Set{Sender: j.output},
 		monitor:     monitor.New(j.reportFindings),
 		forkResults: make(chan forkResult, 256),
@@ -97,6 +97,7 @@ func (t *attempt) addStep(id int, start wire.Start) error {
 	t.watchHardware(s)
 	t.steps = append(t.steps, s)
 	t.starting.Add(int32(len(s.ranks)))
+	t.job.agent.useAllThreads()
 	go func() {
 		for _, r := range s.ranks {
 			t.job.agent.forkers() <- func() {
@@ -189,6 +190,9 @@ func (t *attempt) supervise() {
 
 func (t *attempt) started(s forkResult) {
 	t.starting.Add(-1)
+	if step := s.rank.step; len(step.ranks) == 1 && step.layout.World == 0 {
+		t.job.agent.useOneThread()
+	}
 	switch {
 	case s.err != nil:
 		s.rank.step.abort(s.rank.step.cannotStart(s.rank, s.err))
@@ -262,7 +266,7 @@ func (t *attempt) exited(pid int, status syscall.WaitStatus) {
 			exit.Closed = jobclock.Since(*closed)
 		}
 		killed := wire.ShellStatus(status) == wire.StatusSignaled+int(syscall.SIGKILL) || errortext.WorkerWasKilled(exit.ErrorOutput)
-		exit.OutOfMemory = killed && oomKills() > t.oomKills
+		exit.OutOfMemory = killed && t.job.agent.oomKills.read() > t.oomKills
 	}
 	r.step.send(exit)
 }
@@ -272,8 +276,26 @@ func (t *attempt) noteFailure() {
 	t.monitor.NoteFailure()
 }
 
-// oomKills returns how many processes this kernel has killed for want of memory.
-func oomKills() uint64 { return readCounter("/proc/vmstat", "oom_kill ") }
+// An oomCounter counts the processes that this kernel has killed for want of memory.
+type oomCounter struct {
+	mu    sync.Mutex
+	count uint64
+	at    time.Time
+}
+
+func (c *oomCounter) read() uint64 { return c.within(0) }
+
+// recent is like read, but may be a second old. The kernel adds up all its counters for a reading, which is too slow for every short task.
+func (c *oomCounter) recent() uint64 { return c.within(time.Second) }
+
+func (c *oomCounter) within(age time.Duration) uint64 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if time.Since(c.at) >= age {
+		c.count, c.at = readCounter("/proc/vmstat", "oom_kill "), time.Now()
+	}
+	return c.count
+}
 
 // readCounter returns the number that follows a label at the start of a line in a file of /proc, or 0.
 func readCounter(path, label string) uint64 {

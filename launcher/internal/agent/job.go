@@ -190,11 +190,13 @@ func (j *job) start(id int, start wire.Start) {
 // the launcher has told it to leave some.
 func (j *job) finish() error {
 	reason := context.Cause(j.ctx).Error()
-	j.conn.Send(wire.AgentFailure{Reason: reason})
 	j.mu.Lock()
 	j.finishing = true
 	latest := j.attempt
 	j.mu.Unlock()
+	if endedWell := errors.Is(context.Cause(j.ctx), errClosed) && latest != nil && isClosed(latest.gone); !endedWell {
+		j.conn.Send(wire.AgentFailure{Reason: reason})
+	}
 	if latest != nil {
 		j.output.Abandon()
 		// A suspended agent has no heartbeats to tell it how long it has been cut off. Other ranks may have

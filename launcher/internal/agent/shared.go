@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"runtime"
 	"syscall"
 	"time"
 
@@ -26,6 +27,7 @@ func (relayRequest) Error() string { return "the launcher asked for a relay" }
 func (a *agent) serveAsRelay(conn *wire.AgentEnd, request relayRequest) error {
 	// A process that a job leaves running goes to the guard, which reaps all its children. The relay reaps only agents.
 	proctree.StopAdopting()
+	runtime.GOMAXPROCS(1) // it only passes bytes on, and waking a second thread takes longer than that
 	r := relay.New(conn)
 	a.relay.Store(r)
 	a.job.Store(nil)
@@ -44,8 +46,10 @@ func (a *agent) serveAsRelay(conn *wire.AgentEnd, request relayRequest) error {
 // serveRelayedJobs serves the jobs that a relay brings, one after another.
 func (a *agent) serveRelayedJobs() error {
 	a.watchSignals()
+	a.isRelayed = true
 	var errJob error
 	err := relay.ServeJobs(a.ctx, func(conn net.Conn) (fit bool) {
+		a.useOneThread()
 		j := a.newJob(wire.NewAgentEnd(conn, conn))
 		defer j.conn.Close()
 		j.receiveUntilEnd()
@@ -54,6 +58,22 @@ func (a *agent) serveRelayedJobs() error {
 		return errJob == nil && j.release() && a.steps.Load() < maxSteps
 	})
 	return cmp.Or(errJob, err)
+}
+
+// useOneThread makes a relayed agent run one goroutine at a time. Its jobs are many and short, and waking a second thread for
+// each message takes longer than handling the message.
+func (a *agent) useOneThread() {
+	if a.isRelayed {
+		runtime.GOMAXPROCS(1)
+	}
+}
+
+// useAllThreads undoes useOneThread. A fork needs that, because it holds up its thread's other goroutines, the heartbeats
+// among them, until a file server has supplied the program.
+func (a *agent) useAllThreads() {
+	if a.isRelayed {
+		runtime.GOMAXPROCS(min(a.quota, maxThreads))
+	}
 }
 
 // release frees what a finished job holds in this process, and reports whether nothing is left of it. If anything might

@@ -80,7 +80,14 @@ type Channel struct {
 	owed        int  // bytes that have been read, and for which no credit has been sent yet
 	room        int  // bytes that the other end can take
 	ended       bool // no more data will arrive
+	hasSent     bool
 	diagnostics string
+}
+
+// send sends an update to the other end. The caller holds set.mu.
+func (c *Channel) send(update wire.ChannelUpdate) {
+	update.ID, update.First, c.hasSent = c.id, !c.hasSent, true
+	c.set.send(update)
 }
 
 // Read returns io.EOF once all has been read and the other end has ended, or either end has closed the channel.
@@ -93,7 +100,7 @@ func (c *Channel) Read(p []byte) (int, error) {
 	n, err := c.unread.Read(p)
 	c.owed += n
 	if c.owed >= window/2 {
-		c.set.send(wire.ChannelUpdate{ID: c.id, Credit: c.owed})
+		c.send(wire.ChannelUpdate{Credit: c.owed})
 		c.owed = 0
 	}
 	return n, err
@@ -111,7 +118,7 @@ func (c *Channel) Write(p []byte) (written int, err error) {
 			c.changed.Wait()
 		default:
 			n := min(len(p)-written, c.room)
-			c.set.send(wire.ChannelUpdate{ID: c.id, Data: bytes.Clone(p[written : written+n])})
+			c.send(wire.ChannelUpdate{Data: bytes.Clone(p[written : written+n])})
 			c.room -= n
 			written += n
 		}
@@ -121,7 +128,9 @@ func (c *Channel) Write(p []byte) (written int, err error) {
 
 // CloseWrite tells the other end that no more data follows.
 func (c *Channel) CloseWrite() error {
-	c.set.send(wire.ChannelUpdate{ID: c.id, End: true})
+	c.set.mu.Lock()
+	defer c.set.mu.Unlock()
+	c.send(wire.ChannelUpdate{End: true})
 	return nil
 }
 
@@ -136,7 +145,7 @@ func (c *Channel) CloseWith(diagnostics string) {
 	c.set.mu.Lock()
 	defer c.set.mu.Unlock()
 	if c.ctx.Err() == nil {
-		c.set.send(wire.ChannelUpdate{ID: c.id, Closed: true, Diagnostics: diagnostics})
+		c.send(wire.ChannelUpdate{Closed: true, Diagnostics: diagnostics})
 		c.drop(diagnostics)
 	}
 }

@@ -2,7 +2,6 @@ package pool
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"sync"
@@ -188,8 +187,10 @@ func (h *Host) describe(ready wire.Ready) {
 	found.Ready.Machine = nil
 	if ready.Problem.Status != 0 {
 		h.Fail(ready.Problem)
-	} else if err := json.Unmarshal(ready.Machine, &found.Machine); err != nil {
+	} else if machine, err := decodeMachine(addressOf(h.Host), ready.Machine); err != nil {
 		h.Reject("its agent's description of it is unreadable: " + err.Error())
+	} else {
+		found.Machine = machine
 	}
 	h.description.Store(found)
 	h.markSettled()

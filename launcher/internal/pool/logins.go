@@ -41,7 +41,6 @@ type login struct {
 	dialed   chan struct{} // closed once the fields below are set
 	err      error
 	inherits bool
-	conn     *connection
 	channels *channel.Set
 	opened   atomic.Int64 // the number of channels so far
 }
@@ -66,9 +65,7 @@ func (l *Logins) Dial(ctx context.Context, host hostfile.Host) (stream Stream, i
 		return nil, false, shared.err
 	}
 	id := int(shared.opened.Add(1))
-	stream = shared.channels.Open(id)
-	shared.conn.Send(wire.OpenChannel{ID: id})
-	return stream, shared.inherits, nil
+	return shared.channels.Open(id), shared.inherits, nil
 }
 
 func (l *Logins) loginTo(host hostfile.Host) *login {
@@ -103,7 +100,7 @@ func (l *Logins) run(shared *login, host hostfile.Host) {
 	defer c.close()
 	l.add(c, wire.Relay{HeartbeatTimeout: l.options.HeartbeatTimeout})
 	defer l.remove(c)
-	shared.conn, shared.inherits = c, inherits
+	shared.inherits = inherits
 	shared.channels = channel.NewSet(func(update wire.ChannelUpdate) { c.Send(update) })
 	close(shared.dialed)
 	c.watch(l.ctx, l.options.HeartbeatTimeout, l.options.Suspended)

@@ -240,7 +240,7 @@ func TestASharedLoginPassesOnASuspensionAndEndsAfterSilence(t *testing.T) {
 		relay := <-f.dialed
 		resume := logins.Suspend(t.Context())
 		resume()
-		want := []wire.ToAgent{wire.Relay{HeartbeatTimeout: heartbeatTimeout}, wire.OpenChannel{ID: 1}, wire.Suspend{}, wire.Resume{}}
+		want := []wire.ToAgent{wire.Relay{HeartbeatTimeout: heartbeatTimeout}, wire.Suspend{}, wire.Resume{}}
 		if got := relay.pending(); !slices.Equal(got, want) {
 			t.Errorf("the relay got %v", got)
 		}

@@ -6,12 +6,10 @@ import "time"
 // byte stream to another agent on its host. Besides the messages of channels, it takes only Suspend and Resume.
 type Relay struct{ HeartbeatTimeout time.Duration }
 
-// OpenChannel asks a relay for an agent that has no job.
-type OpenChannel struct{ ID int }
-
 // A ChannelUpdate passes between the two ends of a channel, in both directions.
 type ChannelUpdate struct {
 	ID     int
+	First  bool   // of the sender's updates. The launcher's first asks the relay for an agent that has no job
 	Data   []byte `wire:"bulk"`
 	Credit int    // bytes that the sender has read, and so has room for again
 	End    bool   // the sender writes no more

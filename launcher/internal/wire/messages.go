@@ -17,7 +17,7 @@ var toAgentMessages = []ToAgent{
 	PollStatus{}, Inspect{}, QueryActivity{}, Contact{}, Wireup{},
 	ReadClock{}, ReadProfile{},
 	QueryCode{}, QueryModules{}, ReadHash{}, FindWrittenFiles{},
-	Relay{}, OpenChannel{}, ChannelUpdate{}, QueryAlive{},
+	Relay{}, ChannelUpdate{}, QueryAlive{},
 }
 
 var toLauncherMessages = []ToLauncher{
@@ -69,7 +69,6 @@ func (QueryModules) toAgent()     {}
 func (ReadHash) toAgent()         {}
 func (FindWrittenFiles) toAgent() {}
 func (Relay) toAgent()            {}
-func (OpenChannel) toAgent()      {}
 func (QueryAlive) toAgent()       {}
 func (ChannelUpdate) toAgent()    {}
 

@@ -47,9 +47,10 @@ func (r *Relay) Serve() {
 			return
 		}
 		switch m := envelope.Message.(type) {
-		case wire.OpenChannel:
-			r.open(m.ID)
 		case wire.ChannelUpdate:
+			if m.First {
+				r.open(m.ID)
+			}
 			r.channels.Deliver(m)
 		case wire.Suspend:
 			r.conn.Pause(true)
@@ -82,10 +83,10 @@ func (r *Relay) carry(c *channel.Channel) (diagnostics string) {
 		_ = conn.Close()
 	})
 	go func() {
-		_, _ = io.Copy(conn, c)
+		pass(conn, c)
 		_ = conn.CloseWrite()
 	}()
-	_, _ = io.Copy(c, conn)
+	pass(c, conn)
 	if a.awaitIdle() && keep() {
 		r.mu.Lock()
 		defer r.mu.Unlock()
@@ -94,6 +95,16 @@ func (r *Relay) carry(c *channel.Channel) (diagnostics string) {
 	}
 	<-a.exited
 	return a.stderr.String()
+}
+
+var buffers = sync.Pool{New: func() any { return new([32 << 10]byte) }}
+
+// pass copies bytes until either side ends.
+func pass(to io.Writer, from io.Reader) {
+	buffer := buffers.Get().(*[32 << 10]byte)
+	defer buffers.Put(buffer)
+	// The structs hide a socket's ReadFrom and WriteTo, which would allocate a buffer of their own.
+	_, _ = io.CopyBuffer(struct{ io.Writer }{to}, struct{ io.Reader }{from}, buffer[:])
 }
 
 // connect gives a new connection to an idle agent, or else to a new one.
