@@ -51,7 +51,7 @@ func withoutValues(command []string) []string {
 
 // Detach runs this process's command line again in the background, and writes the job's id once it is running or waiting.
 // If that process ends first, Detach shows its messages and returns its exit status.
-func Detach(t Terminal, job Job) (status int, err error) { return jobs.Detach(t, job.Stdin != nil) }
+func Detach(t Terminal) (status int, err error) { return jobs.Detach(t) }
 
 // TakeDetachedID returns the id of this process's job if [Detach] has started it, and otherwise "". Call it once.
 func TakeDetachedID() string { return jobs.TakeDetachedID() }

@@ -75,7 +75,7 @@ func execute(args []string) int {
 		err = help.Write(os.Stdout, cli, inv.Command, inv.Info)
 	case err == nil && inv.Detach:
 		var status int
-		status, err = launcher.Detach(terminal(), inv.Job)
+		status, err = launcher.Detach(terminal())
 		if err == nil {
 			return status
 		}

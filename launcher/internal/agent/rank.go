@@ -35,10 +35,11 @@ type rank struct {
 	pid            atomic.Int64 // 0 before it starts and after it is reaped
 	exit           atomic.Pointer[syscall.WaitStatus]
 	stdout, stderr atomic.Pointer[stdio.Stream]
-	env            atomic.Pointer[environ.Env] // the variables that differ from its program's
-	usedMPI        atomic.Bool                 // it has called MPI_Init
-	owesFinalize   atomic.Bool                 // it has not called MPI_Finalize since
-	sourceReaders  atomic.Int32                // calls of sourceLine that are under way
+	terminal       atomic.Pointer[stdio.Terminal] // nil if the job has no keyboard
+	env            atomic.Pointer[environ.Env]    // the variables that differ from its program's
+	usedMPI        atomic.Bool                    // it has called MPI_Init
+	owesFinalize   atomic.Bool                    // it has not called MPI_Finalize since
+	sourceReaders  atomic.Int32                   // calls of sourceLine that are under way
 
 	// These belong to the attempt's goroutine.
 	group        int  // the process group of its first process
@@ -131,18 +132,14 @@ func (s *step) fork(r *rank) (pid int, err error) {
 		_ = os.MkdirAll(dir, 0o700) // mpirun makes it too; a program that needs it and lacks it will say so
 	}
 
-	var files []uintptr
-	for _, open := range []func(*rank) (int, error){s.openStdin, s.openStdout, s.openStderr} {
-		fd, err := open(r)
-		if err != nil {
-			return 0, err
-		}
+	streams, opened, err := s.openStreams(r)
+	for _, fd := range opened {
 		defer unix.Close(fd)
-		files = append(files, uintptr(fd))
 	}
-	if s.job.setup.MergeStderr {
-		files[2] = files[1]
+	if err != nil {
+		return 0, err
 	}
+	files := []uintptr{uintptr(streams[0]), uintptr(streams[1]), uintptr(streams[2])}
 	if socket != nil {
 		files = append(files, slices.Repeat([]uintptr{^uintptr(0)}, wireup.Descriptor-len(files))...)
 		files = append(files, socket.Fd())
@@ -207,34 +204,4 @@ func (s *step) cannotStart(r *rank, err error) wire.Abort {
 	}
 	text := fmt.Sprintf("cannot start %q: %v%s", s.host.programs[r.Program].Asked.Args[0], err, remedy)
 	return wire.Abort{Rank: r.ID, Status: wire.StatusCannotRun, Text: text, Final: true, Alone: true}
-}
-
-func (s *step) openStdin(r *rank) (int, error) {
-	if !r.Stdin {
-		return unix.Open(os.DevNull, unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	}
-	fd, err := s.input.Open(func(bytes int) { s.send(wire.InputRead{Bytes: bytes}) })
-	if err == nil {
-		s.inputPipe = proctree.FileName(fd)
-	}
-	return fd, err
-}
-
-func (s *step) openStdout(r *rank) (int, error) {
-	return s.openOutput(r, &r.stdout, stdio.Source{Prompt: s.job.setup.PromptStdout, Terminal: s.job.setup.Terminal})
-}
-
-func (s *step) openStderr(r *rank) (int, error) {
-	return s.openOutput(r, &r.stderr, stdio.Source{Prompt: s.job.setup.PromptStderr, Stderr: true})
-}
-
-func (s *step) openOutput(r *rank, into *atomic.Pointer[stdio.Stream], source stdio.Source) (int, error) {
-	source.Step, source.Rank, source.Activity = s.id, r.number(), &s.activity
-	source.EndLine = s.job.setup.EndLines
-	if len(s.layout.HostOf) == 1 && s.layout.World == 0 {
-		source.Prompt = true // the only rank's unfinished lines cannot mix with another's
-	}
-	stream, fd, err := s.attempt.streams.Open(source)
-	into.Store(stream)
-	return fd, err
 }

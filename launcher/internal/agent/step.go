@@ -3,6 +3,7 @@ package agent
 import (
 	"fmt"
 	"sync"
+	"sync/atomic"
 
 	"github.com/gorun-hpc/gorun/internal/bootstrap"
 	"github.com/gorun-hpc/gorun/launcher/internal/agent/goranks"
@@ -17,20 +18,21 @@ import (
 
 // A step is this host's ranks of one plan, and the servers through which they find the others.
 type step struct {
-	id        int
-	job       *job
-	attempt   *attempt
-	host      *host
-	layout    mpi.Layout
-	ranks     []*rank
-	byID      map[int]*rank
-	wireup    *wireup.Server
-	tracer    *tracer.Tracer // nil without --trace-collectives
-	goRanks   *goranks.Server
-	input     *stdio.Input
-	inputPipe string // its name in /proc, once the rank that reads the input has been forked
-	activity  stdio.Activity
-	usesMPI   sync.Once // sends UsesMPI
+	id         int
+	job        *job
+	attempt    *attempt
+	host       *host
+	layout     mpi.Layout
+	ranks      []*rank
+	byID       map[int]*rank
+	wireup     *wireup.Server
+	tracer     *tracer.Tracer // nil without --trace-collectives
+	goRanks    *goranks.Server
+	input      *stdio.Input
+	inputPipe  string                          // its name in /proc, once the rank that reads the input has been forked
+	windowSize atomic.Pointer[wire.WindowSize] // nil unless it differs from that in the job's Setup
+	activity   stdio.Activity
+	usesMPI    sync.Once // sends UsesMPI
 
 	watchesExitOrder bool // there are enough descriptors for a pidfd for each rank
 }
@@ -141,7 +143,18 @@ func (s *step) handle(message wire.ToAgent) {
 	case wire.Inspect:
 		go s.inspect(m)
 	case wire.QueryActivity:
-		s.send(s.activity.Take())
+		activity := s.activity.Take()
+		if !activity.Wrote { // a rank that waits for input must not be taken for hung
+			s.queryPrompts()
+		}
+		s.send(activity)
+	case wire.QueryPrompts:
+		s.queryPrompts()
+	case wire.Keys:
+		s.typeKeys(m)
+	case wire.WindowSize:
+		s.windowSize.Store(&m)
+		s.resizeTerminals()
 	case wire.PollStatus:
 		s.goRanks.SendPages(m.Round)
 	case wire.Input:

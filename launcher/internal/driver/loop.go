@@ -24,6 +24,7 @@ type loop struct {
 	preparer   *prepare.Preparer
 	profiler   *profiler
 	input      *input
+	prompts    *prompts
 
 	prepared    chan supervisor.Input // the preparer's answers
 	interrupted <-chan struct{}       // the end of the session's context; nil once the supervisor knows of it
@@ -31,7 +32,7 @@ type loop struct {
 }
 
 // supervise runs the job until none of its processes is left.
-func supervise(s *Session, p *profiler) event.Result {
+func supervise(s *Session, p *profiler, prompts *prompts) event.Result {
 	config := supervisor.Config{Supervision: s.Job.Supervision, Programs: s.Job.ProgramNames(), Spares: s.Job.HasSpares()}
 	l := &loop{
 		session:     s,
@@ -39,10 +40,12 @@ func supervise(s *Session, p *profiler) event.Result {
 		preparer:    prepare.NewPreparer(s.Placer, s.Out),
 		profiler:    p,
 		input:       newInput(s.Job.Stdin, s.Job.MaxRestarts > 0),
+		prompts:     prompts,
 		prepared:    make(chan supervisor.Input, 1),
 		interrupted: s.Ctx.Done(),
 	}
 	defer l.input.close()
+	defer prompts.close()
 	if s.member != nil { // a process has only one control socket
 		return l.run(nil)
 	}
@@ -75,6 +78,8 @@ func (l *loop) run(requests <-chan supervisor.Query) event.Result {
 				l.stop(event.Failf(wire.StatusFailed,
 					"cannot read standard input for rank %d: %w; if the job needs none, use --stdin none", s.Job.StdinRank, err))
 			}
+		case typed := <-l.prompts.events():
+			l.prompts.handle(typed)
 		case <-deadlineReached:
 			deadline, deadlineReached = time.Time{}, nil
 			l.apply(supervisor.Tick{})
@@ -99,6 +104,7 @@ func (l *loop) interruptIfEnded() {
 		return
 	}
 	l.interrupted = nil
+	l.prompts.close() // so that Ctrl-C is gorun's again
 	l.session.setState(record.Stopping)
 	cause := event.Interruption(l.session.Ctx)
 	received, _ := errors.AsType[signalError](cause)
@@ -116,6 +122,11 @@ func (l *loop) stop(cause error) {
 }
 
 func (l *loop) receive(update pool.Update) {
+	l.prompts.receive(update)
+	if l.prompts.diedOfCtrlC(update) { // the user meant to end the job, so it must not restart
+		l.session.cancel(signalFailure(syscall.SIGINT))
+		l.interruptIfEnded()
+	}
 	if read, ok := update.Message.(wire.InputRead); ok {
 		l.input.acknowledge(update.Step, read.Bytes)
 	} else if loss := update.Loss; loss != nil {
@@ -192,8 +203,10 @@ func (l *loop) answerPrepare(prepared supervisor.Prepared, err error) {
 
 // routeInput leads standard input to the rank that reads it, or to none.
 func (l *loop) routeInput(route supervisor.RouteInput) {
+	l.prompts.begin(route)
 	job := &l.session.Job
-	if job.Stdin == nil || route.Step == 0 || job.StdinRank >= len(route.To.Plan.Ranks) { // the job may have shrunk
+	isTyped := l.session.streams.OnTerminal.Stdin || job.ReadsFromAttach()
+	if job.Stdin == nil || isTyped || route.Step == 0 || job.StdinRank >= len(route.To.Plan.Ranks) { // the job may have shrunk
 		l.input.stopFeeding()
 		return
 	}

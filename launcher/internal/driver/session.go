@@ -12,6 +12,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/control"
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
+	"github.com/gorun-hpc/gorun/launcher/internal/keyboard"
 	"github.com/gorun-hpc/gorun/launcher/internal/output"
 	"github.com/gorun-hpc/gorun/launcher/internal/prepare"
 	"github.com/gorun-hpc/gorun/launcher/internal/prepare/hostset"
@@ -28,6 +29,10 @@ type Session struct {
 	Out    *output.Mux
 	Hosts  *hostset.Set
 	Placer *prepare.Placer
+
+	streams     output.Streams
+	terminalOut *output.Mux                       // is Out, unless only standard input is a terminal. Then it writes to that
+	keyboard    atomic.Pointer[keyboard.Terminal] // set once the job may read a terminal
 
 	cancel    context.CancelCauseFunc
 	skipGrace chan struct{}         // closed when the user will not wait out the grace period
@@ -73,6 +78,7 @@ func runSession(ctx context.Context, job prepare.Job, refusal error, work func(*
 	}
 
 	s.Hosts.Close()
+	s.closeTerminalOut()
 	outputErr := s.finishOutput(result.Failure != nil)
 	if result.Failure == nil {
 		result.Failure = alsoFailed(nil, outputErr)
@@ -96,15 +102,27 @@ func newSession(ctx context.Context, job prepare.Job) *Session {
 	s := &Session{Job: job, state: record.Starting, skipGrace: make(chan struct{})}
 	s.Ctx, s.cancel = context.WithCancelCause(ctx)
 	s.Out = output.New(output.Options{Output: job.Output, Stdout: job.Stdout, Stderr: job.Stderr, Record: job.Record})
+	s.streams, s.terminalOut = job.Streams(), s.Out
+	if on := s.streams.OnTerminal; on.Stdin && !on.Stdout && !on.Stderr {
+		s.terminalOut = output.New(output.Options{Stdout: s.streams.Terminal, Stderr: s.streams.Terminal})
+	}
 	s.Hosts = hostset.New(hostset.Options{
 		Connection: job.Connection,
 		Method:     job.Method,
 		Ports:      job.Ports,
 		Events:     s.Out.Emit,
-		Show:       func(_ int, o wire.Output, done func()) { s.Out.Write(o.Rank, o.Stderr, o.Data, done) },
+		Show:       s.show,
 	}, job.Setup())
 	s.Placer = prepare.NewPlacer(s.Ctx, job, s.Hosts, s.emit)
 	return s
+}
+
+func (s *Session) show(_ int, o wire.Output, done func()) {
+	if o.Echo {
+		s.terminalOut.Write(o.Rank, true, o.Data, done)
+	} else {
+		s.Out.Write(o.Rank, o.Stderr, o.Data, done)
+	}
 }
 
 // emit passes on an event, and notes the state that it implies.
@@ -156,7 +174,11 @@ func runRanks(s *Session) event.Result {
 	if err != nil {
 		return event.Unstarted(err)
 	}
-	result := supervise(s, profiler)
+	prompts, err := openPrompts(s)
+	if err != nil {
+		return event.Unstarted(err)
+	}
+	result := supervise(s, profiler, prompts)
 	s.Placer.ReportFilesLeft()
 	last := result.Failure // an attempt that was followed by another has its verdict already
 	if n := len(result.Attempts); n > 0 {

@@ -4,13 +4,8 @@ import (
 	"bytes"
 	"errors"
 	"io"
-	"os"
-	"runtime"
 	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
-	"golang.org/x/term"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/internal/pool"
@@ -33,7 +28,7 @@ type inputChunk struct {
 	err  error
 }
 
-// An input passes standard input to the rank that reads it, and gives it to each attempt from its start.
+// An input passes standard input, unless that is a terminal, to the rank that reads it, and gives it to each attempt from its start.
 // It takes from the source only what the rank has read. It belongs to the loop's goroutine.
 type input struct {
 	source   source
@@ -172,12 +167,6 @@ func (in *input) read(r io.Reader) {
 }
 
 func readChunks(r io.Reader, chunks chan<- inputChunk, stopped <-chan struct{}) {
-	plain, _ := r.(plainSource)
-	file, isFile := plain.Reader.(*os.File)
-	terminal := isFile && term.IsTerminal(int(file.Fd()))
-	if terminal {
-		blockTerminalStop()
-	}
 	deliver := func(chunk inputChunk) (wanted bool) {
 		select {
 		case chunks <- chunk:
@@ -192,14 +181,10 @@ func readChunks(r io.Reader, chunks chan<- inputChunk, stopped <-chan struct{}) 
 		if n > 0 && !deliver(inputChunk{data: bytes.Clone(buffer[:n])}) {
 			return
 		}
-		var retryIn time.Duration
 		switch {
 		case err == nil && n > 0:
 			continue
-		case err == nil || terminal && errors.Is(err, syscall.EIO): // gorun is in the background, until `fg`
-			retryIn = 200 * time.Millisecond
-		case errors.Is(err, syscall.EAGAIN): // a process that shares it has made it non-blocking
-			retryIn = 5 * time.Millisecond
+		case err == nil || errors.Is(err, syscall.EAGAIN): // there is none yet
 		case err == io.EOF || errors.Is(err, syscall.EBADF): // nohup leaves a descriptor that cannot be read
 			deliver(inputChunk{end: true})
 			return
@@ -208,17 +193,9 @@ func readChunks(r io.Reader, chunks chan<- inputChunk, stopped <-chan struct{}) 
 			return
 		}
 		select {
-		case <-time.After(retryIn):
+		case <-time.After(5 * time.Millisecond):
 		case <-stopped:
 			return
 		}
 	}
-}
-
-// blockTerminalStop makes this goroutine's reads of the terminal fail in the background, where they would stop the process.
-func blockTerminalStop() {
-	runtime.LockOSThread() // the thread ends with the goroutine
-	var signals unix.Sigset_t
-	signals.Val[0] = 1 << (syscall.SIGTTIN - 1)
-	_ = unix.PthreadSigmask(unix.SIG_BLOCK, &signals, nil)
 }

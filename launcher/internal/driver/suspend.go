@@ -77,10 +77,16 @@ func (s *Session) suspend(signals <-chan os.Signal) (continuePending bool) {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), flushTimeout)
 	defer cancel()
+	if terminal := s.keyboard.Load(); terminal != nil {
+		takeBack := terminal.Suspend()
+		defer takeBack()
+	}
 	jobclock.Pause()
 	defer jobclock.Resume()
 	resume := s.suspendHosts(ctx)
 	defer resume()
+	showBars := s.Out.HideBars(ctx)
+	defer showBars()
 	const kernelSetSize = 8
 	_, _, _ = unix.RawSyscall(unix.SYS_RT_SIGPENDING, uintptr(unsafe.Pointer(&pending)), kernelSetSize, 0)
 	if pending.Val[0]&marker.Val[0] != 0 {

@@ -35,8 +35,7 @@ func TakeDetachedID() string {
 
 // Detach runs this process's command line again, in a session of its own, and shows that gorun's notes until its job is
 // running or waiting. It then writes the job's id. If that gorun ends first, Detach returns its exit status.
-// usesInput says whether the job has a standard input.
-func Detach(t Terminal, usesInput bool) (status int, err error) {
+func Detach(t Terminal) (status int, err error) {
 	store, err := record.Locate()
 	var id string
 	if err == nil {
@@ -49,7 +48,7 @@ func Detach(t Terminal, usesInput bool) (status int, err error) {
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
 	defer signal.Stop(signals)
-	launcher, transcript, err := startLauncher(id, dir, usesInput)
+	launcher, transcript, err := startLauncher(id, dir)
 	if err != nil {
 		_ = os.RemoveAll(dir)
 		return 0, noRecord(err)
@@ -80,7 +79,7 @@ func noRecord(cause error) error {
 }
 
 // startLauncher starts the gorun that runs the job, and returns it with a reader of its output.
-func startLauncher(id, dir string, usesInput bool) (*exec.Cmd, *os.File, error) {
+func startLauncher(id, dir string) (*exec.Cmd, *os.File, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, nil, err
@@ -101,13 +100,6 @@ func startLauncher(id, dir string, usesInput bool) (*exec.Cmd, *os.File, error) 
 	}
 	if isRedirected(os.Stdin) {
 		launcher.Stdin = os.Stdin
-	} else if usesInput {
-		input, err := openInput(filepath.Join(dir, record.InputFile))
-		if err != nil {
-			return nil, nil, fmt.Errorf("%w (with --stdin none, the job needs no named pipe)", err)
-		}
-		defer input.Close()
-		launcher.Stdin = input
 	}
 	transcript, err := os.Open(path)
 	if err != nil {
@@ -120,18 +112,6 @@ func startLauncher(id, dir string, usesInput bool) (*exec.Cmd, *os.File, error) 
 func isRedirected(input *os.File) bool {
 	info, err := input.Stat()
 	return err == nil && info.Mode()&os.ModeCharDevice == 0
-}
-
-// openInput makes the pipe that `gorun attach` writes to. The job holds both of its ends, so that leaving does not end its input.
-func openInput(path string) (*os.File, error) {
-	if err := syscall.Mkfifo(path, 0o600); err != nil {
-		return nil, &os.PathError{Op: "mkfifo", Path: path, Err: err}
-	}
-	descriptor, err := syscall.Open(path, syscall.O_RDWR|syscall.O_CLOEXEC, 0) // os.OpenFile would make it non-blocking
-	if err != nil {
-		return nil, &os.PathError{Op: "open", Path: path, Err: err}
-	}
-	return os.NewFile(uintptr(descriptor), path), nil
 }
 
 // awaitStart waits until the job is under way, or its launcher has exited. It returns the job's record if there is one,

@@ -1,16 +1,14 @@
 package jobs
 
 import (
-	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"os/signal"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -18,6 +16,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/internal/text"
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
+	"github.com/gorun-hpc/gorun/launcher/internal/keyboard"
 	"github.com/gorun-hpc/gorun/launcher/internal/output"
 	"github.com/gorun-hpc/gorun/launcher/internal/record"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
@@ -27,8 +26,8 @@ import (
 const (
 	// A record is read again after a pause that doubles between these. Polling also sees what another host writes.
 	firstPause, longestPause = 2 * time.Millisecond, 100 * time.Millisecond
-	// attachBacklog is about how many bytes of earlier output `gorun attach` begins with.
-	attachBacklog = 8 << 10
+	// echoPause replaces those while the user types to a rank.
+	echoPause = 10 * time.Millisecond
 )
 
 // A Job is one recorded job, which a command acts on.
@@ -36,6 +35,7 @@ type Job struct {
 	store    record.Store
 	record   *record.Job // as it was read last
 	terminal Terminal
+	turn     atomic.Pointer[keyboard.Turn] // the latest, while this process is attached
 }
 
 // Find returns the job with an id, the latest with a name, or for "last" the latest of all.
@@ -81,6 +81,9 @@ func (j *Job) watch(ctx context.Context, step func() error) error {
 	for pause := firstPause; ; pause = min(2*pause, longestPause) {
 		if err := step(); err != nil || !j.record.IsLive() {
 			return err
+		}
+		if turn := j.turn.Load(); turn != nil && turn.Taken {
+			pause = echoPause
 		}
 		select {
 		case <-time.After(pause):
@@ -135,7 +138,7 @@ func (j *Job) Logs(ctx context.Context, follow bool, ranks []int) error {
 		return err
 	}
 	defer transcript.Close()
-	return j.replay(transcript, ranks, func(catchUp func() error) error {
+	return j.replay(transcript, ranks, func(_ *output.Mux, catchUp func() error) error {
 		if follow {
 			return j.watch(ctx, catchUp)
 		}
@@ -155,8 +158,8 @@ func (j *Job) openTranscript() (*os.File, error) {
 	return file, nil
 }
 
-// replay calls drive with a function that shows what is new in a transcript, as the job's own flags would have shown it.
-func (j *Job) replay(transcript io.Reader, ranks []int, drive func(catchUp func() error) error) error {
+// replay calls drive with the Mux, and a function that shows what is new in a transcript, as the job's own flags would have shown it.
+func (j *Job) replay(transcript io.Reader, ranks []int, drive func(_ *output.Mux, catchUp func() error) error) error {
 	display := j.record.Display
 	shown := option.Output{TagOutput: display.Tag, TimestampOutput: display.Timestamp, FoldOutput: display.Fold, OutputRanks: display.Ranks}
 	if ranks != nil {
@@ -165,7 +168,7 @@ func (j *Job) replay(transcript io.Reader, ranks []int, drive func(catchUp func(
 	mux := output.New(output.Options{Output: shown, Stdout: j.terminal.Out, Stderr: j.terminal.Err})
 	replay := output.NewReplay(transcript, mux)
 	replay.Own = ranks == nil
-	err := drive(replay.CatchUp)
+	err := drive(mux, replay.CatchUp)
 	<-mux.Close(isTerminal(j.terminal.Err)) // a message or the shell's prompt may follow
 	if loss := mux.Loss(); err == nil && loss.Serious {
 		return event.Failf(wire.StatusFailed, "cannot write the job's output: %s", loss.Description)
@@ -173,68 +176,7 @@ func (j *Job) replay(transcript io.Reader, ranks []int, drive func(catchUp func(
 	return err
 }
 
-// Attach follows a detached job, and passes it the terminal's input. It returns the job's result, or nil if the user leaves first.
-func (j *Job) Attach(ctx context.Context) error {
-	transcript, err := j.openTranscript()
-	if err != nil {
-		return err
-	}
-	defer transcript.Close()
-	ctx, leave := signal.NotifyContext(ctx, syscall.SIGINT)
-	defer leave()
-	context.AfterFunc(ctx, leave) // a second Ctrl-C then ends this process, even if its output is blocked
-	if j.record.IsLive() {
-		j.terminal.notify(event.Attached{Job: j.record.ID, NoInput: j.passInput(leave)})
-	}
-	if err := seekBacklog(transcript); err != nil {
-		return err
-	}
-	err = j.replay(transcript, nil, func(catchUp func() error) error { return j.watch(ctx, catchUp) })
-	if ctx.Err() != nil && j.record.IsLive() {
-		j.terminal.notify(event.Left{Job: j.record.ID})
-		return nil
-	}
-	return cmp.Or(err, j.result())
-}
-
-// passInput begins to copy the terminal's input to the job, or returns the reason why it cannot. Ctrl-D calls leave.
-func (j *Job) passInput(leave func()) (whyNot string) {
-	if !j.record.IsHere() {
-		return "its gorun runs on " + text.Word(j.record.Host)
-	}
-	input, err := os.OpenFile(filepath.Join(j.record.Dir, record.InputFile), os.O_WRONLY|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		return "it was started with other input, or with none"
-	}
-	go func() {
-		defer input.Close()
-		_, err := io.Copy(input, j.terminal.In)
-		if err == nil && isTerminal(j.terminal.In) {
-			leave()
-		}
-	}()
-	return ""
-}
-
 func isTerminal(stream any) bool {
 	file, ok := stream.(*os.File)
 	return ok && term.IsTerminal(int(file.Fd()))
-}
-
-// seekBacklog moves to the start of a line near the end of a transcript, unless the transcript is short.
-func seekBacklog(transcript *os.File) error {
-	info, err := transcript.Stat()
-	if err != nil {
-		return err
-	}
-	start := info.Size() - attachBacklog
-	for block := make([]byte, attachBacklog); start > 0; start -= attachBacklog {
-		from := max(start-attachBacklog, 0)
-		n, _ := transcript.ReadAt(block[:start-from], from)
-		if end := bytes.LastIndexByte(block[:n], '\n'); end >= 0 {
-			_, err := transcript.Seek(from+int64(end)+1, io.SeekStart)
-			return err
-		}
-	}
-	return nil
 }

@@ -11,6 +11,8 @@ import (
 	"syscall"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/gorun-hpc/gorun/internal/rig/fakenvml"
 	"github.com/gorun-hpc/gorun/internal/rig/testenv"
 )
@@ -118,19 +120,43 @@ func TestLogsHaveEveryByte(t *testing.T) {
 
 func TestAttachPassesInputAndLeaves(t *testing.T) {
 	s := recordingSite(t)
-	id := s.detach(`[ $GORUN_RANK = 1 ] || while printf 'ask: '; read -r line; do echo "got $line"; [ $line != quit ] || exit 3; done`, "-n=2", "-l")
-	for _, visit := range []struct {
-		word, key string
-		status    int
-	}{{"one", "\x03", 0}, {"two", "\x04", 0}, {"quit", "", 3}} {
+	id := s.detach(`[ $GORUN_RANK = 0 ] || { trap 'echo interrupted' INT; until [ "$line" = quit ]; do printf 'ask: '; read -r line; echo "got $line"; done
+		echo "$(stty size) is the size"; `+awaitGo+`exit 3; }`, "-n=2", "-l")
+	attach := func() (*job, *os.File) {
 		j := s.bare("attach", id)
-		terminal := j.onTerminal()
-		j.await("[0] ask: ", 1)
-		fmt.Fprintln(terminal, visit.word)
-		j.await("got "+visit.word, 1)
-		fmt.Fprint(terminal, visit.key)
-		j.wantExit(visit.status)
+		return j, j.onTerminal()
 	}
+	isTaken := func(terminal *os.File) func() bool {
+		return func() bool { return modesOf(t, terminal).Cc[unix.VINTR] == 0 }
+	}
+	j, terminal := attach()
+	j.await("rank 1 on ", 1).await("[1] ask: ", 1)
+	eventually(isTaken(terminal))
+	fmt.Fprint(terminal, "\x03")
+	j.await("interrupted", 1)
+	fmt.Fprint(terminal, "onX\x7fe\n")
+	j.await("got one", 1)
+	fmt.Fprint(terminal, "\x1c")
+	if j.wantExit(0); !isInLineMode(modesOf(t, terminal)) {
+		t.Error("attach has not restored the terminal")
+	}
+
+	j, terminal = attach()
+	eventually(isTaken(terminal))
+	_ = unix.IoctlSetWinsize(int(terminal.Fd()), unix.TIOCSWINSZ, &unix.Winsize{Row: 31, Col: 97})
+	fmt.Fprint(terminal, "two\nquit\n")
+	j.await("got two", 1).await("31 97 is the size", 1)
+	eventually(func() bool { return isInLineMode(modesOf(t, terminal)) })
+	fmt.Fprint(terminal, "\x03")
+	j.wantExit(0)
+
+	j, terminal = attach()
+	j.await("attached to job", 1)
+	fmt.Fprint(terminal, "\x04")
+	j.wantExit(0)
+
+	j, _ = attach()
+	j.await("attached to job", 1).release().wantExit(3)
 	s.wantNothingLeft()
 }
 

@@ -2,7 +2,6 @@ package jobtest
 
 import (
 	"errors"
-	"io"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -181,12 +180,11 @@ func TestJobOutlivesItsTerminal(t *testing.T) {
 			terminal := j.onTerminal()
 			j.await("ready", 1)
 			// Closing takes effect only once the read that is under way has returned, which the echo of a key brings about.
-			closer, _ := terminal.(io.Closer)
 			slave, err := os.Readlink("/proc/" + strconv.Itoa(j.Process.Pid) + "/fd/1")
 			if err != nil {
 				t.Fatal(err)
 			}
-			_ = closer.Close()
+			_ = terminal.Close()
 			_ = os.WriteFile(slave, []byte("."), 0)
 			j.status()
 			s.write("go", "", 0o644)

@@ -144,7 +144,7 @@ func TestStdinArrivesExactly(t *testing.T) {
 }
 
 // onTerminal starts a command as a terminal's session, and returns the keyboard. The screen is its stdout.
-func (j *job) onTerminal() io.Writer {
+func (j *job) onTerminal() *os.File {
 	s := j.site
 	master, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
 	if err != nil {
@@ -171,7 +171,7 @@ func TestPromptsShowOnATerminal(t *testing.T) {
 		keyboard := j.onTerminal()
 		j.await("name? ", 1)
 		_, _ = io.WriteString(keyboard, "ada\n")
-		j.await("\r50% ada", 1)
+		j.await("50% ada", 1) // bars are drawn again once the rank has given up the keyboard
 		_, _ = io.WriteString(keyboard, "\x03")
 		j.await("gorun: interrupted", 1).wantCleanExit(130)
 	})

@@ -103,8 +103,9 @@ func (m *Mux) BeginAttempt(number int) {
 	}
 }
 
-// EndAttempt writes the verdict on the attempt that was begun last, without waiting for the disk.
+// EndAttempt passes on the ranks' unfinished lines, and writes the verdict on the attempt that was begun last, without waiting for the disk.
 func (m *Mux) EndAttempt(verdict string) {
+	m.finishLines()
 	if logs := m.logs.Load(); logs != nil && len(logs.folders) > 1 {
 		m.logs.Store(&attemptLogs{dir: logs.dir, folders: logs.folders[:1]})
 		m.verdicts.Go(func() {

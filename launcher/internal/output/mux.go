@@ -1,11 +1,14 @@
 // Package output merges the ranks' output and the launcher's events, so that lines never interleave, and keeps the files of
 // --output-dir. Start reading at [Mux.Write]. Each destination has a sink, whose goroutine marks, folds and writes the lines.
+// Before that, an editor makes clean lines of what progress bars draw, and on a terminal a screen shows the bars themselves.
 package output
 
 import (
+	"context"
 	"io"
 	"os"
 	"reflect"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,6 +18,7 @@ import (
 	"github.com/gorun-hpc/gorun/internal/text"
 	"github.com/gorun-hpc/gorun/internal/userfile"
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
+	"github.com/gorun-hpc/gorun/launcher/internal/keyboard"
 	"github.com/gorun-hpc/gorun/launcher/internal/record"
 	"github.com/gorun-hpc/gorun/launcher/option"
 	"github.com/gorun-hpc/gorun/mapping"
@@ -40,6 +44,8 @@ type Mux struct {
 	onlyInLogs     atomic.Bool                  // some of the ranks' output was not shown
 	shown          map[int]bool                 // Options.OutputRanks
 	plan           atomic.Pointer[mapping.Plan] // nil without Options.TagByHost
+
+	passesUnchanged atomic.Bool // the job has one rank, whose lines are not marked
 }
 
 // New starts a Mux.
@@ -49,10 +55,10 @@ func New(options Options) *Mux {
 		m.shown[rank] = true
 	}
 	m.stdout, m.stderr = newStream("standard output", options.Stdout), newStream("standard error", options.Stderr)
-	m.out = newSink(m)
+	m.out = newSink(m, m.stdout)
 	m.err = m.out
 	if !samePlace(options.Stdout, options.Stderr) {
-		m.err = newSink(m)
+		m.err = newSink(m, m.stderr)
 	}
 	return m
 }
@@ -107,8 +113,12 @@ func (m *Mux) SetState(state record.State) {
 // Emit shows an event on standard error, as its [event.Display] says, and copies it to the logs with its time.
 // It is a job's [event.Sink].
 func (m *Mux) Emit(e event.Event) {
-	if chosen, ok := e.(event.PlanChosen); ok && m.options.TagByHost {
-		m.plan.Store(chosen.Plan)
+	if chosen, ok := e.(event.PlanChosen); ok {
+		o := &m.options
+		m.passesUnchanged.Store(len(chosen.Plan.Ranks) == 1 && !o.TagOutput && !o.TimestampOutput && !o.FoldOutput)
+		if o.TagByHost {
+			m.plan.Store(chosen.Plan)
+		}
 	}
 	if failed, ok := e.(event.FailureTolerated); ok && m.options.TagByHost && failed.Failure.Rank >= 0 {
 		// As a line of gorun's own, each failure would cut short the folding of the other hosts' lines.
@@ -148,6 +158,40 @@ func (m *Mux) showProgress(line string) {
 			line = string(runes[:columns-1])
 		}
 		m.err.add(piece{source: progressSource, data: []byte(line)})
+	}
+}
+
+// SetTurn says which rank has the keyboard, so that a terminal shows its prompt.
+func (m *Mux) SetTurn(turn keyboard.Turn) { m.withScreens(func(c *screen) { c.setTurn(turn) }) }
+
+// HideBars takes the progress bars off the terminal, until show is called. It waits for that unless ctx ends first.
+func (m *Mux) HideBars(ctx context.Context) (show func()) {
+	hide := func(hidden bool) {
+		m.withScreens(func(c *screen) {
+			c.hidden = hidden
+			c.draw()
+		})
+	}
+	hide(true)
+	for _, s := range m.sinks() {
+		written := make(chan struct{})
+		s.afterWriting(func() { close(written) })
+		select {
+		case <-written:
+		case <-s.written:
+		case <-ctx.Done():
+		}
+	}
+	return func() { hide(false) }
+}
+
+func (m *Mux) sinks() []*sink { return slices.Compact([]*sink{m.out, m.err}) }
+
+func (m *Mux) withScreens(do func(*screen)) {
+	for _, s := range m.sinks() {
+		if s.screen != nil {
+			s.call(func(s *sink) { do(s.screen) })
+		}
 	}
 }
 
@@ -198,9 +242,16 @@ func (m *Mux) write(s *stream, data []byte) {
 	}
 }
 
+func (m *Mux) finishLines() {
+	for _, s := range m.sinks() {
+		s.call((*sink).finishLines)
+	}
+}
+
 // Close takes no more output, and returns a channel that is closed once all has been written.
 // endLine ends an unfinished line on standard error, for a message that is to follow.
 func (m *Mux) Close(endLine bool) <-chan struct{} {
+	m.finishLines()
 	if endLine {
 		m.addOwnLines("")
 	}

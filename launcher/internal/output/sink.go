@@ -2,6 +2,7 @@ package output
 
 import (
 	"bytes"
+	"os"
 	"strconv"
 	"sync"
 	"time"
@@ -9,6 +10,12 @@ import (
 
 // batchSize is how much text a sink gathers before it writes.
 const batchSize = 64 << 10
+
+// redrawInterval is the shortest time between two drawings of the bars, unless lines are written in between.
+const redrawInterval = 100 * time.Millisecond
+
+// TimestampWidth is the length of what Options.TimestampOutput puts before each line.
+const TimestampWidth = len(timeFormat)
 
 const timeFormat = "2006-01-02T15:04:05.000 "
 
@@ -35,6 +42,7 @@ type piece struct {
 	logs   *attemptLogs // as they were when it was written
 	hidden bool         // it is for the logs alone
 	flush  bool         // it has no data, and is done once all before it has been written
+	do     func(*sink)  // if set, it has no data, and stands for this call on the sink's goroutine
 }
 
 // A sink writes pieces to one destination, from a goroutine of its own.
@@ -55,15 +63,28 @@ type sink struct {
 	folder *folder         // nil without --fold
 	begun  map[source]bool // sources whose current line was shown unfolded, because it came in parts
 	timer  *time.Timer     // wakes the goroutine when a folded line is due
+
+	screen     *screen // nil unless the destination is a terminal that can move its cursor
+	fileEditor *editor // for standard error, if the destination is a regular file
+	logEditor  editor
+	redrawAt   time.Time // when the goroutine is next woken for the screen or an editor; it may be past
 }
 
-func newSink(mux *Mux) *sink {
-	s := &sink{mux: mux, written: make(chan struct{})}
+func newSink(mux *Mux, to *stream) *sink {
+	s := &sink{mux: mux, written: make(chan struct{}), stderr: to == mux.stderr}
 	s.more.L = &s.mu
+	s.logEditor = editor{forFile: true, plain: true, emit: func(p piece) { p.logs.write(p, s.markOf(p)) }}
+	switch {
+	case mux.options.Record.IsDetached():
+	case to.terminal && os.Getenv("TERM") != "dumb":
+		s.screen = newScreen(s, to.to.(*os.File))
+	case to.terminal || isRegularFile(to.to):
+		s.fileEditor = &editor{forFile: true, emit: s.display}
+	}
 	if mux.options.FoldOutput {
 		s.folder, s.begun = newFolder(s.showFolded), map[source]bool{}
 		s.folder.tag = mux.tag
-		s.timer = time.AfterFunc(foldDelay, func() { s.add(piece{source: launcherSource, hidden: true}) })
+		s.timer = time.AfterFunc(foldDelay, s.wake)
 	}
 	go s.run()
 	return s
@@ -81,6 +102,11 @@ func (s *sink) add(p piece) {
 		s.more.Signal()
 	}
 }
+
+// call has the sink's goroutine call do, after it has dealt with the pieces that were added before.
+func (s *sink) call(do func(*sink)) { s.add(piece{do: do}) }
+
+func (s *sink) wake() { s.call(func(*sink) {}) }
 
 // afterWriting has the sink's goroutine call done once the pieces that were added before have been written.
 func (s *sink) afterWriting(done func()) {
@@ -113,6 +139,7 @@ func (s *sink) run() {
 			queue[i] = piece{}
 		}
 		s.releaseDue()
+		s.redraw()
 		s.flush()
 	}
 	if s.folder != nil {
@@ -128,16 +155,46 @@ func (s *sink) run() {
 }
 
 func (s *sink) show(p piece) {
-	var mark []byte
-	if p.source.rank >= 0 {
-		mark = s.mark(p.at, strconv.Itoa(p.source.rank), s.mux.options.TagOutput)
-	}
-	if p.logs != nil {
-		p.logs.write(p, mark)
-	}
 	switch {
+	case p.do != nil:
+		p.do(s)
 	case p.flush:
 		s.flush()
+	case p.source.rank < 0:
+		if p.logs != nil {
+			p.logs.write(p, nil)
+		}
+		if s.screen != nil {
+			s.screen.editor.finishLeft()
+		}
+		s.display(p)
+	default:
+		s.showRank(p)
+	}
+	if p.done != nil {
+		p.done()
+	}
+}
+
+func (s *sink) showRank(p piece) {
+	if p.logs != nil {
+		s.logEditor.write(p)
+	}
+	switch {
+	case s.mux.passesUnchanged.Load():
+		s.display(p)
+	case s.screen != nil:
+		s.screen.write(p)
+	case s.fileEditor != nil && p.source.stderr && !p.hidden: // standard output may be data
+		s.fileEditor.write(p)
+	default:
+		s.display(p)
+	}
+}
+
+// display passes text to the destination, in the form that the options ask for.
+func (s *sink) display(p piece) {
+	switch {
 	case p.hidden:
 	case s.mux.options.Record.IsDetached():
 		s.batch = appendTranscript(s.batch, p, s.mux.options.TimestampOutput)
@@ -147,14 +204,50 @@ func (s *sink) show(p piece) {
 	case s.folder != nil:
 		s.fold(p)
 	default:
-		s.write(p.source, mark, p.data)
+		s.write(p.source, s.markOf(p), p.data)
 	}
-	if p.done != nil {
-		p.done()
+}
+
+// redraw passes on the unfinished lines that are due, and draws the bars. It has the goroutine woken if more will be due.
+func (s *sink) redraw() {
+	now, c := time.Now(), s.screen
+	isDue := !now.Before(s.redrawAt)
+	if isDue {
+		waiting := s.logEditor.passOnDue(now)
+		if s.fileEditor != nil {
+			waiting = s.fileEditor.passOnDue(now) || waiting
+		}
+		if c != nil {
+			waiting = c.editor.passOnDue(now) || c.stale || waiting
+		}
+		if waiting {
+			s.redrawAt = now.Add(redrawInterval)
+			time.AfterFunc(redrawInterval, s.wake)
+		}
+	}
+	if c != nil {
+		c.restorePrompt()
+		if c.stale && (isDue || !c.drawn) {
+			c.draw()
+		}
+	}
+}
+
+// finishLines passes on all unfinished lines, once their ranks are gone.
+func (s *sink) finishLines() {
+	s.logEditor.finish()
+	if s.fileEditor != nil {
+		s.fileEditor.finish()
+	}
+	if s.screen != nil {
+		s.screen.finish()
 	}
 }
 
 func (s *sink) write(from source, mark, data []byte) {
+	if s.screen != nil {
+		s.screen.makeRoom(from)
+	}
 	if s.line.source != from {
 		s.batch = s.line.end(s.batch)
 	}
@@ -171,8 +264,7 @@ func (s *sink) write(from source, mark, data []byte) {
 // fold gives whole lines to the folder. Prompts, progress bars and notes do not wait, but follow what came before them.
 func (s *sink) fold(p piece) {
 	if p.source.rank < 0 {
-		s.folder.release(time.Now())
-		s.folder.history.addGap()
+		s.releaseFolded()
 		s.write(p.source, nil, p.data)
 		return
 	}
@@ -195,6 +287,13 @@ func (s *sink) showFolded(ranks string, line lineKey, at time.Time) {
 	s.write(source{rank: foldedRank, stderr: line.stderr}, s.mark(at, ranks, true), []byte(line.text))
 }
 
+func (s *sink) releaseFolded() {
+	if s.folder != nil {
+		s.folder.release(time.Now())
+		s.folder.history.addGap()
+	}
+}
+
 func (s *sink) releaseDue() {
 	if s.folder == nil {
 		return
@@ -203,6 +302,13 @@ func (s *sink) releaseDue() {
 	if at, ok := s.folder.oldest(); ok {
 		s.timer.Reset(time.Until(at.Add(foldDelay)))
 	}
+}
+
+func (s *sink) markOf(p piece) []byte {
+	if p.source.rank < 0 {
+		return nil
+	}
+	return s.mark(p.at, strconv.Itoa(p.source.rank), s.mux.options.TagOutput)
 }
 
 func (s *sink) mark(at time.Time, ranks string, tag bool) []byte {

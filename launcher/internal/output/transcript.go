@@ -102,6 +102,10 @@ func (r *Replay) CatchUp() error {
 }
 
 func (r *Replay) add(p piece) {
+	if r.mux.out == r.mux.err && r.mux.out.screen != nil { // it keeps unfinished lines apart, and needs a prompt before its echo
+		r.show(p)
+		return
+	}
 	if p.source == launcherSource {
 		r.showUnfinished()
 	}
@@ -138,7 +142,7 @@ func (r *Replay) show(p piece) {
 }
 
 func (r *Replay) awaitWritten() error {
-	for _, s := range []*sink{r.mux.out, r.mux.err} {
+	for _, s := range r.mux.sinks() {
 		written := make(chan struct{})
 		s.afterWriting(func() { close(written) })
 		<-written

@@ -17,7 +17,6 @@ import (
 
 	"github.com/gorun-hpc/gorun/internal/bootstrap"
 	"github.com/gorun-hpc/gorun/launcher/internal/environ"
-	"github.com/gorun-hpc/gorun/launcher/internal/output"
 	"github.com/gorun-hpc/gorun/launcher/internal/record"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 	"github.com/gorun-hpc/gorun/launcher/option"
@@ -160,12 +159,6 @@ func (j Job) Setup() wire.Setup {
 		}
 		setup.Programs = append(setup.Programs, wire.Program{Args: p.Args, Env: p.Env, Dir: p.Dir})
 	}
-	if columns, rows, ok := output.TerminalSize(j.Stdout); ok {
-		setup.Terminal, setup.PromptStdout = &wire.Terminal{Columns: columns, Rows: rows}, true
-	}
-	_, _, setup.PromptStderr = output.TerminalSize(j.Stderr)
-	if j.Record.IsDetached() { // gorun attach may be watching
-		setup.PromptStdout, setup.PromptStderr = true, true
-	}
+	j.describeStreams(&setup)
 	return setup
 }

@@ -87,9 +87,12 @@ func (p Process) Alive() bool {
 type Tree map[int][]Process
 
 // Scan reads the descendants of this process, and perhaps others.
-func Scan() Tree {
+func Scan() Tree { return ScanBelow(os.Getpid()) }
+
+// ScanBelow reads the descendants of a process, and perhaps others.
+func ScanBelow(top int) Tree {
 	tree := Tree{}
-	for _, pid := range candidates() {
+	for _, pid := range candidates(top) {
 		if p, ok := Read(pid); ok {
 			tree[p.Parent] = append(tree[p.Parent], p)
 		}
@@ -99,12 +102,12 @@ func Scan() Tree {
 
 // candidates follows the kernel's lists of children, so that the cost does not grow with all else that runs on
 // the host. A kernel without CONFIG_PROC_CHILDREN has none, and then every process is a candidate.
-func candidates() []int {
+func candidates(top int) []int {
 	self := strconv.Itoa(os.Getpid())
 	if unix.Access("/proc/"+self+"/task/"+self+"/children", unix.R_OK) != nil {
 		return numberedEntries("/proc")
 	}
-	found, seen := []int{os.Getpid()}, map[int]bool{}
+	found, seen := []int{top}, map[int]bool{}
 	// A list can skip an entry when its neighbour is reaped, and an orphan can move to one that has been read.
 	for range 2 {
 		for i := 0; i < len(found); i++ {

@@ -28,7 +28,7 @@ const (
 	eventsFile = "events.jsonl"
 	planFile   = "plan.json"
 	OutputFile = "output.log" // of a detached job
-	InputFile  = "input"      // the named pipe from which a detached job reads what is typed to gorun attach
+	InputFile  = "input"      // the socket from which a detached job reads what is typed to gorun attach
 )
 
 // StopSignal is how gorun stop asks a launcher to end its job. A second SIGTERM would cut short the time in which the ranks save.

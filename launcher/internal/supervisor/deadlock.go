@@ -53,7 +53,7 @@ func (s *step) pollLibrary() {
 	if stopper.started && !stopper.ranksAreSaving() {
 		return
 	}
-	if limit := s.job.config.StallWarning; limit > 0 && !stopper.started {
+	if limit := s.job.config.StallWarning; limit > 0 && !stopper.started && !s.attempt.promptedWithin(limit) {
 		if waits := s.library.Stall(s.job.now, limit); waits != "" {
 			s.job.emit(event.Stalled{For: limit, Waits: waits})
 		}

@@ -28,6 +28,7 @@ type step struct {
 
 	mpi     mpiUse
 	library *stall.Library
+	prompts prompts
 
 	// A Go rank's address is passed to the hosts that ask for it, and to no others.
 	addresses map[wire.Lookup]wire.Contact // those that have been published
@@ -122,7 +123,9 @@ func (s *step) receive(h *host, message wire.ToLauncher) {
 	case wire.Inspection:
 		s.attempt.inspector.receive(s, h, m)
 	case wire.Activity:
-		s.attempt.silence.Observe(m.Wrote)
+		s.attempt.silence.Observe(m.Wrote || s.attempt.promptedWithin(0))
+	case wire.Prompt:
+		s.notePrompt(m)
 	}
 }
 

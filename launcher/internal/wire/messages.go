@@ -13,7 +13,7 @@ var toAgentMessages = []ToAgent{
 	OpenProbePort{}, CloseProbePort{}, Probe{}, MeasureBandwidth{},
 	Start{}, Stop{}, Signal{}, Suspend{}, Resume{}, Continue{},
 	QueryUsage{}, Claim{}, ReleaseClaim{}, Wait{}, LeaveQueue{},
-	Credit{}, LongCredit{}, Input{},
+	Credit{}, LongCredit{}, Input{}, Keys{}, QueryPrompts{}, WindowSize{},
 	PollStatus{}, Inspect{}, QueryActivity{}, Contact{}, Wireup{},
 	ReadClock{}, ReadProfile{},
 	QueryCode{}, QueryModules{}, ReadHash{}, FindWrittenFiles{},
@@ -24,7 +24,7 @@ var toLauncherMessages = []ToLauncher{
 	MissingFiles{}, GPUsStarting{}, Ready{}, Port{}, Rediscovered{}, AgentFailure{},
 	Usage{}, ClaimResult{}, WaitResult{},
 	ProbePort{}, ProbeResults{}, Bandwidth{},
-	Output{}, RequestLongCredit{}, InputRead{},
+	Output{}, RequestLongCredit{}, InputRead{}, Prompt{},
 	Exit{}, RankSuspended{}, Abort{}, UsesMPI{}, RDMAAdvice{}, Stopping{}, ProcessesGone{}, OutputDone{},
 	Resuming{}, Signalled{}, CollectivesBroken{}, Leftovers{}, RanksStopped{},
 	Lookup{}, StatusPages{}, Inspection{}, Activity{}, Contact{}, Wireup{}, Spawn{}, ConnectUnanswered{},
@@ -57,6 +57,9 @@ func (LeaveQueue) toAgent()       {}
 func (Credit) toAgent()           {}
 func (LongCredit) toAgent()       {}
 func (Input) toAgent()            {}
+func (Keys) toAgent()             {}
+func (QueryPrompts) toAgent()     {}
+func (WindowSize) toAgent()       {}
 func (PollStatus) toAgent()       {}
 func (Inspect) toAgent()          {}
 func (QueryActivity) toAgent()    {}
@@ -87,6 +90,7 @@ func (Bandwidth) toLauncher()         {}
 func (Output) toLauncher()            {}
 func (RequestLongCredit) toLauncher() {}
 func (InputRead) toLauncher()         {}
+func (Prompt) toLauncher()            {}
 func (Exit) toLauncher()              {}
 func (RankSuspended) toLauncher()     {}
 func (Abort) toLauncher()             {}

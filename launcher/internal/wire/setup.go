@@ -35,7 +35,9 @@ type Setup struct {
 	PromptStdout, PromptStderr bool
 	// EndLines asks for the last line of each stream to be given an end if it lacks one, so that it can be folded.
 	EndLines bool
-	// Terminal, if set, is the size of the terminal that standard output leads to.
+	// OneStream says that standard output and standard error lead to the same place, and so are to be one stream.
+	OneStream bool
+	// Terminal is nil unless the job has a keyboard.
 	Terminal *Terminal
 }
 
@@ -46,9 +48,6 @@ type Program struct {
 	Dir    string
 	Staged *File // its executable, if that is among Setup.Files
 }
-
-// Terminal is the size of a terminal.
-type Terminal struct{ Columns, Rows int }
 
 // GPUsStarting says that GPUs are slow to open, and may delay Ready by this much more.
 type GPUsStarting struct{ Limit time.Duration }

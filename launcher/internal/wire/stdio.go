@@ -4,6 +4,7 @@ package wire
 type Output struct {
 	Rank   int
 	Stderr bool
+	Echo   bool   // it was written to the rank's terminal, which is neither its standard output nor its standard error
 	Data   []byte `wire:"bulk"`
 }
 
@@ -31,3 +32,42 @@ type Input struct {
 
 // InputRead is bytes of Input that the rank has read. The last one comes before ProcessesGone.
 type InputRead struct{ Bytes int }
+
+// A Terminal asks for each rank to be given a terminal, and says which of its streams that is.
+type Terminal struct {
+	Stdin, Stdout, Stderr bool
+	Size                  WindowSize
+	// The launcher starts each line with Margin characters and, if Tagged, with the rank. The rank's window is that much narrower.
+	Margin int
+	Tagged bool
+}
+
+// WindowSize is the size of the user's terminal. It is sent when that changes.
+type WindowSize struct{ Columns, Rows int }
+
+// Prompt says that a rank waits for a line from its terminal, or has not done so for a moment. The former is sent for each line.
+type Prompt struct {
+	Rank  int // as in Output
+	Waits bool
+}
+
+// QueryPrompts has the agent look for ranks that have begun to wait for their terminals without writing anything.
+type QueryPrompts struct{}
+
+// Keys were typed for a rank that is at a prompt. They are at most one line.
+type Keys struct {
+	Rank int // as in Output
+	Data []byte
+}
+
+// Keys that mean something to gorun too.
+const (
+	InterruptKey = 'C' - '@'
+	EndKey       = 'D' - '@'
+	EnterKey     = '\r'
+)
+
+// EndLine reports whether the last key completes a read from a terminal in line mode.
+func (k Keys) EndLine() bool {
+	return len(k.Data) > 0 && (k.Data[len(k.Data)-1] == EnterKey || k.Data[len(k.Data)-1] == EndKey)
+}

@@ -2,6 +2,7 @@
 //
 // Each of a rank's output pipes is a Stream, which sends whole lines so that ranks' lines do not mix. An attempt's
 // streams form a Set, and all of a job's output passes through one Sender, which waits for the launcher's credit.
+// A rank's input is an Input if it comes from a file or a pipe, and a Terminal if it is typed.
 package stdio
 
 import (
@@ -26,31 +27,33 @@ type Set struct {
 type Source struct {
 	Step, Rank int
 	Stderr     bool
-	Prompt     bool           // an unfinished line is sent after a short delay, without waiting for its end
-	EndLine    bool           // the last line is given an end if it lacks one
-	Terminal   *wire.Terminal // if set, the rank gets a terminal of this size in place of a pipe
+	Echo       bool      // as in wire.Output
+	Prompt     bool      // an unfinished line is sent after a short delay, without waiting for its end
+	EndLine    bool      // the last line is given an end if it lacks one
+	Terminal   *Terminal // the rank's, if it has one, even if the stream is a pipe
 	Activity   *Activity
 }
 
-// Open starts a stream, and returns the descriptor that the rank is to write to.
-func (set *Set) Open(source Source) (_ *Stream, theirs int, err error) {
-	var ours *os.File
-	if source.Terminal != nil {
-		ours, theirs, err = terminal(source.Terminal)
-	}
-	if ours == nil { // a host can run out of terminals
-		ours, theirs, err = pipe(readEnd)
-	}
+// OpenPipe starts a stream, and returns the descriptor that the rank is to write to.
+func (set *Set) OpenPipe(source Source) (_ *Stream, theirs int, err error) {
+	ours, theirs, err := pipe(readEnd)
 	if err != nil {
 		return nil, 0, err
 	}
+	return set.open(source, ours), theirs, nil
+}
+
+// OpenTerminal starts the stream of what is written to the source's Terminal.
+func (set *Set) OpenTerminal(source Source) *Stream { return set.open(source, source.Terminal.master) }
+
+func (set *Set) open(source Source, ours *os.File) *Stream {
 	raw, _ := ours.SyscallConn() // fails only for a nil file
 	s := &Stream{Source: source, set: set, file: ours, raw: raw}
 	set.mu.Lock()
 	defer set.mu.Unlock()
 	set.streams = append(set.streams, s)
 	set.pumps.Go(s.pump)
-	return s, theirs, nil
+	return s
 }
 
 // WithWriters returns the names, in /proc, of the ranks' pipes and terminals that some process can still write to.

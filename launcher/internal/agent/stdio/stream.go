@@ -3,6 +3,7 @@ package stdio
 import (
 	"bytes"
 	"os"
+	"regexp"
 	"slices"
 	"sync"
 	"syscall"
@@ -23,6 +24,8 @@ const (
 	// tailSize is how much of each stream is kept to be searched for a known failure, which a long traceback may follow.
 	tailSize = 8 << 10
 )
+
+var colours = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile("\x1b\\[[0-9;:]*m") })
 
 var readBuffers = sync.Pool{New: func() any { return new([64 << 10]byte) }}
 
@@ -45,6 +48,8 @@ type Stream struct {
 	turnLimit *jobclock.Timer // set while the stream has the turn to finish a long line; mu guards it too
 }
 
+func (s *Stream) isTerminal() bool { return s.Terminal != nil && s.file == s.Terminal.master }
+
 // pump reads and sends until the pipe ends.
 func (s *Stream) pump() {
 	defer s.file.Close()
@@ -60,7 +65,12 @@ func (s *Stream) pump() {
 		if !open && s.EndLine {
 			s.endLine()
 		}
-		s.send(!open)
+		isEcho := false
+		if s.Terminal != nil {
+			isEcho = s.Terminal.announced.Load()
+			notify(s.Terminal.changed)
+		}
+		s.send(!open || isEcho)
 		s.schedule()
 		s.awaitRoom()
 	}
@@ -103,6 +113,9 @@ func (s *Stream) fill(fd uintptr) (got, open bool) {
 
 // remember keeps what a report of the rank's failure would need. The caller holds s.mu.
 func (s *Stream) remember(data []byte) {
+	if s.isTerminal() && bytes.IndexByte(data, 0x1b) >= 0 { // on a terminal, Python colours its tracebacks
+		data = colours().ReplaceAllLiteral(data, nil)
+	}
 	if s.Stderr {
 		s.crash.Feed(data)
 	}
@@ -151,7 +164,7 @@ func (s *Stream) send(unfinished bool) {
 	s.mu.Unlock()
 
 	s.Activity.sending.Add(1)
-	s.set.Sender.send(s.Step, wire.Output{Rank: s.Rank, Stderr: s.Stderr, Data: data})
+	s.set.Sender.send(s.Step, wire.Output{Rank: s.Rank, Stderr: s.Stderr, Echo: s.Echo, Data: data})
 	s.Activity.sending.Add(-1)
 	s.set.Sender.unsent.bytes.Add(-int64(cut))
 	if hadTurn {
@@ -199,7 +212,13 @@ func (s *Stream) LastLines() (tail []byte, cause []string) {
 	if s == nil { // the rank never started
 		return nil, nil
 	}
-	_ = s.raw.Control(func(fd uintptr) { s.fill(fd) }) // one read empties a pipe; a closed one is empty already
+	reads := 1 // that empties a pipe
+	if s.isTerminal() {
+		reads = 32 // a terminal gives 4 KiB at a time
+	}
+	for range reads {
+		_ = s.raw.Control(func(fd uintptr) { s.fill(fd) }) // a closed stream is empty already
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return bytes.Clone(s.tail), s.crash.Cause()
