@@ -27,6 +27,10 @@ type Job struct {
 	Method option.Method
 	// Stage names files and directories to send, with the programs, to hosts that lack them.
 	Stage []string
+	// Sync stages this process's directory, less .git and what git ignores.
+	Sync bool
+	// Fetch names files and directories to bring back when the job ends, from the hosts that do not share them.
+	Fetch []string
 
 	// Stdin is read for rank StdinRank; other ranks read nothing. A Read may still be waiting when Run returns.
 	// Each attempt gets it from the start, and an error other than io.EOF fails the job.

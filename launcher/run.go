@@ -97,7 +97,7 @@ func CheckWith(ctx context.Context, job Job, options CheckOptions) error {
 		return errors.New("a check contacts every host, so it cannot be made offline; use `gorun map --offline` to see the plan")
 	}
 	return driver.Do(ctx, prepare.Job(job), func(s *driver.Session) error {
-		defer s.Placer.ReportFilesLeft()
+		defer s.Placer.ReportFilesLeft(nil)
 		report, err := check.Run(s.Ctx, s.Job.Placement, s.Placer, options.Bandwidth)
 		if err != nil {
 			return err

@@ -14,7 +14,9 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/agent/netprobe"
 	"github.com/gorun-hpc/gorun/launcher/internal/agent/sharing"
 	"github.com/gorun-hpc/gorun/launcher/internal/agent/stdio"
+	"github.com/gorun-hpc/gorun/launcher/internal/agent/storage"
 	"github.com/gorun-hpc/gorun/launcher/internal/code"
+	"github.com/gorun-hpc/gorun/launcher/internal/transfer"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
@@ -29,7 +31,6 @@ type job struct {
 	end   context.CancelCauseFunc
 
 	tasks          sync.WaitGroup // the goroutines that act on the launcher's messages
-	fileParts      chan wire.FilePart
 	share          sharing.Share
 	probes         netprobe.Listener
 	recentSignals  recentSignals
@@ -40,6 +41,7 @@ type job struct {
 	// These are set before Ready is sent, and read only after it.
 	setup  *wire.Setup
 	output *stdio.Sender
+	files  *transfer.Receiver // nil if the job stages nothing
 	host   atomic.Pointer[host]
 
 	mu        sync.Mutex
@@ -49,7 +51,7 @@ type job struct {
 
 // newJob makes a connection the agent's current job.
 func (a *agent) newJob(conn *wire.AgentEnd) *job {
-	j := &job{agent: a, conn: conn, fileParts: make(chan wire.FilePart)}
+	j := &job{agent: a, conn: conn}
 	j.ctx, j.end = context.WithCancelCause(a.ctx)
 	a.job.Store(j)
 	a.conn.Store(conn)
@@ -85,10 +87,14 @@ func (j *job) handle(envelope wire.Envelope[wire.ToAgent]) {
 	case wire.Setup:
 		j.setup, j.output = &m, stdio.NewSender(j.conn, m.OutputWindow)
 		keepAlive(j.conn, m.HeartbeatTimeout, j.end)
+		if m.Staging != nil {
+			j.files = transfer.NewReceiver(j.ctx, j.setup, j.conn)
+		}
 		j.tasks.Go(j.prepare)
-	case wire.FilePart:
-		j.fileParts <- m
+	case wire.FilePart, wire.Upstream:
+		j.files.Deliver(m)
 	case wire.OpenProbePort:
+		j.files.StopListening()
 		j.conn.Answer(envelope, j.probes.Open(j.setup.Ports))
 	case wire.CloseProbePort:
 		j.probes.Close()
@@ -97,7 +103,8 @@ func (j *job) handle(envelope wire.Envelope[wire.ToAgent]) {
 	case wire.ReadClock:
 		j.conn.Answer(envelope, wire.Clock{Now: profile.Now()})
 	case wire.FindPort, wire.Probe, wire.MeasureBandwidth, wire.Rediscover, wire.QueryCode, wire.QueryModules, wire.ReadHash,
-		wire.FindWrittenFiles, wire.QueryUsage, wire.Claim, wire.CheckHealth, wire.ReadProfile:
+		wire.FindWrittenFiles, wire.ListResults, wire.ReadResult,
+		wire.QueryUsage, wire.Claim, wire.CheckHealth, wire.ReadProfile:
 		j.tasks.Go(func() { j.conn.Answer(envelope, j.answer(m)) })
 	case wire.ReleaseClaim:
 		j.share.Release()
@@ -107,6 +114,7 @@ func (j *job) handle(envelope wire.Envelope[wire.ToAgent]) {
 	case wire.LeaveQueue:
 		j.share.LeaveQueue()
 	case wire.Start:
+		j.files.StopListening()
 		j.start(envelope.Step, m)
 		j.agent.hardware.releaseCardsSoon()
 	case wire.Credit:
@@ -138,6 +146,7 @@ func (j *job) handle(envelope wire.Envelope[wire.ToAgent]) {
 func (j *job) answer(question wire.ToAgent) wire.ToLauncher {
 	switch m := question.(type) {
 	case wire.FindPort:
+		j.files.StopListening()
 		return j.findPort()
 	case wire.Probe:
 		return netprobe.Probe(m)
@@ -156,7 +165,11 @@ func (j *job) answer(question wire.ToAgent) wire.ToLauncher {
 		return wire.FileHash{Hash: code.Hash(context.Background(), m.File)}
 	case wire.FindWrittenFiles:
 		staged := j.host.Load().resolver.Staged
-		return wire.WrittenFiles{Found: staged != nil && staged.HasResults()}
+		return wire.WrittenFiles{Found: staged != nil && staged.HasResults(m.Except)}
+	case wire.ListResults:
+		return j.listResults(m)
+	case wire.ReadResult:
+		return storage.ReadResult(m)
 	case wire.QueryUsage:
 		return j.share.Usage()
 	case wire.Claim:

@@ -60,7 +60,7 @@ func (j *job) prepareHost(ready *wire.Ready) wire.Problem {
 		}
 	}
 	go j.agent.holdOwnFile()
-	staged, problem := storage.Stager{Setup: setup, Scratch: j.agent.scratch, Conn: j.conn, Parts: j.fileParts}.Stage()
+	staged, problem := storage.Stager{Setup: setup, Scratch: j.agent.scratch, Receiver: j.files}.Stage()
 	if problem.Status != 0 {
 		return problem
 	}

@@ -19,6 +19,8 @@ const (
 	agentPrefix = "agent-"
 	// PartialPrefix starts the name of a file that is still arriving.
 	PartialPrefix = "partial-"
+	// HashesPrefix starts the name of a file with the hashes of a directory's staged files.
+	HashesPrefix = "hashes-"
 
 	lastPruned = "pruned"
 )
@@ -78,7 +80,8 @@ func Prune(dir string) {
 	}
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
-		if _, agent := OfAgent(entry.Name()); agent || strings.HasPrefix(entry.Name(), PartialPrefix) {
+		_, agent := OfAgent(entry.Name())
+		if agent || strings.HasPrefix(entry.Name(), PartialPrefix) || strings.HasPrefix(entry.Name(), HashesPrefix) {
 			removeIfExpired(filepath.Join(dir, entry.Name()))
 		}
 	}

@@ -40,7 +40,7 @@ type moduleSearch struct {
 
 // Modules returns the files that a word's script leads to, directly or indirectly: the project's modules that Python
 // imports, and the code that a shell script runs. It leaves out those in staged, which holds the names of the staged
-// files. It stops when it has more than MaxModules.
+// files from the command's directory. It stops when it has more than MaxModules.
 func (c Command) Modules(word Word, staged map[string]bool) (modules []Module) {
 	word = c.locate(word)
 	if c.Staged != nil && word.Name == c.Args[0] {
@@ -49,10 +49,7 @@ func (c Command) Modules(word Word, staged map[string]bool) (modules []Module) {
 			return nil // hosts run it from a directory that no name here leads to
 		}
 	}
-	search := moduleSearch{command: c, isFile: map[string]bool{}, written: map[string]bool{}}
-	if c.Dir == "" {
-		search.staged = staged
-	}
+	search := moduleSearch{command: c, staged: staged, isFile: map[string]bool{}, written: map[string]bool{}}
 	script, optional := search.addScript(word), !c.isPython(word)
 	for _, name := range search.found {
 		if name != script && !search.staged[filepath.Clean(name)] && len(modules) <= MaxModules {

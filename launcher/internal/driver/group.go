@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/gorun-hpc/gorun/hostfile"
 	"github.com/gorun-hpc/gorun/launcher/internal/control"
@@ -20,6 +21,9 @@ import (
 // A Group runs many jobs at once. They share the logins and the signals of the session that leads them, and each is
 // otherwise an ordinary job, with its own agents, output and supervisor. It is safe for concurrent use.
 type Group struct {
+	// Files lists what the jobs stage, once for all of them.
+	Files *prepare.Files
+
 	leader   *Session
 	logins   *hostset.Shared
 	draining context.Context // ends when drain is called
@@ -41,6 +45,10 @@ type Member struct {
 	Approve func(*Session, supervisor.Prepared) error
 	// Ended is called after the last attempt, while the job still has its agents and its claims.
 	Ended func(*Session, event.Result)
+	// OwnerCollectsFiles says that the job neither fetches its results nor says where they are.
+	OwnerCollectsFiles bool
+
+	groupBegan time.Time
 }
 
 // Lead makes the session the leader of a group, which is about to use hosts. From then on, the first SIGINT only closes
@@ -50,7 +58,7 @@ func (s *Session) Lead(hosts []hostfile.Host) (*Group, error) {
 	if err != nil {
 		return nil, err
 	}
-	g := &Group{leader: s, logins: logins, pools: map[*pool.Pool]bool{}}
+	g := &Group{Files: prepare.NewFiles(s.Hosts.Setup.Dir), leader: s, logins: logins, pools: map[*pool.Pool]bool{}}
 	g.draining, g.drain = context.WithCancel(context.Background())
 	s.group.Store(g)
 	return g, nil
@@ -74,12 +82,12 @@ func (g *Group) Draining() <-chan struct{} { return g.draining.Done() }
 // Run is like the function [Run], for a job of the group.
 func (g *Group) Run(ctx context.Context, job prepare.Job, member Member) event.Result {
 	return g.runMember(ctx, job, member.Claimant, func(s *Session) event.Result {
-		s.member = &member
+		s.member, member.groupBegan = &member, g.leader.Hosts.Created
 		s.Placer = prepare.NewPlacer(s.Ctx, s.Job, s.Hosts, func(e event.Event) {
 			s.emit(e)
 			member.Events(e)
 		})
-		s.Placer.Amend = member.Amend
+		s.Placer.Amend, s.Placer.Files = member.Amend, g.Files
 		result := runRanks(s)
 		member.Ended(s, result)
 		return result

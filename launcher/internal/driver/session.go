@@ -179,12 +179,13 @@ func runRanks(s *Session) event.Result {
 		return event.Unstarted(err)
 	}
 	result := supervise(s, profiler, prompts)
-	s.Placer.ReportFilesLeft()
+	fetchErr := s.collectFiles(result)
 	last := result.Failure // an attempt that was followed by another has its verdict already
 	if n := len(result.Attempts); n > 0 {
 		last = result.Attempts[n-1].Failure
 	}
 	s.Out.EndAttempt(verdict(last))
+	result.Failure = alsoFailed(result.Failure, fetchErr)
 	result.Failure = alsoFailed(result.Failure, profiler.finish(s))
 	return result
 }

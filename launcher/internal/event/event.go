@@ -74,7 +74,7 @@ func DisplayOf(e Event) Display {
 	case RouteChosen, RouteFailed, StartedWithinStep, LoggedIn, CallbackExpected, AgentFound,
 		AddressesFound, RendezvousChosen, LogsMovedAside:
 		return IfVerbose
-	case SweepProgress, StartProgress, StartProgressEnded:
+	case SweepProgress, FetchProgress, StartProgress, StartProgressEnded:
 		return ProgressLine
 	}
 	return Always

@@ -47,6 +47,7 @@ func examples(t *testing.T) []Event {
 		HealthFinding{}, SlowHealthCheck{},
 
 		LogsRedirected{}, LogsMovedAside{}, WriteFailed{}, OutputIncomplete{}, FilesMovedAside{}, FilesLeft{}, AlreadyOver{},
+		FetchProgress{}, SlowFetch{}, FilesFetched{}, FetchedAside{}, LinksNotFetched{},
 		ProfileIncomplete{}, ProfileWritten{},
 
 		KeyboardGiven{Rank: rank}, KeyboardAwaited{Rank: rank}, KeyboardInBackground{Rank: rank}, BarsHidden{},

@@ -132,7 +132,7 @@ func (h *Host) run(ctx context.Context) {
 	h.conn.Store(c) // only now may other goroutines send messages
 	c.watch(ctx, options.Setup.HeartbeatTimeout, options.Suspended)
 	overdue := jobclock.AfterFunc(options.ConnectTimeout, func() {
-		if h.Description() == nil && len(options.Setup.Files) == 0 {
+		if h.Description() == nil && h.staging() == nil {
 			c.hangUp(fmt.Sprintf("its agent has not described the host after %v; a GPU driver or a file server may be stuck there "+
 				"(try nvidia-smi on it, or raise --connect-timeout)", options.ConnectTimeout))
 		}
@@ -149,7 +149,7 @@ func (h *Host) run(ctx context.Context) {
 func (h *Host) setup(inherits bool) wire.Setup {
 	setup := *h.pool.options.Setup
 	setup.DropInherited = setup.DropInherited && inherits
-	setup.OutputWindow = h.window
+	setup.OutputWindow, setup.Staging = h.window, h.staging()
 	if len(setup.Programs) > wire.MaxSetupPrograms {
 		setup.Programs = nil
 	}
@@ -166,13 +166,14 @@ func (h *Host) handle(ctx context.Context, envelope wire.Envelope[wire.ToLaunche
 		h.show(envelope.Step, m)
 	case wire.RequestLongCredit:
 		h.grantLongCredit(ctx, m.Cost)
-	case wire.MissingFiles:
-		go h.sendFiles(ctx, m.Files)
+	case wire.WantBlobs, wire.JoinChain, wire.StagingProgress:
+		h.serveFiles(ctx, m)
 	case wire.GPUsStarting:
 		h.overdue.Load().Reset(m.Limit + h.pool.options.ConnectTimeout)
 	case wire.Resuming:
 		h.Send(0, wire.Continue(m))
 	case wire.Ready:
+		h.noteStaging(m)
 		h.describe(m)
 	case wire.AgentFailure:
 		h.Reject(m.Reason)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/hostfile"
 	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
+	"github.com/gorun-hpc/gorun/launcher/internal/transfer"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
@@ -48,7 +49,7 @@ type Pool struct {
 	longLines *semaphore.Weighted // the bytes of longLineBudget, which all hosts share
 	updates   chan Update
 	closing   chan struct{}
-	staged    struct{ sent, total atomic.Int64 }
+	files     atomic.Pointer[transfer.Source] // nil if the job stages nothing
 
 	mu        sync.Mutex
 	hosts     []*Host // only grows
@@ -151,9 +152,6 @@ func (p *Pool) post(update Update) {
 	case <-p.closing:
 	}
 }
-
-// Staged returns how many bytes of files have been sent, of those that hosts have asked for.
-func (p *Pool) Staged() (sent, total int64) { return p.staged.sent.Load(), p.staged.total.Load() }
 
 // Broadcast sends a message to every agent that has been reached.
 func (p *Pool) Broadcast(message wire.ToAgent) {

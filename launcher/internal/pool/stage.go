@@ -2,42 +2,47 @@ package pool
 
 import (
 	"context"
-	"io"
-	"os"
 
+	"github.com/gorun-hpc/gorun/launcher/internal/transfer"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
-// stagedPart is the unit of sending. Each host has one in memory at a time.
-const stagedPart = 64 << 10
+// Stage makes every host get a source's files before it is ready. It must be called before a host is added.
+func (p *Pool) Stage(files *transfer.Source) { p.files.Store(files) }
 
-// sendFiles sends a host the files that it lacks. One that cannot be read arrives short, which the agent reports.
-func (h *Host) sendFiles(ctx context.Context, missing []int) {
-	files := h.pool.options.Setup.Files
-	for _, i := range missing {
-		h.pool.staged.total.Add(files[i].Size)
+// StagedNames is as [transfer.Source.NamesFrom], or nil if nothing is staged.
+func (p *Pool) StagedNames(dir string) map[string]bool {
+	if files := p.files.Load(); files != nil {
+		return files.NamesFrom(dir)
 	}
-	for _, i := range missing {
-		if ctx.Err() != nil {
-			return
-		}
-		if file, err := os.Open(files[i].Source); err == nil {
-			h.sendParts(ctx, file)
-			_ = file.Close()
-		}
-		h.Send(0, wire.FilePart{})
+	return nil
+}
+
+// Staged returns how many bytes of files have arrived, of those that hosts have asked for.
+func (p *Pool) Staged() (received, expected int64) {
+	if files := p.files.Load(); files != nil {
+		return files.Progress()
+	}
+	return 0, 0
+}
+
+func (h *Host) staging() *wire.Staging {
+	if files := h.pool.files.Load(); files != nil {
+		return files.Staging(h.String())
+	}
+	return nil
+}
+
+// serveFiles passes a message from the agent's transfer.Receiver on to the source.
+func (h *Host) serveFiles(ctx context.Context, message wire.ToLauncher) {
+	if files := h.pool.files.Load(); files != nil {
+		files.Handle(ctx, h.conn.Load().LauncherEnd, message)
 	}
 }
 
-func (h *Host) sendParts(ctx context.Context, file io.Reader) {
-	for ctx.Err() == nil {
-		part := make([]byte, stagedPart)
-		n, _ := file.Read(part)
-		if n == 0 {
-			return
-		}
-		h.Send(0, wire.FilePart{Data: part[:n]})
-		h.conn.Load().Flush(ctx)
-		h.pool.staged.sent.Add(int64(n))
+// noteStaging remembers a host that needs no files.
+func (h *Host) noteStaging(ready wire.Ready) {
+	if files := h.pool.files.Load(); files != nil && ready.Problem.Status == 0 && ready.WorkDir == "" {
+		files.SetInPlace(h.String())
 	}
 }

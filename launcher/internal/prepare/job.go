@@ -17,6 +17,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/internal/bootstrap"
 	"github.com/gorun-hpc/gorun/launcher/internal/environ"
+	"github.com/gorun-hpc/gorun/launcher/internal/fetch"
 	"github.com/gorun-hpc/gorun/launcher/internal/record"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 	"github.com/gorun-hpc/gorun/launcher/option"
@@ -32,6 +33,8 @@ type Job struct {
 	Offline        bool
 	Method         option.Method
 	Stage          []string
+	Sync           bool
+	Fetch          []string
 	Stdin          io.Reader
 	StdinRank      int
 	Stdout, Stderr io.Writer
@@ -71,6 +74,11 @@ func (j Job) WithDefaults() Job {
 func (j Job) Validate() error {
 	lacksCommand := func(p option.Program) bool { return len(p.Args) == 0 || p.Args[0] == "" }
 	leftovers := []option.Leftovers{"", option.LeftoversAuto, option.LeftoversEnd, option.LeftoversWait, option.LeftoversKeep}
+	for _, path := range j.Fetch {
+		if err := fetch.CheckPath(path); err != nil {
+			return err
+		}
+	}
 	switch {
 	case len(j.Programs) == 0 || slices.ContainsFunc(j.Programs, lacksCommand):
 		return errors.New("no program to run")

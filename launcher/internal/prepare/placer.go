@@ -19,6 +19,8 @@ type Placer struct {
 	Programs *codecheck.Checker
 	// Amend, if set, may change the description of a host before it is planned on.
 	Amend func(*mapping.Node)
+	// Files, if set, is shared with other jobs.
+	Files *Files
 
 	ctx     context.Context // the job's
 	job     Job

@@ -9,19 +9,20 @@ type ToLauncher interface{ toLauncher() }
 // A message's position in its list identifies it on the stream. Its method, below, lets the compiler check its direction.
 
 var toAgentMessages = []ToAgent{
-	Setup{}, FilePart{}, FindPort{}, Rediscover{}, CheckHealth{},
+	Setup{}, FilePart{}, Upstream{}, FindPort{}, Rediscover{}, CheckHealth{},
 	OpenProbePort{}, CloseProbePort{}, Probe{}, MeasureBandwidth{},
 	Start{}, Stop{}, Signal{}, Suspend{}, Resume{}, Continue{},
 	QueryUsage{}, Claim{}, ReleaseClaim{}, Wait{}, LeaveQueue{},
 	Credit{}, LongCredit{}, Input{}, Keys{}, QueryPrompts{}, WindowSize{},
 	PollStatus{}, Inspect{}, QueryActivity{}, Contact{}, Wireup{},
 	ReadClock{}, ReadProfile{},
-	QueryCode{}, QueryModules{}, ReadHash{}, FindWrittenFiles{},
+	QueryCode{}, QueryModules{}, ReadHash{}, FindWrittenFiles{}, ListResults{}, ReadResult{},
 	Relay{}, ChannelUpdate{}, QueryAlive{},
 }
 
 var toLauncherMessages = []ToLauncher{
-	MissingFiles{}, GPUsStarting{}, Ready{}, Port{}, Rediscovered{}, AgentFailure{},
+	WantBlobs{}, JoinChain{}, StagingProgress{},
+	GPUsStarting{}, Ready{}, Port{}, Rediscovered{}, AgentFailure{},
 	Usage{}, ClaimResult{}, WaitResult{},
 	ProbePort{}, ProbeResults{}, Bandwidth{},
 	Output{}, RequestLongCredit{}, InputRead{}, Prompt{},
@@ -29,7 +30,7 @@ var toLauncherMessages = []ToLauncher{
 	Resuming{}, Signalled{}, CollectivesBroken{}, Leftovers{}, RanksStopped{},
 	Lookup{}, StatusPages{}, Inspection{}, Activity{}, Contact{}, Wireup{}, Spawn{}, ConnectUnanswered{},
 	Clock{}, Profile{},
-	Code{}, FileHash{}, WrittenFiles{},
+	Code{}, FileHash{}, WrittenFiles{}, Results{}, ResultPart{},
 	ChannelUpdate{}, Alive{},
 	Findings{}, HealthChecked{},
 }
@@ -70,12 +71,19 @@ func (ReadProfile) toAgent()      {}
 func (QueryCode) toAgent()        {}
 func (QueryModules) toAgent()     {}
 func (ReadHash) toAgent()         {}
+func (Upstream) toAgent()         {}
+func (ListResults) toAgent()      {}
+func (ReadResult) toAgent()       {}
 func (FindWrittenFiles) toAgent() {}
 func (Relay) toAgent()            {}
 func (QueryAlive) toAgent()       {}
 func (ChannelUpdate) toAgent()    {}
 
-func (MissingFiles) toLauncher()      {}
+func (WantBlobs) toLauncher()         {}
+func (JoinChain) toLauncher()         {}
+func (StagingProgress) toLauncher()   {}
+func (Results) toLauncher()           {}
+func (ResultPart) toLauncher()        {}
 func (GPUsStarting) toLauncher()      {}
 func (Ready) toLauncher()             {}
 func (Port) toLauncher()              {}

@@ -8,7 +8,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/option"
 )
 
-// Setup is the first message of a job. The agent answers with Ready, after MissingFiles if it lacks staged files.
+// Setup is the first message of a job. The agent answers with Ready, once it has the staged files.
 type Setup struct {
 	option.Ranks
 	option.Supervision
@@ -19,8 +19,7 @@ type Setup struct {
 	Env      []string // overrides the host's own variables
 	// DropInherited says that the agent's own environment came from the launcher and is not to be passed on.
 	DropInherited bool
-	Files         []File
-	Staging       Staging
+	Staging       *Staging // nil if the job stages nothing
 	// Claimant is the same on all of a job's hosts, and for no other job. With --launcher local it is empty, and claims are ignored.
 	Claimant         string
 	ExportInterfaces bool // other libraries are to keep to Interfaces too
@@ -46,7 +45,7 @@ type Program struct {
 	Args   []string
 	Env    []string
 	Dir    string
-	Staged *File // its executable, if that is among Setup.Files
+	Staged *File // its executable, if that is staged
 }
 
 // GPUsStarting says that GPUs are slow to open, and may delay Ready by this much more.

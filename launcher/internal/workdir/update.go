@@ -11,18 +11,23 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/gorun-hpc/gorun/launcher/internal/cache"
+	"golang.org/x/sys/unix"
+
+	"github.com/gorun-hpc/gorun/launcher/internal/listing"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
 // An Update brings a working directory's staged files up to date. Only one is open at a time for a directory.
 type Update struct {
-	dir     Dir
-	lock    *os.File
-	root    *os.Root // of dir.base, so that no link that a rank made leads out of it
-	inUse   bool
-	staged  list
-	changed bool // staged is yet to be written
+	dir   Dir
+	lock  *os.File
+	root  *os.Root // of dir.base, so that no link that a rank made leads out of it
+	inUse bool
+	records
+	changed bool // the records are yet to be written
+	planned []listing.Part
+	// complete holds the IDs of the latest stagings whose files are all in place. Changing a file empties it.
+	complete []string
 	// Replaced is where files that ranks wrote have been moved to make way for staged ones. It is empty if none was.
 	Replaced string
 }
@@ -47,7 +52,8 @@ func (d Dir) begin(how int) (*Update, error) {
 	if err != nil {
 		return nil, err
 	}
-	u := &Update{dir: d, lock: lock, staged: d.readList()}
+	u := &Update{dir: d, lock: lock, records: readRecords(d.join(listName)), complete: d.readComplete()}
+	u.adoptArrived()
 	u.inUse, err = d.inUse()
 	if err == nil {
 		u.root, err = os.OpenRoot(d.base)
@@ -58,6 +64,21 @@ func (d Dir) begin(how int) (*Update, error) {
 	}
 	return u, nil
 }
+
+// adoptArrived puts the files on the list that an update installed before it was killed.
+func (u *Update) adoptArrived() {
+	for name, expected := range readRecords(u.dir.join(arrivingName)).staged {
+		u.unsealAll()
+		info, err := os.Lstat(filepath.Join(u.Path(), name))
+		if err == nil && u.dir.hashOf(name, info, entry{}) == expected.Hash {
+			expected.State = stateOf(info)
+			u.staged[name], u.changed = expected, true
+		}
+	}
+}
+
+// Path returns the working directory.
+func (u *Update) Path() string { return u.dir.Path() }
 
 // Close ends the update, and records what it has done so far.
 func (u *Update) Close() {
@@ -71,57 +92,135 @@ func (u *Update) save() error {
 		return nil
 	}
 	u.changed = false
-	return u.dir.writeList(u.staged)
+	if err := u.write(u.dir.join(listName)); err != nil {
+		return err
+	}
+	_ = u.root.Remove(arrivingName)
+	return nil
+}
+
+// beforeChange must be called before a staged file is replaced or deleted.
+func (u *Update) beforeChange() error {
+	if u.complete == nil {
+		return nil
+	}
+	u.complete = nil
+	return u.root.Remove(completeName)
 }
 
 func inFiles(name string) string { return filepath.Join(filesName, name) }
 
 // Mode returns the mode of a staged file. It is read-only, as jobs that run at the same time share it.
-func Mode(f wire.File) os.FileMode { return 0o400 | f.Mode&0o100 }
+func Mode(f wire.File) os.FileMode {
+	if f.Executable {
+		return 0o500
+	}
+	return 0o400
+}
 
-// Plan returns the indexes of the files that have to be sent, and deletes the staged files that are not among files.
-// trees names the directories that are staged as a whole.
+// entryOf returns a file's entry, without its state.
+func entryOf(f wire.File) entry {
+	if f.Link != "" {
+		return entry{Hash: linkPrefix + f.Link, Synced: f.Synced}
+	}
+	return entry{Hash: f.Hash, Synced: f.Synced}
+}
+
+// Intact returns the parts of a listing whose files are all as an earlier update left them. It must be called before Plan.
+func (u *Update) Intact(wanted []wire.Blob) (intact []listing.Part) {
+	isWanted := map[string]bool{}
+	for _, blob := range wanted {
+		isWanted[blob.Hash] = true
+	}
+	u.sealed = slices.DeleteFunc(u.sealed, func(part sealedPart) bool {
+		if isWanted[part.Hash] && part.isIntact(u.Path()) {
+			intact = append(intact, part.Part)
+			return false
+		}
+		u.unseal(part)
+		return true
+	})
+	return intact
+}
+
+// Plan takes the parts of the listing that are not intact. It returns their files that have to be sent, and deletes the
+// staged files that the listing lacks.
 //
 // If a job is running in the directory, Plan leaves what that job staged. Where that would give the new job other
 // files than it asks for, Plan fails with an [InUseError], unless force is set.
-func (u *Update) Plan(files []wire.File, trees []string, force bool) (missing []int, err error) {
+func (u *Update) Plan(parts []listing.Part, staging *wire.Staging, force bool) (missing []wire.File, err error) {
+	var files []wire.File
+	for _, part := range parts {
+		for _, f := range part.Files() {
+			files = append(files, f)
+		}
+	}
+	u.planned = parts
 	protect := u.inUse && !force
-	wanted := make(map[string]bool, len(files))
-	for i, f := range files {
-		wanted[f.Name] = true
+	if err := u.removeUnwanted(files, staging, protect); err != nil {
+		return nil, err
+	}
+	arriving := list{}
+	for _, f := range files {
 		info, err := u.root.Lstat(inFiles(f.Name))
 		switch {
 		case err == nil && u.matches(f, info):
 		case err == nil && protect:
 			return nil, InUseError{f.Name}
 		default:
-			missing = append(missing, i)
-		}
-	}
-	for name := range u.staged {
-		contains := func(tree string) bool { return tree == "." || strings.HasPrefix(name, tree+"/") }
-		switch {
-		case wanted[name] || u.inUse && !slices.ContainsFunc(trees, contains):
-		case protect:
-			return nil, InUseError{name}
-		default:
-			if err := u.remove(name); err != nil {
-				return nil, err
+			missing = append(missing, f)
+			if err != nil || u.dir.hashOf(f.Name, info, u.staged[f.Name]) != entryOf(f).Hash { // or a rank's file could be adopted
+				arriving[f.Name] = entryOf(f)
 			}
 		}
 	}
-	return missing, nil
+	if missing == nil {
+		return nil, nil
+	}
+	if _, err := u.root.Lstat(arrivingName); err == nil { // what has been adopted from it must not be forgotten
+		if err := u.save(); err != nil {
+			return nil, err
+		}
+	}
+	return missing, records{staged: arriving}.write(u.dir.join(arrivingName))
+}
+
+func (u *Update) removeUnwanted(files []wire.File, staging *wire.Staging, protect bool) error {
+	wanted := make(map[string]bool, len(files))
+	for _, f := range files {
+		wanted[f.Name] = true
+	}
+	for name, known := range u.staged {
+		if wanted[name] {
+			continue
+		}
+		contains := func(tree string) bool { return tree == "." || strings.HasPrefix(name, tree+"/") }
+		mustGo := staging.Sync && known.Synced || slices.ContainsFunc(staging.Trees, contains)
+		switch {
+		case u.inUse && !mustGo:
+		case protect:
+			return InUseError{name}
+		default:
+			if err := u.remove(name); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // matches reports whether a file is there already, and if so makes sure that it is on the list.
 func (u *Update) matches(f wire.File, info fs.FileInfo) bool {
-	known := u.staged[f.Name]
-	if info.Size() != f.Size || info.Mode()&0o100 != f.Mode&0o100 || u.dir.hashOf(f.Name, info, known) != f.Hash {
+	known, found := u.staged[f.Name], entryOf(f)
+	if f.Link == "" && (info.Size() != f.Size || (info.Mode()&0o100 != 0) != f.Executable) {
 		return false
 	}
-	if stateOf(info) != known.State {
-		u.staged[f.Name] = entry{Hash: f.Hash, State: stateOf(info), Foreign: known.Foreign || known.Hash != f.Hash}
-		u.changed = true
+	if u.dir.hashOf(f.Name, info, known) != found.Hash {
+		return false
+	}
+	found.State, found.Foreign = stateOf(info), known.Foreign || known.Hash != found.Hash
+	if found != known {
+		u.staged[f.Name], u.changed = found, true
 	}
 	return true
 }
@@ -133,6 +232,9 @@ func (u *Update) isDisposable(name string, info fs.FileInfo) bool {
 
 // remove takes a file off the list. If it is disposable, remove deletes it and the directories that this empties.
 func (u *Update) remove(name string) error {
+	if err := u.beforeChange(); err != nil {
+		return err
+	}
 	if info, err := u.root.Lstat(inFiles(name)); err == nil && u.isDisposable(name, info) {
 		if err := u.root.Remove(inFiles(name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
@@ -154,8 +256,11 @@ func (u *Update) removeEmptyParents(name string) {
 	}
 }
 
-// Install moves a complete file, which is on the same file system, to its place.
+// Install moves a complete file or link, which is on the same file system, to its place.
 func (u *Update) Install(f wire.File, temporary string) error {
+	if err := u.beforeChange(); err != nil {
+		return err
+	}
 	if err := u.root.MkdirAll(filepath.Dir(inFiles(f.Name)), 0o700); err != nil {
 		return err
 	}
@@ -172,7 +277,8 @@ func (u *Update) Install(f wire.File, temporary string) error {
 			}
 		}
 	}
-	if err := os.Chtimes(temporary, time.Time{}, modified); err != nil {
+	times := []unix.Timespec{{Nsec: unix.UTIME_OMIT}, unix.NsecToTimespec(modified.UnixNano())}
+	if err := unix.UtimesNanoAt(unix.AT_FDCWD, temporary, times, unix.AT_SYMLINK_NOFOLLOW); err != nil {
 		return err
 	}
 	if err := os.Rename(temporary, filepath.Join(u.dir.Path(), f.Name)); err != nil {
@@ -182,7 +288,9 @@ func (u *Update) Install(f wire.File, temporary string) error {
 	if err != nil {
 		return err
 	}
-	u.staged[f.Name], u.changed = entry{Hash: f.Hash, State: stateOf(info)}, true
+	installed := entryOf(f)
+	installed.State = stateOf(info)
+	u.staged[f.Name], u.changed = installed, true
 	return nil
 }
 
@@ -203,13 +311,21 @@ func (u *Update) moveAside(name string) (err error) {
 	return u.root.Rename(inFiles(name), aside)
 }
 
-// Finish records the staged files, and marks the directory as in use until release is called or the process ends.
-func (u *Update) Finish() (release func(), err error) {
+// Finish records that the files of the staging with this ID are all in place, and begins a job's use of them.
+func (u *Update) Finish(id string) (*Use, error) {
 	if err := u.root.MkdirAll(filesName, 0o700); err != nil {
 		return nil, err
+	}
+	for _, part := range u.planned {
+		u.seal(part)
+		u.changed = true
 	}
 	if err := u.save(); err != nil {
 		return nil, err
 	}
-	return cache.Hold(u.dir.join(runningName)), nil
+	u.complete = append(u.complete[max(len(u.complete)-maxComplete+1, 0):], id)
+	_ = u.root.WriteFile(completeName, []byte(strings.Join(u.complete, " ")), 0o600) // without it, the next task checks again
+	use := u.dir.use()
+	use.count = u.count()
+	return use, nil
 }

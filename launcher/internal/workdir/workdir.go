@@ -6,6 +6,9 @@
 //
 //	ROOT/work/NAME/files/           the working directory
 //	ROOT/work/NAME/staged           the list
+//	ROOT/work/NAME/arriving         the files that an update is adding to the list, in case it is killed
+//	ROOT/work/NAME/tallies          how many files each directory of a large tree had at the end of a job
+//	ROOT/work/NAME/complete         the IDs of stagings whose files are all in place
 //	ROOT/work/NAME/replaced/TIME/   what ranks had written under the name of a file to stage
 //	ROOT/work/NAME/updating         locked by the one process that may change the staged files
 //	ROOT/work/NAME/running          locked, shared, by the agents of running jobs
@@ -14,19 +17,16 @@
 package workdir
 
 import (
-	"bytes"
 	"context"
 	"crypto/sha256"
-	"encoding/gob"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"syscall"
-
-	"github.com/google/renameio/v2"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/cache"
 	"github.com/gorun-hpc/gorun/launcher/internal/code"
@@ -36,9 +36,19 @@ const (
 	workName     = "work"
 	filesName    = "files"
 	listName     = "staged"
+	arrivingName = "arriving"
+	talliesName  = "tallies"
+	completeName = "complete"
 	replacedName = "replaced"
 	updatingName = "updating"
 	runningName  = "running"
+)
+
+const (
+	// linkPrefix and the target stand for the hash of a symbolic link.
+	linkPrefix = "-> "
+	// maxComplete is how many IDs of stagings are remembered.
+	maxComplete = 16
 )
 
 // A Dir is the place of one working directory and its records, which may not exist yet.
@@ -73,6 +83,7 @@ type entry struct {
 	State state
 	// Foreign says that the right content was already there. A rank may have written it, so it is never deleted.
 	Foreign bool
+	Synced  bool // as in wire.File
 }
 
 // A state changes whenever its file does. It is the same on all hosts that share the file.
@@ -86,27 +97,28 @@ func stateOf(info fs.FileInfo) state {
 	return state{Size: stat.Size, ModTime: stat.Mtim.Nano(), ChangeTime: stat.Ctim.Nano(), Inode: stat.Ino}
 }
 
-// readList returns an empty list if it cannot read one. All files then count as the ranks', which loses nothing.
+// readList returns all the staged files.
 func (d Dir) readList() list {
-	data, err := os.ReadFile(d.join(listName))
-	staged := list{}
-	if err != nil || gob.NewDecoder(bytes.NewReader(data)).Decode(&staged) != nil { // gob, because names need not be UTF-8
-		return list{}
-	}
-	return staged
+	r := readRecords(d.join(listName))
+	r.unsealAll()
+	return r.staged
 }
 
-func (d Dir) writeList(staged list) error {
-	var data bytes.Buffer
-	if err := gob.NewEncoder(&data).Encode(staged); err != nil {
-		return err
+func (d Dir) readComplete() []string {
+	data, err := os.ReadFile(d.join(completeName))
+	if err != nil {
+		return nil
 	}
-	return renameio.WriteFile(d.join(listName), data.Bytes(), 0o600, renameio.WithTempDir(d.base))
+	return strings.Split(string(data), " ")
 }
 
-// hashOf returns the hash of a file in the working directory, or "" if it is not a regular file. It does not read a
-// staged file that is unchanged.
+// hashOf returns the hash of a file in the working directory, or "" if it is neither a regular file nor a link. It does
+// not read a staged file that is unchanged.
 func (d Dir) hashOf(name string, info fs.FileInfo, known entry) string {
+	if info.Mode()&fs.ModeSymlink != 0 {
+		target, _ := os.Readlink(filepath.Join(d.Path(), name))
+		return linkPrefix + target
+	}
 	if !info.Mode().IsRegular() {
 		return ""
 	}
@@ -120,26 +132,6 @@ func (d Dir) hashOf(name string, info fs.FileInfo, known entry) string {
 // isAsStaged reports whether a file has the content that it was staged with.
 func (d Dir) isAsStaged(name string, info fs.FileInfo, known entry) bool {
 	return known.Hash != "" && info.Size() == known.State.Size && d.hashOf(name, info, known) == known.Hash
-}
-
-// HasResults reports whether ranks, of this job or an earlier one, have added or changed a file.
-func (d Dir) HasResults() (found bool) {
-	staged := d.readList()
-	_ = filepath.WalkDir(d.Path(), func(path string, child fs.DirEntry, err error) error {
-		switch {
-		case err == nil && child.IsDir() && child.Name() == "__pycache__":
-			return fs.SkipDir
-		case err != nil || child.IsDir():
-			return nil
-		}
-		name, _ := filepath.Rel(d.Path(), path)
-		if info, err := child.Info(); err == nil && !d.isAsStaged(name, info, staged[name]) {
-			found = true
-			return fs.SkipAll
-		}
-		return nil
-	})
-	return found
 }
 
 // lock locks one of the lock files until the returned file is closed. With LOCK_NB it fails with EWOULDBLOCK if another
@@ -192,6 +184,7 @@ func (d Dir) prune() {
 	if u.inUse || !cache.Expired(d.join(runningName)) {
 		return
 	}
+	u.unsealAll()
 	for name := range u.staged {
 		if u.remove(name) != nil {
 			return

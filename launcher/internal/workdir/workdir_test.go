@@ -1,7 +1,9 @@
 package workdir
 
 import (
+	"encoding/hex"
 	"errors"
+	"fmt"
 	"io/fs"
 	"maps"
 	"os"
@@ -11,6 +13,7 @@ import (
 	"time"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/code"
+	"github.com/gorun-hpc/gorun/launcher/internal/listing"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
@@ -29,25 +32,33 @@ func stage(t *testing.T, d Dir, contents tree, trees ...string) (sent []string, 
 	t.Helper()
 	var files []wire.File
 	for _, name := range slices.Sorted(maps.Keys(contents)) {
-		source := filepath.Join(t.TempDir(), "source")
+		source := filepath.Join(d.base, "..", "..", hex.EncodeToString([]byte(name))) // the same in every job
 		must(t, os.WriteFile(source, []byte(contents[name]), 0o600))
 		hash, err := code.HashFile(t.Context(), source)
 		must(t, err)
-		files = append(files, wire.File{Name: name, Source: source, Size: int64(len(contents[name])), Hash: hash})
+		files = append(files, wire.File{Name: name, Source: source, Blob: wire.Blob{Size: int64(len(contents[name])), Hash: hash}})
 	}
 	u, err := d.Begin()
 	must(t, err)
 	defer u.Close()
-	missing, err := u.Plan(files, trees, false)
+	parts := listing.Encode(files, "/")
+	var blobs []wire.Blob
+	for _, part := range parts {
+		blobs = append(blobs, wire.Blob{Hash: part.Hash})
+	}
+	intact := u.Intact(blobs)
+	parts = slices.DeleteFunc(parts, func(part listing.Part) bool { return slices.Contains(intact, part) })
+	missing, err := u.Plan(parts, &wire.Staging{Trees: trees}, false)
 	if err != nil {
 		return nil, nil, err
 	}
-	for _, i := range missing {
-		must(t, u.Install(files[i], files[i].Source))
-		sent = append(sent, files[i].Name)
+	for _, f := range missing {
+		must(t, u.Install(f, f.Source))
+		sent = append(sent, f.Name)
 	}
-	release, err = u.Finish()
-	return sent, release, err
+	use, err := u.Finish("id")
+	must(t, err)
+	return sent, use.Release, nil
 }
 
 // runJob stages files for a job that ends at once.
@@ -97,7 +108,7 @@ func TestOnlyChangesAreSent(t *testing.T) {
 	if after.ModTime().Unix() <= before.ModTime().Unix() {
 		t.Error("Python would take the edited file for the old one")
 	}
-	if d.HasResults() {
+	if (&Use{Dir: d}).HasResults(nil) {
 		t.Error("staged files count as results")
 	}
 }
@@ -150,4 +161,60 @@ func TestLostListLosesNoFile(t *testing.T) {
 		t.Fatalf("got %q", replaced)
 	}
 	wantTree(t, replaced[0], tree{"edited": "1"})
+}
+
+func TestLargeTreeIsCheckedInParts(t *testing.T) {
+	d, contents := For(t.TempDir(), "head", "/project"), tree{}
+	for i := range 600 {
+		contents[fmt.Sprint("dir", i/50, "/", i)] = "1"
+	}
+	runJob(t, d, contents)
+	writeAsRank(t, d, tree{"dir0/result": "1"})
+	must(t, os.Chmod(filepath.Join(d.Path(), "dir2/100"), 0o600))
+	writeAsRank(t, d, tree{"dir2/100": "2"})
+	must(t, os.Remove(filepath.Join(d.Path(), "dir6/300")))
+	delete(contents, "dir4/200")
+	contents["dir8/400"], contents["dir8/new"] = "2", "1"
+	if sent := runJob(t, d, contents); !slices.Equal(sent, []string{"dir2/100", "dir6/300", "dir8/400", "dir8/new"}) {
+		t.Errorf("sent %q", sent)
+	}
+	contents["dir0/result"] = "1"
+	wantTree(t, d.Path(), contents)
+}
+
+func TestKilledUpdateKeepsItsFiles(t *testing.T) {
+	d := For(t.TempDir(), "head", "/project")
+	runJob(t, d, tree{"same": "1", "edited": "1"})
+	source := filepath.Join(t.TempDir(), "source")
+	must(t, os.WriteFile(source, []byte("2"), 0o600))
+	hash, err := code.HashFile(t.Context(), source)
+	must(t, err)
+	added := wire.File{Name: "added", Blob: wire.Blob{Hash: hash, Size: 1}}
+	u, err := d.Begin()
+	must(t, err)
+	u.Intact(nil)
+	_, err = u.Plan(listing.Encode([]wire.File{added}, "/"), &wire.Staging{}, false)
+	must(t, err)
+	must(t, u.Install(added, source))
+	u.changed = false // a process that is killed saves nothing
+	u.Close()
+
+	runJob(t, d, tree{"same": "1", "edited": "1"})
+	wantTree(t, d.Path(), tree{"same": "1", "edited": "1"})
+}
+
+func TestTalliesNoticeWhatRanksAdd(t *testing.T) {
+	d := For(t.TempDir(), "head", "/project")
+	runJob(t, d, tree{"a": "1", "dir/b": "1"})
+	use := &Use{Dir: d, count: 2}
+	for range 2 { // the second time from the tallies
+		if !use.looksUntouched() {
+			t.Error("staged files count as results")
+		}
+	}
+	writeAsRank(t, d, tree{"dir/result": "1"})
+	must(t, os.Chtimes(filepath.Join(d.Path(), "dir"), time.Time{}, time.Now().Add(-time.Hour))) // as if an earlier job had written it
+	if use.looksUntouched() {
+		t.Error("a result goes unnoticed")
+	}
 }

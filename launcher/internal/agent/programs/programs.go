@@ -40,11 +40,11 @@ type Program struct {
 
 // Examine describes this host's copies of some programs, for the launcher to compare with other hosts'.
 func (r Resolver) Examine(programs []wire.Program) wire.Code {
-	dir, missing := r.DefaultDir()
+	_, missing := r.DefaultDir()
 	env := r.ranksEnv()
 	commands := make([]code.Command, len(programs))
 	for i, p := range programs {
-		commands[i] = code.Command{Program: p, WorkDir: cmp.Or(p.Dir, dir), Getenv: env.Getter(p.Env, r.Setup.Unset)}
+		commands[i] = code.Command{Program: p, WorkDir: r.Dir(p.Dir), Getenv: env.Getter(p.Env, r.Setup.Unset)}
 	}
 	found := code.Examine(commands)
 	found.NoDir = missing
@@ -75,6 +75,19 @@ func (r Resolver) DefaultDir() (dir string, missing bool) {
 	return "/", true
 }
 
+// Dir returns where the ranks of a program with this Dir start.
+func (r Resolver) Dir(asked string) string {
+	if r.Staged != nil {
+		if name, ok := r.Setup.Staging.Below(r.Setup.Dir, asked); ok {
+			return filepath.Join(r.Staged.Path(), name)
+		}
+	}
+	if asked == "" {
+		asked, _ = r.DefaultDir()
+	}
+	return asked
+}
+
 // ranksEnv returns the variables that the ranks of all programs start from.
 func (r Resolver) ranksEnv() environ.Env {
 	name, _ := os.Hostname()
@@ -83,10 +96,7 @@ func (r Resolver) ranksEnv() environ.Env {
 
 // Resolve chooses a program's directory, and finds it from there.
 func (r Resolver) Resolve(p wire.Program) Program {
-	dir := p.Dir
-	if dir == "" {
-		dir, _ = r.DefaultDir()
-	}
+	dir := r.Dir(p.Dir)
 	if err := storage.Enterable(dir); err != nil {
 		text := fmt.Sprintf("cannot enter %s: %v; create it there, or change --wdir", dir, err)
 		return Program{Asked: p, Problem: wire.Problem{Status: wire.StatusUsage, Text: text}}
@@ -97,7 +107,7 @@ func (r Resolver) Resolve(p wire.Program) Program {
 		env.Set(hostnet.PortsVariable + "=" + r.Setup.Ports.String())
 	}
 	name := p.Args[0]
-	if len(r.Setup.Files) > 0 {
+	if r.Setup.Staging != nil {
 		stageDir, _ := r.DefaultDir()
 		env.Set("GORUN_STAGE_DIR=" + stageDir)
 	}

@@ -111,10 +111,7 @@ func (c *Checker) modulesOf(script *fileCopies) []code.Module {
 	if known, found := c.modules[script.name]; found && script.started != nil {
 		return known
 	}
-	staged := map[string]bool{}
-	for _, file := range c.hosts.Setup.Files {
-		staged[file.Name] = true
-	}
+	staged := c.hosts.Pool.StagedNames(script.name.Dir)
 	c.modules[script.name] = readOwnCopy(c, "a module that the script imports", func() []code.Module {
 		return script.command.Modules(script.word, staged)
 	})

@@ -2,6 +2,7 @@ package codecheck
 
 import (
 	"cmp"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -37,7 +38,8 @@ type fileCopies struct {
 	required  bool         // a host that lacks the file cannot run the job
 	own       *codeCopy    // nil if the launcher has none
 	started   *startedCode // nil at the first launch
-	reference *codeCopy    // the one that the others must equal
+	isStaged  bool
+	reference *codeCopy // the one that the others must equal
 
 	// command and word are where the job first names the file. A module has neither.
 	command code.Command
@@ -109,6 +111,7 @@ func (c *Checker) collectCopies(uses []programUse, reports []wire.Code, problems
 	own := readOwnCopy(c, "a file that the command names", func() wire.Code { return code.Examine(commands) })
 	for _, file := range own.Files {
 		byName[file.CodeName].own = &codeCopy{CodeFile: file}
+		byName[file.CodeName].isStaged = c.hosts.Pool.StagedNames(file.Dir)[filepath.Clean(file.Name)]
 	}
 	return files
 }
@@ -169,6 +172,9 @@ func (f *fileCopies) choose() *codeCopy {
 		if f.own == nil && f.started.Hash != "" {
 			return &f.started.codeCopy
 		}
+	}
+	if f.isStaged { // the hosts have it as it was at the launch, and the user may have edited it since, as while a sweep runs
+		return cmp.Or(mostCommon(f.onHosts), f.own)
 	}
 	return cmp.Or(f.own, mostCommon(f.onHosts))
 }

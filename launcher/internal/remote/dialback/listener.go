@@ -40,6 +40,11 @@ func Listen(within hostnet.PortRange) (*Listener, error) {
 	if err != nil {
 		return nil, err
 	}
+	return ListenAt(within, addresses)
+}
+
+// ListenAt is like Listen, but invites callers to these addresses only.
+func ListenAt(within hostnet.PortRange, addresses []hostnet.Address) (*Listener, error) {
 	return listen(within, "", addresses)
 }
 
