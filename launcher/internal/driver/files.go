@@ -16,6 +16,7 @@ import (
 // collectFiles deals with what the ranks of a job that has ended have written.
 func (s *Session) collectFiles(result event.Result) error {
 	if s.member != nil && s.member.OwnerCollectsFiles {
+		prepare.ReportFilesLeft(s.Ctx, s.Hosts.Pool.Hosts(), nil, nil, s.member.Events) // only this job knows what it has moved aside
 		return nil
 	}
 	var used []*pool.Host

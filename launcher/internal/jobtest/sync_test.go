@@ -4,6 +4,7 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -198,4 +199,32 @@ func TestHeavyFileThatChangesWhileItIsSent(t *testing.T) {
 			j.wantExit(255, "log", "changed while it was being sent")
 		}
 	}
+}
+
+func TestHeavySweepSyncsOnceAndFetchesLater(t *testing.T) {
+	testenv.Heavy(t)
+	s, _ := separateSite(t)
+	const size = 1 << 20
+	s.writeRandom("data", 4, size/4, 1)
+	goOn := filepath.Join(s.cluster.Home, "go")
+	s.write("task.sh", `touch `+goOn+`.up; until [ -e `+goOn+` ]; do sleep 0.02; done; mkdir -p out; echo old $(ls) >out/$1`, 0o644)
+	sweep := func() *job {
+		return s.gorun("sweep", "-H", "node1:1,node2:1", "--dir", "runs", "--sync", "--fetch", "out", "sh", "task.sh", ":::", "1", "2", "3", "4", "5")
+	}
+	s.write("out", "a file in the way", 0o644)
+	before := s.traffic("head", "tx_bytes")
+	j := sweep().begin()
+	if !eventually(func() bool { _, err := os.Stat(goOn + ".up"); return err == nil }) {
+		t.Fatal(j)
+	}
+	s.write("task.sh", "exit 1", 0o644)
+	s.cluster.Shell(t, "head", `touch "$1"`, goOn)
+	j.wantExit(1, "5 of 5 tasks succeeded", "cannot fetch out", "the same command fetches")
+	if n := s.traffic("head", "tx_bytes") - before; n > size*3/2 {
+		t.Errorf("the launcher sent %d bytes of a tree of %d", n, size)
+	}
+	s.runOn("head", `rm out`)
+	sweep().begin().wantExit(0, "out: fetched 5 files")
+	const line = "old data out task.sh\n"
+	wantFiles(t, filepath.Join(s.dir, "out"), map[string]string{"1": line, "2": line, "3": line, "4": line, "5": line})
 }

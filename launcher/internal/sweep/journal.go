@@ -73,6 +73,7 @@ type history struct {
 	successes  map[key]int32
 	unfinished []entry // runs that were started, and are not known to have ended
 	lastRun    int
+	hosts      map[string]bool   // those on which a run has ended
 	code       map[string]string // of the latest run that succeeded
 	exported   map[string]string // likewise
 	damaged    []string          // the places of lines that could not be read
@@ -83,11 +84,14 @@ type history struct {
 // readHistory reads a directory's journal, and changes nothing.
 func readHistory(options Options) (*history, error) {
 	dir, started := options.Dir, map[int]entry{}
-	h := &history{successes: map[key]int32{}, otherSettings: map[key]string{}}
+	h := &history{successes: map[key]int32{}, otherSettings: map[key]string{}, hosts: map[string]bool{}}
 	names := slices.Sorted(maps.Keys(options.Settings))
 	var ended []int
 	err := h.readEntries(filepath.Join(dir, resultsFile), func(e entry) {
 		ended = append(ended, e.Run)
+		for _, name := range e.Hosts {
+			h.hosts[name] = true
+		}
 		if e.Status != nil && *e.Status == 0 {
 			h.successes[e.Task]++
 			h.code = e.Code

@@ -63,7 +63,7 @@ func (s *sweep) start(t *task, at *spot) error {
 	r := &run{task: t, entry: e, began: jobclock.Now(), waits: at == nil, cancel: cancel}
 	job := t.job
 	job.Stdin, job.Stdout, job.Stderr = nil, output, output
-	member := driver.Member{Events: s.passOn}
+	member := driver.Member{Events: s.passOn, OwnerCollectsFiles: s.hasCommonFiles(job)}
 	if at == nil || t.waiter != nil || s.cluster.tasksPerGPU > 1 {
 		member.Claimant = s.claimant
 	}
@@ -180,6 +180,7 @@ func (s *sweep) approve(r *run, prepared supervisor.Prepared, agents []*pool.Hos
 	r.entry.Code = map[string]string{}
 	for i, agent := range agents {
 		r.entry.Hosts, r.entry.Agents = append(r.entry.Hosts, agent.String()), append(r.entry.Agents, identify(agent))
+		s.usedHosts[agent.String()] = true
 		for _, file := range agent.Description().Code.Files {
 			r.entry.Code[file.Name] = versionOf(file)
 		}

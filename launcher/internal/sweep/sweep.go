@@ -25,6 +25,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 	"github.com/gorun-hpc/gorun/launcher/internal/prepare"
 	"github.com/gorun-hpc/gorun/launcher/internal/record"
+	"github.com/gorun-hpc/gorun/launcher/internal/transfer"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
@@ -72,6 +73,11 @@ type sweep struct {
 	// claimant is shared by jobs that must not see each other's claims or places in line: the agents that watch the hosts,
 	// a task that waits for others' cards and, if tasks may share cards, all of them.
 	claimant string
+
+	common    prepare.Job      // the job whose files the agents that watch the hosts stage and fetch
+	files     *transfer.Source // those files, or nil
+	usedHosts map[string]bool  // the names of those that have run a task, in this sweep or an earlier one
+	fetchErr  error
 
 	journal *journal
 	cluster *cluster
@@ -145,7 +151,8 @@ func (s *sweep) run() error {
 	if names := changedVariables(past.exported, s.journal.exported); err == nil && len(names) > 0 && s.report.before > 0 {
 		s.emit(event.VariablesChanged{Names: names})
 	}
-	if len(s.unread) > 0 {
+	s.usedHosts = past.hosts
+	if err == nil && (len(s.unread) > 0 || len(s.base.Fetch) > 0) {
 		err = s.runRemaining(past.unfinished)
 	}
 	if err := s.journal.close(); err != nil {
@@ -160,6 +167,8 @@ func (s *sweep) run() error {
 	switch {
 	case errors.Is(s.stopped, errUnknownHosts) || s.refusedBusy:
 		return event.Failf(wire.StatusUsage, "%s", s.stopped.Error())
+	case s.fetchErr != nil:
+		return event.Failf(wire.StatusFailed, "%w", errors.Join(s.stopped, s.fetchErr))
 	case s.stopped != nil && (counts.Left() > 0 || errors.Is(s.stopped, errJournal)):
 		return event.Failf(wire.StatusFailed, "%s", s.stopped.Error())
 	case counts.Done < counts.Total:
@@ -185,6 +194,9 @@ func (s *sweep) runRemaining(unfinished []entry) error {
 	defer stopWatching()
 	s.watching = watching
 
+	if err := s.listCommonFiles(); err != nil {
+		return err
+	}
 	for _, contact := range contacts {
 		s.addHost(contact)
 	}
@@ -212,6 +224,7 @@ func (s *sweep) runRemaining(unfinished []entry) error {
 		})
 	}
 	s.loop()
+	s.fetchErr = s.collectFiles()
 	return nil
 }
 
@@ -249,7 +262,7 @@ func (s *sweep) loop() {
 	for ticked := true; ; {
 		s.dispatch(ticked)
 		waitsForLost := slices.ContainsFunc(s.lost, func(lost *lostRun) bool { return lost.task != nil })
-		if s.jobs > 0 || waitsForLost {
+		if s.jobs > 0 || waitsForLost || slices.ContainsFunc(s.cluster.hosts, s.isStaging) {
 			active = jobclock.Now()
 		} else if problem := s.queue.awaitsUnknownHosts(); problem != nil {
 			s.stop(problem)
@@ -313,7 +326,7 @@ func (s *sweep) passOn(e event.Event) {
 	switch e.(type) {
 	case event.WaitingForCards:
 		s.post(func() { s.report.once(event.Kind(e), e) })
-	case event.ClaimSkipped, event.DirectoryMissing, event.FilesLeft, event.FilesMovedAside:
+	case event.ClaimSkipped, event.DirectoryMissing, event.FilesLeft, event.FilesMovedAside, event.FetchedAside:
 		s.post(func() { s.report.once(e.Text(), e) })
 	}
 }

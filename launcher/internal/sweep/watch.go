@@ -27,6 +27,7 @@ const (
 // awaitHosts waits until every host is up or down, or some are up and the others are late. It fails if all are down.
 func (s *sweep) awaitHosts() error {
 	late := jobclock.After(lateHostTimeout) // nil once it has passed
+	ticks := time.Tick(tickInterval)
 	for {
 		up := count(s.cluster.hosts, isUp)
 		down := count(s.cluster.hosts, func(h *host) bool { return h.problem != nil })
@@ -39,6 +40,8 @@ func (s *sweep) awaitHosts() error {
 		select {
 		case call := <-s.calls:
 			call()
+		case <-ticks:
+			s.showStaging()
 		case <-late:
 			late = nil
 		case <-s.group.Draining():
@@ -79,6 +82,7 @@ func (s *sweep) watch(ctx context.Context, h *host) {
 	for pause := firstRedialIfNeverUp; ctx.Err() == nil; pause = min(2*pause, longestRedial) {
 		s.group.Do(ctx, job, s.claimant, func(session *driver.Session) {
 			began := time.Now()
+			session.Hosts.Pool.Stage(s.files)
 			agents, err := session.Hosts.Connect(ctx, []hostfile.Host{h.Host})
 			if err == nil {
 				pause, err = firstRedial, s.follow(session, h, agents[0], began)
