@@ -41,6 +41,8 @@ func main() {
 	baseline := pflag.String("baseline", "", "time the checks of a job's program instead, against this other build of gorun")
 	gpus := pflag.Bool("gpus", false, "time gorun gpus instead, against a launch")
 	handover := pflag.Bool("handover", false, "time how soon freed GPUs reach the next job in line instead")
+	syncCopy := pflag.Bool("sync-copy", false, "time the first copy of a tree to 1, 8 and 32 hosts instead")
+	syncEdit := pflag.Bool("sync-edit", false, "time a launch with --sync after an edit instead, beside rsync")
 	hostCount := pflag.Int("hosts", hosts, "how many hosts to use with --baseline or --gpus")
 	pflag.Parse()
 	log.SetFlags(0)
@@ -49,6 +51,14 @@ func main() {
 	}
 	if *sweep != nil {
 		timeSweeps(*sweep, *rounds)
+		return
+	}
+	if *syncCopy {
+		timeFirstCopies(*rounds)
+		return
+	}
+	if *syncEdit {
+		timeEdits(*rounds)
 		return
 	}
 	if *recovery {
