@@ -11,6 +11,8 @@ const (
 	maxLineWidth = 400
 	// recentLines is how many lines may follow an error that is not fatal before the program is assumed to have recovered.
 	recentLines = 200
+	// watchdogTimeout is part of the line in which PyTorch says that a collective of NCCL has timed out.
+	watchdogTimeout = "Watchdog caught collective operation timeout"
 )
 
 // A crashPattern matches the first line of a crash message.
@@ -54,6 +56,10 @@ type CrashFinder struct {
 	wanted   int  // how many of the next lines belong to the cause
 	goStacks bool // the frame in which a Go program panicked is still to come
 
+	// PyTorch follows its watchdog's line with an abort and with exceptions, in any order. They are all effects.
+	watchdog   string
+	watchdogAt int
+
 	traceback   bool     // a Python traceback is being read
 	unraisable  bool     // Python ignored the exception of that traceback
 	innermostAt []string // the traceback's last frame so far
@@ -78,6 +84,9 @@ func (f *CrashFinder) Feed(data []byte) {
 
 // Cause returns the lines that explain the latest failure, or nil.
 func (f *CrashFinder) Cause() []string {
+	if f.watchdog != "" && f.lines-f.watchdogAt <= recentLines {
+		return []string{f.watchdog}
+	}
 	if !f.fatal && f.lines-f.causeAt > recentLines {
 		return nil
 	}
@@ -86,6 +95,9 @@ func (f *CrashFinder) Cause() []string {
 
 func (f *CrashFinder) readLine(line []byte) {
 	f.lines++
+	if bytes.Contains(line, []byte(watchdogTimeout)) {
+		f.watchdog, f.watchdogAt = string(line), f.lines
+	}
 	text := trimRankPrefix(line)
 	switch {
 	case bytes.HasSuffix(text, []byte("Traceback (most recent call last):")):

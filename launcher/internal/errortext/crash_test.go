@@ -4,6 +4,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
 func TestCrashFinder(t *testing.T) {
@@ -37,5 +39,19 @@ func TestCrashFinder(t *testing.T) {
 				t.Errorf("%s, in parts of %d: got %q, want %q", name, size, got, c.want)
 			}
 		}
+	}
+}
+
+// These lines are from PyTorch 2.11, shortened.
+func TestWatchdogTimeOutIsTheCauseOfWhatFollows(t *testing.T) {
+	var finder CrashFinder
+	finder.Feed([]byte(`[rank1]:[E102 ProcessGroupNCCL.cpp:689] [Rank 1] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=10)
+terminate called after throwing an instance of 'c10::DistBackendError'
+[rank1]: Traceback (most recent call last):
+[rank1]:   File "/proj/ddp.py", line 91, in <module>
+[rank1]: torch.distributed.DistBackendError: NCCL communicator was aborted on rank 1.
+`))
+	if ClassifyPeerError(finder.Cause(), nil) != wire.PeerTimedOut {
+		t.Errorf("the cause is %q", finder.Cause())
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"flag"
 	"fmt"
 	"math"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
@@ -55,6 +56,13 @@ func TestHeavyFaultsAreTracedToTheirLines(t *testing.T) {
 	}
 }
 
+func TestHeavyRanksThatTimedOutAreTraced(t *testing.T) {
+	testenv.Heavy(t)
+	t.Parallel()
+	localSite(t).ddp("torch2.14", 2, []string{"--trace-collectives"}, "skip", "impatient").begin().
+		wantCleanExit(1, "which rank 1 skipped:", "from skip "+ddpLine(t, "loss"), "rank 1 on node2 held the others up")
+}
+
 func localSiteWithGPUs(t *testing.T, hasGPUs bool) *site {
 	s := localSite(t)
 	if hasGPUs {
@@ -102,6 +110,16 @@ func TestTracingLeavesAPlainPythonAlone(t *testing.T) {
 	if got := j.stdout.String(); got != "own 1 []\n" {
 		t.Errorf("want the site's module, one thread and no directory of gorun's\n%s", j)
 	}
+}
+
+func TestOnlyTheJobsUserIsAnswered(t *testing.T) {
+	t.Parallel()
+	if os.Geteuid() != 0 {
+		testenv.Missing(t, "root, to act as another user")
+	}
+	s := localSite(t)
+	s.gorun("-n", "1", "--trace-collectives", testenv.Program(t, "python3"), testdata("otheruser.py")).begin().await("user 0 gets b'records'", 1).
+		await("user 65534 gets b''", 1).wantCleanExit(0)
 }
 
 // BenchmarkTracing compares a collective's CPU time with the flight recorder off and with --trace-collectives.

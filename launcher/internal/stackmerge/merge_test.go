@@ -123,7 +123,8 @@ func TestStallsOnGPUs(t *testing.T) {
 		change(&report)
 		return report
 	}
-	woke := func(r *wire.RankReport) { r.Wakeups++ }
+	woke := func(r *wire.RankReport) { r.Wakeups += 20 }
+	wokeOnce := func(r *wire.RankReport) { r.Wakeups++ }
 	wrote := func(r *wire.RankReport) { r.Written++ }
 	assigned := func(r *wire.RankReport) { r.Program.Threads[0].Variables++ }
 	spinsInBarrier, sleepsInBarrier := in(stack.Running, "", python("barrier", c10d, 5)), in(stack.Sleeping, "", python("barrier", c10d, 5))
@@ -137,6 +138,7 @@ func TestStallsOnGPUs(t *testing.T) {
 		"fewer batches, under gloo":        {pair(backward, sleepsInBarrier), pair(backward, sleepsInBarrier), false, true},
 		"fewer batches, under NCCL":        {pair(item, spinsInBarrier), pair(item, spinsInBarrier), false, true},
 		"a barrier that polls":             {pair(item, sleepsInBarrier), pair(item, changed(sleepsInBarrier, woke)), false, true},
+		"a stray wake-up":                  {pair(item, spinsInBarrier), pair(changed(item, wokeOnce), spinsInBarrier), false, true},
 		"another thread logs":              {pair(item, spinsInBarrier), pair(item, spinsInBarrier), true, true},
 		"the main thread logs":             {pair(crunches, reducing), pair(changed(crunches, wrote), reducing), true, false},
 		"a rank that works logs":           {pair(crunches, reducing), pair(loading, reducing), true, false},

@@ -101,9 +101,10 @@ func (cache waitCache) analyse(rank Rank) *rankStack {
 	return r
 }
 
-// beforeGivingUp returns a report that shows where the rank waited until it gave up, if anything does.
+// beforeGivingUp returns a report that shows where the rank waited until it gave up, if anything does. A traceback is
+// the second choice, because a rank runs on for a moment once NCCL has been aborted.
 func (rank Rank) beforeGivingUp() wire.RankReport {
-	if len(rank.Report.Traceback) == 0 && rank.Stalled != nil {
+	if rank.Stalled != nil {
 		return *rank.Stalled
 	}
 	main := stack.Thread{ID: 1, Frames: rank.Report.Traceback}

@@ -91,10 +91,12 @@ func (r *rankStack) variables() uint32 {
 }
 
 // mayWakeWhileWaiting reports whether the rank's count of wake-ups says nothing about progress. MPI may sleep now and then as
-// it spins, and NCCL's barrier sleeps between polls in some versions of PyTorch. A wait for the GPU spins without ever sleeping.
+// it spins, and NCCL's barrier sleeps between polls in some versions of PyTorch. A wait for the GPU hardly ever sleeps, while
+// each backward pass does.
 func (r *rankStack) mayWakeWhileWaiting(before *rankStack) bool {
+	const strayWakeups = 4 // allowed for between two inspections
 	spins := !r.asleep || !before.asleep
-	return spins && r.wait.kind > maybeWaiting || r.HasGPU && r.wait.isBarrier()
+	return spins && (r.wait.kind > maybeWaiting || r.Report.Wakeups-before.Report.Wakeups <= strayWakeups) || r.HasGPU && r.wait.isBarrier()
 }
 
 // callersOfWaits returns the names of all functions on the stacks of the ranks that wait.

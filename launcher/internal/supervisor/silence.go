@@ -57,7 +57,8 @@ func (w *silenceWatcher) inspectIfDue() {
 	}
 	w.attempt.inspector.inspect(wire.Inspect{Stacks: stack.PythonOnly, Trace: wire.TraceCounts}, func(snapshot event.Snapshot) {
 		warn := w.Inspected(snapshot.Stacks)
-		if !w.Stalled() && !w.attempt.timeout.started {
+		// Ranks move when they time out, and that is just when the blame needs to know where they had been.
+		if !w.Stalled() && !w.attempt.timeout.started && !someRankTimedOut(snapshot) {
 			w.stalled = nil
 		}
 		if warn {

@@ -65,8 +65,7 @@ func (d *timeoutDiagnosis) reinspect() {
 // compare shows the stacks and records the culprit, provided that some rank timed out and did not just lose a connection.
 func (d *timeoutDiagnosis) compare(first, second event.Snapshot) {
 	a := d.attempt
-	timedOut := a.failures.Any(func(f blame.Failure) bool { return f.GaveUp && f.PeerError == wire.PeerTimedOut }) ||
-		slices.ContainsFunc(second.Ranks, func(r event.RankState) bool { return r.Report.PeerError == wire.PeerTimedOut })
+	timedOut := a.failures.Any(func(f blame.Failure) bool { return f.GaveUp && f.PeerError == wire.PeerTimedOut }) || someRankTimedOut(second)
 	if a.stopper.started || !timedOut {
 		return
 	}
@@ -74,4 +73,8 @@ func (d *timeoutDiagnosis) compare(first, second event.Snapshot) {
 	if number, ok := second.Stacks.Culprit(); ok && second.Stacks.StaysBehind(number, *first.Stacks) {
 		a.failures.TimeoutCulprit = &blame.Culprit{Rank: a.rank(number), Evidence: second.Stacks.Sentence()}
 	}
+}
+
+func someRankTimedOut(snapshot event.Snapshot) bool {
+	return slices.ContainsFunc(snapshot.Ranks, func(r event.RankState) bool { return r.Report.PeerError == wire.PeerTimedOut })
 }

@@ -228,10 +228,14 @@ func sidesAt(histories []history, number int) []side {
 	return partition(histories, number, func(a, b *wire.TracedCall) bool { return fit(a, b) && sameLine(a, b) })
 }
 
-// oddRanks returns the ranks whose calls do not fit the majority's, or nil if there is no majority.
+// oddRanks returns the ranks whose calls do not fit the majority's. Of two equal halves it takes one that is in a barrier,
+// as that has probably left a loop early. Otherwise it returns nil.
 func oddRanks(histories []history, number int) (ranks []int) {
 	sides := partition(histories, number, fit)
 	if 2*len(sides[0].ranks) <= len(histories) {
+		if i := slices.IndexFunc(sides, func(s side) bool { return s.call.Operation == "barrier" }); i >= 0 && len(sides) == 2 {
+			return sides[i].ranks
+		}
 		return nil
 	}
 	for _, s := range sides[1:] {

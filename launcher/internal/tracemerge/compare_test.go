@@ -50,7 +50,7 @@ func TestFindings(t *testing.T) {
 		culprits       []int
 	}{
 		{"gga ggw gga", "disagree on collective #3:\n  ranks 0,2 called all_reduce of Float[4] in a (t.py:97)\n  rank 1 called all_reduce of Float[6] in w", []int{1}},
-		{"ggg gg|", "disagree on collective #3:\n  rank 0 called all_reduce of Float[4] in g (t.py:103)\n  rank 1 called barrier in |", nil},
+		{"ggg gg|", "disagree on collective #3:\n  rank 0 called all_reduce of Float[4] in g (t.py:103)\n  rank 1 called barrier in |", []int{1}},
 		{"agagagag aggagag| agagagag", "#3, which rank 1 skipped:\n  ranks 0,2 called all_reduce of Float[4] in a", []int{1}},
 		{"aggagagagagagag| agagagagagagagag", "#3, which rank 0 skipped", []int{0}},
 		{"agagagag aggagag", "#3, which rank 1 skipped", []int{1}},
