@@ -1,7 +1,9 @@
 #!/usr/bin/env python3
 """ptx2c.py FILE.ptx...: prints C that does what the PTX says, one statement for each instruction, for the stand-in driver.
 It knows only the instructions that gorun's kernels use, and stops at any other."""
-import re, sys
+import re
+import sys
+from pathlib import Path
 
 C = {'u16': 'uint16_t', 'b16': 'uint16_t', 'f16': '_Float16', 'u32': 'uint32_t', 'b32': 'uint32_t', 's32': 'int32_t', 'u64': 'uint64_t',
      'b64': 'uint64_t', 's64': 'int64_t', 'f32': 'float', 'f64': 'double', 'pred': '_Bool'}
@@ -49,8 +51,8 @@ for t, c in C.items():
           'static inline _Bool get_pred(uint64_t b) { return b != 0; }')
     print(f'static inline uint64_t put_{t}({c} v) {{ uint64_t b = 0; memcpy(&b, &v, sizeof v); return b; }}')
 for path in sys.argv[1:]:
-    text = re.sub(r'//.*', '', open(path).read())
-    for name, parameters, body in re.findall(r'\.entry (\w+)\(([^)]*)\)\s*\{(.*?)\n\}', text, re.S):
+    text = re.sub(r'//.*', '', Path(path).read_text())
+    for name, parameters, body in re.findall(r'\.entry (\w+)\(([^)]*)\)\s*\{(.*?)\n\}', text, re.DOTALL):
         # The stand-in passes a float's bits in a register for doubles.
         parameters = re.findall(r'\.param \.(\w)\d+ (\w+)', parameters)
         declared = ', '.join(f'double {p}_bits' if kind == 'f' else f'uint64_t {p}' for kind, p in parameters)

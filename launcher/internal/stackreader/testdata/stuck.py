@@ -61,7 +61,7 @@ def descend(depth):
 def churn():
     print("ready", flush=True)
     for n in itertools.count():
-        exec(compile("descend(n % 40)", "made.py", "exec"))
+        exec(compile("descend(n % 40)", "made.py", "exec"))  # noqa: S102 (code objects that come and go are the test)
 
 
 for work in données, 読む, lambda: asyncio.run(serve()):

@@ -44,7 +44,7 @@ def repeat(step, argument):
 reader, writer = os.pipe()
 near, far = socket.socketpair()
 jobs = [
-    (send_block, writer), (read_block, open(reader, "rb")),
+    (send_block, writer), (read_block, open(reader, "rb")),  # noqa: SIM115 (open until the exit)
     (send_block, near.fileno()), (receive_block, far), (wait_for_events, select.epoll()),
 ]
 for job in jobs:
