@@ -200,3 +200,17 @@ func TestLeftoverThatOnlyHasTheTerminalAsItsInputIsLeftAlone(t *testing.T) {
 		t.Errorf("the leftover was ended\n%s", j)
 	}
 }
+
+func TestBarsKeepTheirRowsOnATerminalAndAreLinesInLogs(t *testing.T) {
+	t.Parallel()
+	s := localSite(t)
+	j := s.script(`until [ -e go ]; do printf '\r\033[32mbar %d\033[m' $GORUN_RANK; sleep 0.1; done; printf '\rended\n'`, "--output-dir=logs")
+	terminal := j.onTerminal()
+	_ = unix.IoctlSetWinsize(int(terminal.Fd()), unix.TIOCSWINSZ, &unix.Winsize{Row: 6, Col: 80})
+	j.await("no room for the lines of ranks 2-5\x1b[m\x1b[?7h\r\x1b[2A", 1).await("\x1b[?7l\x1b[32mbar 0", 1)
+	j.release().wantCleanExit(0)
+	log, _ := os.ReadFile(s.dir + "/logs/rank.4.log")
+	if got := strings.ReplaceAll(string(log), "bar 4\n", ""); got != "ended\n" { // a bar is logged every few seconds
+		t.Errorf("rank 4's log is %q", log)
+	}
+}
