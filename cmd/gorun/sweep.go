@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"runtime/debug"
 	"slices"
 
 	"github.com/gorun-hpc/gorun/cmd/gorun/internal/flags"
@@ -19,8 +20,9 @@ import (
 
 const maxRetries, maxTasksPerGPU = 1000, 64
 
-// ballastSize is added to a sweep's heap, and never touched. The heap is otherwise so small that it is collected every few tasks.
-const ballastSize = 16 << 20
+// A sweep's heap may grow by gcPercent between collections, which keeps a long list of tasks from taking twice its size.
+// It includes ballastSize bytes that are never touched, since a small heap would be collected every few tasks.
+const gcPercent, ballastSize = 33, 32 << 20
 
 // sweepFlags holds what the flags of `gorun sweep` said.
 type sweepFlags struct {
@@ -52,6 +54,7 @@ func sweepCommand() options.Command {
 }
 
 func runSweep(ctx context.Context, inv *options.Invocation, f sweepFlags) error {
+	defer runtime.KeepAlive(make([]byte, ballastSize)) // first, so that it gets pages which need no clearing
 	parser, err := inv.NewTaskParser()
 	if err != nil {
 		return err
@@ -86,7 +89,7 @@ func runSweep(ctx context.Context, inv *options.Invocation, f sweepFlags) error 
 	beginRecord(inv, f.describe(inv.Operands()))
 	job := inv.SweepJob()
 	job.HandleSignals = true
-	defer runtime.KeepAlive(make([]byte, ballastSize))
+	debug.SetGCPercent(gcPercent)
 	return launcher.Sweep(ctx, job, f.SweepOptions, parser.Job)
 }
 

@@ -139,15 +139,18 @@ func busyCards(path string) float64 {
 	return used / (last - first)
 }
 
-// stopScript is a task that notes the time and the sweep's peak memory, and then ends the sweep.
-const stopScript = `pid=$(cut -d' ' -f2 out/.gorun-sweep-lock)
-[ -e report ] || echo $EPOCHREALTIME $(grep VmHWM /proc/$pid/status) >report
+// stopScript is a task. The first notes the time. The 500th, by which the sweep's heap has reached its lasting size,
+// notes the sweep's peak memory and ends it.
+const stopScript = `[ -e report ] || echo -n "$EPOCHREALTIME " >report
+[ -e out/logs/000500.log ] || exit 0
+pid=$(cut -d' ' -f2 out/.gorun-sweep-lock)
+grep VmHWM /proc/$pid/status >>report
 kill $pid`
 
 // measureLargeSweeps times the start of sweeps of several sizes.
 func measureLargeSweeps(gorun string) {
 	fmt.Printf("\n| tasks | from | first task starts after (s) | peak memory (MiB) |\n|---|---|---|---|\n")
-	for _, thousands := range []int{250, 500, 1000, 2000} {
+	for _, thousands := range []int{500, 1000, 2000} {
 		lines := numberedLines(1000*thousands, func(i int) string { return fmt.Sprintf("-n 1 bash stop.sh --lr 0.%07d --epochs 3", i) })
 		for _, tasks := range [][]string{
 			{"bash", "stop.sh", "::::", numberedLines(thousands, strconv.Itoa), numberedLines(1000, strconv.Itoa)},
@@ -162,7 +165,7 @@ func measureLargeSweeps(gorun string) {
 			report, _ := os.ReadFile(filepath.Join(cmd.Dir, "report"))
 			var started, kib float64
 			if _, err := fmt.Sscanf(string(report), "%f VmHWM: %f", &started, &kib); err != nil {
-				log.Fatalf("no task has started: %s", output)
+				log.Fatalf("too few tasks have run: %s", output)
 			}
 			source := map[bool]string{true: "a file", false: "two lists"}[tasks[0] == "--tasks"]
 			fmt.Printf("| %d | %s | %.2f | %.0f |\n", 1000*thousands, source, started-began, kib/1024)
