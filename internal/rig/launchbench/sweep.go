@@ -82,7 +82,9 @@ func compareWithParallel(rounds int) {
 	hosts := hostList(sweepHosts, sweepSlots)
 	logins := strings.ReplaceAll(hosts, fmt.Sprint(":", sweepSlots), "")
 	ours := &rateRun{tasks: gorunTasks, command: func() []string { return []string{"bin/gorun", "sweep", "--dir", scratch(), "-H", hosts} }}
-	theirs := &rateRun{tasks: parallelTasks, command: func() []string { return []string{"parallel", "-M", "-j", strconv.Itoa(sweepSlots), "-S", logins} }}
+	theirs := &rateRun{tasks: parallelTasks, command: func() []string {
+		return []string{"parallel", "-M", "-j", strconv.Itoa(sweepSlots), "-S", logins}
+	}}
 	(&run{args: append(ours.command(), "true", ":::", "1")}).measure() // sends gorun to the hosts
 	both := []*rateRun{ours, theirs}
 	for range rounds {

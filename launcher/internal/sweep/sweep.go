@@ -166,7 +166,7 @@ func (s *sweep) run() error {
 	s.emit(event.SweepEnded{SweepCounts: counts, Earlier: s.report.before, Failures: s.report.failures, Results: s.journal.path(resultsFile)})
 	switch {
 	case errors.Is(s.stopped, errUnknownHosts) || s.refusedBusy:
-		return event.Failf(wire.StatusUsage, "%s", s.stopped.Error())
+		return event.Failf(wire.StatusUsage, "%s", errors.Join(s.stopped, s.fetchErr).Error())
 	case s.fetchErr != nil:
 		return event.Failf(wire.StatusFailed, "%w", errors.Join(s.stopped, s.fetchErr))
 	case s.stopped != nil && (counts.Left() > 0 || errors.Is(s.stopped, errJournal)):

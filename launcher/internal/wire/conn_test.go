@@ -98,7 +98,8 @@ func TestEveryMessageArrives(t *testing.T) {
 // fill gives every exported part of a value something other than zero, down to a depth.
 func fill(v reflect.Value, random *rand.Rand, depth int) {
 	examples := []any{
-		time.Unix(random.Int64N(1<<32), 5).UTC(), netip.MustParseAddr("::1"), netip.MustParseAddrPort("127.0.0.1:9"), netip.MustParsePrefix("127.0.0.1/8"),
+		time.Unix(random.Int64N(1<<32), 5).UTC(), netip.MustParseAddr("::1"),
+		netip.MustParseAddrPort("127.0.0.1:9"), netip.MustParsePrefix("127.0.0.1/8"),
 	}
 	for _, example := range examples {
 		if v.Type() == reflect.TypeOf(example) {
