@@ -174,7 +174,8 @@ func TestHeavyHostLostWhileStaging(t *testing.T) {
 	if peak > 200<<20 {
 		t.Errorf("gorun held %d bytes", peak)
 	}
-	if left := s.cluster.Shell(t, "node2", `find "$1" -type f -size +0`, state); left != "" {
+	// The record of what was arriving is for the next launch.
+	if left := s.cluster.Shell(t, "node2", `find "$1" -type f -size +0 ! -name arriving`, state); left != "" {
 		t.Errorf("left behind: %s", left)
 	}
 }
