@@ -63,20 +63,24 @@ func binding(s setting) string {
 	return "core"
 }
 
+func launchGorun(bin string, s setting) []string {
+	words := []string{filepath.Join(bin, "gorun"), "-n", strconv.Itoa(s.ranks()), "--no-gpu", "--bind-to", binding(s)}
+	if s.hosts > 1 {
+		words = append(words, "--host", s.hostList())
+	}
+	if s.ucx {
+		words = append(words, "--network=ucx", "-x", "UCX_TLS=tcp", "-x", "LD_LIBRARY_PATH="+ucxHome()+"/lib")
+	} else {
+		words = append(words, "--network=tcp")
+	}
+	return words
+}
+
 func gorun(bin, algorithm string) library {
 	return library{
 		name: "gorun", title: "gorun",
 		command: func(s setting, h batch) []string {
-			words := []string{filepath.Join(bin, "gorun"), "-n", strconv.Itoa(s.ranks()), "--no-gpu", "--bind-to", binding(s)}
-			if s.hosts > 1 {
-				words = append(words, "--host", s.hostList())
-			}
-			if s.ucx {
-				words = append(words, "--network=ucx", "-x", "UCX_TLS=tcp", "-x", "LD_LIBRARY_PATH="+ucxHome()+"/lib")
-			} else {
-				words = append(words, "--network=tcp")
-			}
-			words = append(words, filepath.Join(bin, "gorun-bench"), strings.Join(h.ops, ","),
+			words := append(launchGorun(bin, s), filepath.Join(bin, "gorun-bench"), strings.Join(h.ops, ","),
 				"--format=json", "--algorithm="+algorithm, "--alloc="+strconv.FormatBool(s.alloc))
 			var list []string
 			for _, size := range h.sizes {
@@ -164,13 +168,25 @@ func launchIntel(run string, s setting) []string {
 	return []string{"env", "I_MPI_ROOT=" + filepath.Join(run, "../.."), "I_MPI_FABRICS=shm", "I_MPI_PIN_DOMAIN=core", run, "-n", strconv.Itoa(s.ranks())}
 }
 
-// build compiles mpibench.c against the library.
-func (m mpi) build(dir string) (library, error) {
-	program := filepath.Join(dir, "mpibench-"+m.name)
-	cc := exec.Command(m.cc, append([]string{"-O2", "-o", program, "internal/rig/compare/mpi/mpibench.c"}, m.flags...)...)
+// twins is the folder of the programs that run on MPI.
+const twins = "internal/rig/compare/mpi/"
+
+// compile builds one of the twins in C against the library, and returns the program's path.
+func (m mpi) compile(twin, dir string) (string, error) {
+	program := filepath.Join(dir, twin+"-"+m.name)
+	cc := exec.Command(m.cc, append([]string{"-O2", "-o", program, twins + twin + ".c"}, m.flags...)...)
 	cc.Env = append(os.Environ(), "OMPI_CC=gcc", "MPICH_CC=gcc")
 	if out, err := cc.CombinedOutput(); err != nil {
-		return library{}, fmt.Errorf("compiling mpibench.c for %s: %w\n%s", m.title, err, out)
+		return "", fmt.Errorf("compiling %s.c for %s: %w\n%s", twin, m.title, err, out)
+	}
+	return program, nil
+}
+
+// build compiles mpibench.c against the library.
+func (m mpi) build(dir string) (library, error) {
+	program, err := m.compile("mpibench", dir)
+	if err != nil {
+		return library{}, err
 	}
 	return library{
 		name: m.name, title: m.title, parse: parseMPIBench,

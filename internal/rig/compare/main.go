@@ -1,4 +1,5 @@
-// Command compare times gorun beside the MPI libraries that .ci/install provides. Run it through `make bench-collectives`.
+// Command compare times gorun beside the MPI libraries that .ci/install provides. Run it through `make bench-collectives`,
+// or through `make bench-calls` for the wide set of calls (wide.go).
 package main
 
 import (
@@ -51,7 +52,11 @@ func main() {
 func run(ctx context.Context) error {
 	chosen, settingsErr := choose("setting", settings, func(s setting) string { return s.name }, *settingNames)
 	mpis, peersErr := choose("peer", peers(), func(m mpi) string { return m.name }, *peerNames)
-	operations, opsErr := choose("operation", bench.Compared, func(op string) string { return op }, *ops)
+	known := bench.Compared
+	if *wide {
+		known = names(wideOperations, func(op operation) string { return op.name })
+	}
+	operations, opsErr := choose("operation", known, func(op string) string { return op }, *ops)
 	sizes, sizesErr := bench.ParseSizes(*sizeList, 4)
 	binDir, binErr := filepath.Abs(*bin)
 	if err := errors.Join(settingsErr, peersErr, opsErr, sizesErr, binErr); err != nil {
@@ -62,6 +67,13 @@ func run(ctx context.Context) error {
 		return err
 	}
 	outDir := filepath.Join(binDir, "bench")
+	if err := os.MkdirAll(outDir, 0o755); err != nil {
+		return err
+	}
+	mpis = installed(mpis)
+	if *wide {
+		return compareWide(ctx, chosen, mpis, operations, sizes, binDir)
+	}
 	libraries, err := buildPeers(mpis, outDir)
 	if err != nil {
 		return err
@@ -122,16 +134,19 @@ func enterCluster(chosen []setting) ([]setting, error) {
 	return nil, fmt.Errorf("running %s: %w", withCluster, err)
 }
 
+func installed(mpis []mpi) []mpi {
+	return slices.DeleteFunc(mpis, func(m mpi) bool {
+		_, err := os.Stat(m.run)
+		if err != nil {
+			log.Printf("leaving out %s, which .ci/install provides: %v", m.title, err)
+		}
+		return err != nil
+	})
+}
+
 func buildPeers(mpis []mpi, dir string) ([]library, error) {
-	if err := os.MkdirAll(dir, 0o755); err != nil {
-		return nil, err
-	}
 	var libraries []library
 	for _, m := range mpis {
-		if _, err := os.Stat(m.run); err != nil {
-			log.Printf("leaving out %s, which .ci/install provides: %v", m.title, err)
-			continue
-		}
 		l, err := m.build(dir)
 		if err != nil {
 			return nil, err

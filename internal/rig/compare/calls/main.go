@@ -1,0 +1,97 @@
+// Command calls is gorun's side of compare --wide, and runs as two ranks. Its twins are ../mpi/calls.c and ../mpi/values.py.
+//
+// Each rank connects to the Unix socket that its argument names, and answers each line "OPERATION BYTES REWRITE CALLS"
+// with a line "SECONDS DIGEST". If CALLS is positive, it warms up, passes a barrier and times that many calls. If it is
+// 0, it makes two calls on known data and digests the buffers. Between lines it sleeps, so that another library can run.
+package main
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"math"
+	"net"
+	"os"
+	"time"
+
+	"github.com/gorun-hpc/gorun/collective"
+)
+
+// room is the elements in each buffer: two blocks of 16 MiB, and a guard.
+const room = 8<<20 + guard
+
+// guard is how many elements past those in use a digest covers.
+const guard = 16
+
+// A rank holds what the operations work on.
+type rank struct {
+	*collective.Comm
+	self, peer     int
+	in, out, fresh []float32 // fresh is what in is rewritten from
+}
+
+func main() {
+	c, err := collective.Init(context.Background())
+	check(err)
+	r := &rank{c, c.Rank(), 1 - c.Rank(), make([]float32, room), make([]float32, room), make([]float32, room)}
+	for i := range r.fresh {
+		r.fresh[i] = float32(i%251 + 3*r.self)
+	}
+	conn := must(net.Dial("unix", os.Args[1]))
+	must(fmt.Fprintln(conn, r.self))
+	for lines := bufio.NewReader(conn); ; {
+		var name string
+		var bytes, rewrite, calls int
+		_, err := fmt.Fscanln(lines, &name, &bytes, &rewrite, &calls)
+		if errors.Is(err, io.EOF) {
+			break
+		}
+		check(err)
+		seconds, digest := r.run(name, bytes/4, rewrite != 0, calls)
+		must(fmt.Fprintln(conn, seconds, digest))
+	}
+	check(c.Close())
+}
+
+func (r *rank) run(name string, n int, rewrite bool, calls int) (seconds float64, digest uint32) {
+	call, free := r.operation(name, n)
+	defer free()
+	repeat := func(times int) {
+		for i := range times {
+			if rewrite {
+				copy(r.in[:n], r.fresh)
+			}
+			call(i & 1)
+		}
+	}
+	if calls > 0 {
+		repeat(calls/8*2 + 2)
+		check(r.Barrier())
+		start := time.Now()
+		repeat(calls)
+		return time.Since(start).Seconds(), 0
+	}
+	used := cmp.Or(map[string]int{"window": windowLength, "halo": 4}[name], 2)*n + guard
+	copy(r.in[:used], r.fresh)
+	clear(r.out[:used])
+	repeat(2)
+	for i := range used {
+		digest = (digest*31+math.Float32bits(r.in[i])>>8)*31 + math.Float32bits(r.out[i])>>8
+	}
+	return 0, digest
+}
+
+func check(err error) {
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+func must[T any](v T, err error) T {
+	check(err)
+	return v
+}
