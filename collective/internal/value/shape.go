@@ -12,6 +12,7 @@ import (
 type shape struct {
 	digest    uint64 // the same for types that differ only in their names
 	expansion int    // the most memory that decoding allocates for one encoded byte
+	fixed     bool   // it holds no interface, so all its values are made of the same types
 }
 
 var shapes sync.Map // reflect.Type to shape
@@ -25,7 +26,7 @@ func shapeOf[T any]() shape {
 	s := shapeBuilder{text: hash, seen: map[reflect.Type]int{}, expansion: 1}
 	top, _ := pointee(t) // there is only one value at the top, so outer pointers do not matter
 	s.visit(top)
-	found := shape{hash.Sum64(), s.expansion}
+	found := shape{hash.Sum64(), s.expansion, !s.hasInterface}
 	shapes.Store(t, found)
 	return found
 }
@@ -40,9 +41,10 @@ func pointee(t reflect.Type) (_ reflect.Type, bytes int) {
 
 // A shapeBuilder visits each type that gob can reach from the top one. Every element, entry and pointee costs gob at least a byte.
 type shapeBuilder struct {
-	text      io.Writer
-	seen      map[reflect.Type]int
-	expansion int
+	text         io.Writer
+	seen         map[reflect.Type]int
+	expansion    int
+	hasInterface bool
 }
 
 func (s *shapeBuilder) visit(t reflect.Type) {
@@ -50,6 +52,7 @@ func (s *shapeBuilder) visit(t reflect.Type) {
 		_, _ = fmt.Fprintf(s.text, "#%d ", number)
 		return
 	}
+	s.hasInterface = s.hasInterface || t.Kind() == reflect.Interface
 	_, _ = fmt.Fprintf(s.text, "%v %d(", t.Kind(), t.Size())
 	if t.Kind() > reflect.Complex128 && !encodesItself(t) {
 		s.seen[t] = len(s.seen)

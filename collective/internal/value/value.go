@@ -26,19 +26,20 @@ type box[T any] struct{ Value T }
 // not show that, because gob spends only one on an empty struct of any size.
 func Encode[T any](v T) ([]byte, error) {
 	boxed, in := &box[T]{Value: v}, inspector{remaining: Limit}
-	encoded := bytes.NewBuffer(binary.LittleEndian.AppendUint64(nil, shapeOf[T]().digest))
+	own := shapeOf[T]()
+	encoded := binary.LittleEndian.AppendUint64(nil, own.digest)
 	err := in.visitPart(part{op: enterField, value: reflect.ValueOf(boxed).Elem()}, reflect.ValueOf(&boxed.Value).Elem())
 	if err == nil {
-		err = gob.NewEncoder(encoded).Encode(boxed)
-		encoded.Write(in.patch.stream.Bytes())
+		encoded, err = appendStream(encoded, boxed, own.fixed)
+		encoded = append(encoded, in.patch.stream.Bytes()...)
 	}
-	if err == nil && encoded.Len() > Limit {
+	if err == nil && len(encoded) > Limit {
 		err = ErrTooLarge
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot encode a %v: %w", reflect.TypeFor[T](), err)
 	}
-	return encoded.Bytes(), nil
+	return encoded, nil
 }
 
 // Decode returns the value that a rank has encoded. The sender has checked its size in memory, but that holds only if T
@@ -51,12 +52,13 @@ func Decode[T any](encoded []byte, from int) (T, error) {
 	if err == nil && digest != own.digest && stream.Len() > Limit/own.expansion {
 		err = fmt.Errorf("it was sent as another type, and each of its %d bytes could take %d in this one, so use the sender's: %w", stream.Len(), own.expansion, ErrTooLarge)
 	}
+	var patch []byte
 	if err == nil {
-		err = gob.NewDecoder(stream).Decode(&boxed) // which reads no further than the value from a bytes.Reader
+		patch, err = decodeStream(encoded[binary.Size(digest):], &boxed, own.fixed && digest == own.digest)
 	}
-	if err == nil && stream.Len() > 0 {
+	if err == nil && len(patch) > 0 {
 		var first step
-		steps := gob.NewDecoder(stream)
+		steps := gob.NewDecoder(bytes.NewReader(patch))
 		if err = steps.Decode(&first); err == nil {
 			err = applyStep(steps, reflect.ValueOf(&boxed).Elem(), &first)
 		}
