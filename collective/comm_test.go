@@ -264,3 +264,31 @@ func closeWithUnreadMessage(c *collective.Comm, message []byte, beforeClose bool
 	}
 	return cmp.Or(dup.Close(), c.Barrier(), c.Barrier())
 }
+
+func TestCommunicatorsOfAnyShapeReuseWindows(t *testing.T) {
+	mustRun(t, jobOf("aaaaa"), func(c *collective.Comm) error {
+		var open []*collective.Comm
+		for round := range 48 {
+			part, err := c.Split(min(c.Rank()/(2+round%4), 1), 0)
+			if err != nil {
+				return err
+			}
+			sums := pattern(part.Rank(), 0, 1+round%5*300)
+			if round%7 < 2 {
+				var request *collective.Request
+				request, err = collective.Iallreduce(part, sums, sums, collective.Sum)
+				err = cmp.Or(err, collective.WaitAll(request))
+			} else {
+				err = collective.Allreduce(part, sums, sums, collective.Sum)
+			}
+			open = append(open, part)
+			for (round < 24 || round%12 == 11) && len(open) > 0 { // more at once than a rank keeps
+				err, open = cmp.Or(err, open[0].Close()), open[1:]
+			}
+			if err = cmp.Or(err, expect("sums", sums, suite.Sum(part.Size(), 0, len(sums)))); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}

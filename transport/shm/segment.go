@@ -13,6 +13,7 @@ import (
 	"math/bits"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"unsafe"
@@ -22,7 +23,7 @@ import (
 
 const (
 	// version numbers the layout of the file, and of everything that the library sends through it.
-	version = 3
+	version = 4
 	// cacheLine is the distance that keeps words with different writers apart. It is two 64-byte lines,
 	// because CPUs fetch those in pairs.
 	cacheLine = 128
@@ -72,13 +73,12 @@ type Segment struct {
 	heap heap // its lock also keeps Close from unmapping head while Free uses that
 	huge hugePagePromoter
 
-	mu      sync.Mutex // guards what follows
-	rings   [][]byte
-	senders uint32         // the count that NewSenders last saw
-	known   []uint64       // the bits that it has reported
-	windows map[int64]bool // all the offsets that ReserveWindow has returned
-	vacated []int64        // those at which this rank has closed its window
-	unused  []int64        // those that came back through UnreserveWindow
+	senders uint32   // the count that NewSenders last saw
+	known   []uint64 // the bits that it has reported
+
+	mu    sync.Mutex // guards what follows
+	rings [][]byte
+	pool  windowPool
 }
 
 // Open joins rank to the size ranks that share file, which starts empty, and takes over the file.
@@ -87,7 +87,8 @@ func Open(file *os.File, rank, size int, singleCopy bool) (*Segment, error) {
 	s := &Segment{file: file, rank: rank, size: size, bell: -1, singleCopy: singleCopy, cookie: new(rand.Uint64())}
 	s.known = make([]uint64, (size+63)/64)
 	s.boxBytes = int(unsafe.Sizeof(mailbox{})) + roundUp(8*len(s.known), cacheLine)
-	s.heap.live, s.heap.freed, s.windows = map[block][]*allocation{}, map[int][]int64{}, map[int64]bool{}
+	s.heap.live, s.heap.freed = map[block][]*allocation{}, map[int][]int64{}
+	s.pool.reserved, s.pool.open = map[int64]bool{}, map[int64]*Window{}
 	if err := s.open(); err != nil {
 		s.Close()
 		return nil, err
@@ -129,10 +130,13 @@ func NewFile() (*os.File, error) {
 	return os.NewFile(uintptr(fd), "shared memory"), nil
 }
 
-// Close unmaps the mailboxes and rings, which nothing may be using. Memory from Alloc stays valid.
+// Close unmaps the mailboxes, the rings and the closed windows, which nothing may be using. Memory from Alloc stays valid.
 func (s *Segment) Close() {
 	if s.own != nil {
 		s.MarkGone()
+	}
+	for _, w := range slices.Concat(s.pool.kept, s.pool.mapped) {
+		unmap(w.memory)
 	}
 	s.heap.mu.Lock()
 	for _, memory := range append(s.rings, s.head) {
@@ -150,10 +154,9 @@ func (s *Segment) Close() {
 func (s *Segment) Gone(rank int) bool { return s.mailbox(rank).state.Load() == gone }
 
 // NewSenders appends to ranks those that have begun to send to this rank since the last call.
+// Only one goroutine at a time may call it.
 func (s *Segment) NewSenders(ranks []int) []int {
 	count := s.own.senders.Load()
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	if count == s.senders {
 		return ranks
 	}

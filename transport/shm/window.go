@@ -4,8 +4,6 @@ import (
 	"sync/atomic"
 	"unsafe"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/gorun-hpc/gorun/transport/internal/racesync"
 )
 
@@ -29,8 +27,9 @@ type windowPost struct {
 
 type windowHead struct {
 	sleepers atomic.Uint32 // nonzero if some member wants to be woken at the end of the step
-	closed   atomic.Uint32 // members that have closed
-	_        [cacheLine - 8]byte
+	closed   atomic.Uint32 // members that have closed, plus keptMark if the window's memory is to stay
+	second   atomic.Uint32 // in window 0: nonzero if some member has opened window 1
+	_        [cacheLine - 12]byte
 }
 
 // A Window lets some of a host's ranks publish data to each other with no messages. It moves in steps. In each,
@@ -72,59 +71,20 @@ func reservationBytes(members int) int {
 	return windowsPerOffset * (windowBytes(members) + 8<<20)
 }
 
-// reuseTries bounds the vacated offsets that one ReserveWindow tries.
-const reuseTries = 4
-
-// ReserveWindow returns an offset with room for windows of any of the host's ranks. The offset is reused once
-// this rank has opened window 0 there and all members have closed that window, so close window 1 first.
-func (s *Segment) ReserveWindow() int64 {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if last := len(s.unused) - 1; last >= 0 {
-		offset := s.unused[last]
-		s.unused = s.unused[:last]
-		return offset
-	}
-	for range min(len(s.vacated), reuseTries) {
-		offset := s.vacated[0]
-		s.vacated = s.vacated[1:]
-		if s.reclaim(offset) {
-			return offset
-		}
-		s.vacated = append(s.vacated, offset)
-	}
-	offset := s.reserve(reservationBytes(s.size))
-	s.windows[offset] = true
-	return offset
-}
-
-// UnreserveWindow takes back an offset from ReserveWindow at which no window has been opened.
-func (s *Segment) UnreserveWindow(offset int64) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.unused = append(s.unused, offset)
-}
-
-// reclaim zeroes the room at an offset where this rank has closed a window, and reports whether it could. It must not
-// until the last member has closed the window and zeroed it, which shows as a head that is all zero. If that member's
-// zeroing is still going on, the kernel makes this one wait for it.
-func (s *Segment) reclaim(offset int64) bool {
-	var head [cacheLine]byte
-	if _, err := s.file.ReadAt(head[:], offset); err != nil || head != [cacheLine]byte{} {
-		return false
-	}
-	return unix.Fallocate(int(s.file.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, offset, int64(reservationBytes(s.size))) == nil
-}
-
 // OpenWindow maps window 0 or 1 at an offset from JobWindow or ReserveWindow, for the given ranks, of which this is members[self].
+// Window 0 must be open before window 1.
 func (s *Segment) OpenWindow(offset int64, index int, members []int, self int) (*Window, error) {
-	bytes := windowBytes(len(members))
-	offset += int64(index * bytes)
-	memory, err := s.mapRange(offset, bytes)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if first := s.pool.open[offset]; first != nil {
+		first.head.second.Store(1)
+	}
+	offset += int64(index * reservationBytes(s.size) / windowsPerOffset)
+	memory, err := s.mapWindow(offset, windowBytes(len(members)))
 	if err != nil {
 		return nil, err
 	}
-	return &Window{
+	w := &Window{
 		segment:  s,
 		offset:   offset,
 		memory:   memory,
@@ -134,21 +94,9 @@ func (s *Segment) OpenWindow(offset int64, index int, members []int, self int) (
 		capacity: bufferBytes(len(members)),
 		members:  members,
 		self:     self,
-	}, nil
-}
-
-// Close unmaps the window. The last member to close it frees its memory.
-func (w *Window) Close() {
-	if int(w.head.closed.Add(1)) == len(w.members) {
-		_ = unix.Madvise(w.memory, unix.MADV_REMOVE) // failing that, it goes when the job ends
 	}
-	unmap(w.memory)
-	s := w.segment
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.windows[w.offset] {
-		s.vacated = append(s.vacated, w.offset)
-	}
+	s.pool.open[offset] = w
+	return w, nil
 }
 
 // Capacity returns the most bytes that a member can publish in one step.
