@@ -117,6 +117,8 @@ var Table = [Collectives][]Rule{
 	Scan: {
 		{"window", OneHost | OnDevice, 0, always},
 		{"window", OneHost, 0, 16 * kib},
+		{"doubling", 0, EightRanks, always}, // in the window, the last rank reads the data of all the others
+		{"window", OneHost, 0, always},
 		{"doubling", 0, 0, always},
 	},
 	Gather: {

@@ -81,31 +81,38 @@ func doublingReduce(t *team, a args) {
 
 func doublingScan(t *team, a args) { t.inSegments(a, t.mem.sizes.Segment, doublingScanSegment) }
 
+// doublingScanSegment has each rank send to the one 1, 2, 4... above it. No data goes down, since none is needed there.
 func doublingScanSegment(t *team, a args) {
-	// total covers the ranks that this one has heard from so far, and dst those of them that are below it.
-	total, incoming := t.mem.scratch(len(a.src)), t.mem.scratch(len(a.src))
-	t.mem.copy(total, a.src)
-	started := !t.mem.call.Exclusive
-	if started {
-		t.mem.copy(a.dst, a.src)
+	// total covers this rank and those that it has heard from so far. In an Exscan, dst covers only the latter.
+	total, room, exclusive := a.src, a.dst, t.mem.call.Exclusive
+	var incoming []byte
+	if t.rank > 0 {
+		incoming = t.mem.scratch(len(a.src))
+		if exclusive {
+			room = t.mem.scratch(len(a.src))
+		}
 	}
 	for bit := 1; bit < t.size; bit *= 2 {
-		partner := t.rank ^ bit
-		if partner >= t.size {
-			// total may then lack some higher ranks. Only a rank beyond the missing partner would put that total into its dst.
+		if t.rank+bit < t.size {
+			t.postSend(t.rank+bit, total)
+		}
+		if t.rank < bit {
+			t.wait()
 			continue
 		}
-		t.exchange(partner, total, partner, incoming)
-		if partner > t.rank {
-			t.mem.combine(total, total, incoming)
-			continue
+		t.postRecv(t.rank-bit, incoming)
+		t.wait()
+		if !exclusive || t.rank+2*bit < t.size {
+			t.mem.combine(room, incoming, total)
+			total = room
 		}
-		t.mem.combine(total, incoming, total)
-		if started {
-			t.mem.combine(a.dst, incoming, a.dst)
-		} else {
+		if exclusive && bit == 1 {
 			t.mem.copy(a.dst, incoming)
+		} else if exclusive {
+			t.mem.combine(a.dst, incoming, a.dst)
 		}
-		started = true
+	}
+	if t.rank == 0 && !exclusive {
+		t.mem.copy(a.dst, a.src)
 	}
 }
