@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"math"
 	"runtime"
+	"slices"
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	"pgregory.net/rapid"
 
 	"github.com/gorun-hpc/gorun/collective"
@@ -246,5 +248,42 @@ func TestNonBlockingAndBlockingCollectivesMix(t *testing.T) {
 			return errors.Join(err1, err2, expect("first", first, suite.Sum(c.Size(), 0, 500)),
 				expect("second", second, pattern(c.Size()-1, 0, 70)), expect("between", between, suite.Sum(c.Size(), 0, 300)))
 		})
+	}
+}
+
+// A wait runs its own collective, which cannot finish here until the one that the peer waits for first has run too.
+func TestNonBlockingCollectivesMayBeAwaitedInAnyOrder(t *testing.T) {
+	onEachTransport(t, func(c *collective.Comm) error {
+		twin, err := c.Dup()
+		for round := 0; round < 50 && err == nil; round++ {
+			sums, requests := []int{round, 1, 2}, make([]*collective.Request, 3)
+			for i, on := range []*collective.Comm{c, twin, twin} {
+				var startErr error
+				requests[i], startErr = collective.Iallreduce(on, sums[i:i+1], sums[i:i+1], collective.Sum)
+				err = cmp.Or(err, startErr)
+			}
+			if c.Rank() == 1 {
+				slices.Reverse(requests)
+			}
+			var waiters errgroup.Group
+			for range round % 3 {
+				waiters.Go(func() error { return collective.WaitAll(requests...) })
+			}
+			err = cmp.Or(err, collective.WaitAll(requests...), waiters.Wait(), expect("sums", sums, []int{2 * round, 2, 4}))
+		}
+		return err
+	})
+}
+
+func TestCloseEndsACollectiveThatNothingHasRun(t *testing.T) {
+	var request *collective.Request
+	mustRun(t, jobOf("aa"), func(c *collective.Comm) (err error) {
+		if c.Rank() == 0 {
+			request, err = c.Ibarrier()
+		}
+		return err
+	})
+	if _, err := request.Wait(); !errors.Is(err, collective.ErrClosed) {
+		t.Errorf("got the error %v, want that the communicator is closed", err)
 	}
 }

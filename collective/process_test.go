@@ -33,6 +33,7 @@ const roleVariable = "COLLECTIVE_TEST_ROLE"
 
 var roles = map[string]func(c *collective.Comm) error{
 	"steady": allocatesNothing, "idle": waitsCheaply, "large": staysSmall, "denied": worksWithoutPtrace, "killed": losesARank,
+	"requests": allocatesOnlyRequests,
 }
 
 func TestMain(m *testing.M) {
@@ -102,15 +103,8 @@ func allocatesNothing(c *collective.Comm) error {
 				collective.Allreduce(c, a[:n], b[:n], collective.Sum), collective.ReduceScatter(c, a[:n], b, collective.Sum),
 				collective.Scan(c, a[:n], b[:n], collective.Sum), collective.AllreduceFunc(c, pairs, pairs, minLoc))
 		}
-		for range 10 {
-			round()
-		}
-		// A wait that load has made long allocates, as does a new thread. What the calls allocate shows in every try.
-		least, most := math.Inf(1), []float64{1}
-		for try := 0; try < 5 && most[0] > 0 && err == nil; try++ {
-			least = min(least, testing.AllocsPerRun(30, round))
-			err = cmp.Or(err, collective.Allreduce(c, most, []float64{least}, collective.Max))
-		}
+		least, agreeErr := leastAllocations(c, round, 0)
+		err = cmp.Or(err, agreeErr)
 		if err != nil || least > 0 {
 			return errors.Join(err, fmt.Errorf("with %d elements a round of calls allocates %v times", n, least))
 		}
@@ -254,4 +248,36 @@ func TestMessageOver2GiBArrivesWhole(t *testing.T) {
 		}
 		return err
 	})
+}
+
+func TestRequestsAllocateOnlyThemselves(t *testing.T) { mustLaunch(t, "requests", "a:2", "a:1,b:1") }
+
+func allocatesOnlyRequests(c *collective.Comm) (err error) {
+	in, out, peer := make([]float32, 10), make([]float32, 10), 1-c.Rank()
+	round := func() {
+		receive, err1 := collective.Irecv(c, in, peer, 0)
+		send, err2 := collective.Isend(c, out, peer, 0)
+		err = cmp.Or(err, err1, err2, collective.WaitAll(receive, send))
+		sum, err1 := collective.Iallreduce(c, in, out, collective.Sum)
+		err = cmp.Or(err, err1, collective.WaitAll(sum))
+	}
+	least, agreeErr := leastAllocations(c, round, 3)
+	if least > 3 {
+		return fmt.Errorf("three requests allocate %v times", least)
+	}
+	return cmp.Or(err, agreeErr)
+}
+
+// leastAllocations returns how often a round of calls allocates. It tries again while any rank is above the wanted number.
+// A wait that load has made long allocates, as does a new thread. What the calls allocate shows in every try.
+func leastAllocations(c *collective.Comm, round func(), want float64) (least float64, err error) {
+	for range 10 {
+		round()
+	}
+	least, most := math.Inf(1), []float64{math.Inf(1)}
+	for try := 0; try < 5 && most[0] > want && err == nil; try++ {
+		least = min(least, testing.AllocsPerRun(30, round))
+		err = collective.Allreduce(c, most, []float64{least}, collective.Max)
+	}
+	return least, err
 }

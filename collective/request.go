@@ -74,8 +74,9 @@ func post[T any](c *Comm, kind status.Kind, buf []T, peer, tag int) (*Request, e
 	return (*Request)(r), err
 }
 
-// Ibarrier starts a [Comm.Barrier]. Like the other non-blocking collectives it runs on a goroutine,
-// for whose sake it raises a GOMAXPROCS of 1 to 2, and matches only the same non-blocking call on the other ranks.
+// Ibarrier starts a [Comm.Barrier]. Like the other non-blocking collectives it goes on, unless it is waited for at
+// once, on a goroutine, for whose sake it raises a GOMAXPROCS of 1 to 2. It matches only the same non-blocking call
+// on the other ranks.
 func (c *Comm) Ibarrier() (*Request, error) {
 	return start[byte](c, &core.Collective{Kind: status.Ibarrier}, nil, nil)
 }

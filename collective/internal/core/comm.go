@@ -39,7 +39,7 @@ type Comm struct {
 	spare      plan                        // for a call whose plan is not kept
 	outcome    profile.Outcome             // of that call
 	queues     []*Queue                    // all that are open
-	background *Queue                      // the queue of the non-blocking collectives; nil until the first
+	background *background                 // runs the non-blocking collectives; nil until the first
 }
 
 // Rank returns this rank's number in the communicator, or -1 if there is no communicator.

@@ -114,6 +114,9 @@ func (j *job) reserveContexts() uint32 {
 
 // release frees a communicator that has been marked closed. delivered says that all that it sent has arrived.
 func (j *job) release(c *Comm, delivered bool) {
+	if c.background != nil {
+		c.background.startGoroutine() // the calls that are left fail at once
+	}
 	for _, q := range c.queues {
 		q.close()
 	}

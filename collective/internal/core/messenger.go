@@ -140,12 +140,17 @@ func received(b *Buffer, m *message.Message) (Status, error) {
 	if b.Peer == NoRank {
 		return fromNoRank, nil
 	}
+	return matched(m, b.label, len(b.Bytes))
+}
+
+// matched returns the outcome of a receive that has matched m, and whose buffer has so many bytes of the given elements.
+func matched(m *message.Message, elements label, room int) (Status, error) {
 	s := statusOf(m)
 	if !m.Dropped {
 		return s, nil
 	}
-	_, err := b.Accept(s.Source, s.Tag, m.Header.Label[0], m.Size)
-	if m.Header.Label[0] == b.Label() {
+	err := checkFit(s, label(m.Header.Label[0]), m.Size, elements, room)
+	if label(m.Header.Label[0]) == elements {
 		err = fmt.Errorf("%w (Probe tells a message's size)", err)
 	}
 	return s, err
@@ -156,17 +161,21 @@ func (b *Buffer) Label() uint64 { return uint64(b.label) }
 
 // Accept describes a message that has matched a receive into b. If the message does not suit b, it returns ErrDropped.
 func (b *Buffer) Accept(source, tag int, sentLabel uint64, bytes int) (Status, error) {
-	sent := label(sentLabel)
-	s := Status{Source: source, Tag: tag, Count: sent.count(bytes)}
+	s := Status{Source: source, Tag: tag, Count: label(sentLabel).count(bytes)}
+	return s, checkFit(s, label(sentLabel), bytes, b.label, len(b.Bytes))
+}
+
+// checkFit returns ErrDropped unless a message of so many bytes suits a buffer with the given room.
+func checkFit(s Status, sent label, bytes int, wanted label, room int) error {
 	switch {
-	case sent != b.label:
-		return s, fmt.Errorf("the message from rank %d with tag %d holds elements of %v, but the buffer is of %v; %w",
-			source, tag, sent.code(), b.label.code(), ErrDropped)
-	case bytes > len(b.Bytes):
-		return s, fmt.Errorf("the message from rank %d with tag %d has %d elements, but the buffer has room for %d; %w",
-			source, tag, s.Count, b.label.count(len(b.Bytes)), ErrDropped)
+	case sent != wanted:
+		return fmt.Errorf("the message from rank %d with tag %d holds elements of %v, but the buffer is of %v; %w",
+			s.Source, s.Tag, sent.code(), wanted.code(), ErrDropped)
+	case bytes > room:
+		return fmt.Errorf("the message from rank %d with tag %d has %d elements, but the buffer has room for %d; %w",
+			s.Source, s.Tag, s.Count, wanted.count(room), ErrDropped)
 	}
-	return s, nil
+	return nil
 }
 
 // fastPathLabel returns a message's label, and reports whether the message may take the engine's fast path without
@@ -174,6 +183,16 @@ func (b *Buffer) Accept(source, tag int, sentLabel uint64, bytes int) (Status, e
 func (ms *messenger) fastPathLabel(e call.Element, peer, tag int) (label, bool) {
 	last := ms.lastElement.Load()
 	return last.label, uint(peer) < uint(ms.layout.Size) && uint(tag) <= math.MaxInt32 && e == last.Element
+}
+
+// sendNow sends a checked message on the engine's fast path, or reports false.
+func (ms *messenger) sendNow(buf []byte, elements label, to, tag int) bool {
+	return ms.engine.SendNow(ms.layout.JobRank(to), ms.layout.Context(to, group.PointToPoint), int32(tag), uint64(elements), uint64(ms.layout.Rank), buf)
+}
+
+// recvNow receives from a checked rank and tag on the engine's fast path. It returns the message's size, or -1.
+func (ms *messenger) recvNow(buf []byte, elements label, from, tag int) int {
+	return ms.engine.RecvNow(ms.layout.JobRank(from), ms.layout.Context(ms.layout.Rank, group.PointToPoint), int32(tag), uint64(elements), buf)
 }
 
 func (ms *messenger) send(b *Buffer) error {
@@ -233,17 +252,25 @@ func (ms *messenger) sendrecv(in *Buffer, out Buffer) (Status, error) {
 	if err != nil {
 		return Status{}, err
 	}
-	if inPlace {
-		scratch := ms.scratch.Swap(nil)
-		if scratch == nil {
-			scratch = new([]byte)
+	var send *message.Request
+	if out.Peer != NoRank && !ms.sendNow(out.Bytes, out.label, out.Peer, out.Tag) {
+		if inPlace {
+			scratch := ms.scratch.Swap(nil)
+			if scratch == nil {
+				scratch = new([]byte)
+			}
+			defer ms.scratch.Store(scratch)
+			*scratch = append((*scratch)[:0], out.Bytes...)
+			out.Bytes = *scratch
 		}
-		defer ms.scratch.Store(scratch)
-		*scratch = append((*scratch)[:0], out.Bytes...)
-		out.Bytes = *scratch
+		send = ms.postSend(&out, in.Peer == NoRank)
+	}
+	if send == nil && in.Peer >= 0 && in.Tag >= 0 {
+		if size := ms.recvNow(in.Bytes, in.label, in.Peer, in.Tag); size >= 0 {
+			return Status{in.Peer, in.Tag, in.label.count(size)}, nil
+		}
 	}
 	about := ms.describe(status.Sendrecv, in)
-	send := ms.postSend(&out, in.Peer == NoRank)
 	var m message.Message
 	if err := ms.await(ms.postRecv(in), &m, &about); err != nil {
 		return Status{}, err

@@ -5,7 +5,6 @@ import (
 	"math"
 
 	"github.com/gorun-hpc/gorun/collective/internal/call"
-	"github.com/gorun-hpc/gorun/collective/internal/group"
 	"github.com/gorun-hpc/gorun/collective/internal/message"
 	"github.com/gorun-hpc/gorun/internal/profile"
 	"github.com/gorun-hpc/gorun/internal/status"
@@ -42,11 +41,7 @@ func (c *Comm) Send(e call.Element, buf []byte, to, tag int) error {
 			span = c.tracer.beginMessage(status.Send, len(buf), to, tag)
 		}
 		awaited := NoRank
-		label, sent := c.messenger.fastPathLabel(e, to, tag)
-		if sent {
-			sent = c.job.engine.SendNow(c.layout.JobRank(to), c.layout.Context(to, group.PointToPoint), int32(tag), uint64(label), uint64(c.layout.Rank), buf)
-		}
-		if !sent {
+		if label, ok := c.messenger.fastPathLabel(e, to, tag); !ok || !c.messenger.sendNow(buf, label, to, tag) {
 			awaited, err = to, c.messenger.send(&Buffer{Bytes: buf, Element: e, Peer: to, Tag: tag})
 		}
 		if c.tracer.enabled() {
@@ -70,8 +65,7 @@ func (c *Comm) Recv(e call.Element, buf []byte, from, tag int) (Status, error) {
 		span = c.tracer.beginMessage(status.Recv, len(buf), from, tag)
 	}
 	if label, ok := c.messenger.fastPathLabel(e, from, tag); ok {
-		context := c.layout.Context(c.layout.Rank, group.PointToPoint)
-		size := c.job.engine.RecvNow(c.layout.JobRank(from), context, int32(tag), uint64(label), buf)
+		size := c.messenger.recvNow(buf, label, from, tag)
 		if size >= 0 {
 			s := Status{from, tag, label.count(size)}
 			if c.tracer.enabled() {

@@ -17,7 +17,7 @@ import (
 
 // A Queue runs some of a communicator's collectives in order. It has message contexts and a window of its own, so that they
 // can go on while the program makes other calls. They are checked and numbered together with the communicator's others.
-// The non-blocking collectives have one queue, and each GPU communicator has another.
+// Each GPU communicator has a queue, and the non-blocking collectives have one inside a background, which orders them itself.
 type Queue struct {
 	// Runner chooses the algorithms.
 	Runner *algorithm.Runner
@@ -35,7 +35,7 @@ type QueuedCall struct {
 	op             Collective
 	plan           plan
 	seq            uint64
-	previous, done chan struct{}   // closed when the call before it, and this call, have finished
+	previous, done chan struct{}   // closed when the call before it, and this call, have finished; nil in a background
 	outcome        profile.Outcome // once it has run
 }
 
@@ -50,27 +50,6 @@ func newQueue(c *Comm, layout *group.Layout, inBackground bool) (*Queue, error) 
 	q.Perform = func(op *Collective, work *algorithm.Call) { runner.Run(work, op.Root, op.Dst, op.Src) }
 	c.queues = append(c.queues, q)
 	return q, nil
-}
-
-// Start begins a non-blocking collective, which a goroutine carries out.
-func (c *Comm) Start(op *Collective) (r *Request, err error) {
-	queued := &QueuedCall{op: *op}
-	err = c.runChecked(op, c.runner, &queued.plan, func(*profile.Outcome) (err error) {
-		if c.background == nil {
-			if c.background, err = newQueue(c, c.layout, true); err != nil {
-				return err
-			}
-			c.group.AddSibling(c.background.Runner.Group)
-			EnsureBackgroundThread()
-		}
-		c.background.enqueue(queued)
-		var finish func(Status, error)
-		r, finish = c.NewRequest(queued.plan.label.Call(queued.seq))
-		kind := op.Kind
-		go func() { finish(Status{}, c.Explain(kind, queued.runInBackground(nil))) }()
-		return nil
-	})
-	return r, err
 }
 
 // EnsureBackgroundThread raises a GOMAXPROCS of 1 to 2. With one thread, a goroutine of the library could take only
@@ -147,9 +126,15 @@ func (q *Queue) Enqueue(op *Collective) (*QueuedCall, error) {
 }
 
 func (q *Queue) enqueue(qc *QueuedCall) {
+	q.admit(qc)
+	qc.previous, qc.done = q.last, make(chan struct{})
+	q.last = qc.done
+}
+
+// admit makes a checked call one of the queue's, without giving it a place in any order.
+func (q *Queue) admit(qc *QueuedCall) {
 	q.Retain()
-	qc.queue, qc.seq, qc.previous, qc.done = q, q.comm.seq, q.last, make(chan struct{})
-	q.last, qc.outcome.Awaited = qc.done, profile.NoRank
+	qc.queue, qc.seq, qc.outcome.Awaited = q, q.comm.seq, profile.NoRank
 	work := &qc.plan.work
 	work.Dsts, work.Srcs = slices.Clone(work.Dsts), slices.Clone(work.Srcs) // they are in the communicator's scratch space
 }
@@ -178,7 +163,9 @@ func (qc *QueuedCall) run(bufferErr error) error {
 		<-qc.previous
 	}
 	q, g := qc.queue, qc.queue.Runner.Group
-	defer close(qc.done)
+	if qc.done != nil {
+		defer close(qc.done)
+	}
 	defer q.Release()
 	g.Begin(qc.seq, qc.plan.label)
 	if bufferErr != nil {

@@ -22,81 +22,99 @@ var errNilRequest = call.Invalidf("collective: the request is nil, or did not co
 // A Request is a non-blocking call. It is safe for concurrent use. It has no exported field,
 // because collective.Request is defined as this type.
 type Request struct {
-	comm  *Comm
-	about status.Waiting
+	comm *Comm
+	call status.Call // its Seq is not 0 for a collective, which the communicator's background carries out
+	work *deviceWork // for a message that package gpu carries out, and otherwise nil
 
-	// These are for a request that a goroutine of the library carries out, such as a non-blocking collective.
-	done     chan struct{} // closed once it has finished
-	withdraw func() bool   // implements Cancel; may be nil
-
-	// These are for an Isend or an Irecv, whose work is done by whoever waits for it. Its done is nil.
-	mu       sync.Mutex // guards these, until it has finished
+	// These are for an Isend or an Irecv, whose work is done by whoever waits for it.
+	mu       sync.Mutex // guards transfer, until it has finished
 	transfer *message.Request
-	buffer   Buffer
+	elements label
+	room     int // the bytes in its buffer
 
 	finished atomic.Bool // set after status and err
 	status   Status
 	err      error
 }
 
+// A deviceWork is the part of a request that only those from NewRequest need. The others allocate less without it.
+type deviceWork struct {
+	done     chan struct{} // closed once it has finished
+	withdraw func() bool   // implements Cancel; may be nil
+}
+
 // NewRequest returns a request for work that a goroutine of the library does. That goroutine ends it by calling
 // finish, with an error that has been through Explain.
 func (c *Comm) NewRequest(call status.Call) (r *Request, finish func(Status, error)) {
-	r = &Request{comm: c, about: c.slot.Waiting(call), done: make(chan struct{})}
+	r = &Request{comm: c, call: call, work: &deviceWork{done: make(chan struct{})}}
 	return r, func(s Status, err error) {
 		r.status, r.err = s, err
 		r.finished.Store(true)
-		close(r.done)
+		close(r.work.done)
 		c.job.engine.Waits.Moved()
 	}
 }
 
 // CancelWith sets what Cancel does for a request from NewRequest. Call it before the program gets the request.
 // If withdraw reports true, it must have finished the request.
-func (r *Request) CancelWith(withdraw func() bool) { r.withdraw = withdraw }
+func (r *Request) CancelWith(withdraw func() bool) { r.work.withdraw = withdraw }
+
+// isMessage reports whether r is an Isend or an Irecv on the host.
+func (r *Request) isMessage() bool { return r.call.Seq == 0 && r.work == nil }
 
 // Post begins an Isend or an Irecv.
-func (c *Comm) Post(kind status.Kind, b *Buffer) (*Request, error) {
-	if err := c.enterCall(); err != nil {
-		return nil, c.Explain(kind, err)
+func (c *Comm) Post(kind status.Kind, b *Buffer) (r *Request, err error) {
+	if err = c.enterCall(); err == nil {
+		if err = c.messenger.check(b, kind == status.Irecv); err == nil {
+			span := c.tracer.beginMessage(kind, len(b.Bytes), b.Peer, b.Tag)
+			r = c.post(kind, b)
+			c.tracer.end(span, profile.NoRank, "")
+		}
+		c.exitCall()
 	}
-	defer c.exitCall()
-	if err := c.messenger.check(b, kind == status.Irecv); err != nil {
-		return nil, c.Explain(kind, err)
-	}
-	defer c.tracer.end(c.tracer.beginMessage(kind, len(b.Bytes), b.Peer, b.Tag), profile.NoRank, "")
-	r := &Request{comm: c, about: c.messenger.describe(kind, b), buffer: *b}
-	if kind == status.Irecv {
-		r.transfer = c.messenger.postRecv(b)
-	} else {
-		r.transfer = c.messenger.postSend(b, false)
-	}
-	if r.transfer == nil {
-		r.finish(new(message.Message), nil)
-		return r, nil
-	}
-	c.requests.Add(1)
-	c.job.engine.Waits.AddUnattended(1)
-	return r, nil
+	return r, c.Explain(kind, err)
 }
 
-// finish ends a send or a receive. The caller holds r.mu, unless the program does not have r yet.
+func (c *Comm) post(kind status.Kind, b *Buffer) *Request {
+	ms := &c.messenger
+	var transfer *message.Request
+	if kind == status.Irecv {
+		transfer = ms.postRecv(b)
+	} else if b.Peer != NoRank && !ms.sendNow(b.Bytes, b.label, b.Peer, b.Tag) {
+		transfer = ms.postSend(b, false)
+	}
+	// The request is made after the message has left, so that the peer does not wait for that.
+	r := &Request{comm: c, call: ms.callFor(kind, b), transfer: transfer, elements: b.label, room: len(b.Bytes)}
+	if transfer != nil {
+		c.requests.Add(1)
+		c.job.engine.Waits.AddUnattended(1)
+		return r
+	}
+	if kind == status.Irecv {
+		r.status = fromNoRank
+	}
+	r.finished.Store(true)
+	return r
+}
+
+// finish ends a send or a receive. The caller holds r.mu.
 func (r *Request) finish(m *message.Message, err error) {
-	if r.transfer != nil {
-		r.comm.requests.Add(-1)
-		r.comm.job.engine.Waits.AddUnattended(-1)
+	r.comm.requests.Add(-1)
+	r.comm.job.engine.Waits.AddUnattended(-1)
+	if err == nil && r.call.Kind == status.Irecv {
+		r.status, err = matched(m, r.elements, r.room)
 	}
-	if err == nil && r.about.Call.Kind == status.Irecv {
-		r.status, err = received(&r.buffer, m)
-	}
-	r.err, r.transfer, r.buffer = r.comm.Explain(r.about.Call.Kind, err), nil, Buffer{}
+	r.err, r.transfer = r.comm.Explain(r.call.Kind, err), nil
 	r.finished.Store(true)
 }
 
 // poll reports whether the call has finished, and if not what it awaits. The caller must have entered a
 // communicator of its job, which keeps the engine open.
 func (r *Request) poll(scope message.Scope) (done bool, awaited wait.Awaited) {
-	if r.done != nil {
+	if !r.isMessage() {
+		if r.call.Seq != 0 && !r.finished.Load() {
+			r.comm.background.startGoroutine()
+		}
 		return r.finished.Load(), wait.Awaited{Rank: message.Any}
 	}
 	r.mu.Lock()
@@ -112,10 +130,19 @@ func (r *Request) poll(scope message.Scope) (done bool, awaited wait.Awaited) {
 	return done, awaited
 }
 
+// awaitWork returns once a request that is not a message has finished.
+func (r *Request) awaitWork() {
+	if r.work != nil {
+		<-r.work.done
+	} else {
+		r.comm.background.await(r)
+	}
+}
+
 // fail ends the call with a permanent error, unless it has finished.
 func (r *Request) fail(err error) {
-	if r.done != nil {
-		<-r.done // it has finished, or is about to fail too
+	if !r.isMessage() {
+		r.awaitWork() // it has finished, or is about to fail too
 		return
 	}
 	r.mu.Lock()
@@ -152,27 +179,31 @@ func (r *Request) test() error {
 	done, awaited := r.poll(message.AllPeers)
 	switch {
 	case done:
-	case r.done != nil: // the status page already shows the waits of the goroutine that does the work
+	case !r.isMessage(): // the status page already shows the waits of the goroutine that does the work
 		c.job.engine.Waits.YieldIfOversubscribed()
 	default:
-		return c.job.engine.Waits.Polled(&r.about, awaited.Rank)
+		return c.job.engine.Waits.Polled(new(c.slot.Waiting(r.call)), awaited.Rank)
 	}
 	return nil
 }
 
 // Wait returns the call's result or, if ctx ends first, an error that leaves the request as it is.
 func (r *Request) Wait(ctx context.Context) (Status, error) {
-	switch {
-	case !r.valid():
+	if !r.valid() {
 		return Status{}, errNilRequest
+	}
+	if r.call.Seq != 0 {
+		r.comm.background.noteWait(r)
+	}
+	switch {
 	case r.finished.Load():
-	case r.done != nil && ctx.Done() == nil:
-		span := r.comm.tracer.beginCall(&r.about.Call, profile.Waiting)
-		<-r.done
+	case !r.isMessage() && ctx.Done() == nil:
+		span := r.comm.tracer.beginCall(&r.call, profile.Waiting)
+		r.awaitWork()
 		r.comm.tracer.end(span, r.comm.tracer.awaitedBy(r), "")
 	default:
 		if _, err := waitForOne(ctx, r); err != nil {
-			return Status{}, r.comm.ExplainAs(r.about.Call.Name(), err)
+			return Status{}, r.comm.ExplainAs(r.call.Name(), err)
 		}
 	}
 	return r.status, r.err
@@ -202,7 +233,7 @@ func WaitAny(requests []*Request) (int, Status, error) {
 
 // waitForOne waits until one of the requests has finished, and returns its index. They must be of one job, and at least
 // one must not be nil. An error is always ctx's: if the job fails, the first request finishes with that error instead.
-func waitForOne(ctx context.Context, requests ...*Request) (index int, _ error) {
+func waitForOne(ctx context.Context, requests ...*Request) (index int, err error) {
 	first, count := -1, 0
 	for i, r := range requests {
 		if r == nil {
@@ -218,21 +249,32 @@ func waitForOne(ctx context.Context, requests ...*Request) (index int, _ error) 
 		return first, nil
 	}
 	// Entering any communicator keeps the engine open. The requests may be of different ones, so this enters the world.
-	world, engine := r.comm.job.world, r.comm.job.engine
+	world := r.comm.job.world
 	if err := world.enterCall(); err != nil {
 		r.fail(err)
 		return first, nil
 	}
-	defer world.exitCall()
-	if world.tracer.enabled() {
-		span := world.tracer.beginCall(&r.about.Call, profile.Waiting)
-		defer func() {
-			finished := requests[max(index, first)]
-			world.tracer.end(span, finished.comm.tracer.awaitedBy(finished), "")
-		}()
+	span, done := world.tracer.beginCall(&r.call, profile.Waiting), false
+	if count == 1 { // most waits of a WaitAll end here
+		done, _ = r.poll(message.OwnPeer)
 	}
+	index = first
+	if !done {
+		index, err = pollUntilOne(ctx, requests, first, count)
+	}
+	if world.tracer.enabled() {
+		finished := requests[max(index, first)]
+		world.tracer.end(span, finished.comm.tracer.awaitedBy(finished), "")
+	}
+	world.exitCall()
+	return index, err
+}
 
-	w := engine.Waits.Waiter(r.about)
+// pollUntilOne is the slow part of waitForOne. count of the requests are not nil, and first is the index of the first.
+func pollUntilOne(ctx context.Context, requests []*Request, first, count int) (index int, _ error) {
+	r := requests[first]
+	engine := r.comm.job.engine
+	w := engine.Waits.Waiter(r.comm.slot.Waiting(r.call))
 	_, w.HasDeadline = ctx.Deadline()
 	scope := message.OwnPeer
 	var stopWaking chan struct{} // nil until the wait is about to sleep
@@ -295,8 +337,8 @@ func (r *Request) Cancel() bool {
 	if !r.valid() {
 		return false
 	}
-	if r.done != nil {
-		return r.withdraw != nil && !r.finished.Load() && r.withdraw()
+	if !r.isMessage() {
+		return r.work != nil && r.work.withdraw != nil && !r.finished.Load() && r.work.withdraw()
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()

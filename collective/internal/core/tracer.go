@@ -82,7 +82,7 @@ func (t *tracer) jobRank(peer int) int {
 
 // awaitedBy returns the rank of the job that a wait for r depended on.
 func (t *tracer) awaitedBy(r *Request) int {
-	switch described := &r.about.Call; {
+	switch described := &r.call; {
 	case described.Seq != 0:
 		return profile.NoRank // the record of the collective's background work names the rank
 	case described.Kind == status.Irecv && r.finished.Load() && r.err == nil:

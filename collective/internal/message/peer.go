@@ -56,9 +56,9 @@ func (p *peer) send(h *transport.Header, buf []byte, willWait bool) *Request {
 	if singleCopy {
 		t.location = rt.segment.Locate(buf)
 		singleCopy = rt.remote.CanCopy(p.local, &t.location)
-		// When two ranks take turns, a reply can go through memory that its sender has just read. The two copies that
-		// this takes overlap, and are quicker than one copy through the kernel.
-		if p.owedReply && willWait && !rt.member.Oversubscribed && !t.location.Shared() && p.ring.HasReplyBuffer(len(buf)) && p.credit.affords(price) {
+		// When two ranks take turns or exchange, a reply can go through memory that its sender has just read. The two
+		// copies that this takes are quicker than one through the kernel, and the send finishes with no receipt.
+		if p.owedReply && !rt.member.Oversubscribed && !t.location.Shared() && p.ring.HasReplyBuffer(len(buf)) && p.credit.affords(price) {
 			singleCopy = false
 		}
 		p.owedReply = false

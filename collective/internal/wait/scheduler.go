@@ -8,6 +8,7 @@ package wait
 import (
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -69,10 +70,13 @@ type Scheduler struct {
 	oneThread bool          // no other goroutine can run unless the waiting one gives way
 	poller    *poller
 
+	unattended atomic.Int32 // requests that the program has started and not yet seen finish
+	alarmSoon  atomic.Bool  // the alarm is set for no longer than firstAlarm; written with the lock
+
 	// The engine's lock guards these.
+	postponed     []*Task
 	reporter      *liveness.Reporter
 	armed         int // waits that are asleep or about to sleep
-	unattended    int // requests that the program has started and not yet seen finish
 	alarmSet      bool
 	alarmInterval time.Duration
 }
@@ -121,19 +125,51 @@ const firstAlarm = time.Millisecond
 
 // AddUnattended counts a request that the program has started (1), or has seen finish (-1).
 // While there are any, the alarm keeps them moving.
-func (s *Scheduler) AddUnattended(delta int) {
-	s.config.Lock.Lock()
-	defer s.config.Lock.Unlock()
-	s.unattended += delta
-	if delta > 0 {
+func (s *Scheduler) AddUnattended(delta int32) {
+	s.unattended.Add(delta)
+	// The alarm clears alarmSoon before it reads the count, so either it sees this request or this call sets it again.
+	if delta > 0 && !s.alarmSoon.Load() {
+		s.config.Lock.Lock()
+		defer s.config.Lock.Unlock()
 		s.alarmWithin(firstAlarm)
 	}
+}
+
+// A Task is work that the program will probably ask for at once, and that needs a goroutine only if it does not.
+type Task struct {
+	// Start starts that goroutine, if there is still work for it. It is called with the engine's lock held.
+	Start func()
+
+	listed bool
+}
+
+// Postpone has a task started at the next alarm, or as soon as any call of the rank has to wait for more than a moment.
+func (s *Scheduler) Postpone(t *Task) {
+	s.config.Lock.Lock()
+	defer s.config.Lock.Unlock()
+	if s.config.Sleepers.stopped { // the alarm may be closed
+		t.Start()
+		return
+	}
+	if !t.listed {
+		t.listed, s.postponed = true, append(s.postponed, t)
+	}
+	s.alarmWithin(firstAlarm)
+}
+
+func (s *Scheduler) startPostponed() {
+	for i, t := range s.postponed {
+		t.listed, s.postponed[i] = false, nil
+		t.Start()
+	}
+	s.postponed = s.postponed[:0]
 }
 
 // Polled records that the program has tested a call which has not finished, so that a loop of tests shows as a wait.
 // If the call needs a connection that is broken, Polled ends the job and returns the permanent error.
 func (s *Scheduler) Polled(about *status.Waiting, peer int) error {
 	s.config.Lock.Lock()
+	s.startPostponed()
 	s.reporter.ShowPoll(about)
 	err := s.config.Router.CheckConnections(peer)
 	s.config.Lock.Unlock()
@@ -182,6 +218,7 @@ func (s *Scheduler) disarm() {
 func (s *Scheduler) alarmWithin(interval time.Duration) {
 	if !s.alarmSet || interval < s.alarmInterval {
 		s.alarmSet, s.alarmInterval = true, interval
+		s.alarmSoon.Store(interval <= firstAlarm)
 		s.poller.setAlarm(interval)
 	}
 }
@@ -197,8 +234,11 @@ func (s *Scheduler) handle(from source) {
 		s.config.Sleepers.WakeAll()
 		return
 	}
+	s.startPostponed() // before the report, which must see their goroutines
 	s.report()
 	s.alarmSet = false
+	s.alarmSoon.Store(false)
+	s.startPostponed() // those that came while the report had released the lock
 	s.config.Sleepers.WakeAll()
 	s.moveUnattended()
 }
@@ -223,7 +263,7 @@ func (s *Scheduler) report() {
 // moveUnattended makes progress on the requests that nobody is waiting for, and sets the alarm to do so again.
 func (s *Scheduler) moveUnattended() {
 	sleepers := s.config.Sleepers
-	if s.unattended == 0 || s.config.Router.Unfinished() == 0 || sleepers.stopped {
+	if s.unattended.Load() == 0 || s.config.Router.Unfinished() == 0 || sleepers.stopped {
 		return
 	}
 	before := sleepers.Moves
