@@ -15,4 +15,4 @@ bench-collectives:
 # For example: make bench-calls CALLS_FLAGS='--settings host --ops waitall,scan --sizes 100,50K'
 bench-calls:
 	go build -o bin/ ./cmd/gorun ./internal/rig/compare ./internal/rig/compare/calls
-	bin/compare --wide --peers impi,openmpi5,mpich5 $(CALLS_FLAGS)
+	bin/compare --wide $(CALLS_FLAGS)

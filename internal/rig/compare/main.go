@@ -54,6 +54,10 @@ func run(ctx context.Context) error {
 	mpis, peersErr := choose("peer", peers(), func(m mpi) string { return m.name }, *peerNames)
 	known := bench.Compared
 	if *wide {
+		chosen, _ = partition(chosen, func(s setting) bool { return s.name == "host" || s.name == "tcp" })
+		if !pflag.CommandLine.Changed("peers") { // one release of Open MPI keeps the run short
+			mpis, _ = partition(mpis, func(m mpi) bool { return m.name != "openmpi4" })
+		}
 		known = names(wideOperations, func(op operation) string { return op.name })
 	}
 	operations, opsErr := choose("operation", known, func(op string) string { return op }, *ops)

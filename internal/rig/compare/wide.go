@@ -85,7 +85,6 @@ func chooseCells(chosen []string, sizes []bench.Size) (cells []wideCell) {
 
 func compareWide(ctx context.Context, chosen []setting, mpis []mpi, ops []string, sizes []bench.Size, binDir string) error {
 	cells, outDir := chooseCells(ops, sizes), filepath.Join(binDir, "bench")
-	chosen, _ = partition(chosen, func(s setting) bool { return s.name == "host" || s.name == "tcp" })
 	if len(cells) == 0 || len(chosen) == 0 {
 		return errors.New("these flags leave nothing to compare")
 	}
