@@ -107,7 +107,10 @@ func (d draft) close(whole bool) error {
 }
 
 // isStream reports whether a file is written in place: a pipe, a device, or gorun's own output.
-func isStream(info fs.FileInfo) bool { return !info.Mode().IsRegular() || ownOutput(info) != nil }
+func isStream(info fs.FileInfo) bool { return !info.Mode().IsRegular() || IsOwnOutput(info) }
+
+// IsOwnOutput reports whether gorun's standard output or standard error goes to a file.
+func IsOwnOutput(info fs.FileInfo) bool { return ownOutput(info) != nil }
 
 func ownOutput(info fs.FileInfo) *os.File {
 	for _, own := range []*os.File{os.Stdout, os.Stderr} {

@@ -15,6 +15,7 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/gorun-hpc/gorun/internal/userfile"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
@@ -91,11 +92,9 @@ func (l *Lister) outputTest(outputs []string) func(name string, info fs.FileInfo
 			names = append(names, name)
 		}
 	}
-	stdout, _ := os.Stdout.Stat()
-	stderr, _ := os.Stderr.Stat()
 	return func(name string, info fs.FileInfo) bool {
 		contains := func(output string) bool { return name == output || strings.HasPrefix(name, output+"/") }
-		return os.SameFile(info, stdout) || os.SameFile(info, stderr) || slices.ContainsFunc(names, contains)
+		return slices.ContainsFunc(names, contains) || userfile.IsOwnOutput(info)
 	}
 }
 
