@@ -16,6 +16,7 @@ import (
 	"math"
 	"net"
 	"os"
+	"runtime"
 	"time"
 
 	"github.com/gorun-hpc/gorun/collective"
@@ -41,6 +42,7 @@ func main() {
 	for i := range r.fresh {
 		r.fresh[i] = float32(i%251 + 3*r.self)
 	}
+	warmHeap()
 	conn := must(net.Dial("unix", os.Args[1]))
 	must(fmt.Fprintln(conn, r.self))
 	for lines := bufio.NewReader(conn); ; {
@@ -55,6 +57,16 @@ func main() {
 		must(fmt.Fprintln(conn, seconds, digest))
 	}
 	check(c.Close())
+}
+
+// warmHeap touches all the memory that the heap may grow to between collections, as a program that has run for a while
+// has. Otherwise every call that allocates would be timed with page faults.
+func warmHeap() {
+	garbage := make([]byte, 3*4*room)
+	for i := 0; i < len(garbage); i += 4096 {
+		garbage[i] = 1
+	}
+	runtime.GC()
 }
 
 func (r *rank) run(name string, n int, rewrite bool, calls int) (seconds float64, digest uint32) {
