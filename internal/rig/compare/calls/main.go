@@ -18,6 +18,9 @@ import (
 	"os"
 	"runtime"
 	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/gorun-hpc/gorun/collective"
 )
@@ -46,6 +49,7 @@ func main() {
 	conn := must(net.Dial("unix", os.Args[1]))
 	must(fmt.Fprintln(conn, r.self))
 	for lines := bufio.NewReader(conn); ; {
+		awaitInput(conn.(*net.UnixConn))
 		var name string
 		var bytes, rewrite, calls int
 		_, err := fmt.Fscanln(lines, &name, &bytes, &rewrite, &calls)
@@ -67,6 +71,17 @@ func warmHeap() {
 		garbage[i] = 1
 	}
 	runtime.GC()
+}
+
+// awaitInput sleeps in a way that Go's runtime takes for computing. After a sleep that it knows of, its monitor thread
+// interrupts the rank every 20 µs for some milliseconds, which would be the whole of a sample.
+func awaitInput(conn *net.UnixConn) {
+	check(must(conn.SyscallConn()).Control(func(fd uintptr) {
+		input := unix.PollFd{Fd: int32(fd), Events: unix.POLLIN}
+		for input.Revents == 0 { // the signal with which Go preempts a goroutine ends the call early
+			_, _, _ = unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&input)), 1, 0, 0, 0, 0)
+		}
+	}))
 }
 
 func (r *rank) run(name string, n int, rewrite bool, calls int) (seconds float64, digest uint32) {
