@@ -34,7 +34,7 @@ go build -ldflags "-s -w $STAMP" -o "$root/bin/" "$@"
 # The pages, and the files that they link to.
 mkdir -p "$docs"
 cp -R README.md docs examples "$docs"
-grep -oh '](\.\./[^)#]*' docs/*.md | cut -c6- | sort -u | xargs cp -R --parents -t "$docs"
+{ grep -oh '](\.\./[^)#]*' docs/*.md | cut -c6-; grep -oh '](\.\./\.\./[^)#]*' docs/*/*.md | cut -c9-; } | sort -u | xargs cp -R --parents -t "$docs"
 
 notice() {
   printf '\n==== %s ====\n\n' "$1"

@@ -9,7 +9,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/record"
 )
 
-// This file serves the gorun command's records of jobs, which docs/jobs.md describes. [Run] by itself keeps no record.
+// This file serves the gorun command's records of jobs, which docs/reference/jobs.md describes. [Run] by itself keeps no record.
 
 type (
 	// A Record keeps the record of this process's job, until its End is called with the job's error.

@@ -80,7 +80,8 @@ func TestHeavyArchivesRunOnGlibc228(t *testing.T) {
 			}
 		}
 		pages, _ := filepath.Glob(docs + "/docs/*.md")
-		for _, page := range append(pages, docs+"/README.md") {
+		nested, _ := filepath.Glob(docs + "/docs/*/*.md")
+		for _, page := range append(append(pages, nested...), docs+"/README.md") {
 			for _, link := range regexp.MustCompile(`\]\(([\w./-]+)[#)]`).FindAllStringSubmatch(run(t, "sed", "/^```/,/^```/d; s/`[^`]*`//g", page), -1) {
 				if _, err := os.Stat(filepath.Join(filepath.Dir(page), link[1])); err != nil {
 					t.Errorf("%s has a dead link: %v", filepath.Base(page), err)

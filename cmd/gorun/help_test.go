@@ -38,7 +38,7 @@ func TestHelpIsOneScreen(t *testing.T) {
 }
 
 func TestEveryFlagIsDocumented(t *testing.T) {
-	page, err := os.ReadFile(filepath.Join(testenv.Root(), "docs", "command.md"))
+	page, err := os.ReadFile(filepath.Join(testenv.Root(), "docs", "reference", "command.md"))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -50,7 +50,7 @@ func TestEveryFlagIsDocumented(t *testing.T) {
 		for _, f := range all {
 			for _, name := range append([]string{f.Name}, f.Aliases...) {
 				if !strings.Contains(string(page), "`--"+name+"`") && !strings.Contains(string(page), "`--"+name+" ") {
-					t.Errorf("docs/command.md lacks --%s", name)
+					t.Errorf("docs/reference/command.md lacks --%s", name)
 				}
 			}
 		}

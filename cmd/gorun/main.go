@@ -1,4 +1,4 @@
-// Command gorun starts a parallel job on a cluster and gives each rank its own GPU. See docs/command.md.
+// Command gorun starts a parallel job on a cluster and gives each rank its own GPU. See docs/reference/command.md.
 //
 // Each subcommand has a function here that describes it, and a place in newCLI. Package options turns
 // the command line into a launcher.Job, and the subcommand hands that to package launcher.
@@ -26,7 +26,7 @@ var (
 	siteDefaults = "/etc/gorun/config.toml"
 )
 
-// Some of the exit statuses in docs/command.md.
+// Some of the exit statuses in docs/reference/command.md.
 const (
 	statusFailed   = 1
 	statusUsage    = 2

@@ -38,7 +38,7 @@ func TestTopoPictureInDocsIsCurrent(t *testing.T) {
 	// Rounding differs between architectures, so only the words are compared.
 	words := func(svg string) string { return regexp.MustCompile("<[^>]*>").ReplaceAllString(svg, " ") }
 	if got := topoOutput(t, "--topology", exampleServer, "-n", "8", "--format", "svg"); words(got) != words(string(stored)) {
-		t.Error("docs/topology.svg is stale: draw it again with the command in docs/topology.md")
+		t.Error("docs/topology.svg is stale: draw it again with the command in docs/reference/topology.md")
 	}
 }
 

@@ -3,7 +3,7 @@
     gorun --torch -n 4 python3 train.py --checkpoint run.pt
 
 It resumes from its checkpoint, which must be on storage that all hosts share, and saves on SIGTERM.
-See docs/long-jobs.md.
+See docs/reference/long-jobs.md.
 """
 import argparse
 import hashlib

@@ -63,7 +63,7 @@ const (
 	mib      = 1 << 20
 )
 
-// Table has the rules of each collective. docs/library.md says which thresholds were measured, and on what.
+// Table has the rules of each collective. docs/reference/library.md says which thresholds were measured, and on what.
 var Table = [Collectives][]Rule{
 	Barrier: {
 		{"window", OneHost, 0, always},

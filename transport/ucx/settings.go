@@ -14,7 +14,7 @@ import (
 	"github.com/gorun-hpc/gorun/internal/hostnet"
 )
 
-// forcedSettings override the user's environment and ucx.conf. Keep docs/networks.md in step.
+// forcedSettings override the user's environment and ucx.conf. Keep docs/reference/networks.md in step.
 var forcedSettings = map[string]string{
 	// UCX caches registrations by address, and learns of freed pages by hooking libc. Go frees pages by system calls of
 	// its own, so a new slice at an old address would be sent from the old pages.

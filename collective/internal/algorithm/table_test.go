@@ -41,7 +41,7 @@ func TestForcing(t *testing.T) {
 }
 
 func TestDocsListEveryAlgorithm(t *testing.T) {
-	page, err := os.ReadFile("../../../docs/library.md")
+	page, err := os.ReadFile("../../../docs/reference/library.md")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -23,9 +23,11 @@ func read(t *testing.T, path ...string) string {
 func TestLinksLeadSomewhere(t *testing.T) {
 	root := testenv.Root()
 	pages, _ := filepath.Glob(root + "/docs/*.md")
+	nested, _ := filepath.Glob(root + "/docs/*/*.md")
+	pages = append(pages, nested...)
 	readme := read(t, root, "README.md")
 	for _, page := range pages {
-		if link := "(docs/" + filepath.Base(page) + ")"; !strings.Contains(readme, link) {
+		if link := "(" + strings.TrimPrefix(page, root+"/") + ")"; !strings.Contains(readme, link) {
 			t.Errorf("the README has no link %s", link)
 		}
 	}
@@ -63,7 +65,7 @@ func TestTroubleshootingQuotesRealMessages(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	rows := regexp.MustCompile("(?m)^\\| (`.*?`) \\|").FindAllStringSubmatch(read(t, testenv.Root(), "docs/troubleshooting.md"), -1)
+	rows := regexp.MustCompile("(?m)^\\| (`.*?`) \\|").FindAllStringSubmatch(read(t, testenv.Root(), "docs/reference/troubleshooting.md"), -1)
 	if len(rows) == 0 {
 		t.Fatal("found no messages")
 	}

@@ -13,7 +13,7 @@ var Visibility = []string{
 }
 
 // hostBound lists the other variables that describe one host or one login. A final * stands for any ending.
-// Keep docs/running.md in step.
+// Keep docs/reference/running.md in step.
 var hostBound = []string{
 	"NVIDIA_VISIBLE_DEVICES",
 	"HOME", "USER", "LOGNAME", "SHELL", "MAIL", "HOST", "HOSTNAME", "PWD", "OLDPWD", "SHLVL", "_",

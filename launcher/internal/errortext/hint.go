@@ -18,7 +18,7 @@ type hintRule struct {
 	hint     string            // $1 stands for the message's first group
 }
 
-// hintRules are tried in order. Keep docs/troubleshooting.md in step.
+// hintRules are tried in order. Keep docs/reference/troubleshooting.md in step.
 var hintRules = []hintRule{
 	{ // Python's int(), as in vLLM
 		[]string{`invalid literal for int\(\) with base 10: 'GPU-`}, seesUUIDs,

@@ -19,7 +19,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher"
 )
 
-// The exit statuses that Files can cause. docs/command.md lists all.
+// The exit statuses that Files can cause. docs/reference/command.md lists all.
 const (
 	statusTimeout  = 124
 	statusSignaled = 128 // plus the signal's number
