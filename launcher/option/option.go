@@ -131,6 +131,8 @@ type Supervision struct {
 	// HealthCheck, if set, is a shell command that must succeed on each host that has ranks, before each attempt.
 	// A job that cannot do without a host on which it fails is refused.
 	HealthCheck string
+	// UseFaultyGPUs gives out cards that need a reset or a replacement.
+	UseFaultyGPUs bool
 	// KeepGoing lets the other ranks run on when one fails. The job's failure is still the first.
 	KeepGoing bool
 }

@@ -31,17 +31,19 @@ type hardware struct {
 
 // A description is the host's hardware, also in the form in which it is sent.
 type description struct {
-	machine  *topology.Machine
-	json     json.RawMessage
-	findings []health.Finding
-	noGPU    bool
-	at       time.Time
+	machine   *topology.Machine
+	json      json.RawMessage
+	findings  []health.Finding
+	noGPU     bool
+	useFaulty bool
+	at        time.Time
 }
 
 // describe is like discover, but uses what was discovered for a recent job if it can.
 func (h *hardware) describe(j *job) (description, error) {
 	latest := h.latest.Load()
-	if latest != nil && latest.noGPU == j.setup.NoGPU && !j.setup.SurveyHealth && time.Since(latest.at) < descriptionLifetime {
+	if latest != nil && latest.noGPU == j.setup.NoGPU && latest.useFaulty == j.setup.UseFaultyGPUs &&
+		!j.setup.SurveyHealth && time.Since(latest.at) < descriptionLifetime {
 		return *latest, nil
 	}
 	return h.discover(j)
@@ -50,14 +52,14 @@ func (h *hardware) describe(j *job) (description, error) {
 // discover describes the host for a job, and keeps its cards awake until releaseCardsSoon.
 func (h *hardware) discover(j *job) (found description, err error) {
 	h.latest.Store(nil)
-	found.noGPU, found.at = j.setup.NoGPU, time.Now()
+	found.noGPU, found.useFaulty, found.at = j.setup.NoGPU, j.setup.UseFaultyGPUs, time.Now()
 	if found.noGPU { // then a stuck driver does no harm
 		found.machine, err = topology.Load("/")
 	} else {
 		found.machine, err = h.discoverWithGPUs(j)
 	}
 	if err == nil {
-		found.findings = h.applyHealth(found.machine, j.setup.SurveyHealth)
+		found.findings = h.applyHealth(found.machine, j.setup)
 		found.json, err = json.Marshal(found.machine)
 	}
 	if err == nil {

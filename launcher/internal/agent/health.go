@@ -24,18 +24,21 @@ const (
 	maxCheckLine = 200
 )
 
-// applyHealth returns what is wrong with a machine's cards, and gives a Fault to those that must not be used.
-func (h *hardware) applyHealth(machine *topology.Machine, thorough bool) []health.Finding {
+// applyHealth returns what is wrong with a machine's cards, and gives a Fault to those that the job must not use.
+func (h *hardware) applyHealth(machine *topology.Machine, setup *wire.Setup) []health.Finding {
 	var findings []health.Finding
 	for i, gpu := range machine.GPUs {
 		if earlier, ok := h.unusable.Load(gpu.UUID); ok && gpu.Fault == "" {
 			findings = append(findings, earlier.(health.Finding).On(i, gpu.UUID))
 		}
 	}
-	findings = append(findings, monitor.Survey(machine, thorough)...)
+	findings = append(findings, monitor.Survey(machine, setup.SurveyHealth)...)
 	for _, f := range findings {
-		if gpu := &machine.GPUs[f.GPU]; f.Unusable() && gpu.Fault == "" {
+		if gpu := &machine.GPUs[f.GPU]; f.Unusable() && gpu.Fault == "" && !setup.UseFaultyGPUs {
 			gpu.Fault = f.Text() + ": " + f.Remedy
+			if !setup.SurveyHealth {
+				gpu.Fault += "; --use-faulty-gpus gives it out anyway"
+			}
 		}
 	}
 	return findings

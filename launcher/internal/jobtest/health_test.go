@@ -48,6 +48,12 @@ func TestCardThatNeedsResetIsNotGivenOut(t *testing.T) {
 		wantPlaces("at " + standInCard(2))
 }
 
+func TestRefusalOfAFaultyCardNamesItsOverride(t *testing.T) {
+	s := siteWithCards(t, cardsIn(fakenvml.Health{RemapFailed: true}))
+	s.run("sh", "-c", "echo at").wantCleanExit(2, "must be replaced", "--use-faulty-gpus").wantPlaces()
+	s.run("--use-faulty-gpus", "sh", "-c", "echo at $CUDA_VISIBLE_DEVICES").wantCleanExit(0).wantPlaces("at " + standInCard(0))
+}
+
 func TestRestartLeavesCardThatNeedsReset(t *testing.T) {
 	for name, c := range map[string]struct {
 		change    string

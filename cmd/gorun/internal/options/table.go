@@ -203,6 +203,7 @@ func (v *values) runFlags() []flags.Flag {
 			Help: "like --spares, and the job may shrink to N ranks", Set: flags.Int(&job.Placement.MinRanks, 1, mapping.MaxRanks)},
 		{Name: "health-check", Value: "COMMAND",
 			Help: "a test that each host must pass before the job and each restart", Set: flags.String(&job.HealthCheck)},
+		{Name: "use-faulty-gpus", Help: "give out cards that need a reset or a replacement", Set: flags.Bool(&job.UseFaultyGPUs)},
 		{Name: "keep-going", Help: "a failed rank ends no other", Set: flags.Bool(&job.KeepGoing)},
 		{Name: "report", Value: "FILE", Help: "write the result as JSON, however the job ends", Set: flags.String(&v.ReportPath)},
 		{Name: "profile", Value: "FILE",
