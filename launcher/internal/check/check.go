@@ -57,6 +57,7 @@ func Run(ctx context.Context, request mapping.Request, placer *prepare.Placer, b
 	c := &checker{ctx: ctx, request: request, placer: placer, report: report, results: map[*pool.Host]*hostResult{}}
 	c.checkLogins(hosts)
 	c.checkGPUs()
+	c.listFindings()
 	c.checkDrivers()
 	if err := c.checkHealth(); err != nil {
 		return nil, err
@@ -116,7 +117,6 @@ func (c *checker) checkGPUs() {
 			result.Slots = new(max(h.Slots, 0))
 		}
 		c.listUsers(h)
-		c.listFindings(h)
 		if h.Slots != hostfile.None {
 			c.planAlone(h, exclusions[h.Name], anyGPU)
 		}
@@ -156,12 +156,19 @@ func (c *checker) planAlone(h *pool.Host, exclude []mapping.Exclusion, anyGPU bo
 	}
 }
 
-// listFindings records what is wrong with a host's cards. Those that make one unusable are problems already, as its Fault.
-func (c *checker) listFindings(h *pool.Host) {
-	c.results[h].Findings = h.Description().Findings
-	for _, f := range h.Description().Findings {
-		if !f.Unusable() {
-			c.report.warnings.Add(strings.TrimSpace(f.Advise("")), h)
+// listFindings records what is wrong with the hosts' cards and ports. A finding that has given a card its Fault is a problem already.
+func (c *checker) listFindings() {
+	var machines []*topology.Machine
+	for _, h := range c.ready {
+		machines = append(machines, h.Description().Machine)
+	}
+	for i, ports := range downPorts(machines) {
+		h := c.ready[i]
+		c.results[h].Findings = slices.Concat(h.Description().Findings, ports)
+		for _, f := range c.results[h].Findings {
+			if !f.Unusable() || machines[i].GPUs[f.GPU].Fault == "" {
+				c.report.warnings.Add(strings.TrimSpace(f.Advise("")), h)
+			}
 		}
 	}
 }

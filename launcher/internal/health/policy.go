@@ -21,6 +21,7 @@ const (
 	NVLinkErrors      Kind = "nvlink_errors"
 	NarrowPCIe        Kind = "narrow_pcie"
 	PortWentDown      Kind = "port_went_down"
+	PortIsDown        Kind = "port_down"
 	PortErrors        Kind = "port_errors"
 	HealthCheckFailed Kind = "health_check_failed"
 )
@@ -77,6 +78,7 @@ var policy = []rule{
 	{NVLinkErrors, nil, "an NVLink had to recover from errors", BlameNothing, Keep, checkNVLink},
 	{NarrowPCIe, nil, "its PCIe link is narrower than it should be", BlameNothing, Keep, "copies to and from the host are slower; have an administrator reseat the card"},
 	{PortWentDown, nil, "the link went down", BlameNetwork, Suspect, checkCable},
+	{PortIsDown, nil, "it has no link, unlike the same port of other hosts", BlameNothing, Keep, checkCable},
 	{PortErrors, nil, "the link has new errors", BlameNothing, Keep, checkCable},
 	{HealthCheckFailed, nil, "--health-check failed", BlameHost, AvoidHost, "mend the host, or leave it out with --exclude"},
 
