@@ -9,7 +9,7 @@ import (
 )
 
 // blockedFor is how long every rank must have left its signal unhandled before gorun stops waiting for them. It lets
-// a library notice that a peer has died, and end its call with an error.
+// a barrier among the surviving ranks finish, and MPI notice that a peer has died.
 const blockedFor = time.Second
 
 // watchForBlockedRanks cuts the grace short once no remaining rank can act on the signal to end. It must be true of
