@@ -51,6 +51,8 @@ const (
 	keyError  = `python3 -S -c '{}["label"]'`
 	cudaError = `; python3 -S -c 'raise RuntimeError("CUDA error: unspecified launch failure")'`
 	ncclError = `; python3 -S -c 'raise RuntimeError("NCCL error: remote process exited or there was a network error")'`
+	// noEvidence is the one script whose verdict may be unknown.
+	noEvidence = "true" + cudaError
 	// agentPID is that of the parent of the rank, which is the script's parent.
 	agentPID = `$(cut -d' ' -f4 /proc/$PPID/stat)`
 
@@ -64,21 +66,21 @@ var mishaps = []mishap{
 	{"an exception", "program", once, keyError, costsNothing, 2},
 	{"an exception each time", "program", always, keyError, costsNothing, soakAttempts},
 	{"an exit each time", "program", always, "exit 3", costsTrial, soakAttempts},
-	{"a write out of bounds each time", "program", always, change + "xid 31" + cudaError, costsNothing, soakAttempts},
+	{"a bad kernel each time", "program", always, change + "xid $PROGRAM_XID" + cudaError, costsNothing, soakAttempts},
 	{"an assertion in a kernel", "program", once, change + "xid 43" + cudaError, costsNothing, 2},
 	{"an exit after harmless Xids", "program", once, change + "remap-pending 1 xid 63 xid 45; exit 3", costsNothing, 2},
 	{"an exception as a port flaps", "program", once, change + "link_downed 1; " + keyError, costsNothing, 2},
 	{"an exception on a hot card", "program", once, change + "clock-reasons 64; " + keyError, costsNothing, 2},
 
-	{"a double-bit error", "gpu", onBadCard, change + "recovery 1 xid 48" + cudaError, costsCard, 2},
-	{"one that the driver forgives", "gpu", onBadCard, change + "xid 48" + cudaError, costsCard, 3},
-	{"failed firmware", "gpu", onBadCard, change + "xid 119; kill -ABRT $PPID", costsCard, 2},
-	{"a page fault on a broken card", "gpu", onBadCard, change + "xid 31 xid 95; exit 3", costsCard, 2},
-	{"a card that its peers miss first", "gpu", onBadCard, change + "xid 62" + ncclError, costsCard, 2},
+	{"an error of memory or NVLink", "gpu", onBadCard, change + "recovery 1 xid $HARDWARE_XID" + cudaError, costsCard, 2},
+	{"one that the driver forgives", "gpu", onBadCard, change + "xid $HARDWARE_XID" + cudaError, costsCard, 3},
+	{"an abort on a broken card", "gpu", onBadCard, change + "xid $RESET_XID; kill -ABRT $PPID", costsCard, 2},
+	{"a program's Xid on a broken card", "gpu", onBadCard, change + "xid $PROGRAM_XID xid $RESET_XID; exit 3", costsCard, 2},
+	{"a card that its peers miss first", "gpu", onBadCard, change + "xid $RESET_XID" + ncclError, costsCard, 2},
 	{"a reset with no Xid", "gpu", onBadCard, change + "recovery 1" + cudaError, costsCard, 2},
 	{"a failed remapping", "gpu", onBadCard, change + "remap-failed 1" + cudaError, costsCard, 2},
 	{"a contained error", "gpu", once, change + "xid 94" + cudaError, costsNothing, 2},
-	{"a card that says nothing", "gpu", once, "true" + cudaError, costsNothing, 2},
+	{"a card that says nothing", "gpu", once, noEvidence, costsNothing, 2},
 
 	{"a card off the bus", "host", onBadHost, change + "xid 79 lost 1" + cudaError, costsHost, 2},
 	{"a host that needs a reboot", "host", onBadHost, change + "recovery 2" + cudaError, costsHost, 2},
@@ -90,9 +92,22 @@ var mishaps = []mishap{
 	{"a dead data link", "network", onBadHost, "tc qdisc replace dev eth1 root pfifo limit 0", costsHost, 2},
 }
 
+// decoys are signs that explain no failure. One of them shows on the card next to the victim's.
+var decoys = []string{"clock 1980", "xid 45", "xid 92", "xid 145", "xid 999", "remap-pending 1 xid 63", "clock-reasons 4", "symbol_error 500"}
+
+// newSoakJob draws a mishap's victim, moment, Xids and decoy.
+func newSoakJob(number int, m mishap, random *rand.Rand) soakJob {
+	oneOf := func(xids ...int) int { return xids[random.IntN(len(xids))] }
+	return soakJob{
+		number: number, mishap: m, rank: random.IntN(4), steps: random.IntN(50), decoy: decoys[random.IntN(len(decoys))],
+		xids: fmt.Sprintf("PROGRAM_XID=%d HARDWARE_XID=%d RESET_XID=%d", oneOf(11, 13, 25, 31, 32, 43, 69, 80), oneOf(48, 54, 74, 171, 172),
+			oneOf(46, 62, 64, 95, 109, 110, 119, 120, 136, 140, 143, 155, 156, 158)),
+	}
+}
+
 // TestHeavyVerdicts runs jobs of four Go ranks on two hosts, with a spare host and a spare card on each. One rank has a
 // mishap. No verdict may be wrong, at most 5% may be unknown, and the job must leave exactly what is bad.
-// Each run of len(mishaps) jobs has every mishap once, in a seeded order and at a seeded rank.
+// Each run of len(mishaps) jobs has every mishap once, in a seeded order.
 func TestHeavyVerdicts(t *testing.T) {
 	testenv.Heavy(t)
 	t.Parallel()
@@ -103,7 +118,7 @@ func TestHeavyVerdicts(t *testing.T) {
 		if i%len(mishaps) == 0 {
 			order = random.Perm(len(mishaps))
 		}
-		jobs <- soakJob{number: i, mishap: mishaps[order[i%len(mishaps)]], rank: random.IntN(4)}
+		jobs <- newSoakJob(i, mishaps[order[i%len(mishaps)]], random)
 	}
 	close(jobs)
 
@@ -118,7 +133,7 @@ func TestHeavyVerdicts(t *testing.T) {
 				for job := range jobs {
 					faults := job.run(s)
 					if t.Failed() {
-						t.Fatalf("job %d, %s at rank %d, with -soak.seed %d", job.number, job.name, job.rank, *soakSeed)
+						t.Fatalf("job %+v, with -soak.seed %d", job, *soakSeed)
 					}
 					mu.Lock()
 					for _, fault := range faults {
@@ -172,17 +187,20 @@ func (s soakSite) repair(host string) {
 type soakJob struct {
 	mishap
 	number, rank int
+	steps        int // the collectives before the mishap
+	xids, decoy  string
 }
 
-var avoidedHardware = regexp.MustCompile(`(?:avoiding|; and) (node\d(?::gpu\d)?),`)
+var avoidedHardware = regexp.MustCompile(`(avoiding|; and|trying without) (node\d(?::gpu\d)?),`)
 
 // run runs the job, checks it, and returns its verdicts.
 func (job soakJob) run(s soakSite) (faults []launcher.Fault) {
 	host, card := "node"+strconv.Itoa(1+job.rank/2), job.rank%2
 	defer s.repair(host)
-	script := fmt.Sprintf("BAD_HOST=%s BAD_CARD=%s; %s || exit 0; %s", host, fakenvml.UUID(host, card), job.when, job.script)
+	decoy := fmt.Sprintf("! %s || %s -g %s %s", once, change, fakenvml.UUID(host, 1-card), job.decoy)
+	script := fmt.Sprintf("BAD_HOST=%s BAD_CARD=%s %s; %s; %s || exit 0; %s", host, fakenvml.UUID(host, card), job.xids, decoy, job.when, job.script)
 	j := s.gorun(sixRanks, "-n=4", "--spares", "--max-restarts", strconv.Itoa(soakAttempts-1), "--restart-delay=0", "--iface=eth1", "--bind-to=none",
-		"--heartbeat-timeout=8s", "--grace=0.5", "--report=report.json", s.testRank(), "run", strconv.Itoa(job.rank), script).begin()
+		"--heartbeat-timeout=8s", "--grace=0.5", "--report=report.json", s.testRank(), "run", strconv.Itoa(job.rank), script, strconv.Itoa(job.steps)).begin()
 	status, attempts := j.status(), s.report().Attempts
 	defer func() {
 		if s.Failed() {
@@ -196,7 +214,7 @@ func (job soakJob) run(s soakSite) (faults []launcher.Fault) {
 		if attempt.Status != 0 {
 			faults = append(faults, attempt.Fault)
 		}
-		if attempt.Status != 0 && attempt.Fault != job.truth && attempt.Fault != launcher.FaultUnknown {
+		if attempt.Status != 0 && attempt.Fault != job.truth && (attempt.Fault != launcher.FaultUnknown || job.script != noEvidence) {
 			s.Errorf("attempt %d has the fault %q, want %s", i, attempt.Fault, job.truth)
 		}
 		for _, first := range []string{"node1", "node2"} {
@@ -207,12 +225,14 @@ func (job soakJob) run(s soakSite) (faults []launcher.Fault) {
 	}
 	stderr := j.stderr.String()
 	for _, avoided := range avoidedHardware.FindAllStringSubmatch(stderr, -1) {
-		if !(job.costs >= costsCard && avoided[1] == fmt.Sprint(host, ":gpu", card) || job.costs >= costsHost && avoided[1] == host) {
-			s.Errorf("%s is avoided, and is healthy", avoided[1])
+		isTrial, name := avoided[1] == "trying without", avoided[2]
+		isVictim := job.costs >= costsCard && name == fmt.Sprint(host, ":gpu", card) || job.costs >= costsHost && name == host
+		if !isVictim || isTrial != (job.costs == costsTrial) {
+			s.Errorf("gorun says %q of healthy hardware, or tries without bad hardware", avoided[0])
 		}
 	}
 	_, afterTrial, followed := strings.Cut(stderr, "the same failure has followed")
-	if job.costs == costsTrial && (!followed || strings.Contains(afterTrial, "avoiding")) {
+	if job.costs == costsTrial && (!followed || avoidedHardware.MatchString(afterTrial)) {
 		s.Error("hardware is still avoided, although the failure has followed the rank")
 	}
 	if moved := strings.Contains(stderr, "the mapping has changed"); moved != (job.costs != costsNothing) {

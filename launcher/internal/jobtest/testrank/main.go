@@ -4,7 +4,7 @@
 //	exit RANK STATUS             RANK exits while the others reduce
 //	close-and-exit RANK STATUS   the same, after Close
 //	late RANK                    RANK waits for the file "go" before it reduces
-//	run RANK SCRIPT              RANK runs a shell script before it reduces, and exits as that does if it fails
+//	run RANK SCRIPT STEPS        after STEPS reductions RANK runs a shell script, and exits as that does if it fails
 //	mismatch RANK WHAT           RANK differs from the others in call, count, zero, type, operator or root
 //	bulk MIB                     large transfers, with process_vm_readv and process_vm_writev denied
 //	close-and-fail RANK          RANK calls Close, and a second later explains itself and exits with 7
@@ -44,6 +44,10 @@ func main() {
 	reduce(c, 1)
 	fmt.Println("joined")
 
+	if mode == "run" {
+		steps, _ := strconv.Atoi(os.Args[4])
+		reduce(c, steps)
+	}
 	chosen := c.Rank() == number
 	switch {
 	case mode == "loop":
