@@ -37,6 +37,7 @@ func examples(t *testing.T) []Event {
 		PlanChosen{Plan: plan, Show: option.ShowRanks}, PlannerNote{}, PlanChanged{}, HostsLeftOut{}, ClaimSkipped{},
 		WaitingForCards{}, WaitEnded{},
 		DirectoryMissing{}, FileStuck{}, ShownRankMissing{}, SparesWithoutRestarts{},
+		HardwareOnTrial{Names: []string{"node1"}},
 		SuspectsAvoided{Suspects: []Suspect{{"node1", "why"}}},
 		RendezvousChosen{}, RankSpawned{Rank: rank, CPUs: topology.NewCPUSet(1, 2)}, SpawnKeyIgnored{}, SpawnMayHang{},
 

@@ -125,6 +125,14 @@ func (e SuspectsAvoided) Text() string {
 	return note("avoiding %s", strings.Join(list, "; and "))
 }
 
+// HardwareOnTrial names hardware that a restart does without although nothing was found wrong with it.
+type HardwareOnTrial struct{ Names []string }
+
+func (e HardwareOnTrial) Text() string {
+	return note("trying without %s, where the job failed twice in a row, to see whether the failure follows the rank; nothing was found wrong there",
+		strings.Join(e.Names, ", "))
+}
+
 // RendezvousChosen says where a host's ranks find rank 0.
 type RendezvousChosen struct {
 	Host, Address, Interface string

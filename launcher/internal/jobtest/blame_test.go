@@ -24,7 +24,7 @@ func TestSpareReplacesTheHostThatHeldTheOthersUp(t *testing.T) {
 	esac`
 	s := localSite(t)
 	s.script(script, "-n=4", "--spares", "--max-restarts=4", "--restart-delay=0", "--grace=0").begin().
-		wantCleanExit(0, "rank 2 on node2 held the others up", "avoiding node2").wantPlaces("at 0 node1")
+		wantCleanExit(0, "rank 2 on node2 held the others up", "trying without node2").wantPlaces("at 0 node1")
 }
 
 func TestBlamedRankCountsAmongThoseEnded(t *testing.T) {
@@ -42,7 +42,7 @@ func TestRepeatedExceptionCostsNoHost(t *testing.T) {
 	s.env = append(s.env, "XDG_STATE_HOME="+t.TempDir())
 	j := s.script(`line=3; [ $GORUN_RANK != 2 ] || { `+raise+`; }`, "-n=4", "--spares", "--max-restarts=4", "--restart-delay=0", "--report=report.json").begin().
 		wantCleanExit(1, "5 attempts in a row have failed with the same error at the same place, and the program is at fault")
-	if stderr := j.stderr.String(); strings.Contains(stderr, "avoiding") || strings.Count(stderr, "| KeyError") != 1 {
+	if stderr := j.stderr.String(); strings.Contains(stderr, "the mapping has changed") || strings.Count(stderr, "| KeyError") != 1 {
 		t.Errorf("a host is avoided, or the traceback is not quoted exactly once:\n%s", j)
 	}
 	r := s.report()

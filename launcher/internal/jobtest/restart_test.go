@@ -67,11 +67,11 @@ func TestShrinking(t *testing.T) {
 	lose("--spares").wantCleanExit(255, "cannot start the job again", "--min-ranks")
 }
 
-func TestHostBlamedTwiceIsAvoided(t *testing.T) {
+func TestJobTriesWithoutAHostOnWhichItFailedTwice(t *testing.T) {
 	t.Parallel()
 	s := localSite(t)
 	const script = `[ $GORUN_HOST != node2 ] || exit 7; [ $GORUN_ATTEMPT != 2 ] || echo at $GORUN_RANK $GORUN_HOST`
-	s.script(script, "-n=4", "--spares", "--max-restarts=2").begin().wantCleanExit(0, "avoiding node2").wantPlaces("at 0 node1", "at 1 node1", "at 2 node3", "at 3 node3")
+	s.script(script, "-n=4", "--spares", "--max-restarts=2").begin().wantCleanExit(0, "trying without node2, ", "nothing was found wrong").wantPlaces("at 0 node1", "at 1 node1", "at 2 node3", "at 3 node3")
 	// With no spare, the job goes on trying where it is.
 	s.script(`[ $GORUN_HOST != node2 ] || [ $GORUN_ATTEMPT = 3 ]`, "--spares", "--max-restarts=3", "--restart-delay=0").begin().wantCleanExit(0)
 }

@@ -132,15 +132,26 @@ func (p *Preparer) placeAvoiding(request mapping.Request, suspects []blame.Suspe
 			avoiding.Policy.GPUBusy = mapping.GPUBusyRefuse
 		}
 		var avoided []event.Suspect
+		var onTrial []string
 		for _, suspect := range suspects {
-			if exclusion, present := p.exclusionOf(suspect.Hardware); present {
-				avoiding.Exclude = append(slices.Clip(avoiding.Exclude), exclusion)
+			exclusion, present := p.exclusionOf(suspect.Hardware)
+			isItsHost := func(other blame.Suspect) bool { return other.Host == suspect.Host && len(other.GPUs) == 0 }
+			if !present || len(suspect.GPUs) > 0 && slices.ContainsFunc(suspects, isItsHost) {
+				continue
+			}
+			avoiding.Exclude = append(slices.Clip(avoiding.Exclude), exclusion)
+			if suspect.OnTrial {
+				onTrial = append(onTrial, nameOf(exclusion))
+			} else {
 				avoided = append(avoided, event.Suspect{Name: nameOf(exclusion), Reason: suspect.Reason})
 			}
 		}
 		placed, err := placer.place(avoiding)
 		if err == nil && avoided != nil {
 			placer.emit(event.SuspectsAvoided{Suspects: avoided})
+		}
+		if err == nil && onTrial != nil {
+			placer.emit(event.HardwareOnTrial{Names: onTrial})
 		}
 		if err == nil || errors.Is(err, hostset.ErrLost) {
 			return placed, err
