@@ -183,3 +183,28 @@ func TestSample(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 }
+
+func TestOnlyABarrierIsCertainToBlockASignal(t *testing.T) {
+	native := func(function, file string) stack.Frame {
+		return stack.Frame{Language: stack.Native, Function: function, File: file}
+	}
+	mpi4py, barrier := native("", "/env/mpi4py/MPI.so"), native("PMPI_Barrier", "/lib/libmpi.so")
+	for name, c := range map[string]struct {
+		report  wire.RankReport
+		other   stack.State // of a thread that runs no Python
+		blocked bool
+	}{
+		"a barrier":               {in(stack.Running, "comm.Barrier()", barrier, mpi4py), stack.Sleeping, true},
+		"beside a thread at work": {in(stack.Running, "comm.Barrier()", barrier, mpi4py), stack.Running, false},
+		"a barrier of a solver":   {in(stack.Running, "solve()", barrier, native("KSPSolve", "/lib/libpetsc.so")), stack.Sleeping, false},
+		"a write of a checkpoint": {in(stack.Running, "f.Write_all(x)", native("PMPI_File_write_all", "/lib/libmpi.so"), mpi4py), stack.Sleeping, false},
+		"a transfer":              {in(stack.Running, "comm.Send(x, 2)", native("PMPI_Send", "/lib/libmpi.so"), mpi4py), stack.Sleeping, false},
+		"a collective of PyTorch": {reducing, stack.Sleeping, false},
+	} {
+		program := &c.report.Program
+		program.SignalPending, program.Threads = true, append(program.Threads, stack.Thread{ID: 8, State: c.other})
+		if got := Merge([]Rank{{Report: c.report}}).CannotActOnSignal(0); got != c.blocked {
+			t.Errorf("%s: got %v", name, got)
+		}
+	}
+}
