@@ -42,6 +42,7 @@ type Options struct {
 type view struct {
 	Options
 	set      *hostset.Set
+	agents   []*pool.Host
 	answered chan struct{} // gets a value for each host, when that has first answered or failed
 
 	mu    sync.Mutex
@@ -57,7 +58,7 @@ func Show(ctx context.Context, w io.Writer, set *hostset.Set, contacts []hostfil
 	if err != nil {
 		return err
 	}
-	v := &view{Options: options, set: set, answered: make(chan struct{}, len(agents))}
+	v := &view{Options: options, set: set, agents: agents, answered: make(chan struct{}, len(agents))}
 	for _, agent := range agents {
 		v.hosts = append(v.hosts, v.silent(agent))
 	}
@@ -194,7 +195,14 @@ func (v *view) silent(agent *pool.Host) host {
 func (v *view) report() report {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	return newReport(slices.Clone(v.hosts))
+	hosts := slices.Clone(v.hosts)
+	for i, agent := range v.agents {
+		if agent.AwaitsGPUs() {
+			problem := "it is up, but its GPU driver has not answered; `gorun check` waits for that, and names a card that is stuck"
+			hosts[i] = host{Name: agent.String(), Reachable: true, Problem: problem, GPUs: []gpu{}}
+		}
+	}
+	return newReport(hosts)
 }
 
 // pause waits for a while, and reports whether ctx has lasted.

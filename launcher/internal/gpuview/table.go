@@ -65,6 +65,8 @@ func (h host) rows(now time.Time) (rows []string) {
 	switch {
 	case !h.Reachable:
 		return []string{"-\t-\t-\t-\tdown\t"}
+	case len(h.GPUs) == 0 && h.Problem != "":
+		return []string{"-\t-\t-\t-\tunknown\t"}
 	case len(h.GPUs) == 0:
 		return []string{"-\tno GPUs\t-\t-\t-\t"}
 	}

@@ -166,6 +166,12 @@ func TestHeavyDriverThatStopsAnswering(t *testing.T) {
 		wantCleanExit(3, "GPU 0: the driver does not answer")
 }
 
+func TestHeavyGPUsDoesNotTakeAStuckCardForADeadHost(t *testing.T) {
+	testenv.Heavy(t)
+	s := siteWithCards(t, cardsIn(fakenvml.Health{Hangs: true}))
+	wantAll(t, s.run("gpus", "--connect-timeout=8s").wantExit(0).stdout.String(), "unknown", "its GPU driver has not answered")
+}
+
 func TestHealthCheck(t *testing.T) {
 	s := siteWithCards(t, fakenvml.WithGPUs(2))
 	// Hosts that are all this machine can be told apart only by their cards.

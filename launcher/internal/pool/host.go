@@ -27,6 +27,7 @@ type Host struct {
 	conn        atomic.Pointer[connection] // nil until the agent has started
 	description atomic.Pointer[Description]
 	overdue     atomic.Pointer[jobclock.Timer] // expires if the latest discovery of the hardware takes too long
+	slowGPUs    atomic.Bool                    // the agent has said that its GPUs are slow to answer
 
 	window       int          // the output credit that the agent starts with
 	owed         atomic.Int64 // credit that has not been returned yet
@@ -169,6 +170,7 @@ func (h *Host) handle(ctx context.Context, envelope wire.Envelope[wire.ToLaunche
 	case wire.WantBlobs, wire.JoinChain, wire.StagingProgress:
 		h.serveFiles(ctx, m)
 	case wire.GPUsStarting:
+		h.slowGPUs.Store(true)
 		h.overdue.Load().Reset(m.Limit + h.pool.options.ConnectTimeout)
 	case wire.Resuming:
 		h.Send(0, wire.Continue(m))
@@ -195,4 +197,9 @@ func (h *Host) describe(ready wire.Ready) {
 	}
 	h.description.Store(found)
 	h.markSettled()
+}
+
+// AwaitsGPUs reports whether the agent is running, and has yet to describe the host because its GPU driver is slow or stuck.
+func (h *Host) AwaitsGPUs() bool {
+	return h.slowGPUs.Load() && h.Description() == nil && h.Problem().Status == 0
 }
