@@ -60,7 +60,8 @@ func TestHeavyRanksThatTimedOutAreTraced(t *testing.T) {
 	testenv.Heavy(t)
 	t.Parallel()
 	localSite(t).ddp("torch2.14", 2, []string{"--trace-collectives"}, "skip", "impatient").begin().
-		wantCleanExit(1, "which rank 1 skipped:", "from skip "+ddpLine(t, "loss"), "rank 1 on node2 held the others up")
+		wantCleanExit(1, "which rank 1 skipped:", "from skip "+ddpLine(t, "loss"), "rank 1 on node2 held the others up",
+			"the program is at fault: its ranks called different collectives")
 }
 
 func localSiteWithGPUs(t *testing.T, hasGPUs bool) *site {

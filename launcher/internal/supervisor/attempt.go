@@ -239,6 +239,7 @@ func (a *attempt) failAfterInspection(f blame.Failure) {
 				culprit.Rank = a.rank(number)
 			}
 			a.failures.ExplainHang(index, culprit)
+			a.evidence.callsDiffer = snapshot.Collectives.Disagree()
 		}
 		a.stopper.stop(f.Headline())
 	})

@@ -70,6 +70,7 @@ func (d *timeoutDiagnosis) compare(first, second event.Snapshot) {
 		return
 	}
 	d.job.emit(second)
+	a.evidence.callsDiffer = second.Collectives.Disagree()
 	if number, ok := second.Stacks.Culprit(); ok && second.Stacks.StaysBehind(number, *first.Stacks) {
 		a.failures.TimeoutCulprit = &blame.Culprit{Rank: a.rank(number), Evidence: second.Stacks.Sentence()}
 	}

@@ -15,6 +15,7 @@ type evidenceLog struct {
 	attempt *attempt
 
 	sightings    []blame.Sighting
+	callsDiffer  bool // as in blame.Evidence
 	linksDecided bool // whether to test the links has been decided
 	testingLinks bool
 	brokenLinks  []blame.BrokenLink
@@ -60,6 +61,7 @@ func (l *evidenceLog) judge(cause blame.Failure, report *event.Failure) {
 	s, hosts := l.job, l.attempt.hosts.all
 	evidence := blame.Evidence{
 		Cause: cause, Sightings: l.sightings, BrokenLinks: l.brokenLinks, Hosts: len(hosts), KeepGoing: s.config.KeepGoing, Earlier: s.history,
+		CallsDiffer: l.callsDiffer,
 	}
 	for _, h := range hosts {
 		if h.lost {

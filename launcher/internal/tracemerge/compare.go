@@ -247,9 +247,12 @@ func oddRanks(histories []history, number int) (ranks []int) {
 // Found reports whether the records show why ranks are waiting.
 func (res Result) Found() bool { return len(res.findings) > 0 }
 
+// Disagree reports whether the ranks made different calls, which no hardware can cause.
+func (res Result) Disagree() bool { return res.Found() && res.findings[0].kind != missing }
+
 // Culprits returns the ranks that seem to have made a wrong call.
 func (res Result) Culprits() []int {
-	if !res.Found() || res.findings[0].kind == missing {
+	if !res.Disagree() {
 		return nil
 	}
 	return res.findings[0].culprit

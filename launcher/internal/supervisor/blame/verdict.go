@@ -23,7 +23,8 @@ type Evidence struct {
 	Sightings []Sighting
 	// BrokenLinks holds the attempt's hosts that a test of the network found cut off, the worst last.
 	BrokenLinks      []BrokenLink
-	Hosts, LostHosts int // how many the attempt had, and lost
+	Hosts, LostHosts int  // how many the attempt had, and lost
+	CallsDiffer      bool // at a hang or a time-out, the records of the ranks' collectives showed different calls
 	KeepGoing        bool
 	Earlier          History
 }
@@ -93,6 +94,10 @@ func Judge(e Evidence) Judged {
 	judged := Judged{rank: e.Cause.Blamed, failure: identify(e.Cause), sightings: e.Sightings}
 	judged.Verdict, judged.basis = j.byHardware()
 	if judged.Fault != "" {
+		return judged
+	}
+	if e.CallsDiffer && j.reading == waited {
+		judged.Verdict = event.Verdict{Fault: event.FaultProgram, Evidence: "its ranks called different collectives"}
 		return judged
 	}
 	judged.Verdict = event.Verdict{Fault: event.FaultUnknown}

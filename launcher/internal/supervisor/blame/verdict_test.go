@@ -63,6 +63,7 @@ func TestJudge(t *testing.T) {
 		"a missing file":             {Evidence{Cause: raising(rank, "FileNotFoundError: [Errno 2] /data")}, "unknown", ""},
 		"a CUDA error with no Xid":   {Evidence{Cause: cudaError}, "unknown", ""},
 		"a lost peer":                {Evidence{Cause: lostPeer}, "unknown", ""},
+		"calls that differ":          {Evidence{Cause: lostPeer, CallsDiffer: true}, "program", "different collectives"},
 		"a lost host":                {Evidence{Cause: HostLost(failedAt, nodes[1], ""), LostHosts: 1}, "host", ""},
 		"every host lost":            {Evidence{Cause: HostLost(failedAt, nodes[1], ""), LostHosts: 2}, "unknown", ""},
 		"a broken link":              {Evidence{Cause: lostPeer, BrokenLinks: broken}, "network", "node1 cannot reach node0"},
