@@ -15,8 +15,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/gorun-hpc/gorun/collective"
-	"github.com/gorun-hpc/gorun/collective/internal/suite"
 	"github.com/gorun-hpc/gorun/internal/algotable"
+	"github.com/gorun-hpc/gorun/internal/rig/suite"
 )
 
 func TestInitAlone(t *testing.T) {

@@ -14,7 +14,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/gorun-hpc/gorun/collective"
-	"github.com/gorun-hpc/gorun/collective/internal/suite"
+	"github.com/gorun-hpc/gorun/internal/rig/suite"
 )
 
 // messageLengths straddle the cell, the read-ahead, the ring, and the credit for one message.

@@ -22,8 +22,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gorun-hpc/gorun/collective"
-	"github.com/gorun-hpc/gorun/collective/internal/suite"
 	"github.com/gorun-hpc/gorun/internal/algotable"
+	"github.com/gorun-hpc/gorun/internal/rig/suite"
 	"github.com/gorun-hpc/gorun/internal/rig/testenv"
 )
 

@@ -8,9 +8,9 @@ import (
 
 	"github.com/gorun-hpc/gorun/collective"
 	"github.com/gorun-hpc/gorun/collective/internal/core"
-	"github.com/gorun-hpc/gorun/collective/internal/suite"
 	"github.com/gorun-hpc/gorun/internal/algotable"
 	"github.com/gorun-hpc/gorun/internal/bootstrap"
+	"github.com/gorun-hpc/gorun/internal/rig/suite"
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
 

@@ -12,9 +12,9 @@ import (
 	"github.com/gorun-hpc/gorun/collective/internal/algorithm"
 	"github.com/gorun-hpc/gorun/collective/internal/core"
 	"github.com/gorun-hpc/gorun/collective/internal/inprocess"
-	"github.com/gorun-hpc/gorun/collective/internal/suite"
 	_ "github.com/gorun-hpc/gorun/collective/ucx"
 	"github.com/gorun-hpc/gorun/internal/bootstrap"
+	"github.com/gorun-hpc/gorun/internal/rig/suite"
 	"github.com/gorun-hpc/gorun/transport"
 )
 

@@ -15,9 +15,9 @@ import (
 	"github.com/gorun-hpc/gorun/collective/internal/algorithm"
 	"github.com/gorun-hpc/gorun/collective/internal/core"
 	"github.com/gorun-hpc/gorun/collective/internal/inprocess"
-	"github.com/gorun-hpc/gorun/collective/internal/suite"
 	"github.com/gorun-hpc/gorun/internal/rig/fakecuda"
 	"github.com/gorun-hpc/gorun/internal/rig/fakenvml"
+	"github.com/gorun-hpc/gorun/internal/rig/suite"
 	"github.com/gorun-hpc/gorun/internal/rig/testenv"
 	"github.com/gorun-hpc/gorun/internal/status"
 )

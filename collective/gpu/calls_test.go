@@ -10,9 +10,9 @@ import (
 
 	"github.com/gorun-hpc/gorun/collective"
 	"github.com/gorun-hpc/gorun/collective/gpu"
-	"github.com/gorun-hpc/gorun/collective/internal/suite"
 	"github.com/gorun-hpc/gorun/internal/reduce"
 	"github.com/gorun-hpc/gorun/internal/rig/fakecuda"
+	"github.com/gorun-hpc/gorun/internal/rig/suite"
 )
 
 // input returns a rank's data. Every rank can make every other's, and so knows each result.

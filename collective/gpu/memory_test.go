@@ -7,7 +7,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/collective"
 	"github.com/gorun-hpc/gorun/collective/gpu"
-	"github.com/gorun-hpc/gorun/collective/internal/suite"
+	"github.com/gorun-hpc/gorun/internal/rig/suite"
 	"github.com/gorun-hpc/gorun/internal/status"
 )
 

@@ -17,8 +17,8 @@ import (
 
 	"github.com/gorun-hpc/gorun/collective"
 	"github.com/gorun-hpc/gorun/collective/internal/core"
-	"github.com/gorun-hpc/gorun/collective/internal/suite"
 	_ "github.com/gorun-hpc/gorun/collective/ucx"
+	"github.com/gorun-hpc/gorun/internal/rig/suite"
 	"github.com/gorun-hpc/gorun/internal/rig/testenv"
 	"github.com/gorun-hpc/gorun/transport"
 )
