@@ -34,7 +34,9 @@ func (s *step) addClues(ctx context.Context, rows []wire.RankReport) {
 			stderr, _ := r.stderr.Load().LastLines()
 			row.Traceback = errortext.LastTraceback(stderr)
 		}
-		row.Finalizing = r.usedMPI.Load() && hasLeftPython(row.Program) && errortext.IsPythonException(r.stderr.Load().Cause())
+		if isExiting(row.Program) && errortext.IsPythonException(r.stderr.Load().Cause()) {
+			row.Raised, row.Finalizing = new(r.errorOutput()), r.usedMPI.Load() && hasLeftPython(row.Program)
+		}
 		if len(row.Program.Threads) == 0 || row.Program.Threads[0].ID != row.Program.PID {
 			continue
 		}
@@ -56,7 +58,17 @@ func (s *step) addClues(ctx context.Context, rows []wire.RankReport) {
 	}
 }
 
-// hasLeftPython reports whether a process is a Python interpreter whose program has ended.
+// isExiting reports whether a process is a Python interpreter whose program has ended. It may still run exit handlers, or
+// wait for threads. Until then its outermost frame is that of the script, or of runpy.
+func isExiting(p stack.Process) bool {
+	if hasLeftPython(p) {
+		return true
+	}
+	inProgram := func(f stack.Frame) bool { return f.Function == "<module>" || f.Function == "_run_module_as_main" }
+	return p.Python != "" && p.Threads[0].Missing == "" && !slices.ContainsFunc(p.Threads[0].Frames, inProgram)
+}
+
+// hasLeftPython reports whether a process is a Python interpreter whose main thread runs no more Python.
 func hasLeftPython(p stack.Process) bool {
 	inPython := func(f stack.Frame) bool { return f.Language == stack.Python }
 	return p.Python != "" && (len(p.Threads) == 0 || p.Threads[0].ID != p.PID || !slices.ContainsFunc(p.Threads[0].Frames, inPython))

@@ -33,7 +33,7 @@ func ClassifyPeerError(crash []string, stderr []byte) wire.PeerError {
 	switch {
 	case slices.ContainsFunc(timeoutMessages, inText):
 		return wire.PeerTimedOut
-	case slices.ContainsFunc(disconnectMessages, inText):
+	case slices.ContainsFunc(disconnectMessages, inText), inText("gloo/transport/") && (inText("Connection reset by peer") || inText("Broken pipe")):
 		return wire.PeerDisconnected
 	case bytes.Contains(stderr, []byte(mpiDisconnectMessage)):
 		return wire.MPIPeerDisconnected

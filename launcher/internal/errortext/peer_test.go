@@ -22,6 +22,8 @@ func TestClassifyPeerError(t *testing.T) {
 		"a closed connection":               {[]string{closed}, "", wire.PeerDisconnected},
 		"a timeout outranks a closing":      {nil, closed + "\n" + timeout, wire.PeerTimedOut},
 		"the crash outranks earlier output": {[]string{"KeyError: 'x'"}, timeout, wire.NoPeerError},
+		"a reset in gloo":                   {[]string{"RuntimeError: [gloo/transport/tcp/pair.cc:535] Read error [127.0.0.1]:5515: Connection reset by peer"}, "", wire.PeerDisconnected},
+		"a reset in a download":             {[]string{"ConnectionResetError: [Errno 104] Connection reset by peer"}, "", wire.NoPeerError},
 		"Open MPI":                          {[]string{mpi}, mpi, wire.MPIPeerDisconnected},
 	} {
 		if got := ClassifyPeerError(c.crash, []byte(c.stderr)); got != c.want {

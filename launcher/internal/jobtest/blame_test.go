@@ -86,3 +86,14 @@ func TestMaxRepeats(t *testing.T) {
 		t.Errorf("the report is %+v", r)
 	}
 }
+
+func TestHeavyExceptionOfARankThatIsSlowToExitIsBlamed(t *testing.T) {
+	testenv.Heavy(t)
+	t.Parallel()
+	s := localSite(t)
+	s.gorun("--torch", "-n=2", "--report=report.json", testenv.Tool(t, "torch2", "bin", "python"), testdata("slow_exit.py")).begin().
+		wantCleanExit(1, "gorun: rank 1 on ", " ended with an exception", "| [rank1]: KeyError: 'label'")
+	if r := s.report(); r.Fault != launcher.FaultProgram {
+		t.Errorf("the report is %+v", r)
+	}
+}

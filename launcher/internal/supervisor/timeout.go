@@ -38,7 +38,11 @@ func (d *timeoutDiagnosis) start(reason string) {
 	a := d.attempt
 	a.inspector.inspect(fullInspection, func(first event.Snapshot) {
 		d.first = &first
+		raised, found := d.findException(first)
 		switch {
+		case found:
+			a.failures.Add(raised)
+			a.stopper.stop(raised.Headline())
 		case len(first.Stacks.Behind()) == 0 && !first.Collectives.Found():
 			a.stopper.stop(reason)
 		case a.allExited():
@@ -47,6 +51,22 @@ func (d *timeoutDiagnosis) start(reason string) {
 			d.job.after(reinspectionDelay, d.reinspect)
 		}
 	})
+}
+
+// findException returns the failure of a rank that an exception has ended, if another has lost its connection to it.
+// Such a rank may take long to exit, and would otherwise count as one that gorun has ended.
+func (d *timeoutDiagnosis) findException(snapshot event.Snapshot) (_ blame.Failure, found bool) {
+	if d.attempt.failures.RootCause().PeerError != wire.PeerDisconnected {
+		return blame.Failure{}, false
+	}
+	for rank, state := range snapshot.Ranks {
+		if output := state.Report.Raised; output != nil {
+			if f := blame.Raised(d.job.now, *d.attempt.rank(rank), *output); f.HasOwnException() {
+				return f, true
+			}
+		}
+	}
+	return blame.Failure{}, false
 }
 
 // reinspect makes the second inspection, unless the first is still under way or the second has begun.

@@ -37,6 +37,7 @@ type RankReport struct {
 	Finalizing bool          // an exception has ended its Python program, and MPI_Finalize waits for the other ranks
 	PeerError  PeerError     // what the latest error on its standard error says about the other ranks
 	Traceback  []stack.Frame // where Python raised that error, if it is about the other ranks
+	Raised     *ErrorOutput  // set if its Python program has ended after an exception, although the process has yet to exit
 }
 
 // A GPULoad is how busy one of a rank's GPUs is. Percent is negative where unknown.

@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/gorun-hpc/gorun/launcher/internal/errortext"
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
@@ -96,6 +97,18 @@ func Exited(at time.Time, rank Rank, exit wire.Exit) Failure {
 	f.Reporter, f.ErrorOutput, f.GaveUp = rank.On, exit.ErrorOutput, GaveUp(exit.PeerError)
 	f.unfinished, f.sinceClose, f.outOfMemory = exit.Unfinished != "", exit.Closed, exit.OutOfMemory
 	return f
+}
+
+// Raised returns the failure of a Python rank whose program an exception has ended, and which is still exiting.
+func Raised(at time.Time, rank Rank, output wire.ErrorOutput) Failure {
+	f := RankFailed(at, rank, event.Exit, wire.StatusFailed, "ended with an exception")
+	f.Reporter, f.ErrorOutput = rank.On, output
+	return f
+}
+
+// HasOwnException reports whether a rank has failed with a Python exception that is not about the other ranks.
+func (f *Failure) HasOwnException() bool {
+	return errortext.IsPythonException(f.Crash) && errortext.OriginOf(f.said, f.ErrorOutput) != errortext.Peers
 }
 
 // Aborted returns the failure that a host's Abort reports. rank is nil if the Abort names none.

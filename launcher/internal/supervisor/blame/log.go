@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
+	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
 // A Log holds the failures of one attempt.
@@ -70,7 +71,9 @@ func (l *Log) RootCause() Failure {
 		// A process closes its sockets before it has ended, and releasing a GPU can take seconds. So the ranks that notice
 		// a crash may be seen to end before the rank that crashed.
 		func(f Failure) bool { return first.mayFollowCrash() && f.isCrash() },
-		// The same holds for an MPI rank that exits without MPI_Finalize.
+		// Python's finally and exit handlers may close a rank's connections long before its exception has ended it.
+		func(f Failure) bool { return first.PeerError == wire.PeerDisconnected && f.HasOwnException() },
+		// An MPI rank that exits without MPI_Finalize may likewise be seen to end after those that miss it.
 		func(f Failure) bool {
 			return first.lostMPIPeer() && f.unfinished && f.failedRank != first.failedRank && !f.lostMPIPeer()
 		},

@@ -31,6 +31,7 @@ func TestRootCause(t *testing.T) {
 		timedOut = exited(1, wire.Exit{Status: status1, ErrorOutput: wire.ErrorOutput{PeerError: wire.PeerTimedOut}})
 		lostMPI  = exited(1, wire.Exit{Status: status3, ErrorOutput: wire.ErrorOutput{PeerError: wire.MPIPeerDisconnected}})
 		crash    = exited(2, wire.Exit{Status: segv})
+		cutOff   = exited(1, wire.Exit{Status: status1, ErrorOutput: wire.ErrorOutput{PeerError: wire.PeerDisconnected}})
 		culprit  = &Culprit{Rank: rank(7)}
 	)
 	closedAgo := func(d time.Duration) Failure { return exited(3, wire.Exit{Status: status3, Closed: d}) }
@@ -38,14 +39,16 @@ func TestRootCause(t *testing.T) {
 		log  Log
 		want int
 	}{
-		"the earliest, not the first reported": {Log{Failures: []Failure{crash, exited(1, wire.Exit{Status: status3})}}, 1},
-		"a crash, not its effect":              {Log{Failures: []Failure{timedOut, crash}}, 2},
-		"with --keep-going, the earliest":      {Log{Failures: []Failure{timedOut, crash}, KeepGoing: true}, 1},
-		"a rank that skipped MPI_Finalize":     {Log{Failures: []Failure{lostMPI, exited(2, wire.Exit{Unfinished: "MPI_Finalize"})}}, 2},
-		"a rank that closed early":             {Log{Failures: []Failure{deadlock, closedAgo(time.Minute)}}, 3},
-		"not one that closed afterwards":       {Log{Failures: []Failure{deadlock, closedAgo(time.Second)}}, -1},
-		"the rank that was waited for":         {Log{Failures: []Failure{timedOut}, TimeoutCulprit: culprit}, 7},
-		"not for an unrelated failure":         {Log{Failures: []Failure{crash}, TimeoutCulprit: culprit}, 2},
+		"the earliest, not the first reported":  {Log{Failures: []Failure{crash, exited(1, wire.Exit{Status: status3})}}, 1},
+		"a crash, not its effect":               {Log{Failures: []Failure{timedOut, crash}}, 2},
+		"with --keep-going, the earliest":       {Log{Failures: []Failure{timedOut, crash}, KeepGoing: true}, 1},
+		"a rank that skipped MPI_Finalize":      {Log{Failures: []Failure{lostMPI, exited(2, wire.Exit{Unfinished: "MPI_Finalize"})}}, 2},
+		"an exception, not the lost connection": {Log{Failures: []Failure{cutOff, raising(*rank(2), "KeyError: 'label'")}}, 2},
+		"not an exception about peers":          {Log{Failures: []Failure{cutOff, raising(*rank(2), "OSError: Broken pipe")}}, 1},
+		"a rank that closed early":              {Log{Failures: []Failure{deadlock, closedAgo(time.Minute)}}, 3},
+		"not one that closed afterwards":        {Log{Failures: []Failure{deadlock, closedAgo(time.Second)}}, -1},
+		"the rank that was waited for":          {Log{Failures: []Failure{timedOut}, TimeoutCulprit: culprit}, 7},
+		"not for an unrelated failure":          {Log{Failures: []Failure{crash}, TimeoutCulprit: culprit}, 2},
 	} {
 		if got := c.log.RootCause(); got.Rank != c.want {
 			t.Errorf("%s: blamed rank %d, want %d", name, got.Rank, c.want)
