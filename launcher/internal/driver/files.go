@@ -2,7 +2,6 @@ package driver
 
 import (
 	"context"
-	"os"
 	"slices"
 
 	"github.com/gorun-hpc/gorun/internal/userfile"
@@ -54,11 +53,8 @@ func (s *Session) Fetch(job prepare.Job, hosts []*pool.Host, succeeded bool) err
 		}
 	}()
 	request := fetch.Request{
-		Paths: job.Fetch, Hosts: hosts, LocalDir: s.Hosts.Setup.Dir, RanksDir: job.RanksDir(),
+		Paths: job.Fetch, Hosts: hosts, LocalDir: job.FetchDir(s.Hosts.Setup.Dir), RanksDir: job.RanksDir(),
 		Began: s.Hosts.Created, MustExist: succeeded, Events: s.emit,
-	}
-	if info, err := os.Stat(request.RanksDir); err == nil && info.IsDir() {
-		request.LocalDir = request.RanksDir
 	}
 	if s.member != nil {
 		request.Began = s.member.groupBegan

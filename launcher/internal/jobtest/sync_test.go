@@ -228,3 +228,16 @@ func TestHeavySweepSyncsOnceAndFetchesLater(t *testing.T) {
 	const line = "old data out task.sh\n"
 	wantFiles(t, filepath.Join(s.dir, "out"), map[string]string{"1": line, "2": line, "3": line, "4": line, "5": line})
 }
+
+func TestHeavyRanksOverwriteWhatALocalRunLeft(t *testing.T) {
+	testenv.Heavy(t)
+	s, _ := separateSite(t)
+	s.write("sub/model", "local\n", 0o644)
+	s.write("out/source", "", 0o644)
+	run := func(script string) *job {
+		return s.gorun("-H", "node1,node2", "--sync", "--wdir", "sub", "--fetch", "out", "sh", "-c", script)
+	}
+	// The test runs as root, who may write whatever the mode is.
+	run(`mkdir out; hostname >out/model; stat -c %a model; ls ../out`).wantLines("600", "600", "source", "source")
+	run(`cat out/model`).wantLines("node1", "node2") // the fetched sub/out is not sent back
+}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -46,7 +47,13 @@ func (f *Files) Source(ctx context.Context, job Job) (*transfer.Source, error) {
 	if len(job.Stage) == 0 && !job.Sync {
 		return nil, nil
 	}
-	request := manifest.Request{Paths: job.Stage, Sync: job.Sync, Outputs: slices.Concat(f.Outputs, job.Fetch, []string{job.OutputDir})}
+	request := manifest.Request{Paths: job.Stage, Sync: job.Sync, Outputs: slices.Concat(f.Outputs, []string{job.OutputDir})}
+	for _, path := range job.Fetch {
+		if !filepath.IsAbs(path) {
+			path = filepath.Join(job.FetchDir(f.dir), path)
+		}
+		request.Outputs = append(request.Outputs, path)
+	}
 	for _, program := range job.Programs {
 		path := program.Args[0]
 		if !strings.Contains(path, "/") {
@@ -101,6 +108,14 @@ func (j Job) RanksDir() string {
 	}
 	dir, _ := filepath.Abs(j.Programs[0].Dir)
 	return dir
+}
+
+// FetchDir returns the local directory from which the relative paths of --fetch start.
+func (j Job) FetchDir(launcherDir string) string {
+	if info, err := os.Stat(j.RanksDir()); err == nil && info.IsDir() {
+		return j.RanksDir()
+	}
+	return launcherDir
 }
 
 // FetchedUnless returns the names in a working directory that a job's fetch has dealt with, unless that ended with an error.

@@ -1,6 +1,7 @@
 package workdir
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -110,12 +111,17 @@ func (u *Update) beforeChange() error {
 
 func inFiles(name string) string { return filepath.Join(filesName, name) }
 
-// Mode returns the mode of a staged file. It is read-only, as jobs that run at the same time share it.
+// Mode returns the mode of a staged file. One from --stage is read-only, as jobs that run at the same time share it.
+// --sync also sends what a local run has left, such as a log or a model, and ranks must be able to write that again.
 func Mode(f wire.File) os.FileMode {
+	mode := os.FileMode(0o400)
 	if f.Executable {
-		return 0o500
+		mode |= 0o100
 	}
-	return 0o400
+	if f.Synced {
+		mode |= 0o200
+	}
+	return mode
 }
 
 // entryOf returns a file's entry, without its state.
@@ -167,6 +173,8 @@ func (u *Update) Plan(parts []listing.Part, staging *wire.Staging, force bool) (
 		case err == nil && u.matches(f, info):
 		case err == nil && protect:
 			return nil, InUseError{f.Name}
+		case protect && !errors.Is(err, fs.ErrNotExist):
+			return nil, InUseError{cmp.Or(u.fileAbove(f.Name), f.Name)}
 		default:
 			missing = append(missing, f)
 			if err != nil || u.dir.hashOf(f.Name, info, u.staged[f.Name]) != entryOf(f).Hash { // or a rank's file could be adopted
@@ -256,19 +264,56 @@ func (u *Update) removeEmptyParents(name string) {
 	}
 }
 
-// Install moves a complete file or link, which is on the same file system, to its place.
-func (u *Update) Install(f wire.File, temporary string) error {
+// fileAbove returns the name of a file or link that stands where a name needs a directory, or "" if there is none.
+func (u *Update) fileAbove(name string) string {
+	for dir := filepath.Dir(name); dir != "."; dir = filepath.Dir(dir) {
+		if info, err := u.root.Lstat(inFiles(dir)); err == nil && !info.IsDir() {
+			return dir
+		}
+	}
+	return ""
+}
+
+// makeParents creates the directories above a file, and moves aside what is in their way.
+func (u *Update) makeParents(name string) error {
+	parent := filepath.Dir(inFiles(name))
+	err := u.root.MkdirAll(parent, 0o700)
+	if err == nil {
+		return nil
+	}
+	obstacle := u.fileAbove(name)
+	if obstacle == "" {
+		return err
+	}
 	if err := u.beforeChange(); err != nil {
 		return err
 	}
-	if err := u.root.MkdirAll(filepath.Dir(inFiles(f.Name)), 0o700); err != nil {
+	if err := u.moveAside(obstacle); err != nil {
 		return err
 	}
-	// With a time in the past, a rank's write changes the state however coarse the file system's clock is.
-	modified := time.Now().Add(-time.Minute)
+	return u.root.MkdirAll(parent, 0o700)
+}
+
+// Install moves a complete file or link, which has just been written on the same file system, to its place.
+func (u *Update) Install(f wire.File, temporary string) error {
+	if _, isListed := u.staged[f.Name]; isListed { // a file with a new name leaves earlier stagings complete
+		if err := u.beforeChange(); err != nil {
+			return err
+		}
+	}
+	if err := u.makeParents(f.Name); err != nil {
+		return err
+	}
+	written, err := os.Lstat(temporary)
+	if err != nil {
+		return err
+	}
+	// The file must be newer than what ranks have built from an earlier version, or make would not build that again.
+	// With a time just before the file system's present one, a rank's write changes the state however coarse that clock is.
+	modified := written.ModTime().Add(-time.Nanosecond)
 	if old, err := u.root.Lstat(inFiles(f.Name)); err == nil {
 		// Python keeps using its compiled copy of a source file that has the same size and the same second.
-		if next := old.ModTime().Add(time.Second); next.After(modified) {
+		if next := old.ModTime().Truncate(time.Second).Add(time.Second); next.After(modified) {
 			modified = next
 		}
 		if !u.isDisposable(f.Name, old) {

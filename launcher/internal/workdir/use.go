@@ -84,7 +84,7 @@ type tally struct {
 }
 
 // looksUntouched reports whether there are as many files as were staged, and no directory has changed since. It misses
-// only a rank that has overridden a staged file's mode and written it in place, which the next launch then reports.
+// only a staged file that a rank has written in place, which the next launch moves aside and reports.
 // It keeps its tallies for the next job, which then reads only the directories that an edit has changed.
 func (u *Use) looksUntouched() bool {
 	listed, err := os.Stat(u.join(listName))

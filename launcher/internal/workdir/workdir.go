@@ -47,8 +47,8 @@ const (
 const (
 	// linkPrefix and the target stand for the hash of a symbolic link.
 	linkPrefix = "-> "
-	// maxComplete is how many IDs of stagings are remembered.
-	maxComplete = 16
+	// maxComplete is how many IDs of stagings are remembered. A sweep needs its own for as long as it runs beside other jobs.
+	maxComplete = 256
 )
 
 // A Dir is the place of one working directory and its records, which may not exist yet.

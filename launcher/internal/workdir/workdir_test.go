@@ -1,6 +1,7 @@
 package workdir
 
 import (
+	"crypto/rand"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -56,7 +57,7 @@ func stage(t *testing.T, d Dir, contents tree, trees ...string) (sent []string, 
 		must(t, u.Install(f, f.Source))
 		sent = append(sent, f.Name)
 	}
-	use, err := u.Finish("id")
+	use, err := u.Finish(rand.Text())
 	must(t, err)
 	return sent, use.Release, nil
 }
@@ -216,5 +217,55 @@ func TestTalliesNoticeWhatRanksAdd(t *testing.T) {
 	must(t, os.Chtimes(filepath.Join(d.Path(), "dir"), time.Time{}, time.Now().Add(-time.Hour))) // as if an earlier job had written it
 	if use.looksUntouched() {
 		t.Error("a result goes unnoticed")
+	}
+}
+
+func TestEditedFileIsNewerThanWhatRanksBuilt(t *testing.T) {
+	d := For(t.TempDir(), "head", "/project")
+	runJob(t, d, tree{"edited.c": "1"})
+	built := time.Now().Add(-5 * time.Second)
+	must(t, os.Chtimes(filepath.Join(d.Path(), "edited.c"), time.Time{}, built.Add(-time.Minute)))
+	next := tree{"edited.c": "2", "added.c": "1"}
+	runJob(t, d, next)
+	for name := range next {
+		info, err := os.Stat(filepath.Join(d.Path(), name))
+		must(t, err)
+		if !info.ModTime().After(built) {
+			t.Errorf("make would not compile %s", name)
+		}
+	}
+}
+
+func TestAddedFileLeavesASweepItsFiles(t *testing.T) {
+	d := For(t.TempDir(), "head", "/project")
+	runJob(t, d, tree{"app": "1"})
+	sweep := d.readComplete()[0]
+	for i, contents := range []tree{{"app": "1", "added": "1"}, {"app": "2"}} {
+		runJob(t, d, contents)
+		use := d.Join(sweep)
+		if (use != nil) != (i == 0) {
+			t.Fatalf("after %q, a task gets %v", contents, use)
+		}
+		if use != nil {
+			use.Release()
+		}
+	}
+}
+
+func TestFileInPlaceOfADirectoryIsMovedAside(t *testing.T) {
+	d := For(t.TempDir(), "head", "/project")
+	_, release, err := stage(t, d, tree{"app": "1"})
+	must(t, err)
+	writeAsRank(t, d, tree{"logs": "result"})
+	must(t, os.Symlink(t.TempDir(), filepath.Join(d.Path(), "data")))
+	next := tree{"app": "1", "data/a": "1", "logs/deep/a": "1"}
+	if _, _, err := stage(t, d, next); !errors.Is(err, InUseError{"data"}) {
+		t.Errorf("under a running job: %v", err)
+	}
+	release()
+	runJob(t, d, next)
+	wantTree(t, d.Path(), next)
+	if moved, _ := filepath.Glob(d.join(replacedName) + "/*/*"); len(moved) != 2 {
+		t.Errorf("moved %q", moved)
 	}
 }
