@@ -85,13 +85,13 @@ func (d *destination) judge(name string, info fs.FileInfo, file remoteFile) verd
 	path := filepath.Join(d.dir, name)
 	earlier, wasFetched := d.ledger.get(path)
 	sameOrigin := wasFetched && earlier.isFrom(file.source)
-	isUnedited := wasFetched && earlier.Size == info.Size() && earlier.ModTime == info.ModTime().UnixNano()
+	isUnedited := wasFetched && earlier.isUnedited(info)
 	switch {
 	case sameOrigin && code.SameFile(earlier.Stamp, file.Stamp), isSharedWith(path, info, file):
 		return present
 	case d.hasSameContent(name, info, file):
 		if !isUnedited || sameOrigin {
-			d.ledger.put(path, info, file)
+			d.ledger.put(path, info, file, isUnedited && earlier.Downloaded)
 		}
 		return present
 	case info.IsDir(), wasFetched && !sameOrigin:
@@ -157,7 +157,7 @@ func (d *destination) install(name string, before fs.FileInfo, file remoteFile, 
 		_ = d.root.Remove(temporary)
 		return err
 	}
-	d.ledger.put(filepath.Join(d.dir, name), now, file)
+	d.ledger.put(filepath.Join(d.dir, name), now, file, true)
 	d.fetched.Files++
 	d.fetched.Bytes += now.Size()
 	if !slices.Contains(d.fetched.Hosts, file.host.String()) {

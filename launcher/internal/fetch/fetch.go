@@ -84,7 +84,7 @@ func Run(ctx context.Context, request Request) error {
 	defer f.showProgress()()
 	var err error
 	if f.ledger, err = openLedger(ctx, request.LocalDir); err != nil {
-		return fmt.Errorf("cannot fetch, as there is no place for the record of fetched files: %w", err)
+		return fmt.Errorf("cannot fetch without the record of fetched files: %w", err)
 	}
 	for _, path := range request.Paths {
 		f.fetchPath(filepath.Clean(path))

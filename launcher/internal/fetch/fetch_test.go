@@ -1,6 +1,12 @@
 package fetch
 
-import "testing"
+import (
+	"encoding/gob"
+	"errors"
+	"os"
+	"strings"
+	"testing"
+)
 
 func TestNamesStayWithinThePath(t *testing.T) {
 	tree, file := &destination{}, &destination{only: "model"}
@@ -18,5 +24,20 @@ func TestNamesStayWithinThePath(t *testing.T) {
 		if leadsDown(target) != want {
 			t.Errorf("leadsDown(%q) is not %v", target, want)
 		}
+	}
+}
+
+func TestNewerLedgerIsRefused(t *testing.T) {
+	t.Setenv("XDG_STATE_HOME", t.TempDir())
+	l, err := openLedger(t.Context(), "/project")
+	if err != nil {
+		t.Fatal(err)
+	}
+	file, err := os.Create(l.path)
+	if err := errors.Join(err, gob.NewEncoder(file).Encode(ledgerVersion+1), file.Close(), l.close()); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := openLedger(t.Context(), "/project"); err == nil || !strings.Contains(err.Error(), "a newer gorun") {
+		t.Errorf("got %v", err)
 	}
 }

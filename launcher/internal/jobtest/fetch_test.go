@@ -95,3 +95,33 @@ func TestHeavyFetchAtEveryEnd(t *testing.T) {
 	j.wantExit(255, "cannot fetch out from node2")
 	wantFiles(t, filepath.Join(s.dir, "out"), map[string]string{"stopped": "1", "restarted": "2", "detached": "3", "node1": "4"})
 }
+
+func TestHeavyFetchedFilesAreNotSentBack(t *testing.T) {
+	testenv.Heavy(t)
+	s, _ := separateSite(t)
+	s.write("app", "", 0o644)
+	run := func(script string, flags ...string) *job {
+		return s.gorun(append(flags, "-H", "node1,node2", "--sync", "sh", "-c", script)...)
+	}
+	run(`mkdir out; hostname >out/model`, "--fetch", "out").begin().wantExit(0, "fetched 2 files")
+	run(`cat out/*`).wantLines("node1", "node2")
+	s.write("out/model", "edited\n", 0o644)
+	run(`cat out/*`).wantLines("edited", "edited")
+
+	// A file of the user's does not become a result because a host has its like.
+	s.write("own/file", "own\n", 0o644)
+	run(`[ $GORUN_RANK = 1 ] || { mkdir own; echo own >own/file; }`, "--fetch", "own").begin().wantExit(0)
+	run(`cat own/file`).wantLines("own", "own")
+}
+
+func TestHeavyFetchFromSpares(t *testing.T) {
+	testenv.Heavy(t)
+	s, _ := separateSite(t)
+	s.write("app", "", 0o644)
+	const script = `h=$(hostname); mkdir -p out; printf 1 >out/$h; echo up; [ $h != node2 ] || exec sleep 1000`
+	j := s.gorun("-H", "node1:1,node2:1,node3:1", "-n", "2", "--spares", "--max-restarts", "1", "--sync", "--fetch", "out", "sh", "-c", script)
+	j.begin().await("up", 2)
+	s.killAgentsOn("node2")
+	j.wantExit(0, "from node1, node3", "node2: any files that ranks wrote")
+	wantFiles(t, filepath.Join(s.dir, "out"), map[string]string{"node1": "1", "node3": "1"})
+}

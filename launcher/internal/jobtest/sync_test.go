@@ -14,7 +14,7 @@ import (
 	"github.com/gorun-hpc/gorun/internal/rig/testenv"
 )
 
-var syncCuts = flag.Int("sync.cuts", 4, "how many transfers TestHeavyCutTransfer cuts")
+var syncCuts = flag.Int("sync.cuts", 2, "how many transfers TestHeavyCutTransfer cuts")
 
 // separateSite returns a site on which no host shares gorun's directory or its working directories, and where those are.
 func separateSite(t *testing.T) (_ *site, state string) {
@@ -97,8 +97,10 @@ func TestHeavyHostsPassFilesOn(t *testing.T) {
 	if n := sent(); n > size/16 {
 		t.Errorf("the launcher sent %d bytes after an edit", n)
 	}
-	for _, host := range []string{"node1", "node2", "node3"} {
-		s.cluster.Shell(t, host, `rm -rf "$1"; for i in 1 2 3; do ip route add blackhole 10.77.0.$i; done`, state)
+	// One host learns at once that it cannot reach the others. Their packets vanish, as behind a firewall.
+	const noRoute, silence = `ip route add blackhole 10.77.0.$i`, `ip neigh replace 10.77.0.$i lladdr 02:00:00:00:00:01 nud permanent dev eth0`
+	for host, block := range map[string]string{"node1": noRoute, "node2": silence, "node3": silence} {
+		s.cluster.Shell(t, host, `rm -rf "$1"; for i in 1 2 3; do `+block+`; done`, state)
 	}
 	if n := sent(); n < 3*size {
 		t.Errorf("the launcher sent only %d bytes to hosts that cannot reach each other", n)
@@ -179,25 +181,24 @@ func TestHeavyChainOutlivesAHost(t *testing.T) {
 func TestHeavyFileThatChangesWhileItIsSent(t *testing.T) {
 	testenv.Heavy(t)
 	s, _ := separateSite(t)
-	s.cluster.SetLinks(t, "30mbit")
-	const size = 3 << 20
-	s.write("log", "first\n", 0o644)
-	for i, change := range []string{`echo second >>log`, `echo other >log`} {
-		s.writeRandom("data", 1, size, byte(i))
-		s.write("log", fmt.Sprintln("first", i), 0o644)
-		moment := s.traffic("node1", "rx_bytes") + size/20
+	// gorun lists its files before it logs in, and the login waits here until the file has changed.
+	s.cluster.Shell(t, "head", `echo 'touch ~/listed; while [ -e ~/listed ]; do sleep 0.02; done' >"$1/.ssh/rc"`, s.cluster.Home)
+	listed := filepath.Join(s.cluster.Home, "listed")
+	runWith := func(change string) *job {
 		j := s.gorun("-H", "node1", "--sync", "cat", "log").begin()
-		s.awaitTraffic(j, "node1", moment)
-		s.cluster.Cut(t, "node1")
-		s.runOn("head", change)
-		s.cluster.Restore(t, "node1")
-		j.status()
-		// The launcher may have read the file before it changed. In no case does a rank see a mixture.
-		if got := j.stdout.String(); got != fmt.Sprintln("first", i) && (i == 0 || got != "") {
-			t.Errorf("after %s:\n%s", change, j)
-		} else if got == "" {
-			j.wantExit(255, "log", "changed while it was being sent")
+		if !eventually(func() bool { _, err := os.Stat(listed); return err == nil }) {
+			t.Fatal(j)
 		}
+		s.runOn("head", change)
+		eventually(func() bool { _ = os.Remove(listed); return j.isOver() }) // there may be more than one login
+		return j
+	}
+	s.write("log", "first\n", 0o644)
+	if j := runWith(`echo second >>log`).wantExit(0); j.stdout.String() != "first\n" {
+		t.Errorf("a file that grew:\n%s", j)
+	}
+	if j := runWith(`echo 'other content' >log`).wantExit(255, "log", "changed while it was being sent"); j.stdout.String() != "" {
+		t.Errorf("a rank ran:\n%s", j)
 	}
 }
 

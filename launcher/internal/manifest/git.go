@@ -26,13 +26,13 @@ type gitFile struct {
 }
 
 // listSynced lists the launcher's directory, less what git ignores.
-func (l *Lister) listSynced(ctx context.Context, outputs []string) (*part, error) {
+func (l *Lister) listSynced(ctx context.Context, request Request) (*part, error) {
 	listed, err := askGitAnywhere(ctx, l.dir)
 	if err != nil {
 		return nil, err
 	}
 	p := &part{name: ".", files: make([]wire.File, 0, len(listed)), states: make([]state, 0, len(listed))}
-	return p, p.addSynced(ctx, strings.TrimSuffix(l.dir, "/")+"/", listed, l.outputTest(outputs))
+	return p, p.addSynced(ctx, strings.TrimSuffix(l.dir, "/")+"/", listed, l.outputTest(request))
 }
 
 // addSynced adds files that git has listed, and those of the repositories among them. top ends in a slash.
@@ -84,17 +84,18 @@ func lstatAll(ctx context.Context, top string, listed []gitFile) ([]fs.FileInfo,
 	return infos, errs
 }
 
-// outputTest returns a function that recognises the files at or below outputs, and those that gorun's own output goes to.
-func (l *Lister) outputTest(outputs []string) func(name string, info fs.FileInfo) bool {
+// outputTest returns a function that recognises the outputs and results of a request, and the files that gorun's own output goes to.
+func (l *Lister) outputTest(request Request) func(name string, info fs.FileInfo) bool {
 	var names []string
-	for _, path := range outputs {
+	for _, path := range request.Outputs {
 		if name, below := l.nameOf(path); below {
 			names = append(names, name)
 		}
 	}
 	return func(name string, info fs.FileInfo) bool {
 		contains := func(output string) bool { return name == output || strings.HasPrefix(name, output+"/") }
-		return slices.ContainsFunc(names, contains) || userfile.IsOwnOutput(info)
+		isResult := request.IsResult != nil && request.IsResult(filepath.Join(l.dir, name), info)
+		return isResult || slices.ContainsFunc(names, contains) || userfile.IsOwnOutput(info)
 	}
 }
 

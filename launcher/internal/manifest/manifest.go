@@ -31,6 +31,8 @@ type Request struct {
 	Programs []string // the paths of the programs, or "" for those that the hosts look up by name
 	// Outputs are paths that the job writes. Sync leaves out the files there that git does not track.
 	Outputs []string
+	// IsResult, if set, recognises what ranks of earlier jobs wrote, by its absolute path. Sync treats that like Outputs.
+	IsResult func(path string, info fs.FileInfo) bool
 }
 
 // A Manifest is the list of a job's staged files. It never changes.
@@ -67,7 +69,7 @@ func NewLister(dir string) *Lister { return &Lister{dir: dir, parts: map[string]
 func (l *Lister) List(ctx context.Context, request Request) (*Manifest, error) {
 	var parts []*part
 	if request.Sync {
-		synced, err := l.part(ctx, "", func() (*part, error) { return l.listSynced(ctx, request.Outputs) })
+		synced, err := l.part(ctx, "", func() (*part, error) { return l.listSynced(ctx, request) })
 		if err != nil {
 			return nil, fmt.Errorf("cannot sync %s: %w", l.dir, err)
 		}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/internal/userfile"
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
+	"github.com/gorun-hpc/gorun/launcher/internal/fetch"
 	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 	"github.com/gorun-hpc/gorun/launcher/internal/manifest"
 	"github.com/gorun-hpc/gorun/launcher/internal/pool"
@@ -33,8 +35,9 @@ type Files struct {
 	dir    string
 	lister *manifest.Lister
 
-	mu      sync.Mutex
-	sources map[string]*transfer.Source // by request
+	mu       sync.Mutex
+	sources  map[string]*transfer.Source              // by request
+	isResult func(path string, info fs.FileInfo) bool // nil until a job syncs
 }
 
 // NewFiles returns the Files for the launcher's directory.
@@ -69,7 +72,7 @@ func (f *Files) Source(ctx context.Context, job Job) (*transfer.Source, error) {
 	if known := f.sources[key]; known != nil {
 		return known, nil
 	}
-	listed, err := f.lister.List(ctx, request)
+	listed, err := f.list(ctx, request, job)
 	if _, stuck := errors.AsType[*userfile.StuckError](err); stuck {
 		return nil, FileFailure(ctx, wire.StatusUsage, "cannot stage the job's files", err)
 	}
@@ -84,6 +87,18 @@ func (f *Files) Source(ctx context.Context, job Job) (*transfer.Source, error) {
 		f.sources[key] = source
 	}
 	return source, nil
+}
+
+// list keeps --sync from sending back what has been fetched, which would displace a later checkpoint, or another host's.
+func (f *Files) list(ctx context.Context, request manifest.Request, job Job) (_ *manifest.Manifest, err error) {
+	if job.Sync && f.isResult == nil {
+		f.isResult, err = fetch.Earlier(job.FetchDir(f.dir))
+		if err != nil {
+			return nil, fmt.Errorf("cannot sync %s: %w", f.dir, err)
+		}
+	}
+	request.IsResult = f.isResult
+	return f.lister.List(ctx, request)
 }
 
 // ListStagedFiles gives the pool the source of the job's staged files. It does nothing once an agent has been started.
