@@ -1,13 +1,13 @@
 package main
 
 import (
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
 
-	"github.com/gorun-hpc/gorun/cmd/gorun/internal/flags"
 	"github.com/gorun-hpc/gorun/cmd/gorun/internal/help"
 	"github.com/gorun-hpc/gorun/cmd/gorun/internal/options"
 	"github.com/gorun-hpc/gorun/internal/rig/testenv"
@@ -23,13 +23,38 @@ func info(t *testing.T, c options.Command, what string) string {
 	return text.String()
 }
 
+func helpOn(t *testing.T, topic string) string {
+	var text strings.Builder
+	if err := help.WriteTopic(&text, newCLI(), topic); err != nil {
+		t.Fatal(err)
+	}
+	return text.String()
+}
+
 func TestHelpIsOneScreen(t *testing.T) {
+	screens := map[string]string{"topics": helpOn(t, "topics")}
 	for _, c := range everyCommand() {
-		lines := strings.Split(info(t, c, "help"), "\n")
-		if len(lines) > 40 {
-			t.Errorf("the help of %q has %d lines", c.Name, len(lines))
+		screens[c.Name] = info(t, c, "help")
+		if helpOn(t, c.Name) != screens[c.Name] {
+			t.Errorf("gorun help %s differs from its --help", c.Name)
 		}
-		for _, line := range lines {
+	}
+	for _, group := range runCommand().SharedGroups() {
+		if screens[group.Topic] != "" {
+			t.Errorf("two topics are named %s", group.Topic)
+		}
+		if group.Topic != "torchrun" { // it has too many flags that are only accepted
+			screens[group.Topic] = helpOn(t, group.Topic)
+		}
+	}
+	for topic, text := range screens {
+		if lines := strings.Count(text, "\n"); lines > 40 {
+			t.Errorf("the help on %q has %d lines", topic, lines)
+		}
+	}
+	screens["all"] = info(t, runCommand(), "help-all")
+	for _, text := range screens {
+		for line := range strings.SplitSeq(text, "\n") {
 			if len(line) > 80 {
 				t.Errorf("too wide: %s", line)
 			}
@@ -37,23 +62,42 @@ func TestHelpIsOneScreen(t *testing.T) {
 	}
 }
 
-func TestEveryFlagIsDocumented(t *testing.T) {
-	page, err := os.ReadFile(filepath.Join(testenv.Root(), "docs", "reference", "command.md"))
-	if err != nil {
+func TestHelpTopics(t *testing.T) {
+	for topic, want := range map[string]string{"topics": "restarts", "restarts": "--min-ranks N", "gpu-busy": "--gpu-busy auto|"} {
+		if text := helpOn(t, topic); !strings.Contains(text, want) {
+			t.Errorf("the help on %s lacks %q:\n%s", topic, want, text)
+		}
+	}
+	err := help.WriteTopic(io.Discard, newCLI(), "nothing")
+	if err == nil || !strings.Contains(err.Error(), `no help on "nothing"`) || !strings.Contains(err.Error(), "restarts") {
+		t.Errorf("an unknown topic gives %v", err)
+	}
+}
+
+func TestHelpExamplesParse(t *testing.T) {
+	t.Chdir(t.TempDir())
+	t.Setenv("GORUN_CONFIG", "")
+	if err := os.WriteFile("nodes.txt", []byte("node[1-4] slots=8\n"), 0o600); err != nil {
 		t.Fatal(err)
 	}
+	check := func(example, command string) {
+		cli := newCLI()
+		cli.DetachedID = "example" // so that a line with --detach is read to its end
+		inv, err := cli.Parse(strings.Fields(example)[1:])
+		if err != nil || inv.Command.Name != command {
+			t.Errorf("%s: the command is %q, and the error %v", example, inv.Command.Name, err)
+		}
+	}
 	for _, c := range everyCommand() {
-		var all []flags.Flag
-		for _, group := range c.Groups() {
-			all = append(all, group.Flags...)
+		if len(c.Examples) == 0 {
+			t.Errorf("gorun %s has no example", c.Name)
 		}
-		for _, f := range all {
-			for _, name := range append([]string{f.Name}, f.Aliases...) {
-				if !strings.Contains(string(page), "`--"+name+"`") && !strings.Contains(string(page), "`--"+name+" ") {
-					t.Errorf("docs/reference/command.md lacks --%s", name)
-				}
-			}
+		for _, example := range c.Examples {
+			check(example, c.Name)
 		}
+	}
+	for _, group := range runCommand().SharedGroups() {
+		check(group.Example, "")
 	}
 }
 

@@ -19,9 +19,11 @@ func checkCommand() options.Command {
 	var check launcher.CheckOptions
 	return options.Command{
 		Name: "check", Operands: "[PROGRAM]", Summary: "test every host before a job", Shared: options.AllFlags,
+		Examples: []string{"gorun check --hostfile nodes.txt ./app"},
+		Common:   []string{"host", "hostfile", "health-check", "verbose"},
 		Flags: []flags.Flag{
-			formatFlag(&format, "for people, or for programs", "table", "json"),
-			{Name: "bandwidth", Common: true, Help: "also measure every link, and name the slow ones", Set: flags.Bool(&check.Bandwidth)},
+			formatFlag(&format, "print a table (default) or JSON", "table", "json"),
+			{Name: "bandwidth", Help: "also measure every link, and name the slow ones", Set: flags.Bool(&check.Bandwidth)},
 		},
 		Run: func(ctx context.Context, inv *options.Invocation) error {
 			inv.Job.HandleSignals, check.JSON = true, format == "json"
@@ -35,9 +37,12 @@ func gpusCommand() options.Command {
 	var view launcher.GPUsOptions
 	return options.Command{
 		Name: "gpus", Summary: "show every GPU, who holds it, and who waits", Shared: options.HostFlags,
+		Details:  `For the flags that choose a job's GPUs, see "gorun help gpu".`,
+		Examples: []string{"gorun gpus --hostfile nodes.txt --watch"},
+		Common:   []string{"host", "hostfile"},
 		Flags: []flags.Flag{
-			{Name: "watch", Common: true, Help: "keep the view live, until Ctrl-C", Set: flags.Bool(&view.Watch)},
-			formatFlag(&format, "for people, or for programs", "table", "json"),
+			{Name: "watch", Help: "keep updating the view until Ctrl-C", Set: flags.Bool(&view.Watch)},
+			formatFlag(&format, "print a table (default) or JSON", "table", "json"),
 		},
 		Run: func(ctx context.Context, inv *options.Invocation) error {
 			if operands := inv.Operands(); len(operands) > 0 {
@@ -59,8 +64,10 @@ func eachCommand() options.Command {
 	var timeout time.Duration
 	return options.Command{
 		Name: "each", Operands: "PROGRAM [args]", Summary: "run a command once on every host", Shared: options.HostFlags,
+		Examples: []string{"gorun each -H node1,node2 df -h /scratch"},
+		Common:   []string{"host", "hostfile", "exclude"},
 		Flags: []flags.Flag{
-			{Name: "timeout", Value: "TIME", Common: true, Help: "end it after this long, with status 124", Set: flags.Duration(&timeout)},
+			{Name: "timeout", Value: "TIME", Help: "end the command after this long", Set: flags.Duration(&timeout)},
 		},
 		Run: func(ctx context.Context, inv *options.Invocation) error {
 			if err := inv.CheckRunnable(); err != nil {

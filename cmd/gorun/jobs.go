@@ -33,9 +33,10 @@ func jobsCommand() options.Command {
 	var format string
 	return options.Command{
 		Name: "jobs", Summary: "list your jobs",
+		Examples: []string{"gorun jobs --all"},
 		Flags: []flags.Flag{
-			{Name: "all", Short: "a", Common: true, Help: "also list the jobs that have ended", Set: flags.Bool(&all)},
-			formatFlag(&format, "for people, programs or shells' completions", "table", "json", "names"),
+			{Name: "all", Short: "a", Help: "also list the jobs that have ended", Set: flags.Bool(&all)},
+			formatFlag(&format, "print a table (default), JSON, or only names", "table", "json", "names"),
 		},
 		Run: func(_ context.Context, inv *options.Invocation) error {
 			if operands := inv.Operands(); len(operands) > 0 {
@@ -54,9 +55,10 @@ func logsCommand() options.Command {
 	c := jobCommand("logs", "show a detached job's output", func(job *launcher.RecordedJob, ctx context.Context) error {
 		return job.Logs(ctx, follow, ranks)
 	})
+	c.Examples = []string{"gorun logs --follow last"}
 	c.Flags = []flags.Flag{
-		{Name: "follow", Short: "f", Common: true, Help: "go on until the job has ended", Set: flags.Bool(&follow)},
-		{Name: "rank", Value: "LIST", Common: true, Help: "show only these ranks' output, as in 0,4-7", Set: flags.Ranks(&ranks)},
+		{Name: "follow", Short: "f", Help: "keep showing output until the job ends", Set: flags.Bool(&follow)},
+		{Name: "rank", Value: "LIST", Help: "show only these ranks' output, as in 0,4-7", Set: flags.Ranks(&ranks)},
 	}
 	return c
 }
@@ -65,6 +67,7 @@ func logsCommand() options.Command {
 func jobCommand(name, summary string, act func(*launcher.RecordedJob, context.Context) error) options.Command {
 	return options.Command{
 		Name: name, Operands: "JOB", Summary: summary, TakesJob: true,
+		Examples: []string{"gorun " + name + " last"},
 		Run: func(ctx context.Context, inv *options.Invocation) error {
 			if len(inv.Operands()) != 1 {
 				return fmt.Errorf(`%s takes one job: its id, its name or "last"; see gorun jobs`, name)
@@ -83,11 +86,12 @@ func statusCommand() options.Command {
 	var query launcher.StatusQuery
 	return options.Command{
 		Name: "status", Operands: "[JOB]", TakesJob: true, Summary: "show what each rank of a running job is doing",
+		Examples: []string{"gorun status --stacks last"},
 		Flags: []flags.Flag{
-			{Name: "stacks", Common: true, Help: "say where the ranks are, like stacks merged", Set: flags.Bool(&query.Stacks)},
-			{Name: "sample", Value: "TIME", Common: true,
-				Help: "watch this long, and say which ranks wait least", Set: flags.PositiveDuration(&query.Sample)},
-			formatFlag(&format, "for people, or for programs", "table", "json"),
+			{Name: "stacks", Help: "show where in its code each rank is", Set: flags.Bool(&query.Stacks)},
+			{Name: "sample", Value: "TIME",
+				Help: "watch for this long, and name the slowest ranks", Set: flags.PositiveDuration(&query.Sample)},
+			formatFlag(&format, "print a table (default) or JSON", "table", "json"),
 		},
 		Run: func(ctx context.Context, inv *options.Invocation) error {
 			operands := inv.Operands()

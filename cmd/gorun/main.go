@@ -52,12 +52,13 @@ func newCLI() *options.CLI {
 	return &options.CLI{
 		Version: version, SiteDefaults: siteDefaults,
 		Main: runCommand(),
-		Subcommands: []options.Command{
-			sweepCommand(), mapCommand(), checkCommand(), statusCommand(), topoCommand(), gpusCommand(), eachCommand(),
-			jobsCommand(), logsCommand(), helpCommand(),
-			jobCommand("attach", "follow a detached job, with this terminal as its input", (*launcher.RecordedJob).Attach),
+		Subcommands: []options.Command{ // the most used come first, since --help has room to describe only those
+			gpusCommand(), jobsCommand(), logsCommand(), statusCommand(),
+			jobCommand("stop", "end a job, and wait until it has ended", (*launcher.RecordedJob).Stop),
+			sweepCommand(), checkCommand(),
+			jobCommand("attach", "follow a detached job, and type to it", (*launcher.RecordedJob).Attach),
 			jobCommand("wait", "wait for a job to end, and exit with its status", (*launcher.RecordedJob).Wait),
-			jobCommand("stop", "end a job as SIGTERM does, and wait until it has ended", (*launcher.RecordedJob).Stop),
+			mapCommand(), topoCommand(), eachCommand(), helpCommand(),
 		},
 	}
 }
@@ -99,7 +100,7 @@ func execute(args []string) int {
 // formatFlag returns a subcommand's --format, which takes one of a few words. The first is the default.
 func formatFlag(chosen *string, help string, choices ...string) flags.Flag {
 	*chosen = choices[0]
-	return flags.Flag{Name: "format", Value: strings.Join(choices, "|"), Common: true, Help: help, Set: flags.String(chosen)}
+	return flags.Flag{Name: "format", Value: strings.Join(choices, "|"), Help: help, Set: flags.String(chosen)}
 }
 
 // printError writes the last message. A job that was told to end does not wait for a stalled reader of it.

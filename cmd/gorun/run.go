@@ -22,7 +22,17 @@ const reportStart = `^\s*\{\s*"version":\s*\d+,\s*"status":\s*\d+,\s*"cause":`
 
 func runCommand() options.Command {
 	return options.Command{
-		Operands: "PROGRAM [args] [: [flags] PROGRAM [args]]...", Summary: "run a job", Shared: options.AllFlags, Detachable: true,
+		Operands: "PROGRAM [args] [: [flags] PROGRAM [args]]...", Shared: options.AllFlags, Detachable: true,
+		Summary: "run a parallel job on one host or many, with a GPU for each rank",
+		Examples: []string{
+			"gorun --nproc-per-node 2 --gpu-busy wait train.py",
+			"gorun -H node1,node2 --nproc-per-node gpu --sync --detach train.py",
+			"gorun --hostfile nodes.txt -n 16 ./mpi_app",
+		},
+		Common: []string{
+			"host", "hostfile", "nproc-per-node", "nnodes", "np", "gpu-busy", "gpu-memory", "sync", "fetch", "export",
+			"detach", "name", "tag-output", "output-dir", "timeout", "hang-timeout", "max-restarts", "spares",
+		},
 		Run:    func(_ context.Context, inv *options.Invocation) error { return runJob(inv, inv.CheckRunnable()) },
 		Refuse: runJob,
 	}
@@ -86,10 +96,12 @@ func mapCommand() options.Command {
 	var format string
 	var offline bool
 	return options.Command{
-		Name: "map", Operands: "[PROGRAM...]", Summary: "print the plan and start no rank", Shared: options.AllFlags,
+		Name: "map", Operands: "[PROGRAM...]", Summary: "show where ranks would run, and start none", Shared: options.AllFlags,
+		Examples: []string{"gorun map --hostfile nodes.txt -n 16 --map-by node"},
+		Common:   []string{"host", "hostfile", "np", "ntasks-per-node", "map-by", "bind-to"},
 		Flags: []flags.Flag{
-			formatFlag(&format, "a line a rank, a line a host, or data", "table", "summary", "json", "toml"),
-			{Name: "offline", Common: true, Help: "contact and resolve no host", Set: flags.Bool(&offline)},
+			formatFlag(&format, "a line for each rank or each host, or data", "table", "summary", "json", "toml"),
+			{Name: "offline", Help: "plan without contacting any host", Set: flags.Bool(&offline)},
 		},
 		Run: func(ctx context.Context, inv *options.Invocation) error {
 			return printPlan(ctx, inv.Job, format, offline)

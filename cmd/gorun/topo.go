@@ -25,9 +25,11 @@ func topoCommand() options.Command {
 	var format, show string
 	return options.Command{
 		Name: "topo", Summary: "show a machine, and where ranks would sit on it", Shared: options.HostFlags | options.PlacementFlags,
+		Examples: []string{"gorun topo --host node1 -n 8"},
+		Common:   []string{"host", "np", "topology"},
 		Flags: []flags.Flag{
-			formatFlag(&format, "a tree with matrix and routes, data, or a picture", "text", "json", "svg"),
-			{Name: "show", Value: "HOST", Common: true, Help: "the HOST to show, of several (default: the first)",
+			formatFlag(&format, "print a tree (default), JSON or a picture", "text", "json", "svg"),
+			{Name: "show", Value: "HOST", Help: "which of the hosts to show (default: the first)",
 				Set: func(host string) error { show = host; return nil }},
 		},
 		Run: func(ctx context.Context, inv *options.Invocation) error { return printMachine(ctx, inv, format, show) },

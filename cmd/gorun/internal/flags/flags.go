@@ -8,16 +8,16 @@ import (
 	"strings"
 )
 
-// A Flag is one row of a table of flags. The parser, saved defaults, help, the manual page and completions all follow it.
+// A Flag is one row of a table of flags. The parser, saved defaults, help, the manual and completions all follow it.
 type Flag struct {
 	Name    string
 	Short   string
 	Aliases []string
 	Value   string // a placeholder such as "FILE", or the choices as in "own|node"; empty for a switch
-	Help    string
+	Help    string // a short phrase that a newcomer understands
+	Details string // further sentences, which --help and completions leave out
 	Set     Setter
 
-	Common      bool   // --help shows it, and not only --help-all
 	Suggestions string // values that shells offer, separated by spaces, if Value lists no choices
 	Secret      bool   // its value is NAME=VALUE, of which messages may show only the name
 
@@ -29,8 +29,10 @@ type Flag struct {
 
 // A Group is a list of flags under a heading.
 type Group struct {
-	Title string
-	Flags []Flag
+	Title   string
+	Topic   string // its name for "gorun help", if it has one
+	Example string // a command line that uses some of the flags
+	Flags   []Flag
 }
 
 // A Setting is a value for a flag that comes from somewhere else than that flag, such as a file or a variable.

@@ -36,17 +36,21 @@ func (t *Torchrun) Flags() []flags.Flag {
 		return func(value string) error { return flags.Append(t.env)(name + "=" + value) }
 	}
 	table := []flags.Flag{
-		{Name: "nnodes", Value: "N[:MAX]", Common: true, Help: "use N of the hosts, or as many as work up to MAX", Set: t.setNodes},
-		{Name: "nproc-per-node", Value: "N", Common: true, Help: "ranks on each host (1); also gpu, cpu or auto", Set: t.setPerNode},
-		{Name: "standalone", Help: "use one host", Set: func(string) error { return t.setNodes("1") }},
+		{Name: "nnodes", Value: "N[:MAX]", Help: "use N of the hosts (default: all)",
+			Details: "With :MAX, use up to MAX hosts, and let the job shrink to N. The hosts that are left over can serve --spares.",
+			Set:     t.setNodes},
+		{Name: "nproc-per-node", Value: "N", Help: "run N PyTorch ranks on each host, as torchrun does",
+			Details: "The default is 1. Write gpu or auto for a rank on each GPU, or cpu for one on each hardware thread.",
+			Set:     t.setPerNode},
+		{Name: "standalone", Help: "use only the first host", Set: func(string) error { return t.setNodes("1") }},
 		{Name: "module", Short: "m", Help: "the program is a Python module", Set: flags.Bool(&t.module)},
 		{Name: "no-python", Help: "run a .py program directly", Set: flags.Bool(&t.noPython)},
 		{Name: "run-path", Help: "run the program with Python, whatever its name", Set: flags.Bool(&t.runPath)},
-		{Name: "use-env", Help: "pass the local rank in LOCAL_RANK, as is the default", Set: flags.Bool(new(bool))},
+		{Name: "use-env", Help: "no effect: LOCAL_RANK is always set", Set: flags.Bool(new(bool))},
 		{Name: "virtual-local-rank", Help: "show each rank only its own GPU, with LOCAL_RANK=0", Set: t.setVirtualLocalRank},
 		{Name: "shutdown-timeout", Value: "TIME", Help: "the same as --grace", Set: flags.DurationOrOff(&t.grace)},
-		{Name: "signals-to-handle", Value: "LIST", Help: "only signals that gorun passes on anyway", Set: checkSignals},
-		{Name: "node-rank", Value: "0", Help: "only 0: one gorun starts every host", Set: t.setNodeRank},
+		{Name: "signals-to-handle", Value: "LIST", Help: "accepted if gorun passes on these signals anyway", Set: checkSignals},
+		{Name: "node-rank", Value: "0", Help: "must be 0, because one gorun starts every host", Set: t.setNodeRank},
 		{Name: "rdzv-id", Value: "ID", Help: "set TORCHELASTIC_RUN_ID", Set: variable("TORCHELASTIC_RUN_ID")},
 		{Name: "role", Value: "NAME", Help: "set ROLE_NAME", Set: variable("ROLE_NAME")},
 		{Name: "log-dir", Value: "DIR", Help: "the same as --output-dir", Set: flags.String(&t.logDir)},
@@ -59,7 +63,7 @@ func (t *Torchrun) Flags() []flags.Flag {
 		monitoring("monitor-interval"), monitoring("start-method"), monitoring("event-log-handler"),
 		filters("duplicate-stdout-filters"), filters("duplicate-stderr-filters"),
 		noEffect("log-line-prefix-template", "TEXT", "no effect: lines get gorun's tags", "gorun has its own form of tag; see --tag-output"),
-		{Name: "logs-specs", Value: "default", Help: "only the default: gorun writes the logs itself", Set: checkLogsSpecs},
+		{Name: "logs-specs", Value: "default", Help: "must be default: gorun writes the logs itself", Set: checkLogsSpecs},
 	}
 	for i, f := range table {
 		if alias := strings.ReplaceAll(f.Name, "-", "_"); alias != f.Name {

@@ -19,9 +19,9 @@ func allFlags(c options.Command) []flags.Flag {
 	return all
 }
 
-func subcommandNames(cli *options.CLI) string {
+func commandNames(commands []options.Command) string {
 	var names []string
-	for _, c := range cli.Subcommands {
+	for _, c := range commands {
 		names = append(names, c.Name)
 	}
 	return strings.Join(names, " ")
@@ -78,7 +78,7 @@ func writeBash(w io.Writer, cli *options.CLI) {
   mapfile -t COMPREPLY < <(compgen -W "$words" -- "$current")
 }
 complete -o default -F _gorun gorun
-`, subcommandNames(cli), listJobs)
+`, commandNames(cli.Subcommands), listJobs)
 }
 
 func writeZsh(w io.Writer, cli *options.CLI) {
@@ -112,7 +112,7 @@ func writeZsh(w io.Writer, cli *options.CLI) {
 			fmt.Fprintf(w, "  operands=('1:job:{compadd -- ${(f)\"$(%s)\"}}')\n", listJobs)
 		}
 		if c.Name == "" {
-			fmt.Fprintf(w, "  ((CURRENT == 2)) && compadd %s\n", subcommandNames(cli))
+			fmt.Fprintf(w, "  ((CURRENT == 2)) && compadd %s\n", commandNames(cli.Subcommands))
 		}
 		fmt.Fprint(w, "  ;;\n")
 	}
@@ -122,7 +122,7 @@ func writeZsh(w io.Writer, cli *options.CLI) {
 func writeFish(w io.Writer, cli *options.CLI) {
 	escape := strings.NewReplacer(`\`, `\\`, "'", `\'`).Replace
 	for _, c := range allCommands(cli) {
-		when := "not __fish_seen_subcommand_from " + subcommandNames(cli)
+		when := "not __fish_seen_subcommand_from " + commandNames(cli.Subcommands)
 		if c.Name != "" {
 			when = "__fish_seen_subcommand_from " + c.Name
 			fmt.Fprintf(w, "complete -c gorun -n __fish_is_first_arg -a %s -d '%s'\n", c.Name, escape(c.Summary))

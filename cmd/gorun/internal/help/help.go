@@ -1,5 +1,5 @@
 // Package help writes --help, the manual page and shells' completions. All are made from the tables of flags
-// in an options.CLI, so a new flag or subcommand needs no change here. Start reading at [Write].
+// in an options.CLI, so a new flag or subcommand needs no change here. Start reading at [Write] and [WriteTopic].
 package help
 
 import (
@@ -8,7 +8,6 @@ import (
 	"io"
 	"runtime"
 	"runtime/debug"
-	"slices"
 	"strings"
 
 	"github.com/gorun-hpc/gorun/cmd/gorun/internal/flags"
@@ -19,8 +18,10 @@ import (
 func Write(w io.Writer, cli *options.CLI, c options.Command, info string) error {
 	out := bufio.NewWriter(w)
 	switch info {
-	case "help", "help-all":
-		writeHelp(out, cli, c, info == "help-all")
+	case "help":
+		writeHelp(out, cli, c)
+	case "help-all":
+		writeAllFlags(out, c)
 	case "version":
 		fmt.Fprintf(out, "gorun %s (%s, %s/%s)\n", version(cli), runtime.Version(), runtime.GOOS, runtime.GOARCH)
 	case "man":
@@ -53,38 +54,8 @@ func usage(c options.Command) string {
 
 func sentence(summary string) string { return strings.ToUpper(summary[:1]) + summary[1:] + "." }
 
-func writeHelp(w io.Writer, cli *options.CLI, c options.Command, all bool) {
-	fmt.Fprintln(w, "usage: "+usage(c))
-	if c.Name == "" {
-		var takeJob []string
-		for _, sub := range cli.Subcommands {
-			if sub.TakesJob {
-				takeJob = append(takeJob, sub.Name)
-			} else if sub.Name != "help" {
-				fmt.Fprintf(w, "       %-21s%s\n", "gorun "+sub.Name, sub.Summary)
-			}
-		}
-		fmt.Fprintf(w, "       gorun %s JOB\n", strings.Join(takeJob, "|"))
-	} else {
-		fmt.Fprintln(w, sentence(c.Summary))
-	}
-	hidden := 0
-	for _, group := range c.Groups() {
-		shown := slices.DeleteFunc(slices.Clone(group.Flags), func(f flags.Flag) bool { return !f.Common && !all })
-		hidden += len(group.Flags) - len(shown)
-		if len(shown) > 0 {
-			fmt.Fprintln(w, group.Title+":")
-		}
-		for _, f := range shown {
-			writeFlag(w, f, all)
-		}
-	}
-	if !all && c.Shared != 0 {
-		fmt.Fprintf(w, "%d more flags, mpirun's and torchrun's among them: --help-all\n", hidden)
-	}
-}
-
-func synopsis(f flags.Flag) string {
+// Synopsis returns a flag as its help shows it, such as "-f, --hostfile FILE".
+func Synopsis(f flags.Flag) string {
 	names := "--" + f.Name
 	if f.Short != "" {
 		names = "-" + f.Short + ", " + names
@@ -92,15 +63,18 @@ func synopsis(f flags.Flag) string {
 	return strings.TrimSpace(names + " " + f.Value)
 }
 
-func writeFlag(w io.Writer, f flags.Flag, withAliases bool) {
-	const width = 26
-	left := synopsis(f)
-	if len(left) >= width {
-		fmt.Fprintln(w, "  "+left)
-		left = ""
+// Description returns a flag's Help and Details.
+func Description(f flags.Flag) string {
+	if f.Details == "" {
+		return f.Help
 	}
-	fmt.Fprintf(w, "  %-*s%s\n", width, left, f.Help)
-	if withAliases && len(f.Aliases) > 0 {
-		fmt.Fprintf(w, "  %-*salso --%s\n", width, "", strings.Join(f.Aliases, ", --"))
+	return f.Help + ". " + f.Details
+}
+
+// withAliases returns a flag's Description, and its other spellings.
+func withAliases(f flags.Flag) string {
+	if len(f.Aliases) == 0 {
+		return Description(f)
 	}
+	return Description(f) + " (also --" + strings.Join(f.Aliases, ", --") + ")"
 }

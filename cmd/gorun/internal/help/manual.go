@@ -28,8 +28,12 @@ func writeManual(w io.Writer, cli *options.CLI) {
 	fmt.Fprintln(w, ".SH COMMANDS")
 	for _, c := range cli.Subcommands {
 		fmt.Fprintf(w, ".SS gorun %s\n%s\n", c.Name, roff(sentence(c.Summary)))
+		var titles []string
 		for _, group := range c.SharedGroups() {
-			fmt.Fprintf(w, "Takes the flags under \\fI%s\\fR.\n", group.Title)
+			titles = append(titles, `\fI`+roff(group.Title)+`\fR`)
+		}
+		if len(titles) > 0 {
+			fmt.Fprintf(w, "It takes the flags under %s.\n", strings.Join(titles, "; "))
 		}
 		writeManualFlags(w, c.Flags)
 	}
@@ -38,11 +42,7 @@ func writeManual(w io.Writer, cli *options.CLI) {
 
 func writeManualFlags(w io.Writer, list []flags.Flag) {
 	for _, f := range list {
-		help := f.Help
-		if len(f.Aliases) > 0 {
-			help += "; also --" + strings.Join(f.Aliases, ", --")
-		}
-		fmt.Fprintf(w, ".TP\n\\fB%s\\fR\n\\&%s\n", roff(synopsis(f)), roff(help))
+		fmt.Fprintf(w, ".TP\n\\fB%s\\fR\n\\&%s\n", roff(Synopsis(f)), roff(withAliases(f)))
 	}
 }
 

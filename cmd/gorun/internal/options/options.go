@@ -34,6 +34,9 @@ type Command struct {
 	Name       string
 	Operands   string // for the usage line
 	Summary    string
+	Details    string       // further sentences for its help
+	Examples   []string     // command lines for its help
+	Common     []string     // the names of the flags that --help shows after its own, in that order
 	Shared     Scope        // which groups of shared flags it takes
 	Flags      []flags.Flag // its own flags; one replaces a shared flag of the same name
 	Detachable bool         // it takes --detach. Its Run must begin a record with the Invocation's DetachedID
@@ -50,7 +53,7 @@ func (c Command) SharedGroups() []flags.Group { return newValues().sharedGroups(
 
 // Groups returns all of the command's flags under their headings, for documentation.
 func (c Command) Groups() []flags.Group {
-	own, info := flags.Group{Title: "Flags", Flags: newValues().ownFlags(c)}, flags.Group{Title: "About gorun", Flags: newValues().infoFlags(c)}
+	own, info := flags.Group{Title: "Flags", Flags: newValues().ownFlags(c)}, flags.Group{Title: "Help", Flags: newValues().infoFlags(c)}
 	groups := slices.Concat([]flags.Group{own}, c.SharedGroups(), []flags.Group{info})
 	return slices.DeleteFunc(groups, func(g flags.Group) bool { return len(g.Flags) == 0 })
 }

@@ -81,7 +81,7 @@ func (v *values) ownFlags(c Command) []flags.Flag {
 	if !c.Detachable {
 		return c.Flags
 	}
-	detach := flags.Flag{Name: "detach", Short: "d", Common: true, Help: "run in the background, and print the job's id", Set: flags.Bool(&v.detach)}
+	detach := flags.Flag{Name: "detach", Short: "d", Help: "run in the background, and print the job's id", Set: flags.Bool(&v.detach)}
 	return append(slices.Clip(c.Flags), detach)
 }
 
