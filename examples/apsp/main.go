@@ -2,7 +2,17 @@
 //
 //	gorun -n 4 apsp --input X.npy --output D.npy [--neighbors K] [--metric l1|l2]
 //
-// Each rank holds a strip of rows of the distance matrix, on its GPU if it has one.
+// The input is a NumPy array of integers or floats, with a row for each point. It may have 16,384 points and 2²⁸ values,
+// and no NaN or infinity. Points are joined by edges as long as their distance. With --neighbors, an edge is kept only if
+// one end is among the other's K nearest. The output is a square array of float64, with inf where there is no path.
+// Only rank 0 touches the files, so the hosts need not share them.
+//
+// Each rank holds a strip of rows of the distance matrix, on its GPU if it has one. It computes half of the strip's
+// distances, and gets the others from a transpose. Floyd–Warshall then takes several pivots at a time: their owner
+// broadcasts their rows, and every rank relaxes its strip.
+//
+// GPUs and CPUs give the same bits, with the same number of ranks. SciPy adds a path's edges in another order, so the
+// results of reference.py differ in the last bits.
 package main
 
 import (

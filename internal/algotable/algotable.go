@@ -63,7 +63,11 @@ const (
 	mib      = 1 << 20
 )
 
-// Table has the rules of each collective. docs/reference/library.md says which thresholds were measured, and on what.
+// Table has the rules of each collective.
+//
+// The thresholds for two ranks and for two hosts were measured with make bench, on a machine with two cores. Those of
+// Bcast, Reduce and Allreduce for 3 to 8 hosts come from shaped links, on which a step costs less, beside the time for its
+// bytes, than on a fast network. The rest follow from the algorithms' costs. None has been measured on a real network.
 var Table = [Collectives][]Rule{
 	Barrier: {
 		{"window", OneHost, 0, always},

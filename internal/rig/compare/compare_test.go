@@ -4,6 +4,7 @@ import (
 	"encoding/xml"
 	"fmt"
 	"math"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -59,6 +60,13 @@ func TestContest(t *testing.T) {
 		}
 	}
 
+	if got, want := docsSummary([]*comparison{c}), "| 2 ranks on one host | 15 | 0.50 | 1 of 2 | **2.00**, barrier |\n"; !strings.HasSuffix(got, want) {
+		t.Errorf("the manual's summary is %q, want it to end in %q", got, want)
+	}
+	if got, want := timesCSV([]*comparison{c}), "\n2 ranks on one host,bcast 1 KiB,small,1026\n"; !strings.Contains(got, want) {
+		t.Errorf("no %q in %s", want, got)
+	}
+
 	var picture struct {
 		Dots []string `xml:"g>circle>title"`
 	}
@@ -89,6 +97,18 @@ func TestWireLimit(t *testing.T) {
 	for op, want := range map[string]float64{"bcast": 0.5, "reduce": 0.5, "allreduce": 0.75, "allgather": 1.5, "alltoall": 1.5} {
 		if got := wireSeconds(point{op, linkPayload}, 4, 2); math.Abs(got-want) > 1e-9 {
 			t.Errorf("%s of a second's bytes on 4 hosts with 2 links takes at least %v s, want %v", op, got, want)
+		}
+	}
+}
+
+func TestTheManualHasItsMarks(t *testing.T) {
+	page, err := os.ReadFile("../../../" + docsPage)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, part := range []string{"collectives", "shaped"} {
+		if _, err := replaceFigures(string(page), part, ""); err != nil {
+			t.Error(err)
 		}
 	}
 }

@@ -108,7 +108,8 @@ func run(ctx context.Context) error {
 		}
 	}
 	if len(comparisons) > 0 {
-		err = publish("collectives", markdown(comparisons), plot(comparisons), outDir)
+		attachments := map[string]string{".svg": plot(comparisons), ".csv": timesCSV(comparisons)}
+		err = publish("collectives", markdown(comparisons), docsSummary(comparisons), attachments, outDir)
 	}
 	if err != nil || len(shaped) == 0 {
 		return err
@@ -117,7 +118,7 @@ func run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return publish("shaped", table, "", outDir)
+	return publish("shaped", table, table, nil, outDir)
 }
 
 // enterCluster starts this program again among several hosts, if a setting needs them. It returns the settings that can run.
@@ -160,23 +161,23 @@ func buildPeers(mpis []mpi, dir string) ([]library, error) {
 	return libraries, nil
 }
 
-// publish prints and saves one part of the results. picture may be empty.
-func publish(part, tables, picture, dir string) error {
+// publish prints one part of the results, and saves it in dir with its attachments, which are keyed by their extensions.
+// Under --update-docs the manual gets the summary and the attachments.
+func publish(part, tables, summary string, attachments map[string]string, dir string) error {
 	fmt.Print(tables)
 	files := map[string]string{filepath.Join(dir, part+".md"): tables}
-	if picture != "" {
-		files[filepath.Join(dir, part+".svg")] = picture
+	for extension, text := range attachments {
+		files[filepath.Join(dir, part+extension)] = text
+		if *updateDocs {
+			files[filepath.Join(filepath.Dir(docsPage), part+extension)] = text
+		}
 	}
 	if *updateDocs {
-		if picture != "" {
-			files[filepath.Join(filepath.Dir(docsPage), part+".svg")] = picture
-			tables = "![gorun's time over the best peer's, by size](" + part + ".svg)\n\n" + tables
-		}
 		old, err := os.ReadFile(docsPage)
 		if err != nil {
 			return err
 		}
-		if files[docsPage], err = replaceFigures(string(old), part, tables); err != nil {
+		if files[docsPage], err = replaceFigures(string(old), part, summary); err != nil {
 			return fmt.Errorf("%s: %w", docsPage, err)
 		}
 	}

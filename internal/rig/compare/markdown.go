@@ -1,6 +1,7 @@
 package main
 
 import (
+	"encoding/csv"
 	"fmt"
 	"math"
 	"os"
@@ -34,6 +35,37 @@ func markdown(comparisons []*comparison) string {
 			fmt.Fprintf(&b, " %s |\n", boldAbove(cell.ratio(), 1))
 		}
 	}
+	return b.String()
+}
+
+// docsSummary returns what the manual shows: the plot, and a row for each comparison.
+func docsSummary(comparisons []*comparison) string {
+	var b strings.Builder
+	b.WriteString("![gorun's time over the best peer's, by size](collectives.svg)\n\n")
+	fmt.Fprintf(&b, "Measured on %s. A cell is one operation at one size, and its ratio is against\n", machine())
+	b.WriteString("the fastest peer. [collectives.csv](collectives.csv) has every library's time in every cell.\n\n")
+	b.WriteString("| setting | rounds | geometric mean of the ratios | cells lost | worst cell |\n|---|--:|--:|--:|---|\n")
+	for _, c := range comparisons {
+		mean, worst := c.score()
+		lost, _ := partition(c.cells, func(one *cell) bool { return one.ratio() > 1 })
+		fmt.Fprintf(&b, "| %s | %d | %s | %d of %d | %s, %v |\n",
+			c.title, c.rounds, boldAbove(mean, 1), len(lost), len(c.cells), boldAbove(worst.ratio(), 1), worst)
+	}
+	return b.String()
+}
+
+// timesCSV returns a line for each library's time in each cell.
+func timesCSV(comparisons []*comparison) string {
+	records := [][]string{{"setting", "cell", "library", "median_us"}}
+	for _, c := range comparisons {
+		for _, cell := range c.cells {
+			for i, l := range c.libraries {
+				records = append(records, []string{c.title, cell.String(), l.title, threeDigits(cell.median(i))})
+			}
+		}
+	}
+	var b strings.Builder
+	_ = csv.NewWriter(&b).WriteAll(records) // a Builder cannot fail
 	return b.String()
 }
 
