@@ -3,7 +3,7 @@
     gorun --torch -n 4 python3 train.py --checkpoint run.pt
 
 It resumes from its checkpoint, which must be on storage that all hosts share, and saves on SIGTERM.
-See docs/reference/long-jobs.md.
+See "Training for a week" in docs/reference/failures.md.
 """
 import argparse
 import hashlib
