@@ -40,8 +40,13 @@ func (w *silenceWatcher) poll() {
 		return
 	}
 	w.Advance()
-	// The stalls of Go ranks are found from their status pages instead.
-	if !slices.ContainsFunc(a.steps, func(s *step) bool { return s.library.InUse() }) {
+	switch {
+	case a.promptedWithin(w.PollInterval()):
+		w.ForgetStall()
+		w.stalled = nil
+	case slices.ContainsFunc(a.steps, func(s *step) bool { return s.library.InUse() }):
+		// The stalls of Go ranks are found from their status pages instead.
+	default:
 		w.inspectIfDue()
 	}
 	for _, s := range a.steps {

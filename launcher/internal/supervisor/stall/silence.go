@@ -112,5 +112,8 @@ func (s *Silence) Inspected(stacks *stackmerge.Result) (warn bool) {
 	return warn
 }
 
+// ForgetStall makes the timing of a stall begin again, because the ranks have a good reason to stand still.
+func (s *Silence) ForgetStall() { s.suspected = nil }
+
 // Stalled reports whether the latest inspection found the job still in a stall that has lasted for StallWarning.
 func (s *Silence) Stalled() bool { return s.suspected != nil && s.suspected.warned }
