@@ -15,6 +15,7 @@ import (
 const (
 	// eraseBelow erases the cursor's row and all below it. tmux would copy the screen to its history if the erasing began in the corner.
 	eraseBelow = "\r \x1b[J\r\x1b[K"
+	eraseToEnd = "\x1b[J"
 	// The terminal itself cuts a row that is too long while wrapping is off.
 	wrapOff, wrapOn = "\x1b[?7l", "\x1b[?7h"
 	resetColours    = "\x1b[m"

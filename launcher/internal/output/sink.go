@@ -249,7 +249,11 @@ func (s *sink) write(from source, mark, data []byte) {
 		s.screen.makeRoom(from)
 	}
 	if s.line.source != from {
+		mayHaveBarsBelow := s.screen != nil && s.line.open && s.line.source.rank >= 0 && s.mux.passesUnchanged.Load()
 		s.batch = s.line.end(s.batch)
+		if mayHaveBarsBelow && from == launcherSource {
+			s.batch = append(s.batch, eraseToEnd...)
+		}
 	}
 	if from.stderr != s.stderr {
 		s.flush()
