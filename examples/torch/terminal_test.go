@@ -52,7 +52,9 @@ func TestHeavyDebuggerInARankOnAnotherHost(t *testing.T) {
 	d.await(`(?s)the token has 6 letters.*rank 0 on node2 has the keyboard.*\n\(Pdb\) *\n`)
 	d.shell(`tmux send-keys -l "p los, step"; tmux send-keys -N 6 Left; tmux send-keys s Enter`)
 	d.await(`\(Pdb\) p loss, step *\n\(tensor\(nan\), tensor\(\[2\]\)\) *\n\(Pdb\) *\n`)
-	d.shell("tmux send-keys x C-c")
+	d.shell("tmux send-keys x")
+	d.await(`\(Pdb\) x *\n`) // Python's readline overlooks a signal that comes while it handles a key
+	d.shell("tmux send-keys C-c")
 	d.await(`KeyboardInterrupt-* *\n\(Pdb\) *\n`)
 	d.typeLine("continue")
 	d.await(`(?s)ATTENTION.*\n\(Pdb\) *\n`)
