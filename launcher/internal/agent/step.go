@@ -149,7 +149,7 @@ func (s *step) handle(message wire.ToAgent) {
 		}
 		s.send(activity)
 	case wire.QueryPrompts:
-		s.queryPrompts()
+		s.offerInput()
 	case wire.Keys:
 		s.typeKeys(m)
 	case wire.WindowSize:

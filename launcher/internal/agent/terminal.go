@@ -100,7 +100,10 @@ func (s *step) watchTerminal(r *rank, terminal *stdio.Terminal, streams []*stdio
 	terminal.Resize(r.windowSize()) // it may have changed meanwhile
 	go terminal.Watch(stdio.Reader{
 		Streams: streams,
-		Report:  func(waits bool) { s.send(wire.Prompt{Rank: r.number(), Waits: waits}) },
+		Report: func(prompt wire.Prompt) {
+			prompt.Rank = r.number()
+			s.send(prompt)
+		},
 		Processes: func() []proctree.Process {
 			if first, ok := r.first(); ok {
 				return append(proctree.ScanBelow(first.PID).Below(first.PID), first)
@@ -137,6 +140,10 @@ func (s *step) forTerminals(do func(*rank, *stdio.Terminal)) {
 
 func (s *step) queryPrompts() {
 	s.forTerminals(func(_ *rank, terminal *stdio.Terminal) { terminal.Query() })
+}
+
+func (s *step) offerInput() {
+	s.forTerminals(func(_ *rank, terminal *stdio.Terminal) { terminal.Offer() })
 }
 
 func (s *step) resizeTerminals() {

@@ -23,6 +23,13 @@ type asker struct {
 	host    *pool.Host
 	step    int
 	reading bool // it wants a line, and has not just been sent one
+	answer       // what has been typed for that line
+}
+
+// An answer is a line that was typed at a prompt.
+type answer struct {
+	question wire.Question
+	keys     []byte
 }
 
 // prompts passes what is typed to the ranks that ask for it, to one at a time. It belongs to the loop's goroutine.
@@ -31,7 +38,7 @@ type prompts struct {
 	keyboard keyboard.Keyboard // nil if the job has none
 	terminal *os.File          // the keyboard's, unless the job is detached
 	size     *wire.WindowSize  // set once the window has changed
-	typed    map[int][]byte    // each rank's keys, if the job may restart
+	answers  map[int][]answer  // each rank's, if the job may restart
 
 	// These describe the current attempt.
 	route       supervisor.RouteInput
@@ -39,13 +46,13 @@ type prompts struct {
 	turn        keyboard.Turn
 	named       *event.Rank // the last that the user was told has the keyboard
 	namedNext   bool        // the user has been told that another rank waits for that one
-	resent      map[int]int // how much of typed each rank has been sent
+	resent      map[int]int // how many of its answers each rank has been sent
 	interrupted map[int]bool
 }
 
 // openPrompts takes the job's keyboard, if it has one.
 func openPrompts(s *Session) (*prompts, error) {
-	p := &prompts{session: s, terminal: s.streams.Terminal, typed: map[int][]byte{}}
+	p := &prompts{session: s, terminal: s.streams.Terminal, answers: map[int][]answer{}}
 	switch {
 	case p.terminal != nil:
 		terminal, err := keyboard.Open(p.terminal)
@@ -104,7 +111,7 @@ func (p *prompts) receive(update pool.Update) {
 	switch m := update.Message.(type) {
 	case wire.Prompt:
 		if m.Waits && update.Step >= p.route.Step {
-			p.ask(&asker{rank: event.Rank{Number: m.Rank, Host: update.Host.String()}, host: update.Host, step: update.Step})
+			p.ask(&asker{rank: event.Rank{Number: m.Rank, Host: update.Host.String()}, host: update.Host, step: update.Step}, m.Question)
 		} else {
 			p.drop(func(a *asker) bool { return a.rank.Number == m.Rank && a.step == update.Step })
 		}
@@ -121,8 +128,8 @@ func (p *prompts) diedOfCtrlC(update pool.Update) bool {
 	return ok && p.interrupted[exit.Rank] && wire.ShellStatus(exit.Status) == wire.StatusSignaled+int(syscall.SIGINT)
 }
 
-func (p *prompts) ask(a *asker) {
-	answered := p.resendLine(a)
+func (p *prompts) ask(a *asker, question wire.Question) {
+	answered := p.resendAnswer(a, question)
 	if answered {
 		return
 	}
@@ -131,7 +138,7 @@ func (p *prompts) ask(a *asker) {
 	} else {
 		p.askers = append(p.askers, a)
 	}
-	a.reading = true
+	a.reading, a.answer = true, answer{question: question}
 	p.updateTurn()
 	if len(p.askers) > 1 && p.askers[0].reading && !p.namedNext { // the first may otherwise be about to give up the keyboard
 		p.namedNext = true
@@ -139,20 +146,19 @@ func (p *prompts) ask(a *asker) {
 	}
 }
 
-// resendLine sends a rank the next line that was typed for it in an earlier attempt, and reports whether there was a whole one.
-func (p *prompts) resendLine(a *asker) bool {
-	keys := wire.Keys{Rank: a.rank.Number}
-	for _, key := range p.typed[keys.Rank][p.resent[keys.Rank]:] {
-		if keys.EndLine() {
-			break
-		}
-		keys.Data = append(keys.Data, key)
+// resendAnswer sends a rank the next line that was typed for it in an earlier attempt, and reports whether it did.
+// Once the rank asks another question than it did then, its remaining answers are forgotten: a password might be echoed,
+// and a "yes" might agree to something else.
+func (p *prompts) resendAnswer(a *asker, question wire.Question) bool {
+	rank := a.rank.Number
+	answers, next := p.answers[rank], p.resent[rank]
+	if next == len(answers) || answers[next].question != question {
+		p.answers[rank] = answers[:next]
+		return false
 	}
-	if len(keys.Data) > 0 {
-		p.resent[keys.Rank] += len(keys.Data)
-		a.host.Send(a.step, keys)
-	}
-	return keys.EndLine()
+	p.resent[rank]++
+	a.host.Send(a.step, wire.Keys{Rank: rank, Data: answers[next].keys})
+	return true
 }
 
 func (p *prompts) drop(hasLeft func(*asker) bool) {
@@ -218,7 +224,7 @@ func (p *prompts) send(data []byte) {
 	keys := wire.Keys{Rank: a.rank.Number, Data: data}
 	p.interrupted[keys.Rank] = slices.Contains(data, wire.InterruptKey)
 	if p.session.Job.MaxRestarts > 0 {
-		p.keep(keys)
+		p.keep(a, keys)
 	}
 	if keys.EndLine() {
 		a.reading = false
@@ -228,16 +234,13 @@ func (p *prompts) send(data []byte) {
 }
 
 // keep records keys for later attempts, except for a line that Ctrl-C has cancelled.
-func (p *prompts) keep(keys wire.Keys) {
-	typed := p.typed[keys.Rank]
-	for _, key := range keys.Data {
-		if key == wire.InterruptKey {
-			typed = typed[:max(bytes.LastIndexByte(typed, wire.EnterKey), bytes.LastIndexByte(typed, wire.EndKey))+1]
-		} else {
-			typed = append(typed, key)
-		}
+func (p *prompts) keep(a *asker, keys wire.Keys) {
+	a.keys = append(a.keys, keys.Data...)
+	a.keys = a.keys[bytes.LastIndexByte(a.keys, wire.InterruptKey)+1:]
+	if keys.EndLine() {
+		p.answers[keys.Rank] = append(p.answers[keys.Rank], a.answer)
+		p.resent[keys.Rank], a.keys = len(p.answers[keys.Rank]), nil
 	}
-	p.typed[keys.Rank], p.resent[keys.Rank] = typed, len(typed)
 }
 
 // closeTerminalOut waits briefly for what was written to the terminal of a job whose output goes elsewhere.

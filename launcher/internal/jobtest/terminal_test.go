@@ -149,12 +149,57 @@ func TestCtrlZAtAPrompt(t *testing.T) {
 	j.await("da", 2).wantCleanExit(0)
 }
 
+func TestHeavyAWaitForALockIsNoPromptAfterASuspension(t *testing.T) {
+	testenv.Heavy(t)
+	t.Parallel()
+	// The lock's memory looks like the arguments of a poll for standard input.
+	script := fmt.Sprintf(`import ctypes, os, subprocess
+subprocess.Popen(["sh", "-c", "sleep 1; kill -STOP $PPID; sleep 0.1; kill -CONT $PPID"])
+print("ready")
+ctypes.CDLL(None).syscall(%d, (ctypes.c_int * 256)(0, 1), 128, 0, (ctypes.c_long * 2)(1000, 0))`, unix.SYS_FUTEX)
+	j := localSite(t).gorun("-n=1", "--hang-timeout=3s", testenv.Program(t, "python3"), "-c", script)
+	j.onTerminal()
+	j.await("--hang-timeout", 1).wantCleanExit(124)
+}
+
 func TestTypedLinesAreGivenAgainAfterARestart(t *testing.T) {
 	t.Parallel()
 	j := localSite(t).gorun("-n=2", "--max-restarts=1", "sh", "-c",
 		`[ $GORUN_RANK = 0 ] || { read -r line; echo "attempt $GORUN_ATTEMPT got $line"; [ $GORUN_ATTEMPT = 1 ]; }`)
 	fmt.Fprint(j.onTerminal(), "this\n")
 	j.await("attempt 0 got this", 1).await("attempt 1 got this", 1).wantCleanExit(0)
+}
+
+func TestAPasswordIsNotGivenToAnotherQuestionAfterARestart(t *testing.T) {
+	t.Parallel()
+	j := localSite(t).gorun("-n=2", "--max-restarts=1", "sh", "-c", `[ $GORUN_RANK = 1 ] || exit 0
+		if [ $GORUN_ATTEMPT = 0 ]; then stty -echo; printf 'token: '; read -r line; exit 1; fi
+		printf 'name: '; read -r line; echo "got $line"`)
+	terminal := j.onTerminal()
+	j.await("has the keyboard", 1)
+	fmt.Fprint(terminal, "secret\n")
+	j.await("has the keyboard", 2)
+	fmt.Fprint(terminal, "ada\n")
+	if j.await("got ada", 1).wantCleanExit(0); strings.Contains(j.stdout.String(), "secret") {
+		t.Errorf("the token was shown\n%s", j)
+	}
+}
+
+func TestHeavyAThreadThatListensForKeysHidesNoHang(t *testing.T) {
+	testenv.Heavy(t)
+	t.Parallel()
+	for _, setUp := range []string{"", "tty.setcbreak(0)"} {
+		t.Run(setUp, func(t *testing.T) {
+			t.Parallel()
+			script := "import sys, threading, time, tty\n" + setUp + `
+threading.Thread(target=lambda: [print("heard", line) for line in sys.stdin]).start(); print("ready"); time.sleep(1000)`
+			j := localSite(t).gorun("-n=1", "--hang-timeout=4s", testenv.Program(t, "python3"), "-c", script)
+			terminal := j.onTerminal()
+			j.await("ready", 1)
+			fmt.Fprint(terminal, "it\n")
+			j.await("heard it", 1).await("--hang-timeout", 1).wantCleanExit(124)
+		})
+	}
 }
 
 func TestPromptWorksWhenAllOutputIsRedirected(t *testing.T) {
@@ -183,6 +228,30 @@ func TestHeavyARankAtAPromptIsNotHung(t *testing.T) {
 	j.await("got it", 1).await("--hang-timeout", 1).wantCleanExit(124)
 }
 
+func TestHeavyARankAtAPromptIsNotStalled(t *testing.T) {
+	testenv.Heavy(t)
+	t.Parallel()
+	s := localSite(t)
+	const script = `import threading, time, torch.distributed as dist
+dist.init_process_group("gloo")
+if dist.get_rank() == 1:
+    threading.Timer(4, open, ("late", "w")).start()
+    input("go? ")
+    print("answered")
+    time.sleep(1000)
+dist.barrier()`
+	j := s.gorun("-n=2", "--torch", "--stall-warning=1s", testenv.Tool(t, "torch2", "bin", "python"), "-c", script)
+	terminal := j.onTerminal()
+	j.await("has the keyboard", 1)
+	eventually(func() bool { _, err := os.Stat(s.dir + "/late"); return err == nil })
+	_, atPrompt, _ := strings.Cut(j.stdout.String(), "has the keyboard")
+	if strings.Contains(atPrompt, "no progress") {
+		t.Errorf("a rank at a prompt was warned of\n%s", j)
+	}
+	fmt.Fprint(terminal, "\n")
+	j.await("answered", 1).await("no progress for 1s: rank 1", 1).interrupt()
+}
+
 func TestFailureReportQuotesATerminalWithoutItsColours(t *testing.T) {
 	t.Parallel()
 	j := localSite(t).gorun("-n=1", "sh", "-c", `seq 3000; printf '\033[1;35mValueError\033[0m: bad shape\n' >&2; exit 3`)
@@ -199,6 +268,14 @@ func TestLeftoverThatOnlyHasTheTerminalAsItsInputIsLeftAlone(t *testing.T) {
 	if !eventually(func() bool { _, err := os.Stat(s.dir + "/survived"); return err == nil }) {
 		t.Errorf("the leftover was ended\n%s", j)
 	}
+}
+
+func TestANoteErasesTheLowerBarsOfASingleRank(t *testing.T) {
+	t.Parallel()
+	j := localSite(t).gorun("-n=1", "sh", "-c", `printf 'outer\ninner\033[A'; exec sleep 1000`)
+	j.onTerminal()
+	j.await("inner", 1).interrupt()
+	j.await("\x1b[Jgorun: ", 1)
 }
 
 func TestBarsKeepTheirRowsOnATerminalAndAreLinesInLogs(t *testing.T) {

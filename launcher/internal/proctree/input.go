@@ -1,7 +1,9 @@
 package proctree
 
 import (
+	"bytes"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"os"
 	"runtime"
@@ -16,19 +18,26 @@ import (
 // mostWatched is how many of the descriptors in one poll or select are looked at.
 const mostWatched = 1024
 
-// WaitsToRead reports whether a thread of the process sleeps in poll, select or epoll until it can read the file that has
-// this name in /proc. The process notices nothing. It reports false where the host hides other processes' system calls.
+// WaitsToRead reports whether a thread of the process sleeps until it can read the file that has this name in /proc.
+// The process notices nothing. It reports false where the host hides other processes' system calls.
 func (p Process) WaitsToRead(name string) bool {
-	hasName := func(fd int) bool {
-		target, _ := os.Readlink(p.file("fd/" + strconv.Itoa(fd)))
-		return target == name
-	}
-	return slices.ContainsFunc(Threads(p.PID), func(thread int) bool { return slices.ContainsFunc(p.awaitedBy(thread), hasName) })
+	return slices.ContainsFunc(Threads(p.PID), func(thread int) bool {
+		waits, _ := p.ThreadWaitsToRead(thread, name)
+		return waits
+	})
 }
 
-// awaitedBy returns the descriptors for whose input a thread is waiting.
-func (p Process) awaitedBy(thread int) []int {
-	state, _ := os.ReadFile(p.file(fmt.Sprintf("task/%d/syscall", thread)))
+// ThreadWaitsToRead is like WaitsToRead, for one thread. It also reports whether the host hides the answer.
+func (p Process) ThreadWaitsToRead(thread int, name string) (waits, hidden bool) {
+	state, err := os.ReadFile(p.file(fmt.Sprintf("task/%d/syscall", thread)))
+	return slices.ContainsFunc(p.awaitedBy(thread, state), func(fd int) bool {
+		target, _ := os.Readlink(p.file("fd/" + strconv.Itoa(fd)))
+		return target == name
+	}), errors.Is(err, os.ErrPermission) && p.Alive()
+}
+
+// awaitedBy returns the descriptors for whose input a thread is waiting, given the text of its file named syscall.
+func (p Process) awaitedBy(thread int, state []byte) []int {
 	var call int
 	var first, second uint64
 	if _, err := fmt.Sscanf(string(state), "%d %v %v", &call, &first, &second); err != nil {
@@ -45,7 +54,13 @@ func (p Process) awaitedBy(thread int) []int {
 		}
 	}
 	switch call {
-	case unix.SYS_PPOLL, unix.SYS_RESTART_SYSCALL: // a poll that was suspended goes on as the latter
+	case unix.SYS_READ, unix.SYS_READV, unix.SYS_SPLICE:
+		return []int{int(first)}
+	case unix.SYS_RESTART_SYSCALL: // a poll goes on as this call after a suspension, but so does a timed wait for a lock
+		if place, _ := os.ReadFile(p.file(fmt.Sprintf("task/%d/wchan", thread))); bytes.Contains(place, []byte("poll")) {
+			return p.polled(first, min(second, mostWatched))
+		}
+	case unix.SYS_PPOLL:
 		return p.polled(first, min(second, mostWatched))
 	case unix.SYS_PSELECT6:
 		return p.selected(second, min(first, mostWatched))

@@ -47,11 +47,18 @@ type WindowSize struct{ Columns, Rows int }
 
 // Prompt says that a rank waits for a line from its terminal, or has not done so for a moment. The former is sent for each line.
 type Prompt struct {
-	Rank  int // as in Output
-	Waits bool
+	Rank     int // as in Output
+	Waits    bool
+	Question Question
 }
 
-// QueryPrompts has the agent look for ranks that have begun to wait for their terminals without writing anything.
+// A Question is what tells one of a rank's prompts from another.
+type Question struct {
+	Text      string // the rank's unfinished line
+	HidesKeys bool   // its terminal does not echo
+}
+
+// QueryPrompts says that the user has typed something. The agent looks for ranks that would read it, even in a second thread.
 type QueryPrompts struct{}
 
 // Keys were typed for a rank that is at a prompt. They are at most one line.

@@ -29,6 +29,9 @@ const (
 
 // A Terminal is a rank's pseudo-terminal. It finds out when the rank waits for input, and passes it what is typed.
 //
+// A rank may only listen for keys, in a second thread, while its work goes on. It is then not at a prompt, or it would keep
+// the keyboard from the others, hide the progress bars and never count as hung. It gets a line once the user has typed one.
+//
 // It is not the rank's controlling terminal, because the kernel would then send SIGHUP to all that the rank leaves running.
 type Terminal struct {
 	master *os.File // the Stream that reads it also closes it
@@ -37,6 +40,8 @@ type Terminal struct {
 
 	changed   chan struct{} // has a value if there is a new reason to check
 	queried   atomic.Bool
+	offered   atomic.Bool // the user has typed something that no rank has asked for
+	typing    atomic.Bool // the rank has been sent a part of a line
 	announced atomic.Bool // the launcher has been told that the rank waits, and has not sent a whole line since
 }
 
@@ -93,6 +98,8 @@ func (t *Terminal) Type(keys wire.Keys) (interrupts bool) {
 		interrupts = err == nil && modes.Lflag&unix.ISIG != 0 && modes.Cc[unix.VINTR] != 0 && slices.Contains(keys.Data, modes.Cc[unix.VINTR])
 		_, _ = unix.Write(int(fd), keys.Data)
 	})
+	t.typing.Store(!keys.EndLine() && !interrupts)
+	t.offered.Store(true) // more lines may follow
 	if keys.EndLine() {
 		t.announced.Store(false)
 	}
@@ -106,12 +113,18 @@ func (t *Terminal) Query() {
 	notify(t.changed)
 }
 
+// Offer is like Query, for input that has been typed already. A rank that only listens then asks for it too.
+func (t *Terminal) Offer() {
+	t.offered.Store(true)
+	t.Query()
+}
+
 // A Reader is the rank whose waits a Terminal reports.
 type Reader struct {
 	Streams   []*Stream
 	Processes func() []proctree.Process
-	// Report is called with true each time that the rank wants a line, and with false once it has left its prompt.
-	Report func(waits bool)
+	// Report is called each time that the rank wants a line, and once it has left its prompt. It must fill in the rank's number.
+	Report func(wire.Prompt)
 }
 
 // Watch reports the rank's waits for input, until gone is closed.
@@ -132,13 +145,14 @@ func (t *Terminal) Watch(rank Reader, gone <-chan struct{}) {
 			pause = firstCheck
 		case <-due:
 			pause *= 2
-			thorough = thorough || slices.ContainsFunc(rank.Streams, (*Stream).endsLikeAPrompt)
+			thorough = thorough || rank.question() != ""
 		}
 		thorough = t.queried.Swap(false) || thorough
 
 		// This is read first, so that a check from before a line was typed cannot ask for another.
 		announced := t.announced.Load()
-		switch waits := t.isAwaited(rank, thorough); {
+		waits, hidesKeys := t.check(rank, thorough)
+		switch {
 		case waits && announced: // by now the launcher is ready to show the prompt as one
 			waitedAt = time.Now()
 			for _, s := range rank.Streams {
@@ -147,11 +161,11 @@ func (t *Terminal) Watch(rank Reader, gone <-chan struct{}) {
 		case waits:
 			waitedAt, pause = time.Now(), firstCheck
 			t.announced.Store(true)
-			rank.Report(true)
+			rank.Report(wire.Prompt{Waits: true, Question: wire.Question{Text: rank.question(), HidesKeys: hidesKeys}})
 		case atPrompt && time.Since(waitedAt) >= promptLinger:
 			waitedAt = time.Time{}
 			t.announced.Store(false)
-			rank.Report(false)
+			rank.Report(wire.Prompt{})
 		}
 		if !waitedAt.IsZero() {
 			pause = min(pause, promptCheck)
@@ -159,33 +173,55 @@ func (t *Terminal) Watch(rank Reader, gone <-chan struct{}) {
 	}
 }
 
-// isAwaited reports whether the rank wants input. Only a thorough check reads /proc, which it takes to notice a poll or
-// a select on a terminal that is in line mode.
-func (t *Terminal) isAwaited(rank Reader, thorough bool) bool {
+// check reports whether the rank is at a prompt, and whether its terminal would not echo what is typed.
+// Only a thorough check notices a poll or a select on a terminal that is in line mode.
+func (t *Terminal) check(rank Reader, thorough bool) (waits, hidesKeys bool) {
+	offered := t.offered.Swap(false)
 	peer, err := -1, os.ErrClosed
 	_ = t.raw.Control(func(fd uintptr) { peer, err = openPeer(int(fd), unix.O_NONBLOCK) })
 	if err != nil {
-		return false
+		return false, false
 	}
 	defer unix.Close(peer) // while it is open, the Stream cannot see the rank's end close
 	if ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(peer), Events: unix.POLLIN}}, 0); ready != 0 {
-		return false // it has yet to read what it was sent
+		return false, false // it has yet to read what it was sent
 	}
 	// A terminal serves one read at a time, so even a read of no bytes would have to wait for the rank's.
-	if _, err := unix.Read(peer, nil); err == unix.EAGAIN {
-		return true
+	_, err = unix.Read(peer, nil)
+	isReading := err == unix.EAGAIN
+	modes, err := unix.IoctlGetTermios(peer, unix.TCGETS)
+	if err != nil {
+		return false, false
 	}
+	inLineMode, echoes := modes.Lflag&unix.ICANON != 0, modes.Lflag&unix.ECHO != 0
 	// A line editor turns line mode off for as long as it wants keys, however it waits for them.
-	if modes, err := unix.IoctlGetTermios(peer, unix.TCGETS); err == nil && modes.Lflag&unix.ICANON == 0 {
-		return true
+	listens := isReading || !inLineMode ||
+		thorough && slices.ContainsFunc(rank.Processes(), func(p proctree.Process) bool { return p.WaitsToRead(t.name) })
+	if !listens {
+		return false, false
 	}
-	return thorough && slices.ContainsFunc(rank.Processes(), func(p proctree.Process) bool { return p.WaitsToRead(t.name) })
+	wantsPassword := inLineMode && !echoes
+	takesCtrlC := modes.Lflag&unix.ISIG == 0 // as IPython's prompt does, which runs in a second thread
+	return offered || t.typing.Load() || wantsPassword || takesCtrlC || rank.question() != "" || t.mayStopAMainThread(rank), !echoes
 }
 
-// endsLikeAPrompt reports whether the rank's last line is unfinished, and is no progress bar.
-func (s *Stream) endsLikeAPrompt() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	line := s.tail[bytes.LastIndexByte(s.tail, '\n')+1:]
-	return len(line) > 0 && bytes.IndexByte(line, '\r') < 0
+// mayStopAMainThread reports whether the main thread of one of the rank's processes waits for the terminal, or that cannot be known.
+func (t *Terminal) mayStopAMainThread(rank Reader) bool {
+	return slices.ContainsFunc(rank.Processes(), func(p proctree.Process) bool {
+		waits, hidden := p.ThreadWaitsToRead(p.PID, t.name)
+		return waits || hidden
+	})
+}
+
+// question returns the rank's unfinished lines, except for progress bars.
+func (r Reader) question() string {
+	var question []byte
+	for _, s := range r.Streams {
+		s.mu.Lock()
+		if line := s.tail[bytes.LastIndexByte(s.tail, '\n')+1:]; bytes.IndexByte(line, '\r') < 0 {
+			question = append(question, line...)
+		}
+		s.mu.Unlock()
+	}
+	return string(question)
 }
