@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/gorun-hpc/gorun/internal/rig/testcluster"
 	"github.com/gorun-hpc/gorun/internal/rig/testenv"
 )
 
@@ -124,4 +125,15 @@ func TestHeavyFetchFromSpares(t *testing.T) {
 	s.killAgentsOn("node2")
 	j.wantExit(0, "from node1, node3", "node2: any files that ranks wrote")
 	wantFiles(t, filepath.Join(s.dir, "out"), map[string]string{"node1": "1", "node3": "1"})
+}
+
+func TestHeavyFetchInSlurm(t *testing.T) {
+	testenv.Heavy(t)
+	s, _ := separateSite(t)
+	s.cluster.StartSlurm(t, testcluster.SlurmNode{CPUs: 1}, testcluster.SlurmNode{CPUs: 1})
+	s.writeRandom("data", 1, 1<<20, 1)
+	const script = `mkdir out; ` + checksum + ` >out/$(hostname)`
+	s.command("salloc", "-N2", testenv.Build(t, "cmd/gorun"), "--sync", "--fetch", "out", "sh", "-c", script).begin().wantExit(0)
+	want := s.ownChecksum() + "\n"
+	wantFiles(t, filepath.Join(s.dir, "out"), map[string]string{"node1": want, "node2": want})
 }

@@ -242,3 +242,18 @@ func TestHeavyRanksOverwriteWhatALocalRunLeft(t *testing.T) {
 	run(`mkdir out; hostname >out/model; stat -c %a model; ls ../out`).wantLines("600", "600", "source", "source")
 	run(`cat out/model`).wantLines("node1", "node2") // the fetched sub/out is not sent back
 }
+
+func TestHeavySweepOutlivesAJobThatAddsAFile(t *testing.T) {
+	testenv.Heavy(t)
+	s, _ := separateSite(t)
+	goOn := filepath.Join(s.cluster.Home, "go")
+	s.write("task.sh", `touch `+goOn+`.up; until [ -e `+goOn+` ]; do sleep 0.02; done`, 0o644)
+	j := s.gorun("sweep", "-H", "node1:1", "--dir", "runs", "--sync", "sh", "task.sh", ":::", "1", "2", "3").begin()
+	if !eventually(func() bool { _, err := os.Stat(goOn + ".up"); return err == nil }) {
+		t.Fatal(j)
+	}
+	s.write("added", "new\n", 0o644)
+	s.gorun("-H", "node1", "--sync", "cat", "added").wantLines("new")
+	s.cluster.Shell(t, "head", `touch "$1"`, goOn)
+	j.wantExit(0, "3 of 3 tasks succeeded")
+}
