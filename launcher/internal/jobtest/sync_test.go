@@ -253,7 +253,7 @@ func TestHeavySweepOutlivesAJobThatAddsAFile(t *testing.T) {
 		t.Fatal(j)
 	}
 	s.write("added", "new\n", 0o644)
-	s.gorun("-H", "node1", "--sync", "cat", "added").wantLines("new")
+	s.gorun("-H", "node1", "--sync", "sh", "-c", "echo $(ls -A)").wantLines("added task.sh")
 	s.cluster.Shell(t, "head", `touch "$1"`, goOn)
 	j.wantExit(0, "3 of 3 tasks succeeded")
 }

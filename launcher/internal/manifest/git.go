@@ -25,6 +25,9 @@ type gitFile struct {
 	tracked bool
 }
 
+// sweepRecords are what package sweep keeps in its directory. The first one marks such a directory.
+var sweepRecords = []string{".gorun-sweep-lock", "results.jsonl", "started.jsonl", "logs"}
+
 // listSynced lists the launcher's directory, less what git ignores.
 func (l *Lister) listSynced(ctx context.Context, request Request) (*part, error) {
 	listed, err := askGitAnywhere(ctx, l.dir)
@@ -32,7 +35,7 @@ func (l *Lister) listSynced(ctx context.Context, request Request) (*part, error)
 		return nil, err
 	}
 	p := &part{name: ".", files: make([]wire.File, 0, len(listed)), states: make([]state, 0, len(listed))}
-	return p, p.addSynced(ctx, strings.TrimSuffix(l.dir, "/")+"/", listed, l.outputTest(request))
+	return p, p.addSynced(ctx, strings.TrimSuffix(l.dir, "/")+"/", listed, l.outputTest(request, listed))
 }
 
 // addSynced adds files that git has listed, and those of the repositories among them. top ends in a slash.
@@ -85,17 +88,28 @@ func lstatAll(ctx context.Context, top string, listed []gitFile) ([]fs.FileInfo,
 }
 
 // outputTest returns a function that recognises the outputs and results of a request, and the files that gorun's own output goes to.
-func (l *Lister) outputTest(request Request) func(name string, info fs.FileInfo) bool {
-	var names []string
+func (l *Lister) outputTest(request Request, listed []gitFile) func(name string, info fs.FileInfo) bool {
+	isOutput := map[string]bool{}
+	for _, f := range listed { // another sweep may be running, and its records would differ at every launch
+		if dir, base := filepath.Split(f.name); base == sweepRecords[0] {
+			for _, record := range sweepRecords {
+				isOutput[dir+record] = true
+			}
+		}
+	}
 	for _, path := range request.Outputs {
 		if name, below := l.nameOf(path); below {
-			names = append(names, name)
+			isOutput[name] = true
 		}
 	}
 	return func(name string, info fs.FileInfo) bool {
-		contains := func(output string) bool { return name == output || strings.HasPrefix(name, output+"/") }
+		for above := name; above != "."; above = filepath.Dir(above) {
+			if isOutput[above] {
+				return true
+			}
+		}
 		isResult := request.IsResult != nil && request.IsResult(filepath.Join(l.dir, name), info)
-		return isResult || slices.ContainsFunc(names, contains) || userfile.IsOwnOutput(info)
+		return isResult || userfile.IsOwnOutput(info)
 	}
 }
 

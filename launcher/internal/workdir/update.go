@@ -313,7 +313,8 @@ func (u *Update) Install(f wire.File, temporary string) error {
 	modified := written.ModTime().Add(-time.Nanosecond)
 	if old, err := u.root.Lstat(inFiles(f.Name)); err == nil {
 		// Python keeps using its compiled copy of a source file that has the same size and the same second.
-		if next := old.ModTime().Truncate(time.Second).Add(time.Second); next.After(modified) {
+		// Other files get no time in the future, which make would warn of.
+		if next := old.ModTime().Truncate(time.Second).Add(time.Second); next.After(modified) && filepath.Ext(f.Name) == ".py" {
 			modified = next
 		}
 		if !u.isDisposable(f.Name, old) {

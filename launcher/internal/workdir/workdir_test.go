@@ -96,15 +96,15 @@ func wantTree(t *testing.T, dir string, want tree) {
 
 func TestOnlyChangesAreSent(t *testing.T) {
 	d := For(t.TempDir(), "head", "/project")
-	runJob(t, d, tree{"same": "1", "edited": "1", "deleted": "1", "file": "1", "dir/a": "1"})
-	before, err := os.Stat(filepath.Join(d.Path(), "edited"))
+	runJob(t, d, tree{"same": "1", "edited.py": "1", "deleted": "1", "file": "1", "dir/a": "1"})
+	before, err := os.Stat(filepath.Join(d.Path(), "edited.py"))
 	must(t, err)
-	next := tree{"same": "1", "edited": "2", "file/a": "1", "dir": "1"}
-	if sent := runJob(t, d, next); !slices.Equal(sent, []string{"dir", "edited", "file/a"}) {
+	next := tree{"same": "1", "edited.py": "2", "file/a": "1", "dir": "1"}
+	if sent := runJob(t, d, next); !slices.Equal(sent, []string{"dir", "edited.py", "file/a"}) {
 		t.Errorf("sent %q", sent)
 	}
 	wantTree(t, d.Path(), next)
-	after, err := os.Stat(filepath.Join(d.Path(), "edited"))
+	after, err := os.Stat(filepath.Join(d.Path(), "edited.py"))
 	must(t, err)
 	if after.ModTime().Unix() <= before.ModTime().Unix() {
 		t.Error("Python would take the edited file for the old one")
