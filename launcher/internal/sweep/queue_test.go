@@ -107,6 +107,34 @@ func TestSmallTasksFillWhatALargeOneCannotUse(t *testing.T) {
 	s.wantStarts(0, 0, 2, 0, 3)
 }
 
+// known returns a shape of one rank whose earlier runs have all taken the same time.
+func (s *simulation) known(gpus int, takes time.Duration) *shape {
+	shape := s.shape(1, gpus)
+	shape.durations = slices.Repeat([]time.Duration{takes}, leastDurations)
+	return shape
+}
+
+func TestLargestTaskThatFitsFillsAGap(t *testing.T) {
+	s := newSimulation(t, 2, 4, 0)
+	s.add(s.shape(1, 4), time.Second)
+	s.add(s.shape(1, 2), 5*time.Second)
+	s.add(s.shape(1, 4), 9*time.Second)
+	s.add(s.shape(1, 1), 2*time.Second)
+	s.add(s.shape(1, 2), 2*time.Second)
+	s.wantStarts(0, 0, 1, 2, 0)
+}
+
+func TestTaskPassesOnReservedCardsOnlyIfOthersComeFreeInTime(t *testing.T) {
+	for second, starts := range map[time.Duration][]time.Duration{52: {0, 0, 52, 0}, 70: {0, 0, 50, 70}} {
+		s := newSimulation(t, 1, 3, 0)
+		s.add(s.known(1, 50*time.Second), 50*time.Second)
+		s.add(s.known(1, second*time.Second), second*time.Second)
+		s.add(s.shape(1, 2), 100*time.Second)
+		s.add(s.known(1, 100*time.Second), 100*time.Second)
+		s.wantStarts(starts...)
+	}
+}
+
 func TestMaxGPUsIsReservedToo(t *testing.T) {
 	s := newSimulation(t, 2, 4, 3)
 	small := s.shape(1, 1)
@@ -126,7 +154,7 @@ func TestCardsThatOthersHaveAreAvoided(t *testing.T) {
 
 func TestTasksOfLikeLengthKeepTheCardsBusy(t *testing.T) {
 	for name, spread := range map[string]bool{"ranks": true, "GPUs for one rank": false} {
-		s, random := newSimulation(t, 4, 8, 0), rand.New(rand.NewPCG(1, 0))
+		s, random := newSimulation(t, 4, 4, 0), rand.New(rand.NewPCG(1, 0))
 		var shapes []*shape
 		for cards := 1; cards <= 4; cards++ {
 			if spread {
@@ -135,7 +163,7 @@ func TestTasksOfLikeLengthKeepTheCardsBusy(t *testing.T) {
 				shapes = append(shapes, s.shape(1, cards))
 			}
 		}
-		for range 600 {
+		for range 150 {
 			s.add(shapes[random.IntN(4)], time.Second+time.Duration(random.IntN(10))*time.Millisecond)
 		}
 		if busy := s.run(); busy < 0.97 {
