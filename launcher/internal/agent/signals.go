@@ -3,6 +3,7 @@ package agent
 import (
 	"errors"
 	"os"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -68,9 +69,6 @@ func (a *agent) handleSignal(number syscall.Signal, source signalSource) {
 			r.Signal(number)
 		}
 	case source == fromLauncher:
-		if !wire.IsEnding(number) {
-			j.conn.Send(wire.Signalled{Signal: number})
-		}
 		j.signalRanks(number, source)
 	case wire.IsEnding(number):
 		a.quit(errors.New("gorun's agent got " + unix.SignalName(number)))
@@ -99,11 +97,17 @@ func (j *job) signalRanks(number syscall.Signal, source signalSource) {
 		latest.preemption.begin(latest.allRanks(), number, source == fromKernel)
 	case source != fromKernel:
 		tree := proctree.Scan()
+		var recipients []proctree.Process
 		for _, r := range latest.allRanks() {
 			if first, ok := r.first(); ok {
-				proctree.SignalEach(tree.Recipients(first, number), number)
+				recipients = append(recipients, tree.Recipients(first, number)...)
 			}
 		}
+		mayAct := func(p proctree.Process) bool { return !p.Ignores(number) }
+		if source == fromLauncher && slices.ContainsFunc(recipients, mayAct) {
+			j.conn.Send(wire.Signalled{Signal: number}) // first, so that it arrives before any exit that it causes
+		}
+		proctree.SignalEach(recipients, number)
 	}
 }
 

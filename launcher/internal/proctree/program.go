@@ -58,6 +58,9 @@ func (t Tree) Recipients(first Process, signal syscall.Signal) []Process {
 	return []Process{t.Program(first)}
 }
 
+// Ignores reports whether a signal has no effect on the process.
+func (p Process) Ignores(signal syscall.Signal) bool { return p.ignored.has(signal) }
+
 // catchers returns the highest processes, from p down, that have a handler for a signal and are not mere wrappers.
 func (t Tree) catchers(p Process, signal syscall.Signal) []Process {
 	catches, shell, runner := p.caught.has(signal), p.is(shells), p.is(runners)

@@ -113,7 +113,8 @@ func (s *sweep) execute(ctx context.Context, r *run, job prepare.Job, member dri
 		}
 		answer := make(chan error)
 		lifetime := supervisor.Config{Supervision: session.Job.Supervision}.LostRanksLifetime()
-		s.post(func() { answer <- s.approve(r, prepared, active, lifetime) })
+		code := s.versions.of(session.Ctx, active)
+		s.post(func() { answer <- s.approve(r, prepared, active, code, lifetime) })
 		err := <-answer
 		if err == nil {
 			plan, agents = prepared.Plan, active
@@ -157,7 +158,7 @@ func failedCards(ctx context.Context, plan *mapping.Plan, agents []*pool.Host) (
 }
 
 // approve is the last step before a run's ranks start. It books what the job has really been given, and records the start.
-func (s *sweep) approve(r *run, prepared supervisor.Prepared, agents []*pool.Host, lifetime time.Duration) error {
+func (s *sweep) approve(r *run, prepared supervisor.Prepared, agents []*pool.Host, code map[string]string, lifetime time.Duration) error {
 	c, t := s.cluster, r.task
 	if !r.approved && (s.stopped != nil || r.waits && t.waiter != r) {
 		return errWithdrawn
@@ -177,13 +178,10 @@ func (s *sweep) approve(r *run, prepared supervisor.Prepared, agents []*pool.Hos
 	}
 	r.share, r.began = given, jobclock.Now()
 	r.entry.Started, r.entry.Lifetime, r.entry.Hosts, r.entry.Agents = time.Now(), lifetime, nil, nil
-	r.entry.Code = map[string]string{}
+	r.entry.Code = code
 	for i, agent := range agents {
 		r.entry.Hosts, r.entry.Agents = append(r.entry.Hosts, agent.String()), append(r.entry.Agents, identify(agent))
 		s.usedHosts[agent.String()] = true
-		for _, file := range agent.Description().Code.Files {
-			r.entry.Code[file.Name] = versionOf(file)
-		}
 		if t.shape.request.Policy.CPUsPerRank == 0 {
 			limitThreads(prepared.Starts[i].Ranks, c.threads(c.byName[agent.String()], t.shape))
 		}
@@ -195,14 +193,6 @@ func (s *sweep) approve(r *run, prepared supervisor.Prepared, agents []*pool.Hos
 	r.approved = true
 	s.report.codeUsed(r.entry.Code, s.journal.path(r.entry.Log))
 	return nil
-}
-
-// versionOf tells a file's versions apart. A large file has no hash, so a change that keeps its size goes unnoticed.
-func versionOf(file wire.CodeFile) string {
-	if len(file.Hash) < 16 {
-		return fmt.Sprintf("%d bytes", file.Stamp.Size)
-	}
-	return file.Hash[:16]
 }
 
 // limitThreads lowers ranks' default numbers of threads. A job counts on having its host to itself, and a task has not.

@@ -92,6 +92,7 @@ type sweep struct {
 	// refusedBusy says that it has stopped because of --gpu-busy refuse.
 	refusedBusy bool
 
+	versions   codeVersions
 	calls      chan func()
 	watching   context.Context // ends when the loop has
 	background sync.WaitGroup

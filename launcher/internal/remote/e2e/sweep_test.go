@@ -234,6 +234,34 @@ func TestTaskThatExitsAfterASignalIsNotDone(t *testing.T) {
 	s.wantCauses("1", "stopped", "stopped", "success")
 }
 
+func TestTaskThatIgnoresASignalIsDone(t *testing.T) {
+	s := newSweepSite(t, 2)
+	s.write(filepath.Join(s.Dir, "task.sh"), `if [ $1 = 1 ]; then trap '' USR1; else trap 'exit 0' USR1; fi; echo $1 >>ran; eval "$2"`)
+	w := s.startSweep(guarded(2, untilReleased)...)
+	s.awaitRuns(2)
+	_ = w.cmd.Process.Signal(syscall.SIGUSR1)
+	w.awaitNote("soon after SIGUSR1")
+	s.release()
+	w.exits(1, "1 of 2 tasks succeeded, 1 left to run")
+}
+
+func TestSweepNoticesThatALargeScriptHasChanged(t *testing.T) {
+	s := newSweepSite(t, 1)
+	write := func(filler string) {
+		s.write(filepath.Join(s.Dir, "large.sh"), "# "+strings.Repeat(filler, 300<<10)+"\n")
+	}
+	write("a")
+	s.startSweep("sh", "large.sh", ":::", "1").exits(0)
+	write("a")
+	same := s.startSweep("sh", "large.sh", ":::", "1", "2")
+	same.exits(0)
+	if strings.Contains(same.String(), "has changed") {
+		t.Error("a script that was written again with the same text counts as changed")
+	}
+	write("b")
+	s.startSweep("sh", "large.sh", ":::", "1", "2", "3").exits(0, `"large.sh" has changed`)
+}
+
 func TestHeavyTaskThatSlurmAsksToEndIsNotDone(t *testing.T) {
 	testenv.Heavy(t)
 	s := newSweepSite(t, 1, 1)
