@@ -139,8 +139,8 @@ func (d difference) hasLogFlag() bool {
 
 // allowedDifferences has an entry for each row of the table in docs/migrating.md. It is nil for a row that no line here reaches.
 var allowedDifferences = map[string]func(difference) bool{
-	"without `--nnodes`": nil,
-	"with none of its flags, or only `--max-restarts`": nil,
+	"without `--nnodes`":                                             nil,
+	"a line with no flag that only torchrun has":                     nil,
 	"`--nnodes MIN:MAX`":                                             nil,
 	"more ranks than GPUs":                                           nil,
 	"input from a pipe or a file":                                    nil,

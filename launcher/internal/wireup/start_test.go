@@ -35,6 +35,8 @@ func race(b *testing.B, s *site, units [2]string, commands [2][]string) {
 }
 
 // BenchmarkStart times examples/mpi from launch to exit, under gorun and under each MPI's own launcher.
+// Run it on an idle machine. Hydra gives each rank a session of its own, so where the kernel shares CPU time by session
+// (sched_autogroup_enabled), its ranks take a larger share from other work than gorun's do.
 func BenchmarkStart(b *testing.B) {
 	s := newSite(b)
 	for _, m := range everyMPI {
