@@ -37,10 +37,10 @@ func (t *Torchrun) Flags() []flags.Flag {
 	}
 	table := []flags.Flag{
 		{Name: "nnodes", Value: "N[:MAX]", Help: "use N of the hosts (default: all)",
-			Details: "With :MAX, use up to MAX hosts, and let the job shrink to N. The hosts that are left over can serve --spares.",
+			Details: "With :MAX, use up to MAX hosts, and let the job shrink to N.",
 			Set:     t.setNodes},
 		{Name: "nproc-per-node", Value: "N", Help: "run N PyTorch ranks on each host, as torchrun does",
-			Details: "The default is 1. Write gpu or auto for a rank on each GPU, or cpu for one on each hardware thread.",
+			Details: "The default is 1. Write gpu or auto to fill the slots, normally one for each GPU, or cpu to fill the hardware threads.",
 			Set:     t.setPerNode},
 		{Name: "standalone", Help: "use only the first host", Set: func(string) error { return t.setNodes("1") }},
 		{Name: "module", Short: "m", Help: "the program is a Python module", Set: flags.Bool(&t.module)},
