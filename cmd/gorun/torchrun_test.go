@@ -106,9 +106,10 @@ func newTorchrunLine(random *rand.Rand, isLatest bool) torchrunLine {
 	}
 
 	program := pick("probe.py", "probe.py", "probe", "./probe.py")
-	if program == "probe" {
+	switch program {
+	case "probe":
 		l.Args = append(l.Args, pick("-m", "--module", "--mod"))
-	} else if program == "./probe.py" {
+	case "./probe.py":
 		give("no-python", "", "no-py")
 	}
 	if random.IntN(8) == 0 {

@@ -23,12 +23,11 @@ const (
 	editHosts = 8
 )
 
-func shell(script string, args ...string) string {
+func shell(script string, args ...string) {
 	output, err := exec.Command("bash", append([]string{"-ec", script, "bash"}, args...)...).CombinedOutput()
 	if err != nil {
 		log.Fatalf("%s: %v: %s", script, err, output)
 	}
-	return string(output)
 }
 
 // separateHosts shapes all links, the head's too, and moves to a directory that the hosts do not see. It returns the path of

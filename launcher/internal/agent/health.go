@@ -105,7 +105,7 @@ func (j *job) checkHealth(check wire.CheckHealth) string {
 	if command.Process != nil {
 		_ = syscall.Kill(-command.Process.Pid, syscall.SIGKILL) // what it has left would count as the job's
 	}
-	problem := ""
+	var problem string
 	switch exit, exited := errors.AsType[*exec.ExitError](err); {
 	case err == nil || errors.Is(err, exec.ErrWaitDelay):
 		return ""

@@ -160,7 +160,7 @@ func FuzzFlags(f *testing.F) {
 	f.Add("-np 4 -mca a b -Ha:2 --map-by=node app -- : x")
 	f.Fuzz(func(t *testing.T, line string) {
 		p, args := newParser(testCLI, testCLI.Main), strings.Split(line, " ")
-		p.values.sections = []section{{}}
+		p.sections = []section{{}}
 		if rest, err := p.parseFlags(args); err == nil && !slices.Equal(rest, args[len(args)-len(rest):]) {
 			t.Fatalf("the program of %q became %q", line, rest)
 		}
