@@ -95,7 +95,7 @@ func TestEveryMessageArrives(t *testing.T) {
 	wantDelivered(t, agent, launcher, toLauncherMessages...)
 }
 
-// fill gives every exported part of a value something other than zero, down to a depth.
+// fill gives every part of a value something other than zero, down to a depth.
 func fill(v reflect.Value, random *rand.Rand, depth int) {
 	examples := []any{
 		time.Unix(random.Int64N(1<<32), 5).UTC(), netip.MustParseAddr("::1"),
@@ -137,9 +137,10 @@ func fill(v reflect.Value, random *rand.Rand, depth int) {
 		}
 	case kind == reflect.Struct:
 		for i := range v.NumField() {
-			if v.Field(i).CanSet() {
-				fill(v.Field(i), random, depth-1)
+			if !v.Field(i).CanSet() {
+				panic(v.Type().String() + " has a field that is not exported, and so would not be sent")
 			}
+			fill(v.Field(i), random, depth-1)
 		}
 	}
 }
