@@ -8,7 +8,9 @@ build:
 	go build -o bin/examples/ ./examples/...
 
 # Rehearses the seven-node job on this machine.
-demo: build
+demo:
+	go build -o bin/ ./cmd/gorun
+	go build -o bin/examples/ ./examples/allreduce
 	bin/gorun --launcher local -n 40 --hostfile examples/nodes.txt bin/examples/allreduce
 
 # Tests of whole jobs spend much of their time waiting, so more of them run at once than there are CPUs.
