@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"maps"
 	"os"
 	"sync"
 	"time"
@@ -44,6 +45,9 @@ func (s *step) inspect(request wire.Inspect) {
 		report.Traced = request.Trace == wire.TraceRecords
 		reading.Go(func() { s.addTraces(ctx, report.Ranks, request.Trace) })
 	}
+	if request.Work {
+		reading.Go(func() { addWork(report.Ranks, tree) })
+	}
 	if request.NCCL {
 		reading.Go(func() { report.NCCL = s.askNCCL(ctx, descendantIDs(tree)) })
 	}
@@ -72,6 +76,27 @@ func (r *rank) describe(tree proctree.Tree) wire.RankReport {
 	return row
 }
 
+func addWork(rows []wire.RankReport, tree proctree.Tree) {
+	for i := range rows {
+		if first, alive := proctree.Read(rows[i].PID); alive {
+			rows[i].Work = countWork(append(tree.Below(first.PID), first))
+		}
+	}
+}
+
+func countWork(processes []proctree.Process) *wire.Work {
+	work := &wire.Work{CPUTicks: map[int]int{}}
+	for _, p := range processes {
+		moved, err := p.BytesMoved()
+		if err != nil && !proctree.Dying(p.PID) {
+			return nil
+		}
+		work.Bytes += moved
+		maps.Copy(work.CPUTicks, p.CPUTicksByThread())
+	}
+	return work
+}
+
 func (s *step) addLoads(ctx context.Context, rows []wire.RankReport) {
 	var uuids []string
 	for _, r := range s.ranks {
@@ -92,7 +117,7 @@ func (s *step) addLoads(ctx context.Context, rows []wire.RankReport) {
 		for _, gpu := range r.GPUs {
 			if load, ok := loads[gpu.UUID]; ok {
 				rows[i].GPUs = append(rows[i].GPUs, wire.GPULoad{
-					Percent: load.Percent, MemoryUsed: load.MemoryUsed, MemoryTotal: load.MemoryTotal,
+					Percent: load.Percent, MemoryIdle: load.MemoryIdle, MemoryUsed: load.MemoryUsed, MemoryTotal: load.MemoryTotal,
 					Model: s.host.gpu(gpu).Name, Clock: load.Clock, ClockReasons: load.ClockReasons.Words(),
 				})
 			}

@@ -7,6 +7,8 @@ import (
 	"github.com/gorun-hpc/gorun/internal/rig/testenv"
 )
 
+const killedEarly = " could not act on the signal while waiting for other ranks, and got killed"
+
 func blockedJob(t *testing.T, act string, flags ...string) *job {
 	command := []string{"-n=3", "--oversubscribe", "--bind-to=none", debianPython(t, "mpi4py"), testdata("blocked.py"), act}
 	s := localSite(t)
@@ -18,13 +20,35 @@ func blockedJob(t *testing.T, act string, flags ...string) *job {
 func TestHeavyRanksThatCannotActOnTERMAreNotWaitedFor(t *testing.T) {
 	testenv.Heavy(t)
 	t.Parallel()
-	const killed = " could not act on the signal while waiting for other ranks, and got killed"
-	blockedJob(t, "none", "--grace", forever).wantCleanExit(3, "ranks 1-2"+killed)
+	blockedJob(t, "none", "--grace", forever).wantCleanExit(3, "ranks 1-2"+killedEarly)
 	for _, saver := range []string{"handler", "thread"} {
-		j := blockedJob(t, saver, "--grace", forever).wantCleanExit(3, "rank 2"+killed)
+		j := blockedJob(t, saver, "--grace", forever).wantCleanExit(3, "rank 2"+killedEarly)
 		if !strings.Contains(j.stdout.String(), "saved") {
 			t.Errorf("the save in a %s was cut short:\n%s", saver, j)
 		}
+	}
+}
+
+func TestHeavyBlockedPyTorchRanksAreNotWaitedFor(t *testing.T) {
+	testenv.Heavy(t)
+	t.Parallel()
+	for _, c := range []struct {
+		act, torch, ranks, want string
+		saves                   bool
+	}{
+		{"backward", "torch2", "2", "rank 0" + killedEarly, false},
+		{"handler", "torch2.14", "3", "then gorun ended 2 ranks", true}, // rank 1 is blocked while rank 0 saves
+	} {
+		t.Run(c.act, func(t *testing.T) {
+			t.Parallel()
+			python := testenv.Tool(t, c.torch, "bin", "python")
+			// The shell stands for a launch script.
+			j := localSite(t).gorun("--torch", "--host=node1:"+c.ranks, "--trace-collectives", "--grace", forever, "-x", "TMPDIR="+t.TempDir(),
+				"sh", "-c", `"$@"; exit $?`, "sh", python, testdata("crash.py"), c.act).begin().wantCleanExit(3, c.want)
+			if saved := strings.Contains(j.stdout.String(), "saved"); saved != c.saves {
+				t.Errorf("saved is %v:\n%s", saved, j)
+			}
+		})
 	}
 }
 

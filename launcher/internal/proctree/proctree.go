@@ -38,8 +38,10 @@ type signalSet uint32
 func (s signalSet) has(signal syscall.Signal) bool { return s&(1<<(signal-1)) != 0 }
 
 // Read describes one process.
-func Read(pid int) (Process, bool) {
-	stat, err := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
+func Read(pid int) (Process, bool) { return readStat(pid, "/proc/"+strconv.Itoa(pid)+"/stat") }
+
+func readStat(pid int, path string) (Process, bool) {
+	stat, err := os.ReadFile(path)
 	if err != nil {
 		return Process{}, false
 	}

@@ -52,7 +52,8 @@ type Thread struct {
 	Name     string
 	State    State
 	HoldsGIL bool
-	Others   int // further threads in the same state and place, which are not listed
+	Others   int   // further threads in the same state and place, which are not listed
+	OtherIDs []int // theirs, unless they are goroutines
 	// Frames has the innermost first. In a Python thread, the native calls that its last line has made
 	// come before its Python frames, and the interpreter's own are left out.
 	Frames []Frame

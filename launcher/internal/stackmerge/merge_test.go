@@ -184,7 +184,7 @@ func TestSample(t *testing.T) {
 	}
 }
 
-func TestOnlyABarrierIsCertainToBlockASignal(t *testing.T) {
+func TestOnlyABarrierOfMPIIsCertainToBlockASignal(t *testing.T) {
 	native := func(function, file string) stack.Frame {
 		return stack.Frame{Language: stack.Native, Function: function, File: file}
 	}
@@ -199,12 +199,58 @@ func TestOnlyABarrierIsCertainToBlockASignal(t *testing.T) {
 		"a barrier of a solver":   {in(stack.Running, "solve()", barrier, native("KSPSolve", "/lib/libpetsc.so")), stack.Sleeping, false},
 		"a write of a checkpoint": {in(stack.Running, "f.Write_all(x)", native("PMPI_File_write_all", "/lib/libmpi.so"), mpi4py), stack.Sleeping, false},
 		"a transfer":              {in(stack.Running, "comm.Send(x, 2)", native("PMPI_Send", "/lib/libmpi.so"), mpi4py), stack.Sleeping, false},
-		"a collective of PyTorch": {reducing, stack.Sleeping, false},
 	} {
 		program := &c.report.Program
 		program.SignalPending, program.Threads = true, append(program.Threads, stack.Thread{ID: 8, State: c.other})
-		if got := Merge([]Rank{{Report: c.report}}).CannotActOnSignal(0); got != c.blocked {
+		c.report.Work = &wire.Work{}
+		res := Merge([]Rank{{Report: c.report}})
+		if got := res.CannotActOnSignal(0, res); got != c.blocked {
 			t.Errorf("%s: got %v", name, got)
+		}
+	}
+}
+
+func TestPyTorchIsBlockedOnlyIfNothingWorks(t *testing.T) {
+	const main, helper, proxy = 7, 8, 9
+	native := func(function, file string) []stack.Frame { return []stack.Frame{{Function: function, File: file}} }
+	for _, backend := range []string{"gloo", "nccl"} {
+		report := func(spun int) wire.RankReport {
+			r := in(stack.Sleeping, "", MainThread(reducing.Program).Frames[0])
+			threads := []stack.Thread{{ID: helper, State: stack.Sleeping}}
+			r.Work = &wire.Work{Bytes: 1 << 30, CPUTicks: map[int]int{main: 500, helper: 500}}
+			if backend == "nccl" {
+				r = in(stack.Running, "print(loss)", native("", "/lib/libcuda.so.1")...)
+				threads = append(threads, stack.Thread{ID: proxy, State: stack.Running, Frames: native("", "/lib/libnccl.so.2")})
+				r.Work = &wire.Work{Bytes: 1 << 30, CPUTicks: map[int]int{main: spun, helper: 500, proxy: spun}}
+			}
+			r.GPUs = []wire.GPULoad{{Percent: 100, MemoryIdle: true}}
+			r.Program.SignalPending, r.Program.Threads = true, append(r.Program.Threads, threads...)
+			return r
+		}
+		for name, c := range map[string]struct {
+			change  func(*wire.RankReport)
+			blocked bool
+		}{
+			"nothing":             {func(*wire.RankReport) {}, true},
+			"heartbeats":          {func(r *wire.RankReport) { r.Work.Bytes += 500; r.Work.CPUTicks[helper]++ }, true},
+			"a transfer":          {func(r *wire.RankReport) { r.Work.Bytes += 1 << 20 }, false},
+			"a closed connection": {func(r *wire.RankReport) { r.Work.Bytes-- }, false},
+			"a thread computes":   {func(r *wire.RankReport) { r.Work.CPUTicks[helper] += 50 }, false},
+			"a kernel computes":   {func(r *wire.RankReport) { r.GPUs[0].MemoryIdle = false }, false},
+			"unknown GPUs":        {func(r *wire.RankReport) { r.GPUs = nil }, false},
+			"unknown work":        {func(r *wire.RankReport) { r.Work = nil }, false},
+			"the handler runs":    {func(r *wire.RankReport) { r.Program.SignalPending = false }, false},
+			"a wait for a disk":   {func(r *wire.RankReport) { r.State = string(stack.Uninterruptible) }, false},
+			"a slow write":        {func(r *wire.RankReport) { r.Program.Threads[1].Frames = native("fsync", "/lib/libc.so.6") }, false},
+			"a thread of Python":  {func(r *wire.RankReport) { r.Program.Threads[1].Frames = MainThread(loading.Program).Frames }, false},
+			"some other call":     {func(r *wire.RankReport) { r.Program.Threads[0].Frames = MainThread(loading.Program).Frames }, false},
+		} {
+			later := report(300)
+			c.change(&later)
+			earlier := Merge([]Rank{{HasGPU: true, Report: report(0)}})
+			if got := Merge([]Rank{{HasGPU: true, Report: later}}).CannotActOnSignal(0, earlier); got != c.blocked {
+				t.Errorf("%s, %s: got %v", backend, name, got)
+			}
 		}
 	}
 }

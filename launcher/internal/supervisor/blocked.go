@@ -8,34 +8,44 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
-// blockedFor is how long every rank must have left its signal unhandled before gorun stops waiting for them. It lets
-// a barrier among the surviving ranks finish, and MPI notice that a peer has died.
-const blockedFor = time.Second
+const (
+	// signalDelay gives the ranks time to get their signal before they are first inspected.
+	signalDelay = 500 * time.Millisecond
+	// blockedFor is how long every rank must have left its signal unhandled, and done no work, before gorun stops waiting for
+	// them. It lets a collective among the surviving ranks finish, and their library notice that a peer has died.
+	blockedFor = 3 * time.Second
+)
 
 // watchForBlockedRanks cuts the grace short once no remaining rank can act on the signal to end. It must be true of
 // them all, because a rank that still runs may join the others' call, after which their handlers run. The pause
 // doubles each time, so that ranks which are saving are seldom inspected.
 func (s *stopper) watchForBlockedRanks(pause time.Duration) {
-	inspectAfter := func(wait time.Duration, depth stack.Depth, test func(event.Snapshot, int) bool, then func()) {
+	inspectAfter := func(wait time.Duration, request wire.Inspect, test func(event.Snapshot, int) bool, then func(event.Snapshot)) {
 		s.job.after(wait, func() {
 			if s.attempt.hosts.allReached(processesGone) {
 				return
 			}
-			s.attempt.inspector.inspect(wire.Inspect{Stacks: depth}, func(snapshot event.Snapshot) {
+			s.attempt.inspector.inspect(request, func(snapshot event.Snapshot) {
 				switch {
 				case s.attempt.hosts.allReached(processesGone):
 				case s.holdsForAllLeft(snapshot, test):
-					then()
+					then(snapshot)
 				default:
 					s.watchForBlockedRanks(2 * pause)
 				}
 			})
 		})
 	}
+	cheap, thorough := wire.Inspect{Stacks: stack.PythonOnly}, wire.Inspect{Stacks: stack.Full, Work: true}
 	hasSignal := func(snapshot event.Snapshot, rank int) bool { return snapshot.Ranks[rank].Report.Program.SignalPending }
-	isBlocked := func(snapshot event.Snapshot, rank int) bool { return snapshot.Stacks.CannotActOnSignal(rank) }
-	inspectAfter(pause, stack.PythonOnly, hasSignal, func() {
-		inspectAfter(blockedFor, stack.Full, isBlocked, func() { s.broadcast(wire.Stop{KillBlocked: true}) })
+	seemsBlocked := func(snapshot event.Snapshot, rank int) bool { return snapshot.Stacks.SeemsBlocked(rank) }
+	inspectAfter(pause, cheap, hasSignal, func(event.Snapshot) {
+		inspectAfter(0, thorough, seemsBlocked, func(first event.Snapshot) {
+			isBlocked := func(snapshot event.Snapshot, rank int) bool {
+				return snapshot.Stacks.CannotActOnSignal(rank, *first.Stacks)
+			}
+			inspectAfter(blockedFor, thorough, isBlocked, func(event.Snapshot) { s.broadcast(wire.Stop{KillBlocked: true}) })
+		})
 	})
 }
 

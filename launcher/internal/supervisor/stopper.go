@@ -55,8 +55,9 @@ func (s *stopper) stop(reason string) {
 		stop.AllRanksAlive = noRankMissing && !s.collectivesBroken
 		stop.AwaitClosed = last.Collective
 	}
-	if !s.ranToEnd && !stop.AllRanksAlive {
-		s.watchForBlockedRanks(blockedFor / 2)
+	// At --hang-timeout no rank has died, so a wait may still end.
+	if !s.ranToEnd && !stop.AllRanksAlive && failures[0].Cause != event.Hang {
+		s.watchForBlockedRanks(signalDelay)
 	}
 	s.allRanksAlive = stop.AllRanksAlive
 	s.broadcast(stop)

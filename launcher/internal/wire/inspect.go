@@ -8,6 +8,7 @@ type Inspect struct {
 	Stacks stack.Depth // stack.PythonOnly is for frequent inspections, and leaves out GPUs
 	NCCL   bool        // also query NCCL's status service
 	Trace  TraceDepth
+	Work   bool // also count each rank's Work
 }
 
 // An Inspection answers the Inspect that has the same ID.
@@ -30,6 +31,7 @@ type RankReport struct {
 	// Workers are some of its descendants, such as data loaders, with only their Python frames.
 	Workers []stack.Process
 	Trace   Trace
+	Work    *Work // nil unless it was asked for and all of it could be counted
 	// These come with stacks.
 	Line       string        // the text of the main thread's innermost Python line
 	Wakeups    uint64        // how often that thread has gone to sleep
@@ -40,9 +42,16 @@ type RankReport struct {
 	Raised     *ErrorOutput  // set if its Python program has ended after an exception, although the process has yet to exit
 }
 
+// Work is what a rank's processes have done since they started.
+type Work struct {
+	Bytes    uint64      // read or written, in files, pipes and TCP connections; some are counted twice
+	CPUTicks map[int]int // by the id of the thread, in hundredths of a second
+}
+
 // A GPULoad is how busy one of a rank's GPUs is. Percent is negative where unknown.
 type GPULoad struct {
 	Percent                 int
+	MemoryIdle              bool // the driver says that nothing has lately read or written its memory
 	MemoryUsed, MemoryTotal uint64
 	Model                   string
 	Clock                   int      // in MHz; 0 if unknown
