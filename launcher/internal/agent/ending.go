@@ -172,7 +172,8 @@ func (e ending) killBlockedPrograms() {
 	defer cancel()
 	var blocked []proctree.Process
 	for _, r := range e.programs {
-		if r.program.Alive() && stackreader.Read(ctx, r.program.PID, stack.PythonOnly).SignalPending {
+		inspected := r.pid.Load() != 0 // an inspection does not find a program whose wrapper has exited
+		if inspected && r.program.Alive() && stackreader.Read(ctx, r.program.PID, stack.PythonOnly).SignalPending {
 			r.blocked, blocked = true, append(blocked, r.program)
 		}
 	}

@@ -2,7 +2,6 @@ package agent
 
 import (
 	"context"
-	"maps"
 	"os"
 	"sync"
 	"time"
@@ -74,27 +73,6 @@ func (r *rank) describe(tree proctree.Tree) wire.RankReport {
 	}
 	row.State = string(stackreader.StateOf(pids...))
 	return row
-}
-
-func addWork(rows []wire.RankReport, tree proctree.Tree) {
-	for i := range rows {
-		if first, alive := proctree.Read(rows[i].PID); alive {
-			rows[i].Work = countWork(append(tree.Below(first.PID), first))
-		}
-	}
-}
-
-func countWork(processes []proctree.Process) *wire.Work {
-	work := &wire.Work{CPUTicks: map[int]int{}}
-	for _, p := range processes {
-		moved, err := p.BytesMoved()
-		if err != nil && !proctree.Dying(p.PID) {
-			return nil
-		}
-		work.Bytes += moved
-		maps.Copy(work.CPUTicks, p.CPUTicksByThread())
-	}
-	return work
 }
 
 func (s *step) addLoads(ctx context.Context, rows []wire.RankReport) {

@@ -13,8 +13,9 @@ import (
 // Even a rank that only waits does a little: PyTorch polls its store, NCCL sends heartbeats, and timers wake threads.
 // These are the most that it may do in the few seconds between two inspections.
 const (
-	idleBytes    = 16 << 10
-	idleCPUTicks = 10
+	idleBytes     = 16 << 10
+	idleCPUTicks  = 10
+	idleRDMABytes = 64 << 20 // for the whole host, whose file systems may use the same adapters
 )
 
 // CannotActOnSignal reports whether a rank has had a signal since an earlier result, and will not handle it unless another rank
@@ -62,8 +63,8 @@ func (r *rankStack) mayBeSaving() bool {
 	})
 }
 
-// hasIdleGPUs tells a kernel that waits for a peer from one that computes or transfers. Both keep a GPU fully busy, but the
-// first leaves its memory alone.
+// hasIdleGPUs tells a kernel that waits for a peer from one that computes. Both keep a GPU fully busy, but the first leaves its
+// memory alone. So, as far as the driver's whole percents show, does a transfer of a few GB/s, which hasIdledSince must find.
 func (r *rankStack) hasIdleGPUs() bool {
 	return len(r.Report.GPUs) > 0 && !slices.ContainsFunc(r.Report.GPUs, func(gpu wire.GPULoad) bool { return !gpu.MemoryIdle })
 }
@@ -71,7 +72,8 @@ func (r *rankStack) hasIdleGPUs() bool {
 // hasIdledSince reports whether the rank has moved no data, and has used the CPU only to spin in a wait for its GPU.
 func (r *rankStack) hasIdledSince(before *rankStack) bool {
 	now, then := r.Report.Work, before.Report.Work
-	if now == nil || then == nil || now.Bytes < then.Bytes || now.Bytes > then.Bytes+idleBytes {
+	// A count that has fallen, as when a connection closes, gives a huge difference.
+	if now == nil || then == nil || now.Bytes-then.Bytes > idleBytes || now.RDMABytes-then.RDMABytes > idleRDMABytes {
 		return false
 	}
 	ticks := maps.Clone(now.CPUTicks)

@@ -234,6 +234,7 @@ func TestPyTorchIsBlockedOnlyIfNothingWorks(t *testing.T) {
 			"nothing":             {func(*wire.RankReport) {}, true},
 			"heartbeats":          {func(r *wire.RankReport) { r.Work.Bytes += 500; r.Work.CPUTicks[helper]++ }, true},
 			"a transfer":          {func(r *wire.RankReport) { r.Work.Bytes += 1 << 20 }, false},
+			"a transfer by RDMA":  {func(r *wire.RankReport) { r.Work.RDMABytes += 1 << 30 }, false},
 			"a closed connection": {func(r *wire.RankReport) { r.Work.Bytes-- }, false},
 			"a thread computes":   {func(r *wire.RankReport) { r.Work.CPUTicks[helper] += 50 }, false},
 			"a kernel computes":   {func(r *wire.RankReport) { r.GPUs[0].MemoryIdle = false }, false},

@@ -44,8 +44,9 @@ type RankReport struct {
 
 // Work is what a rank's processes have done since they started.
 type Work struct {
-	Bytes    uint64      // read or written, in files, pipes and TCP connections; some are counted twice
-	CPUTicks map[int]int // by the id of the thread, in hundredths of a second
+	Bytes     uint64      // read or written, in files, pipes and TCP connections; some are counted twice
+	RDMABytes uint64      // carried by all of the host's adapters, since the kernel does not count them by process
+	CPUTicks  map[int]int // by the id of the thread, in hundredths of a second
 }
 
 // A GPULoad is how busy one of a rank's GPUs is. Percent is negative where unknown.
