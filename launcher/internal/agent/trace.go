@@ -31,7 +31,11 @@ func (s *step) addTraces(ctx context.Context, rows []wire.RankReport, depth wire
 	sockets := s.tracer.ListSockets()
 	var asking sync.WaitGroup
 	for i, r := range s.ranks {
-		asking.Go(func() { rows[i].Trace = s.tracer.Ask(ctx, r.number(), depth, sockets) })
+		asking.Go(func() {
+			trace := s.tracer.Ask(ctx, r.number(), depth, sockets)
+			trace.NoHook = !trace.Answered && rows[i].PID != 0 && !s.tracer.HasHook(r.number(), sockets)
+			rows[i].Trace = trace
+		})
 	}
 	asking.Wait()
 }

@@ -113,6 +113,14 @@ func TestTracingLeavesAPlainPythonAlone(t *testing.T) {
 	}
 }
 
+func TestScriptThatReplacesPYTHONPATHIsExplained(t *testing.T) {
+	t.Parallel()
+	const program = `import time; print("begins", flush=True); time.sleep(1000)`
+	j := localSite(t).gorun("-n", "1", "--trace-collectives", "env", "PYTHONPATH=src", testenv.Program(t, "python3"), "-c", program).begin()
+	j.await("begins", 1).awaitStatus(`cannot reach rank 0: .*\n.*PYTHONPATH=\$PYTHONPATH:DIR`, "--stacks")
+	j.interrupt()
+}
+
 func TestOnlyTheJobsUserIsAnswered(t *testing.T) {
 	t.Parallel()
 	if os.Geteuid() != 0 {

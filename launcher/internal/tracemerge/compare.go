@@ -27,6 +27,7 @@ const (
 type Result struct {
 	findings []finding // disagreements first
 	silent   []int     // the ranks that gave no records
+	noHook   []int     // those of them that have nothing to answer with
 }
 
 // A kind says what is wrong with a collective.
@@ -77,6 +78,9 @@ func Compare(traces []wire.Trace) Result {
 	for rank, trace := range traces {
 		if !trace.Answered {
 			res.silent = append(res.silent, rank)
+		}
+		if trace.NoHook {
+			res.noHook = append(res.noHook, rank)
 		}
 	}
 	groups := historiesByGroup(traces)

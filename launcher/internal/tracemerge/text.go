@@ -17,7 +17,7 @@ const (
 	maxTensors = 3
 )
 
-// Lines says what the records show. If they show nothing, it returns nil, unless withSilent asks to name ranks that gave none.
+// Lines says what the records show. Ranks that gave none are named beside a finding, or if withSilent asks for that.
 func (res Result) Lines(withSilent bool) (lines []string) {
 	for _, f := range res.findings {
 		lines = append(lines, f.heading())
@@ -30,6 +30,11 @@ func (res Result) Lines(withSilent bool) (lines []string) {
 	}
 	if len(res.silent) > 0 && (withSilent || res.Found()) {
 		lines = append(lines, "no record of collectives came from "+nameRanks(res.silent))
+	}
+	// The stacks of such ranks may not show a wait, so this does not depend on withSilent.
+	if len(res.noHook) > 0 {
+		lines = append(lines, "--trace-collectives cannot reach "+nameRanks(res.noHook)+": PyTorch is not imported there, or Python did not load gorun's hook",
+			"  a script that sets PYTHONPATH must keep the old value, as in PYTHONPATH=$PYTHONPATH:DIR, and python must run without -I, -E and -S")
 	}
 	return lines
 }

@@ -17,6 +17,7 @@ const (
 // A Trace is what PyTorch's flight recorder says about one rank. The zero value means that the rank did not answer.
 type Trace struct {
 	Answered bool
+	NoHook   bool // it did not answer because none of its processes has loaded both gorun's hook and PyTorch
 	Issued   int  // grows with each collective that the rank calls
 	Pending  bool // some collective has not completed
 	Moving   bool // the rank called another collective while it was asked, so Groups was not read

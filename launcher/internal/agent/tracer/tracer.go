@@ -119,6 +119,11 @@ func (t *Tracer) Ask(ctx context.Context, rank int, depth wire.TraceDepth, socke
 	return wire.Trace{}
 }
 
+// HasHook reports whether any of the sockets from ListSockets belongs to a rank.
+func (t *Tracer) HasHook(rank int, sockets []string) bool {
+	return slices.ContainsFunc(sockets, func(socket string) bool { return strings.HasPrefix(socket, t.socketPrefix(rank)) })
+}
+
 // ListSockets returns the names of the sockets on which the step's ranks answer.
 func (t *Tracer) ListSockets() (sockets []string) {
 	table, _ := os.ReadFile("/proc/net/unix")
