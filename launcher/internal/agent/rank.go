@@ -123,6 +123,10 @@ func (s *step) fork(r *rank) (pid int, err error) {
 	env.Set(program.Asked.Env...) // the user's own variables override those that the MPI servers set
 	env.Set(r.Env...)
 	env.Set(bootstrap.AgentVariable+"="+s.job.agent.scratch.Socket(s.id), "GORUN_ATTEMPT="+strconv.Itoa(s.layout.Attempt))
+	if program.Isolation != environ.NotIsolated {
+		own := slices.DeleteFunc(env.Entries(), func(entry string) bool { return slices.Contains(program.Asked.Env, entry) })
+		env.Set(program.Env.ForContainer(program.Isolation, environ.Unset(own, s.job.setup.Unset, nil))...)
+	}
 	if s.tracer != nil {
 		env.Set(s.tracer.Env(r.number(), program.Path, func(name string) string { return cmp.Or(env.Get(name), program.Env.Get(name)) })...)
 	}

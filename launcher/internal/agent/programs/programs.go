@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 
@@ -36,6 +37,8 @@ type Program struct {
 	Dir     string
 	Env     environ.Env
 	Entries []string // Env, sorted once for all ranks
+
+	Isolation environ.Isolation // of the container that it starts, if any
 }
 
 // Examine describes this host's copies of some programs, for the launcher to compare with other hosts'.
@@ -122,7 +125,29 @@ func (r Resolver) Resolve(p wire.Program) Program {
 	if err != nil {
 		return Program{Asked: p, Problem: cannotRun(p.Args[0], err)}
 	}
-	return Program{Asked: p, Path: path, Dir: dir, Env: env, Entries: env.Entries()}
+	isolation := env.ContainerIsolation(withScripts(p.Args, path, dir))
+	return Program{Asked: p, Path: path, Dir: dir, Env: env, Entries: env.Entries(), Isolation: isolation}
+}
+
+// withScripts returns a command's text, followed by that of the shell scripts that it names. path is the program's.
+func withScripts(args []string, path, dir string) string {
+	const maxScriptSize = 64 << 10
+	parts, files := slices.Clone(args), []string{path}
+	for _, arg := range args[1:] {
+		if strings.HasSuffix(arg, ".sh") {
+			files = append(files, arg)
+		}
+	}
+	for _, file := range files {
+		if !filepath.IsAbs(file) {
+			file = filepath.Join(dir, file)
+		}
+		if info, err := os.Stat(file); err == nil && info.Mode().IsRegular() && info.Size() <= maxScriptSize {
+			content, _ := os.ReadFile(file)
+			parts = append(parts, string(content))
+		}
+	}
+	return strings.Join(parts, " ")
 }
 
 func cannotRun(name string, err error) wire.Problem {
