@@ -47,6 +47,8 @@ func TestGPUsAreAssigned(t *testing.T) {
 	mismatch := changed(live("a", 0), func(m *topology.Machine) { m.DriverFault = "version mismatch" })
 	rehearsal := live("a", 1)
 	rehearsal.Trusted = true
+	granted := live("a", 0)
+	granted.GPUsGranted = true
 	visible := func(value string) func(string) Node { return inheriting(live("a", 4), cudaVisible, value) }
 	runScenarios(t, hostAndGPUs, []scenario{
 		{name: "uneven by slot", hosts: "a;b;c", nodes: uneven, want: "a/0 a/1 a/2 b/0 c/0 c/1 c/2 c/3"},
@@ -75,6 +77,9 @@ func TestGPUsAreAssigned(t *testing.T) {
 		{name: "nor by a pin", hosts: "a", toml: "[[rank]]\nrank=0\ngpus=[0]", nodes: visible("3,1"), fails: []string{"no GPU 0", "CUDA_VISIBLE_DEVICES"}},
 		{name: "a lost card", hosts: "a", nodes: only(lost), want: "a/0 a/2", notes: []string{"GPU 1 GPU-a-1-x", "lost"}},
 		{name: "a lost card is blamed", hosts: "a:3", nodes: only(lost), fails: []string{"has 2", "GPU 1", "lost"}},
+		{name: "granted but not found", hosts: "a:1", nodes: only(granted), fails: []string{"a: the scheduler", "--no-gpu"}},
+		{name: "granted but not wanted", hosts: "a:1", policy: Policy{NoGPU: true}, nodes: only(granted), want: "a"},
+		{name: "granted but hidden", hosts: "a:1", nodes: inheriting(granted, cudaVisible, ""), want: "a"},
 		{name: "a driver mismatch", hosts: "a:1", nodes: only(mismatch), fails: []string{"a: ", "version mismatch", "--no-gpu"}},
 		{name: "unless no GPU is wanted", hosts: "a:1", policy: Policy{NoGPU: true}, nodes: only(mismatch), want: "a"},
 		{name: "or the host is to use none", hosts: "a:1 gpus=0", nodes: only(mismatch), want: "a"},

@@ -49,13 +49,13 @@ func (u *hostGPUs) warn(text string) {
 type gpuCache map[gpuCacheKey]*hostGPUs
 
 type gpuCacheKey struct {
-	machine            *topology.Machine
-	declared           int
-	trusted, described bool
+	machine                     *topology.Machine
+	declared                    int
+	trusted, described, granted bool
 }
 
 func (cache gpuCache) of(node Node, declared int) *hostGPUs {
-	key := gpuCacheKey{node.Machine, declared, node.Trusted, node.Described}
+	key := gpuCacheKey{node.Machine, declared, node.Trusted, node.Described, node.GPUsGranted}
 	if cache[key] == nil {
 		cache[key] = newHostGPUs(node, nil, declared)
 		cache[key].limitToDeclaredCount(declared)
@@ -104,11 +104,19 @@ func newHostGPUs(node Node, chosen map[string]string, declared int) *hostGPUs {
 		}
 	}
 	u.described = described
-	if len(u.gpus) == 0 && !u.hidden && isBroken(node.Machine, found) {
+	switch {
+	case len(u.gpus) > 0 || u.hidden:
+	case isBroken(node.Machine, found):
 		u.problem = "none of its GPUs works" + u.explanation() + "; have it repaired, or run on CPUs with --no-gpu"
+	case node.GPUsGranted && u.problem == "" && !slices.ContainsFunc(node.Machine.GPUs, isIntel):
+		u.problem = "the scheduler has given the job GPUs there, but gorun finds none" + u.explanation() +
+			"; have its GPU driver checked, or add --no-gpu to run without assigning any"
 	}
 	return u
 }
+
+// isIntel recognises cards that gorun does not assign, and that ranks may use all the same.
+func isIntel(g topology.GPU) bool { return g.Vendor == topology.Intel }
 
 // isBroken reports whether NVIDIA's driver, or one of the found cards, has failed. Mere lack of access is no failure.
 func isBroken(m *topology.Machine, found []topology.GPU) bool {

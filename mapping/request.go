@@ -68,6 +68,8 @@ type Node struct {
 	Trusted bool
 	// Described says that Machine came from a file. Its GPUs then have no UUID, and it shares nothing with other nodes.
 	Described bool
+	// GPUsGranted says that a scheduler has given the job GPUs on the host, so that finding none there is an error.
+	GPUsGranted bool
 	// GPUsOptional says that the job needs no GPU, so that the host still runs its ranks if none of its GPUs works.
 	GPUsOptional bool
 	// Use is what each of Machine's GPUs is doing. It may be empty.

@@ -227,6 +227,7 @@ func (p *Placer) Node(h *pool.Host) mapping.Node {
 	}
 	found := h.Description()
 	node := mapping.Node{ID: found.BootID, Machine: found.Machine, Env: hostGPUEnv(h, p.Hosts.Granted), Trusted: trusted}
+	node.GPUsGranted = p.Hosts.Granted.HasGPUsOn(found.Visibility, found.Machine, h.Name)
 	node.GPUsOptional = p.job.runsOnlyHostTools()
 	node = p.queue.ticket.withReservations(withUsage(node, found.Usage), found.Usage)
 	if p.Amend != nil {

@@ -18,9 +18,14 @@ import (
 
 const visible = "CUDA_VISIBLE_DEVICES"
 
-// Variables are those in which Grid Engine lists a task's GPUs, under the names that sites give the resource.
-// Each describes one host, so agents report them.
-var Variables = []string{"SGE_HGR_gpu", "SGE_HGR_GPU", "SGE_HGR_gpus", "SGE_HGR_gpu_card"}
+var (
+	// Grid Engine lists a task's GPUs under the names that sites give the resource.
+	gridEngineVariables = []string{"SGE_HGR_gpu", "SGE_HGR_GPU", "SGE_HGR_gpus", "SGE_HGR_gpu_card"}
+	slurmVariables      = []string{"SLURM_STEP_GPUS", "SLURM_JOB_GPUS"}
+)
+
+// Variables are those in which schedulers list a task's GPUs. Each describes one host, so agents report them.
+var Variables = slices.Concat(gridEngineVariables, slurmVariables)
 
 // A List holds the numbers of the cards that a job has on each host, by the first label of the host's name. A host that
 // is not in it is not limited.
@@ -93,6 +98,12 @@ func (l List) Narrow(env map[string]string, machine *topology.Machine, host stri
 	return narrowed
 }
 
+// HasGPUsOn reports whether a scheduler, which may also be Slurm, has given the job GPUs on a host. env is as for Narrow.
+func (l List) HasGPUsOn(env map[string]string, machine *topology.Machine, host string) bool {
+	cards, _ := l.granted(env, host, machine.Name)
+	return len(cards) > 0 || slices.ContainsFunc(slurmVariables, func(name string) bool { return env[name] != "" })
+}
+
 // granted returns the job's cards on the host that has these names, and whether the scheduler limits it to those.
 func (l List) granted(env map[string]string, names ...string) (cards []string, limited bool) {
 	for _, name := range names {
@@ -108,7 +119,7 @@ func (l List) granted(env map[string]string, names ...string) (cards []string, l
 	if _, isSet := env[visible]; isSet { // the ids are the site's own, and it has translated them
 		return nil, false
 	}
-	for _, name := range Variables {
+	for _, name := range gridEngineVariables {
 		for id := range strings.FieldsSeq(env[name]) {
 			switch number := strings.TrimLeftFunc(id, func(r rune) bool { return r < '0' || r > '9' }); {
 			case isNumber(number): // as in "3" or "gpu3"; an amount reads "1.000000"

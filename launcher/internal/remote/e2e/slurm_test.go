@@ -149,3 +149,14 @@ func testScancel(t *testing.T, tracker string) {
 
 // statusLine starts what a batch script prints last. gorun's reports have the word too, but not at a line's start.
 const statusLine = "\nstatus "
+
+func TestHeavySlurmsGPUsNeedADriver(t *testing.T) {
+	testenv.Heavy(t)
+	s := newSite(t, "node1")
+	s.StartSlurm(t, testcluster.SlurmNode{CPUs: 1, GPUs: 1})
+	s.finish(s.salloc("--gres=gpu:1", "echo", "started")).exits(2, "finds none", "--no-gpu").prints()
+	s.finish(s.salloc("--gres=gpu:1", "--no-gpu", "echo", "started")).exits(0).prints("started")
+	s.finish(s.salloc("-N1", "echo", "started")).exits(0).prints("started")
+	_, output := s.sbatch("--gres=gpu:1", "echo started")
+	s.awaitOutput(output, "\nstatus 2", 1)
+}
