@@ -70,6 +70,28 @@ func TestSyncFollowsEdits(t *testing.T) {
 	sync("--wdir", "sub", "sh", "run.sh").wantLines("new")
 }
 
+func TestSyncLeavesOutTheLogsOfRunningJobs(t *testing.T) {
+	s, _ := separateSite(t)
+	s.write("input", "", 0o644)
+	s.write("1.log", "of an earlier run", 0o644)
+	const script = `set -e
+		trap '"$0" stop first; "$0" stop second; wait' EXIT
+		"$0" -q --name first -H node2 --sync sh -c "$1" >0.log &
+		until grep -qs step 0.log; do sleep 0.05; done
+		"$0" -q --name second -H node2 --sync sh -c "$1" | tee 1.log >/dev/null &
+		until grep -qs step 1.log; do sleep 0.05; done
+		"$0" -q -H node2 --sync sh -c 'test ! -e 0.log && echo input'`
+	s.command("sh", "-c", script, testenv.Build(t, "cmd/gorun"), "while echo step; do sleep 0.05; done").wantLines("input")
+}
+
+func TestSyncExplainsAMissingEnvironment(t *testing.T) {
+	s, _ := separateSite(t)
+	s.write(".gitignore", ".venv\n", 0o644)
+	s.write(".venv/pyvenv.cfg", "", 0o644)
+	s.runOn("head", `mkdir .venv/bin; ln -s /bin/true .venv/bin/python`)
+	s.gorun("-H", "node2", "--sync", ".venv/bin/python").begin().wantExit(127, "create the environment there")
+}
+
 func TestSyncNeedsNothingOnAHostThatShares(t *testing.T) {
 	t.Parallel()
 	testenv.Program(t, "git")

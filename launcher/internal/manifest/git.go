@@ -16,6 +16,7 @@ import (
 	"syscall"
 
 	"github.com/gorun-hpc/gorun/internal/userfile"
+	"github.com/gorun-hpc/gorun/launcher/internal/proctree"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
@@ -35,7 +36,16 @@ func (l *Lister) listSynced(ctx context.Context, request Request) (*part, error)
 		return nil, err
 	}
 	p := &part{name: ".", files: make([]wire.File, 0, len(listed)), states: make([]state, 0, len(listed))}
-	return p, p.addSynced(ctx, strings.TrimSuffix(l.dir, "/")+"/", listed, l.outputTest(request, listed))
+	isOutput := l.outputTest(request, listed)
+	resolved, _ := filepath.EvalSymlinks(l.dir)
+	beingWritten := sync.OnceValue(proctree.OutputFiles) // another job's log would differ at every launch
+	return p, p.addSynced(ctx, strings.TrimSuffix(l.dir, "/")+"/", listed, func(name string, info fs.FileInfo) bool {
+		isLog := userfile.IsOwnOutput(info) || beingWritten()[filepath.Join(resolved, name)]
+		if isLog {
+			p.logs = append(p.logs, name)
+		}
+		return isLog || isOutput(name, info)
+	})
 }
 
 // addSynced adds files that git has listed, and those of the repositories among them. top ends in a slash.
@@ -87,7 +97,7 @@ func lstatAll(ctx context.Context, top string, listed []gitFile) ([]fs.FileInfo,
 	return infos, errs
 }
 
-// outputTest returns a function that recognises the outputs and results of a request, and the files that gorun's own output goes to.
+// outputTest returns a function that recognises the outputs and results of a request.
 func (l *Lister) outputTest(request Request, listed []gitFile) func(name string, info fs.FileInfo) bool {
 	isOutput := map[string]bool{}
 	for _, f := range listed { // another sweep may be running, and its records would differ at every launch
@@ -108,8 +118,7 @@ func (l *Lister) outputTest(request Request, listed []gitFile) func(name string,
 				return true
 			}
 		}
-		isResult := request.IsResult != nil && request.IsResult(filepath.Join(l.dir, name), info)
-		return isResult || userfile.IsOwnOutput(info)
+		return request.IsResult != nil && request.IsResult(filepath.Join(l.dir, name), info)
 	}
 }
 

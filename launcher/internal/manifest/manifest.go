@@ -40,6 +40,7 @@ type Manifest struct {
 	Files    []wire.File  // sorted by name
 	Programs []*wire.File // parallel to the request's; nil for a program that is not staged
 	Trees    []string     // the names of the directories that are staged as a whole
+	Logs     []string     // the names that Sync left out because a gorun's output goes to them
 	Samples  [][]wire.Sample
 }
 
@@ -60,6 +61,7 @@ type part struct {
 	files   []wire.File
 	states  []state // parallel to files, until those have their hashes
 	samples [][]wire.Sample
+	logs    []string
 }
 
 // NewLister returns a Lister for an absolute directory.
@@ -229,6 +231,7 @@ func merge(parts []*part) (*Manifest, error) {
 	var all []wire.File
 	for _, p := range parts {
 		all, m.Samples = append(all, p.files...), append(m.Samples, p.samples...)
+		m.Logs = append(m.Logs, p.logs...)
 		if p.isTree {
 			m.Trees = append(m.Trees, p.name)
 		}

@@ -4,8 +4,10 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -32,4 +34,47 @@ func (p Process) MayHold(names []string) bool {
 		name, err := os.Readlink(p.file("fd/" + fd.Name()))
 		return errors.Is(err, fs.ErrPermission) || fd.Name() != "0" && slices.Contains(names, name)
 	}) || Dying(p.PID)
+}
+
+// OutputFiles returns the paths of the files that this user's running copies of this program are writing on this machine,
+// by themselves or through tee.
+func OutputFiles() map[string]bool {
+	self, written := programName(os.Getpid()), map[string]bool{}
+	var tees []int
+	for _, pid := range numberedEntries("/proc") {
+		switch programName(pid) {
+		case "": // it is another user's
+		case self:
+			addWritten(written, pid)
+		case "tee":
+			tees = append(tees, pid)
+		}
+	}
+	for _, pid := range tees {
+		if input, _ := os.Readlink(Process{PID: pid}.file("fd/0")); written[input] {
+			addWritten(written, pid)
+		}
+	}
+	return written
+}
+
+func programName(pid int) string {
+	path, _ := os.Readlink(Process{PID: pid}.file("exe"))
+	_, name := filepath.Split(strings.TrimSuffix(path, " (deleted)"))
+	return name
+}
+
+// addWritten adds the names of what a process has open only for writing. It touches no file, whose server might not answer.
+func addWritten(names map[string]bool, pid int) {
+	dir := Process{PID: pid}.file("fd")
+	for _, fd := range numberedEntries(dir) {
+		link := dir + "/" + strconv.Itoa(fd)
+		name, err := os.Readlink(link)
+		if err != nil {
+			continue
+		}
+		if info, err := os.Lstat(link); err == nil && info.Mode()&0o600 == 0o200 { // the link's mode shows how it was opened
+			names[name] = true
+		}
+	}
 }

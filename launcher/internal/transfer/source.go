@@ -47,6 +47,7 @@ type Source struct {
 func NewSource(m *manifest.Manifest, dir string, synced bool) *Source {
 	s := &Source{Manifest: m, dir: dir, listing: map[string]string{}}
 	s.staging = wire.Staging{ID: rand.Text(), Origin: dir, Trees: m.Trees, Sync: synced, Samples: m.Samples, PeerKey: dialback.NewKey().Secret()}
+	s.staging.Logs = m.Logs
 	if real, err := filepath.EvalSymlinks(dir); err == nil {
 		s.staging.Origin = real
 	}

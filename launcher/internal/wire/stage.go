@@ -10,6 +10,7 @@ type Staging struct {
 	// Origin is the launcher's directory, with links resolved. Together with the launcher's host it selects the working directory.
 	Origin     string
 	Trees      []string // the names of the directories that are staged as a whole
+	Logs       []string // the names of files that are left out because a gorun's output goes to them
 	Sync       bool     // the files that are marked Synced are all that the directory has
 	HasProgram bool     // a rank executes one of the files
 	Listing    []Blob

@@ -205,7 +205,7 @@ func (u *Update) removeUnwanted(files []wire.File, staging *wire.Staging, protec
 		contains := func(tree string) bool { return tree == "." || strings.HasPrefix(name, tree+"/") }
 		mustGo := staging.Sync && known.Synced || slices.ContainsFunc(staging.Trees, contains)
 		switch {
-		case u.inUse && !mustGo:
+		case u.inUse && (!mustGo || slices.Contains(staging.Logs, name)): // an older log of that name does no harm
 		case protect:
 			return InUseError{name}
 		default:

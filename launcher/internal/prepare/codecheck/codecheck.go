@@ -8,7 +8,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/code"
@@ -261,7 +263,7 @@ func (c *Checker) missingPart(use programUse, report wire.Code) wire.Problem {
 		}
 	}
 	if problem := cmp.Or(use.problem, report.Problem); problem.Status != 0 {
-		return problem
+		return c.withEnvironmentRemedy(problem, use.programs)
 	}
 	present := map[wire.CodeName]bool{}
 	for _, file := range report.Files {
@@ -279,6 +281,26 @@ func (c *Checker) missingPart(use programUse, report wire.Code) wire.Problem {
 		}
 	}
 	return wire.Problem{}
+}
+
+// withEnvironmentRemedy replaces the advice to send a missing program, if on this host that is part of a Python environment.
+func (c *Checker) withEnvironmentRemedy(problem wire.Problem, programs []wire.Program) wire.Problem {
+	for _, p := range programs {
+		path, notFound := p.Args[0], fmt.Sprintf("%q not found; ", p.Args[0])
+		if !strings.Contains(path, "/") || !strings.HasPrefix(problem.Text, notFound) {
+			continue
+		}
+		if !filepath.IsAbs(path) {
+			path = filepath.Join(c.command(p).WorkDir, path)
+		}
+		for _, marker := range []string{"pyvenv.cfg", "conda-meta"} {
+			if _, err := os.Stat(filepath.Join(path, "..", "..", marker)); err == nil {
+				problem.Text = notFound + "it is part of a Python environment, which works only where it was made, so " +
+					"create the environment there and give its absolute path, or have a tool such as `uv run` create it"
+			}
+		}
+	}
+	return problem
 }
 
 // nameInMissingDir returns a word of a command that would lead to the wrong file on a host that lacks gorun's directory, or "".
