@@ -19,7 +19,7 @@ func (e KeyboardGiven) Text() string {
 		others = fmt.Sprintf(" (next: %s)", text.ShortSet(e.Waiting))
 	}
 	if e.Job != "" {
-		return note("%v has the keyboard of `gorun attach %s`%s; Ctrl-C goes to the rank, and Ctrl-\\ leaves", e.Rank, e.Job, others)
+		return note("%v waits for input from `gorun attach %s`%s; there, Ctrl-C goes to the rank, and Ctrl-\\ leaves", e.Rank, e.Job, others)
 	}
 	return note("%v has the keyboard%s; Ctrl-\\ ends the job", e.Rank, others)
 }

@@ -3,10 +3,12 @@ package jobs
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"os/signal"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"time"
 
@@ -96,10 +98,7 @@ func startLauncher(id, dir string) (*exec.Cmd, *os.File, error) {
 	defer out.Close()
 	launcher := &exec.Cmd{
 		Path: self, Args: os.Args, Env: append(os.Environ(), idVariable+"="+id),
-		Stdout: out, Stderr: out, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
-	}
-	if isRedirected(os.Stdin) {
-		launcher.Stdin = os.Stdin
+		Stdin: launcherInput(), Stdout: out, Stderr: out, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 	}
 	transcript, err := os.Open(path)
 	if err != nil {
@@ -108,10 +107,16 @@ func startLauncher(id, dir string) (*exec.Cmd, *os.File, error) {
 	return launcher, transcript, launcher.Start()
 }
 
-// isRedirected reports whether the input is a file, a pipe or a socket, and not a terminal or the null device.
-func isRedirected(input *os.File) bool {
-	info, err := input.Stat()
-	return err == nil && info.Mode()&os.ModeCharDevice == 0
+// launcherInput returns the input of the gorun that runs the job. To that gorun, the null device stands for what is typed to
+// gorun attach. It therefore replaces a terminal, and an empty pipe replaces the user's own null device.
+func launcherInput() io.Reader {
+	if _, _, isTerminal := output.TerminalSize(os.Stdin); isTerminal {
+		return nil
+	}
+	if output.IsNullDevice(os.Stdin) {
+		return strings.NewReader("")
+	}
+	return os.Stdin
 }
 
 // awaitStart waits until the job is under way, or its launcher has exited. It returns the job's record if there is one,

@@ -120,8 +120,16 @@ func TestLogsHaveEveryByte(t *testing.T) {
 
 func TestAttachPassesInputAndLeaves(t *testing.T) {
 	s := recordingSite(t)
-	id := s.detach(`[ $GORUN_RANK = 0 ] || { trap 'echo interrupted' INT; until [ "$line" = quit ]; do printf 'ask: '; read -r line; echo "got $line"; done
-		echo "$(stty size) is the size"; `+awaitGo+`exit 3; }`, "-n=2", "-l")
+	starter := s.bare("-d", "--oversubscribe", "-n=2", "-l", "sh", "-c", `[ $GORUN_RANK = 0 ] || { trap 'echo interrupted' INT; until [ "$line" = quit ]; do printf 'ask: '; read -r line; echo "got $line"; done
+		echo "$(stty size) is the size"; `+awaitGo+`exit 3; }`)
+	starter.onTerminal()
+	starter.wantExit(0)
+	id := s.listed()[0].ID
+	if !eventually(func() bool {
+		return strings.Contains(s.bare("logs", id).begin().wantExit(0).stderr.String(), "waits for input")
+	}) {
+		t.Error("the log does not say that a rank waits for input")
+	}
 	attach := func() (*job, *os.File) {
 		j := s.bare("attach", id)
 		return j, j.onTerminal()
@@ -165,6 +173,11 @@ func TestDetachedJobReadsRedirectedInputAndPipedFiles(t *testing.T) {
 	const script = `echo input | "$0" -d -f <(echo localhost slots=1) cat && "$0" wait last && "$0" logs last`
 	j := s.command(testenv.Program(t, "bash"), "-c", script, testenv.Build(t, "cmd/gorun")).begin().wantCleanExit(0)
 	wantAll(t, j.stdout.String(), "\ninput\n")
+}
+
+func TestDetachedJobFindsTheNullDeviceEmpty(t *testing.T) {
+	s := recordingSite(t)
+	s.printed("wait", s.detach("cat", "-n=2"))
 }
 
 func TestDetachRefusesAsAnAttachedJobWould(t *testing.T) {

@@ -43,3 +43,10 @@ func isRegularFile(w io.Writer) bool {
 	info, err := file.Stat()
 	return err == nil && info.Mode().IsRegular()
 }
+
+// IsNullDevice reports whether a file is /dev/null.
+func IsNullDevice(file *os.File) bool {
+	info, err := file.Stat()
+	null, _ := os.Stat(os.DevNull)
+	return err == nil && os.SameFile(info, null)
+}

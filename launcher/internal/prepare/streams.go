@@ -11,14 +11,10 @@ import (
 func (j Job) Streams() output.Streams { return output.Locate(j.Stdin, j.Stdout, j.Stderr) }
 
 // ReadsFromAttach reports whether the job's input is what is typed to gorun attach. That is so for a detached job
-// whose input is neither redirected nor turned off.
+// that was started with a terminal as its input, in whose place package jobs gives it the null device.
 func (j Job) ReadsFromAttach() bool {
 	file, isFile := j.Stdin.(*os.File)
-	if !isFile || !j.Record.IsDetached() {
-		return false
-	}
-	info, err := file.Stat()
-	return err == nil && info.Mode()&os.ModeCharDevice != 0
+	return isFile && j.Record.IsDetached() && output.IsNullDevice(file)
 }
 
 // describeStreams tells the agents what kind of streams the ranks are to have.
