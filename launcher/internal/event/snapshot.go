@@ -163,12 +163,21 @@ func (s Snapshot) Data() SnapshotData {
 	}
 	data := SnapshotData{Lead: s.Summary, Ranks: ranks, NCCL: s.NCCL}
 	if s.Stacks != nil {
-		data.Lead = strings.TrimSpace(s.Stacks.Sentence() + "\n" + s.Summary)
+		data.Lead = s.Stacks.Sentence()
+		if !stacksShowCause(ranks, s.Stacks.Behind()) {
+			data.Lead = strings.TrimSpace(data.Lead + "\n" + s.Summary)
+		}
 		data.HasStacks, data.Behind, data.MergedStacks = true, s.Stacks.Behind(), s.Stacks.Text()
 	}
 	traced := s.Collectives.Lines(s.Stacks != nil && s.Stacks.SomeRankWaits())
 	data.Lead = strings.TrimSpace(data.Lead + "\n" + strings.Join(traced, "\n"))
 	return data
+}
+
+// stacksShowCause reports whether the stacks show ranks that hold others up, and all of them outside any wait.
+// The library's summary would then only repeat that.
+func stacksShowCause(ranks []RankData, behind []int) bool {
+	return len(behind) > 0 && !slices.ContainsFunc(ranks, func(r RankData) bool { return r.WaitsIn != "" && slices.Contains(behind, r.Rank) })
 }
 
 func (r RankState) gpusData() []gpuData {

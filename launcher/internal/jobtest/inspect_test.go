@@ -41,7 +41,7 @@ func TestSlowRankIsDescribedAndSpared(t *testing.T) {
 		wantMatch(s.T, j.askStatus("--stacks"),
 			`^job \w+, process \d+: .*testrank`,
 			`^4 +node3 +\d+ +(sleeping|running) +[\d.]+ MiB +- +in Allreduce`,
-			`^rank 3 on node2 is in main.waitForGoFile .*; ranks 0-2,4-5 wait in Allreduce$`,
+			`^rank 3 on node2 is in main.waitForGoFile .*; ranks 0-2,4-5 wait in Allreduce\nRANK `,
 			`^rank 3 on node2:\n(  .*\n)*  main.waitForGoFile \(`,
 			`^ranks 0-2,4-5 on node1, node2, node3:\n  collective.Allreduce`)
 		s.write("go", "", 0o644)

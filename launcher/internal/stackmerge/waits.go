@@ -30,6 +30,7 @@ const (
 type waitRule struct {
 	kind           waitKind
 	file, function *regexp.Regexp // the first group of function that matches gives the call's name
+	call           string         // the name, if function has no group
 }
 
 const (
@@ -53,6 +54,8 @@ var frameRules = sync.OnceValue(func() []waitRule {
 		match(collectiveWait, `/jax/_src/distributed\.py$`, `(initialize|shutdown)`),
 		match(maybeWaiting, `/jax/`, `(block_until_ready|device_get|_value)`),
 		match(collectiveWait, ``, `P?(MPI_(?:`+mpiCollectives+`|Init|Init_thread|Finalize|Neighbor_\w+|Comm_(?:split|dup|create)\w*|Win_fence|File_\w+_all))(?:_c)?`),
+		// Open MPI 4's MPI_Finalize ends by jumping to this function, and so leaves no frame of its own.
+		{kind: collectiveWait, function: regexp.MustCompile(`^ompi_mpi_finalize$`), call: "MPI_Finalize"},
 		match(messageWait, ``, `P?(MPI_(?:`+mpiMessages+`))(?:_c)?`),
 		match(collectiveWait, `libtorch`, `(c10d::Reducer::finalize_backward|c10d::\w*Work\w*::wait|c10d::ProcessGroup\w*::Work\w*::wait)`),
 		match(collectiveWait, ``, `(nccl(?:CommInitRank\w*|GroupEnd|CommDestroy))`),
@@ -118,7 +121,7 @@ func isCompiler(f stack.Frame) bool {
 func findWait(rules []waitRule, file, text string) wait {
 	for _, r := range rules {
 		if groups := r.function.FindStringSubmatch(text); groups != nil && (r.file == nil || r.file.MatchString(file)) {
-			return wait{kind: r.kind, call: cmp.Or(groups[1:]...)}
+			return wait{kind: r.kind, call: cmp.Or(r.call, cmp.Or(groups[1:]...))}
 		}
 	}
 	return wait{}

@@ -299,8 +299,7 @@ func (a *attempt) outcome() event.Attempt {
 	if preempted {
 		cause = a.job.preemption.explain(cause)
 	}
-	outcome.Failure = a.failures.Report(cause, stillRunning, preempted)
-	outcome.Failure.Stopped = a.stopper.stoppedRanks
+	outcome.Failure = a.failures.Report(cause, stillRunning, a.stopper.stoppedRanks, preempted)
 	a.evidence.judge(cause, outcome.Failure)
 	return outcome
 }

@@ -92,7 +92,8 @@ func (l *Log) RootCause() Failure {
 
 // Report returns the root cause as the user sees it, with what followed from it. running lists the ranks that had not
 // exited and whose hosts were not lost. Hosts that went down with a preempted job are not listed as lost.
-func (l *Log) Report(cause Failure, running []int, preempted bool) *event.Failure {
+// stopped says how the signalled ranks ended, of which some may have failed first.
+func (l *Log) Report(cause Failure, running []int, stopped []wire.StoppedRank, preempted bool) *event.Failure {
 	report := cause.Failure
 	failed := map[int]bool{cause.failedRank: true}
 	for _, f := range l.Failures {
@@ -104,10 +105,13 @@ func (l *Log) Report(cause Failure, running []int, preempted bool) *event.Failur
 			report.AlsoLost = append(report.AlsoLost, f.Reporter.Label)
 		}
 	}
+	ended := map[int]bool{}
 	for _, rank := range running {
 		if !failed[rank] {
-			report.StoppedCount++
+			ended[rank] = true
 		}
 	}
+	report.StoppedCount = len(ended)
+	report.Stopped = slices.DeleteFunc(slices.Clone(stopped), func(r wire.StoppedRank) bool { return !ended[r.Rank] })
 	return &report
 }

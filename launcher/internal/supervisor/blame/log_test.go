@@ -59,7 +59,10 @@ func TestRootCause(t *testing.T) {
 func TestReportListsWhatFollowed(t *testing.T) {
 	failing := wire.Exit{Status: 3 << 8}
 	log := Log{Failures: []Failure{exited(1, failing), exited(2, failing), HostLost(second(3), &Host{Label: "other"}, "silent")}}
-	got := log.Report(log.RootCause(), []int{0, 2, 3}, false)
+	got := log.Report(log.RootCause(), []int{0, 2, 3}, []wire.StoppedRank{{Rank: 0}, {Rank: 1}, {Rank: 2}, {Rank: 3}}, false)
+	if want := []wire.StoppedRank{{Rank: 0}, {Rank: 3}}; !slices.Equal(got.Stopped, want) {
+		t.Errorf("the ranks that gorun ended are %v, want %v", got.Stopped, want)
+	}
 	if got.Rank != 1 || !slices.Equal(got.AlsoFailed, []int{2}) || !slices.Equal(got.AlsoLost, []string{"other"}) || got.StoppedCount != 2 {
 		t.Errorf("got %+v", *got)
 	}
