@@ -152,9 +152,9 @@ func TestAFailuresReport(t *testing.T) {
 	failure.Stderr, failure.Crash = []byte("1\n2\n3\n4\n5\n10%\r90%\n"), []string{"ValueError"}
 	failure.AlsoFailed, failure.StoppedCount = []int{3, 1, 2}, 1
 	const want = `rank 0 exited
-  its error on stderr:
+  its error:
   | ValueError
-  its last lines on stderr:
+  its last lines:
   | 2
   | 3
   | 4

@@ -188,15 +188,16 @@ func (r Result) Err() error {
 	return r.Failure
 }
 
-// quoteErrorOutput quotes a rank's last lines. It puts the cause of a crash before them, unless they include it.
+// quoteErrorOutput quotes the last lines of a rank's stderr, which has its stdout too if the two share a destination.
+// It puts the cause of a crash before them, unless they include it.
 func quoteErrorOutput(stderr wire.ErrorOutput) string {
 	lines := slices.Collect(strings.Lines(strings.TrimSpace(string(stderr.Stderr))))
-	last := quote("its last lines on stderr:", lines[max(len(lines)-quotedLines, 0):])
+	last := quote("its last lines:", lines[max(len(lines)-quotedLines, 0):])
 	unquoted := func(line string) bool { return !strings.Contains(last, printable(strings.TrimSpace(line))) }
 	if !slices.ContainsFunc(stderr.Crash, unquoted) {
 		return last
 	}
-	return quote("its error on stderr:", stderr.Crash) + last
+	return quote("its error:", stderr.Crash) + last
 }
 
 func quote(title string, lines []string) string {

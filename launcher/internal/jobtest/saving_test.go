@@ -118,7 +118,7 @@ func TestRankThatClosedFirstIsBlamed(t *testing.T) {
 func TestCauseOfACrashIsQuoted(t *testing.T) {
 	t.Parallel()
 	s := localSite(t)
-	s.gorun("-n=1", s.testRank(), "panic", "90").begin().wantCleanExit(2, "its error on stderr:\n  | panic: out of cheese\n  | main.panicDeep", "testrank/ending.go:")
+	s.gorun("-n=1", s.testRank(), "panic", "90").begin().wantCleanExit(2, "its error:\n  | panic: out of cheese\n  | main.panicDeep", "testrank/ending.go:")
 	t.Run("python", func(t *testing.T) {
 		const script = "import atexit, sys\natexit.register(lambda: print('closing\\n' * 20, file=sys.stderr))\n{}['lr']"
 		s.gorun("-n=1", testenv.Program(t, "python3"), "-c", script).begin().wantCleanExit(1, "line 3, in <module>\n", "  | KeyError: 'lr'\n  its last lines")

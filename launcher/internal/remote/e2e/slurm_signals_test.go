@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -34,10 +35,11 @@ func TestHeavySlurmSignals(t *testing.T) {
 			s.write(dir+"/1/go", "")
 			s.write(dir+"/2/go", "")
 			text := s.awaitOutput(output, "gorun ended with", 1).stdout
+			unquoted := regexp.MustCompile(`(?m)^  \| .*`).ReplaceAllString(text, "") // a failure's report repeats the rank's lines
 			for phrase, want := range map[string]int{
 				"ready": 3, "got SIGUSR1": 3, "got SIGTERM": 3, "saved": 3, "lost": 0, "Slurm sent the ranks SIGTERM": 1, "gorun ended with " + status + ".": 1,
 			} {
-				if got := strings.Count(text, phrase); got != want {
+				if got := strings.Count(unquoted, phrase); got != want {
 					t.Errorf("%q came %d times, want %d:\n%s", phrase, got, want, text)
 				}
 			}
