@@ -92,6 +92,11 @@ func TestSyncExplainsAMissingEnvironment(t *testing.T) {
 	s.gorun("-H", "node2", "--sync", ".venv/bin/python").begin().wantExit(127, "create the environment there")
 }
 
+func TestSyncRefusesWhileHostsLogIn(t *testing.T) {
+	s, _ := separateSite(t)
+	s.gorun("-H", "node1,node2", "--sync", "--stage", "absent", "true").begin().wantExit(2, "cannot stage absent")
+}
+
 func TestSyncNeedsNothingOnAHostThatShares(t *testing.T) {
 	t.Parallel()
 	testenv.Program(t, "git")

@@ -126,6 +126,7 @@ func (h *Host) run(ctx context.Context) {
 		h.Reject(err.Error())
 		return
 	}
+	h.pool.delays.Wait()
 	c := newConnection(stream)
 	defer c.close()
 	h.pool.add(c, h.setup(inherits))

@@ -30,7 +30,7 @@ type Stream interface {
 type Options struct {
 	// Dial starts an agent. inherits says that it has this process's environment.
 	Dial func(ctx context.Context, host hostfile.Host) (stream Stream, inherits bool, err error)
-	// Setup is the first message to every agent. It must not change once a host has been added.
+	// Setup is the first message to every agent. It must not change once a host has been added, except under DelaySetup.
 	// Its DropInherited applies only to agents that have this process's environment.
 	Setup *wire.Setup
 	// ConnectTimeout is how long an agent may take to describe its host.
@@ -50,6 +50,7 @@ type Pool struct {
 	updates   chan Update
 	closing   chan struct{}
 	files     atomic.Pointer[transfer.Source] // nil if the job stages nothing
+	delays    sync.WaitGroup                  // the calls of DelaySetup that have not ended
 
 	mu        sync.Mutex
 	hosts     []*Host // only grows

@@ -7,8 +7,14 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
-// Stage makes every host get a source's files before it is ready. It must be called before a host is added.
+// Stage makes every host get a source's files before it is ready. It must be called before a host is added, or under DelaySetup.
 func (p *Pool) Stage(files *transfer.Source) { p.files.Store(files) }
+
+// DelaySetup lets hosts log in, but sends their agents nothing until end is called. It must be called before a host is added.
+func (p *Pool) DelaySetup() (end func()) {
+	p.delays.Add(1)
+	return p.delays.Done
+}
 
 // StagedNames is as [transfer.Source.NamesFrom], or nil if nothing is staged.
 func (p *Pool) StagedNames(dir string) map[string]bool {

@@ -112,14 +112,29 @@ func (p *Placer) placeJob() (placed placement, err error) {
 
 // place plans a request on live hosts, and claims what the plan gives out.
 func (p *Placer) place(request mapping.Request) (placement, error) {
-	if request.Policy.FiltersGPUs() && !fillsAllHosts(request) {
-		request.ContactAll = true // any host may have the GPUs, but the job does not need every host
-	}
+	request.ContactAll = contactsAll(request)
 	hosts, err := p.connect(&request)
 	if err != nil {
 		return placement{}, err
 	}
 	return (&claimLoop{placer: p, request: request, hosts: hosts}).run()
+}
+
+// contactsAll reports whether every host is asked. Any of them may have the GPUs of a job that does not need them all.
+func contactsAll(request mapping.Request) bool {
+	return request.ContactAll || request.Policy.FiltersGPUs() && !fillsAllHosts(request)
+}
+
+// beginLogins starts the logins that placeJob will wait for. It leaves any error for placeJob to find again and report.
+func (p *Placer) beginLogins() {
+	if p.job.Offline || p.job.Topology != nil {
+		return
+	}
+	request := p.job.Placement
+	request.ContactAll = contactsAll(request)
+	if contacts, err := request.Contacts(); err == nil {
+		_, _ = p.Hosts.Add(p.ctx, contacts)
+	}
 }
 
 // connect returns the agents of the request's contacts, and starts those that the pool lacks. If the request asks for

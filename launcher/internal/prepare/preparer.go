@@ -83,7 +83,7 @@ func (p *Preparer) newStartBuilder(job *Job, placed placement, attempt int) *sta
 
 func (p *Preparer) planFirst() error {
 	placer, job := p.placer, &p.placer.job
-	if err := placer.ListStagedFiles(); err != nil {
+	if err := placer.listDuringLogins(); err != nil {
 		return err
 	}
 	placed, err := placer.placeJob()

@@ -101,11 +101,22 @@ func (f *Files) list(ctx context.Context, request manifest.Request, job Job) (_ 
 	return f.lister.List(ctx, request)
 }
 
-// ListStagedFiles gives the pool the source of the job's staged files. It does nothing once an agent has been started.
-func (p *Placer) ListStagedFiles() error {
+// listDuringLogins is like ListStagedFiles, but does nothing once an agent has been started. The hosts log in while the
+// tree of --sync is listed. A job with only --stage lists first, so that a mistyped path is refused with no login.
+func (p *Placer) listDuringLogins() error {
 	if len(p.Hosts.Pool.Hosts()) > 0 {
 		return nil
 	}
+	if p.job.Sync {
+		end := p.Hosts.Pool.DelaySetup()
+		defer end()
+		p.beginLogins()
+	}
+	return p.ListStagedFiles()
+}
+
+// ListStagedFiles gives the pool the source of the job's staged files. No agent may have been sent its Setup yet.
+func (p *Placer) ListStagedFiles() error {
 	source, err := cmp.Or(p.Files, NewFiles(p.Hosts.Setup.Dir)).Source(p.ctx, p.job)
 	if source != nil {
 		p.Hosts.Pool.Stage(source)

@@ -53,7 +53,7 @@ type Set struct {
 	Pool    *pool.Pool
 	Created time.Time
 
-	// These must not change once the pool has a host.
+	// These must not change once the pool has a host, except that Setup may under [pool.Pool.DelaySetup].
 	Setup   wire.Setup     // what every agent is told first
 	Granted schedgpus.List // the GPUs that a scheduler has given to this process's job
 	// Dial starts an agent. Tests replace it to simulate hosts.
