@@ -167,8 +167,11 @@ func (r *Receiver) receiveFile(f wire.File, partial string) error {
 
 // joinChainFor joins the chain if there is much to get, and this host has not joined it before.
 func (r *Receiver) joinChainFor(blobs []wire.Blob) {
-	key, err := dialback.ParseKey(r.setup.Staging.PeerKey)
-	if err != nil || !r.UseChain || sizeOf(blobs) < chainFrom || r.server.Load() != nil {
+	if !r.UseChain || sizeOf(blobs) < chainFrom || r.server.Load() != nil {
+		return
+	}
+	key, err := dialback.ParseKey(r.setup.Staging.PeerKey) // only here, since the first call computes a large table
+	if err != nil {
 		return
 	}
 	s, invitation := newServer(r.ctx, r.setup, key)
