@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
+	"sync"
 
 	"github.com/gorun-hpc/gorun/collective/internal/call"
 	"github.com/gorun-hpc/gorun/collective/internal/value"
@@ -29,18 +29,52 @@ const (
 	unsendable
 )
 
+// valueBuffers hold the bytes of one call's values. They are reused, because new memory costs more than the copying does.
+type valueBuffers struct {
+	in  []valueByte
+	out []byte
+}
+
+// keptValueBytes bounds the buffers that are kept for another call.
+const keptValueBytes = 16 << 20
+
+var spareValueBuffers = sync.Pool{New: func() any { return new(valueBuffers) }}
+
+func takeValueBuffers() *valueBuffers { return spareValueBuffers.Get().(*valueBuffers) }
+
+// release gives b to later calls. Do not call it after a transfer has failed: another rank may still be copying to or from b.
+func (b *valueBuffers) release() {
+	if cap(b.in)+cap(b.out) <= keptValueBytes {
+		b.in, b.out = b.in[:0], b.out[:0]
+		spareValueBuffers.Put(b)
+	}
+}
+
+// releaseAfter returns the error of a call's last step, and releases b if that is nil.
+func (b *valueBuffers) releaseAfter(err error) error {
+	if err == nil {
+		b.release()
+	}
+	return err
+}
+
+func (b *valueBuffers) outgoing() []valueByte { return elements[valueByte](b.out) }
+
+// room returns the buffer for the incoming bytes.
+func (b *valueBuffers) room(size int) []valueByte {
+	b.in = slices.Grow(b.in[:0], size)[:size]
+	return b.in
+}
+
 // RecvSlice is like [Recv], but returns the message in a new slice of its own length.
 // Unlike a Recv after a [Comm.Probe], it is safe while other goroutines receive.
 func RecvSlice[T any](c *Comm, from, tag int) ([]T, Status, error) {
-	return recvSlice[T](c, from, tag, math.MaxInt)
+	return recvSlice(c, from, tag, func(count int) []T { return make([]T, count) })
 }
 
-func recvSlice[T any](c *Comm, from, tag, most int) (buf []T, _ Status, _ error) {
+func recvSlice[T any](c *Comm, from, tag int, room func(count int) []T) (buf []T, _ Status, _ error) {
 	s, err := c.core().RecvNew(call.ElementOf[T](), from, tag, func(count int) []byte {
-		buf = nil
-		if count <= most {
-			buf = make([]T, count)
-		}
+		buf = room(count)
 		return reduce.Bytes(buf)
 	})
 	if err != nil {
@@ -55,17 +89,25 @@ func recvSlice[T any](c *Comm, from, tag, most int) (buf []T, _ Status, _ error)
 // A value arrives as it was sent, or is refused. So an unexported field, or one of a func or chan type, must be zero,
 // unless it has the tag `collective:"local"`, which leaves it behind.
 func SendValue[T any](c *Comm, v T, to, tag int) error {
-	encoded, err := value.Encode(v)
+	b := takeValueBuffers()
+	encoded, err := value.Append(b.out, v)
 	if err != nil {
 		return c.core().ExplainAs("SendValue", err)
 	}
-	return Send(c, elements[valueByte](encoded), to, tag)
+	b.out = encoded
+	return b.releaseAfter(Send(c, b.outgoing(), to, tag))
 }
 
 // RecvValue receives what [SendValue] sent. The status counts 1, or 0 from [NoRank]. A message that is
 // not a value, or does not decode as a T, is lost with an error that wraps [ErrDropped].
 func RecvValue[T any](c *Comm, from, tag int) (v T, _ Status, _ error) {
-	encoded, s, err := recvSlice[valueByte](c, from, tag, value.Limit)
+	b := takeValueBuffers()
+	encoded, s, err := recvSlice(c, from, tag, func(count int) []valueByte {
+		if count > value.Limit {
+			return nil
+		}
+		return b.room(count)
+	})
 	switch {
 	case errors.Is(err, ErrDropped) && s.Count > value.Limit:
 		err = fmt.Errorf("the message from rank %d with tag %d: %w", s.Source, s.Tag, ErrTooLarge)
@@ -77,6 +119,7 @@ func RecvValue[T any](c *Comm, from, tag int) (v T, _ Status, _ error) {
 		s.Count = 1
 		v, err = value.Decode[T](reduce.Bytes(encoded), s.Source)
 		if err == nil {
+			b.release()
 			return v, s, nil
 		}
 	}
@@ -102,16 +145,16 @@ func BcastValue[T any](c *Comm, v *T, root int) error {
 		return err
 	}
 	if c.Rank() == root {
-		return Bcast(c, x.out, root)
+		return x.releaseAfter(Bcast(c, x.outgoing(), root))
 	}
-	if err := Bcast(c, x.room(counts), root); err != nil {
+	if err := Bcast(c, x.room(total(counts)), root); err != nil {
 		return err
 	}
 	got, err := value.Decode[T](reduce.Bytes(x.in), root)
 	if err == nil {
 		*v = got
 	}
-	return x.explain(err)
+	return x.explain(x.releaseAfter(err))
 }
 
 // ScatterValues returns to each rank its element of root's values, which has one for each. Only root uses values.
@@ -132,11 +175,11 @@ func ScatterValues[T any](c *Comm, values []T, root int) (v T, _ error) {
 	if err != nil {
 		return v, err
 	}
-	if err := Scatterv(c, x.room(counts[c.Rank():][:1]), x.out, counts, root); err != nil {
+	if err := Scatterv(c, x.room(counts[c.Rank()]), x.outgoing(), counts, root); err != nil {
 		return v, err
 	}
 	v, err = value.Decode[T](reduce.Bytes(x.in), root)
-	return v, x.explain(err)
+	return v, x.explain(x.releaseAfter(err))
 }
 
 // GatherValues returns every rank's v to root, in rank order, and nil to the others.
@@ -150,9 +193,9 @@ func GatherValues[T any](c *Comm, v T, root int) ([]T, error) {
 		return nil, err
 	}
 	if c.Rank() != root {
-		return nil, Gatherv(c, nil, x.out, nil, root)
+		return nil, x.releaseAfter(Gatherv(c, nil, x.outgoing(), nil, root))
 	}
-	if err := Gatherv(c, x.room(counts), x.out, counts, root); err != nil {
+	if err := Gatherv(c, x.room(total(counts)), x.outgoing(), counts, root); err != nil {
 		return nil, err
 	}
 	return x.decode(counts)
@@ -165,7 +208,7 @@ func AllgatherValues[T any](c *Comm, v T) ([]T, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := Allgatherv(c, x.room(counts), x.out, counts); err != nil {
+	if err := Allgatherv(c, x.room(total(counts)), x.outgoing(), counts); err != nil {
 		return nil, err
 	}
 	return x.decode(counts)
@@ -179,13 +222,14 @@ func AlltoallSlices[T any](c *Comm, out [][]T) ([][]T, error) {
 		return nil, x.explain(call.Invalidf("there are %d slices for %d ranks", len(out), c.Size()))
 	}
 	if _, err := call.TypeOf[T](); err == nil {
+		x.release()
 		return alltoallPlain(c, out)
 	}
 	counts, err := x.announce(Alltoall[valueLength], out...)
 	if err != nil {
 		return nil, err
 	}
-	if err := Alltoallv(c, x.room(counts), counts, x.out, x.outCounts); err != nil {
+	if err := Alltoallv(c, x.room(total(counts)), counts, x.outgoing(), x.outCounts); err != nil {
 		return nil, err
 	}
 	return x.decode(counts)
@@ -224,14 +268,16 @@ func cut[T any](all []T, counts []int) [][]T {
 
 // An exchange is a collective of values: first their lengths travel, and then their bytes.
 type exchange[T any] struct {
+	*valueBuffers
 	comm      *Comm
 	name      string
-	in, out   []valueByte
 	outCounts []int
 	refusal   error // why this rank has nothing to send
 }
 
-func exchangeOf[T any](c *Comm, name string) *exchange[T] { return &exchange[T]{comm: c, name: name} }
+func exchangeOf[T any](c *Comm, name string) *exchange[T] {
+	return &exchange[T]{valueBuffers: takeValueBuffers(), comm: c, name: name}
+}
 
 func (x *exchange[T]) explain(err error) error { return x.comm.core().ExplainAs(x.name, err) }
 
@@ -239,17 +285,13 @@ func (x *exchange[T]) explain(err error) error { return x.comm.core().ExplainAs(
 func (x *exchange[T]) encode(values ...T) []valueLength {
 	lengths := make([]valueLength, len(values))
 	for i, v := range values {
-		encoded, err := value.Encode(v)
+		encoded, err := value.Append(x.out, v)
 		if err != nil {
 			x.refuse(lengths, err)
 			break
 		}
-		if i == 0 {
-			x.out = elements[valueByte](encoded)
-		} else {
-			x.out = append(x.out, elements[valueByte](encoded)...)
-		}
-		lengths[i][0].bytes, x.outCounts = len(encoded), append(x.outCounts, len(encoded))
+		size := len(encoded) - len(x.out)
+		x.out, x.outCounts, lengths[i][0].bytes = encoded, append(x.outCounts, size), size
 	}
 	return lengths
 }
@@ -289,12 +331,6 @@ func (x *exchange[T]) counts(lengths []valueLength, senderOf func(i int) int) ([
 	return counts, nil
 }
 
-// room allocates the buffer for the incoming bytes.
-func (x *exchange[T]) room(counts []int) []valueByte {
-	x.in = make([]valueByte, total(counts))
-	return x.in
-}
-
 // decode returns the value from each rank.
 func (x *exchange[T]) decode(counts []int) ([]T, error) {
 	values := make([]T, len(counts))
@@ -304,5 +340,6 @@ func (x *exchange[T]) decode(counts []int) ([]T, error) {
 			return nil, x.explain(err)
 		}
 	}
+	x.release()
 	return values, nil
 }

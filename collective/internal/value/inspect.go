@@ -17,10 +17,17 @@ var errCycle = fmt.Errorf("it points to itself, or is nested more than %d deep",
 
 // An inspector walks a value before gob encodes it. It adds up the memory that decoding will allocate, writes a patch
 // for what gob would change, and returns an error for what gob would lose and no patch can restore.
+//
+// It also moves long slices of numbers to the patch (see numbers.go). So each visit returns a substitute that gob must
+// encode in place of what was visited, or noSubstitute.
 type inspector struct {
 	remaining int // of the Limit
 	patch     patchWriter
+	pinned    bool // the part that is being visited may have no substitute
 }
+
+// noSubstitute is the zero Value.
+var noSubstitute reflect.Value
 
 func (in *inspector) allocate(count int, size uintptr) error {
 	if size != 0 && count > in.remaining/int(size) {
@@ -31,22 +38,25 @@ func (in *inspector) allocate(count int, size uintptr) error {
 }
 
 // visitPart visits v, which is the given part of the value that is being visited.
-func (in *inspector) visitPart(p part, v reflect.Value) error {
+func (in *inspector) visitPart(p part, v reflect.Value) (reflect.Value, error) {
 	if len(in.patch.path) == maxDepth {
-		return errCycle
+		return noSubstitute, errCycle
 	}
 	in.patch.enter(p)
-	if err := in.visit(v, p.op); err != nil {
-		return err
+	wasPinned := in.pinned
+	substitute, err := in.visit(v, p.op)
+	if err != nil {
+		return noSubstitute, err
 	}
-	return in.patch.leave()
+	in.pinned = wasPinned
+	return substitute, in.patch.leave()
 }
 
 // visit is given the op of the step that led to v. Gob copies a shared part each time it meets it, and so does visit.
-func (in *inspector) visit(v reflect.Value, from op) error {
+func (in *inspector) visit(v reflect.Value, from op) (reflect.Value, error) {
 	t := v.Type()
 	if encodesItself(t) {
-		return checkPromotedEncoder(v)
+		return noSubstitute, checkPromotedEncoder(v)
 	}
 	switch v.Kind() {
 	case reflect.Float32, reflect.Float64:
@@ -54,7 +64,7 @@ func (in *inspector) visit(v reflect.Value, from op) error {
 	case reflect.Complex64, reflect.Complex128:
 		in.patchZero(v.Complex())
 	case reflect.String:
-		return in.allocate(v.Len(), 1)
+		return noSubstitute, in.allocate(v.Len(), 1)
 	case reflect.Pointer, reflect.Interface:
 		return in.visitReference(v)
 	case reflect.Slice, reflect.Array:
@@ -67,7 +77,7 @@ func (in *inspector) visit(v reflect.Value, from op) error {
 	case reflect.Struct:
 		return in.visitFields(v)
 	}
-	return nil
+	return noSubstitute, nil
 }
 
 // patchZero keeps the sign of a zero, which gob drops by leaving out the field.
@@ -77,66 +87,113 @@ func (in *inspector) patchZero(c complex128) {
 	}
 }
 
-func (in *inspector) visitReference(v reflect.Value) error {
+func (in *inspector) visitReference(v reflect.Value) (reflect.Value, error) {
 	if v.IsNil() {
-		return nil
+		return noSubstitute, nil
 	}
 	target := v.Elem()
 	if err := in.allocate(1, target.Type().Size()); err != nil {
-		return err
+		return noSubstitute, err
 	}
 	if v.Kind() == reflect.Interface {
 		if err := checkRegistration(target.Type()); err != nil {
-			return err
+			return noSubstitute, err
 		}
 		return in.visitPart(part{op: enterInterface}, target)
 	}
 	if (target.Kind() != reflect.Struct || encodesItself(target.Type())) && target.IsZero() { // gob may leave it out
 		in.patch.write(step{Op: setPointer})
 	}
-	return in.visitPart(part{op: enterPointer}, target)
+	inner, err := in.visitPart(part{op: enterPointer}, target)
+	if !inner.IsValid() {
+		return noSubstitute, err
+	}
+	pointer := reflect.New(target.Type())
+	pointer.Elem().Set(inner)
+	return pointer.Convert(v.Type()), err
 }
 
-func (in *inspector) visitElements(v reflect.Value) (err error) {
+func (in *inspector) visitElements(v reflect.Value) (substitute reflect.Value, _ error) {
 	element := v.Type().Elem()
 	if v.Kind() == reflect.Slice {
-		err = in.allocate(v.Len(), element.Size())
+		if err := in.allocate(v.Len(), element.Size()); err != nil {
+			return noSubstitute, err
+		}
 		if v.Len() == 0 && !v.IsNil() {
 			in.patch.write(step{Op: setEmpty})
 		}
 	}
 	if element.Kind() <= reflect.Complex128 { // numbers in a list arrive unchanged
-		return err
+		if in.pinned || !isLongNumbers(v) {
+			return noSubstitute, nil
+		}
+		in.patch.writeNumbers(v)
+		return v.Slice(0, 1), nil
 	}
-	for i := 0; i < v.Len() && err == nil; i++ {
-		err = in.visitPart(part{op: enterElement, index: i}, v.Index(i))
-	}
-	return err
-}
-
-func (in *inspector) visitEntries(v reflect.Value) error {
-	err := in.allocate(v.Len(), v.Type().Key().Size()+v.Type().Elem().Size())
-	for entries := v.MapRange(); err == nil && entries.Next(); {
-		key := entries.Key()
-		if err = in.visitPart(part{op: enterKey}, key); err == nil {
-			err = in.visitPart(part{op: enterEntry, value: key}, entries.Value())
+	for i := range v.Len() {
+		inner, err := in.visitPart(part{op: enterElement, index: i}, v.Index(i))
+		if err != nil {
+			return noSubstitute, err
+		}
+		if inner.IsValid() {
+			if !substitute.IsValid() {
+				substitute = copyOf(v)
+			}
+			substitute.Index(i).Set(inner)
 		}
 	}
-	return err
+	return substitute, nil
 }
 
-func (in *inspector) visitFields(v reflect.Value) (err error) {
+func (in *inspector) visitEntries(v reflect.Value) (substitute reflect.Value, _ error) {
+	if err := in.allocate(v.Len(), v.Type().Key().Size()+v.Type().Elem().Size()); err != nil {
+		return noSubstitute, err
+	}
+	in.pinned = in.pinned || !isPlainKey(v.Type().Key())
+	for entries := v.MapRange(); entries.Next(); {
+		key := entries.Key()
+		if _, err := in.visitPart(part{op: enterKey}, key); err != nil {
+			return noSubstitute, err
+		}
+		inner, err := in.visitPart(part{op: enterEntry, value: key}, entries.Value())
+		if err != nil {
+			return noSubstitute, err
+		}
+		if inner.IsValid() {
+			if !substitute.IsValid() {
+				substitute = copyOf(v)
+			}
+			substitute.SetMapIndex(key, inner)
+		}
+	}
+	return substitute, nil
+}
+
+func (in *inspector) visitFields(v reflect.Value) (substitute reflect.Value, err error) {
+	in.pinned = in.pinned || encodesInPlace(v.Type())
 	for i := 0; i < v.NumField() && err == nil; i++ {
+		var inner reflect.Value
 		switch field := v.Field(i); {
 		case !field.CanInterface():
 			err = checkUnsent(v, i, "is not exported")
-		case field.Kind() == reflect.Func || field.Kind() == reflect.Chan:
+		case !isSent(field):
 			err = checkUnsent(v, i, "is a "+field.Kind().String())
 		default:
-			err = in.visitPart(part{op: enterField, index: i, value: v}, field)
+			inner, err = in.visitPart(part{op: enterField, index: i, value: v}, field)
+		}
+		if inner.IsValid() {
+			if !substitute.IsValid() {
+				substitute = copyOf(v)
+			}
+			substitute.Field(i).Set(inner)
 		}
 	}
-	return err
+	return substitute, err
+}
+
+// isSent reports whether gob sends a field of a struct.
+func isSent(field reflect.Value) bool {
+	return field.CanInterface() && field.Kind() != reflect.Func && field.Kind() != reflect.Chan
 }
 
 // wouldLose reports whether leaving out a field of the struct v would lose data. The state of a lock is not data.
@@ -164,11 +221,14 @@ func encodesItself(t reflect.Type) bool {
 	}
 	known, ok := selfEncoders.Load(t)
 	if !ok {
-		methods := reflect.PointerTo(t)
-		known = methods.Implements(reflect.TypeFor[gob.GobEncoder]()) || methods.Implements(reflect.TypeFor[encoding.BinaryMarshaler]())
+		known = hasEncoder(reflect.PointerTo(t))
 		selfEncoders.Store(t, known)
 	}
 	return known.(bool)
+}
+
+func hasEncoder(t reflect.Type) bool {
+	return t.Implements(reflect.TypeFor[gob.GobEncoder]()) || t.Implements(reflect.TypeFor[encoding.BinaryMarshaler]())
 }
 
 // checkPromotedEncoder refuses a struct that encodes itself only because it embeds a type that does, such as time.Time,

@@ -3,15 +3,21 @@ package value
 import (
 	"bytes"
 	"cmp"
+	"encoding/binary"
 	"encoding/gob"
 	"errors"
+	"fmt"
 	"math"
 	"reflect"
+	"slices"
 )
 
 // Gob treats some different values as the same: a pointer to zero and nil, an empty slice and nil, a nil map and an
-// empty one, and the two floating-point zeros. A patch restores these after decoding. It is a gob stream of steps that
-// walk down to each such place, set it, and walk up again. Most values need no patch.
+// empty one, and the two floating-point zeros. A patch restores these after decoding. It is a list of steps that
+// walk down to each such place, set it, and walk up again. It also carries long slices of numbers (see numbers.go).
+//
+// Its bytes are the steps, then a gob stream of the map keys that they use, and then the numbers. Each of the first
+// two starts with its length.
 
 // An op is what a step of a patch does.
 type op uint8
@@ -19,7 +25,7 @@ type op uint8
 const (
 	enterField   op = iota // by its name, so that the receiver's type may differ from the sender's
 	enterElement           // of a slice or an array
-	enterEntry             // of a map; the key follows the step in the stream
+	enterEntry             // of a map; it takes the next key
 	enterKey               // of a map; never written, because a key cannot be patched
 	enterPointer
 	enterInterface
@@ -29,13 +35,56 @@ const (
 	setEmpty   // a slice
 	setNil     // a map
 	setZero    // a floating-point or complex number
+	setNumbers // a slice, to the next Index numbers of the given Kind
 )
 
 type step struct {
 	Op                         op
 	Field                      string
 	Index                      int
+	Kind                       reflect.Kind
 	NegativeReal, NegativeImag bool
+}
+
+var errBadPatch = errors.New("its bytes are cut short or damaged")
+
+func (s step) appendTo(b []byte) []byte {
+	var signs byte
+	if s.NegativeReal {
+		signs |= 1
+	}
+	if s.NegativeImag {
+		signs |= 2
+	}
+	b = binary.AppendUvarint(append(b, byte(s.Op), byte(s.Kind), signs), uint64(s.Index))
+	return appendSection(b, s.Field)
+}
+
+// cutStep reads what appendTo wrote.
+func cutStep(b []byte) (s step, rest []byte, err error) {
+	if len(b) < 3 {
+		return s, nil, errBadPatch
+	}
+	index, size := binary.Uvarint(b[3:])
+	if size <= 0 {
+		return s, nil, errBadPatch
+	}
+	field, rest, err := cutSection(b[3+size:])
+	return step{op(b[0]), string(field), int(index), reflect.Kind(b[1]), b[2]&1 != 0, b[2]&2 != 0}, rest, err
+}
+
+// appendSection appends a section's length, and then the section.
+func appendSection[S string | []byte](b []byte, section S) []byte {
+	return append(binary.AppendUvarint(b, uint64(len(section))), section...)
+}
+
+// cutSection reads what appendSection wrote.
+func cutSection(b []byte) (section, rest []byte, err error) {
+	length, size := binary.Uvarint(b)
+	if size <= 0 || length > uint64(len(b)-size) {
+		return nil, nil, errBadPatch
+	}
+	return b[size:][:length], b[size:][length:], nil
 }
 
 // A part is one step of the way from the top of a value to the place that is being visited.
@@ -51,8 +100,11 @@ var errKey = errors.New("gob would change a map's key, or the entry of a key tha
 type patchWriter struct {
 	path    []part
 	entered int // how many parts of path have been written
-	stream  bytes.Buffer
-	encoder *gob.Encoder // nil until the first write
+	steps   []byte
+	keys    bytes.Buffer
+	encoder *gob.Encoder // of keys; nil until the first
+	numbers [][]byte     // the program's own memory
+	surplus int          // the bytes in numbers beyond one for each number
 	err     error
 }
 
@@ -80,7 +132,7 @@ func (w *patchWriter) write(s step) {
 			key := reflect.New(p.value.Type()) // a pointer, so that an interface is sent as one
 			key.Elem().Set(p.value)
 			w.encode(step{Op: enterEntry})
-			w.encode(key.Interface())
+			w.encodeKey(key.Interface())
 		default:
 			w.encode(step{Op: p.op, Index: p.index})
 		}
@@ -89,11 +141,26 @@ func (w *patchWriter) write(s step) {
 	w.encode(s)
 }
 
-func (w *patchWriter) encode(item any) {
+func (w *patchWriter) encode(s step) { w.steps = s.appendTo(w.steps) }
+
+func (w *patchWriter) encodeKey(key any) {
 	if w.encoder == nil {
-		w.encoder = gob.NewEncoder(&w.stream)
+		w.encoder = gob.NewEncoder(&w.keys)
 	}
-	w.err = cmp.Or(w.err, w.encoder.Encode(item))
+	w.err = cmp.Or(w.err, w.encoder.Encode(key))
+}
+
+func (w *patchWriter) appendTo(b []byte) []byte {
+	b = appendSection(appendSection(b, w.steps), w.keys.Bytes())
+	size := 0
+	for _, memory := range w.numbers {
+		size += len(memory)
+	}
+	b = slices.Grow(b, size)
+	for _, memory := range w.numbers {
+		b = append(b, memory...)
+	}
+	return b
 }
 
 // canLookUp reports whether two copies of a key are equal once they have been decoded.
@@ -119,21 +186,41 @@ func canLookUp(key reflect.Value) bool {
 	return key.Equal(key)
 }
 
-// applyPatch applies steps to v until the one that leaves it. If the receiver's type has no such place, v is the zero
-// Value and the steps are skipped.
-func applyPatch(steps *gob.Decoder, v reflect.Value) error {
-	for {
-		var s step
-		if err := steps.Decode(&s); err != nil || s.Op == leave {
+// A patchReader holds what is still to be read of a patch.
+type patchReader struct {
+	steps, keys, numbers []byte
+	decoder              *gob.Decoder // of keys; nil until the first
+}
+
+// applyPatch applies the bytes from a patchWriter to v.
+func applyPatch(patch []byte, v reflect.Value) (err error) {
+	var r patchReader
+	if r.steps, patch, err = cutSection(patch); err != nil {
+		return err
+	}
+	if r.keys, r.numbers, err = cutSection(patch); err != nil {
+		return err
+	}
+	return r.applySteps(v)
+}
+
+// applySteps applies steps to v until the one that leaves it, or the last. If the receiver's type has no such place,
+// v is the zero Value and the steps are skipped.
+func (r *patchReader) applySteps(v reflect.Value) error {
+	for len(r.steps) > 0 {
+		s, rest, err := cutStep(r.steps)
+		r.steps = rest
+		if err != nil || s.Op == leave {
 			return err
 		}
-		if err := applyStep(steps, v, &s); err != nil {
+		if err := r.applyStep(v, &s); err != nil {
 			return err
 		}
 	}
+	return nil
 }
 
-func applyStep(steps *gob.Decoder, v reflect.Value, s *step) error {
+func (r *patchReader) applyStep(v reflect.Value, s *step) error {
 	if v.Kind() == reflect.Pointer && v.IsNil() {
 		v.Set(reflect.New(v.Type().Elem()))
 	}
@@ -142,17 +229,19 @@ func applyStep(steps *gob.Decoder, v reflect.Value, s *step) error {
 	case s.Op == setPointer:
 		return nil
 	case s.Op == enterPointer && v.Kind() == reflect.Pointer:
-		return applyPatch(steps, v.Elem())
+		return r.applySteps(v.Elem())
 	case s.Op == enterPointer:
-		return applyPatch(steps, v)
+		return r.applySteps(v)
 	case v.Kind() == reflect.Pointer:
-		return applyStep(steps, v.Elem(), s)
+		return r.applyStep(v.Elem(), s)
 	case s.Op == enterEntry:
-		return applyToEntry(steps, v)
+		return r.applyToEntry(v)
 	case s.Op == enterInterface && v.Kind() == reflect.Interface && !v.IsNil():
-		return applyToCopy(steps, v.Elem(), v.Set)
+		return r.applyToCopy(v.Elem(), v.Set)
+	case s.Op == setNumbers:
+		return r.readNumbers(v, s)
 	case s.Op < leave:
-		return applyPatch(steps, partOf(v, s))
+		return r.applySteps(partOf(v, s))
 	}
 	set(v, s)
 	return nil
@@ -173,28 +262,36 @@ func partOf(v reflect.Value, s *step) reflect.Value {
 	return reflect.Value{}
 }
 
-func applyToEntry(steps *gob.Decoder, m reflect.Value) error {
+func (r *patchReader) applyToEntry(m reflect.Value) error {
 	var key, entry reflect.Value // a zero key makes the decoder discard it
 	if m.Kind() == reflect.Map {
 		key = reflect.New(m.Type().Key())
 	}
-	if err := steps.DecodeValue(key); err != nil {
+	if r.decoder == nil {
+		r.decoder = gob.NewDecoder(bytes.NewReader(r.keys))
+	}
+	if err := r.decoder.DecodeValue(key); err != nil {
 		return err
 	}
 	if key.IsValid() {
 		entry = m.MapIndex(key.Elem())
 	}
 	if !entry.IsValid() {
-		return applyPatch(steps, entry)
+		before := len(r.numbers)
+		err := r.applySteps(entry)
+		if key.IsValid() && len(r.numbers) < before { // they would be lost
+			return fmt.Errorf("a %v cannot be looked up by the sender's keys; use the sender's type of key", m.Type())
+		}
+		return err
 	}
-	return applyToCopy(steps, entry, func(patched reflect.Value) { m.SetMapIndex(key.Elem(), patched) })
+	return r.applyToCopy(entry, func(patched reflect.Value) { m.SetMapIndex(key.Elem(), patched) })
 }
 
 // applyToCopy patches a value that cannot be changed in place, and gives the result to store.
-func applyToCopy(steps *gob.Decoder, v reflect.Value, store func(reflect.Value)) error {
+func (r *patchReader) applyToCopy(v reflect.Value, store func(reflect.Value)) error {
 	patched := reflect.New(v.Type()).Elem()
 	patched.Set(v)
-	err := applyPatch(steps, patched)
+	err := r.applySteps(patched)
 	store(patched)
 	return err
 }

@@ -51,7 +51,7 @@ func appendStream(encoded []byte, v any, reuse bool) ([]byte, error) {
 	e.out = *bytes.NewBuffer(append(encoded, e.definitions...))
 	err := e.gob.Encode(v)
 	encoded, e.out = e.out.Bytes(), bytes.Buffer{}
-	if err == nil && reuse && len(encoded) <= reuseUpTo {
+	if err == nil && reuse && len(encoded)-start <= reuseUpTo {
 		if !used {
 			e.definitions = bytes.Clone(definitionsIn(encoded[start:]))
 		}
@@ -69,8 +69,8 @@ type decoder struct {
 func decodeStream(encoded []byte, v any, reuse bool) (rest []byte, err error) {
 	var pool *sync.Pool
 	var d *decoder
-	if reuse && len(encoded) <= reuseUpTo {
-		definitions := definitionsIn(encoded)
+	definitions := definitionsIn(encoded)
+	if length, _ := cutUint(encoded[len(definitions):]); reuse && length <= reuseUpTo {
 		pool = poolFor(poolKey{reflect.TypeOf(v), true, string(definitions)})
 		if d, _ = pool.Get().(*decoder); d != nil {
 			encoded = encoded[len(definitions):]

@@ -7,7 +7,7 @@ import (
 )
 
 func mustArrive[T any](t *testing.T, v T) {
-	encoded, err := Encode(v)
+	encoded, err := Append(nil, v)
 	var got T
 	if err == nil {
 		got, err = Decode[T](encoded, 0)
@@ -32,7 +32,7 @@ func TestReusedCodersKeepNothingOfEarlierValues(t *testing.T) {
 		mustArrive(t, plain{Parts: []*inner{}})
 		mustArrive(t, open{inner{}})
 		mustArrive(t, open{plain{Name: "inside"}})
-		if _, err := Encode(plain{Parts: []*inner{nil}}); err == nil {
+		if _, err := Append(nil, plain{Parts: []*inner{nil}}); err == nil {
 			t.Fatal("a nil element was encoded")
 		}
 	}
@@ -42,7 +42,7 @@ func TestEachValueIsAWholeStream(t *testing.T) {
 	type sent struct{ A, B int }
 	type wanted struct{ B int } // of another shape, so that its decoder is new each time
 	for i := range 5 {
-		encoded, err := Encode(sent{1, i})
+		encoded, err := Append(nil, sent{1, i})
 		if got, decodeErr := Decode[wanted](encoded, 0); err != nil || decodeErr != nil || got.B != i {
 			t.Fatalf("value %d arrived as %+v, with the errors %v and %v", i, got, err, decodeErr)
 		}
@@ -56,7 +56,7 @@ func BenchmarkSmallValue(b *testing.B) {
 	}
 	b.ReportAllocs()
 	for b.Loop() {
-		encoded, _ := Encode(record{"sample", []float32{1, 2, 3}})
+		encoded, _ := Append(nil, record{"sample", []float32{1, 2, 3}})
 		if _, err := Decode[record](encoded, 0); err != nil {
 			b.Fatal(err)
 		}

@@ -19,6 +19,8 @@ type node struct {
 	Text    *string
 	Weight  *float64
 	Bytes   []byte
+	Numbers *[]float32
+	ByName  map[string][]int
 	Lists   [][]int
 	List    *[]string
 	Table   *map[int]bool
@@ -50,6 +52,8 @@ func fill(random *rand.Rand, v reflect.Value, depth int, mayBeNil bool) {
 	switch t := v.Type(); v.Kind() {
 	case reflect.Int:
 		v.SetInt(random.Int64N(2))
+	case reflect.Float32:
+		v.SetFloat(random.Float64())
 	case reflect.Bool:
 		v.SetBool(random.IntN(2) == 0)
 	case reflect.String:
@@ -66,6 +70,9 @@ func fill(random *rand.Rand, v reflect.Value, depth int, mayBeNil bool) {
 		}
 	case reflect.Slice:
 		length := random.IntN(3)
+		if t.Elem().Kind() <= reflect.Complex128 && random.IntN(2) == 0 {
+			length += longNumbers - 1
+		}
 		v.Set(reflect.MakeSlice(t, length, length))
 		fallthrough
 	case reflect.Array:
@@ -88,7 +95,7 @@ func fill(random *rand.Rand, v reflect.Value, depth int, mayBeNil bool) {
 }
 
 func roundTrip[Received, Sent any](v Sent) (Received, error) {
-	encoded, err := Encode(v)
+	encoded, err := Append(nil, v)
 	if err != nil {
 		return *new(Received), err
 	}
@@ -154,14 +161,14 @@ func TestWhatGobWouldLoseIsRefused(t *testing.T) {
 	loop := &node{}
 	loop.Next = loop
 	for want, err := range map[string]error{
-		"hidden.hidden is set, but is not exported": second(Encode([]hidden{{}, {hidden: 1}})),
-		"callback.F is set, but is a func":          second(Encode(callback{F: func() {}})),
-		"leaves out the field Name":                 second(Encode(stamped{Name: "x"})),
-		"would arrive as a value.node":              second(Encode[any](&node{})),
-		"would arrive as a *value.byPointer":        second(Encode[any](byPointer{})),
-		"would change a map's key":                  second(Encode(map[byPointer]int{{new(0)}: 1})),
-		"holds a pointer or NaN":                    second(Encode(map[float64][]int{math.NaN(): {}})),
-		"points to itself":                          second(Encode(loop)),
+		"hidden.hidden is set, but is not exported": second(Append(nil, []hidden{{}, {hidden: 1}})),
+		"callback.F is set, but is a func":          second(Append(nil, callback{F: func() {}})),
+		"leaves out the field Name":                 second(Append(nil, stamped{Name: "x"})),
+		"would arrive as a value.node":              second(Append[any](nil, &node{})),
+		"would arrive as a *value.byPointer":        second(Append[any](nil, byPointer{})),
+		"would change a map's key":                  second(Append(nil, map[byPointer]int{{new(0)}: 1})),
+		"holds a pointer or NaN":                    second(Append(nil, map[float64][]int{math.NaN(): {}})),
+		"points to itself":                          second(Append(nil, loop)),
 	} {
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an error that says %q", err, want)
@@ -192,13 +199,13 @@ func TestSharedPartsCountEachTime(t *testing.T) {
 	for i := range rows {
 		rows[i] = row
 	}
-	if _, err := Encode(rows); !errors.Is(err, ErrTooLarge) {
+	if _, err := Append(nil, rows); !errors.Is(err, ErrTooLarge) {
 		t.Errorf("got %v", err)
 	}
 }
 
 func TestTruncatedBytesAreAnError(t *testing.T) {
-	encoded, err := Encode(key{1, "x"})
+	encoded, err := Append(nil, key{1, "x"})
 	for length := 0; length < len(encoded) && err == nil; length++ {
 		if _, err := Decode[key](encoded[:length], 0); err == nil {
 			t.Errorf("%d of %d bytes decode", length, len(encoded))
@@ -222,9 +229,9 @@ func TestFieldsBesideAnIndirectlyEmbeddedEncoderAreRefused(t *testing.T) {
 		ID int
 	}
 	for name, err := range map[string]error{
-		"nested":            second(Encode(nested{Base{ID: 1}})),
-		"nested by pointer": second(Encode(nestedByPointer{&Base{ID: 1}})),
-		"unexported":        second(Encode(unexported{ID: 1})),
+		"nested":            second(Append(nil, nested{Base{ID: 1}})),
+		"nested by pointer": second(Append(nil, nestedByPointer{&Base{ID: 1}})),
+		"unexported":        second(Append(nil, unexported{ID: 1})),
 	} {
 		if err == nil || !strings.Contains(err.Error(), "leaves out the field ID") {
 			t.Errorf("%s: got %v, want an error that names the field ID", name, err)
