@@ -116,7 +116,7 @@ func (c *Conn) Send(f *transport.Frame) (moved, done bool) {
 		p := piece{size: total - f.Sent, replyBuffer: c.filling}
 		p.size = min(p.size, longest)
 		if p.bulk() > 0 {
-			p.size = min(p.size, len(r.bulk)-int(r.next.bulk)&(len(r.bulk)-1))
+			p.size = min(p.size, r.bulkBeforeWrap())
 		}
 		if !r.hasRoom(p.bulk()) {
 			return moved, false
@@ -207,6 +207,8 @@ func (c *Conn) TrySend(context uint32, tag int32, first, second uint64, payload 
 	} else if p.size <= minReplyPiece && p.size <= len(r.replyBuffer) && last >= 0 {
 		p.replyBuffer, c.owned = c.owned[last], c.owned[:last]
 		copy(c.replyBuffers[p.replyBuffer-1], payload)
+	} else if p.size <= min(minBulkPiece, r.bulkBeforeWrap()) && r.hasRoom(p.bulk()) {
+		copy(c.locate(r, p, 0), payload)
 	} else {
 		return false
 	}

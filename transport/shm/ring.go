@@ -49,6 +49,9 @@ type ring struct {
 
 func (r *ring) cell() *cell { return &r.cells[int(r.next.cells)&(len(r.cells)-1)] }
 
+// bulkBeforeWrap returns the bytes from the next position to the end of the bulk area.
+func (r *ring) bulkBeforeWrap() int { return len(r.bulk) - int(r.next.bulk)&(len(r.bulk)-1) }
+
 // A piece is the part of a payload that one cell stands for.
 type piece struct {
 	size        int

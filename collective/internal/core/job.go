@@ -37,6 +37,7 @@ type job struct {
 	engine    *message.Engine
 	recorder  *profile.Recorder // nil without --profile
 	world     *Comm             // the communicator of all ranks
+	canceled  func() error      // returns the error of every cancelled receive, whose text is made only once
 	closeOnce sync.Once
 
 	mu          sync.Mutex         // guards what follows
@@ -47,6 +48,7 @@ type job struct {
 // New joins member's job and takes over its files and link. Ending ctx fails every call.
 func New(ctx context.Context, member *bootstrap.Member, config Config) (*Comm, error) {
 	j := &job{member: member, config: config, comms: map[*Comm]struct{}{}, nextContext: group.Contexts}
+	j.canceled = sync.OnceValue(func() error { return j.world.Explain(status.Irecv, ErrCanceled) })
 	err := j.start(ctx)
 	if member.Status != nil {
 		_ = member.Status.Close()

@@ -99,12 +99,17 @@ func (c *Comm) post(kind status.Kind, b *Buffer) *Request {
 
 // finish ends a send or a receive. The caller holds r.mu.
 func (r *Request) finish(m *message.Message, err error) {
-	r.comm.requests.Add(-1)
-	r.comm.job.engine.Waits.AddUnattended(-1)
 	if err == nil && r.call.Kind == status.Irecv {
 		r.status, err = matched(m, r.elements, r.room)
 	}
-	r.err, r.transfer = r.comm.Explain(r.call.Kind, err), nil
+	r.end(r.comm.Explain(r.call.Kind, err))
+}
+
+// end is the last step of finish, for an error that has been through Explain.
+func (r *Request) end(err error) {
+	r.comm.requests.Add(-1)
+	r.comm.job.engine.Waits.AddUnattended(-1)
+	r.err, r.transfer = err, nil
 	r.finished.Store(true)
 }
 
@@ -270,6 +275,10 @@ func waitForOne(ctx context.Context, requests ...*Request) (index int, err error
 	return index, err
 }
 
+// fewRequests is the number up to which each request of a wait moves its own traffic. That stops at the request's
+// message, where Progress would go on to the next one and copy it aside. With more, one Progress for all costs less.
+const fewRequests = 4
+
 // pollUntilOne is the slow part of waitForOne. count of the requests are not nil, and first is the index of the first.
 func pollUntilOne(ctx context.Context, requests []*Request, first, count int) (index int, _ error) {
 	r := requests[first]
@@ -284,7 +293,7 @@ func pollUntilOne(ctx context.Context, requests []*Request, first, count int) (i
 		}
 	}()
 	for {
-		if count > 1 {
+		if count > fewRequests {
 			engine.Progress()
 			scope = message.NoPeers
 		}
@@ -345,6 +354,6 @@ func (r *Request) Cancel() bool {
 	if r.finished.Load() || !r.comm.job.engine.Cancel(r.transfer) {
 		return false
 	}
-	r.finish(nil, ErrCanceled)
+	r.end(r.comm.job.canceled())
 	return true
 }
