@@ -101,6 +101,28 @@ func TestTakeDeclinesAnyOtherFrame(t *testing.T) {
 	}
 }
 
+func TestTrySendFillsTheBulkAreaAndNoMore(t *testing.T) {
+	s := host(t, 2)
+	from, to := must(s[0].Connect(1)), must(s[1].Connect(0))
+	from.announce()
+	payload := func(number int) []byte { return bytes.Repeat([]byte{byte(number)}, minBulkPiece) }
+	buf := make([]byte, minBulkPiece)
+	for range 3 {
+		sent := 0
+		for from.TrySend(1, 2, 3, 4, payload(sent)) {
+			sent++
+		}
+		if sent < len(from.out.bulk)/minBulkPiece/2 {
+			t.Fatalf("the ring took only %d frames", sent)
+		}
+		for number := range sent {
+			if to.TryRecv(1, 2, 3, buf, 0) != len(buf) || !bytes.Equal(buf, payload(number)) {
+				t.Fatalf("frame %d of %d did not arrive as it was sent", number, sent)
+			}
+		}
+	}
+}
+
 func TestWindowIsReusedOnlyOnceAllHaveClosed(t *testing.T) {
 	s, members := host(t, 2), []int{0, 1}
 	seen := map[int64]bool{}
