@@ -221,14 +221,20 @@ func encodesItself(t reflect.Type) bool {
 	}
 	known, ok := selfEncoders.Load(t)
 	if !ok {
-		known = hasEncoder(reflect.PointerTo(t))
+		known = encodingOf(reflect.PointerTo(t)) != nil
 		selfEncoders.Store(t, known)
 	}
 	return known.(bool)
 }
 
-func hasEncoder(t reflect.Type) bool {
-	return t.Implements(reflect.TypeFor[gob.GobEncoder]()) || t.Implements(reflect.TypeFor[encoding.BinaryMarshaler]())
+// encodingOf returns the interface of t's through which gob would encode it, or nil.
+func encodingOf(t reflect.Type) reflect.Type {
+	for _, method := range []reflect.Type{reflect.TypeFor[gob.GobEncoder](), reflect.TypeFor[encoding.BinaryMarshaler]()} {
+		if t.Implements(method) {
+			return method
+		}
+	}
+	return nil
 }
 
 // checkPromotedEncoder refuses a struct that encodes itself only because it embeds a type that does, such as time.Time,

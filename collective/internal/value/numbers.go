@@ -53,7 +53,7 @@ func encodesInPlace(t reflect.Type) bool {
 	found := false
 	switch {
 	case encodesItself(t):
-		found = !hasEncoder(t)
+		found = encodingOf(t) != encodingOf(reflect.PointerTo(t))
 	case t.Kind() == reflect.Array:
 		found = encodesInPlace(t.Elem())
 	case t.Kind() == reflect.Struct:

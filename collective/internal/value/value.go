@@ -68,7 +68,7 @@ func decodeInto(boxed any, own shape, encoded []byte) error {
 		return io.ErrUnexpectedEOF
 	}
 	sameShape, stream := binary.LittleEndian.Uint64(encoded) == own.digest, encoded[headerSize:]
-	size := len(stream) - int(binary.LittleEndian.Uint32(encoded[8:])) // a number expands only once, however wide it is
+	size := len(stream) - int(binary.LittleEndian.Uint32(encoded[8:])) // each number counts as one byte, as it may in gob
 	if !sameShape && size > Limit/own.expansion {
 		return fmt.Errorf("it was sent as another type, and each of its %d bytes could take %d in this one, so use the sender's: %w", size, own.expansion, ErrTooLarge)
 	}
