@@ -47,6 +47,8 @@ func Serve() {
 	case len(os.Args) == 3 && os.Args[1] == relayedWorkerFlag:
 		err = run(storage.Scratch(os.Args[2]), (*agent).serveRelayedJobs)
 	case len(os.Args) == 2 && os.Args[1] == relay.AgentFlag:
+		runtime.LockOSThread()
+		addTimerSlack(relayedSlack)
 		err = guard.Run(relayedWorkerFlag)
 	case remote.IsAgent(os.Args):
 		err = guardLogin()
@@ -106,7 +108,7 @@ func run(scratch storage.Scratch, serve func(*agent) error) error {
 	}
 	runtime.SetDefaultGOMAXPROCS() // from the CPU set and the cgroup, whatever the user's variable says
 	a := &agent{scratch: scratch, quota: runtime.GOMAXPROCS(0)}
-	a.forkers, a.holdOwnFile = sync.OnceValue(startForkers), sync.OnceFunc(storage.HoldOwnFile)
+	a.forkers, a.holdOwnFile = sync.OnceValue(a.startForkers), sync.OnceFunc(storage.HoldOwnFile)
 	a.ctx, a.quit = context.WithCancelCause(context.Background())
 	a.lifeline, a.launcher = guard.Inherited()
 	a.signals, a.children = guard.CatchSignals()

@@ -1,14 +1,20 @@
 package agent
 
 import (
+	"io"
 	"os"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gorun-hpc/gorun/launcher/internal/agent/relay"
 )
 
 // A loginStream is the agent's end of its login.
-type loginStream struct{ in, out atomic.Pointer[os.File] }
+type loginStream struct {
+	in, out  atomic.Pointer[os.File]
+	isPolled atomic.Bool
+}
 
 func newLoginStream(in, out *os.File) *loginStream {
 	s := &loginStream{}
@@ -17,9 +23,16 @@ func newLoginStream(in, out *os.File) *loginStream {
 	return s
 }
 
-func (s *loginStream) Read(p []byte) (int, error) { return s.in.Load().Read(p) }
+func (s *loginStream) Read(p []byte) (int, error) { return s.streamOf(s.in.Load()).Read(p) }
 
-func (s *loginStream) Write(p []byte) (int, error) { return s.out.Load().Write(p) }
+func (s *loginStream) Write(p []byte) (int, error) { return s.streamOf(s.out.Load()).Write(p) }
+
+func (s *loginStream) streamOf(end *os.File) io.ReadWriter {
+	if s.isPolled.Load() {
+		return relay.NewStream(end)
+	}
+	return end
+}
 
 // usePoller makes reads and writes wait in Go's poller, and not in the kernel. After each call that blocks there, the runtime
 // watches the thread and then wakes another, which costs a relay more than its own work. No read or write may be under way.
@@ -34,5 +47,6 @@ func (s *loginStream) usePoller() error {
 		}
 		end.Store(os.NewFile(uintptr(fd), "login"))
 	}
+	s.isPolled.Store(true)
 	return nil
 }

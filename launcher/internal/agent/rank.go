@@ -90,11 +90,14 @@ func (r *rank) errorOutput() wire.ErrorOutput {
 // startForkers returns a channel of work for threads that live as long as the agent. A child's parent-death signal,
 // CPU set and memory policy all follow the thread that forks it. All ranks share these threads, so whatever
 // is set on a thread for one rank must be undone after the fork.
-func startForkers() chan<- func() {
+func (a *agent) startForkers() chan<- func() {
 	work := make(chan func())
 	for range runtime.GOMAXPROCS(0) {
 		go func() {
 			runtime.LockOSThread()
+			if a.isRelayed {
+				addTimerSlack(-relayedSlack)
+			}
 			for do := range work {
 				do()
 			}

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"net"
+	"io"
 	"runtime"
 	"syscall"
 	"time"
@@ -48,7 +48,7 @@ func (a *agent) serveRelayedJobs() error {
 	a.watchSignals()
 	a.isRelayed = true
 	var errJob error
-	err := relay.ServeJobs(a.ctx, func(conn net.Conn) (fit bool) {
+	err := relay.ServeJobs(a.ctx, func(conn io.ReadWriter) (fit bool) {
 		a.useOneThread()
 		j := a.newJob(wire.NewAgentEnd(conn, conn))
 		defer j.conn.Close()

@@ -9,6 +9,8 @@ import (
 	"syscall"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/gorun-hpc/gorun/launcher/internal/proctree"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 	"github.com/gorun-hpc/gorun/launcher/option"
@@ -157,4 +159,14 @@ func TestAnAgentMakesWayAfterManyJobs(t *testing.T) {
 	if got := slices.Sorted(maps.Values(jobs)); !slices.Equal(got, []int{1, maxSteps}) {
 		t.Errorf("the agents ran %v jobs", got)
 	}
+}
+
+func TestARankGetsTheTimerSlackOfItsLogin(t *testing.T) {
+	t.Parallel()
+	want, err := unix.PrctlRetInt(unix.PR_GET_TIMERSLACK, 0, 0, 0, 0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	dial, _ := shareLogins(t)
+	setUp(t, dial, "cat /proc/self/timerslack_ns").start().wantLine(strconv.Itoa(want))
 }

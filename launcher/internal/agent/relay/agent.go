@@ -2,6 +2,7 @@ package relay
 
 import (
 	"context"
+	"io"
 	"net"
 	"os"
 	"os/exec"
@@ -91,7 +92,7 @@ func unixConn(file *os.File) (*net.UnixConn, error) {
 
 // ServeJobs is the agent's side. It calls serve with the connection of each job in turn, until serve reports that the
 // agent is unfit for another, the relay dismisses the agent, or ctx ends.
-func ServeJobs(ctx context.Context, serve func(conn net.Conn) (fit bool)) error {
+func ServeJobs(ctx context.Context, serve func(conn io.ReadWriter) (fit bool)) error {
 	control, err := net.FileConn(os.Stdin)
 	if err != nil {
 		return err
@@ -106,7 +107,7 @@ func ServeJobs(ctx context.Context, serve func(conn net.Conn) (fit bool)) error 
 		if err != nil {
 			return err
 		}
-		fit := serve(conn)
+		fit := serve(NewStream(conn))
 		_ = conn.Close()
 		if !fit {
 			return nil

@@ -82,11 +82,12 @@ func (r *Relay) carry(c *channel.Channel) (diagnostics string) {
 		a.dismiss()
 		_ = conn.Close()
 	})
+	toAgent := NewStream(conn)
 	go func() {
-		pass(conn, c)
+		pass(toAgent, c)
 		_ = conn.CloseWrite()
 	}()
-	pass(c, conn)
+	pass(c, toAgent)
 	if a.awaitIdle() && keep() {
 		r.mu.Lock()
 		defer r.mu.Unlock()
@@ -103,8 +104,7 @@ var buffers = sync.Pool{New: func() any { return new([32 << 10]byte) }}
 func pass(to io.Writer, from io.Reader) {
 	buffer := buffers.Get().(*[32 << 10]byte)
 	defer buffers.Put(buffer)
-	// The structs hide a socket's ReadFrom and WriteTo, which would allocate a buffer of their own.
-	_, _ = io.CopyBuffer(struct{ io.Writer }{to}, struct{ io.Reader }{from}, buffer[:])
+	_, _ = io.CopyBuffer(to, from, buffer[:])
 }
 
 // connect gives a new connection to an idle agent, or else to a new one.

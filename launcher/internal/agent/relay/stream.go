@@ -1,0 +1,54 @@
+package relay
+
+import (
+	"io"
+	"os"
+	"syscall"
+	"unsafe"
+)
+
+// A stream reads and writes without telling the Go scheduler of its system calls.
+type stream struct{ raw syscall.RawConn }
+
+// NewStream returns a cheaper way to read and write a pipe or a socket, which must be in non-blocking mode. An ordinary
+// system call in an idle process wakes the runtime's monitor thread, and that costs more than passing a message on.
+func NewStream(conn syscall.Conn) io.ReadWriter {
+	raw, _ := conn.SyscallConn() // fails only for a nil file
+	return stream{raw}
+}
+
+func (s stream) Read(p []byte) (int, error) {
+	n, err := transfer(s.raw.Read, syscall.SYS_READ, "read", p)
+	if n == 0 && err == nil && len(p) > 0 {
+		return 0, io.EOF
+	}
+	return n, err
+}
+
+func (s stream) Write(p []byte) (written int, err error) {
+	for written < len(p) && err == nil {
+		var n int
+		n, err = transfer(s.raw.Write, syscall.SYS_WRITE, "write", p[written:])
+		written += n
+	}
+	return written, err
+}
+
+// transfer makes one read or write, and waits in the poller for as long as that would block.
+func transfer(poll func(try func(fd uintptr) (done bool)) error, call uintptr, name string, p []byte) (int, error) {
+	var n uintptr
+	var errno syscall.Errno
+	err := poll(func(fd uintptr) bool {
+		for errno = syscall.EINTR; errno == syscall.EINTR; {
+			n, _, errno = syscall.RawSyscall(call, fd, uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)))
+		}
+		return errno != syscall.EAGAIN
+	})
+	if err != nil {
+		return 0, err
+	}
+	if errno != 0 {
+		return 0, os.NewSyscallError(name, errno)
+	}
+	return int(n), nil
+}

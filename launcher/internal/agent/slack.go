@@ -1,0 +1,22 @@
+package agent
+
+import (
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// relayedSlack is how much later than asked the kernel may wake a relayed agent's threads. Whenever a message wakes an
+// agent, the Go runtime's monitor thread polls every 20 µs until the agent is idle again, which is a large part of what
+// a short task costs. That thread can get its slack only by inheritance, so the guard sets it, and the threads that
+// fork ranks take it off again.
+const relayedSlack = time.Millisecond
+
+// addTimerSlack changes the timer slack of the calling thread, and so of the threads and processes that it starts.
+// The caller is locked to its thread. The kernel ignores this for a real-time thread.
+func addTimerSlack(change time.Duration) {
+	current, err := unix.PrctlRetInt(unix.PR_GET_TIMERSLACK, 0, 0, 0, 0)
+	if slack := time.Duration(current) + change; err == nil && slack > 0 {
+		_ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(slack), 0, 0, 0)
+	}
+}
