@@ -2,6 +2,7 @@ package stdio
 
 import (
 	"bytes"
+	"errors"
 	"os"
 	"slices"
 	"strconv"
@@ -188,7 +189,7 @@ func (t *Terminal) check(rank Reader, thorough bool) (waits, hidesKeys bool) {
 	}
 	// A terminal serves one read at a time, so even a read of no bytes would have to wait for the rank's.
 	_, err = unix.Read(peer, nil)
-	isReading := err == unix.EAGAIN
+	isReading := errors.Is(err, unix.EAGAIN)
 	modes, err := unix.IoctlGetTermios(peer, unix.TCGETS)
 	if err != nil {
 		return false, false
