@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"slices"
 	"strings"
@@ -71,6 +72,11 @@ func Hash(ctx context.Context, file wire.CodeFile) string {
 
 // HashFile returns the SHA-256 of a file's content, in hex.
 func HashFile(ctx context.Context, path string) (string, error) {
+	return HashStart(ctx, path, math.MaxInt64)
+}
+
+// HashStart is like HashFile for the first size bytes of a file. It suits a file that may grow meanwhile, such as a log.
+func HashStart(ctx context.Context, path string, size int64) (string, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return "", err
@@ -78,6 +84,6 @@ func HashFile(ctx context.Context, path string) (string, error) {
 	defer file.Close()
 	defer context.AfterFunc(ctx, func() { _ = file.Close() })()
 	hash := sha256.New()
-	_, err = io.Copy(hash, file)
+	_, err = io.Copy(hash, io.LimitReader(file, size))
 	return hex.EncodeToString(hash.Sum(nil)), err
 }

@@ -6,9 +6,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/gob"
-	"encoding/hex"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -20,6 +18,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/cache"
+	"github.com/gorun-hpc/gorun/launcher/internal/code"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
@@ -83,7 +82,7 @@ func (c *hashCache) fill(ctx context.Context, files []wire.File, states []state)
 		f.Hash = c.earlier[states[i]]
 		if f.Hash == "" && f.Link == "" && ctx.Err() == nil {
 			reading.Go(func() (err error) {
-				f.Hash, err = hashStart(ctx, f.Source, f.Size)
+				f.Hash, err = code.HashStart(ctx, f.Source, f.Size)
 				return err
 			})
 		}
@@ -114,17 +113,4 @@ func (c *hashCache) save() {
 		cache.Prune(dir)
 	}
 	c.unsaved = 0
-}
-
-// hashStart hashes the first size bytes of a file. Only those are sent, so a log that grows meanwhile does no harm.
-func hashStart(ctx context.Context, path string, size int64) (string, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return "", err
-	}
-	defer file.Close()
-	defer context.AfterFunc(ctx, func() { _ = file.Close() })()
-	hash := sha256.New()
-	_, err = io.Copy(hash, io.LimitReader(file, size))
-	return hex.EncodeToString(hash.Sum(nil)), err
 }
