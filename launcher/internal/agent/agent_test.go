@@ -94,3 +94,13 @@ func TestTheAgentCleansUpAfterAKilledGuard(t *testing.T) {
 		awaitEnd(t, agent)
 	})
 }
+
+func TestASignalReachesARankThatIsStillStarting(t *testing.T) {
+	eachDial(t, func(t *testing.T, dial dialFunc) {
+		j := setUp(t, dial, `read line`).start()
+		j.host.Send(0, wire.Signal{Number: syscall.SIGUSR1})
+		if exit := await[wire.Exit](j); exit.Status.Signal() != syscall.SIGUSR1 {
+			t.Errorf("the rank %s", wire.DescribeExit(exit.Status))
+		}
+	})
+}

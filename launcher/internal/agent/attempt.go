@@ -28,6 +28,7 @@ type attempt struct {
 	steps []*step
 	mpi   *wireup.Host       // nil until the first step is added
 	store *torchstore.Server // nil unless this agent serves PyTorch's store
+	later []func()           // what afterStarts has put off
 
 	stop       *stopRequest
 	preemption preemption
@@ -180,6 +181,9 @@ func (t *attempt) supervise() {
 		select {
 		case result := <-t.forkResults:
 			t.started(result)
+			if t.starting.Add(-1) == 0 {
+				t.runLater()
+			}
 		case <-t.job.agent.children:
 			t.reap()
 		case <-stopped:
@@ -188,8 +192,27 @@ func (t *attempt) supervise() {
 	}
 }
 
+// afterStarts calls a function at once or, while ranks are starting, as soon as all their process ids are known.
+func (t *attempt) afterStarts(do func()) {
+	t.mu.Lock()
+	t.later = append(t.later, do)
+	t.mu.Unlock()
+	if t.starting.Load() == 0 {
+		t.runLater()
+	}
+}
+
+func (t *attempt) runLater() {
+	t.mu.Lock()
+	later := t.later
+	t.later = nil
+	t.mu.Unlock()
+	for _, do := range later {
+		do()
+	}
+}
+
 func (t *attempt) started(s forkResult) {
-	t.starting.Add(-1)
 	if step := s.rank.step; len(step.ranks) == 1 && step.layout.World == 0 {
 		t.job.agent.useOneThread()
 	}

@@ -91,21 +91,27 @@ func (j *job) signalRanks(number syscall.Signal, source signalSource) {
 	latest := j.attempt
 	j.mu.Unlock()
 	isDuplicate := j.recentSignals.add(number, source)
+	if !isDuplicate && latest != nil {
+		// A rank may be running, and may have set its handler, before the agent has learnt its process id.
+		latest.afterStarts(func() { latest.signalPrograms(number, source) })
+	}
+}
+
+func (t *attempt) signalPrograms(number syscall.Signal, source signalSource) {
 	switch {
-	case isDuplicate || latest == nil:
 	case wire.IsEnding(number):
-		latest.preemption.begin(latest.allRanks(), number, source == fromKernel)
+		t.preemption.begin(t.allRanks(), number, source == fromKernel)
 	case source != fromKernel:
 		tree := proctree.Scan()
 		var recipients []proctree.Process
-		for _, r := range latest.allRanks() {
+		for _, r := range t.allRanks() {
 			if first, ok := r.first(); ok {
 				recipients = append(recipients, tree.Recipients(first, number)...)
 			}
 		}
 		mayAct := func(p proctree.Process) bool { return !p.Ignores(number) }
 		if source == fromLauncher && slices.ContainsFunc(recipients, mayAct) {
-			j.conn.Send(wire.Signalled{Signal: number}) // first, so that it arrives before any exit that it causes
+			t.job.conn.Send(wire.Signalled{Signal: number}) // first, so that it arrives before any exit that it causes
 		}
 		proctree.SignalEach(recipients, number)
 	}
