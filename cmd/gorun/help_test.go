@@ -63,7 +63,10 @@ func TestHelpIsOneScreen(t *testing.T) {
 }
 
 func TestHelpTopics(t *testing.T) {
-	for topic, want := range map[string]string{"topics": "restarts", "restarts": "--min-ranks N", "gpu-busy": "--gpu-busy auto|"} {
+	for topic, want := range map[string]string{
+		"topics": "restarts", "restarts": "--min-ranks N", "gpu-busy": "--gpu-busy auto|",
+		"n": "--np N", "machinefile": "--hostfile FILE", "watch": "gpus --watch", "format": "topo --format text|",
+	} {
 		if text := helpOn(t, topic); !strings.Contains(text, want) {
 			t.Errorf("the help on %s lacks %q:\n%s", topic, want, text)
 		}

@@ -25,6 +25,7 @@ func WriteTopic(w io.Writer, cli *options.CLI, topic string) error {
 	command := slices.IndexFunc(commands, func(c options.Command) bool { return c.Name == topic })
 	group := slices.IndexFunc(groups, func(g flags.Group) bool { return g.Topic == topic })
 	flag := indexOfFlag(jobFlags, topic)
+	hasOwnFlag := func(c options.Command) bool { return indexOfFlag(c.Flags, topic) >= 0 }
 	out := bufio.NewWriter(w)
 	switch {
 	case topic == "topics":
@@ -36,6 +37,12 @@ func WriteTopic(w io.Writer, cli *options.CLI, topic string) error {
 		writeExamples(out, groups[group].Example)
 	case flag >= 0:
 		writeRow(out, Synopsis(jobFlags[flag]), withAliases(jobFlags[flag]))
+	case slices.ContainsFunc(commands, hasOwnFlag):
+		for _, c := range commands {
+			if i := indexOfFlag(c.Flags, topic); i >= 0 {
+				writeRow(out, c.Name+" "+Synopsis(c.Flags[i]), withAliases(c.Flags[i]))
+			}
+		}
 	default:
 		return fmt.Errorf("there is no help on %.80q; name a command, a flag without its dashes, or a topic: %s. "+
 			`"gorun help topics" describes them`, topic, topicNames(cli.Main))
@@ -43,8 +50,11 @@ func WriteTopic(w io.Writer, cli *options.CLI, topic string) error {
 	return out.Flush()
 }
 
+// indexOfFlag finds a flag by its long name, its letter or an alias.
 func indexOfFlag(list []flags.Flag, name string) int {
-	return slices.IndexFunc(list, func(f flags.Flag) bool { return f.Name == name })
+	return slices.IndexFunc(list, func(f flags.Flag) bool {
+		return f.Name == name || f.Short != "" && f.Short == name || slices.Contains(f.Aliases, name)
+	})
 }
 
 func topicNames(c options.Command) string {
