@@ -286,10 +286,13 @@ func (b *binder) bindToCores(pool []*jobHost, requests []bindRequest, pinned top
 	case fitsEach, b.job.policy.Oversubscribe && each <= len(cores):
 		b.warn(pool, "ranks share cores, as the machine has too few; --bind-to none leaves them unbound")
 	default:
-		return fmt.Errorf("%s needs %s to bind %s, but has %d free; "+
-			"use --bind-to none, or share them with --bind-to core:overload-allowed",
+		remedy := "share them with --bind-to core:overload-allowed"
+		if each > len(cores) && each > 1 { // sharing cannot give one rank more cores than there are
+			remedy = "lower --cpus-per-rank"
+		}
+		return fmt.Errorf("%s needs %s to bind %s, but has %d free; use --bind-to none, or %s",
 			pool[0].Host, text.Plural(len(requests)*each, corelist.Noun(mode == BindHWThread)),
-			text.Plural(len(requests), "rank"), len(cores))
+			text.Plural(len(requests), "rank"), len(cores), remedy)
 	}
 	for batch := range slices.Chunk(requests, len(cores)/each) {
 		divideCores(cores, sockets, batch, each, false)

@@ -49,6 +49,7 @@ func TestBinding(t *testing.T) {
 		{name: "core", hosts: "a", policy: Policy{BindTo: BindCore}, nodes: gpus, want: "0 1 8 9"},
 		{name: "cores per rank", hosts: "a:3", policy: Policy{CPUsPerRank: 3}, nodes: none, want: "0-2 3-5 6-8"},
 		{name: "too many", hosts: "a:3", policy: Policy{CPUsPerRank: 6}, nodes: none, fails: []string{"a needs 18 cores", "16", "overload-allowed"}},
+		{name: "too many for one", hosts: "a:1", policy: Policy{CPUsPerRank: 17, Overload: true}, nodes: none, fails: []string{"a needs 17 cores", "lower --cpus-per-rank"}},
 		{name: "overloaded", hosts: "a:3", policy: Policy{CPUsPerRank: 8, Overload: true}, nodes: none, want: "0-7 8-15 0-7"},
 		{name: "oversubscribed", hosts: "a:3", policy: Policy{CPUsPerRank: 8, Oversubscribe: true}, nodes: none, want: "0-7 8-15 0-7", notes: []string{"share cores"}},
 		{name: "two names that each fit", hosts: "a:2;b:1", policy: Policy{CPUsPerRank: 8}, nodes: only(live("m", 0)), want: "0-7 8-15 0-7", notes: []string{"share cores"}},
