@@ -107,7 +107,7 @@ func (v *values) connectionFlags() []flags.Flag {
 			Help: "run this command in place of ssh", Set: flags.String(&v.hosts.launcherExec)},
 		{Name: "no-ssh-fallback",
 			Help: "in a scheduler's job, start ranks only through the scheduler", Set: flags.Bool(&job.NoSSHFallback)},
-		{Name: "ssh-config", Value: "FILE", Help: "read this file in place of ~/.ssh/config", Set: flags.String(&job.SSHConfig)},
+		{Name: "ssh-config", Value: "FILE", Help: "read only this SSH configuration file", Set: flags.String(&job.SSHConfig)},
 		{Name: "agent", Value: "PATH", Help: "the gorun binary to use on the hosts", Set: flags.String(&job.Agent)},
 		{Name: "connect-timeout", Value: "TIME",
 			Help: "how long to try to reach each host (default: 30s)", Set: flags.PositiveDuration(&job.ConnectTimeout)},
@@ -136,7 +136,7 @@ func (v *values) rankFlags() []flags.Flag {
 		{Name: "ntasks-per-node", Short: "N", Value: "N", Aliases: []string{"npernode"},
 			Help: "put N ranks on each host", Set: perUnit(mapping.MapByNode)},
 		{Name: "ppn", Value: "N", Aliases: []string{"perhost"},
-			Help: "like -N, and give each bare name in --host N slots",
+			Help: "like -N, and if --host has only names, give each N slots",
 			Set: func(value string) error {
 				placement.isPPN = true
 				return perUnit(mapping.MapByNode)(value)
@@ -255,7 +255,10 @@ func (v *values) outputFlags() []flags.Flag {
 			Help: "also write each rank's output to a file in DIR", Set: flags.String(&job.OutputDir)},
 		{Name: "print-map", Aliases: []string{"display-map", "report-bindings"}, Exclusive: "table",
 			Help: "print every rank's host, GPUs and CPUs first", Set: flags.Bool(&v.printMap)},
-		{Name: "quiet", Short: "q", Exclusive: "table", Help: "do not print the table of hosts", Set: flags.Bool(&v.quiet)},
+		{Name: "quiet", Short: "q", Exclusive: "table",
+			Help:    "do not print each host's ranks and GPUs first",
+			Details: "Warnings and errors are still printed.",
+			Set:     flags.Bool(&v.quiet)},
 		{Name: "report", Value: "FILE", Help: "write the result as JSON, however the job ends", Set: flags.String(&v.ReportPath)},
 		{Name: "profile", Value: "FILE", Help: "write a timeline of Go ranks' calls, and print a summary", Set: flags.String(&job.Profile)},
 	}
