@@ -9,7 +9,6 @@ import (
 	"github.com/gorun-hpc/gorun/internal/bench"
 )
 
-// The method is that of mpibench.c, step for step, so that their figures can be compared.
 const (
 	batches          = 9
 	defaultBatchTime = 30 * time.Millisecond

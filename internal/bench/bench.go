@@ -9,7 +9,7 @@ import (
 	"strings"
 )
 
-// Compared names the operations that mpibench.c has too.
+// Compared names the seven operations that gorun-bench times by default, and that are compared with MPI in every setting.
 var Compared = []string{"pingpong", "barrier", "bcast", "reduce", "allreduce", "allgather", "alltoall"}
 
 // A Report is gorun-bench's JSON. Later releases may add fields.

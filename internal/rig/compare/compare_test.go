@@ -2,8 +2,8 @@ package main
 
 import (
 	"encoding/xml"
-	"fmt"
 	"math"
+	"math/bits"
 	"os"
 	"slices"
 	"strings"
@@ -12,90 +12,116 @@ import (
 	"github.com/gorun-hpc/gorun/internal/bench"
 )
 
-// echo is a library whose time for a point is a function of the point and of how often it was asked.
-func echo(name string, launches *[]string, microseconds func(p point, round int) float64) library {
-	asked := map[point]int{}
-	return library{
-		name: name, title: name, parse: parseMPIBench,
-		command: func(_ setting, h batch) []string {
-			lines := "a warning from the library\n"
-			for _, p := range h.points() {
-				lines += fmt.Sprintf("%s %d %f\n", p.op, int(p.size), microseconds(p, asked[p]))
-				asked[p]++
+func TestWideSetIsSeededAndOdd(t *testing.T) {
+	var cells, powers, rewritten int
+	for _, op := range operations {
+		drawn := op.drawn(1)
+		if !slices.Equal(drawn, op.drawn(1)) || op.most > 0 && slices.Equal(drawn, op.drawn(2)) {
+			t.Errorf("the sizes of %s do not follow the seed", op.name)
+		}
+		for _, c := range drawn {
+			if c.size > op.most || c.size%4 != 0 {
+				t.Errorf("%s cannot take %v", op.name, c.size)
 			}
-			if len(h.ops) > 0 {
-				*launches = append(*launches, name)
+			cells++
+			if bits.OnesCount(uint(c.size)) == 1 {
+				powers++
 			}
-			return []string{"echo", lines}
-		},
+			if c.rewrite {
+				rewritten++
+			}
+		}
+	}
+	if powers > cells/10 || rewritten < cells/3 {
+		t.Errorf("of %d cells, %d are powers of two and %d are rewritten", cells, powers, rewritten)
 	}
 }
 
-func TestContest(t *testing.T) {
-	var launches []string
-	c := newComparison(settings[0], []library{
-		echo("ours", &launches, func(p point, round int) float64 { return []float64{100, 4, 1}[round] }),
-		echo("small", &launches, func(p point, _ int) float64 { return 2 + float64(p.size) }),
-		echo("large", &launches, func(point, int) float64 { return 32 }),
-	}, []string{"barrier", "bcast"}, []bench.Size{1024})
-	for round := range 3 {
-		if err := c.addRound(t.Context(), round); err != nil {
-			t.Fatal(err)
+func TestSamplesAreComparedInOneState(t *testing.T) {
+	quick, late := func(time float64) sample { return sample{time, 0.1, 0.1} }, func(time float64) sample { return sample{time, 0.3, 0.3} }
+	contenders := []*contender{{name: "gorun"}, {name: "mpi", role: peerInC}, {name: "limit", role: limit}}
+	r := &row{cell: cell{operation: operation{name: "barrier"}}, samples: [][]sample{
+		{quick(1), late(4), late(4), {100, 0.1, 0.3}},
+		{quick(2), quick(2), quick(2), late(8)},
+		{quick(1), late(4)},
+	}}
+	report := newReport(settings[0], contenders, []*row{r})
+	if got := report.toPeers(r); math.Abs(got-0.5) > 1e-9 || !report.isAtLimit(r) {
+		t.Errorf("got a ratio of %v, want 0.5 and the limit met, in\n%s", got, report.markdown())
+	}
+	if text := report.markdown(); !strings.Contains(text, "the wide set, over the best peer: 0.50 (1 cell)") || strings.Contains(text, "other build") {
+		t.Errorf("got\n%s", text)
+	}
+}
+
+func TestResultsThatDifferAreRefused(t *testing.T) {
+	giving := func(name string, r role, digest uint32) *contender {
+		return &contender{name: name, role: r, run: func(cell, int) (float64, uint32, error) { return 1, digest, nil }}
+	}
+	r := &row{cell: cell{operation: operation{name: "dup"}}, calls: make([]int, 3)}
+	err := r.prepare([]*contender{giving("gorun", ours, 1), giving("right", peerInC, 1), giving("wrong", peerInC, 2)})
+	if err == nil || !strings.Contains(err.Error(), "dup: the results of gorun and wrong differ") {
+		t.Errorf("got the error %v", err)
+	}
+}
+
+// rowOf has one sample for each contender.
+func rowOf(name string, size bench.Size, seven bool, times ...float64) *row {
+	r := &row{cell: cell{operation: operation{name: name, most: size}, size: size, seven: seven}}
+	for _, time := range times {
+		r.samples = append(r.samples, []sample{{time, 1, 1}})
+	}
+	return r
+}
+
+var threeContenders = []*contender{{name: "gorun"}, {name: "mpi", role: peerInC}, {name: "limit", role: limit}}
+
+func TestALimitThatALibraryBeatsIsNone(t *testing.T) {
+	for _, c := range []struct {
+		gorun, peer, limit float64
+		met                bool
+	}{{110, 200, 100, true}, {110, 98, 100, true}, {120, 200, 100, false}, {100, 50, 100, false}, {50, 200, 100, false}, {112, 90, 100, false}} {
+		r := rowOf("bcast", 8, false, c.gorun, c.peer, c.limit)
+		if got := newReport(settings[0], threeContenders, []*row{r}).isAtLimit(r); got != c.met {
+			t.Errorf("%+v: got %t", c, got)
 		}
 	}
-	if want := strings.Fields("ours small large ours small large small large ours"); !slices.Equal(launches[:len(want)], want) {
-		t.Errorf("the launches began %v, want %v", launches, want)
-	}
-	if mean, worst := c.score(); math.Abs(mean-0.5) > 1e-9 || worst.op != "barrier" {
-		t.Errorf("the score is %v with %v worst, want 0.5 and barrier", mean, worst)
-	}
-	tables := strings.Join(strings.Fields(markdown([]*comparison{c})), " ")
-	for _, want := range []string{
-		"| 2 ranks on one host | 15 | 0.50 | 0.55, met | 2.00, missed: barrier |",
-		"| barrier | 4.00 | 2.00 | 32.0 | **2.00** |",
-		"| bcast 1 KiB | 4.00 | 1026 | 32.0 | 0.12 |",
+}
+
+func TestTheManualsFigures(t *testing.T) {
+	reports := []*report{newReport(settings[0], threeContenders, []*row{
+		rowOf("barrier", 0, true, 4, 2, 1), rowOf("bcast", 1024, true, 4, 40, 4), rowOf("scan", 20, false, 3, 4, 1),
+	})}
+	for got, want := range map[string]string{
+		docsSummary(reports): "| 2 ranks on one host | seven | 15 | 0.45 | 1 of 2 | **2.00**, barrier |\n| 2 ranks on one host | wide | 15 | 0.75 | 0 of 1 | 0.75, scan 20 B |\n",
+		docsCells(reports):   "| above 1.1 | barrier: **2.00** |\n| 2 ranks on one host | at the limit | bcast 1 KiB |\n",
+		timesCSV(reports):    "\nhost,bcast 1 KiB,mixed,mpi,40.0\n",
 	} {
-		if !strings.Contains(tables, want) {
-			t.Errorf("no %q in %s", want, tables)
+		if !strings.Contains(got, want) {
+			t.Errorf("no %q in %s", want, got)
 		}
 	}
-
-	if got, want := docsSummary([]*comparison{c}), "| 2 ranks on one host | 15 | 0.50 | 1 of 2 | **2.00**, barrier |\n"; !strings.HasSuffix(got, want) {
-		t.Errorf("the manual's summary is %q, want it to end in %q", got, want)
-	}
-	if got, want := timesCSV([]*comparison{c}), "\n2 ranks on one host,bcast 1 KiB,small,1026\n"; !strings.Contains(got, want) {
-		t.Errorf("no %q in %s", want, got)
-	}
-
 	var picture struct {
 		Dots []string `xml:"g>circle>title"`
 	}
-	err := xml.Unmarshal([]byte(plot([]*comparison{c})), &picture)
-	if want := []string{"barrier: 2.00", "bcast 1 KiB: 0.12"}; err != nil || !slices.Equal(picture.Dots, want) {
+	err := xml.Unmarshal([]byte(plot(reports)), &picture)
+	if want := []string{"barrier: 2.00", "bcast 1 KiB: 0.10"}; err != nil || !slices.Equal(picture.Dots, want) {
 		t.Errorf("the plot has the points %q (%v), want %q", picture.Dots, err, want)
 	}
 }
 
-func TestHeatsCoverEachPointOnce(t *testing.T) {
-	sizes := []bench.Size{8, 64 << 10, 16 << 20}
+func TestEachSettingHasItsCells(t *testing.T) {
+	want := map[string]int{"host": 196, "alloc": 3, "tcp": 196, "ucx": 31, "crowded": 29}
 	for _, s := range settings {
-		var got []point
-		for _, cell := range newComparison(s, nil, bench.Compared, sizes).cells {
-			got = append(got, cell.point)
-		}
-		want := batch{ops: bench.Compared, sizes: sizes}.points()
-		if s.alloc {
-			want = []point{{"allreduce", 64 << 10}, {"allreduce", 16 << 20}}
-		}
-		if !slices.Equal(got, want) {
-			t.Errorf("%s measures %v, want %v", s.name, got, want)
+		if got := len(s.cells(operations, []bench.Size{8, 1 << 10, 64 << 10, 1 << 20, 16 << 20})); !s.shaped && got != want[s.name] {
+			t.Errorf("%s has %d cells, want %d", s.name, got, want[s.name])
 		}
 	}
 }
 
 func TestWireLimit(t *testing.T) {
 	for op, want := range map[string]float64{"bcast": 0.5, "reduce": 0.5, "allreduce": 0.75, "allgather": 1.5, "alltoall": 1.5} {
-		if got := wireSeconds(point{op, linkPayload}, 4, 2); math.Abs(got-want) > 1e-9 {
+		if got := wireSeconds(cell{operation: operation{name: op}, size: linkPayload}, 4, 2); math.Abs(got-want) > 1e-9 {
 			t.Errorf("%s of a second's bytes on 4 hosts with 2 links takes at least %v s, want %v", op, got, want)
 		}
 	}
@@ -106,7 +132,7 @@ func TestTheManualHasItsMarks(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, part := range []string{"collectives", "shaped"} {
+	for _, part := range []string{"collectives", "cells", "shaped"} {
 		if _, err := replaceFigures(string(page), part, ""); err != nil {
 			t.Error(err)
 		}

@@ -1,10 +1,7 @@
 package main
 
 import (
-	"bytes"
 	"cmp"
-	"context"
-	"encoding/json"
 	"fmt"
 	"os"
 	"os/exec"
@@ -12,47 +9,7 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
-	"syscall"
-	"time"
-
-	"github.com/gorun-hpc/gorun/internal/bench"
 )
-
-// launchTimeout ends a launch that hangs.
-const launchTimeout = 3 * time.Minute
-
-// A library is one of those compared.
-type library struct {
-	name, title string
-	// command returns the command line that runs a batch, or nil if the library is not compared in this setting.
-	command func(s setting, h batch) []string
-	// parse returns the microseconds at each of its points.
-	parse func(output []byte) ([]float64, error)
-}
-
-// time launches the library once.
-func (l library) time(ctx context.Context, s setting, h batch) ([]float64, error) {
-	ctx, cancel := context.WithTimeout(ctx, launchTimeout)
-	defer cancel()
-	words := l.command(s, h)
-	cmd := exec.CommandContext(ctx, words[0], words[1:]...)
-	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
-	cmd.WaitDelay = 10 * time.Second
-	var stderr bytes.Buffer
-	cmd.Stderr = &stderr
-	output, err := cmd.Output()
-	var times []float64
-	if err == nil {
-		times, err = l.parse(output)
-	}
-	if err == nil && len(times) != len(h.points()) {
-		err = fmt.Errorf("got %d times, want %d", len(times), len(h.points()))
-	}
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w\n%s%s", strings.Join(words, " "), err, output, &stderr)
-	}
-	return times, nil
-}
 
 // binding returns the CPU binding for all libraries. Hosts that share a machine get none, because each would bind a rank
 // to the same first core.
@@ -63,7 +20,8 @@ func binding(s setting) string {
 	return "core"
 }
 
-func launchGorun(bin string, s setting) []string {
+// launchGorun returns the command that runs a build of the program in calls/.
+func launchGorun(bin, program string, s setting) []string {
 	words := []string{filepath.Join(bin, "gorun"), "-n", strconv.Itoa(s.ranks()), "--no-gpu", "--bind-to", binding(s)}
 	if s.hosts > 1 {
 		words = append(words, "--host", s.hostList())
@@ -73,30 +31,13 @@ func launchGorun(bin string, s setting) []string {
 	} else {
 		words = append(words, "--network=tcp")
 	}
-	return words
-}
-
-func gorun(bin, algorithm string) library {
-	return library{
-		name: "gorun", title: "gorun",
-		command: func(s setting, h batch) []string {
-			words := append(launchGorun(bin, s), filepath.Join(bin, "gorun-bench"), strings.Join(h.ops, ","),
-				"--format=json", "--algorithm="+algorithm, "--alloc="+strconv.FormatBool(s.alloc))
-			var list []string
-			for _, size := range h.sizes {
-				list = append(list, strconv.Itoa(int(size)))
-			}
-			return append(words, "--sizes="+strings.Join(list, ","))
-		},
-		parse: func(output []byte) (times []float64, err error) {
-			var report bench.Report
-			err = json.Unmarshal(output, &report)
-			for _, result := range report.Results {
-				times = append(times, result.Microseconds)
-			}
-			return times, err
-		},
+	if *algorithm != "" {
+		words = append(words, "-x", "GORUN_ALGORITHM="+*algorithm)
 	}
+	if s.alloc {
+		return append(words, program, "--alloc")
+	}
+	return append(words, program)
 }
 
 // An mpi is an installed MPI library.
@@ -171,48 +112,13 @@ func launchIntel(run string, s setting) []string {
 // twins is the folder of the programs that run on MPI.
 const twins = "internal/rig/compare/mpi/"
 
-// compile builds one of the twins in C against the library, and returns the program's path.
-func (m mpi) compile(twin, dir string) (string, error) {
-	program := filepath.Join(dir, twin+"-"+m.name)
-	cc := exec.Command(m.cc, append([]string{"-O2", "-o", program, twins + twin + ".c"}, m.flags...)...)
+// compile builds the twin in C against the library, and returns the program's path.
+func (m mpi) compile(dir string) (string, error) {
+	program := filepath.Join(dir, "calls-"+m.name)
+	cc := exec.Command(m.cc, append([]string{"-O2", "-o", program, twins + "calls.c"}, m.flags...)...)
 	cc.Env = append(os.Environ(), "OMPI_CC=gcc", "MPICH_CC=gcc")
 	if out, err := cc.CombinedOutput(); err != nil {
-		return "", fmt.Errorf("compiling %s.c for %s: %w\n%s", twin, m.title, err, out)
+		return "", fmt.Errorf("compiling calls.c for %s: %w\n%s", m.title, err, out)
 	}
 	return program, nil
-}
-
-// build compiles mpibench.c against the library.
-func (m mpi) build(dir string) (library, error) {
-	program, err := m.compile("mpibench", dir)
-	if err != nil {
-		return library{}, err
-	}
-	return library{
-		name: m.name, title: m.title, parse: parseMPIBench,
-		command: func(s setting, h batch) []string {
-			words := m.launch(m.run, s)
-			if words == nil {
-				return nil
-			}
-			words = append(words, program)
-			for _, p := range h.points() {
-				words = append(words, p.op, strconv.Itoa(int(p.size)))
-			}
-			return words
-		},
-	}, nil
-}
-
-// parseMPIBench skips lines that are not results, since the libraries print warnings among them.
-func parseMPIBench(output []byte) (times []float64, _ error) {
-	for line := range strings.Lines(string(output)) {
-		var op string
-		var size int
-		var microseconds float64
-		if _, err := fmt.Sscanf(line, "%s %d %f\n", &op, &size, &microseconds); err == nil {
-			times = append(times, microseconds)
-		}
-	}
-	return times, nil
 }

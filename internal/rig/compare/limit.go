@@ -13,15 +13,18 @@ import (
 const (
 	// limitPiece is how much goes through shared memory in one step, so that copying in and copying out overlap.
 	limitPiece = 32 << 10
+	limitRing  = 1 << 20
 	// flagBytes is how much travels in the cache line of a flag, and so costs nothing more.
 	flagBytes = 56
 )
 
 // Two cores do the least that an operation needs, with no library: they pass a flag, and copy through shared memory.
+// A library may find a quicker way to copy, so see report.isAtLimit for when their time counts as a limit.
 type cores struct {
 	cpus  [2]int
 	sides [2]core
-	slots [2][]byte
+	slots [2][]byte // for traffic both ways
+	ring  []byte    // for traffic one way
 }
 
 type core struct {
@@ -41,7 +44,7 @@ func startCores() (*cores, error) {
 	if allowed.Count() < 2 {
 		return nil, fmt.Errorf("the comparison needs two CPUs, and has %d", allowed.Count())
 	}
-	c, bound := new(cores), make(chan error)
+	c, bound := &cores{ring: make([]byte, limitRing)}, make(chan error)
 	for side, cpu := 0, 0; side < 2; cpu++ {
 		if !allowed.IsSet(cpu) {
 			continue
@@ -80,48 +83,68 @@ func (c *cores) meet(side int) {
 }
 
 // run is worker.run for the bare traffic of a cell.
-func (c *cores) run(cell wideCell, calls int) (seconds float64, _ [2]uint32, _ error) {
+func (c *cores) run(one cell, calls int) (seconds float64, _ uint32, _ error) {
 	times := make(chan time.Duration, 2)
 	for side := range c.sides {
 		c.sides[side].work <- func() {
-			c.repeat(side, cell, calls/8*2+2)
+			c.repeat(side, one, calls/8*2+2)
 			start := time.Now()
-			c.repeat(side, cell, calls)
+			c.repeat(side, one, calls)
 			times <- time.Since(start)
 		}
 	}
-	return max(<-times, <-times).Seconds(), [2]uint32{}, nil
+	return max(<-times, <-times).Seconds(), 0, nil
 }
 
-// repeat has each core write into the slot that it has last read, which is the quickest for it.
-func (c *cores) repeat(side int, cell wideCell, calls int) {
-	own, bytes, slot := &c.sides[side], int(cell.blocks*float64(cell.size)), side
+func (c *cores) repeat(side int, one cell, calls int) {
+	own, bytes := &c.sides[side], int(one.blocks*float64(one.size))
+	slot := side
 	for i := range calls {
-		if cell.rewrite {
-			copy(own.in[:cell.size], own.fresh)
+		if one.rewrite {
+			copy(own.in[:one.size], own.fresh)
 		}
-		if bytes <= flagBytes {
+		switch {
+		case bytes <= flagBytes:
 			c.meet(side)
-			continue
-		}
-		sends := cell.traffic == bothWays || i&1 == side
-		for at := 0; at < bytes; at += limitPiece {
-			n := min(limitPiece, bytes-at)
-			if sends {
+		case one.traffic == oneWay:
+			c.pass(side, i&1 == side, bytes)
+		default:
+			// Each core writes into the slot that it has last read, which is the quickest for it.
+			for at := 0; at < bytes; at += limitPiece {
+				n := min(limitPiece, bytes-at)
 				copy(c.slots[slot][:n], own.in[at:])
-			}
-			c.meet(side)
-			slot ^= 1
-			if cell.traffic == bothWays || !sends {
+				c.meet(side)
+				slot ^= 1
 				copy(own.out[at:], c.slots[slot][:n])
 			}
 		}
 	}
 }
 
+// pass moves bytes one way through the ring, with the sender as far ahead as that allows. Each core counts the pieces
+// that it has done. The direction changes on each call, so the sender writes into memory that it has just read.
+func (c *cores) pass(side int, sends bool, bytes int) {
+	own, other := &c.sides[side], &c.sides[1-side]
+	step := own.step.Load()
+	for at := 0; at < bytes; at += limitPiece {
+		piece := c.ring[at%len(c.ring):][:min(limitPiece, bytes-at)]
+		step++
+		if sends {
+			for at >= len(c.ring) && other.step.Load() < step-int64(len(c.ring)/limitPiece) {
+			}
+			copy(piece, own.in[at:])
+		} else {
+			for other.step.Load() < step {
+			}
+			copy(own.out[at:], piece)
+		}
+		own.step.Store(step)
+	}
+}
+
 // flag returns the microseconds in which the cores pass a flag now. That tells which state the machine is in.
 func (c *cores) flag() float64 {
 	const passes = 400
-	seconds, _, _ := c.run(wideCell{}, passes)
+	seconds, _, _ := c.run(cell{}, passes)
 	return seconds / passes * 1e6
 }

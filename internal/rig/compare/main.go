@@ -1,9 +1,7 @@
-// Command compare times gorun beside the MPI libraries that .ci/install provides. Run it through `make bench-collectives`,
-// or through `make bench-calls` for the wide set of calls (wide.go).
+// Command compare times gorun beside the MPI libraries that .ci/install provides. Run it through `make bench-collectives`.
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,11 +27,15 @@ const (
 var (
 	settingNames = pflag.StringSlice("settings", names(settings, func(s setting) string { return s.name }), "the shapes of job")
 	peerNames    = pflag.StringSlice("peers", names(peers(), func(m mpi) string { return m.name }), "the MPI libraries")
-	ops          = pflag.StringSlice("ops", bench.Compared, "the operations")
-	sizeList     = pflag.String("sizes", "8,1K,64K,1M,16M", "sizes, and ranges that step by 4")
+	opNames      = pflag.StringSlice("ops", names(operations, func(op operation) string { return op.name }), "the operations")
+	sizeList     = pflag.String("sizes", "8,1K,64K,1M,16M", "sizes, and ranges that step by 4; if given, they also replace the drawn sizes")
+	seed         = pflag.Uint64("seed", 1, "chooses the sizes of the wide set")
 	rounds       = pflag.Uint("rounds", 0, "how often to measure each cell, instead of the setting's own number")
-	algorithm    = pflag.String("algorithm", "", "force one of gorun's algorithms")
-	bin          = pflag.String("bin", "bin", "the folder that holds gorun and gorun-bench; results go to its bench/")
+	batchTime    = pflag.Duration("batch-time", 0, "the length of a sample, instead of the setting's own")
+	fastest      = pflag.Bool("fastest", false, "take the fastest sample and not the median, which on a busy machine needs many short ones")
+	algorithm    = pflag.String("algorithm", "", "force some of gorun's algorithms")
+	against      = pflag.String("against", "", "another build of the program in calls/, to time as well")
+	bin          = pflag.String("bin", "bin", "the folder that holds gorun and calls; results go to its bench/")
 	updateDocs   = pflag.Bool("update-docs", false, "also put the results in "+docsPage)
 )
 
@@ -52,15 +54,7 @@ func main() {
 func run(ctx context.Context) error {
 	chosen, settingsErr := choose("setting", settings, func(s setting) string { return s.name }, *settingNames)
 	mpis, peersErr := choose("peer", peers(), func(m mpi) string { return m.name }, *peerNames)
-	known := bench.Compared
-	if *wide {
-		chosen, _ = partition(chosen, func(s setting) bool { return s.name == "host" || s.name == "tcp" })
-		if !pflag.CommandLine.Changed("peers") { // one release of Open MPI keeps the run short
-			mpis, _ = partition(mpis, func(m mpi) bool { return m.name != "openmpi4" })
-		}
-		known = names(wideOperations, func(op operation) string { return op.name })
-	}
-	operations, opsErr := choose("operation", known, func(op string) string { return op }, *ops)
+	ops, opsErr := choose("operation", operations, func(op operation) string { return op.name }, *opNames)
 	sizes, sizesErr := bench.ParseSizes(*sizeList, 4)
 	binDir, binErr := filepath.Abs(*bin)
 	if err := errors.Join(settingsErr, peersErr, opsErr, sizesErr, binErr); err != nil {
@@ -70,55 +64,48 @@ func run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	outDir := filepath.Join(binDir, "bench")
-	if err := os.MkdirAll(outDir, 0o755); err != nil {
+	if err := os.MkdirAll(filepath.Join(binDir, "bench"), 0o755); err != nil {
 		return err
 	}
-	mpis = installed(mpis)
-	if *wide {
-		return compareWide(ctx, chosen, mpis, operations, sizes, binDir)
-	}
-	libraries, err := buildPeers(mpis, outDir)
+	machine, err := startCores()
 	if err != nil {
 		return err
 	}
-	libraries = slices.Insert(libraries, 0, gorun(binDir, *algorithm))
-
-	var comparisons []*comparison
+	rig := rig{binDir, installed(mpis), machine}
 	shaped, compared := partition(chosen, func(s setting) bool { return s.shaped })
-	mostRounds := 0
-	for _, s := range compared {
-		s.rounds = cmp.Or(int(*rounds), s.rounds)
-		mostRounds = max(mostRounds, s.rounds)
-		if c := newComparison(s, libraries, operations, sizes); len(c.cells) > 0 && len(c.libraries) > 1 {
-			comparisons = append(comparisons, c)
-		}
-	}
-	if len(comparisons)+len(shaped) == 0 {
+	compared, _ = partition(compared, func(s setting) bool { return len(s.cells(ops, sizes)) > 0 })
+	if len(compared)+len(shaped) == 0 {
 		return errors.New("these flags leave nothing to compare")
 	}
-	for round := range mostRounds {
-		for _, c := range comparisons {
-			if round >= c.rounds {
-				continue
-			}
-			if err := c.addRound(ctx, round); err != nil {
-				return err
-			}
+	var reports []*report
+	for _, s := range compared {
+		report, err := rig.compare(ctx, s, s.cells(ops, sizes))
+		if err != nil {
+			return err
+		}
+		reports = append(reports, report)
+		tables := report.markdown()
+		fmt.Print(tables)
+		if err := writeFiles(filepath.Join(binDir, "bench", "calls-"+s.name), map[string]string{".md": tables, ".tsv": report.samples()}); err != nil {
+			return err
 		}
 	}
-	if len(comparisons) > 0 {
-		attachments := map[string]string{".svg": plot(comparisons), ".csv": timesCSV(comparisons)}
-		err = publish("collectives", markdown(comparisons), docsSummary(comparisons), attachments, outDir)
+	if *updateDocs && len(reports) > 0 {
+		attachments := map[string]string{".svg": plot(reports), ".csv": timesCSV(reports)}
+		if err := errors.Join(updatePage("collectives", docsSummary(reports)), updatePage("cells", docsCells(reports)),
+			writeFiles(filepath.Join(filepath.Dir(docsPage), "collectives"), attachments)); err != nil {
+			return err
+		}
 	}
-	if err != nil || len(shaped) == 0 {
-		return err
+	if len(shaped) == 0 {
+		return nil
 	}
-	table, err := timeShaped(ctx, libraries[0], shaped[0], operations)
-	if err != nil {
-		return err
+	table, err := rig.timeShaped(ctx, ops)
+	fmt.Print(table)
+	if err == nil && *updateDocs {
+		err = updatePage("shaped", table)
 	}
-	return publish("shaped", table, table, nil, outDir)
+	return err
 }
 
 // enterCluster starts this program again among several hosts, if a setting needs them. It returns the settings that can run.
@@ -149,44 +136,25 @@ func installed(mpis []mpi) []mpi {
 	})
 }
 
-func buildPeers(mpis []mpi, dir string) ([]library, error) {
-	var libraries []library
-	for _, m := range mpis {
-		l, err := m.build(dir)
-		if err != nil {
-			return nil, err
-		}
-		libraries = append(libraries, l)
+// writeFiles writes texts, which are keyed by the extensions that follow path in their names.
+func writeFiles(path string, texts map[string]string) (err error) {
+	for extension, text := range texts {
+		err = errors.Join(err, os.WriteFile(path+extension, []byte(text), 0o644))
 	}
-	return libraries, nil
+	return err
 }
 
-// publish prints one part of the results, and saves it in dir with its attachments, which are keyed by their extensions.
-// Under --update-docs the manual gets the summary and the attachments.
-func publish(part, tables, summary string, attachments map[string]string, dir string) error {
-	fmt.Print(tables)
-	files := map[string]string{filepath.Join(dir, part+".md"): tables}
-	for extension, text := range attachments {
-		files[filepath.Join(dir, part+extension)] = text
-		if *updateDocs {
-			files[filepath.Join(filepath.Dir(docsPage), part+extension)] = text
-		}
+// updatePage replaces one part of the manual's figures.
+func updatePage(part, figures string) error {
+	old, err := os.ReadFile(docsPage)
+	if err != nil {
+		return err
 	}
-	if *updateDocs {
-		old, err := os.ReadFile(docsPage)
-		if err != nil {
-			return err
-		}
-		if files[docsPage], err = replaceFigures(string(old), part, summary); err != nil {
-			return fmt.Errorf("%s: %w", docsPage, err)
-		}
+	page, err := replaceFigures(string(old), part, figures)
+	if err != nil {
+		return fmt.Errorf("%s: %w", docsPage, err)
 	}
-	for path, text := range files {
-		if err := os.WriteFile(path, []byte(text), 0o644); err != nil {
-			return err
-		}
-	}
-	return nil
+	return os.WriteFile(docsPage, []byte(page), 0o644)
 }
 
 func names[T any](all []T, name func(T) string) (list []string) {

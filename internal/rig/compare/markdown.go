@@ -1,66 +1,77 @@
 package main
 
 import (
+	"cmp"
 	"encoding/csv"
 	"fmt"
 	"math"
 	"os"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 )
 
-// markdown returns a summary and then a table for each comparison. Losses are in bold.
-func markdown(comparisons []*comparison) string {
-	var b strings.Builder
-	fmt.Fprintf(&b, "Measured on %s. Times are medians in microseconds.\n", machine())
-	b.WriteString("A ratio is gorun's time over the best peer's; losses are in bold.\n\n")
-	fmt.Fprintf(&b, "| setting | rounds | geometric mean | goal | worst cell (goal %.2f) |\n|---|--:|--:|--:|---|\n", worstAllowed)
-	for _, c := range comparisons {
-		mean, worst := c.score()
-		fmt.Fprintf(&b, "| %s | %d | %.2f | %.2f, %s | %.2f, %s: %v |\n",
-			c.title, c.rounds, mean, c.goal, met(mean, c.goal), worst.ratio(), met(worst.ratio(), worstAllowed), worst)
-	}
-	for _, c := range comparisons {
-		fmt.Fprintf(&b, "\n### %s\n\n| operation |", c.title)
-		for _, l := range c.libraries {
-			fmt.Fprintf(&b, " %s |", l.title)
-		}
-		fmt.Fprintf(&b, " ratio |\n|---|%s\n", strings.Repeat("--:|", len(c.libraries)+1))
-		for _, cell := range c.cells {
-			fmt.Fprintf(&b, "| %-17v |", cell)
-			for l := range c.libraries {
-				fmt.Fprintf(&b, " %7s |", threeDigits(cell.median(l)))
-			}
-			fmt.Fprintf(&b, " %s |\n", boldAbove(cell.ratio(), 1))
-		}
-	}
-	return b.String()
-}
+// The manual names up to worstInDocs of a setting's cells whose ratios are above clearLoss.
+const (
+	worstInDocs = 8
+	clearLoss   = 1.1
+)
 
-// docsSummary returns what the manual shows: the plot, and a row for each comparison.
-func docsSummary(comparisons []*comparison) string {
+// docsSummary returns the manual's plot, and a row for each set of cells in each setting.
+func docsSummary(reports []*report) string {
 	var b strings.Builder
 	b.WriteString("![gorun's time over the best peer's, by size](collectives.svg)\n\n")
-	fmt.Fprintf(&b, "Measured on %s. A cell is one operation at one size, and its ratio is against\n", machine())
+	fmt.Fprintf(&b, "Measured on %s, with `--seed %d`. A cell is one operation at one size, and its ratio is against\n", machine(), *seed)
 	b.WriteString("the fastest peer. [collectives.csv](collectives.csv) has every library's time in every cell.\n\n")
-	b.WriteString("| setting | rounds | geometric mean of the ratios | cells lost | worst cell |\n|---|--:|--:|--:|---|\n")
-	for _, c := range comparisons {
-		mean, worst := c.score()
-		lost, _ := partition(c.cells, func(one *cell) bool { return one.ratio() > 1 })
-		fmt.Fprintf(&b, "| %s | %d | %s | %d of %d | %s, %v |\n",
-			c.title, c.rounds, boldAbove(mean, 1), len(lost), len(c.cells), boldAbove(worst.ratio(), 1), worst)
+	b.WriteString("| setting | set | rounds | geometric mean of the ratios | cells lost | worst cell |\n|---|---|--:|--:|--:|---|\n")
+	for _, w := range reports {
+		line := func(set string, rows []*row) {
+			if average, count := mean(rows, w.toPeers); count > 0 {
+				worst := w.worst(rows)
+				fmt.Fprintf(&b, "| %s | %s | %d | %s | %d of %d | %s, %v |\n",
+					w.title, set, w.rounds, boldAbove(average, 1), len(w.losses(rows)), count, boldAbove(w.toPeers(worst), 1), worst)
+			}
+		}
+		seven, wide := w.sets()
+		line("seven", seven)
+		line("wide", wide)
 	}
 	return b.String()
 }
 
-// timesCSV returns a line for each library's time in each cell.
-func timesCSV(comparisons []*comparison) string {
-	records := [][]string{{"setting", "cell", "library", "median_us"}}
-	for _, c := range comparisons {
-		for _, cell := range c.cells {
-			for i, l := range c.libraries {
-				records = append(records, []string{c.title, cell.String(), l.title, threeDigits(cell.median(i))})
+// docsCells names the cells that lose most, and those that are at the limit, in the settings that have the wide set.
+func docsCells(reports []*report) string {
+	var b strings.Builder
+	b.WriteString("| setting | which | cells |\n|---|---|---|\n")
+	for _, w := range reports {
+		if !w.wide {
+			continue
+		}
+		lost := slices.DeleteFunc(w.losses(w.rows), func(r *row) bool { return w.toPeers(r) <= clearLoss })
+		worst := names(lost[:min(len(lost), worstInDocs)], func(r *row) string { return fmt.Sprintf("%v: %s", r, boldAbove(w.toPeers(r), 1)) })
+		if len(lost) > worstInDocs {
+			worst = append(worst, fmt.Sprintf("and %d more", len(lost)-worstInDocs))
+		}
+		fmt.Fprintf(&b, "| %s | above %g | %s |\n", w.title, clearLoss, cmp.Or(strings.Join(worst, "; "), "none"))
+		if met, _ := partition(w.rows, w.isAtLimit); len(met) > 0 {
+			fmt.Fprintf(&b, "| %s | at the limit | %s |\n", w.title, strings.Join(slices.Compact(names(met, (*row).String)), "; "))
+		}
+	}
+	return b.String()
+}
+
+// timesCSV returns a line for each library's time in each cell, in the state that is best known there.
+func timesCSV(reports []*report) string {
+	records := [][]string{{"setting", "cell", "state", "library", "median_us"}}
+	for _, w := range reports {
+		for _, r := range w.rows {
+			in := w.states(r)[0]
+			medians, _ := w.medians(r, in)
+			for i, c := range w.contenders {
+				if medians[i] > 0 {
+					records = append(records, []string{w.name, r.String(), string(in), c.name, threeDigits(medians[i])})
+				}
 			}
 		}
 	}
@@ -74,13 +85,6 @@ func boldAbove(ratio, limit float64) string {
 		return fmt.Sprintf("**%.2f**", ratio)
 	}
 	return fmt.Sprintf("%.2f", ratio)
-}
-
-func met(ratio, goal float64) string {
-	if ratio > goal {
-		return "missed"
-	}
-	return "met"
 }
 
 // threeDigits keeps three significant digits, or all that stand before the point.

@@ -35,17 +35,21 @@ func (c *canvas) dot(x, y float64, op, title string) {
 	c.add(`<circle cx="%.1f" cy="%.1f" r="3.5" fill="%s"><title>%s</title></circle>`, x, y, colourOf(op), html.EscapeString(title))
 }
 
-// plot draws each comparison's ratios against size, on one logarithmic scale.
-func plot(comparisons []*comparison) string {
+// plot draws each setting's ratios for the seven operations against size, on one logarithmic scale.
+func plot(reports []*report) string {
+	reports, _ = partition(reports, func(w *report) bool {
+		return slices.ContainsFunc(w.rows, func(r *row) bool { return r.seven && w.toPeers(r) > 0 })
+	})
 	low, high := -2.0, 1.0 // powers of two
-	for _, c := range comparisons {
-		for _, cell := range c.cells {
-			power := math.Log2(cell.ratio())
+	for _, w := range reports {
+		seven, _ := w.sets()
+		for _, r := range seven {
+			power := math.Log2(w.toPeers(r))
 			low, high = min(low, math.Floor(power)), max(high, math.Ceil(power))
 		}
 	}
 	var c canvas
-	width, height := 2*panelWidth, legendHeight+float64((len(comparisons)+1)/2)*panelHeight
+	width, height := 2*panelWidth, legendHeight+float64((len(reports)+1)/2)*panelHeight
 	c.add(`<svg xmlns="http://www.w3.org/2000/svg" width="%g" height="%g" viewBox="0 0 %[1]g %[2]g" font-family="sans-serif" font-size="12">`, width, height)
 	c.add(`<rect width="%g" height="%g" fill="white"/>`, width, height)
 	c.text(axisLeft, 28, `font-size="17" font-weight="bold"`, "gorun's time over the best MPI library's (lower is better)")
@@ -54,19 +58,20 @@ func plot(comparisons []*comparison) string {
 		c.dot(x, 50, op, op)
 		c.text(x+9, 54, "", op)
 	}
-	for i, compared := range comparisons {
+	for i, w := range reports {
 		c.add(`<g transform="translate(%g %g)">`, float64(i%2)*panelWidth, legendHeight+float64(i/2)*panelHeight)
-		c.panel(compared, low, high)
+		c.panel(w, low, high)
 		c.add(`</g>`)
 	}
 	c.add(`</svg>`)
 	return c.String()
 }
 
-func (c *canvas) panel(compared *comparison, low, high float64) {
+func (c *canvas) panel(w *report, low, high float64) {
+	rows, _ := w.sets()
 	var sizes []bench.Size
-	for _, cell := range compared.cells {
-		sizes = append(sizes, cell.size)
+	for _, r := range rows {
+		sizes = append(sizes, r.size)
 	}
 	slices.Sort(sizes)
 	sizes = slices.Compact(sizes)
@@ -80,9 +85,10 @@ func (c *canvas) panel(compared *comparison, low, high float64) {
 		c.add(`<line x1="%g" x2="%g" y1="%.1f" y2="%.1[3]f" %s/>`, axisLeft, axisRight, y(ratio), style)
 	}
 
-	mean, worst := compared.score()
-	c.text(axisLeft, 24, `font-size="14" font-weight="bold"`, compared.title)
-	c.text(axisLeft, 42, `fill="#555"`, fmt.Sprintf("geometric mean %.2f (dashed); worst %.2f, %v", mean, worst.ratio(), worst))
+	average, _ := mean(rows, w.toPeers)
+	worst := w.worst(rows)
+	c.text(axisLeft, 24, `font-size="14" font-weight="bold"`, w.title)
+	c.text(axisLeft, 42, `fill="#555"`, fmt.Sprintf("geometric mean %.2f (dashed); worst %.2f, %v", average, w.toPeers(worst), worst))
 	c.add(`<rect x="%g" y="%g" width="%g" height="%.1f" fill="#fbeceb"/>`, axisLeft, axisTop, axisRight-axisLeft, y(1)-axisTop)
 	c.text(axisRight-6, axisTop+15, `text-anchor="end" fill="#a33"`, "gorun is slower")
 	for power := low; power <= high; power++ {
@@ -95,16 +101,18 @@ func (c *canvas) panel(compared *comparison, low, high float64) {
 		c.text(axisLeft-8, y(ratio)+4, `text-anchor="end" fill="#555"`, label)
 	}
 	rule(1, `stroke="#555"`)
-	rule(mean, `stroke="#555" stroke-dasharray="5 4"`)
+	rule(average, `stroke="#555" stroke-dasharray="5 4"`)
 	for _, size := range sizes {
 		c.text(x(size), axisBottom+18, `text-anchor="middle" fill="#555"`, size.String())
 	}
-	for _, row := range compared.rows() {
+	for _, op := range bench.Compared {
 		var points []string
-		for _, cell := range row {
-			points = append(points, fmt.Sprintf("%.1f,%.1f", x(cell.size), y(cell.ratio())))
-			c.dot(x(cell.size), y(cell.ratio()), cell.op, fmt.Sprintf("%v: %.2f", cell, cell.ratio()))
+		for _, r := range rows {
+			if r.name == op {
+				points = append(points, fmt.Sprintf("%.1f,%.1f", x(r.size), y(w.toPeers(r))))
+				c.dot(x(r.size), y(w.toPeers(r)), op, fmt.Sprintf("%v: %.2f", r, w.toPeers(r)))
+			}
 		}
-		c.add(`<polyline points="%s" fill="none" stroke="%s" stroke-width="1.8"/>`, strings.Join(points, " "), colourOf(row[0].op))
+		c.add(`<polyline points="%s" fill="none" stroke="%s" stroke-width="1.8"/>`, strings.Join(points, " "), colourOf(op))
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"syscall"
@@ -17,27 +18,39 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A worker is a job of two ranks that stays running, and times what it is asked to. See calls/main.go for what they say.
+const (
+	// answerTimeout ends a job that does not start, or does not answer.
+	answerTimeout = time.Minute
+	// exitTimeout is how long a job gets to exit by itself, and then again after SIGTERM, before it is killed.
+	exitTimeout = 5 * time.Second
+)
+
+// A worker is a job that stays running, and times what it is asked to. See calls/main.go for what they say.
 type worker struct {
 	cmd    *exec.Cmd
+	stop   context.CancelFunc
 	output bytes.Buffer
 	exited chan struct{}
-	conns  [2]net.Conn
-	lines  [2]*bufio.Reader
+	conns  []net.Conn // by rank
+	lines  []*bufio.Reader
 }
 
-// startWorker launches a command with the path of a socket as its last argument, and binds its ranks to the two CPUs.
-func startWorker(ctx context.Context, words []string, socket string, cpus [2]int) (*worker, error) {
+// startWorker launches a command with the path of a socket as its last argument. Two ranks are bound to the two CPUs.
+func (g rig) startWorker(ctx context.Context, s setting, name string, words []string) (*worker, error) {
+	socket := filepath.Join(g.binDir, "bench", name+".socket")
 	_ = os.Remove(socket) // a run that was killed leaves it
 	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: socket})
 	if err != nil {
 		return nil, err
 	}
 	defer listener.Close()
-	w := &worker{cmd: exec.CommandContext(ctx, words[0], append(words[1:], socket)...), exited: make(chan struct{})}
+	w := &worker{exited: make(chan struct{}), conns: make([]net.Conn, s.ranks()), lines: make([]*bufio.Reader, s.ranks())}
+	ctx, w.stop = context.WithCancel(ctx)
+	w.cmd = exec.CommandContext(ctx, words[0], append(words[1:], socket)...)
 	w.cmd.Cancel = func() error { return w.cmd.Process.Signal(syscall.SIGTERM) }
-	w.cmd.Stdout, w.cmd.Stderr, w.cmd.WaitDelay = &w.output, &w.output, 10*time.Second
-	if err := errors.Join(listener.SetDeadline(time.Now().Add(launchTimeout)), w.cmd.Start()); err != nil {
+	w.cmd.Stdout, w.cmd.Stderr, w.cmd.WaitDelay = &w.output, &w.output, exitTimeout
+	if err := errors.Join(listener.SetDeadline(time.Now().Add(answerTimeout)), w.cmd.Start()); err != nil {
+		w.stop()
 		return nil, err
 	}
 	go func() {
@@ -46,7 +59,7 @@ func startWorker(ctx context.Context, words []string, socket string, cpus [2]int
 		_ = listener.Close()
 	}()
 	for range w.conns {
-		if err := w.accept(listener, cpus); err != nil {
+		if err := w.accept(listener, g.machine.cpus); err != nil {
 			return nil, w.fail(err)
 		}
 	}
@@ -64,6 +77,9 @@ func (w *worker) accept(listener *net.UnixListener, cpus [2]int) error {
 		return err
 	}
 	w.conns[rank], w.lines[rank] = conn, lines
+	if len(w.conns) > len(cpus) {
+		return nil
+	}
 	return bindPeer(conn, cpus[rank])
 }
 
@@ -93,30 +109,32 @@ func bindThread(id, cpu int) error {
 	return unix.SchedSetaffinity(id, &set)
 }
 
-// run returns the slower rank's time for so many calls or, for none, the ranks' digests of their results.
-func (w *worker) run(c wideCell, calls int) (seconds float64, digests [2]uint32, err error) {
+// run returns the slowest rank's time for so many calls or, for none, a digest of the ranks' results.
+func (w *worker) run(c cell, calls int) (seconds float64, digest uint32, err error) {
 	rewrite := 0
 	if c.rewrite {
 		rewrite = 1
 	}
 	for _, conn := range w.conns {
+		deadlineErr := conn.SetDeadline(time.Now().Add(answerTimeout))
 		_, sendErr := fmt.Fprintln(conn, c.name, int(c.size), rewrite, calls)
-		err = errors.Join(err, sendErr, conn.SetDeadline(time.Now().Add(launchTimeout)))
+		err = errors.Join(err, deadlineErr, sendErr)
 	}
 	for rank := 0; rank < len(w.lines) && err == nil; rank++ {
 		var own float64
-		_, err = fmt.Fscanln(w.lines[rank], &own, &digests[rank])
-		seconds = max(seconds, own)
+		var ownDigest uint32
+		_, err = fmt.Fscanln(w.lines[rank], &own, &ownDigest)
+		seconds, digest = max(seconds, own), digest*1_000_003+ownDigest
 	}
 	if err != nil {
-		return 0, digests, w.fail(fmt.Errorf("%v: %w", c, err))
+		return 0, 0, w.fail(fmt.Errorf("%v: %w", c, err))
 	}
-	return seconds, digests, nil
+	return seconds, digest, nil
 }
 
 // fail ends the job, and adds its command and its output to err.
 func (w *worker) fail(err error) error {
-	_ = w.cmd.Cancel() // it may have exited
+	w.stop()
 	w.close()
 	return fmt.Errorf("%s: %w\n%s", strings.Join(w.cmd.Args, " "), err, &w.output)
 }
@@ -128,5 +146,8 @@ func (w *worker) close() {
 			_ = conn.Close()
 		}
 	}
+	late := time.AfterFunc(exitTimeout, w.stop)
 	<-w.exited
+	late.Stop()
+	w.stop()
 }

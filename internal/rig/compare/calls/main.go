@@ -1,8 +1,10 @@
-// Command calls is gorun's side of compare --wide, and runs as two ranks. Its twins are ../mpi/calls.c and ../mpi/values.py.
+// Command calls is gorun's side of the comparison. Its twins are ../mpi/calls.c and ../mpi/values.py. It runs as two
+// ranks, or as any number for the collectives that take no counts. With --alloc, its buffers come from collective.Alloc.
 //
 // Each rank connects to the Unix socket that its argument names, and answers each line "OPERATION BYTES REWRITE CALLS"
 // with a line "SECONDS DIGEST". If CALLS is positive, it warms up, passes a barrier and times that many calls. If it is
 // 0, it makes two calls on known data and digests the buffers. Between lines it sleeps, so that another library can run.
+// It passes a barrier before it answers, because a library may still hold a sent message that moves only during its calls.
 package main
 
 import (
@@ -10,12 +12,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"io"
 	"log"
 	"math"
 	"net"
-	"os"
 	"runtime"
 	"time"
 	"unsafe"
@@ -23,6 +25,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gorun-hpc/gorun/collective"
+	_ "github.com/gorun-hpc/gorun/collective/ucx" // for the setting that uses it
 )
 
 // room is the elements in each buffer: two blocks of 16 MiB, and a guard.
@@ -39,14 +42,19 @@ type rank struct {
 }
 
 func main() {
+	alloc := flag.Bool("alloc", false, "take the buffers from collective.Alloc")
+	flag.Parse()
 	c, err := collective.Init(context.Background())
 	check(err)
-	r := &rank{c, c.Rank(), 1 - c.Rank(), make([]float32, room), make([]float32, room), make([]float32, room)}
+	r := &rank{c, c.Rank(), c.Rank() ^ 1, make([]float32, room), make([]float32, room), make([]float32, room)}
+	if *alloc {
+		r.in, r.out = must(collective.Alloc[float32](c, room)), must(collective.Alloc[float32](c, room))
+	}
 	for i := range r.fresh {
 		r.fresh[i] = float32(i%251 + 3*r.self)
 	}
 	warmHeap()
-	conn := must(net.Dial("unix", os.Args[1]))
+	conn := must(net.Dial("unix", flag.Arg(0)))
 	must(fmt.Fprintln(conn, r.self))
 	for lines := bufio.NewReader(conn); ; {
 		awaitInput(conn.(*net.UnixConn))
@@ -58,6 +66,7 @@ func main() {
 		}
 		check(err)
 		seconds, digest := r.run(name, bytes/4, rewrite != 0, calls)
+		check(c.Barrier())
 		must(fmt.Fprintln(conn, seconds, digest))
 	}
 	check(c.Close())
@@ -88,11 +97,16 @@ func (r *rank) run(name string, n int, rewrite bool, calls int) (seconds float64
 	call, free := r.operation(name, n)
 	defer free()
 	repeat := func(times int) {
-		for i := range times {
+		root, size := 0, r.Size()
+		for range times {
 			if rewrite {
 				copy(r.in[:n], r.fresh)
 			}
-			call(i & 1)
+			call(root)
+			root++
+			if root == size {
+				root = 0
+			}
 		}
 	}
 	if calls > 0 {
@@ -102,7 +116,8 @@ func (r *rank) run(name string, n int, rewrite bool, calls int) (seconds float64
 		repeat(calls)
 		return time.Since(start).Seconds(), 0
 	}
-	used := cmp.Or(map[string]int{"window": windowLength, "halo": 4}[name], 2)*n + guard
+	used := cmp.Or(map[string]int{"window": windowLength, "halo": 4}[name], r.Size())*n + guard
+	used = min(used, room)
 	copy(r.in[:used], r.fresh)
 	clear(r.out[:used])
 	repeat(2)

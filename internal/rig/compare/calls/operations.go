@@ -10,7 +10,7 @@ import (
 // windowLength is the number of messages that the window operation has under way at once.
 const windowLength = 32
 
-// operation returns a call on blocks of n elements, and what frees its resources. The call's root alternates.
+// operation returns a call on blocks of n elements, and what frees its resources. The root goes round the ranks.
 func (r *rank) operation(name string, n int) (call func(root int), free func()) {
 	if name == "halo" { // a ring of two blocks of two rows each
 		grid := must(r.Cart([]int{2}, []bool{true}))
@@ -30,9 +30,10 @@ func (r *rank) messages(n int) map[string]func(int) {
 	c, peer, in, out := r.Comm, r.peer, r.in[:n], r.out[:n]
 	oneWay := func(receive func()) func(int) {
 		return func(root int) {
-			if root == r.self {
+			switch r.self { // any further ranks stay idle
+			case root & 1:
 				check(collective.Send(c, in, peer, 0))
-			} else {
+			case root&1 ^ 1:
 				receive()
 			}
 		}
@@ -102,10 +103,11 @@ func add(dst, a, b []float32) {
 
 func (r *rank) collectives(n int) map[string]func(int) {
 	const sum = collective.Sum
-	c, in, out, ins, outs := r.Comm, r.in[:n], r.out[:n], r.in[:2*n], r.out[:2*n]
+	all := min(r.Size()*n, room)
+	c, in, out, ins, outs := r.Comm, r.in[:n], r.out[:n], r.in[:all], r.out[:all]
 	// In the v forms rank 1's block is half as long as rank 0's.
 	counts := []int{n, n / 2}
-	own, total := counts[r.self], n+n/2
+	own, total := counts[r.self&1], n+n/2
 	owns := []int{own, own}
 	wait := func(request *collective.Request, err error) { must(must(request, err).Wait()) }
 	return map[string]func(int){

@@ -12,7 +12,7 @@ enum { GUARD = 16, ROOM = (8 << 20) + GUARD, WINDOW = 32 };
 #define F MPI_FLOAT
 #define IGNORE MPI_STATUS_IGNORE
 
-static int self, peer, n;
+static int self, peer, size, n;
 static float *in, *out, *fresh;
 static int counts[2], offsets[2], owns[2], own_offsets[2];
 static MPI_Op user_sum;
@@ -24,7 +24,7 @@ static void add(void *a, void *b, int *length, MPI_Datatype *type) {
   for (int i = 0; i < *length; i++) ((float *)b)[i] += ((float *)a)[i];
 }
 
-static int sent(int root) { return root == self && MPI_Send(in, n, F, peer, 0, WORLD) == MPI_SUCCESS; }
+static int sent(int root) { return (root & 1) == self && MPI_Send(in, n, F, peer, 0, WORLD) == MPI_SUCCESS; }
 static void receive(float *buf, int count) { MPI_Recv(buf, count, F, peer, 0, WORLD, IGNORE); }
 static void finish(void) { MPI_Wait(requests, IGNORE); }
 
@@ -41,9 +41,9 @@ static void post(void) {
 }
 
 static void use(void) {
-  int size;
-  MPI_Comm_size(made, &size);
-  out[0] = size;
+  int members;
+  MPI_Comm_size(made, &members);
+  out[0] = members;
   MPI_Barrier(made);
   MPI_Comm_free(&made);
 }
@@ -56,7 +56,7 @@ static int defined;
   __attribute__((constructor)) static void add_##id(void) { table[defined].name = #id, table[defined++].call = op_##id; } \
   static void op_##id(int root)
 
-OP(pingpong) { if (!sent(root)) receive(out, n); }
+OP(pingpong) { if (self < 2 && !sent(root)) receive(out, n); }
 OP(wildcards) { if (!sent(root)) MPI_Recv(out, n, F, MPI_ANY_SOURCE, MPI_ANY_TAG, WORLD, statuses); }
 OP(probe) { if (!sent(root)) receive(out, probed()); }
 OP(iprobe) {
@@ -139,10 +139,19 @@ OP(dup) { MPI_Comm_dup(WORLD, &made), use(); }
 OP(cart) { MPI_Cart_create(WORLD, 2, (int[]){2, 1}, (int[]){1, 0}, 1, &made), use(); }
 
 static void repeat(void (*call)(int), int rewrite, int times) {
-  for (int i = 0; i < times; i++) {
+  for (int i = 0, root = 0; i < times; i++) {
     if (rewrite) memcpy(in, fresh, n * sizeof(float));
-    call(i & 1);
+    call(root);
+    if (++root == size) root = 0;
   }
+}
+
+static double timed(void (*call)(int), int rewrite, int calls) {
+  repeat(call, rewrite, calls / 8 * 2 + 2);
+  MPI_Barrier(WORLD);
+  double start = MPI_Wtime();
+  repeat(call, rewrite, calls);
+  return MPI_Wtime() - start;
 }
 
 static uint32_t bits(const float *x) {
@@ -152,7 +161,8 @@ static uint32_t bits(const float *x) {
 }
 
 static uint32_t digest(void (*call)(int), int rewrite) {
-  int used = (call == op_window ? WINDOW : call == op_halo ? 4 : 2) * n + GUARD;
+  int used = (call == op_window ? WINDOW : call == op_halo ? 4 : size) * n + GUARD;
+  if (used > ROOM) used = ROOM;
   memcpy(in, fresh, used * sizeof(float));
   memset(out, 0, used * sizeof(float));
   repeat(call, rewrite, 2);
@@ -167,7 +177,8 @@ static uint32_t digest(void (*call)(int), int rewrite) {
 int main(int argc, char **argv) {
   MPI_Init(&argc, &argv);
   MPI_Comm_rank(WORLD, &self);
-  peer = 1 - self;
+  MPI_Comm_size(WORLD, &size);
+  peer = self ^ 1;
   MPI_Op_create(add, 0, &user_sum);
   MPI_Comm_dup(WORLD, &ring);
   in = aligned_alloc(4096, ROOM * sizeof(float)), out = aligned_alloc(4096, ROOM * sizeof(float));
@@ -188,16 +199,11 @@ int main(int argc, char **argv) {
     if (!call) fprintf(stderr, "there is no operation %s\n", name), MPI_Abort(WORLD, 2);
     n = bytes / sizeof(float);
     counts[0] = offsets[1] = n, counts[1] = n / 2;
-    owns[0] = owns[1] = own_offsets[1] = counts[self];
-    if (calls == 0) {
-      dprintf(fd, "0 %u\n", digest(call, rewrite));
-      continue;
-    }
-    repeat(call, rewrite, calls / 8 * 2 + 2);
+    owns[0] = owns[1] = own_offsets[1] = counts[self & 1];
+    double seconds = calls ? timed(call, rewrite, calls) : 0;
+    uint32_t sum = calls ? 0 : digest(call, rewrite);
     MPI_Barrier(WORLD);
-    double start = MPI_Wtime();
-    repeat(call, rewrite, calls);
-    dprintf(fd, "%.9f 0\n", MPI_Wtime() - start);
+    dprintf(fd, "%.9f %u\n", seconds, sum);
   }
   MPI_Finalize();
   return 0;

@@ -69,6 +69,7 @@ def main():
             n = int(size) // 4
             call = operation(name, known(n))
             answer = f"{seconds(call, int(calls))} 0" if int(calls) else f"0 {digest(call, n)}"
+            world.Barrier()
             conn.sendall(f"{answer}\n".encode())
 
 

@@ -30,7 +30,7 @@ type operation struct {
 
 const largestBlock = 16 << 20
 
-var wideOperations = slices.Concat(
+var operations = slices.Concat(
 	family(operation{traffic: oneWay, blocks: 1, most: largestBlock},
 		"pingpong", "wildcards", "probe", "iprobe", "recvslice", "bcast", "reduce", "gather", "scatter", "scan", "exscan", "reducefunc", "scanfunc", "ibcast"),
 	family(operation{traffic: bothWays, blocks: 1, most: largestBlock},
@@ -56,15 +56,15 @@ func family(like operation, names ...string) (all []operation) {
 // bands are the edges of the ranges of size. The wide set draws one size from each range for each operation.
 var bands = []bench.Size{16, 1 << 10, 30 << 10, 300 << 10, 3 << 20}
 
-// A wideCell is an operation at one size.
-type wideCell struct {
+// A cell is an operation at one size.
+type cell struct {
 	operation
 	size    bench.Size
 	rewrite bool // each rank writes its input again before each call
 	seven   bool // it is one of the cells of the seven operations at their usual sizes, and not of the wide set
 }
 
-func (c wideCell) String() string {
+func (c cell) String() string {
 	switch {
 	case c.most == 0:
 		return c.name
@@ -74,26 +74,31 @@ func (c wideCell) String() string {
 	return fmt.Sprintf("%s %v", c.name, c.size)
 }
 
+// fits reports whether the programs' buffers, which hold two of the largest blocks, are long enough for so many ranks.
+func (c cell) fits(ranks int) bool {
+	return c.name != "allgather" && c.name != "alltoall" || ranks*int(c.size) <= 2*largestBlock
+}
+
 // drawn returns an operation's cells in the wide set. They do not depend on which other operations are chosen.
-func (op operation) drawn(seed uint64) (cells []wideCell) {
+func (op operation) drawn(seed uint64) (cells []cell) {
 	if op.most == 0 {
-		return []wideCell{{operation: op}}
+		return []cell{{operation: op}}
 	}
 	random := rand.New(rand.NewPCG(seed, uint64(crc32.ChecksumIEEE([]byte(op.name)))))
 	rewrite := random.IntN(2) == 0
 	for i := 1; i < len(bands) && bands[i] <= op.most; i++ {
 		size := float64(bands[i-1]) * math.Pow(float64(bands[i])/float64(bands[i-1]), random.Float64())
 		rewrite = !rewrite
-		cells = append(cells, wideCell{operation: op, size: bench.Size(size) &^ 3, rewrite: rewrite && !op.python})
+		cells = append(cells, cell{operation: op, size: bench.Size(size) &^ 3, rewrite: rewrite && !op.python})
 	}
 	return cells
 }
 
 // at returns an operation's cells at the sizes that it can take.
-func (op operation) at(sizes []bench.Size, like wideCell) (cells []wideCell) {
+func (op operation) at(sizes []bench.Size, like cell) (cells []cell) {
 	like.operation = op
 	if op.most == 0 && !like.rewrite {
-		return []wideCell{like}
+		return []cell{like}
 	}
 	for _, like.size = range sizes {
 		if like.size > 0 && like.size <= op.most && (!like.rewrite || !op.python) {

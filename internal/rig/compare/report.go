@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// atLimit is the time over the limit's up to which a cell counts as met.
+	// atLimit is the ratio up to which two times count as the same, when one of them is the limit.
 	atLimit = 1.15
 	// statesApart is how many times slower a flag must be at some times than at others for the machine to have two states.
 	statesApart = 1.7
@@ -28,15 +28,15 @@ const (
 	anyState state = "mixed" // also that of a sample during which the state changed
 )
 
-// A wideReport compares samples only with those that were taken in the same state.
-type wideReport struct {
+// A report compares samples only with those that were taken in the same state.
+type report struct {
 	setting
 	contenders []*contender
 	rows       []*row
 	flags      [2]float64 // microseconds: the 10th and the 90th percentile
 }
 
-func newWideReport(s setting, contenders []*contender, rows []*row) *wideReport {
+func newReport(s setting, contenders []*contender, rows []*row) *report {
 	var flags []float64
 	for _, r := range rows {
 		for _, one := range slices.Concat(r.samples...) {
@@ -44,10 +44,10 @@ func newWideReport(s setting, contenders []*contender, rows []*row) *wideReport 
 		}
 	}
 	slices.Sort(flags)
-	return &wideReport{s, contenders, rows, [2]float64{flags[len(flags)/10], flags[len(flags)*9/10]}}
+	return &report{s, contenders, rows, [2]float64{flags[len(flags)/10], flags[len(flags)*9/10]}}
 }
 
-func (w *wideReport) stateOf(s sample) state {
+func (w *report) stateOf(s sample) state {
 	switch border := math.Sqrt(w.flags[0] * w.flags[1]); {
 	case w.flags[1] < statesApart*w.flags[0]:
 	case max(s.before, s.after) < border:
@@ -59,7 +59,7 @@ func (w *wideReport) stateOf(s sample) state {
 }
 
 // medians returns each contender's time in a state, or 0 if it does not take the cell, and the fewest samples that any has there.
-func (w *wideReport) medians(r *row, in state) (medians []float64, fewest int) {
+func (w *report) medians(r *row, in state) (medians []float64, fewest int) {
 	medians, fewest = make([]float64, len(r.samples)), math.MaxInt
 	for i, samples := range r.samples {
 		var times []float64
@@ -82,7 +82,7 @@ func (w *wideReport) medians(r *row, in state) (medians []float64, fewest int) {
 }
 
 // states returns the states in which every contender has a sample, the best known first, or else anyState.
-func (w *wideReport) states(r *row) []state {
+func (w *report) states(r *row) []state {
 	count := func(in state) int { _, fewest := w.medians(r, in); return fewest }
 	known, _ := partition([]state{fast, slow}, func(in state) bool { return count(in) > 0 })
 	if len(known) == 0 {
@@ -94,7 +94,7 @@ func (w *wideReport) states(r *row) []state {
 
 // ratio returns gorun's time over that of the best contender with one of the roles, or 0 if there is none. It is a
 // geometric mean over the states, weighted by their samples.
-func (w *wideReport) ratio(r *row, roles ...role) float64 {
+func (w *report) ratio(r *row, roles ...role) float64 {
 	var logs, weights float64
 	for _, in := range w.states(r) {
 		medians, fewest := w.medians(r, in)
@@ -109,11 +109,29 @@ func (w *wideReport) ratio(r *row, roles ...role) float64 {
 	return math.Exp(logs / weights)
 }
 
-func (w *wideReport) toPeers(r *row) float64 { return w.ratio(r, peerInC, peerInPython) }
+func (w *report) toPeers(r *row) float64 { return w.ratio(r, peerInC, peerInPython) }
 
-func (w *wideReport) isAtLimit(r *row) bool {
-	ratio := w.ratio(r, limit)
-	return ratio > 0 && ratio <= atLimit
+// isAtLimit reports whether gorun is as quick as two bare cores, and they as quick as any library. If a library clearly
+// beats the bare cores, their time is not the machine's limit, and nothing is known about that.
+func (w *report) isAtLimit(r *row) bool {
+	toLimit, toBest := w.ratio(r, limit), max(1, w.ratio(r, limit, peerInC, peerInPython))
+	return toLimit > 0 && toBest <= atLimit && toBest/toLimit <= atLimit
+}
+
+// losses returns the rows in which a peer is quicker, the worst first.
+func (w *report) losses(rows []*row) []*row {
+	lost, _ := partition(rows, func(r *row) bool { return w.toPeers(r) > 1 })
+	slices.SortStableFunc(lost, func(x, y *row) int { return cmp.Compare(w.toPeers(y), w.toPeers(x)) })
+	return lost
+}
+
+func (w *report) worst(rows []*row) *row {
+	return slices.MaxFunc(rows, func(x, y *row) int { return cmp.Compare(w.toPeers(x), w.toPeers(y)) })
+}
+
+// sets divides the rows into those of the seven operations at their usual sizes, and the wide set.
+func (w *report) sets() (seven, wide []*row) {
+	return partition(w.rows, func(r *row) bool { return r.seven })
 }
 
 // mean returns the geometric mean of the ratios that are not 0, and their number.
@@ -127,7 +145,7 @@ func mean(rows []*row, ratio func(*row) float64) (_ float64, count int) {
 	return math.Exp(logs / float64(count)), count
 }
 
-func (w *wideReport) markdown() string {
+func (w *report) markdown() string {
 	var b strings.Builder
 	taken := "medians"
 	if *fastest {
@@ -136,13 +154,12 @@ func (w *wideReport) markdown() string {
 	fmt.Fprintf(&b, "### %s\n\nMeasured on %s. Times are %s in microseconds, in the state that is named.\n", w.title, machine(), taken)
 	fmt.Fprintf(&b, "A flag passed between the cores in %.3f to %.3f (10th to 90th percentile).\n\n", w.flags[0], w.flags[1])
 	w.table(&b, w.rows)
-	worst := slices.SortedStableFunc(slices.Values(w.rows), func(x, y *row) int { return cmp.Compare(w.toPeers(y), w.toPeers(x)) })
-	worst = slices.DeleteFunc(worst, func(r *row) bool { return w.isAtLimit(r) || w.toPeers(r) <= 1 })
+	worst := slices.DeleteFunc(w.losses(w.rows), w.isAtLimit)
 	if len(w.rows) > worstShown && len(worst) > 0 {
-		fmt.Fprintf(&b, "%d cells lose to a peer and are not within %.2f of the limit. The worst are:\n\n", len(worst), atLimit)
+		fmt.Fprintf(&b, "%d cells lose to a peer and are not at the limit. The worst are:\n\n", len(worst))
 		w.table(&b, worst[:min(len(worst), worstShown)])
 	}
-	seven, others := partition(w.rows, func(r *row) bool { return r.seven })
+	seven, others := w.sets()
 	for _, line := range []struct {
 		title string
 		rows  []*row
@@ -160,9 +177,9 @@ func (w *wideReport) markdown() string {
 	return b.String() + "\n"
 }
 
-func (w *wideReport) table(b *strings.Builder, rows []*row) {
-	line := func(cell string, columns []string) {
-		fmt.Fprintf(b, "| %-36s |", cell)
+func (w *report) table(b *strings.Builder, rows []*row) {
+	line := func(title string, columns []string) {
+		fmt.Fprintf(b, "| %-36s |", title)
 		for _, column := range columns {
 			fmt.Fprintf(b, " %8s |", column)
 		}
@@ -191,7 +208,7 @@ func (w *wideReport) table(b *strings.Builder, rows []*row) {
 }
 
 // samples lists every sample, with tabs between the fields.
-func (w *wideReport) samples() string {
+func (w *report) samples() string {
 	var b strings.Builder
 	b.WriteString("operation\tbytes\trewritten\tlibrary\tstate\ttime_us\tflag_before_us\tflag_after_us\n")
 	for _, r := range w.rows {
