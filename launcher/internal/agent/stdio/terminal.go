@@ -98,6 +98,9 @@ func (t *Terminal) Type(keys wire.Keys) (interrupts bool) {
 		modes, err := unix.IoctlGetTermios(int(fd), unix.TCGETS)
 		interrupts = err == nil && modes.Lflag&unix.ISIG != 0 && modes.Cc[unix.VINTR] != 0 && slices.Contains(keys.Data, modes.Cc[unix.VINTR])
 		_, _ = unix.Write(int(fd), keys.Data)
+		if interrupts {
+			awaitKeysHandled(int(fd))
+		}
 	})
 	t.typing.Store(!keys.EndLine() && !interrupts)
 	t.offered.Store(true) // more lines may follow
@@ -106,6 +109,17 @@ func (t *Terminal) Type(keys wire.Keys) (interrupts bool) {
 	}
 	notify(t.changed)
 	return interrupts
+}
+
+// awaitKeysHandled returns once the kernel has acted on the keys that were written to a terminal. It does that in the
+// background, and Ctrl-C then discards pending output. So a rank that was signalled earlier could lose its answer.
+func awaitKeysHandled(master int) {
+	peer, err := openPeer(master, unix.O_NONBLOCK)
+	if err != nil {
+		return
+	}
+	defer unix.Close(peer)
+	_, _ = unix.Poll([]unix.PollFd{{Fd: int32(peer), Events: unix.POLLIN}}, 0) // a poll that finds no input waits for that work
 }
 
 // Query has the Terminal check thoroughly whether the rank waits for input.
