@@ -149,9 +149,11 @@ func (s *step) offerInput() {
 func (s *step) resizeTerminals() {
 	s.forTerminals(func(r *rank, terminal *stdio.Terminal) {
 		terminal.Resize(r.windowSize())
-		if pid := r.pid.Load(); pid != 0 {
-			_ = syscall.Kill(-int(pid), syscall.SIGWINCH)
-		}
+		s.attempt.afterStarts(func() {
+			if pid := r.pid.Load(); pid != 0 {
+				_ = syscall.Kill(-int(pid), syscall.SIGWINCH)
+			}
+		})
 	})
 }
 
@@ -164,7 +166,9 @@ func (s *step) typeKeys(keys wire.Keys) {
 	if !interrupts {
 		return
 	}
-	if first, ok := r.first(); ok {
-		proctree.ScanBelow(first.PID).Interrupt(first)
-	}
+	s.attempt.afterStarts(func() {
+		if first, ok := r.first(); ok {
+			proctree.ScanBelow(first.PID).Interrupt(first)
+		}
+	})
 }
