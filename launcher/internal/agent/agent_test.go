@@ -53,7 +53,8 @@ func TestOutputFarBeyondTheCreditArrivesInWholeLines(t *testing.T) {
 
 func TestASecondStopKillsARankThatIgnoresTheFirst(t *testing.T) {
 	eachDial(t, func(t *testing.T, dial dialFunc) {
-		j := setUp(t, dial, `trap "echo ignored" TERM; echo ready; while :; do read line; done`).start()
+		// Unlike read, wait cannot overlook a signal that comes just before it blocks.
+		j := setUp(t, dial, `trap "" TERM; sleep 1000 & trap "echo ignored" TERM; echo ready; while :; do wait; done`).start()
 		j.wantLine("ready")
 		j.host.Send(0, wire.Stop{Reason: "first"})
 		j.wantLine("ignored")

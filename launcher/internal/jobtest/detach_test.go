@@ -69,16 +69,19 @@ func (s *site) awaitListed(id, state string) {
 	}
 }
 
+// saveOnGo is a trap's action that takes until the test creates the file "go".
+const saveOnGo = awaitGo + "echo saved; exit"
+
 func TestDetachedJobIsListedFollowedAndStopped(t *testing.T) {
 	s := recordingSite(t)
-	const script = `trap 'until [ -e go ]; do sleep 0.02; done; echo saved; exit' TERM; echo "ready$GORUN_DETACHED_JOB"; sleep 1000 & wait`
+	script := `sleep 1000 & trap '` + saveOnGo + `' TERM; echo "ready$GORUN_DETACHED_JOB"; wait`
 	id := s.detach(script, "-n=2", "--name=night", "--grace=1h")
 	job := s.listed()[0]
 	if job.ID != id || job.Name != "night" || job.State != "running" || job.Directory != s.dir || job.Command[2] != script || job.Status != nil {
 		t.Errorf("job %q is listed as %+v", id, job)
 	}
 	follower, waiter := s.bare("logs", "night", "--follow").begin().await("ready\n", 2), s.bare("wait", "last").begin()
-	wantAll(t, s.printed("status", "night"), "job "+id, "named night", "sh -c 'trap")
+	wantAll(t, s.printed("status", "night"), "job "+id, "named night", "sh -c 'sleep 1000 & trap")
 
 	stopper := s.bare("stop", id).begin()
 	s.awaitListed(id, "stopping")
@@ -121,7 +124,7 @@ func TestLogsHaveEveryByte(t *testing.T) {
 func TestAttachPassesInputAndLeaves(t *testing.T) {
 	s := recordingSite(t)
 	starter := s.bare("-d", "--oversubscribe", "-n=2", "-l", "sh", "-c", `[ $GORUN_RANK = 0 ] || { trap 'echo interrupted' INT; until [ "$line" = quit ]; do printf 'ask: '; read -r line; echo "got $line"; done
-		echo "$(stty size) is the size"; `+awaitGo+`exit 3; }`)
+		until [ "$(stty size)" = "31 97" ]; do sleep 0.02; done; echo resized; `+awaitGo+`exit 3; }`)
 	starter.onTerminal()
 	starter.wantExit(0)
 	id := s.listed()[0].ID
@@ -153,7 +156,7 @@ func TestAttachPassesInputAndLeaves(t *testing.T) {
 	eventually(isTaken(terminal))
 	_ = unix.IoctlSetWinsize(int(terminal.Fd()), unix.TIOCSWINSZ, &unix.Winsize{Row: 31, Col: 97})
 	fmt.Fprint(terminal, "two\nquit\n")
-	j.await("got two", 1).await("31 97 is the size", 1)
+	j.await("got two", 1).await("resized", 1)
 	eventually(func() bool { return isInLineMode(modesOf(t, terminal)) })
 	fmt.Fprint(terminal, "\x03")
 	j.wantExit(0)
@@ -240,8 +243,7 @@ func TestStopEndsASuspendedAttachedJob(t *testing.T) {
 
 func TestStopLeavesTheGracePeriodOfAJobThatIsEnding(t *testing.T) {
 	s := recordingSite(t)
-	const script = `trap 'until [ -e go ]; do sleep 0.02; done; echo saved; exit' TERM; echo ready; sleep 1000 & wait`
-	id := s.detach(script, "-n=1", "--grace=1h")
+	id := s.detach(onTERM(saveOnGo), "-n=1", "--grace=1h")
 	follower, launcher := s.bare("logs", "--follow", id).begin().await("ready", 1), s.listed()[0].PID
 	s.kill(launcher, syscall.SIGTERM)
 	follower.await("to end", 1) // gorun says this a while into the grace period
@@ -256,8 +258,8 @@ func TestStopLeavesTheGracePeriodOfAJobThatIsEnding(t *testing.T) {
 func TestHeavyFirstTERMLeavesTheGracePeriodOfATimeLimit(t *testing.T) {
 	testenv.Heavy(t)
 	s := recordingSite(t)
-	const script = `trap 'until [ -e go ]; do sleep 0.02; done; echo saved; exit' TERM; sleep 1000 & wait`
-	j := s.bare("-n=1", "--time-limit=2s", "--grace=1h", "sh", "-c", script).begin().await("to end", 1)
+	// The rank must have set its trap by the time limit, even on a loaded machine.
+	j := s.bare("-n=1", "--time-limit=6s", "--grace=1h", "sh", "-c", onTERM(saveOnGo)).begin().await("to end", 1)
 	j.signal(syscall.SIGTERM)
 	s.printed("status") // by its answer, the launcher has acted on the signal
 	s.write("go", "", 0o644)

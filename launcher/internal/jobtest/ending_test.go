@@ -14,6 +14,10 @@ const startDaemons = `setsid sleep 1000 & (sleep 1000 &); (setsid sh -c 'sleep 1
 // awaitGo holds a rank until the test creates the file "go".
 const awaitGo = `until [ -e go ]; do sleep 0.02; done; `
 
+// onTERM returns a script that prints "ready", and then idles until SIGTERM makes it run an action. Its child is there
+// before the trap is: one that was forked later could miss the signal, or catch it with the shell's handler.
+func onTERM(action string) string { return `sleep 1000 & trap '` + action + `' TERM; echo ready; wait` }
+
 // forever is a --grace or --heartbeat-timeout that a test would not outlast.
 const forever = "1h"
 
@@ -75,7 +79,8 @@ func TestRankMayRunProgramsInTurn(t *testing.T) {
 func TestSignalsEndTheJob(t *testing.T) {
 	onBothSites(t, func(s *site) {
 		for _, signal := range []syscall.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGKILL} {
-			s.script(startDaemons+"sleep 1000", "--grace", forever).begin().await("ready", 6).signal(signal).wantCleanExit(128 + int(signal))
+			// A shell blocks signals while it forks a command, and that command could then miss SIGTERM.
+			s.script(startDaemons+"exec sleep 1000", "--grace", forever).begin().await("ready", 6).signal(signal).wantCleanExit(128 + int(signal))
 		}
 	})
 }
@@ -95,7 +100,7 @@ func TestGraceEndsInKill(t *testing.T) {
 
 func TestGraceLetsRanksSave(t *testing.T) {
 	onBothSites(t, func(s *site) {
-		j := s.script(`trap 'sleep 3 && echo saved; exit 9' TERM; echo ready; sleep 1000 & wait`, "--grace", forever).begin()
+		j := s.script(onTERM("sleep 3 && echo saved; exit 9"), "--grace", forever).begin()
 		j.await("ready", 6).signal(syscall.SIGTERM).wantCleanExit(143)
 		if n := strings.Count(j.stdout.String(), "saved"); n != 6 {
 			s.Errorf("%d ranks saved their work, want 6\n%s", n, j)

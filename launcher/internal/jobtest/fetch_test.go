@@ -88,7 +88,7 @@ func TestHeavyFetchAtEveryEnd(t *testing.T) {
 		return s.gorun(append(flags, "-H", "node1,node2", "--sync", "--fetch", "out", "sh", "-c", "mkdir -p out; cd out; "+script)...).begin()
 	}
 	job(`printf 1 >stopped; echo up; exec sleep 1000`).await("up", 2).signal(syscall.SIGINT).wantExit(130, "fetched")
-	job(`[ -e restarted ] || { printf 2 >restarted; exit 1; }`, "--max-restarts", "2").wantExit(0, "fetched")
+	job(`trap '' TERM; [ -e restarted ] || { printf 2 >restarted; exit 1; }`, "--max-restarts", "2").wantExit(0, "fetched")
 	id := strings.TrimSpace(job(`printf 3 >detached`, "--detach").wantExit(0).stdout.String())
 	s.gorun("wait", id).begin().wantExit(0)
 	j := job(`printf 4 >$(hostname); echo up; exec sleep 1000`).await("up", 2)

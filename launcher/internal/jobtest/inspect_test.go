@@ -38,10 +38,9 @@ func TestSlowRankIsDescribedAndSpared(t *testing.T) {
 	onBothSites(t, func(s *site) {
 		j := s.gorun(sixRanks, "--stall-warning", "1s", s.testRank(), "late", "3").begin().await("rank 3 on node2 has not entered it", 1)
 		wantMatch(s.T, j.stderr.String(), `ranks 0-2,4-5 wait in Allreduce #\d+`)
-		wantMatch(s.T, j.askStatus("--stacks"),
+		wantMatch(s.T, j.awaitStatus(`^rank 3 on node2 is in main.waitForGoFile .*; ranks 0-2,4-5 wait in Allreduce\nRANK `, "--stacks"),
 			`^job \w+, process \d+: .*testrank`,
 			`^4 +node3 +\d+ +(sleeping|running) +[\d.]+ MiB +- +in Allreduce`,
-			`^rank 3 on node2 is in main.waitForGoFile .*; ranks 0-2,4-5 wait in Allreduce\nRANK `,
 			`^rank 3 on node2:\n(  .*\n)*  main.waitForGoFile \(`,
 			`^ranks 0-2,4-5 on node1, node2, node3:\n  collective.Allreduce`)
 		s.write("go", "", 0o644)

@@ -15,7 +15,10 @@ import (
 )
 
 // daemon starts a process that holds none of the rank's output, and runs until it is killed.
-const daemon = `setsid sleep 1000 >/dev/null 2>&1 & `
+const daemon = `setsid sleep 1000 >/dev/null 2>&1 & ` + awaitSleep
+
+// awaitSleep holds a rank until the latest process that it started in the background has become sleep.
+const awaitSleep = `until [ "$(cat /proc/$!/comm)" = sleep ]; do sleep 0.02; done; `
 
 func (s *site) bash(text string, flags ...string) *job {
 	return s.gorun(append(flags, sixRanks, testenv.Program(s, "bash"), "-c", text)...)
@@ -119,7 +122,7 @@ func TestSignalDuringTheWaitEndsDaemonsOnEveryHost(t *testing.T) {
 
 func TestLeftoversEndLeavesNothing(t *testing.T) {
 	onBothSites(t, func(s *site) {
-		s.script(startDaemons, "--leftovers=end", "--grace", forever).begin().wantCleanExit(0, "sleep running on node", "gorun ends")
+		s.script(startDaemons+awaitSleep, "--leftovers=end", "--grace", forever).begin().wantCleanExit(0, "sleep running on node", "gorun ends")
 	})
 }
 
@@ -132,7 +135,7 @@ func TestLeftoverRules(t *testing.T) {
 			s.wantFiles("late", "late\n")
 		},
 		"keep": func(s *site) {
-			s.script("setsid sleep 1000 &", "--leftovers=keep").begin().wantExit(0, "gorun leaves")
+			s.script("setsid sleep 1000 & "+awaitSleep, "--leftovers=keep").begin().wantExit(0, "gorun leaves")
 			s.wantDaemons()
 		},
 		"failure": func(s *site) { s.script(startDaemons+"exit 3", "--leftovers=keep").begin().wantCleanExit(3) },
@@ -143,10 +146,11 @@ func TestLeftoverRules(t *testing.T) {
 
 func TestFiltersFinishAfterAFailure(t *testing.T) {
 	onBothSites(t, func(s *site) {
-		j := s.bash(`exec > >(exec gzip >gz$GORUN_RANK); trap 'echo last; exit 3' TERM USR1; echo first
-			until [ "$(cat /proc/$!/comm)" = gzip ]; do sleep 0.02; done; echo ready >&2
+		j := s.bash(`exec > >(exec gzip >gz$GORUN_RANK); echo first
+			until [ "$(cat /proc/$!/comm)" = gzip ]; do sleep 0.02; done
+			sleep 1000 & trap 'echo last; exit 3' TERM USR1; echo ready >&2
 			[ $GORUN_RANK != 3 ] || { `+awaitGo+`kill -USR1 $$; }
-			sleep 1000 & wait`, "--grace", forever)
+			wait $!`, "--grace", forever)
 		j.begin().await("ready", 6).release().wantCleanExit(3)
 		s.wantFiles("gz", "first\nlast\n")
 	})

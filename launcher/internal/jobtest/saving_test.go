@@ -79,13 +79,16 @@ func TestStopSignalEndsScriptsToo(t *testing.T) {
 func TestReportSaysWhoWasKilled(t *testing.T) {
 	t.Parallel()
 	s := localSite(t)
-	j := s.script(`case $GORUN_RANK in 3) trap '' TERM;; 4) ;; *) trap 'echo saved; exit 0' TERM; esac; echo ready; sleep 1000 & wait`, "--grace", forever)
-	j.begin().await("ready", 6).signal(syscall.SIGTERM).await("saved", 4)
-	eventually(func() bool {
-		return !slices.ContainsFunc(s.processes(), func(p process) bool {
-			return strings.HasPrefix(p.args, "sh ") && !slices.Contains(p.env, "GORUN_RANK=3")
-		})
+	j := s.script(`case $GORUN_RANK in 3) trap '' TERM; sleep 1000 & ;; 4) sleep 1000 & ;; *) sleep 1000 & trap 'echo saved; exit 0' TERM; esac
+		echo ready; wait`, "--grace", forever)
+	j.begin().await("ready", 6)
+	leavers := slices.DeleteFunc(s.processes(), func(p process) bool {
+		return !strings.HasPrefix(p.args, "sh ") || slices.Contains(p.env, "GORUN_RANK=3")
 	})
+	j.signal(syscall.SIGTERM).await("saved", 4)
+	for _, p := range leavers {
+		s.awaitState(p.pid, "") // it has been reaped
+	}
 	j.signal(syscall.SIGINT).wantCleanExit(143, "ranks 0-2,5 exited with status 0\n", "rank 3 had not exited, and got killed", "rank 4 died of SIGTERM")
 }
 

@@ -265,13 +265,17 @@ func (s *site) processes() []process {
 // agentOf returns the agent of a running rank. The agent's parent is its guard.
 func (s *site) agentOf(rank int) int {
 	s.Helper()
-	for _, p := range s.processes() {
-		if parent := parentOf(p.pid); slices.Contains(p.env, "GORUN_RANK="+strconv.Itoa(rank)) && isAgent(procFile(parent, "cmdline")) {
-			return parent
-		}
+	agent := 0
+	found := eventually(func() bool { // a process shows no variables while it is in exec
+		return slices.ContainsFunc(s.processes(), func(p process) bool {
+			agent = parentOf(p.pid)
+			return slices.Contains(p.env, "GORUN_RANK="+strconv.Itoa(rank)) && isAgent(procFile(agent, "cmdline"))
+		})
+	})
+	if !found {
+		s.Fatalf("rank %d is not among %v", rank, s.processes())
 	}
-	s.Fatalf("rank %d is not among %v", rank, s.processes())
-	return 0
+	return agent
 }
 
 func isAgent(args string) bool { return strings.Contains(args, "--gorun-worker") }

@@ -45,7 +45,7 @@ func TestHeavySuspendedTimeCountsForNoLimit(t *testing.T) {
 			j.suspendFor(longer).signal(syscall.SIGCONT).release().wantCleanExit(0)
 		},
 		"grace": func(t *testing.T) {
-			j := localSite(t).script(`trap 'echo saving; `+awaitGo+`echo saved; exit' TERM; echo ready; sleep 1000 & wait`, "--grace", limit, "--stop-signal=TERM")
+			j := localSite(t).script(onTERM("echo saving; "+saveOnGo), "--grace", limit, "--stop-signal=TERM")
 			j.begin().await("ready", 6).signal(syscall.SIGTERM).await("saving", 6)
 			j.suspendFor(longer).signal(syscall.SIGCONT).release().wantCleanExit(143).wantPrinted("saved", 6)
 		},
@@ -69,7 +69,7 @@ func TestHeavySuspendedTimeCountsForNoLimit(t *testing.T) {
 func TestSuspendedRanksNeverRunAgainWithoutGorun(t *testing.T) {
 	t.Parallel()
 	s := localSite(t)
-	j := s.script(`trap 'touch stale; exit' TERM; sleep 1000 & echo ready; wait`, "--grace", forever).begin().await("ready", 6).suspendFor(0)
+	j := s.script(onTERM("touch stale; exit"), "--grace", forever).begin().await("ready", 6).suspendFor(0)
 	s.awaitStoppedShells()
 	j.signal(syscall.SIGKILL).wantCleanExit(137)
 	s.wantNoStaleRank()
