@@ -39,23 +39,17 @@ func (r *Request) Cancel() bool { return r.core().Cancel() }
 
 // WaitAll waits for every request, even after one has failed, and returns the error of the first that has.
 // nil entries are skipped. [Request.Wait] then gives each one's status at once.
-func WaitAll(requests ...*Request) (first error) {
-	for _, r := range requests {
-		if r == nil {
-			continue
-		}
-		if _, err := r.Wait(); first == nil {
-			first = err
-		}
-	}
-	return first
+func WaitAll(requests ...*Request) (first error) { return core.WaitAll(coreRequests(requests)) }
+
+func coreRequests(requests []*Request) []*core.Request {
+	return unsafe.Slice((**core.Request)(unsafe.Pointer(unsafe.SliceData(requests))), len(requests))
 }
 
 // WaitAny waits until one of the requests has finished, and returns its index and what its Wait would. Of several that
 // have, it takes the first. nil entries are skipped, so set that entry to nil or to a new request before the next call.
 // If all are nil, the index is -1 and there is an error. The requests may be of different communicators.
 func WaitAny(requests ...*Request) (int, Status, error) {
-	i, s, err := core.WaitAny(unsafe.Slice((**core.Request)(unsafe.Pointer(unsafe.SliceData(requests))), len(requests)))
+	i, s, err := core.WaitAny(coreRequests(requests))
 	return i, Status(s), err
 }
 

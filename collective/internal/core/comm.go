@@ -26,7 +26,7 @@ type Comm struct {
 	tracer    tracer
 	messenger messenger
 
-	requests atomic.Int32 // sends and receives that the program has not seen finish
+	requests int          // sends and receives that the program has not seen finish; the engine's lock guards it
 	queued   atomic.Int32 // unfinished calls in its queues
 
 	// These belong to the goroutine that is in a collective.
@@ -97,8 +97,6 @@ func (c *Comm) Close() (err error) {
 		return nil
 	case c == c.job.world:
 		c.job.closeOnce.Do(func() { err = c.job.close() })
-	case (c.requests.Load() > 0 || c.queued.Load() > 0) && c.job.engine.Err() == nil:
-		err = errors.New("a non-blocking call has not finished; Wait for it first")
 	default:
 		err = c.closePart()
 	}
@@ -107,10 +105,17 @@ func (c *Comm) Close() (err error) {
 
 // closePart closes a communicator that came from Split.
 func (c *Comm) closePart() error {
-	if !c.markClosed() {
-		if c.state.Load()&closed != 0 {
-			return nil
-		}
+	failed := c.job.engine.Err() != nil
+	l := c.job.engine.Lock() // which keeps Post out
+	unfinished := !failed && (c.requests > 0 || c.queued.Load() > 0)
+	marked := !unfinished && c.markClosed()
+	l.Unlock()
+	switch {
+	case unfinished:
+		return errors.New("a non-blocking call has not finished; Wait for it first")
+	case !marked && c.isClosed():
+		return nil
+	case !marked:
 		return errUsed
 	}
 	err := checkUnreceived(c.job.engine, c.group)

@@ -40,6 +40,10 @@ type job struct {
 	canceled  func() error      // returns the error of every cancelled receive, whose text is made only once
 	closeOnce sync.Once
 
+	// The engine's lock guards these. See newRequest.
+	requests       *[requestsAtOnce]Request
+	unusedRequests int
+
 	mu          sync.Mutex         // guards what follows
 	comms       map[*Comm]struct{} // those that are open
 	nextContext uint32

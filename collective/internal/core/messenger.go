@@ -79,6 +79,10 @@ func (ms *messenger) check(b *Buffer, wildcards bool) error {
 		ms.lastElement.Store(e)
 	}
 	b.label = e.label
+	return ms.checkPeer(b, wildcards)
+}
+
+func (ms *messenger) checkPeer(b *Buffer, wildcards bool) error {
 	if b.Peer == NoRank {
 		return call.CheckPeer(0, b.Tag, 1, wildcards)
 	}
@@ -95,32 +99,35 @@ func (ms *messenger) jobRank(peer int) int {
 
 // describe returns what the status page shows of a wait for b.
 func (ms *messenger) describe(kind status.Kind, b *Buffer) status.Waiting {
-	return ms.slot.Waiting(ms.callFor(kind, b))
+	about := ms.slot.Waiting(status.Call{})
+	ms.fillCall(&about.Call, kind, b)
+	return about
 }
 
-func (ms *messenger) callFor(kind status.Kind, b *Buffer) status.Call {
+// fillCall describes a call on b, in a Call that is zero. Returning one would cost a slow copy of its small fields.
+func (ms *messenger) fillCall(c *status.Call, kind status.Kind, b *Buffer) {
 	count, number := len(b.Bytes), b.label.code().Number()
 	if number != reduce.Opaque {
 		count = b.label.count(count)
 	}
-	return status.Call{Kind: kind, Type: number, Count: int64(count), Peer: int32(ms.jobRank(b.Peer)), Tag: int32(b.Tag)}
+	c.Kind, c.Type, c.Count, c.Peer, c.Tag = kind, number, int64(count), int32(ms.jobRank(b.Peer)), int32(b.Tag)
 }
 
 // postSend starts a send. Like postRecv, it returns nil if there is nothing to wait for.
-func (ms *messenger) postSend(b *Buffer, willWait bool) *message.Request {
+func (ms *messenger) postSend(l *message.Locked, b *Buffer, willWait bool) *message.Request {
 	if b.Peer == NoRank {
 		return nil
 	}
 	h := transport.Header{Context: ms.layout.Context(b.Peer, group.PointToPoint), Tag: int32(b.Tag), Label: [2]uint64{uint64(b.label), uint64(ms.layout.Rank)}}
-	return ms.engine.Send(ms.layout.JobRank(b.Peer), &h, b.Bytes, willWait)
+	return l.Send(ms.layout.JobRank(b.Peer), &h, b.Bytes, willWait)
 }
 
-func (ms *messenger) postRecv(b *Buffer) *message.Request {
+func (ms *messenger) postRecv(l *message.Locked, b *Buffer) *message.Request {
 	if b.Peer == NoRank {
 		return nil
 	}
 	h := ms.pattern(b)
-	return ms.engine.Recv(ms.jobRank(b.Peer), &h, b.Bytes)
+	return l.Recv(ms.jobRank(b.Peer), &h, b.Bytes)
 }
 
 // pattern returns the header that a receive into b matches.
@@ -186,8 +193,8 @@ func (ms *messenger) fastPathLabel(e call.Element, peer, tag int) (label, bool) 
 }
 
 // sendNow sends a checked message on the engine's fast path, or reports false.
-func (ms *messenger) sendNow(buf []byte, elements label, to, tag int) bool {
-	return ms.engine.SendNow(ms.layout.JobRank(to), ms.layout.Context(to, group.PointToPoint), int32(tag), uint64(elements), uint64(ms.layout.Rank), buf)
+func (ms *messenger) sendNow(l *message.Locked, buf []byte, elements label, to, tag int) bool {
+	return l.SendNow(ms.layout.JobRank(to), ms.layout.Context(to, group.PointToPoint), int32(tag), uint64(elements), uint64(ms.layout.Rank), buf)
 }
 
 // recvNow receives from a checked rank and tag on the engine's fast path. It returns the message's size, or -1.
@@ -199,7 +206,9 @@ func (ms *messenger) send(b *Buffer) error {
 	if err := ms.check(b, false); err != nil {
 		return err
 	}
-	r := ms.postSend(b, true)
+	l := ms.engine.Lock()
+	r := ms.postSend(l, b, true)
+	l.Unlock()
 	if r == nil {
 		return nil
 	}
@@ -213,10 +222,18 @@ func (ms *messenger) recv(b *Buffer) (Status, error) {
 	}
 	about := ms.describe(status.Recv, b)
 	var m message.Message
-	if err := ms.await(ms.postRecv(b), &m, &about); err != nil {
+	if err := ms.awaitRecv(b, &m, &about); err != nil {
 		return Status{}, err
 	}
 	return received(b, &m)
+}
+
+// awaitRecv posts a receive and waits for it.
+func (ms *messenger) awaitRecv(b *Buffer, m *message.Message, about *status.Waiting) error {
+	l := ms.engine.Lock()
+	r := ms.postRecv(l, b)
+	l.Unlock()
+	return ms.await(r, m, about)
 }
 
 // checkPair checks a receive and a send that are made together, and reports whether they share their buffer.
@@ -242,8 +259,8 @@ func (c *Comm) CheckMessages(kind status.Kind, in, out *Buffer) (status.Call, er
 	if kind == status.Send || kind == status.Isend {
 		shown = out
 	}
-	current := c.messenger.callFor(kind, shown)
-	current.Device = true
+	current := status.Call{Device: true}
+	c.messenger.fillCall(&current, kind, shown)
 	return current, nil
 }
 
@@ -253,7 +270,8 @@ func (ms *messenger) sendrecv(in *Buffer, out Buffer) (Status, error) {
 		return Status{}, err
 	}
 	var send *message.Request
-	if out.Peer != NoRank && !ms.sendNow(out.Bytes, out.label, out.Peer, out.Tag) {
+	l := ms.engine.Lock()
+	if out.Peer != NoRank && !ms.sendNow(l, out.Bytes, out.label, out.Peer, out.Tag) {
 		if inPlace {
 			scratch := ms.scratch.Swap(nil)
 			if scratch == nil {
@@ -263,8 +281,9 @@ func (ms *messenger) sendrecv(in *Buffer, out Buffer) (Status, error) {
 			*scratch = append((*scratch)[:0], out.Bytes...)
 			out.Bytes = *scratch
 		}
-		send = ms.postSend(&out, in.Peer == NoRank)
+		send = ms.postSend(l, &out, in.Peer == NoRank)
 	}
+	l.Unlock()
 	if send == nil && in.Peer >= 0 && in.Tag >= 0 {
 		if size := ms.recvNow(in.Bytes, in.label, in.Peer, in.Tag); size >= 0 {
 			return Status{in.Peer, in.Tag, in.label.count(size)}, nil
@@ -272,7 +291,7 @@ func (ms *messenger) sendrecv(in *Buffer, out Buffer) (Status, error) {
 	}
 	about := ms.describe(status.Sendrecv, in)
 	var m message.Message
-	if err := ms.await(ms.postRecv(in), &m, &about); err != nil {
+	if err := ms.awaitRecv(in, &m, &about); err != nil {
 		return Status{}, err
 	}
 	if err := ms.await(send, new(message.Message), &about); err != nil {

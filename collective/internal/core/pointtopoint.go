@@ -40,8 +40,13 @@ func (c *Comm) Send(e call.Element, buf []byte, to, tag int) error {
 		if c.tracer.enabled() {
 			span = c.tracer.beginMessage(status.Send, len(buf), to, tag)
 		}
-		awaited := NoRank
-		if label, ok := c.messenger.fastPathLabel(e, to, tag); !ok || !c.messenger.sendNow(buf, label, to, tag) {
+		awaited, sent := NoRank, false
+		if label, ok := c.messenger.fastPathLabel(e, to, tag); ok {
+			l := c.job.engine.Lock()
+			sent = c.messenger.sendNow(l, buf, label, to, tag)
+			l.Unlock()
+		}
+		if !sent {
 			awaited, err = to, c.messenger.send(&Buffer{Bytes: buf, Element: e, Peer: to, Tag: tag})
 		}
 		if c.tracer.enabled() {
@@ -99,14 +104,14 @@ func (c *Comm) Sendrecv(in, out *Buffer) (s Status, err error) {
 // Probe describes the message that Recv would get. Unless block is set, it reports false if none has arrived.
 func (c *Comm) Probe(from, tag int, block bool) (s Status, found bool, err error) {
 	if err = c.enterCall(); err == nil {
-		s, found, err = c.probe(&Buffer{Element: call.ElementOf[byte](), Peer: from, Tag: tag}, block)
+		s, found, err = c.probe(&Buffer{Peer: from, Tag: tag}, block)
 		c.exitCall()
 	}
 	return s, found, c.Explain(status.Probe, err)
 }
 
 func (c *Comm) probe(b *Buffer, block bool) (Status, bool, error) {
-	if err := c.messenger.check(b, true); err != nil || b.Peer == NoRank {
+	if err := c.messenger.checkPeer(b, true); err != nil || b.Peer == NoRank {
 		return fromNoRank, err == nil, err
 	}
 	about, h, from := c.messenger.describe(status.Probe, b), c.messenger.pattern(b), c.messenger.jobRank(b.Peer)

@@ -3,11 +3,9 @@ package core
 import (
 	"context"
 	"errors"
-	"sync"
 	"sync/atomic"
 
 	"github.com/gorun-hpc/gorun/collective/internal/call"
-	"github.com/gorun-hpc/gorun/collective/internal/liveness"
 	"github.com/gorun-hpc/gorun/collective/internal/message"
 	"github.com/gorun-hpc/gorun/collective/internal/wait"
 	"github.com/gorun-hpc/gorun/internal/profile"
@@ -26,16 +24,16 @@ type Request struct {
 	call status.Call // its Seq is not 0 for a collective, which the communicator's background carries out
 	work *deviceWork // for a message that package gpu carries out, and otherwise nil
 
-	// These are for an Isend or an Irecv, whose work is done by whoever waits for it.
-	mu       sync.Mutex // guards transfer, until it has finished
+	// transfer is that of an Isend or an Irecv, until the program has seen it finish. The engine's lock guards it.
 	transfer *message.Request
-	elements label
-	room     int // the bytes in its buffer
 
+	instant  bool        // it finished in the call that started it, which then need not pay for setting finished
 	finished atomic.Bool // set after status and err
 	status   Status
 	err      error
 }
+
+func (r *Request) done() bool { return r.instant || r.finished.Load() }
 
 // A deviceWork is the part of a request that only those from NewRequest need. The others allocate less without it.
 type deviceWork struct {
@@ -63,76 +61,111 @@ func (r *Request) CancelWith(withdraw func() bool) { r.work.withdraw = withdraw 
 func (r *Request) isMessage() bool { return r.call.Seq == 0 && r.work == nil }
 
 // Post begins an Isend or an Irecv.
+//
+// It does not enter the communicator, because all that it does happens under the engine's lock. Close takes that lock
+// too, so either it sees the request, or the request is refused.
 func (c *Comm) Post(kind status.Kind, b *Buffer) (r *Request, err error) {
-	if err = c.enterCall(); err == nil {
-		if err = c.messenger.check(b, kind == status.Irecv); err == nil {
-			span := c.tracer.beginMessage(kind, len(b.Bytes), b.Peer, b.Tag)
-			r = c.post(kind, b)
-			c.tracer.end(span, profile.NoRank, "")
-		}
-		c.exitCall()
+	if err = c.checkOpen(); err == nil {
+		err = c.messenger.check(b, kind == status.Irecv)
+	}
+	if err != nil {
+		return nil, c.Explain(kind, err)
+	}
+	var span profile.Span
+	if c.tracer.enabled() {
+		span = c.tracer.beginMessage(kind, len(b.Bytes), b.Peer, b.Tag)
+	}
+	l := c.job.engine.Lock()
+	if c.isClosed() {
+		err = ErrClosed
+	} else if err = l.Err(); err == nil {
+		r = c.post(l, kind, b)
+	}
+	l.Unlock()
+	if c.tracer.enabled() {
+		c.tracer.end(span, profile.NoRank, "")
 	}
 	return r, c.Explain(kind, err)
 }
 
-func (c *Comm) post(kind status.Kind, b *Buffer) *Request {
+func (c *Comm) post(l *message.Locked, kind status.Kind, b *Buffer) *Request {
 	ms := &c.messenger
 	var transfer *message.Request
 	if kind == status.Irecv {
-		transfer = ms.postRecv(b)
-	} else if b.Peer != NoRank && !ms.sendNow(b.Bytes, b.label, b.Peer, b.Tag) {
-		transfer = ms.postSend(b, false)
+		transfer = ms.postRecv(l, b)
+	} else if b.Peer != NoRank && !ms.sendNow(l, b.Bytes, b.label, b.Peer, b.Tag) {
+		transfer = ms.postSend(l, b, false)
 	}
 	// The request is made after the message has left, so that the peer does not wait for that.
-	r := &Request{comm: c, call: ms.callFor(kind, b), transfer: transfer, elements: b.label, room: len(b.Bytes)}
+	r := c.job.newRequest()
+	r.comm, r.transfer, r.instant = c, transfer, transfer == nil
+	ms.fillCall(&r.call, kind, b)
 	if transfer != nil {
-		c.requests.Add(1)
-		c.job.engine.Waits.AddUnattended(1)
-		return r
-	}
-	if kind == status.Irecv {
+		c.requests++
+		l.Waits.AddUnattended(1)
+	} else if kind == status.Irecv {
 		r.status = fromNoRank
 	}
-	r.finished.Store(true)
 	return r
 }
 
-// finish ends a send or a receive. The caller holds r.mu.
-func (r *Request) finish(m *message.Message, err error) {
-	if err == nil && r.call.Kind == status.Irecv {
-		r.status, err = matched(m, r.elements, r.room)
+// requestsAtOnce is how many requests are allocated together. One allocation takes longer than sending a short message.
+// A request that the program keeps also keeps the others from being collected, but a finished one holds no buffer.
+const requestsAtOnce = 16
+
+// newRequest returns a request that has never been used. The caller holds the engine's lock.
+func (j *job) newRequest() *Request {
+	if j.unusedRequests == 0 {
+		j.requests, j.unusedRequests = new([requestsAtOnce]Request), requestsAtOnce
 	}
-	r.end(r.comm.Explain(r.call.Kind, err))
+	j.unusedRequests--
+	return &j.requests[requestsAtOnce-1-j.unusedRequests]
 }
 
-// end is the last step of finish, for an error that has been through Explain.
-func (r *Request) end(err error) {
-	r.comm.requests.Add(-1)
-	r.comm.job.engine.Waits.AddUnattended(-1)
-	r.err, r.transfer = err, nil
-	r.finished.Store(true)
-}
-
-// poll reports whether the call has finished, and if not what it awaits. The caller must have entered a
-// communicator of its job, which keeps the engine open.
-func (r *Request) poll(scope message.Scope) (done bool, awaited wait.Awaited) {
-	if !r.isMessage() {
-		if r.call.Seq != 0 && !r.finished.Load() {
+// collect reports whether the call has finished. It ends a send or a receive whose transfer has.
+func (r *Request) collect(l *message.Locked) bool {
+	t := r.transfer
+	if t == nil {
+		if r.call.Seq != 0 && !r.done() {
 			r.comm.background.startGoroutine()
 		}
-		return r.finished.Load(), wait.Awaited{Rank: message.Any}
+		return r.done()
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.finished.Load() {
-		return true, awaited
+	if !t.Finished() {
+		return false
 	}
-	var m message.Message
-	done, awaited = r.comm.job.engine.Poll(r.transfer, &m, scope)
-	if done {
-		r.finish(&m, nil)
+	var err error
+	if r.call.Kind == status.Irecv {
+		elements, room := t.Wanted()
+		r.status, err = matched(&t.Message, label(elements), room)
 	}
-	return done, awaited
+	l.Free(t)
+	r.end(l, r.comm.Explain(r.call.Kind, err))
+	return true
+}
+
+// poll is collect after moving the traffic that the call needs.
+func (r *Request) poll(l *message.Locked) bool {
+	if r.transfer != nil {
+		l.Move(r.transfer)
+	}
+	return r.collect(l)
+}
+
+// awaited returns what an unfinished call waits for. The caller holds the engine's lock.
+func (r *Request) awaited() wait.Awaited {
+	if r.transfer == nil {
+		return wait.Awaited{Rank: message.Any}
+	}
+	return r.transfer.Awaited()
+}
+
+// end ends a send or a receive, with an error that has been through Explain.
+func (r *Request) end(l *message.Locked, err error) {
+	r.comm.requests--
+	l.Waits.AddUnattended(-1)
+	r.err, r.transfer = err, nil
+	r.finished.Store(true)
 }
 
 // awaitWork returns once a request that is not a message has finished.
@@ -150,10 +183,10 @@ func (r *Request) fail(err error) {
 		r.awaitWork() // it has finished, or is about to fail too
 		return
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if !r.finished.Load() {
-		r.finish(nil, err)
+	l := r.comm.job.engine.Lock()
+	defer l.Unlock()
+	if r.transfer != nil {
+		r.end(l, r.comm.Explain(r.call.Kind, err))
 	}
 }
 
@@ -164,12 +197,12 @@ func (r *Request) Test() (bool, Status, error) {
 	if !r.valid() {
 		return true, Status{}, errNilRequest
 	}
-	if !r.finished.Load() {
+	if !r.done() {
 		if err := r.test(); err != nil {
 			r.fail(err)
 		}
 	}
-	if !r.finished.Load() {
+	if !r.done() {
 		return false, Status{}, nil
 	}
 	return true, r.status, r.err
@@ -181,7 +214,9 @@ func (r *Request) test() error {
 		return err
 	}
 	defer c.exitCall()
-	done, awaited := r.poll(message.AllPeers)
+	l := c.job.engine.Lock()
+	done, awaited := r.poll(l), r.awaited()
+	l.Unlock()
 	switch {
 	case done:
 	case !r.isMessage(): // the status page already shows the waits of the goroutine that does the work
@@ -193,7 +228,10 @@ func (r *Request) test() error {
 }
 
 // Wait returns the call's result or, if ctx ends first, an error that leaves the request as it is.
-func (r *Request) Wait(ctx context.Context) (Status, error) {
+func (r *Request) Wait(ctx context.Context) (Status, error) { return r.wait(ctx, nil) }
+
+// wait is Wait for a caller that will wait for the requests in next afterwards.
+func (r *Request) wait(ctx context.Context, next []*Request) (Status, error) {
 	if !r.valid() {
 		return Status{}, errNilRequest
 	}
@@ -201,144 +239,18 @@ func (r *Request) Wait(ctx context.Context) (Status, error) {
 		r.comm.background.noteWait(r)
 	}
 	switch {
-	case r.finished.Load():
+	case r.done():
 	case !r.isMessage() && ctx.Done() == nil:
 		span := r.comm.tracer.beginCall(&r.call, profile.Waiting)
 		r.awaitWork()
 		r.comm.tracer.end(span, r.comm.tracer.awaitedBy(r), "")
 	default:
-		if _, err := waitForOne(ctx, r); err != nil {
+		set := waitSet{requests: []*Request{r}, count: 1, next: next}
+		if _, err := set.wait(ctx); err != nil {
 			return Status{}, r.comm.ExplainAs(r.call.Name(), err)
 		}
 	}
 	return r.status, r.err
-}
-
-// WaitAny returns the index and the result of the first request that has finished. nil entries are skipped;
-// if all are, the index is -1.
-func WaitAny(requests []*Request) (int, Status, error) {
-	var common *job
-	for i, r := range requests {
-		switch {
-		case r == nil:
-		case !r.valid():
-			return i, Status{}, errNilRequest
-		case common != nil && common != r.comm.job:
-			return -1, Status{}, call.Invalidf("collective: WaitAny: the requests are not all this rank's")
-		default:
-			common = r.comm.job
-		}
-	}
-	if common == nil {
-		return -1, Status{}, call.Invalidf("collective: WaitAny: there is no request to wait for")
-	}
-	i, _ := waitForOne(context.Background(), requests...)
-	return i, requests[i].status, requests[i].err
-}
-
-// waitForOne waits until one of the requests has finished, and returns its index. They must be of one job, and at least
-// one must not be nil. An error is always ctx's: if the job fails, the first request finishes with that error instead.
-func waitForOne(ctx context.Context, requests ...*Request) (index int, err error) {
-	first, count := -1, 0
-	for i, r := range requests {
-		if r == nil {
-			continue
-		}
-		count++
-		if count == 1 {
-			first = i
-		}
-	}
-	r := requests[first]
-	if r.finished.Load() {
-		return first, nil
-	}
-	// Entering any communicator keeps the engine open. The requests may be of different ones, so this enters the world.
-	world := r.comm.job.world
-	if err := world.enterCall(); err != nil {
-		r.fail(err)
-		return first, nil
-	}
-	span, done := world.tracer.beginCall(&r.call, profile.Waiting), false
-	if count == 1 { // most waits of a WaitAll end here
-		done, _ = r.poll(message.OwnPeer)
-	}
-	index = first
-	if !done {
-		index, err = pollUntilOne(ctx, requests, first, count)
-	}
-	if world.tracer.enabled() {
-		finished := requests[max(index, first)]
-		world.tracer.end(span, finished.comm.tracer.awaitedBy(finished), "")
-	}
-	world.exitCall()
-	return index, err
-}
-
-// fewRequests is the number up to which each request of a wait moves its own traffic. That stops at the request's
-// message, where Progress would go on to the next one and copy it aside. With more, one Progress for all costs less.
-const fewRequests = 4
-
-// pollUntilOne is the slow part of waitForOne. count of the requests are not nil, and first is the index of the first.
-func pollUntilOne(ctx context.Context, requests []*Request, first, count int) (index int, _ error) {
-	r := requests[first]
-	engine := r.comm.job.engine
-	w := engine.Waits.Waiter(r.comm.slot.Waiting(r.call))
-	_, w.HasDeadline = ctx.Deadline()
-	scope := message.OwnPeer
-	var stopWaking chan struct{} // nil until the wait is about to sleep
-	defer func() {
-		if stopWaking != nil {
-			close(stopWaking)
-		}
-	}()
-	for {
-		if count > fewRequests {
-			engine.Progress()
-			scope = message.NoPeers
-		}
-		i, awaited := pollAll(requests, scope)
-		if i >= 0 || ctx.Err() != nil {
-			w.End()
-			if i >= 0 {
-				return i, nil
-			}
-			return -1, message.Cause(ctx)
-		}
-		if count > 1 {
-			awaited = wait.Awaited{Rank: message.Any}
-		}
-		if w.WillSleep() && stopWaking == nil && ctx.Done() != nil {
-			stopWaking = make(chan struct{})
-			go wakeOnContext(ctx, stopWaking, engine)
-		}
-		if err := w.PauseFor(awaited); err != nil {
-			r.fail(err)
-			return first, nil
-		}
-	}
-}
-
-// pollAll returns the index of the first request that has finished, or -1 and what the last one awaits.
-func pollAll(requests []*Request, scope message.Scope) (index int, awaited wait.Awaited) {
-	for i, r := range requests {
-		if r == nil {
-			continue
-		}
-		var done bool
-		done, awaited = r.poll(scope)
-		if done {
-			return i, awaited
-		}
-	}
-	return -1, awaited
-}
-
-// wakeOnContext wakes the engine's waits when ctx ends, unless stop is closed first.
-func wakeOnContext(ctx context.Context, stop <-chan struct{}, engine *message.Engine) {
-	if liveness.AwaitContext(ctx, stop) {
-		engine.WakeAll()
-	}
 }
 
 // Cancel ends a receive that no message has matched, and reports whether it did.
@@ -349,11 +261,11 @@ func (r *Request) Cancel() bool {
 	if !r.isMessage() {
 		return r.work != nil && r.work.withdraw != nil && !r.finished.Load() && r.work.withdraw()
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.finished.Load() || !r.comm.job.engine.Cancel(r.transfer) {
-		return false
+	l := r.comm.job.engine.Lock()
+	canceled := r.transfer != nil && l.Cancel(r.transfer)
+	if canceled {
+		r.end(l, r.comm.job.canceled())
 	}
-	r.end(r.comm.job.canceled())
-	return true
+	l.Unlock()
+	return canceled
 }

@@ -66,5 +66,18 @@ func (c *Comm) enterCall() error {
 
 func (c *Comm) exitCall() { c.state.Add(-oneCall) }
 
+// checkOpen returns the error that enterCall would, but does not keep c open.
+func (c *Comm) checkOpen() error {
+	switch {
+	case c == nil || c.job == nil:
+		return errNil
+	case c.isClosed():
+		return ErrClosed
+	}
+	return c.job.engine.Err()
+}
+
+func (c *Comm) isClosed() bool { return c.state.Load()&closed != 0 }
+
 // markClosed makes every later call fail. It reports false, and does nothing, if a call is running or c is closed already.
 func (c *Comm) markClosed() bool { return c.state.CompareAndSwap(0, closed) }

@@ -85,7 +85,7 @@ func (t *tracer) awaitedBy(r *Request) int {
 	switch described := &r.call; {
 	case described.Seq != 0:
 		return profile.NoRank // the record of the collective's background work names the rank
-	case described.Kind == status.Irecv && r.finished.Load() && r.err == nil:
+	case described.Kind == status.Irecv && r.done() && r.err == nil:
 		return t.jobRank(r.status.Source)
 	default:
 		return int(described.Peer)

@@ -5,7 +5,7 @@
 // goes by rendezvous: the sender offers it, and it moves once a receive has matched the offer. Within a host it then
 // moves straight from one buffer to the other where the kernel allows.
 //
-// There is one lock. Methods of [Engine] take it, and methods of router, peer and matcher need it to be held.
+// There is one lock. Methods of [Engine] take it, and methods of [Locked], router, peer and matcher need it to be held.
 package message
 
 import (

@@ -254,7 +254,9 @@ func TestRecvNowDoesNotOvertake(t *testing.T) {
 		t.Error("RecvNow takes the message of an earlier receive")
 	}
 	j.finish(1, posted)
-	if !j.engines[0].SendNow(1, 0, 1, 0, 0, []byte("now")) || j.engines[1].RecvNow(0, 0, 1, 0, buf) != 3 {
+	sender := j.engines[0].Lock()
+	defer sender.Unlock()
+	if !sender.SendNow(1, 0, 1, 0, 0, []byte("now")) || j.engines[1].RecvNow(0, 0, 1, 0, buf) != 3 {
 		t.Error("the short way is not taken when it is free")
 	}
 }

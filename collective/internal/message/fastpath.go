@@ -5,19 +5,17 @@ package message
 
 // SendNow sends a message at once, or reports false. It needs a peer on this host with no frames queued for it, and a
 // message that would be eager. label0 and label1 are the words of the header's Label.
-func (e *Engine) SendNow(to int, context uint32, tag int32, label0, label1 uint64, buf []byte) bool {
-	rt := &e.router
-	e.mu.Lock()
+func (l *Locked) SendNow(to int, context uint32, tag int32, label0, label1 uint64, buf []byte) bool {
+	rt := &l.router
 	p, price := rt.peers[to], cost(len(buf))
-	sent := false
-	if p != nil && p.ring != nil && p.first == nil && price <= p.credit.left && len(buf) < rt.config.OfferFrom && !rt.failed() {
-		sent = p.ring.TrySend(context, tag, label0, label1, buf)
+	if p == nil || p.ring == nil || p.first != nil || price > p.credit.left || len(buf) >= rt.config.OfferFrom || rt.failed() {
+		return false
 	}
+	sent := p.ring.TrySend(context, tag, label0, label1, buf)
 	if sent {
 		p.credit.left -= price
 		rt.sleepers.Moves++
 	}
-	e.mu.Unlock()
 	return sent
 }
 

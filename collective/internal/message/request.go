@@ -17,7 +17,7 @@ type Message struct {
 	Pauses, Awaited int32
 }
 
-// A Request is a send or a receive in progress. One goroutine at a time may test it or wait for it.
+// A Request is a send or a receive in progress. Its fields and methods need the engine's lock.
 type Request struct {
 	Message // for a receive, once it is matched
 
@@ -32,38 +32,40 @@ type Request struct {
 	serial uint64          // orders it among such receives
 }
 
+// Finished reports whether nothing more has to happen for r.
+func (r *Request) Finished() bool { return r.pending == 0 }
+
+// Awaited returns what an unfinished request waits for.
+func (r *Request) Awaited() wait.Awaited {
+	return wait.Awaited{Rank: r.peer, Listening: r.posted != nil}
+}
+
+// Wanted returns the Label[0] that a receive expects, and the size of its buffer.
+func (r *Request) Wanted() (label uint64, room int) { return r.label, len(r.buf) }
+
 // matchWith records the message that the receive r has matched. It returns the part of r's buffer that the payload
 // belongs in, or nil if the message must be dropped.
 func (r *Request) matchWith(p *peer, h *transport.Header, size int) []byte {
 	r.peer, p.owedReply = p.rank, size >= splitCopyFrom
-	r.Message = Message{From: p.rank, Header: *h, Size: size, Dropped: size > len(r.buf) || h.Label[0] != r.label}
+	r.From, r.Header, r.Size, r.Dropped = p.rank, *h, size, size > len(r.buf) || h.Label[0] != r.label
 	if r.Dropped {
 		return nil
 	}
 	return r.buf[:size]
 }
 
-// Send starts to send buf with h's Context, Tag, Serial and Label. It returns nil if the send has finished already.
-// willWait says that the caller will do nothing but wait for it, and so has time to do half of the copying.
+// Send is [Locked.Send].
 func (e *Engine) Send(to int, h *transport.Header, buf []byte, willWait bool) *Request {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return e.router.peer(to).send(h, buf, willWait)
+	l := e.Lock()
+	defer l.Unlock()
+	return l.Send(to, h, buf, willWait)
 }
 
-// Recv starts to receive into buf the first message with h's Context and Tag. from and the tag may be Any.
+// Recv is [Locked.Recv].
 func (e *Engine) Recv(from int, h *transport.Header, buf []byte) *Request {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	rt := &e.router
-	r, in := rt.newRequest(from, buf), rt.inbox(from)
-	r.label = h.Label[0]
-	if m := rt.match.findEarly(in, patternOf(h)); m != nil && !rt.failed() {
-		rt.peers[m.from.rank].receiveEarly(r, m)
-	} else {
-		rt.match.post(r, in, patternOf(h))
-	}
-	return r
+	l := e.Lock()
+	defer l.Unlock()
+	return l.Recv(from, h, buf)
 }
 
 // Peek describes the message that a Recv would match now, if one has arrived.
@@ -126,53 +128,26 @@ func (e *Engine) CloseContext(context uint32) (dropped int, oldest Message) {
 	return dropped, oldest
 }
 
-// A Scope says which traffic Poll moves before it checks a request.
-type Scope int
-
-// The scopes.
-const (
-	NoPeers Scope = iota
-	// OwnPeer moves the traffic of the request's peer. It moves the other peers' too if the request is a receive
-	// from Any, or if other requests are unfinished, since their peers may be waiting for this rank.
-	OwnPeer
-	AllPeers
-)
-
-// Poll reports whether r has finished, and if not what it waits for. If it has, Poll fills in m, and r may not be used again.
-func (e *Engine) Poll(r *Request, m *Message, scope Scope) (done bool, awaited wait.Awaited) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	rt := &e.router
-	if r.pending > 0 && scope != NoPeers {
-		if r.peer != Any {
-			p := rt.peers[r.peer]
-			if p.first != nil {
-				p.flush()
-			}
-			p.drain(r)
-		}
-		if r.pending > 0 && (scope == AllPeers || r.peer == Any || rt.unfinished > 1) {
-			rt.Progress()
-		}
-	}
-	if r.pending > 0 {
-		return false, wait.Awaited{Rank: r.peer, Listening: r.posted != nil}
-	}
-	*m = r.Message
-	rt.pools.requests.put(r)
-	return true, wait.Awaited{}
+// Done reports whether r has finished, and moves no traffic. If it has, Done fills in m, and r may not be used again.
+func (e *Engine) Done(r *Request, m *Message) bool {
+	l := e.Lock()
+	defer l.Unlock()
+	return l.collect(r, m)
 }
 
-// Done is Poll without moving any traffic.
-func (e *Engine) Done(r *Request, m *Message) bool {
-	done, _ := e.Poll(r, m, NoPeers)
-	return done
+// poll is Done after [Locked.Move]. If r has not finished, poll says what it waits for.
+func (e *Engine) poll(r *Request, m *Message) (done bool, awaited wait.Awaited) {
+	l := e.Lock()
+	defer l.Unlock()
+	l.Move(r)
+	awaited = r.Awaited()
+	return l.collect(r, m), awaited
 }
 
 // Wait returns once r has finished, and fills in m. r may not be used again. An error is the permanent one.
 // beforeSleep, if not nil, is called whenever the wait may be about to sleep, and can end it with such an error.
 func (e *Engine) Wait(r *Request, m *Message, about *status.Waiting, beforeSleep func() error) error {
-	done, awaited := e.Poll(r, m, OwnPeer)
+	done, awaited := e.poll(r, m)
 	if done {
 		return nil
 	}
@@ -187,23 +162,16 @@ func (e *Engine) Wait(r *Request, m *Message, about *status.Waiting, beforeSleep
 		if err := w.PauseFor(awaited); err != nil {
 			return err
 		}
-		done, awaited = e.Poll(r, m, OwnPeer)
+		done, awaited = e.poll(r, m)
 	}
 	w.End()
 	m.Pauses, m.Awaited = int32(w.Pauses()), int32(peer)
 	return nil
 }
 
-// Cancel withdraws a receive that no message has matched, and reports whether it did. If so, r may not be used again.
+// Cancel is [Locked.Cancel].
 func (e *Engine) Cancel(r *Request) bool {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	rt := &e.router
-	posted := rt.match.unpost(r)
-	if posted {
-		rt.finishStep(r)
-		rt.pools.requests.put(r)
-		rt.sleepers.Moved()
-	}
-	return posted
+	l := e.Lock()
+	defer l.Unlock()
+	return l.Cancel(r)
 }

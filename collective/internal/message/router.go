@@ -95,7 +95,10 @@ func (rt *router) inbox(from int) *inbox {
 }
 
 // Progress accepts new peers, sends the frames that are queued and reads those that have arrived.
-func (rt *router) Progress() {
+func (rt *router) Progress() { rt.progressExcept(nil) }
+
+// progressExcept is Progress for a caller that has just moved one peer's traffic itself.
+func (rt *router) progressExcept(moved *peer) {
 	if rt.failed() {
 		return
 	}
@@ -110,6 +113,9 @@ func (rt *router) Progress() {
 		rt.peer(rank)
 	}
 	for _, p := range rt.active {
+		if p == moved {
+			continue
+		}
 		if p.first != nil {
 			p.flush()
 		}

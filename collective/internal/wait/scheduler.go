@@ -8,7 +8,6 @@ package wait
 import (
 	"runtime"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -70,12 +69,11 @@ type Scheduler struct {
 	oneThread bool          // no other goroutine can run unless the waiting one gives way
 	poller    *poller
 
-	unattended atomic.Int32 // requests that the program has started and not yet seen finish
-	alarmSoon  atomic.Bool  // the alarm is set for no longer than firstAlarm; written with the lock
-
 	// The engine's lock guards these.
+	unattended    int // requests that the program has started and not yet seen finish
 	postponed     []*Task
 	reporter      *liveness.Reporter
+	polls         int // counts the calls of Polled
 	armed         int // waits that are asleep or about to sleep
 	alarmSet      bool
 	alarmInterval time.Duration
@@ -124,13 +122,10 @@ func (s *Scheduler) Moved() {
 const firstAlarm = time.Millisecond
 
 // AddUnattended counts a request that the program has started (1), or has seen finish (-1).
-// While there are any, the alarm keeps them moving.
-func (s *Scheduler) AddUnattended(delta int32) {
-	s.unattended.Add(delta)
-	// The alarm clears alarmSoon before it reads the count, so either it sees this request or this call sets it again.
-	if delta > 0 && !s.alarmSoon.Load() {
-		s.config.Lock.Lock()
-		defer s.config.Lock.Unlock()
+// While there are any, the alarm keeps them moving. The caller holds the lock.
+func (s *Scheduler) AddUnattended(delta int) {
+	s.unattended += delta
+	if delta > 0 {
 		s.alarmWithin(firstAlarm)
 	}
 }
@@ -166,10 +161,15 @@ func (s *Scheduler) startPostponed() {
 }
 
 // Polled records that the program has tested a call which has not finished, so that a loop of tests shows as a wait.
+// Like a wait, such a loop now and then moves the traffic of all peers.
 // If the call needs a connection that is broken, Polled ends the job and returns the permanent error.
 func (s *Scheduler) Polled(about *status.Waiting, peer int) error {
 	s.config.Lock.Lock()
 	s.startPostponed()
+	s.polls++
+	if s.polls%progressEvery == 0 {
+		s.config.Router.Progress()
+	}
 	s.reporter.ShowPoll(about)
 	err := s.config.Router.CheckConnections(peer)
 	s.config.Lock.Unlock()
@@ -218,7 +218,6 @@ func (s *Scheduler) disarm() {
 func (s *Scheduler) alarmWithin(interval time.Duration) {
 	if !s.alarmSet || interval < s.alarmInterval {
 		s.alarmSet, s.alarmInterval = true, interval
-		s.alarmSoon.Store(interval <= firstAlarm)
 		s.poller.setAlarm(interval)
 	}
 }
@@ -237,7 +236,6 @@ func (s *Scheduler) handle(from source) {
 	s.startPostponed() // before the report, which must see their goroutines
 	s.report()
 	s.alarmSet = false
-	s.alarmSoon.Store(false)
 	s.startPostponed() // those that came while the report had released the lock
 	s.config.Sleepers.WakeAll()
 	s.moveUnattended()
@@ -263,7 +261,7 @@ func (s *Scheduler) report() {
 // moveUnattended makes progress on the requests that nobody is waiting for, and sets the alarm to do so again.
 func (s *Scheduler) moveUnattended() {
 	sleepers := s.config.Sleepers
-	if s.unattended.Load() == 0 || s.config.Router.Unfinished() == 0 || sleepers.stopped {
+	if s.unattended == 0 || s.config.Router.Unfinished() == 0 || sleepers.stopped {
 		return
 	}
 	before := sleepers.Moves

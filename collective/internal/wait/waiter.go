@@ -124,7 +124,7 @@ func (w *Waiter) yieldOrSleep(awaited Awaited) error {
 		w.yielding, w.moves = true, s.config.Sleepers.Moves
 		w.disarm()
 		// A goroutine that has long been listening goes back to sleep, and leaves the CPU to those whose messages these are.
-		if !awaited.Listening || !w.report.Shown() || s.unattended.Load() > 1 {
+		if !awaited.Listening || !w.report.Shown() || s.unattended > 1 {
 			w.movedAt, w.yields = now, 0
 		}
 	}
