@@ -137,6 +137,14 @@ func (c *Conn) Ready() bool {
 	return len(c.unread) > 0 || uint32(c.in.cell().stamp.Load()>>32) == c.in.next.cells+1
 }
 
+// Peek returns the header that Next would, or nil. It stays valid until Next or TryRecv is called.
+func (c *Conn) Peek() *transport.Header {
+	if !c.Ready() {
+		return nil
+	}
+	return &c.in.cell().header
+}
+
 // arrived makes the next cell's piece the current one, and returns that cell. It returns nil if it has not been sent yet.
 func (c *Conn) arrived() *cell {
 	cell := c.in.cell()

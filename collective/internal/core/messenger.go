@@ -301,15 +301,15 @@ func (ms *messenger) sendrecv(in *Buffer, out Buffer) (Status, error) {
 }
 
 // awaitEarly waits until a message has arrived that no receive has matched.
-func (ms *messenger) awaitEarly(from int, h *transport.Header, about *status.Waiting) (message.Message, error) {
+func (ms *messenger) awaitEarly(from int, h *transport.Header, m *message.Message, about *status.Waiting) error {
 	w := ms.engine.Waits.Waiter(*about)
 	for {
-		if m, found := ms.engine.Peek(from, h); found {
+		if ms.engine.Peek(from, h, m) {
 			w.End()
-			return m, nil
+			return nil
 		}
 		if err := w.PauseFor(wait.Awaited{Rank: from, Listening: true}); err != nil {
-			return message.Message{}, err
+			return err
 		}
 	}
 }
@@ -322,8 +322,8 @@ func (ms *messenger) recvNew(b *Buffer, allocate func(count int) []byte) (Status
 	about, h := ms.describe(status.Recv, b), ms.pattern(b)
 	about.Call.Type = reduce.Opaque // so that the status page shows no count, as none is known yet
 	for {
-		peeked, err := ms.awaitEarly(ms.jobRank(b.Peer), &h, &about)
-		if err != nil {
+		var peeked message.Message
+		if err := ms.awaitEarly(ms.jobRank(b.Peer), &h, &peeked, &about); err != nil {
 			return Status{}, err
 		}
 		b.Bytes = nil

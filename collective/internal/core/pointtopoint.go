@@ -115,15 +115,15 @@ func (c *Comm) probe(b *Buffer, block bool) (Status, bool, error) {
 		return fromNoRank, err == nil, err
 	}
 	about, h, from := c.messenger.describe(status.Probe, b), c.messenger.pattern(b), c.messenger.jobRank(b.Peer)
+	var m message.Message
 	if !block {
-		if m, found := c.job.engine.Peek(from, &h); found {
+		if c.job.engine.Peek(from, &h, &m) {
 			return statusOf(&m), true, nil
 		}
 		return Status{}, false, c.job.engine.Waits.Polled(&about, from)
 	}
 	span := c.tracer.beginMessage(status.Probe, 0, b.Peer, b.Tag)
-	m, err := c.messenger.awaitEarly(from, &h, &about)
-	if err != nil {
+	if err := c.messenger.awaitEarly(from, &h, &m, &about); err != nil {
 		c.tracer.end(span, profile.NoRank, "")
 		return Status{}, false, err
 	}

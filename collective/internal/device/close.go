@@ -63,7 +63,7 @@ func (l *Link) PeersClosed() bool {
 		l.engine.Progress()
 		h.awaited = slices.DeleteFunc(h.awaited, func(rank int) bool {
 			// The receive is posted only once its message is here. One that stayed posted would slow the rank's other waits.
-			_, arrived := l.engine.Peek(l.control.JobRank(rank), new(l.control.Header(l.control.Rank)))
+			arrived := l.engine.Peek(l.control.JobRank(rank), new(l.control.Header(l.control.Rank)), new(message.Message))
 			if arrived {
 				h.requests = append(h.requests, l.receive(rank, closedTag, nil))
 			}

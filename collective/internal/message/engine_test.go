@@ -372,3 +372,38 @@ func TestOnlyAnAnswerGoesAheadOfItsReceive(t *testing.T) {
 		}
 	}
 }
+
+func TestPeekDescribesWhatRecvTakes(t *testing.T) {
+	onBothPaths(t, func(t *testing.T, j *job) {
+		receiver := j.engines[1]
+		peek := func(tag int) int {
+			var m Message
+			for range 3 {
+				if receiver.Peek(0, tagged(tag), &m) {
+					return m.Size
+				}
+			}
+			return -1
+		}
+		posted := receiver.Recv(Any, tagged(1), make([]byte, 10))
+		j.send(0, 1, 1, []byte("taken"))
+		if size := peek(1); size >= 0 {
+			t.Errorf("the message of an earlier receive is described, with %d bytes", size)
+		}
+		j.finish(1, posted)
+
+		j.send(0, 1, 2, []byte("other"))
+		j.send(0, 1, 1, []byte("a"))
+		j.send(0, 1, 1, []byte("bc"))
+		if peek(Any) != 5 || peek(1) != 1 || j.receive(1) != "a" || peek(1) != 2 || j.receive(1) != "bc" || j.receive(Any) != "other" {
+			t.Error("messages are described or received out of order")
+		}
+
+		for _, from := range []int{0, Any} {
+			j.send(0, 1, 1, []byte("seen"))
+			if peek(1) != 4 || receiver.Cancel(receiver.Recv(from, tagged(1), make([]byte, 10))) {
+				t.Errorf("a receive from %d does not match a message that has been described", from)
+			}
+		}
+	})
+}

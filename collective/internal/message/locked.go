@@ -41,6 +41,10 @@ func (l *Locked) Recv(from int, h *transport.Header, buf []byte) *Request {
 	} else {
 		rt.match.post(r, in, patternOf(h))
 	}
+	if rt.peeked != nil && !r.Finished() { // the program knows that this message has arrived, so it must be matched at once
+		rt.peeked.drain(r)
+		rt.peeked = nil
+	}
 	return r
 }
 

@@ -13,6 +13,10 @@ func patternOf(h *transport.Header) pattern { return pattern{h.Context, h.Tag} }
 func (w pattern) key() uint64     { return uint64(w.context)<<32 | uint64(uint32(w.tag)) }
 func (w pattern) anyTag() pattern { return pattern{w.context, Any} }
 
+func (w pattern) matches(h *transport.Header) bool {
+	return w.context == h.Context && (w.tag == h.Tag || w.tag == Any)
+}
+
 // An early message has arrived before its receive.
 type early struct {
 	header  transport.Header
@@ -65,14 +69,20 @@ func (m *matcher) unpost(r *Request) bool {
 	return true
 }
 
-// takePosted removes and returns the oldest receive that matches a message, or nil.
-func (m *matcher) takePosted(from *inbox, h *transport.Header) *Request {
+// findPosted returns the oldest receive that matches a message, or nil.
+func (m *matcher) findPosted(from *inbox, h *transport.Header) *Request {
 	exact, loose := patternOf(h).key(), patternOf(h).anyTag().key()
 	r := from.posted.oldest(exact)
 	// The other three tables can be skipped when r is the only receive that is posted.
 	if r == nil || from.posted.count+m.wildcards.count > 1 {
 		r = older(older(r, from.posted.oldest(loose)), older(m.wildcards.oldest(exact), m.wildcards.oldest(loose)))
 	}
+	return r
+}
+
+// takePosted is findPosted, but also removes the receive.
+func (m *matcher) takePosted(from *inbox, h *transport.Header) *Request {
+	r := m.findPosted(from, h)
 	if r != nil {
 		m.unpost(r)
 	}

@@ -68,34 +68,6 @@ func (e *Engine) Recv(from int, h *transport.Header, buf []byte) *Request {
 	return l.Recv(from, h, buf)
 }
 
-// Peek describes the message that a Recv would match now, if one has arrived.
-func (e *Engine) Peek(from int, h *transport.Header) (Message, bool) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.router.Progress()
-	m := e.router.match.findEarly(e.router.inbox(from), patternOf(h))
-	if m == nil {
-		return Message{}, false
-	}
-	return Message{From: m.from.rank, Header: m.header, Size: m.size}, true
-}
-
-// RecvPeeked is Recv for a message that Peek has described. It returns nil if another goroutine has received that
-// message meanwhile, unless the next one has the same sender, size and label.
-func (e *Engine) RecvPeeked(peeked *Message, h *transport.Header, buf []byte) *Request {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	rt := &e.router
-	m := rt.match.findEarly(rt.inbox(peeked.From), patternOf(h))
-	if m == nil || m.size != peeked.Size || m.header.Label != peeked.Header.Label || rt.failed() {
-		return nil
-	}
-	r := rt.newRequest(peeked.From, buf)
-	r.label = h.Label[0]
-	rt.peers[peeked.From].receiveEarly(r, m)
-	return r
-}
-
 // EachEarly visits the headers of the messages that have arrived and that no receive has matched.
 func (e *Engine) EachEarly(visit func(from int, h *transport.Header)) {
 	e.mu.Lock()

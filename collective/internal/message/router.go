@@ -28,6 +28,7 @@ type router struct {
 	peers      []*peer // by rank; nil until first used
 	active     []*peer // those that are not nil
 	match      matcher
+	peeked     *peer  // if not nil, Peek may have described a message that is still in its ring
 	unfinished int    // requests
 	offers     uint32 // numbers the rendezvous transfers
 	remote     *shm.Remote
