@@ -213,6 +213,65 @@ func TestCancel(t *testing.T) {
 	})
 }
 
+func TestCloseSeesARequestOrRefusesIt(t *testing.T) {
+	err := try(t, jobOn(0), func(c *collective.Comm) error {
+		for range 300 {
+			twin, err := c.Dup()
+			if err != nil {
+				return err
+			}
+			var closer errgroup.Group
+			closer.Go(twin.Close)
+			runtime.Gosched()
+			r, postErr := collective.Irecv(twin, []int{0}, 0, 0)
+			closeErr := closer.Wait()
+			refused := closeErr == nil && errors.Is(postErr, collective.ErrClosed)
+			seen := closeErr != nil && postErr == nil && r.Cancel() && twin.Close() == nil
+			if err := check(refused || seen, "just one of Irecv and Close succeeds", postErr, closeErr); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		t.Error(err)
+	}
+}
+
+func TestGoroutinesWaitForTheSameRequests(t *testing.T) {
+	onEachPath(t, func(c *collective.Comm) error {
+		const count, dropped = 100, 40
+		peer, got := 1-c.Rank(), make([]int, count)
+		var requests []*collective.Request
+		for i := range count {
+			r, _ := collective.Irecv(c, got[i:i+1], peer, i)
+			requests = append(requests, r)
+		}
+		var waiters errgroup.Group
+		for range 3 {
+			waiters.Go(func() error {
+				err := collective.WaitAll(requests...)
+				return check(errors.Is(err, collective.ErrDropped), "each hears of the one error", err)
+			})
+		}
+		for i := range count {
+			message := []int{i}
+			if i == dropped {
+				message = []int{i, i}
+			}
+			if err := collective.Send(c, message, peer, i); err != nil {
+				return err
+			}
+		}
+		err := waiters.Wait()
+		for i, r := range requests {
+			done, s, testErr := r.Test()
+			err = cmp.Or(err, check(done && s.Tag == i && (i == dropped || testErr == nil && got[i] == i), "each request has its own result", i, s, testErr))
+		}
+		return cmp.Or(err, c.Barrier())
+	})
+}
+
 // Under the race detector this fails unless the transports tell it of the order that they give.
 func TestCallsOrderTheRanksMemory(t *testing.T) {
 	var shared [2]int
