@@ -45,7 +45,7 @@ func (s *step) inspect(request wire.Inspect) {
 		reading.Go(func() { s.addTraces(ctx, report.Ranks, request.Trace) })
 	}
 	if request.Work {
-		reading.Go(func() { addWork(report.Ranks, tree) })
+		reading.Go(func() { s.addWork(report.Ranks, tree) })
 	}
 	if request.NCCL {
 		reading.Go(func() { report.NCCL = s.askNCCL(ctx, descendantIDs(tree)) })
@@ -95,7 +95,7 @@ func (s *step) addLoads(ctx context.Context, rows []wire.RankReport) {
 		for _, gpu := range r.GPUs {
 			if load, ok := loads[gpu.UUID]; ok {
 				rows[i].GPUs = append(rows[i].GPUs, wire.GPULoad{
-					Percent: load.Percent, MemoryIdle: load.MemoryIdle, MemoryUsed: load.MemoryUsed, MemoryTotal: load.MemoryTotal,
+					Percent: load.Percent, MemoryUsed: load.MemoryUsed, MemoryTotal: load.MemoryTotal,
 					Model: s.host.gpu(gpu).Name, Clock: load.Clock, ClockReasons: load.ClockReasons.Words(),
 				})
 			}

@@ -1,28 +1,36 @@
 package agent
 
 import (
-	"io/fs"
 	"maps"
 	"os"
-	"strconv"
-	"strings"
+	"slices"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/proctree"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
 // addWork counts what each rank's processes have done, so that the launcher can tell a rank that only waits.
-func addWork(rows []wire.RankReport, tree proctree.Tree) {
-	rdmaBytes := countRDMABytes(os.DirFS("/sys/class/infiniband"))
+func (s *step) addWork(rows []wire.RankReport, tree proctree.Tree) {
+	hasOrphans := s.attempt.hasOrphans(tree)
 	for i := range rows {
+		rows[i].HostHasOrphans = hasOrphans
 		if first, alive := proctree.Read(rows[i].PID); alive {
-			rows[i].Work = countWork(append(tree.Below(first.PID), first), rdmaBytes)
+			rows[i].Work = countWork(append(tree.Below(first.PID), first))
 		}
 	}
 }
 
-func countWork(processes []proctree.Process, rdmaBytes uint64) *wire.Work {
-	work := &wire.Work{RDMABytes: rdmaBytes, CPUTicks: map[int]int{}}
+// hasOrphans reports whether the agent has adopted a process, as it does those that an exited rank has left.
+func (t *attempt) hasOrphans(tree proctree.Tree) bool {
+	isRank := map[int]bool{}
+	for _, r := range t.allRanks() {
+		isRank[int(r.pid.Load())] = true
+	}
+	return slices.ContainsFunc(tree[os.Getpid()], func(child proctree.Process) bool { return !isRank[child.PID] })
+}
+
+func countWork(processes []proctree.Process) *wire.Work {
+	work := &wire.Work{CPUTicks: map[int]int{}}
 	for _, p := range processes {
 		moved, err := p.BytesMoved()
 		if err != nil && !proctree.Dying(p.PID) {
@@ -32,16 +40,4 @@ func countWork(processes []proctree.Process, rdmaBytes uint64) *wire.Work {
 		maps.Copy(work.CPUTicks, p.CPUTicksByThread())
 	}
 	return work
-}
-
-// countRDMABytes sums what the ports of InfiniBand and RoCE adapters have sent and received.
-func countRDMABytes(adapters fs.FS) (total uint64) {
-	const bytesPerCount = 4
-	counters, _ := fs.Glob(adapters, "*/ports/*/counters/port_*_data")
-	for _, counter := range counters {
-		text, _ := fs.ReadFile(adapters, counter)
-		count, _ := strconv.ParseUint(strings.TrimSpace(string(text)), 10, 64)
-		total += bytesPerCount * count
-	}
-	return total
 }

@@ -2,6 +2,11 @@
 // package stackmerge interprets it.
 package stack
 
+import (
+	"math"
+	"time"
+)
+
 // A Depth says how much of a process's stacks to read.
 type Depth uint8
 
@@ -46,14 +51,19 @@ const (
 	Exiting         State = "exiting"
 )
 
+// NoTimeout is the TimeLeft of a wait that has no timeout.
+const NoTimeout time.Duration = math.MaxInt64
+
 // A Thread is a thread or a goroutine.
 type Thread struct {
 	ID       int // the kernel's; the main thread's is the process's; 0 for a goroutine, or if unknown
 	Name     string
 	State    State
 	HoldsGIL bool
-	Others   int   // further threads in the same state and place, which are not listed
-	OtherIDs []int // theirs, unless they are goroutines
+	Others   int // further threads in the same state and place, which are not listed
+	// TimeLeft is how long it is until the thread's wait times out, or the first of the others' does. It is known only for
+	// waits on a futex, such as those on a condition variable, and is otherwise 0.
+	TimeLeft time.Duration
 	// Frames has the innermost first. In a Python thread, the native calls that its last line has made
 	// come before its Python frames, and the interpreter's own are left out.
 	Frames []Frame

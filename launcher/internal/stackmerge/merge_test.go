@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/stack"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
@@ -204,54 +205,69 @@ func TestOnlyABarrierOfMPIIsCertainToBlockASignal(t *testing.T) {
 		program.SignalPending, program.Threads = true, append(program.Threads, stack.Thread{ID: 8, State: c.other})
 		c.report.Work = &wire.Work{}
 		res := Merge([]Rank{{Report: c.report}})
-		if got := res.CannotActOnSignal(0, res); got != c.blocked {
+		if got := res.CannotActOnSignal(0, res, time.Minute); got != c.blocked {
 			t.Errorf("%s: got %v", name, got)
 		}
 	}
 }
 
-func TestPyTorchIsBlockedOnlyIfNothingWorks(t *testing.T) {
-	const main, helper, proxy = 7, 8, 9
-	native := func(function, file string) []stack.Frame { return []stack.Frame{{Function: function, File: file}} }
-	for _, backend := range []string{"gloo", "nccl"} {
-		report := func(spun int) wire.RankReport {
-			r := in(stack.Sleeping, "", MainThread(reducing.Program).Frames[0])
-			threads := []stack.Thread{{ID: helper, State: stack.Sleeping}}
-			r.Work = &wire.Work{Bytes: 1 << 30, CPUTicks: map[int]int{main: 500, helper: 500}}
-			if backend == "nccl" {
-				r = in(stack.Running, "print(loss)", native("", "/lib/libcuda.so.1")...)
-				threads = append(threads, stack.Thread{ID: proxy, State: stack.Running, Frames: native("", "/lib/libnccl.so.2")})
-				r.Work = &wire.Work{Bytes: 1 << 30, CPUTicks: map[int]int{main: spun, helper: 500, proxy: spun}}
-			}
-			r.GPUs = []wire.GPULoad{{Percent: 100, MemoryIdle: true}}
-			r.Program.SignalPending, r.Program.Threads = true, append(r.Program.Threads, threads...)
-			return r
+func TestPyTorchIsBlockedOnlyInAWaitOfGlooThatOutlastsTheGrace(t *testing.T) {
+	const main, busy, idle, other = 0, 1, 2, 3 // the threads
+	const grace = time.Minute
+	asleepIn := func(functions ...string) []stack.Frame {
+		frames := []stack.Frame{{Function: "pthread_cond_wait", File: "/lib/libc.so.6"}}
+		for _, function := range functions {
+			frames = append(frames, stack.Frame{Function: function, File: "/lib/libtorch_cpu.so"})
 		}
-		for name, c := range map[string]struct {
-			change  func(*wire.RankReport)
-			blocked bool
-		}{
-			"nothing":             {func(*wire.RankReport) {}, true},
-			"heartbeats":          {func(r *wire.RankReport) { r.Work.Bytes += 500; r.Work.CPUTicks[helper]++ }, true},
-			"a transfer":          {func(r *wire.RankReport) { r.Work.Bytes += 1 << 20 }, false},
-			"a transfer by RDMA":  {func(r *wire.RankReport) { r.Work.RDMABytes += 1 << 30 }, false},
-			"a closed connection": {func(r *wire.RankReport) { r.Work.Bytes-- }, false},
-			"a thread computes":   {func(r *wire.RankReport) { r.Work.CPUTicks[helper] += 50 }, false},
-			"a kernel computes":   {func(r *wire.RankReport) { r.GPUs[0].MemoryIdle = false }, false},
-			"unknown GPUs":        {func(r *wire.RankReport) { r.GPUs = nil }, false},
-			"unknown work":        {func(r *wire.RankReport) { r.Work = nil }, false},
-			"the handler runs":    {func(r *wire.RankReport) { r.Program.SignalPending = false }, false},
-			"a wait for a disk":   {func(r *wire.RankReport) { r.State = string(stack.Uninterruptible) }, false},
-			"a slow write":        {func(r *wire.RankReport) { r.Program.Threads[1].Frames = native("fsync", "/lib/libc.so.6") }, false},
-			"a thread of Python":  {func(r *wire.RankReport) { r.Program.Threads[1].Frames = MainThread(loading.Program).Frames }, false},
-			"some other call":     {func(r *wire.RankReport) { r.Program.Threads[0].Frames = MainThread(loading.Program).Frames }, false},
-		} {
-			later := report(300)
-			c.change(&later)
-			earlier := Merge([]Rank{{HasGPU: true, Report: report(0)}})
-			if got := Merge([]Rank{{HasGPU: true, Report: later}}).CannotActOnSignal(0, earlier); got != c.blocked {
-				t.Errorf("%s, %s: got %v", backend, name, got)
-			}
+		return frames
+	}
+	const receive, loop = "gloo::transport::tcp::UnboundBuffer::waitRecv", "c10d::ProcessGroupGloo::runLoop"
+	reducesIn := func(function string) []stack.Frame {
+		return append(asleepIn(function), MainThread(reducing.Program).Frames...)
+	}
+	report := func() wire.RankReport {
+		r := in(stack.Sleeping, "")
+		r.Work, r.Program.SignalPending = &wire.Work{Bytes: 1 << 30, CPUTicks: map[int]int{busy: 500}}, true
+		r.Program.Threads = []stack.Thread{
+			main:  {ID: 7, State: stack.Sleeping, TimeLeft: stack.NoTimeout, Frames: reducesIn("c10d::Work::wait")},
+			busy:  {ID: 8, State: stack.Sleeping, TimeLeft: 2 * grace, Frames: asleepIn(receive, loop)},
+			idle:  {ID: 9, State: stack.Sleeping, TimeLeft: stack.NoTimeout, Frames: asleepIn(loop)},
+			other: {ID: 10, State: stack.Sleeping, Frames: asleepIn("uv_run")},
+		}
+		return r
+	}
+	moveTo := func(thread int, frames []stack.Frame) func(*wire.RankReport) {
+		return func(r *wire.RankReport) { r.Program.Threads[thread].Frames = frames }
+	}
+	for name, c := range map[string]struct {
+		change  func(*wire.RankReport)
+		blocked bool
+	}{
+		"nothing":                    {func(*wire.RankReport) {}, true},
+		"heartbeats":                 {func(r *wire.RankReport) { r.Work.Bytes += 500; r.Work.CPUTicks[busy]++ }, true},
+		"a receive":                  {moveTo(main, reducesIn(receive)), true},
+		"the group's timeout":        {func(r *wire.RankReport) { r.Program.Threads[busy].TimeLeft = grace / 2 }, false},
+		"the caller's timeout":       {func(r *wire.RankReport) { r.Program.Threads[main].TimeLeft = grace / 2 }, false},
+		"an unknown timeout":         {func(r *wire.RankReport) { r.Program.Threads[busy].TimeLeft = 0 }, false},
+		"a wait for the GPU":         {moveTo(main, reducesIn("cuStreamSynchronize")), false},
+		"a worker waits for the GPU": {moveTo(idle, asleepIn("cuStreamSynchronize", loop)), false},
+		"a wait for the store":       {moveTo(main, reducesIn("c10d::TCPStore::doWait")), false},
+		"another backend":            {moveTo(busy, asleepIn(loop)), false},
+		"a thread without a stack":   {moveTo(idle, nil), false},
+		"a transfer":                 {func(r *wire.RankReport) { r.Work.Bytes += 1 << 20 }, false},
+		"a closed connection":        {func(r *wire.RankReport) { r.Work.Bytes-- }, false},
+		"a thread computes":          {func(r *wire.RankReport) { r.Work.CPUTicks[busy] += 50 }, false},
+		"unknown work":               {func(r *wire.RankReport) { r.Work = nil }, false},
+		"the handler runs":           {func(r *wire.RankReport) { r.Program.SignalPending = false }, false},
+		"a wait for a disk":          {func(r *wire.RankReport) { r.State = string(stack.Uninterruptible) }, false},
+		"a slow write":               {moveTo(other, []stack.Frame{{Function: "fsync", File: "/lib/libc.so.6"}}), false},
+		"a thread of Python":         {moveTo(other, MainThread(loading.Program).Frames), false},
+		"some other call":            {moveTo(main, MainThread(loading.Program).Frames), false},
+	} {
+		later := report()
+		c.change(&later)
+		if got := Merge([]Rank{{Report: later}}).CannotActOnSignal(0, Merge([]Rank{{Report: report()}}), grace); got != c.blocked {
+			t.Errorf("%s: got %v", name, got)
 		}
 	}
 }

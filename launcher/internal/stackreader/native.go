@@ -40,6 +40,8 @@ type nativeStack struct {
 
 	calls []uint64 // an address within each, the innermost first
 	err   error    // why some or all calls are missing
+
+	timeLeft time.Duration // see stack.Thread
 }
 
 // readNativeStacks returns a stack for each of the tasks, in their order.
@@ -115,10 +117,11 @@ func (s *nativeStack) tryBlocked() bool {
 		return true
 	}
 	calls, err := s.space.Unwind(arch.FromPointers(before.stackPointer, before.pc), s.space.Memory(), maxFrames)
+	timeLeft := s.task.timeLeft(before.call, s.space.Memory())
 	if after, _ := s.task.blockedAt(); after != before {
 		return false
 	}
-	s.calls, s.err = calls, err
+	s.calls, s.timeLeft, s.err = calls, timeLeft, err
 	return true
 }
 
@@ -167,7 +170,7 @@ func addNative(ctx context.Context, threads []stack.Thread, tasks []task, space 
 		} else if s.err != nil && t.Missing == "" {
 			t.Missing = explain(s.err)
 		}
-		t.Frames = append(frames, t.Frames...)
+		t.Frames, t.TimeLeft = append(frames, t.Frames...), s.timeLeft
 	}
 }
 

@@ -198,7 +198,7 @@ func mergeIdentical(threads []stack.Thread) []stack.Thread {
 		})
 		if twin >= 0 {
 			kept[1+twin].Others++
-			kept[1+twin].OtherIDs = append(kept[1+twin].OtherIDs, t.ID)
+			kept[1+twin].TimeLeft = min(kept[1+twin].TimeLeft, t.TimeLeft)
 		} else {
 			kept = append(kept, t)
 		}

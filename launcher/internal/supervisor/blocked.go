@@ -38,23 +38,27 @@ func (s *stopper) watchForBlockedRanks(pause time.Duration) {
 	}
 	cheap, thorough := wire.Inspect{Stacks: stack.PythonOnly}, wire.Inspect{Stacks: stack.Full, Work: true}
 	hasSignal := func(snapshot event.Snapshot, rank int) bool { return snapshot.Ranks[rank].Report.Program.SignalPending }
-	seemsBlocked := func(snapshot event.Snapshot, rank int) bool { return snapshot.Stacks.SeemsBlocked(rank) }
+	seemsBlocked := func(snapshot event.Snapshot, rank int) bool { return snapshot.Stacks.SeemsBlocked(rank, s.grace()) }
 	inspectAfter(pause, cheap, hasSignal, func(event.Snapshot) {
 		inspectAfter(0, thorough, seemsBlocked, func(first event.Snapshot) {
 			isBlocked := func(snapshot event.Snapshot, rank int) bool {
-				return snapshot.Stacks.CannotActOnSignal(rank, *first.Stacks)
+				return snapshot.Stacks.CannotActOnSignal(rank, *first.Stacks, s.grace())
 			}
 			inspectAfter(blockedFor, thorough, isBlocked, func(event.Snapshot) { s.broadcast(wire.Stop{KillBlocked: true}) })
 		})
 	})
 }
 
-// holdsForAllLeft reports whether some ranks are still there, and all of them pass a test.
+// holdsForAllLeft reports whether some ranks are still there, and all of them pass a test. It is false if any of the job's
+// processes may be out of sight, on a lost host or as an orphan. Such a process may hold a dead rank's connections, and so end
+// the others' wait when it exits.
 func (s *stopper) holdsForAllLeft(snapshot event.Snapshot, test func(event.Snapshot, int) bool) (holds bool) {
 	for rank, state := range snapshot.Ranks {
 		h := s.attempt.hosts.byNumber[s.attempt.rank(rank).On.Number]
 		exited := state.Report.State != "" && state.Report.PID == 0
 		switch {
+		case h.lost || state.Report.HostHasOrphans:
+			return false
 		case exited || h.phase >= processesGone:
 		case test(snapshot, rank):
 			holds = true
@@ -63,4 +67,12 @@ func (s *stopper) holdsForAllLeft(snapshot event.Snapshot, test func(event.Snaps
 		}
 	}
 	return holds
+}
+
+// grace returns how long the ranks may take to end.
+func (s *stopper) grace() time.Duration {
+	if s.job.preemption.inGrace() {
+		return max(s.job.config.Grace, s.job.preemption.graceLeft())
+	}
+	return s.job.config.Grace
 }

@@ -116,10 +116,7 @@ func (s *stopper) explainSlowStop() {
 	if a.hosts.allReached(processesGone) || onlyLeftoversRemain {
 		return
 	}
-	slow := event.SlowEnding{Silent: a.hosts.behind(stopping), Busy: a.hosts.behind(processesGone), Grace: config.Grace}
-	if s.job.preemption.inGrace() {
-		slow.Grace = max(slow.Grace, s.job.preemption.graceLeft())
-	}
+	slow := event.SlowEnding{Silent: a.hosts.behind(stopping), Busy: a.hosts.behind(processesGone), Grace: s.grace()}
 	if !a.failures.Empty() {
 		slow.Failure = new(a.failures.RootCause().Failure)
 	}

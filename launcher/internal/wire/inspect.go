@@ -32,6 +32,8 @@ type RankReport struct {
 	Workers []stack.Process
 	Trace   Trace
 	Work    *Work // nil unless it was asked for and all of it could be counted
+	// HostHasOrphans comes with Work. It says that the job has processes on the host that are below no running rank.
+	HostHasOrphans bool
 	// These come with stacks.
 	Line       string        // the text of the main thread's innermost Python line
 	Wakeups    uint64        // how often that thread has gone to sleep
@@ -44,15 +46,13 @@ type RankReport struct {
 
 // Work is what a rank's processes have done since they started.
 type Work struct {
-	Bytes     uint64      // read or written, in files, pipes and TCP connections; some are counted twice
-	RDMABytes uint64      // carried by all of the host's adapters, since the kernel does not count them by process
-	CPUTicks  map[int]int // by the id of the thread, in hundredths of a second
+	Bytes    uint64      // read or written, in files, pipes and TCP connections; some are counted twice
+	CPUTicks map[int]int // by the id of the thread, in hundredths of a second
 }
 
 // A GPULoad is how busy one of a rank's GPUs is. Percent is negative where unknown.
 type GPULoad struct {
 	Percent                 int
-	MemoryIdle              bool // the driver says that nothing has lately read or written its memory
 	MemoryUsed, MemoryTotal uint64
 	Model                   string
 	Clock                   int      // in MHz; 0 if unknown

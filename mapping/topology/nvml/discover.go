@@ -46,8 +46,7 @@ func DiscoverAndHold(slow func(limit time.Duration)) (m *topology.Machine, relea
 
 // A Load is how busy a GPU is.
 type Load struct {
-	Percent                 int  // of the time in which a kernel ran; -1 if the GPU does not say
-	MemoryIdle              bool // the GPU says that its memory was read or written for 0% of the time
+	Percent                 int // of the time in which a kernel ran; -1 if the GPU does not say
 	MemoryUsed, MemoryTotal uint64
 	Clock                   int // of its multiprocessors, in MHz; 0 if unknown
 	ClockReasons            ClockReasons
@@ -62,7 +61,7 @@ func Loads(uuids []string) map[string]Load {
 	readings, _ := queryReadings(uuids)
 	for uuid, r := range readings {
 		if slices.Contains(uuids, uuid) && (r.percent >= 0 || r.total > 0) {
-			loads[uuid] = Load{r.percent, r.memoryIdle, uint64(r.used), uint64(r.total), r.clock, r.clockReasons}
+			loads[uuid] = Load{r.percent, uint64(r.used), uint64(r.total), r.clock, r.clockReasons}
 		}
 	}
 	return loads

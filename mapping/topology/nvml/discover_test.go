@@ -309,7 +309,7 @@ func TestDriver(t *testing.T) {
 	t.Run("loads", func(t *testing.T) {
 		host := cards(fakenvml.Card{Slices: 1}, fakenvml.Card{Percent: 93, MemoryUsed: 5}, fakenvml.Card{Lost: true}, fakenvml.Card{})
 		got := ask(t, dir, host, query{UUIDs: []string{slice(0), uuid(1), uuid(2)}}).Loads
-		if diff := cmp.Diff(map[string]Load{slice(0): {-1, false, 0, 10 << 30, 0, 0}, uuid(1): {93, true, 5, 80 << 30, 1980, 0}}, got); diff != "" {
+		if diff := cmp.Diff(map[string]Load{slice(0): {-1, 0, 10 << 30, 0, 0}, uuid(1): {93, 5, 80 << 30, 1980, 0}}, got); diff != "" {
 			t.Errorf("loads (-want +got):\n%s", diff)
 		}
 	})

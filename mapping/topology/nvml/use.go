@@ -72,7 +72,6 @@ type reading struct {
 	used, total int64
 	reserved    int64 // an upper estimate of the driver's own part of used, if the driver does not report it
 	percent     int
-	memoryIdle  bool
 	screen      bool // the card drives a screen
 	// numaMemory says that the card's memory is a NUMA node, as on a GH200. The kernel then counts pages as used
 	// after their process has ended, and keeps pages of its own there.

@@ -44,7 +44,7 @@ func (d driver) reading(device nvml.Device) reading {
 	r := d.memory(device)
 	r.percent = -1
 	if rates, status := tryCall(d, "nvmlDeviceGetUtilizationRates", device.GetUtilizationRates); status == nvml.SUCCESS {
-		r.percent, r.memoryIdle = int(rates.Gpu), rates.Memory == 0
+		r.percent = int(rates.Gpu)
 	}
 	_, status := tryCall(d, "nvmlDeviceGetNumaNodeId", device.GetNumaNodeId)
 	r.numaMemory = status == nvml.SUCCESS
