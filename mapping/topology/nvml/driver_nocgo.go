@@ -14,11 +14,12 @@ func queryReadings([]string) (map[string]reading, bool) { return nil, false }
 
 func queryHealth(Parts) map[string]Health { return nil }
 
-type watchedCards struct{}
+// A Watch follows the health of some cards. Without cgo it learns nothing, and its methods have no effect.
+type Watch struct{}
 
-func (*watchedCards) open([]string)          {}
-func (*watchedCards) read(int, Parts) Health { return Health{} }
-func (*watchedCards) listen()                {}
-func (*watchedCards) xids() ([]Xid, bool)    { return nil, false }
-func (*watchedCards) othersAreOpen() bool    { return false }
-func (*watchedCards) close()                 {}
+func OpenWatch([]string) *Watch       { return &Watch{} }
+func (*Watch) Read(int, Parts) Health { return Health{} }
+func (*Watch) Listen()                {}
+func (*Watch) Xids() ([]Xid, bool)    { return nil, false }
+func (*Watch) CloseOtherCards()       {}
+func (*Watch) Close()                 {}

@@ -81,44 +81,8 @@ func ReadHealth(m *topology.Machine, parts Parts) []Health {
 
 func isKnownToNVML(gpu topology.GPU) bool { return isNVIDIA(gpu) && gpu.UUID != "" }
 
-// A Watch keeps some cards open, to follow their health. Its methods block for as long as the driver does, which may
-// be for ever. They are for one goroutine.
-type Watch struct {
-	addresses []string
-	cards     watchedCards
-}
-
 // An Xid is the driver's report of an error on a card. It says neither when that happened, nor which process caused it.
 type Xid struct {
 	Card   int // an index into the Watch's addresses
 	Number int
 }
-
-// OpenWatch opens the cards at some PCI addresses. One that cannot be opened has an unknown Health.
-func OpenWatch(addresses []string) *Watch {
-	w := &Watch{addresses: addresses}
-	w.cards.open(addresses)
-	return w
-}
-
-// Read returns the health of the card at an index into the addresses.
-func (w *Watch) Read(card int, parts Parts) Health { return w.cards.read(card, parts) }
-
-// Listen makes the driver keep the cards' Xids for this process. It has no record of earlier ones.
-func (w *Watch) Listen() { w.cards.listen() }
-
-// Xids returns those that have come since the last call, without waiting. It also reports whether any card is lost.
-func (w *Watch) Xids() (xids []Xid, lost bool) { return w.cards.xids() }
-
-// CloseOtherCards closes the cards that earlier queries have opened and the Watch does not need, since a card that is
-// open cannot be reset. That takes a restart of NVML, during which Xids are missed, so call Xids just before.
-func (w *Watch) CloseOtherCards() {
-	if w.cards.othersAreOpen() {
-		w.cards.close()
-		w.cards.open(w.addresses)
-		w.cards.listen()
-	}
-}
-
-// Close ends the Watch.
-func (w *Watch) Close() { w.cards.close() }

@@ -121,44 +121,50 @@ func (d driver) linkHealth(card nvml.Device) (working int, recoveries *uint64) {
 	return working, recoveries
 }
 
-// watchedCards is the part of a Watch that calls the driver.
-type watchedCards struct {
-	driver
-	release func()
-	count   int // of all cards
-	cards   []result[nvml.Device]
-	events  nvml.EventSet // nil unless it listens
+// A Watch keeps some cards open, to follow their health. Its methods block for as long as the driver does, which may
+// be for ever. They are for one goroutine.
+type Watch struct {
+	addresses []string
+	driver    driver
+	release   func()
+	count     int // of all cards
+	cards     []result[nvml.Device]
+	events    nvml.EventSet // nil unless it listens
 }
 
-func (w *watchedCards) open(addresses []string) {
-	*w = watchedCards{release: holdDriver()}
+// OpenWatch opens the cards at some PCI addresses. One that cannot be opened has an unknown Health.
+func OpenWatch(addresses []string) *Watch {
+	w := &Watch{addresses: addresses, release: holdDriver()}
 	var started nvml.Return
 	w.driver, started = startDriver()
 	if started == nvml.SUCCESS {
-		w.count = orZero(w.DeviceGetCount())
+		w.count = orZero(w.driver.DeviceGetCount())
 	}
 	for _, address := range addresses {
 		card := result[nvml.Device]{status: nvml.ERROR_NOT_SUPPORTED}
-		if started == nvml.SUCCESS && w.has("nvmlDeviceGetHandleByPciBusId_v2", "nvmlDeviceGetHandleByPciBusId") {
-			card.value, card.status = w.DeviceGetHandleByPciBusId(address)
+		if started == nvml.SUCCESS && w.driver.has("nvmlDeviceGetHandleByPciBusId_v2", "nvmlDeviceGetHandleByPciBusId") {
+			card.value, card.status = w.driver.DeviceGetHandleByPciBusId(address)
 		}
 		w.cards = append(w.cards, card)
 	}
+	return w
 }
 
-func (w *watchedCards) read(card int, parts Parts) Health {
+// Read returns the health of the card at an index into the addresses.
+func (w *Watch) Read(card int, parts Parts) Health {
 	if status := w.cards[card].status; status != nvml.SUCCESS {
 		return Health{Lost: status == nvml.ERROR_GPU_IS_LOST, NeedsReset: status == nvml.ERROR_RESET_REQUIRED}
 	}
-	return w.health(w.cards[card].value, parts)
+	return w.driver.health(w.cards[card].value, parts)
 }
 
-// listen asks for Xids alone, as the driver raises one with every other event that matters.
-func (w *watchedCards) listen() {
-	if w.count == 0 || !w.has("nvmlDeviceRegisterEvents") {
+// Listen makes the driver keep the cards' Xids for this process. It has no record of earlier ones.
+// It asks for Xids alone, as the driver raises one with every other event that matters.
+func (w *Watch) Listen() {
+	if w.count == 0 || !w.driver.has("nvmlDeviceRegisterEvents") {
 		return
 	}
-	w.events = orZero(tryCall(w.driver, "nvmlEventSetCreate", w.EventSetCreate))
+	w.events = orZero(tryCall(w.driver, "nvmlEventSetCreate", w.driver.EventSetCreate))
 	for _, card := range w.cards {
 		if w.events != nil && card.status == nvml.SUCCESS {
 			_ = card.value.RegisterEvents(nvml.EventTypeXidCriticalError, w.events) // some cards have none, and are only polled
@@ -166,10 +172,11 @@ func (w *watchedCards) listen() {
 	}
 }
 
-// maxXids bounds one call of xids. A card in trouble can raise them without end.
+// maxXids bounds one call of Xids. A card in trouble can raise them without end.
 const maxXids = 1000
 
-func (w *watchedCards) xids() (xids []Xid, lost bool) {
+// Xids returns those that have come since the last call, without waiting. It also reports whether any card is lost.
+func (w *Watch) Xids() (xids []Xid, lost bool) {
 	for tries := 0; w.events != nil && tries < maxXids; tries++ {
 		event, status := w.events.Wait(0)
 		if status != nvml.SUCCESS {
@@ -184,11 +191,18 @@ func (w *watchedCards) xids() (xids []Xid, lost bool) {
 	return xids, false
 }
 
-func (w *watchedCards) othersAreOpen() bool {
-	return shared.allOpen.Load() && w.count > len(w.cards) && shared.holders.Load() == 1
+// CloseOtherCards closes the cards that earlier queries have opened and the Watch does not need, since a card that is
+// open cannot be reset. That takes a restart of NVML, during which Xids are missed, so call Xids just before.
+func (w *Watch) CloseOtherCards() {
+	if shared.allOpen.Load() && w.count > len(w.cards) && shared.holders.Load() == 1 {
+		w.Close()
+		*w = *OpenWatch(w.addresses)
+		w.Listen()
+	}
 }
 
-func (w *watchedCards) close() {
+// Close ends the Watch.
+func (w *Watch) Close() {
 	if w.events != nil {
 		_ = w.events.Free()
 	}
