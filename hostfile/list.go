@@ -11,6 +11,8 @@ type list struct {
 	// addsSlots is set for --host and for schedulers, where a name alone is one slot, and counts add up.
 	// In a hostfile a name alone has automatic slots, and a second count is a mistake, except in Hydra's form.
 	addsSlots bool
+	// inPairs says that each entry begins with a host and its slot count, as those of LSF and Grid Engine do.
+	inPairs bool
 
 	hosts     []Host
 	mentions  []mentions       // parallel to hosts
@@ -33,8 +35,13 @@ type mentions struct {
 }
 
 func (l *list) addWords(words []string, origin string) error {
-	if len(words) == 0 {
+	switch {
+	case len(words) == 0:
 		return nil
+	case l.inPairs && len(words) == 1:
+		return tokenError(origin, words[0], errors.New("the slot count is missing"))
+	case l.inPairs:
+		words = []string{words[0], "slots=" + words[1]}
 	}
 	e, err := parseEntry(words, origin)
 	if err != nil {

@@ -1,9 +1,7 @@
 package hostfile
 
 import (
-	"fmt"
 	"io"
-	"os"
 	"strconv"
 	"strings"
 
@@ -11,16 +9,10 @@ import (
 )
 
 // Load reads the hostfile at path.
-func Load(path string) ([]Host, error) {
-	var l list
-	return l.load(path, l.addWords)
-}
+func Load(path string) ([]Host, error) { return textfile.Load(path, Parse) }
 
 // Parse reads a hostfile in UTF-8, or in UTF-16 with a byte-order mark. Errors give name, line and token.
-func Parse(r io.Reader, name string) ([]Host, error) {
-	var l list
-	return l.read(r, name, l.addWords)
-}
+func Parse(r io.Reader, name string) ([]Host, error) { return new(list).read(r, name) }
 
 // ParseList reads a list such as "a:2,b,n[1-4]", the value of --host. Each item has the form of a hostfile
 // line, but a name alone is one slot, repeats add up, and "a:*" asks for a slot for each GPU or core.
@@ -35,21 +27,11 @@ func ParseList(text string) ([]Host, error) {
 	return l.finish(origin)
 }
 
-// load is like read, for the file at path.
-func (l *list) load(path string, add func(words []string, origin string) error) ([]Host, error) {
-	file, err := os.Open(path)
+// read adds the entry on each line of a file, and returns the finished list.
+func (l *list) read(r io.Reader, name string) ([]Host, error) {
+	text, err := textfile.Read(r, name)
 	if err != nil {
 		return nil, err
-	}
-	defer file.Close()
-	return l.read(file, path, add)
-}
-
-// read passes the words of each line that has any to add, and returns the finished list.
-func (l *list) read(r io.Reader, name string, add func(words []string, origin string) error) ([]Host, error) {
-	text, err := textfile.Read(r)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", name, err)
 	}
 	if lines := strings.Count(text, "\n"); lines > 1000 {
 		l.reserve(min(lines+1, MaxHosts))
@@ -60,7 +42,7 @@ func (l *list) read(r io.Reader, name string, add func(words []string, origin st
 		if line == "" {
 			continue
 		}
-		if err := add(fields(line), origin()); err != nil {
+		if err := l.addWords(fields(line), origin()); err != nil {
 			return nil, err
 		}
 	}

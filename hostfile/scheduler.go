@@ -1,9 +1,11 @@
 package hostfile
 
 import (
-	"errors"
 	"fmt"
+	"slices"
 	"strings"
+
+	"github.com/gorun-hpc/gorun/internal/textfile"
 )
 
 // Scheduler names a system that hands hosts to a job.
@@ -60,40 +62,32 @@ func plainHostfile(variable string, getenv func(string) string) ([]Host, error) 
 
 func slotPerLine(variable string, getenv func(string) string) ([]Host, error) {
 	l := list{addsSlots: true}
-	return l.load(getenv(variable), l.addWords)
+	return textfile.Load(getenv(variable), l.read)
 }
 
 // gridEngineHosts reads lines of "host slots queue processors". A host has a line for each of its queues.
 func gridEngineHosts(variable string, getenv func(string) string) ([]Host, error) {
-	l := list{addsSlots: true}
-	return l.load(getenv(variable), l.addPair)
+	l := list{addsSlots: true, inPairs: true}
+	return textfile.Load(getenv(variable), l.read)
 }
 
 // lsfPairs reads "a 4 b 2".
 func lsfPairs(variable string, getenv func(string) string) ([]Host, error) {
-	l := list{addsSlots: true}
-	for words := strings.Fields(getenv(variable)); len(words) > 0; words = words[2:] {
-		if err := l.addPair(words, variable); err != nil {
-			return nil, err
-		}
-	}
-	return l.finish(variable)
+	l := list{addsSlots: true, inPairs: true}
+	return l.readWords(getenv(variable), variable, 2)
 }
 
 func slotPerWord(variable string, getenv func(string) string) ([]Host, error) {
 	l := list{addsSlots: true}
-	for word := range strings.FieldsSeq(getenv(variable)) {
-		if err := l.addWords([]string{word}, variable); err != nil {
+	return l.readWords(getenv(variable), variable, 1)
+}
+
+// readWords is like read, for a text in which each entry has the same number of words.
+func (l *list) readWords(text, origin string, perEntry int) ([]Host, error) {
+	for words := range slices.Chunk(strings.Fields(text), perEntry) {
+		if err := l.addWords(words, origin); err != nil {
 			return nil, err
 		}
 	}
-	return l.finish(variable)
-}
-
-// addPair adds the host and the slot count that words begin with.
-func (l *list) addPair(words []string, origin string) error {
-	if len(words) < 2 {
-		return tokenError(origin, words[0], errors.New("the slot count is missing"))
-	}
-	return l.addWords([]string{words[0], "slots=" + words[1]}, origin)
+	return l.finish(origin)
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/gorun-hpc/gorun/hostfile"
+	"github.com/gorun-hpc/gorun/internal/textfile"
 	"github.com/gorun-hpc/gorun/mapping/internal/mapfile"
 )
 
@@ -18,11 +19,15 @@ type File struct {
 
 // ParseFile reads a mapping file of up to hostfile.MaxFileSize bytes. name is used in messages.
 func ParseFile(r io.Reader, name string) (*File, error) {
-	parsed, err := mapfile.Parse(r, name)
+	text, err := textfile.Read(r, name)
+	if err != nil {
+		return nil, err
+	}
+	parsed, err := mapfile.Parse(text, name)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
-	policy, err := policyOf(parsed.Settings)
+	policy, err := policyOf(parsed)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
@@ -38,10 +43,12 @@ func ParseRankfile(r io.Reader, name string) (*File, error) {
 	return &File{parsed: *parsed}, nil
 }
 
-func policyOf(s mapfile.Settings) (Policy, error) {
+func policyOf(file *mapfile.File) (Policy, error) {
+	s := file.Settings
 	p := Policy{
 		Oversubscribe: s.Oversubscribe, NoGPU: s.NoGPU, GPUShare: s.GPUShare,
 		Visibility: Visibility(s.GPUVisibility), GPUIDs: GPUIDs(s.GPUIDs),
+		GPUsPerRank: file.GPUsPerRank, CPUsPerRank: file.CPUsPerRank,
 	}
 	if s.MapBy != "" {
 		if err := p.SetMapBy(s.MapBy); err != nil {
@@ -52,12 +59,6 @@ func policyOf(s mapfile.Settings) (Policy, error) {
 		if err := p.SetBindTo(s.BindTo); err != nil {
 			return p, fmt.Errorf("bind_to = %.60q: %w", s.BindTo, err)
 		}
-	}
-	if s.GPUsPerRank != nil {
-		p.GPUsPerRank = *s.GPUsPerRank
-	}
-	if s.CPUsPerRank != nil {
-		p.CPUsPerRank = *s.CPUsPerRank
 	}
 	return p, Policy{}.over(p).check()
 }

@@ -101,10 +101,9 @@ func runSweep(ctx context.Context, inv *options.Invocation, f sweepFlags) error 
 
 func readTasks(parser *options.TaskParser, path string, operands []string) (tasks.List, error) {
 	if path == "" {
-		common := parser.CommonFlags()
-		if i := slices.IndexFunc(common, tasks.HasPlaceholder); i >= 0 {
+		if i := slices.IndexFunc(parser.CommonFlags, tasks.HasPlaceholder); i >= 0 {
 			return tasks.List{}, fmt.Errorf("%.80q: values go only into the program's arguments, and not into gorun's flags; "+
-				"use `env NAME={1} PROGRAM` for a variable, or --tasks", common[i])
+				"use `env NAME={1} PROGRAM` for a variable, or --tasks", parser.CommonFlags[i])
 		}
 		return tasks.FromLists(operands, parser.ReadFile)
 	}

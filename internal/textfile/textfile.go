@@ -16,11 +16,21 @@ import (
 // MaxSize is the most bytes that a file may have.
 const MaxSize = 16 << 20
 
-// Read returns a text that is in UTF-8, or in UTF-16 with a byte-order mark.
-func Read(r io.Reader) (string, error) { return ReadUpTo(r, MaxSize) }
+// Load opens the file at path, and passes it to parse with the path as its name.
+func Load[T any](path string, parse func(r io.Reader, name string) (T, error)) (content T, err error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return content, err
+	}
+	defer file.Close()
+	return parse(file, path)
+}
+
+// Read returns a text that is in UTF-8, or in UTF-16 with a byte-order mark. Its errors begin with name.
+func Read(r io.Reader, name string) (string, error) { return ReadUpTo(r, name, MaxSize) }
 
 // ReadUpTo is like Read, for a file that may have up to limit bytes.
-func ReadUpTo(r io.Reader, limit int64) (string, error) {
+func ReadUpTo(r io.Reader, name string, limit int64) (string, error) {
 	var text strings.Builder
 	if file, ok := r.(*os.File); ok { // so that a large text is not copied as it grows
 		if info, err := file.Stat(); err == nil {
@@ -29,10 +39,13 @@ func ReadUpTo(r io.Reader, limit int64) (string, error) {
 	}
 	limited := &io.LimitedReader{R: r, N: limit + 1}
 	_, err := io.Copy(&text, transform.NewReader(limited, encoding.BOMOverride(encoding.UTF8.NewDecoder())))
-	if limited.N == 0 {
-		return "", fmt.Errorf("larger than the limit of %d MiB", limit>>20)
+	switch {
+	case limited.N == 0:
+		return "", fmt.Errorf("%s: larger than the limit of %d MiB", name, limit>>20)
+	case err != nil:
+		return "", fmt.Errorf("%s: %w", name, err)
 	}
-	return text.String(), err
+	return text.String(), nil
 }
 
 // IsBlank reports whether r is white space, or an invisible mark that is left by joining files or pasting from a web page.

@@ -9,7 +9,7 @@ import (
 
 func TestReadDecodesByTheByteOrderMark(t *testing.T) {
 	for _, raw := range []string{"aé", "\xef\xbb\xbfaé", "\xff\xfea\x00\xe9\x00", "\xfe\xff\x00a\x00\xe9"} {
-		if got, err := Read(strings.NewReader(raw)); got != "aé" || err != nil {
+		if got, err := Read(strings.NewReader(raw), "file"); got != "aé" || err != nil {
 			t.Errorf("%q gives %q, %v", raw, got, err)
 		}
 	}

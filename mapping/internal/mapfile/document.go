@@ -101,11 +101,7 @@ var knownKeys = map[string]string{
 }
 
 // decode reads TOML into a Document, and refuses unknown keys and versions.
-func decode(r io.Reader) (*Document, error) {
-	text, err := textfile.Read(r)
-	if err != nil {
-		return nil, err
-	}
+func decode(text string) (*Document, error) {
 	lines, err := textfile.KeyLines(text)
 	if err != nil {
 		return nil, err

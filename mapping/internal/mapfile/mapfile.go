@@ -27,6 +27,8 @@ type File struct {
 	Hosts      []HostEntry
 	HostCount  int   // the number of names in all of Hosts
 	Pins       []Pin // sorted by rank
+
+	GPUsPerRank, CPUsPerRank int // as in Settings, or 0 if the file does not say
 }
 
 // A HostEntry is a [[host]]. Its Name is a pattern such as "n[1-4]", and Names are the hosts that the pattern stands for.

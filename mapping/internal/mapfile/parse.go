@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,17 +12,17 @@ import (
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
 
-// Parse reads a mapping file of up to hostfile.MaxFileSize bytes. Its errors do not include the name.
-func Parse(r io.Reader, name string) (*File, error) {
-	doc, err := decode(r)
+// Parse reads a mapping file. Its errors do not include the name.
+func Parse(text, name string) (*File, error) {
+	doc, err := decode(text)
 	if err != nil {
 		return nil, err
 	}
 	f := &File{Name: name, Settings: doc.Settings, Keys: doc.keys}
 	return f, cmp.Or(
 		readCount(&f.Size, "size", doc.Size, MaxRanks),
-		readCount(new(int), "gpus_per_rank", doc.GPUsPerRank, hostfile.MaxGPUs),
-		readCount(new(int), "cpus_per_rank", doc.CPUsPerRank, topology.MaxCPUs),
+		readCount(&f.GPUsPerRank, "gpus_per_rank", doc.GPUsPerRank, hostfile.MaxGPUs),
+		readCount(&f.CPUsPerRank, "cpus_per_rank", doc.CPUsPerRank, topology.MaxCPUs),
 		f.readHosts(doc.Hosts),
 		f.readPins(doc.Ranks))
 }

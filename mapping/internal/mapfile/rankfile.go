@@ -23,9 +23,9 @@ var (
 
 // ParseRankfile reads one of Open MPI's rankfiles, whose lines are like "rank 0=node1 slot=1:0-2". name is for messages.
 func ParseRankfile(r io.Reader, name string) (*File, error) {
-	text, err := textfile.Read(r)
+	text, err := textfile.Read(r, name)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", name, err)
+		return nil, err
 	}
 	f := &File{Name: name, IsRankfile: true}
 	for number, line := range textfile.Lines(text) {

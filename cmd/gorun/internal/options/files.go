@@ -11,10 +11,9 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/textfile"
-
 	"golang.org/x/sys/unix"
 
+	"github.com/gorun-hpc/gorun/internal/textfile"
 	"github.com/gorun-hpc/gorun/internal/userfile"
 	"github.com/gorun-hpc/gorun/launcher"
 )
@@ -97,18 +96,7 @@ func load[T any](files *Files, path string, read func(path string) (T, error)) (
 	return content, err
 }
 
-func readText(path string) (string, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return "", err
-	}
-	defer file.Close()
-	text, err := textfile.Read(file)
-	if err != nil {
-		return "", fmt.Errorf("%s: %w", path, err)
-	}
-	return text, nil
-}
+func readText(path string) (string, error) { return textfile.Load(path, textfile.Read) }
 
 // readOptionalText treats a missing file as empty. It does the same for a file in a directory that it cannot enter,
 // because after su, HOME may be somebody else's.

@@ -28,9 +28,10 @@ const (
 type TaskParser struct {
 	// Warn gets each warning about a task's flags, unless the same has come before.
 	Warn func(launcher.Event)
+	// CommonFlags holds the words of the flags that all tasks have.
+	CommonFlags []string
 
 	sweep   *Invocation
-	common  []string // the sweep's flags
 	checker *parser
 	checked int
 	jobs    map[string]launcher.Job // by flags and program
@@ -48,18 +49,15 @@ func (inv *Invocation) NewTaskParser() (*TaskParser, error) {
 		}
 	}
 	t := &TaskParser{sweep: inv, jobs: map[string]launcher.Job{}, warned: map[string]bool{}}
-	t.common = inv.line.Args[:len(inv.line.Args)-len(inv.Operands())]
-	if n := len(t.common); n > 0 && t.common[n-1] == "--" {
-		t.common = t.common[:n-1]
+	t.CommonFlags = inv.line.Args[:len(inv.line.Args)-len(inv.Operands())]
+	if n := len(t.CommonFlags); n > 0 && t.CommonFlags[n-1] == "--" {
+		t.CommonFlags = t.CommonFlags[:n-1]
 	}
 	for _, warning := range inv.Warnings {
 		t.warned[warning.Text()] = true
 	}
 	return t, refuseInSweep(inv.flags.WasGiven)
 }
-
-// CommonFlags returns the words of the flags that all tasks have.
-func (t *TaskParser) CommonFlags() []string { return t.common }
 
 func refuseInSweep(given func(name string) bool) error {
 	for _, refused := range []struct{ name, reason string }{
@@ -78,20 +76,12 @@ func refuseInSweep(given func(name string) bool) error {
 
 // ReadFile returns the text of a file of tasks or values. The path "-" means standard input.
 func (t *TaskParser) ReadFile(path string) (string, error) {
-	return load(t.sweep.Files, path, func(path string) (text string, err error) {
-		var source io.Reader = os.Stdin
-		if path != "-" {
-			file, err := os.Open(path)
-			if err != nil {
-				return "", err
-			}
-			defer file.Close()
-			source = file
+	read := func(r io.Reader, name string) (string, error) { return textfile.ReadUpTo(r, name, maxTaskFileSize) }
+	return load(t.sweep.Files, path, func(path string) (string, error) {
+		if path == "-" {
+			return read(os.Stdin, path)
 		}
-		if text, err = textfile.ReadUpTo(source, maxTaskFileSize); err != nil {
-			return "", fmt.Errorf("%s: %w", path, err)
-		}
-		return text, nil
+		return textfile.Load(path, read)
 	})
 }
 
@@ -149,7 +139,7 @@ func (t *TaskParser) Job(task launcher.Task) (launcher.Job, error) {
 func (t *TaskParser) parse(words []string) (launcher.Job, error) {
 	p := newParser(t.sweep.cli, t.sweep.Command)
 	p.Files.loaded = t.sweep.Files.loaded
-	if err := p.parse(slices.Concat(t.common, words)); err != nil {
+	if err := p.parse(slices.Concat(t.CommonFlags, words)); err != nil {
 		return launcher.Job{}, err
 	}
 	if err := t.applyDefaults(p); err != nil {
