@@ -16,7 +16,7 @@ type binder struct {
 	job      *job
 	hosts    []*jobHost // those that have ranks
 	ranks    []Rank     // the plan's
-	planned  []Host     // the plan's, in which the binder records the CPUs that the job claims
+	plan     *Plan      // in whose Hosts the binder records the CPUs that the job claims
 	domains  *domainCache
 	warnings map[*jobHost]string // each host's latest warning, which an identical host gets too
 }
@@ -60,7 +60,7 @@ func (b *binder) bindMode() BindTo {
 		return BindHWThread
 	case policy.CPUsPerRank > 0:
 		return BindCore
-	case policy.BindTo != BindAuto || anyHasGPUs(b.ranks):
+	case policy.BindTo != BindAuto || b.plan.HasGPUs():
 		return policy.BindTo
 	case policy.withinHost(), policy.MapBy == MapByHWThread:
 		return BindTo(policy.MapBy)

@@ -110,7 +110,7 @@ func (b *binder) claimedCPUs(pool []*jobHost) (claimed topology.CPUSet) {
 // claimCPUs records the CPUs that the job is to hold. Under BindAuto a rank claims only its GPUs' share of the cores
 // near them. It borrows the rest, unless the host is crowded, which means that other jobs have claimed CPUs there.
 func (b *binder) claimCPUs(h *jobHost, mode BindTo, crowded bool) {
-	claim := b.planned[h.index].ownClaim()
+	claim := b.plan.Hosts[h.index].ownClaim()
 	ranksOn := map[int]int{}
 	for _, rank := range h.ranks {
 		for _, g := range b.ranks[rank].GPUs {

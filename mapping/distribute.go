@@ -108,10 +108,7 @@ func (d *distributor) shrink() {
 	if d.job.minRanks == 0 || !d.job.sized() {
 		return
 	}
-	asked, room := 0, 0
-	for _, program := range d.job.programs {
-		asked += program.ranks
-	}
+	asked, room := d.job.askedRanks(), 0
 	for _, h := range d.contacts {
 		room += d.job.rankLimit(h, d.job.oversubscribes())
 	}

@@ -1,8 +1,6 @@
 package mapping
 
-import (
-	"slices"
-)
+import "slices"
 
 // avoidBusyHosts distributes the ranks again, so that those for which a host has no idle GPU go to a host that has one.
 // size is their number. It returns nil if the job does not fit that way. The caller must then distribute again, to restore the hosts' counts.
@@ -36,7 +34,7 @@ func (d *distributor) idleSlots() []int {
 	for i, h := range d.contacts {
 		slots[i] = h.used
 		if len(h.usable.gpus) > 0 {
-			slots[i] = max(taken.take(h, h.used, d.job.policy), h.pinned)
+			slots[i] = max(taken.take(h, h.usable.gpus, h.used, d.job.policy), h.pinned)
 		}
 		if whole && slots[i] < h.used {
 			slots[i] = 0
@@ -50,7 +48,7 @@ func (d *distributor) idleSlots() []int {
 			room = min(room, h.quota-slots[i])
 		}
 		room = max(min(room, unplaced), 0)
-		more := taken.take(h, room, d.job.policy)
+		more := taken.take(h, h.usable.gpus, room, d.job.policy)
 		if more == room || !whole {
 			slots[i], unplaced = slots[i]+more, unplaced-more
 		}
@@ -69,13 +67,8 @@ func (d *distributor) idleSlots() []int {
 // idleGPUs holds the idle GPUs that have been reserved for ranks, so that a GPU counts once even if its machine has several names.
 type idleGPUs map[gpuIdentity]bool
 
-// take reserves idle GPUs of a host for up to n ranks, and returns for how many ranks it did.
-func (taken idleGPUs) take(h *jobHost, n int, policy Policy) int {
-	return taken.takeAmong(h.usable.gpus, h, n, policy)
-}
-
-// takeAmong is like take, but keeps to some of the host's GPUs.
-func (taken idleGPUs) takeAmong(gpus []GPU, h *jobHost, n int, policy Policy) int {
+// take reserves idle GPUs, out of some of a host's, for up to n ranks. It returns for how many ranks it did.
+func (taken idleGPUs) take(h *jobHost, gpus []GPU, n int, policy Policy) int {
 	each := policy.gpusPerRank()
 	var idle []gpuIdentity
 	for _, g := range gpus {

@@ -69,7 +69,7 @@ func (d *distributor) offers() (all []offer, byModel map[string][]offer, models 
 		if h.limit > 0 && policy.PerUnit == 0 {
 			wanted = min(wanted, h.limit)
 		}
-		ranks := taken.takeAmong(gpus, h.jobHost, wanted, policy)
+		ranks := taken.take(h.jobHost, gpus, wanted, policy)
 		if ranks == 0 || policy.PerUnit > 0 && ranks < h.quota {
 			return offers
 		}

@@ -1,39 +1,29 @@
 package mapping
 
-import (
-	"github.com/gorun-hpc/gorun/internal/text"
-)
+import "github.com/gorun-hpc/gorun/internal/text"
 
 // notes collects warnings. A warning that applies to many hosts is given once, after their names.
 type notes struct {
-	ofHosts []*hostNote
-	byText  map[string]*hostNote
-	ofJob   []string // the warnings that concern no particular host
+	ofHosts []string                  // in the order in which they were first given
+	hosts   map[string]*text.HostList // those to which each of ofHosts applies
+	ofJob   []string                  // the warnings that concern no particular host
 }
 
-type hostNote struct {
-	text  string
-	hosts text.HostList
-}
+func (n *notes) add(h *jobHost, warning string) { n.addName(h.String(), warning) }
 
-func (n *notes) add(h *jobHost, text string) { n.addName(h.String(), text) }
-
-func (n *notes) addName(host, text string) {
-	note := n.byText[text]
-	if note == nil {
-		if n.byText == nil {
-			n.byText = map[string]*hostNote{}
-		}
-		note = &hostNote{text: text}
-		n.byText[text], n.ofHosts = note, append(n.ofHosts, note)
+func (n *notes) addName(host, warning string) {
+	hosts := n.hosts[warning]
+	if hosts == nil {
+		hosts = new(text.HostList)
+		n.hosts[warning], n.ofHosts = hosts, append(n.ofHosts, warning)
 	}
-	note.hosts.Add(host)
+	hosts.Add(host)
 }
 
 func (n *notes) lines() []string {
 	var lines []string
-	for _, note := range n.ofHosts {
-		lines = append(lines, note.hosts.String()+": "+note.text)
+	for _, warning := range n.ofHosts {
+		lines = append(lines, n.hosts[warning].String()+": "+warning)
 	}
 	return append(lines, n.ofJob...)
 }

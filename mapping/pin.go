@@ -57,12 +57,9 @@ func (j *job) resolvePins(file *mapfile.File, flags Policy) error {
 		return fmt.Errorf("%s pins ranks by their numbers, which --rank-by would change; leave one out", file.Name)
 	}
 	hosts := newHostIndex(j.hosts)
-	pins, size := make([]pin, len(file.Pins)), 0
+	pins, size := make([]pin, len(file.Pins)), j.askedRanks()
 	for i, p := range file.Pins {
 		pins[i].Pin = p
-	}
-	for _, p := range j.programs {
-		size += p.ranks
 	}
 	j.fromRankfile = file.IsRankfile
 	if file.IsRankfile && j.sized() { // mpirun leaves the later lines unused

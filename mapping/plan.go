@@ -78,10 +78,8 @@ func namedBy(ref mapfile.GPURef) func(GPU) bool {
 }
 
 // HasGPUs reports whether any rank has a GPU.
-func (p *Plan) HasGPUs() bool { return anyHasGPUs(p.Ranks) }
-
-func anyHasGPUs(ranks []Rank) bool {
-	return slices.ContainsFunc(ranks, func(r Rank) bool { return len(r.GPUs) > 0 })
+func (p *Plan) HasGPUs() bool {
+	return slices.ContainsFunc(p.Ranks, func(r Rank) bool { return len(r.GPUs) > 0 })
 }
 
 // GPUIndexes returns the indexes of the GPUs of a host's ranks, in the order of the ranks. A shared GPU is repeated.

@@ -48,7 +48,7 @@ func (p *planner) plan(node func(contact int) *Node, acceptedLoad gpuLoad) (*Pla
 	if err := setVisibleGPUs(j, withRanks, plan); err != nil {
 		return nil, err
 	}
-	binder := binder{job: j, hosts: withRanks, ranks: plan.Ranks, planned: plan.Hosts, domains: domains, warnings: map[*jobHost]string{}}
+	binder := binder{job: j, hosts: withRanks, ranks: plan.Ranks, plan: plan, domains: domains, warnings: map[*jobHost]string{}}
 	if err := binder.bind(); err != nil {
 		return nil, err
 	}

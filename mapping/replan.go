@@ -119,7 +119,7 @@ func (r *replanner) keepHosts(places []rankPlace, accepts func(h *jobHost, forme
 
 // reserveIdleGPUs reserves idle GPUs of a host for one more rank, and reports whether it could. A host without GPUs always can.
 func (r *replanner) reserveIdleGPUs(h *jobHost) bool {
-	return len(h.usable.gpus) == 0 || r.reserved.take(h, 1, r.job.policy) == 1
+	return len(h.usable.gpus) == 0 || r.reserved.take(h, h.usable.gpus, 1, r.job.policy) == 1
 }
 
 // moveRanks gives each rank that has no host yet the first of its program's hosts that has room and for which accepts returns true.

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/gorun-hpc/gorun/hostfile"
+	"github.com/gorun-hpc/gorun/internal/text"
 )
 
 // A job is a request whose sources (flags, mapping file, hostfile) have been merged. Every step of planning reads it.
@@ -46,6 +47,7 @@ func (r Request) resolve() (*job, error) {
 		file = &File{}
 	}
 	j := &job{policy: r.Policy.over(file.policy), fileName: file.parsed.Name, minRanks: max(r.MinRanks, 0), previous: r.Previous}
+	j.notes.hosts = map[string]*text.HostList{}
 	j.spares = r.Spares || r.MinRanks > 0 || r.Previous != nil
 	j.contactAll = r.ContactAll || j.spares || j.policy.FiltersGPUs()
 	if err := j.policy.check(); err != nil {
@@ -195,6 +197,14 @@ func (j *job) declaredGPUs(h *jobHost) int {
 // sized reports whether every program has a number of ranks.
 func (j *job) sized() bool {
 	return !slices.ContainsFunc(j.programs, func(p program) bool { return p.ranks == 0 })
+}
+
+// askedRanks returns the sum of the programs' numbers of ranks, which is the job's size if it is sized.
+func (j *job) askedRanks() (total int) {
+	for _, p := range j.programs {
+		total += p.ranks
+	}
+	return total
 }
 
 // oversubscribes reports whether a host may get more ranks than it has slots.

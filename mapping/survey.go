@@ -112,10 +112,7 @@ func (s *surveyor) passOverSmallHosts() {
 	if s.job.policy.PerUnit == 0 || !s.job.sized() || s.job.pins != nil || s.job.previous != nil {
 		return
 	}
-	lacking := 0
-	for _, program := range s.job.programs {
-		lacking += program.ranks
-	}
+	lacking := s.job.askedRanks()
 	small := without(s.contacts, func(h *jobHost) bool { return h.gpuSlots >= h.quota })
 	for _, h := range s.contacts {
 		if h.capacity > 0 && h.gpuSlots >= h.quota {

@@ -5,6 +5,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"os"
 	"os/signal"
@@ -59,6 +60,16 @@ func newCLI() *options.CLI {
 			jobCommand("attach", "follow a detached job, and type to it", (*launcher.RecordedJob).Attach),
 			jobCommand("wait", "wait for a job to end, and exit with its status", (*launcher.RecordedJob).Wait),
 			mapCommand(), topoCommand(), eachCommand(), helpCommand(),
+		},
+	}
+}
+
+func helpCommand() options.Command {
+	return options.Command{
+		Name: "help", Operands: "[TOPIC]", Summary: "explain a command, a group of flags or one flag",
+		Examples: []string{"gorun help topics", "gorun help sweep", "gorun help restarts", "gorun help gpu-busy"},
+		Run: func(_ context.Context, inv *options.Invocation) error {
+			return help.WriteTopic(stdout, newCLI(), strings.Join(inv.Operands(), " "))
 		},
 	}
 }

@@ -34,10 +34,8 @@ func (e *StuckError) Unwrap() error { return e.Cause }
 // lasted for some seconds, Await returns a [*StuckError] instead. A system call cannot be cancelled, so the operation is
 // then left running, and must not write to anything that the caller goes on to use.
 func Await[T any](ctx context.Context, path string, operation func() (T, error)) (T, error) {
-	var (
-		result, none T
-		err          error
-	)
+	var result, none T
+	var err error
 	done, started := make(chan struct{}), time.Now()
 	go func() {
 		defer close(done)

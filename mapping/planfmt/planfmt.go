@@ -1,9 +1,7 @@
 // Package planfmt prints a plan: as a summary, a table, JSON or a mapping file, or as its changes from an earlier plan.
 package planfmt
 
-import (
-	"github.com/gorun-hpc/gorun/mapping"
-)
+import "github.com/gorun-hpc/gorun/mapping"
 
 const outputBuffer = 64 << 10
 

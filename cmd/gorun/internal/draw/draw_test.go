@@ -151,7 +151,7 @@ func TestSVGFitsASlide(t *testing.T) {
 		if ratio := p.Width / p.Height; ratio < 1 || ratio > 3 || p.Width > 1920 {
 			t.Errorf("%s: the picture is %v by %v", countParts(m), p.Width, p.Height)
 		}
-		cores := slices.DeleteFunc(p.Boxes, func(a area) bool { return a.Fill != styleOf(kindCore).fill })
+		cores := slices.DeleteFunc(p.Boxes, func(a area) bool { return a.Fill != styles[kindCore].fill })
 		if bound := min(2, len(m.Cores)); len(cores) != len(m.Cores)-bound {
 			t.Errorf("%s: %d cores are drawn without a rank", countParts(m), len(cores))
 		}

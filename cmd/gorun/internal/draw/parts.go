@@ -40,12 +40,12 @@ type part struct {
 
 func (p *part) isCache() bool { return p.kind >= kindL3 && p.kind <= kindL1 }
 
-// each visits a part's inner parts at every depth.
-func (p *part) each(visit func(*part)) {
-	for _, inner := range p.inner {
-		visit(inner)
-		inner.each(visit)
+// withInner returns parts and their inner parts at every depth, each before those that it holds.
+func withInner(parts ...*part) (all []*part) {
+	for _, p := range parts {
+		all = append(append(all, p), withInner(p.inner...)...)
 	}
+	return all
 }
 
 // hasOnlyCores reports whether p is a core, or a cache with nothing but caches and cores in it.
@@ -99,11 +99,9 @@ func arrange(m *topology.Machine) *part {
 			}
 		}
 	}
-	inOrder := func(p *part) { // parts with no CPU come last, because their First is -1
+	for _, p := range withInner(root) { // parts with no CPU come last, because their First is -1
 		slices.SortStableFunc(p.inner, func(a, b *part) int { return cmp.Compare(uint(a.cpus.First()), uint(b.cpus.First())) })
 	}
-	inOrder(root)
-	root.each(inOrder)
 
 	addDevices(m, func(d topology.Device) *part {
 		if len(d.NUMA) == 1 && nodes[d.NUMA[0]] != nil {
@@ -176,7 +174,7 @@ func cacheCounts(parts []*part) []string {
 	}
 	var types []cacheType
 	counts := map[cacheType]int{}
-	(&part{inner: parts}).each(func(p *part) {
+	for _, p := range withInner(parts...) {
 		if p.isCache() {
 			s := cacheType{p.kind, p.title, p.details[0]}
 			counts[s]++
@@ -184,7 +182,7 @@ func cacheCounts(parts []*part) []string {
 				types = append(types, s)
 			}
 		}
-	})
+	}
 	slices.SortStableFunc(types, func(a, b cacheType) int { return int(a.kind - b.kind) })
 	var texts []string
 	for _, s := range types {
@@ -197,13 +195,8 @@ func cacheCounts(parts []*part) []string {
 }
 
 // coresIn returns the cores among parts and within them.
-func coresIn(parts []*part) (cores []*part) {
-	(&part{inner: parts}).each(func(p *part) {
-		if p.kind == kindCore {
-			cores = append(cores, p)
-		}
-	})
-	return cores
+func coresIn(parts []*part) []*part {
+	return slices.DeleteFunc(withInner(parts...), func(p *part) bool { return p.kind != kindCore })
 }
 
 // partition splits parts into those that pass a test and the rest.

@@ -89,14 +89,10 @@ func (r routes) paths() []string {
 	return lines
 }
 
-func groupName(g topology.Group) string {
-	switch g.Class {
-	case topology.ClassNVLink:
-		return "NVLink island"
-	case topology.ClassXGMI:
-		return "XGMI island"
-	case topology.ClassPIX:
-		return "PCIe switch"
-	}
-	return "one GPU"
+// groupNames has every class that a topology.Group can have.
+var groupNames = [...]string{
+	topology.ClassSame:   "one GPU",
+	topology.ClassNVLink: "NVLink island",
+	topology.ClassXGMI:   "XGMI island",
+	topology.ClassPIX:    "PCIe switch",
 }

@@ -22,21 +22,19 @@ const (
 // maxDetailedCores is the most cores for which each L1 and L2 cache gets a box.
 const maxDetailedCores = 8
 
-func styleOf(k kind) style {
-	return [...]style{
-		kindMachine:    {fill: "#ffffff", padding: 16, gap: 10},
-		kindPackage:    {fill: "#eef1f5", stroke: "#8793a4", padding: 9, gap: 8},
-		kindNUMA:       {fill: "#e1ecf8", stroke: "#7fa3cd", padding: 8, gap: 6},
-		kindL3:         {fill: "#fbfcfe", stroke: "#b4bfcd", padding: 5, gap: 3},
-		kindL2:         {fill: "#f1f3f7", stroke: "#b4bfcd", padding: 5, gap: 3},
-		kindL1:         {fill: "#fbfcfe", stroke: "#b4bfcd", padding: 5, gap: 3},
-		kindCore:       {fill: "#dde1e8", stroke: "#98a3b3", padding: 3, minWidth: 28, centred: true},
-		kindHostBridge: {fill: "#f7f8fa", stroke: "#b4bfcd", padding: 6, gap: 5},
-		kindSwitch:     {fill: "#fdf6e3", stroke: "#d3b866", padding: 6, gap: 5},
-		kindGPU:        {fill: "#d9f0d3", stroke: "#4f9a45", padding: 6, gap: 3},
-		kindNIC:        {fill: "#ebe2f6", stroke: "#9477bd", padding: 6, gap: 3},
-		kindOther:      {fill: "#f7f8fa", stroke: "#98a3b3", padding: 6},
-	}[k]
+var styles = [...]style{
+	kindMachine:    {fill: "#ffffff", padding: 16, gap: 10},
+	kindPackage:    {fill: "#eef1f5", stroke: "#8793a4", padding: 9, gap: 8},
+	kindNUMA:       {fill: "#e1ecf8", stroke: "#7fa3cd", padding: 8, gap: 6},
+	kindL3:         {fill: "#fbfcfe", stroke: "#b4bfcd", padding: 5, gap: 3},
+	kindL2:         {fill: "#f1f3f7", stroke: "#b4bfcd", padding: 5, gap: 3},
+	kindL1:         {fill: "#fbfcfe", stroke: "#b4bfcd", padding: 5, gap: 3},
+	kindCore:       {fill: "#dde1e8", stroke: "#98a3b3", padding: 3, minWidth: 28, centred: true},
+	kindHostBridge: {fill: "#f7f8fa", stroke: "#b4bfcd", padding: 6, gap: 5},
+	kindSwitch:     {fill: "#fdf6e3", stroke: "#d3b866", padding: 6, gap: 5},
+	kindGPU:        {fill: "#d9f0d3", stroke: "#4f9a45", padding: 6, gap: 3},
+	kindNIC:        {fill: "#ebe2f6", stroke: "#9477bd", padding: 6, gap: 3},
+	kindOther:      {fill: "#f7f8fa", stroke: "#98a3b3", padding: 6},
 }
 
 // SVG writes a picture of a machine as nested boxes, shaped for a slide. Each rank has a colour on its cores, GPUs and NIC.
@@ -61,7 +59,7 @@ func SVG(w io.Writer, m *topology.Machine, ranks []Rank) error {
 }
 
 func (s scene) box(p *part) *box {
-	b := &box{style: styleOf(p.kind), stacked: true, tall: p.kind == kindPackage}
+	b := &box{style: styles[p.kind], stacked: true, tall: p.kind == kindPackage}
 	remark := join(", ", p.details...)
 	switch p.kind {
 	case kindCore:
@@ -109,7 +107,7 @@ func (s scene) addGrid(b *box, parts []*part, gap float64) {
 }
 
 func (s scene) coreBox(p *part) *box {
-	b := &box{style: styleOf(kindCore), tooltip: text.Numbered("CPU", p.cpus.IDs())}
+	b := &box{style: styles[kindCore], tooltip: text.Numbered("CPU", p.cpus.IDs())}
 	b.lines = []line{{"", strconv.Itoa(p.cpus.First()), small}}
 	if len(s.Cores) <= maxDetailedCores {
 		b.lines, b.style.padding = []line{{"Core", "", normal}, {"", b.tooltip, small}}, 8
@@ -128,7 +126,7 @@ func (s scene) coreBox(p *part) *box {
 }
 
 func (s scene) deviceBox(p *part) *box {
-	b := &box{style: styleOf(p.kind), tooltip: join(", ", p.details...)}
+	b := &box{style: styles[p.kind], tooltip: join(", ", p.details...)}
 	b.lines = []line{{text.Shorten(p.title, 28), "", normal}, {"", text.Shorten(p.details[0], 28), small}}
 	if p.kind == kindGPU {
 		gpu := s.GPUs[p.index]
@@ -185,7 +183,7 @@ func (s scene) legend() *box {
 		heading := ""
 		for _, g := range r.Groups() {
 			if g.Class == topology.ClassNVLink || g.Class == topology.ClassXGMI {
-				heading, _, _ = strings.Cut(groupName(g), " ")
+				heading, _, _ = strings.Cut(groupNames[g.Class], " ")
 				islands = append(islands, r.members(g)+" at "+speed(g.Bandwidth))
 			}
 		}

@@ -138,7 +138,7 @@ func (s scene) writeRoutes(out io.Writer) {
 	groups := r.Groups()
 	var lines []string
 	for _, g := range groups {
-		line := join(", ", groupName(g), speed(g.Bandwidth))
+		line := join(", ", groupNames[g.Class], speed(g.Bandwidth))
 		if len(groups) > 1 && len(g.Ranks) > 1 {
 			line += fmt.Sprint(", connector ", r.numbers[g.Connector])
 		}

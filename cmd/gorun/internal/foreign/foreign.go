@@ -14,10 +14,9 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/gorun-hpc/gorun/launcher"
-
 	"github.com/gorun-hpc/gorun/cmd/gorun/internal/flags"
 	"github.com/gorun-hpc/gorun/internal/slurmenv"
+	"github.com/gorun-hpc/gorun/launcher"
 )
 
 // A Translator turns other launchers' settings into gorun's, and collects those that have no effect.
@@ -187,10 +186,6 @@ func (t *Translator) Warnings() []launcher.Event {
 
 // Advice says what to use in place of a flag of srun, DeepSpeed or a similar launcher. It returns "" for any other name.
 func Advice(flag string) string {
-	for _, r := range unknownFlags {
-		if slices.Contains(strings.Fields(r.names), flag) {
-			return r.action.refusal
-		}
-	}
-	return ""
+	a, _, _ := unknownFlags.find(flag, "")
+	return a.refusal
 }

@@ -143,16 +143,16 @@ func (m *MCA) Apply(job *launcher.Job, scheduler hostfile.Scheduler, hasHosts bo
 
 	// An inherited remote shell does not count under another --launcher, or under a scheduler, whose program gorun finds itself.
 	mayUseOpenSSH := slices.Contains([]option.Method{"", option.MethodAuto, option.MethodOpenSSH}, job.Method)
-	if hasHosts && mayUseOpenSSH && !inAllocation() {
+	if hasHosts && mayUseOpenSSH && ownScheduler() == "" {
 		obeyed = all
 	}
 	return RemoteShell(obeyed), nil
 }
 
-// inAllocation reports whether gorun runs in a scheduler's job, even if the user has listed the hosts.
-func inAllocation() bool {
+// ownScheduler returns the scheduler in whose job gorun runs, even if the user has listed the hosts, or "".
+func ownScheduler() hostfile.Scheduler {
 	_, scheduler, _ := hostfile.FromEnvironment(os.Getenv)
-	return scheduler != ""
+	return scheduler
 }
 
 // schedulerComponents holds Open MPI's name for each scheduler.
@@ -173,8 +173,7 @@ func isForAnotherScheduler(p flags.Setting) bool {
 	default:
 		return false
 	}
-	_, scheduler, _ := hostfile.FromEnvironment(os.Getenv)
-	return !slices.Contains(concerned, schedulerComponents[scheduler])
+	return !slices.Contains(concerned, schedulerComponents[ownScheduler()])
 }
 
 // excludesUnusedMappers reports whether a parameter only rules out mappers of Open MPI's that gorun does not imitate anyway.

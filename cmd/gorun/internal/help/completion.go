@@ -9,6 +9,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/cmd/gorun/internal/flags"
 	"github.com/gorun-hpc/gorun/cmd/gorun/internal/options"
+	"github.com/gorun-hpc/gorun/internal/text"
 )
 
 func allFlags(c options.Command) []flags.Flag {
@@ -20,11 +21,7 @@ func allFlags(c options.Command) []flags.Flag {
 }
 
 func commandNames(commands []options.Command) string {
-	var names []string
-	for _, c := range commands {
-		names = append(names, c.Name)
-	}
-	return strings.Join(names, " ")
+	return text.Join(commands, " ", func(c options.Command) string { return c.Name })
 }
 
 // words returns the values to offer for a flag, separated by spaces.

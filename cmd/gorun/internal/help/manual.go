@@ -7,6 +7,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/cmd/gorun/internal/flags"
 	"github.com/gorun-hpc/gorun/cmd/gorun/internal/options"
+	"github.com/gorun-hpc/gorun/internal/text"
 )
 
 const tagline = "run a parallel job on a cluster, with a GPU for each rank"
@@ -28,12 +29,9 @@ func writeManual(w io.Writer, cli *options.CLI) {
 	fmt.Fprintln(w, ".SH COMMANDS")
 	for _, c := range cli.Subcommands {
 		fmt.Fprintf(w, ".SS gorun %s\n%s\n", c.Name, roff(sentence(c.Summary)))
-		var titles []string
-		for _, group := range c.SharedGroups() {
-			titles = append(titles, `\fI`+roff(group.Title)+`\fR`)
-		}
-		if len(titles) > 0 {
-			fmt.Fprintf(w, "It takes the flags under %s.\n", strings.Join(titles, "; "))
+		if groups := c.SharedGroups(); len(groups) > 0 {
+			title := func(g flags.Group) string { return `\fI` + roff(g.Title) + `\fR` }
+			fmt.Fprintf(w, "It takes the flags under %s.\n", text.Join(groups, "; ", title))
 		}
 		writeManualFlags(w, c.Flags)
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/cmd/gorun/internal/flags"
 	"github.com/gorun-hpc/gorun/cmd/gorun/internal/options"
+	"github.com/gorun-hpc/gorun/internal/text"
 )
 
 // This file writes the help that is read on a terminal.
@@ -58,11 +59,7 @@ func indexOfFlag(list []flags.Flag, name string) int {
 }
 
 func topicNames(c options.Command) string {
-	var names []string
-	for _, group := range c.SharedGroups() {
-		names = append(names, group.Topic)
-	}
-	return strings.Join(names, ", ")
+	return text.Join(c.SharedGroups(), ", ", func(g flags.Group) string { return g.Topic })
 }
 
 // writeHelp writes a command's --help, which must fit on one screen.
