@@ -6,7 +6,6 @@ import (
 	"log"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"github.com/gorun-hpc/gorun/internal/bench"
 )
@@ -34,13 +33,7 @@ func compareWithBaseline(baseline string, hosts, rounds int) {
 			all = append(all, &run{args: args})
 		}
 	}
-	order := slices.Clone(all)
-	for range rounds {
-		for _, r := range order {
-			r.measure()
-		}
-		slices.Reverse(order)
-	}
+	measureInTurn(all, rounds)
 
 	fmt.Printf("| a rank on each of %d hosts | this build (s) | baseline (s) | ratio |\n|---|---|---|---|\n", hosts)
 	for i, title := range []string{"a small script", "a program of 500 MB"} {

@@ -7,7 +7,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/gorun-hpc/gorun/internal/bench"
@@ -23,13 +22,7 @@ func timeGPUs(hosts, rounds int) {
 	wantAllIdle(view.args, hosts*cards)
 	single := &run{args: []string{"bin/gorun", "-q", "-N", "1", "-H", list, "true"}}
 	full := &run{args: []string{"bin/gorun", "-q", "-H", list, "true"}}
-	order := []*run{view, single, full}
-	for range rounds {
-		for _, r := range order {
-			r.measure()
-		}
-		slices.Reverse(order)
-	}
+	measureInTurn([]*run{view, single, full}, rounds)
 
 	fmt.Printf("| %d hosts | `gorun gpus` (s) | launching `true` (s) | ratio |\n|---|---|---|---|\n", hosts)
 	compare := func(title string, launch *run) {

@@ -3,13 +3,11 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"log"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -30,7 +28,10 @@ const (
 
 // A run is one command, and its results so far.
 type run struct {
-	args               []string
+	args    []string
+	isLocal bool  // it uses no SSH server
+	prints  int64 // if not 0, its output goes to a pipe, and must be this long
+
 	seconds, cpu, mibs []float64
 }
 
@@ -43,11 +44,17 @@ func main() {
 	handover := pflag.Bool("handover", false, "time how soon freed GPUs reach the next job in line instead")
 	syncCopy := pflag.Bool("sync-copy", false, "time the first copy of a tree to 1, 8 and 32 hosts instead")
 	syncEdit := pflag.Bool("sync-edit", false, "time a launch with --sync after an edit instead, beside rsync")
+	compare := pflag.StringSlice("compare", nil, "make only these comparisons: any of start, output, ssh-output, hosts and init")
+	against := pflag.String("against", "", "with --compare, also time the build in this directory, which is laid out as bin is")
 	hostCount := pflag.Int("hosts", hosts, "how many hosts to use with --baseline or --gpus")
 	pflag.Parse()
 	log.SetFlags(0)
 	if os.Getenv("CLUSTER_DIR") == "" {
 		log.Fatal("run this through `make bench-launch`, as root")
+	}
+	if *compare != nil {
+		compareWithPeers(*compare, *against, *rounds)
+		return
 	}
 	if *sweep != nil {
 		timeSweeps(*sweep, *rounds)
@@ -77,7 +84,11 @@ func main() {
 		compareWithBaseline(*baseline, *hostCount, *rounds)
 		return
 	}
-	hydra := filepath.Join(cmp.Or(os.Getenv("GORUN_TOOLS"), "/opt/gorun-tools"), "mpich5/bin/mpiexec")
+	timeLargeJobs(*rounds)
+}
+
+// timeLargeJobs times jobs of 512 ranks and more.
+func timeLargeJobs(rounds int) {
 	job := func(launcher string, n int, spread bool, program string) *run {
 		args := []string{launcher, "-n", strconv.Itoa(n)}
 		if spread {
@@ -85,18 +96,12 @@ func main() {
 		}
 		return &run{args: append(args, program)}
 	}
-	hydraSpread, hydraHere := job(hydra, ranks, true, "true"), job(hydra, ranks, false, "true")
+	hydraSpread, hydraHere := job(hydra(), ranks, true, "true"), job(hydra(), ranks, false, "true")
 	spread, joined, here := job("bin/gorun", ranks, true, "true"), job("bin/gorun", ranks, true, "bin/bench/join"), job("bin/gorun", ranks, false, "true")
 	empty := job("bin/gorun", ranks, true, "bin/bench/empty")
 	larger := []*run{job("bin/gorun", 5*ranks, true, "true"), job("bin/gorun", 10*ranks, true, "true")}
 
-	all := append([]*run{spread, hydraSpread, joined, empty, here, hydraHere}, larger...)
-	for range *rounds {
-		for _, r := range all {
-			r.measure()
-		}
-		slices.Reverse(all)
-	}
+	measureInTurn(append([]*run{spread, hydraSpread, joined, empty, here, hydraHere}, larger...), rounds)
 
 	fmt.Printf("| %d ranks | gorun (s) | Hydra running `true` (s) | ratio |\n|---|---|---|---|\n", ranks)
 	compare := func(title string, ours, theirs *run) {
@@ -122,19 +127,47 @@ func hostList(hosts, slots int) string {
 	return strings.Join(list, ",")
 }
 
+// measureInTurn runs each command once in each round, in an order that is reversed for the next.
+func measureInTurn(runs []*run, rounds int) {
+	order := slices.Clone(runs)
+	for range rounds {
+		for _, r := range order {
+			r.measure()
+		}
+		slices.Reverse(order)
+	}
+}
+
+// A counter counts the bytes that it is given.
+type counter struct{ bytes int64 }
+
+func (c *counter) Write(p []byte) (int, error) {
+	c.bytes += int64(len(p))
+	return len(p), nil
+}
+
 func (r *run) measure() {
-	time.Sleep(pause)
+	if !r.isLocal {
+		time.Sleep(pause)
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Minute)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, r.args[0], r.args[1:]...)
 	cmd.Stderr = os.Stderr
+	var printed counter
+	if r.prints > 0 {
+		cmd.Stdout = &printed
+	}
 	// An input that stays open: Hydra can fail when it forwards the end of one to ranks that have exited.
 	if _, err := cmd.StdinPipe(); err != nil {
 		log.Fatal(err)
 	}
 	began := time.Now()
 	if err := cmd.Run(); err != nil {
-		log.Fatalf("%s -n %s: %v", r.args[0], r.args[2], err)
+		log.Fatalf("%.80s: %v", strings.Join(r.args, " "), err)
+	}
+	if printed.bytes != r.prints {
+		log.Fatalf("%s printed %d bytes of %d", r.args[0], printed.bytes, r.prints)
 	}
 	r.seconds = append(r.seconds, time.Since(began).Seconds())
 	r.cpu = append(r.cpu, (cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()).Seconds())
