@@ -27,6 +27,7 @@ func (h *Host) show(step int, o wire.Output) {
 	}
 	cost := int64(o.Cost())
 	h.pool.options.Show(step, o, func() {
+		o.Recycle()
 		if h.owed.Add(cost) >= int64(h.window/4) {
 			h.Send(0, wire.Credit{Bytes: int(h.owed.Swap(0))})
 		}

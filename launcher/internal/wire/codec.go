@@ -76,6 +76,9 @@ func (e *encoder[M]) send(envelopes []Envelope[M]) {
 	}
 	for _, envelope := range envelopes {
 		e.encode(envelope)
+		if output, ok := any(envelope.Message).(Output); ok {
+			output.Recycle()
+		}
 	}
 	e.err = e.stream.Flush()
 	e.stream.Reset(nil)
@@ -171,7 +174,8 @@ func (d *decoder[M]) bytes() ([]byte, error) {
 	left, err := binary.ReadUvarint(d.stream)
 	var chunks [][]byte
 	for err == nil && left > 0 {
-		next := make([]byte, min(left, chunk))
+		size := int(min(left, chunk))
+		next := Grow(nil, size)[:size]
 		_, err = io.ReadFull(d.stream, next)
 		chunks, left = append(chunks, next), left-uint64(len(next))
 	}

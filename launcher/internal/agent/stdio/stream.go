@@ -105,7 +105,7 @@ func (s *Stream) fill(fd uintptr) (got, open bool) {
 		s.whole = len(s.pending) + end + 1
 		s.stopTimer()
 	}
-	s.pending = append(s.pending, data...)
+	s.pending = append(wire.Grow(s.pending, n), data...)
 	s.set.Sender.unsent.bytes.Add(int64(n))
 	s.remember(data)
 	return true, true
