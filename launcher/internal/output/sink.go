@@ -259,6 +259,13 @@ func (s *sink) write(from source, mark, data []byte) {
 		s.flush()
 		s.stderr = from.stderr
 	}
+	if len(mark) == 0 && len(data) >= batchSize/2 { // it is worth a write of its own, and needs no copy
+		s.batch = s.line.append(s.batch, from, nil, nil)
+		s.flush()
+		s.writeOut(data)
+		s.line.open = data[len(data)-1] != '\n'
+		return
+	}
 	s.batch = s.line.append(s.batch, from, mark, data)
 	if len(s.batch) >= batchSize {
 		s.flush()
@@ -327,14 +334,18 @@ func (s *sink) mark(at time.Time, ranks string, tag bool) []byte {
 }
 
 func (s *sink) flush() {
+	if len(s.batch) > 0 {
+		s.writeOut(s.batch)
+	}
+	s.batch = s.batch[:0]
+}
+
+func (s *sink) writeOut(text []byte) {
 	to := s.mux.stdout
 	if s.stderr {
 		to = s.mux.stderr
 	}
-	if len(s.batch) > 0 {
-		s.mux.write(to, s.batch)
-	}
-	s.batch = s.batch[:0]
+	s.mux.write(to, text)
 }
 
 // A lineState knows whose line is unfinished at one destination.
