@@ -17,6 +17,7 @@ import (
 	"runtime"
 	"sync"
 	"sync/atomic"
+	"syscall"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/agent/guard"
 	"github.com/gorun-hpc/gorun/launcher/internal/agent/relay"
@@ -83,7 +84,6 @@ type agent struct {
 	scratch   storage.Scratch
 	quota     int // how many CPUs the agent's CPU set and cgroup allow
 	lifeline  *guard.Lifeline
-	launcher  *os.File       // the login's output
 	signals   chan os.Signal // those that concern the job
 	children  chan os.Signal // SIGCHLD, which the current attempt reads
 
@@ -110,7 +110,7 @@ func run(scratch storage.Scratch, serve func(*agent) error) error {
 	a := &agent{scratch: scratch, quota: runtime.GOMAXPROCS(0)}
 	a.forkers, a.holdOwnFile = sync.OnceValue(a.startForkers), sync.OnceFunc(storage.HoldOwnFile)
 	a.ctx, a.quit = context.WithCancelCause(context.Background())
-	a.lifeline, a.launcher = guard.Inherited()
+	a.lifeline = guard.Inherited()
 	a.signals, a.children = guard.CatchSignals()
 	if a.quota > maxThreads {
 		runtime.GOMAXPROCS(maxThreads)
@@ -120,14 +120,14 @@ func run(scratch storage.Scratch, serve func(*agent) error) error {
 
 // serveLogin serves the job whose launcher is at the other end of standard input and output.
 func (a *agent) serveLogin() error {
-	login := newLoginStream(os.Stdin, a.launcher)
+	login, err := newLoginStream(syscall.Stdin, guard.ToLauncher)
+	if err != nil {
+		return err
+	}
 	j := a.newJob(wire.NewAgentEnd(login, login))
 	a.watchSignals()
 	j.receiveUntilEnd()
 	if request, ok := errors.AsType[relayRequest](context.Cause(j.ctx)); ok {
-		if err := login.usePoller(); err != nil {
-			return err
-		}
 		return a.serveAsRelay(j.conn, request)
 	}
 	return j.finish()

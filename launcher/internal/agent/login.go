@@ -3,50 +3,46 @@ package agent
 import (
 	"io"
 	"os"
-	"sync/atomic"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gorun-hpc/gorun/launcher/internal/agent/relay"
+	"github.com/gorun-hpc/gorun/launcher/internal/rawio"
 )
 
-// A loginStream is the agent's end of its login.
+const (
+	// A write of bulkWrite bytes shows that the ranks print a lot, and the pipe that it goes to then gets bulkPipeSize.
+	// Other pipes stay small, because the kernel limits the sum of a user's.
+	bulkWrite    = 32 << 10
+	bulkPipeSize = 1 << 20
+)
+
+// A loginStream is the agent's end of its login. Its reads and writes wait in Go's poller, and not in the kernel. After each
+// call that blocks there, the runtime watches the thread and then wakes another, which costs more than handling a message.
 type loginStream struct {
-	in, out  atomic.Pointer[os.File]
-	isPolled atomic.Bool
+	io.Reader
+	out         io.Writer
+	enlargePipe func()
 }
 
-func newLoginStream(in, out *os.File) *loginStream {
-	s := &loginStream{}
-	s.in.Store(in)
-	s.out.Store(out)
-	return s
-}
-
-func (s *loginStream) Read(p []byte) (int, error) { return s.streamOf(s.in.Load()).Read(p) }
-
-func (s *loginStream) Write(p []byte) (int, error) { return s.streamOf(s.out.Load()).Write(p) }
-
-func (s *loginStream) streamOf(end *os.File) io.ReadWriter {
-	if s.isPolled.Load() {
-		return relay.NewStream(end)
-	}
-	return end
-}
-
-// usePoller makes reads and writes wait in Go's poller, and not in the kernel. After each call that blocks there, the runtime
-// watches the thread and then wakes another, which costs a relay more than its own work. No read or write may be under way.
-func (s *loginStream) usePoller() error {
-	for _, end := range []*atomic.Pointer[os.File]{&s.in, &s.out} { // both, since they may be one socket
-		fd, err := unix.FcntlInt(end.Load().Fd(), unix.F_DUPFD_CLOEXEC, 0)
-		if err == nil {
-			err = unix.SetNonblock(fd, true)
+// newLoginStream takes over two descriptors, which may be of one socket.
+func newLoginStream(in, out int) (*loginStream, error) {
+	for _, fd := range []int{in, out} {
+		if err := unix.SetNonblock(fd, true); err != nil {
+			return nil, os.NewSyscallError("fcntl", err)
 		}
-		if err != nil {
-			return os.NewSyscallError("fcntl", err)
-		}
-		end.Store(os.NewFile(uintptr(fd), "login"))
 	}
-	s.isPolled.Store(true)
-	return nil
+	return &loginStream{
+		Reader: rawio.NewStream(os.NewFile(uintptr(in), "login")),
+		out:    rawio.NewStream(os.NewFile(uintptr(out), "login")),
+		// This fails for a socket or at the user's limit, and output is then only slower.
+		enlargePipe: sync.OnceFunc(func() { _, _ = unix.FcntlInt(uintptr(out), unix.F_SETPIPE_SZ, bulkPipeSize) }),
+	}, nil
+}
+
+func (s *loginStream) Write(p []byte) (int, error) {
+	if len(p) >= bulkWrite {
+		s.enlargePipe()
+	}
+	return s.out.Write(p)
 }

@@ -1,4 +1,7 @@
-package relay
+// Package rawio reads and writes pipes and sockets without telling the Go scheduler of the system calls. An ordinary
+// system call in an idle process wakes the runtime's monitor thread, and that costs more than passing a message on.
+// The descriptors must be in non-blocking mode.
+package rawio
 
 import (
 	"io"
@@ -7,11 +10,9 @@ import (
 	"unsafe"
 )
 
-// A stream reads and writes without telling the Go scheduler of its system calls.
 type stream struct{ raw syscall.RawConn }
 
-// NewStream returns a cheaper way to read and write a pipe or a socket, which must be in non-blocking mode. An ordinary
-// system call in an idle process wakes the runtime's monitor thread, and that costs more than passing a message on.
+// NewStream returns a stream that waits in Go's poller.
 func NewStream(conn syscall.Conn) io.ReadWriter {
 	raw, _ := conn.SyscallConn() // fails only for a nil file
 	return stream{raw}
@@ -35,13 +36,11 @@ func (s stream) Write(p []byte) (written int, err error) {
 }
 
 // transfer makes one read or write, and waits in the poller for as long as that would block.
-func transfer(poll func(try func(fd uintptr) (done bool)) error, call uintptr, name string, p []byte) (int, error) {
-	var n uintptr
+func transfer(poll func(func(fd uintptr) (done bool)) error, call uintptr, name string, p []byte) (int, error) {
+	var n int
 	var errno syscall.Errno
 	err := poll(func(fd uintptr) bool {
-		for errno = syscall.EINTR; errno == syscall.EINTR; {
-			n, _, errno = syscall.RawSyscall(call, fd, uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)))
-		}
+		n, errno = try(call, fd, p)
 		return errno != syscall.EAGAIN
 	})
 	if err != nil {
@@ -50,5 +49,17 @@ func transfer(poll func(try func(fd uintptr) (done bool)) error, call uintptr, n
 	if errno != 0 {
 		return 0, os.NewSyscallError(name, errno)
 	}
-	return int(n), nil
+	return n, nil
+}
+
+// Read reads once, and does not wait. n is negative if errno is not 0.
+func Read(fd uintptr, p []byte) (n int, errno syscall.Errno) { return try(syscall.SYS_READ, fd, p) }
+
+func try(call, fd uintptr, p []byte) (int, syscall.Errno) {
+	for {
+		n, _, errno := syscall.RawSyscall(call, fd, uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)))
+		if errno != syscall.EINTR {
+			return int(n), errno
+		}
+	}
 }

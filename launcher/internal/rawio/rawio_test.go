@@ -1,4 +1,4 @@
-package relay
+package rawio
 
 import (
 	"bytes"

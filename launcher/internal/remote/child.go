@@ -8,6 +8,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/gorun-hpc/gorun/launcher/internal/rawio"
 )
 
 const (
@@ -22,6 +24,7 @@ type child struct {
 	cmd     *exec.Cmd
 	stdin   io.WriteCloser
 	stdout  *os.File
+	reader  io.Reader // of stdout
 	stderr  io.ReadCloser
 	linger  time.Duration // how long it may outlive Close
 	done    chan struct{} // closed once it is reaped
@@ -36,7 +39,7 @@ func startChild(cmd *exec.Cmd, linger time.Duration) (*Conn, error) {
 	}
 	defer theirs.Close()
 	cmd.Stdout, cmd.SysProcAttr = theirs, &syscall.SysProcAttr{Setsid: true}
-	c := &child{cmd: cmd, stdout: stdout, linger: linger, done: make(chan struct{})}
+	c := &child{cmd: cmd, stdout: stdout, reader: rawio.NewStream(stdout), linger: linger, done: make(chan struct{})}
 	var errStdin, errStderr error
 	c.stdin, errStdin = cmd.StdinPipe()
 	c.stderr, errStderr = cmd.StderrPipe()
@@ -55,7 +58,7 @@ func startChild(cmd *exec.Cmd, linger time.Duration) (*Conn, error) {
 	return newConn(c, stderr), nil
 }
 
-func (c *child) Read(p []byte) (int, error)  { return c.stdout.Read(p) }
+func (c *child) Read(p []byte) (int, error)  { return c.reader.Read(p) }
 func (c *child) Write(p []byte) (int, error) { return c.stdin.Write(p) }
 func (c *child) CloseWrite() error           { return c.stdin.Close() }
 

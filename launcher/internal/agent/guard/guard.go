@@ -21,7 +21,7 @@ import (
 
 // The agent's descriptors. Its standard output leads to standard error, since libraries print there.
 const (
-	toLauncher = 3
+	ToLauncher = 3
 	lifeline   = 4 // a socket to the guard
 )
 
@@ -42,7 +42,7 @@ func Run(flag string) error {
 	defer scratch.Remove()
 	agent, err := syscall.ForkExec("/proc/self/exe", []string{os.Args[0], flag, string(scratch)}, &syscall.ProcAttr{
 		Env:   os.Environ(),
-		Files: []uintptr{0, 2, 2, toLauncher: 1, lifeline: uintptr(ends[0])},
+		Files: []uintptr{0, 2, 2, ToLauncher: 1, lifeline: uintptr(ends[0])},
 		Sys:   &syscall.SysProcAttr{Setsid: true}, // so that no outside process shares a process group with the job
 	})
 	if err != nil {
@@ -127,11 +127,11 @@ type Lifeline struct {
 	isFull bool
 }
 
-// Inherited returns, in the agent, the files that the guard gave it.
-func Inherited() (_ *Lifeline, launcher *os.File) {
-	syscall.CloseOnExec(toLauncher)
+// Inherited returns, in the agent, its lifeline. It keeps the descriptors that the guard gave it from its children.
+func Inherited() *Lifeline {
+	syscall.CloseOnExec(ToLauncher)
 	syscall.CloseOnExec(lifeline)
-	return &Lifeline{socket: os.NewFile(lifeline, "guard")}, os.NewFile(toLauncher, "launcher")
+	return &Lifeline{socket: os.NewFile(lifeline, "guard")}
 }
 
 // NextSignal waits for a signal that the guard has got. It fails once the guard is gone.

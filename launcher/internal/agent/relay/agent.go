@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gorun-hpc/gorun/internal/bootstrap"
+	"github.com/gorun-hpc/gorun/launcher/internal/rawio"
 	"github.com/gorun-hpc/gorun/launcher/internal/remote"
 )
 
@@ -107,7 +108,7 @@ func ServeJobs(ctx context.Context, serve func(conn io.ReadWriter) (fit bool)) e
 		if err != nil {
 			return err
 		}
-		fit := serve(NewStream(conn))
+		fit := serve(rawio.NewStream(conn))
 		_ = conn.Close()
 		if !fit {
 			return nil

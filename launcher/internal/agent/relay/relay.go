@@ -15,6 +15,7 @@ import (
 	"syscall"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/channel"
+	"github.com/gorun-hpc/gorun/launcher/internal/rawio"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
@@ -82,7 +83,7 @@ func (r *Relay) carry(c *channel.Channel) (diagnostics string) {
 		a.dismiss()
 		_ = conn.Close()
 	})
-	toAgent := NewStream(conn)
+	toAgent := rawio.NewStream(conn)
 	go func() {
 		pass(toAgent, c)
 		_ = conn.CloseWrite()

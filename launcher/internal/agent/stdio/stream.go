@@ -11,6 +11,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/launcher/internal/errortext"
 	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
+	"github.com/gorun-hpc/gorun/launcher/internal/rawio"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
@@ -95,7 +96,7 @@ func (s *Stream) fill(fd uintptr) (got, open bool) {
 	defer readBuffers.Put(buffer)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	n, err := syscall.Read(int(fd), buffer[:])
+	n, err := rawio.Read(fd, buffer[:])
 	if n <= 0 {
 		return s.whole > 0, err == syscall.EAGAIN // a terminal ends with EIO
 	}
