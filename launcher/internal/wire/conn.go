@@ -21,6 +21,9 @@ import (
 // beatsPerTimeout is how many heartbeats fit in the time after which a peer counts as lost.
 const beatsPerTimeout = 10
 
+// maxPostDelay is how long a message that is not urgent may wait for another to travel with.
+const maxPostDelay = 50 * time.Millisecond
+
 // An Envelope holds a message, and says what it concerns.
 type Envelope[M any] struct {
 	// Step numbers the step that the message is about, from 1. It is 0 for the host as a whole.
@@ -96,15 +99,26 @@ func (c *Conn[In, Out]) Answer(question Envelope[In], answer Out) {
 // Post queues a message, which must not change afterwards. It never blocks, so bulk data needs credit or Flush to
 // bound it. A broken stream drops messages; Receive reports it.
 func (c *Conn[In, Out]) Post(envelope Envelope[Out]) {
+	c.enqueue(envelope)
+	c.wakeWriter()
+}
+
+// PostWithNext is like Post, but lets the message wait for the next one, for at most maxPostDelay. Each write to a login
+// costs the SSH server and both ends more than a message does.
+func (c *Conn[In, Out]) PostWithNext(envelope Envelope[Out]) {
+	c.enqueue(envelope)
+	time.AfterFunc(maxPostDelay, c.wakeWriter)
+}
+
+func (c *Conn[In, Out]) enqueue(envelope Envelope[Out]) {
 	select {
 	case <-c.closed:
 		return
 	default:
 	}
 	c.mu.Lock()
+	defer c.mu.Unlock()
 	c.queue = append(c.queue, envelope)
-	c.mu.Unlock()
-	c.wakeWriter()
 }
 
 // Flush waits until all that was sent has been written to the stream or dropped, or ctx ends.

@@ -89,6 +89,26 @@ func wantDelivered[Back, M any](t *testing.T, from *Conn[Back, M], to *Conn[M, B
 	}
 }
 
+func TestMessageThatIsNotUrgentWaitsOnlyBriefly(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		launcher, agent := pair(t)
+		wantAfter := func(delay time.Duration, step int) {
+			t.Helper()
+			began := time.Now()
+			if got, err := launcher.Receive(); err != nil || got.Step != step || time.Since(began) != delay {
+				t.Fatalf("got step %d after %v (%v), want %d after %v", got.Step, time.Since(began), err, step, delay)
+			}
+		}
+		agent.PostWithNext(Envelope[ToLauncher]{Step: 1, Message: StatusPages{}})
+		wantAfter(maxPostDelay, 1)
+		synctest.Wait()
+		agent.PostWithNext(Envelope[ToLauncher]{Step: 2, Message: StatusPages{}})
+		agent.Post(Envelope[ToLauncher]{Step: 3, Message: Exit{}})
+		wantAfter(0, 2)
+		wantAfter(0, 3)
+	})
+}
+
 func TestEveryMessageArrives(t *testing.T) {
 	launcher, agent := pair(t)
 	wantDelivered(t, launcher, agent, toAgentMessages...)

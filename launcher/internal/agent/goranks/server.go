@@ -189,7 +189,7 @@ func (s *Server) admit(conn *net.UnixConn, hello bootstrap.Hello) (*member, erro
 	s.latest[r.local] = m
 	r.OwesClose.Store(true)
 	r.ClosedAt.Store(nil)
-	s.sendPagesOf(0, m)
+	s.sendPageOf(m)
 	return m, nil
 }
 
@@ -227,7 +227,7 @@ func (s *Server) handle(m *member, request bootstrap.Request) {
 		m.left = true
 		m.rank.OwesClose.Store(false)
 		m.rank.ClosedAt.Store(new(jobclock.Now()))
-		s.sendPagesOf(0, s.latest[m.rank.local]) // this is m, or nil once Close has unmapped its page
+		s.sendPageOf(s.latest[m.rank.local]) // this is m, or nil once Close has unmapped its page
 		s.mu.Unlock()
 		m.send(bootstrap.Reply{Ack: true})
 	}
@@ -258,11 +258,20 @@ func (s *Server) AddContact(contact wire.Contact) {
 func (s *Server) SendPages(round uint64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.sendPagesOf(round, s.latest...)
+	if pages := changedPages(s.latest...); pages != nil {
+		s.send(wire.StatusPages{Round: round, Pages: pages})
+	}
 }
 
-func (s *Server) sendPagesOf(round uint64, of ...*member) {
-	pages := wire.StatusPages{Round: round}
+// sendPageOf tells the launcher that a program has joined or left. Its contact or its exit mostly follows at once.
+func (s *Server) sendPageOf(m *member) {
+	if pages := changedPages(m); pages != nil {
+		s.config.Conn.PostWithNext(wire.Envelope[wire.ToLauncher]{Step: s.config.Step, Message: wire.StatusPages{Pages: pages}})
+	}
+}
+
+// changedPages returns the pages that have yet to be sent, and notes them as sent. The caller holds Server.mu.
+func changedPages(of ...*member) (pages []wire.StatusPage) {
 	for _, m := range of {
 		if m == nil || m.sent != nil && m.sent.Left {
 			continue
@@ -270,12 +279,10 @@ func (s *Server) sendPagesOf(round uint64, of ...*member) {
 		page := wire.StatusPage{Rank: m.rank.ID, Generation: m.generation.number, Left: m.left}
 		page.Snapshot = status.Read(m.generation.page(m.rank.local))
 		if m.sent == nil || *m.sent != page {
-			m.sent, pages.Pages = &page, append(pages.Pages, page)
+			m.sent, pages = &page, append(pages, page)
 		}
 	}
-	if len(pages.Pages) > 0 {
-		s.send(pages)
-	}
+	return pages
 }
 
 // FailCalls makes every call of the library return an error, for programs that survive SIGTERM.
