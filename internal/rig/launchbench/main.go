@@ -46,6 +46,7 @@ func main() {
 	syncEdit := pflag.Bool("sync-edit", false, "time a launch with --sync after an edit instead, beside rsync")
 	compare := pflag.StringSlice("compare", nil, "make only these comparisons: any of start, output, ssh-output, hosts and init")
 	against := pflag.String("against", "", "with --compare, also time the build in this directory, which is laid out as bin is")
+	commands := pflag.Bool("commands", false, "time each subcommand instead, for a small job and a large one")
 	hostCount := pflag.Int("hosts", hosts, "how many hosts to use with --baseline or --gpus")
 	pflag.Parse()
 	log.SetFlags(0)
@@ -54,6 +55,10 @@ func main() {
 	}
 	if *compare != nil {
 		compareWithPeers(*compare, *against, *rounds)
+		return
+	}
+	if *commands {
+		timeCommands(*rounds)
 		return
 	}
 	if *sweep != nil {
