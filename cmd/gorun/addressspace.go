@@ -24,6 +24,9 @@ static void set_thread_stacks(size_t bytes) {
 }
 
 __attribute__((constructor)) static void fit_address_space(void) {
+#ifdef M_ARENA_MAX
+	mallopt(M_ARENA_MAX, 1); // with or without a limit, since a heap of its own also makes each thread slower to start
+#endif
 	struct rlimit limit;
 	if (getrlimit(RLIMIT_STACK, &limit) == 0 && limit.rlim_cur > usual_stack) {
 		set_thread_stacks(usual_stack);
@@ -36,9 +39,6 @@ __attribute__((constructor)) static void fit_address_space(void) {
 			"though it uses little memory; raise the limit\n", (unsigned long)(limit.rlim_cur / 1024), least_kib);
 		_exit(status_usage);
 	}
-#ifdef M_ARENA_MAX
-	mallopt(M_ARENA_MAX, 1);
-#endif
 	set_thread_stacks(small_stack);
 }
 */

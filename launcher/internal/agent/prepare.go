@@ -43,6 +43,7 @@ func (j *job) prepare() {
 	maps.Copy(ready.Visibility, mapping.GPUVariables(os.Environ()))
 	ready.Problem = j.prepareHost(ready)
 	j.conn.Send(*ready)
+	j.agent.oomKills.recent() // while the launcher plans, so that the ranks need not wait for it
 }
 
 // prepareHost reads the hardware, stages files and finds the programs. It fills in ready as far as it gets.

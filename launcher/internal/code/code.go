@@ -10,7 +10,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -170,10 +169,17 @@ func firstLine(path string) string {
 	return line
 }
 
-var systemDirs = regexp.MustCompile(`^(/usr(/local)?)?/(s?bin|lib|lib64|libexec)/|^/usr/share/`)
+var systemDirs = []string{"/bin/", "/sbin/", "/lib/", "/lib64/", "/libexec/"}
 
 // isSystem reports whether a path is where the operating system's packages put their programs.
-func isSystem(path string) bool { return systemDirs.MatchString(path) }
+func isSystem(path string) bool {
+	below, isLocal := strings.CutPrefix(path, "/usr/local")
+	if !isLocal {
+		below = strings.TrimPrefix(path, "/usr")
+	}
+	isIn := func(dir string) bool { return strings.HasPrefix(below, dir) }
+	return slices.ContainsFunc(systemDirs, isIn) || strings.HasPrefix(path, "/usr/share/")
+}
 
 // FileInWorkDir returns the first word that is the relative name of something in the command's directory, or "".
 func (c Command) FileInWorkDir() string {

@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 )
 
 // A Word is a word of a command line that may name a file of code.
@@ -47,7 +48,6 @@ const (
 )
 
 var (
-	python = regexp.MustCompile(`^(python|pypy)[0-9.]*t?$`)
 	shells = []string{"sh", "bash", "dash", "zsh", "ksh"}
 	// wrappers run a program or a script that is among their arguments. Other system programs, such as cp or
 	// sha256sum, are assumed to treat their arguments as data.
@@ -76,7 +76,7 @@ func Words(args []string) []Word { return commandWords(args, true) }
 func commandWords(args []string, certain bool) []Word {
 	words := []Word{{Name: args[0], role: program}}
 	switch name := filepath.Base(args[0]); {
-	case python.MatchString(name):
+	case isPython(name):
 		return append(words, pythonWords(args[1:], certain)...)
 	case slices.Contains(shells, name):
 		return append(words, shellWords(args[1:], certain)...)
@@ -150,7 +150,7 @@ func nestedWords(args []string) (words []Word) {
 
 func isInterpreter(arg string) bool {
 	name := filepath.Base(arg)
-	return !strings.HasPrefix(arg, "-") && (python.MatchString(name) || slices.Contains(shells, name))
+	return !strings.HasPrefix(arg, "-") && (isPython(name) || slices.Contains(shells, name))
 }
 
 func isPythonFile(name string) bool { return filepath.Ext(name) == ".py" }
@@ -161,7 +161,7 @@ func isRunner(name string) bool {
 }
 
 // pythonOption matches short options that end in one with a value. It captures that option, and the value if it is attached.
-var pythonOption = regexp.MustCompile(`(?s)^-[a-zA-Z]*?([cmWX])(.*)$`)
+var pythonOption = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?s)^-[a-zA-Z]*?([cmWX])(.*)$`) })
 
 func pythonWords(args []string, certain bool) []Word {
 	for len(args) > 0 && args[0] != "-" {
@@ -170,7 +170,7 @@ func pythonWords(args []string, certain bool) []Word {
 		if !strings.HasPrefix(arg, "-") {
 			return append([]Word{{Name: arg, Required: certain, role: script, readByPython: true}}, nestedWords(args)...)
 		}
-		option := pythonOption.FindStringSubmatch(arg)
+		option := pythonOption().FindStringSubmatch(arg)
 		if option == nil {
 			certain = certain && !strings.HasPrefix(arg, "--") // the next word may be a long option's value
 			continue
@@ -224,4 +224,10 @@ func pieces(args []string) (all []string) {
 		}
 	}
 	return all
+}
+
+// isPython reports whether a program's name is that of an interpreter, such as python3.13t.
+func isPython(name string) bool {
+	base := strings.TrimRight(strings.TrimSuffix(name, "t"), "0123456789.")
+	return base == "python" || base == "pypy"
 }

@@ -26,6 +26,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"sync"
 	"syscall"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/cache"
@@ -54,11 +55,11 @@ const (
 // A Dir is the place of one working directory and its records, which may not exist yet.
 type Dir struct{ base string }
 
-var unsafeCharacters = regexp.MustCompile(`[^\w.-]+`)
+var unsafeCharacters = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`[^\w.-]+`) })
 
 // For returns the Dir below root for jobs that are launched from a directory of a host.
 func For(root, host, dir string) Dir {
-	label := unsafeCharacters.ReplaceAllString(host+"-"+filepath.Base(dir), "_")
+	label := unsafeCharacters().ReplaceAllString(host+"-"+filepath.Base(dir), "_")
 	hash := sha256.Sum256([]byte(host + ":" + dir))
 	return Dir{filepath.Join(root, workName, fmt.Sprintf("%.60s-%x", label, hash[:6]))}
 }

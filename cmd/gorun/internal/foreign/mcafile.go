@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/gorun-hpc/gorun/cmd/gorun/internal/flags"
 
@@ -83,23 +84,27 @@ func tunesPlacement(p flags.Setting) bool {
 	return !limitsHosts && (strings.HasPrefix(p.Name, "rmaps") || strings.HasPrefix(p.Name, "hwloc"))
 }
 
+var mcaLine = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^(?:--?mca\s+(\w+)\s+|(-x)\s+|(\w+)\s*=\s*)(.*)$`)
+})
+
 // parseMCAFile reads lines of the forms "KEY = VALUE", "--mca KEY VALUE" and "-x NAME[=VALUE]".
 // The last gives a setting named exportKey. As in Open MPI, a comment starts only at the beginning of a line,
 // and quotes belong to the value.
 func parseMCAFile(text, path string) []flags.Setting {
-	if text == "" {
-		return nil
-	}
-	form := regexp.MustCompile(`^(?:--?mca\s+(\w+)\s+|(-x)\s+|(\w+)\s*=\s*)(.*)$`)
 	var parameters []flags.Setting
 	inComment := false
-	for i, line := range regexp.MustCompile(`\r\n?|\n`).Split(text, -1) {
+	text = strings.ReplaceAll(strings.ReplaceAll(text, "\r\n", "\n"), "\r", "\n")
+	for i, line := range strings.Split(text, "\n") {
 		line = strings.TrimFunc(line, textfile.IsBlank)
 		if inComment || strings.HasPrefix(line, "/*") {
 			inComment = !strings.Contains(line, "*/")
 			continue
 		}
-		if match := form.FindStringSubmatch(line); match != nil {
+		if line == "" || line[0] == '#' { // most files hold nothing else, and every launch reads them
+			continue
+		}
+		if match := mcaLine().FindStringSubmatch(line); match != nil {
 			key := match[1] + match[2] + match[3]
 			parameters = append(parameters, flags.Setting{Name: key, Value: match[4], Origin: fmt.Sprintf("%s:%d: %s", path, i+1, key)})
 		}

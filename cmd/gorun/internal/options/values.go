@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/gorun-hpc/gorun/cmd/gorun/internal/flags"
 	"github.com/gorun-hpc/gorun/cmd/gorun/internal/foreign"
@@ -126,7 +127,7 @@ func (v *values) addExclusions(list string) error {
 	return err
 }
 
-var noLocalModifier = regexp.MustCompile(`(?i)[:,]nolocal\b`)
+var noLocalModifier = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?i)[:,]nolocal\b`) })
 
 // setMapBy also takes those of Open MPI's values that stand for other flags.
 func (v *values) setMapBy(value string) error {
@@ -136,8 +137,8 @@ func (v *values) setMapBy(value string) error {
 		value = ":" + value
 	}
 	v.line.MapBy = value
-	v.hosts.noLocal = v.hosts.noLocal || noLocalModifier.MatchString(value)
-	return v.Job.Placement.Policy.SetMapBy(noLocalModifier.ReplaceAllString(value, ":"))
+	v.hosts.noLocal = v.hosts.noLocal || noLocalModifier().MatchString(value)
+	return v.Job.Placement.Policy.SetMapBy(noLocalModifier().ReplaceAllString(value, ":"))
 }
 
 // export adds NAME=VALUE to env. For NAME or PREFIX*, it adds the matching variables of gorun's own environment.

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/gorun-hpc/gorun/internal/text"
 	"github.com/gorun-hpc/gorun/internal/textfile"
@@ -14,7 +15,7 @@ import (
 )
 
 // placeholder matches {} and {2}. It also matches the shell's ${2}, so that it can be left alone.
-var placeholder = regexp.MustCompile(`\$?\{\d*\}`)
+var placeholder = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\$?\{\d*\}`) })
 
 // HasPlaceholder reports whether a word has a {} or a {2}.
 func HasPlaceholder(word string) bool { return len(parseWord(word)) > 1 }
@@ -183,7 +184,7 @@ func parseCommand(words []string, lists int) (command [][]piece, err error) {
 
 func parseWord(word string) (pieces []piece) {
 	done := 0
-	for _, match := range placeholder.FindAllStringIndex(word, -1) {
+	for _, match := range placeholder().FindAllStringIndex(word, -1) {
 		if word[match[0]] == '$' {
 			continue
 		}
