@@ -69,7 +69,8 @@ type Replay struct {
 	from       *bufio.Reader
 	torn       []byte  // the start of a line that the file does not hold in full yet
 	unfinished []piece // ranks' lines that wait for their ends, so that another rank's does not split them
-	unwritten  int     // how many bytes the Mux has been given since it was last waited for
+	run        piece   // lines that follow each other from one source, which the Mux gets together
+	unwritten  int     // how many bytes have been shown since the Mux was last waited for
 }
 
 // NewReplay returns a Replay that starts at the reader's position.
@@ -80,17 +81,22 @@ func NewReplay(from io.Reader, to *Mux) *Replay {
 // CatchUp shows all that the transcript has gained, and waits until that is written. It fails if the Mux's reader has left.
 func (r *Replay) CatchUp() error {
 	for {
-		line, err := r.from.ReadBytes('\n')
-		if r.torn != nil {
-			line, r.torn = append(r.torn, line...), nil
+		line, err := r.from.ReadSlice('\n')
+		if err != nil {
+			r.torn = append(r.torn, line...)
 		}
-		if errors.Is(err, io.EOF) {
-			r.torn = line
+		switch {
+		case errors.Is(err, bufio.ErrBufferFull):
+			continue
+		case errors.Is(err, io.EOF):
 			r.showUnfinished()
 			return r.awaitWritten()
-		}
-		if err != nil {
+		case err != nil:
+			r.endRun()
 			return err
+		}
+		if r.torn != nil {
+			line, r.torn = append(r.torn, line...), nil
 		}
 		r.add(parseTranscript(line))
 		if r.unwritten > batchSize {
@@ -101,6 +107,7 @@ func (r *Replay) CatchUp() error {
 	}
 }
 
+// add keeps no reference to the piece's data.
 func (r *Replay) add(p piece) {
 	if r.mux.out == r.mux.err && r.mux.out.screen != nil { // it keeps unfinished lines apart, and needs a prompt before its echo
 		r.show(p)
@@ -114,6 +121,7 @@ func (r *Replay) add(p piece) {
 		r.unfinished = slices.Delete(r.unfinished, i, i+1)
 	}
 	if !bytes.HasSuffix(p.data, []byte("\n")) && len(p.data) < batchSize {
+		p.data = bytes.Clone(p.data)
 		r.unfinished = append(r.unfinished, p)
 		return
 	}
@@ -134,14 +142,25 @@ func (r *Replay) show(p piece) {
 		return
 	}
 	r.unwritten += len(p.data)
-	if p.source.stderr {
-		m.err.add(p)
-	} else {
-		m.out.add(p)
+	if p.source != r.run.source || !p.at.Equal(r.run.at) {
+		r.endRun()
 	}
+	r.run.source, r.run.at, r.run.data = p.source, p.at, append(r.run.data, p.data...)
+}
+
+func (r *Replay) endRun() {
+	switch {
+	case len(r.run.data) == 0:
+	case r.run.source.stderr:
+		r.mux.err.add(r.run)
+	default:
+		r.mux.out.add(r.run)
+	}
+	r.run = piece{}
 }
 
 func (r *Replay) awaitWritten() error {
+	r.endRun()
 	for _, s := range r.mux.sinks() {
 		written := make(chan struct{})
 		s.afterWriting(func() { close(written) })
