@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"math/rand/v2"
 	"net"
 	"os"
@@ -47,16 +48,25 @@ func PortsFromEnvironment() (PortRange, error) {
 
 func (r PortRange) String() string { return fmt.Sprintf("%d-%d", r.Low, r.High) }
 
+// All yields each port once. It begins at a random one, since ranks start together and would collide if all began at Low.
+func (r PortRange) All() iter.Seq[uint16] {
+	return func(yield func(uint16) bool) {
+		size := max(int(r.High)-int(r.Low), 0) + 1
+		first := rand.N(size)
+		for i := range size {
+			if !yield(r.Low + uint16((first+i)%size)) {
+				return
+			}
+		}
+	}
+}
+
 // Listen listens on a free port of the range. An empty address means all of the host's addresses.
 func (r PortRange) Listen(address string) (*net.TCPListener, error) {
 	config := net.ListenConfig{KeepAlive: -1} // the callers have heartbeats of their own
 	config.SetMultipathTCP(false)
-	// Ranks start together, and would collide if all began at Low.
-	size := max(int(r.High)-int(r.Low), 0) + 1
-	first := rand.N(size)
-	for i := range size {
-		port := int(r.Low) + (first+i)%size
-		listener, err := config.Listen(context.Background(), "tcp", net.JoinHostPort(address, strconv.Itoa(port)))
+	for port := range r.All() {
+		listener, err := config.Listen(context.Background(), "tcp", net.JoinHostPort(address, strconv.Itoa(int(port))))
 		if err == nil {
 			return listener.(*net.TCPListener), nil
 		}

@@ -33,6 +33,7 @@ type job struct {
 	tasks          sync.WaitGroup // the goroutines that act on the launcher's messages
 	share          sharing.Share
 	probes         netprobe.Listener
+	rendezvousPort netprobe.Reservation
 	recentSignals  recentSignals
 	recording      atomic.Pointer[goranks.Recording] // that of the latest attempt, with --profile
 	keepsLeftovers atomic.Bool
@@ -222,6 +223,7 @@ func (j *job) finish() error {
 	// The end of the process would do both, but would not tell the next job in line.
 	j.share.LeaveQueue()
 	j.share.Release()
+	j.rendezvousPort.Release()
 	flush(j.conn)
 	if j.keepsLeftovers.Load() {
 		return errKept

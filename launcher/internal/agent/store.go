@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/gorun-hpc/gorun/launcher/internal/agent/netprobe"
 	"github.com/gorun-hpc/gorun/launcher/internal/agent/programs"
 	"github.com/gorun-hpc/gorun/launcher/internal/agent/torchstore"
 	"github.com/gorun-hpc/gorun/launcher/internal/code"
@@ -23,7 +22,7 @@ func (j *job) findPort() wire.Port {
 		}
 		return p.Asked.Args == nil || code.Command{Program: p.Asked, WorkDir: p.Dir, Getenv: p.Env.Get}.ChoosesStoreAddress()
 	}
-	port := netprobe.FreePort(j.setup.Ports)
+	port := j.rendezvousPort.Renew(j.setup.Ports)
 	port.AgentStore = j.setup.Torchrun && !slices.ContainsFunc(j.host.Load().programs, servesOwnStore)
 	return port
 }

@@ -1,5 +1,5 @@
 // Package netprobe tests the network between agents: whether one can reach another (Probe), and how fast
-// (MeasureBandwidth). The other agent must have opened a Listener.
+// (MeasureBandwidth). The other agent must have opened a Listener. A Reservation keeps a port free for a rank.
 package netprobe
 
 import (
@@ -106,14 +106,4 @@ func dialAgent(ctx context.Context, dialer *net.Dialer, address netip.AddrPort, 
 		return nil, fmt.Errorf("%v: something else answered", address.Addr())
 	}
 	return conn, nil
-}
-
-// FreePort finds a TCP port that is free at this moment.
-func FreePort(within hostnet.PortRange) wire.Port {
-	listener, err := within.Listen("")
-	if err != nil {
-		return wire.Port{Problem: "no TCP port is free: " + err.Error()}
-	}
-	defer listener.Close()
-	return wire.Port{Number: int(hostnet.PortOf(listener))}
 }
