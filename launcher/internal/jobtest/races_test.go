@@ -143,7 +143,7 @@ func TestLongLinesFromManyHosts(t *testing.T) {
 		t.Errorf("gorun held %d bytes", peak)
 	}
 	if rest, _ := io.Copy(io.Discard, reader); early+rest != hosts*(length+1) {
-		t.Errorf("read %d bytes", early+rest)
+		t.Errorf("read %d bytes\n%s", early+rest, j)
 	}
 	j.wantCleanExit(0)
 }

@@ -59,14 +59,17 @@ func TestTimestampsAndFiles(t *testing.T) {
 	}
 }
 
-// beginWithUnreadOutput gives a job an output pipe that nobody reads yet.
-func (j *job) beginWithUnreadOutput() *os.File {
+// beginWithUnreadOutput sends a job's standard output, and any other streams named, to a pipe that nobody reads yet.
+func (j *job) beginWithUnreadOutput(others ...*io.Writer) *os.File {
 	reader, writer, err := os.Pipe()
 	if err != nil {
 		j.site.Fatal(err)
 	}
 	j.site.Cleanup(func() { _ = reader.Close() })
-	j.Stdout, j.Stderr = writer, writer
+	j.Stdout = writer
+	for _, stream := range others {
+		*stream = writer
+	}
 	j.begin()
 	_ = writer.Close()
 	return reader
@@ -94,7 +97,7 @@ func TestSlowReader(t *testing.T) {
 func TestInterruptWithStalledReader(t *testing.T) {
 	onBothSites(t, func(s *site) {
 		j := s.script(hundredMegabytes)
-		_, _ = j.beginWithUnreadOutput().Read(make([]byte, 1))
+		_, _ = j.beginWithUnreadOutput(&j.Stderr).Read(make([]byte, 1))
 		j.signal(syscall.SIGINT).wantCleanExit(130)
 	})
 }
@@ -102,7 +105,7 @@ func TestInterruptWithStalledReader(t *testing.T) {
 func TestReaderThatLeaves(t *testing.T) {
 	onBothSites(t, func(s *site) {
 		j := s.script("yes")
-		reader := j.beginWithUnreadOutput()
+		reader := j.beginWithUnreadOutput(&j.Stderr)
 		_, _ = reader.Read(make([]byte, 1))
 		_ = reader.Close()
 		j.wantCleanExit(141)
