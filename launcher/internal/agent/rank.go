@@ -120,16 +120,16 @@ func (s *step) fork(r *rank) (pid int, err error) {
 		defer socket.Close()
 	}
 	env := make(environ.Env, 64) // only what differs from the program's
-	env.Set(program.Env.Lacking(r.Defaults)...)
-	env.Set(program.Env.Lacking(defaults)...)
+	defaults = program.Env.Lacking(slices.Concat(r.Defaults, defaults))
+	fixed := slices.Concat(r.Env, []string{
+		bootstrap.AgentVariable + "=" + s.job.agent.scratch.Socket(s.id), "GORUN_ATTEMPT=" + strconv.Itoa(s.layout.Attempt),
+	})
+	env.Set(defaults...)
 	env.Set(set...)
 	env.Set(program.Asked.Env...) // the user's own variables override those that the MPI servers set
-	env.Set(r.Env...)
-	env.Set(bootstrap.AgentVariable+"="+s.job.agent.scratch.Socket(s.id), "GORUN_ATTEMPT="+strconv.Itoa(s.layout.Attempt))
-	if program.Isolation != environ.NotIsolated {
-		own := slices.DeleteFunc(env.Entries(), func(entry string) bool { return slices.Contains(program.Asked.Env, entry) })
-		env.Set(program.Env.ForContainer(program.Isolation, environ.Unset(own, s.job.setup.Unset, nil))...)
-	}
+	env.Set(fixed...)
+	own := environ.Unset(slices.Concat(defaults, set, fixed), s.job.setup.Unset, nil)
+	env.Set(program.Env.ForContainers(env, environ.Names(own), program.NeedsCopies)...)
 	if s.tracer != nil {
 		env.Set(s.tracer.Env(r.number(), program.Path, func(name string) string { return cmp.Or(env.Get(name), program.Env.Get(name)) })...)
 	}

@@ -36,6 +36,8 @@ type moduleSearch struct {
 	written map[string]bool // what the shell scripts so far may have written
 	found   []string
 	counted int // how many of found are not staged
+
+	skipsImports bool // of Python's files, only the scripts are wanted
 }
 
 // Modules returns the files that a word's script leads to, directly or indirectly: the project's modules that Python
@@ -81,7 +83,7 @@ func (s *moduleSearch) addScript(word Word) (script string) {
 		s.roots = slices.Concat([]string{dir}, c.importDirs(word), []string{workDir})
 	}
 	s.addFile(script)
-	for ; next < len(s.found) && s.counted <= MaxModules+1; next++ { // the script itself is counted too
+	for ; !s.skipsImports && next < len(s.found) && s.counted <= MaxModules+1; next++ { // the script itself is counted too
 		s.addImportsOf(s.found[next])
 	}
 	return script

@@ -1,31 +1,63 @@
 package environ
 
 import (
+	_ "embed"
+	"path/filepath"
 	"slices"
 	"strings"
 	"unicode"
 )
 
-// containerPrefixes mark the variables that Apptainer and Singularity pass into a container whatever else they drop.
-var containerPrefixes = []string{"APPTAINERENV_", "SINGULARITYENV_"}
+// A container of Apptainer or Singularity may drop its caller's environment, as with --cleanenv. A rank in it would then
+// be a job of one, and see every GPU. The runtimes have two ways to pass a variable on regardless:
+//
+//   - An environment file is evaluated when the container starts, so it follows whatever the rank's scripts have changed
+//     or unset by then. Every rank gets one, but a user's own file replaces it.
+//   - A copy, such as APPTAINERENV_RANK, always gets through. But it would override a script's later change even in a
+//     container that drops nothing, so ranks get copies only if their scripts show that the file will not do.
 
-// An Isolation says what a container of Apptainer or Singularity does not share with its host.
-type Isolation int
+// ContainerFile is the text of the environment file.
+//
+//go:embed container.sh
+var ContainerFile []byte
 
-// Each of these includes the one before it.
-const (
-	NotIsolated     Isolation = iota // it inherits the environment, which a script may have changed for it on purpose
-	OwnEnvironment                   // as with --cleanenv
-	OwnSharedMemory                  // as with --containall
+// ContainerFileName is the name under which hosts keep ContainerFile. Its number must change when the text does.
+const ContainerFileName = "container-env-1.sh"
+
+var (
+	copyPrefixes  = []string{"APPTAINERENV_", "SINGULARITYENV_"}
+	fileVariables = []string{"APPTAINER_ENV_FILE", "SINGULARITY_ENV_FILE"}
 )
 
-// ContainerIsolation guesses the isolation of the containers that a command or a shell script starts.
-func (e Env) ContainerIsolation(script string) Isolation {
+// UseContainerFile makes containers read ContainerFile at path, unless the user has named a file. The path may be empty,
+// if the host could not keep the file.
+func (e Env) UseContainerFile(path string) {
+	for _, name := range fileVariables {
+		if filepath.Base(e.Get(name)) == ContainerFileName { // an outer gorun's, which may be on another host
+			delete(e, name)
+		}
+	}
+	isUsable := path != "" && !strings.ContainsAny(path, `,"`) // the runtimes read the variable as a line of CSV
+	if isUsable && !slices.ContainsFunc(fileVariables, func(name string) bool { return e.Get(name) != "" }) {
+		for _, name := range fileVariables {
+			e.Set(name + "=" + path)
+		}
+	}
+}
+
+// NeedsCopies guesses whether a script starts a container that drops its environment and does not read ContainerFile.
+func (e Env) NeedsCopies(script string) bool {
+	readsFile := filepath.Base(e.Get(fileVariables[0])) == ContainerFileName &&
+		!strings.Contains(script, "--env-file") && !strings.Contains(script, "_ENV_FILE")
+	return !readsFile && e.startsCleanContainer(script)
+}
+
+func (e Env) startsCleanContainer(script string) bool {
 	isRuntime := func(text string) bool {
 		return strings.Contains(text, "apptainer") || strings.Contains(text, "singularity")
 	}
 	if !isRuntime(script) && !strings.Contains(script, ".sif") {
-		return NotIsolated
+		return false
 	}
 	words := strings.FieldsFunc(script, func(r rune) bool { return unicode.IsSpace(r) || strings.ContainsRune(`"'=();`, r) })
 	has := func(option string) bool {
@@ -41,34 +73,35 @@ func (e Env) ContainerIsolation(script string) Isolation {
 			short += letters
 		}
 	}
-	switch {
-	case has("containall") || has("compat") || strings.Contains(short, "C"):
-		return OwnSharedMemory
-	case has("cleanenv") || strings.Contains(short, "e"):
-		return OwnEnvironment
-	}
-	return NotIsolated
+	return has("cleanenv") || has("containall") || has("compat") || strings.ContainsAny(short, "eC")
 }
 
-// ForContainer returns the variables that carry entries into an isolated container. One that the user has set in this
-// environment stays, unless it would give all ranks the same number or GPUs.
-func (e Env) ForContainer(isolation Isolation, entries []string) (carriers []string) {
-	if isolation == OwnSharedMemory { // MPICH would wait for ever for its neighbours to appear in /dev/shm
-		entries = append(slices.Clip(entries), "MPIR_CVAR_NOLOCAL=1")
-	}
-	for _, entry := range entries {
-		name, value, _ := strings.Cut(entry, "=")
-		isUsers := slices.ContainsFunc(containerPrefixes, func(prefix string) bool { return e[prefix+name] != "" })
-		if isUsers && !isProcessBound(name) && !slices.Contains(Visibility, name) {
-			continue
+// ForContainers returns the entries that carry some of a rank's variables into its containers. e is its program's
+// environment, and rank has what differs from that. A copy that the user has set stays, unless it would give all ranks
+// the same number or GPUs.
+func (e Env) ForContainers(rank Env, names []string, withCopies bool) []string {
+	entries := []string{"GORUN_CONTAINER_VARIABLES=" + strings.Join(names, " ")}
+	for _, name := range names {
+		isUsers := slices.ContainsFunc(copyPrefixes, func(prefix string) bool { return e[prefix+name] != "" })
+		isNeeded := withCopies
+		if isUsers {
+			isNeeded = isProcessBound(name) || slices.Contains(Visibility, name)
 		}
-		// Apptainer has a shell evaluate these values. Only those that repeat the command line can have such characters.
-		if strings.ContainsAny(value, "$`\\\"\n") {
-			continue
-		}
-		for _, prefix := range containerPrefixes {
-			carriers = append(carriers, prefix+entry)
+		// The runtimes evaluate these values. Only those that repeat the command line can have such characters.
+		if isNeeded && !strings.ContainsAny(rank.Get(name), "$`\\\"\n") {
+			for _, prefix := range copyPrefixes {
+				entries = append(entries, prefix+rank[name])
+			}
 		}
 	}
-	return carriers
+	return entries
+}
+
+// Names returns the names of NAME=VALUE entries.
+func Names(entries []string) []string {
+	names := make([]string, len(entries))
+	for i, entry := range entries {
+		names[i], _, _ = strings.Cut(entry, "=")
+	}
+	return names
 }

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/gorun-hpc/gorun/internal/rig/testenv"
+	"github.com/gorun-hpc/gorun/launcher/internal/environ"
 )
 
 func TestProgramsThatCannotRun(t *testing.T) {
@@ -137,7 +138,8 @@ func TestStage(t *testing.T) {
 		}
 	}
 	files, _ := filepath.Glob(filepath.Join(state, "*", "*"))
-	if records := filepath.Join(state, "gorun", "jobs"); first == "" || !slices.Equal(files, []string{records}) { // the launcher's
+	files = slices.DeleteFunc(files, func(file string) bool { return strings.Contains(file, environ.ContainerFileName) }) // any job's
+	if records := filepath.Join(state, "gorun", "jobs"); first == "" || !slices.Equal(files, []string{records}) {         // the launcher's
 		t.Errorf("node2 keeps %q and node1, which needs nothing, %v", first, files)
 	}
 

@@ -9,7 +9,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync"
 
@@ -22,6 +21,12 @@ import (
 
 // hostEnviron is the agent's environment as it was before any library that the agent loads could change it.
 var hostEnviron = sync.OnceValue(os.Environ)
+
+// containerFile returns the path of environ.ContainerFile on this host, or "".
+var containerFile = sync.OnceValue(func() string {
+	path, _ := storage.KeepFile(environ.ContainerFileName, environ.ContainerFile) // without it, containers get copies
+	return path
+})
 
 // A Resolver finds one job's programs on this host.
 type Resolver struct {
@@ -38,7 +43,7 @@ type Program struct {
 	Env     environ.Env
 	Entries []string // Env, sorted once for all ranks
 
-	Isolation environ.Isolation // of the container that it starts, if any
+	NeedsCopies bool // see environ.Env.NeedsCopies
 }
 
 // Examine describes this host's copies of some programs, for the launcher to compare with other hosts'.
@@ -125,29 +130,9 @@ func (r Resolver) Resolve(p wire.Program) Program {
 	if err != nil {
 		return Program{Asked: p, Problem: cannotRun(p.Args[0], err)}
 	}
-	isolation := env.ContainerIsolation(withScripts(p.Args, path, dir))
-	return Program{Asked: p, Path: path, Dir: dir, Env: env, Entries: env.Entries(), Isolation: isolation}
-}
-
-// withScripts returns a command's text, followed by that of the shell scripts that it names. path is the program's.
-func withScripts(args []string, path, dir string) string {
-	const maxScriptSize = 64 << 10
-	parts, files := slices.Clone(args), []string{path}
-	for _, arg := range args[1:] {
-		if strings.HasSuffix(arg, ".sh") {
-			files = append(files, arg)
-		}
-	}
-	for _, file := range files {
-		if !filepath.IsAbs(file) {
-			file = filepath.Join(dir, file)
-		}
-		if info, err := os.Stat(file); err == nil && info.Mode().IsRegular() && info.Size() <= maxScriptSize {
-			content, _ := os.ReadFile(file)
-			parts = append(parts, string(content))
-		}
-	}
-	return strings.Join(parts, " ")
+	env.UseContainerFile(containerFile())
+	text := code.Command{Program: p, WorkDir: dir, Getenv: env.Get}.Text(path)
+	return Program{Asked: p, Path: path, Dir: dir, Env: env, Entries: env.Entries(), NeedsCopies: env.NeedsCopies(text)}
 }
 
 func cannotRun(name string, err error) wire.Problem {

@@ -17,14 +17,21 @@ import (
 
 // workRoots returns where working directories for staged files may go, best first. They hold what ranks wrote, so they
 // are not in the user's cache, nor in TMPDIR, which a scheduler may delete with the job.
-func workRoots() []string {
+func workRoots() []string { return append(stateRoots(), localRoots()...) }
+
+// stateRoots returns gorun's state directory, if the user has one on this host.
+func stateRoots() []string {
 	var roots []string
 	if state := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(state) {
 		roots = append(roots, filepath.Join(state, "gorun"))
 	} else if home := os.Getenv("HOME"); Enterable(home) == nil { // an absent home may only be unmounted, so it is not for us to create
 		roots = append(roots, filepath.Join(home, ".local/state/gorun"))
 	}
-	return append(roots, filepath.Join("/var/tmp", sharedCacheName()), filepath.Join("/tmp", sharedCacheName()))
+	return roots
+}
+
+func localRoots() []string {
+	return []string{filepath.Join("/var/tmp", sharedCacheName()), filepath.Join("/tmp", sharedCacheName())}
 }
 
 // HoldOwnFile keeps the agent's executable from being pruned, if it is in a cache, and prunes the rest of that cache.

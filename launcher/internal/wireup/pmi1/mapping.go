@@ -19,6 +19,9 @@ func formatMapping(hostOf []int) string {
 	return formatBlocks(hostOf[:period(hostOf)])
 }
 
+// formatSeparate describes a job that has one rank on each host.
+func formatSeparate(size int) string { return fmt.Sprintf("(vector,(0,%d,1))", size) }
+
 func formatBlocks(hostOf []int) string {
 	var blocks []block
 	for start, end := 0, 0; start < len(hostOf); start = end {

@@ -46,10 +46,11 @@ func (s *Server) Connect(rank int) (*os.File, error) {
 	}
 	// Our end is non-blocking, so that it waits in Go's poller and holds no thread. This cannot fail on a new socket.
 	_, _ = unix.FcntlInt(uintptr(pair[0]), unix.F_SETFL, unix.O_NONBLOCK)
+	_ = unix.SetsockoptInt(pair[0], unix.SOL_SOCKET, unix.SO_PASSCRED, 1) // without it, no rank counts as isolated
 	ours, theirs := os.NewFile(uintptr(pair[0]), "PMI server"), os.NewFile(uintptr(pair[1]), "PMI client")
 	context.AfterFunc(s.ctx, func() { _ = ours.Close() })
 	s.serving.Go(func() {
-		s.serve(rank, ours)
+		s.serve(rank, &rankConn{File: ours})
 		_ = ours.Close()
 	})
 	return theirs, nil
@@ -67,8 +68,8 @@ type abort struct {
 	reason string
 }
 
-func (s *Server) serve(rank int, conn io.ReadWriter) {
-	end := s.answerAll(rank, conn)
+func (s *Server) serve(rank int, conn *rankConn) {
+	end := s.answerAll(rank, conn, conn.senderIsIsolated)
 	if end == nil {
 		return
 	}
@@ -77,7 +78,7 @@ func (s *Server) serve(rank int, conn io.ReadWriter) {
 	<-s.ctx.Done()
 }
 
-func (s *Server) answerAll(rank int, conn io.ReadWriter) *abort {
+func (s *Server) answerAll(rank int, conn io.ReadWriter, isIsolated func() bool) *abort {
 	lines := pmi.Lines(conn)
 	joined := false
 	for lines.Scan() {
@@ -90,6 +91,9 @@ func (s *Server) answerAll(rank int, conn io.ReadWriter) *abort {
 			end = misused("something other than PMI")
 		case request["mcmd"] == "spawn":
 			reply, end = s.spawn(rank, lines)
+		case request["cmd"] == "get" && request["key"] == mappingKey && isIsolated():
+			// Each rank is put on a host of its own. MPICH would wait for ever for its neighbours to appear in /dev/shm.
+			reply = "get_result rc=0 value=" + formatSeparate(len(s.layout.HostOf))
 		default:
 			reply, end = s.answer(rank, request)
 		}

@@ -54,7 +54,7 @@ func talk(hostOf []int, requests io.Reader) string {
 		io.Reader
 		io.Writer
 	}{requests, &heard}
-	if end := server.answerAll(0, conn); end != nil {
+	if end := server.answerAll(0, conn, func() bool { return false }); end != nil {
 		heard.Abort(0, end.status, end.reason)
 	}
 	return heard.String()

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"slices"
 	"strings"
 	"sync"
 	"unsafe"
@@ -39,7 +40,8 @@ func (s *Server) startLibrary(dir string) error {
 	if library.path != "" {
 		return nil
 	}
-	path, err := load(s.agent.Processes())
+	processes := s.agent.Processes()
+	path, err := load(processes)
 	if err != nil {
 		return err
 	}
@@ -61,7 +63,10 @@ func (s *Server) startLibrary(dir string) error {
 		kept.text("pmix.hname", s.node),
 		kept.text("pmix.srv.nspace", serverNamespace),
 		number("pmix.srv.rank", typeRank, s.first.HubNumber(s.first.Self)),
-		number("pmix.srvr.share", typeBool, 1), // explore the machine once, for all ranks
+	}
+	// The library can explore the machine once for all ranks, but Open MPI 5 crashes if it cannot open the resulting file.
+	if !slices.ContainsFunc(processes, func(pid int) bool { return isHiddenFrom(pid, dir) }) {
+		settings = append(settings, number("pmix.srvr.share", typeBool, 1))
 	}
 	if s.first.Ports != (hostnet.PortRange{}) {
 		free, err := listen(s.first)
@@ -76,6 +81,12 @@ func (s *Server) startLibrary(dir string) error {
 	}
 	library.path = path
 	return nil
+}
+
+// isHiddenFrom reports whether a living process lacks one of the host's paths, as in a container that has its own /tmp.
+func isHiddenFrom(pid int, path string) bool {
+	root := fmt.Sprintf("/proc/%d/root/", pid)
+	return unix.Access(root+path, unix.F_OK) == unix.ENOENT && unix.Access(root, unix.F_OK) == nil
 }
 
 // load opens the libpmix that a rank has mapped, since versions differ at the edges, or else the system's.
