@@ -89,6 +89,10 @@ func openStreams(t *testing.T, onTerminal bool) (theirs []*os.File, input *os.Fi
 		succeed(t, err)
 		terminal, err := os.OpenFile("/dev/pts/"+strconv.Itoa(number), os.O_RDWR|unix.O_NOCTTY, 0)
 		succeed(t, err)
+		modes, err := unix.IoctlGetTermios(int(terminal.Fd()), unix.TCGETS)
+		succeed(t, err)
+		modes.Lflag |= unix.NOFLSH // Ctrl-C would otherwise discard the ranks' lines that are still on their way
+		succeed(t, unix.IoctlSetTermios(int(terminal.Fd()), unix.TCSETS, modes))
 		return []*os.File{terminal, terminal, terminal}, master, map[string]*os.File{"the terminal": master}
 	}
 	stdin, input, err := os.Pipe()

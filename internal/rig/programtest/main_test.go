@@ -1,6 +1,7 @@
 package programtest
 
 import (
+	"bufio"
 	"cmp"
 	"context"
 	"errors"
@@ -59,16 +60,22 @@ func TestMain(m *testing.M) {
 // launch runs three ranks on two hosts.
 func launch(t *testing.T, role string, flags ...string) (output string, status int) {
 	t.Helper()
+	job := command(t, role, flags...)
+	text, _ := job.CombinedOutput()
+	return string(text), job.ProcessState.ExitCode()
+}
+
+// command prepares the job that launch runs.
+func command(t *testing.T, role string, flags ...string) *exec.Cmd {
+	t.Helper()
 	self, err := os.Executable()
 	if err != nil {
 		t.Fatal(err)
 	}
 	gorun := testenv.Build(t, "cmd/gorun")
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
-	defer cancel()
-	job := exec.CommandContext(ctx, gorun, slices.Concat([]string{"--launcher", "local", "--no-gpu", "--host", "a:2,b:1", "-x", roleVariable + "=" + role}, flags, []string{self})...)
-	text, _ := job.CombinedOutput()
-	return string(text), job.ProcessState.ExitCode()
+	t.Cleanup(cancel)
+	return exec.CommandContext(ctx, gorun, slices.Concat([]string{"--launcher", "local", "--no-gpu", "--host", "a:2,b:1", "-x", roleVariable + "=" + role}, flags, []string{self})...)
 }
 
 func wantOutput(t *testing.T, output string, status, want int, phrases ...string) {
@@ -103,14 +110,24 @@ func stopsOnRank1Only(ctx context.Context, c *collective.Comm) error {
 	if err := c.Barrier(); err != nil || c.Rank() != 1 {
 		return cmp.Or(err, c.Barrier())
 	}
+	fmt.Println("ready")
 	<-ctx.Done()
 	return ctx.Err()
 }
 
 func TestWaitForARankThatStoppedAloneFailsWithinTheGrace(t *testing.T) {
 	t.Parallel()
-	output, status := launch(t, "apart", "--timeout", "2s", "--grace", "1h")
-	wantOutput(t, output, status, 124, "while the job was ending: rank 1 on a left the job", "Barrier")
+	job := command(t, "apart", "--grace", "1h")
+	var report strings.Builder
+	job.Stderr = &report
+	stdout, err := job.StdoutPipe()
+	if err := cmp.Or(err, job.Start()); err != nil {
+		t.Fatal(err)
+	}
+	bufio.NewScanner(stdout).Scan() // rank 1 is ready
+	_ = job.Process.Signal(syscall.SIGTERM)
+	_ = job.Wait()
+	wantOutput(t, report.String(), job.ProcessState.ExitCode(), 143, "while the job was ending: rank 1 on a left the job", "Barrier")
 }
 
 func TestHowMainEnds(t *testing.T) {

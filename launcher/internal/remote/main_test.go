@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -42,6 +43,9 @@ func must(t testing.TB, err error) {
 
 func write(t testing.TB, path, text string, mode os.FileMode) string {
 	t.Helper()
+	// While a test that is forking holds the file open, it cannot be run.
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
 	must(t, os.WriteFile(path, []byte(text), mode))
 	return path
 }

@@ -190,10 +190,8 @@ func TestOlderLibc(t *testing.T) {
 	if !strings.Contains(string(program), version) {
 		t.Skip("gorun is not linked to glibc")
 	}
-	agent := filepath.Join(s.Dir, "agent")
-	if err := os.WriteFile(agent, []byte(strings.ReplaceAll(string(program), version, "GLIBC_9.99")), 0o755); err != nil {
-		t.Fatal(err)
-	}
+	agent := s.write("agent", strings.ReplaceAll(string(program), version, "GLIBC_9.99"))
+	s.Shell(t, head, `chmod +x "$1"`, agent)
 	s.run("--agent", agent, "-H", "a", "true").exits(255, "libc is older", "GLIBC_9.99")
 }
 

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -45,6 +46,9 @@ func (s *site) write(name, text string) string {
 	if !filepath.IsAbs(name) {
 		name = filepath.Join(s.Home, name)
 	}
+	// While a test that is forking holds the file open, it cannot be run.
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
 	if err := os.WriteFile(name, []byte(text), 0o644); err != nil {
 		s.t.Fatal(err)
 	}

@@ -1,7 +1,12 @@
 package e2e
 
 import (
+	"bytes"
+	"os"
+	"path/filepath"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/gorun-hpc/gorun/internal/rig/fakenvml"
 	"github.com/gorun-hpc/gorun/internal/rig/testenv"
@@ -27,7 +32,18 @@ func TestHeavyTimeLimitLeavesOutTheWait(t *testing.T) {
 	testenv.Heavy(t)
 	s := newSite(t, "node1")
 	s.giveGPUs(1)
-	s.hold("echo holding", "-H", "node1", "--time-limit", "3")
-	s.run("-H", "node1", "--gpu-busy", "wait", "--time-limit", "1.5", "sh", "-c", "echo started; exec sleep 600").
-		exits(124, "waiting", "--time-limit of 1.5s").prints("started")
+	const limit = 3 * time.Second
+	holder, _ := s.hold("echo holding", "-H", "node1")
+	waiter := s.Command(head, s.gorun, "-H", "node1", "--gpu-busy", "wait", "--time-limit", limit.String(), "sh", "-c", "echo started; exec sleep 600")
+	notes, err := os.Create(filepath.Join(t.TempDir(), "notes"))
+	var stdout bytes.Buffer
+	if waiter.Stdout, waiter.Stderr = &stdout, notes; err != nil || waiter.Start() != nil {
+		t.Fatal("gorun does not start")
+	}
+	defer notes.Close()
+	s.awaitOutput(notes.Name(), "waiting", 1)
+	time.Sleep(limit + time.Second) // nothing should happen in this time, so there is no condition to wait for
+	_ = holder.Process.Signal(syscall.SIGTERM)
+	s.await(waiter, &stdout, &stdout).exits(124).prints("started")
+	s.awaitOutput(notes.Name(), "--time-limit of 3s", 1)
 }

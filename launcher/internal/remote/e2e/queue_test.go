@@ -158,7 +158,7 @@ func TestHeavyAWaiterThatCannotRunLosesItsPlace(t *testing.T) {
 func TestARestartComesBeforeLaterWaiters(t *testing.T) {
 	s := newSite(t, "node1")
 	s.giveGPUs(1)
-	_, pid := s.hold(`echo $$; echo >>attempts`, "-H", "node1", "--spares", "--max-restarts=1", "--gpu-busy=wait")
+	_, pid := s.hold(`echo >>attempts; echo $$`, "-H", "node1", "--spares", "--max-restarts=1", "--gpu-busy=wait")
 	waiter := s.enqueue("-H", "node1")
 	s.Shell(t, "node1", `kill $1`, pid)
 	s.awaitOutput(s.Dir+"/attempts", "\n", 3) // which counts one more than the file has

@@ -212,6 +212,7 @@ func TestAWaitingJobOutlivesAHostThatItCanDoWithout(t *testing.T) {
 		_ = holder.Process.Kill()
 		s.await(waiting, &stdout, &stdout).exits(0).prints("started")
 		_ = notes.Close()
+		s.WantIdle(t) // the next holder needs every card
 	}
 }
 

@@ -201,13 +201,13 @@ func TestHeavySlurmStopsAndContinuesAJob(t *testing.T) {
 	bothTrackers(t, func(t *testing.T, tracker string) {
 		testenv.Heavy(t)
 		s := newSlurmSite(t, tracker)
-		const timeout = 2 * time.Second
+		const timeout = 3 * time.Second
 		for _, starter := range []string{"", "srun -N1 -n1 "} {
 			id, output := s.submit("-N3", fmt.Sprintf("%sgorun -q -H node[1-3] --heartbeat-timeout=%v sh -c 'sleep 601; echo done'", starter, timeout))
 			s.awaitRanks(false)
 			s.Shell(t, head, `scancel --signal=STOP "$1"`, id)
 			s.awaitRanks(true)
-			time.Sleep(2 * timeout)
+			time.Sleep(timeout + 2*time.Second)
 			s.Shell(t, head, `scancel --signal=CONT "$1"`, id)
 			s.awaitRanks(false)
 			for _, p := range s.Processes() {
