@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/gorun-hpc/gorun/internal/bootstrap"
+	"github.com/gorun-hpc/gorun/internal/text"
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
@@ -50,7 +51,7 @@ func WriteStatus(ctx context.Context, w io.Writer, query Query) error {
 	if query.JSON {
 		err = writeJSON(w, jobs)
 	} else {
-		err = writeText(w, jobs, query.Stacks)
+		_, err = io.WriteString(w, text.Join(jobs, "\n", func(job *status) string { return job.text(query.Stacks) }))
 	}
 	if len(jobs) > 0 {
 		return err

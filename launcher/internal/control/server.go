@@ -147,7 +147,7 @@ func (s *Server) takeSample(client io.Reader, request wire.Inspect, first superv
 		_, _ = io.Copy(io.Discard, client)
 		close(clientLeft)
 	}()
-	last, counts = first, new(tally)
+	last, counts = first, &tally{clocks: clockTally{}}
 	counts.add(first.Snapshot)
 	for end := time.Now().Add(length); time.Now().Before(end); {
 		select {

@@ -34,7 +34,7 @@ func (g slowGPU) String() string {
 		g.Host, g.Index, g.Rank, g.Clock, g.PeersClock, cmp.Or(strings.Join(g.Reasons, ", "), "none"))
 }
 
-// A clockTally sums the clocks of a job's GPUs while they are busy. The zero value is ready to use.
+// A clockTally sums the clocks of a job's GPUs while they are busy.
 type clockTally map[gpuID]*clockReadings
 
 type gpuID struct {
@@ -51,20 +51,17 @@ type clockReadings struct {
 
 func (r *clockReadings) mean() int { return r.sum / r.count }
 
-func (t *clockTally) add(ranks []event.RankState) {
-	if *t == nil {
-		*t = clockTally{}
-	}
+func (t clockTally) add(ranks []event.RankState) {
 	for _, r := range ranks {
 		if len(r.Report.GPUs) != len(r.Rank.GPUs) {
 			continue
 		}
 		for i, load := range r.Report.GPUs {
 			id := gpuID{r.Rank.Host, r.Rank.GPUs[i].Index}
-			if (*t)[id] == nil {
-				(*t)[id] = &clockReadings{gpuID: id, model: load.Model, rank: r.Rank.Number, reasons: map[string]int{}}
+			if t[id] == nil {
+				t[id] = &clockReadings{gpuID: id, model: load.Model, rank: r.Rank.Number, reasons: map[string]int{}}
 			}
-			readings := (*t)[id]
+			readings := t[id]
 			if load.Clock == 0 || load.Percent < busyPercent || readings.rank != r.Rank.Number {
 				continue
 			}

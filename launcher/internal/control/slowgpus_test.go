@@ -31,7 +31,7 @@ func TestSlowGPUs(t *testing.T) {
 			rank := event.Rank{Number: i, Host: "n", GPUs: []mapping.GPU{{Index: i}}}
 			ranks = append(ranks, event.RankState{Rank: rank, Report: wire.RankReport{GPUs: []wire.GPULoad{load}}})
 		}
-		var clocks clockTally
+		clocks := clockTally{}
 		for range leastReadings {
 			clocks.add(ranks)
 		}

@@ -115,15 +115,6 @@ func (s *status) text(stacks bool) string {
 	return heading + s.summary() + "\n" + s.Sample.Table
 }
 
-func writeText(w io.Writer, jobs []*status, stacks bool) error {
-	texts := make([]string, len(jobs))
-	for i, job := range jobs {
-		texts[i] = job.text(stacks)
-	}
-	_, err := io.WriteString(w, strings.Join(texts, "\n"))
-	return err
-}
-
 // jobJSON is one job in the documented JSON of `gorun status`.
 type jobJSON struct {
 	PID      int              `json:"pid"`

@@ -96,11 +96,8 @@ type AddressesFound struct {
 }
 
 func (e AddressesFound) Text() string {
-	var list []string
-	for _, address := range e.Addresses {
-		list = append(list, fmt.Sprintf("%v (%s)", address.Prefix, address.Interface))
-	}
-	return note("%s: addresses for ranks, best first: %s", e.Host, strings.Join(list, ", "))
+	describe := func(a hostnet.Address) string { return fmt.Sprintf("%v (%s)", a.Prefix, a.Interface) }
+	return note("%s: addresses for ranks, best first: %s", e.Host, text.Join(e.Addresses, ", ", describe))
 }
 
 // Readiness says how far the hosts have come towards being ready.

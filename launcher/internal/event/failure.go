@@ -11,7 +11,10 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/gorun-hpc/gorun/internal/text"
+	"github.com/gorun-hpc/gorun/launcher/internal/health"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
@@ -204,16 +207,84 @@ func quote(title string, lines []string) string {
 	if len(lines) == 0 {
 		return ""
 	}
-	var out strings.Builder
-	out.WriteString("\n  " + title)
-	for _, line := range lines {
-		out.WriteString("\n  | " + printable(line))
-	}
-	return out.String()
+	return "\n  " + title + "\n  | " + text.Join(lines, "\n  | ", printable)
 }
 
 func printable(line string) string {
 	line = strings.TrimRight(line, "\r\n")
 	line = line[strings.LastIndexByte(line, '\r')+1:] // what a progress bar showed last
 	return strings.ToValidUTF8(line[:min(len(line), quotedWidth)], "?")
+}
+
+// describeStopped gives a line to each way in which ranks took the request to end, unless the signal simply ended them all.
+func describeStopped(all []wire.StoppedRank) string {
+	if !slices.ContainsFunc(all, func(f wire.StoppedRank) bool {
+		return !f.Known || !f.Status.Signaled() || f.Status.Signal() != syscall.SIGTERM
+	}) {
+		return ""
+	}
+	var ways []string
+	ranks := map[string][]int{}
+	for _, f := range slices.SortedFunc(slices.Values(all), func(a, b wire.StoppedRank) int { return cmp.Compare(a.Rank, b.Rank) }) {
+		way := describeStop(f)
+		if ranks[way] == nil {
+			ways = append(ways, way)
+		}
+		ranks[way] = append(ranks[way], f.Rank)
+	}
+	return text.Join(ways, "", func(way string) string { return "\n    " + text.Numbered("rank", ranks[way]) + " " + way })
+}
+
+func describeStop(f wire.StoppedRank) string {
+	switch {
+	case f.Blocked:
+		return "could not act on the signal while waiting for other ranks, and got killed"
+	case f.Killed:
+		return "had not exited, and got killed (--grace sets the wait)"
+	case !f.Known:
+		return "exited"
+	case f.Status.Signaled():
+		return "died of " + cmp.Or(unix.SignalName(f.Status.Signal()), f.Status.Signal().String())
+	}
+	return wire.DescribeExit(f.Status)
+}
+
+// A Fault says whose fault a failure was. The values are those of --report.
+type Fault string
+
+// The faults.
+const (
+	FaultProgram Fault = "program"
+	FaultGPU     Fault = "gpu"
+	FaultHost    Fault = "host"
+	FaultNetwork Fault = "network"
+	FaultUnknown Fault = "unknown"
+)
+
+// IsHardware reports whether a GPU, a host or the network is at fault.
+func (f Fault) IsHardware() bool { return f == FaultGPU || f == FaultHost || f == FaultNetwork }
+
+// A Verdict says whose fault a failed attempt was, and why gorun thinks so. It is zero in any other failure.
+type Verdict struct {
+	Fault Fault
+	// Evidence is empty if gorun knows only what the failure itself says.
+	Evidence string
+	Remedy   string
+	// Finding is set if the evidence is one. FoundOn is the label of its host.
+	Finding *health.Finding
+	FoundOn string
+}
+
+// lead returns the line that begins a failure's report, or "" if the verdict adds nothing to it.
+func (v Verdict) lead() string {
+	if v.Evidence == "" {
+		return ""
+	}
+	return map[Fault]string{
+		FaultProgram: "the program is at fault: ",
+		FaultGPU:     "a GPU is at fault: ",
+		FaultHost:    "a host is at fault: ",
+		FaultNetwork: "the network is at fault: ",
+		FaultUnknown: "the cause is unknown, but gorun saw this: ",
+	}[v.Fault] + v.Evidence
 }

@@ -118,11 +118,7 @@ type Suspect struct {
 type SuspectsAvoided struct{ Suspects []Suspect }
 
 func (e SuspectsAvoided) Text() string {
-	var list []string
-	for _, suspect := range e.Suspects {
-		list = append(list, suspect.Name+", "+suspect.Reason)
-	}
-	return note("avoiding %s", strings.Join(list, "; and "))
+	return note("avoiding %s", text.Join(e.Suspects, "; and ", func(s Suspect) string { return s.Name + ", " + s.Reason }))
 }
 
 // HardwareOnTrial names hardware that a restart does without although nothing was found wrong with it.
@@ -170,4 +166,11 @@ type SpawnMayHang struct{ Setting string }
 func (e SpawnMayHang) Text() string {
 	return note("MPI_Comm_spawn: the first new rank is not on its parent's host, which makes MPICH 5.0 hang if it uses UCX; "+
 		"if the job stands still, add -x %s", e.Setting)
+}
+
+// SlowHealthCheck says what a job that has yet to start is waiting for.
+type SlowHealthCheck struct{ Hosts []string }
+
+func (e SlowHealthCheck) Text() string {
+	return note("waiting for --health-check on %s", text.List(e.Hosts))
 }

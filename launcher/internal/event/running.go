@@ -10,6 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gorun-hpc/gorun/internal/text"
+	"github.com/gorun-hpc/gorun/launcher/internal/health"
+	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 	"github.com/gorun-hpc/gorun/mapping"
 )
 
@@ -153,4 +155,74 @@ func (r Rank) String() string {
 		name += " (" + strings.Join(details, "; ") + ")"
 	}
 	return name
+}
+
+// Preempted says that Slurm has asked the ranks to end.
+type Preempted struct{ Signal syscall.Signal }
+
+func (e Preempted) Text() string {
+	return note("Slurm sent the ranks %s; gorun waits for them to exit", unix.SignalName(e.Signal))
+}
+
+// Leftovers names what the ranks started and did not wait for.
+type Leftovers struct {
+	Names, Hosts []string
+	Action       wire.LeftoverAction
+}
+
+func (e Leftovers) Text() string {
+	const remedy = " (Ctrl-C ends them now; --leftovers end would not wait)"
+	action := map[wire.LeftoverAction]string{
+		wire.EndLeftovers:           "gorun ends these processes",
+		wire.AwaitOutput:            "gorun waits for these processes, because they hold the ranks' output" + remedy,
+		wire.AwaitAll:               "gorun waits for these processes" + remedy,
+		wire.AwaitAllUnderScheduler: "gorun waits for these processes, because the scheduler would kill them" + remedy,
+		wire.LeaveLeftovers:         "gorun leaves these processes running (--leftovers end would end them)",
+	}[e.Action]
+	return note("the ranks left %s running on %s; %s", text.List(e.Names), text.List(e.Hosts), action)
+}
+
+// HealthFinding is a sign of trouble in the hardware of a running job. It ends nothing by itself.
+type HealthFinding struct {
+	Host    string
+	Finding health.Finding
+}
+
+func (e HealthFinding) Text() string { return note("%s", e.Finding.Advise(e.Host)) }
+
+// KeyboardGiven says which rank gets what is typed.
+type KeyboardGiven struct {
+	Rank    Rank
+	Waiting []int  // the other ranks that want input
+	Job     string // the job's id, if it is detached
+}
+
+func (e KeyboardGiven) Text() string {
+	others := ""
+	if len(e.Waiting) > 0 {
+		others = fmt.Sprintf(" (next: %s)", text.ShortSet(e.Waiting))
+	}
+	if e.Job != "" {
+		return note("%v waits for input from `gorun attach %s`%s; there, Ctrl-C goes to the rank, and Ctrl-\\ leaves", e.Rank, e.Job, others)
+	}
+	return note("%v has the keyboard%s; Ctrl-\\ ends the job", e.Rank, others)
+}
+
+// KeyboardAwaited names the first rank to want input while another has the keyboard.
+type KeyboardAwaited struct{ Rank Rank }
+
+func (e KeyboardAwaited) Text() string { return note("%v waits for its turn at the keyboard", e.Rank) }
+
+// KeyboardInBackground says why a rank cannot be given the input that it waits for.
+type KeyboardInBackground struct{ Rank Rank }
+
+func (e KeyboardInBackground) Text() string {
+	return note("%v waits for input, and gorun is in the background; `fg` lets you type", e.Rank)
+}
+
+// BarsHidden stands for the unfinished lines that the screen has no room for.
+type BarsHidden struct{ Ranks []int }
+
+func (e BarsHidden) Text() string {
+	return note("no room for the lines of ranks %s", text.ShortSet(e.Ranks))
 }

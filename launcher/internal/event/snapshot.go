@@ -63,8 +63,8 @@ func (d SnapshotData) Describe() string {
 			if r.PID != 0 {
 				pid, memory = strconv.Itoa(r.PID), text.Size(r.Memory)
 			}
-			fmt.Fprintf(table, "%d\t%v\t%s\t%s\t%s\t%s\t%s\n",
-				r.Rank, r.Host, pid, r.State, memory, gpuCell(r.GPUs), cmp.Or(r.Library, "-"))
+			gpus := cmp.Or(text.Join(r.GPUs, "; ", gpuData.describe), "-")
+			fmt.Fprintf(table, "%d\t%v\t%s\t%s\t%s\t%s\t%s\n", r.Rank, r.Host, pid, r.State, memory, gpus, cmp.Or(r.Library, "-"))
 		}
 		_ = table.Flush()
 	}
@@ -83,19 +83,15 @@ func (d SnapshotData) rows() []RankData {
 	return slices.DeleteFunc(slices.Clone(d.Ranks), func(r RankData) bool { return !slices.Contains(behind, r.Rank) })
 }
 
-func gpuCell(gpus []gpuData) string {
-	var uses []string
-	for _, gpu := range gpus {
-		var load []string
-		if gpu.Percent != nil {
-			load = append(load, fmt.Sprintf("%d%% busy", *gpu.Percent))
-		}
-		if gpu.MemoryTotal > 0 {
-			load = append(load, text.Size(gpu.MemoryUsed)+" of "+text.Size(gpu.MemoryTotal))
-		}
-		uses = append(uses, strings.TrimSuffix(strconv.Itoa(gpu.Index)+": "+strings.Join(load, ", "), ": "))
+func (g gpuData) describe() string {
+	var load []string
+	if g.Percent != nil {
+		load = append(load, fmt.Sprintf("%d%% busy", *g.Percent))
 	}
-	return cmp.Or(strings.Join(uses, "; "), "-")
+	if g.MemoryTotal > 0 {
+		load = append(load, text.Size(g.MemoryUsed)+" of "+text.Size(g.MemoryTotal))
+	}
+	return strings.TrimSuffix(strconv.Itoa(g.Index)+": "+strings.Join(load, ", "), ": ")
 }
 
 // SnapshotData is a Snapshot as plain data, which can be sent to another process or saved.

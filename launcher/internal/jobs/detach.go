@@ -110,7 +110,7 @@ func startLauncher(id, dir string) (*exec.Cmd, *os.File, error) {
 // launcherInput returns the input of the gorun that runs the job. To that gorun, the null device stands for what is typed to
 // gorun attach. It therefore replaces a terminal, and an empty pipe replaces the user's own null device.
 func launcherInput() io.Reader {
-	if _, _, isTerminal := output.TerminalSize(os.Stdin); isTerminal {
+	if output.IsTerminal(os.Stdin) {
 		return nil
 	}
 	if output.IsNullDevice(os.Stdin) {

@@ -12,8 +12,6 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/term"
-
 	"github.com/gorun-hpc/gorun/internal/text"
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/internal/keyboard"
@@ -169,14 +167,9 @@ func (j *Job) replay(transcript io.Reader, ranks []int, drive func(_ *output.Mux
 	replay := output.NewReplay(transcript, mux)
 	replay.Own = ranks == nil
 	err := drive(mux, replay.CatchUp)
-	<-mux.Close(isTerminal(j.terminal.Err)) // a message or the shell's prompt may follow
+	<-mux.Close(output.IsTerminal(j.terminal.Err)) // a message or the shell's prompt may follow
 	if loss := mux.Loss(); err == nil && loss.Serious {
 		return event.Failf(wire.StatusFailed, "cannot write the job's output: %s", loss.Description)
 	}
 	return err
-}
-
-func isTerminal(stream any) bool {
-	file, ok := stream.(*os.File)
-	return ok && term.IsTerminal(int(file.Fd()))
 }

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"strings"
 	"syscall"
 
@@ -38,17 +37,6 @@ func (g *gap) describe(destination string) string {
 // readerLeft reports whether an error means that the reader has read enough, as `head` does, and not that output was lost.
 func readerLeft(err error) bool {
 	return errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, io.ErrClosedPipe)
-}
-
-// discards reports whether w throws away what it is given.
-func discards(w io.Writer) bool {
-	file, ok := w.(*os.File)
-	if !ok {
-		return w == io.Discard
-	}
-	info, err := file.Stat()
-	null, nullErr := os.Stat(os.DevNull)
-	return err == nil && nullErr == nil && os.SameFile(info, null)
 }
 
 // A Loss says which output could not be written.

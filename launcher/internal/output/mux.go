@@ -6,14 +6,10 @@ package output
 import (
 	"context"
 	"io"
-	"os"
-	"reflect"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"golang.org/x/term"
 
 	"github.com/gorun-hpc/gorun/internal/text"
 	"github.com/gorun-hpc/gorun/internal/userfile"
@@ -61,28 +57,6 @@ func New(options Options) *Mux {
 		m.err = newSink(m, m.stderr)
 	}
 	return m
-}
-
-func samePlace(a, b io.Writer) bool {
-	fileA, okA := a.(*os.File)
-	fileB, okB := b.(*os.File)
-	if !okA || !okB {
-		// Writers that can't be compared may be one, and then must not be called at once.
-		return reflect.TypeOf(a) == reflect.TypeOf(b) && (!reflect.ValueOf(a).Comparable() || a == b)
-	}
-	infoA, errA := fileA.Stat()
-	infoB, errB := fileB.Stat()
-	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
-}
-
-// TerminalSize returns the size of the terminal that w is, if it is one.
-func TerminalSize(w io.Writer) (columns, rows int, ok bool) {
-	file, ok := w.(*os.File)
-	if !ok {
-		return 0, 0, false
-	}
-	columns, rows, err := term.GetSize(int(file.Fd()))
-	return columns, rows, err == nil
 }
 
 // Write shows a rank's output, and calls done when data is no longer held.

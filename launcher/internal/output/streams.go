@@ -3,6 +3,7 @@ package output
 import (
 	"io"
 	"os"
+	"reflect"
 
 	"golang.org/x/term"
 )
@@ -20,33 +21,63 @@ type Streams struct {
 func Locate(stdin io.Reader, stdout, stderr io.Writer) Streams {
 	var s Streams
 	for _, stream := range []any{stdin, stdout, stderr} {
-		if file, ok := stream.(*os.File); ok && s.Terminal == nil && term.IsTerminal(int(file.Fd())) {
-			s.Terminal = file
+		if s.Terminal == nil && IsTerminal(stream) {
+			s.Terminal = stream.(*os.File)
 		}
-	}
-	isTerminal := func(stream any) bool {
-		file, ok := stream.(*os.File)
-		return ok && s.Terminal != nil && term.IsTerminal(int(file.Fd()))
 	}
 	_, isFile := stdout.(*os.File)
 	s.Shared = isFile && samePlace(stdout, stderr) && !discards(stdout)
-	s.OnTerminal.Stdin, s.OnTerminal.Stdout = isTerminal(stdin), isTerminal(stdout)
-	s.OnTerminal.Stderr = isTerminal(stderr) && (s.Shared || !s.OnTerminal.Stdout)
+	if s.Terminal != nil {
+		s.OnTerminal.Stdin, s.OnTerminal.Stdout = IsTerminal(stdin), IsTerminal(stdout)
+		s.OnTerminal.Stderr = IsTerminal(stderr) && (s.Shared || !s.OnTerminal.Stdout)
+	}
 	return s
 }
 
-func isRegularFile(w io.Writer) bool {
-	file, ok := w.(*os.File)
-	if !ok {
-		return false
-	}
-	info, err := file.Stat()
-	return err == nil && info.Mode().IsRegular()
+// IsTerminal reports whether a reader or a writer is a terminal.
+func IsTerminal(stream any) bool {
+	file, ok := stream.(*os.File)
+	return ok && term.IsTerminal(int(file.Fd()))
 }
 
-// IsNullDevice reports whether a file is /dev/null.
-func IsNullDevice(file *os.File) bool {
-	info, err := file.Stat()
-	null, _ := os.Stat(os.DevNull)
-	return err == nil && os.SameFile(info, null)
+func samePlace(a, b io.Writer) bool {
+	_, isFileA := a.(*os.File)
+	_, isFileB := b.(*os.File)
+	if !isFileA || !isFileB {
+		// Writers that can't be compared may be one, and then must not be called at once.
+		return reflect.TypeOf(a) == reflect.TypeOf(b) && (!reflect.ValueOf(a).Comparable() || a == b)
+	}
+	return os.SameFile(infoOf(a), infoOf(b))
 }
+
+// TerminalSize returns the size of the terminal that w is, if it is one.
+func TerminalSize(w io.Writer) (columns, rows int, ok bool) {
+	file, ok := w.(*os.File)
+	if !ok {
+		return 0, 0, false
+	}
+	columns, rows, err := term.GetSize(int(file.Fd()))
+	return columns, rows, err == nil
+}
+
+// infoOf describes the file that a reader or a writer is. It returns nil for any other, or if that fails.
+func infoOf(stream any) (info os.FileInfo) {
+	if file, ok := stream.(*os.File); ok {
+		info, _ = file.Stat()
+	}
+	return info
+}
+
+func isRegularFile(w io.Writer) bool {
+	info := infoOf(w)
+	return info != nil && info.Mode().IsRegular()
+}
+
+// IsNullDevice reports whether a reader or a writer is /dev/null.
+func IsNullDevice(stream any) bool {
+	null, _ := os.Stat(os.DevNull)
+	return os.SameFile(infoOf(stream), null)
+}
+
+// discards reports whether w throws away what it is given.
+func discards(w io.Writer) bool { return w == io.Discard || IsNullDevice(w) }

@@ -170,9 +170,7 @@ func (p *Placer) rejectLacking(hosts []*pool.Host) error {
 	usable, _ := hostset.Partition(hosts)
 	problems, err := p.Programs.Problems(nil, usable)
 	for h, problem := range problems {
-		if problem.Status != 0 {
-			h.Fail(problem)
-		}
+		h.Fail(problem)
 	}
 	return err
 }

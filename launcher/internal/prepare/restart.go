@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
+	"github.com/gorun-hpc/gorun/internal/text"
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/internal/pool"
 	"github.com/gorun-hpc/gorun/launcher/internal/prepare/codecheck"
@@ -178,11 +178,8 @@ func (p *Preparer) exclusionOf(suspect blame.Hardware) (_ mapping.Exclusion, pre
 
 // nameOf spells an exclusion as --exclude takes it.
 func nameOf(exclusion mapping.Exclusion) string {
-	var names []string
-	for _, index := range exclusion.GPUs {
-		names = append(names, exclusion.Host+":gpu"+strconv.Itoa(index))
-	}
-	return cmp.Or(strings.Join(names, ", "), exclusion.Host)
+	nameGPU := func(index int) string { return exclusion.Host + ":gpu" + strconv.Itoa(index) }
+	return cmp.Or(text.Join(exclusion.GPUs, ", ", nameGPU), exclusion.Host)
 }
 
 func (p *Preparer) reportChanges(plan *mapping.Plan) {

@@ -159,12 +159,10 @@ func (w *Writer) run(id string) error {
 	defer pruning.Wait()
 	pruning.Go(store.pruneIfDue)
 
-	heartbeat := time.NewTicker(heartbeatInterval)
-	defer heartbeat.Stop()
-	for {
+	for heartbeat := time.Tick(heartbeatInterval); ; {
 		select {
 		case <-w.wake:
-		case now := <-heartbeat.C:
+		case now := <-heartbeat:
 			_ = os.Chtimes(job.path, now, now)
 		}
 		progress, newEvents, plan := w.takePending()

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"slices"
 	"strconv"
@@ -319,12 +320,7 @@ func (c *cluster) cardsAtFault(verdict event.Verdict, sh *shape) (uuids []string
 	if finding == nil || h == nil {
 		return nil
 	}
-	working := 0
-	for _, card := range c.cards {
-		if !card.lost {
-			working++
-		}
-	}
+	working := count(slices.Collect(maps.Values(c.cards)), func(card *card) bool { return !card.lost })
 	bad := finding.Reuse == health.AvoidGPU || finding.Reuse == health.Suspect && working > sh.gpus
 	for _, card := range h.cards {
 		if finding.Reuse == health.AvoidHost || bad && finding.UUID != "" && card.uuid == finding.UUID {

@@ -256,8 +256,7 @@ var (
 
 // loop runs until no job is left, and no task is left that may start.
 func (s *sweep) loop() {
-	ticker := time.NewTicker(tickInterval)
-	defer ticker.Stop()
+	ticks := time.Tick(tickInterval)
 	draining, ended := s.group.Draining(), s.session.Ctx.Done()
 	active := jobclock.Now() // when the sweep last had something to wait for, besides hosts that are down
 	for ticked := true; ; {
@@ -277,7 +276,7 @@ func (s *sweep) loop() {
 		select {
 		case call := <-s.calls:
 			call()
-		case <-ticker.C:
+		case <-ticks:
 			ticked = true
 			s.tick()
 		case <-draining:

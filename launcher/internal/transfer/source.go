@@ -14,6 +14,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -51,9 +52,7 @@ func NewSource(m *manifest.Manifest, dir string, synced bool) *Source {
 	if real, err := filepath.EvalSymlinks(dir); err == nil {
 		s.staging.Origin = real
 	}
-	for _, program := range m.Programs {
-		s.staging.HasProgram = s.staging.HasProgram || program != nil
-	}
+	s.staging.HasProgram = slices.ContainsFunc(m.Programs, func(program *wire.File) bool { return program != nil })
 	for _, part := range listing.Encode(m.Files, dir) {
 		s.listing[part.Hash] = part.Data
 		s.staging.Listing = append(s.staging.Listing, wire.Blob{Hash: part.Hash, Size: int64(len(part.Data))})

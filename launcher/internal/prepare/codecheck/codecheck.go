@@ -194,16 +194,11 @@ func (c *Checker) check(uses []programUse) (Problems, []*fileCopies, error) {
 			return problems, files, err
 		}
 	}
-	reports, err := c.examine(uses)
+	reports, err := c.askForCode(hostsOf(uses), func(i int) wire.ToAgent { return wire.QueryCode{Programs: uses[i].programs} })
 	if err != nil {
 		return nil, nil, err
 	}
 	return c.findProblems(uses, reports)
-}
-
-// examine asks each host what it has of its programs at present.
-func (c *Checker) examine(uses []programUse) ([]wire.Code, error) {
-	return c.askForCode(hostsOf(uses), func(i int) wire.ToAgent { return wire.QueryCode{Programs: uses[i].programs} })
 }
 
 // askForCode puts a question to each host, and rejects those that do not answer in time.

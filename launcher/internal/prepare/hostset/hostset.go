@@ -197,8 +197,7 @@ func (s *Set) logIn(ctx context.Context, host hostfile.Host) (stream pool.Stream
 // If needsAll is set, it gives up on the slow ones some time after the first problem.
 func (s *Set) await(ctx context.Context, hosts []*pool.Host, needsAll bool, enough func([]*pool.Host) bool) error {
 	emit := s.options.Events
-	progress := time.NewTicker(progressInterval)
-	defer progress.Stop()
+	progress := time.Tick(progressInterval)
 	defer emit(event.StartProgressEnded{})
 	remind := jobclock.After(firstReminder)
 	var giveUp <-chan struct{}
@@ -209,7 +208,7 @@ func (s *Set) await(ctx context.Context, hosts []*pool.Host, needsAll bool, enou
 				emit(event.AddressesFound{Host: rest[0].String(), Addresses: found.Addresses})
 			}
 			rest = rest[1:]
-		case <-progress.C:
+		case <-progress:
 			if enough != nil && time.Since(s.Created) > spareTimeout && enough(hosts) {
 				return nil
 			}
