@@ -159,14 +159,19 @@ const elfMagic = "\x7fELF"
 
 // firstLine returns the start of a regular file, or "" if it cannot be read.
 func firstLine(path string) string {
+	line, _, _ := strings.Cut(readStart(path, 256), "\n")
+	return line
+}
+
+// readStart returns up to size bytes of a file, or "" if it cannot be read.
+func readStart(path string, size int64) string {
 	file, err := os.Open(path)
 	if err != nil {
 		return ""
 	}
 	defer file.Close()
-	start, _ := io.ReadAll(io.LimitReader(file, 256))
-	line, _, _ := strings.Cut(string(start), "\n")
-	return line
+	start, _ := io.ReadAll(io.LimitReader(file, size))
+	return string(start)
 }
 
 var systemDirs = []string{"/bin/", "/sbin/", "/lib/", "/lib64/", "/libexec/"}

@@ -2,7 +2,6 @@ package code
 
 import (
 	"cmp"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -161,15 +160,7 @@ func (c Command) followLinks(name string) string {
 }
 
 // readSource returns the start of a file, or "" if it cannot be read.
-func (c Command) readSource(name string) string {
-	file, err := os.Open(c.path(name))
-	if err != nil {
-		return ""
-	}
-	defer file.Close()
-	source, _ := io.ReadAll(io.LimitReader(file, maxSource))
-	return string(source)
-}
+func (c Command) readSource(name string) string { return readStart(c.path(name), maxSource) }
 
 // addImport adds the files of an absolute import, from the first root that has any.
 func (s *moduleSearch) addImport(module string) {

@@ -1,6 +1,11 @@
 package code
 
-import "strings"
+import (
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+)
 
 // Text returns a command's words, followed by the text of the scripts that it runs, directly or through shell scripts.
 // It follows no imports. program is the path of the command's own program.
@@ -19,4 +24,32 @@ func (c Command) Text(program string) string {
 		}
 	}
 	return strings.Join(parts, "\n")
+}
+
+// ownAddress matches an assignment to MASTER_PORT in Python or a shell, and an init_method such as tcp://host:port.
+var ownAddress = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`MASTER_PORT(?:["']\]\s*=[^=]|["']\s*:|=)|tcp://`)
+})
+
+// ChoosesStoreAddress reports whether a command, its scripts or the project's modules that they import seem to choose
+// the address of PyTorch's store themselves. Nobody but their rank 0 could then listen there.
+func (c Command) ChoosesStoreAddress() bool {
+	chooses := func(text string) bool {
+		isWorthASearch := strings.Contains(text, "MASTER_PORT") || strings.Contains(text, "tcp://")
+		return isWorthASearch && ownAddress().MatchString(text)
+	}
+	if slices.ContainsFunc(c.Args, chooses) {
+		return true
+	}
+	for _, word := range Words(c.Args) {
+		word = c.locate(word)
+		if !c.isFile(word.Name) || !c.isPython(word) && !c.isShellScript(word) { // reading a pipe would take the script from its rank
+			continue
+		}
+		inModule := func(m Module) bool { return chooses(c.readSource(m.Name)) }
+		if chooses(c.readSource(word.Name)) || slices.ContainsFunc(c.Modules(word, nil), inModule) {
+			return true
+		}
+	}
+	return false
 }
