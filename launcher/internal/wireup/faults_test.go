@@ -34,7 +34,9 @@ func TestLibraryErrorsReachTheUser(t *testing.T) {
 	forEach(t, []mpi{openMPI4, openMPI5}, func(t *testing.T, m mpi, s *site) {
 		act := m.compile(t, actSource)
 		s.run("--host", m.twoRanks(), act, "misuse").wantEnd(6, "MPI_ERR_RANK", "rank 1 on node2")
-		if end := s.run("-x", "OMPI_MCA_btl=absent", "-n", "1", act, "report"); end.status == 0 || !strings.Contains(end.stderr, "Component: absent") {
+		// This setting earns only a warning. After a fatal error in MPI_Init, Open MPI 5 may exit before it has sent its message.
+		end := s.run("-x", "OMPI_MCA_btl_tcp_port_min_v4=70000", "-n", "1", act, "report")
+		if end.status != 0 || !strings.Contains(end.stderr, "An invalid value was given for the btl_tcp_port_min_v4") {
 			t.Errorf("status %d:\n%s", end.status, end.stderr)
 		}
 	})
