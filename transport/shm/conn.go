@@ -108,7 +108,7 @@ func (c *Conn) Send(f *transport.Frame) (moved, done bool) {
 		last := len(c.owned) - 1
 		c.filling, c.owned = c.owned[last], c.owned[:last]
 	}
-	longest := min(max(total/4, minBulkPiece), len(r.bulk)/4, 32<<10)
+	longest := r.longestPiece(total)
 	if c.filling != 0 {
 		longest = min(max(total/4, minReplyPiece), 64<<10)
 	}
@@ -130,6 +130,25 @@ func (c *Conn) Send(f *transport.Frame) (moved, done bool) {
 	}
 	c.filling = 0
 	return true, true
+}
+
+// SuitsStreams reports whether the ring is large enough to keep both ends busy with the pieces of a long payload.
+func (c *Conn) SuitsStreams() bool { return len(c.out.bulk) >= 128<<10 }
+
+// SendPiece sends the start of rest as a whole frame of its own, with h's other fields, and returns its length.
+// It returns 0 if the ring has no room. rest is the end of a payload of total bytes. No other frame may be half sent.
+func (c *Conn) SendPiece(h *transport.Header, rest []byte, total int) int {
+	r := &c.out
+	p := piece{size: min(len(rest), r.longestPiece(total), r.bulkBeforeWrap())}
+	if !r.hasRoom(p.bulk()) {
+		return 0
+	}
+	cell := r.cell()
+	copy(c.locate(r, p, 0), rest)
+	cell.header = *h
+	cell.header.Length = uint64(p.size)
+	c.publish(cell, p)
+	return p.size
 }
 
 // Ready implements transport.Conn.

@@ -52,6 +52,11 @@ func (r *ring) cell() *cell { return &r.cells[int(r.next.cells)&(len(r.cells)-1)
 // bulkBeforeWrap returns the bytes from the next position to the end of the bulk area.
 func (r *ring) bulkBeforeWrap() int { return len(r.bulk) - int(r.next.bulk)&(len(r.bulk)-1) }
 
+// longestPiece returns the size of the pieces in which a payload passes through the bulk area.
+func (r *ring) longestPiece(total int) int {
+	return min(max(total/4, minBulkPiece), len(r.bulk)/4, 32<<10)
+}
+
 // A piece is the part of a payload that one cell stands for.
 type piece struct {
 	size        int

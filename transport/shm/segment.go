@@ -23,7 +23,7 @@ import (
 
 const (
 	// version numbers the layout of the file, and of everything that the library sends through it.
-	version = 4
+	version = 5
 	// cacheLine is the distance that keeps words with different writers apart. It is two 64-byte lines,
 	// because CPUs fetch those in pairs.
 	cacheLine = 128

@@ -36,6 +36,9 @@ type Config struct {
 	SingleCopy bool
 	// OfferFrom is the size from which a message within a host goes by rendezvous, so that it is copied only once.
 	OfferFrom int
+	// StreamPatience is how long the receiver of such a message waits for the sender to pass it on through their ring,
+	// before it copies some by itself. With 0 it never asks the sender for that.
+	StreamPatience time.Duration
 	// Credit is the memory that a rank sets aside for early messages from all its peers together.
 	Credit int
 	// InProcess says that the ranks are goroutines, so waits must yield to Go's scheduler instead of the kernel's.
@@ -51,7 +54,10 @@ type Config struct {
 
 // DefaultConfig returns the settings that programs get.
 func DefaultConfig() Config {
-	return Config{SingleCopy: true, OfferFrom: 24 << 10, Credit: 16 << 20, Network: tcp.Open, CheckInterval: status.CheckInterval, BlameDelay: 2 * time.Second}
+	return Config{
+		SingleCopy: true, OfferFrom: 24 << 10, StreamPatience: 10 * time.Microsecond, Credit: 16 << 20,
+		Network: tcp.Open, CheckInterval: status.CheckInterval, BlameDelay: 2 * time.Second,
+	}
 }
 
 // An Engine sends and receives one rank's messages. It is safe for concurrent use. Ranks are those of the whole job.

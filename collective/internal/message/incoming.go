@@ -86,6 +86,9 @@ func (p *peer) beginFrame() {
 			in.into = in.receive.matchWith(p, h, in.remaining)
 		}
 		return
+	case kindPiece:
+		in.into = p.placePiece(h)
+		return
 	case kindOffer, kindAccept:
 		in.into = in.transfer.bytes()
 	case kindData, kindPushed:
@@ -119,7 +122,16 @@ func (p *peer) endFrame() {
 		}
 	case kindAccept:
 		p.deliver(&in.transfer)
+	case kindStream:
+		p.beginStream(h.Serial)
+	case kindPiece:
+		if in.into != nil {
+			p.countPiece(len(in.into))
+		}
 	case kindPulled:
+		if p.outStreams.startsWith(h.Serial) {
+			p.outStreams.pop(&rt.pools.streams)
+		}
 		r := takeTransfer(&p.offered, h.Serial)
 		if r != nil {
 			rt.finishStep(r)

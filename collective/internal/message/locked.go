@@ -45,6 +45,7 @@ func (l *Locked) Recv(from int, h *transport.Header, buf []byte) *Request {
 		rt.peeked.drain(r)
 		rt.peeked = nil
 	}
+	rt.finishStreams()
 	return r
 }
 
@@ -60,10 +61,9 @@ func (l *Locked) Move(r *Request) {
 		return
 	}
 	p := rt.peers[r.peer]
-	if p.first != nil {
-		p.flush()
-	}
+	p.flush()
 	p.drain(r)
+	rt.finishStreams()
 	if !r.Finished() && rt.unfinished > 1 {
 		rt.progressExcept(p)
 	}

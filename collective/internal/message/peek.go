@@ -21,6 +21,7 @@ func (e *Engine) Peek(from int, h *transport.Header, m *Message) bool {
 	p.flush()
 	if !found && unread {
 		p.drain(nil)
+		rt.finishStreams()
 		found = rt.findArrived(from, want, m)
 	}
 	return found

@@ -8,7 +8,7 @@ import (
 	"github.com/gorun-hpc/gorun/transport/shm"
 )
 
-// The kinds of frame. kindData, kindPushed and kindPulled name their transfer in Header.Serial.
+// The kinds of frame. kindData to kindPiece name their transfer in Header.Serial.
 const (
 	kindEager  = iota // a whole message; it is 0 because shm.Conn's TrySend and TryRecv assume so
 	kindOffer         // a message's header, and a transfer that says where its payload is
@@ -16,11 +16,13 @@ const (
 	kindData          // that part of the payload
 	kindPushed        // the sender has written that part to the receiver's buffer
 	kindPulled        // the receiver needs nothing more from the sender's buffer
+	kindStream        // the receiver asks for the payload as a stream
+	kindPiece         // the next part of a stream
 	kindCredit        // the sender may spend Label[0] more
 )
 
 // A peer is this rank's side of its traffic with one rank. This file sends its frames, incoming.go reads them,
-// and rendezvous.go has the protocol for long messages.
+// and rendezvous.go and stream.go have the protocol for long messages.
 type peer struct {
 	router   *router
 	rank     int
@@ -38,6 +40,9 @@ type peer struct {
 	offered     table[Request] // rendezvous sends that wait for the receiver
 	accepted    table[Request] // rendezvous receives that wait for the sender's part
 	in          incoming
+
+	inStreams, outStreams streamQueue
+	quietSince            time.Duration // when this rank began to wait for the peer's next piece, of any stream, or 0
 }
 
 // An outgoing is a frame in a peer's queue.
@@ -109,11 +114,24 @@ func (p *peer) enqueue(o *outgoing) {
 		p.last.next = o
 	}
 	p.last = o
-	p.flush()
+	p.flushFrames()
 }
 
-// flush gives the connection as much of the queue as it has room for.
+// flush gives the connection as much as it has room for.
 func (p *peer) flush() {
+	if p.first != nil || p.outStreams.first != nil {
+		p.flushAll()
+	}
+}
+
+func (p *peer) flushAll() {
+	p.flushFrames()
+	if p.first == nil && !p.router.failed() {
+		p.sendPieces()
+	}
+}
+
+func (p *peer) flushFrames() {
 	rt := p.router
 	for p.first != nil && !rt.failed() {
 		o := p.first

@@ -24,6 +24,7 @@ type pools struct {
 	requests pool[Request]
 	frames   pool[outgoing]
 	early    pool[early]
+	streams  pool[stream]
 
 	buffers [24][][]byte // by size class
 	spare   int          // bytes in buffers

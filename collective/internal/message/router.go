@@ -30,6 +30,7 @@ type router struct {
 	match      matcher
 	peeked     *peer  // if not nil, Peek may have described a message that is still in its ring
 	unfinished int    // requests
+	inStreams  int    // from all peers; 0 whenever the lock is free, unless the engine has failed
 	offers     uint32 // numbers the rendezvous transfers
 	remote     *shm.Remote
 	pools      pools
@@ -117,13 +118,12 @@ func (rt *router) progressExcept(moved *peer) {
 		if p == moved {
 			continue
 		}
-		if p.first != nil {
-			p.flush()
-		}
+		p.flush()
 		if p.err == nil && p.conn.Ready() {
 			p.drain(nil)
 		}
 	}
+	rt.finishStreams()
 }
 
 func (rt *router) newRequest(peer int, buf []byte) *Request {
