@@ -125,12 +125,14 @@ func (n *Network) conn(rank int) *conn {
 
 // Poll implements transport.Network.
 func (n *Network) Poll(ranks []int) []int {
-	count, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(n.poller), uintptr(unsafe.Pointer(&n.events)), uintptr(len(n.events)), 0, 0, 0)
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if errno == 0 {
-		for _, event := range n.events[:count] {
-			n.conns[int(event.Fd)].readable = true
+	if len(n.conns) > len(n.busy) { // otherwise epoll has nothing to tell
+		count, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(n.poller), uintptr(unsafe.Pointer(&n.events)), uintptr(len(n.events)), 0, 0, 0)
+		if errno == 0 {
+			for _, event := range n.events[:count] {
+				n.conns[int(event.Fd)].readable = true
+			}
 		}
 	}
 	for _, c := range n.busy {
