@@ -122,7 +122,7 @@ func (c *Conn) Send(f *transport.Frame) (moved, done bool) {
 			return moved, false
 		}
 		cell := r.cell()
-		copy(c.locate(r, p, f.Sent), f.Payload[f.Sent:])
+		Copy(c.locate(r, p, f.Sent), f.Payload[f.Sent:])
 		cell.header = f.Header
 		c.publish(cell, p)
 		f.Sent += p.size
@@ -132,8 +132,12 @@ func (c *Conn) Send(f *transport.Frame) (moved, done bool) {
 	return true, true
 }
 
-// SuitsStreams reports whether the ring is large enough to keep both ends busy with the pieces of a long payload.
-func (c *Conn) SuitsStreams() bool { return len(c.out.bulk) >= 128<<10 }
+// BeatsKernel reports whether a payload of this size moves faster in pieces through the ring than by a copy through
+// the kernel. For that the ring must be large enough to keep both ends busy, and Copy must be fast.
+// The kernel catches up once a buffer is long enough to be moved to huge pages.
+func (c *Conn) BeatsKernel(size int) bool {
+	return hasStringCopy && len(c.out.bulk) >= 128<<10 && size < 2*hugePage
+}
 
 // SendPiece sends the start of rest as a whole frame of its own, with h's other fields, and returns its length.
 // It returns 0 if the ring has no room. rest is the end of a payload of total bytes. No other frame may be half sent.
@@ -144,7 +148,7 @@ func (c *Conn) SendPiece(h *transport.Header, rest []byte, total int) int {
 		return 0
 	}
 	cell := r.cell()
-	copy(c.locate(r, p, 0), rest)
+	Copy(c.locate(r, p, 0), rest)
 	cell.header = *h
 	cell.header.Length = uint64(p.size)
 	c.publish(cell, p)
@@ -212,7 +216,7 @@ func (c *Conn) Next(h *transport.Header) (bool, error) {
 func (c *Conn) Read(p []byte) (int, error) {
 	total := 0
 	for total < len(p) && (len(c.unread) > 0 || c.arrived() != nil) {
-		n := copy(p[total:], c.unread)
+		n := Copy(p[total:], c.unread)
 		total += n
 		c.unread = c.unread[n:]
 		if len(c.unread) == 0 {
@@ -233,9 +237,9 @@ func (c *Conn) TrySend(context uint32, tag int32, first, second uint64, payload 
 		copy(cell.inline[:], payload)
 	} else if p.size <= minReplyPiece && p.size <= len(r.replyBuffer) && last >= 0 {
 		p.replyBuffer, c.owned = c.owned[last], c.owned[:last]
-		copy(c.replyBuffers[p.replyBuffer-1], payload)
+		Copy(c.replyBuffers[p.replyBuffer-1], payload)
 	} else if p.size <= min(minBulkPiece, r.bulkBeforeWrap()) && r.hasRoom(p.bulk()) {
-		copy(c.locate(r, p, 0), payload)
+		Copy(c.locate(r, p, 0), payload)
 	} else {
 		return false
 	}
@@ -269,7 +273,7 @@ func (c *Conn) TryRecv(context uint32, tag int32, first uint64, buf []byte, spin
 		return -1
 	}
 	racesync.Acquire(c.in.name)
-	copy(buf, c.locate(&c.in, p, 0))
+	Copy(buf, c.locate(&c.in, p, 0))
 	c.current, c.left = p, p.size
 	c.release()
 	return p.size

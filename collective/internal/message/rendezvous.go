@@ -56,7 +56,7 @@ func (p *peer) accept(r *Request, h *transport.Header, offer *transfer) {
 	answer := transfer{id: offer.id}
 	if p.local >= 0 && rt.remote.CanCopy(p.local, &offer.location) {
 		r.offset, answer.location = size, rt.segment.Locate(into)
-		if p.mayStream(&offer.location, &answer.location) {
+		if p.mayStream(&offer.location, &answer.location, size) {
 			p.askForStream(r, offer)
 			return
 		}

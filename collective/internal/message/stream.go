@@ -52,9 +52,9 @@ func (q *streamQueue) startsWith(id uint32) bool { return q.first != nil && q.fi
 
 // mayStream reports whether a stream is the best way between two buffers that the kernel could copy between.
 // Memory from Alloc needs neither the kernel nor a second copy.
-func (p *peer) mayStream(from, to *shm.Location) bool {
+func (p *peer) mayStream(from, to *shm.Location, size int) bool {
 	rt := p.router
-	return rt.config.StreamPatience > 0 && !rt.member.Oversubscribed && p.ring.SuitsStreams() && !from.Shared() && !to.Shared()
+	return rt.config.StreamPatience > 0 && !rt.member.Oversubscribed && p.ring.BeatsKernel(size) && !from.Shared() && !to.Shared()
 }
 
 // askForStream is the receiver's first step. Its caller must go on to finishStreams.

@@ -15,8 +15,11 @@ import (
 // streamingJob returns ranks on one host whose receivers wait so long for a piece.
 func streamingJob(t *testing.T, placement string, patience time.Duration) *job {
 	j := newJob(t, placement)
-	if !j.engines[0].router.remote.Reaches(1) {
-		t.Skip("this kernel allows no single copy")
+	l := j.engines[0].Lock()
+	streams := l.router.remote.Reaches(1) && l.router.peer(1).ring.BeatsKernel(1<<20)
+	l.Unlock()
+	if !streams {
+		t.Skip("this kernel allows no single copy, or streams do not pay on this CPU")
 	}
 	for _, e := range j.engines {
 		e.router.config.StreamPatience = patience

@@ -1,0 +1,10 @@
+//go:build !race && !purego && !noasm
+
+#include "textflag.h"
+
+TEXT ·stringCopy(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), DI
+	MOVQ src+8(FP), SI
+	MOVQ n+16(FP), CX
+	REP; MOVSB
+	RET
