@@ -103,6 +103,20 @@ var kernelsAVX2 = kernelSet{
 		Uint:    xorBitsAVX2,
 		Uintptr: xorBitsAVX2,
 	},
+	MinLoc: {
+		Float32: minlocFloat32AVX2,
+		Float64: minlocFloat64AVX2,
+		Int32:   minlocInt32AVX2,
+		Int64:   minlocInt64AVX2,
+		Int:     minlocInt64AVX2,
+	},
+	MaxLoc: {
+		Float32: maxlocFloat32AVX2,
+		Float64: maxlocFloat64AVX2,
+		Int32:   maxlocInt32AVX2,
+		Int64:   maxlocInt64AVX2,
+		Int:     maxlocInt64AVX2,
+	},
 }
 
 var moversAVX2 = moverSet{
@@ -221,6 +235,20 @@ var kernelsAVX512 = kernelSet{
 		Uint:    xorBitsAVX512,
 		Uintptr: xorBitsAVX512,
 	},
+	MinLoc: {
+		Float32: minlocFloat32AVX512,
+		Float64: minlocFloat64AVX512,
+		Int32:   minlocInt32AVX512,
+		Int64:   minlocInt64AVX512,
+		Int:     minlocInt64AVX512,
+	},
+	MaxLoc: {
+		Float32: maxlocFloat32AVX512,
+		Float64: maxlocFloat64AVX512,
+		Int32:   maxlocInt32AVX512,
+		Int64:   maxlocInt64AVX512,
+		Int:     maxlocInt64AVX512,
+	},
 }
 
 var moversAVX512 = moverSet{
@@ -270,6 +298,14 @@ func sumBrainAVX2(dst, a, b unsafe.Pointer, size int)
 func prodBrainAVX2(dst, a, b unsafe.Pointer, size int)
 func minBrainAVX2(dst, a, b unsafe.Pointer, size int)
 func maxBrainAVX2(dst, a, b unsafe.Pointer, size int)
+func minlocFloat32AVX2(dst, a, b unsafe.Pointer, size int)
+func minlocFloat64AVX2(dst, a, b unsafe.Pointer, size int)
+func minlocInt32AVX2(dst, a, b unsafe.Pointer, size int)
+func minlocInt64AVX2(dst, a, b unsafe.Pointer, size int)
+func maxlocFloat32AVX2(dst, a, b unsafe.Pointer, size int)
+func maxlocFloat64AVX2(dst, a, b unsafe.Pointer, size int)
+func maxlocInt32AVX2(dst, a, b unsafe.Pointer, size int)
+func maxlocInt64AVX2(dst, a, b unsafe.Pointer, size int)
 func streamAVX2(dst, dst2, a, b unsafe.Pointer, size int)
 func copyTwiceAVX2(dst, dst2, a, b unsafe.Pointer, size int)
 func streamTwiceAVX2(dst, dst2, a, b unsafe.Pointer, size int)
@@ -317,6 +353,14 @@ func sumBrainAVX512(dst, a, b unsafe.Pointer, size int)
 func prodBrainAVX512(dst, a, b unsafe.Pointer, size int)
 func minBrainAVX512(dst, a, b unsafe.Pointer, size int)
 func maxBrainAVX512(dst, a, b unsafe.Pointer, size int)
+func minlocFloat32AVX512(dst, a, b unsafe.Pointer, size int)
+func minlocFloat64AVX512(dst, a, b unsafe.Pointer, size int)
+func minlocInt32AVX512(dst, a, b unsafe.Pointer, size int)
+func minlocInt64AVX512(dst, a, b unsafe.Pointer, size int)
+func maxlocFloat32AVX512(dst, a, b unsafe.Pointer, size int)
+func maxlocFloat64AVX512(dst, a, b unsafe.Pointer, size int)
+func maxlocInt32AVX512(dst, a, b unsafe.Pointer, size int)
+func maxlocInt64AVX512(dst, a, b unsafe.Pointer, size int)
 func streamAVX512(dst, dst2, a, b unsafe.Pointer, size int)
 func copyTwiceAVX512(dst, dst2, a, b unsafe.Pointer, size int)
 func streamTwiceAVX512(dst, dst2, a, b unsafe.Pointer, size int)

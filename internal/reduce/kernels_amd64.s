@@ -1329,6 +1329,382 @@ loop:
 	VZEROUPPER
 	RET
 
+// func minlocFloat32AVX2(dst uintptr, a uintptr, b uintptr, size int)
+// Requires: AVX, AVX2
+TEXT ·minlocFloat32AVX2(SB), NOSPLIT, $0-32
+	MOVQ    size+24(FP), AX
+	MOVQ    dst+0(FP), CX
+	ADDQ    AX, CX
+	MOVQ    a+8(FP), DX
+	ADDQ    AX, DX
+	MOVQ    b+16(FP), BX
+	ADDQ    AX, BX
+	NEGQ    AX
+	PCALIGN $0x40
+
+loop:
+	VMOVUPS   (DX)(AX*1), Y0
+	VMOVUPS   (BX)(AX*1), Y1
+	VCMPPS    $0x16, Y0, Y1, Y2
+	VCMPPS    $0x07, Y1, Y1, Y3
+	VPAND     Y3, Y2, Y2
+	VCMPPS    $0x16, Y1, Y0, Y3
+	VCMPPS    $0x07, Y0, Y0, Y4
+	VPAND     Y4, Y3, Y3
+	VPSHUFD   $0x00, Y2, Y2
+	VPSHUFD   $0x00, Y3, Y3
+	VPCMPGTQ  Y1, Y0, Y4
+	VPSHUFD   $0xff, Y4, Y4
+	VPANDN    Y4, Y2, Y4
+	VPOR      Y3, Y4, Y4
+	VBLENDVPD Y4, Y1, Y0, Y0
+	VMOVUPS   Y0, (CX)(AX*1)
+	VMOVUPS   32(DX)(AX*1), Y0
+	VMOVUPS   32(BX)(AX*1), Y1
+	VCMPPS    $0x16, Y0, Y1, Y2
+	VCMPPS    $0x07, Y1, Y1, Y3
+	VPAND     Y3, Y2, Y2
+	VCMPPS    $0x16, Y1, Y0, Y3
+	VCMPPS    $0x07, Y0, Y0, Y4
+	VPAND     Y4, Y3, Y3
+	VPSHUFD   $0x00, Y2, Y2
+	VPSHUFD   $0x00, Y3, Y3
+	VPCMPGTQ  Y1, Y0, Y4
+	VPSHUFD   $0xff, Y4, Y4
+	VPANDN    Y4, Y2, Y4
+	VPOR      Y3, Y4, Y4
+	VBLENDVPD Y4, Y1, Y0, Y0
+	VMOVUPS   Y0, 32(CX)(AX*1)
+	ADDQ      $0x40, AX
+	JNZ       loop
+	VZEROUPPER
+	RET
+
+// func minlocFloat64AVX2(dst uintptr, a uintptr, b uintptr, size int)
+// Requires: AVX, AVX2
+TEXT ·minlocFloat64AVX2(SB), NOSPLIT, $0-32
+	MOVQ    size+24(FP), AX
+	MOVQ    dst+0(FP), CX
+	ADDQ    AX, CX
+	MOVQ    a+8(FP), DX
+	ADDQ    AX, DX
+	MOVQ    b+16(FP), BX
+	ADDQ    AX, BX
+	NEGQ    AX
+	PCALIGN $0x40
+
+loop:
+	VMOVUPS   (DX)(AX*1), Y0
+	VMOVUPS   (BX)(AX*1), Y1
+	VCMPPD    $0x16, Y0, Y1, Y2
+	VCMPPD    $0x07, Y1, Y1, Y3
+	VPAND     Y3, Y2, Y2
+	VCMPPD    $0x16, Y1, Y0, Y3
+	VCMPPD    $0x07, Y0, Y0, Y4
+	VPAND     Y4, Y3, Y3
+	VPSHUFD   $0x00, Y2, Y2
+	VPSHUFD   $0x00, Y3, Y3
+	VPCMPGTQ  Y1, Y0, Y4
+	VPSHUFD   $0xff, Y4, Y4
+	VPANDN    Y4, Y2, Y4
+	VPOR      Y3, Y4, Y4
+	VBLENDVPD Y4, Y1, Y0, Y0
+	VMOVUPS   Y0, (CX)(AX*1)
+	VMOVUPS   32(DX)(AX*1), Y0
+	VMOVUPS   32(BX)(AX*1), Y1
+	VCMPPD    $0x16, Y0, Y1, Y2
+	VCMPPD    $0x07, Y1, Y1, Y3
+	VPAND     Y3, Y2, Y2
+	VCMPPD    $0x16, Y1, Y0, Y3
+	VCMPPD    $0x07, Y0, Y0, Y4
+	VPAND     Y4, Y3, Y3
+	VPSHUFD   $0x00, Y2, Y2
+	VPSHUFD   $0x00, Y3, Y3
+	VPCMPGTQ  Y1, Y0, Y4
+	VPSHUFD   $0xff, Y4, Y4
+	VPANDN    Y4, Y2, Y4
+	VPOR      Y3, Y4, Y4
+	VBLENDVPD Y4, Y1, Y0, Y0
+	VMOVUPS   Y0, 32(CX)(AX*1)
+	ADDQ      $0x40, AX
+	JNZ       loop
+	VZEROUPPER
+	RET
+
+// func minlocInt32AVX2(dst uintptr, a uintptr, b uintptr, size int)
+// Requires: AVX, AVX2
+TEXT ·minlocInt32AVX2(SB), NOSPLIT, $0-32
+	MOVQ    size+24(FP), AX
+	MOVQ    dst+0(FP), CX
+	ADDQ    AX, CX
+	MOVQ    a+8(FP), DX
+	ADDQ    AX, DX
+	MOVQ    b+16(FP), BX
+	ADDQ    AX, BX
+	NEGQ    AX
+	PCALIGN $0x40
+
+loop:
+	VMOVUPS   (DX)(AX*1), Y0
+	VMOVUPS   (BX)(AX*1), Y1
+	VPCMPGTD  Y0, Y1, Y2
+	VPCMPGTD  Y1, Y0, Y3
+	VPSHUFD   $0x00, Y2, Y2
+	VPSHUFD   $0x00, Y3, Y3
+	VPCMPGTQ  Y1, Y0, Y4
+	VPSHUFD   $0xff, Y4, Y4
+	VPANDN    Y4, Y2, Y4
+	VPOR      Y3, Y4, Y4
+	VBLENDVPD Y4, Y1, Y0, Y0
+	VMOVUPS   Y0, (CX)(AX*1)
+	VMOVUPS   32(DX)(AX*1), Y0
+	VMOVUPS   32(BX)(AX*1), Y1
+	VPCMPGTD  Y0, Y1, Y2
+	VPCMPGTD  Y1, Y0, Y3
+	VPSHUFD   $0x00, Y2, Y2
+	VPSHUFD   $0x00, Y3, Y3
+	VPCMPGTQ  Y1, Y0, Y4
+	VPSHUFD   $0xff, Y4, Y4
+	VPANDN    Y4, Y2, Y4
+	VPOR      Y3, Y4, Y4
+	VBLENDVPD Y4, Y1, Y0, Y0
+	VMOVUPS   Y0, 32(CX)(AX*1)
+	ADDQ      $0x40, AX
+	JNZ       loop
+	VZEROUPPER
+	RET
+
+// func minlocInt64AVX2(dst uintptr, a uintptr, b uintptr, size int)
+// Requires: AVX, AVX2
+TEXT ·minlocInt64AVX2(SB), NOSPLIT, $0-32
+	MOVQ    size+24(FP), AX
+	MOVQ    dst+0(FP), CX
+	ADDQ    AX, CX
+	MOVQ    a+8(FP), DX
+	ADDQ    AX, DX
+	MOVQ    b+16(FP), BX
+	ADDQ    AX, BX
+	NEGQ    AX
+	PCALIGN $0x40
+
+loop:
+	VMOVUPS   (DX)(AX*1), Y0
+	VMOVUPS   (BX)(AX*1), Y1
+	VPCMPGTQ  Y0, Y1, Y2
+	VPCMPGTQ  Y1, Y0, Y3
+	VPSHUFD   $0x00, Y2, Y2
+	VPSHUFD   $0x00, Y3, Y3
+	VPCMPGTQ  Y1, Y0, Y4
+	VPSHUFD   $0xff, Y4, Y4
+	VPANDN    Y4, Y2, Y4
+	VPOR      Y3, Y4, Y4
+	VBLENDVPD Y4, Y1, Y0, Y0
+	VMOVUPS   Y0, (CX)(AX*1)
+	VMOVUPS   32(DX)(AX*1), Y0
+	VMOVUPS   32(BX)(AX*1), Y1
+	VPCMPGTQ  Y0, Y1, Y2
+	VPCMPGTQ  Y1, Y0, Y3
+	VPSHUFD   $0x00, Y2, Y2
+	VPSHUFD   $0x00, Y3, Y3
+	VPCMPGTQ  Y1, Y0, Y4
+	VPSHUFD   $0xff, Y4, Y4
+	VPANDN    Y4, Y2, Y4
+	VPOR      Y3, Y4, Y4
+	VBLENDVPD Y4, Y1, Y0, Y0
+	VMOVUPS   Y0, 32(CX)(AX*1)
+	ADDQ      $0x40, AX
+	JNZ       loop
+	VZEROUPPER
+	RET
+
+// func maxlocFloat32AVX2(dst uintptr, a uintptr, b uintptr, size int)
+// Requires: AVX, AVX2
+TEXT ·maxlocFloat32AVX2(SB), NOSPLIT, $0-32
+	MOVQ    size+24(FP), AX
+	MOVQ    dst+0(FP), CX
+	ADDQ    AX, CX
+	MOVQ    a+8(FP), DX
+	ADDQ    AX, DX
+	MOVQ    b+16(FP), BX
+	ADDQ    AX, BX
+	NEGQ    AX
+	PCALIGN $0x40
+
+loop:
+	VMOVUPS   (DX)(AX*1), Y0
+	VMOVUPS   (BX)(AX*1), Y1
+	VCMPPS    $0x16, Y1, Y0, Y2
+	VCMPPS    $0x07, Y1, Y1, Y3
+	VPAND     Y3, Y2, Y2
+	VCMPPS    $0x16, Y0, Y1, Y3
+	VCMPPS    $0x07, Y0, Y0, Y4
+	VPAND     Y4, Y3, Y3
+	VPSHUFD   $0x00, Y2, Y2
+	VPSHUFD   $0x00, Y3, Y3
+	VPCMPGTQ  Y1, Y0, Y4
+	VPSHUFD   $0xff, Y4, Y4
+	VPANDN    Y4, Y2, Y4
+	VPOR      Y3, Y4, Y4
+	VBLENDVPD Y4, Y1, Y0, Y0
+	VMOVUPS   Y0, (CX)(AX*1)
+	VMOVUPS   32(DX)(AX*1), Y0
+	VMOVUPS   32(BX)(AX*1), Y1
+	VCMPPS    $0x16, Y1, Y0, Y2
+	VCMPPS    $0x07, Y1, Y1, Y3
+	VPAND     Y3, Y2, Y2
+	VCMPPS    $0x16, Y0, Y1, Y3
+	VCMPPS    $0x07, Y0, Y0, Y4
+	VPAND     Y4, Y3, Y3
+	VPSHUFD   $0x00, Y2, Y2
+	VPSHUFD   $0x00, Y3, Y3
+	VPCMPGTQ  Y1, Y0, Y4
+	VPSHUFD   $0xff, Y4, Y4
+	VPANDN    Y4, Y2, Y4
+	VPOR      Y3, Y4, Y4
+	VBLENDVPD Y4, Y1, Y0, Y0
+	VMOVUPS   Y0, 32(CX)(AX*1)
+	ADDQ      $0x40, AX
+	JNZ       loop
+	VZEROUPPER
+	RET
+
+// func maxlocFloat64AVX2(dst uintptr, a uintptr, b uintptr, size int)
+// Requires: AVX, AVX2
+TEXT ·maxlocFloat64AVX2(SB), NOSPLIT, $0-32
+	MOVQ    size+24(FP), AX
+	MOVQ    dst+0(FP), CX
+	ADDQ    AX, CX
+	MOVQ    a+8(FP), DX
+	ADDQ    AX, DX
+	MOVQ    b+16(FP), BX
+	ADDQ    AX, BX
+	NEGQ    AX
+	PCALIGN $0x40
+
+loop:
+	VMOVUPS   (DX)(AX*1), Y0
+	VMOVUPS   (BX)(AX*1), Y1
+	VCMPPD    $0x16, Y1, Y0, Y2
+	VCMPPD    $0x07, Y1, Y1, Y3
+	VPAND     Y3, Y2, Y2
+	VCMPPD    $0x16, Y0, Y1, Y3
+	VCMPPD    $0x07, Y0, Y0, Y4
+	VPAND     Y4, Y3, Y3
+	VPSHUFD   $0x00, Y2, Y2
+	VPSHUFD   $0x00, Y3, Y3
+	VPCMPGTQ  Y1, Y0, Y4
+	VPSHUFD   $0xff, Y4, Y4
+	VPANDN    Y4, Y2, Y4
+	VPOR      Y3, Y4, Y4
+	VBLENDVPD Y4, Y1, Y0, Y0
+	VMOVUPS   Y0, (CX)(AX*1)
+	VMOVUPS   32(DX)(AX*1), Y0
+	VMOVUPS   32(BX)(AX*1), Y1
+	VCMPPD    $0x16, Y1, Y0, Y2
+	VCMPPD    $0x07, Y1, Y1, Y3
+	VPAND     Y3, Y2, Y2
+	VCMPPD    $0x16, Y0, Y1, Y3
+	VCMPPD    $0x07, Y0, Y0, Y4
+	VPAND     Y4, Y3, Y3
+	VPSHUFD   $0x00, Y2, Y2
+	VPSHUFD   $0x00, Y3, Y3
+	VPCMPGTQ  Y1, Y0, Y4
+	VPSHUFD   $0xff, Y4, Y4
+	VPANDN    Y4, Y2, Y4
+	VPOR      Y3, Y4, Y4
+	VBLENDVPD Y4, Y1, Y0, Y0
+	VMOVUPS   Y0, 32(CX)(AX*1)
+	ADDQ      $0x40, AX
+	JNZ       loop
+	VZEROUPPER
+	RET
+
+// func maxlocInt32AVX2(dst uintptr, a uintptr, b uintptr, size int)
+// Requires: AVX, AVX2
+TEXT ·maxlocInt32AVX2(SB), NOSPLIT, $0-32
+	MOVQ    size+24(FP), AX
+	MOVQ    dst+0(FP), CX
+	ADDQ    AX, CX
+	MOVQ    a+8(FP), DX
+	ADDQ    AX, DX
+	MOVQ    b+16(FP), BX
+	ADDQ    AX, BX
+	NEGQ    AX
+	PCALIGN $0x40
+
+loop:
+	VMOVUPS   (DX)(AX*1), Y0
+	VMOVUPS   (BX)(AX*1), Y1
+	VPCMPGTD  Y1, Y0, Y2
+	VPCMPGTD  Y0, Y1, Y3
+	VPSHUFD   $0x00, Y2, Y2
+	VPSHUFD   $0x00, Y3, Y3
+	VPCMPGTQ  Y1, Y0, Y4
+	VPSHUFD   $0xff, Y4, Y4
+	VPANDN    Y4, Y2, Y4
+	VPOR      Y3, Y4, Y4
+	VBLENDVPD Y4, Y1, Y0, Y0
+	VMOVUPS   Y0, (CX)(AX*1)
+	VMOVUPS   32(DX)(AX*1), Y0
+	VMOVUPS   32(BX)(AX*1), Y1
+	VPCMPGTD  Y1, Y0, Y2
+	VPCMPGTD  Y0, Y1, Y3
+	VPSHUFD   $0x00, Y2, Y2
+	VPSHUFD   $0x00, Y3, Y3
+	VPCMPGTQ  Y1, Y0, Y4
+	VPSHUFD   $0xff, Y4, Y4
+	VPANDN    Y4, Y2, Y4
+	VPOR      Y3, Y4, Y4
+	VBLENDVPD Y4, Y1, Y0, Y0
+	VMOVUPS   Y0, 32(CX)(AX*1)
+	ADDQ      $0x40, AX
+	JNZ       loop
+	VZEROUPPER
+	RET
+
+// func maxlocInt64AVX2(dst uintptr, a uintptr, b uintptr, size int)
+// Requires: AVX, AVX2
+TEXT ·maxlocInt64AVX2(SB), NOSPLIT, $0-32
+	MOVQ    size+24(FP), AX
+	MOVQ    dst+0(FP), CX
+	ADDQ    AX, CX
+	MOVQ    a+8(FP), DX
+	ADDQ    AX, DX
+	MOVQ    b+16(FP), BX
+	ADDQ    AX, BX
+	NEGQ    AX
+	PCALIGN $0x40
+
+loop:
+	VMOVUPS   (DX)(AX*1), Y0
+	VMOVUPS   (BX)(AX*1), Y1
+	VPCMPGTQ  Y1, Y0, Y2
+	VPCMPGTQ  Y0, Y1, Y3
+	VPSHUFD   $0x00, Y2, Y2
+	VPSHUFD   $0x00, Y3, Y3
+	VPCMPGTQ  Y1, Y0, Y4
+	VPSHUFD   $0xff, Y4, Y4
+	VPANDN    Y4, Y2, Y4
+	VPOR      Y3, Y4, Y4
+	VBLENDVPD Y4, Y1, Y0, Y0
+	VMOVUPS   Y0, (CX)(AX*1)
+	VMOVUPS   32(DX)(AX*1), Y0
+	VMOVUPS   32(BX)(AX*1), Y1
+	VPCMPGTQ  Y1, Y0, Y2
+	VPCMPGTQ  Y0, Y1, Y3
+	VPSHUFD   $0x00, Y2, Y2
+	VPSHUFD   $0x00, Y3, Y3
+	VPCMPGTQ  Y1, Y0, Y4
+	VPSHUFD   $0xff, Y4, Y4
+	VPANDN    Y4, Y2, Y4
+	VPOR      Y3, Y4, Y4
+	VBLENDVPD Y4, Y1, Y0, Y0
+	VMOVUPS   Y0, 32(CX)(AX*1)
+	ADDQ      $0x40, AX
+	JNZ       loop
+	VZEROUPPER
+	RET
+
 // func streamAVX2(dst uintptr, dst2 uintptr, a uintptr, b uintptr, size int)
 // Requires: AVX, MMX+
 TEXT ·streamAVX2(SB), NOSPLIT, $0-40
@@ -2583,6 +2959,382 @@ loop:
 	VMOVUPS Z3, (CX)(AX*1)
 	ADDQ    $0x40, AX
 	JNZ     loop
+	VZEROUPPER
+	RET
+
+// func minlocFloat32AVX512(dst uintptr, a uintptr, b uintptr, size int)
+// Requires: AVX, AVX2
+TEXT ·minlocFloat32AVX512(SB), NOSPLIT, $0-32
+	MOVQ    size+24(FP), AX
+	MOVQ    dst+0(FP), CX
+	ADDQ    AX, CX
+	MOVQ    a+8(FP), DX
+	ADDQ    AX, DX
+	MOVQ    b+16(FP), BX
+	ADDQ    AX, BX
+	NEGQ    AX
+	PCALIGN $0x40
+
+loop:
+	VMOVUPS   (DX)(AX*1), Y0
+	VMOVUPS   (BX)(AX*1), Y1
+	VCMPPS    $0x16, Y0, Y1, Y2
+	VCMPPS    $0x07, Y1, Y1, Y3
+	VPAND     Y3, Y2, Y2
+	VCMPPS    $0x16, Y1, Y0, Y3
+	VCMPPS    $0x07, Y0, Y0, Y4
+	VPAND     Y4, Y3, Y3
+	VPSHUFD   $0x00, Y2, Y2
+	VPSHUFD   $0x00, Y3, Y3
+	VPCMPGTQ  Y1, Y0, Y4
+	VPSHUFD   $0xff, Y4, Y4
+	VPANDN    Y4, Y2, Y4
+	VPOR      Y3, Y4, Y4
+	VBLENDVPD Y4, Y1, Y0, Y0
+	VMOVUPS   Y0, (CX)(AX*1)
+	VMOVUPS   32(DX)(AX*1), Y0
+	VMOVUPS   32(BX)(AX*1), Y1
+	VCMPPS    $0x16, Y0, Y1, Y2
+	VCMPPS    $0x07, Y1, Y1, Y3
+	VPAND     Y3, Y2, Y2
+	VCMPPS    $0x16, Y1, Y0, Y3
+	VCMPPS    $0x07, Y0, Y0, Y4
+	VPAND     Y4, Y3, Y3
+	VPSHUFD   $0x00, Y2, Y2
+	VPSHUFD   $0x00, Y3, Y3
+	VPCMPGTQ  Y1, Y0, Y4
+	VPSHUFD   $0xff, Y4, Y4
+	VPANDN    Y4, Y2, Y4
+	VPOR      Y3, Y4, Y4
+	VBLENDVPD Y4, Y1, Y0, Y0
+	VMOVUPS   Y0, 32(CX)(AX*1)
+	ADDQ      $0x40, AX
+	JNZ       loop
+	VZEROUPPER
+	RET
+
+// func minlocFloat64AVX512(dst uintptr, a uintptr, b uintptr, size int)
+// Requires: AVX, AVX2
+TEXT ·minlocFloat64AVX512(SB), NOSPLIT, $0-32
+	MOVQ    size+24(FP), AX
+	MOVQ    dst+0(FP), CX
+	ADDQ    AX, CX
+	MOVQ    a+8(FP), DX
+	ADDQ    AX, DX
+	MOVQ    b+16(FP), BX
+	ADDQ    AX, BX
+	NEGQ    AX
+	PCALIGN $0x40
+
+loop:
+	VMOVUPS   (DX)(AX*1), Y0
+	VMOVUPS   (BX)(AX*1), Y1
+	VCMPPD    $0x16, Y0, Y1, Y2
+	VCMPPD    $0x07, Y1, Y1, Y3
+	VPAND     Y3, Y2, Y2
+	VCMPPD    $0x16, Y1, Y0, Y3
+	VCMPPD    $0x07, Y0, Y0, Y4
+	VPAND     Y4, Y3, Y3
+	VPSHUFD   $0x00, Y2, Y2
+	VPSHUFD   $0x00, Y3, Y3
+	VPCMPGTQ  Y1, Y0, Y4
+	VPSHUFD   $0xff, Y4, Y4
+	VPANDN    Y4, Y2, Y4
+	VPOR      Y3, Y4, Y4
+	VBLENDVPD Y4, Y1, Y0, Y0
+	VMOVUPS   Y0, (CX)(AX*1)
+	VMOVUPS   32(DX)(AX*1), Y0
+	VMOVUPS   32(BX)(AX*1), Y1
+	VCMPPD    $0x16, Y0, Y1, Y2
+	VCMPPD    $0x07, Y1, Y1, Y3
+	VPAND     Y3, Y2, Y2
+	VCMPPD    $0x16, Y1, Y0, Y3
+	VCMPPD    $0x07, Y0, Y0, Y4
+	VPAND     Y4, Y3, Y3
+	VPSHUFD   $0x00, Y2, Y2
+	VPSHUFD   $0x00, Y3, Y3
+	VPCMPGTQ  Y1, Y0, Y4
+	VPSHUFD   $0xff, Y4, Y4
+	VPANDN    Y4, Y2, Y4
+	VPOR      Y3, Y4, Y4
+	VBLENDVPD Y4, Y1, Y0, Y0
+	VMOVUPS   Y0, 32(CX)(AX*1)
+	ADDQ      $0x40, AX
+	JNZ       loop
+	VZEROUPPER
+	RET
+
+// func minlocInt32AVX512(dst uintptr, a uintptr, b uintptr, size int)
+// Requires: AVX, AVX2
+TEXT ·minlocInt32AVX512(SB), NOSPLIT, $0-32
+	MOVQ    size+24(FP), AX
+	MOVQ    dst+0(FP), CX
+	ADDQ    AX, CX
+	MOVQ    a+8(FP), DX
+	ADDQ    AX, DX
+	MOVQ    b+16(FP), BX
+	ADDQ    AX, BX
+	NEGQ    AX
+	PCALIGN $0x40
+
+loop:
+	VMOVUPS   (DX)(AX*1), Y0
+	VMOVUPS   (BX)(AX*1), Y1
+	VPCMPGTD  Y0, Y1, Y2
+	VPCMPGTD  Y1, Y0, Y3
+	VPSHUFD   $0x00, Y2, Y2
+	VPSHUFD   $0x00, Y3, Y3
+	VPCMPGTQ  Y1, Y0, Y4
+	VPSHUFD   $0xff, Y4, Y4
+	VPANDN    Y4, Y2, Y4
+	VPOR      Y3, Y4, Y4
+	VBLENDVPD Y4, Y1, Y0, Y0
+	VMOVUPS   Y0, (CX)(AX*1)
+	VMOVUPS   32(DX)(AX*1), Y0
+	VMOVUPS   32(BX)(AX*1), Y1
+	VPCMPGTD  Y0, Y1, Y2
+	VPCMPGTD  Y1, Y0, Y3
+	VPSHUFD   $0x00, Y2, Y2
+	VPSHUFD   $0x00, Y3, Y3
+	VPCMPGTQ  Y1, Y0, Y4
+	VPSHUFD   $0xff, Y4, Y4
+	VPANDN    Y4, Y2, Y4
+	VPOR      Y3, Y4, Y4
+	VBLENDVPD Y4, Y1, Y0, Y0
+	VMOVUPS   Y0, 32(CX)(AX*1)
+	ADDQ      $0x40, AX
+	JNZ       loop
+	VZEROUPPER
+	RET
+
+// func minlocInt64AVX512(dst uintptr, a uintptr, b uintptr, size int)
+// Requires: AVX, AVX2
+TEXT ·minlocInt64AVX512(SB), NOSPLIT, $0-32
+	MOVQ    size+24(FP), AX
+	MOVQ    dst+0(FP), CX
+	ADDQ    AX, CX
+	MOVQ    a+8(FP), DX
+	ADDQ    AX, DX
+	MOVQ    b+16(FP), BX
+	ADDQ    AX, BX
+	NEGQ    AX
+	PCALIGN $0x40
+
+loop:
+	VMOVUPS   (DX)(AX*1), Y0
+	VMOVUPS   (BX)(AX*1), Y1
+	VPCMPGTQ  Y0, Y1, Y2
+	VPCMPGTQ  Y1, Y0, Y3
+	VPSHUFD   $0x00, Y2, Y2
+	VPSHUFD   $0x00, Y3, Y3
+	VPCMPGTQ  Y1, Y0, Y4
+	VPSHUFD   $0xff, Y4, Y4
+	VPANDN    Y4, Y2, Y4
+	VPOR      Y3, Y4, Y4
+	VBLENDVPD Y4, Y1, Y0, Y0
+	VMOVUPS   Y0, (CX)(AX*1)
+	VMOVUPS   32(DX)(AX*1), Y0
+	VMOVUPS   32(BX)(AX*1), Y1
+	VPCMPGTQ  Y0, Y1, Y2
+	VPCMPGTQ  Y1, Y0, Y3
+	VPSHUFD   $0x00, Y2, Y2
+	VPSHUFD   $0x00, Y3, Y3
+	VPCMPGTQ  Y1, Y0, Y4
+	VPSHUFD   $0xff, Y4, Y4
+	VPANDN    Y4, Y2, Y4
+	VPOR      Y3, Y4, Y4
+	VBLENDVPD Y4, Y1, Y0, Y0
+	VMOVUPS   Y0, 32(CX)(AX*1)
+	ADDQ      $0x40, AX
+	JNZ       loop
+	VZEROUPPER
+	RET
+
+// func maxlocFloat32AVX512(dst uintptr, a uintptr, b uintptr, size int)
+// Requires: AVX, AVX2
+TEXT ·maxlocFloat32AVX512(SB), NOSPLIT, $0-32
+	MOVQ    size+24(FP), AX
+	MOVQ    dst+0(FP), CX
+	ADDQ    AX, CX
+	MOVQ    a+8(FP), DX
+	ADDQ    AX, DX
+	MOVQ    b+16(FP), BX
+	ADDQ    AX, BX
+	NEGQ    AX
+	PCALIGN $0x40
+
+loop:
+	VMOVUPS   (DX)(AX*1), Y0
+	VMOVUPS   (BX)(AX*1), Y1
+	VCMPPS    $0x16, Y1, Y0, Y2
+	VCMPPS    $0x07, Y1, Y1, Y3
+	VPAND     Y3, Y2, Y2
+	VCMPPS    $0x16, Y0, Y1, Y3
+	VCMPPS    $0x07, Y0, Y0, Y4
+	VPAND     Y4, Y3, Y3
+	VPSHUFD   $0x00, Y2, Y2
+	VPSHUFD   $0x00, Y3, Y3
+	VPCMPGTQ  Y1, Y0, Y4
+	VPSHUFD   $0xff, Y4, Y4
+	VPANDN    Y4, Y2, Y4
+	VPOR      Y3, Y4, Y4
+	VBLENDVPD Y4, Y1, Y0, Y0
+	VMOVUPS   Y0, (CX)(AX*1)
+	VMOVUPS   32(DX)(AX*1), Y0
+	VMOVUPS   32(BX)(AX*1), Y1
+	VCMPPS    $0x16, Y1, Y0, Y2
+	VCMPPS    $0x07, Y1, Y1, Y3
+	VPAND     Y3, Y2, Y2
+	VCMPPS    $0x16, Y0, Y1, Y3
+	VCMPPS    $0x07, Y0, Y0, Y4
+	VPAND     Y4, Y3, Y3
+	VPSHUFD   $0x00, Y2, Y2
+	VPSHUFD   $0x00, Y3, Y3
+	VPCMPGTQ  Y1, Y0, Y4
+	VPSHUFD   $0xff, Y4, Y4
+	VPANDN    Y4, Y2, Y4
+	VPOR      Y3, Y4, Y4
+	VBLENDVPD Y4, Y1, Y0, Y0
+	VMOVUPS   Y0, 32(CX)(AX*1)
+	ADDQ      $0x40, AX
+	JNZ       loop
+	VZEROUPPER
+	RET
+
+// func maxlocFloat64AVX512(dst uintptr, a uintptr, b uintptr, size int)
+// Requires: AVX, AVX2
+TEXT ·maxlocFloat64AVX512(SB), NOSPLIT, $0-32
+	MOVQ    size+24(FP), AX
+	MOVQ    dst+0(FP), CX
+	ADDQ    AX, CX
+	MOVQ    a+8(FP), DX
+	ADDQ    AX, DX
+	MOVQ    b+16(FP), BX
+	ADDQ    AX, BX
+	NEGQ    AX
+	PCALIGN $0x40
+
+loop:
+	VMOVUPS   (DX)(AX*1), Y0
+	VMOVUPS   (BX)(AX*1), Y1
+	VCMPPD    $0x16, Y1, Y0, Y2
+	VCMPPD    $0x07, Y1, Y1, Y3
+	VPAND     Y3, Y2, Y2
+	VCMPPD    $0x16, Y0, Y1, Y3
+	VCMPPD    $0x07, Y0, Y0, Y4
+	VPAND     Y4, Y3, Y3
+	VPSHUFD   $0x00, Y2, Y2
+	VPSHUFD   $0x00, Y3, Y3
+	VPCMPGTQ  Y1, Y0, Y4
+	VPSHUFD   $0xff, Y4, Y4
+	VPANDN    Y4, Y2, Y4
+	VPOR      Y3, Y4, Y4
+	VBLENDVPD Y4, Y1, Y0, Y0
+	VMOVUPS   Y0, (CX)(AX*1)
+	VMOVUPS   32(DX)(AX*1), Y0
+	VMOVUPS   32(BX)(AX*1), Y1
+	VCMPPD    $0x16, Y1, Y0, Y2
+	VCMPPD    $0x07, Y1, Y1, Y3
+	VPAND     Y3, Y2, Y2
+	VCMPPD    $0x16, Y0, Y1, Y3
+	VCMPPD    $0x07, Y0, Y0, Y4
+	VPAND     Y4, Y3, Y3
+	VPSHUFD   $0x00, Y2, Y2
+	VPSHUFD   $0x00, Y3, Y3
+	VPCMPGTQ  Y1, Y0, Y4
+	VPSHUFD   $0xff, Y4, Y4
+	VPANDN    Y4, Y2, Y4
+	VPOR      Y3, Y4, Y4
+	VBLENDVPD Y4, Y1, Y0, Y0
+	VMOVUPS   Y0, 32(CX)(AX*1)
+	ADDQ      $0x40, AX
+	JNZ       loop
+	VZEROUPPER
+	RET
+
+// func maxlocInt32AVX512(dst uintptr, a uintptr, b uintptr, size int)
+// Requires: AVX, AVX2
+TEXT ·maxlocInt32AVX512(SB), NOSPLIT, $0-32
+	MOVQ    size+24(FP), AX
+	MOVQ    dst+0(FP), CX
+	ADDQ    AX, CX
+	MOVQ    a+8(FP), DX
+	ADDQ    AX, DX
+	MOVQ    b+16(FP), BX
+	ADDQ    AX, BX
+	NEGQ    AX
+	PCALIGN $0x40
+
+loop:
+	VMOVUPS   (DX)(AX*1), Y0
+	VMOVUPS   (BX)(AX*1), Y1
+	VPCMPGTD  Y1, Y0, Y2
+	VPCMPGTD  Y0, Y1, Y3
+	VPSHUFD   $0x00, Y2, Y2
+	VPSHUFD   $0x00, Y3, Y3
+	VPCMPGTQ  Y1, Y0, Y4
+	VPSHUFD   $0xff, Y4, Y4
+	VPANDN    Y4, Y2, Y4
+	VPOR      Y3, Y4, Y4
+	VBLENDVPD Y4, Y1, Y0, Y0
+	VMOVUPS   Y0, (CX)(AX*1)
+	VMOVUPS   32(DX)(AX*1), Y0
+	VMOVUPS   32(BX)(AX*1), Y1
+	VPCMPGTD  Y1, Y0, Y2
+	VPCMPGTD  Y0, Y1, Y3
+	VPSHUFD   $0x00, Y2, Y2
+	VPSHUFD   $0x00, Y3, Y3
+	VPCMPGTQ  Y1, Y0, Y4
+	VPSHUFD   $0xff, Y4, Y4
+	VPANDN    Y4, Y2, Y4
+	VPOR      Y3, Y4, Y4
+	VBLENDVPD Y4, Y1, Y0, Y0
+	VMOVUPS   Y0, 32(CX)(AX*1)
+	ADDQ      $0x40, AX
+	JNZ       loop
+	VZEROUPPER
+	RET
+
+// func maxlocInt64AVX512(dst uintptr, a uintptr, b uintptr, size int)
+// Requires: AVX, AVX2
+TEXT ·maxlocInt64AVX512(SB), NOSPLIT, $0-32
+	MOVQ    size+24(FP), AX
+	MOVQ    dst+0(FP), CX
+	ADDQ    AX, CX
+	MOVQ    a+8(FP), DX
+	ADDQ    AX, DX
+	MOVQ    b+16(FP), BX
+	ADDQ    AX, BX
+	NEGQ    AX
+	PCALIGN $0x40
+
+loop:
+	VMOVUPS   (DX)(AX*1), Y0
+	VMOVUPS   (BX)(AX*1), Y1
+	VPCMPGTQ  Y1, Y0, Y2
+	VPCMPGTQ  Y0, Y1, Y3
+	VPSHUFD   $0x00, Y2, Y2
+	VPSHUFD   $0x00, Y3, Y3
+	VPCMPGTQ  Y1, Y0, Y4
+	VPSHUFD   $0xff, Y4, Y4
+	VPANDN    Y4, Y2, Y4
+	VPOR      Y3, Y4, Y4
+	VBLENDVPD Y4, Y1, Y0, Y0
+	VMOVUPS   Y0, (CX)(AX*1)
+	VMOVUPS   32(DX)(AX*1), Y0
+	VMOVUPS   32(BX)(AX*1), Y1
+	VPCMPGTQ  Y1, Y0, Y2
+	VPCMPGTQ  Y0, Y1, Y3
+	VPSHUFD   $0x00, Y2, Y2
+	VPSHUFD   $0x00, Y3, Y3
+	VPCMPGTQ  Y1, Y0, Y4
+	VPSHUFD   $0xff, Y4, Y4
+	VPANDN    Y4, Y2, Y4
+	VPOR      Y3, Y4, Y4
+	VBLENDVPD Y4, Y1, Y0, Y0
+	VMOVUPS   Y0, 32(CX)(AX*1)
+	ADDQ      $0x40, AX
+	JNZ       loop
 	VZEROUPPER
 	RET
 

@@ -120,13 +120,49 @@ func TestVectorKernelsMatchPortable(t *testing.T) {
 			t.Run(set.name+"/"+typ.String(), func(t *testing.T) {
 				a, b := inputs(typ)
 				for op := range opCount {
-					if set.kernels[op][typ] != nil {
+					if set.kernels[op][typ] != nil && op != MinLoc && op != MaxLoc {
 						checkKernel(t, set.kernels, op, typ, a, b)
 					}
 				}
 			})
 		}
 	}
+}
+
+// checkLocated tries every pair of edges with lower, equal and higher indexes. It compares fields, because padding may differ.
+func checkLocated[T Real](t *testing.T) {
+	var a, b []Located[T]
+	typ, indexes := TypeOf[T](), []int{math.MinInt, -1, 3, 1 << 32}
+	for _, x := range edges(typ) {
+		for _, y := range edges(typ) {
+			var values [2]T
+			copy(Bytes(values[:1]), binary.LittleEndian.AppendUint64(nil, x))
+			copy(Bytes(values[1:]), binary.LittleEndian.AppendUint64(nil, y))
+			for i := range len(indexes) * len(indexes) {
+				a, b = append(a, Located[T]{values[0], indexes[i/len(indexes)]}), append(b, Located[T]{values[1], indexes[i%len(indexes)]})
+			}
+		}
+	}
+	for _, set := range instructionSets() {
+		for _, op := range []Op{MinLoc, MaxLoc} {
+			got, want := slices.Clone(a), make([]Located[T], len(a))
+			plainGo.kernels.apply(op, typ, Bytes(want), Bytes(a), Bytes(b))
+			set.kernels.apply(op, typ, Bytes(got), Bytes(got), Bytes(b))
+			for i := range got {
+				if got[i].Index != want[i].Index || !bytes.Equal(Bytes(got[i:])[:typ.Size()], Bytes(want[i:])[:typ.Size()]) {
+					t.Fatalf("%s: %v of %v %v and %v is %v, want %v", set.name, op, typ, a[i], b[i], got[i], want[i])
+				}
+			}
+		}
+	}
+}
+
+func TestLocatedKernelsMatchPortable(t *testing.T) {
+	checkLocated[float32](t)
+	checkLocated[float64](t)
+	checkLocated[int32](t)
+	checkLocated[int64](t)
+	checkLocated[int](t)
 }
 
 func apply[T any](op Op, t Type, a, b []T) []T {

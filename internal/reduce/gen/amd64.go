@@ -46,6 +46,9 @@ func buildAMD64() (source, assembly []byte, err error) {
 }
 
 func (x avx) emit(symbol string, j job) bool {
+	if j.located() { // in AVX-512 a comparison writes a mask register, so both sets get AVX2's code
+		x = avx{x.Context, 32, x.YMM}
+	}
 	op := x.operator(j)
 	if op == nil {
 		return false
@@ -120,6 +123,9 @@ func (x avx) end() {
 
 // operator returns what combines two vectors of j's lanes, which for 16-bit floats have been widened.
 func (x avx) operator(j job) instruction {
+	if j.located() {
+		return x.extreme(j)
+	}
 	lane := j.lane
 	if lane == "Half" || lane == "Brain" {
 		lane = "Float32"
@@ -183,6 +189,48 @@ func (x avx) selectInt64(greater, otherwise int) instruction {
 		x.VPCMPGTQ(ops[0], ops[1], mask)
 		x.VBLENDVPD(mask, ops[greater], ops[otherwise], ops[2])
 	}
+}
+
+// extreme chooses one whole pair from operands 1 and 0: the one whose value beats the other's, or else the one with the lower index.
+func (x avx) extreme(j job) instruction {
+	// These shuffles spread the mask of a pair's value, or of its index, over the whole pair.
+	const fromValue, fromIndex = operand.U8(0), operand.U8(0xff)
+	return func(ops ...operand.Op) {
+		a, b := ops[1], ops[0]
+		aWins, bWins, takeB := x.beats(j, a, b), x.beats(j, b, a), x.vector()
+		x.VPSHUFD(fromValue, aWins, aWins)
+		x.VPSHUFD(fromValue, bWins, bWins)
+		x.VPCMPGTQ(b, a, takeB)
+		x.VPSHUFD(fromIndex, takeB, takeB)
+		x.VPANDN(takeB, aWins, takeB)
+		x.VPOR(bWins, takeB, takeB)
+		x.VBLENDVPD(takeB, b, a, ops[2])
+	}
+}
+
+// beats returns a mask of the lanes in which p is more extreme than q, or is NaN where q is not.
+func (x avx) beats(j job, p, q operand.Op) reg.VecVirtual {
+	const greaterOrNaN, neitherNaN = operand.U8(0x16), operand.U8(7)
+	mask, greater, lesser := x.vector(), p, q
+	if j.op == "MinLoc" {
+		greater, lesser = q, p
+	}
+	compare := x.VCMPPS
+	switch j.lane {
+	case "Int32":
+		x.VPCMPGTD(lesser, greater, mask)
+		return mask
+	case "Int64":
+		x.VPCMPGTQ(lesser, greater, mask)
+		return mask
+	case "Float64":
+		compare = x.VCMPPD
+	}
+	isNumber := x.vector()
+	compare(greaterOrNaN, lesser, greater, mask)
+	compare(neitherNaN, q, q, isNumber)
+	x.VPAND(isNumber, mask, mask)
+	return mask
 }
 
 func (x avx) load(from operand.Mem) reg.VecVirtual {

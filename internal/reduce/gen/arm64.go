@@ -46,7 +46,7 @@ func buildARM64() (source, assembly []byte, err error) {
 func (n *neon) line(format string, args ...any) { fmt.Fprintf(n, "\t"+format+"\n", args...) }
 
 func (n *neon) emit(symbol string, j job) bool {
-	if j.op == "Prod" && j.lane == "Int64" {
+	if j.op == "Prod" && j.lane == "Int64" || j.located() {
 		return false
 	}
 	fmt.Fprintf(n, "\n// func %s%s\nTEXT ·%s(SB), NOSPLIT, $0-32\n", symbol, signature, symbol)

@@ -53,8 +53,16 @@ func jobs() []job {
 			all = append(all, job{op, lane, types})
 		}
 	}
+	for _, op := range []string{"MinLoc", "MaxLoc"} {
+		all = append(all,
+			job{op, "Float32", []string{"Float32"}}, job{op, "Float64", []string{"Float64"}},
+			job{op, "Int32", []string{"Int32"}}, job{op, "Int64", []string{"Int64", "Int"}})
+	}
 	return all
 }
+
+// located reports whether the elements are pairs of 16 bytes: a value in such a lane, and then a 64-bit index.
+func (j job) located() bool { return strings.HasSuffix(j.op, "Loc") }
 
 // A mover copies a, or the sum of a and b, to one or two destinations. name is its field in reduce's moverSet.
 type mover struct {
