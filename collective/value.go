@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"unsafe"
 
 	"github.com/gorun-hpc/gorun/collective/internal/call"
 	"github.com/gorun-hpc/gorun/collective/internal/value"
@@ -222,8 +223,7 @@ func AlltoallSlices[T any](c *Comm, out [][]T) ([][]T, error) {
 		return nil, x.explain(call.Invalidf("there are %d slices for %d ranks", len(out), c.Size()))
 	}
 	if _, err := call.TypeOf[T](); err == nil {
-		x.release()
-		return alltoallPlain(c, out)
+		return alltoallPlain(c, out, x.valueBuffers)
 	}
 	counts, err := x.announce(Alltoall[valueLength], out...)
 	if err != nil {
@@ -235,16 +235,20 @@ func AlltoallSlices[T any](c *Comm, out [][]T) ([][]T, error) {
 	return x.decode(counts)
 }
 
-func alltoallPlain[T any](c *Comm, out [][]T) ([][]T, error) {
+func alltoallPlain[T any](c *Comm, out [][]T, b *valueBuffers) ([][]T, error) {
 	inCounts, outCounts := make([]int, len(out)), make([]int, len(out))
 	for rank := range out {
 		outCounts[rank] = len(out[rank])
+	}
+	b.out = slices.Grow(b.out, total(outCounts)*int(unsafe.Sizeof(out[0][0])))
+	for _, slice := range out {
+		b.out = append(b.out, reduce.Bytes(slice)...)
 	}
 	if err := Alltoall(c, inCounts, outCounts); err != nil {
 		return nil, err
 	}
 	in := make([]T, total(inCounts))
-	if err := Alltoallv(c, in, inCounts, slices.Concat(out...), outCounts); err != nil {
+	if err := b.releaseAfter(Alltoallv(c, in, inCounts, elements[T](b.out), outCounts)); err != nil {
 		return nil, err
 	}
 	return cut(in, inCounts), nil
