@@ -30,7 +30,15 @@ func (l Label) Words() [2]uint64 { return [2]uint64{l.First, l.Second} }
 // WithRoot returns l with another root.
 func (l Label) WithRoot(root int) Label { return Label{l.First, l.Second&^rootMask | uint64(root)} }
 
-const rootMask = 1<<24 - 1
+// WithDigest returns l with another digest.
+func (l Label) WithDigest(digest uint16) Label {
+	return Label{l.First&^digestMask | uint64(digest)<<16, l.Second}
+}
+
+const (
+	rootMask   = 1<<24 - 1
+	digestMask = 0xffff << 16
+)
 
 // MaxElements bounds Signature.Count.
 const MaxElements = 1<<39 - 1

@@ -30,32 +30,14 @@ func (c *Comm) Run(kind status.Kind, op reduce.Op, element call.Element, root in
 	if err := c.enterCollective(); err != nil {
 		return c.Explain(kind, err)
 	}
-	plans := &c.plans[kind]
-	last := &plans[0]
-	if root == c.layout.Rank {
-		last = &plans[1]
-	}
-	p := *last
-	if p == nil || p.dstBytes != len(dst) || p.srcBytes != len(src) || p.op != op || p.element != element || uint(root) >= uint(c.layout.Size) ||
-		call.SpanOf(dst).Overlaps(call.SpanOf(src)) && &dst[0] != &src[0] {
-		if p == nil {
-			p = new(plan)
-			*last = p
-		}
+	p := c.keptPlan(kind, root)
+	if !p.serves(operator(op), element, dst, src) || uint(root) >= uint(c.layout.Size) {
 		if err := c.planner.prepare(p, &Collective{Kind: kind, Op: op, Element: element, Root: root, Dst: dst, Src: src}, c.runner); err != nil {
 			c.exitCollective()
 			return c.Explain(kind, err)
 		}
 	}
-	c.seq++
-	c.group.Begin(c.seq, p.label.WithRoot(root))
-	if !c.tracer.enabled() {
-		c.runner.Run(&p.work, root, dst, src)
-	} else {
-		span := c.tracer.beginCollective(p, c.seq, 0)
-		c.runner.Run(&p.work, root, dst, src)
-		c.tracer.end(span, c.group.TakeAwaited(), "")
-	}
+	c.run(p, root, dst, src)
 	err := c.group.End()
 	c.exitCollective()
 	if err != nil {
@@ -64,22 +46,53 @@ func (c *Comm) Run(kind status.Kind, op reduce.Op, element call.Element, root in
 	return nil
 }
 
-// RunAny carries out any blocking collective.
-func (c *Comm) RunAny(op *Collective) error {
-	return c.runChecked(op, c.runner, &c.spare, func(outcome *profile.Outcome) error {
-		c.runner.Run(&c.spare.work, op.Root, op.Dst, op.Src)
-		outcome.Awaited = c.group.TakeAwaited()
-		return nil
-	})
+// keptPlan returns the plan of the last call of a kind in which this rank was the root, or was not, as it is now.
+func (c *Comm) keptPlan(kind status.Kind, root int) *plan {
+	kept := &c.plans[kind][0]
+	if root == c.layout.Rank {
+		kept = &c.plans[kind][1]
+	}
+	if *kept == nil {
+		*kept = new(plan)
+	}
+	return *kept
 }
 
-// runChecked is the path of every collective that does not go through Run, on the host or a GPU, blocking or not.
+// RunAny carries out any blocking collective.
+func (c *Comm) RunAny(op *Collective) error {
+	if err := c.enterCollective(); err != nil {
+		return c.Explain(op.Kind, err)
+	}
+	defer c.exitCollective() // a user's operator may panic
+	p := c.keptPlan(op.Kind, op.Root)
+	err := c.planner.prepare(p, op, c.runner)
+	if err == nil {
+		c.run(p, op.Root, op.Dst, op.Src)
+	}
+	p.work.Kernel, p.work.Dsts, p.work.Srcs = nil, nil, nil // so that what they refer to can be collected
+	return c.Explain(op.Kind, cmp.Or(c.group.End(), err))
+}
+
+// run gives a planned collective the next sequence number, and carries it out. The caller then ends it in the group.
+func (c *Comm) run(p *plan, root int, dst, src []byte) {
+	c.seq++
+	c.group.Begin(c.seq, p.label.WithRoot(root))
+	if !c.tracer.enabled() {
+		c.runner.Run(&p.work, root, dst, src)
+		return
+	}
+	span := c.tracer.beginCollective(p, c.seq, 0)
+	c.runner.Run(&p.work, root, dst, src)
+	c.tracer.end(span, c.group.TakeAwaited(), "")
+}
+
+// runChecked is the path of every collective that runs in a queue.
 // It checks op, fills in p as its plan for the given runner, gives it the next sequence number, and calls run.
 // run either does the work and fills in the outcome for the profile, or queues the work for later.
 func (c *Comm) runChecked(op *Collective, runner *algorithm.Runner, p *plan, run func(*profile.Outcome) error) error {
 	err := c.enterCollective()
 	if err == nil {
-		defer c.exitCollective() // a user's operator may panic
+		defer c.exitCollective()
 		if err = c.planner.prepare(p, op, runner); err == nil {
 			c.begin(p.label)
 			span := c.tracer.beginCollective(p, c.seq, 0)
@@ -87,7 +100,6 @@ func (c *Comm) runChecked(op *Collective, runner *algorithm.Runner, p *plan, run
 			err = run(&c.outcome)
 			c.tracer.end(span, c.outcome.Awaited, c.outcome.Algorithm)
 		}
-		c.spare = plan{}
 		err = cmp.Or(c.group.End(), err)
 	}
 	if err != nil {
@@ -109,9 +121,6 @@ func (c *Comm) runInternal(s call.Signature, collective algotable.Collective, ds
 	*work = algorithm.Call{Collective: collective, Block: len(src), Element: 1}
 	c.runner.Choose(work)
 	c.spare.label, c.spare.dstBytes, c.spare.srcBytes = s.Label(c.planner.digest), 0, 0
-	c.begin(c.spare.label)
-	span := c.tracer.beginCollective(&c.spare, c.seq, 0)
-	c.runner.Run(work, 0, dst, src)
-	c.tracer.end(span, c.group.TakeAwaited(), "")
+	c.run(&c.spare, 0, dst, src)
 	return c.group.End()
 }

@@ -27,10 +27,23 @@ var algorithmsOf = [...]algotable.Collective{
 // reused, because programs mostly repeat their calls, and a small call takes less time than its checks.
 type plan struct {
 	element            call.Element
-	op                 reduce.Op
+	elementBytes       int
+	op                 operator
 	dstBytes, srcBytes int
 	label              call.Label
 	work               algorithm.Call
+}
+
+// An operator is a reduce.Op as the program gave it, or usersOperator.
+type operator int
+
+// usersOperator differs from every reduce.Op, so that a call which brings no kernel never gets the plan of one that did.
+const usersOperator operator = -1
+
+// serves reports whether p is also the plan of a call of its kind with these arguments, given a valid root and counts.
+func (p *plan) serves(op operator, element call.Element, dst, src []byte) bool {
+	return p.dstBytes == len(dst) && p.srcBytes == len(src) && p.op == op && p.element == element &&
+		(!call.SpanOf(dst).Overlaps(call.SpanOf(src)) || &dst[0] == &src[0])
 }
 
 // A planner checks the arguments of a communicator's collectives, and turns them into plans.
@@ -40,8 +53,31 @@ type planner struct {
 	digest  uint16         // of the algorithms that are forced, on which all ranks must agree
 }
 
-// prepare checks op and makes p its plan. After an error, p matches no call and so is not reused.
-func (pl *planner) prepare(p *plan, op *Collective, runner *algorithm.Runner) error {
+// prepare checks op and makes p its plan. If p is that of an earlier call, that must have been of the same kind and
+// runner, and this rank must be the root of both or of neither.
+func (pl *planner) prepare(p *plan, op *Collective, runner *algorithm.Runner) (err error) {
+	given, digest := operator(op.Op), pl.digest
+	if op.Kernel != nil {
+		given = usersOperator
+	}
+	if !p.serves(given, op.Element, op.Dst, op.Src) || uint(op.Root) >= uint(pl.layout.Size) {
+		if err := pl.replan(p, op, runner); err != nil {
+			return err
+		}
+		p.op = given
+	}
+	if p.work.Irregular {
+		err = pl.divideBuffers(op, p)
+		if op.Kind == status.Allgatherv { // all ranks must give the same counts
+			digest ^= digestOf(op.DstCounts)
+		}
+	}
+	p.work.Kernel, p.label = op.Kernel, p.label.WithRoot(op.Root).WithDigest(digest)
+	return err
+}
+
+// replan is the part of prepare that a repeated call skips. After an error, p serves no call.
+func (pl *planner) replan(p *plan, op *Collective, runner *algorithm.Runner) error {
 	p.dstBytes = -1
 	code, size, err := op.Element.Describe()
 	if err != nil {
@@ -50,15 +86,18 @@ func (pl *planner) prepare(p *plan, op *Collective, runner *algorithm.Runner) er
 	work := &p.work
 	*work = algorithm.Call{
 		Collective: algorithmsOf[op.Kind], Block: len(op.Src), Exclusive: op.Kind == status.Exscan,
-		Element: size, Op: op.Op, Type: code.Number(), Kernel: op.Kernel,
+		Element: size, Op: op.Op, Type: code.Number(),
 	}
-	s, digest := call.Signature{Kind: op.Kind, Device: op.Device, Op: op.Op, Type: code, Root: op.Root}, uint16(0)
+	s := call.Signature{Kind: op.Kind, Device: op.Device, Op: op.Op, Type: code, Root: op.Root}
 	switch op.Kind {
 	case status.Barrier, status.Ibarrier:
 		s.Type = 0
 	case status.Gatherv, status.Scatterv, status.Allgatherv, status.Alltoallv:
-		s.Count = status.Varies
-		digest, err = pl.prepareIrregular(op, work)
+		s.Count, work.Irregular, work.Block = status.Varies, true, 0
+		if op.Kind == status.Allgatherv {
+			work.Block = len(op.Dst) / pl.layout.Size
+		}
+		err = call.CheckRoot(op.Root, pl.layout.Size)
 	default:
 		err = pl.prepareRegular(op, work, &s)
 	}
@@ -69,7 +108,7 @@ func (pl *planner) prepare(p *plan, op *Collective, runner *algorithm.Runner) er
 		work.Element = 1 // data that is only moved may be cut anywhere
 	}
 	runner.Choose(work)
-	p.element, p.op, p.dstBytes, p.srcBytes, p.label = op.Element, op.Op, len(op.Dst), len(op.Src), s.Label(pl.digest^digest)
+	p.element, p.elementBytes, p.dstBytes, p.srcBytes, p.label = op.Element, size, len(op.Dst), len(op.Src), s.Label(pl.digest)
 	return nil
 }
 
@@ -92,38 +131,32 @@ func (pl *planner) prepareRegular(op *Collective, work *algorithm.Call, s *call.
 	return err
 }
 
-// prepareIrregular checks a call that takes a count for each rank. It returns a digest of the counts, if all ranks must give the same.
-func (pl *planner) prepareIrregular(op *Collective, work *algorithm.Call) (digest uint16, err error) {
-	rank, size := pl.layout.Rank, pl.layout.Size
-	work.Irregular, work.Block = true, 0
-	err = call.CheckRoot(op.Root, size)
-	if err != nil || rank != op.Root && (op.Kind == status.Gatherv || op.Kind == status.Scatterv) {
-		return 0, err
+// divideBuffers checks the counts of a call that takes one for each rank, and gives its plan the blocks.
+func (pl *planner) divideBuffers(op *Collective, p *plan) (err error) {
+	rank, work := pl.layout.Rank, &p.work
+	if rank != op.Root && (op.Kind == status.Gatherv || op.Kind == status.Scatterv) {
+		return nil
 	}
 	sent, received, own := op.Src, op.Dst, 0
 	if op.Kind != status.Scatterv {
-		if work.Dsts, own, err = pl.divide("dst", op.Dst, op.DstCounts, work.Element); err != nil {
-			return 0, err
+		if work.Dsts, own, err = pl.divide("dst", op.Dst, op.DstCounts, p.elementBytes); err != nil {
+			return err
 		}
 		received = work.Dsts[rank]
 	}
 	if op.Kind == status.Scatterv || op.Kind == status.Alltoallv {
-		if work.Srcs, own, err = pl.divide("src", op.Src, op.SrcCounts, work.Element); err != nil {
-			return 0, err
+		if work.Srcs, own, err = pl.divide("src", op.Src, op.SrcCounts, p.elementBytes); err != nil {
+			return err
 		}
 		sent = work.Srcs[rank]
 	}
 	if len(sent) != len(received) {
-		return 0, call.Invalidf("this rank's own block has %d elements in src but %d in dst", len(sent)/work.Element, len(received)/work.Element)
+		return call.Invalidf("this rank's own block has %d elements in src but %d in dst", len(sent)/p.elementBytes, len(received)/p.elementBytes)
 	}
-	switch op.Kind {
-	case status.Alltoallv:
+	if op.Kind == status.Alltoallv {
 		own = 0
-	case status.Allgatherv:
-		work.Block = len(op.Dst) / size
-		digest = digestOf(op.DstCounts)
 	}
-	return digest, call.CheckOverlap(call.SpanOf(op.Dst), call.SpanOf(op.Src), own)
+	return call.CheckOverlap(call.SpanOf(op.Dst), call.SpanOf(op.Src), own)
 }
 
 func digestOf(counts []int) uint16 {
