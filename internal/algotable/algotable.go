@@ -50,6 +50,7 @@ const (
 
 // A Rule offers an algorithm, which can run whenever the facts in Needs hold. Unless an algorithm is forced, a call
 // uses the first rule for which the facts in wants hold too, and for which its block has at most upTo bytes.
+// Where only the two ends of a block know its size, as in Gatherv, that counts as 0.
 type Rule struct {
 	Name         string
 	Needs, wants Facts
@@ -127,13 +128,13 @@ var Table = [Collectives][]Rule{
 	},
 	Gather: {
 		{"window", OneHost | OnDevice, 0, always},
-		{"window", OneHost | Regular, 0, 16 * kib},
+		{"window", OneHost, 0, 16 * kib},
 		{"binomial", Regular, EightRanks, 4 * kib},
 		{"linear", 0, 0, always},
 	},
 	Scatter: {
 		{"window", OneHost | OnDevice, 0, always},
-		{"window", OneHost | Regular, 0, 16 * kib},
+		{"window", OneHost, 0, 16 * kib},
 		{"binomial", Regular, EightRanks, 4 * kib},
 		{"linear", 0, 0, always},
 	},
@@ -146,7 +147,7 @@ var Table = [Collectives][]Rule{
 	},
 	Alltoall: {
 		{"window", OneHost | OnDevice, 0, always},
-		{"window", OneHost | Regular, 0, always},
+		{"window", OneHost, 0, always},
 		{"twolevel", Stacked | Regular, Compact, 16 * kib},
 		{"bruck", Regular, EightRanks, 256},
 		{"pairwise", 0, 0, always},

@@ -51,7 +51,7 @@ type Window struct {
 	members    []int
 	self       int
 	step       uint64
-	usedBuffer uint64 // 1 if Out has returned one of the buffers since the last Post
+	usedBuffer uint64 // 1 if the latest Out since the last Post has returned one of the buffers
 	swapped    int    // in a window of two: 1 if the members have swapped buffers for their next Outs
 	inFrom     int    // what swapped was when the current step was posted
 }
@@ -105,6 +105,7 @@ func (w *Window) Capacity() int { return w.capacity }
 // Out returns the buffer that this member's next Post publishes. Readers must ask In for the same size.
 func (w *Window) Out(size int) []byte {
 	if size <= postInline {
+		w.usedBuffer = 0
 		return w.post(w.self, w.step+1).inline[:size]
 	}
 	w.usedBuffer = 1
@@ -117,6 +118,14 @@ func (w *Window) In(member, size int) []byte {
 		return w.post(member, w.step).inline[:size]
 	}
 	return w.buffer(member, w.step, w.inFrom)[:size]
+}
+
+// Published is In for a reader that does not know the size, and may return more. The member must have called Out for this step.
+func (w *Window) Published(member int) []byte {
+	if p := w.post(member, w.step); p.stamp.Load()&1 == 0 {
+		return p.inline[:]
+	}
+	return w.buffer(member, w.step, w.inFrom)
 }
 
 func (w *Window) post(member int, step uint64) *windowPost { return &w.posts[2*member+int(step&1)] }

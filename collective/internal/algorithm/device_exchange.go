@@ -16,13 +16,7 @@ func (w *deviceWindow) gather(a args)  { w.exchange(algotable.Gather, a) }
 func (w *deviceWindow) scatter(a args) { w.exchange(algotable.Scatter, a) }
 
 func (w *deviceWindow) alltoall(a args) {
-	if a.srcs != nil && same(a.dst, a.src) { // one block could land on a later piece of another
-		saved := w.group.Scratch.Blocks(len(a.srcs))
-		for rank := range saved {
-			saved[rank] = w.mem.saved(a.srcs[rank])
-		}
-		a.srcs = saved
-	}
+	a.saveOverlappedSources(w.mem)
 	w.exchange(algotable.Alltoall, a)
 }
 

@@ -26,6 +26,14 @@ func linearScatter(t *team, a args) {
 			t.postSend(rank, a.srcBlock(rank))
 		}
 	}
-	t.wait() // dst may be another rank's block
+	finishScatter(t, &a)
+}
+
+// finishScatter copies the root's own block while the others are on their way, and waits for them.
+func finishScatter(t *team, a *args) {
+	if same(a.dst, a.src) { // dst may be another rank's block
+		t.wait()
+	}
 	t.mem.copy(a.dst, a.srcBlock(t.rank))
+	t.wait()
 }

@@ -48,8 +48,9 @@ type Call struct {
 
 	Algorithm string // set by Choose
 
-	run   func(*team, args)
-	short shortcut
+	run      func(*team, args)
+	inWindow bool // it runs in the host's window, and so starts with a barrier
+	short    shortcut
 }
 
 // wholeElements rounds a size in bytes down to whole elements, but to no less than one.
@@ -78,7 +79,7 @@ type Runner struct {
 func NewRunner(g *group.Group, sizes Sizes, forced Forced) *Runner {
 	r := &Runner{Group: g, forced: forced, rails: make([]*team, g.MaxPerHost), routes: map[int]*schedule.Tree{}}
 	r.mem = memory{group: g, steps: hostSteps{&g.Messages, &g.Scratch}, sizes: sizes}
-	r.hostWindow = hostWindow{group: g, window: &g.Window, mem: &r.mem}
+	r.hostWindow = hostWindow{runner: r, group: g, window: &g.Window, mem: &r.mem}
 	r.all = team{runner: r, group: g, mem: &r.mem, rank: g.Rank, size: g.Size, facts: algotable.FactsOfSize(g.Size)}
 	switch {
 	case g.MaxPerHost == 1:
@@ -120,7 +121,8 @@ func (r *Runner) Choose(c *Call) {
 	}
 	chosen := choose(c.Collective, f, c.Block, r.forced[c.Collective])
 	c.Algorithm, c.run, c.short = chosen.Name, chosen.run, nil
-	if chosen.Needs&(algotable.OneHost|algotable.OnDevice) == algotable.OneHost && !c.Irregular && c.Block*r.Group.Size <= min(2*r.mem.sizes.Whole, r.Group.Window.Capacity()) {
+	c.inWindow = chosen.Needs&(algotable.OneHost|algotable.OnDevice) == algotable.OneHost
+	if c.inWindow && !c.Irregular && c.Block*r.Group.Size <= min(2*r.mem.sizes.Whole, r.Group.Window.Capacity()) {
 		c.short = shortcuts[c.Collective]
 	}
 }
@@ -136,7 +138,9 @@ func (r *Runner) Run(c *Call, root int, dst, src []byte) {
 }
 
 func (r *Runner) runInFull(c *Call, root int, dst, src []byte) {
-	r.Group.Record()
+	if !c.inWindow {
+		r.Group.Record()
+	}
 	a := args{dst: dst, src: src, dsts: c.Dsts, srcs: c.Srcs, block: c.Block, root: root}
 	if c.Collective == algotable.Allgather || c.Collective == algotable.Gather && root == r.Group.Rank {
 		moveToOwnBlock(&r.all, &a)

@@ -6,10 +6,12 @@ import (
 )
 
 // A hostWindow runs the window algorithms on host memory. They run among the ranks of one host, numbered by their
-// index there, and send no messages. A small call takes one step at any P: all ranks publish, pass a barrier, and read.
+// index there, and only those in window_irregular.go send messages.
+// A small call takes one step at any P: all ranks publish, pass a barrier, and read.
 // A large one goes through the window in chunks, each written while the one before is read, unless the ranks can use
 // each other's buffers directly.
 type hostWindow struct {
+	runner *Runner
 	group  *group.Group
 	window *group.Window
 	mem    *memory
@@ -98,6 +100,10 @@ func (w *hostWindow) bcastDirectly(buf []byte, root int) {
 }
 
 func (w *hostWindow) gather(a args) {
+	if w.mem.call.Irregular {
+		w.gatherIrregular(&a)
+		return
+	}
 	size := w.chunk()
 	for at := 0; at == 0 || at < a.block; at += size {
 		piece := cut(a.src, at, size)
@@ -117,6 +123,10 @@ func (w *hostWindow) gather(a args) {
 }
 
 func (w *hostWindow) scatter(a args) {
+	if w.mem.call.Irregular {
+		w.scatterIrregular(&a)
+		return
+	}
 	size, ranks := w.slot(), len(w.group.Local)
 	for at := 0; at == 0 || at < a.block; at += size {
 		n := min(size, a.block-at)
@@ -164,6 +174,10 @@ func (w *hostWindow) allgather(a args) {
 }
 
 func (w *hostWindow) alltoall(a args) {
+	if w.mem.call.Irregular {
+		w.alltoallIrregular(&a)
+		return
+	}
 	ranks, self, limit := len(w.group.Local), w.group.LocalRank, group.Mapped
 	if same(a.dst, a.src) {
 		limit = group.Staged

@@ -60,23 +60,25 @@ func (w *hostWindow) combineTwice(dst, also, a, b []byte) {
 // foldPublished folds into dst what the given number of ranks, from the first on, have published.
 // This rank's input is read from own instead.
 func (w *hostWindow) foldPublished(dst, own []byte, ranks int) {
-	if len(w.group.Local) == 2 && ranks == 2 { // the common case needs no list
-		if theirs := w.window.In(1-w.group.LocalRank, len(own)); w.group.LocalRank == 0 {
-			w.combine(dst, own, theirs)
-		} else {
-			w.combine(dst, theirs, own)
+	input := func(rank int) []byte {
+		if rank == w.group.LocalRank {
+			return own
 		}
-		return
+		return w.window.In(rank, len(own))
 	}
-	mark, inputs := w.group.Scratch.Mark(), w.group.Scratch.Blocks(ranks)
-	for rank := range inputs {
-		inputs[rank] = own
-		if rank != w.group.LocalRank {
-			inputs[rank] = w.window.In(rank, len(own))
+	switch ranks { // the common cases need no list
+	case 1:
+		move(dst, input(0))
+	case 2:
+		w.combine(dst, input(0), input(1))
+	default:
+		mark, inputs := w.group.Scratch.Mark(), w.group.Scratch.Blocks(ranks)
+		for rank := range inputs {
+			inputs[rank] = input(rank)
 		}
+		w.fold(dst, nil, inputs)
+		w.group.Scratch.Release(mark)
 	}
-	w.fold(dst, nil, inputs)
-	w.group.Scratch.Release(mark)
 }
 
 // reduceWhole has every rank publish all of src. If ranks is positive, this rank folds the inputs of that many into dst.
@@ -97,12 +99,16 @@ func (w *hostWindow) reduceWhole(dst, src []byte, ranks int, unread bool) {
 	}
 }
 
-func (w *hostWindow) scan(a args) {
-	ranks := w.group.LocalRank + 1
+// scanned returns how many ranks' inputs make up this rank's result in a Scan or an Exscan.
+func (w *hostWindow) scanned() int {
 	if w.mem.call.Exclusive {
-		ranks--
+		return w.group.LocalRank
 	}
-	w.reduceWhole(a.dst, a.src, ranks, w.group.LocalRank == len(w.group.Local)-1)
+	return w.group.LocalRank + 1
+}
+
+func (w *hostWindow) scan(a args) {
+	w.reduceWhole(a.dst, a.src, w.scanned(), w.group.LocalRank == len(w.group.Local)-1)
 }
 
 const everyRank = -1

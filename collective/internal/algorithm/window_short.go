@@ -8,7 +8,8 @@ type shortcut func(w *hostWindow, root int, dst, src []byte)
 
 var shortcuts = [algotable.Collectives]shortcut{
 	algotable.Barrier: shortBarrier, algotable.Bcast: shortBcast, algotable.Reduce: shortReduce, algotable.Allreduce: shortAllreduce,
-	algotable.Allgather: shortAllgather, algotable.Alltoall: shortAlltoall,
+	algotable.Allgather: shortAllgather, algotable.Alltoall: shortAlltoall, algotable.Scan: shortScan,
+	algotable.Gather: shortGather, algotable.Scatter: shortScatter, algotable.ReduceScatter: shortReduceScatter,
 }
 
 func shortBarrier(w *hostWindow, _ int, _, _ []byte) { w.window.Barrier() }
@@ -38,12 +39,34 @@ func shortAllreduce(w *hostWindow, _ int, dst, src []byte) {
 	}
 }
 
-func shortAllgather(w *hostWindow, _ int, dst, src []byte) {
-	n := len(src)
-	copy(w.window.Out(n), src)
-	if !w.window.Barrier() {
-		return
+func shortScan(w *hostWindow, _ int, dst, src []byte) {
+	if w.group.Rank < w.group.Size-1 {
+		copy(w.window.Out(len(src)), src)
 	}
+	if w.window.Barrier() && w.scanned() > 0 {
+		w.foldPublished(dst, src, w.scanned())
+	}
+}
+
+func shortGather(w *hostWindow, root int, dst, src []byte) {
+	if w.group.Rank != root {
+		copy(w.window.Out(len(src)), src)
+		w.window.Barrier()
+	} else if w.window.Barrier() {
+		w.collect(dst, src)
+	}
+}
+
+func shortAllgather(w *hostWindow, _ int, dst, src []byte) {
+	copy(w.window.Out(len(src)), src)
+	if w.window.Barrier() {
+		w.collect(dst, src)
+	}
+}
+
+// collect fills dst with what each other rank has published, and with src for this one.
+func (w *hostWindow) collect(dst, src []byte) {
+	n := len(src)
 	move(dst[w.group.Rank*n:], src)
 	for rank := range w.group.Size {
 		if rank != w.group.Rank {
@@ -52,21 +75,61 @@ func shortAllgather(w *hostWindow, _ int, dst, src []byte) {
 	}
 }
 
-func shortAlltoall(w *hostWindow, _ int, dst, src []byte) {
-	// What is published leaves out the rank's own block.
+// publishBlocks publishes src, which has a block for each rank, without this rank's own block.
+func (w *hostWindow) publishBlocks(src []byte) {
 	n := w.mem.call.Block
 	out, own := w.window.Out(len(src)-n), w.group.Rank*n
 	copy(out, src[:own])
 	copy(out[own:], src[own+n:])
+}
+
+// blockFrom returns this rank's block of those that another has given to publishBlocks.
+func (w *hostWindow) blockFrom(rank int) []byte {
+	n := w.mem.call.Block
+	return w.window.In(rank, (w.group.Size-1)*n)[w.entryFrom(rank)*n:][:n]
+}
+
+func shortScatter(w *hostWindow, root int, dst, src []byte) {
+	if w.group.Rank == root {
+		w.publishBlocks(src)
+		if w.window.Barrier() {
+			move(dst, src[root*len(dst):])
+		}
+	} else if w.window.Barrier() {
+		copy(dst, w.blockFrom(root))
+	}
+}
+
+func shortAlltoall(w *hostWindow, _ int, dst, src []byte) {
+	w.publishBlocks(src)
 	if !w.window.Barrier() {
 		return
 	}
-	move(dst[own:][:n], src[own:])
+	n := w.mem.call.Block
+	move(dst[w.group.Rank*n:][:n], src[w.group.Rank*n:])
 	for rank := range w.group.Size {
-		if rank < w.group.Rank {
-			copy(dst[rank*n:][:n], w.window.In(rank, len(out))[own-n:])
-		} else if rank > w.group.Rank {
-			copy(dst[rank*n:][:n], w.window.In(rank, len(out))[own:])
+		if rank != w.group.Rank {
+			copy(dst[rank*n:], w.blockFrom(rank))
 		}
 	}
+}
+
+func shortReduceScatter(w *hostWindow, _ int, dst, src []byte) {
+	w.publishBlocks(src)
+	if !w.window.Barrier() {
+		return
+	}
+	own := src[w.group.Rank*len(dst):][:len(dst)]
+	if w.group.Size == 2 { // a rank's one block is all that it has published
+		w.foldPublished(dst, own, 2)
+		return
+	}
+	inputs := w.group.Scratch.Blocks(w.group.Size)
+	for rank := range inputs {
+		inputs[rank] = own
+		if rank != w.group.Rank {
+			inputs[rank] = w.blockFrom(rank)
+		}
+	}
+	w.fold(dst, nil, inputs)
 }

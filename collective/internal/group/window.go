@@ -50,6 +50,9 @@ func (w *Window) Out(size int) []byte { return w.shared.Out(size) }
 // In returns what a rank published in the last Barrier. size must be what that rank gave to Out.
 func (w *Window) In(local, size int) []byte { return w.shared.In(local, size) }
 
+// Published is In for a reader that does not know the size, and may return more. The rank must have called Out.
+func (w *Window) Published(local int) []byte { return w.shared.Published(local) }
+
 // Barrier waits until all local ranks have called it in the same collective. It reports false after an error.
 func (w *Window) Barrier() bool {
 	g := w.group
