@@ -136,12 +136,37 @@ func TestOtherDisagreementsEndTheJob(t *testing.T) {
 	if err := says(try(t, forcedOnOne, (*collective.Comm).Barrier), "GORUN_ALGORITHM"); err != nil {
 		t.Error(err)
 	}
-	err := try(t, jobOf("aa"), func(c *collective.Comm) error {
-		return collective.Gatherv(c, make([]int, 3), make([]int, 1), []int{1, 2}, 0)
-	})
-	if err = says(err, "Gatherv #1", "rank 1 on host0 sent 8 bytes", "rank 0 on host0 expected 16"); err != nil {
-		t.Error(err)
+	for _, lengths := range [][2]int{{1, 2}, {1, 9000}, {9000, 1}, {9000, 9001}} { // short blocks and long ones go different ways
+		sent, expected := lengths[0], lengths[1]
+		err := try(t, jobOf("aa"), func(c *collective.Comm) error {
+			return collective.Gatherv(c, make([]int, sent+expected), make([]int, sent), []int{sent, expected}, 0)
+		})
+		err = says(err, "Gatherv #1", fmt.Sprintf("rank 1 on host0 sent %d bytes", 8*sent), fmt.Sprintf("rank 0 on host0 expected %d", 8*expected))
+		if err != nil {
+			t.Error(err)
+		}
 	}
+}
+
+// A call that is like the last of its kind reuses that one's plan, but not its counts or its operator.
+func TestARepeatedCallHasItsOwnArguments(t *testing.T) {
+	mustRun(t, jobOf("aaa"), func(c *collective.Comm) error {
+		own, all, one := []int{c.Rank()}, make([]int, 2), []int{c.Rank() + 1}
+		gather := func(counts ...int) error {
+			return collective.Allgatherv(c, all, own[:max(min(counts[c.Rank()], 1), 0)], counts)
+		}
+		keep := func(right bool) func(dst, a, b []int) {
+			return func(dst, a, b []int) { copy(dst, map[bool][]int{false: a, true: b}[right]) }
+		}
+		result := make([]int, 1)
+		return errors.Join(
+			gather(1, 1, 0), expect("the first two", all, []int{0, 1}),
+			gather(0, 1, 1), expect("the last two", all, []int{1, 2}),
+			says(gather(1, 1, 1), "add up to 3"),
+			collective.AllreduceFunc(c, result, one, keep(false)), expect("the first", result, []int{1}),
+			collective.AllreduceFunc(c, result, one, keep(true)), expect("the last", result, []int{3}),
+			says(collective.Allreduce(c, result, one, 10), "not an operator"))
+	})
 }
 
 func TestHangsBecomeErrors(t *testing.T) {
