@@ -65,14 +65,18 @@ func checkRankOrder[P comparable](c *collective.Comm, n int) error {
 	upTo := func(first, last int) []span[P] {
 		return slices.Repeat([]span[P]{{First: int32(first), Last: int32(last), Valid: true}}, n)
 	}
-	own, all, atRoot, below := upTo(c.Rank(), c.Rank()), upTo(0, 0), upTo(0, c.Size()-1), upTo(0, 0)
-	if c.Rank() == c.Size()/2 {
-		clear(atRoot)
-	}
-	return errors.Join(
+	own, all, below := upTo(c.Rank(), c.Rank()), upTo(0, 0), upTo(0, 0)
+	err := errors.Join(
 		collective.AllreduceFunc(c, all, own, joinSpans), expect("AllreduceFunc", all, upTo(0, c.Size()-1)),
-		collective.ReduceFunc(c, atRoot, own, joinSpans, c.Size()/2), expect("ReduceFunc", atRoot, upTo(0, c.Size()-1)),
 		collective.ScanFunc(c, below, own, joinSpans), expect("ScanFunc", below, upTo(0, c.Rank())))
+	for root := range c.Size() {
+		atRoot := upTo(0, c.Size()-1)
+		if c.Rank() == root {
+			clear(atRoot)
+		}
+		err = errors.Join(err, collective.ReduceFunc(c, atRoot, own, joinSpans, root), expect("ReduceFunc", atRoot, upTo(0, c.Size()-1)))
+	}
+	return err
 }
 
 func TestOwnOperatorKeepsRankOrder(t *testing.T) {

@@ -70,13 +70,43 @@ func double(t *team, cube hypercube, dst, partial, incoming []byte) {
 	}
 }
 
-func doublingReduce(t *team, a args) {
-	t.inSegments(a, t.mem.sizes.Piece, func(t *team, a args) {
-		if t.rank != a.root {
-			a.dst = t.mem.scratch(len(a.src))
+func doublingReduce(t *team, a args) { t.inSegments(a, t.mem.sizes.Piece, doublingReduceSegment) }
+
+// doublingReduceSegment merges neighbouring runs of 1, 2, 4... ranks. Only one rank of a run holds its result: the root
+// if that is in the run, and otherwise the first.
+func doublingReduceSegment(t *team, a args) {
+	holder := func(member, run int) int {
+		if first := member &^ (run - 1); first != a.root&^(run-1) {
+			return first
 		}
-		doublingAllreduce(t, a)
-	})
+		return a.root
+	}
+	partial, sum := a.src, a.dst
+	var incoming []byte
+	for run := 1; run < t.size; run *= 2 {
+		if to := holder(t.rank, 2*run); to != t.rank {
+			t.send(to, partial)
+			return
+		}
+		from := holder(t.rank^run, run)
+		if from >= t.size {
+			continue
+		}
+		if incoming == nil {
+			incoming = t.mem.scratch(len(a.src))
+			if t.rank != a.root {
+				sum = t.mem.scratch(len(a.src))
+			}
+		}
+		t.recv(from, incoming)
+		if from < t.rank {
+			t.mem.combine(sum, incoming, partial)
+		} else {
+			t.mem.combine(sum, partial, incoming)
+		}
+		partial = sum
+	}
+	t.mem.copy(a.dst, partial)
 }
 
 func doublingScan(t *team, a args) { t.inSegments(a, t.mem.sizes.Segment, doublingScanSegment) }
