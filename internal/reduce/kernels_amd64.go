@@ -252,6 +252,7 @@ var kernelsAVX512 = kernelSet{
 }
 
 var moversAVX512 = moverSet{
+	wholeLines:      wholeLinesAVX512,
 	stream:          streamAVX512,
 	copyTwice:       copyTwiceAVX512,
 	streamTwice:     streamTwiceAVX512,
@@ -361,6 +362,7 @@ func maxlocFloat32AVX512(dst, a, b unsafe.Pointer, size int)
 func maxlocFloat64AVX512(dst, a, b unsafe.Pointer, size int)
 func maxlocInt32AVX512(dst, a, b unsafe.Pointer, size int)
 func maxlocInt64AVX512(dst, a, b unsafe.Pointer, size int)
+func wholeLinesAVX512(dst, dst2, a, b unsafe.Pointer, size int)
 func streamAVX512(dst, dst2, a, b unsafe.Pointer, size int)
 func copyTwiceAVX512(dst, dst2, a, b unsafe.Pointer, size int)
 func streamTwiceAVX512(dst, dst2, a, b unsafe.Pointer, size int)

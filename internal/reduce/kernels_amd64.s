@@ -3338,6 +3338,15 @@ loop:
 	VZEROUPPER
 	RET
 
+// func wholeLinesAVX512(dst uintptr, dst2 uintptr, a uintptr, b uintptr, size int)
+TEXT ·wholeLinesAVX512(SB), NOSPLIT, $0-40
+	MOVQ dst+0(FP), DI
+	MOVQ a+16(FP), SI
+	MOVQ size+32(FP), CX
+	REP
+	MOVSB
+	RET
+
 // func streamAVX512(dst uintptr, dst2 uintptr, a uintptr, b uintptr, size int)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·streamAVX512(SB), NOSPLIT, $0-40

@@ -8,12 +8,35 @@ type mover func(dst, dst2, a, b unsafe.Pointer, size int)
 
 // A moverSet holds one instruction set's movers, which may be nil. Those that bypass the cache need dst aligned to vectorBlock.
 type moverSet struct {
+	wholeLines                       mover // a plain copy that does not first fetch the cache lines which it overwrites
 	stream, copyTwice, streamTwice   mover
 	sumTwiceFloat32, sumTwiceFloat64 mover
 }
 
 // cachedRun is how many bytes ApplyTwice reduces before it copies them, when it has no mover. They stay in the L1 cache.
 const cachedRun = 8 << 10
+
+// wholeLinesFrom is the size from which the string instruction repays the time that it takes to start.
+const wholeLinesFrom = 4 << 10
+
+// Copy is like the built-in, for buffers that do not overlap. It is for memory that CPUs share. An ordinary store first
+// fetches its cache line from the CPU that has last read it, and avoiding that makes a long copy up to twice as fast.
+func Copy(dst, src []byte) int {
+	if len(src) < wholeLinesFrom {
+		return copy(dst, src)
+	}
+	return copyLong(dst, src)
+}
+
+func copyLong(dst, src []byte) int {
+	n, ahead := min(len(dst), len(src)), (uintptr(address(dst))-uintptr(address(src)))%4096
+	// The instruction is known to be very slow on some of AMD's CPUs when dst is just ahead of src within a page.
+	if n < wholeLinesFrom || best.movers.wholeLines == nil || 0 < ahead && ahead < 32 {
+		return copy(dst, src)
+	}
+	stream(best.movers.wholeLines, dst[:n], nil, src)
+	return n
+}
 
 // CopyStreaming fills dst from src, which must not be shorter or overlap it, with stores that bypass the cache.
 // They are complete when it returns.

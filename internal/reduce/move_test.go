@@ -73,3 +73,20 @@ func TestShortOperandPanics(t *testing.T) {
 		}()
 	}
 }
+
+func TestCopy(t *testing.T) {
+	data, _ := inputs(Uint8)
+	for _, size := range []int{0, 100, wholeLinesFrom - 1, wholeLinesFrom, 3*wholeLinesFrom + 77} {
+		for shift := 0; shift < 128; shift += 9 {
+			for _, lengths := range [][2]int{{size, size}, {size, size + 200}, {size + 200, size}} {
+				dst, intact := guarded(make([]byte, lengths[0]), shift)
+				src := data[shift/2:][:lengths[1]]
+				want := make([]byte, len(dst))
+				copy(want, src)
+				if n := Copy(dst, src); n != size || !bytes.Equal(dst, want) || !intact() {
+					t.Fatalf("copying %d bytes into %d, shifted by %d, gives %d or the wrong bytes", len(src), len(dst), shift, n)
+				}
+			}
+		}
+	}
+}
