@@ -105,6 +105,15 @@ func ParseSizes(list string, factor int) ([]Size, error) {
 	return sizes, nil
 }
 
+// Rewrite fills dst from src, and leaves it in the cache as computing it would, or C's memcpy. A copy of a MiB or more in
+// one call of the built-in would bypass the cache.
+func Rewrite[T byte | float32](dst, src []T) {
+	const run = 128 << 10
+	for at := 0; at < len(dst); at += run {
+		copy(dst[at:min(at+run, len(dst))], src[at:])
+	}
+}
+
 // Median returns the middle of some values, or the mean of the two there.
 func Median(values []float64) float64 {
 	sorted := slices.Sorted(slices.Values(values))

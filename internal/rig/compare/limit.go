@@ -8,6 +8,9 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gorun-hpc/gorun/internal/bench"
+	"github.com/gorun-hpc/gorun/transport/shm"
 )
 
 const (
@@ -101,7 +104,7 @@ func (c *cores) repeat(side int, one cell, calls int) {
 	slot := side
 	for i := range calls {
 		if one.rewrite {
-			copy(own.in[:one.size], own.fresh)
+			bench.Rewrite(own.in[:one.size], own.fresh)
 		}
 		switch {
 		case bytes <= flagBytes:
@@ -112,10 +115,10 @@ func (c *cores) repeat(side int, one cell, calls int) {
 			// Each core writes into the slot that it has last read, which is the quickest for it.
 			for at := 0; at < bytes; at += limitPiece {
 				n := min(limitPiece, bytes-at)
-				copy(c.slots[slot][:n], own.in[at:])
+				shm.Copy(c.slots[slot][:n], own.in[at:])
 				c.meet(side)
 				slot ^= 1
-				copy(own.out[at:], c.slots[slot][:n])
+				shm.Copy(own.out[at:], c.slots[slot][:n])
 			}
 		}
 	}
@@ -132,11 +135,11 @@ func (c *cores) pass(side int, sends bool, bytes int) {
 		if sends {
 			for at >= len(c.ring) && other.step.Load() < step-int64(len(c.ring)/limitPiece) {
 			}
-			copy(piece, own.in[at:])
+			shm.Copy(piece, own.in[at:])
 		} else {
 			for other.step.Load() < step {
 			}
-			copy(own.out[at:], piece)
+			shm.Copy(own.out[at:], piece)
 		}
 		own.step.Store(step)
 	}

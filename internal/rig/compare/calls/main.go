@@ -26,6 +26,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/collective"
 	_ "github.com/gorun-hpc/gorun/collective/ucx" // for the setting that uses it
+	"github.com/gorun-hpc/gorun/internal/bench"
 )
 
 // room is the elements in each buffer: two blocks of 16 MiB, and a guard.
@@ -100,7 +101,7 @@ func (r *rank) run(name string, n int, rewrite bool, calls int) (seconds float64
 		root, size := 0, r.Size()
 		for range times {
 			if rewrite {
-				copy(r.in[:n], r.fresh)
+				bench.Rewrite(r.in[:n], r.fresh)
 			}
 			call(root)
 			root++
