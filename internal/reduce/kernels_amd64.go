@@ -121,8 +121,6 @@ var kernelsAVX2 = kernelSet{
 
 var moversAVX2 = moverSet{
 	stream:          streamAVX2,
-	copyTwice:       copyTwiceAVX2,
-	streamTwice:     streamTwiceAVX2,
 	sumTwiceFloat32: sumTwiceFloat32AVX2,
 	sumTwiceFloat64: sumTwiceFloat64AVX2,
 }
@@ -252,10 +250,7 @@ var kernelsAVX512 = kernelSet{
 }
 
 var moversAVX512 = moverSet{
-	wholeLines:      wholeLinesAVX512,
 	stream:          streamAVX512,
-	copyTwice:       copyTwiceAVX512,
-	streamTwice:     streamTwiceAVX512,
 	sumTwiceFloat32: sumTwiceFloat32AVX512,
 	sumTwiceFloat64: sumTwiceFloat64AVX512,
 }
@@ -308,8 +303,6 @@ func maxlocFloat64AVX2(dst, a, b unsafe.Pointer, size int)
 func maxlocInt32AVX2(dst, a, b unsafe.Pointer, size int)
 func maxlocInt64AVX2(dst, a, b unsafe.Pointer, size int)
 func streamAVX2(dst, dst2, a, b unsafe.Pointer, size int)
-func copyTwiceAVX2(dst, dst2, a, b unsafe.Pointer, size int)
-func streamTwiceAVX2(dst, dst2, a, b unsafe.Pointer, size int)
 func sumTwiceFloat32AVX2(dst, dst2, a, b unsafe.Pointer, size int)
 func sumTwiceFloat64AVX2(dst, dst2, a, b unsafe.Pointer, size int)
 func sumInt8AVX512(dst, a, b unsafe.Pointer, size int)
@@ -362,9 +355,6 @@ func maxlocFloat32AVX512(dst, a, b unsafe.Pointer, size int)
 func maxlocFloat64AVX512(dst, a, b unsafe.Pointer, size int)
 func maxlocInt32AVX512(dst, a, b unsafe.Pointer, size int)
 func maxlocInt64AVX512(dst, a, b unsafe.Pointer, size int)
-func wholeLinesAVX512(dst, dst2, a, b unsafe.Pointer, size int)
 func streamAVX512(dst, dst2, a, b unsafe.Pointer, size int)
-func copyTwiceAVX512(dst, dst2, a, b unsafe.Pointer, size int)
-func streamTwiceAVX512(dst, dst2, a, b unsafe.Pointer, size int)
 func sumTwiceFloat32AVX512(dst, dst2, a, b unsafe.Pointer, size int)
 func sumTwiceFloat64AVX512(dst, dst2, a, b unsafe.Pointer, size int)

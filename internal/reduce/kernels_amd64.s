@@ -1731,61 +1731,6 @@ loop:
 	VZEROUPPER
 	RET
 
-// func copyTwiceAVX2(dst uintptr, dst2 uintptr, a uintptr, b uintptr, size int)
-// Requires: AVX
-TEXT ·copyTwiceAVX2(SB), NOSPLIT, $0-40
-	MOVQ    size+32(FP), AX
-	MOVQ    dst+0(FP), CX
-	ADDQ    AX, CX
-	MOVQ    dst2+8(FP), DX
-	ADDQ    AX, DX
-	MOVQ    a+16(FP), BX
-	ADDQ    AX, BX
-	MOVQ    b+24(FP), SI
-	ADDQ    AX, SI
-	NEGQ    AX
-	PCALIGN $0x40
-
-loop:
-	VMOVUPS (BX)(AX*1), Y0
-	VMOVUPS Y0, (CX)(AX*1)
-	VMOVUPS Y0, (DX)(AX*1)
-	VMOVUPS 32(BX)(AX*1), Y0
-	VMOVUPS Y0, 32(CX)(AX*1)
-	VMOVUPS Y0, 32(DX)(AX*1)
-	ADDQ    $0x40, AX
-	JNZ     loop
-	VZEROUPPER
-	RET
-
-// func streamTwiceAVX2(dst uintptr, dst2 uintptr, a uintptr, b uintptr, size int)
-// Requires: AVX, MMX+
-TEXT ·streamTwiceAVX2(SB), NOSPLIT, $0-40
-	MOVQ    size+32(FP), AX
-	MOVQ    dst+0(FP), CX
-	ADDQ    AX, CX
-	MOVQ    dst2+8(FP), DX
-	ADDQ    AX, DX
-	MOVQ    a+16(FP), BX
-	ADDQ    AX, BX
-	MOVQ    b+24(FP), SI
-	ADDQ    AX, SI
-	NEGQ    AX
-	PCALIGN $0x40
-
-loop:
-	VMOVUPS  (BX)(AX*1), Y0
-	VMOVNTPS Y0, (CX)(AX*1)
-	VMOVUPS  Y0, (DX)(AX*1)
-	VMOVUPS  32(BX)(AX*1), Y0
-	VMOVNTPS Y0, 32(CX)(AX*1)
-	VMOVUPS  Y0, 32(DX)(AX*1)
-	ADDQ     $0x40, AX
-	JNZ      loop
-	SFENCE
-	VZEROUPPER
-	RET
-
 // func sumTwiceFloat32AVX2(dst uintptr, dst2 uintptr, a uintptr, b uintptr, size int)
 // Requires: AVX
 TEXT ·sumTwiceFloat32AVX2(SB), NOSPLIT, $0-40
@@ -3338,15 +3283,6 @@ loop:
 	VZEROUPPER
 	RET
 
-// func wholeLinesAVX512(dst uintptr, dst2 uintptr, a uintptr, b uintptr, size int)
-TEXT ·wholeLinesAVX512(SB), NOSPLIT, $0-40
-	MOVQ dst+0(FP), DI
-	MOVQ a+16(FP), SI
-	MOVQ size+32(FP), CX
-	REP
-	MOVSB
-	RET
-
 // func streamAVX512(dst uintptr, dst2 uintptr, a uintptr, b uintptr, size int)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·streamAVX512(SB), NOSPLIT, $0-40
@@ -3365,55 +3301,6 @@ TEXT ·streamAVX512(SB), NOSPLIT, $0-40
 loop:
 	VMOVUPS  (DX)(AX*1), Z0
 	VMOVNTPS Z0, (CX)(AX*1)
-	ADDQ     $0x40, AX
-	JNZ      loop
-	SFENCE
-	VZEROUPPER
-	RET
-
-// func copyTwiceAVX512(dst uintptr, dst2 uintptr, a uintptr, b uintptr, size int)
-// Requires: AVX, AVX512F
-TEXT ·copyTwiceAVX512(SB), NOSPLIT, $0-40
-	MOVQ    size+32(FP), AX
-	MOVQ    dst+0(FP), CX
-	ADDQ    AX, CX
-	MOVQ    dst2+8(FP), DX
-	ADDQ    AX, DX
-	MOVQ    a+16(FP), BX
-	ADDQ    AX, BX
-	MOVQ    b+24(FP), SI
-	ADDQ    AX, SI
-	NEGQ    AX
-	PCALIGN $0x40
-
-loop:
-	VMOVUPS (BX)(AX*1), Z0
-	VMOVUPS Z0, (CX)(AX*1)
-	VMOVUPS Z0, (DX)(AX*1)
-	ADDQ    $0x40, AX
-	JNZ     loop
-	VZEROUPPER
-	RET
-
-// func streamTwiceAVX512(dst uintptr, dst2 uintptr, a uintptr, b uintptr, size int)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·streamTwiceAVX512(SB), NOSPLIT, $0-40
-	MOVQ    size+32(FP), AX
-	MOVQ    dst+0(FP), CX
-	ADDQ    AX, CX
-	MOVQ    dst2+8(FP), DX
-	ADDQ    AX, DX
-	MOVQ    a+16(FP), BX
-	ADDQ    AX, BX
-	MOVQ    b+24(FP), SI
-	ADDQ    AX, SI
-	NEGQ    AX
-	PCALIGN $0x40
-
-loop:
-	VMOVUPS  (BX)(AX*1), Z0
-	VMOVNTPS Z0, (CX)(AX*1)
-	VMOVUPS  Z0, (DX)(AX*1)
 	ADDQ     $0x40, AX
 	JNZ      loop
 	SFENCE

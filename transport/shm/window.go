@@ -15,12 +15,19 @@ const (
 	windowsPerOffset = 2
 )
 
+// The flags of a post.
+const (
+	inBuffer     = 1 << iota // its data is too long to be inline
+	hasAllocated             // its owner has called Alloc
+	flagBits     = iota
+)
+
 // A Label says what a step is part of, so that ranks can tell that they agree.
 type Label struct{ Sequence, First, Second uint64 }
 
 // A windowPost is what a member writes in one step. Only its owner writes it.
 type windowPost struct {
-	stamp  atomic.Uint64 // twice the step, plus 1 if the data is too long to be inline; written last
+	stamp  atomic.Uint64 // the step above flagBits, and the flags; written last
 	label  Label
 	inline [postInline]byte
 }
@@ -51,7 +58,8 @@ type Window struct {
 	members    []int
 	self       int
 	step       uint64
-	usedBuffer uint64 // 1 if the latest Out since the last Post has returned one of the buffers
+	flags      uint64 // those of all the posts of the current step that have been seen
+	usedBuffer uint64 // inBuffer if the latest Out since the last Post has returned one of the buffers
 	swapped    int    // in a window of two: 1 if the members have swapped buffers for their next Outs
 	inFrom     int    // what swapped was when the current step was posted
 }
@@ -94,6 +102,7 @@ func (s *Segment) OpenWindow(offset int64, index int, members []int, self int) (
 		capacity: bufferBytes(len(members)),
 		members:  members,
 		self:     self,
+		flags:    hasAllocated, // as far as anybody knows
 	}
 	s.pool.open[offset] = w
 	return w, nil
@@ -108,7 +117,7 @@ func (w *Window) Out(size int) []byte {
 		w.usedBuffer = 0
 		return w.post(w.self, w.step+1).inline[:size]
 	}
-	w.usedBuffer = 1
+	w.usedBuffer = inBuffer
 	return w.buffer(w.self, w.step+1, w.swapped)[:size]
 }
 
@@ -122,7 +131,7 @@ func (w *Window) In(member, size int) []byte {
 
 // Published is In for a reader that does not know the size, and may return more. The member must have called Out for this step.
 func (w *Window) Published(member int) []byte {
-	if p := w.post(member, w.step); p.stamp.Load()&1 == 0 {
+	if p := w.post(member, w.step); p.stamp.Load()&inBuffer == 0 {
 		return p.inline[:]
 	}
 	return w.buffer(member, w.step, w.inFrom)
@@ -143,22 +152,26 @@ func (w *Window) Post(label Label) {
 	step := w.step + 1
 	own := w.post(w.self, step)
 	own.label.Sequence, own.label.First, own.label.Second = label.Sequence, label.First, label.Second
+	w.flags = w.usedBuffer
+	if w.segment.heap.orders.Load() != 0 {
+		w.flags |= hasAllocated
+	}
 	racesync.Release(uint64(w.offset) + step&1)
-	own.stamp.Store(2*step + w.usedBuffer)
+	own.stamp.Store(step<<flagBits | w.flags)
 	w.step = step
 }
 
 // Await waits briefly for the members from first on to post the current step with the given label. It checks up to
 // 1+spins times. It returns the first member that has not or, if all have, the number of members.
 func (w *Window) Await(label Label, first, spins int) int {
-	step, usedBuffer := w.step, w.usedBuffer
+	step := w.step
 	for member := first; member < len(w.members); member++ {
 		if member == w.self {
 			continue
 		}
 		p := w.post(member, step)
 		stamp := p.stamp.Load()
-		for ; stamp/2 != step; stamp = p.stamp.Load() {
+		for ; stamp>>flagBits != step; stamp = p.stamp.Load() {
 			spins--
 			if spins < 0 {
 				return member
@@ -168,20 +181,24 @@ func (w *Window) Await(label Label, first, spins int) int {
 		if p.label.Sequence != label.Sequence || p.label.First != label.First || p.label.Second != label.Second {
 			return member
 		}
-		usedBuffer |= stamp & 1
+		w.flags |= stamp & (1<<flagBits - 1)
 	}
 	racesync.Acquire(uint64(w.offset) + step&1)
-	w.inFrom, w.swapped, w.usedBuffer = w.swapped, w.swapped^int(usedBuffer), 0
+	w.inFrom, w.swapped, w.usedBuffer = w.swapped, w.swapped^int(w.flags&inBuffer), 0
 	if w.head.sleepers.Load() != 0 {
 		w.wakeSleepers()
 	}
 	return len(w.members)
 }
 
+// AnyAllocated reports whether some member had called Alloc by the last step, or there has been none. Once all have
+// arrived, all get the same answer.
+func (w *Window) AnyAllocated() bool { return w.flags&hasAllocated != 0 }
+
 // Posted returns the label with which a member has posted the current step, if it has.
 func (w *Window) Posted(member int) (Label, bool) {
 	p := w.post(member, w.step)
-	if p.stamp.Load()/2 != w.step {
+	if p.stamp.Load()>>flagBits != w.step {
 		return Label{}, false
 	}
 	return p.label, true

@@ -3,9 +3,11 @@ package algorithm
 import (
 	"math/bits"
 
+	"github.com/gorun-hpc/gorun/collective/internal/call"
 	"github.com/gorun-hpc/gorun/collective/internal/group"
 	"github.com/gorun-hpc/gorun/collective/internal/schedule"
 	"github.com/gorun-hpc/gorun/internal/reduce"
+	"github.com/gorun-hpc/gorun/transport/shm"
 )
 
 // Steps are the operations that the message algorithms are made of. The host runs each at once, and a GPU queues them
@@ -41,7 +43,14 @@ func (h hostSteps) Scratch(size int) []byte { return h.scratch.Bytes(size) }
 func (hostSteps) Mark() int   { return 0 }
 func (hostSteps) Release(int) {}
 
-func (hostSteps) Copy(dst, src []byte) { copy(dst, src) }
+// Copy avoids the built-in where it can, because from a MiB that bypasses the cache, and the program would read from memory.
+func (hostSteps) Copy(dst, src []byte) {
+	if call.SpanOf(dst).Overlaps(call.SpanOf(src)) {
+		copy(dst, src)
+	} else {
+		shm.Copy(dst, src)
+	}
+}
 
 func (hostSteps) Combine(c *Call, dst, a, b []byte) {
 	if c.Kernel != nil {

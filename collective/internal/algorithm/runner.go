@@ -18,7 +18,7 @@ import (
 type Sizes struct {
 	Piece   int // one message of a pipeline
 	Segment int // the data that goes through all the stages of an algorithm together, while it is in the cache
-	Chunk   int // the data that goes through the window in one step
+	Chunk   int // the most data that goes through the window in one step
 	Whole   int // up to this, every rank reduces all the data in a window; above it, each reduces one slice
 	Direct  int // from this, ranks check whether they can use each other's buffers
 	Stream  int // from this, a result is written past the cache; 0 for never
@@ -27,7 +27,7 @@ type Sizes struct {
 }
 
 // DefaultSizes are those that programs get.
-var DefaultSizes = Sizes{Piece: 256 * kib, Segment: 1 * mib, Chunk: 64 * kib, Whole: 8 * kib, Direct: 24 * kib, Stream: 8 * mib, Rail: 256 * kib, Rooted: 2 * mib}
+var DefaultSizes = Sizes{Piece: 256 * kib, Segment: 1 * mib, Chunk: 256 * kib, Whole: 8 * kib, Direct: 24 * kib, Stream: 8 * mib, Rail: 256 * kib, Rooted: 2 * mib}
 
 // A Kernel is a user's operator. It sets dst to a op b, and dst may be a or b.
 type Kernel interface{ Apply(dst, a, b []byte) }

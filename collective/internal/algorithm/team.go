@@ -4,6 +4,7 @@ import (
 	"github.com/gorun-hpc/gorun/collective/internal/group"
 	"github.com/gorun-hpc/gorun/collective/internal/schedule"
 	"github.com/gorun-hpc/gorun/internal/algotable"
+	"github.com/gorun-hpc/gorun/transport/shm"
 )
 
 // A team is the ranks that run one algorithm: the whole communicator, or one rank of each host.
@@ -160,9 +161,9 @@ func pieces(total, size int) int { return max((total+size-1)/size, 1) }
 // same reports whether two buffers start at the same byte.
 func same(a, b []byte) bool { return len(a) > 0 && len(b) > 0 && &a[0] == &b[0] }
 
-// move is copy, but does nothing if both start at the same byte.
+// move copies between buffers that are apart, and does nothing if both start at the same byte.
 func move(dst, src []byte) {
 	if !same(dst, src) {
-		copy(dst, src)
+		shm.Copy(dst, src)
 	}
 }

@@ -1,8 +1,11 @@
 package algorithm
 
 import (
+	"math/bits"
+
 	"github.com/gorun-hpc/gorun/collective/internal/group"
 	"github.com/gorun-hpc/gorun/internal/reduce"
+	"github.com/gorun-hpc/gorun/transport/shm"
 )
 
 // A hostWindow runs the window algorithms on host memory. They run among the ranks of one host, numbered by their
@@ -17,13 +20,17 @@ type hostWindow struct {
 	mem    *memory
 }
 
-// chunk returns the bytes to publish in one step. It is larger where ranks outnumber CPUs, because each step
-// then costs a round of the scheduler.
-func (w *hostWindow) chunk() int {
+// chunk returns the bytes to publish in one step.
+func (w *hostWindow) chunk() int { return min(w.mem.sizes.Chunk, w.window.Capacity()) }
+
+// piece is chunk for data that flows one way. The readers are idle during the first step and the writer during the last,
+// and each step costs a barrier, so the best size grows as a square root. Where ranks outnumber CPUs, a step costs a
+// round of the scheduler.
+func (w *hostWindow) piece(bytes int) int {
 	if w.group.Oversubscribed() {
-		return min(4*w.mem.sizes.Chunk, w.window.Capacity())
+		return w.chunk()
 	}
-	return min(w.mem.sizes.Chunk, w.window.Capacity())
+	return min(w.chunk(), max(32*kib, 1<<(bits.Len(uint(bytes)*4*kib)/2)))
 }
 
 // slot returns the bytes to publish in one step for each other rank.
@@ -31,26 +38,28 @@ func (w *hostWindow) slot() int {
 	return w.mem.call.wholeElements(min(w.chunk(), w.window.Capacity()/len(w.group.Local)))
 }
 
-// share calls ShareBuffers if the call is large enough to repay the extra steps.
-func (w *hostWindow) share(bytes int, dst, src []byte, limit group.Access) group.Access {
-	if bytes < w.mem.sizes.Direct {
-		return group.Staged
-	}
-	return w.window.ShareBuffers(dst, src, limit)
+// mapped reports whether the ranks are to use each other's buffers, which came from Alloc, and then call UnshareBuffers.
+func (w *hostWindow) mapped(bytes int, dst, src []byte) bool {
+	return w.share(bytes, dst, src, group.Mapped, group.Mapped)
 }
 
-// direct reports whether ranks should copy from each other's buffers. A copy through the kernel is usually slower than
-// two copies through the window. kernelWins marks the exceptions, where each byte has only one reader and the window's
-// two copies would not overlap well.
-func direct(access group.Access, kernelWins bool) bool {
-	return access == group.Mapped || access == group.Copied && kernelWins
+// share reports whether the ranks have at least the given access to each other's buffers, if this one allows up to limit.
+// Finding that out takes a step, which a small call would not repay.
+func (w *hostWindow) share(bytes int, dst, src []byte, limit, least group.Access) bool {
+	switch {
+	case bytes < w.mem.sizes.Direct || len(w.group.Local) == 1:
+		return false
+	case least == group.Mapped && !w.window.MayMap() && bytes < w.mem.sizes.Segment:
+		return false // a longer buffer is shared all the same, because that may move it to huge pages
+	}
+	return w.window.ShareBuffers(dst, src, limit) >= least
 }
 
 func copyOut(dst, src []byte, streaming bool) {
 	if streaming {
 		reduce.CopyStreaming(dst, src)
 	} else {
-		copy(dst, src)
+		shm.Copy(dst, src)
 	}
 }
 
@@ -61,22 +70,21 @@ func (w *hostWindow) bcast(a args) {
 	if len(w.group.Local) == 1 {
 		return
 	}
-	// Two chunks pass through the window sooner than through the kernel.
-	if direct(w.share(len(buf), buf, nil, group.Mapped), len(w.group.Local) == 2 && len(buf) > 2*w.mem.sizes.Chunk) {
+	if w.mapped(len(buf), buf, nil) {
 		w.bcastDirectly(buf, a.root)
 		return
 	}
-	size := w.chunk()
+	size := w.piece(len(buf))
 	for at := 0; at == 0 || at < len(buf); at += size {
 		piece := cut(buf, at, size)
 		if isRoot {
-			copy(w.window.Out(len(piece)), piece)
+			shm.Copy(w.window.Out(len(piece)), piece)
 		}
 		if !w.window.Barrier() {
 			return
 		}
 		if !isRoot {
-			copy(piece, w.window.In(a.root, len(piece)))
+			shm.Copy(piece, w.window.In(a.root, len(piece)))
 		}
 	}
 }
@@ -104,11 +112,11 @@ func (w *hostWindow) gather(a args) {
 		w.gatherIrregular(&a)
 		return
 	}
-	size := w.chunk()
+	size := w.piece(a.block)
 	for at := 0; at == 0 || at < a.block; at += size {
 		piece := cut(a.src, at, size)
 		if w.group.LocalRank != a.root {
-			copy(w.window.Out(len(piece)), piece)
+			shm.Copy(w.window.Out(len(piece)), piece)
 		}
 		if !w.window.Barrier() {
 			return
@@ -116,7 +124,7 @@ func (w *hostWindow) gather(a args) {
 		if w.group.LocalRank == a.root {
 			move(a.dstBlock(a.root)[at:], piece)
 			for i := 1; i < len(w.group.Local); i++ {
-				copy(a.dstBlock(w.group.LocalAfter(i))[at:], w.window.In(w.group.LocalAfter(i), len(piece)))
+				shm.Copy(a.dstBlock(w.group.LocalAfter(i))[at:], w.window.In(w.group.LocalAfter(i), len(piece)))
 			}
 		}
 	}
@@ -133,7 +141,7 @@ func (w *hostWindow) scatter(a args) {
 		if w.group.LocalRank == a.root {
 			out := w.window.Out(ranks * n)
 			for i := 1; i < ranks; i++ {
-				copy(out[w.group.LocalAfter(i)*n:], cut(a.srcBlock(w.group.LocalAfter(i)), at, n))
+				shm.Copy(out[w.group.LocalAfter(i)*n:], cut(a.srcBlock(w.group.LocalAfter(i)), at, n))
 			}
 			move(cut(a.dst, at, n), cut(a.srcBlock(a.root), at, n))
 		}
@@ -141,14 +149,14 @@ func (w *hostWindow) scatter(a args) {
 			return
 		}
 		if w.group.LocalRank != a.root {
-			copy(cut(a.dst, at, n), w.window.In(a.root, ranks*n)[w.group.LocalRank*n:])
+			shm.Copy(cut(a.dst, at, n), w.window.In(a.root, ranks*n)[w.group.LocalRank*n:])
 		}
 	}
 }
 
 func (w *hostWindow) allgather(a args) {
 	longest, own := a.longestDst(), a.dstBlock(w.group.LocalRank)
-	if len(w.group.Local) > 1 && w.share(longest, nil, a.src, group.Mapped) == group.Mapped {
+	if w.mapped(longest, nil, a.src) {
 		move(own, a.src)
 		for i := 1; i < len(w.group.Local); i++ {
 			w.window.Pull(a.dstBlock(w.group.LocalAfter(i)), w.group.LocalAfter(i), group.Src, 0)
@@ -158,10 +166,10 @@ func (w *hostWindow) allgather(a args) {
 	}
 	size, inPlace, streaming := w.chunk(), same(own, a.src), w.mem.streams(longest*len(w.group.Local))
 	for at := 0; at == 0 || at < longest; at += size {
-		if piece := cut(a.src, at, size); inPlace {
-			copy(w.window.Out(len(piece)), piece)
-		} else {
-			reduce.CopyTwice(cut(own, at, size), w.window.Out(len(piece)), piece, streaming)
+		piece := cut(a.src, at, size)
+		shm.Copy(w.window.Out(len(piece)), piece)
+		if !inPlace {
+			copyOut(cut(own, at, size), piece, streaming)
 		}
 		if !w.window.Barrier() {
 			return
@@ -182,8 +190,13 @@ func (w *hostWindow) alltoall(a args) {
 	if same(a.dst, a.src) {
 		limit = group.Staged
 	}
-	if direct(w.share(a.block, nil, a.src, limit), ranks > 2) {
-		copy(a.dstBlock(self), a.srcBlock(self))
+	// A copy through the kernel is slower than two through the window, except where the window is divided among many.
+	least := group.Mapped
+	if ranks > 2 {
+		least = group.Copied
+	}
+	if w.share(a.block, nil, a.src, limit, least) {
+		shm.Copy(a.dstBlock(self), a.srcBlock(self))
 		for i := 1; i < ranks; i++ {
 			w.window.Pull(a.dstBlock(w.group.LocalAfter(i)), w.group.LocalAfter(i), group.Src, self*a.block)
 		}
@@ -196,7 +209,7 @@ func (w *hostWindow) alltoall(a args) {
 		n := min(size, a.block-at)
 		out := w.window.Out((ranks - 1) * n)
 		for i := 1; i < ranks; i++ {
-			copy(out[(i-1)*n:], cut(a.srcBlock(w.group.LocalAfter(i)), at, n))
+			shm.Copy(out[(i-1)*n:], cut(a.srcBlock(w.group.LocalAfter(i)), at, n))
 		}
 		if limit != group.Staged {
 			copyOut(cut(a.dstBlock(self), at, n), cut(a.srcBlock(self), at, n), streaming)

@@ -1,6 +1,10 @@
 package algorithm
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+
+	"github.com/gorun-hpc/gorun/transport/shm"
+)
 
 // In Gatherv, Scatterv and Alltoallv a block's size is known only at its two ends, so the ranks cannot agree on a number
 // of steps. There is one. In it a rank publishes an entry for each block that it sends, followed by the short blocks.
@@ -34,7 +38,7 @@ func (w *hostWindow) publish(blocks [][]byte, skip int) (short int) {
 		entry := uint64(len(block)) << offsetBits
 		if len(block) <= short {
 			entry |= uint64(at)
-			at += copy(out[at:], block)
+			at += shm.Copy(out[at:], block)
 		}
 		binary.NativeEndian.PutUint64(table, entry)
 		table = table[entryBytes:]
@@ -60,7 +64,7 @@ func (w *hostWindow) take(dst []byte, from, index int) {
 	case offset == 0:
 		w.group.Messages.PostRecv(from, dst)
 	default:
-		copy(dst, in[offset:])
+		shm.Copy(dst, in[offset:])
 	}
 }
 
@@ -116,6 +120,6 @@ func (w *hostWindow) alltoallIrregular(a *args) {
 		from := w.group.LocalAfter(i)
 		w.take(a.dsts[from], from, w.entryFrom(from))
 	}
-	copy(a.dsts[w.group.Rank], a.srcs[w.group.Rank])
+	shm.Copy(a.dsts[w.group.Rank], a.srcs[w.group.Rank])
 	w.group.Messages.Wait()
 }

@@ -3,6 +3,7 @@ package algorithm
 import (
 	"github.com/gorun-hpc/gorun/collective/internal/group"
 	"github.com/gorun-hpc/gorun/internal/reduce"
+	"github.com/gorun-hpc/gorun/transport/shm"
 )
 
 // Reductions in the window always combine in rank order, so the result does not depend on size or on where
@@ -17,7 +18,7 @@ func (w *hostWindow) fold(dst, also []byte, inputs [][]byte) {
 	switch last {
 	case 0:
 		move(dst, inputs[0])
-		copy(also, inputs[0])
+		shm.Copy(also, inputs[0])
 		return
 	case 1:
 		w.combineTwice(dst, also, inputs[0], inputs[1])
@@ -54,7 +55,7 @@ func (w *hostWindow) combineTwice(dst, also, a, b []byte) {
 		return
 	}
 	w.combine(dst, a, b)
-	copy(also, dst)
+	shm.Copy(also, dst)
 }
 
 // foldPublished folds into dst what the given number of ranks, from the first on, have published.
@@ -84,11 +85,11 @@ func (w *hostWindow) foldPublished(dst, own []byte, ranks int) {
 // reduceWhole has every rank publish all of src. If ranks is positive, this rank folds the inputs of that many into dst.
 // unread says that no other rank looks at this one's data.
 func (w *hostWindow) reduceWhole(dst, src []byte, ranks int, unread bool) {
-	size := w.mem.call.wholeElements(w.chunk())
+	size := w.mem.call.wholeElements(w.piece(len(src)))
 	for at := 0; at == 0 || at < len(src); at += size {
 		own := cut(src, at, size)
 		if !unread {
-			copy(w.window.Out(len(own)), own)
+			shm.Copy(w.window.Out(len(own)), own)
 		}
 		if !w.window.Barrier() {
 			return
@@ -118,10 +119,12 @@ func (w *hostWindow) reduce(a args) {
 	if !isRoot {
 		a.dst = nil
 	}
+	// A vector kernel combines one other rank's data as fast as that rank can publish it.
+	rootKeepsUp := ranks == 2 && w.mem.call.Kernel == nil
 	switch {
-	case ranks > 1 && w.share(len(a.src), a.dst, a.src, group.Mapped) == group.Mapped:
+	case w.mapped(len(a.src), a.dst, a.src):
 		w.reduceDirectly(a.dst, a.src, a.root)
-	case ranks > 1 && len(a.src) > w.mem.sizes.Whole && !w.group.Oversubscribed():
+	case ranks > 1 && len(a.src) > w.mem.sizes.Whole && !rootKeepsUp && !w.group.Oversubscribed():
 		w.reduceInSlices(a.dst, a.src)
 	case isRoot:
 		w.reduceWhole(a.dst, a.src, ranks, true)
@@ -131,7 +134,7 @@ func (w *hostWindow) reduce(a args) {
 }
 
 func (w *hostWindow) allreduce(a args) {
-	if w.share(len(a.src), a.dst, a.src, group.Mapped) == group.Mapped {
+	if w.mapped(len(a.src), a.dst, a.src) {
 		w.reduceDirectly(a.dst, a.src, everyRank)
 	} else {
 		w.reduceInSlices(a.dst, a.src)
@@ -152,7 +155,7 @@ func (w *hostWindow) reduceInSlices(dst, src []byte) {
 	for step := 0; step <= steps; step++ {
 		out := w.window.Out(ranks * size)
 		for i := 1; i < ranks; i++ {
-			copy(out[w.group.LocalAfter(i)*size:], piece(src, w.group.LocalAfter(i), step))
+			shm.Copy(out[w.group.LocalAfter(i)*size:], piece(src, w.group.LocalAfter(i), step))
 		}
 		if !w.window.Barrier() {
 			return
@@ -188,7 +191,7 @@ func (w *hostWindow) reduceDirectly(dst, src []byte, root int) {
 			}
 		}
 	}
-	size := w.mem.call.wholeElements(w.mem.sizes.Chunk)
+	size := w.mem.call.wholeElements(w.mem.sizes.Chunk / 4) // a sum is still in the cache when it is copied
 	for at := lo; at < hi && !w.group.Failed(); at += size {
 		n := min(size, hi-at)
 		for rank := range inputs {
@@ -200,7 +203,7 @@ func (w *hostWindow) reduceDirectly(dst, src []byte, root int) {
 		}
 		w.fold(cut(dsts[0], at, n), second, inputs)
 		for i := 2; i < len(dsts); i++ {
-			copy(dsts[i][at:], cut(dsts[0], at, n))
+			shm.Copy(dsts[i][at:], cut(dsts[0], at, n))
 		}
 	}
 	w.window.UnshareBuffers()
@@ -213,7 +216,7 @@ func (w *hostWindow) reduceScatter(a args) {
 	for at := 0; at == 0 || at < a.block; at += size {
 		out := w.window.Out(ranks * size)
 		for i := 1; i < ranks; i++ {
-			copy(out[w.group.LocalAfter(i)*size:], cut(a.srcBlock(w.group.LocalAfter(i)), at, size))
+			shm.Copy(out[w.group.LocalAfter(i)*size:], cut(a.srcBlock(w.group.LocalAfter(i)), at, size))
 		}
 		if !w.window.Barrier() {
 			return

@@ -1,6 +1,9 @@
 package algorithm
 
-import "github.com/gorun-hpc/gorun/internal/algotable"
+import (
+	"github.com/gorun-hpc/gorun/internal/algotable"
+	"github.com/gorun-hpc/gorun/transport/shm"
+)
 
 // A shortcut is a window algorithm for a call so small that it takes one step. It skips the loops and lists of the
 // general one, which would show in its time. It runs only when all ranks are on one host.
@@ -16,16 +19,16 @@ func shortBarrier(w *hostWindow, _ int, _, _ []byte) { w.window.Barrier() }
 
 func shortBcast(w *hostWindow, root int, buf, _ []byte) {
 	if w.group.Rank == root {
-		copy(w.window.Out(len(buf)), buf)
+		shm.Copy(w.window.Out(len(buf)), buf)
 		w.window.Barrier()
 	} else if w.window.Barrier() {
-		copy(buf, w.window.In(root, len(buf)))
+		shm.Copy(buf, w.window.In(root, len(buf)))
 	}
 }
 
 func shortReduce(w *hostWindow, root int, dst, src []byte) {
 	if w.group.Rank != root {
-		copy(w.window.Out(len(src)), src)
+		shm.Copy(w.window.Out(len(src)), src)
 		w.window.Barrier()
 	} else if w.window.Barrier() {
 		w.foldPublished(dst, src, w.group.Size)
@@ -33,7 +36,7 @@ func shortReduce(w *hostWindow, root int, dst, src []byte) {
 }
 
 func shortAllreduce(w *hostWindow, _ int, dst, src []byte) {
-	copy(w.window.Out(len(src)), src)
+	shm.Copy(w.window.Out(len(src)), src)
 	if w.window.Barrier() {
 		w.foldPublished(dst, src, w.group.Size)
 	}
@@ -41,7 +44,7 @@ func shortAllreduce(w *hostWindow, _ int, dst, src []byte) {
 
 func shortScan(w *hostWindow, _ int, dst, src []byte) {
 	if w.group.Rank < w.group.Size-1 {
-		copy(w.window.Out(len(src)), src)
+		shm.Copy(w.window.Out(len(src)), src)
 	}
 	if w.window.Barrier() && w.scanned() > 0 {
 		w.foldPublished(dst, src, w.scanned())
@@ -50,7 +53,7 @@ func shortScan(w *hostWindow, _ int, dst, src []byte) {
 
 func shortGather(w *hostWindow, root int, dst, src []byte) {
 	if w.group.Rank != root {
-		copy(w.window.Out(len(src)), src)
+		shm.Copy(w.window.Out(len(src)), src)
 		w.window.Barrier()
 	} else if w.window.Barrier() {
 		w.collect(dst, src)
@@ -58,7 +61,7 @@ func shortGather(w *hostWindow, root int, dst, src []byte) {
 }
 
 func shortAllgather(w *hostWindow, _ int, dst, src []byte) {
-	copy(w.window.Out(len(src)), src)
+	shm.Copy(w.window.Out(len(src)), src)
 	if w.window.Barrier() {
 		w.collect(dst, src)
 	}
@@ -70,7 +73,7 @@ func (w *hostWindow) collect(dst, src []byte) {
 	move(dst[w.group.Rank*n:], src)
 	for rank := range w.group.Size {
 		if rank != w.group.Rank {
-			copy(dst[rank*n:], w.window.In(rank, n))
+			shm.Copy(dst[rank*n:], w.window.In(rank, n))
 		}
 	}
 }
@@ -79,8 +82,8 @@ func (w *hostWindow) collect(dst, src []byte) {
 func (w *hostWindow) publishBlocks(src []byte) {
 	n := w.mem.call.Block
 	out, own := w.window.Out(len(src)-n), w.group.Rank*n
-	copy(out, src[:own])
-	copy(out[own:], src[own+n:])
+	shm.Copy(out, src[:own])
+	shm.Copy(out[own:], src[own+n:])
 }
 
 // blockFrom returns this rank's block of those that another has given to publishBlocks.
@@ -96,7 +99,7 @@ func shortScatter(w *hostWindow, root int, dst, src []byte) {
 			move(dst, src[root*len(dst):])
 		}
 	} else if w.window.Barrier() {
-		copy(dst, w.blockFrom(root))
+		shm.Copy(dst, w.blockFrom(root))
 	}
 }
 
@@ -109,7 +112,7 @@ func shortAlltoall(w *hostWindow, _ int, dst, src []byte) {
 	move(dst[w.group.Rank*n:][:n], src[w.group.Rank*n:])
 	for rank := range w.group.Size {
 		if rank != w.group.Rank {
-			copy(dst[rank*n:], w.blockFrom(rank))
+			shm.Copy(dst[rank*n:], w.blockFrom(rank))
 		}
 	}
 }

@@ -123,8 +123,11 @@ const sharedBuffersBytes = int(unsafe.Sizeof(sharedBuffers{}))
 // maxReachTested is the most local ranks among which each tests whether it can reach all the others' private memory.
 const maxReachTested = 32
 
+// MayMap reports whether ShareBuffers could return Mapped, judging by the last Barrier. All local ranks get the same answer.
+func (w *Window) MayMap() bool { return w.shared.AnyAllocated() }
+
 // ShareBuffers tells the local ranks where this one's buffers are. Either may be empty. It returns the best access
-// that all ranks allow, each up to its limit. Unless that is Staged, the collective must end with UnshareBuffers.
+// that all ranks allow, each up to its limit. A collective that goes on to use it must end with UnshareBuffers.
 func (w *Window) ShareBuffers(dst, src []byte, limit Access) Access {
 	if !w.reachTested && w.locals <= maxReachTested {
 		w.testReach()

@@ -67,10 +67,7 @@ func (x avx) emit(symbol string, j job) bool {
 }
 
 // emitMover writes one of package reduce's movers.
-func (x avx) emitMover(symbol string, m mover) bool {
-	if m.byString {
-		return x.emitStringCopy(symbol)
-	}
+func (x avx) emitMover(symbol string, m mover) {
 	at := x.begin(symbol, "dst", "dst2", "a", "b")
 	store := x.VMOVUPS
 	if m.streaming {
@@ -90,22 +87,6 @@ func (x avx) emitMover(symbol string, m mover) bool {
 		x.SFENCE()
 	}
 	x.end()
-	return true
-}
-
-// emitStringCopy writes REP MOVSB, but only for AVX-512. On older CPUs that instruction can be slower than a loop.
-func (x avx) emitStringCopy(symbol string) bool {
-	if x.width < 64 {
-		return false
-	}
-	x.Function(symbol)
-	x.Attributes(attr.NOSPLIT)
-	x.SignatureExpr("func(dst, dst2, a, b uintptr, size int)")
-	used := []operand.Op{x.Load(x.Param("dst"), reg.RDI), x.Load(x.Param("a"), reg.RSI), x.Load(x.Param("size"), reg.RCX)}
-	x.Instruction(&ir.Instruction{Opcode: "REP"})
-	x.Instruction(&ir.Instruction{Opcode: "MOVSB", Inputs: used, Outputs: used})
-	x.RET()
-	return true
 }
 
 // begin opens a function of some pointers and a size. It moves the pointers to the ends of their

@@ -68,23 +68,19 @@ func (j job) located() bool { return strings.HasSuffix(j.op, "Loc") }
 type mover struct {
 	name, sumOf      string
 	twice, streaming bool
-	byString         bool // it is the string instruction
 }
 
 var movers = []mover{
-	{name: "wholeLines", byString: true},
 	{name: "stream", streaming: true},
-	{name: "copyTwice", twice: true},
-	{name: "streamTwice", twice: true, streaming: true},
 	{name: "sumTwiceFloat32", twice: true, sumOf: "Float32"},
 	{name: "sumTwiceFloat64", twice: true, sumOf: "Float64"},
 }
 
-// An instructionSet writes kernels. Its functions report false, and write nothing, if the set has no way to do a job.
+// An instructionSet writes kernels. emit reports false, and writes nothing, if the set has no way to do a job.
 type instructionSet struct {
 	name      string
 	emit      func(symbol string, j job) bool
-	emitMover func(symbol string, m mover) bool // nil where Go's copy will do
+	emitMover func(symbol string, m mover) // nil where Go's copy will do
 }
 
 // generate emits every kernel and returns the Go file that declares them and lists them in tables.
@@ -117,9 +113,7 @@ func generate(sets ...instructionSet) ([]byte, error) {
 		}
 		fmt.Fprintf(&tables, "var movers%s = moverSet{\n", set.name)
 		for _, m := range movers {
-			if !set.emitMover(m.name+set.name, m) {
-				continue
-			}
+			set.emitMover(m.name+set.name, m)
 			fmt.Fprintf(&declarations, "func %s%s(dst, dst2, a, b unsafe.Pointer, size int)\n", m.name, set.name)
 			fmt.Fprintf(&tables, "%s: %[1]s%s,\n", m.name, set.name)
 		}
