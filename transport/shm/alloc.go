@@ -34,7 +34,8 @@ type block struct {
 
 // A heap holds a rank's allocations.
 type heap struct {
-	orders atomic.Uint64 // has a bit for each order that a block has ever had
+	orders   atomic.Uint64 // has a bit for each order that a block has ever had
+	postFlag atomic.Uint64 // hasAllocated, once there has been an allocation
 
 	mu sync.Mutex // guards what follows
 	// live finds the allocation that holds an address. Each is listed under the one or two blocks that it touches, of the
@@ -87,6 +88,7 @@ func (s *Segment) Alloc(size int) ([]byte, error) {
 		h.live[b] = append(h.live[b], a)
 		h.orders.Or(1 << b.order)
 	}
+	h.postFlag.Store(hasAllocated)
 	return a.memory[:size:size], nil
 }
 

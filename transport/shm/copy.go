@@ -12,10 +12,8 @@ var hasStringCopy = cpu.X86.HasERMS
 // Copy is copy for buffers that do not overlap, of which one is shared with another CPU. On AMD's CPUs, for which Go
 // uses a loop, it is up to four times as fast.
 func Copy(dst, src []byte) int {
-	n := min(len(dst), len(src))
-	if n < stringCopyFrom {
+	if len(src) < stringCopyFrom { // this much is inlined
 		return copy(dst, src)
 	}
-	copyLong(dst[:n], src)
-	return n
+	return copyLong(dst, src)
 }

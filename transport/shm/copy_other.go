@@ -3,4 +3,4 @@
 package shm
 
 // copyLong is plain Go under the race detector too, which cannot see what assembly touches.
-func copyLong(dst, src []byte) { copy(dst, src) }
+func copyLong(dst, src []byte) int { return copy(dst, src) }

@@ -151,11 +151,8 @@ func (w *Window) buffer(member int, step uint64, swapped int) []byte {
 func (w *Window) Post(label Label) {
 	step := w.step + 1
 	own := w.post(w.self, step)
-	own.label.Sequence, own.label.First, own.label.Second = label.Sequence, label.First, label.Second
-	w.flags = w.usedBuffer
-	if w.segment.heap.orders.Load() != 0 {
-		w.flags |= hasAllocated
-	}
+	own.label = label
+	w.flags = w.usedBuffer | w.segment.heap.postFlag.Load()
 	racesync.Release(uint64(w.offset) + step&1)
 	own.stamp.Store(step<<flagBits | w.flags)
 	w.step = step

@@ -37,7 +37,13 @@ func (c *Comm) Run(kind status.Kind, op reduce.Op, element call.Element, root in
 			return c.Explain(kind, err)
 		}
 	}
-	c.run(p, root, dst, src)
+	if c.tracer.enabled() {
+		c.run(p, root, dst, src)
+	} else { // the same, without a call that would show in the time of a short collective
+		c.seq++
+		c.group.Begin(c.seq, p.label.WithRoot(root))
+		c.runner.Run(&p.work, root, dst, src)
+	}
 	err := c.group.End()
 	c.exitCollective()
 	if err != nil {
@@ -77,10 +83,6 @@ func (c *Comm) RunAny(op *Collective) error {
 func (c *Comm) run(p *plan, root int, dst, src []byte) {
 	c.seq++
 	c.group.Begin(c.seq, p.label.WithRoot(root))
-	if !c.tracer.enabled() {
-		c.runner.Run(&p.work, root, dst, src)
-		return
-	}
 	span := c.tracer.beginCollective(p, c.seq, 0)
 	c.runner.Run(&p.work, root, dst, src)
 	c.tracer.end(span, c.group.TakeAwaited(), "")

@@ -42,8 +42,10 @@ const usersOperator operator = -1
 
 // serves reports whether p is also the plan of a call of its kind with these arguments, given a valid root and counts.
 func (p *plan) serves(op operator, element call.Element, dst, src []byte) bool {
+	to, from := call.SpanOf(dst).Address, call.SpanOf(src).Address
+	// A difference that wraps round is larger than any buffer.
 	return p.dstBytes == len(dst) && p.srcBytes == len(src) && p.op == op && p.element == element &&
-		(!call.SpanOf(dst).Overlaps(call.SpanOf(src)) || &dst[0] == &src[0])
+		(to == from || from-to >= uintptr(len(dst)) && to-from >= uintptr(len(src)))
 }
 
 // A planner checks the arguments of a communicator's collectives, and turns them into plans.
