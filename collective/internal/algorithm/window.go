@@ -63,6 +63,15 @@ func copyOut(dst, src []byte, streaming bool) {
 	}
 }
 
+// barrierCopying passes the barrier, and copies a piece of this rank's own block.
+func (w *hostWindow) barrierCopying(dst, src []byte, streaming bool) bool {
+	if streaming && !same(dst, src) {
+		reduce.CopyStreaming(dst, src)
+		return w.window.Barrier()
+	}
+	return w.window.BarrierCopying(dst, src)
+}
+
 func (w *hostWindow) barrier(_ args) { w.window.Barrier() }
 
 func (w *hostWindow) bcast(a args) {
@@ -164,14 +173,11 @@ func (w *hostWindow) allgather(a args) {
 		w.window.UnshareBuffers()
 		return
 	}
-	size, inPlace, streaming := w.chunk(), same(own, a.src), w.mem.streams(longest*len(w.group.Local))
+	size, streaming := w.chunk(), w.mem.streams(longest*len(w.group.Local))
 	for at := 0; at == 0 || at < longest; at += size {
 		piece := cut(a.src, at, size)
 		shm.Copy(w.window.Out(len(piece)), piece)
-		if !inPlace {
-			copyOut(cut(own, at, size), piece, streaming)
-		}
-		if !w.window.Barrier() {
+		if !w.barrierCopying(cut(own, at, size), piece, streaming) {
 			return
 		}
 		for i := 1; i < len(w.group.Local); i++ {
@@ -211,10 +217,7 @@ func (w *hostWindow) alltoall(a args) {
 		for i := 1; i < ranks; i++ {
 			shm.Copy(out[(i-1)*n:], cut(a.srcBlock(w.group.LocalAfter(i)), at, n))
 		}
-		if limit != group.Staged {
-			copyOut(cut(a.dstBlock(self), at, n), cut(a.srcBlock(self), at, n), streaming)
-		}
-		if !w.window.Barrier() {
+		if !w.barrierCopying(cut(a.dstBlock(self), at, n), cut(a.srcBlock(self), at, n), streaming) {
 			return
 		}
 		for i := 1; i < ranks; i++ {

@@ -55,22 +55,22 @@ func shortGather(w *hostWindow, root int, dst, src []byte) {
 	if w.group.Rank != root {
 		shm.Copy(w.window.Out(len(src)), src)
 		w.window.Barrier()
-	} else if w.window.Barrier() {
+	} else {
 		w.collect(dst, src)
 	}
 }
 
 func shortAllgather(w *hostWindow, _ int, dst, src []byte) {
 	shm.Copy(w.window.Out(len(src)), src)
-	if w.window.Barrier() {
-		w.collect(dst, src)
-	}
+	w.collect(dst, src)
 }
 
-// collect fills dst with what each other rank has published, and with src for this one.
+// collect passes the barrier, and fills dst with what each other rank has published, and with src for this one.
 func (w *hostWindow) collect(dst, src []byte) {
 	n := len(src)
-	move(dst[w.group.Rank*n:], src)
+	if !w.window.BarrierCopying(dst[w.group.Rank*n:], src) {
+		return
+	}
 	for rank := range w.group.Size {
 		if rank != w.group.Rank {
 			shm.Copy(dst[rank*n:], w.window.In(rank, n))
@@ -95,9 +95,7 @@ func (w *hostWindow) blockFrom(rank int) []byte {
 func shortScatter(w *hostWindow, root int, dst, src []byte) {
 	if w.group.Rank == root {
 		w.publishBlocks(src)
-		if w.window.Barrier() {
-			move(dst, src[root*len(dst):])
-		}
+		w.window.BarrierCopying(dst, src[root*len(dst):][:len(dst)])
 	} else if w.window.Barrier() {
 		shm.Copy(dst, w.blockFrom(root))
 	}
@@ -105,11 +103,10 @@ func shortScatter(w *hostWindow, root int, dst, src []byte) {
 
 func shortAlltoall(w *hostWindow, _ int, dst, src []byte) {
 	w.publishBlocks(src)
-	if !w.window.Barrier() {
+	n := w.mem.call.Block
+	if !w.window.BarrierCopying(dst[w.group.Rank*n:], src[w.group.Rank*n:][:n]) {
 		return
 	}
-	n := w.mem.call.Block
-	move(dst[w.group.Rank*n:][:n], src[w.group.Rank*n:])
 	for rank := range w.group.Size {
 		if rank != w.group.Rank {
 			shm.Copy(dst[rank*n:], w.blockFrom(rank))

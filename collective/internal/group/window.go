@@ -54,7 +54,11 @@ func (w *Window) In(local, size int) []byte { return w.shared.In(local, size) }
 func (w *Window) Published(local int) []byte { return w.shared.Published(local) }
 
 // Barrier waits until all local ranks have called it in the same collective. It reports false after an error.
-func (w *Window) Barrier() bool {
+func (w *Window) Barrier() bool { return w.BarrierCopying(nil, nil) }
+
+// BarrierCopying is Barrier, and copies src to dst while the other ranks are on their way. Both are this rank's own
+// buffers, which must be apart or start together.
+func (w *Window) BarrierCopying(dst, src []byte) bool {
 	g := w.group
 	if g.err != nil {
 		return false
@@ -63,6 +67,9 @@ func (w *Window) Barrier() bool {
 	w.shared.Post(label)
 	if g.unrecorded {
 		g.Record()
+	}
+	if len(dst) > 0 && &dst[0] != unsafe.SliceData(src) {
+		shm.Copy(dst, src)
 	}
 	missing := w.shared.Await(label, 0, w.spins)
 	return missing == w.locals || w.awaitRest(label, missing)
