@@ -82,6 +82,27 @@ func TestOtherWaysThroughMemory(t *testing.T) {
 	}
 }
 
+// Ranks look for buffers from Alloc only once one of them has called it, and must all begin to at the same step.
+func TestRanksTurnToAllocOneByOne(t *testing.T) {
+	for _, placement := range []string{"aa", "aaa"} {
+		mustRun(t, shrunk(jobOf(placement)), func(c *collective.Comm) (err error) {
+			const n = 100
+			buf := make([]int, n)
+			for round := 0; round < 3*c.Size() && err == nil; round++ {
+				if round == 2*c.Rank()+1 {
+					if buf, err = collective.Alloc[int](c, n); err != nil {
+						return err
+					}
+					defer func() { err = errors.Join(err, collective.Free(c, buf)) }()
+				}
+				copy(buf, slices.Repeat([]int{round}, n))
+				err = cmp.Or(collective.Allreduce(c, buf, buf, collective.Sum), expect("the sum", buf, slices.Repeat([]int{round * c.Size()}, n)))
+			}
+			return err
+		})
+	}
+}
+
 func TestRealThresholds(t *testing.T) {
 	lengths := []int{1031, 40_009}
 	if testing.Short() {
