@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"runtime"
 	"runtime/debug"
 
 	"github.com/gorun-hpc/gorun/cmd/gorun/internal/flags"
@@ -19,6 +20,10 @@ import (
 
 // reportStart matches the start of a report. Any other file that is not empty is not overwritten.
 const reportStart = `^\s*\{\s*"version":\s*\d+,\s*"status":\s*\d+,\s*"cause":`
+
+// jobBallastSize is memory that is never touched, and that makes the garbage collector wait for as much garbage. The SSH client
+// allocates every packet, so output would start a collection every 2 MB. A higher GOGC would multiply a large job's memory.
+const jobBallastSize = 16 << 20
 
 func runCommand() options.Command {
 	return options.Command{
@@ -40,6 +45,7 @@ func runCommand() options.Command {
 
 // runJob runs the job, unless there is a refusal. Either way, --report and --output-dir say how it ended.
 func runJob(inv *options.Invocation, refusal error) error {
+	defer runtime.KeepAlive(make([]byte, jobBallastSize))
 	inv.Job.HandleSignals = true
 	inv.Job.Placement.Policy.AutoWaits = inv.DetachedID != ""
 	report, err := reserveReport(inv)
