@@ -6,6 +6,7 @@ package output
 import (
 	"context"
 	"io"
+	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -15,6 +16,7 @@ import (
 	"github.com/gorun-hpc/gorun/internal/userfile"
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/internal/keyboard"
+	"github.com/gorun-hpc/gorun/launcher/internal/rawio"
 	"github.com/gorun-hpc/gorun/launcher/internal/record"
 	"github.com/gorun-hpc/gorun/launcher/option"
 	"github.com/gorun-hpc/gorun/mapping"
@@ -184,6 +186,7 @@ type stream struct {
 	terminal   bool
 	discards   bool // it is the null device; known only with logs
 	readerLeft bool
+	sizer      rawio.PipeSizer
 
 	mu  sync.Mutex // Loss may read gap while a stalled write is under way
 	gap gap
@@ -207,6 +210,9 @@ func (m *Mux) write(s *stream, data []byte) {
 		default:
 		}
 		return
+	}
+	if file, ok := s.to.(*os.File); ok {
+		s.sizer.Wrote(file, written)
 	}
 	s.mu.Lock()
 	first := s.gap.record(len(data), written, err)

@@ -10,7 +10,7 @@ const (
 	// The output of all hosts together may hold outputBudget in the launcher, within these bounds for each.
 	outputBudget    = 32 << 20
 	minOutputWindow = 32 << 10
-	maxOutputWindow = 1 << 20
+	maxOutputWindow = 2 << 20
 	// longLineBudget is further room, which hosts ask for one long line at a time.
 	longLineBudget = 16 << 20
 )

@@ -37,6 +37,24 @@ func startChild(cmd *exec.Cmd, linger time.Duration) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
+	return startChildWith(cmd, linger, stdout, theirs)
+}
+
+// startLocalAgent is startChild for an agent, whose standard output is a socket. That carries the ranks' output
+// faster than a pipe, at which the reader and the writer take turns.
+func startLocalAgent(path string) (*Conn, error) {
+	const bufferSize = 1 << 20
+	ends, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, os.NewSyscallError("socketpair", err)
+	}
+	_ = syscall.SetNonblock(ends[0], true)                                                // this cannot fail on a new socket
+	_ = syscall.SetsockoptInt(ends[1], syscall.SOL_SOCKET, syscall.SO_SNDBUF, bufferSize) // the kernel may give less
+	return startChildWith(exec.Command(path, agentArg), cleanupTime, os.NewFile(uintptr(ends[0]), "agent"), os.NewFile(uintptr(ends[1]), "launcher"))
+}
+
+// startChildWith takes over both ends of the child's standard output.
+func startChildWith(cmd *exec.Cmd, linger time.Duration, stdout, theirs *os.File) (*Conn, error) {
 	defer theirs.Close()
 	cmd.Stdout, cmd.SysProcAttr = theirs, &syscall.SysProcAttr{Setsid: true}
 	c := &child{cmd: cmd, stdout: stdout, reader: rawio.NewStream(stdout), linger: linger, done: make(chan struct{})}

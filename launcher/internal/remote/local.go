@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"os/exec"
 	"strings"
 	"time"
 
@@ -19,10 +18,10 @@ const lookupTimeout = 3 * time.Second
 
 // startLocal runs an agent as a child of this process.
 func (s *starter) startLocal(ctx context.Context) (*Conn, error) {
-	conn, err := startChild(exec.Command(s.agentPath(), agentArg), cleanupTime)
+	conn, err := startLocalAgent(s.agentPath())
 	if err != nil && s.opts.Agent != "" && s.opts.Method != option.MethodLocal {
 		// --agent is meant for hosts that differ from this one.
-		conn, err = startChild(exec.Command(s.opts.Self, agentArg), cleanupTime)
+		conn, err = startLocalAgent(s.opts.Self)
 	}
 	if err != nil {
 		return nil, agentError{fmt.Errorf("starting the agent: %w", err)}

@@ -52,15 +52,21 @@ func kindsOf[M any](messages []M) []kind {
 	return kinds
 }
 
-// buffers hold what is being sent. They are large enough that a Setup leaves in one write, and no idle link keeps one.
-var buffers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, 32<<10) }}
+// These buffers hold what is being sent, and no idle link keeps one. The launcher's are large enough that a Setup leaves
+// in one write. An agent's take the output of several ranks, since each write may have to wake the reader.
+var launcherBuffers, agentBuffers = writersOfSize(32 << 10), writersOfSize(256 << 10)
+
+func writersOfSize(size int) *sync.Pool {
+	return &sync.Pool{New: func() any { return bufio.NewWriterSize(nil, size) }}
+}
 
 type encoder[M any] struct {
-	kinds  []kind
-	to     io.Writer
-	opened bool          // the preamble has been sent
-	stream *bufio.Writer // set during send
-	err    error         // the first; nothing is sent after it
+	kinds   []kind
+	to      io.Writer
+	buffers *sync.Pool
+	opened  bool          // the preamble has been sent
+	stream  *bufio.Writer // set during send
+	err     error         // the first; nothing is sent after it
 }
 
 // send writes some messages, in as few pieces as it can.
@@ -68,7 +74,7 @@ func (e *encoder[M]) send(envelopes []Envelope[M]) {
 	if e.err != nil {
 		return
 	}
-	e.stream = buffers.Get().(*bufio.Writer)
+	e.stream = e.buffers.Get().(*bufio.Writer)
 	e.stream.Reset(e.to)
 	if !e.opened {
 		_, _ = e.stream.WriteString(preamble) // Flush returns any error
@@ -82,7 +88,7 @@ func (e *encoder[M]) send(envelopes []Envelope[M]) {
 	}
 	e.err = e.stream.Flush()
 	e.stream.Reset(nil)
-	buffers.Put(e.stream)
+	e.buffers.Put(e.stream)
 	e.stream = nil
 }
 

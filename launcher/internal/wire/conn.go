@@ -56,20 +56,20 @@ type Conn[In, Out any] struct {
 
 // NewLauncherEnd starts a connection to an agent. The caller owns the stream, and closes it to unblock the Conn.
 func NewLauncherEnd(r io.Reader, w io.Writer) *LauncherEnd {
-	return newConn[ToLauncher, ToAgent](r, w, toLauncherKinds, toAgentKinds)
+	return newConn[ToLauncher](r, toLauncherKinds, &encoder[ToAgent]{kinds: toAgentKinds, to: w, buffers: launcherBuffers})
 }
 
 // NewAgentEnd is the agent's counterpart of NewLauncherEnd.
 func NewAgentEnd(r io.Reader, w io.Writer) *AgentEnd {
-	return newConn[ToAgent, ToLauncher](r, w, toAgentKinds, toLauncherKinds)
+	return newConn[ToAgent](r, toAgentKinds, &encoder[ToLauncher]{kinds: toLauncherKinds, to: w, buffers: agentBuffers})
 }
 
-func newConn[In, Out any](r io.Reader, w io.Writer, in, out []kind) *Conn[In, Out] {
+func newConn[In, Out any](r io.Reader, in []kind, out *encoder[Out]) *Conn[In, Out] {
 	c := &Conn[In, Out]{wake: make(chan struct{}, 1), closed: make(chan struct{})}
 	c.close = sync.OnceFunc(func() { close(c.closed) })
 	c.silence.Store(-1)
 	c.decoder = decoder[In]{kinds: in, stream: bufio.NewReader(timedReader{r, &c.silence})}
-	go c.write(&encoder[Out]{kinds: out, to: w})
+	go c.write(out)
 	return c
 }
 

@@ -219,7 +219,7 @@ func TestAnotherVersionIsRecognised(t *testing.T) {
 
 func FuzzReceive(f *testing.F) {
 	var seed bytes.Buffer
-	encoder := encoder[ToLauncher]{kinds: toLauncherKinds, to: &seed}
+	encoder := encoder[ToLauncher]{kinds: toLauncherKinds, to: &seed, buffers: agentBuffers}
 	encoder.send([]Envelope[ToLauncher]{{Step: 1, Message: Output{Rank: 1, Data: []byte("\xff\n")}}})
 	f.Add(seed.Bytes())
 	f.Fuzz(func(t *testing.T, stream []byte) {
