@@ -23,6 +23,18 @@ type crashPattern struct {
 	goStacks         bool // the stacks of goroutines follow it
 }
 
+// matches is called for every line of standard error, so it rules most out by their first byte.
+func (p *crashPattern) matches(line []byte) bool {
+	if p.prefix != "" && (len(line) == 0 || line[0] != p.prefix[0]) {
+		return false
+	}
+	return p.matchesInFull(line)
+}
+
+func (p *crashPattern) matchesInFull(line []byte) bool {
+	return bytes.HasPrefix(line, []byte(p.prefix)) && bytes.Contains(line, []byte(p.contains))
+}
+
 var crashPatterns = []crashPattern{
 	{prefix: "panic: ", fatal: true, goStacks: true},
 	{prefix: "fatal error: ", fatal: true, goStacks: true},
@@ -133,8 +145,9 @@ func (f *CrashFinder) readTraceback(line, text []byte) {
 }
 
 func (f *CrashFinder) matchPatterns(line, text []byte) {
-	for _, pattern := range crashPatterns {
-		if !bytes.HasPrefix(text, []byte(pattern.prefix)) || !bytes.Contains(text, []byte(pattern.contains)) {
+	for i := range crashPatterns {
+		pattern := &crashPatterns[i]
+		if !pattern.matches(text) {
 			continue
 		}
 		// An error while the program is already failing is an effect, and does not replace the cause.
@@ -142,7 +155,7 @@ func (f *CrashFinder) matchPatterns(line, text []byte) {
 			return
 		}
 		lastTwo := []string{string(f.previous), string(line)}
-		f.setCause(lastTwo[1-pattern.before:], pattern)
+		f.setCause(lastTwo[1-pattern.before:], *pattern)
 		return
 	}
 }
@@ -153,7 +166,10 @@ func (f *CrashFinder) setCause(lines []string, pattern crashPattern) {
 
 // trimRankPrefix drops the "[rank3]: " that PyTorch puts before each line of a traceback.
 func trimRankPrefix(line []byte) []byte {
-	if _, rest, ok := bytes.Cut(line, []byte("]:")); ok && bytes.HasPrefix(line, []byte("[rank")) {
+	if !bytes.HasPrefix(line, []byte("[rank")) {
+		return line
+	}
+	if _, rest, ok := bytes.Cut(line, []byte("]:")); ok {
 		return bytes.TrimPrefix(rest, []byte(" "))
 	}
 	return line
