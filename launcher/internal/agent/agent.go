@@ -48,8 +48,6 @@ func Serve() {
 	case len(os.Args) == 3 && os.Args[1] == relayedWorkerFlag:
 		err = run(storage.Scratch(os.Args[2]), (*agent).serveRelayedJobs)
 	case len(os.Args) == 2 && os.Args[1] == relay.AgentFlag:
-		runtime.LockOSThread()
-		addTimerSlack(relayedSlack)
 		err = guard.Run(relayedWorkerFlag)
 	case remote.IsAgent(os.Args):
 		err = guardLogin()
@@ -72,6 +70,8 @@ func guardLogin() error {
 		return err
 	}
 	defer remote.FlushOutput()
+	runtime.LockOSThread()
+	addTimerSlack(agentSlack)
 	return guard.Run(workerFlag)
 }
 

@@ -95,9 +95,7 @@ func (a *agent) startForkers() chan<- func() {
 	for range runtime.GOMAXPROCS(0) {
 		go func() {
 			runtime.LockOSThread()
-			if a.isRelayed {
-				addTimerSlack(-relayedSlack)
-			}
+			addTimerSlack(-agentSlack)
 			for do := range work {
 				do()
 			}

@@ -167,6 +167,8 @@ func TestARankGetsTheTimerSlackOfItsLogin(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	dial, _ := shareLogins(t)
-	setUp(t, dial, "cat /proc/self/timerslack_ns").start().wantLine(strconv.Itoa(want))
+	relayed, _ := shareLogins(t)
+	for _, dial := range []dialFunc{dialLocal(t), relayed} {
+		setUp(t, dial, "cat /proc/self/timerslack_ns").start().wantLine(strconv.Itoa(want))
+	}
 }

@@ -6,11 +6,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// relayedSlack is how much later than asked the kernel may wake a relayed agent's threads. Whenever a message wakes an
+// agentSlack is how much later than asked the kernel may wake an agent's threads. Whenever a message wakes an
 // agent, the Go runtime's monitor thread polls every 20 µs until the agent is idle again, which is a large part of what
-// a short task costs. That thread can get its slack only by inheritance, so the guard sets it, and the threads that
+// a short task costs. That thread can get its slack only by inheritance, so a login's guard sets it, and the threads that
 // fork ranks take it off again.
-const relayedSlack = time.Millisecond
+const agentSlack = time.Millisecond
 
 // addTimerSlack changes the timer slack of the calling thread, and so of the threads and processes that it starts.
 // The caller is locked to its thread. The kernel ignores this for a real-time thread.
