@@ -65,6 +65,7 @@ func (s scale) runCommands(timed func(name string, args ...string)) {
 	onHosts("sweep", append([]string{"-q", "--dir", filepath.Join(dir, "sweep"), "true", ":::"}, numbers(s.tasks)...)...)
 
 	onHosts("--detach", "-q", "-n", size, "sleep", "600")
+	time.Sleep(5 * pause) // the ranks are still starting
 	timed("jobs")
 	timed("status", "last")
 	timed("status --stacks", "last")

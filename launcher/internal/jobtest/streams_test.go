@@ -45,6 +45,26 @@ func TestLinesStayWhole(t *testing.T) {
 	})
 }
 
+// Output in bulk passes through memory that is used again and again.
+func TestBulkOutputArrivesWholeAndInOrder(t *testing.T) {
+	onBothSites(t, func(s *site) {
+		const lines = 200_000
+		j := s.script(`seq $((GORUN_RANK * 1000000 + 1)) $((GORUN_RANK * 1000000 + 200000))`).begin().wantCleanExit(0)
+		var counts [6]int
+		for line := range strings.Lines(j.stdout.String()) {
+			number, err := strconv.Atoi(strings.TrimSuffix(line, "\n"))
+			rank := number / 1e6
+			if err != nil || rank >= len(counts) || number%1e6 != counts[rank]+1 {
+				s.Fatalf("the line %q came after %v lines of the ranks", line, counts)
+			}
+			counts[rank]++
+		}
+		if counts != [6]int{lines, lines, lines, lines, lines, lines} {
+			s.Errorf("the ranks' lines number %v, want %d each", counts, lines)
+		}
+	})
+}
+
 func TestTimestampsAndFiles(t *testing.T) {
 	t.Parallel()
 	s := localSite(t)

@@ -8,6 +8,8 @@ import (
 	"os"
 	"syscall"
 	"testing"
+
+	"golang.org/x/sys/unix"
 )
 
 func TestAStreamCarriesMoreThanItsPipeHolds(t *testing.T) {
@@ -40,5 +42,32 @@ func TestAStreamFailsOnceItsReaderHasLeft(t *testing.T) {
 	_ = r.Close()
 	if n, err := NewStream(w).Write([]byte("late")); n != 0 || !errors.Is(err, syscall.EPIPE) {
 		t.Errorf("wrote %d bytes: %v", n, err)
+	}
+}
+
+func TestOnlyABusyPipeIsEnlarged(t *testing.T) {
+	t.Parallel()
+	r, w, err := os.Pipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer r.Close()
+	defer w.Close()
+	size := func() int {
+		bytes, _ := unix.FcntlInt(r.Fd(), unix.F_GETPIPE_SZ, 0)
+		return bytes
+	}
+	first := size()
+	var sizer PipeSizer
+	sizer.Wrote(w, busyAfter-1)
+	if size() != first {
+		t.Errorf("a quiet pipe went from %d bytes to %d", first, size())
+	}
+	sizer.Wrote(w, 1)
+	if got := size(); got != busyPipeSize {
+		if _, err := unix.FcntlInt(r.Fd(), unix.F_SETPIPE_SZ, busyPipeSize); err != nil {
+			t.Skipf("this user may not have so large a pipe: %v", err)
+		}
+		t.Errorf("a busy pipe holds %d bytes, want %d", got, busyPipeSize)
 	}
 }
