@@ -42,10 +42,11 @@ bench-jobs:
 	go test ./launcher/internal/jobtest -run '^$$' -bench RecordCost -benchtime 500x
 	go test ./launcher/internal/jobtest -run '^$$' -bench Listing -benchtime 20x
 
+# LAUNCH_FLAGS may choose other comparisons, as in --compare start,output or --commands. See launchbench --help.
 bench-launch:
 	go build -o bin/ ./cmd/gorun
 	go build -o bin/bench/ ./internal/rig/launchbench/...
-	internal/rig/testcluster/with-cluster 64 bin/bench/launchbench
+	internal/rig/testcluster/with-cluster 64 bin/bench/launchbench $(LAUNCH_FLAGS)
 
 # The stand-in for NVML is compiled against a module's header, and the cluster has a home of its own.
 bench-gpus:
