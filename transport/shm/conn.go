@@ -160,12 +160,15 @@ func (c *Conn) Ready() bool {
 	return len(c.unread) > 0 || uint32(c.in.cell().stamp.Load()>>32) == c.in.next.cells+1
 }
 
-// Peek returns the header that Next would, or nil. It stays valid until Next or TryRecv is called.
-func (c *Conn) Peek() *transport.Header {
-	if !c.Ready() {
-		return nil
+// Peek returns the header that Next would, or nil, and reports whether that frame is in one piece.
+// The header stays valid until the frame is read.
+func (c *Conn) Peek() (h *transport.Header, whole bool) {
+	cell := c.in.cell()
+	stamp := cell.stamp.Load()
+	if uint32(stamp>>32) != c.in.next.cells+1 {
+		return nil, false
 	}
-	return &c.in.cell().header
+	return &cell.header, cell.header.Length == uint64(pieceOf(stamp).size)
 }
 
 // arrived makes the next cell's piece the current one, and returns that cell. It returns nil if it has not been sent yet.
@@ -272,9 +275,15 @@ func (c *Conn) TryRecv(context uint32, tag int32, first uint64, buf []byte, spin
 	if h.Kind != 0 || h.Context != context || h.Tag != tag || h.Label[0] != first || h.Length != uint64(p.size) || p.size > len(buf) {
 		return -1
 	}
+	c.TakeWhole(buf)
+	return p.size
+}
+
+// TakeWhole reads the next frame, which Peek has found to be in one piece, and copies as much of it as fits into buf.
+func (c *Conn) TakeWhole(buf []byte) {
 	racesync.Acquire(c.in.name)
+	p := pieceOf(c.in.cell().stamp.Load())
 	Copy(buf, c.locate(&c.in, p, 0))
 	c.current, c.left = p, p.size
 	c.release()
-	return p.size
 }

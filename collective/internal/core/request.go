@@ -85,7 +85,10 @@ func (c *Comm) Post(kind status.Kind, b *Buffer) (r *Request, err error) {
 	if c.tracer.enabled() {
 		c.tracer.end(span, profile.NoRank, "")
 	}
-	return r, c.Explain(kind, err)
+	if err != nil {
+		return nil, c.Explain(kind, err)
+	}
+	return r, nil
 }
 
 func (c *Comm) post(l *message.Locked, kind status.Kind, b *Buffer) *Request {
@@ -137,10 +140,12 @@ func (r *Request) collect(l *message.Locked) bool {
 	var err error
 	if r.call.Kind == status.Irecv {
 		elements, room := t.Wanted()
-		r.status, err = matched(&t.Message, label(elements), room)
+		if r.status, err = matched(&t.Message, label(elements), room); err != nil {
+			err = r.comm.Explain(status.Irecv, err)
+		}
 	}
 	l.Free(t)
-	r.end(l, r.comm.Explain(r.call.Kind, err))
+	r.end(l, err)
 	return true
 }
 
@@ -209,22 +214,22 @@ func (r *Request) Test() (bool, Status, error) {
 }
 
 func (r *Request) test() error {
-	c := r.comm
-	if err := c.enterCall(); err != nil {
+	c, engine := r.comm, r.comm.job.engine
+	if err := c.checkOpen(); err != nil {
 		return err
 	}
-	defer c.exitCall()
-	l := c.job.engine.Lock()
-	done, awaited := r.poll(l), r.awaited()
-	l.Unlock()
-	switch {
-	case done:
-	case !r.isMessage(): // the status page already shows the waits of the goroutine that does the work
-		c.job.engine.Waits.YieldIfOversubscribed()
-	default:
-		return c.job.engine.Waits.Polled(new(c.slot.Waiting(r.call)), awaited.Rank)
+	l := engine.Lock()
+	done, peer := r.poll(l), r.awaited().Rank
+	var err error
+	// For other requests, the status page already shows the waits of the goroutine that does the work.
+	if !done && r.isMessage() && l.Err() == nil {
+		err = l.Waits.RecordPoll(new(c.slot.Waiting(r.call)), peer)
 	}
-	return nil
+	l.Unlock()
+	if done {
+		return nil
+	}
+	return engine.Waits.EndPoll(&r.call, peer, err)
 }
 
 // Wait returns the call's result or, if ctx ends first, an error that leaves the request as it is.

@@ -8,6 +8,7 @@ import (
 	"github.com/gorun-hpc/gorun/collective/internal/message"
 	"github.com/gorun-hpc/gorun/collective/internal/wait"
 	"github.com/gorun-hpc/gorun/internal/profile"
+	"github.com/gorun-hpc/gorun/transport/shm"
 )
 
 // WaitAll waits for every request that is not nil, and returns the error of the first that has failed.
@@ -68,9 +69,8 @@ type waitSet struct {
 // finishes with that error instead.
 func (s *waitSet) wait(ctx context.Context) (index int, err error) {
 	r := s.requests[s.first]
-	// Entering any communicator keeps the engine open. The requests may be of different ones, so this enters the world.
 	world := r.comm.job.world
-	if err := world.enterCall(); err != nil {
+	if err := world.checkOpen(); err != nil {
 		r.fail(err)
 		return s.first, nil
 	}
@@ -78,7 +78,7 @@ func (s *waitSet) wait(ctx context.Context) (index int, err error) {
 	if world.tracer.enabled() {
 		span, s.next = world.tracer.beginCall(&r.call, profile.Waiting), nil // each wait gets a record of its own
 	}
-	index, awaited := s.poll(world.job)
+	index, awaited := s.poll(world.job, r.isMessage())
 	if index < 0 {
 		index, err = s.pollUntilOne(ctx, awaited)
 	}
@@ -86,7 +86,6 @@ func (s *waitSet) wait(ctx context.Context) (index int, err error) {
 		finished := s.requests[max(index, s.first)]
 		world.tracer.end(span, finished.comm.tracer.awaitedBy(finished), "")
 	}
-	world.exitCall()
 	return index, err
 }
 
@@ -94,6 +93,12 @@ func (s *waitSet) wait(ctx context.Context) (index int, err error) {
 func (s *waitSet) pollUntilOne(ctx context.Context, awaited wait.Awaited) (index int, _ error) {
 	r := s.requests[s.first]
 	j := r.comm.job
+	// A Waiter needs the engine to stay open, which entering any communicator ensures.
+	if err := j.world.enterCall(); err != nil {
+		r.fail(err)
+		return s.first, nil
+	}
+	defer j.world.exitCall()
 	w := j.engine.Waits.Waiter(r.comm.slot.Waiting(r.call))
 	_, w.HasDeadline = ctx.Deadline()
 	var stopWaking chan struct{} // nil until the wait is about to sleep
@@ -102,7 +107,7 @@ func (s *waitSet) pollUntilOne(ctx context.Context, awaited wait.Awaited) (index
 			close(stopWaking)
 		}
 	}()
-	for index = -1; index < 0; index, awaited = s.poll(j) {
+	for index = -1; index < 0; index, awaited = s.poll(j, false) {
 		if ctx.Err() != nil {
 			w.End()
 			return -1, message.Cause(ctx)
@@ -125,23 +130,37 @@ func (s *waitSet) pollUntilOne(ctx context.Context, awaited wait.Awaited) (index
 const fewRequests = 4
 
 // poll returns the index of the first request that has finished, or -1 and what the wait depends on.
-func (s *waitSet) poll(j *job) (index int, awaited wait.Awaited) {
+// With spin, it tries for a moment.
+func (s *waitSet) poll(j *job, spin bool) (index int, awaited wait.Awaited) {
 	l := j.engine.Lock()
-	defer l.Unlock()
+	index = s.firstFinished(l)
+	for spins := l.Spins() / s.count; spin && spins > 0 && index < 0; spins-- {
+		shm.Relax()
+		index = s.firstFinished(l)
+	}
+	switch {
+	case index >= 0:
+		s.pollNext(j, l)
+	case s.count > 1:
+		awaited.Rank = message.Any
+	default:
+		awaited = s.requests[s.first].awaited()
+	}
+	l.Unlock()
+	return index, awaited
+}
+
+func (s *waitSet) firstFinished(l *message.Locked) int {
 	few := s.count <= fewRequests
 	if !few {
 		l.Progress()
 	}
 	for i, r := range s.requests {
 		if r != nil && (few && r.poll(l) || !few && r.collect(l)) {
-			s.pollNext(j, l)
-			return i, awaited
+			return i
 		}
 	}
-	if s.count > 1 {
-		return -1, wait.Awaited{Rank: message.Any}
-	}
-	return -1, s.requests[s.first].awaited()
+	return -1
 }
 
 // pollNext polls the sends and receives at the start of s.next, up to the first that does not finish.

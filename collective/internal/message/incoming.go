@@ -28,6 +28,15 @@ func (p *peer) drain(until *Request) {
 		if p.err != nil || rt.failed() || until != nil && until.pending == 0 {
 			return
 		}
+		if !in.reading && p.ring != nil {
+			h, whole := p.ring.Peek()
+			if h == nil {
+				return
+			}
+			if whole && h.Kind == kindEager && p.receiveWhole(h) {
+				continue
+			}
+		}
 		if !in.reading {
 			in.reading, p.err = p.conn.Next(&in.header)
 			if !in.reading {
@@ -43,6 +52,21 @@ func (p *peer) drain(until *Request) {
 			p.endFrame()
 		}
 	}
+}
+
+// receiveWhole gives the next message in the ring, which is in one piece, to its receive. It reports false if none is
+// posted. It does in one step what beginFrame, readPayload and endFrame would.
+func (p *peer) receiveWhole(h *transport.Header) bool {
+	rt, size := p.router, int(h.Length)
+	r := rt.match.takePosted(&p.inbox, h)
+	if r == nil {
+		return false
+	}
+	p.ring.TakeWhole(r.matchWith(p, h, size))
+	p.refund(size)
+	rt.finishStep(r)
+	rt.sleepers.Moved()
+	return true
 }
 
 // readPayload reads what has arrived of the payload, and returns the number of bytes.

@@ -57,7 +57,7 @@ func (l *Locked) Move(r *Request) {
 	}
 	rt := &l.router
 	if r.peer == Any {
-		rt.Progress()
+		rt.progress(nil, r)
 		return
 	}
 	p := rt.peers[r.peer]
@@ -65,8 +65,17 @@ func (l *Locked) Move(r *Request) {
 	p.drain(r)
 	rt.finishStreams()
 	if !r.Finished() && rt.unfinished > 1 {
-		rt.progressExcept(p)
+		rt.progress(p, nil)
 	}
+}
+
+// Spins returns how many times a wait may repeat its first Move before it releases the lock. The messages that come in
+// that moment are noticed sooner than through a Waiter. With a network, a Move may take too long for that.
+func (l *Locked) Spins() int {
+	if l.router.network != nil {
+		return 0
+	}
+	return l.Waits.Spins() / 4
 }
 
 // Progress moves whatever can move.

@@ -14,7 +14,7 @@ func (e *Engine) Peek(from int, h *transport.Header, m *Message) bool {
 		return rt.findArrived(from, want, m)
 	}
 	p := rt.peers[from]
-	rt.progressExcept(p)
+	rt.progress(p, nil)
 	// The ring is looked at first, or a message that came between the two looks would be read.
 	unread := !rt.failed() && p.ring.Ready()
 	found := rt.findArrived(from, want, m)
@@ -40,7 +40,7 @@ func (rt *router) findArrived(from int, want pattern, m *Message) bool {
 	if p.ring == nil || p.in.reading || p.err != nil || rt.failed() {
 		return false
 	}
-	h := p.ring.Peek()
+	h, _ := p.ring.Peek()
 	if h == nil || h.Kind != kindEager || !want.matches(h) || rt.match.findPosted(&p.inbox, h) != nil {
 		return false
 	}

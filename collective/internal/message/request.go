@@ -4,6 +4,7 @@ import (
 	"github.com/gorun-hpc/gorun/collective/internal/wait"
 	"github.com/gorun-hpc/gorun/internal/status"
 	"github.com/gorun-hpc/gorun/transport"
+	"github.com/gorun-hpc/gorun/transport/shm"
 )
 
 // A Message describes what a receive matched.
@@ -107,11 +108,15 @@ func (e *Engine) Done(r *Request, m *Message) bool {
 	return l.collect(r, m)
 }
 
-// poll is Done after [Locked.Move]. If r has not finished, poll says what it waits for.
-func (e *Engine) poll(r *Request, m *Message) (done bool, awaited wait.Awaited) {
+// poll is Done after [Locked.Move]. A wait's first poll spins. If r has not finished, poll says what it waits for.
+func (e *Engine) poll(r *Request, m *Message, first bool) (done bool, awaited wait.Awaited) {
 	l := e.Lock()
 	defer l.Unlock()
 	l.Move(r)
+	for spins := l.Spins(); first && spins > 0 && !r.Finished(); spins-- {
+		shm.Relax()
+		l.Move(r)
+	}
 	awaited = r.Awaited()
 	return l.collect(r, m), awaited
 }
@@ -119,7 +124,7 @@ func (e *Engine) poll(r *Request, m *Message) (done bool, awaited wait.Awaited) 
 // Wait returns once r has finished, and fills in m. r may not be used again. An error is the permanent one.
 // beforeSleep, if not nil, is called whenever the wait may be about to sleep, and can end it with such an error.
 func (e *Engine) Wait(r *Request, m *Message, about *status.Waiting, beforeSleep func() error) error {
-	done, awaited := e.poll(r, m)
+	done, awaited := e.poll(r, m, true)
 	if done {
 		return nil
 	}
@@ -134,7 +139,7 @@ func (e *Engine) Wait(r *Request, m *Message, about *status.Waiting, beforeSleep
 		if err := w.PauseFor(awaited); err != nil {
 			return err
 		}
-		done, awaited = e.poll(r, m)
+		done, awaited = e.poll(r, m, false)
 	}
 	w.End()
 	m.Pauses, m.Awaited = int32(w.Pauses()), int32(peer)

@@ -97,10 +97,11 @@ func (rt *router) inbox(from int) *inbox {
 }
 
 // Progress accepts new peers, sends the frames that are queued and reads those that have arrived.
-func (rt *router) Progress() { rt.progressExcept(nil) }
+func (rt *router) Progress() { rt.progress(nil, nil) }
 
-// progressExcept is Progress for a caller that has just moved one peer's traffic itself.
-func (rt *router) progressExcept(moved *peer) {
+// progress is Progress with two limits, either of which may be nil. It skips a peer whose traffic the caller has moved
+// itself, and reads nothing more once a request has finished.
+func (rt *router) progress(moved *peer, until *Request) {
 	if rt.failed() {
 		return
 	}
@@ -120,7 +121,7 @@ func (rt *router) progressExcept(moved *peer) {
 		}
 		p.flush()
 		if p.err == nil && p.conn.Ready() {
-			p.drain(nil)
+			p.drain(until)
 		}
 	}
 	rt.finishStreams()

@@ -134,6 +134,12 @@ func (p *peer) dropStream() {
 // finishStreams returns once no stream is coming in. It serves the host's other ranks meanwhile, which may be doing
 // the same.
 func (rt *router) finishStreams() {
+	if rt.inStreams > 0 { // this much is inlined
+		rt.awaitStreams()
+	}
+}
+
+func (rt *router) awaitStreams() {
 	for rt.inStreams > 0 && !rt.failed() {
 		before := rt.sleepers.Moves
 		for _, p := range rt.active {

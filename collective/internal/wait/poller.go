@@ -32,8 +32,8 @@ type poller struct {
 	stopped   chan struct{}
 }
 
-// newPoller starts a goroutine that calls handle for each event until close. network is -1 if there is none.
-func newPoller(doorbell, network int, handle func(source)) (*poller, error) {
+// newPoller returns a poller whose listen the caller must start. network is -1 if there is none.
+func newPoller(doorbell, network int) (*poller, error) {
 	p := &poller{stopped: make(chan struct{})}
 	var err error
 	if p.fd, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC); err != nil {
@@ -54,10 +54,10 @@ func newPoller(doorbell, network int, handle func(source)) (*poller, error) {
 		return nil, fmt.Errorf("setting up a poller: %w", err)
 	}
 	p.file = os.NewFile(uintptr(p.fd), "poller")
-	go p.listen(handle)
 	return p, nil
 }
 
+// listen calls handle for each event until close.
 func (p *poller) listen(handle func(source)) {
 	defer close(p.stopped)
 	raw, err := p.file.SyscallConn()

@@ -68,15 +68,17 @@ type Scheduler struct {
 	yieldTime time.Duration // how long it then yields before it sleeps
 	oneThread bool          // no other goroutine can run unless the waiting one gives way
 	poller    *poller
+	putOff    int // how often the current alarm has been put off; only the poller's goroutine uses it
 
 	// The engine's lock guards these.
 	unattended    int // requests that the program has started and not yet seen finish
 	postponed     []*Task
 	reporter      *liveness.Reporter
-	polls         int // counts the calls of Polled
+	polls         int // counts the calls of RecordPoll
 	armed         int // waits that are asleep or about to sleep
 	alarmSet      bool
 	alarmInterval time.Duration
+	alarmMoves    uint64 // Sleepers.Moves at the end of the last alarm
 }
 
 // Start prepares s for use, and starts the goroutine that wakes its sleepers. The caller holds the lock.
@@ -97,8 +99,11 @@ func (s *Scheduler) Start(config Config) (err error) {
 	if config.Network != nil {
 		network = config.Network.Watch()
 	}
-	s.poller, err = newPoller(config.Segment.Doorbell(), network, s.handle)
-	return err
+	if s.poller, err = newPoller(config.Segment.Doorbell(), network); err != nil {
+		return err
+	}
+	go s.poller.listen(s.handle)
+	return nil
 }
 
 // Close stops the goroutine, if Start has started it.
@@ -160,31 +165,37 @@ func (s *Scheduler) startPostponed() {
 	s.postponed = s.postponed[:0]
 }
 
-// Polled records that the program has tested a call which has not finished, so that a loop of tests shows as a wait.
-// Like a wait, such a loop now and then moves the traffic of all peers.
-// If the call needs a connection that is broken, Polled ends the job and returns the permanent error.
+// Polled is RecordPoll and EndPoll for a caller that does not hold the lock.
 func (s *Scheduler) Polled(about *status.Waiting, peer int) error {
 	s.config.Lock.Lock()
+	err := s.RecordPoll(about, peer)
+	s.config.Lock.Unlock()
+	return s.EndPoll(&about.Call, peer, err)
+}
+
+// RecordPoll records that the program has tested a call which has not finished, so that a loop of tests shows as a wait.
+// Like a wait, such a loop now and then moves the traffic of all peers. RecordPoll returns an error if the call needs a
+// connection that is broken. The caller holds the lock, and passes the result to EndPoll once it has released it.
+func (s *Scheduler) RecordPoll(about *status.Waiting, peer int) error {
 	s.startPostponed()
 	s.polls++
 	if s.polls%progressEvery == 0 {
 		s.config.Router.Progress()
 	}
 	s.reporter.ShowPoll(about)
-	err := s.config.Router.CheckConnections(peer)
-	s.config.Lock.Unlock()
-	if err != nil {
-		return s.config.Engine.FailCall(about.Call, peer, err)
-	}
-	s.YieldIfOversubscribed()
-	return nil
+	return s.config.Router.CheckConnections(peer)
 }
 
-// YieldIfOversubscribed lets other ranks run, if they lack CPUs, after a test that the program is likely to repeat.
-func (s *Scheduler) YieldIfOversubscribed() {
+// EndPoll ends the job if err is not nil, and returns the permanent error. Otherwise it lets other ranks run if they
+// lack CPUs, since the program is likely to repeat its test.
+func (s *Scheduler) EndPoll(call *status.Call, peer int, err error) error {
+	if err != nil {
+		return s.config.Engine.FailCall(*call, peer, err)
+	}
 	if s.spins == 0 {
 		s.yield(0)
 	}
+	return nil
 }
 
 // yield gives the CPU to other ranks. Another goroutine of this rank would keep it for a whole time slice,
@@ -224,15 +235,34 @@ func (s *Scheduler) alarmWithin(interval time.Duration) {
 
 // handle runs on the poller's goroutine.
 func (s *Scheduler) handle(from source) {
+	if from == fromAlarm {
+		s.handleAlarm()
+		return
+	}
 	if from == fromDoorbell {
 		s.config.Segment.DrainDoorbell()
 	}
 	s.config.Lock.Lock()
 	defer s.config.Lock.Unlock()
-	if from != fromAlarm {
-		s.config.Sleepers.WakeAll()
-		return
+	s.config.Sleepers.WakeAll()
+}
+
+// maxPutOff is how many times in a row an alarm is put off because the program is in a call.
+const maxPutOff = 8
+
+func (s *Scheduler) handleAlarm() {
+	// A program that holds the lock is moving its requests itself. Queueing behind it costs it a wake-up of this thread at
+	// each unlock, until this goroutine wins the lock.
+	if !s.config.Lock.TryLock() {
+		if s.putOff < maxPutOff {
+			s.putOff++
+			s.poller.setAlarm(firstAlarm) // no later than any alarm that the holder of the lock may set
+			return
+		}
+		s.config.Lock.Lock()
 	}
+	defer s.config.Lock.Unlock()
+	s.putOff = 0
 	s.startPostponed() // before the report, which must see their goroutines
 	s.report()
 	s.alarmSet = false
@@ -261,14 +291,18 @@ func (s *Scheduler) report() {
 // moveUnattended makes progress on the requests that nobody is waiting for, and sets the alarm to do so again.
 func (s *Scheduler) moveUnattended() {
 	sleepers := s.config.Sleepers
+	before, attended := sleepers.Moves, sleepers.Moves != s.alarmMoves
+	defer func() { s.alarmMoves = sleepers.Moves }()
 	if s.unattended == 0 || s.config.Router.Unfinished() == 0 || sleepers.stopped {
 		return
 	}
-	before := sleepers.Moves
 	s.config.Router.Progress()
-	if sleepers.Moves != before {
-		s.alarmWithin(firstAlarm / 8)
-	} else {
+	switch {
+	case sleepers.Moves == before:
 		s.alarmWithin(min(2*s.alarmInterval, s.config.CheckInterval/4))
+	case attended: // the program has made calls since the last alarm, and more alarms would only interrupt them
+		s.alarmWithin(firstAlarm)
+	default:
+		s.alarmWithin(firstAlarm / 8)
 	}
 }
