@@ -110,7 +110,7 @@ func (c *Conn) Send(f *transport.Frame) (moved, done bool) {
 	}
 	longest := r.longestPiece(total)
 	if c.filling != 0 {
-		longest = min(max(total/4, minReplyPiece), 64<<10)
+		longest = min(max(total/8, minReplyPiece), 64<<10) &^ (cacheLine - 1)
 	}
 	for !done {
 		p := piece{size: total - f.Sent, replyBuffer: c.filling}

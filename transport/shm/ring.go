@@ -30,7 +30,7 @@ type position struct{ cells, bulk uint32 }
 type ringShape struct{ cells, bulk, replyBuffer int }
 
 func ringShapeFor(ranks int) ringShape {
-	return ringShape{cells: perRank(8<<10, ranks, 16, 128), bulk: perRank(2<<20, ranks, 4<<10, 256<<10), replyBuffer: perRank(2<<20, ranks, 1<<10, 1<<20)}
+	return ringShape{cells: perRank(8<<10, ranks, 16, 128), bulk: perRank(2<<20, ranks, 4<<10, 512<<10), replyBuffer: perRank(2<<20, ranks, 1<<10, 1<<20)}
 }
 
 func (r ringShape) bytes() int {
@@ -54,7 +54,7 @@ func (r *ring) bulkBeforeWrap() int { return len(r.bulk) - int(r.next.bulk)&(len
 
 // longestPiece returns the size of the pieces in which a payload passes through the bulk area.
 func (r *ring) longestPiece(total int) int {
-	return min(max(total/4, minBulkPiece), len(r.bulk)/4, 32<<10)
+	return min(max(total/4, minBulkPiece), len(r.bulk)/4, 32<<10) &^ (cacheLine - 1)
 }
 
 // A piece is the part of a payload that one cell stands for.
