@@ -106,7 +106,7 @@ func (c *Comm) Close() (err error) {
 // closePart closes a communicator that came from Split.
 func (c *Comm) closePart() error {
 	failed := c.job.engine.Err() != nil
-	l := c.job.engine.Lock() // which keeps Post out
+	l := c.job.engine.Lock() // see lockOpen
 	unfinished := !failed && (c.requests > 0 || c.queued.Load() > 0)
 	marked := !unfinished && c.markClosed()
 	l.Unlock()

@@ -198,42 +198,8 @@ func (ms *messenger) sendNow(l *message.Locked, buf []byte, elements label, to, 
 }
 
 // recvNow receives from a checked rank and tag on the engine's fast path. It returns the message's size, or -1.
-func (ms *messenger) recvNow(buf []byte, elements label, from, tag int) int {
-	return ms.engine.RecvNow(ms.layout.JobRank(from), ms.layout.Context(ms.layout.Rank, group.PointToPoint), int32(tag), uint64(elements), buf)
-}
-
-func (ms *messenger) send(b *Buffer) error {
-	if err := ms.check(b, false); err != nil {
-		return err
-	}
-	l := ms.engine.Lock()
-	r := ms.postSend(l, b, true)
-	l.Unlock()
-	if r == nil {
-		return nil
-	}
-	about := ms.describe(status.Send, b)
-	return ms.await(r, new(message.Message), &about)
-}
-
-func (ms *messenger) recv(b *Buffer) (Status, error) {
-	if err := ms.check(b, true); err != nil {
-		return Status{}, err
-	}
-	about := ms.describe(status.Recv, b)
-	var m message.Message
-	if err := ms.awaitRecv(b, &m, &about); err != nil {
-		return Status{}, err
-	}
-	return received(b, &m)
-}
-
-// awaitRecv posts a receive and waits for it.
-func (ms *messenger) awaitRecv(b *Buffer, m *message.Message, about *status.Waiting) error {
-	l := ms.engine.Lock()
-	r := ms.postRecv(l, b)
-	l.Unlock()
-	return ms.await(r, m, about)
+func (ms *messenger) recvNow(l *message.Locked, buf []byte, elements label, from, tag int) int {
+	return l.RecvNow(ms.layout.JobRank(from), ms.layout.Context(ms.layout.Rank, group.PointToPoint), int32(tag), uint64(elements), buf)
 }
 
 // checkPair checks a receive and a send that are made together, and reports whether they share their buffer.
@@ -264,40 +230,14 @@ func (c *Comm) CheckMessages(kind status.Kind, in, out *Buffer) (status.Call, er
 	return current, nil
 }
 
-func (ms *messenger) sendrecv(in *Buffer, out Buffer) (Status, error) {
-	inPlace, err := ms.checkPair(in, &out)
-	if err != nil {
-		return Status{}, err
+// setAside returns a copy of buf, which belongs in ms.scratch once the caller has finished with it.
+func (ms *messenger) setAside(buf []byte) *[]byte {
+	scratch := ms.scratch.Swap(nil)
+	if scratch == nil {
+		scratch = new([]byte)
 	}
-	var send *message.Request
-	l := ms.engine.Lock()
-	if out.Peer != NoRank && !ms.sendNow(l, out.Bytes, out.label, out.Peer, out.Tag) {
-		if inPlace {
-			scratch := ms.scratch.Swap(nil)
-			if scratch == nil {
-				scratch = new([]byte)
-			}
-			defer ms.scratch.Store(scratch)
-			*scratch = append((*scratch)[:0], out.Bytes...)
-			out.Bytes = *scratch
-		}
-		send = ms.postSend(l, &out, in.Peer == NoRank)
-	}
-	l.Unlock()
-	if send == nil && in.Peer >= 0 && in.Tag >= 0 {
-		if size := ms.recvNow(in.Bytes, in.label, in.Peer, in.Tag); size >= 0 {
-			return Status{in.Peer, in.Tag, in.label.count(size)}, nil
-		}
-	}
-	about := ms.describe(status.Sendrecv, in)
-	var m message.Message
-	if err := ms.awaitRecv(in, &m, &about); err != nil {
-		return Status{}, err
-	}
-	if err := ms.await(send, new(message.Message), &about); err != nil {
-		return Status{}, err
-	}
-	return received(in, &m)
+	*scratch = append((*scratch)[:0], buf...)
+	return scratch
 }
 
 // awaitEarly waits until a message has arrived that no receive has matched.

@@ -34,35 +34,52 @@ var fromNoRank = Status{Source: NoRank, Tag: message.Any}
 
 // Send sends a message, and returns once its buffer may be changed.
 func (c *Comm) Send(e call.Element, buf []byte, to, tag int) error {
-	err := c.enterCall()
-	if err == nil {
-		var span profile.Span
-		if c.tracer.enabled() {
-			span = c.tracer.beginMessage(status.Send, len(buf), to, tag)
-		}
-		awaited, sent := NoRank, false
-		if label, ok := c.messenger.fastPathLabel(e, to, tag); ok {
-			l := c.job.engine.Lock()
-			sent = c.messenger.sendNow(l, buf, label, to, tag)
-			l.Unlock()
-		}
-		if !sent {
-			awaited, err = to, c.messenger.send(&Buffer{Bytes: buf, Element: e, Peer: to, Tag: tag})
-		}
-		if c.tracer.enabled() {
-			c.tracer.end(span, c.tracer.jobRank(awaited), "")
-		}
-		c.exitCall()
-		if err == nil {
-			return nil
-		}
+	err := c.checkOpen()
+	if err != nil {
+		return c.Explain(status.Send, err)
 	}
-	return c.Explain(status.Send, err)
+	var span profile.Span
+	if c.tracer.enabled() {
+		span = c.tracer.beginMessage(status.Send, len(buf), to, tag)
+	}
+	awaited, sent := NoRank, false
+	if label, ok := c.messenger.fastPathLabel(e, to, tag); ok {
+		l := c.job.engine.Lock()
+		sent = !c.isClosed() && c.messenger.sendNow(l, buf, label, to, tag)
+		l.Unlock()
+	}
+	if !sent {
+		awaited, err = to, c.Explain(status.Send, c.send(&Buffer{Bytes: buf, Element: e, Peer: to, Tag: tag}))
+	}
+	if c.tracer.enabled() {
+		c.tracer.end(span, c.tracer.jobRank(awaited), "")
+	}
+	return err
+}
+
+func (c *Comm) send(b *Buffer) error {
+	ms := &c.messenger
+	if err := ms.check(b, false); err != nil {
+		return err
+	}
+	l, err := c.lockOpen()
+	if err != nil {
+		return err
+	}
+	r := ms.postSend(l, b, true)
+	if r == nil {
+		l.Unlock()
+		return nil
+	}
+	c.enterAndUnlock(l)
+	defer c.exitCall()
+	about := ms.describe(status.Send, b)
+	return ms.await(r, new(message.Message), &about)
 }
 
 // Recv receives a message.
 func (c *Comm) Recv(e call.Element, buf []byte, from, tag int) (Status, error) {
-	if err := c.enterCall(); err != nil {
+	if err := c.checkOpen(); err != nil {
 		return Status{}, c.Explain(status.Recv, err)
 	}
 	var span profile.Span
@@ -70,35 +87,93 @@ func (c *Comm) Recv(e call.Element, buf []byte, from, tag int) (Status, error) {
 		span = c.tracer.beginMessage(status.Recv, len(buf), from, tag)
 	}
 	if label, ok := c.messenger.fastPathLabel(e, from, tag); ok {
-		size := c.messenger.recvNow(buf, label, from, tag)
+		l, size := c.job.engine.Lock(), -1
+		if !c.isClosed() {
+			size = c.messenger.recvNow(l, buf, label, from, tag)
+		}
+		l.Unlock()
 		if size >= 0 {
 			s := Status{from, tag, label.count(size)}
 			if c.tracer.enabled() {
 				c.tracer.endReceive(span, label, s, nil)
 			}
-			c.exitCall()
 			return s, nil
 		}
 	}
 	b := &Buffer{Bytes: buf, Element: e, Peer: from, Tag: tag}
-	s, err := c.messenger.recv(b)
+	s, err := c.recv(b)
 	c.tracer.endReceive(span, b.label, s, err)
-	c.exitCall()
 	return s, c.Explain(status.Recv, err)
+}
+
+func (c *Comm) recv(b *Buffer) (Status, error) {
+	if err := c.messenger.check(b, true); err != nil {
+		return Status{}, err
+	}
+	l, err := c.lockOpen()
+	if err != nil {
+		return Status{}, err
+	}
+	return c.awaitRecv(l, status.Recv, b, nil)
+}
+
+// awaitRecv posts a receive, releases the lock from lockOpen, and waits for that receive and for send, which may be nil.
+func (c *Comm) awaitRecv(l *message.Locked, kind status.Kind, b *Buffer, send *message.Request) (Status, error) {
+	ms := &c.messenger
+	r := ms.postRecv(l, b)
+	c.enterAndUnlock(l)
+	defer c.exitCall()
+	about := ms.describe(kind, b)
+	var m message.Message
+	if err := ms.await(r, &m, &about); err != nil {
+		return Status{}, err
+	}
+	if err := ms.await(send, new(message.Message), &about); err != nil {
+		return Status{}, err
+	}
+	return received(b, &m)
 }
 
 // Sendrecv sends one message while it receives another. The two may have the same buffer.
 func (c *Comm) Sendrecv(in, out *Buffer) (s Status, err error) {
-	if err = c.enterCall(); err == nil {
+	if err = c.checkOpen(); err == nil {
 		span := c.tracer.beginMessage(status.Sendrecv, len(out.Bytes), in.Peer, in.Tag)
-		s, err = c.messenger.sendrecv(in, *out)
+		s, err = c.sendrecv(in, out)
 		c.tracer.endReceive(span, in.label, s, err)
-		c.exitCall()
 	}
 	if err != nil {
 		return s, c.Explain(status.Sendrecv, err)
 	}
 	return s, nil
+}
+
+func (c *Comm) sendrecv(in, out *Buffer) (Status, error) {
+	ms := &c.messenger
+	inPlace, err := ms.checkPair(in, out)
+	if err != nil {
+		return Status{}, err
+	}
+	l, err := c.lockOpen()
+	if err != nil {
+		return Status{}, err
+	}
+	var send *message.Request
+	if out.Peer != NoRank && !ms.sendNow(l, out.Bytes, out.label, out.Peer, out.Tag) {
+		out := *out
+		if inPlace {
+			scratch := ms.setAside(out.Bytes)
+			defer ms.scratch.Store(scratch)
+			out.Bytes = *scratch
+		}
+		send = ms.postSend(l, &out, in.Peer == NoRank)
+	}
+	if send == nil && in.Peer >= 0 && in.Tag >= 0 {
+		if size := ms.recvNow(l, in.Bytes, in.label, in.Peer, in.Tag); size >= 0 {
+			l.Unlock()
+			return Status{in.Peer, in.Tag, in.label.count(size)}, nil
+		}
+	}
+	return c.awaitRecv(l, status.Sendrecv, in, send)
 }
 
 // Probe describes the message that Recv would get. Unless block is set, it reports false if none has arrived.

@@ -61,9 +61,6 @@ func (r *Request) CancelWith(withdraw func() bool) { r.work.withdraw = withdraw 
 func (r *Request) isMessage() bool { return r.call.Seq == 0 && r.work == nil }
 
 // Post begins an Isend or an Irecv.
-//
-// It does not enter the communicator, because all that it does happens under the engine's lock. Close takes that lock
-// too, so either it sees the request, or the request is refused.
 func (c *Comm) Post(kind status.Kind, b *Buffer) (r *Request, err error) {
 	if err = c.checkOpen(); err == nil {
 		err = c.messenger.check(b, kind == status.Irecv)
@@ -75,13 +72,11 @@ func (c *Comm) Post(kind status.Kind, b *Buffer) (r *Request, err error) {
 	if c.tracer.enabled() {
 		span = c.tracer.beginMessage(kind, len(b.Bytes), b.Peer, b.Tag)
 	}
-	l := c.job.engine.Lock()
-	if c.isClosed() {
-		err = ErrClosed
-	} else if err = l.Err(); err == nil {
+	l, err := c.lockOpen()
+	if err == nil {
 		r = c.post(l, kind, b)
+		l.Unlock()
 	}
-	l.Unlock()
 	if c.tracer.enabled() {
 		c.tracer.end(span, profile.NoRank, "")
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	"github.com/gorun-hpc/gorun/collective/internal/call"
+	"github.com/gorun-hpc/gorun/collective/internal/message"
 )
 
 var (
@@ -79,5 +80,27 @@ func (c *Comm) checkOpen() error {
 
 func (c *Comm) isClosed() bool { return c.state.Load()&closed != 0 }
 
+// lockOpen takes the engine's lock, unless c is closed or has failed. That keeps c open as enterCall does, because Close
+// needs the lock too. So a message that needs no waiting costs no more than the lock. Call checkOpen first.
+func (c *Comm) lockOpen() (*message.Locked, error) {
+	l := c.job.engine.Lock()
+	err := l.Err()
+	if c.isClosed() {
+		err = ErrClosed
+	}
+	if err != nil {
+		l.Unlock()
+		return nil, err
+	}
+	return l, nil
+}
+
+// enterAndUnlock turns the lock from lockOpen into a call that must end with exitCall.
+func (c *Comm) enterAndUnlock(l *message.Locked) {
+	c.state.Add(oneCall)
+	l.Unlock()
+}
+
 // markClosed makes every later call fail. It reports false, and does nothing, if a call is running or c is closed already.
+// For the sake of lockOpen, the caller holds the engine's lock, or the engine has failed.
 func (c *Comm) markClosed() bool { return c.state.CompareAndSwap(0, closed) }

@@ -134,7 +134,7 @@ const fewRequests = 4
 func (s *waitSet) poll(j *job, spin bool) (index int, awaited wait.Awaited) {
 	l := j.engine.Lock()
 	index = s.firstFinished(l)
-	for spins := l.Spins() / s.count; spin && spins > 0 && index < 0; spins-- {
+	for spins := l.Spins(); spin && spins >= s.count && index < 0; spins -= s.count {
 		shm.Relax()
 		index = s.firstFinished(l)
 	}

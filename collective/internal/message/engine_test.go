@@ -242,21 +242,26 @@ func TestEarlyMessagesStayWithinCredit(t *testing.T) {
 
 func TestRecvNowDoesNotOvertake(t *testing.T) {
 	j, buf := newJob(t, "aa"), make([]byte, 10)
+	recvNow := func() int {
+		receiver := j.engines[1].Lock()
+		defer receiver.Unlock()
+		return receiver.RecvNow(0, 0, 1, 0, buf)
+	}
 	j.send(0, 1, 1, []byte("early"))
 	j.settle()
 	j.send(0, 1, 1, []byte("late"))
-	if j.engines[1].RecvNow(0, 0, 1, 0, buf) >= 0 || j.receive(1) != "early" || j.receive(1) != "late" {
+	if recvNow() >= 0 || j.receive(1) != "early" || j.receive(1) != "late" {
 		t.Errorf("%q overtakes an early message", buf)
 	}
 	posted := j.engines[1].Recv(Any, tagged(1), buf)
 	j.send(0, 1, 1, []byte("first"))
-	if j.engines[1].RecvNow(0, 0, 1, 0, buf) >= 0 {
+	if recvNow() >= 0 {
 		t.Error("RecvNow takes the message of an earlier receive")
 	}
 	j.finish(1, posted)
 	sender := j.engines[0].Lock()
 	defer sender.Unlock()
-	if !sender.SendNow(1, 0, 1, 0, 0, []byte("now")) || j.engines[1].RecvNow(0, 0, 1, 0, buf) != 3 {
+	if !sender.SendNow(1, 0, 1, 0, 0, []byte("now")) || recvNow() != 3 {
 		t.Error("the short way is not taken when it is free")
 	}
 }

@@ -22,19 +22,18 @@ func (l *Locked) SendNow(to int, context uint32, tag int32, label0, label1 uint6
 // RecvNow spins briefly for the next message from a rank. If one comes and is the one wanted, RecvNow receives it and
 // returns its size. Otherwise it returns -1. The first word of the message's Label must be label0.
 //
-// It bypasses the matcher and holds the engine's lock while it spins. It therefore declines if a frame from the peer is half
+// It bypasses the matcher, and keeps the engine's lock while it spins. It therefore declines if a frame from the peer is half
 // read, an early message from it is held, a frame is queued for it, or any request is unfinished.
-func (e *Engine) RecvNow(from int, context uint32, tag int32, label0 uint64, buf []byte) int {
-	rt, size := &e.router, -1
-	e.mu.Lock()
+func (l *Locked) RecvNow(from int, context uint32, tag int32, label0 uint64, buf []byte) int {
+	rt := &l.router
 	p := rt.peers[from]
-	if p != nil && p.ring != nil && !p.in.reading && p.inbox.byTag.count == 0 && p.first == nil && rt.unfinished == 0 && !rt.failed() {
-		size = p.ring.TryRecv(context, tag, label0, buf, e.Waits.Spins())
+	if p == nil || p.ring == nil || p.in.reading || p.inbox.byTag.count > 0 || p.first != nil || rt.unfinished > 0 || rt.failed() {
+		return -1
 	}
+	size := p.ring.TryRecv(context, tag, label0, buf, l.Waits.Spins())
 	if size >= 0 {
 		rt.sleepers.Moved()
 		p.refund(size)
 	}
-	e.mu.Unlock()
 	return size
 }
