@@ -29,6 +29,7 @@ const (
 type contender struct {
 	name  string
 	role  role
+	skips string   // an operation that it cannot be trusted to finish
 	words []string // the command that starts its worker
 	run   func(c cell, calls int) (seconds float64, digest uint32, err error)
 }
@@ -36,7 +37,7 @@ type contender struct {
 func (c *contender) takes(one cell) bool {
 	switch c.role {
 	case peerInC, peerInPython:
-		return one.python == (c.role == peerInPython)
+		return one.python == (c.role == peerInPython) && one.name != c.skips
 	case limit:
 		return one.traffic != local
 	}
@@ -96,7 +97,12 @@ func (g rig) contendersIn(s setting) ([]*contender, error) {
 		if err != nil {
 			return nil, err
 		}
-		all = append(all, &contender{name: m.name, role: peerInC, words: append(m.launch(m.run, s), program)})
+		inC := &contender{name: m.name, role: peerInC, words: append(m.launch(m.run, s), program)}
+		if m.name == "mpich5" && s.hosts > 1 {
+			// Between hosts, MPICH 5.0.2 sometimes never finishes a receive from any source, of 15 KB, just after a barrier.
+			inC.skips = "wildcards"
+		}
+		all = append(all, inC)
 		home := tools + "/mpi4py-" + m.name + "/bin/"
 		if _, err := os.Stat(home); err == nil {
 			all = append(all, &contender{name: "py-" + m.name, role: peerInPython, words: append(m.launch(home+filepath.Base(m.run), s), home+"python", script)})
