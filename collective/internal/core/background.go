@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/gorun-hpc/gorun/collective/internal/message"
 	"github.com/gorun-hpc/gorun/collective/internal/wait"
 	"github.com/gorun-hpc/gorun/internal/profile"
 )
@@ -21,19 +22,27 @@ type background struct {
 
 	// These are the number of the latest call that had a goroutine from its start, and the time of that start.
 	handedOver   atomic.Uint64
-	handedOverAt atomic.Int64
+	handedOverAt time.Duration
 
-	mu       sync.Mutex // guards what follows; the engine's lock must not be taken while it is held
-	changed  sync.Cond  // a call has finished
+	// The engine's lock guards handedOverAt and what follows. A short call has no time for a second lock.
+	lock     engineLock
+	changed  sync.Cond // a call has finished
 	pending  []*backgroundCall
 	spare    []*backgroundCall
 	running  bool // some goroutine is carrying out the calls
 	overlaps bool // the program did not wait at once for the last call
 }
 
+// An engineLock is the engine's lock as a sync.Locker.
+type engineLock struct{ *message.Locked }
+
+func (l engineLock) Lock() { (*message.Engine)(l.Locked).Lock() }
+
 type backgroundCall struct {
-	QueuedCall
-	request *Request
+	plan     plan
+	root     int
+	dst, src []byte
+	request  *Request
 }
 
 func newBackground(c *Comm) (*background, error) {
@@ -43,59 +52,71 @@ func newBackground(c *Comm) (*background, error) {
 	}
 	c.group.AddSibling(q.Runner.Group)
 	EnsureBackgroundThread()
-	b := &background{queue: q}
-	b.task.Start, b.changed.L = b.startGoroutine, &b.mu
+	b := &background{queue: q, lock: engineLock{(*message.Locked)(q.Engine())}}
+	b.task.Start, b.changed.L = b.startGoroutine, b.lock
 	return b, nil
 }
 
 // Start begins a non-blocking collective.
 func (c *Comm) Start(op *Collective) (r *Request, err error) {
-	var checked plan
-	err = c.runChecked(op, c.runner, &checked, func(*profile.Outcome) (err error) {
-		if c.background == nil {
-			if c.background, err = newBackground(c); err != nil {
-				return err
-			}
-		}
-		r = &Request{comm: c, call: checked.label.Call(c.seq)}
-		c.background.add(op, &checked, r)
-		return nil
-	})
+	if err = c.enterCollective(); err == nil {
+		r, err = c.start(op)
+		c.exitCollective()
+	}
+	return r, c.Explain(op.Kind, err)
+}
+
+func (c *Comm) start(op *Collective) (r *Request, err error) {
+	p := c.keptPlan(op.Kind, op.Root)
+	if err := c.planner.prepare(p, op, c.runner); err != nil {
+		return nil, err
+	}
+	c.begin(p.label)
+	span := c.tracer.beginCollective(p, c.seq, 0)
+	if c.background == nil {
+		c.background, err = newBackground(c)
+	}
+	if err == nil {
+		r = c.background.add(op, p)
+	}
+	c.tracer.end(span, profile.NoRank, "")
 	return r, err
 }
 
-func (b *background) add(op *Collective, checked *plan, r *Request) {
-	b.mu.Lock()
+func (b *background) add(op *Collective, p *plan) *Request {
+	c := b.queue.comm
+	b.lock.Lock()
+	defer b.lock.Unlock()
+	r := c.job.newRequest()
+	r.comm = c
+	p.label.Unpack(c.seq, &r.call)
+	c.requests++
 	if len(b.spare) == 0 {
 		b.spare = append(b.spare, new(backgroundCall))
 	}
 	last := len(b.spare) - 1
 	call := b.spare[last]
-	call.op, call.plan, call.request = *op, *checked, r
-	b.queue.admit(&call.QueuedCall)
+	call.plan, call.root, call.dst, call.src, call.request = *p, op.Root, op.Dst, op.Src, r
 	b.spare, b.pending = b.spare[:last], append(b.pending, call)
-	overlaps := b.overlaps
-	b.mu.Unlock()
-	if overlaps {
+	if b.overlaps {
 		b.startGoroutine()
-		b.handedOverAt.Store(int64(wait.Now()))
-		b.handedOver.Store(r.call.Seq)
+		b.handedOverAt = wait.Now()
+		b.handedOver.Store(c.seq)
 	} else {
-		b.queue.Engine().Waits.Postpone(&b.task)
+		b.lock.Waits.Postpone(&b.task)
 	}
+	return r
 }
 
-// startGoroutine leaves the pending calls to a goroutine, unless one is carrying them out already.
+// startGoroutine leaves the pending calls to a goroutine, unless one is carrying them out already. The caller holds the lock.
 func (b *background) startGoroutine() {
-	b.mu.Lock()
-	defer b.mu.Unlock()
 	if b.running || len(b.pending) == 0 {
 		return
 	}
 	b.running, b.overlaps = true, true
 	go func() {
-		b.mu.Lock()
-		defer b.mu.Unlock()
+		b.lock.Lock()
+		defer b.lock.Unlock()
 		for len(b.pending) > 0 {
 			b.runFirst()
 		}
@@ -106,47 +127,70 @@ func (b *background) startGoroutine() {
 // noteWait records that the program has begun to wait for one of the calls.
 func (b *background) noteWait(r *Request) {
 	if b.handedOver.Load() == r.call.Seq {
+		now := wait.Now()
 		b.handedOver.Store(0)
-		overlapped := wait.Now()-time.Duration(b.handedOverAt.Load()) > atOnce
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		b.overlaps = overlapped
+		b.lock.Lock()
+		defer b.lock.Unlock()
+		b.overlaps = now-b.handedOverAt > atOnce
 	}
 }
 
 // await returns once one of the calls has finished.
 func (b *background) await(r *Request) {
-	b.mu.Lock()
-	for !r.finished.Load() {
-		if b.running {
-			b.changed.Wait()
-			continue
-		}
-		b.running = true
-		b.runFirst()
-		b.running = false
+	b.lock.Lock()
+	for !r.done() {
+		b.advance()
 	}
-	left := !b.running && len(b.pending) > 0
-	b.mu.Unlock()
-	if left {
-		b.queue.Engine().Waits.Postpone(&b.task)
+	if !b.running && len(b.pending) > 0 {
+		b.lock.Waits.Postpone(&b.task)
+	}
+	b.lock.Unlock()
+}
+
+// close finishes the calls that are left. There are none unless the job has failed, and then they fail at once.
+func (b *background) close() {
+	b.lock.Lock()
+	defer b.lock.Unlock()
+	for len(b.pending) > 0 {
+		b.advance()
 	}
 }
 
-// runFirst carries out the oldest pending call, and releases the lock meanwhile.
+// advance carries out the oldest pending call, or waits for the goroutine that does.
+func (b *background) advance() {
+	if b.running {
+		b.changed.Wait()
+		return
+	}
+	b.running = true
+	b.runFirst()
+	b.running = false
+}
+
+// runFirst carries out the oldest pending call, and releases the lock meanwhile. The profile gets a second record for it.
 func (b *background) runFirst() {
-	call, c := b.pending[0], b.queue.comm
+	call, c, g := b.pending[0], b.queue.comm, b.queue.Runner.Group
+	r := call.request
+	b.lock.Unlock()
+	span := c.tracer.beginCollective(&call.plan, r.call.Seq, profile.Background)
+	err := b.queue.Engine().Err()
+	if err == nil {
+		g.Begin(r.call.Seq, call.plan.label)
+		b.queue.Runner.Run(&call.plan.work, call.root, call.dst, call.src)
+		err = g.End()
+	}
+	c.tracer.end(span, g.TakeAwaited(), call.plan.work.Algorithm)
+	r.err = c.Explain(r.call.Kind, err)
+	call.dst, call.src, call.request = nil, nil, nil // so that the program's buffers can be collected
+	b.lock.Lock()
 	if len(b.pending) == 1 {
 		b.pending = b.pending[:0] // which keeps its room for the next call
 	} else {
 		b.pending = b.pending[1:]
 	}
-	b.mu.Unlock()
-	call.request.err = c.Explain(call.op.Kind, call.runInBackground(nil))
-	call.request.finished.Store(true)
-	c.job.engine.Waits.Moved()
-	call.op, call.request = Collective{}, nil // so that the program's buffers can be collected
-	b.mu.Lock()
 	b.spare = append(b.spare, call)
+	c.requests--
+	r.finished.Store(true)
+	b.lock.Waits.Moved()
 	b.changed.Broadcast()
 }

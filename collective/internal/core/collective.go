@@ -88,7 +88,7 @@ func (c *Comm) run(p *plan, root int, dst, src []byte) {
 	c.tracer.end(span, c.group.TakeAwaited(), "")
 }
 
-// runChecked is the path of every collective that runs in a queue.
+// runChecked is the path of a GPU's collectives.
 // It checks op, fills in p as its plan for the given runner, gives it the next sequence number, and calls run.
 // run either does the work and fills in the outcome for the profile, or queues the work for later.
 func (c *Comm) runChecked(op *Collective, runner *algorithm.Runner, p *plan, run func(*profile.Outcome) error) error {

@@ -26,7 +26,7 @@ type Comm struct {
 	tracer    tracer
 	messenger messenger
 
-	requests int          // sends and receives that the program has not seen finish; the engine's lock guards it
+	requests int          // unfinished non-blocking collectives, and messages that the program has not seen finish; the engine's lock guards it
 	queued   atomic.Int32 // unfinished calls in its queues
 
 	// These belong to the goroutine that is in a collective.

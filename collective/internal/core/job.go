@@ -121,7 +121,7 @@ func (j *job) reserveContexts() uint32 {
 // release frees a communicator that has been marked closed. delivered says that all that it sent has arrived.
 func (j *job) release(c *Comm, delivered bool) {
 	if c.background != nil {
-		c.background.startGoroutine() // the calls that are left fail at once
+		c.background.close()
 	}
 	for _, q := range c.queues {
 		q.close()

@@ -35,7 +35,7 @@ type QueuedCall struct {
 	op             Collective
 	plan           plan
 	seq            uint64
-	previous, done chan struct{}   // closed when the call before it, and this call, have finished; nil in a background
+	previous, done chan struct{}   // closed when the call before it, and this call, have finished
 	outcome        profile.Outcome // once it has run
 }
 
@@ -126,28 +126,18 @@ func (q *Queue) Enqueue(op *Collective) (*QueuedCall, error) {
 }
 
 func (q *Queue) enqueue(qc *QueuedCall) {
-	q.admit(qc)
-	qc.previous, qc.done = q.last, make(chan struct{})
-	q.last = qc.done
-}
-
-// admit makes a checked call one of the queue's, without giving it a place in any order.
-func (q *Queue) admit(qc *QueuedCall) {
 	q.Retain()
 	qc.queue, qc.seq, qc.outcome.Awaited = q, q.comm.seq, profile.NoRank
+	qc.previous, qc.done = q.last, make(chan struct{})
+	q.last = qc.done
 	work := &qc.plan.work
 	work.Dsts, work.Srcs = slices.Clone(work.Dsts), slices.Clone(work.Srcs) // they are in the communicator's scratch space
 }
 
 // Run waits for the earlier calls and then runs the collective. Any goroutine may call it. If the caller could not get
 // the buffers ready, it passes the reason as bufferErr. That ends the job, because the peers would wait for ever.
+// The profile gets a second record for the call, which leaves out the wait for the earlier ones.
 func (qc *QueuedCall) Run(bufferErr error) error {
-	return qc.queue.comm.ExplainAs(qc.plan.label.Call(0).Name(), qc.runInBackground(bufferErr))
-}
-
-// runInBackground carries out a call that has already returned to the program, and gives the profile a second record for it.
-// It waits for the previous call itself, so that the record does not include that wait.
-func (qc *QueuedCall) runInBackground(bufferErr error) error {
 	if qc.previous != nil {
 		<-qc.previous
 	}
@@ -155,7 +145,7 @@ func (qc *QueuedCall) runInBackground(bufferErr error) error {
 	span := tracer.beginCollective(&qc.plan, qc.seq, profile.Background)
 	err := qc.run(bufferErr)
 	tracer.end(span, qc.outcome.Awaited, qc.outcome.Algorithm)
-	return err
+	return qc.queue.comm.ExplainAs(qc.plan.label.Call(0).Name(), err)
 }
 
 func (qc *QueuedCall) run(bufferErr error) error {
@@ -163,9 +153,7 @@ func (qc *QueuedCall) run(bufferErr error) error {
 		<-qc.previous
 	}
 	q, g := qc.queue, qc.queue.Runner.Group
-	if qc.done != nil {
-		defer close(qc.done)
-	}
+	defer close(qc.done)
 	defer q.Release()
 	g.Begin(qc.seq, qc.plan.label)
 	if bufferErr != nil {

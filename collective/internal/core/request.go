@@ -49,7 +49,9 @@ func (c *Comm) NewRequest(call status.Call) (r *Request, finish func(Status, err
 		r.status, r.err = s, err
 		r.finished.Store(true)
 		close(r.work.done)
-		c.job.engine.Waits.Moved()
+		l := c.job.engine.Lock()
+		defer l.Unlock()
+		l.Waits.Moved()
 	}
 }
 

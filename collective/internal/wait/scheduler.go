@@ -117,11 +117,8 @@ func (s *Scheduler) Close() {
 func (s *Scheduler) Spins() int { return s.spins }
 
 // Moved tells the waits that something has finished which the engine does not know of, such as a background collective.
-func (s *Scheduler) Moved() {
-	s.config.Lock.Lock()
-	defer s.config.Lock.Unlock()
-	s.config.Sleepers.Moved()
-}
+// The caller holds the lock.
+func (s *Scheduler) Moved() { s.config.Sleepers.Moved() }
 
 // firstAlarm is how soon a request that nobody waits for is moved along. The interval grows while nothing moves.
 const firstAlarm = time.Millisecond
@@ -144,9 +141,8 @@ type Task struct {
 }
 
 // Postpone has a task started at the next alarm, or as soon as any call of the rank has to wait for more than a moment.
+// The caller holds the lock.
 func (s *Scheduler) Postpone(t *Task) {
-	s.config.Lock.Lock()
-	defer s.config.Lock.Unlock()
 	if s.config.Sleepers.stopped { // the alarm may be closed
 		t.Start()
 		return
