@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"github.com/gorun-hpc/gorun/internal/hostnet"
 )
 
 var (
@@ -21,6 +23,8 @@ type Config struct {
 	Secret     []byte
 	// Interfaces holds the names and CIDR prefixes that may be used. Empty means all, best first.
 	Interfaces []string
+	// Addresses holds this host's addresses on those interfaces, best first, if the caller knows them.
+	Addresses []hostnet.Address
 	// Silence is how long a peer's host may leave a connection unanswered before it counts as broken. Zero means no limit.
 	Silence time.Duration
 	// Lookup returns another rank's Contact, waiting until it has one.

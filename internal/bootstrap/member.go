@@ -9,6 +9,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/gorun-hpc/gorun/internal/hostnet"
 	"github.com/gorun-hpc/gorun/internal/status"
 )
 
@@ -29,6 +30,9 @@ type Job struct {
 	Oversubscribed bool
 	// Interfaces holds the names and CIDR prefixes that traffic between hosts may use. Empty means choose.
 	Interfaces []string
+	// Addresses holds this host's addresses on those interfaces, so that not every rank need ask the kernel and the drivers.
+	// It may be empty.
+	Addresses []hostnet.Address `json:",omitempty"`
 	// SilenceTimeout is how long a connection between hosts may go unanswered before it counts as broken. Zero means no limit.
 	SilenceTimeout time.Duration `json:",omitempty"`
 	Fabric         Fabric        `json:",omitzero"`

@@ -58,9 +58,12 @@ func Open(config transport.Config) (transport.Network, error) {
 	if err != nil {
 		return nil, err
 	}
-	local, err := hostnet.Addresses(config.Interfaces)
-	if err != nil {
-		return nil, err
+	local := config.Addresses
+	if local == nil {
+		local, err = hostnet.Addresses(config.Interfaces)
+		if err != nil {
+			return nil, err
+		}
 	}
 	perLink, err := streamsFromEnvironment()
 	if err != nil {

@@ -19,6 +19,7 @@ var errNotLinked = errors.New(`its program lacks UCX; add import _ "github.com/g
 // NetworkFor chooses the network between the hosts of a member's job.
 func NetworkFor(m *bootstrap.Member) transport.Opener {
 	return func(config transport.Config) (transport.Network, error) {
+		config.Addresses = m.Addresses
 		switch f := m.Fabric; {
 		case f.Network == bootstrap.NetworkUCX:
 			n, err := openUCX(config, nil)

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/gorun-hpc/gorun/internal/bootstrap"
+	"github.com/gorun-hpc/gorun/internal/hostnet"
 	"github.com/gorun-hpc/gorun/launcher/internal/agent/goranks"
 	"github.com/gorun-hpc/gorun/launcher/internal/agent/stdio"
 	"github.com/gorun-hpc/gorun/launcher/internal/agent/tracer"
@@ -102,6 +103,9 @@ func (s *step) describeToGoRanks(start wire.Start) *bootstrap.Job {
 		Oversubscribed: start.Oversubscribed,
 		SilenceTimeout: s.job.setup.HeartbeatTimeout,
 		Interfaces:     s.job.setup.Interfaces,
+	}
+	if len(job.Hosts) > 1 {
+		job.Addresses, _ = hostnet.Addresses(job.Interfaces) // if this fails, each rank tries, and reports why it cannot
 	}
 	if start.Route {
 		job.Machine = s.host.json
