@@ -412,3 +412,31 @@ func TestPeekDescribesWhatRecvTakes(t *testing.T) {
 		}
 	})
 }
+
+func TestBusySenderDoesNotStarveTheOthers(t *testing.T) {
+	onBothPaths(t, func(t *testing.T, j *job) {
+		for _, sender := range [][2]int{{1, 2}, {2, 1}} {
+			busy, quiet := sender[0], sender[1]
+			receive := func() (m Message) {
+				if err := j.engines[0].Wait(j.engines[0].Recv(Any, tagged(0), nil), &m, new(status.Waiting), nil); err != nil {
+					t.Fatal(err)
+				}
+				return m
+			}
+			for _, from := range sender { // so that both are connected
+				j.send(from, 0, 0, nil)
+				j.settle()
+				receive()
+			}
+			j.send(quiet, 0, 0, nil)
+			j.send(busy, 0, 0, nil)
+			for turns := 0; receive().From != quiet; turns++ {
+				if turns == 10 {
+					t.Fatalf("receives from any rank never take rank %d's message while rank %d keeps sending", quiet, busy)
+				}
+				j.send(busy, 0, 0, nil)
+			}
+			receive()
+		}
+	})
+}

@@ -58,6 +58,9 @@ func (l *Locked) Move(r *Request) {
 	rt := &l.router
 	if r.peer == Any {
 		rt.progress(nil, r)
+		if r.peer != Any {
+			rt.serveLast(rt.peers[r.peer])
+		}
 		return
 	}
 	p := rt.peers[r.peer]

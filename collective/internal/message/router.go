@@ -127,6 +127,14 @@ func (rt *router) progress(moved *peer, until *Request) {
 	rt.finishStreams()
 }
 
+// serveLast moves a peer to the end of the order in which progress reads. A receive from Any stops at the first message
+// that it finds, so a peer that always has one would otherwise keep those behind it from being read.
+func (rt *router) serveLast(p *peer) {
+	i := slices.Index(rt.active, p)
+	copy(rt.active[i:], rt.active[i+1:])
+	rt.active[len(rt.active)-1] = p
+}
+
 func (rt *router) newRequest(peer int, buf []byte) *Request {
 	r := rt.pools.requests.get()
 	r.peer, r.buf, r.pending = peer, buf, 1
