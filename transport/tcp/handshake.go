@@ -25,7 +25,7 @@ import (
 // A proof is an HMAC under the job's secret of the prover's role, the greeting and the acceptor's nonce.
 
 // magic ends with the version of the handshake, and of everything that the library sends after it.
-const magic = "gorun\x00\x00\x03"
+const magic = "gorun\x00\x00\x04"
 
 const (
 	streamAt   = len(magic) - 2
