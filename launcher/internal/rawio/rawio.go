@@ -1,6 +1,9 @@
 // Package rawio reads and writes pipes and sockets without telling the Go scheduler of the system calls. An ordinary
 // system call in an idle process wakes the runtime's monitor thread, and that costs more than passing a message on.
-// The descriptors must be in non-blocking mode.
+//
+// A call that blocks here stops the whole process at its next garbage collection. So the descriptors must be in non-blocking
+// mode, and the other end must not be a rank's. A program that waits in splice(2) holds its pipe's lock, and even a
+// non-blocking read waits for that.
 package rawio
 
 import (
@@ -37,10 +40,12 @@ func (s stream) Write(p []byte) (written int, err error) {
 
 // transfer makes one read or write, and waits in the poller for as long as that would block.
 func transfer(poll func(func(fd uintptr) (done bool)) error, call uintptr, name string, p []byte) (int, error) {
-	var n int
+	var n uintptr
 	var errno syscall.Errno
 	err := poll(func(fd uintptr) bool {
-		n, errno = try(call, fd, p)
+		for errno = syscall.EINTR; errno == syscall.EINTR; {
+			n, _, errno = syscall.RawSyscall(call, fd, uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)))
+		}
 		return errno != syscall.EAGAIN
 	})
 	if err != nil {
@@ -49,17 +54,5 @@ func transfer(poll func(func(fd uintptr) (done bool)) error, call uintptr, name 
 	if errno != 0 {
 		return 0, os.NewSyscallError(name, errno)
 	}
-	return n, nil
-}
-
-// Read reads once, and does not wait. n is negative if errno is not 0.
-func Read(fd uintptr, p []byte) (n int, errno syscall.Errno) { return try(syscall.SYS_READ, fd, p) }
-
-func try(call, fd uintptr, p []byte) (int, syscall.Errno) {
-	for {
-		n, _, errno := syscall.RawSyscall(call, fd, uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)))
-		if errno != syscall.EINTR {
-			return int(n), errno
-		}
-	}
+	return int(n), nil
 }

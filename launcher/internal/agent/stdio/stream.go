@@ -11,7 +11,6 @@ import (
 
 	"github.com/gorun-hpc/gorun/launcher/internal/errortext"
 	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
-	"github.com/gorun-hpc/gorun/launcher/internal/rawio"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
@@ -90,13 +89,13 @@ func (s *Stream) endLine() {
 // finish ends the stream even if a process outside the job holds the pipe open.
 func (s *Stream) finish() { _ = s.file.SetReadDeadline(time.Now()) }
 
-// fill reads once, without blocking, and reports whether there is anything new to send.
+// fill reads once, without waiting for output, and reports whether there is anything new to send.
 func (s *Stream) fill(fd uintptr) (got, open bool) {
 	buffer := readBuffers.Get().(*[64 << 10]byte)
 	defer readBuffers.Put(buffer)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	n, err := rawio.Read(fd, buffer[:])
+	n, err := syscall.Read(int(fd), buffer[:]) // not with package rawio, because a rank may splice to its pipe
 	if n <= 0 {
 		return s.whole > 0, err == syscall.EAGAIN // a terminal ends with EIO
 	}
