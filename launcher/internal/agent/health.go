@@ -101,7 +101,7 @@ func (j *job) checkHealth(check wire.CheckHealth) string {
 	command := exec.CommandContext(ctx, shell.Path, "-c", check.Command)
 	command.Dir, command.Env, command.Stdout, command.Stderr = shell.Dir, shell.Entries, &output, &output
 	command.SysProcAttr, command.WaitDelay = &syscall.SysProcAttr{Setpgid: true}, helperDelay
-	err := command.Run()
+	err := withLoginSlack(command.Run)
 	if command.Process != nil {
 		_ = syscall.Kill(-command.Process.Pid, syscall.SIGKILL) // what it has left would count as the job's
 	}

@@ -6,11 +6,13 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gorun-hpc/gorun/launcher/internal/pool"
 	"github.com/gorun-hpc/gorun/launcher/internal/proctree"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 	"github.com/gorun-hpc/gorun/launcher/option"
@@ -161,7 +163,7 @@ func TestAnAgentMakesWayAfterManyJobs(t *testing.T) {
 	}
 }
 
-func TestARankGetsTheTimerSlackOfItsLogin(t *testing.T) {
+func TestRanksAndHealthChecksGetTheTimerSlackOfTheLogin(t *testing.T) {
 	t.Parallel()
 	want, err := unix.PrctlRetInt(unix.PR_GET_TIMERSLACK, 0, 0, 0, 0)
 	if err != nil {
@@ -169,6 +171,12 @@ func TestARankGetsTheTimerSlackOfItsLogin(t *testing.T) {
 	}
 	relayed, _ := shareLogins(t)
 	for _, dial := range []dialFunc{dialLocal(t), relayed} {
-		setUp(t, dial, "cat /proc/self/timerslack_ns").start().wantLine(strconv.Itoa(want))
+		const command = "cat /proc/self/timerslack_ns"
+		j := setUp(t, dial, command)
+		checked, err := pool.Ask[wire.HealthChecked](t.Context(), j.host, wire.CheckHealth{Command: command + "; exit 1"})
+		if err != nil || !strings.HasSuffix(checked.Problem, ": "+strconv.Itoa(want)) {
+			t.Errorf("the health check gave %q (%v), want a slack of %d", checked.Problem, err, want)
+		}
+		j.start().wantLine(strconv.Itoa(want))
 	}
 }

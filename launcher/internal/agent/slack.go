@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"runtime"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -11,6 +12,15 @@ import (
 // a short task costs. That thread can get its slack only by inheritance, so a login's guard sets it, and the threads that
 // fork ranks take it off again.
 const agentSlack = time.Millisecond
+
+// withLoginSlack calls a function that starts one of the user's commands, so that the command does not inherit agentSlack.
+func withLoginSlack(do func() error) error {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	addTimerSlack(-agentSlack)
+	defer addTimerSlack(agentSlack)
+	return do()
+}
 
 // addTimerSlack changes the timer slack of the calling thread, and so of the threads and processes that it starts.
 // The caller is locked to its thread. The kernel ignores this for a real-time thread.
