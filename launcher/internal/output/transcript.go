@@ -116,12 +116,15 @@ func (r *Replay) add(p piece) {
 	if p.source == launcherSource {
 		r.showUnfinished()
 	}
-	if i := slices.IndexFunc(r.unfinished, func(begun piece) bool { return begun.source == p.source }); i >= 0 {
+	i := slices.IndexFunc(r.unfinished, func(begun piece) bool { return begun.source == p.source })
+	if i >= 0 {
 		p.data, p.at = append(r.unfinished[i].data, p.data...), r.unfinished[i].at
 		r.unfinished = slices.Delete(r.unfinished, i, i+1)
 	}
 	if !bytes.HasSuffix(p.data, []byte("\n")) && len(p.data) < batchSize {
-		p.data = bytes.Clone(p.data)
+		if i < 0 { // a joined line is a copy already
+			p.data = bytes.Clone(p.data)
+		}
 		r.unfinished = append(r.unfinished, p)
 		return
 	}
