@@ -12,8 +12,9 @@ import (
 )
 
 // defaultPorts lie above the ports that Linux gives to outgoing connections by default. A rank may take seconds to listen
-// on its port, and a connection could take one of those meanwhile.
-var defaultPorts = hostnet.PortRange{Low: 61000, High: 65535}
+// on its port, and a connection could take one of those meanwhile. They end well below 65535, because programs add to
+// MASTER_PORT to get further ports.
+var defaultPorts = hostnet.PortRange{Low: 61000, High: 63999}
 
 // A Reservation keeps other jobs on this host from choosing the TCP port on which a rank is about to listen.
 // The zero value holds no port.

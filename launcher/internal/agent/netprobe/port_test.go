@@ -32,3 +32,13 @@ func TestAReservedPortIsOnlyForItsRank(t *testing.T) {
 		t.Error("a port in use was reserved")
 	}
 }
+
+func TestAProgramCanAddToItsPort(t *testing.T) {
+	var reservation Reservation
+	defer reservation.Release()
+	for range 100 {
+		if port := reservation.Renew(hostnet.PortRange{}); port.Number == 0 || port.Number+1000 > 65535 {
+			t.Fatalf("got %+v, want a port that has 1000 others above it", port)
+		}
+	}
+}
