@@ -16,7 +16,7 @@ import (
 const (
 	// limitPiece is how much goes through shared memory in one step, so that copying in and copying out overlap.
 	limitPiece = 32 << 10
-	limitRing  = 1 << 20
+	limitRing  = 256 << 10
 	// flagBytes is how much travels in the cache line of a flag, and so costs nothing more.
 	flagBytes = 56
 )
@@ -69,9 +69,10 @@ func startCores() (*cores, error) {
 	return c, errors.Join(<-bound, <-bound)
 }
 
-// touched returns a buffer whose pages are its own. Those that were never written are all one page of zeros.
+// touched returns a buffer whose pages are its own, and huge if they can be. Those that were never written are all one page of zeros.
 func touched() []byte {
 	buf := make([]byte, largestBlock)
+	_ = unix.Madvise(buf, unix.MADV_HUGEPAGE) // a kernel may lack them
 	for i := 0; i < len(buf); i += 4096 {
 		buf[i] = 1
 	}
