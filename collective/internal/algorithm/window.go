@@ -9,10 +9,9 @@ import (
 )
 
 // A hostWindow runs the window algorithms on host memory. They run among the ranks of one host, numbered by their
-// index there, and only those in window_irregular.go send messages.
-// A small call takes one step at any P: all ranks publish, pass a barrier, and read.
-// A large one goes through the window in chunks, each written while the one before is read, unless the ranks can use
-// each other's buffers directly.
+// index there, and only those in window_irregular.go send messages. A small call takes one step at any P: all ranks
+// publish, pass a barrier, and read. A large one goes through the window in chunks, each written while the one before
+// is read, unless the ranks can use each other's buffers directly.
 type hostWindow struct {
 	runner *Runner
 	group  *group.Group

@@ -25,7 +25,7 @@ type Collective struct {
 }
 
 // Run carries out a blocking collective that has no counts and no operator of the user's. It is the fast path:
-// if the arguments are like those of the last call of this kind, it reuses that call's plan.
+// if the plan of the last call of this kind serves, it does not even gather its arguments into a Collective.
 func (c *Comm) Run(kind status.Kind, op reduce.Op, element call.Element, root int, dst, src []byte) error {
 	if err := c.enterCollective(); err != nil {
 		return c.Explain(kind, err)

@@ -27,7 +27,7 @@ var settings = []setting{
 	{name: "host", title: "2 ranks on one host", hosts: 1, perHost: 2, rounds: 15, batchTime: 3 * time.Millisecond, wide: true},
 	{name: "alloc", title: "2 ranks on one host, Alloc buffers", hosts: 1, perHost: 2, rounds: 15, batchTime: 3 * time.Millisecond, alloc: true},
 	{name: "tcp", title: "2 hosts × 1 rank, TCP", hosts: 2, perHost: 1, rounds: 7, batchTime: 3 * time.Millisecond, wide: true},
-	{name: "ucx", title: "2 hosts × 1 rank, UCX over TCP", hosts: 2, perHost: 1, rounds: 7, batchTime: 3 * time.Millisecond, ucx: true},
+	{name: "ucx", title: "2 hosts × 1 rank, UCX over TCP", hosts: 2, perHost: 1, rounds: 11, batchTime: 3 * time.Millisecond, ucx: true},
 	{name: "crowded", title: "2 hosts × 4 ranks, TCP", hosts: 2, perHost: 4, rounds: 5, batchTime: 20 * time.Millisecond},
 	{name: "shaped", title: "shaped links", hosts: 8, perHost: 1, shaped: true},
 }
