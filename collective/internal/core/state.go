@@ -16,8 +16,9 @@ var (
 	errUsed = errors.New("another goroutine is in a call on this communicator; end that first")
 )
 
-// A Comm's state is one word that counts the calls that are running on it. That keeps Close from unmapping memory
-// that a call is using, and catches a second goroutine that starts a collective. These are its units.
+// A Comm's state is one word that counts the calls that are running on it, except those that rely on lockOpen.
+// That keeps Close from unmapping memory that a call is using, and catches a second goroutine that starts a collective.
+// These are its units.
 const (
 	closed        = 1
 	oneCollective = 1 << 1

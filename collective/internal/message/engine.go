@@ -3,7 +3,7 @@
 // The goroutine that waits does the work. A short message is eager: it is sent at once, against credit that the
 // receiver gives back as it consumes messages, so that those which arrive early take bounded memory. A long message
 // goes by rendezvous: the sender offers it, and it moves once a receive has matched the offer. Within a host it then
-// moves straight from one buffer to the other where the kernel allows.
+// passes through shared memory in pieces, or straight from one buffer to the other where the kernel allows.
 //
 // There is one lock. Methods of [Engine] take it, and methods of [Locked], router, peer and matcher need it to be held.
 package message
@@ -36,9 +36,9 @@ type Config struct {
 	SingleCopy bool
 	// OfferFrom is the size from which a message within a host goes by rendezvous, so that it is copied only once.
 	OfferFrom int
-	// StreamPatience is how long the receiver of such a message waits for the sender to pass it on through their ring,
+	// PipelinePatience is how long the receiver of such a message waits for the sender to pass it on through their ring,
 	// before it copies some by itself. With 0 it never asks the sender for that.
-	StreamPatience time.Duration
+	PipelinePatience time.Duration
 	// Credit is the memory that a rank sets aside for early messages from all its peers together.
 	Credit int
 	// InProcess says that the ranks are goroutines, so waits must yield to Go's scheduler instead of the kernel's.
@@ -55,7 +55,7 @@ type Config struct {
 // DefaultConfig returns the settings that programs get.
 func DefaultConfig() Config {
 	return Config{
-		SingleCopy: true, OfferFrom: 24 << 10, StreamPatience: 10 * time.Microsecond, Credit: 16 << 20,
+		SingleCopy: true, OfferFrom: 24 << 10, PipelinePatience: 10 * time.Microsecond, Credit: 16 << 20,
 		Network: tcp.Open, CheckInterval: status.CheckInterval, BlameDelay: 2 * time.Second,
 	}
 }

@@ -146,15 +146,15 @@ func (p *peer) endFrame() {
 		}
 	case kindAccept:
 		p.deliver(&in.transfer)
-	case kindStream:
-		p.beginStream(h.Serial)
+	case kindPipeline:
+		p.beginPipeline(h.Serial)
 	case kindPiece:
 		if in.into != nil {
 			p.countPiece(len(in.into))
 		}
 	case kindPulled:
-		if p.outStreams.startsWith(h.Serial) {
-			p.outStreams.pop(&rt.pools.streams)
+		if p.outPipelines.startsWith(h.Serial) {
+			p.outPipelines.pop(&rt.pools.pipelines)
 		}
 		r := takeTransfer(&p.offered, h.Serial)
 		if r != nil {

@@ -45,7 +45,7 @@ func (l *Locked) Recv(from int, h *transport.Header, buf []byte) *Request {
 		rt.peeked.drain(r)
 		rt.peeked = nil
 	}
-	rt.finishStreams()
+	rt.finishPipelines()
 	return r
 }
 
@@ -66,7 +66,7 @@ func (l *Locked) Move(r *Request) {
 	p := rt.peers[r.peer]
 	p.flush()
 	p.drain(r)
-	rt.finishStreams()
+	rt.finishPipelines()
 	if !r.Finished() && rt.unfinished > 1 {
 		rt.progress(p, nil)
 	}

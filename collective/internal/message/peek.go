@@ -2,7 +2,7 @@ package message
 
 import "github.com/gorun-hpc/gorun/transport"
 
-// Peek describes the message that a Recv would match now, if one has arrived.
+// Peek reports whether a message has arrived that a Recv would match now, and describes it in m.
 //
 // A message that is next in the ring from a given rank stays there, so that its receive can copy it straight out.
 func (e *Engine) Peek(from int, h *transport.Header, m *Message) bool {
@@ -15,13 +15,13 @@ func (e *Engine) Peek(from int, h *transport.Header, m *Message) bool {
 	}
 	p := rt.peers[from]
 	rt.progress(p, nil)
-	// The ring is looked at first, or a message that came between the two looks would be read.
+	// This comes before findArrived, or the wanted message could arrive just after that and be copied aside by drain.
 	unread := !rt.failed() && p.ring.Ready()
 	found := rt.findArrived(from, want, m)
 	p.flush()
 	if !found && unread {
 		p.drain(nil)
-		rt.finishStreams()
+		rt.finishPipelines()
 		found = rt.findArrived(from, want, m)
 	}
 	return found

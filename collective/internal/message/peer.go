@@ -10,19 +10,19 @@ import (
 
 // The kinds of frame. kindData to kindPiece name their transfer in Header.Serial.
 const (
-	kindEager  = iota // a whole message; it is 0 because shm.Conn's TrySend and TryRecv assume so
-	kindOffer         // a message's header, and a transfer that says where its payload is
-	kindAccept        // a transfer that asks the sender for the payload from an offset on
-	kindData          // that part of the payload
-	kindPushed        // the sender has written that part to the receiver's buffer
-	kindPulled        // the receiver needs nothing more from the sender's buffer
-	kindStream        // the receiver asks for the payload as a stream
-	kindPiece         // the next part of a stream
-	kindCredit        // the sender may spend Label[0] more
+	kindEager    = iota // a whole message; it is 0 because shm.Conn's TrySend and TryRecv assume so
+	kindOffer           // a message's header, and a transfer that says where its payload is
+	kindAccept          // a transfer that asks the sender for the payload from an offset on
+	kindData            // that part of the payload
+	kindPushed          // the sender has written that part to the receiver's buffer
+	kindPulled          // the receiver needs nothing more from the sender's buffer
+	kindPipeline        // the receiver asks for the payload in pieces
+	kindPiece           // the next of those pieces
+	kindCredit          // the sender may spend Label[0] more
 )
 
 // A peer is this rank's side of its traffic with one rank. This file sends its frames, incoming.go reads them,
-// and rendezvous.go and stream.go have the protocol for long messages.
+// and rendezvous.go and pipeline.go have the protocol for long messages.
 type peer struct {
 	router   *router
 	rank     int
@@ -41,8 +41,8 @@ type peer struct {
 	accepted    table[Request] // rendezvous receives that wait for the sender's part
 	in          incoming
 
-	inStreams, outStreams streamQueue
-	quietSince            time.Duration // when this rank began to wait for the peer's next piece, of any stream, or 0
+	inPipelines, outPipelines pipelineQueue
+	quietSince                time.Duration // when this rank began to wait for the peer's next piece, of any pipeline, or 0
 }
 
 // An outgoing is a frame in a peer's queue.
@@ -119,7 +119,7 @@ func (p *peer) enqueue(o *outgoing) {
 
 // flush gives the connection as much as it has room for.
 func (p *peer) flush() {
-	if p.first != nil || p.outStreams.first != nil {
+	if p.first != nil || p.outPipelines.first != nil {
 		p.flushAll()
 	}
 }

@@ -21,10 +21,10 @@ func (p *pool[T]) put(item *T) {
 }
 
 type pools struct {
-	requests pool[Request]
-	frames   pool[outgoing]
-	early    pool[early]
-	streams  pool[stream]
+	requests  pool[Request]
+	frames    pool[outgoing]
+	early     pool[early]
+	pipelines pool[pipeline]
 
 	buffers [24][][]byte // by size class
 	spare   int          // bytes in buffers

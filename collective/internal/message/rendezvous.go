@@ -12,7 +12,7 @@ import (
 // In a rendezvous the sender offers a message, and the receiver divides it at an offset. The receiver pulls the bytes
 // below the offset from the sender's buffer. The sender delivers the rest: into the receiver's buffer if it can, and
 // otherwise as a frame. With both ranks copying half at once, a long message within a host takes half as long.
-// Where it can, the receiver asks for a stream instead; see stream.go.
+// Where it can, the receiver asks for a pipeline instead; see pipeline.go.
 
 // These are the sizes from which it is worth an extra round trip to have both ranks copy. The round trip takes longer
 // where ranks must wait for a CPU.
@@ -56,8 +56,8 @@ func (p *peer) accept(r *Request, h *transport.Header, offer *transfer) {
 	answer := transfer{id: offer.id}
 	if p.local >= 0 && rt.remote.CanCopy(p.local, &offer.location) {
 		r.offset, answer.location = size, rt.segment.Locate(into)
-		if p.mayStream(&offer.location, &answer.location, size) {
-			p.askForStream(r, offer)
+		if p.mayPipeline(&offer.location, &answer.location, size) {
+			p.askForPipeline(r, offer)
 			return
 		}
 		if offer.senderHelps != 0 && size >= splitCopyFrom && rt.remote.CanCopy(p.local, &answer.location) {

@@ -25,17 +25,17 @@ type router struct {
 
 	failure atomic.Pointer[error] // the permanent error; written with the lock, and read without it
 
-	peers      []*peer // by rank; nil until first used
-	active     []*peer // those that are not nil
-	match      matcher
-	peeked     *peer  // if not nil, Peek may have described a message that is still in its ring
-	unfinished int    // requests
-	inStreams  int    // from all peers; 0 whenever the lock is free, unless the engine has failed
-	offers     uint32 // numbers the rendezvous transfers
-	remote     *shm.Remote
-	pools      pools
-	sleepers   wait.Sleepers
-	newRanks   []int // scratch space for Progress
+	peers       []*peer // by rank; nil until first used
+	active      []*peer // those that are not nil
+	match       matcher
+	peeked      *peer  // if not nil, Peek may have described a message that is still in its ring
+	unfinished  int    // requests
+	inPipelines int    // from all peers; 0 whenever the lock is free, unless the engine has failed
+	offers      uint32 // numbers the rendezvous transfers
+	remote      *shm.Remote
+	pools       pools
+	sleepers    wait.Sleepers
+	newRanks    []int // scratch space for Progress
 
 	broken          []*peer
 	brokenCheckedAt time.Duration
@@ -124,7 +124,7 @@ func (rt *router) progress(moved *peer, until *Request) {
 			p.drain(until)
 		}
 	}
-	rt.finishStreams()
+	rt.finishPipelines()
 }
 
 // serveLast moves a peer to the end of the order in which progress reads. A receive from Any stops at the first message

@@ -12,17 +12,17 @@ import (
 	"github.com/gorun-hpc/gorun/internal/status"
 )
 
-// streamingJob returns ranks on one host whose receivers wait so long for a piece.
-func streamingJob(t *testing.T, placement string, patience time.Duration) *job {
+// pipeliningJob returns ranks on one host whose receivers wait so long for a piece.
+func pipeliningJob(t *testing.T, placement string, patience time.Duration) *job {
 	j := newJob(t, placement)
 	l := j.engines[0].Lock()
-	streams := l.router.remote.Reaches(1) && l.router.peer(1).ring.BeatsKernel(1<<20)
+	pipelines := l.router.remote.Reaches(1) && l.router.peer(1).ring.BeatsKernel(1<<20)
 	l.Unlock()
-	if !streams {
-		t.Skip("this kernel allows no single copy, or streams do not pay on this CPU")
+	if !pipelines {
+		t.Skip("this kernel allows no single copy, or pipelines do not pay on this CPU")
 	}
 	for _, e := range j.engines {
-		e.router.config.StreamPatience = patience
+		e.router.config.PipelinePatience = patience
 	}
 	return j
 }
@@ -33,27 +33,27 @@ func noise(seed byte, size int) []byte {
 	return data
 }
 
-// askForStreams has rank 1 read rank 0's offers, and stop before it waits for their pieces.
-func (j *job) askForStreams(want int) {
+// askForPipelines has rank 1 read rank 0's offers, and stop before it waits for their pieces.
+func (j *job) askForPipelines(want int) {
 	j.t.Helper()
 	l := j.engines[1].Lock()
 	defer l.Unlock()
 	l.router.peer(0).drain(nil)
-	if l.router.inStreams != want {
-		j.t.Fatalf("%d streams have begun, want %d", l.router.inStreams, want)
+	if l.router.inPipelines != want {
+		j.t.Fatalf("%d pipelines have begun, want %d", l.router.inPipelines, want)
 	}
 }
 
-func TestReceiverFinishesAStreamThatItsSenderLeaves(t *testing.T) {
+func TestReceiverFinishesAPipelineThatItsSenderLeaves(t *testing.T) {
 	for _, size := range []int{30_000, pulledSlice + 1, 1<<20 + 3} {
 		for turns := range 4 { // that the sender takes before it leaves
-			j := streamingJob(t, "aa", time.Microsecond)
+			j := pipeliningJob(t, "aa", time.Microsecond)
 			data, bufs := [][]byte{noise(1, size), noise(2, size)}, [][]byte{make([]byte, size), make([]byte, size)}
 			var sends, receives []*Request
 			for i := range data {
 				receives, sends = append(receives, j.engines[1].Recv(0, tagged(0), bufs[i])), append(sends, j.send(0, 1, 0, data[i]))
 			}
-			j.askForStreams(2)
+			j.askForPipelines(2)
 			for range turns {
 				j.engines[0].Progress()
 			}
@@ -73,22 +73,22 @@ func TestReceiverFinishesAStreamThatItsSenderLeaves(t *testing.T) {
 			if j.receive(1) != "next" || !bytes.Equal(bufs[0], make([]byte, size)) || !bytes.Equal(bufs[1], bufs[0]) {
 				t.Fatal("a late piece is taken for another message, or reaches a buffer that the program has got back")
 			}
-			if j.engines[0].router.peers[1].outStreams.first != nil {
-				t.Fatal("the sender keeps a stream that has ended")
+			if j.engines[0].router.peers[1].outPipelines.first != nil {
+				t.Fatal("the sender keeps a pipeline that has ended")
 			}
 		}
 	}
 }
 
-func TestStreamsFromAFailedSenderDoNotFinish(t *testing.T) {
+func TestPipelinesFromAFailedSenderDoNotFinish(t *testing.T) {
 	const size = 1 << 20
-	j := streamingJob(t, "aa", time.Microsecond)
+	j := pipeliningJob(t, "aa", time.Microsecond)
 	var receives []*Request
 	for range 2 {
 		receives = append(receives, j.engines[1].Recv(0, tagged(0), make([]byte, size)))
 		j.send(0, 1, 0, make([]byte, size))
 	}
-	j.askForStreams(2)
+	j.askForPipelines(2)
 	j.engines[0].Progress()
 	j.engines[0].Progress()
 	_ = j.engines[0].Fail(context.Canceled)
@@ -101,9 +101,9 @@ func TestStreamsFromAFailedSenderDoNotFinish(t *testing.T) {
 }
 
 // Each rank receives from one neighbour and sends to the other, and overwrites its buffer as soon as it may.
-func TestStreamsGoRoundARing(t *testing.T) {
+func TestPipelinesGoRoundARing(t *testing.T) {
 	for _, patience := range []time.Duration{time.Nanosecond, 20 * time.Microsecond} {
-		j := streamingJob(t, "aaa", patience)
+		j := pipeliningJob(t, "aaa", patience)
 		var ranks sync.WaitGroup
 		source := noise(3, 700_000)
 		for rank, e := range j.engines {
