@@ -29,16 +29,17 @@ var (
 	fileVariables = []string{"APPTAINER_ENV_FILE", "SINGULARITY_ENV_FILE"}
 )
 
-// UseContainerFile makes containers read ContainerFile at path, unless the user has named a file. The path may be empty,
-// if the host could not keep the file.
-func (e Env) UseContainerFile(path string) {
+// UseContainerFile makes containers read ContainerFile at path, unless the user has named a file, or the script is about
+// to name one that gorun's would override. The path may be empty, if the host could not keep the file.
+func (e Env) UseContainerFile(path, script string) {
 	for _, name := range fileVariables {
 		if filepath.Base(e.Get(name)) == ContainerFileName { // an outer gorun's, which may be on another host
 			delete(e, name)
 		}
 	}
 	isUsable := path != "" && !strings.ContainsAny(path, `,"`) // the runtimes read the variable as a line of CSV
-	if isUsable && !slices.ContainsFunc(fileVariables, func(name string) bool { return e.Get(name) != "" }) {
+	isNamed := slices.ContainsFunc(fileVariables, func(name string) bool { return e.Get(name) != "" })
+	if isUsable && !isNamed && !strings.Contains(script, "SINGULARITY_ENV_FILE=") {
 		for _, name := range fileVariables {
 			e.Set(name + "=" + path)
 		}

@@ -9,3 +9,7 @@ for gorun_name in $GORUN_CONTAINER_VARIABLES; do
   fi
 done
 unset gorun_name
+# Apptainer prefers its own variable, which gorun has set, to Singularity's, and this script may not read another file.
+if [[ $APPTAINER_ENV_FILE == */container-env-1.sh && $SINGULARITY_ENV_FILE && $SINGULARITY_ENV_FILE != */container-env-1.sh ]]; then
+  : "${gorun?the file in SINGULARITY_ENV_FILE would be ignored; name it in APPTAINER_ENV_FILE too}"
+fi

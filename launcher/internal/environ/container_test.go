@@ -7,7 +7,7 @@ import (
 
 func TestCopiesAreForCleanContainersWithAnotherFile(t *testing.T) {
 	env := Env{}
-	env.UseContainerFile("/state/" + ContainerFileName)
+	env.UseContainerFile("/state/"+ContainerFileName, "")
 	for script, want := range map[string]bool{
 		"apptainer exec --cleanenv app.sif sum":                     false,
 		"apptainer exec --env-file f --cleanenv app.sif sum":        true,
@@ -27,7 +27,7 @@ func TestCopiesAreForCleanContainersWithAnotherFile(t *testing.T) {
 func TestUsersContainerFileStays(t *testing.T) {
 	env := Env{}
 	env.Set("APPTAINER_ENV_FILE=/outer/"+ContainerFileName, "SINGULARITY_ENV_FILE=own", "APPTAINER_CLEANENV=1")
-	env.UseContainerFile("/state/" + ContainerFileName)
+	env.UseContainerFile("/state/"+ContainerFileName, "")
 	if want := []string{"APPTAINER_CLEANENV=1", "SINGULARITY_ENV_FILE=own"}; !slices.Equal(env.Entries(), want) || !env.NeedsCopies("./app.sif") {
 		t.Errorf("got %q, and NeedsCopies is %v", env.Entries(), env.NeedsCopies("./app.sif"))
 	}

@@ -83,6 +83,7 @@ func TestHeavyContainersGetTheRanksLatestVariables(t *testing.T) {
 		{"CUDA_VISIBLE_DEVICES=$RANK $RUNTIME exec -e", nil, []string{"0 0", "1 1"}},
 		{"unset CUDA_VISIBLE_DEVICES; $RUNTIME exec", nil, []string{"0 unset", "1 unset"}},
 		{"CUDA_VISIBLE_DEVICES=$RANK $RUNTIME exec --env-file own.env", nil, []string{"0 0 yes", "1 1 yes"}},
+		{"SINGULARITY_ENV_FILE=own.env $RUNTIME exec", nil, []string{"0 0,1 yes", "1 0,1 yes"}},
 		{"APPTAINERENV_CUDA_VISIBLE_DEVICES=$RANK $RUNTIME exec -e", nil, []string{"0 0", "1 1"}},
 		{"CUDA_VISIBLE_DEVICES='$(echo code)' $RUNTIME exec", nil, []string{"0 $(echo code)", "1 $(echo code)"}},
 		{"apptainer=$RUNTIME; $apptainer exec --cleanenv --env-file own.env", nil, []string{"0 0,1 yes", "1 0,1 yes"}},
@@ -91,4 +92,5 @@ func TestHeavyContainersGetTheRanksLatestVariables(t *testing.T) {
 		t.Log(test.line)
 		s.runNested(test.line+show, append(test.flags, "--torch")...).wantLines(test.want...)
 	}
+	s.runNested(`env SINGULARITY_ENV""_FILE=own.env $RUNTIME exec`+show).wantEnd(255, "name it in APPTAINER_ENV_FILE too")
 }

@@ -130,8 +130,8 @@ func (r Resolver) Resolve(p wire.Program) Program {
 	if err != nil {
 		return Program{Asked: p, Problem: cannotRun(p.Args[0], err)}
 	}
-	env.UseContainerFile(containerFile())
 	text := code.Command{Program: p, WorkDir: dir, Getenv: env.Get}.Text(path)
+	env.UseContainerFile(containerFile(), text)
 	return Program{Asked: p, Path: path, Dir: dir, Env: env, Entries: env.Entries(), NeedsCopies: env.NeedsCopies(text)}
 }
 
