@@ -30,6 +30,7 @@ type background struct {
 	pending  []*backgroundCall
 	spare    []*backgroundCall
 	running  bool // some goroutine is carrying out the calls
+	starting bool // a goroutine has been started for them, and has not run yet
 	overlaps bool // the program did not wait at once for the last call
 }
 
@@ -110,13 +111,18 @@ func (b *background) add(op *Collective, p *plan) *Request {
 
 // startGoroutine leaves the pending calls to a goroutine, unless one is carrying them out already. The caller holds the lock.
 func (b *background) startGoroutine() {
-	if b.running || len(b.pending) == 0 {
+	if b.running || b.starting || len(b.pending) == 0 {
 		return
 	}
-	b.running, b.overlaps = true, true
+	b.starting, b.overlaps = true, true
 	go func() {
 		b.lock.Lock()
 		defer b.lock.Unlock()
+		b.starting = false
+		if b.running { // a Wait has come first, and postpones whatever it leaves
+			return
+		}
+		b.running = true
 		for len(b.pending) > 0 {
 			b.runFirst()
 		}

@@ -226,6 +226,9 @@ func (r *Request) test() error {
 	if done {
 		return nil
 	}
+	if r.call.Seq != 0 {
+		wait.GiveWay()
+	}
 	return engine.Waits.EndPoll(&r.call, peer, err)
 }
 

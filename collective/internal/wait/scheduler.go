@@ -194,6 +194,13 @@ func (s *Scheduler) EndPoll(call *status.Call, peer int, err error) error {
 	return nil
 }
 
+// GiveWay lets the goroutine of a non-blocking collective run. A rank that is bound to one CPU and tests in a loop would
+// otherwise keep it waiting for a whole time slice. The goroutine may be waiting for a thread, or its thread for the CPU.
+func GiveWay() {
+	runtime.Gosched()
+	_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
+}
+
 // yield gives the CPU to other ranks. Another goroutine of this rank would keep it for a whole time slice,
 // so those get a turn only once the wait has been long.
 func (s *Scheduler) yield(waited time.Duration) {
