@@ -68,9 +68,10 @@ func post[T any](c *Comm, kind status.Kind, buf []T, peer, tag int) (*Request, e
 	return (*Request)(r), err
 }
 
-// Ibarrier starts a [Comm.Barrier]. Like the other non-blocking collectives it goes on, unless it is waited for at
-// once, on a goroutine, for whose sake it raises a GOMAXPROCS of 1 to 2. It matches only the same non-blocking call
-// on the other ranks.
+// Ibarrier starts a [Comm.Barrier]. It matches only the same non-blocking call on the other ranks.
+//
+// A non-blocking collective that is not waited for at once runs on a goroutine. So that this goroutine has a thread,
+// the first such call raises GOMAXPROCS to 2 if it is 1.
 func (c *Comm) Ibarrier() (*Request, error) {
 	return start[byte](c, &core.Collective{Kind: status.Ibarrier}, nil, nil)
 }
