@@ -2,6 +2,7 @@ package pmi1
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -24,7 +25,7 @@ func (c *rankConn) Read(data []byte) (n int, err error) {
 	control, controlSize := make([]byte, unix.CmsgSpace(unix.SizeofUcred)), 0
 	closed := raw.Read(func(fd uintptr) bool {
 		n, controlSize, _, _, err = unix.Recvmsg(int(fd), data, control, unix.MSG_CMSG_CLOEXEC)
-		return err != unix.EAGAIN
+		return !errors.Is(err, unix.EAGAIN)
 	})
 	if n <= 0 {
 		return 0, cmp.Or(closed, err, io.EOF)
