@@ -320,3 +320,29 @@ func TestDoubtfulHangIsWarnedOf(t *testing.T) {
 		t.Errorf("got %v after the warning %q", err, warning)
 	}
 }
+
+// Rank 0 is still reading the window for one call when rank 1 fails in the next.
+func TestFailedRankLeavesWhatItHasPublished(t *testing.T) {
+	failed := make(chan struct{})
+	_ = try(t, jobOn(0, 0, 0), func(c *collective.Comm) error {
+		sums := slices.Repeat([]int{1}, 100)
+		err := collective.AllreduceFunc(c, sums, sums, func(dst, a, b []int) {
+			if c.Rank() == 0 {
+				<-failed
+			}
+			for i := range dst {
+				dst[i] = a[i] + b[i]
+			}
+		})
+		if err == nil && !slices.Equal(sums, slices.Repeat([]int{3}, 100)) {
+			t.Errorf("rank %d gets no error, and the sums %v", c.Rank(), sums)
+		}
+		if c.Rank() != 1 {
+			return err
+		}
+		defer close(failed)
+		dst, src := make([]int, 3<<13), make([]int, 3<<13)
+		time.AfterFunc(20*time.Millisecond, func() { _ = (*core.Comm)(c).Abort(errors.New("enough")) })
+		return collective.Alltoall(c, dst, src)
+	})
+}

@@ -44,8 +44,14 @@ func (w *Window) close() {
 // Capacity returns the most bytes that a rank can publish in one Barrier.
 func (w *Window) Capacity() int { return w.shared.Capacity() }
 
-// Out returns the buffer that the next Barrier publishes.
-func (w *Window) Out(size int) []byte { return w.shared.Out(size) }
+// Out returns the buffer that the next Barrier publishes. After an error it returns private memory: the last Barrier
+// may have ended before all ranks had arrived, so some may still be reading the shared buffer.
+func (w *Window) Out(size int) []byte {
+	if w.group.err != nil {
+		return make([]byte, size)
+	}
+	return w.shared.Out(size)
+}
 
 // In returns what a rank published in the last Barrier. size must be what that rank gave to Out.
 func (w *Window) In(local, size int) []byte { return w.shared.In(local, size) }
