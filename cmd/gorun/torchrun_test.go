@@ -155,7 +155,7 @@ var allowedDifferences = map[string]func(difference) bool{
 		return d.isAbout(`\$OMP_NUM_THREADS`) && !slices.Contains(d.Env, "OMP_NUM_THREADS=3") && d.gorun != ""
 	},
 	"other variables": func(d difference) bool {
-		const added = `\$(GORUN_\w+|GOMAXPROCS|PYTHONUNBUFFERED|CUDA_DEVICE_ORDER|PWD)`
+		const added = `\$(GORUN_\w+|GOMAXPROCS|PYTHONUNBUFFERED|CUDA_DEVICE_ORDER|PWD|(APPTAINER|SINGULARITY)_ENV_FILE)`
 		return d.torchrun == "" && d.isAbout(added) || d.gorun == "" && d.isAbout(`\$TORCHELASTIC_(ERROR_FILE|SIGNALS_TO_HANDLE)`)
 	},
 	"`$$` in an argument that does not name `local_rank`": func(d difference) bool {
