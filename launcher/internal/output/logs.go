@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -37,7 +38,7 @@ type logDir struct {
 	path     string
 	lock     *os.File
 	mostOpen int
-	digits   int               // to which ranks are padded in the names of files, so that a listing is in rank order
+	digits   atomic.Int32      // to which ranks are padded in the names of files, so that a listing is in rank order
 	warn     func(cause error) // is called for the first write that fails
 
 	mu    sync.Mutex
@@ -90,7 +91,7 @@ func (m *Mux) CreateRankLogs(ctx context.Context, ranks int) error {
 		return nil
 	}
 	d := logs.dir
-	d.digits = len(strconv.Itoa(ranks - 1))
+	d.digits.Store(int32(len(strconv.Itoa(ranks - 1))))
 	for rank := range ranks {
 		if err := userfile.Do(ctx, d.path, func() error { return d.create(d.rankFile(rank)) }); err != nil {
 			return err
@@ -103,7 +104,9 @@ func (d *logDir) create(name string) error {
 	return os.WriteFile(filepath.Join(d.path, name), nil, 0o666)
 }
 
-func (d *logDir) rankFile(rank int) string { return fmt.Sprintf("rank.%0*d.log", d.digits, rank) }
+func (d *logDir) rankFile(rank int) string {
+	return fmt.Sprintf("rank.%0*d.log", int(d.digits.Load()), rank)
+}
 
 // BeginAttempt copies what follows to a folder of that attempt's as well.
 func (m *Mux) BeginAttempt(number int) {

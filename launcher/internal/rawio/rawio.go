@@ -7,10 +7,10 @@
 package rawio
 
 import (
+	"errors"
 	"io"
 	"os"
 	"syscall"
-	"unsafe"
 )
 
 type stream struct{ raw syscall.RawConn }
@@ -22,7 +22,7 @@ func NewStream(conn syscall.Conn) io.ReadWriter {
 }
 
 func (s stream) Read(p []byte) (int, error) {
-	n, err := transfer(s.raw.Read, syscall.SYS_READ, "read", p)
+	n, err := transfer(s.raw.Read, read, "read", p)
 	if n == 0 && err == nil && len(p) > 0 {
 		return 0, io.EOF
 	}
@@ -32,27 +32,27 @@ func (s stream) Read(p []byte) (int, error) {
 func (s stream) Write(p []byte) (written int, err error) {
 	for written < len(p) && err == nil {
 		var n int
-		n, err = transfer(s.raw.Write, syscall.SYS_WRITE, "write", p[written:])
+		n, err = transfer(s.raw.Write, write, "write", p[written:])
 		written += n
 	}
 	return written, err
 }
 
 // transfer makes one read or write, and waits in the poller for as long as that would block.
-func transfer(poll func(func(fd uintptr) (done bool)) error, call uintptr, name string, p []byte) (int, error) {
-	var n uintptr
-	var errno syscall.Errno
+func transfer(poll func(func(fd uintptr) (done bool)) error, call func(int, []byte) (int, error), name string, p []byte) (int, error) {
+	var n int
+	var callErr error
 	err := poll(func(fd uintptr) bool {
-		for errno = syscall.EINTR; errno == syscall.EINTR; {
-			n, _, errno = syscall.RawSyscall(call, fd, uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)))
+		for callErr = syscall.EINTR; errors.Is(callErr, syscall.EINTR); {
+			n, callErr = call(int(fd), p)
 		}
-		return errno != syscall.EAGAIN
+		return !errors.Is(callErr, syscall.EAGAIN)
 	})
 	if err != nil {
 		return 0, err
 	}
-	if errno != 0 {
-		return 0, os.NewSyscallError(name, errno)
+	if callErr != nil {
+		return 0, os.NewSyscallError(name, callErr)
 	}
-	return int(n), nil
+	return n, nil
 }

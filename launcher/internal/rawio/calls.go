@@ -1,0 +1,19 @@
+//go:build !race
+
+package rawio
+
+import (
+	"syscall"
+	"unsafe"
+)
+
+func read(fd int, p []byte) (int, error)  { return rawCall(syscall.SYS_READ, fd, p) }
+func write(fd int, p []byte) (int, error) { return rawCall(syscall.SYS_WRITE, fd, p) }
+
+func rawCall(call uintptr, fd int, p []byte) (int, error) {
+	n, _, errno := syscall.RawSyscall(call, uintptr(fd), uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)))
+	if errno != 0 {
+		return 0, errno
+	}
+	return int(n), nil
+}
