@@ -1,6 +1,7 @@
 package proctree
 
 import (
+	"errors"
 	"os"
 	"strconv"
 	"strings"
@@ -19,7 +20,10 @@ func (p Process) CPUTicksByThread() map[int]int {
 	return ticks
 }
 
+var errStalled = errors.New("a TCP connection is sending lost data again")
+
 // BytesMoved returns a count that grows with all that the process reads and writes, in files, pipes and TCP connections.
+// It fails while the network holds up a transfer, because a count that stands still would then not mean that the process is idle.
 func (p Process) BytesMoved() (uint64, error) {
 	counters, err := os.ReadFile(p.file("io"))
 	if err != nil {
@@ -56,10 +60,15 @@ func (p Process) tcpBytes() (total uint64, _ error) {
 		if err != nil {
 			return 0, err
 		}
-		if info, err := unix.GetsockoptTCPInfo(socket, unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
-			total += info.Bytes_acked + info.Bytes_received
-		}
+		info, err := unix.GetsockoptTCPInfo(socket, unix.IPPROTO_TCP, unix.TCP_INFO)
 		_ = unix.Close(socket)
+		if err != nil { // it is not TCP
+			continue
+		}
+		if info.Retransmits > 0 {
+			return 0, errStalled
+		}
+		total += info.Bytes_acked + info.Bytes_received
 	}
 	return total, nil
 }

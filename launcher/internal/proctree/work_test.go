@@ -1,9 +1,11 @@
 package proctree
 
 import (
+	"errors"
 	"net"
 	"os"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -38,5 +40,42 @@ func TestBytesMovedCountsWhatSendHasSent(t *testing.T) {
 	_, _ = receiver.Read(make([]byte, 1)) // waits until it has arrived
 	if after, err := self.BytesMoved(); err != nil || after < before+size/2 {
 		t.Errorf("the count went from %d to %d (%v)", before, after, err)
+	}
+}
+
+func TestBytesMovedRefusesToCountAStalledConnection(t *testing.T) {
+	self, _ := Read(os.Getpid())
+	if _, err := self.BytesMoved(); err != nil {
+		testenv.Missing(t, "pidfd_getfd")
+	}
+	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer listener.Close()
+	sender, err := net.Dial("tcp", listener.Addr().String())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer sender.Close()
+	receiver, err := listener.AcceptTCP()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer receiver.Close()
+	raw, _ := receiver.SyscallConn()
+	dropAll := unix.SockFprog{Len: 1, Filter: &unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K}}
+	_ = raw.Control(func(fd uintptr) {
+		err = unix.SetsockoptSockFprog(int(fd), unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &dropAll)
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, _ = sender.Write([]byte("lost"))
+	for deadline := time.Now().Add(time.Minute); !errors.Is(err, errStalled); time.Sleep(20 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("the connection counts as idle (error %v)", err)
+		}
+		_, err = self.BytesMoved()
 	}
 }
