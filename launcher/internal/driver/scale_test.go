@@ -122,6 +122,8 @@ func fence(t *testing.T, hosts int) (kept float64) {
 	c.fenced.Add(hosts)
 	c.measure = sync.OnceFunc(func() {
 		c.fenced.Wait()
+		// The links' idle buffers are in a sync.Pool, which only a second collection empties. Their number depends on scheduling.
+		runtime.GC()
 		runtime.GC()
 		kept = memory("/gc/heap/live:bytes")
 	})
