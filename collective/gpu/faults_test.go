@@ -37,6 +37,7 @@ func TestFault(t *testing.T) {
 	if *queued {
 		c = whole.On(stream)
 	}
+	r.awaitSetups()
 	switch {
 	case *fault == "sends as all do":
 		err = gpu.Send(c, buf, (c.Rank()+1)%c.Size(), 0)
@@ -77,6 +78,10 @@ func TestFault(t *testing.T) {
 	}
 	t.FailNow()
 }
+
+// awaitSetups returns once every rank has finished its setup, which a fault would otherwise interrupt on a slow rank.
+// A quicker rank's fault may fail the barrier itself. The next call then fails too, and reports it.
+func (r rank) awaitSetups() { _ = r.host.Barrier() }
 
 type faultCase struct {
 	fault, flags string

@@ -354,15 +354,16 @@ func TestRankUnderNCCL(t *testing.T) {
 	stream, err := r.device.NewStream()
 	r.ok(err)
 	buf := onDevice(r, make([]float32, 100))
+	if *ncclFault == "is killed" {
+		buf = onDevice(r, make([]float32, 1<<20)) // so that the ranks are mostly in NCCL's kernels
+	}
+	r.awaitSetups()
 	if c.Rank() == 1 && *ncclFault == "closes alone" {
 		r.ok(c.Close())
 		t.Fatal("rank 1 has an error of its own")
 	}
-	if *ncclFault == "is killed" {
-		buf = onDevice(r, make([]float32, 1<<20)) // so that the ranks are mostly in NCCL's kernels
-		if c.Rank() == 1 {
-			time.AfterFunc(200*time.Millisecond, func() { _ = syscall.Kill(os.Getpid(), syscall.SIGKILL) })
-		}
+	if c.Rank() == 1 && *ncclFault == "is killed" {
+		time.AfterFunc(200*time.Millisecond, func() { _ = syscall.Kill(os.Getpid(), syscall.SIGKILL) })
 	}
 	part := buf
 	if c.Rank() == 1 && *ncclFault == "passes fewer" {
