@@ -1,12 +1,13 @@
 #!/bin/bash
 # Tests gorun's GPU path on this machine with the programs beside this script, in under 8 minutes.
-# With --quick it uses small sizes, at which the goals for speed do not apply.
+# With --quick it uses small sizes, at which the goals for speed do not apply. It also gives each step ten times
+# as long, because the tests run it on busy machines.
 set -uo pipefail
 cd "$(dirname "$0")" || exit
 
 case "$*" in
-"") big=256M suite=(-large) bench=() points=() ;;
---quick) big=1M suite=(-test.short) bench=(--sizes '8,64K' --batch-time 100us) points=(--points 90 --features 50) ;;
+"") patience=1 big=256M suite=(-large) bench=() points=() ;;
+--quick) patience=10 big=1M suite=(-test.short) bench=(--sizes '8,64K' --batch-time 100us) points=(--points 90 --features 50) ;;
 *) echo "usage: $0 [--quick]" >&2 && exit 2 ;;
 esac
 
@@ -16,7 +17,7 @@ summary=() status=0
 
 # step NAME SECONDS COMMAND... keeps the command's output in $work/out. All the limits add up to 450 seconds.
 step() {
-  local name=$1 limit=$2 start=$SECONDS verdict=ok
+  local name=$1 limit=$(($2 * patience)) start=$SECONDS verdict=ok
   shift 2
   echo "=== $name"
   ("$@") 2>&1 | tee "$work/out" || verdict=FAILED status=1
