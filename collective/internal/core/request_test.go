@@ -17,6 +17,7 @@ import (
 	"github.com/gorun-hpc/gorun/collective"
 	"github.com/gorun-hpc/gorun/collective/internal/core"
 	"github.com/gorun-hpc/gorun/collective/internal/inprocess"
+	"github.com/gorun-hpc/gorun/internal/bootstrap"
 	"github.com/gorun-hpc/gorun/internal/rig/memnet"
 )
 
@@ -301,14 +302,36 @@ func TestCausesOfAJobsEnd(t *testing.T) {
 	}
 }
 
+// A watchedLink closes a channel when its rank has left the job.
+type watchedLink struct {
+	bootstrap.Link
+	left chan struct{}
+}
+
+func (l watchedLink) Leave() error {
+	defer close(l.left)
+	return l.Link.Leave()
+}
+
 func TestDoubtfulHangIsWarnedOf(t *testing.T) {
-	job, warned := jobOn(0, 0), make(chan string, 9)
-	job.StallWarning, job.Warn = 100*time.Millisecond, func(text string) { warned <- text }
+	job, warned, left := jobOn(0, 0), make(chan string, 9), make(chan struct{})
+	job.StallWarning = 100 * time.Millisecond
+	job.Warn = func(text string) {
+		if strings.Contains(text, "tag 3") { // on a busy machine, Close may last long enough for a warning of its own
+			warned <- text
+		}
+	}
+	job.Adjust = func(m *bootstrap.Member, _ *core.Config) {
+		if m.Rank == 1 {
+			m.Link = watchedLink{m.Link, left}
+		}
+	}
 	var warning string
 	err := try(t, job, func(c *collective.Comm) error {
 		if c.Rank() == 1 {
 			return nil
 		}
+		<-left
 		r, err := collective.Irecv(c, []int{0}, 1, 3)
 		for ; err == nil && len(warned) == 0; time.Sleep(time.Millisecond) {
 			_, _, err = r.Test()

@@ -61,7 +61,23 @@ func find(t *testing.T, calls []event, name string) event {
 	return calls[i]
 }
 
+// arrivalsVariable names a directory in which each rank of isLate makes a file when it has started.
+const arrivalsVariable = "PROGRAMTEST_ARRIVALS"
+
+// awaitArrivals waits for the other ranks without the library, whose calls the profile would count.
+func awaitArrivals(c *collective.Comm) error {
+	dir := os.Getenv(arrivalsVariable)
+	err := os.WriteFile(filepath.Join(dir, fmt.Sprint(c.Rank())), nil, 0o600)
+	for arrived := []os.DirEntry{}; err == nil && len(arrived) < c.Size(); time.Sleep(time.Millisecond) {
+		arrived, err = os.ReadDir(dir)
+	}
+	return err
+}
+
 func isLate(_ context.Context, c *collective.Comm) error {
+	if err := awaitArrivals(c); err != nil {
+		return err
+	}
 	buf := make([]float64, 100)
 	if c.Rank() == 1 {
 		time.Sleep(time.Second)
@@ -79,7 +95,7 @@ func isLate(_ context.Context, c *collective.Comm) error {
 }
 
 func TestProfileNamesTheLateRank(t *testing.T) {
-	output, status, calls := profiled(t, "late")
+	output, status, calls := profiled(t, "late", "-x", arrivalsVariable+"="+t.TempDir())
 	wantOutput(t, output, status, 0, "profile of 3 of 3 ranks", "OUT OF CALLS", "The others wait for rank 1 on a")
 	if e := find(t, calls[0], "Allreduce"); e.Args.Bytes != 800 || e.Args.Algorithm != "twolevel" || e.Args.Awaited == nil || *e.Args.Awaited != 1 {
 		t.Errorf("rank 0's reduction is %+v", e)

@@ -226,15 +226,20 @@ func TestDriver(t *testing.T) {
 		}
 	})
 
+	// The driver's healthy calls must meet this limit too, even on a busy machine.
+	const wakeLimit = 2 * time.Second
+
 	t.Run("a card that never opens", func(t *testing.T) {
-		m := ask(t, dir, cards(fakenvml.Card{Waking: time.Hour}), query{WakeLimit: 50 * time.Millisecond}).Machine
+		t.Parallel()
+		m := ask(t, dir, cards(fakenvml.Card{Waking: time.Hour}), query{WakeLimit: wakeLimit}).Machine
 		if diff := cmp.Diff([]string{"0 [0 1] 0-2 it did not answer in time"}, summary(m)); diff != "" {
 			t.Errorf("GPUs (-want +got):\n%s", diff)
 		}
 	})
 
 	t.Run("a card that opens and never answers", func(t *testing.T) {
-		got := ask(t, dir, cards(fakenvml.Card{Health: fakenvml.Health{Hangs: true}}, fakenvml.Card{CPUs: 1}), query{WakeLimit: 500 * time.Millisecond})
+		t.Parallel()
+		got := ask(t, dir, cards(fakenvml.Card{Health: fakenvml.Health{Hangs: true}}, fakenvml.Card{CPUs: 1}), query{WakeLimit: wakeLimit})
 		if diff := cmp.Diff([]string{"0 [0 1] 0-2 it did not answer in time", "1 0000:11:00.0 [0] 0 " + uuid(1)}, summary(got.Machine)); diff != "" {
 			t.Errorf("GPUs (-want +got):\n%s", diff)
 		}
