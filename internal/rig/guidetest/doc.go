@@ -8,5 +8,6 @@
 //   - lines may come in any order, because ranks print at the same time;
 //   - blank lines and the widths of columns do not count;
 //   - job ids, process ids and times may differ;
+//   - gorun's notes that a step is slow do not count, because a busy machine can make any step slow;
 //   - "..." stands for any text within a line, and a line of only "..." for any number of lines.
 package guidetest
