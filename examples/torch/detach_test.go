@@ -74,7 +74,7 @@ func TestHeavyDetachedTrainingOutlivesTheLogin(t *testing.T) {
 	d.enter("gorun attach night")
 	d.await(`(?s)attached to job.*saved step 6,`)
 	d.shell("tmux send-keys C-c")
-	d.await("goes on")
+	d.await(`(?s)goes on.*ready:`) // until it has exited, attach may read what is typed
 
 	// Another login node that shares the home sees the job.
 	wantElsewhere := regexp.MustCompile(`(?s)night +running .* node1 `)

@@ -94,17 +94,24 @@ func (r *run) exits(status int) *run {
 // kill sends SIGKILL to a host's processes that match, in one command.
 func kill(t testing.TB, c *testcluster.Cluster, host string, match func(testcluster.Process) bool) {
 	t.Helper()
+	// They are stopped first, so that none can act on another's death. One may fork before it stops, so the search is repeated.
 	var pids []string
-	for _, p := range c.Processes() {
-		if p.Host == host && match(p) {
-			pids = append(pids, strconv.Itoa(p.PID))
+	for {
+		stopped := len(pids)
+		for _, p := range c.Processes() {
+			if pid := strconv.Itoa(p.PID); p.Host == host && match(p) && !slices.Contains(pids, pid) {
+				pids = append(pids, pid)
+			}
 		}
+		if len(pids) == stopped {
+			break
+		}
+		c.Shell(t, testcluster.Head, `kill -STOP "$@" || true`, pids[stopped:]...)
 	}
 	if pids == nil {
 		t.Fatalf("nothing to kill on %s: %v", host, c.Processes())
 	}
-	// Stopped first, so that none can act on another's death.
-	c.Shell(t, testcluster.Head, `kill -STOP "$@" || true; kill -KILL "$@" || true`, pids...)
+	c.Shell(t, testcluster.Head, `kill -KILL "$@" || true`, pids...)
 }
 
 // runs matches the interpreters whose script has a name.

@@ -89,7 +89,7 @@ func TestHeavyTrainingOutlivesRankCardHostAndLink(t *testing.T) {
 	}
 	report := filepath.Join(t.TempDir(), "report.json")
 	r := train(t, c, python, "troubled", "0.$((GORUN_ATTEMPT < 4 ? 2 : 0))",
-		append(flags, "--spares", "--max-restarts=4", "--restart-delay=0", "--heartbeat-timeout=4s", "--grace=1s", "--report", report)...)
+		append(flags, "--spares", "--max-restarts=4", "--restart-delay=0", "--heartbeat-timeout=8s", "--grace=1s", "--report", report)...)
 	for attempt, fault := range faults {
 		r.await("starting from step", attempt+1)
 		time.Sleep(time.Duration(random.IntN(1500)) * time.Millisecond)
