@@ -2,8 +2,10 @@ package errortext
 
 import (
 	"bytes"
+	"cmp"
 	"slices"
 	"strings"
+	"sync"
 )
 
 const (
@@ -13,6 +15,8 @@ const (
 	recentLines = 200
 	// watchdogTimeout is part of the line in which PyTorch says that a collective of NCCL has timed out.
 	watchdogTimeout = "Watchdog caught collective operation timeout"
+	// tracebackStart ends the first line of a Python traceback.
+	tracebackStart = "Traceback (most recent call last):"
 )
 
 // A crashPattern matches the first line of a crash message.
@@ -23,7 +27,7 @@ type crashPattern struct {
 	goStacks         bool // the stacks of goroutines follow it
 }
 
-// matches is called for every line of standard error, so it rules most out by their first byte.
+// matches is called for many lines, so it rules most out by their first byte.
 func (p *crashPattern) matches(line []byte) bool {
 	if p.prefix != "" && (len(line) == 0 || line[0] != p.prefix[0]) {
 		return false
@@ -56,6 +60,17 @@ var crashPatterns = []crashPattern{
 	{contains: "Fatal error in ", after: 1},
 }
 
+// firstLines knows a phrase of each line that can begin a crash message.
+var firstLines = sync.OnceValue(func() *phraseFilter {
+	var filter phraseFilter
+	filter.add(watchdogTimeout)
+	filter.add(tracebackStart)
+	for _, p := range crashPatterns {
+		filter.add(cmp.Or(p.contains, p.prefix))
+	}
+	return &filter
+})
+
 // A CrashFinder reads one rank's standard error, and keeps the lines that say why it failed, however much output follows
 // them. The zero value is ready to use.
 type CrashFinder struct {
@@ -80,10 +95,11 @@ type CrashFinder struct {
 // Feed takes the next bytes of the stream.
 func (f *CrashFinder) Feed(data []byte) {
 	for len(data) > 0 {
+		data = f.skipOrdinaryLines(data)
 		line, rest, ended := bytes.Cut(data, []byte("\n"))
 		line = bytes.TrimSuffix(line, []byte("\r"))
-		if redrawn := bytes.LastIndexByte(line, '\r'); redrawn >= 0 {
-			f.partial, line = f.partial[:0], line[redrawn+1:]
+		if bytes.IndexByte(line, '\r') >= 0 { // this is much faster than LastIndexByte
+			f.partial, line = f.partial[:0], line[bytes.LastIndexByte(line, '\r')+1:]
 		}
 		f.partial = append(f.partial, line[:min(len(line), maxLineWidth-len(f.partial))]...)
 		if ended {
@@ -92,6 +108,19 @@ func (f *CrashFinder) Feed(data []byte) {
 		}
 		data = rest
 	}
+}
+
+// skipOrdinaryLines counts the first lines of data for as long as they cannot belong to a crash message, and returns the rest.
+// It leaves the last of those lines too, because a message may need the line before it.
+func (f *CrashFinder) skipOrdinaryLines(data []byte) []byte {
+	if len(f.partial) > 0 || f.traceback || f.wanted > 0 || f.goStacks {
+		return data
+	}
+	ordinary := data[:firstLines().clean(data)]
+	lastEnd := max(bytes.LastIndexByte(ordinary, '\n'), 0)
+	skipped := bytes.LastIndexByte(ordinary[:lastEnd], '\n') + 1
+	f.lines += bytes.Count(data[:skipped], []byte("\n"))
+	return data[skipped:]
 }
 
 // Cause returns the lines that explain the latest failure, or nil.
@@ -112,7 +141,7 @@ func (f *CrashFinder) readLine(line []byte) {
 	}
 	text := trimRankPrefix(line)
 	switch {
-	case bytes.HasSuffix(text, []byte("Traceback (most recent call last):")):
+	case bytes.HasSuffix(text, []byte(tracebackStart)):
 		f.traceback, f.innermostAt = true, nil
 		f.unraisable = bytes.Contains(f.previous, []byte("Exception ignored"))
 	case f.traceback:

@@ -1,6 +1,8 @@
 package errortext
 
 import (
+	"fmt"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
@@ -53,5 +55,44 @@ terminate called after throwing an instance of 'c10::DistBackendError'
 `))
 	if ClassifyPeerError(finder.Cause(), nil) != wire.PeerTimedOut {
 		t.Errorf("the cause is %q", finder.Cause())
+	}
+}
+
+// A finder skips nothing if it is fed one line at a time.
+func TestSkippedLinesChangeNothing(t *testing.T) {
+	t.Parallel()
+	lines := []string{
+		"", "loss 0.3", "\r 10%\r 20%", "Exception ignored in: <function close>", `  File "t.py", line 4`, "    x = y[3]", "KeyError: 3",
+		"main.f()", "\t/a/main.go:7", watchdogTimeout, tracebackStart, strings.Repeat("step\n", recentLines-3) + "done",
+	}
+	for _, p := range crashPatterns {
+		lines = append(lines, p.prefix+p.contains)
+	}
+	random := rand.New(rand.NewPCG(1, 2))
+	pick := func(texts ...string) string { return texts[random.IntN(len(texts))] }
+	for range 2000 {
+		var whole, byLine CrashFinder
+		for range 3 {
+			var text string
+			for range random.IntN(8) {
+				text += pick("", "", "[rank1]: ", "a", "bar\r") + pick("ok", pick(lines...)) + pick("\n", "\n", "\r\n", "")
+			}
+			whole.Feed([]byte(text))
+			for line := range strings.Lines(text) {
+				byLine.Feed([]byte(line))
+			}
+			if got, want := fmt.Sprint(whole), fmt.Sprint(byLine); got != want {
+				t.Fatalf("after %q:\ngot  %s\nwant %s", text, got, want)
+			}
+		}
+	}
+}
+
+func BenchmarkCrashFinder(b *testing.B) {
+	log := []byte(strings.Repeat("2026-03-04 10:11:12,345 INFO [rank 3] step 1200/50000: loss=2.3141 lr=3.0e-04 tokens/s=41234\n", 700))
+	b.SetBytes(int64(len(log)))
+	var f CrashFinder
+	for b.Loop() {
+		f.Feed(log)
 	}
 }

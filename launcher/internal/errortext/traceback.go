@@ -11,7 +11,7 @@ import (
 
 // LastTraceback returns the frames of the last Python traceback in a rank's standard error, the innermost first.
 func LastTraceback(stderr []byte) []stack.Frame {
-	start := max(bytes.LastIndex(stderr, []byte("Traceback (most recent call last):")), 0)
+	start := max(bytes.LastIndex(stderr, []byte(tracebackStart)), 0)
 	var frames []stack.Frame
 	for _, match := range regexp.MustCompile(`  File "(.*)", line (\d+), in (\S+)`).FindAllSubmatch(stderr[start:], -1) {
 		line, _ := strconv.Atoi(string(match[2]))
