@@ -253,33 +253,3 @@ func (ms *messenger) awaitEarly(from int, h *transport.Header, m *message.Messag
 		}
 	}
 }
-
-// recvNew is Comm.RecvNew for a call that has been entered.
-func (ms *messenger) recvNew(b *Buffer, allocate func(count int) []byte) (Status, error) {
-	if err := ms.check(b, true); err != nil || b.Peer == NoRank {
-		return fromNoRank, err
-	}
-	about, h := ms.describe(status.Recv, b), ms.pattern(b)
-	about.Call.Type = reduce.Opaque // so that the status page shows no count, as none is known yet
-	for {
-		var peeked message.Message
-		if err := ms.awaitEarly(ms.jobRank(b.Peer), &h, &peeked, &about); err != nil {
-			return Status{}, err
-		}
-		b.Bytes = nil
-		if label(peeked.Header.Label[0]) == b.label {
-			b.Bytes = allocate(b.label.count(peeked.Size))
-		}
-		r := ms.engine.RecvPeeked(&peeked, &h, b.Bytes)
-		if r != nil {
-			var m message.Message
-			if err := ms.await(r, &m, &about); err != nil {
-				return Status{}, err
-			}
-			return received(b, &m)
-		}
-		if err := ms.engine.Err(); err != nil {
-			return Status{}, err
-		}
-	}
-}

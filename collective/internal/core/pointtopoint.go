@@ -7,6 +7,7 @@ import (
 	"github.com/gorun-hpc/gorun/collective/internal/call"
 	"github.com/gorun-hpc/gorun/collective/internal/message"
 	"github.com/gorun-hpc/gorun/internal/profile"
+	"github.com/gorun-hpc/gorun/internal/reduce"
 	"github.com/gorun-hpc/gorun/internal/status"
 )
 
@@ -120,11 +121,18 @@ func (c *Comm) recv(b *Buffer) (Status, error) {
 // awaitRecv posts a receive, releases the lock from lockOpen, and waits for that receive and for send, which may be nil.
 func (c *Comm) awaitRecv(l *message.Locked, kind status.Kind, b *Buffer, send *message.Request) (Status, error) {
 	ms := &c.messenger
+	var m message.Message
 	r := ms.postRecv(l, b)
+	if r != nil && send == nil {
+		l.MoveSoon(r, l.Spins())
+		if l.Done(r, &m) {
+			l.Unlock()
+			return received(b, &m)
+		}
+	}
 	c.enterAndUnlock(l)
 	defer c.exitCall()
 	about := ms.describe(kind, b)
-	var m message.Message
 	if err := ms.await(r, &m, &about); err != nil {
 		return Status{}, err
 	}
@@ -178,43 +186,99 @@ func (c *Comm) sendrecv(in, out *Buffer) (Status, error) {
 
 // Probe describes the message that Recv would get. Unless block is set, it reports false if none has arrived.
 func (c *Comm) Probe(from, tag int, block bool) (s Status, found bool, err error) {
-	if err = c.enterCall(); err == nil {
-		s, found, err = c.probe(&Buffer{Peer: from, Tag: tag}, block)
-		c.exitCall()
+	b := &Buffer{Peer: from, Tag: tag}
+	if err = c.checkOpen(); err == nil {
+		err = c.messenger.checkPeer(b, true)
 	}
-	return s, found, c.Explain(status.Probe, err)
-}
-
-func (c *Comm) probe(b *Buffer, block bool) (Status, bool, error) {
-	if err := c.messenger.checkPeer(b, true); err != nil || b.Peer == NoRank {
-		return fromNoRank, err == nil, err
-	}
-	about, h, from := c.messenger.describe(status.Probe, b), c.messenger.pattern(b), c.messenger.jobRank(b.Peer)
 	var m message.Message
-	if !block {
-		if c.job.engine.Peek(from, &h, &m) {
-			return statusOf(&m), true, nil
-		}
-		return Status{}, false, c.job.engine.Waits.Polled(&about, from)
+	switch {
+	case err != nil:
+	case from == NoRank:
+		return fromNoRank, true, nil
+	case block:
+		err = c.probe(b, &m)
+		found = err == nil
+	default:
+		found, err = c.iprobe(b, &m)
 	}
-	span := c.tracer.beginMessage(status.Probe, 0, b.Peer, b.Tag)
-	if err := c.messenger.awaitEarly(from, &h, &m, &about); err != nil {
-		c.tracer.end(span, profile.NoRank, "")
-		return Status{}, false, err
+	if found {
+		return statusOf(&m), true, nil
 	}
-	c.tracer.end(span, m.From, "")
-	return statusOf(&m), true, nil
+	return Status{}, false, c.Explain(status.Probe, err)
 }
 
-// RecvNew receives a message into the buffer that allocate returns for its count. allocate is called again if another
-// goroutine takes the message meanwhile. It is not called for a message of another element type.
+func (c *Comm) iprobe(b *Buffer, m *message.Message) (found bool, err error) {
+	ms := &c.messenger
+	l, err := c.lockOpen()
+	if err != nil {
+		return false, err
+	}
+	h, from := ms.pattern(b), ms.jobRank(b.Peer)
+	if l.Peek(from, &h, m) {
+		l.Unlock()
+		return true, nil
+	}
+	about := ms.describe(status.Probe, b)
+	err = l.Waits.RecordPoll(&about, from)
+	l.Unlock()
+	return false, ms.engine.Waits.EndPoll(&about.Call, from, err)
+}
+
+func (c *Comm) probe(b *Buffer, m *message.Message) error {
+	span := c.tracer.beginMessage(status.Probe, 0, b.Peer, b.Tag)
+	l, err := c.lockWithMessage(status.Probe, b, m)
+	if err != nil {
+		c.tracer.end(span, profile.NoRank, "")
+		return err
+	}
+	l.Unlock()
+	c.tracer.end(span, m.From, "")
+	return nil
+}
+
+// lockWithMessage is lockOpen at a time when a receive into b would match a message at once. It describes that in m.
+func (c *Comm) lockWithMessage(kind status.Kind, b *Buffer, m *message.Message) (*message.Locked, error) {
+	ms := &c.messenger
+	h, from := ms.pattern(b), ms.jobRank(b.Peer)
+	for { // another goroutine may take the message that this one has waited for
+		l, err := c.lockOpen()
+		if err != nil || l.PeekSoon(from, &h, m) {
+			return l, err
+		}
+		c.enterAndUnlock(l)
+		about := ms.describe(kind, b)
+		about.Call.Type = reduce.Opaque // so that the status page shows no count, as none is known yet
+		err = ms.awaitEarly(from, &h, m, &about)
+		c.exitCall()
+		if err != nil {
+			return nil, err
+		}
+	}
+}
+
+// RecvNew receives a message into the buffer that allocate returns for its count. allocate runs with the engine's lock
+// held, so that no other goroutine takes the message meanwhile. It is not called for a message of another element type.
 func (c *Comm) RecvNew(e call.Element, from, tag int, allocate func(count int) []byte) (Status, error) {
-	if err := c.enterCall(); err != nil {
+	if err := c.checkOpen(); err != nil {
 		return Status{}, c.Explain(status.Recv, err)
 	}
-	defer c.exitCall()
 	span, b := c.tracer.beginMessage(status.Recv, 0, from, tag), &Buffer{Element: e, Peer: from, Tag: tag}
-	s, err := c.messenger.recvNew(b, allocate)
+	s, err := c.recvNew(b, allocate)
 	c.tracer.endReceive(span, b.label, s, err)
 	return s, c.Explain(status.Recv, err)
+}
+
+func (c *Comm) recvNew(b *Buffer, allocate func(count int) []byte) (Status, error) {
+	if err := c.messenger.check(b, true); err != nil || b.Peer == NoRank {
+		return fromNoRank, err
+	}
+	var m message.Message
+	l, err := c.lockWithMessage(status.Recv, b, &m)
+	if err != nil {
+		return Status{}, err
+	}
+	if label(m.Header.Label[0]) == b.label {
+		b.Bytes = allocate(b.label.count(m.Size))
+	}
+	return c.awaitRecv(l, status.Recv, b, nil)
 }

@@ -102,13 +102,15 @@ func (r *Reporter) count(w *Wait, delta int) {
 	r.reset(r.reportedMoves)
 }
 
-// ShowPoll records one more unsuccessful test of a call.
+// ShowPoll records one more unsuccessful test of a call. A single test is no sign of waiting, so the page shows a run of
+// them from the second on.
 func (r *Reporter) ShowPoll(about *status.Waiting) {
 	r.ExpirePoll()
-	if r.poll.count == 0 {
-		r.poll.about = *about
-	}
 	r.poll.count++
+	if r.poll.count == 1 {
+		r.poll.about = *about
+		return
+	}
 	r.page.Show(&r.poll.entry, &r.poll.about, status.Any, r.poll.count)
 }
 

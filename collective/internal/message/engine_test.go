@@ -313,7 +313,10 @@ func TestBrokenConnectionIsNamedByWhoeverMayNeedIt(t *testing.T) {
 		"Flush":                {true, (*Engine).Flush},
 		"a loop of tests": {false, func(e *Engine) (err error) {
 			for err == nil {
-				err = e.Waits.Polled(new(status.Waiting), 1)
+				l, about := e.Lock(), new(status.Waiting)
+				err = l.Waits.RecordPoll(about, 1)
+				l.Unlock()
+				err = e.Waits.EndPoll(&about.Call, 1, err)
 			}
 			return err
 		}},

@@ -1,6 +1,9 @@
 package message
 
-import "github.com/gorun-hpc/gorun/transport"
+import (
+	"github.com/gorun-hpc/gorun/transport"
+	"github.com/gorun-hpc/gorun/transport/shm"
+)
 
 // Locked is an Engine whose lock the caller holds. Taking the lock costs about as much as matching a short message, so a
 // call of the program's takes it once for all its steps, and may guard its own records of requests with it too.
@@ -72,6 +75,15 @@ func (l *Locked) Move(r *Request) {
 	}
 }
 
+// MoveSoon is Move, repeated up to spins times until r has finished. It returns the number of spins that are left.
+func (l *Locked) MoveSoon(r *Request, spins int) int {
+	for l.Move(r); spins > 0 && !r.Finished(); spins-- {
+		shm.Relax()
+		l.Move(r)
+	}
+	return spins
+}
+
 // Spins returns how many times a wait may repeat its first Move before it releases the lock. The messages that come in
 // that moment are noticed sooner than through a Waiter. With a network, a Move may take too long for that.
 func (l *Locked) Spins() int {
@@ -87,8 +99,8 @@ func (l *Locked) Progress() { l.router.Progress() }
 // Free ends the use of a request that has finished.
 func (l *Locked) Free(r *Request) { l.router.pools.requests.put(r) }
 
-// collect reports whether r has finished. If so, it fills in m and frees r.
-func (l *Locked) collect(r *Request, m *Message) bool {
+// Done reports whether r has finished, and moves no traffic. If it has, Done fills in m, and r may not be used again.
+func (l *Locked) Done(r *Request, m *Message) bool {
 	if !r.Finished() {
 		return false
 	}

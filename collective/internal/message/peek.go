@@ -1,15 +1,37 @@
 package message
 
-import "github.com/gorun-hpc/gorun/transport"
+import (
+	"github.com/gorun-hpc/gorun/transport"
+	"github.com/gorun-hpc/gorun/transport/shm"
+)
+
+// Peek is [Locked.Peek].
+func (e *Engine) Peek(from int, h *transport.Header, m *Message) bool {
+	l := e.Lock()
+	defer l.Unlock()
+	return l.Peek(from, h, m)
+}
+
+// PeekSoon is Peek, repeated for a moment while it finds nothing.
+func (l *Locked) PeekSoon(from int, h *transport.Header, m *Message) bool {
+	for spins := l.Spins(); !l.Peek(from, h, m); spins-- {
+		if spins == 0 {
+			return false
+		}
+		shm.Relax()
+	}
+	return true
+}
 
 // Peek reports whether a message has arrived that a Recv would match now, and describes it in m.
 //
 // A message that is next in the ring from a given rank stays there, so that its receive can copy it straight out.
-func (e *Engine) Peek(from int, h *transport.Header, m *Message) bool {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	rt, want := &e.router, patternOf(h)
+func (l *Locked) Peek(from int, h *transport.Header, m *Message) bool {
+	rt, want := &l.router, patternOf(h)
 	if from == Any || rt.peer(from).ring == nil {
+		if rt.findArrived(from, want, m) {
+			return true
+		}
 		rt.Progress()
 		return rt.findArrived(from, want, m)
 	}
@@ -46,16 +68,4 @@ func (rt *router) findArrived(from int, want pattern, m *Message) bool {
 	}
 	m.From, m.Header, m.Size, rt.peeked = from, *h, int(h.Length), p
 	return true
-}
-
-// RecvPeeked is Recv for a message that Peek has described. It returns nil if another goroutine has received that
-// message meanwhile, unless the next one has the same sender, size and label.
-func (e *Engine) RecvPeeked(peeked *Message, h *transport.Header, buf []byte) *Request {
-	l := e.Lock()
-	defer l.Unlock()
-	var m Message
-	if !l.router.findArrived(peeked.From, patternOf(h), &m) || m.Size != peeked.Size || m.Header.Label != peeked.Header.Label || l.router.failed() {
-		return nil
-	}
-	return l.Recv(peeked.From, h, buf)
 }

@@ -106,6 +106,7 @@ func (p *peer) finishCopy(r *Request, receipt *transport.Header, err error) {
 	if err == nil {
 		p.sendFrame(receipt, nil, r)
 	} else if !errors.Is(err, shm.ErrGone) {
+		p.router.copyFailed = true
 		p.err = fmt.Errorf("%w; if it is still running, try GORUN_SINGLE_COPY=0", err)
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"github.com/gorun-hpc/gorun/collective/internal/wait"
 	"github.com/gorun-hpc/gorun/internal/status"
 	"github.com/gorun-hpc/gorun/transport"
-	"github.com/gorun-hpc/gorun/transport/shm"
 )
 
 // A Message describes what a receive matched.
@@ -101,24 +100,24 @@ func (e *Engine) CloseContext(context uint32) (dropped int, oldest Message) {
 	return dropped, oldest
 }
 
-// Done reports whether r has finished, and moves no traffic. If it has, Done fills in m, and r may not be used again.
+// Done is [Locked.Done].
 func (e *Engine) Done(r *Request, m *Message) bool {
 	l := e.Lock()
 	defer l.Unlock()
-	return l.collect(r, m)
+	return l.Done(r, m)
 }
 
 // poll is Done after [Locked.Move]. A wait's first poll spins. If r has not finished, poll says what it waits for.
 func (e *Engine) poll(r *Request, m *Message, first bool) (done bool, awaited wait.Awaited) {
 	l := e.Lock()
 	defer l.Unlock()
-	l.Move(r)
-	for spins := l.Spins(); first && spins > 0 && !r.Finished(); spins-- {
-		shm.Relax()
+	if first {
+		l.MoveSoon(r, l.Spins())
+	} else {
 		l.Move(r)
 	}
 	awaited = r.Awaited()
-	return l.collect(r, m), awaited
+	return l.Done(r, m), awaited
 }
 
 // Wait returns once r has finished, and fills in m. r may not be used again. An error is the permanent one.

@@ -37,6 +37,7 @@ type router struct {
 	sleepers    wait.Sleepers
 	newRanks    []int // scratch space for Progress
 
+	copyFailed      bool // a copy to or from a rank of this host has failed, which is how such a connection breaks
 	broken          []*peer
 	brokenCheckedAt time.Duration
 }
@@ -203,6 +204,9 @@ func (rt *router) findBroken() {
 
 // CheckConnections implements wait.Router. A connection that has lost data is an error whichever rank is awaited.
 func (rt *router) CheckConnections(awaited int) error {
+	if rt.network == nil && !rt.copyFailed { // reading the clock would be much of the time of an Iprobe
+		return nil
+	}
 	now := wait.Now()
 	if now-rt.brokenCheckedAt >= rt.config.CheckInterval {
 		rt.findBroken()

@@ -161,14 +161,6 @@ func (s *Scheduler) startPostponed() {
 	s.postponed = s.postponed[:0]
 }
 
-// Polled is RecordPoll and EndPoll for a caller that does not hold the lock.
-func (s *Scheduler) Polled(about *status.Waiting, peer int) error {
-	s.config.Lock.Lock()
-	err := s.RecordPoll(about, peer)
-	s.config.Lock.Unlock()
-	return s.EndPoll(&about.Call, peer, err)
-}
-
 // RecordPoll records that the program has tested a call which has not finished, so that a loop of tests shows as a wait.
 // Like a wait, such a loop now and then moves the traffic of all peers. RecordPoll returns an error if the call needs a
 // connection that is broken. The caller holds the lock, and passes the result to EndPoll once it has released it.
