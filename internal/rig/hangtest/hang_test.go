@@ -3,7 +3,9 @@ package hangtest_test
 import (
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
+	"strings"
 	"sync"
 	"testing"
 
@@ -19,6 +21,25 @@ func arguments(t *testing.T, hosts, program string) []string {
 	return []string{"--no-gpu", "--timeout=1m", "--stall-warning=1s", "--host", hosts, self, asRank, program}
 }
 
+// A watcher collects gorun's output, and calls a function once that matches a pattern.
+type watcher struct {
+	text    strings.Builder
+	pattern *regexp.Regexp
+	matched func()
+}
+
+func newWatcher(pattern string, matched func()) *watcher {
+	return &watcher{pattern: regexp.MustCompile(pattern), matched: sync.OnceFunc(matched)}
+}
+
+func (w *watcher) Write(p []byte) (int, error) {
+	w.text.Write(p)
+	if w.pattern.MatchString(w.text.String()) {
+		w.matched()
+	}
+	return len(p), nil
+}
+
 // expect runs each program over shared memory and across hosts. The report must match its pattern.
 func expect(t *testing.T, wantStatus int, patterns map[string]string) {
 	t.Parallel()
@@ -29,9 +50,12 @@ func expect(t *testing.T, wantStatus int, patterns map[string]string) {
 			jobs.Go(func() {
 				t.Run(program+"/"+hosts, func(t *testing.T) {
 					cmd := exec.Command(gorun, append([]string{"--launcher=local"}, arguments(t, hosts, program)...)...)
-					out, err := cmd.CombinedOutput()
-					if cmd.ProcessState.ExitCode() != wantStatus || !regexp.MustCompile(pattern).Match(out) {
-						t.Errorf("got %v, want status %d and a match of %s in\n%s", err, wantStatus, pattern, out)
+					cmd.Dir = t.TempDir()
+					out := newWatcher(pattern, func() { _ = os.Mkdir(filepath.Join(cmd.Dir, reportedMark), 0o700) })
+					cmd.Stdout, cmd.Stderr = out, out
+					err := cmd.Run()
+					if cmd.ProcessState.ExitCode() != wantStatus || !out.pattern.MatchString(out.text.String()) {
+						t.Errorf("got %v, want status %d and a match of %s in\n%s", err, wantStatus, pattern, &out.text)
 					}
 				})
 			})

@@ -170,8 +170,9 @@ const (
 func onCluster(t *testing.T, cluster *testcluster.Cluster, program, before, after string, timeout time.Duration) (*exec.Cmd, string) {
 	args := append([]string{"--heartbeat-timeout", timeout.String()}, arguments(t, "node1,node2", program)...)
 	job := cluster.Command(testcluster.Head, testenv.Build(t, "cmd/gorun"), args...)
-	report := warningWatcher{warned: make(chan struct{})}
-	job.Stderr = &report
+	warned := make(chan struct{})
+	report := newWatcher("waits in", func() { close(warned) })
+	job.Stderr = report
 	stdin, inErr := job.StdinPipe()
 	stdout, outErr := job.StdoutPipe()
 	if err := errors.Join(inErr, outErr, job.Start()); err != nil {
@@ -185,7 +186,7 @@ func onCluster(t *testing.T, cluster *testcluster.Cluster, program, before, afte
 		if after != "" {
 			time.Sleep(twoVerdicts)
 			select {
-			case <-report.warned:
+			case <-warned:
 			case <-time.After(time.Minute): // the job has timed out by then, and the test fails
 			}
 			cluster.Shell(t, "node1", after)
@@ -194,21 +195,6 @@ func onCluster(t *testing.T, cluster *testcluster.Cluster, program, before, afte
 	_ = job.Wait()
 	t.Logf("the job ended %v after the ranks went on", time.Since(start))
 	return job.Cmd, report.text.String()
-}
-
-// A warningWatcher collects gorun's standard error, and closes warned once that says what a rank waits in.
-type warningWatcher struct {
-	text   strings.Builder
-	warned chan struct{}
-	once   sync.Once
-}
-
-func (w *warningWatcher) Write(p []byte) (int, error) {
-	w.text.Write(p)
-	if strings.Contains(w.text.String(), "waits in") {
-		w.once.Do(func() { close(w.warned) })
-	}
-	return len(p), nil
 }
 
 // Every rank waits for another while the message that frees them all is stuck on the wire.

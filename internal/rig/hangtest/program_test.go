@@ -24,7 +24,16 @@ const (
 	twoVerdicts = 10 * status.PollInterval
 	// large is a count of float32s that no buffer between two ranks holds.
 	large = 8 << 20
+	// reportedMark appears in the ranks' directory once gorun has said what the test expects.
+	reportedMark = "reported"
 )
+
+// isReported reports whether gorun has said what the test expects. A program that is to be warned of goes on until then,
+// because a busy machine may delay the warning by any time.
+func isReported() bool {
+	_, err := os.Stat(reportedMark)
+	return err == nil
+}
 
 func TestMain(m *testing.M) {
 	if len(os.Args) != 3 || os.Args[1] != asRank {
@@ -171,6 +180,9 @@ var programs = map[string]program{
 		err := c.Barrier()
 		if rank == 2 {
 			time.Sleep(twoVerdicts)
+			for !isReported() {
+				time.Sleep(status.CheckInterval)
+			}
 		}
 		return errors.Join(err, sum(c, 256))
 	},
@@ -185,9 +197,9 @@ var programs = map[string]program{
 		}
 		time.Sleep(3 * status.CheckInterval)
 		signal := func(name string) error { return exec.Command("sh", "-c", "kill -"+name+" "+strconv.Itoa(pid[0])).Run() }
-		continued := make(chan error)
+		stopErr, continued := signal("STOP"), make(chan error)
 		time.AfterFunc(twoVerdicts, func() { continued <- signal("CONT") })
-		return errors.Join(signal("STOP"), send(c, 2), recv(c, 2), <-continued)
+		return errors.Join(stopErr, send(c, 2), recv(c, 2), <-continued)
 	},
 	"computes beside a request": func(c *collective.Comm, rank int) error {
 		if rank != 2 {
@@ -266,13 +278,18 @@ var programs = map[string]program{
 		fmt.Println("written")
 		return err
 	},
-	"a timer sends": func(c *collective.Comm, rank int) error {
-		if rank == 2 {
-			time.AfterFunc(twoVerdicts, func() { _ = send(c, 1) })
-		}
-		err := recv(c, (rank+1)%3)
-		if rank != 2 {
-			err = errors.Join(err, send(c, (rank+2)%3))
+	"a timer sends": func(c *collective.Comm, rank int) (err error) {
+		// gorun warns of a wait only once, perhaps before all ranks have found that they make no progress. The ranks then wait again.
+		for reported := []bool{false}; !reported[0] && err == nil; {
+			if rank == 2 {
+				time.AfterFunc(twoVerdicts, func() { _ = send(c, 1) })
+			}
+			err = recv(c, (rank+1)%3)
+			if rank != 2 {
+				err = errors.Join(err, send(c, (rank+2)%3))
+			}
+			reported[0] = isReported()
+			err = errors.Join(err, collective.Bcast(c, reported, 2))
 		}
 		return err
 	},
@@ -283,11 +300,11 @@ var programs = map[string]program{
 		return c.Barrier()
 	},
 	"tests for a rank that has left": func(c *collective.Comm, rank int) error {
-		if rank != 0 {
-			return nil
+		if err := c.Barrier(); err != nil || rank != 0 { // rank 2 may be slow to start
+			return err
 		}
 		request, err := collective.Irecv(c, floats(1), 2, 7)
-		for start := time.Now(); err == nil && time.Since(start) < twoVerdicts; time.Sleep(time.Millisecond) {
+		for start := time.Now(); err == nil && (time.Since(start) < twoVerdicts || !isReported()); time.Sleep(time.Millisecond) {
 			_, _, err = request.Test()
 		}
 		return err
