@@ -29,7 +29,11 @@ done
 lines=
 while [ $# -gt 0 ]; do
 	case $1 in
-	*_*) echo "$2" >"$SYSFS_PATH/class/infiniband/mlx5_0/ports/1/counters/$1" ;;
+	*_*)
+		# The agent reads the counters' first values in the background, and has done so once all its threads sleep.
+		while grep -qs '^State:.[RD]' "/proc/$watcher"/task/*/status; do sleep 0.01; done
+		echo "$2" >"$SYSFS_PATH/class/infiniband/mlx5_0/ports/1/counters/$1"
+		;;
 	*) lines="$lines$host $card $1 $2\n" ;;
 	esac
 	shift 2
