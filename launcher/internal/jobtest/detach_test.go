@@ -247,7 +247,7 @@ func TestStopLeavesTheGracePeriodOfAJobThatIsEnding(t *testing.T) {
 	follower, launcher := s.bare("logs", "--follow", id).begin().await("ready", 1), s.listed()[0].PID
 	s.kill(launcher, syscall.SIGTERM)
 	follower.await("to end", 1) // gorun says this a while into the grace period
-	s.kill(launcher, syscall.SIGSTOP)
+	s.freeze(launcher)
 	stopper := s.bare("stop", id).begin()
 	s.printed("status", id) // the launcher answers only once stop has signalled and resumed it
 	s.write("go", "", 0o644)

@@ -132,8 +132,8 @@ func TestRanksDieWithAgentAndGuard(t *testing.T) {
 		j := s.script("echo ready; exec sleep 1000", "--heartbeat-timeout", forever).begin().await("ready", 6)
 		agent := s.agentOf(2)
 		guard := parentOf(agent)
-		s.kill(agent, syscall.SIGSTOP) // so that neither can act on the other's death
-		s.kill(guard, syscall.SIGSTOP)
+		s.freeze(agent) // so that neither can act on the other's death
+		s.freeze(guard)
 		s.kill(agent, syscall.SIGKILL)
 		s.kill(guard, syscall.SIGKILL)
 		j.wantCleanExit(255, "gorun: host node2 was lost")
@@ -175,7 +175,8 @@ func TestHostDropsPacketsAtLaunch(t *testing.T) {
 	t.Parallel()
 	s := sshSite(t)
 	s.cluster.Cut(t, "node2")
-	j := s.script("echo started", "--connect-timeout", "4s").begin().wantCleanExit(255, "node2: ")
+	// The other host is gorun's own, which needs no login that could be late too.
+	j := s.gorun("-H", "head,node2", "--connect-timeout", "4s", "echo", "started").begin().wantCleanExit(255, "node2: ")
 	if j.stdout.String() != "" {
 		t.Errorf("ranks ran without node2\n%s", j)
 	}

@@ -29,8 +29,7 @@ func endRanksWhileAgentIsStopped(s *site, first, second syscall.Signal) *job {
 	j := s.gorun("-n", "3", "sh", "-c", `ulimit -c 0; trap 'exit 7' USR1; trap 'exit 1' USR2; echo $$ >$GORUN_RANK; echo ready; sleep 1000 & wait`).begin().await("ready", 3)
 	j.askStatus() // once it has answered, the agent knows all of its ranks
 	agent := s.agentOf(0)
-	s.kill(agent, syscall.SIGSTOP)
-	s.awaitState(agent, "T")
+	s.freeze(agent)
 	for i, signal := range []syscall.Signal{first, second} {
 		text, _ := os.ReadFile(s.dir + "/" + strconv.Itoa(2-2*i))
 		pid, err := strconv.Atoi(strings.TrimSpace(string(text)))
@@ -66,7 +65,7 @@ func TestSignalDoesNotWaitForAFrozenHost(t *testing.T) {
 			t.Parallel()
 			s := localSite(t)
 			j := s.script("echo ready; sleep 1000", "--heartbeat-timeout", timeout, "--grace", "1s").begin().await("ready", 6)
-			s.kill(s.agentOf(4), syscall.SIGSTOP)
+			s.freeze(s.agentOf(4))
 			j.signal(syscall.SIGTERM).wantCleanExit(143, "gorun: ended by SIGTERM\n", message)
 		})
 	}

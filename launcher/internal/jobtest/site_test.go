@@ -39,10 +39,14 @@ type site struct {
 func localSite(t *testing.T) *site {
 	s := &site{T: t, dir: t.TempDir(), temp: t.TempDir()}
 	s.env = []string{"JOBTEST=" + rand.Text(), "TMPDIR=" + s.temp}
-	t.Cleanup(func() {
-		for _, p := range s.processes() {
-			_ = syscall.Kill(p.pid, syscall.SIGKILL)
-		}
+	t.Cleanup(func() { // the directories can be removed only once no process writes to them
+		eventually(func() bool {
+			left := s.processes()
+			for _, p := range left {
+				_ = syscall.Kill(p.pid, syscall.SIGKILL)
+			}
+			return len(left) == 0
+		})
 	})
 	return s
 }
@@ -287,6 +291,13 @@ func (s *site) kill(pid int, signal syscall.Signal) {
 	}
 }
 
+// freeze stops a process. Its threads may run on after SIGSTOP has been sent, until one of them takes the signal.
+func (s *site) freeze(pid int) {
+	s.Helper()
+	s.kill(pid, syscall.SIGSTOP)
+	s.awaitState(pid, "T")
+}
+
 func (s *site) wantNothingLeft() {
 	s.Helper()
 	if !eventually(func() bool { return len(s.processes()) == 0 }) {
@@ -299,7 +310,12 @@ func (s *site) wantNothingLeft() {
 		return
 	}
 	for _, host := range append(slices.Clone(s.cluster.Hosts), testcluster.Head) {
-		if left := s.cluster.Shell(s, host, "ls -A /dev/shm; grep @gorun /proc/net/unix || true"); left != "" {
+		left := ""
+		isClean := func() bool { // a process that exits loses its variables before it closes its sockets
+			left = s.cluster.Shell(s, host, "ls -A /dev/shm; grep @gorun /proc/net/unix || true")
+			return left == ""
+		}
+		if !eventually(isClean) {
 			s.Errorf("left on %s: %s", host, left)
 		}
 	}

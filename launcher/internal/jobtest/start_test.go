@@ -85,6 +85,7 @@ func TestDescriptorLimits(t *testing.T) {
 func TestRanksRunOnTheirPlannedCPUs(t *testing.T) {
 	t.Parallel()
 	s := localSite(t)
+	s.env = append(s.env, "GORUN_CLAIM_SCOPE="+s.dir) // another test's claim would change the plan between the two commands
 	plan := s.command(testenv.Build(t, "cmd/gorun"), "map", "--no-gpu", "--bind-to=core", "--format=json").begin().wantCleanExit(0).stdout.String()
 	j := s.gorun("--no-gpu", "--bind-to=core", "-l", "grep", "Cpus_allowed_list", "/proc/self/status").begin().wantCleanExit(0)
 	planned := strings.Split(strings.ReplaceAll(plan, " ", ""), `"cpus":"`)[1:]

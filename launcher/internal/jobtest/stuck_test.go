@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/gorun-hpc/gorun/internal/rig/testenv"
+	"github.com/gorun-hpc/gorun/mapping/topology"
 )
 
 // threeRanks has the odd rank of the programs in testdata alone on node2.
@@ -183,8 +184,17 @@ func TestHeavySampleNamesTheStraggler(t *testing.T) {
 func TestHangTimeoutRestarts(t *testing.T) {
 	t.Parallel()
 	s := localSite(t)
-	s.script(`exec sleep 1000`, "--hang-timeout=0.3", "--max-restarts=1", "--report=report.json").begin().
-		wantCleanExit(124, "no rank has written output for the --hang-timeout of 300ms", "restart 1 of 1", "ranks 0-5 on node1, node2, node3:")
+	j := s.script(`exec sleep 1000`, "--hang-timeout=0.3", "--max-restarts=1", "--report=report.json").begin().
+		wantCleanExit(124, "no rank has written output for the --hang-timeout of 300ms", "restart 1 of 1")
+	// A rank that is still starting has another stack than the rest, and so a heading of its own.
+	var shown topology.CPUSet // ranks are listed as CPUs are
+	for _, heading := range regexp.MustCompile(`(?m)^ranks? (\S+) on node.*:$`).FindAllStringSubmatch(j.stderr.String(), -1) {
+		ranks, _ := topology.ParseCPUSet(heading[1])
+		shown = shown.Union(ranks)
+	}
+	if shown.String() != "0-5" {
+		t.Errorf("the stacks of ranks %q are shown, want 0-5\n%s", shown, j)
+	}
 	if report := s.readReport(); report.Cause != "hang" || len(report.Attempts) != 2 || report.Attempts[0].Cause != "hang" {
 		t.Errorf("the report has %+v", report)
 	}

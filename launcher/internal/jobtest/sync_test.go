@@ -11,6 +11,8 @@ import (
 	"syscall"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/gorun-hpc/gorun/internal/rig/testenv"
 )
 
@@ -205,19 +207,35 @@ func TestHeavyChainOutlivesAHost(t *testing.T) {
 	}
 }
 
+// watchForReader returns a function that reports whether a process has since opened a file for reading, and closed it.
+func (s *site) watchForReader(name string) func() bool {
+	events, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
+	if err != nil {
+		s.Fatal(err)
+	}
+	s.Cleanup(func() { _ = unix.Close(events) })
+	if _, err := unix.InotifyAddWatch(events, filepath.Join(s.dir, name), unix.IN_CLOSE_NOWRITE); err != nil {
+		s.Fatal(err)
+	}
+	return func() bool {
+		n, _ := unix.Read(events, make([]byte, unix.SizeofInotifyEvent))
+		return n > 0
+	}
+}
+
 func TestHeavyFileThatChangesWhileItIsSent(t *testing.T) {
 	testenv.Heavy(t)
 	s, _ := separateSite(t)
-	// gorun lists its files before it logs in, and the login waits here until the file has changed.
-	s.cluster.Shell(t, "head", `echo 'touch ~/listed; while [ -e ~/listed ]; do sleep 0.02; done' >"$1/.ssh/rc"`, s.cluster.Home)
-	listed := filepath.Join(s.cluster.Home, "listed")
+	// gorun reads the file for its list while it logs in. The login waits here until the file has changed after that.
+	s.cluster.Shell(t, "head", `echo 'while [ -e ~/held ]; do sleep 0.02; done' >"$1/.ssh/rc"`, s.cluster.Home)
 	runWith := func(change string) *job {
+		s.runOn("head", `touch ~/held`)
+		hasBeenRead := s.watchForReader("log")
 		j := s.gorun("-H", "node1", "--sync", "cat", "log").begin()
-		if !eventually(func() bool { _, err := os.Stat(listed); return err == nil }) {
+		if !eventually(hasBeenRead) {
 			t.Fatal(j)
 		}
-		s.runOn("head", change)
-		eventually(func() bool { _ = os.Remove(listed); return j.isOver() }) // there may be more than one login
+		s.runOn("head", change+`; rm ~/held`)
 		return j
 	}
 	s.write("log", "first\n", 0o644)

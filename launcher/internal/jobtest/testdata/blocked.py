@@ -18,6 +18,7 @@ def save(*_):
 
 signal.signal(signal.SIGTERM, save)
 comm.Barrier()
+comm.gather(None)  # a rank that was still in the first barrier would run its handler on leaving it
 if comm.rank == 0 and act == "raise":
     raise KeyError("label")
 if comm.rank == 0:

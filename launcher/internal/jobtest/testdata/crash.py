@@ -20,6 +20,7 @@ act = sys.argv[1]
 rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 dist.init_process_group("gloo", f"file://{os.environ['TMPDIR']}/store", rank=rank, world_size=size)
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 4))
+dist.barrier()  # the timeout below also limits how far apart the ranks may be in making the group
 impatient = dist.new_group(timeout=datetime.timedelta(seconds=1 + LATER))
 mailbox = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
 mailbox.bind("")

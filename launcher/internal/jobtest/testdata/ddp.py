@@ -18,6 +18,10 @@ if "nccl" in options:
 dist.init_process_group("nccl" if "nccl" in options else "gloo")
 rank, size = dist.get_rank(), dist.get_world_size()
 odd = rank == 1
+if fault == "fewer_batches":
+    # The first model makes PyTorch import its compiler. The ranks may finish that further apart than the timeout below.
+    torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 4).to(device))(torch.ones(4, device=device)).sum().backward()
+    dist.barrier()
 group = dist.new_group(timeout=datetime.timedelta(seconds=3)) if "impatient" in options else None
 last_two = dist.new_group([size - 2, size - 1])
 
