@@ -29,18 +29,9 @@ type Layout struct {
 // NewLayout describes the communicator of the given ranks of member's job, whose ranks on this host are locals.
 func NewLayout(member *bootstrap.Member, locals, jobRanks []int, contexts []uint32, windowOffset int64) *Layout {
 	l := &Layout{Size: len(jobRanks), HostOf: make([]int, len(jobRanks)), member: member, jobRanks: jobRanks, contexts: contexts, windowOffset: windowOffset}
-	index := map[int]int{}
-	for rank, jobRank := range jobRanks {
-		jobHost := member.HostOf[jobRank]
-		host, known := index[jobHost]
-		if !known {
-			host, index[jobHost], l.Hosts = len(l.Hosts), len(l.Hosts), append(l.Hosts, nil)
-		}
-		if jobRank == member.Rank {
-			l.Rank, l.LocalRank = rank, len(l.Hosts[host])
-		}
-		l.HostOf[rank], l.Hosts[host] = host, append(l.Hosts[host], rank)
-	}
+	l.groupByHost()
+	l.Rank = l.RankOf(member.Rank)
+	l.LocalRank, _ = slices.BinarySearch(l.Hosts[l.HostOf[l.Rank]], l.Rank)
 	l.Local, l.MinPerHost = l.Hosts[l.HostOf[l.Rank]], l.Size
 	for _, ranks := range l.Hosts {
 		l.MinPerHost, l.MaxPerHost = min(l.MinPerHost, len(ranks)), max(l.MaxPerHost, len(ranks))
@@ -50,6 +41,29 @@ func NewLayout(member *bootstrap.Member, locals, jobRanks []int, contexts []uint
 		l.segmentRanks = append(l.segmentRanks, segmentRank)
 	}
 	return l
+}
+
+// groupByHost sets HostOf and Hosts. It counts first, so that the hosts' lists can share one array.
+func (l *Layout) groupByHost() {
+	mostHosts := min(len(l.member.Hosts), l.Size)
+	index, counts := make(map[int]int, mostHosts), make([]int, 0, mostHosts)
+	for rank, jobRank := range l.jobRanks {
+		jobHost := l.member.HostOf[jobRank]
+		host, known := index[jobHost]
+		if !known {
+			host, index[jobHost], counts = len(counts), len(counts), append(counts, 0)
+		}
+		l.HostOf[rank] = host
+		counts[host]++
+	}
+	l.Hosts = make([][]int, len(counts))
+	free := make([]int, l.Size)
+	for host, count := range counts {
+		l.Hosts[host], free = free[:0:count], free[count:]
+	}
+	for rank, host := range l.HostOf {
+		l.Hosts[host] = append(l.Hosts[host], rank)
+	}
 }
 
 // HasWindow reports whether the ranks open a window. All of them do if any two share a host.
