@@ -1,10 +1,13 @@
 package bootstrap
 
 import (
+	"bufio"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"runtime/pprof"
@@ -20,6 +23,7 @@ import (
 var (
 	errLeft    = errors.New("this rank has left the job")
 	errRefused = errors.New("the agent refused")
+	errNoFiles = errors.New("the agent's descriptors did not arrive; check ulimit -n")
 )
 
 // agentLink is a Link to gorun's agent.
@@ -61,7 +65,7 @@ func dialAgent(ctx context.Context, socket string, rank int) (*Member, error) {
 		return nil, err
 	}
 	link := &agentLink{conn: conn.(*net.UnixConn), acks: make(chan struct{}, 1), contacts: map[int]*lookup{}}
-	replies := json.NewDecoder(conn)
+	replies := bufio.NewReader(conn)
 	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
 	member, err := link.greet(rank, replies)
 	stop()
@@ -74,19 +78,22 @@ func dialAgent(ctx context.Context, socket string, rank int) (*Member, error) {
 	return member, nil
 }
 
-func (l *agentLink) greet(rank int, replies *json.Decoder) (*Member, error) {
+func (l *agentLink) greet(rank int, replies *bufio.Reader) (*Member, error) {
 	if _, err := PeerProcess(l.conn); err != nil {
 		return nil, err
 	}
-	if err := l.send(Request{Join: &Hello{Version: Version, Rank: rank}}); err != nil {
+	if _, err := fmt.Fprintf(l.conn, helloFormat, Version, rank); err != nil {
 		return nil, err
 	}
 	files, err := ReceiveFiles(l.conn)
 	if err != nil {
 		return nil, err
 	}
-	var reply Reply
-	err = replies.Decode(&reply)
+	answer, err := replies.Peek(1)
+	if err == nil && answer[0] == '{' { // no Reply is long enough to start so
+		return nil, readRefusal(replies)
+	}
+	reply, err := Read[Reply](replies)
 	if err == nil && reply.Welcome != nil && len(files) >= 2 {
 		member := &Member{Job: *reply.Welcome, Rank: rank, Memory: files[0], Status: files[1], Link: l}
 		if len(files) > 2 {
@@ -97,10 +104,15 @@ func (l *agentLink) greet(rank int, replies *json.Decoder) (*Member, error) {
 	for _, file := range files {
 		_ = file.Close()
 	}
-	if err == nil {
-		err = fmt.Errorf("%w: %s", errRefused, reply.Failure)
+	return nil, cmp.Or(err, errNoFiles)
+}
+
+func readRefusal(from io.Reader) error {
+	var refusal Refusal
+	if err := json.NewDecoder(from).Decode(&refusal); err != nil {
+		return err
 	}
-	return nil, err
+	return fmt.Errorf("%w: %s", errRefused, refusal.Failure)
 }
 
 // ReceiveFiles reads one byte, and returns the descriptors that were sent with it.
@@ -141,11 +153,11 @@ func PeerProcess(conn *net.UnixConn) (int, error) {
 	return int(peer.Pid), nil
 }
 
-func (l *agentLink) listen(replies *json.Decoder) {
+func (l *agentLink) listen(replies io.Reader) {
 	defer close(l.acks)
 	for {
-		var reply Reply
-		if err := replies.Decode(&reply); err != nil {
+		reply, err := Read[Reply](replies)
+		if err != nil {
 			l.fail(goneError("gorun's agent", err))
 			return
 		}
@@ -157,7 +169,7 @@ func (l *agentLink) listen(replies *json.Decoder) {
 		case reply.WantStacks:
 			var stacks strings.Builder
 			_ = pprof.Lookup("goroutine").WriteTo(&stacks, 1)
-			_ = l.send(Request{Stacks: new(stacks.String())}) // a broken link shows in the next Decode
+			_ = l.send(Request{Stacks: new(stacks.String())}) // a broken link shows in the next Read
 		case reply.Ack:
 			select {
 			case l.acks <- struct{}{}:
@@ -180,7 +192,8 @@ func (l *agentLink) found(c Contact) {
 func (l *agentLink) send(request Request) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return json.NewEncoder(l.conn).Encode(request)
+	_, err := l.conn.Write(Encode(request))
+	return err
 }
 
 // confirm sends a request and waits until the agent has acted on it, so that the agent knows of it before it

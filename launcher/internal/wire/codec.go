@@ -10,6 +10,8 @@ import (
 	"reflect"
 	"slices"
 	"sync"
+
+	"github.com/gorun-hpc/gorun/internal/compact"
 )
 
 // preamble opens each direction of a stream. Its last byte changes once in each release that changes the messages,
@@ -122,7 +124,7 @@ func (e *encoder[M]) encode(envelope Envelope[M]) {
 	e.number(frameMessage + place)
 	e.number(envelope.Step)
 	e.number(envelope.Question)
-	e.bytes(appendValue(make([]byte, 0, 128), message))
+	e.bytes(compact.Append(make([]byte, 0, 128), message))
 	e.bytes(bulk)
 }
 
@@ -167,7 +169,7 @@ func (d *decoder[M]) message(k kind) (Envelope[M], error) {
 		return Envelope[M]{}, err
 	}
 	message := reflect.New(k.message)
-	if err := decodeValue(value, message.Elem()); err != nil {
+	if err := compact.Decode(value, message.Elem()); err != nil {
 		return Envelope[M]{}, fmt.Errorf("%w: %w", ErrVersion, err)
 	}
 	if k.bulk >= 0 {

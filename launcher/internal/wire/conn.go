@@ -1,5 +1,5 @@
 // Package wire defines the messages between the launcher and one agent, and carries them over a single byte stream.
-// The encoding is binary (value.go), because arguments and variables need not be valid UTF-8.
+// The encoding is binary (package compact), because arguments and variables need not be valid UTF-8.
 //
 // A job's messages come in this order: Setup and Ready (setup.go), Claim (claim.go), Start (start.go), Output
 // (stdio.go), Exit (exit.go), and Stop (ending.go). A message that is described as a question has exactly one answer,
@@ -52,6 +52,7 @@ type Conn[In, Out any] struct {
 	mu      sync.Mutex
 	queue   []Envelope[Out]
 	flushes []chan struct{}
+	delay   *time.Timer // wakes the writer for the messages of PostWithNext; nil if none is queued
 }
 
 // NewLauncherEnd starts a connection to an agent. The caller owns the stream, and closes it to unblock the Conn.
@@ -91,6 +92,9 @@ func (c *Conn[In, Out]) Receive() (Envelope[In], error) { return c.decoder.decod
 // Send posts a message about the host as a whole.
 func (c *Conn[In, Out]) Send(message Out) { c.Post(Envelope[Out]{Message: message}) }
 
+// SendWithNext is like Send, but lets the message wait as PostWithNext does.
+func (c *Conn[In, Out]) SendWithNext(message Out) { c.PostWithNext(Envelope[Out]{Message: message}) }
+
 // Answer posts the answer to a question.
 func (c *Conn[In, Out]) Answer(question Envelope[In], answer Out) {
 	c.Post(Envelope[Out]{Question: question.Question, Message: answer})
@@ -107,7 +111,11 @@ func (c *Conn[In, Out]) Post(envelope Envelope[Out]) {
 // costs the SSH server and both ends more than a message does.
 func (c *Conn[In, Out]) PostWithNext(envelope Envelope[Out]) {
 	c.enqueue(envelope)
-	time.AfterFunc(maxPostDelay, c.wakeWriter)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.delay == nil {
+		c.delay = time.AfterFunc(maxPostDelay, c.wakeWriter)
+	}
 }
 
 func (c *Conn[In, Out]) enqueue(envelope Envelope[Out]) {
@@ -151,7 +159,10 @@ func (c *Conn[In, Out]) write(encoder *encoder[Out]) {
 		}
 		c.mu.Lock()
 		queue, flushes := c.queue, c.flushes
-		c.queue, c.flushes = nil, nil
+		if c.delay != nil {
+			c.delay.Stop()
+		}
+		c.queue, c.flushes, c.delay = nil, nil, nil
 		c.mu.Unlock()
 		encoder.send(queue)
 		for _, done := range flushes {

@@ -15,6 +15,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/gorun-hpc/gorun/internal/compact"
 )
 
 func TestOnlySilenceIsALoss(t *testing.T) {
@@ -106,6 +108,12 @@ func TestMessageThatIsNotUrgentWaitsOnlyBriefly(t *testing.T) {
 		agent.Post(Envelope[ToLauncher]{Step: 3, Message: Exit{}})
 		wantAfter(0, 2)
 		wantAfter(0, 3)
+		time.Sleep(maxPostDelay / 2)
+		agent.PostWithNext(Envelope[ToLauncher]{Step: 4, Message: Exit{}})
+		time.Sleep(maxPostDelay / 2)
+		agent.PostWithNext(Envelope[ToLauncher]{Step: 5, Message: Exit{}})
+		wantAfter(maxPostDelay/2, 4)
+		wantAfter(0, 5)
 	})
 }
 
@@ -183,9 +191,9 @@ func TestEveryFieldArrives(t *testing.T) {
 
 func TestValueThatIsCutShortIsRefused(t *testing.T) {
 	for _, message := range filled(toAgentMessages) {
-		data := appendValue(nil, reflect.ValueOf(message))
+		data := compact.Append(nil, reflect.ValueOf(message))
 		for size := range data {
-			if decodeValue(data[:size], reflect.New(reflect.TypeOf(message)).Elem()) == nil {
+			if compact.Decode(data[:size], reflect.New(reflect.TypeOf(message)).Elem()) == nil {
 				t.Fatalf("%d of the %d bytes of %T were accepted", size, len(data), message)
 			}
 		}

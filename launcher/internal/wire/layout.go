@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/gorun-hpc/gorun/internal/compact"
 	"github.com/gorun-hpc/gorun/launcher/option"
 )
 
@@ -57,7 +58,7 @@ const largestPlain = 512
 
 // Pack encodes the layout, and compresses a large one. Host names are regular, so each host's copy grows far more slowly than the job.
 func (l *Layout) Pack() []byte {
-	plain := appendValue([]byte{packedPlain}, reflect.ValueOf(*l))
+	plain := compact.Append([]byte{packedPlain}, reflect.ValueOf(*l))
 	if len(plain) <= largestPlain {
 		return plain
 	}
@@ -71,7 +72,7 @@ func (l *Layout) Pack() []byte {
 // UnpackLayout undoes Pack.
 func UnpackLayout(packed []byte) (layout Layout, err error) {
 	if len(packed) == 0 {
-		return layout, errMalformed
+		return layout, compact.ErrMalformed
 	}
 	plain := packed[1:]
 	if packed[0] == packedLZW {
@@ -79,6 +80,6 @@ func UnpackLayout(packed []byte) (layout Layout, err error) {
 			return layout, err
 		}
 	}
-	err = decodeValue(plain, reflect.ValueOf(&layout).Elem())
+	err = compact.Decode(plain, reflect.ValueOf(&layout).Elem())
 	return layout, err
 }

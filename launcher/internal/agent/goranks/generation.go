@@ -16,6 +16,7 @@ type generation struct {
 	number         int
 	memory, status int // memfds, open until every local rank has them
 	awaitingFiles  int
+	published      int // how many local ranks have sent their contacts
 	pages          []byte
 	contacts       map[int]string
 	waiting        map[int][]*member

@@ -4,9 +4,9 @@
 package goranks
 
 import (
+	"bufio"
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
@@ -28,6 +28,9 @@ import (
 // exitTimeout is how long a rank may outlive its Go program before that is reported. Mostly the rank exits sooner, and
 // its own status says more.
 const exitTimeout = time.Second
+
+// requestBuffer holds a Hello, and most requests.
+const requestBuffer = 256
 
 // Config is what a Server needs from its step.
 type Config struct {
@@ -84,7 +87,7 @@ func Listen(config Config) (*Server, error) {
 		return nil, err
 	}
 	s := &Server{config: config, byID: map[int]*Rank{}, listener: listener, latest: make([]*member, len(config.Ranks))}
-	s.welcome = sync.OnceValue(func() []byte { return line(bootstrap.Reply{Welcome: config.Describe()}) })
+	s.welcome = sync.OnceValue(func() []byte { return bootstrap.Encode(bootstrap.Reply{Welcome: config.Describe()}) })
 	for local, r := range config.Ranks {
 		r.local, s.byID[r.ID] = local, r
 	}
@@ -96,9 +99,8 @@ func (s *Server) send(message wire.ToLauncher) {
 	s.config.Conn.Post(wire.Envelope[wire.ToLauncher]{Step: s.config.Step, Message: message})
 }
 
-func line(reply bootstrap.Reply) []byte {
-	text, _ := json.Marshal(reply) // a Reply holds nothing that can fail
-	return append(text, '\n')
+func (s *Server) sendWithNext(message wire.ToLauncher) {
+	s.config.Conn.PostWithNext(wire.Envelope[wire.ToLauncher]{Step: s.config.Step, Message: message})
 }
 
 func (s *Server) accept() {
@@ -121,21 +123,21 @@ func (s *Server) serve(conn *net.UnixConn) {
 	if _, err := bootstrap.PeerProcess(conn); err != nil {
 		return
 	}
-	requests := json.NewDecoder(conn)
-	var first bootstrap.Request
-	if requests.Decode(&first) != nil || first.Join == nil {
+	requests := bufio.NewReaderSize(conn, requestBuffer)
+	hello, err := bootstrap.ReadHello(requests)
+	if err != nil {
 		return
 	}
-	m, err := s.admit(conn, *first.Join)
+	m, err := s.admit(conn, hello)
 	if err != nil {
-		_, _ = conn.Write(append([]byte("\n"), line(bootstrap.Reply{Failure: err.Error()})...))
+		_, _ = conn.Write(bootstrap.Refusal{Failure: err.Error()}.Encode())
 		return
 	}
 	_, _ = conn.Write(s.welcome())
 	m.writing.Unlock()
 	for {
-		var request bootstrap.Request
-		if requests.Decode(&request) != nil {
+		request, err := bootstrap.Read[bootstrap.Request](requests)
+		if err != nil {
 			s.disconnected(m)
 			return
 		}
@@ -196,14 +198,14 @@ func (s *Server) admit(conn *net.UnixConn, hello bootstrap.Hello) (*member, erro
 func (m *member) send(reply bootstrap.Reply) {
 	m.writing.Lock()
 	defer m.writing.Unlock()
-	_, _ = m.conn.Write(line(reply)) // serve notices a broken connection
+	_, _ = m.conn.Write(bootstrap.Encode(reply)) // serve notices a broken connection
 }
 
 func (s *Server) handle(m *member, request bootstrap.Request) {
 	number := m.generation.number
 	switch {
 	case request.Publish != nil:
-		s.send(wire.Contact{Generation: number, Rank: m.rank.ID, Contact: *request.Publish})
+		s.publish(m, *request.Publish)
 	case request.Lookup != nil:
 		s.mu.Lock()
 		defer s.mu.Unlock()
@@ -230,6 +232,20 @@ func (s *Server) handle(m *member, request bootstrap.Request) {
 		s.sendPageOf(s.latest[m.rank.local]) // this is m, or nil once Close has unmapped its page
 		s.mu.Unlock()
 		m.send(bootstrap.Reply{Ack: true})
+	}
+}
+
+// publish sends a program's contact to the launcher. It may wait for those of the host's other ranks, which mostly follow at once.
+func (s *Server) publish(m *member, contact string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	g := m.generation
+	g.published++
+	message := wire.Contact{Generation: g.number, Rank: m.rank.ID, Contact: contact}
+	if g.published < len(s.latest) {
+		s.sendWithNext(message)
+	} else {
+		s.send(message)
 	}
 }
 
@@ -266,7 +282,7 @@ func (s *Server) SendPages(round uint64) {
 // sendPageOf tells the launcher that a program has joined or left. Its contact or its exit mostly follows at once.
 func (s *Server) sendPageOf(m *member) {
 	if pages := changedPages(m); pages != nil {
-		s.config.Conn.PostWithNext(wire.Envelope[wire.ToLauncher]{Step: s.config.Step, Message: wire.StatusPages{Pages: pages}})
+		s.sendWithNext(wire.StatusPages{Pages: pages})
 	}
 }
 

@@ -1,4 +1,14 @@
-package wire
+// Package compact encodes the values that the launcher, its agents and Go ranks send each other.
+//
+// A value is encoded as its parts in order, with no names and no types, so both ends must have the same version of its
+// type. Unlike gob and JSON, this needs next to nothing to be set up, which every rank and every task of a sweep would pay for.
+//
+//	bool, number          a varint
+//	string, slice         its length and its elements; an empty slice arrives as nil
+//	pointer, map          0 if it is nil, or else 1 and its target, or its length and its keys and values
+//	array, struct         its elements, or its exported fields
+//	time.Time, netip's    the bytes of its MarshalBinary method, as a string
+package compact
 
 import (
 	"encoding"
@@ -9,15 +19,6 @@ import (
 	"reflect"
 	"sync"
 )
-
-// A value is encoded as its parts in order, with no names and no types, since both ends are the same program. Unlike gob,
-// this needs nothing to be set up for a connection, which a sweep makes for every task.
-//
-//	bool, number          a varint
-//	string, slice         its length and its elements; an empty slice arrives as nil
-//	pointer, map          0 if it is nil, or else 1 and its target, or its length and its keys and values
-//	array, struct         its elements, or its exported fields
-//	time.Time, netip's    the bytes of its MarshalBinary method, as a string
 
 // A marshaler is a pointer to a struct that encodes itself.
 type marshaler interface {
@@ -45,7 +46,7 @@ func infoOf(t reflect.Type) *structInfo {
 	}
 	if len(info.fields) == 0 && t.NumField() > 0 {
 		if !reflect.PointerTo(t).Implements(reflect.TypeFor[marshaler]()) {
-			panic(fmt.Sprintf("wire: %v has no exported fields", t))
+			panic(fmt.Sprintf("compact: %v has no exported fields", t))
 		}
 		info.isMarshaler = true
 	}
@@ -62,8 +63,8 @@ func appendBool(out []byte, b bool) []byte {
 
 func appendLength(out []byte, n int) []byte { return binary.AppendUvarint(out, uint64(n)) }
 
-// appendValue appends a value's encoding. It panics if a part is of a kind that has none, such as an interface.
-func appendValue(out []byte, v reflect.Value) []byte {
+// Append appends a value's encoding. It panics if a part is of a kind that has none, such as an interface.
+func Append(out []byte, v reflect.Value) []byte {
 	switch kind := v.Kind(); {
 	case kind == reflect.Bool:
 		return appendBool(out, v.Bool())
@@ -82,23 +83,23 @@ func appendValue(out []byte, v reflect.Value) []byte {
 			out = appendLength(out, v.Len())
 		}
 		for i := range v.Len() {
-			out = appendValue(out, v.Index(i))
+			out = Append(out, v.Index(i))
 		}
 		return out
 	case (kind == reflect.Pointer || kind == reflect.Map) && v.IsNil():
 		return appendBool(out, false)
 	case kind == reflect.Pointer:
-		return appendValue(appendBool(out, true), v.Elem())
+		return Append(appendBool(out, true), v.Elem())
 	case kind == reflect.Map:
 		out = appendLength(appendBool(out, true), v.Len())
 		for entries := v.MapRange(); entries.Next(); {
-			out = appendValue(appendValue(out, entries.Key()), entries.Value())
+			out = Append(Append(out, entries.Key()), entries.Value())
 		}
 		return out
 	case kind == reflect.Struct:
 		return appendStruct(out, v)
 	}
-	panic(fmt.Sprintf("wire: cannot encode %v", v.Type()))
+	panic(fmt.Sprintf("compact: cannot encode %v", v.Type()))
 }
 
 func appendStruct(out []byte, v reflect.Value) []byte {
@@ -108,19 +109,20 @@ func appendStruct(out []byte, v reflect.Value) []byte {
 		return append(appendLength(out, len(data)), data...)
 	}
 	for _, field := range info.fields {
-		out = appendValue(out, v.Field(field))
+		out = Append(out, v.Field(field))
 	}
 	return out
 }
 
-var errMalformed = errors.New("a message is malformed")
+// ErrMalformed says that bytes are not the encoding of a value of the expected type.
+var ErrMalformed = errors.New("a message is malformed")
 
-// decodeValue undoes appendValue. into must be settable and zero, and may refer to data afterwards.
-func decodeValue(data []byte, into reflect.Value) error {
+// Decode undoes Append. into must be settable and zero, and may refer to data afterwards.
+func Decode(data []byte, into reflect.Value) error {
 	r := valueReader{rest: data}
 	r.read(into)
 	if r.failed || len(r.rest) > 0 {
-		return errMalformed
+		return ErrMalformed
 	}
 	return nil
 }
