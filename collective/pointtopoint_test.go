@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"math/rand/v2"
 	"runtime"
 	"slices"
 	"testing"
@@ -273,6 +274,74 @@ func TestNonBlockingCollectivesMayBeAwaitedInAnyOrder(t *testing.T) {
 		}
 		return err
 	})
+}
+
+// A short collective within a host is posted as it starts. Each rank here notices its end in a different way in each round.
+func TestShortNonBlockingCollectivesEndByAnyCall(t *testing.T) {
+	ends := []func(*collective.Request) error{
+		func(r *collective.Request) error { return second(r.Wait()) },
+		func(r *collective.Request) error { _, _, err := collective.WaitAny(r); return err },
+		func(r *collective.Request) error { return second(r.WaitContext(t.Context())) },
+		func(r *collective.Request) error {
+			for {
+				if done, _, err := r.Test(); done {
+					return err
+				}
+			}
+		},
+	}
+	for _, placement := range []string{"aa", "aaa"} {
+		mustRun(t, jobOf(placement), func(c *collective.Comm) (err error) {
+			random := rand.New(rand.NewPCG(1, uint64(c.Rank())))
+			for round := 0; round < 200 && err == nil; round++ {
+				n, root := []int{1, 12, 13, 200}[round%4], round%c.Size()
+				sums, copied := pattern(c.Rank(), round, n), pattern(c.Rank(), round, n)
+				reduction, err1 := collective.Iallreduce(c, sums, sums, collective.Sum)
+				if random.IntN(2) == 0 { // otherwise the next call is queued behind this one
+					err = ends[random.IntN(len(ends))](reduction)
+				}
+				broadcast, err2 := collective.Ibcast(c, copied, root)
+				err = cmp.Or(err, err1, err2, ends[random.IntN(len(ends))](broadcast), second(reduction.Wait()),
+					expect("sums", sums, suite.Sum(c.Size(), round, n)), expect("copied", copied, pattern(root, round, n)))
+			}
+			return err
+		})
+	}
+}
+
+// Rank 1 finishes one call and starts the next, into the window's other buffer, before rank 0 has read its first result.
+func TestPostedCollectiveKeepsItsDataUntilItIsAwaited(t *testing.T) {
+	started, ahead := make(chan struct{}), make(chan struct{})
+	mustRun(t, jobOf("aa"), func(c *collective.Comm) error {
+		first, next := pattern(c.Rank(), 0, 200), pattern(c.Rank(), 200, 200)
+		if c.Rank() == 1 {
+			<-started
+		}
+		r, err1 := collective.Iallreduce(c, first, first, collective.Sum)
+		if c.Rank() == 0 {
+			close(started)
+			<-ahead
+		}
+		_, err2 := r.Wait()
+		r, err3 := collective.Iallreduce(c, next, next, collective.Sum)
+		if c.Rank() == 1 {
+			close(ahead)
+		}
+		return cmp.Or(err1, err2, err3, second(r.Wait()), expect("first", first, suite.Sum(2, 0, 200)), expect("next", next, suite.Sum(2, 200, 200)))
+	})
+}
+
+func TestLoopOfTestsFindsAMismatch(t *testing.T) {
+	err := try(t, jobOf("aa"), func(c *collective.Comm) error {
+		r, err := collective.Ibcast(c, make([]int, 1+c.Rank()), 0)
+		for done := err != nil; !done; {
+			done, _, err = r.Test()
+		}
+		return err
+	})
+	if !errors.Is(err, collective.ErrMismatch) {
+		t.Errorf("got the error %v, want a mismatch", err)
+	}
 }
 
 func TestCloseEndsACollectiveThatNothingHasRun(t *testing.T) {

@@ -70,8 +70,8 @@ func post[T any](c *Comm, kind status.Kind, buf []T, peer, tag int) (*Request, e
 
 // Ibarrier starts a [Comm.Barrier]. It matches only the same non-blocking call on the other ranks.
 //
-// A non-blocking collective that is not waited for at once runs on a goroutine. So that this goroutine has a thread,
-// the first such call raises GOMAXPROCS to 2 if it is 1.
+// A non-blocking collective that is not waited for at once may need a goroutine. So that this goroutine has a thread,
+// the call may raise GOMAXPROCS to 2 if it is 1.
 func (c *Comm) Ibarrier() (*Request, error) {
 	return start[byte](c, &core.Collective{Kind: status.Ibarrier}, nil, nil)
 }

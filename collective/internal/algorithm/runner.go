@@ -49,9 +49,12 @@ type Call struct {
 	Algorithm string // set by Choose
 
 	run      func(*team, args)
-	inWindow bool // it runs in the host's window, and so starts with a barrier
-	short    shortcut
+	inWindow bool      // it runs in the host's window, and so starts with a barrier
+	short    *shortcut // nil unless it is one step of that window
 }
+
+// OneStep reports whether the call can be carried out in two halves, with Runner.Post and Runner.Finish.
+func (c *Call) OneStep() bool { return c.short != nil }
 
 // wholeElements rounds a size in bytes down to whole elements, but to no less than one.
 func (c *Call) wholeElements(bytes int) int {
@@ -123,18 +126,46 @@ func (r *Runner) Choose(c *Call) {
 	c.Algorithm, c.run, c.short = chosen.Name, chosen.run, nil
 	c.inWindow = chosen.Needs&(algotable.OneHost|algotable.OnDevice) == algotable.OneHost
 	if c.inWindow && !c.Irregular && c.Block*r.Group.Size <= min(2*r.mem.sizes.Whole, r.Group.Window.Capacity()) {
-		c.short = shortcuts[c.Collective]
+		c.short = &shortcuts[c.Collective]
 	}
 }
 
 // Run carries out a call between the group's Begin and End. The runner keeps c, and a Bcast uses only dst.
 func (r *Runner) Run(c *Call, root int, dst, src []byte) {
 	r.mem.call = c
-	if c.short != nil {
-		c.short(&r.hostWindow, root, dst, src)
-	} else {
+	if c.short == nil {
 		r.runInFull(c, root, dst, src)
+		return
 	}
+	c.short.post(&r.hostWindow, root, dst, src)
+	if r.Group.Window.Await() {
+		c.short.read(&r.hostWindow, root, dst, src)
+	}
+}
+
+// Post is the first half of Run for a call of one step, and never waits. The other ranks can then finish the call
+// whatever this one does. Call TryFinish at once, and run no other call until this one has finished.
+func (r *Runner) Post(c *Call, root int, dst, src []byte) {
+	r.mem.call = c
+	c.short.post(&r.hostWindow, root, dst, src)
+}
+
+// Finish is the second half, with the same arguments.
+func (r *Runner) Finish(c *Call, root int, dst, src []byte) {
+	r.mem.call = c
+	if r.Group.Window.Await() {
+		c.short.read(&r.hostWindow, root, dst, src)
+	}
+}
+
+// TryFinish is Finish if that needs no waiting and meets no error. Otherwise it does nothing, and reports false.
+func (r *Runner) TryFinish(c *Call, root int, dst, src []byte) bool {
+	if !r.Group.Window.TryAwait() {
+		return false
+	}
+	r.mem.call = c
+	c.short.read(&r.hostWindow, root, dst, src)
+	return true
 }
 
 func (r *Runner) runInFull(c *Call, root int, dst, src []byte) {

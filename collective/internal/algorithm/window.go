@@ -62,13 +62,13 @@ func copyOut(dst, src []byte, streaming bool) {
 	}
 }
 
-// barrierCopying passes the barrier, and copies a piece of this rank's own block.
+// barrierCopying passes the barrier, and copies a piece of this rank's own block while the other ranks are on their way.
 func (w *hostWindow) barrierCopying(dst, src []byte, streaming bool) bool {
-	if streaming && !same(dst, src) {
-		reduce.CopyStreaming(dst, src)
-		return w.window.Barrier()
+	w.window.Post()
+	if !same(dst, src) {
+		copyOut(dst, src, streaming)
 	}
-	return w.window.BarrierCopying(dst, src)
+	return w.window.Await()
 }
 
 func (w *hostWindow) barrier(_ args) { w.window.Barrier() }

@@ -7,70 +7,97 @@ import (
 
 // A shortcut is a window algorithm for a call so small that it takes one step. It skips the loops and lists of the
 // general one, which would show in its time. It runs only when all ranks are on one host.
-type shortcut func(w *hostWindow, root int, dst, src []byte)
-
-var shortcuts = [algotable.Collectives]shortcut{
-	algotable.Barrier: shortBarrier, algotable.Bcast: shortBcast, algotable.Reduce: shortReduce, algotable.Allreduce: shortAllreduce,
-	algotable.Allgather: shortAllgather, algotable.Alltoall: shortAlltoall, algotable.Scan: shortScan,
-	algotable.Gather: shortGather, algotable.Scatter: shortScatter, algotable.ReduceScatter: shortReduceScatter,
+//
+// Neither of its halves waits. post does all that the other ranks need of this one, and read runs once all have posted.
+type shortcut struct {
+	post, read func(w *hostWindow, root int, dst, src []byte)
 }
 
-func shortBarrier(w *hostWindow, _ int, _, _ []byte) { w.window.Barrier() }
+var shortcuts = [algotable.Collectives]shortcut{
+	algotable.Barrier:       {postBarrier, func(*hostWindow, int, []byte, []byte) {}},
+	algotable.Bcast:         {postBcast, readBcast},
+	algotable.Reduce:        {postReduce, readReduce},
+	algotable.Allreduce:     {postAllreduce, readAllreduce},
+	algotable.ReduceScatter: {postReduceScatter, readReduceScatter},
+	algotable.Scan:          {postScan, readScan},
+	algotable.Gather:        {postGather, readGather},
+	algotable.Scatter:       {postScatter, readScatter},
+	algotable.Allgather:     {postAllgather, readAllgather},
+	algotable.Alltoall:      {postAlltoall, readAlltoall},
+}
 
-func shortBcast(w *hostWindow, root int, buf, _ []byte) {
+func postBarrier(w *hostWindow, _ int, _, _ []byte) { w.window.Post() }
+
+func postBcast(w *hostWindow, root int, buf, _ []byte) {
 	if w.group.Rank == root {
 		shm.Copy(w.window.Out(len(buf)), buf)
-		w.window.Barrier()
-	} else if w.window.Barrier() {
+	}
+	w.window.Post()
+}
+
+func readBcast(w *hostWindow, root int, buf, _ []byte) {
+	if w.group.Rank != root {
 		shm.Copy(buf, w.window.In(root, len(buf)))
 	}
 }
 
-func shortReduce(w *hostWindow, root int, dst, src []byte) {
+func postReduce(w *hostWindow, root int, _, src []byte) {
 	if w.group.Rank != root {
 		shm.Copy(w.window.Out(len(src)), src)
-		w.window.Barrier()
-	} else if w.window.Barrier() {
+	}
+	w.window.Post()
+}
+
+func readReduce(w *hostWindow, root int, dst, src []byte) {
+	if w.group.Rank == root {
 		w.foldPublished(dst, src, w.group.Size)
 	}
 }
 
-func shortAllreduce(w *hostWindow, _ int, dst, src []byte) {
+func postAllreduce(w *hostWindow, _ int, _, src []byte) {
 	shm.Copy(w.window.Out(len(src)), src)
-	if w.window.Barrier() {
-		w.foldPublished(dst, src, w.group.Size)
-	}
+	w.window.Post()
 }
 
-func shortScan(w *hostWindow, _ int, dst, src []byte) {
+func readAllreduce(w *hostWindow, _ int, dst, src []byte) { w.foldPublished(dst, src, w.group.Size) }
+
+func postScan(w *hostWindow, _ int, _, src []byte) {
 	if w.group.Rank < w.group.Size-1 {
 		shm.Copy(w.window.Out(len(src)), src)
 	}
-	if w.window.Barrier() && w.scanned() > 0 {
+	w.window.Post()
+}
+
+func readScan(w *hostWindow, _ int, dst, src []byte) {
+	if w.scanned() > 0 {
 		w.foldPublished(dst, src, w.scanned())
 	}
 }
 
-func shortGather(w *hostWindow, root int, dst, src []byte) {
+func postGather(w *hostWindow, root int, dst, src []byte) {
 	if w.group.Rank != root {
 		shm.Copy(w.window.Out(len(src)), src)
-		w.window.Barrier()
-	} else {
-		w.collect(dst, src)
+	}
+	w.window.Post()
+	if w.group.Rank == root {
+		move(dst[root*len(src):], src)
 	}
 }
 
-func shortAllgather(w *hostWindow, _ int, dst, src []byte) {
+func readGather(w *hostWindow, root int, dst, src []byte) {
+	if w.group.Rank == root {
+		readAllgather(w, root, dst, src)
+	}
+}
+
+func postAllgather(w *hostWindow, _ int, dst, src []byte) {
 	shm.Copy(w.window.Out(len(src)), src)
-	w.collect(dst, src)
+	w.window.Post()
+	move(dst[w.group.Rank*len(src):], src)
 }
 
-// collect passes the barrier, and fills dst with what each other rank has published, and with src for this one.
-func (w *hostWindow) collect(dst, src []byte) {
+func readAllgather(w *hostWindow, _ int, dst, src []byte) {
 	n := len(src)
-	if !w.window.BarrierCopying(dst[w.group.Rank*n:], src) {
-		return
-	}
 	for rank := range w.group.Size {
 		if rank != w.group.Rank {
 			shm.Copy(dst[rank*n:], w.window.In(rank, n))
@@ -92,21 +119,31 @@ func (w *hostWindow) blockFrom(rank int) []byte {
 	return w.window.In(rank, (w.group.Size-1)*n)[w.entryFrom(rank)*n:][:n]
 }
 
-func shortScatter(w *hostWindow, root int, dst, src []byte) {
+func postScatter(w *hostWindow, root int, dst, src []byte) {
 	if w.group.Rank == root {
 		w.publishBlocks(src)
-		w.window.BarrierCopying(dst, src[root*len(dst):][:len(dst)])
-	} else if w.window.Barrier() {
+	}
+	w.window.Post()
+	if w.group.Rank == root {
+		move(dst, src[root*len(dst):][:len(dst)])
+	}
+}
+
+func readScatter(w *hostWindow, root int, dst, _ []byte) {
+	if w.group.Rank != root {
 		shm.Copy(dst, w.blockFrom(root))
 	}
 }
 
-func shortAlltoall(w *hostWindow, _ int, dst, src []byte) {
+func postAlltoall(w *hostWindow, _ int, dst, src []byte) {
 	w.publishBlocks(src)
+	w.window.Post()
 	n := w.mem.call.Block
-	if !w.window.BarrierCopying(dst[w.group.Rank*n:], src[w.group.Rank*n:][:n]) {
-		return
-	}
+	move(dst[w.group.Rank*n:], src[w.group.Rank*n:][:n])
+}
+
+func readAlltoall(w *hostWindow, _ int, dst, _ []byte) {
+	n := w.mem.call.Block
 	for rank := range w.group.Size {
 		if rank != w.group.Rank {
 			shm.Copy(dst[rank*n:], w.blockFrom(rank))
@@ -114,11 +151,12 @@ func shortAlltoall(w *hostWindow, _ int, dst, src []byte) {
 	}
 }
 
-func shortReduceScatter(w *hostWindow, _ int, dst, src []byte) {
+func postReduceScatter(w *hostWindow, _ int, _, src []byte) {
 	w.publishBlocks(src)
-	if !w.window.Barrier() {
-		return
-	}
+	w.window.Post()
+}
+
+func readReduceScatter(w *hostWindow, _ int, dst, src []byte) {
 	own := src[w.group.Rank*len(dst):][:len(dst)]
 	if w.group.Size == 2 { // a rank's one block is all that it has published
 		w.foldPublished(dst, own, 2)

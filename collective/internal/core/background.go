@@ -16,9 +16,13 @@ const atOnce = 5 * time.Microsecond
 // A background runs a communicator's non-blocking collectives in order. A goroutine that waits for one runs it, and
 // those before it. They get a goroutine of their own only if the program does something else first. The scheduler's
 // alarm takes a while to find that out, so after such a call the next gets its goroutine from the start.
+//
+// A call of one step in the window needs less, if no other is pending. It is posted as it starts, and then no rank
+// depends on this one. So it needs neither a goroutine nor the alarm, until a test has found it unfinished.
 type background struct {
-	queue *Queue
-	task  wait.Task
+	queue  *Queue
+	task   wait.Task
+	thread sync.Once // calls EnsureBackgroundThread, which takes too long for a program that has no use for it
 
 	// These are the number of the latest call that had a goroutine from its start, and the time of that start.
 	handedOver   atomic.Uint64
@@ -44,6 +48,7 @@ type backgroundCall struct {
 	root     int
 	dst, src []byte
 	request  *Request
+	posted   bool // its first half has run; only the oldest pending call can be so
 }
 
 func newBackground(c *Comm) (*background, error) {
@@ -52,7 +57,6 @@ func newBackground(c *Comm) (*background, error) {
 		return nil, err
 	}
 	c.group.AddSibling(q.Runner.Group)
-	EnsureBackgroundThread()
 	b := &background{queue: q, lock: engineLock{(*message.Locked)(q.Engine())}}
 	b.task.Start, b.changed.L = b.startGoroutine, b.lock
 	return b, nil
@@ -88,6 +92,12 @@ func (b *background) add(op *Collective, p *plan) *Request {
 	c := b.queue.comm
 	b.lock.Lock()
 	defer b.lock.Unlock()
+	// A profile needs a wait in the background, to say which rank was late.
+	posted := len(b.pending) == 0 && p.work.OneStep() && b.lock.Err() == nil && !c.tracer.enabled()
+	if posted {
+		b.queue.Runner.Group.Begin(c.seq, p.label)
+		b.queue.Runner.Post(&p.work, op.Root, op.Dst, op.Src)
+	}
 	r := c.job.newRequest()
 	r.comm = c
 	p.label.Unpack(c.seq, &r.call)
@@ -97,8 +107,13 @@ func (b *background) add(op *Collective, p *plan) *Request {
 	}
 	last := len(b.spare) - 1
 	call := b.spare[last]
-	call.plan, call.root, call.dst, call.src, call.request = *p, op.Root, op.Dst, op.Src, r
+	call.plan, call.root, call.dst, call.src, call.request, call.posted = *p, op.Root, op.Dst, op.Src, r, posted
 	b.spare, b.pending = b.spare[:last], append(b.pending, call)
+	if posted {
+		b.tryFinishPosted()
+		return r
+	}
+	b.thread.Do(EnsureBackgroundThread)
 	if b.overlaps {
 		b.startGoroutine()
 		b.handedOverAt = wait.Now()
@@ -109,11 +124,37 @@ func (b *background) add(op *Collective, p *plan) *Request {
 	return r
 }
 
-// startGoroutine leaves the pending calls to a goroutine, unless one is carrying them out already. The caller holds the lock.
-func (b *background) startGoroutine() {
-	if b.running || b.starting || len(b.pending) == 0 {
+// tryFinishPosted finishes the call that has been posted, if there is one and all ranks have posted it. The caller holds the lock.
+func (b *background) tryFinishPosted() {
+	if b.running || len(b.pending) == 0 {
 		return
 	}
+	call, runner := b.pending[0], b.queue.Runner
+	if call.posted && runner.TryFinish(&call.plan.work, call.root, call.dst, call.src) {
+		b.endFirst(runner.Group.End())
+	}
+}
+
+// poll moves the calls along for a goroutine that will not wait in await. The caller holds the lock.
+func (b *background) poll() {
+	b.tryFinishPosted()
+	if len(b.pending) == 1 && b.pending[0].posted && !b.hasGoroutine() {
+		// The next poll will probably finish it. If not, only a goroutine's wait can be woken, or find a mismatch or a deadlock.
+		b.lock.Waits.Postpone(&b.task)
+	} else {
+		b.startGoroutine()
+	}
+}
+
+// hasGoroutine reports whether another goroutine is carrying out the calls, or is about to. The caller holds the lock.
+func (b *background) hasGoroutine() bool { return b.running || b.starting }
+
+// startGoroutine leaves the pending calls to a goroutine, unless one is carrying them out already. The caller holds the lock.
+func (b *background) startGoroutine() {
+	if b.hasGoroutine() || len(b.pending) == 0 {
+		return
+	}
+	b.thread.Do(EnsureBackgroundThread)
 	b.starting, b.overlaps = true, true
 	go func() {
 		b.lock.Lock()
@@ -180,15 +221,25 @@ func (b *background) runFirst() {
 	b.lock.Unlock()
 	span := c.tracer.beginCollective(&call.plan, r.call.Seq, profile.Background)
 	err := b.queue.Engine().Err()
-	if err == nil {
+	if call.posted {
+		b.queue.Runner.Finish(&call.plan.work, call.root, call.dst, call.src)
+		err = g.End()
+	} else if err == nil {
 		g.Begin(r.call.Seq, call.plan.label)
 		b.queue.Runner.Run(&call.plan.work, call.root, call.dst, call.src)
 		err = g.End()
 	}
 	c.tracer.end(span, g.TakeAwaited(), call.plan.work.Algorithm)
+	b.lock.Lock()
+	b.endFirst(err)
+}
+
+// endFirst finishes the request of the oldest pending call. The caller holds the lock.
+func (b *background) endFirst(err error) {
+	call, c := b.pending[0], b.queue.comm
+	r := call.request
 	r.err = c.Explain(r.call.Kind, err)
 	call.dst, call.src, call.request = nil, nil, nil // so that the program's buffers can be collected
-	b.lock.Lock()
 	if len(b.pending) == 1 {
 		b.pending = b.pending[:0] // which keeps its room for the next call
 	} else {

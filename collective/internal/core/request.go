@@ -127,7 +127,7 @@ func (r *Request) collect(l *message.Locked) bool {
 	t := r.transfer
 	if t == nil {
 		if r.call.Seq != 0 && !r.done() {
-			r.comm.background.startGoroutine()
+			r.comm.background.poll()
 		}
 		return r.done()
 	}
@@ -222,11 +222,12 @@ func (r *Request) test() error {
 	if !done && r.isMessage() && l.Err() == nil {
 		err = l.Waits.RecordPoll(new(c.slot.Waiting(r.call)), peer)
 	}
+	inGoroutine := r.call.Seq != 0 && c.background.hasGoroutine()
 	l.Unlock()
 	if done {
 		return nil
 	}
-	if r.call.Seq != 0 {
+	if inGoroutine {
 		wait.GiveWay()
 	}
 	return engine.Waits.EndPoll(&r.call, peer, err)

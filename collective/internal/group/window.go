@@ -60,28 +60,45 @@ func (w *Window) In(local, size int) []byte { return w.shared.In(local, size) }
 func (w *Window) Published(local int) []byte { return w.shared.Published(local) }
 
 // Barrier waits until all local ranks have called it in the same collective. It reports false after an error.
-func (w *Window) Barrier() bool { return w.BarrierCopying(nil, nil) }
+func (w *Window) Barrier() bool {
+	w.Post()
+	return w.Await()
+}
 
-// BarrierCopying is Barrier, and copies src to dst while the other ranks are on their way. Both are this rank's own
-// buffers, which must be apart or start together.
-func (w *Window) BarrierCopying(dst, src []byte) bool {
+// Post is the first half of Barrier, and never waits. Until the second half, the rank must leave Out and In alone.
+func (w *Window) Post() {
 	g := w.group
 	if g.err != nil {
-		return false
+		return
 	}
-	label := shm.Label{Sequence: g.seq, First: g.label.First, Second: g.label.Second}
-	w.shared.Post(label)
+	w.shared.Post(w.label())
 	if g.unrecorded {
 		g.Record()
 	}
-	if len(dst) > 0 && &dst[0] != unsafe.SliceData(src) {
-		shm.Copy(dst, src)
+}
+
+// Await is the second half of Barrier.
+func (w *Window) Await() bool {
+	if w.group.err != nil {
+		return false
 	}
+	label := w.label()
 	missing := w.shared.Await(label, 0, w.spins)
 	return missing == w.locals || w.awaitRest(label, missing)
 }
 
-// awaitRest is the slow part of Barrier. missing is the first rank that has not arrived.
+// TryAwait is Await if that would succeed at once. Otherwise it reports false, and the barrier is still to be passed.
+// The last rank to post wakes those that sleep in one of the two, so call either right after Post.
+func (w *Window) TryAwait() bool {
+	return w.group.err == nil && w.shared.Await(w.label(), 0, 0) == w.locals
+}
+
+func (w *Window) label() shm.Label {
+	g := w.group
+	return shm.Label{Sequence: g.seq, First: g.label.First, Second: g.label.Second}
+}
+
+// awaitRest is the slow part of Await. missing is the first rank that has not arrived.
 func (w *Window) awaitRest(label shm.Label, missing int) bool {
 	g := w.group
 	waiter := g.engine.Waits.Waiter(g.slot.Waiting(g.Call()))
