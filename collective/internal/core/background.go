@@ -98,9 +98,9 @@ func (b *background) add(op *Collective, p *plan) *Request {
 		b.queue.Runner.Group.Begin(c.seq, p.label)
 		b.queue.Runner.Post(&p.work, op.Root, op.Dst, op.Src)
 	}
-	r := c.job.newRequest()
-	r.comm = c
-	p.label.Unpack(c.seq, &r.call)
+	r := c.job.requests.take()
+	r.comm, r.details = c, c.job.details.take()
+	p.label.Unpack(c.seq, &r.details.call)
 	c.requests++
 	if len(b.spare) == 0 {
 		b.spare = append(b.spare, new(backgroundCall))
@@ -173,7 +173,7 @@ func (b *background) startGoroutine() {
 
 // noteWait records that the program has begun to wait for one of the calls.
 func (b *background) noteWait(r *Request) {
-	if b.handedOver.Load() == r.call.Seq {
+	if b.handedOver.Load() == r.details.call.Seq {
 		now := wait.Now()
 		b.handedOver.Store(0)
 		b.lock.Lock()
@@ -219,13 +219,13 @@ func (b *background) runFirst() {
 	call, c, g := b.pending[0], b.queue.comm, b.queue.Runner.Group
 	r := call.request
 	b.lock.Unlock()
-	span := c.tracer.beginCollective(&call.plan, r.call.Seq, profile.Background)
+	span := c.tracer.beginCollective(&call.plan, r.details.call.Seq, profile.Background)
 	err := b.queue.Engine().Err()
 	if call.posted {
 		b.queue.Runner.Finish(&call.plan.work, call.root, call.dst, call.src)
 		err = g.End()
 	} else if err == nil {
-		g.Begin(r.call.Seq, call.plan.label)
+		g.Begin(r.details.call.Seq, call.plan.label)
 		b.queue.Runner.Run(&call.plan.work, call.root, call.dst, call.src)
 		err = g.End()
 	}
@@ -238,7 +238,7 @@ func (b *background) runFirst() {
 func (b *background) endFirst(err error) {
 	call, c := b.pending[0], b.queue.comm
 	r := call.request
-	r.err = c.Explain(r.call.Kind, err)
+	r.details.err = c.Explain(r.details.call.Kind, err)
 	call.dst, call.src, call.request = nil, nil, nil // so that the program's buffers can be collected
 	if len(b.pending) == 1 {
 		b.pending = b.pending[:0] // which keeps its room for the next call
@@ -247,7 +247,7 @@ func (b *background) endFirst(err error) {
 	}
 	b.spare = append(b.spare, call)
 	c.requests--
-	r.finished.Store(true)
+	r.details.finished.Store(true)
 	b.lock.Waits.Moved()
 	b.changed.Broadcast()
 }

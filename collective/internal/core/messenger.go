@@ -99,18 +99,16 @@ func (ms *messenger) jobRank(peer int) int {
 
 // describe returns what the status page shows of a wait for b.
 func (ms *messenger) describe(kind status.Kind, b *Buffer) status.Waiting {
-	about := ms.slot.Waiting(status.Call{})
-	ms.fillCall(&about.Call, kind, b)
-	return about
+	return ms.slot.Waiting(ms.call(kind, b.label.code().Number(), len(b.Bytes), b.Peer, b.Tag))
 }
 
-// fillCall describes a call on b, in a Call that is zero. Returning one would cost a slow copy of its small fields.
-func (ms *messenger) fillCall(c *status.Call, kind status.Kind, b *Buffer) {
-	count, number := len(b.Bytes), b.label.code().Number()
-	if number != reduce.Opaque {
-		count = b.label.count(count)
+// call describes a call on a buffer of so many bytes.
+func (ms *messenger) call(kind status.Kind, elements reduce.Type, bytes, peer, tag int) status.Call {
+	count := bytes
+	if elements != reduce.Opaque {
+		count /= elements.Size()
 	}
-	c.Kind, c.Type, c.Count, c.Peer, c.Tag = kind, number, int64(count), int32(ms.jobRank(b.Peer)), int32(b.Tag)
+	return status.Call{Kind: kind, Type: elements, Count: int64(count), Peer: int32(ms.jobRank(peer)), Tag: int32(tag)}
 }
 
 // postSend starts a send. Like postRecv, it returns nil if there is nothing to wait for.
@@ -225,8 +223,8 @@ func (c *Comm) CheckMessages(kind status.Kind, in, out *Buffer) (status.Call, er
 	if kind == status.Send || kind == status.Isend {
 		shown = out
 	}
-	current := status.Call{Device: true}
-	c.messenger.fillCall(&current, kind, shown)
+	current := c.messenger.describe(kind, shown).Call
+	current.Device = true
 	return current, nil
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/gorun-hpc/gorun/collective/internal/message"
 	"github.com/gorun-hpc/gorun/collective/internal/wait"
 	"github.com/gorun-hpc/gorun/internal/profile"
+	"github.com/gorun-hpc/gorun/internal/reduce"
 	"github.com/gorun-hpc/gorun/internal/status"
 )
 
@@ -19,21 +20,30 @@ var errNilRequest = call.Invalidf("collective: the request is nil, or did not co
 
 // A Request is a non-blocking call. It is safe for concurrent use. It has no exported field,
 // because collective.Request is defined as this type.
+//
+// A program may keep a request for ever, so each call takes new memory. That is much of the time of a short message,
+// and is why a Request holds only what a message needs.
 type Request struct {
-	comm *Comm
-	call status.Call // its Seq is not 0 for a collective, which the communicator's background carries out
-	work *deviceWork // for a message that package gpu carries out, and otherwise nil
+	comm     *Comm
+	kind     status.Kind // Isend or Irecv for a message on the host, and otherwise 0
+	instant  bool        // it is a message that finished in the call that started it
+	elements reduce.Type
 
-	// transfer is that of an Isend or an Irecv, until the program has seen it finish. The engine's lock guards it.
+	// For a message, the engine's lock guards the rest. Once a goroutine has found transfer nil, nothing changes.
 	transfer *message.Request
-
-	instant  bool        // it finished in the call that started it, which then need not pay for setting finished
-	finished atomic.Bool // set after status and err
-	status   Status
-	err      error
+	// These are a message's arguments, with the count in bytes. When a receive finishes, its Status replaces them.
+	peer, tag int32
+	count     int
+	details   *details // nil for a message, unless it has failed
 }
 
-func (r *Request) done() bool { return r.instant || r.finished.Load() }
+// details holds the rest of a request. A message uses only err.
+type details struct {
+	err      error
+	call     status.Call // its Seq is not 0 for a collective, which the communicator's background carries out
+	finished atomic.Bool // set after err and the status
+	device   *deviceWork // for a message that package gpu carries out, and otherwise nil
+}
 
 // A deviceWork is the part of a request that only those from NewRequest need. The others allocate less without it.
 type deviceWork struct {
@@ -41,14 +51,54 @@ type deviceWork struct {
 	withdraw func() bool   // implements Cancel; may be nil
 }
 
+// isMessage reports whether r is an Isend or an Irecv on the host.
+func (r *Request) isMessage() bool { return r.kind != 0 }
+
+func (r *Request) isCollective() bool { return !r.isMessage() && r.details.device == nil }
+
+// done reports whether the call has finished, as far as can be told without the engine's lock. For most messages, it cannot.
+func (r *Request) done() bool { return r.instant || !r.isMessage() && r.details.finished.Load() }
+
+func (r *Request) setStatus(s Status) {
+	r.peer, r.tag, r.count = int32(s.Source), int32(s.Tag), s.Count
+}
+
+// result returns the outcome of a call that has finished.
+func (r *Request) result() (s Status, err error) {
+	if r.kind != status.Isend {
+		s = Status{int(r.peer), int(r.tag), r.count}
+	}
+	if r.details != nil {
+		err = r.details.err
+	}
+	return s, err
+}
+
+// call describes an unfinished call. The caller holds the engine's lock.
+func (r *Request) call() status.Call {
+	if !r.isMessage() {
+		return r.details.call
+	}
+	return r.comm.messenger.call(r.kind, r.elements, r.count, int(r.peer), int(r.tag))
+}
+
+// describe is call for a caller that does not hold the lock. It also reports whether the call is known to have finished.
+func (r *Request) describe() (_ status.Call, done bool) {
+	l := r.comm.job.engine.Lock()
+	defer l.Unlock()
+	return r.call(), r.done() || r.isMessage() && r.transfer == nil
+}
+
 // NewRequest returns a request for work that a goroutine of the library does. That goroutine ends it by calling
 // finish, with an error that has been through Explain.
 func (c *Comm) NewRequest(call status.Call) (r *Request, finish func(Status, error)) {
-	r = &Request{comm: c, call: call, work: &deviceWork{done: make(chan struct{})}}
+	d := &details{call: call, device: &deviceWork{done: make(chan struct{})}}
+	r = &Request{comm: c, details: d}
 	return r, func(s Status, err error) {
-		r.status, r.err = s, err
-		r.finished.Store(true)
-		close(r.work.done)
+		r.setStatus(s)
+		d.err = err
+		d.finished.Store(true)
+		close(d.device.done)
 		l := c.job.engine.Lock()
 		defer l.Unlock()
 		l.Waits.Moved()
@@ -57,18 +107,19 @@ func (c *Comm) NewRequest(call status.Call) (r *Request, finish func(Status, err
 
 // CancelWith sets what Cancel does for a request from NewRequest. Call it before the program gets the request.
 // If withdraw reports true, it must have finished the request.
-func (r *Request) CancelWith(withdraw func() bool) { r.work.withdraw = withdraw }
-
-// isMessage reports whether r is an Isend or an Irecv on the host.
-func (r *Request) isMessage() bool { return r.call.Seq == 0 && r.work == nil }
+func (r *Request) CancelWith(withdraw func() bool) { r.details.device.withdraw = withdraw }
 
 // Post begins an Isend or an Irecv.
 func (c *Comm) Post(kind status.Kind, b *Buffer) (r *Request, err error) {
-	if err = c.checkOpen(); err == nil {
-		err = c.messenger.check(b, kind == status.Irecv)
-	}
-	if err != nil {
+	if err := c.checkOpen(); err != nil {
 		return nil, c.Explain(kind, err)
+	}
+	var checked bool
+	b.label, checked = c.messenger.fastPathLabel(b.Element, b.Peer, b.Tag)
+	if !checked {
+		if err := c.messenger.check(b, kind == status.Irecv); err != nil {
+			return nil, c.Explain(kind, err)
+		}
 	}
 	var span profile.Span
 	if c.tracer.enabled() {
@@ -97,52 +148,59 @@ func (c *Comm) post(l *message.Locked, kind status.Kind, b *Buffer) *Request {
 		transfer = ms.postSend(l, b, false)
 	}
 	// The request is made after the message has left, so that the peer does not wait for that.
-	r := c.job.newRequest()
-	r.comm, r.transfer, r.instant = c, transfer, transfer == nil
-	ms.fillCall(&r.call, kind, b)
+	r := c.job.requests.take()
+	r.comm, r.kind, r.instant, r.elements, r.transfer = c, kind, transfer == nil, b.label.code().Number(), transfer
+	r.peer, r.tag, r.count = int32(b.Peer), int32(b.Tag), len(b.Bytes)
 	if transfer != nil {
 		c.requests++
-		l.Waits.AddUnattended(1)
+		l.Waits.AddUnattended(transfer.Urgent())
 	} else if kind == status.Irecv {
-		r.status = fromNoRank
+		r.setStatus(fromNoRank)
 	}
 	return r
 }
 
-// requestsAtOnce is how many requests are allocated together. One allocation takes longer than sending a short message.
-// A request that the program keeps also keeps the others from being collected, but a finished one holds no buffer.
-const requestsAtOnce = 16
+// batchLength is how many requests are allocated together, since one allocation takes longer than sending a short message.
+// They take just under 1 KiB. One that the program keeps also keeps the others, but a finished one holds no buffer.
+const batchLength = 21
 
-// newRequest returns a request that has never been used. The caller holds the engine's lock.
-func (j *job) newRequest() *Request {
-	if j.unusedRequests == 0 {
-		j.requests, j.unusedRequests = new([requestsAtOnce]Request), requestsAtOnce
+// A batch hands out values that have never been used.
+type batch[T any] struct {
+	values *[batchLength]T
+	unused int
+}
+
+func (b *batch[T]) take() *T {
+	if b.unused == 0 {
+		b.values, b.unused = new([batchLength]T), batchLength
 	}
-	j.unusedRequests--
-	return &j.requests[requestsAtOnce-1-j.unusedRequests]
+	b.unused--
+	return &b.values[batchLength-1-b.unused]
 }
 
 // collect reports whether the call has finished. It ends a send or a receive whose transfer has.
 func (r *Request) collect(l *message.Locked) bool {
 	t := r.transfer
 	if t == nil {
-		if r.call.Seq != 0 && !r.done() {
+		if r.isCollective() && !r.done() {
 			r.comm.background.poll()
 		}
-		return r.done()
+		return r.isMessage() || r.done()
 	}
 	if !t.Finished() {
 		return false
 	}
-	var err error
-	if r.call.Kind == status.Irecv {
+	var failure *details
+	if r.kind == status.Irecv {
 		elements, room := t.Wanted()
-		if r.status, err = matched(&t.Message, label(elements), room); err != nil {
-			err = r.comm.Explain(status.Irecv, err)
+		s, err := matched(&t.Message, label(elements), room)
+		r.setStatus(s)
+		if err != nil {
+			failure = &details{err: r.comm.Explain(status.Irecv, err)}
 		}
 	}
 	l.Free(t)
-	r.end(l, err)
+	r.end(l, failure)
 	return true
 }
 
@@ -162,20 +220,27 @@ func (r *Request) awaited() wait.Awaited {
 	return r.transfer.Awaited()
 }
 
-// end ends a send or a receive, with an error that has been through Explain.
-func (r *Request) end(l *message.Locked, err error) {
+// end ends a send or a receive. failure is nil, or holds an error that has been through Explain.
+func (r *Request) end(l *message.Locked, failure *details) {
 	r.comm.requests--
-	l.Waits.AddUnattended(-1)
-	r.err, r.transfer = err, nil
-	r.finished.Store(true)
+	l.Waits.RemoveUnattended()
+	r.details, r.transfer = failure, nil
+}
+
+// abandon is end for a message that has not been carried out.
+func (r *Request) abandon(l *message.Locked, failure *details) {
+	if r.kind == status.Irecv {
+		r.setStatus(Status{})
+	}
+	r.end(l, failure)
 }
 
 // awaitWork returns once a request that is not a message has finished.
 func (r *Request) awaitWork() {
-	if r.work != nil {
-		<-r.work.done
-	} else {
+	if r.isCollective() {
 		r.comm.background.await(r)
+	} else {
+		<-r.details.device.done
 	}
 }
 
@@ -188,7 +253,7 @@ func (r *Request) fail(err error) {
 	l := r.comm.job.engine.Lock()
 	defer l.Unlock()
 	if r.transfer != nil {
-		r.end(l, r.comm.Explain(r.call.Kind, err))
+		r.abandon(l, &details{err: r.comm.Explain(r.kind, err)})
 	}
 }
 
@@ -200,63 +265,63 @@ func (r *Request) Test() (bool, Status, error) {
 		return true, Status{}, errNilRequest
 	}
 	if !r.done() {
-		if err := r.test(); err != nil {
+		done, err := r.test()
+		if err != nil {
 			r.fail(err)
+		} else if !done {
+			return false, Status{}, nil
 		}
 	}
-	if !r.done() {
-		return false, Status{}, nil
-	}
-	return true, r.status, r.err
+	s, err := r.result()
+	return true, s, err
 }
 
-func (r *Request) test() error {
+func (r *Request) test() (done bool, err error) {
 	c, engine := r.comm, r.comm.job.engine
 	if err := c.checkOpen(); err != nil {
-		return err
+		return false, err
 	}
 	l := engine.Lock()
-	done, peer := r.poll(l), r.awaited().Rank
-	var err error
+	if r.poll(l) {
+		l.Unlock()
+		return true, nil
+	}
+	about, peer := c.slot.Waiting(r.call()), r.awaited().Rank
 	// For other requests, the status page already shows the waits of the goroutine that does the work.
-	if !done && r.isMessage() && l.Err() == nil {
-		err = l.Waits.RecordPoll(new(c.slot.Waiting(r.call)), peer)
+	if r.isMessage() && l.Err() == nil {
+		err = l.Waits.RecordPoll(&about, peer)
 	}
-	inGoroutine := r.call.Seq != 0 && c.background.hasGoroutine()
+	inGoroutine := r.isCollective() && c.background.hasGoroutine()
 	l.Unlock()
-	if done {
-		return nil
-	}
 	if inGoroutine {
 		wait.GiveWay()
 	}
-	return engine.Waits.EndPoll(&r.call, peer, err)
+	err = engine.Waits.EndPoll(&about.Call, peer, err)
+	return r.done(), err
 }
 
 // Wait returns the call's result or, if ctx ends first, an error that leaves the request as it is.
-func (r *Request) Wait(ctx context.Context) (Status, error) { return r.wait(ctx, nil) }
-
-// wait is Wait for a caller that will wait for the requests in next afterwards.
-func (r *Request) wait(ctx context.Context, next []*Request) (Status, error) {
+func (r *Request) Wait(ctx context.Context) (Status, error) {
 	if !r.valid() {
 		return Status{}, errNilRequest
 	}
-	if r.call.Seq != 0 {
+	if r.isCollective() {
 		r.comm.background.noteWait(r)
 	}
 	switch {
 	case r.done():
 	case !r.isMessage() && ctx.Done() == nil:
-		span := r.comm.tracer.beginCall(&r.call, profile.Waiting)
+		span := r.comm.tracer.beginCall(&r.details.call, profile.Waiting)
 		r.awaitWork()
 		r.comm.tracer.end(span, r.comm.tracer.awaitedBy(r), "")
 	default:
-		set := waitSet{requests: []*Request{r}, count: 1, next: next}
+		set := waitSet{requests: []*Request{r}, count: 1}
 		if _, err := set.wait(ctx); err != nil {
-			return Status{}, r.comm.ExplainAs(r.call.Name(), err)
+			described, _ := r.describe()
+			return Status{}, r.comm.ExplainAs(described.Name(), err)
 		}
 	}
-	return r.status, r.err
+	return r.result()
 }
 
 // Cancel ends a receive that no message has matched, and reports whether it did.
@@ -265,12 +330,13 @@ func (r *Request) Cancel() bool {
 		return false
 	}
 	if !r.isMessage() {
-		return r.work != nil && r.work.withdraw != nil && !r.finished.Load() && r.work.withdraw()
+		device := r.details.device
+		return device != nil && device.withdraw != nil && !r.done() && device.withdraw()
 	}
 	l := r.comm.job.engine.Lock()
 	canceled := r.transfer != nil && l.Cancel(r.transfer)
 	if canceled {
-		r.end(l, r.comm.job.canceled())
+		r.abandon(l, r.comm.job.canceled())
 	}
 	l.Unlock()
 	return canceled

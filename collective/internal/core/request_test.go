@@ -273,6 +273,31 @@ func TestGoroutinesWaitForTheSameRequests(t *testing.T) {
 	})
 }
 
+// The sender needs more room in the ring, and more credit, than it has until the receiver reads.
+func TestShortReceivesGoOnUnattended(t *testing.T) {
+	const count = 500
+	job, sent := jobOn(0, 0), make(chan struct{})
+	job.Config.Credit = 0
+	err := try(t, job, func(c *collective.Comm) (err error) {
+		if c.Rank() == 1 {
+			defer close(sent)
+			for i := 0; i < count && err == nil; i++ {
+				err = collective.Send(c, []int{i}, 0, 0)
+			}
+			return err
+		}
+		got, requests := make([]int, count), make([]*collective.Request, count)
+		for i := range requests {
+			requests[i], _ = collective.Irecv(c, got[i:i+1], 1, 0)
+		}
+		<-sent
+		return cmp.Or(collective.WaitAll(requests...), check(slices.IsSorted(got) && got[count-1] == count-1, "all arrive in order", got))
+	})
+	if err != nil {
+		t.Error(err)
+	}
+}
+
 // Under the race detector this fails unless the transports tell it of the order that they give.
 func TestCallsOrderTheRanksMemory(t *testing.T) {
 	var shared [2]int

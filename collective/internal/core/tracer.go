@@ -82,12 +82,16 @@ func (t *tracer) jobRank(peer int) int {
 
 // awaitedBy returns the rank of the job that a wait for r depended on.
 func (t *tracer) awaitedBy(r *Request) int {
-	switch described := &r.call; {
-	case described.Seq != 0:
-		return profile.NoRank // the record of the collective's background work names the rank
-	case described.Kind == status.Irecv && r.done() && r.err == nil:
-		return t.jobRank(r.status.Source)
-	default:
+	if t.recorder == nil || r.isCollective() { // the record of a collective's background work names the rank
+		return profile.NoRank
+	}
+	described, done := r.describe()
+	if described.Kind != status.Irecv || !done {
 		return int(described.Peer)
 	}
+	s, err := r.result()
+	if err != nil {
+		return profile.NoRank
+	}
+	return t.jobRank(s.Source)
 }

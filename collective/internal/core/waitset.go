@@ -13,20 +13,51 @@ import (
 
 // WaitAll waits for every request that is not nil, and returns the error of the first that has failed.
 func WaitAll(requests []*Request) (first error) {
+	ended := 0 // the requests before this index have finished
 	for i, r := range requests {
+		if r == nil {
+			continue
+		}
+		if i >= ended && r.valid() && r.isMessage() && !r.instant {
+			ended = i + endMessages(r.comm.job, requests[i:])
+		}
 		var err error
-		switch {
-		case r == nil:
-		case r.isMessage() && r.done():
-			err = r.err
-		default:
-			_, err = r.wait(context.Background(), requests[i+1:])
+		if i < ended {
+			_, err = r.result()
+		} else {
+			_, err = r.Wait(context.Background())
 		}
 		if first == nil {
 			first = err
 		}
 	}
 	return first
+}
+
+// endMessages ends as many of the first requests as it can in a moment, under one locking, and returns their number.
+// It stops at one that is not a message of j's.
+func endMessages(j *job, requests []*Request) (ended int) {
+	if j.world.checkOpen() != nil || j.world.tracer.enabled() { // in a profile, each wait has a record of its own
+		return 0
+	}
+	l := j.engine.Lock()
+	defer l.Unlock()
+	spins := l.Spins()
+	for i, r := range requests {
+		if r == nil {
+			continue
+		}
+		if !r.valid() || r.comm.job != j || !r.isMessage() {
+			return i
+		}
+		if r.transfer != nil {
+			spins = l.MoveSoon(r.transfer, spins)
+			if !r.collect(l) {
+				return i
+			}
+		}
+	}
+	return len(requests)
 }
 
 // WaitAny returns the index and the result of the first request that has finished. nil entries are skipped;
@@ -53,16 +84,14 @@ func WaitAny(requests []*Request) (int, Status, error) {
 	if !requests[i].done() {
 		i, _ = set.wait(context.Background())
 	}
-	return i, requests[i].status, requests[i].err
+	s, err := requests[i].result()
+	return i, s, err
 }
 
 // A waitSet holds requests of one job, for a wait that ends when one of them has finished.
 type waitSet struct {
 	requests     []*Request
 	first, count int // the index of the first request that is not nil, and the number of those
-	// next holds the requests that the program will wait for afterwards, in order. When the wait ends, it also ends as
-	// many of them as it can without waiting, while it has the engine's lock anyway.
-	next []*Request
 }
 
 // wait returns the index of a request that has finished. An error is always ctx's: if the job fails, the first request
@@ -76,7 +105,11 @@ func (s *waitSet) wait(ctx context.Context) (index int, err error) {
 	}
 	var span profile.Span
 	if world.tracer.enabled() {
-		span, s.next = world.tracer.beginCall(&r.call, profile.Waiting), nil // each wait gets a record of its own
+		described, done := r.describe()
+		if done {
+			return s.first, nil
+		}
+		span = world.tracer.beginCall(&described, profile.Waiting)
 	}
 	index, awaited := s.poll(world.job, r.isMessage())
 	if index < 0 {
@@ -99,7 +132,8 @@ func (s *waitSet) pollUntilOne(ctx context.Context, awaited wait.Awaited) (index
 		return s.first, nil
 	}
 	defer j.world.exitCall()
-	w := j.engine.Waits.Waiter(r.comm.slot.Waiting(r.call))
+	described, _ := r.describe()
+	w := j.engine.Waits.Waiter(r.comm.slot.Waiting(described))
 	_, w.HasDeadline = ctx.Deadline()
 	var stopWaking chan struct{} // nil until the wait is about to sleep
 	defer func() {
@@ -138,12 +172,8 @@ func (s *waitSet) poll(j *job, spin bool) (index int, awaited wait.Awaited) {
 		shm.Relax()
 		index = s.firstFinished(l)
 	}
-	switch {
-	case index >= 0:
-		s.pollNext(j, l)
-	case s.count > 1:
-		awaited.Rank = message.Any
-	default:
+	awaited.Rank = message.Any
+	if index < 0 && s.count == 1 {
 		awaited = s.requests[s.first].awaited()
 	}
 	l.Unlock()
@@ -153,6 +183,9 @@ func (s *waitSet) poll(j *job, spin bool) (index int, awaited wait.Awaited) {
 func (s *waitSet) firstFinished(l *message.Locked) int {
 	few := s.count <= fewRequests
 	if !few {
+		if s.requests[s.first].collect(l) {
+			return s.first
+		}
 		l.Progress()
 	}
 	for i, r := range s.requests {
@@ -161,15 +194,6 @@ func (s *waitSet) firstFinished(l *message.Locked) int {
 		}
 	}
 	return -1
-}
-
-// pollNext polls the sends and receives at the start of s.next, up to the first that does not finish.
-func (s *waitSet) pollNext(j *job, l *message.Locked) {
-	for _, r := range s.next {
-		if !r.valid() || r.comm.job != j || !r.isMessage() || !r.poll(l) {
-			return
-		}
-	}
 }
 
 // wakeOnContext wakes the engine's waits when ctx ends, unless stop is closed first.

@@ -40,6 +40,12 @@ func (r *Request) Awaited() wait.Awaited {
 	return wait.Awaited{Rank: r.peer, Listening: r.posted != nil}
 }
 
+// Urgent reports whether another rank may be waiting for this one to move r. That is unlikely for a short receive,
+// because its sender needs nothing from this rank until it runs out of credit or room.
+func (r *Request) Urgent() bool {
+	return !r.Finished() && (r.posted == nil || len(r.buf) > minCredit/4)
+}
+
 // Wanted returns the Label[0] that a receive expects, and the size of its buffer.
 func (r *Request) Wanted() (label uint64, room int) { return r.label, len(r.buf) }
 

@@ -120,17 +120,26 @@ func (s *Scheduler) Spins() int { return s.spins }
 // The caller holds the lock.
 func (s *Scheduler) Moved() { s.config.Sleepers.Moved() }
 
-// firstAlarm is how soon a request that nobody waits for is moved along. The interval grows while nothing moves.
-const firstAlarm = time.Millisecond
+// These say how soon a request that nobody waits for is moved along. The interval grows while nothing moves.
+// Setting the alarm takes as long as ten short messages, and each time that it goes off it interrupts the program.
+const (
+	firstAlarm     = time.Millisecond
+	firstLateAlarm = 10 * time.Millisecond // for a request that no rank is likely to be waiting for
+)
 
-// AddUnattended counts a request that the program has started (1), or has seen finish (-1).
-// While there are any, the alarm keeps them moving. The caller holds the lock.
-func (s *Scheduler) AddUnattended(delta int) {
-	s.unattended += delta
-	if delta > 0 {
+// AddUnattended counts a request that the program has started. While there are any, the alarm keeps them moving.
+// urgent says that another rank may be waiting for this one to move it. The caller holds the lock.
+func (s *Scheduler) AddUnattended(urgent bool) {
+	s.unattended++
+	if urgent {
 		s.alarmWithin(firstAlarm)
+	} else {
+		s.alarmWithin(firstLateAlarm)
 	}
 }
+
+// RemoveUnattended records that the program has seen such a request finish. The caller holds the lock.
+func (s *Scheduler) RemoveUnattended() { s.unattended-- }
 
 // A Task is work that the program will probably ask for at once, and that needs a goroutine only if it does not.
 type Task struct {
