@@ -168,7 +168,7 @@ func (t *attempt) run() {
 	}
 	_ = os.RemoveAll(t.job.agent.scratch.SharedMemoryPath())
 	close(t.gone)
-	t.job.conn.Send(wire.ProcessesGone{})
+	t.job.conn.SendWithNext(wire.ProcessesGone{})
 
 	t.streams.Finish()
 	t.monitor.Finish(t.needsVerdict(), t.stop.hurried)
@@ -291,7 +291,7 @@ func (t *attempt) exited(pid int, status syscall.WaitStatus) {
 		killed := wire.ShellStatus(status) == wire.StatusSignaled+int(syscall.SIGKILL) || errortext.WorkerWasKilled(exit.ErrorOutput)
 		exit.OutOfMemory = killed && t.job.agent.oomKills.read() > t.oomKills
 	}
-	r.step.send(exit)
+	r.step.sendExit(exit)
 }
 
 func (t *attempt) noteFailure() {

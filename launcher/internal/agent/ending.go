@@ -32,11 +32,14 @@ type ending struct{ *attempt }
 // endProcesses ends every descendant, and reports whether it could.
 func (e ending) endProcesses() bool {
 	left := e.reap()
-	stopping := wire.Stopping{}
-	if failed := e.failedAt.Load(); failed != nil {
-		stopping.Age = jobclock.Since(*failed)
+	switch failed := e.failedAt.Load(); {
+	case failed != nil:
+		e.job.conn.Send(wire.Stopping{Age: jobclock.Since(*failed)})
+	case left:
+		e.job.conn.Send(wire.Stopping{})
+	default: // OutputDone mostly follows at once
+		e.job.conn.SendWithNext(wire.Stopping{})
 	}
-	e.job.conn.Send(stopping)
 
 	e.job.keepsLeftovers.Store(false)
 	e.job.agent.suspension.awaitEnd(e.stop.hurried)

@@ -35,6 +35,7 @@ type step struct {
 	activity   stdio.Activity
 	usesMPI    sync.Once // sends UsesMPI
 
+	exits            int  // how many have been sent; it belongs to the attempt's goroutine
 	watchesExitOrder bool // there are enough descriptors for a pidfd for each rank
 }
 
@@ -139,6 +140,16 @@ func (s *step) describe(start wire.Start) {
 
 func (s *step) send(message wire.ToLauncher) {
 	s.job.conn.Post(wire.Envelope[wire.ToLauncher]{Step: s.id, Message: message})
+}
+
+// sendExit lets a success wait for those of the host's other ranks, which mostly follow at once.
+func (s *step) sendExit(exit wire.Exit) {
+	s.exits++
+	if exit.Failed() || s.exits == len(s.ranks) || s.layout.World > 0 { // a spawn may be waiting for the slot
+		s.send(exit)
+		return
+	}
+	s.job.conn.PostWithNext(wire.Envelope[wire.ToLauncher]{Step: s.id, Message: exit})
 }
 
 // handle acts on a message from the launcher, without blocking.
