@@ -26,7 +26,7 @@ const (
 
 // awaitHosts waits until every host is up or down, or some are up and the others are late. It fails if all are down.
 func (s *sweep) awaitHosts() error {
-	late := jobclock.After(lateHostTimeout) // nil once it has passed
+	var waited time.Duration // since a host came up; it counts ticks, so that a delay of gorun itself makes no host late
 	ticks := time.Tick(tickInterval)
 	for {
 		up := count(s.cluster.hosts, isUp)
@@ -34,7 +34,7 @@ func (s *sweep) awaitHosts() error {
 		switch all := len(s.cluster.hosts); {
 		case down == all:
 			return event.Failf(wire.StatusHost, "no host can be used")
-		case up+down == all, up > 0 && late == nil:
+		case up+down == all, up > 0 && waited >= lateHostTimeout:
 			return nil
 		}
 		select {
@@ -42,8 +42,9 @@ func (s *sweep) awaitHosts() error {
 			call()
 		case <-ticks:
 			s.showStaging()
-		case <-late:
-			late = nil
+			if up > 0 {
+				waited += tickInterval
+			}
 		case <-s.group.Draining():
 			return event.Failf(wire.StatusFailed, "%w", errInterrupted)
 		case <-s.session.Ctx.Done():

@@ -63,6 +63,10 @@ type Set struct {
 	dialer         *remote.Dialer
 	borrowed       bool        // the dialer and the logins belong to another Set
 	dialerReported atomic.Bool // the dialer has told the user something since the last reminder was due
+
+	// waitedForSpares is how long the job has waited although it had enough hosts. It counts ticks and not time, so
+	// that a launcher that was itself held up does not take its hosts for late.
+	waitedForSpares time.Duration
 }
 
 // New returns a Set with no hosts. It contacts nothing.
@@ -209,8 +213,11 @@ func (s *Set) await(ctx context.Context, hosts []*pool.Host, needsAll bool, enou
 			}
 			rest = rest[1:]
 		case <-progress:
-			if enough != nil && time.Since(s.Created) > spareTimeout && enough(hosts) {
-				return nil
+			if enough != nil && enough(hosts) {
+				s.waitedForSpares += progressInterval
+				if s.waitedForSpares >= spareTimeout {
+					return nil
+				}
 			}
 			if needsAll && giveUp == nil && slices.ContainsFunc(hosts, hasProblem) {
 				giveUp = jobclock.After(stragglerTimeout)
