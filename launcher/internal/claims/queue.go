@@ -6,7 +6,8 @@ import (
 )
 
 // lease is how long a place counts after its last renewal. A stopped process keeps its sockets, so its place must lapse.
-const lease = 3 * time.Second
+// It spans several renewals, so that no later job gets ahead of one whose launcher is held up for a moment.
+const lease = 6 * time.Second
 
 // MaxTicket is the highest ticket. It leaves room to add one.
 const MaxTicket = 1 << 62
