@@ -19,7 +19,7 @@ type Process struct {
 
 func (p Process) String() string { return fmt.Sprintf("%s: %d %q", p.Host, p.PID, p.Args) }
 
-// Processes lists what runs in the cluster, apart from zombies and the cluster's own servers.
+// Processes lists what runs in the cluster, apart from zombies and the cluster's own servers. Older processes come first.
 func (c *Cluster) Processes() []Process {
 	hosts := map[string]string{}
 	for _, host := range append([]string{Head}, c.Hosts...) {
@@ -87,5 +87,6 @@ func scan(proc string) []Process {
 			list = append(list, Process{PID: pid, Parent: parent})
 		}
 	}
+	slices.SortFunc(list, func(a, b Process) int { return a.PID - b.PID })
 	return list
 }

@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -150,16 +149,26 @@ func TestALostLoginEndsItsJobsAndIsReplaced(t *testing.T) {
 func TestAnAgentMakesWayAfterManyJobs(t *testing.T) {
 	t.Parallel()
 	dial, _ := shareLogins(t)
-	jobs := map[string]int{} // by the agent's pid
-	for range maxSteps + 1 {
+	runJob := func() (agent string) {
 		j := setUp(t, dial, "echo $PPID").start()
-		jobs[j.line()]++
+		agent = j.line()
 		await[wire.Exit](j)
 		j.stop()
 		j.close()
+		return agent
 	}
-	if got := slices.Sorted(maps.Values(jobs)); !slices.Equal(got, []int{1, maxSteps}) {
-		t.Errorf("the agents ran %v jobs", got)
+	// An agent is also replaced if it is slow to finish a job, as it may be on a busy machine.
+	const mostAgents = 5
+	agent, jobs := "", map[string]int{} // by the agent's pid
+	for jobs[agent] < maxSteps {
+		agent = runJob()
+		jobs[agent]++
+		if len(jobs) > mostAgents {
+			t.Fatalf("no agent lasted for %d jobs: %v", maxSteps, jobs)
+		}
+	}
+	if runJob() == agent {
+		t.Errorf("an agent ran more than %d jobs", maxSteps)
 	}
 }
 

@@ -3,7 +3,6 @@ package wireup_test
 import (
 	"bufio"
 	"fmt"
-	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -135,7 +134,10 @@ func TestHeavyUnansweredConnectIsExplained(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		line, _ := bufio.NewReader(stderr).ReadString('\n')
+		line := ""
+		for lines := bufio.NewScanner(stderr); line == "" && lines.Scan(); {
+			line = testenv.WithoutDelayNotes(lines.Text() + "\n")
+		}
 		if !strings.HasPrefix(line, "gorun: rank 0 on node1 is connecting to the port ") {
 			t.Errorf("the job said %q", line)
 		}
@@ -162,23 +164,22 @@ func TestHeavyPython(t *testing.T) {
 func TestHeavySpawnsLeakNoDescriptor(t *testing.T) {
 	testenv.Heavy(t)
 	forEach(t, spawning, func(t *testing.T, m mpi, s *site) {
-		// The rank's parent is its agent. The script waits for the last worker's end, and then for at most $2 descriptors.
+		// The rank's parent is its agent. The script waits for the last worker's end, and then prints the fewest descriptors
+		// that it sees, since the agent opens some for a moment. It looks $3 times, or until they are at most $2.
 		const script = `"$0" part $1 || exit
-			held() { ls /proc/$PPID/fd | wc -l; }
 			until [ $(pgrep -cP $PPID) = 1 ]; do sleep 0.05; done
-			for try in $(seq 100); do [ $(held) -le $2 ] || sleep 0.05; done
-			held >&2`
+			for try in $(seq $3); do held=$(ls /proc/$PPID/fd | wc -l); echo $held; [ $held -gt $2 ] || break; sleep 0.05; done | sort -n | head -n 1 >&2`
 		job := []string{"-q", "--host", "node1:2", "-n", "1", "-x", "OMPI_MCA_pml=ob1", "sh", "-c", script, m.compile(t, dynamicSource)}
-		heldAfter := func(spawns, limit int) int {
-			end := s.run(append(job, strings.Repeat("1 ", spawns), strconv.Itoa(limit))...)
-			held, err := strconv.Atoi(strings.TrimSpace(end.stderr))
+		heldAfter := func(spawns, limit, looks int) int {
+			end := s.run(append(job, strings.Repeat("1 ", spawns), strconv.Itoa(limit), strconv.Itoa(looks))...)
+			held, err := strconv.Atoi(strings.TrimSpace(testenv.WithoutDelayNotes(end.stderr)))
 			if err != nil {
 				t.Fatalf("status %d:\n%s%s", end.status, end.stdout, end.stderr)
 			}
 			return held
 		}
-		first := heldAfter(1, math.MaxInt32)
-		if later := heldAfter(5, first); later > first {
+		first := heldAfter(1, 0, 8)
+		if later := heldAfter(5, first, 600); later > first {
 			t.Errorf("the agent holds %d descriptors after one spawn, and %d after five", first, later)
 		}
 	})

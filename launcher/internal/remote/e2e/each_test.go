@@ -16,7 +16,7 @@ func TestEachRunsOnceOnEveryHost(t *testing.T) {
 	}
 	r := each("sh", "-c", `hostname; echo "GPUs: ${CUDA_VISIBLE_DEVICES-unset}"`).exits(0)
 	r.shows("[node1] node1\n", "[node2] node2\n", "[node3] node3\n")
-	if r.stderr != "" || strings.Count(r.stdout, "GPUs: unset") != strings.Count(r.stdout, "GPUs") {
+	if testenv.WithoutDelayNotes(r.stderr) != "" || strings.Count(r.stdout, "GPUs: unset") != strings.Count(r.stdout, "GPUs") {
 		t.Errorf("the command was given GPUs, or gorun had something to say:\n%s%s", r.stdout, r.stderr)
 	}
 	each("sh", "-c", "printf oops >&2; exit 1").exits(1, "] oops\n", "] gorun: failed with status 1")

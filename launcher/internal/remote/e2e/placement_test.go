@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -22,7 +23,12 @@ func TestJobsTakeTheHostsThatSuitThem(t *testing.T) {
 		return s.run(append(flags, "-H", "node1:*,node2:*,node3:*", "sh", "-c", showGPU)...)
 	}
 	// The first two hosts have two idle cards, and would be the only ones asked if all their cards were idle.
-	run("-n", "2").exits(0).prints(cards("node3", 0, 1)...)
+	var r result
+	s.eventually("node3 is ready in time", func() bool { // on a loaded machine, the job may rightly go on without it
+		r = run("-n", "2")
+		return !strings.Contains(r.stderr, "going on without node3: not ready yet")
+	})
+	r.exits(0).prints(cards("node3", 0, 1)...)
 	run("-n", "1", "--gpu-memory", "1T").exits(2, "no GPU matches", "NVIDIA L4").prints()
 	s.StopSSH(t, "node1")
 	run("-n", "1", "--gpu-model", "l4").exits(0, "going on without node1").prints(cards("node2", 0)...)

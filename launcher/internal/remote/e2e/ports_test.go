@@ -30,7 +30,7 @@ func TestHeavyPortsBoundAllThatListens(t *testing.T) {
 	// A firewall keeps one node from the range.
 	s.Shell(t, "node2", `ip rule add ipproto tcp dport 20000-20007 prohibit`)
 	r := s.finish(s.salloc("-N3", flag, "true")).exits(255, "node2", "can't call back", "--ports")
-	if strings.Contains(r.stderr, "node1") {
+	if strings.Contains(testenv.WithoutDelayNotes(r.stderr), "node1") {
 		t.Errorf("node1 is blamed too:\n%s", r.stderr)
 	}
 	s.finish(s.salloc("-N3", "--ports=20008-20009", "true")).exits(0)

@@ -25,7 +25,7 @@ type queuedJob struct {
 	input io.Closer
 
 	mu     sync.Mutex
-	output []string
+	output string
 }
 
 // enqueue returns once the job is waiting or has started.
@@ -49,7 +49,7 @@ func (s *site) enqueue(flags ...string) *queuedJob {
 		defer output.Close()
 		for lines := bufio.NewScanner(output); lines.Scan(); {
 			j.mu.Lock()
-			j.output = append(j.output, lines.Text())
+			j.output += testenv.WithoutDelayNotes(lines.Text() + "\n")
 			j.mu.Unlock()
 		}
 	}()
@@ -60,7 +60,7 @@ func (s *site) enqueue(flags ...string) *queuedJob {
 func (j *queuedJob) text() string {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	return strings.Join(j.output, "\n")
+	return j.output
 }
 
 // cards returns lines such as "card node1 3".

@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"os"
-	"regexp"
 	"slices"
 	"testing"
 
@@ -78,7 +77,6 @@ func testConfinedJob(t *testing.T) {
 	id, output := s.submit("-N2 -n3 --gpus-per-task=1", script, temp, showDevices)
 	s.awaitOutput(output, "\nsteps", 1)
 	r := s.awaitOutput(output, "\nup", 3)
-	r.stdout = regexp.MustCompile(`(?m)^gorun: .*waiting.*\n`).ReplaceAllString(r.stdout, "") // the guest is slow
 	first, last := cards("node1", 1)[0]+" may open 1 2", cards("node1", 2)[0]+" may open 1 2"
 	r.prints(first, last, cards("node2", 1)[0]+" may open 1", "steps 1", last, "up", "up", "up")
 

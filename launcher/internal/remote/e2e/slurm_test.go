@@ -42,13 +42,13 @@ func (s *site) submit(request, script string, args ...string) (id, output string
 	return strings.TrimSpace(r.stdout), output
 }
 
-// awaitOutput returns a file's text once it holds a phrase count times.
+// awaitOutput returns a file's text once it holds a phrase count times. It leaves out gorun's notes on slow hosts.
 func (s *site) awaitOutput(path, phrase string, count int) result {
 	s.t.Helper()
 	for deadline := time.Now().Add(hang); ; time.Sleep(20 * time.Millisecond) {
 		text, _ := os.ReadFile(path)
-		if strings.Count("\n"+string(text), phrase) >= count {
-			return result{t: s.t, stdout: string(text)}
+		if shown := testenv.WithoutDelayNotes(string(text)); strings.Count("\n"+shown, phrase) >= count {
+			return result{t: s.t, stdout: shown}
 		}
 		if time.Now().After(deadline) {
 			s.t.Fatalf("the job never printed %q:\n%s", phrase, text)

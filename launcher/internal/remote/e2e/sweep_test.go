@@ -77,7 +77,7 @@ func (w *sweep) String() string { return w.read(w.log) }
 
 func (w *sweep) awaitNote(phrase string) {
 	w.t.Helper()
-	w.eventually("the sweep says "+phrase, func() bool { return strings.Contains(w.String(), phrase) })
+	w.eventually("the sweep says "+phrase, func() bool { return strings.Contains(testenv.WithoutDelayNotes(w.String()), phrase) })
 }
 
 func (w *sweep) exits(status int, phrases ...string) {
@@ -467,7 +467,7 @@ func TestHeavySweepOutlivesHostsLinksAndItself(t *testing.T) {
 
 	w, cut, faults := s.startSweep(args...), "", 0
 	for step := max(total/100, 25); successes() < total-3*step; faults++ {
-		goal := successes() + step/2 + random.IntN(step)
+		goal := min(successes()+step/2+random.IntN(step), total)
 		s.eventually("the sweep goes on", func() bool { return successes() >= goal })
 		switch host := s.Hosts[random.IntN(len(s.Hosts))]; faults % 5 {
 		case 0:

@@ -67,5 +67,6 @@ def churn():
 for work in données, 読む, lambda: asyncio.run(serve()):
     threading.Thread(target=work, daemon=True).start()
     arrived.acquire()
-time.sleep(0.1)
+while sum(top.f_code is rest.__code__ for top in sys._current_frames().values()) < 3:  # one may still be in release
+    time.sleep(0.001)
 globals()[sys.argv[1]]()
