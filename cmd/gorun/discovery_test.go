@@ -12,19 +12,21 @@ import (
 )
 
 func TestTroublesomeDrivers(t *testing.T) {
+	t.Parallel()
 	gorun, dir := testenv.Build(t, "cmd/gorun"), t.TempDir()
 	testenv.Program(t, "gcc")
 	if err := fakenvml.Build(dir); err != nil {
 		t.Fatal(err)
 	}
-	sleepy := fakenvml.Card{Waking: 3 * time.Second}
+	// The agent's own start must meet --connect-timeout, even on a busy machine.
+	sleepy := fakenvml.Card{Waking: 9 * time.Second}
 	for name, c := range map[string]struct {
 		host        fakenvml.Host
 		flags, want string
 	}{
 		"stuck, and not needed": {fakenvml.Host{Stuck: true}, "--no-gpu -n 1", "[]"},
 		"slower than --connect-timeout": {
-			fakenvml.Host{Cards: []fakenvml.Card{sleepy, sleepy, sleepy, sleepy}}, "--connect-timeout 2s -n 1 --gpus-per-rank 4", "[0,1,2,3]",
+			fakenvml.Host{Cards: []fakenvml.Card{sleepy, sleepy, sleepy, sleepy}}, "--connect-timeout 8s -n 1 --gpus-per-rank 4", "[0,1,2,3]",
 		},
 		"a display card": {
 			fakenvml.Host{Cards: []fakenvml.Card{{}, {Memory: 4 << 30}, {}}}, "-n 1 --gpus-per-rank 2", "[0,2]",
