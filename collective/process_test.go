@@ -51,7 +51,7 @@ func TestMain(m *testing.M) {
 	}
 }
 
-func launch(t *testing.T, role, hosts string) error {
+func launch(t *testing.T, role, hosts string, flags ...string) error {
 	self, err := os.Executable()
 	if err != nil {
 		return err
@@ -59,7 +59,8 @@ func launch(t *testing.T, role, hosts string) error {
 	gorun := testenv.Build(t, "cmd/gorun")
 	ctx, cancel := context.WithTimeout(t.Context(), 2*jobTimeout)
 	defer cancel()
-	job := exec.CommandContext(ctx, gorun, "--launcher", "local", "--no-gpu", "--iface", "lo", "--host", hosts, "-x", roleVariable+"="+role, self)
+	args := append(flags, "--launcher", "local", "--no-gpu", "--iface", "lo", "--host", hosts, "-x", roleVariable+"="+role, self)
+	job := exec.CommandContext(ctx, gorun, args...)
 	if output, err := job.CombinedOutput(); err != nil {
 		return fmt.Errorf("on %s: %w\n%s", hosts, err, output)
 	}
@@ -144,7 +145,25 @@ func TestLargeJobsStaySmall(t *testing.T) {
 	if testing.Short() {
 		t.Skip("starts 512 processes")
 	}
-	mustLaunch(t, "large", "n[1-64]:8")
+	testenv.Build(t, "cmd/gorun") // with all the CPUs
+	useHalfTheCPUs(t)
+	if err := launch(t, "large", "n[1-64]:8", "--connect-timeout=3m", "--heartbeat-timeout=3m"); err != nil {
+		t.Error(err)
+	}
+}
+
+// useHalfTheCPUs confines the processes that the test starts. Linux shares a CPU equally among sessions, and each agent has its own.
+// So a large job that could run everywhere would hold up the tests of other packages for seconds.
+func useHalfTheCPUs(t *testing.T) {
+	runtime.LockOSThread() // never unlocked, so the thread ends with the test
+	var cpus unix.CPUSet
+	err := unix.SchedGetaffinity(0, &cpus)
+	for cpu, keep := 0, (cpus.Count()+1)/2; cpus.Count() > keep; cpu++ {
+		cpus.Clear(cpu)
+	}
+	if err := cmp.Or(err, unix.SchedSetaffinity(0, &cpus)); err != nil {
+		t.Fatal(err)
+	}
 }
 
 func staysSmall(c *collective.Comm) error {
@@ -166,12 +185,12 @@ func staysSmall(c *collective.Comm) error {
 	}
 	status, err := os.ReadFile("/proc/self/status")
 	_, peak, _ := strings.Cut(string(status), "VmHWM:")
-	mostSockets := 3 + bits.Len(uint(c.Size()))
-	if overUCX { // whose TCP has up to two more for each peer
-		mostSockets *= 3
+	mostSockets, mostKiB := 3+bits.Len(uint(c.Size())), 32<<10
+	if overUCX { // whose TCP has up to two more for each peer, and which takes 16 MiB of its own
+		mostSockets, mostKiB = 3*mostSockets, mostKiB+16<<10
 	}
 	var kib int
-	if _, scanErr := fmt.Sscan(peak, &kib); scanErr != nil || kib > 32<<10 || sockets > mostSockets {
+	if _, scanErr := fmt.Sscan(peak, &kib); scanErr != nil || kib > mostKiB || sockets > mostSockets {
 		return errors.Join(err, fmt.Errorf("rank %d holds %d KiB and %d sockets", c.Rank(), kib, sockets))
 	}
 	return c.Barrier()
