@@ -136,21 +136,27 @@ func ReceiveFiles(conn *net.UnixConn) ([]*os.File, error) {
 
 // PeerProcess returns the id of the process at the other end of conn, which must be this user's.
 func PeerProcess(conn *net.UnixConn) (int, error) {
-	raw, err := conn.SyscallConn()
+	peer, err := Peer(conn)
 	if err != nil {
 		return 0, err
-	}
-	var peer *unix.Ucred
-	controlErr := raw.Control(func(fd uintptr) {
-		peer, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
-	})
-	if controlErr != nil || err != nil {
-		return 0, errors.Join(controlErr, err)
 	}
 	if int(peer.Uid) != os.Geteuid() {
 		return 0, fmt.Errorf("the socket's other end belongs to user %d", peer.Uid)
 	}
 	return int(peer.Pid), nil
+}
+
+// Peer returns the process and the user at the other end of conn.
+func Peer(conn *net.UnixConn) (*unix.Ucred, error) {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return nil, err
+	}
+	var peer *unix.Ucred
+	controlErr := raw.Control(func(fd uintptr) {
+		peer, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
+	})
+	return peer, errors.Join(controlErr, err)
 }
 
 func (l *agentLink) listen(replies io.Reader) {

@@ -38,6 +38,7 @@ func Join(ctx context.Context) (*Member, error) {
 				foreign.launcher, foreign.variable, foreign.remedy)
 		}
 	}
+	reportAlone(ctx)
 	return nil, ErrNoLauncher
 }
 

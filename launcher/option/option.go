@@ -57,6 +57,8 @@ type Ranks struct {
 	NoForwardEnv bool
 	// Unset names variables that ranks get only from a Program's Env. A final * stands for any ending.
 	Unset []string
+	// AllowCleanEnv lets a wrapper, such as env -i or docker run, start a rank's program without the rank's variables.
+	AllowCleanEnv bool
 	// Interfaces holds the names or CIDR prefixes of the networks that ranks may use, best first.
 	// One that starts with ^ is ruled out.
 	Interfaces []string

@@ -96,6 +96,7 @@ func (t *attempt) addStep(id int, start wire.Start) error {
 	t.job.agent.lifeline.AnnounceStep(s.layout.Name())
 	t.job.agent.steps.Add(1)
 	t.watchHardware(s)
+	t.watchForCleanEnv(s)
 	t.steps = append(t.steps, s)
 	t.starting.Add(int32(len(s.ranks)))
 	t.job.agent.useAllThreads()
@@ -290,6 +291,8 @@ func (t *attempt) exited(pid int, status syscall.WaitStatus) {
 		}
 		killed := wire.ShellStatus(status) == wire.StatusSignaled+int(syscall.SIGKILL) || errortext.WorkerWasKilled(exit.ErrorOutput)
 		exit.OutOfMemory = killed && t.job.agent.oomKills.read() > t.oomKills
+	} else if r.cleanEnv != nil {
+		r.cleanEnv.Exited()
 	}
 	r.step.sendExit(exit)
 }

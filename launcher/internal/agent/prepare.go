@@ -79,6 +79,7 @@ func (j *job) prepareHost(ready *wire.Ready) wire.Problem {
 		resolved := h.resolver.Resolve(p)
 		h.programs = append(h.programs, resolved)
 		ready.Programs = append(ready.Programs, resolved.Problem)
+		ready.WithPeers = append(ready.WithPeers, resolved.ProblemWithPeers())
 	}
 	if dir, missing := h.resolver.DefaultDir(); missing {
 		ready.Warning = fmt.Sprintf("there is no directory %s, so ranks start in %s", setup.Dir, dir)

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gorun-hpc/gorun/internal/bootstrap"
+	"github.com/gorun-hpc/gorun/launcher/internal/agent/cleanenv"
 	"github.com/gorun-hpc/gorun/launcher/internal/agent/goranks"
 	"github.com/gorun-hpc/gorun/launcher/internal/agent/stdio"
 	"github.com/gorun-hpc/gorun/launcher/internal/environ"
@@ -32,7 +33,8 @@ type rank struct {
 	wire.Rank
 	step           *step
 	goRank         goranks.Rank
-	pid            atomic.Int64 // 0 before it starts and after it is reaped
+	cleanEnv       *cleanenv.Rank // nil if the rank may do without its variables
+	pid            atomic.Int64   // 0 before it starts and after it is reaped
 	exit           atomic.Pointer[syscall.WaitStatus]
 	stdout, stderr atomic.Pointer[stdio.Stream]
 	terminal       atomic.Pointer[stdio.Terminal] // nil if the job has no keyboard

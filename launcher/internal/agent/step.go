@@ -7,6 +7,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/internal/bootstrap"
 	"github.com/gorun-hpc/gorun/internal/hostnet"
+	"github.com/gorun-hpc/gorun/launcher/internal/agent/cleanenv"
 	"github.com/gorun-hpc/gorun/launcher/internal/agent/goranks"
 	"github.com/gorun-hpc/gorun/launcher/internal/agent/stdio"
 	"github.com/gorun-hpc/gorun/launcher/internal/agent/tracer"
@@ -29,6 +30,7 @@ type step struct {
 	wireup     *wireup.Server
 	tracer     *tracer.Tracer // nil without --trace-collectives
 	goRanks    *goranks.Server
+	cleanEnv   *cleanenv.Watcher // nil if every rank may do without its variables
 	input      *stdio.Input
 	inputPipe  string                          // its name in /proc, once the rank that reads the input has been forked
 	windowSize atomic.Pointer[wire.WindowSize] // nil unless it differs from that in the job's Setup
@@ -196,4 +198,7 @@ func (s *step) close() {
 	s.input.Close()
 	s.goRanks.Close()
 	s.wireup.Close()
+	if s.cleanEnv != nil {
+		s.cleanEnv.Close()
+	}
 }

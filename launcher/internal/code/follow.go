@@ -2,6 +2,7 @@ package code
 
 import (
 	"cmp"
+	"iter"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -60,14 +61,24 @@ func (s *shell) words(text string) (words []Word) {
 	return words
 }
 
-// follow passes the words of each command in a text to visit.
-func (s *shell) follow(text string, visit func(Word)) {
+// commands yields each command of a text with its expanded arguments, after it has made the command's assignments.
+func (s *shell) commands(text string) iter.Seq2[shellCommand, []string] {
 	if strings.Contains(text, "$(") || strings.Contains(text, "`") {
 		text = substitution().ReplaceAllStringFunc(text, simplifySubstitution)
 	}
-	for _, command := range shellCommands(text) {
-		s.assign(command.assignments)
-		args := s.expandArguments(command.args)
+	return func(yield func(shellCommand, []string) bool) {
+		for _, command := range shellCommands(text) {
+			s.assign(command.assignments)
+			if !yield(command, s.expandArguments(command.args)) {
+				return
+			}
+		}
+	}
+}
+
+// follow passes the words of each command in a text to visit.
+func (s *shell) follow(text string, visit func(Word)) {
+	for command, args := range s.commands(text) {
 		if len(args) > 0 && !s.runBuiltin(args) {
 			for _, word := range s.wordsOf(args, command.args) {
 				visit(word)

@@ -36,7 +36,8 @@ type moduleSearch struct {
 	found   []string
 	counted int // how many of found are not staged
 
-	skipsImports bool // of Python's files, only the scripts are wanted
+	// importLimit, unless it is nil, returns how many files may be found before no more imports are followed.
+	importLimit func() int
 }
 
 // Modules returns the files that a word's script leads to, directly or indirectly: the project's modules that Python
@@ -82,7 +83,11 @@ func (s *moduleSearch) addScript(word Word) (script string) {
 		s.roots = slices.Concat([]string{dir}, c.importDirs(word), []string{workDir})
 	}
 	s.addFile(script)
-	for ; !s.skipsImports && next < len(s.found) && s.counted <= MaxModules+1; next++ { // the script itself is counted too
+	limit := MaxModules + 1 // the script itself is counted too
+	if s.importLimit != nil {
+		limit = s.importLimit()
+	}
+	for ; next < len(s.found) && s.counted <= limit; next++ {
 		s.addImportsOf(s.found[next])
 	}
 	return script

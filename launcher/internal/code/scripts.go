@@ -7,10 +7,20 @@ import (
 	"sync"
 )
 
+// nearModules is about how many of a script's modules Text reads. Reading all of a large project would slow every launch.
+const nearModules = 20
+
 // Text returns a command's words, followed by the text of the scripts that it runs, directly or through shell scripts.
-// It follows no imports. program is the path of the command's own program.
+// Only on a host that has Apptainer or Singularity does it add the nearest imports, since a module may start a container.
+// program is the path of the command's own program.
 func (c Command) Text(program string) string {
-	search := moduleSearch{command: c, isFile: map[string]bool{}, written: map[string]bool{}, skipsImports: true}
+	search := moduleSearch{command: c, isFile: map[string]bool{}, written: map[string]bool{}}
+	search.importLimit = sync.OnceValue(func() int {
+		if c.isInPath("apptainer") || c.isInPath("singularity") {
+			return nearModules
+		}
+		return 0
+	})
 	for _, word := range append(Words(c.Args), Word{Name: program}) {
 		word = c.locate(word)
 		if c.isFile(word.Name) && (c.isShellScript(word) || c.isPython(word)) {

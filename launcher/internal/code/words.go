@@ -192,25 +192,37 @@ func pythonWords(args []string, certain bool) []Word {
 }
 
 func shellWords(args []string, certain bool) []Word {
+	i, isText := shellOperand(args)
+	switch {
+	case i < 0:
+		return nil
+	case isText:
+		return newShell("", nil).words(args[i])
+	}
+	mayBeValue := slices.ContainsFunc(args[:i], func(arg string) bool { return strings.HasPrefix(arg, "--") })
+	return append([]Word{{Name: args[i], Required: certain && !mayBeValue, role: shellScript}}, argumentWords(args[i+1:])...)
+}
+
+// shellOperand returns the index of the script or the text among a shell's arguments, or -1 if it reads standard input.
+func shellOperand(args []string) (index int, isText bool) {
 	options := ""
 	for i := 0; i < len(args); i++ {
 		switch arg := args[i]; {
 		case strings.HasPrefix(arg, "--"):
-			certain = false // the next word may be its value
 		case strings.HasPrefix(arg, "-") || strings.HasPrefix(arg, "+"):
 			options += arg
 			if strings.ContainsAny(arg, "oO") {
 				i++
 			}
 		case strings.Contains(options, "c"):
-			return newShell("", nil).words(arg)
-		case strings.Contains(options, "s"): // the script is on standard input
-			return nil
+			return i, true
+		case strings.Contains(options, "s"):
+			return -1, false
 		default:
-			return append([]Word{{Name: arg, Required: certain, role: shellScript}}, argumentWords(args[i+1:])...)
+			return i, false
 		}
 	}
-	return nil
+	return -1, false
 }
 
 // pieces returns a command line's arguments, and the parts into which a shell or a parser of options might split them.

@@ -146,6 +146,7 @@ func (j Job) Setup() wire.Setup {
 		ExportInterfaces: len(j.Interfaces) > 0,
 		DropInherited:    j.NoForwardEnv,
 		NoGPU:            !j.Placement.AssignsGPUs(),
+		Torch:            j.Placement.Policy.Torch,
 		WantAddresses:    j.needsRendezvous() || j.Verbose || j.HasSpares(),
 		Profile:          j.Profile != "",
 		EndLines:         j.TagByHost,

@@ -10,6 +10,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/internal/output"
 	"github.com/gorun-hpc/gorun/launcher/internal/pool"
+	"github.com/gorun-hpc/gorun/launcher/internal/prepare/codecheck"
 	"github.com/gorun-hpc/gorun/launcher/internal/prepare/hostset"
 	"github.com/gorun-hpc/gorun/launcher/internal/supervisor"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
@@ -96,11 +97,16 @@ func (p *Preparer) planFirst() error {
 	if err := placer.Programs.Admit(placed.assignments()); err != nil {
 		return err // if a host was lost meanwhile, the next plan is a first one again
 	}
+	size := len(placed.plan.Ranks)
+	if size > 1 {
+		if err := codecheck.AdmitWithPeers(placed.assignments()); err != nil {
+			return err
+		}
+	}
 	if err := p.checkHealth(placed); err != nil {
 		return err
 	}
 	p.latest = placed
-	size := len(placed.plan.Ranks)
 	if job.Stdin != nil && (job.StdinRank < 0 || job.StdinRank >= size) {
 		return event.Failf(wire.StatusUsage, "--stdin %d: the job's ranks are 0 to %d", job.StdinRank, size-1)
 	}

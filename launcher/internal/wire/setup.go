@@ -24,6 +24,7 @@ type Setup struct {
 	Claimant         string
 	ExportInterfaces bool // other libraries are to keep to Interfaces too
 	WantAddresses    bool
+	Torch            bool // ranks get PyTorch's variables
 	NoGPU            bool // leave NVIDIA's driver alone
 	ViewOnly         bool // no rank will start: report the use of idle GPUs too, and do not keep them awake
 	SurveyHealth     bool // also report the findings that leave a card usable
@@ -67,9 +68,11 @@ type Ready struct {
 	Programs   []Problem // for each program; a zero Status means that it can run
 	Problem    Problem   // with the host as a whole
 	Warning    string
-	Code       Code   // empty if the job has more than MaxSetupPrograms
-	WorkDir    string // where the staged files are, if they were sent
-	Replaced   string // where ranks' files were moved to make way for those, if any were
+	Code       Code // empty if the job has more than MaxSetupPrograms
+	// WithPeers says, for each program, why it cannot run in a job of several ranks.
+	WithPeers []Problem
+	WorkDir   string // where the staged files are, if they were sent
+	Replaced  string // where ranks' files were moved to make way for those, if any were
 }
 
 // A Problem is a reason not to start the job, with the exit status that gorun then has.

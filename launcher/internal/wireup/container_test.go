@@ -94,3 +94,19 @@ func TestHeavyContainersGetTheRanksLatestVariables(t *testing.T) {
 	}
 	s.runNested(`env SINGULARITY_ENV""_FILE=own.env $RUNTIME exec`+show).wantEnd(255, "name it in APPTAINER_ENV_FILE too")
 }
+
+func TestHeavyContainerThatAModuleStartsGetsTheVariables(t *testing.T) {
+	testenv.Heavy(t)
+	t.Parallel()
+	s := newContainerSite(t, mpich5)
+	const module = `import os, subprocess
+subprocess.run(["apptainer", "exec", "--cleanenv", "--env-file", "own.env", "--pwd", "/", os.environ["IMAGE"], "/sum"], close_fds=False)
+`
+	for name, text := range map[string]string{"main.py": "import contained\n", "contained.py": module} {
+		if err := os.WriteFile(filepath.Join(s.Dir, name), []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	s.runNested(testenv.Program(t, python)+" -B main.py", "-x", "PATH="+testenv.Tool(t, "apptainer", "bin")+":"+os.Getenv("PATH")).
+		wantLines("rank 0 of 2, 0 of 2 on node1: sum 1, GPU 0", "rank 1 of 2, 1 of 2 on node1: sum 1, GPU 1")
+}

@@ -220,6 +220,8 @@ func (v *values) programFlags() []flags.Flag {
 		{Name: "genvall", Aliases: []string{"envall"}, Exclusive: "environment",
 			Help: "pass on your environment, which is the default",
 			Set:  func(value string) error { job.NoForwardEnv = value != "true"; return nil }},
+		{Name: "allow-clean-env",
+			Help: "run even if a wrapper drops the rank's variables", Set: flags.Bool(&job.AllowCleanEnv)},
 		{Name: "prefix", Value: "DIR", Help: "put DIR/bin first in PATH, and DIR/lib in LD_LIBRARY_PATH", Set: flags.String(&v.prefix)},
 		{Name: "mpi", Value: "auto|pmi|pmix|none",
 			Help: "the start-up protocols to offer MPI programs (default: auto)", Set: flags.String(&job.MPI)},

@@ -47,6 +47,7 @@ type Config struct {
 // A Rank is a process that may run Go programs, one after another.
 type Rank struct {
 	ID        int
+	HasJoined atomic.Bool               // any of its programs has
 	OwesClose atomic.Bool               // its latest program has joined and not called Close
 	ClosedAt  atomic.Pointer[time.Time] // when that program called Close; nil if it has not
 
@@ -189,6 +190,7 @@ func (s *Server) admit(conn *net.UnixConn, hello bootstrap.Hello) (*member, erro
 	m.generation.handedOut()
 	m.writing.Lock()
 	s.latest[r.local] = m
+	r.HasJoined.Store(true)
 	r.OwesClose.Store(true)
 	r.ClosedAt.Store(nil)
 	s.sendPageOf(m)

@@ -17,6 +17,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/code"
 	"github.com/gorun-hpc/gorun/launcher/internal/environ"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
+	"github.com/gorun-hpc/gorun/launcher/option"
 )
 
 // hostEnviron is the agent's environment as it was before any library that the agent loads could change it.
@@ -43,7 +44,9 @@ type Program struct {
 	Env     environ.Env
 	Entries []string // Env, sorted once for all ranks
 
-	NeedsCopies bool // see environ.Env.NeedsCopies
+	Command     code.Command
+	NeedsCopies bool            // see environ.Env.NeedsCopies
+	CleanStart  code.CleanStart // one that would make a rank a job of its own, if it has Libraries
 }
 
 // Examine describes this host's copies of some programs, for the launcher to compare with other hosts'.
@@ -130,9 +133,37 @@ func (r Resolver) Resolve(p wire.Program) Program {
 	if err != nil {
 		return Program{Asked: p, Problem: cannotRun(p.Args[0], err)}
 	}
-	text := code.Command{Program: p, WorkDir: dir, Getenv: env.Get}.Text(path)
+	command := code.Command{Program: p, WorkDir: dir, Getenv: env.Get}
+	text := command.Text(path)
 	env.UseContainerFile(containerFile(), text)
-	return Program{Asked: p, Path: path, Dir: dir, Env: env, Entries: env.Entries(), NeedsCopies: env.NeedsCopies(text)}
+	resolved := Program{Asked: p, Path: path, Dir: dir, Env: env, Entries: env.Entries(), Command: command, NeedsCopies: env.NeedsCopies(text)}
+	if guarded := r.GuardedLibraries() &^ environ.CUDA; guarded != 0 && code.MayStartClean(text) {
+		resolved.CleanStart = command.CleanStart(guarded)
+	}
+	return resolved
+}
+
+// GuardedLibraries returns those that the job may not run without a rank's variables.
+func (r Resolver) GuardedLibraries() environ.Libraries {
+	if r.Setup.AllowCleanEnv || len(environ.Unset([]string{"GORUN_RANK="}, r.Setup.Unset, nil)) == 0 {
+		return 0
+	}
+	guarded := environ.CUDA
+	if r.Setup.MPI != option.MPINone {
+		guarded |= environ.MPI
+	}
+	if r.Setup.Torch {
+		guarded |= environ.Torch
+	}
+	return guarded
+}
+
+// ProblemWithPeers returns why the program cannot run in a job of several ranks, if its Status is not 0.
+func (p Program) ProblemWithPeers() wire.Problem {
+	if !p.CleanStart.IsOnlyWork {
+		return wire.Problem{}
+	}
+	return wire.Problem{Status: wire.StatusUsage, Text: p.CleanStart.Describe()}
 }
 
 func cannotRun(name string, err error) wire.Problem {

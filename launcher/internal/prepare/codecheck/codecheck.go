@@ -134,6 +134,20 @@ func (c *Checker) Admit(assigned []Assignment) error {
 	return nil
 }
 
+// AdmitWithPeers fails if a host has found that one of its programs cannot run in a job of several ranks.
+func AdmitWithPeers(assigned []Assignment) error {
+	hosts, problems := make([]*pool.Host, len(assigned)), Problems{}
+	for i, a := range assigned {
+		hosts[i] = a.Host
+		for _, program := range a.Programs {
+			if known := a.Host.Description().WithPeers; program < len(known) {
+				problems[a.Host] = cmp.Or(problems[a.Host], known[program])
+			}
+		}
+	}
+	return hostset.Refusal(hosts, func(h *pool.Host) wire.Problem { return problems[h] })
+}
+
 // AdmitSpawn is like Admit, for the programs of a spawn.
 func (c *Checker) AdmitSpawn(assigned []Assignment, commands []wire.Command) error {
 	uses := make([]programUse, len(assigned))

@@ -1,13 +1,13 @@
 package mpi
 
 import (
-	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 	"sync"
 
 	"github.com/gorun-hpc/gorun/internal/dl"
+	"github.com/gorun-hpc/gorun/launcher/internal/proctree"
 )
 
 // limitHwloc turns off the parts of hwloc that would start GPU runtimes and probe X11 displays from the agent.
@@ -26,10 +26,9 @@ func OpenLibrary(path string) (dl.Library, error) {
 // MappedLibrary returns the path of a library whose file name has the prefix and that one of the processes has loaded, or "".
 func MappedLibrary(processes []int, prefix string) string {
 	for _, pid := range processes {
-		maps, _ := os.ReadFile(fmt.Sprintf("/proc/%d/maps", pid)) // it may have exited
-		for line := range strings.Lines(string(maps)) {
-			if _, path, ok := strings.Cut(strings.TrimSuffix(line, "\n"), " /"); ok && strings.HasPrefix(filepath.Base(path), prefix) {
-				return "/" + path
+		for _, path := range (proctree.Process{PID: pid}).MappedFiles() {
+			if strings.HasPrefix(filepath.Base(path), prefix) {
+				return path
 			}
 		}
 	}

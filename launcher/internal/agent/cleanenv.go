@@ -1,0 +1,49 @@
+package agent
+
+import (
+	"github.com/gorun-hpc/gorun/launcher/internal/agent/cleanenv"
+	"github.com/gorun-hpc/gorun/launcher/internal/environ"
+	"github.com/gorun-hpc/gorun/launcher/internal/wire"
+)
+
+// watchForCleanEnv prepares to notice the ranks whose wrappers drop their variables. It leaves out spawned ranks.
+// The caller holds t.mu, and has yet to start the ranks.
+func (t *attempt) watchForCleanEnv(s *step) {
+	if s.layout.World > 0 {
+		return
+	}
+	var watched []*cleanenv.Rank
+	for _, r := range s.ranks {
+		needs := s.librariesAtRisk(r)
+		if needs == 0 {
+			continue
+		}
+		program := &s.host.programs[r.Program]
+		r.cleanEnv = &cleanenv.Rank{
+			Needs:     needs,
+			Command:   program.Command,
+			Scripted:  program.CleanStart,
+			PID:       func() int { return int(r.pid.Load()) },
+			HasJoined: func() bool { return r.usedMPI.Load() || r.goRank.HasJoined.Load() },
+			Fail:      func(text string) { s.abort(wire.Abort{Rank: r.ID, Status: wire.StatusFailed, Text: text, Final: true}) },
+		}
+		watched = append(watched, r.cleanEnv)
+	}
+	if watched != nil {
+		s.cleanEnv = cleanenv.NewWatcher(watched)
+		t.later = append(t.later, s.cleanEnv.Start)
+	}
+}
+
+// librariesAtRisk returns those that would go wrong in a rank without its variables.
+func (s *step) librariesAtRisk(r *rank) environ.Libraries {
+	hasPeers := len(s.layout.HostOf) > 1
+	var atRisk environ.Libraries
+	if hasPeers {
+		atRisk = environ.MPI | environ.Torch
+	}
+	if len(r.GPUs) > 0 && len(r.GPUs) < len(s.host.machine.GPUs) {
+		atRisk |= environ.CUDA
+	}
+	return atRisk & s.host.resolver.GuardedLibraries()
+}

@@ -1,0 +1,308 @@
+package code
+
+import (
+	"debug/elf"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/gorun-hpc/gorun/launcher/internal/environ"
+)
+
+// A CleanStart is a place where a command or its scripts start a program without the rank's variables.
+type CleanStart struct {
+	Wrapper string // what drops the variables, such as "env -i"
+	Program string // empty for one in a container, which cannot be examined
+	// Libraries are those that the program uses and gets no variable for. One in a container may use any.
+	Libraries environ.Libraries
+	// IsOnlyWork says that nothing runs with the variables but the likes of cd, echo and cp.
+	IsOnlyWork bool
+}
+
+// Describe says what is wrong, and what to do about it.
+func (s CleanStart) Describe() string {
+	program, harm := "its container", "cannot tell which rank it is"
+	if s.Program != "" {
+		program, harm = strconv.Quote(s.Program), s.Libraries.Harm()
+	}
+	return s.Wrapper + " starts " + program + " without the rank's variables, and such a program " + harm + "; " + environ.CleanEnvRemedy
+}
+
+// maxNesting is how many wrappers and scripts are followed within each other.
+const maxNesting = 16
+
+var (
+	// chores, like setupCommands and copiers, are never a rank's work.
+	chores = strings.Fields("true false exit wait trap shift cat rm touch chmod ls")
+	// optionsWithValue are those of env and sudo that are followed by a word of their own.
+	optionsWithValue = strings.Fields("-u --unset --user -g --group -C -D --chdir -p --prompt")
+)
+
+// MayStartClean is a quick test of a command's Text. If it fails, CleanStart would find nothing.
+func MayStartClean(text string) bool {
+	signs := []string{"env -", "env=", "env =", "sudo", "docker", "podman"}
+	return slices.ContainsFunc(signs, func(sign string) bool { return strings.Contains(text, sign) })
+}
+
+// CleanStart returns the first CleanStart that concerns any of the libraries, or one with no Libraries.
+// It takes every branch of a script, and passes over what it cannot tell.
+func (c Command) CleanStart(concerns environ.Libraries) CleanStart {
+	search := cleanSearch{command: c, isRead: map[string]bool{}}
+	search.visit(c.Args, cleanScope{shell: newShell("", search.getenv)})
+	for _, start := range search.found {
+		start.Libraries &= concerns
+		start.IsOnlyWork = !search.hasOtherWork
+		if start.Libraries != 0 && (start.IsOnlyWork || start.Program != "") { // a container beside other work may be anything
+			return start
+		}
+	}
+	return CleanStart{}
+}
+
+// A cleanSearch follows a command through its wrappers and scripts.
+type cleanSearch struct {
+	command      Command
+	isRead       map[string]bool // the shell scripts so far
+	found        []CleanStart
+	hasOtherWork bool
+}
+
+// A cleanScope is what a command inherits from those that start it.
+type cleanScope struct {
+	shell   *shell
+	depth   int
+	wrapper string            // the one that has dropped the variables, if any has
+	lost    environ.Libraries // those that it leaves without a variable
+}
+
+// getenv lets each of the rank's own variables stand for its name, so that a word which uses one can be recognised.
+func (s *cleanSearch) getenv(name string) string {
+	if servedBy(name) != 0 || strings.HasPrefix(name, "GORUN_") {
+		return name
+	}
+	return s.command.Getenv(name)
+}
+
+// servedBy returns the libraries for which a text may pass on a variable.
+func servedBy(text string) environ.Libraries {
+	if strings.Contains(text, "GORUN_CONTAINER_VARIABLES") {
+		return environ.AllLibraries
+	}
+	return environ.LibrariesServed(func(name string) bool { return strings.Contains(text, name) })
+}
+
+func (s *cleanSearch) visit(args []string, scope cleanScope) {
+	if len(args) == 0 || IsHostTool(args) {
+		return
+	}
+	scope.depth++
+	switch name := filepath.Base(args[0]); {
+	case scope.depth > maxNesting:
+		s.hasOtherWork = true
+	case name == "env" || name == "sudo":
+		options, rest := splitOptions(args[1:])
+		if wrapper := droppingWrapper(name, options); wrapper != "" {
+			scope.wrapper, scope.lost = wrapper, environ.AllLibraries&^servedBy(strings.Join(args, " "))
+		}
+		s.visit(rest, scope)
+	case name == "docker" || name == "podman":
+		if i := slices.IndexFunc(args, func(arg string) bool { return arg == "run" || arg == "exec" }); i > 0 {
+			s.visitContainer(name+" "+args[i], args[i+1:])
+		}
+	case scope.wrapper != "" && (name == "apptainer" || name == "singularity"):
+		if scope.lost == environ.AllLibraries && (slices.Contains(args, "run") || slices.Contains(args, "exec")) {
+			s.visitContainer(scope.wrapper, args[1:])
+		}
+	case slices.Contains(shells, name):
+		s.visitShell(args[1:], scope)
+	case isPython(name):
+		s.visitPython(args[1:], scope)
+	case slices.Contains(wrappers, name):
+		isProgram := func(arg string) bool { return s.find(arg, scope) != "" }
+		if i := slices.IndexFunc(args[1:], isProgram); i >= 0 {
+			s.visit(args[1+i:], scope)
+		} else {
+			s.add(name, 0, scope)
+		}
+	case !slices.Contains(chores, name) && !slices.Contains(copiers, name):
+		s.visitFile(args, scope)
+	}
+}
+
+// splitOptions divides the arguments of env or sudo into its own and the command that it runs.
+func splitOptions(args []string) (options, command []string) {
+	i := 0
+	for i < len(args) && (strings.HasPrefix(args[i], "-") || strings.Contains(args[i], "=")) {
+		if slices.Contains(optionsWithValue, args[i]) {
+			i++
+		}
+		i++
+	}
+	i = min(i, len(args))
+	return args[:i], args[i:]
+}
+
+// droppingWrapper returns how to name env or sudo in a message, or "" if it keeps the variables with these options.
+func droppingWrapper(name string, options []string) string {
+	has := func(letter, long string) bool {
+		return slices.ContainsFunc(options, func(option string) bool {
+			isShort := strings.HasPrefix(option, "-") && !strings.HasPrefix(option, "--") && len(option) <= len("-abc")
+			return option == long || isShort && strings.Contains(option, letter)
+		})
+	}
+	switch {
+	case name == "env" && (has("i", "--ignore-environment") || slices.Contains(options, "-")):
+		return "env -i"
+	case name == "sudo" && !has("E", "--preserve-env"):
+		return "sudo"
+	}
+	return ""
+}
+
+// visitContainer adds a container, unless its arguments may tell it of its rank, or show that it is not a rank's work.
+func (s *cleanSearch) visitContainer(wrapper string, args []string) {
+	for i, arg := range args {
+		option, _, _ := strings.Cut(arg, "=")
+		isUser := i > 0 && (args[i-1] == "-u" || args[i-1] == "--user")
+		mayPass := servedBy(arg) != 0 || strings.Contains(arg, "GORUN_") || strings.Contains(arg, "local_rank") ||
+			option == "--env-file" || option == "--env-host" || arg == unknown && !isUser
+		isChore := slices.Contains([]string{"-d", "--detach", "-dit", "-itd", "echo"}, arg) || slices.Contains(chores, arg) || IsHostTool(args[i:])
+		if mayPass {
+			s.hasOtherWork = true
+		}
+		if mayPass || isChore {
+			return
+		}
+	}
+	s.found = append(s.found, CleanStart{Wrapper: wrapper, Libraries: environ.AllLibraries})
+}
+
+// find returns the path of the executable file that a command's first word names, or "".
+func (s *cleanSearch) find(name string, scope cleanScope) string {
+	if strings.Contains(name, "/") {
+		name = s.command.path(scope.shell.join(name))
+	}
+	path, err := Find(name, s.command.WorkDir, s.command.Getenv("PATH"))
+	if err != nil || !s.command.isFile(path) {
+		return ""
+	}
+	return path
+}
+
+func (s *cleanSearch) visitFile(args []string, scope cleanScope) {
+	switch file := (Word{Name: s.find(args[0], scope)}); {
+	case file.Name == "":
+		s.add(args[0], 0, scope)
+	case s.command.isShellScript(file):
+		s.visitShell(append([]string{file.Name}, args[1:]...), scope)
+	case s.command.isPython(file):
+		s.visitPython(append([]string{file.Name}, args[1:]...), scope)
+	default:
+		s.add(args[0], linkedLibraries(file.Name), scope)
+	}
+}
+
+// add notes that a program which uses some libraries runs in a scope.
+func (s *cleanSearch) add(program string, uses environ.Libraries, scope cleanScope) {
+	if uses&scope.lost != 0 {
+		s.found = append(s.found, CleanStart{Wrapper: scope.wrapper, Program: program, Libraries: uses & scope.lost})
+	} else if scope.lost != environ.AllLibraries {
+		s.hasOtherWork = true
+	}
+}
+
+// linkedLibraries returns those that a compiled program itself asks the loader for.
+func linkedLibraries(path string) environ.Libraries {
+	file, err := elf.Open(path)
+	if err != nil {
+		return 0
+	}
+	defer file.Close()
+	names, _ := file.ImportedLibraries() // a static program has none
+	return environ.LibrariesInFiles(names)
+}
+
+// visitShell follows the text or the script among a shell's arguments.
+func (s *cleanSearch) visitShell(args []string, scope cleanScope) {
+	i, isText := shellOperand(args)
+	if i < 0 {
+		s.add("sh", 0, scope)
+		return
+	}
+	inner := newShell(scope.shell.dir, s.getenv)
+	text, parameters := args[i], args[i+1:]
+	if isText {
+		parameters = parameters[min(1, len(parameters)):] // the first is $0
+	} else {
+		name := scope.shell.join(args[i])
+		if s.isRead[name] || !s.command.isFile(name) {
+			s.add(args[i], 0, scope)
+			return
+		}
+		s.isRead[name] = true
+		text, inner.variables[scriptDir] = s.command.readSource(name), fromStart(filepath.Dir(name))
+	}
+	inner.variables["@"], inner.variables["*"] = strings.Join(parameters, " "), strings.Join(parameters, " ")
+	for n, parameter := range parameters {
+		inner.variables[strconv.Itoa(n+1)] = parameter
+	}
+	scope.shell = inner
+	for _, args := range inner.commands(text) {
+		if len(args) > 0 && !inner.runBuiltin(args) {
+			s.visit(args, scope)
+		}
+	}
+}
+
+// visitPython looks at the script among Python's arguments.
+func (s *cleanSearch) visitPython(args []string, scope cleanScope) {
+	c, program, source := s.command, "python", ""
+	var script Word
+	if words := pythonWords(args, false); len(words) > 0 {
+		script = c.locate(scope.shell.place(words[0]))
+		if c.isFile(script.Name) {
+			program, source = words[0].Name, c.readSource(script.Name)
+		}
+	} else if i := slices.Index(args, "-c"); i >= 0 && i+1 < len(args) {
+		source = args[i+1]
+	}
+	var imports []string
+	if scope.lost != 0 && source != "" {
+		imports = importedNames(source)
+		for _, module := range c.Modules(script, nil) {
+			imports = append(imports, importedNames(c.readSource(module.Name))...)
+		}
+	}
+	s.add(program, environ.LibrariesInImports(imports), scope)
+	for _, name := range cleanSubprocesses(source, args) {
+		if path := s.find(name, scope); path != "" {
+			s.add(name, linkedLibraries(path), cleanScope{wrapper: "env= in " + program, lost: environ.AllLibraries &^ servedBy(source)})
+		}
+	}
+}
+
+var (
+	literalEnv  = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\benv ?= ?(\{|dict\()`) })
+	wholeEnv    = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\benviron\b([^[.]|\.copy|\.items)`) })
+	commandPath = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`(?:\[|(?:run|call|Popen|check_output|execve)\()\s*["']([^"'\s]*/[^"'\s]+)`)
+	})
+)
+
+// cleanSubprocesses returns the programs that Python source seems to start with an environment that it spells out.
+// args are its interpreter's.
+func cleanSubprocesses(source string, args []string) (names []string) {
+	if !MayStartClean(source) || !literalEnv().MatchString(source) || wholeEnv().MatchString(source) {
+		return nil
+	}
+	for _, match := range commandPath().FindAllStringSubmatch(source, -1) {
+		names = append(names, match[1])
+	}
+	if strings.Contains(source, "sys.argv") {
+		names = append(names, args...)
+	}
+	return names
+}

@@ -1,0 +1,84 @@
+package environ
+
+import (
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// Libraries is a set of the libraries that go wrong without any error in a process that lacks its rank's variables.
+type Libraries uint8
+
+// The members of Libraries.
+const (
+	MPI Libraries = 1 << iota // this also stands for gorun's Go library
+	Torch
+	CUDA
+
+	AllLibraries = MPI | Torch | CUDA
+)
+
+// CleanEnvRemedy ends each message about a program that lacks its rank's variables.
+const CleanEnvRemedy = "pass on the variables that $GORUN_CONTAINER_VARIABLES lists, or give --allow-clean-env if that is intended"
+
+type library struct {
+	is        Libraries
+	files     []string // how the names of its shared objects start
+	packages  []string // the Python packages that use it
+	variables []string // with any of these it has been told what to do, by gorun or by a launcher that the rank runs
+	harm      string
+}
+
+var libraries = []library{
+	{
+		MPI, []string{"libmpi.so", "libmpich.so", "libmpi_"}, []string{"mpi4py"},
+		[]string{"GORUN_RANK", "PMI_RANK", "PMI_ID", "PMIX_RANK"}, "runs as a job of one rank",
+	},
+	{
+		Torch, []string{"libtorch_cpu.so"}, []string{"torch"},
+		[]string{"GORUN_RANK", "RANK", "LOCAL_RANK"}, "runs as a job of one rank",
+	},
+	{
+		CUDA, []string{"libcuda.so", "libcudart.so"}, []string{"torch", "jax"},
+		[]string{"GORUN_RANK", "CUDA_VISIBLE_DEVICES"}, "may use any GPU of its host",
+	},
+}
+
+func librariesWhere(holds func(library) bool) (found Libraries) {
+	for _, l := range libraries {
+		if holds(l) {
+			found |= l.is
+		}
+	}
+	return found
+}
+
+// LibrariesInFiles returns the libraries that are among some shared objects.
+func LibrariesInFiles(paths []string) Libraries {
+	return librariesWhere(func(l library) bool {
+		return slices.ContainsFunc(paths, func(path string) bool {
+			name := filepath.Base(path)
+			return slices.ContainsFunc(l.files, func(start string) bool { return strings.HasPrefix(name, start) })
+		})
+	})
+}
+
+// LibrariesInImports returns the libraries that some Python modules use, given their dotted names.
+func LibrariesInImports(modules []string) Libraries {
+	return librariesWhere(func(l library) bool {
+		return slices.ContainsFunc(modules, func(module string) bool {
+			top, _, _ := strings.Cut(module, ".")
+			return slices.Contains(l.packages, top)
+		})
+	})
+}
+
+// LibrariesServed returns the libraries for which a process has a variable.
+func LibrariesServed(has func(name string) bool) Libraries {
+	return librariesWhere(func(l library) bool { return slices.ContainsFunc(l.variables, has) })
+}
+
+// Harm says what a program that uses the libraries does without its rank's variables. The set must not be empty.
+func (set Libraries) Harm() string {
+	return libraries[slices.IndexFunc(libraries, func(l library) bool { return set&l.is != 0 })].harm
+}

@@ -1,0 +1,40 @@
+package proctree
+
+import (
+	"os"
+	"slices"
+	"strings"
+)
+
+// Arguments returns the process's command line. It is empty for one that has ended.
+func (p Process) Arguments() []string {
+	line, _ := os.ReadFile(p.file("cmdline"))
+	return strings.FieldsFunc(string(line), func(r rune) bool { return r == 0 })
+}
+
+// VariableNames returns the names of the variables that the process's program was started with. They are not known for
+// another user's process, nor for one that has written over them, as setproctitle does.
+func (p Process) VariableNames() (names []string, isKnown bool) {
+	entries, err := os.ReadFile(p.file("environ"))
+	for rest := string(entries); rest != ""; {
+		var entry string
+		entry, rest, _ = strings.Cut(rest, "\x00")
+		name, _, isWhole := strings.Cut(entry, "=")
+		if !isWhole {
+			return nil, false
+		}
+		names = append(names, name)
+	}
+	return names, err == nil
+}
+
+// MappedFiles returns the paths of the files in the process's memory, which include the libraries that it has loaded.
+func (p Process) MappedFiles() (paths []string) {
+	maps, _ := os.ReadFile(p.file("maps")) // it may have ended, or be another user's
+	for line := range strings.Lines(string(maps)) {
+		if start := strings.IndexByte(line, '/'); start >= 0 {
+			paths = append(paths, strings.TrimSuffix(line[start:], "\n"))
+		}
+	}
+	return slices.Compact(paths)
+}

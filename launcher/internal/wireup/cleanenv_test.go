@@ -1,0 +1,84 @@
+package wireup_test
+
+import (
+	"os"
+	"path/filepath"
+	"sync"
+	"testing"
+
+	"github.com/gorun-hpc/gorun/internal/rig/fakenvml"
+	"github.com/gorun-hpc/gorun/internal/rig/testenv"
+)
+
+const (
+	allowClean = "--allow-clean-env"
+	// hiddenClean is env -i in a form that gorun cannot read in a script.
+	hiddenClean = "$(echo env) -i PATH=$PATH "
+)
+
+func (s *site) runText(text string, flags ...string) outcome {
+	s.t.Helper()
+	return s.run(append(flags, "-H", "node1:2", "sh", "-c", text)...)
+}
+
+func TestMPIProgramsWithoutTheirVariablesDoNotSucceed(t *testing.T) {
+	t.Parallel()
+	s, sum := newSite(t, "node1"), mpich4.compile(t, sumSource)
+	const alone = "rank 0 of 1, 0 of 1 on node1: sum 0, GPU none"
+	s.run("-H", "node1:2", "env", "-i", sum).wantEnd(2, "node1: env -i starts", "job of one rank", allowClean)
+	s.run("-H", "node1:2", testenv.Program(t, python), "-c", "import subprocess, sys; subprocess.run(sys.argv[1:], env={})", sum).
+		wantEnd(1, " on node1 ", "without the rank's variables", allowClean)
+
+	s.run("-H", "node1:2", allowClean, "env", "-i", sum).wantLines(alone, alone)
+	s.run("-H", "node1:2", "--mpi", "none", "env", "-i", sum).wantLines(alone, alone)
+	s.run("-H", "node1:1", "env", "-i", sum).wantLines(alone)
+	s.runText("env -i "+sum+"; "+sum+" >/dev/null").wantLines(alone, alone)
+}
+
+func TestGoProgramsWithoutTheirVariablesDoNotSucceed(t *testing.T) {
+	t.Parallel()
+	s, sum := newSite(t, "node1"), testenv.Build(t, "launcher/internal/wireup/testdata/gosum")
+	const alone = "0: sum 0, 1 here"
+	s.run("-H", "node1:2", "env", "-i", sum).wantEnd(1, ` on node1 started "gosum" without the rank's variables`, allowClean)
+	s.runText("timeout 180 env -i "+sum+"; true").wantEnd(1, `started "gosum" without`)
+
+	s.run("-H", "node1:2", allowClean, "env", "-i", sum).wantLines(alone, alone)
+	s.runText("env -i "+sum+"; "+sum+" >/dev/null").wantLines(alone, alone)
+}
+
+// In these jobs no program ends by itself before gorun has had the time to find it.
+func TestHeavyRunningProgramsWithoutTheirVariables(t *testing.T) {
+	testenv.Heavy(t)
+	t.Parallel()
+	cases := map[string]func(*testing.T, *site){
+		"OpenMPI": func(t *testing.T, s *site) {
+			s.runText(hiddenClean+"HOME=$HOME TMPDIR="+t.TempDir()+" "+openMPI4.compile(t, actSource)+" wait").
+				wantEnd(1, ` on node1 started "act" without the rank's variables`, "job of one rank", allowClean)
+		},
+		"sudo": func(t *testing.T, s *site) {
+			sudo := filepath.Join(t.TempDir(), "sudo") // like the real one, it shows nothing but its command
+			if err := os.WriteFile(sudo+".c", []byte("#include <unistd.h>\nint main(void) { pause(); }\n"), 0o600); err != nil {
+				t.Fatal(err)
+			}
+			s.Shell(t, "node1", `gcc -o "$1" "$1.c"`, sudo)
+			s.runText("$(echo "+sudo+") "+mpich5.compile(t, sumSource)).wantEnd(1, `/sum" without the rank's variables`)
+		},
+		"PyTorch": func(t *testing.T, s *site) {
+			s.runText(hiddenClean+testenv.Program(t, python)+" -c 'import torch, signal; signal.pause()'", "--torch", "--mpi", "none").
+				wantEnd(1, `started "python3" without the rank's variables`)
+		},
+		"CUDA": func(t *testing.T, s *site) {
+			driver := filepath.Join(t.TempDir(), "libcuda.so.1") // it is only loaded
+			s.Shell(t, "node1", `gcc -shared -o "$1" -x c /dev/null`, driver)
+			s.Setenv(t, "node1", fakenvml.Env(t, map[string]fakenvml.Host{"node1": fakenvml.WithGPUs(2)})...)
+			s.run("-H", "node1:1", "env", "-i", testenv.Program(t, python), "-c",
+				"import ctypes, signal, sys; ctypes.CDLL(sys.argv[1]); signal.pause()", driver).wantEnd(1, "rank 0 on node1", "may use any GPU")
+		},
+	}
+	// The cases mostly wait, so they do not count against the limit on parallel tests.
+	var running sync.WaitGroup
+	for name, test := range cases {
+		running.Go(func() { t.Run(name, func(t *testing.T) { test(t, newSite(t, "node1")) }) })
+	}
+	running.Wait()
+}
