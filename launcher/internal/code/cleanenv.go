@@ -37,6 +37,8 @@ const maxNesting = 16
 var (
 	// chores, like setupCommands and copiers, are never a rank's work.
 	chores = strings.Fields("true false exit wait trap shift cat rm touch chmod ls")
+	// launchers give out numbers of their own, so a container that runs one needs none of gorun's.
+	launchers = strings.Fields("torchrun torch.distributed.run accelerate deepspeed mpirun mpiexec ray")
 	// optionsWithValue are those of env and sudo that are followed by a word of their own.
 	optionsWithValue = strings.Fields("-u --unset --user -g --group -C -D --chdir -p --prompt")
 )
@@ -104,12 +106,12 @@ func (s *cleanSearch) visit(args []string, scope cleanScope) {
 		s.hasOtherWork = true
 	case name == "env" || name == "sudo":
 		options, rest := splitOptions(args[1:])
-		if wrapper := droppingWrapper(name, options); wrapper != "" {
+		if wrapper := droppingWrapper(name, options); wrapper != "" && !slices.ContainsFunc(options, mayNameAnyVariable) {
 			scope.wrapper, scope.lost = wrapper, environ.AllLibraries&^servedBy(strings.Join(args, " "))
 		}
 		s.visit(rest, scope)
 	case name == "docker" || name == "podman":
-		if i := slices.IndexFunc(args, func(arg string) bool { return arg == "run" || arg == "exec" }); i > 0 {
+		if i := slices.IndexFunc(args, func(arg string) bool { return arg == "run" || arg == "exec" }); i > 0 && args[1] != "compose" {
 			s.visitContainer(name+" "+args[i], args[i+1:])
 		}
 	case scope.wrapper != "" && (name == "apptainer" || name == "singularity"):
@@ -145,6 +147,12 @@ func splitOptions(args []string) (options, command []string) {
 	return args[:i], args[i:]
 }
 
+// mayNameAnyVariable reports whether an argument may pass on variables whose names only the shell can tell.
+func mayNameAnyVariable(arg string) bool {
+	name, value, _ := strings.Cut(arg, "=")
+	return name == unknown || (name == "--preserve-env" || name == "--env") && strings.Contains(value, unknown)
+}
+
 // droppingWrapper returns how to name env or sudo in a message, or "" if it keeps the variables with these options.
 func droppingWrapper(name string, options []string) string {
 	has := func(letter, long string) bool {
@@ -168,12 +176,13 @@ func (s *cleanSearch) visitContainer(wrapper string, args []string) {
 		option, _, _ := strings.Cut(arg, "=")
 		isUser := i > 0 && (args[i-1] == "-u" || args[i-1] == "--user")
 		mayPass := servedBy(arg) != 0 || strings.Contains(arg, "GORUN_") || strings.Contains(arg, "local_rank") ||
-			option == "--env-file" || option == "--env-host" || arg == unknown && !isUser
+			option == "--env-file" || option == "--env-host" || mayNameAnyVariable(arg) && !isUser
 		isChore := slices.Contains([]string{"-d", "--detach", "-dit", "-itd", "echo"}, arg) || slices.Contains(chores, arg) || IsHostTool(args[i:])
-		if mayPass {
+		if mayPass || slices.Contains(launchers, arg) {
 			s.hasOtherWork = true
+			return
 		}
-		if mayPass || isChore {
+		if isChore {
 			return
 		}
 	}

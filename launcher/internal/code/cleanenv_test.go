@@ -52,6 +52,12 @@ func TestCleanStarts(t *testing.T) {
 		"python3 driver.py":     "beside: env= in driver.py ./sum",
 		"python3 argv.py ./sum": "beside: env= in argv.py ./sum",
 
+		`K=; for v in $NAMES; do K+=" $v=${!v}"; done; env -i $K ./sum`:       "",
+		`K=; for v in $NAMES; do K="$K -e $v=${!v}"; done; docker run $K app`: "",
+		"sudo --preserve-env=$(cat names) ./sum":                              "",
+		"docker run app torchrun --nnodes 2 t.py":                             "",
+		"docker compose run app":                                              "",
+
 		"env A=b ./sum":                            "",
 		"env -u LD_PRELOAD ./sum":                  "",
 		"env -i hostname":                          "",

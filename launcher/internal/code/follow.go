@@ -196,6 +196,9 @@ func fromStart(name string) string {
 func (s *shell) assign(assignments []string) {
 	for _, assignment := range assignments {
 		if name, value, ok := strings.Cut(assignment, "="); ok {
+			if appendsTo, appends := strings.CutSuffix(name, "+"); appends {
+				name, value = appendsTo, "${"+appendsTo+"}"+value
+			}
 			s.variables[name] = s.expand(value)
 		}
 	}
