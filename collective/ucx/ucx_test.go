@@ -59,13 +59,17 @@ func (j job) want(t *testing.T, status int, phrases ...string) (output string) {
 // verdictOfKill has its line's end, as a notice that starts alike comes first if the other rank is slow to go.
 const verdictOfKill = "rank 1 on b was killed by SIGKILL (signal 9, killed)\n"
 
+// slowEnding is in the line that gorun adds if a busy machine takes more than a second to end the job.
+const slowEnding = "gorun: all ranks have exited"
+
 var ucxFlag = []string{"--network=ucx"}
 
 func TestJobsOverTCP(t *testing.T) {
 	testrdma.Each(t, func(t *testing.T, ucx testrdma.Installation) {
 		t.Parallel()
 		env := append([]string{ucx.LibraryPath, "UCX_TLS=tcp", "UCX_NET_DEVICES=lo"}, hostile...)
-		if output := (job{steps: "loaded suite fresh alloc signals idle", flags: ucxFlag, env: env}).want(t, 0, "rank 1 loaded UCX: true"); strings.Count(output, "\n") != 2 {
+		output := job{steps: "loaded suite fresh alloc signals idle", flags: ucxFlag, env: env}.want(t, 0, "rank 1 loaded UCX: true")
+		if strings.Count(output, "\n") != 2+strings.Count(output, slowEnding) {
 			t.Errorf("UCX is not quiet:\n%s", output)
 		}
 		job{steps: "sum sum killed", flags: ucxFlag, env: env}.want(t, 137, verdictOfKill)
