@@ -76,6 +76,16 @@ func (a *agent) useAllThreads() {
 	}
 }
 
+// needsNoStop reports, once a step's ranks have exited, whether the attempt can end at once. That spares a short task a
+// round trip. It can if the ranks were all on this host, have succeeded and have left no process, as every Stop then does the same.
+//
+// An MPI program may have asked for a spawn that has yet to start. Under Slurm, a rank may have exited for a signal that the agent has
+// yet to report, and the launcher must hear of that before the attempt ends.
+func (s *step) needsNoStop() bool {
+	return s.job.agent.isRelayed && len(s.layout.Hosts) == 1 && s.attempt.failedAt.Load() == nil &&
+		!s.job.usedMPI.Load() && !underSlurm() && !proctree.HasChildren()
+}
+
 // release frees what a finished job holds in this process, and reports whether nothing is left of it. If anything might
 // be, the agent must exit, which frees everything.
 func (j *job) release() bool {

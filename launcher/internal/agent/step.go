@@ -147,11 +147,17 @@ func (s *step) send(message wire.ToLauncher) {
 // sendExit lets a success wait for those of the host's other ranks, which mostly follow at once.
 func (s *step) sendExit(exit wire.Exit) {
 	s.exits++
-	if exit.Failed() || s.exits == len(s.ranks) || s.layout.World > 0 { // a spawn may be waiting for the slot
+	isLast := s.exits == len(s.ranks)
+	exit.EndsAttempt = isLast && s.needsNoStop()
+	isUrgent := exit.Failed() || isLast || s.layout.World > 0 // a spawn may be waiting for the slot
+	if isUrgent && !exit.EndsAttempt {
 		s.send(exit)
 		return
 	}
 	s.job.conn.PostWithNext(wire.Envelope[wire.ToLauncher]{Step: s.id, Message: exit})
+	if exit.EndsAttempt {
+		s.attempt.requestStop(wire.Stop{})
+	}
 }
 
 // handle acts on a message from the launcher, without blocking.

@@ -12,6 +12,11 @@ import (
 // It takes the status of every child, so a process that calls it cannot use os/exec.
 func Reap(exited func(pid int, status syscall.WaitStatus)) (left bool) { return wait(0, exited) }
 
+// HasChildren reports whether any child runs or has yet to be reaped. It reaps none.
+func HasChildren() bool {
+	return unix.Waitid(unix.P_ALL, 0, new(unix.Siginfo), unix.WEXITED|unix.WNOHANG|unix.WNOWAIT|unix.WALL, nil) != unix.ECHILD
+}
+
 func wait(options int, changed func(pid int, status syscall.WaitStatus)) (left bool) {
 	for {
 		var status syscall.WaitStatus

@@ -148,6 +148,7 @@ func (s *step) lookUpAddress(asker *host, key wire.Lookup) {
 }
 
 func (s *step) exit(exit wire.Exit) {
+	s.attempt.stopper.agentHasStopped = exit.EndsAttempt
 	if exit.Failed() {
 		s.attempt.failUnlessKeepGoing(blame.Exited(s.job.now, s.rank(exit.Rank), exit))
 	}

@@ -23,6 +23,7 @@ type stopper struct {
 	attempt *attempt
 
 	started           bool           // a Stop has been sent
+	agentHasStopped   bool           // the only agent has ended the attempt without a Stop
 	allRanksAlive     bool           // the last Stop let the ranks go on calling collectives
 	collectivesBroken bool           // a Go program has ended without Close
 	signal            syscall.Signal // the one that an Interrupt asked for
@@ -60,7 +61,9 @@ func (s *stopper) stop(reason string) {
 		s.watchForBlockedRanks(signalDelay)
 	}
 	s.allRanksAlive = stop.AllRanksAlive
-	s.broadcast(stop)
+	if !s.agentHasStopped {
+		s.broadcast(stop)
+	}
 }
 
 // isEndingForFailure reports whether the attempt has a failure, other than those that its ranks ran to their end in spite of.

@@ -114,6 +114,21 @@ func TestBlame(t *testing.T) {
 	}
 }
 
+func TestAgentThatHasEndedItsAttemptGetsNoStop(t *testing.T) {
+	for _, endsAttempt := range []bool{false, true} {
+		s := newScript(Config{})
+		s.feed(prepared(1, 0))
+		sent := slices.ContainsFunc(s.Apply(s.clock, Received{Step: 1, Message: wire.Exit{EndsAttempt: endsAttempt}}), func(a Action) bool {
+			_, isSend := a.(Send)
+			return isSend
+		})
+		s.feed(Received{Message: wire.Stopping{}}, Received{Message: wire.ProcessesGone{}}, Received{Message: wire.OutputDone{}})
+		if sent == endsAttempt || s.ended == nil || s.ended.Failure != nil {
+			t.Errorf("with EndsAttempt %v, sent is %v and the result is %+v", endsAttempt, sent, s.ended)
+		}
+	}
+}
+
 func TestRestartsBackOff(t *testing.T) {
 	s := newScript(Config{Supervision: option.Supervision{MaxRestarts: 100}})
 	var got []float64

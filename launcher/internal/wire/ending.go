@@ -11,7 +11,7 @@ import (
 const PreemptionGrace = 15 * time.Minute
 
 // Stop ends the processes of all the attempt's steps. The agent answers with Stopping, ProcessesGone and OutputDone, in
-// that order. A second Stop may shorten the time that processes get, but never lengthens it.
+// that order. A second Stop may shorten the time that processes get, but never lengthens it. See also Exit.EndsAttempt.
 type Stop struct {
 	Reason string // empty after success
 	Now    bool   // without grace

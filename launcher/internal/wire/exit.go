@@ -53,6 +53,9 @@ type Exit struct {
 	Unfinished  string        // the call that it left out: "Close" or "MPI_Finalize"
 	OutOfMemory bool          // it or its worker was killed, and the kernel has killed for memory on the host during the attempt
 	Closed      time.Duration // how long before the exit a Go rank called Close, if it did and then failed
+	// EndsAttempt says that all the attempt's ranks have succeeded and have left no process, and that the agent goes on
+	// as if it had got a Stop.
+	EndsAttempt bool
 	ErrorOutput
 }
 
