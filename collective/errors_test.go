@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"testing"
 
 	"github.com/gorun-hpc/gorun/collective"
@@ -166,6 +167,22 @@ func TestARepeatedCallHasItsOwnArguments(t *testing.T) {
 			collective.AllreduceFunc(c, result, one, keep(false)), expect("the first", result, []int{1}),
 			collective.AllreduceFunc(c, result, one, keep(true)), expect("the last", result, []int{3}),
 			says(collective.Allreduce(c, result, one, 10), "not an operator"))
+	})
+}
+
+func TestCallsTakeTurnsAmongTypesAndOperators(t *testing.T) {
+	mustRun(t, jobOf("aa"), func(c *collective.Comm) (err error) {
+		calls := []func() error{
+			func() error { return reducesTo(c, collective.Sum, 5, 2, 3) },
+			func() error { return reducesTo(c, collective.Prod, 6, 2, 3) },
+			func() error { return reducesTo[float64](c, collective.Sum, 5, 2, 3) },
+			func() error { return reducesTo[int8](c, collective.Max, 3, 2, 3) },
+			func() error { return says(collective.Allreduce(c, make([]int, 2), []int{1}, collective.Sum), "dst") },
+		}
+		for random, turn := rand.New(rand.NewPCG(1, 2)), 0; turn < 100 && err == nil; turn++ {
+			err = calls[random.IntN(len(calls))]()
+		}
+		return err
 	})
 }
 

@@ -72,8 +72,8 @@ func (c *Comm) Start(op *Collective) (r *Request, err error) {
 }
 
 func (c *Comm) start(op *Collective) (r *Request, err error) {
-	p := c.keptPlan(op.Kind, op.Root)
-	if err := c.planner.prepare(p, op, c.runner); err != nil {
+	p, err := c.plan(op)
+	if err != nil {
 		return nil, err
 	}
 	c.begin(p.label)

@@ -24,15 +24,23 @@ type Collective struct {
 	DstCounts, SrcCounts []int
 }
 
+func (op *Collective) operator() operator {
+	if op.Kernel != nil {
+		return usersOperator
+	}
+	return operator(op.Op)
+}
+
 // Run carries out a blocking collective that has no counts and no operator of the user's. It is the fast path:
 // if the plan of the last call of this kind serves, it does not even gather its arguments into a Collective.
 func (c *Comm) Run(kind status.Kind, op reduce.Op, element call.Element, root int, dst, src []byte) error {
 	if err := c.enterCollective(); err != nil {
 		return c.Explain(kind, err)
 	}
-	p := c.keptPlan(kind, root)
-	if !p.serves(operator(op), element, dst, src) || uint(root) >= uint(c.layout.Size) {
-		if err := c.planner.prepare(p, &Collective{Kind: kind, Op: op, Element: element, Root: root, Dst: dst, Src: src}, c.runner); err != nil {
+	p := *c.keptPlans(kind, root)
+	if p == nil || !p.serves(operator(op), element, dst, src) || uint(root) >= uint(c.layout.Size) {
+		var err error
+		if p, err = c.plan(&Collective{Kind: kind, Op: op, Element: element, Root: root, Dst: dst, Src: src}); err != nil {
 			c.exitCollective()
 			return c.Explain(kind, err)
 		}
@@ -52,16 +60,32 @@ func (c *Comm) Run(kind status.Kind, op reduce.Op, element call.Element, root in
 	return nil
 }
 
-// keptPlan returns the plan of the last call of a kind in which this rank was the root, or was not, as it is now.
-func (c *Comm) keptPlan(kind status.Kind, root int) *plan {
-	kept := &c.plans[kind][0]
+// keptPlans returns the list of plans for calls of a kind in which this rank is the root, or is not, as it is now.
+func (c *Comm) keptPlans(kind status.Kind, root int) **plan {
 	if root == c.layout.Rank {
-		kept = &c.plans[kind][1]
+		return &c.plans[kind][1]
 	}
-	if *kept == nil {
-		*kept = new(plan)
+	return &c.plans[kind][0]
+}
+
+// plan checks op, and returns its plan even after an error. A list has one plan for each element type and operator,
+// because programs take turns among a few of those. The latest comes first.
+func (c *Comm) plan(op *Collective) (*plan, error) {
+	first, given := c.keptPlans(op.Kind, op.Root), op.operator()
+	link := first
+	for *link != nil && ((*link).op != given || (*link).element != op.Element) {
+		link = &(*link).next
 	}
-	return *kept
+	p := *link
+	switch {
+	case p == nil:
+		p = &plan{element: op.Element, op: given, dstBytes: -1, next: *first}
+		*first = p
+	case link != first:
+		*link, p.next = p.next, *first
+		*first = p
+	}
+	return p, c.planner.prepare(p, op, c.runner)
 }
 
 // RunAny carries out any blocking collective.
@@ -70,8 +94,7 @@ func (c *Comm) RunAny(op *Collective) error {
 		return c.Explain(op.Kind, err)
 	}
 	defer c.exitCollective() // a user's operator may panic
-	p := c.keptPlan(op.Kind, op.Root)
-	err := c.planner.prepare(p, op, c.runner)
+	p, err := c.plan(op)
 	if err == nil {
 		c.run(p, op.Root, op.Dst, op.Src)
 	}

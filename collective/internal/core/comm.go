@@ -35,7 +35,7 @@ type Comm struct {
 	group      *group.Group // the runner's
 	seq        uint64       // the number of the latest collective
 	planner    planner
-	plans      [len(algorithmsOf)][2]*plan // the last of each kind of call: [1] where this rank was the root, else [0]
+	plans      [len(algorithmsOf)][2]*plan // a list for each kind of call: [1] where this rank was the root, else [0]
 	spare      plan                        // for a call whose plan is not kept
 	outcome    profile.Outcome             // of that call
 	queues     []*Queue                    // all that are open

@@ -30,6 +30,7 @@ type plan struct {
 	elementBytes       int
 	op                 operator
 	dstBytes, srcBytes int
+	next               *plan // in its list of kept plans
 	label              call.Label
 	work               algorithm.Call
 }
@@ -58,10 +59,7 @@ type planner struct {
 // prepare checks op and makes p its plan. If p is that of an earlier call, that must have been of the same kind and
 // runner, and this rank must be the root of both or of neither.
 func (pl *planner) prepare(p *plan, op *Collective, runner *algorithm.Runner) (err error) {
-	given, digest := operator(op.Op), pl.digest
-	if op.Kernel != nil {
-		given = usersOperator
-	}
+	given, digest := op.operator(), pl.digest
 	if !p.serves(given, op.Element, op.Dst, op.Src) || uint(op.Root) >= uint(pl.layout.Size) {
 		if err := pl.replan(p, op, runner); err != nil {
 			return err
