@@ -16,10 +16,14 @@ const (
 	offsetBits = 24
 )
 
-// publish fills this rank's Out for the given blocks, leaving out number skip. It returns the length above which a block
-// must be sent as a message.
-func (w *hostWindow) publish(blocks [][]byte, skip int) (short int) {
-	short = min(w.mem.sizes.Direct/2, w.window.Capacity()/len(blocks)-entryBytes)
+// oneWay returns the longest block that is worth publishing if data flows one way. The reader is idle while a block is
+// published, whereas it copies the first pieces of a message while the rest are written.
+func (w *hostWindow) oneWay() int { return w.mem.sizes.Direct / 2 }
+
+// publish fills this rank's Out with those of the blocks that have room and are no longer than limit, leaving out
+// number skip. It returns the length above which a block must be sent as a message.
+func (w *hostWindow) publish(blocks [][]byte, skip, limit int) (short int) {
+	short = min(limit, w.window.Capacity()/len(blocks)-entryBytes)
 	tableBytes, size := 0, 0
 	for i, block := range blocks {
 		if i != skip {
@@ -78,7 +82,7 @@ func (w *hostWindow) entryFrom(sender int) int {
 
 func (w *hostWindow) gatherIrregular(a *args) {
 	if w.group.Rank != a.root {
-		short := w.publish([][]byte{a.src}, -1)
+		short := w.publish([][]byte{a.src}, -1, w.oneWay())
 		if w.window.Barrier() && len(a.src) > short {
 			w.group.Messages.Send(a.root, a.src)
 		}
@@ -102,7 +106,7 @@ func (w *hostWindow) scatterIrregular(a *args) {
 		}
 		return
 	}
-	short := w.publish(a.srcs, a.root)
+	short := w.publish(a.srcs, a.root, w.oneWay())
 	if w.window.Barrier() {
 		w.sendLong(a.srcs, short)
 		finishScatter(&w.runner.all, a)
@@ -111,7 +115,7 @@ func (w *hostWindow) scatterIrregular(a *args) {
 
 func (w *hostWindow) alltoallIrregular(a *args) {
 	a.saveOverlappedSources(w.mem)
-	short := w.publish(a.srcs, w.group.Rank)
+	short := w.publish(a.srcs, w.group.Rank, w.chunk())
 	if !w.window.Barrier() {
 		return
 	}
