@@ -16,7 +16,9 @@ func (w *deviceWindow) gather(a args)  { w.exchange(algotable.Gather, a) }
 func (w *deviceWindow) scatter(a args) { w.exchange(algotable.Scatter, a) }
 
 func (w *deviceWindow) alltoall(a args) {
-	a.saveOverlappedSources(w.mem)
+	if a.srcs != nil && same(a.dst, a.src) {
+		a.srcs = w.mem.savedBlocks(a.srcs)
+	}
 	w.exchange(algotable.Alltoall, a)
 }
 

@@ -26,11 +26,7 @@ func linearScatter(t *team, a args) {
 			t.postSend(rank, a.srcBlock(rank))
 		}
 	}
-	finishScatter(t, &a)
-}
-
-// finishScatter copies the root's own block while the others are on their way, and waits for them.
-func finishScatter(t *team, a *args) {
+	// The root copies its own block while the others are on their way.
 	if same(a.dst, a.src) { // dst may be another rank's block
 		t.wait()
 	}

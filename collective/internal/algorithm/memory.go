@@ -91,6 +91,15 @@ func (m *memory) saved(buf []byte) []byte {
 	return saved
 }
 
+// savedBlocks copies the blocks of an Alltoallv in place to scratch space, because one could be overwritten before it has been sent.
+func (m *memory) savedBlocks(blocks [][]byte) [][]byte {
+	saved := m.group.Scratch.Blocks(len(blocks))
+	for rank := range saved {
+		saved[rank] = m.saved(blocks[rank])
+	}
+	return saved
+}
+
 // combine sets dst to a op b. dst may be a or b, and they may be longer than it.
 func (m *memory) combine(dst, a, b []byte) {
 	if len(dst) > 0 && !m.group.Failed() {

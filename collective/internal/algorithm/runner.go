@@ -48,9 +48,10 @@ type Call struct {
 
 	Algorithm string // set by Choose
 
-	run      func(*team, args)
-	inWindow bool      // it runs in the host's window, and so starts with a barrier
-	short    *shortcut // nil unless it is one step of that window
+	run       func(*team, args)
+	inWindow  bool       // it runs in the host's window, and so starts with a barrier
+	short     *shortcut  // nil unless it is one step of that window
+	irregular windowFunc // nil unless it is one of irregulars
 }
 
 // OneStep reports whether the call can be carried out in two halves, with Runner.Post and Runner.Finish.
@@ -82,7 +83,7 @@ type Runner struct {
 func NewRunner(g *group.Group, sizes Sizes, forced Forced) *Runner {
 	r := &Runner{Group: g, forced: forced, rails: make([]*team, g.MaxPerHost), routes: map[int]*schedule.Tree{}}
 	r.mem = memory{group: g, steps: hostSteps{&g.Messages, &g.Scratch}, sizes: sizes}
-	r.hostWindow = hostWindow{runner: r, group: g, window: &g.Window, mem: &r.mem}
+	r.hostWindow = hostWindow{group: g, window: &g.Window, mem: &r.mem}
 	r.all = team{runner: r, group: g, mem: &r.mem, rank: g.Rank, size: g.Size, facts: algotable.FactsOfSize(g.Size)}
 	switch {
 	case g.MaxPerHost == 1:
@@ -123,9 +124,13 @@ func (r *Runner) Choose(c *Call) {
 		f |= algotable.Compact
 	}
 	chosen := choose(c.Collective, f, c.Block, r.forced[c.Collective])
-	c.Algorithm, c.run, c.short = chosen.Name, chosen.run, nil
+	c.Algorithm, c.run, c.short, c.irregular = chosen.Name, chosen.run, nil, nil
 	c.inWindow = chosen.Needs&(algotable.OneHost|algotable.OnDevice) == algotable.OneHost
-	if c.inWindow && !c.Irregular && c.Block*r.Group.Size <= min(2*r.mem.sizes.Whole, r.Group.Window.Capacity()) {
+	switch {
+	case !c.inWindow:
+	case c.Irregular:
+		c.irregular = irregulars[c.Collective]
+	case c.Block*r.Group.Size <= min(2*r.mem.sizes.Whole, r.Group.Window.Capacity()):
 		c.short = &shortcuts[c.Collective]
 	}
 }
@@ -133,13 +138,16 @@ func (r *Runner) Choose(c *Call) {
 // Run carries out a call between the group's Begin and End. The runner keeps c, and a Bcast uses only dst.
 func (r *Runner) Run(c *Call, root int, dst, src []byte) {
 	r.mem.call = c
-	if c.short == nil {
+	switch {
+	case c.short != nil:
+		c.short.post(&r.hostWindow, root, dst, src)
+		if r.Group.Window.Await() {
+			c.short.read(&r.hostWindow, root, dst, src)
+		}
+	case c.irregular != nil:
+		c.irregular(&r.hostWindow, root, dst, src)
+	default:
 		r.runInFull(c, root, dst, src)
-		return
-	}
-	c.short.post(&r.hostWindow, root, dst, src)
-	if r.Group.Window.Await() {
-		c.short.read(&r.hostWindow, root, dst, src)
 	}
 }
 

@@ -113,18 +113,6 @@ func (a *args) srcBlock(rank int) []byte {
 	return a.src[rank*a.block:][:a.block]
 }
 
-// saveOverlappedSources copies the blocks of an Alltoallv in place to scratch space, because one could be overwritten
-// before it has been sent.
-func (a *args) saveOverlappedSources(mem *memory) {
-	if a.srcs != nil && same(a.dst, a.src) {
-		saved := mem.group.Scratch.Blocks(len(a.srcs))
-		for rank := range saved {
-			saved[rank] = mem.saved(a.srcs[rank])
-		}
-		a.srcs = saved
-	}
-}
-
 // moveToOwnBlock handles a gather whose src starts where dst does. It moves src to this rank's own block of dst,
 // before another rank's block overwrites it.
 func moveToOwnBlock(t *team, a *args) {

@@ -13,7 +13,6 @@ import (
 // publish, pass a barrier, and read. A large one goes through the window in chunks, each written while the one before
 // is read, unless the ranks can use each other's buffers directly.
 type hostWindow struct {
-	runner *Runner
 	group  *group.Group
 	window *group.Window
 	mem    *memory
@@ -116,10 +115,6 @@ func (w *hostWindow) bcastDirectly(buf []byte, root int) {
 }
 
 func (w *hostWindow) gather(a args) {
-	if w.mem.call.Irregular {
-		w.gatherIrregular(&a)
-		return
-	}
 	size := w.piece(a.block)
 	for at := 0; at == 0 || at < a.block; at += size {
 		piece := cut(a.src, at, size)
@@ -139,10 +134,6 @@ func (w *hostWindow) gather(a args) {
 }
 
 func (w *hostWindow) scatter(a args) {
-	if w.mem.call.Irregular {
-		w.scatterIrregular(&a)
-		return
-	}
 	size, ranks := w.slot(), len(w.group.Local)
 	for at := 0; at == 0 || at < a.block; at += size {
 		n := min(size, a.block-at)
@@ -187,10 +178,6 @@ func (w *hostWindow) allgather(a args) {
 }
 
 func (w *hostWindow) alltoall(a args) {
-	if w.mem.call.Irregular {
-		w.alltoallIrregular(&a)
-		return
-	}
 	ranks, self, limit := len(w.group.Local), w.group.LocalRank, group.Mapped
 	if same(a.dst, a.src) {
 		limit = group.Staged

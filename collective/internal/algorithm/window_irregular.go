@@ -3,12 +3,18 @@ package algorithm
 import (
 	"encoding/binary"
 
+	"github.com/gorun-hpc/gorun/internal/algotable"
 	"github.com/gorun-hpc/gorun/transport/shm"
 )
 
 // In Gatherv, Scatterv and Alltoallv a block's size is known only at its two ends, so the ranks cannot agree on a number
 // of steps. There is one. In it a rank publishes an entry for each block that it sends, followed by the short blocks.
 // The long ones then go as messages. These algorithms run only when all ranks are on one host.
+
+// irregulars take the place of the window algorithms for these calls. Allgatherv needs none, as all ranks know its sizes.
+var irregulars = [algotable.Collectives]windowFunc{
+	algotable.Gather: (*hostWindow).gatherv, algotable.Scatter: (*hostWindow).scatterv, algotable.Alltoall: (*hostWindow).alltoallv,
+}
 
 // An entry is a word that has a block's size above offsetBits. Below is where the block starts, or 0 if it is a message.
 const (
@@ -80,50 +86,66 @@ func (w *hostWindow) entryFrom(sender int) int {
 	return w.group.Rank
 }
 
-func (w *hostWindow) gatherIrregular(a *args) {
-	if w.group.Rank != a.root {
-		short := w.publish([][]byte{a.src}, -1, w.oneWay())
-		if w.window.Barrier() && len(a.src) > short {
-			w.group.Messages.Send(a.root, a.src)
+func (w *hostWindow) gatherv(root int, dst, src []byte) {
+	if w.group.Rank != root {
+		short := w.publish([][]byte{src}, -1, w.oneWay())
+		if w.window.Barrier() && len(src) > short {
+			w.group.Messages.Send(root, src)
 		}
 		return
+	}
+	dsts := w.mem.call.Dsts
+	if same(dst, src) { // src must move before another rank's block overwrites it
+		w.mem.copy(dsts[root], src)
+		src = dsts[root]
 	}
 	if !w.window.Barrier() {
 		return
 	}
 	for i := 1; i < w.group.Size; i++ {
-		w.take(a.dsts[w.group.LocalAfter(i)], w.group.LocalAfter(i), 0)
+		w.take(dsts[w.group.LocalAfter(i)], w.group.LocalAfter(i), 0)
 	}
-	move(a.dsts[a.root], a.src)
+	move(dsts[root], src)
 	w.group.Messages.Wait()
 }
 
-func (w *hostWindow) scatterIrregular(a *args) {
-	if w.group.Rank != a.root {
+func (w *hostWindow) scatterv(root int, dst, src []byte) {
+	if w.group.Rank != root {
 		if w.window.Barrier() {
-			w.take(a.dst, a.root, w.entryFrom(a.root))
+			w.take(dst, root, w.entryFrom(root))
 			w.group.Messages.Wait()
 		}
 		return
 	}
-	short := w.publish(a.srcs, a.root, w.oneWay())
-	if w.window.Barrier() {
-		w.sendLong(a.srcs, short)
-		finishScatter(&w.runner.all, a)
-	}
-}
-
-func (w *hostWindow) alltoallIrregular(a *args) {
-	a.saveOverlappedSources(w.mem)
-	short := w.publish(a.srcs, w.group.Rank, w.chunk())
+	srcs := w.mem.call.Srcs
+	short := w.publish(srcs, root, w.oneWay())
 	if !w.window.Barrier() {
 		return
 	}
-	w.sendLong(a.srcs, short)
+	w.sendLong(srcs, short)
+	if same(dst, src) { // dst may be another rank's block
+		w.group.Messages.Wait()
+		w.mem.copy(dst, srcs[root])
+		return
+	}
+	move(dst, srcs[root])
+	w.group.Messages.Wait()
+}
+
+func (w *hostWindow) alltoallv(_ int, dst, src []byte) {
+	dsts, srcs := w.mem.call.Dsts, w.mem.call.Srcs
+	if same(dst, src) {
+		srcs = w.mem.savedBlocks(srcs)
+	}
+	short := w.publish(srcs, w.group.Rank, w.chunk())
+	if !w.window.Barrier() {
+		return
+	}
+	w.sendLong(srcs, short)
 	for i := w.group.Size - 1; i > 0; i-- { // the rank before this one sends to it first
 		from := w.group.LocalAfter(i)
-		w.take(a.dsts[from], from, w.entryFrom(from))
+		w.take(dsts[from], from, w.entryFrom(from))
 	}
-	shm.Copy(a.dsts[w.group.Rank], a.srcs[w.group.Rank])
+	shm.Copy(dsts[w.group.Rank], srcs[w.group.Rank])
 	w.group.Messages.Wait()
 }

@@ -9,9 +9,10 @@ import (
 // general one, which would show in its time. It runs only when all ranks are on one host.
 //
 // Neither of its halves waits. post does all that the other ranks need of this one, and read runs once all have posted.
-type shortcut struct {
-	post, read func(w *hostWindow, root int, dst, src []byte)
-}
+type shortcut struct{ post, read windowFunc }
+
+// A windowFunc takes its arguments in registers. Copying a call's args would show in its time.
+type windowFunc func(w *hostWindow, root int, dst, src []byte)
 
 var shortcuts = [algotable.Collectives]shortcut{
 	algotable.Barrier:       {postBarrier, func(*hostWindow, int, []byte, []byte) {}},

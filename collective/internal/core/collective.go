@@ -99,7 +99,10 @@ func (c *Comm) RunAny(op *Collective) error {
 		c.run(p, op.Root, op.Dst, op.Src)
 	}
 	p.work.Kernel, p.work.Dsts, p.work.Srcs = nil, nil, nil // so that what they refer to can be collected
-	return c.Explain(op.Kind, cmp.Or(c.group.End(), err))
+	if failure := c.group.End(); failure != nil {
+		err = failure
+	}
+	return c.Explain(op.Kind, err)
 }
 
 // run gives a planned collective the next sequence number, and carries it out. The caller then ends it in the group.
