@@ -14,14 +14,17 @@ demo:
 	bin/gorun --launcher local -n 40 --hostfile examples/nodes.txt bin/examples/allreduce
 
 # Tests of whole jobs spend much of their time waiting, so more of them run at once than there are CPUs.
+# The tests of large jobs run alone, here and in test-heavy, because they would hold up all the others.
 test:
-	go test -vet=off -parallel 6 ./...
+	go test -vet=off -parallel 6 -skip LargeJobs ./...
+	go test -vet=off -run LargeJobs ./collective
 
 # The launcher's packages take longest, so they start first.
 # The second command runs Slurm's tests again on Slurm 24.11. Those that try two process trackers try only one there.
 test-heavy:
-	GORUN_TEST_HEAVY=1 go test -vet=off -p 3 -run "^TestHeavy" -timeout 20m $$(grep -rl --include "*_test.go" "^func TestHeavy" . | xargs -n 1 dirname | sort -ru)
+	GORUN_TEST_HEAVY=1 go test -vet=off -p 3 -run "^TestHeavy" -skip LargeJobs -timeout 20m $$(grep -rl --include "*_test.go" "^func TestHeavy" . | xargs -n 1 dirname | sort -ru)
 	GORUN_TEST_HEAVY=1 GORUN_TEST_SLURM=24.11 go test -vet=off -run "Slurm|Scancel|Srun|OtherLaunchers" -skip /linuxproc $$(grep -rl --include "*_test.go" StartSlurm . | xargs -n 1 dirname | sort -u)
+	GORUN_TEST_HEAVY=1 go test -vet=off -run HeavyLargeJobs ./collective
 
 test-race:
 	go test -race -short -vet=off -parallel 4 ./collective/... ./transport/... ./launcher/...

@@ -51,7 +51,7 @@ func TestMain(m *testing.M) {
 	}
 }
 
-func launch(t *testing.T, role, hosts string, flags ...string) error {
+func launch(t *testing.T, role, hosts string) error {
 	self, err := os.Executable()
 	if err != nil {
 		return err
@@ -59,8 +59,7 @@ func launch(t *testing.T, role, hosts string, flags ...string) error {
 	gorun := testenv.Build(t, "cmd/gorun")
 	ctx, cancel := context.WithTimeout(t.Context(), 2*jobTimeout)
 	defer cancel()
-	args := append(flags, "--launcher", "local", "--no-gpu", "--iface", "lo", "--host", hosts, "-x", roleVariable+"="+role, self)
-	job := exec.CommandContext(ctx, gorun, args...)
+	job := exec.CommandContext(ctx, gorun, "--launcher", "local", "--no-gpu", "--iface", "lo", "--host", hosts, "-x", roleVariable+"="+role, self)
 	if output, err := job.CombinedOutput(); err != nil {
 		return fmt.Errorf("on %s: %w\n%s", hosts, err, output)
 	}
@@ -141,29 +140,13 @@ func waitsCheaply(c *collective.Comm) error {
 	return err
 }
 
+// The Makefile runs this when no other test is running. Linux shares the CPUs equally among sessions, and each of the
+// 64 agents has its own, so other tests would stand still for seconds.
 func TestLargeJobsStaySmall(t *testing.T) {
 	if testing.Short() {
 		t.Skip("starts 512 processes")
 	}
-	testenv.Build(t, "cmd/gorun") // with all the CPUs
-	useHalfTheCPUs(t)
-	if err := launch(t, "large", "n[1-64]:8", "--connect-timeout=3m", "--heartbeat-timeout=3m"); err != nil {
-		t.Error(err)
-	}
-}
-
-// useHalfTheCPUs confines the processes that the test starts. Linux shares a CPU equally among sessions, and each agent has its own.
-// So a large job that could run everywhere would hold up the tests of other packages for seconds.
-func useHalfTheCPUs(t *testing.T) {
-	runtime.LockOSThread() // never unlocked, so the thread ends with the test
-	var cpus unix.CPUSet
-	err := unix.SchedGetaffinity(0, &cpus)
-	for cpu, keep := 0, (cpus.Count()+1)/2; cpus.Count() > keep; cpu++ {
-		cpus.Clear(cpu)
-	}
-	if err := cmp.Or(err, unix.SchedSetaffinity(0, &cpus)); err != nil {
-		t.Fatal(err)
-	}
+	mustLaunch(t, "large", "n[1-64]:8")
 }
 
 func staysSmall(c *collective.Comm) error {

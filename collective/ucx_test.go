@@ -9,12 +9,16 @@ import (
 	"github.com/gorun-hpc/gorun/internal/rig/testrdma"
 )
 
-// A process can load only one UCX, so this runs the package's tests again for each.
-func TestHeavyEverythingOverUCX(t *testing.T) {
+func TestHeavyEverythingOverUCX(t *testing.T) { runOverUCX(t, "-test.skip=^TestHeavy|^TestLargeJobs") }
+
+func TestHeavyLargeJobsOverUCX(t *testing.T) { runOverUCX(t, "-test.run=^TestLargeJobs") }
+
+// runOverUCX runs a selection of the package's tests again for each UCX, since a process can load only one.
+func runOverUCX(t *testing.T, selection string) {
 	testenv.Heavy(t)
 	testrdma.Each(t, func(t *testing.T, ucx testrdma.Installation) {
 		t.Parallel()
-		tests := exec.CommandContext(t.Context(), os.Args[0], "-test.skip=^TestHeavy")
+		tests := exec.CommandContext(t.Context(), os.Args[0], selection)
 		tests.Env = append(os.Environ(), ucx.LibraryPath, "GORUN_NETWORK=ucx", "UCX_TLS=tcp", "UCX_NET_DEVICES=lo")
 		if output, err := tests.CombinedOutput(); err != nil {
 			t.Errorf("%v\n%s", err, output)
