@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"runtime"
 	"runtime/debug"
+	"time"
 
 	"github.com/gorun-hpc/gorun/cmd/gorun/internal/flags"
 	"github.com/gorun-hpc/gorun/cmd/gorun/internal/options"
@@ -24,6 +25,9 @@ const reportStart = `^\s*\{\s*"version":\s*\d+,\s*"status":\s*\d+,\s*"cause":`
 // jobBallastSize is memory that is never touched, and that makes the garbage collector wait for as much garbage. The SSH client
 // allocates every packet, so output would start a collection every 2 MB. A higher GOGC would multiply a large job's memory.
 const jobBallastSize = 16 << 20
+
+// jobBallastDelay lets a small job start first, because allocating the ballast itself starts a collection.
+const jobBallastDelay = 50 * time.Millisecond
 
 func runCommand() options.Command {
 	return options.Command{
@@ -45,7 +49,9 @@ func runCommand() options.Command {
 
 // runJob runs the job, unless there is a refusal. Either way, --report and --output-dir say how it ended.
 func runJob(inv *options.Invocation, refusal error) error {
-	defer runtime.KeepAlive(make([]byte, jobBallastSize))
+	ballast := make(chan []byte, 1)
+	time.AfterFunc(jobBallastDelay, func() { ballast <- make([]byte, jobBallastSize) })
+	defer runtime.KeepAlive(ballast)
 	inv.Job.HandleSignals = true
 	inv.Job.Placement.Policy.AutoWaits = inv.DetachedID != ""
 	report, err := reserveReport(inv)
