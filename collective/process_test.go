@@ -51,7 +51,7 @@ func TestMain(m *testing.M) {
 	}
 }
 
-func launch(t *testing.T, role, hosts string) error {
+func launch(t *testing.T, role, hosts string, flags ...string) error {
 	self, err := os.Executable()
 	if err != nil {
 		return err
@@ -59,7 +59,8 @@ func launch(t *testing.T, role, hosts string) error {
 	gorun := testenv.Build(t, "cmd/gorun")
 	ctx, cancel := context.WithTimeout(t.Context(), 2*jobTimeout)
 	defer cancel()
-	job := exec.CommandContext(ctx, gorun, "--launcher", "local", "--no-gpu", "--iface", "lo", "--host", hosts, "-x", roleVariable+"="+role, self)
+	args := append(flags, "--launcher", "local", "--no-gpu", "--iface", "lo", "--host", hosts, "-x", roleVariable+"="+role, self)
+	job := exec.CommandContext(ctx, gorun, args...)
 	if output, err := job.CombinedOutput(); err != nil {
 		return fmt.Errorf("on %s: %w\n%s", hosts, err, output)
 	}
@@ -146,7 +147,10 @@ func TestLargeJobsStaySmall(t *testing.T) {
 	if testing.Short() {
 		t.Skip("starts 512 processes")
 	}
-	mustLaunch(t, "large", "n[1-64]:8")
+	// Over UCX, two CPUs take about as long for this job as the default limits allow.
+	if err := launch(t, "large", "n[1-64]:8", "--connect-timeout=3m", "--heartbeat-timeout=3m"); err != nil {
+		t.Error(err)
+	}
 }
 
 func staysSmall(c *collective.Comm) error {
