@@ -42,8 +42,23 @@ func (s *step) librariesAtRisk(r *rank) environ.Libraries {
 	if hasPeers {
 		atRisk = environ.MPI | environ.Torch
 	}
-	if len(r.GPUs) > 0 && len(r.GPUs) < len(s.host.machine.GPUs) {
+	if len(r.GPUs) > 0 && !s.seesEveryGPU(r) {
 		atRisk |= environ.CUDA
 	}
 	return atRisk & s.host.resolver.GuardedLibraries()
+}
+
+// seesEveryGPU reports whether a rank's variables hide none of its host's GPUs. A PyTorch rank sees those of its peers too.
+func (s *step) seesEveryGPU(r *rank) bool {
+	owners := []*rank{r}
+	if s.host.resolver.Setup.Torch {
+		owners = s.ranks
+	}
+	visible := map[int]bool{}
+	for _, owner := range owners {
+		for _, gpu := range owner.GPUs {
+			visible[gpu.Position] = true
+		}
+	}
+	return len(visible) >= len(s.host.machine.GPUs)
 }

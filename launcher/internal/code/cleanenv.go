@@ -50,10 +50,13 @@ func MayStartClean(text string) bool {
 }
 
 // CleanStart returns the first CleanStart that concerns any of the libraries, or one with no Libraries.
-// It takes every branch of a script, and passes over what it cannot tell.
+// It finds none if what a script runs, or with which variables, is decided only when it runs.
 func (c Command) CleanStart(concerns environ.Libraries) CleanStart {
 	search := cleanSearch{command: c, isRead: map[string]bool{}}
 	search.visit(c.Args, cleanScope{shell: newShell("", search.getenv)})
+	if search.isUncertain {
+		return CleanStart{}
+	}
 	for _, start := range search.found {
 		start.Libraries &= concerns
 		start.IsOnlyWork = !search.hasOtherWork
@@ -70,6 +73,7 @@ type cleanSearch struct {
 	isRead       map[string]bool // the shell scripts so far
 	found        []CleanStart
 	hasOtherWork bool
+	isUncertain  bool
 }
 
 // A cleanScope is what a command inherits from those that start it.
@@ -129,9 +133,13 @@ func (s *cleanSearch) visit(args []string, scope cleanScope) {
 		} else {
 			s.add(name, 0, scope)
 		}
-	case !slices.Contains(chores, name) && !slices.Contains(copiers, name):
+	case !isChore(name):
 		s.visitFile(args, scope)
 	}
+}
+
+func isChore(name string) bool {
+	return slices.Contains(chores, name) || slices.Contains(copiers, name)
 }
 
 // splitOptions divides the arguments of env or sudo into its own and the command that it runs.
@@ -177,12 +185,12 @@ func (s *cleanSearch) visitContainer(wrapper string, args []string) {
 		isUser := i > 0 && (args[i-1] == "-u" || args[i-1] == "--user")
 		mayPass := servedBy(arg) != 0 || strings.Contains(arg, "GORUN_") || strings.Contains(arg, "local_rank") ||
 			option == "--env-file" || option == "--env-host" || mayNameAnyVariable(arg) && !isUser
-		isChore := slices.Contains([]string{"-d", "--detach", "-dit", "-itd", "echo"}, arg) || slices.Contains(chores, arg) || IsHostTool(args[i:])
+		isNoWork := slices.Contains([]string{"-d", "--detach", "-dit", "-itd", "echo"}, arg) || slices.Contains(chores, arg) || IsHostTool(args[i:])
 		if mayPass || slices.Contains(launchers, arg) {
 			s.hasOtherWork = true
 			return
 		}
-		if isChore {
+		if isNoWork {
 			return
 		}
 	}
@@ -259,9 +267,25 @@ func (s *cleanSearch) visitShell(args []string, scope cleanScope) {
 		inner.variables[strconv.Itoa(n+1)] = parameter
 	}
 	scope.shell = inner
-	for _, args := range inner.commands(text) {
-		if len(args) > 0 && !inner.runBuiltin(args) {
+	s.visitText(text, scope)
+}
+
+// visitText follows the commands of a shell's text.
+func (s *cleanSearch) visitText(text string, scope cleanScope) {
+	scope.lost &^= servedBy(text) // it may set them again
+	for command, args := range scope.shell.commands(text) {
+		switch {
+		case len(args) == 0:
+		case scope.wrapper != "" && (args[0] == "source" || args[0] == "."): // so may that file
+			s.isUncertain = true
+		case scope.shell.runBuiltin(args), isChore(args[0]):
+		case command.isConditional:
+			s.isUncertain = true
+		default:
 			s.visit(args, scope)
+		}
+		if command.isConditional {
+			scope.shell.forget(slices.Concat(command.assignments, args))
 		}
 	}
 }

@@ -18,6 +18,7 @@ func TestCleanStarts(t *testing.T) {
 		"sum.c":     "int main(void) { return 0; }",
 		"clean.sh":  "#!/bin/sh\nexec env -i PATH=$PATH \"$@\"",
 		"self.sh":   "#!/bin/sh\nsudo ./self.sh",
+		"rank.sh":   "#!/bin/sh\nexport RANK=$1\npython3 train.py",
 		"train.py":  "import model",
 		"model.py":  "import torch.nn as nn",
 		"plain.py":  "import os",
@@ -47,6 +48,23 @@ func TestCleanStarts(t *testing.T) {
 		"sudo apptainer exec app.sif /sum":              "only: sudo ",
 		"docker pull app; docker run -u $(id -u) app":   "only: docker run ",
 		"podman run -e HOME app /sum":                   "only: podman run ",
+
+		"cd . && sudo ./sum || exit 1":                        "only: sudo ./sum",
+		"if [ -z $A ]; then echo usage; exit; fi; sudo ./sum": "only: sudo ./sum",
+		"test -d . || { echo; exit; }; RUN=sudo; $RUN ./sum":  "only: sudo ./sum",
+
+		// A branch may not be taken.
+		"RUN=; if [ -n $A ]; then RUN='sudo nsys profile'; fi; $RUN ./sum": "",
+		"[ $(id -u) = 0 ] || export RUN=sudo; $RUN ./sum":                  "",
+		"[ -n $A ] &&\n RUN='docker run app'; $RUN ./sum":                  "",
+		"case $A in a) RUN=;; b) RUN=sudo;; esac; $RUN ./sum":              "",
+		"if [ -n $A ]; then sudo ./sum; else python3 plain.py; fi":         "",
+		"[ -z $A ] && exec python3 plain.py; sudo ./sum":                   "",
+		"function unused { sudo ./sum; }; python3 plain.py":                "",
+
+		// The script may set the variables again.
+		"sudo sh -c '. ./saved.env; ./sum'": "",
+		"sudo ./rank.sh 3":                  "",
 
 		"./sum; env -i ./sum":   "beside: env -i ./sum",
 		"python3 driver.py":     "beside: env= in driver.py ./sum",

@@ -204,6 +204,15 @@ func (s *shell) assign(assignments []string) {
 	}
 }
 
+// forget makes unknown the variables that some assignments set.
+func (s *shell) forget(assignments []string) {
+	for _, assignment := range assignments {
+		if name, _, ok := strings.Cut(assignment, "="); ok {
+			s.variables[strings.TrimSuffix(name, "+")] = unknown
+		}
+	}
+}
+
 // expandArguments also splits an argument that is only a variable, as in `$PYTHON train.py`.
 func (s *shell) expandArguments(args []string) (expanded []string) {
 	for _, arg := range args {

@@ -13,6 +13,8 @@ type shellCommand struct {
 	assignments []string
 	args        []string
 	outputs     []string // the files that it is redirected to
+	// isConditional says that the command is in an if, a case or a function, or depends on another's status.
+	isConditional bool
 }
 
 // isRooted reports whether a name means the same in every directory.
@@ -52,7 +54,7 @@ const (
 
 // shellToken matches a comment or a continued line, or else captures a redirection and its target, a separator, or a word.
 var shellToken = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`#.*|\\\n|([0-9&]?[<>]+&?)[ \t]*(` + wordPattern + `)?|([;&|()\n])|(` + wordPattern + `)`)
+	return regexp.MustCompile(`#.*|\\\n|([0-9&]?[<>]+&?)[ \t]*(` + wordPattern + `)?|(&&|\|\||[;&|()\n])|(` + wordPattern + `)`)
 })
 
 var quoted = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(quotedPattern) })
@@ -60,15 +62,46 @@ var quoted = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(qu
 // keywords may stand before a command.
 var keywords = strings.Fields("if then elif else while until do ! {")
 
+// A branchTracker tells from a text's words and separators whether the current command may be passed over.
+type branchTracker struct {
+	depth     int  // of if, case and braces
+	isChained bool // the command follows && or ||
+}
+
+func (b *branchTracker) noteWord(word string, isFirst bool) {
+	switch {
+	case word == "{", isFirst && (word == "if" || word == "case"):
+		b.depth++
+	case isFirst && (word == "}" || word == "fi" || word == "esac"):
+		b.depth = max(b.depth-1, 0)
+	}
+}
+
+// noteEnd takes the separator after a command, and reports whether that command is conditional. A cd is assumed to succeed.
+func (b *branchTracker) noteEnd(command shellCommand, separator string) (isConditional bool) {
+	isConditional = b.depth > 0 || b.isChained
+	isCd := len(command.args) > 0 && command.args[0] == "cd"
+	switch {
+	case separator == "||", separator == "&&":
+		b.isChained = b.isChained || separator == "||" || !isCd
+	case len(command.args)+len(command.assignments) > 0:
+		b.isChained = false
+	}
+	return isConditional
+}
+
 // shellCommands splits a shell's text into its simple commands. It expands nothing.
 func shellCommands(text string) (commands []shellCommand) {
 	var current shellCommand
+	var branches branchTracker
 	for _, token := range shellToken().FindAllStringSubmatch(text+"\n;", -1) {
 		redirection, target, separator, word := token[1], unquote(token[2]), token[3], token[4]
+		branches.noteWord(word, len(current.args) == 0)
 		switch {
 		case strings.HasSuffix(redirection, ">") && target != "": // in > >(tee log) there is none
 			current.outputs = append(current.outputs, target)
 		case separator != "":
+			current.isConditional = branches.noteEnd(current, separator)
 			commands = append(commands, current)
 			if separator == "(" || separator == ")" {
 				commands = append(commands, shellCommand{args: []string{separator}})

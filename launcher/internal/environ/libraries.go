@@ -31,7 +31,7 @@ type library struct {
 
 var libraries = []library{
 	{
-		MPI, []string{"libmpi.so", "libmpich.so", "libmpi_"}, []string{"mpi4py"},
+		MPI, []string{"libmpi.so", "libmpich.so", "libmpifort.so", "libmpi_"}, []string{"mpi4py"},
 		[]string{"GORUN_RANK", "PMI_RANK", "PMI_ID", "PMIX_RANK"}, "runs as a job of one rank",
 	},
 	{
@@ -61,6 +61,23 @@ func LibrariesInFiles(paths []string) Libraries {
 			return slices.ContainsFunc(l.files, func(start string) bool { return strings.HasPrefix(name, start) })
 		})
 	})
+}
+
+// LibrariesInUse returns the libraries that a process uses, given the files in its memory. It may have loaded others too:
+// importing PyTorch loads CUDA, and in some builds MPI.
+func LibrariesInUse(paths []string) Libraries {
+	has := func(part string) bool {
+		return slices.ContainsFunc(paths, func(path string) bool { return strings.Contains(path, part) })
+	}
+	isPython := slices.ContainsFunc(paths, func(path string) bool { return strings.HasPrefix(filepath.Base(path), "python") })
+	used := LibrariesInFiles(paths) &^ CUDA
+	if has("/nvidiactl") { // CUDA maps this device when it first uses a GPU
+		used |= CUDA
+	}
+	if isPython && !has("/mpi4py/") {
+		used &^= MPI
+	}
+	return used
 }
 
 // LibrariesInImports returns the libraries that some Python modules use, given their dotted names.

@@ -68,11 +68,14 @@ func TestHeavyRunningProgramsWithoutTheirVariables(t *testing.T) {
 				wantEnd(1, `started "python3" without the rank's variables`)
 		},
 		"CUDA": func(t *testing.T, s *site) {
-			driver := filepath.Join(t.TempDir(), "libcuda.so.1") // it is only loaded
-			s.Shell(t, "node1", `gcc -shared -o "$1" -x c /dev/null`, driver)
+			device := filepath.Join(t.TempDir(), "nvidiactl") // CUDA maps this device once it uses a GPU
+			if err := os.WriteFile(device, []byte{0}, 0o600); err != nil {
+				t.Fatal(err)
+			}
 			s.Setenv(t, "node1", fakenvml.Env(t, map[string]fakenvml.Host{"node1": fakenvml.WithGPUs(2)})...)
 			s.run("-H", "node1:1", "env", "-i", testenv.Program(t, python), "-c",
-				"import ctypes, signal, sys; ctypes.CDLL(sys.argv[1]); signal.pause()", driver).wantEnd(1, "rank 0 on node1", "may use any GPU")
+				"import mmap, signal, sys; f = open(sys.argv[1], 'r+b'); m = mmap.mmap(f.fileno(), 1); signal.pause()", device).
+				wantEnd(1, "rank 0 on node1", "may use any GPU")
 		},
 	}
 	// The cases mostly wait, so they do not count against the limit on parallel tests.

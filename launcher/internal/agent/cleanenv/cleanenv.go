@@ -4,7 +4,8 @@
 // Three things make a rank suspect: a Watcher sees such a process, a program on gorun's Go library reports that it runs
 // alone, or the rank's scripts start an MPI program in that way. The program may only be a tool that runs beside the real
 // work, so a rank is cleared for good once it joins the job, or a process of it that has the variables loads one of the
-// libraries. A suspect rank fails when it exits, or when the program has run for toolTime. Start at Watcher.Start.
+// libraries. A suspect rank fails when the program has run for toolTime, or when it exits within forgetTime of the program.
+// Start at Watcher.Start.
 package cleanenv
 
 import (
@@ -26,6 +27,8 @@ import (
 const (
 	// toolTime is how long a program without the variables may run before it is taken for the rank's work.
 	toolTime = 10 * time.Second
+	// forgetTime is how long a rank must go on after such a program for that not to have been its work.
+	forgetTime = time.Minute
 	// The pauses between looks start at shortestPause, and grow by a quarter up to longestPause. Both are longer by as
 	// much again for every ranksPerPause ranks, as a look takes time for each.
 	shortestPause = 100 * time.Millisecond
@@ -46,8 +49,12 @@ type Rank struct {
 	isCleared bool
 	alone     proctree.Process // the latest Go program that has reported itself
 	complaint string           // about the latest program that was found, which may have ended
+	lastFound time.Time        // when that was
 	since     time.Time        // when the looks began to find one; zero if the last did not
 }
+
+// suspect records a complaint. The caller holds r.mu, unless the rank has yet to start.
+func (r *Rank) suspect(complaint string) { r.complaint, r.lastFound = complaint, jobclock.Now() }
 
 // A Watcher looks at a step's ranks until all are cleared.
 type Watcher struct {
@@ -59,6 +66,11 @@ type Watcher struct {
 // NewWatcher must be called before the ranks start.
 func NewWatcher(ranks []*Rank) *Watcher {
 	w := &Watcher{ranks: ranks, closed: make(chan struct{})}
+	for _, r := range ranks {
+		if r.Scripted.Libraries&r.Needs&environ.MPI != 0 { // it may be too quick for a look, unlike PyTorch or CUDA
+			r.suspect("never joined the job: " + r.Scripted.Describe())
+		}
+	}
 	if slices.ContainsFunc(ranks, func(r *Rank) bool { return r.Needs&environ.MPI != 0 }) {
 		// The name can be taken only from another PID namespace, or on purpose. That must not stop the job.
 		w.listener, _ = net.ListenUnix("unix", &net.UnixAddr{Name: bootstrap.AloneAddress(os.Getpid())})
@@ -116,7 +128,8 @@ func (w *Watcher) noteAlone(pid int) {
 		if i := slices.IndexFunc(w.ranks, func(r *Rank) bool { return r.PID() == p.PID }); i >= 0 {
 			r := w.ranks[i]
 			r.mu.Lock()
-			r.alone, r.complaint = program, complaint(program.Name, environ.MPI)
+			r.alone = program
+			r.suspect(complaint(program.Name, environ.MPI))
 			r.mu.Unlock()
 			return
 		}
@@ -148,9 +161,14 @@ func (r *Rank) look() (isDone bool) {
 		r.isCleared = true
 		return true
 	case found != "":
-		r.complaint = found
-	case !r.alone.Alive():
+		r.suspect(found)
+	case r.alone.Alive():
+		r.lastFound = jobclock.Now()
+	default:
 		r.since = time.Time{}
+		if jobclock.Since(r.lastFound) >= forgetTime {
+			r.complaint = ""
+		}
 		return false
 	}
 	if r.since.IsZero() {
@@ -163,7 +181,7 @@ func (r *Rank) look() (isDone bool) {
 	return true
 }
 
-// examine returns the libraries that a process uses, divided into those that it has a variable for and the others.
+// examine returns the libraries that a process has loaded and has a variable for, and those that it uses without one.
 func (r *Rank) examine(p proctree.Process) (program string, served, lost environ.Libraries) {
 	if p.Name == "sudo" || p.Name == "docker" || p.Name == "podman" {
 		program, lost = r.examineCommand(p.Arguments())
@@ -174,15 +192,20 @@ func (r *Rank) examine(p proctree.Process) (program string, served, lost environ
 	}
 	// A process seems to have no variables while it starts another program, and while it exits. So they are read twice.
 	before := servedIn(p)
-	loaded := environ.LibrariesInFiles(p.MappedFiles())
-	if loaded&^before == 0 {
-		return p.Name, loaded, 0
+	files := p.MappedFiles()
+	loaded, used := environ.LibrariesInFiles(files), environ.LibrariesInUse(files)
+	if used&^before == 0 {
+		return p.Name, loaded & before, 0
 	}
-	after := servedIn(p)
+	given := before | servedIn(p)
 	if proctree.Dying(p.PID) {
 		return "", 0, 0
 	}
-	return p.Name, loaded & (before | after), loaded &^ (before | after)
+	served, lost = loaded&given, used&^given
+	if lost&r.Needs&environ.MPI != 0 {
+		served &^= environ.CUDA // on the right GPU, it is still a job of one rank
+	}
+	return p.Name, served, lost
 }
 
 // examineCommand judges by its command a wrapper whose program cannot be looked at, as it belongs to another user or is
@@ -211,11 +234,7 @@ func servedIn(p proctree.Process) environ.Libraries {
 func (r *Rank) Exited() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	switch {
-	case r.isCleared || r.HasJoined():
-	case r.complaint != "":
+	if r.complaint != "" && !r.isCleared && !r.HasJoined() {
 		r.Fail(r.complaint)
-	case r.Scripted.Libraries&r.Needs&environ.MPI != 0: // it may have been too quick for a look, unlike PyTorch or CUDA
-		r.Fail("never joined the job: " + r.Scripted.Describe())
 	}
 }
