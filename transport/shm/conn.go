@@ -256,6 +256,8 @@ func (c *Conn) publish(cell *cell, p piece) {
 	racesync.Release(c.out.name)
 	cell.stamp.Store(uint64(c.out.next.cells+1)<<32 | uint64(p.replyBuffer)<<24 | uint64(p.size))
 	c.out.advance(p)
+	// The store above waits for the cell to come from the receiver's cache. In a burst, a later one can be on its way meanwhile.
+	prefetchForWrite(&c.out.cells[int(c.out.next.cells+2)&(len(c.out.cells)-1)])
 	c.segment.wake(c.mailbox)
 }
 

@@ -37,12 +37,12 @@ type job struct {
 	engine    *message.Engine
 	recorder  *profile.Recorder // nil without --profile
 	world     *Comm             // the communicator of all ranks
-	canceled  func() *details   // holds the error of every cancelled receive, whose text is made only once
 	closeOnce sync.Once
 
 	// The engine's lock guards these.
 	requests batch[Request]
 	details  batch[details]
+	canceled *details // holds the error of every cancelled receive; nil until the first
 
 	mu          sync.Mutex         // guards what follows
 	comms       map[*Comm]struct{} // those that are open
@@ -52,7 +52,6 @@ type job struct {
 // New joins member's job and takes over its files and link. Ending ctx fails every call.
 func New(ctx context.Context, member *bootstrap.Member, config Config) (*Comm, error) {
 	j := &job{member: member, config: config, comms: map[*Comm]struct{}{}, nextContext: group.Contexts}
-	j.canceled = sync.OnceValue(func() *details { return &details{err: j.world.Explain(status.Irecv, ErrCanceled)} })
 	err := j.start(ctx)
 	if member.Status != nil {
 		_ = member.Status.Close()

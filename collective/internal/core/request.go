@@ -333,10 +333,14 @@ func (r *Request) Cancel() bool {
 		device := r.details.device
 		return device != nil && device.withdraw != nil && !r.done() && device.withdraw()
 	}
-	l := r.comm.job.engine.Lock()
+	j := r.comm.job
+	l := j.engine.Lock()
 	canceled := r.transfer != nil && l.Cancel(r.transfer)
 	if canceled {
-		r.abandon(l, r.comm.job.canceled())
+		if j.canceled == nil {
+			j.canceled = &details{err: j.world.Explain(status.Irecv, ErrCanceled)}
+		}
+		r.abandon(l, j.canceled)
 	}
 	l.Unlock()
 	return canceled

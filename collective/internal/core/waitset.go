@@ -50,11 +50,14 @@ func endMessages(j *job, requests []*Request) (ended int) {
 		if !r.valid() || r.comm.job != j || !r.isMessage() {
 			return i
 		}
-		if r.transfer != nil {
+		if r.transfer == nil {
+			continue
+		}
+		if !r.transfer.Finished() {
 			spins = l.MoveSoon(r.transfer, spins)
-			if !r.collect(l) {
-				return i
-			}
+		}
+		if !r.collect(l) {
+			return i
 		}
 	}
 	return len(requests)

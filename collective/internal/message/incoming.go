@@ -20,12 +20,14 @@ type incoming struct {
 // drainBudget bounds the reads of one drain, so that a fast sender cannot keep the lock or hide a cancellation.
 const drainBudget = 256
 
-// drain reads what has arrived. If until is not nil, it stops once that request has finished. The program may then
-// post its next receive before the next message is read, which saves a copy.
+// drain reads what has arrived. If until is not nil, then once that request has finished, drain reads only messages that
+// go to their receives in one step. The program may then post its next receive before the next message is read, which
+// saves a copy.
 func (p *peer) drain(until *Request) {
 	rt, in := p.router, &p.in
 	for range drainBudget {
-		if p.err != nil || rt.failed() || until != nil && until.pending == 0 {
+		enough := until != nil && until.Finished()
+		if p.err != nil || rt.failed() || enough && p.inbox.posted.count == 0 {
 			return
 		}
 		if !in.reading && p.ring != nil {
@@ -36,6 +38,9 @@ func (p *peer) drain(until *Request) {
 			if whole && h.Kind == kindEager && p.receiveWhole(h) {
 				continue
 			}
+		}
+		if enough {
+			return
 		}
 		if !in.reading {
 			in.reading, p.err = p.conn.Next(&in.header)

@@ -41,6 +41,7 @@ type matcher struct {
 	inboxes   []*inbox
 	closed    []uint64       // has a bit for each context on which no receive will be posted again
 	wildcards table[Request] // posted receives from Any
+	anyTags   int            // posted receives whose tag is Any
 	serial    uint64         // numbers posts and arrivals, so that the oldest can be found
 }
 
@@ -57,6 +58,9 @@ func (m *matcher) post(r *Request, from *inbox, want pattern) {
 	m.serial++
 	r.serial, r.posted = m.serial, m.receives(from)
 	r.posted.add(&r.link, want.key(), r)
+	if want.tag == Any {
+		m.anyTags++
+	}
 }
 
 // unpost removes a receive, and reports whether it was still waiting for a message.
@@ -66,16 +70,18 @@ func (m *matcher) unpost(r *Request) bool {
 	}
 	r.posted.remove(&r.link)
 	r.posted = nil
+	if int32(r.link.key) == Any { // a key ends with its tag
+		m.anyTags--
+	}
 	return true
 }
 
 // findPosted returns the oldest receive that matches a message, or nil.
 func (m *matcher) findPosted(from *inbox, h *transport.Header) *Request {
 	exact, loose := patternOf(h).key(), patternOf(h).anyTag().key()
-	r := from.posted.oldest(exact)
-	// The other three tables can be skipped when r is the only receive that is posted.
-	if r == nil || from.posted.count+m.wildcards.count > 1 {
-		r = older(older(r, from.posted.oldest(loose)), older(m.wildcards.oldest(exact), m.wildcards.oldest(loose)))
+	r := older(from.posted.oldest(exact), m.wildcards.oldest(exact))
+	if m.anyTags > 0 {
+		r = older(r, older(from.posted.oldest(loose), m.wildcards.oldest(loose)))
 	}
 	return r
 }
