@@ -17,6 +17,9 @@ const (
 	minReplyPiece = 16 << 10
 )
 
+// UncachedFrom is the size from which a message and its copy are taken to be too large for the cache.
+const UncachedFrom = 12 << 20
+
 // A Conn is a transport.Conn to a rank of the same host.
 type Conn struct {
 	segment   *Segment
@@ -134,9 +137,9 @@ func (c *Conn) Send(f *transport.Frame) (moved, done bool) {
 
 // BeatsKernel reports whether a payload of this size moves faster in pieces through the ring than by a copy through
 // the kernel. For that the ring must be large enough to keep both ends busy, and Copy must be fast.
-// The kernel catches up once a buffer is long enough to be moved to huge pages.
+// The kernel catches up once a buffer is long enough to be moved to huge pages, but only while it fits in the cache.
 func (c *Conn) BeatsKernel(size int) bool {
-	return hasStringCopy && len(c.out.bulk) >= 128<<10 && size < 2*hugePage
+	return hasStringCopy && len(c.out.bulk) >= 128<<10 && (size < 2*hugePage || size >= UncachedFrom)
 }
 
 // SendPiece sends the start of rest as a whole frame of its own, with h's other fields, and returns its length.
@@ -217,16 +220,22 @@ func (c *Conn) Next(h *transport.Header) (bool, error) {
 
 // Read implements transport.Conn.
 func (c *Conn) Read(p []byte) (int, error) {
+	return c.ReadWith(p, func(dst, src []byte) { Copy(dst, src) }), nil
+}
+
+// ReadWith is Read with another way to copy between two slices of the same length.
+func (c *Conn) ReadWith(p []byte, copyAll func(dst, src []byte)) int {
 	total := 0
 	for total < len(p) && (len(c.unread) > 0 || c.arrived() != nil) {
-		n := Copy(p[total:], c.unread)
+		n := min(len(p)-total, len(c.unread))
+		copyAll(p[total:][:n], c.unread[:n])
 		total += n
 		c.unread = c.unread[n:]
 		if len(c.unread) == 0 {
 			c.release()
 		}
 	}
-	return total, nil
+	return total
 }
 
 // TrySend sends a short frame of Kind 0 in one piece, or reports false. No other frame may be half sent.

@@ -3,7 +3,9 @@ package message
 import (
 	"fmt"
 
+	"github.com/gorun-hpc/gorun/internal/reduce"
 	"github.com/gorun-hpc/gorun/transport"
+	"github.com/gorun-hpc/gorun/transport/shm"
 )
 
 // An incoming is the frame that is being read from a peer.
@@ -82,6 +84,8 @@ func (p *peer) readPayload() (n int) {
 		discard := rt.pools.getBuffer(min(in.remaining, 64<<10))
 		n, p.err = p.conn.Read(discard)
 		rt.pools.putBuffer(discard)
+	case in.header.Kind == kindPiece && p.inPipelines.first.request.Size >= shm.UncachedFrom:
+		n = p.ring.ReadWith(in.into[len(in.into)-in.remaining:], reduce.CopyStreaming)
 	case p.placer != nil && in.receive != nil:
 		n, moved, p.err = p.placer.Place(in.into[len(in.into)-in.remaining:])
 	default:

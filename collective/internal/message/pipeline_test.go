@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/gorun-hpc/gorun/internal/status"
+	"github.com/gorun-hpc/gorun/transport/shm"
 )
 
 // pipeliningJob returns ranks on one host whose receivers wait so long for a piece.
@@ -45,7 +46,7 @@ func (j *job) askForPipelines(want int) {
 }
 
 func TestReceiverFinishesAPipelineThatItsSenderLeaves(t *testing.T) {
-	for _, size := range []int{30_000, pulledSlice + 1, 1<<20 + 3} {
+	for _, size := range []int{30_000, pulledSlice + 1, 1<<20 + 3, shm.UncachedFrom + 5} {
 		for turns := range 4 { // that the sender takes before it leaves
 			j := pipeliningJob(t, "aa", time.Microsecond)
 			data, bufs := [][]byte{noise(1, size), noise(2, size)}, [][]byte{make([]byte, size), make([]byte, size)}
