@@ -81,6 +81,7 @@ func (s *Segment) mapRing(from, to int) (ring, error) {
 	s.rings = append(s.rings, memory)
 	return ring{
 		name:        uint64(s.ringOffset(from, to)),
+		memory:      memory,
 		consumed:    at[atomic.Uint64](memory, 0),
 		cells:       unsafe.Slice(at[cell](memory, cacheLine), shape.cells),
 		bulk:        memory[cacheLine+shape.cells*cacheLine:][:shape.bulk],
@@ -268,6 +269,9 @@ func (c *Conn) publish(cell *cell, p piece) {
 	// The store above waits for the cell to come from the receiver's cache. In a burst, a later one can be on its way meanwhile.
 	prefetchForWrite(&c.out.cells[int(c.out.next.cells+2)&(len(c.out.cells)-1)])
 	c.segment.wake(c.mailbox)
+	if int(c.out.next.bulk) > c.out.populated {
+		c.out.populate()
+	}
 }
 
 // TryRecv checks up to 1+spins times for the next frame. If that has Kind 0 and the given fields, is in one piece and

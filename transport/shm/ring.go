@@ -1,8 +1,11 @@
 package shm
 
 import (
+	"math"
 	"sync/atomic"
 	"unsafe"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/gorun-hpc/gorun/transport"
 )
@@ -44,10 +47,27 @@ type ring struct {
 	replyBuffer []byte   // the one that the sender starts with
 	next        position // where this end writes or reads next
 	shared      position // the last value of consumed that this end read or wrote
+	memory      []byte   // the whole mapping
+	populated   int      // the bulk position up to which the sender has faulted the pages in
 	name        uint64   // identifies the ring to package racesync
 }
 
 func (r *ring) cell() *cell { return &r.cells[int(r.next.cells)&(len(r.cells)-1)] }
+
+// populateAhead is how much of the bulk area its sender faults in at once.
+const populateAhead = 64 << 10
+
+// populate faults in the pages that come next in the sender's first round of the bulk area. Left to themselves, they would
+// each stall both ends for several times as long as a message takes. The receiver's faults then map many pages at once.
+func (r *ring) populate() {
+	bulkAt := cacheLine + len(r.cells)*cacheLine
+	from := min(int(r.next.bulk), len(r.bulk))
+	r.populated = min(from+populateAhead, len(r.bulk))
+	_ = unix.Madvise(r.memory[(bulkAt+from)&^(pageSize-1):bulkAt+r.populated], unix.MADV_POPULATE_WRITE) // as in mapRing
+	if r.populated == len(r.bulk) {
+		r.populated = math.MaxInt
+	}
+}
 
 // bulkBeforeWrap returns the bytes from the next position to the end of the bulk area.
 func (r *ring) bulkBeforeWrap() int { return len(r.bulk) - int(r.next.bulk)&(len(r.bulk)-1) }
