@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/rawio"
+	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
 // A loginStream is the agent's end of its login. Its reads and writes wait in Go's poller, and not in the kernel. After each
@@ -15,6 +16,8 @@ type loginStream struct {
 	in, out *os.File
 	sizer   rawio.PipeSizer
 }
+
+var _ wire.PartsWriter = (*loginStream)(nil)
 
 // newLoginStream takes over two descriptors, which may be of one socket.
 func newLoginStream(in, out int) (io.ReadWriter, error) {
@@ -32,4 +35,10 @@ func (s *loginStream) Write(p []byte) (int, error) {
 	n, err := rawio.NewStream(s.out).Write(p)
 	s.sizer.Wrote(s.out, n)
 	return n, err
+}
+
+func (s *loginStream) WriteParts(parts [][]byte) error {
+	n, err := rawio.WriteParts(s.out, parts)
+	s.sizer.Wrote(s.out, n)
+	return err
 }

@@ -2,7 +2,11 @@
 
 package rawio
 
-import "syscall"
+import (
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
 
 // Only the ordinary calls tell the race detector which bytes they touch, and that an answer comes after its question.
-var read, write = syscall.Read, syscall.Write
+var read, write, writev = syscall.Read, syscall.Write, unix.Writev

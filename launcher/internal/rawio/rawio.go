@@ -38,8 +38,25 @@ func (s stream) Write(p []byte) (written int, err error) {
 	return written, err
 }
 
+// WriteParts writes some slices, of which there may be at most 1024, one after another. It changes the list as it goes.
+func WriteParts(conn syscall.Conn, parts [][]byte) (written int, err error) {
+	raw, _ := conn.SyscallConn() // fails only for a nil file
+	for len(parts) > 0 && err == nil {
+		var n int
+		n, err = transfer(raw.Write, writev, "writev", parts)
+		written += n
+		for len(parts) > 0 && n >= len(parts[0]) {
+			n, parts = n-len(parts[0]), parts[1:]
+		}
+		if n > 0 {
+			parts[0] = parts[0][n:]
+		}
+	}
+	return written, err
+}
+
 // transfer makes one read or write, and waits in the poller for as long as that would block.
-func transfer(poll func(func(fd uintptr) (done bool)) error, call func(int, []byte) (int, error), name string, p []byte) (int, error) {
+func transfer[T any](poll func(func(fd uintptr) (done bool)) error, call func(int, []T) (int, error), name string, p []T) (int, error) {
 	var n int
 	var callErr error
 	err := poll(func(fd uintptr) bool {

@@ -23,8 +23,13 @@ func TestAStreamCarriesMoreThanItsPipeHolds(t *testing.T) {
 	_, _ = rand.Read(sent)
 	go func() {
 		defer w.Close()
-		if n, err := NewStream(w).Write(sent); n != len(sent) || err != nil {
+		const half = 1 << 19
+		if n, err := NewStream(w).Write(sent[:half]); n != half || err != nil {
 			t.Errorf("wrote %d bytes: %v", n, err)
+		}
+		rest := sent[half:]
+		if n, err := WriteParts(w, [][]byte{rest[:7], nil, rest[7 : 1<<16], rest[1<<16 : half-9], rest[half-9:], nil}); n != half || err != nil {
+			t.Errorf("wrote %d bytes in parts: %v", n, err)
 		}
 	}()
 	if got, err := io.ReadAll(NewStream(r)); !bytes.Equal(got, sent) || err != nil {

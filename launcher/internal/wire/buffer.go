@@ -1,24 +1,39 @@
 package wire
 
-import (
-	"slices"
-	"sync"
+import "sync"
+
+const (
+	// readSize is all that a rank's pipe holds.
+	readSize = 64 << 10
+	// pooledSize has room for one read, after the start of a line.
+	pooledSize = readSize + 8<<10
 )
 
-// pooledSize has room for all that a rank's pipe holds, after the start of a line.
-const pooledSize = 72 << 10
-
 // pooled holds the memory of output that has been written. To allocate it for each message would take the agent and
-// the launcher longer than to read and write it.
+// the launcher longer than to read and write it. It is used only for bytes that fill half of it, since credit counts the length of
+// output and not its capacity.
 var pooled = sync.Pool{New: func() any { return new([pooledSize]byte) }}
 
-// Grow is like slices.Grow, but prefers memory that [Output.Recycle] has given back. It does so only if the bytes will
-// fill half of that memory, since credit counts the length of output and not its capacity.
-func Grow(data []byte, n int) []byte {
-	if size := len(data) + n; size > cap(data) && size >= pooledSize/2 && size <= pooledSize {
-		return append(pooled.Get().(*[pooledSize]byte)[:0], data...)
+// AppendRead calls read once, and appends what that has read to data. Where it can, it moves data in front of a long read,
+// instead of copying the read.
+func AppendRead(data []byte, read func(into []byte) (n int)) []byte {
+	buffer := pooled.Get().(*[pooledSize]byte)
+	start := min(len(data), pooledSize-readSize)
+	end := start + read(buffer[start:start+readSize])
+	if start == len(data) && end >= pooledSize/2 {
+		copy(buffer[:], data)
+		return buffer[:end]
 	}
-	return slices.Grow(data, n)
+	defer pooled.Put(buffer)
+	return append(data, buffer[start:end]...)
+}
+
+// allocate returns memory for a message's bytes, which need not be zero.
+func allocate(size int) []byte {
+	if size >= pooledSize/2 && size <= pooledSize {
+		return pooled.Get().(*[pooledSize]byte)[:size]
+	}
+	return make([]byte, size)
 }
 
 // Recycle lets later output use this one's memory, to which nothing may refer any longer. A Conn does this with

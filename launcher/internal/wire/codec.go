@@ -9,7 +9,6 @@ import (
 	"io"
 	"reflect"
 	"slices"
-	"sync"
 
 	"github.com/gorun-hpc/gorun/internal/compact"
 )
@@ -54,59 +53,52 @@ func kindsOf[M any](messages []M) []kind {
 	return kinds
 }
 
-// These buffers hold what is being sent, and no idle link keeps one. The launcher's are large enough that a Setup leaves
-// in one write. An agent's take the output of several ranks, since each write may have to wake the reader.
-var launcherBuffers, agentBuffers = writersOfSize(32 << 10), writersOfSize(256 << 10)
-
-func writersOfSize(size int) *sync.Pool {
-	return &sync.Pool{New: func() any { return bufio.NewWriterSize(nil, size) }}
-}
-
 type encoder[M any] struct {
-	kinds   []kind
-	to      io.Writer
-	buffers *sync.Pool
-	opened  bool          // the preamble has been sent
-	stream  *bufio.Writer // set during send
-	err     error         // the first; nothing is sent after it
+	kinds     []kind
+	to        io.Writer
+	batchSize int
+	opened    bool   // the preamble has been sent
+	batch     *batch // set during send
+	err       error  // the first; nothing is sent after it
 }
 
 // send writes some messages, in as few pieces as it can.
 func (e *encoder[M]) send(envelopes []Envelope[M]) {
-	if e.err != nil {
-		return
+	e.batch = batches.Get().(*batch)
+	for len(envelopes) > 0 && e.err == nil {
+		envelopes = envelopes[e.sendBatch(envelopes):]
 	}
-	e.stream = e.buffers.Get().(*bufio.Writer)
-	e.stream.Reset(e.to)
+	batches.Put(e.batch)
+	e.batch = nil
+}
+
+// sendBatch writes the first messages, and returns how many those were.
+func (e *encoder[M]) sendBatch(envelopes []Envelope[M]) (sent int) {
 	if !e.opened {
-		_, _ = e.stream.WriteString(preamble) // Flush returns any error
+		e.batch.add([]byte(preamble))
 		e.opened = true
 	}
-	for _, envelope := range envelopes {
-		e.encode(envelope)
+	for ; sent < len(envelopes) && e.batch.size() < e.batchSize; sent++ {
+		e.encode(envelopes[sent])
+	}
+	e.err = e.batch.flush(e.to)
+	for _, envelope := range envelopes[:sent] {
 		if output, ok := any(envelope.Message).(Output); ok {
 			output.Recycle()
 		}
 	}
-	e.err = e.stream.Flush()
-	e.stream.Reset(nil)
-	e.buffers.Put(e.stream)
-	e.stream = nil
-}
-
-func (e *encoder[M]) number(n int) {
-	_, _ = e.stream.Write(binary.AppendUvarint(e.stream.AvailableBuffer(), uint64(n)))
+	return sent
 }
 
 func (e *encoder[M]) bytes(data []byte) {
-	e.number(len(data))
-	_, _ = e.stream.Write(data)
+	e.batch.addNumber(len(data))
+	e.batch.add(data)
 }
 
 func (e *encoder[M]) encode(envelope Envelope[M]) {
 	message := reflect.ValueOf(envelope.Message)
 	if !message.IsValid() {
-		e.number(frameHeartbeat)
+		e.batch.addNumber(frameHeartbeat)
 		return
 	}
 	place := slices.IndexFunc(e.kinds, func(k kind) bool { return k.message == message.Type() })
@@ -121,9 +113,9 @@ func (e *encoder[M]) encode(envelope Envelope[M]) {
 		rest.Field(field).SetZero()
 		message = rest
 	}
-	e.number(frameMessage + place)
-	e.number(envelope.Step)
-	e.number(envelope.Question)
+	e.batch.addNumber(frameMessage + place)
+	e.batch.addNumber(envelope.Step)
+	e.batch.addNumber(envelope.Question)
 	e.bytes(compact.Append(make([]byte, 0, 128), message))
 	e.bytes(bulk)
 }
@@ -183,7 +175,7 @@ func (d *decoder[M]) bytes() ([]byte, error) {
 	var chunks [][]byte
 	for err == nil && left > 0 {
 		size := int(min(left, chunk))
-		next := Grow(nil, size)[:size]
+		next := allocate(size)
 		_, err = io.ReadFull(d.stream, next)
 		chunks, left = append(chunks, next), left-uint64(len(next))
 	}

@@ -57,12 +57,12 @@ type Conn[In, Out any] struct {
 
 // NewLauncherEnd starts a connection to an agent. The caller owns the stream, and closes it to unblock the Conn.
 func NewLauncherEnd(r io.Reader, w io.Writer) *LauncherEnd {
-	return newConn[ToLauncher](r, toLauncherKinds, &encoder[ToAgent]{kinds: toAgentKinds, to: w, buffers: launcherBuffers})
+	return newConn[ToLauncher](r, toLauncherKinds, &encoder[ToAgent]{kinds: toAgentKinds, to: w, batchSize: launcherBatchSize})
 }
 
 // NewAgentEnd is the agent's counterpart of NewLauncherEnd.
 func NewAgentEnd(r io.Reader, w io.Writer) *AgentEnd {
-	return newConn[ToAgent](r, toAgentKinds, &encoder[ToLauncher]{kinds: toLauncherKinds, to: w, buffers: agentBuffers})
+	return newConn[ToAgent](r, toAgentKinds, &encoder[ToLauncher]{kinds: toLauncherKinds, to: w, batchSize: agentBatchSize})
 }
 
 func newConn[In, Out any](r io.Reader, in []kind, out *encoder[Out]) *Conn[In, Out] {

@@ -217,6 +217,37 @@ func TestLinksKeepNoLargeBuffer(t *testing.T) {
 	runtime.KeepAlive(large)
 }
 
+// Reads of any length, and batches that both copy bytes and refer to them, must leave a rank's output as it was.
+func TestOutputOfAnySizeArrivesUnchanged(t *testing.T) {
+	launcher, agent := pair(t)
+	source := rand.NewChaCha8([32]byte{})
+	random := rand.New(source)
+	var sent [][]byte
+	for range 100 {
+		var data, want []byte
+		for range 1 + random.IntN(3) {
+			data = AppendRead(data, func(into []byte) int {
+				n, _ := source.Read(into[:random.IntN(len(into)+1)>>(4*random.IntN(2))])
+				want = append(want, into[:n]...)
+				return n
+			})
+		}
+		sent = append(sent, want)
+		agent.Send(Output{Data: data})
+	}
+	for i, want := range sent {
+		got, err := launcher.Receive()
+		if err != nil {
+			t.Fatal(err)
+		}
+		output := got.Message.(Output)
+		if !bytes.Equal(output.Data, want) {
+			t.Fatalf("output %d, of %d bytes, changed on the way", i, len(want))
+		}
+		output.Recycle()
+	}
+}
+
 func TestAnotherVersionIsRecognised(t *testing.T) {
 	conn := NewLauncherEnd(strings.NewReader("\x01\x00\x01"), io.Discard)
 	defer conn.Close()
@@ -227,7 +258,7 @@ func TestAnotherVersionIsRecognised(t *testing.T) {
 
 func FuzzReceive(f *testing.F) {
 	var seed bytes.Buffer
-	encoder := encoder[ToLauncher]{kinds: toLauncherKinds, to: &seed, buffers: agentBuffers}
+	encoder := encoder[ToLauncher]{kinds: toLauncherKinds, to: &seed, batchSize: agentBatchSize}
 	encoder.send([]Envelope[ToLauncher]{{Step: 1, Message: Output{Rank: 1, Data: []byte("\xff\n")}}})
 	f.Add(seed.Bytes())
 	f.Fuzz(func(t *testing.T, stream []byte) {

@@ -27,8 +27,6 @@ const (
 
 var colours = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile("\x1b\\[[0-9;:]*m") })
 
-var readBuffers = sync.Pool{New: func() any { return new([64 << 10]byte) }}
-
 // A Stream relays one of a rank's output pipes in whole lines.
 type Stream struct {
 	Source
@@ -91,22 +89,24 @@ func (s *Stream) finish() { _ = s.file.SetReadDeadline(time.Now()) }
 
 // fill reads once, without waiting for output, and reports whether there is anything new to send.
 func (s *Stream) fill(fd uintptr) (got, open bool) {
-	buffer := readBuffers.Get().(*[64 << 10]byte)
-	defer readBuffers.Put(buffer)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	n, err := syscall.Read(int(fd), buffer[:]) // not with package rawio, because a rank may splice to its pipe
-	if n <= 0 {
+	var err error
+	held := len(s.pending)
+	s.pending = wire.AppendRead(s.pending, func(into []byte) (n int) {
+		n, err = syscall.Read(int(fd), into) // not with package rawio, because a rank may splice to its pipe
+		return max(n, 0)
+	})
+	data := s.pending[held:]
+	if len(data) == 0 {
 		return s.whole > 0, err == syscall.EAGAIN // a terminal ends with EIO
 	}
 	s.Activity.wrote.Store(true)
-	data := buffer[:n]
 	if end := bytes.LastIndexByte(data, '\n'); end >= 0 {
-		s.whole = len(s.pending) + end + 1
+		s.whole = held + end + 1
 		s.stopTimer()
 	}
-	s.pending = append(wire.Grow(s.pending, n), data...)
-	s.set.Sender.unsent.bytes.Add(int64(n))
+	s.set.Sender.unsent.bytes.Add(int64(len(data)))
 	s.remember(data)
 	return true, true
 }
