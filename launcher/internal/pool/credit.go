@@ -13,6 +13,8 @@ const (
 	maxOutputWindow = 2 << 20
 	// longLineBudget is further room, which hosts ask for one long line at a time.
 	longLineBudget = 16 << 20
+	// bulkOutput is the length of output that shows a rank to be printing as fast as it can.
+	bulkOutput = 32 << 10
 )
 
 func outputWindow(hosts int) int {
@@ -21,6 +23,9 @@ func outputWindow(hosts int) int {
 
 // show passes output on, and returns its credit once it has been written. It never blocks.
 func (h *Host) show(step int, o wire.Output) {
+	if len(o.Data) >= bulkOutput { // fewer reads wake the agent or the SSH server less often
+		h.conn.Load().ReadAhead(h.window / 4)
+	}
 	if o.IsLong() {
 		h.pool.options.Show(step, o, h.freeLongLine)
 		return

@@ -8,8 +8,8 @@ import (
 
 const (
 	// A batch is written once it has this many bytes. A launcher's has room for a Setup. An agent's takes the output of
-	// several ranks, since each write may have to wake the reader.
-	launcherBatchSize, agentBatchSize = 32 << 10, 256 << 10
+	// many ranks, since each write may have to wake the reader.
+	launcherBatchSize, agentBatchSize = 32 << 10, 1 << 20
 	// longPart is the least that a batch refers to, instead of copying it.
 	longPart = 32 << 10
 )

@@ -89,6 +89,11 @@ func (r timedReader) Read(p []byte) (int, error) {
 // Receive waits for the next message. One goroutine may call it.
 func (c *Conn[In, Out]) Receive() (Envelope[In], error) { return c.decoder.decode() }
 
+// ReadAhead lets each read of the stream take at least this many bytes. Only the goroutine that calls Receive may call it.
+func (c *Conn[In, Out]) ReadAhead(bytes int) {
+	c.decoder.stream = bufio.NewReaderSize(c.decoder.stream, bytes)
+}
+
 // Send posts a message about the host as a whole.
 func (c *Conn[In, Out]) Send(message Out) { c.Post(Envelope[Out]{Message: message}) }
 

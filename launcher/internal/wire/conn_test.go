@@ -245,6 +245,7 @@ func TestOutputOfAnySizeArrivesUnchanged(t *testing.T) {
 			t.Fatalf("output %d, of %d bytes, changed on the way", i, len(want))
 		}
 		output.Recycle()
+		launcher.ReadAhead(i / 10 << 15)
 	}
 }
 
