@@ -13,6 +13,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/gorun-hpc/gorun/hostfile"
+	"github.com/gorun-hpc/gorun/internal/rig/testenv"
 	"github.com/gorun-hpc/gorun/launcher"
 	"github.com/gorun-hpc/gorun/mapping"
 )
@@ -41,7 +42,7 @@ func TestRunLeavesNoGoroutine(t *testing.T) {
 	if err := launcher.Run(t.Context(), job); err != nil {
 		t.Fatal(err)
 	}
-	got := slices.Sorted(strings.Lines(output.String()))
+	got := slices.Sorted(strings.Lines(testenv.WithoutDelayNotes(output.String())))
 	if want := []string{"a 0\n", "a 1\n", "b 2 input\n", "note\n", "note\n", "note\n"}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}

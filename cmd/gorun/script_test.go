@@ -28,7 +28,7 @@ func TestScripts(t *testing.T) {
 			env.Setenv("GPU2", fakenvml.UUID(fakenvml.AnyHost, 2))
 			return nil
 		},
-		Cmds: map[string]func(*testscript.TestScript, bool, []string){"exits": wantExit},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){"exits": wantExit, "silent": wantSilence},
 	})
 }
 
@@ -37,5 +37,12 @@ func wantExit(ts *testscript.TestScript, _ bool, args []string) {
 	err := ts.Exec(args[1], args[2:]...)
 	if exit, ok := errors.AsType[*exec.ExitError](err); !ok || strconv.Itoa(exit.ExitCode()) != args[0] {
 		ts.Fatalf("got %v, want exit status %s", err, args[0])
+	}
+}
+
+// wantSilence is "silent". It is like "! stderr .", but allows the notes that any job may print on a busy machine.
+func wantSilence(ts *testscript.TestScript, _ bool, _ []string) {
+	if said := testenv.WithoutDelayNotes(ts.ReadFile("stderr")); said != "" {
+		ts.Fatalf("standard error holds %q", said)
 	}
 }

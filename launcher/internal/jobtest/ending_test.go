@@ -187,7 +187,7 @@ func TestAwaitedHostIsNamedOnce(t *testing.T) {
 	s := sshSite(t)
 	s.cluster.StopSSH(t, "node2")
 	j := s.gorun("-H", "node2", "--connect-timeout", "6s", "true").begin().wantCleanExit(255, "for node2 (")
-	if strings.Contains(j.stderr.String(), "hosts ready") {
+	if strings.Contains(j.stderr.withDelayNotes(), "hosts ready") {
 		t.Errorf("two notices describe one wait\n%s", j)
 	}
 }

@@ -72,10 +72,11 @@ func onBothSites(t *testing.T, test func(*site)) {
 // A job is one gorun command.
 type job struct {
 	*exec.Cmd
-	site           *site
-	start          func() error
-	stdout, stderr syncBuffer
-	exited         chan struct{}
+	site   *site
+	start  func() error
+	stdout syncBuffer
+	stderr errorBuffer
+	exited chan struct{}
 }
 
 // gorun prepares a command that reaches the site's hosts.
@@ -144,7 +145,7 @@ func (j *job) wantExit(status int, messages ...string) *job {
 	if got := j.status(); got != status {
 		j.site.Errorf("status %d, want %d\n%s", got, status, j)
 	}
-	wantAll(j.site.T, j.stderr.String(), messages...)
+	wantAll(j.site.T, j.stderr.withDelayNotes(), messages...)
 	return j
 }
 
@@ -167,13 +168,13 @@ func wantAll(t *testing.T, text string, parts ...string) {
 
 func (j *job) String() string {
 	out := j.stdout.String()
-	return "stdout:\n" + out[max(len(out)-2000, 0):] + "\nstderr:\n" + j.stderr.String()
+	return "stdout:\n" + out[max(len(out)-2000, 0):] + "\nstderr:\n" + j.stderr.withDelayNotes()
 }
 
 // await waits until the job has printed text at least this many times.
 func (j *job) await(text string, times int) *job {
 	j.site.Helper()
-	came := func() bool { return strings.Count(j.stdout.String()+j.stderr.String(), text) >= times }
+	came := func() bool { return strings.Count(j.stdout.String()+j.stderr.withDelayNotes(), text) >= times }
 	if !eventually(func() bool { return came() || j.isOver() }) || !came() {
 		j.site.Fatalf("%q did not come %d times\n%s", text, times, j)
 	}
@@ -227,6 +228,14 @@ func (t *syncBuffer) String() string {
 	defer t.mu.Unlock()
 	return t.text.String()
 }
+
+// An errorBuffer holds a job's standard error.
+type errorBuffer struct{ syncBuffer }
+
+// String leaves out the notes on a slow start or ending, which any job may print on a busy machine.
+func (b *errorBuffer) String() string { return testenv.WithoutDelayNotes(b.withDelayNotes()) }
+
+func (b *errorBuffer) withDelayNotes() string { return b.syncBuffer.String() }
 
 type process struct {
 	pid  int

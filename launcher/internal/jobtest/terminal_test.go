@@ -48,7 +48,8 @@ func TestStreamsThatShareAFileKeepTheirOrder(t *testing.T) {
 	for i := range 200 {
 		want += fmt.Sprintf("out %d\nerr %[1]d\n", i+1)
 	}
-	if j := s.shellAround(`"$@" >log 2>&1; cat log`, launch).begin().wantCleanExit(0); j.stdout.String() != want+"2%\n" {
+	j := s.shellAround(`"$@" >log 2>&1; cat log`, launch).begin().wantCleanExit(0)
+	if testenv.WithoutDelayNotes(j.stdout.String()) != want+"2%\n" {
 		t.Error(j)
 	}
 }
