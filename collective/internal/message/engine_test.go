@@ -340,6 +340,30 @@ func TestBrokenConnectionIsNamedByWhoeverMayNeedIt(t *testing.T) {
 	}
 }
 
+func TestRankThatWasHeldUpStillLeavesTheLauncherTimeToBlame(t *testing.T) {
+	j := newJob(t, "ab")
+	j.send(0, 1, 0, nil)
+	j.settle()
+	j.fabric.Break(0, 1, syscall.ECONNRESET)
+	rt := &j.engines[0].router
+	rt.config.BlameDelay = time.Hour
+	rt.findBroken()
+	checkAfterPause := func() error {
+		rt.brokenCheckedAt -= 2 * time.Hour
+		rt.broken[0].brokenAt -= 2 * time.Hour
+		return rt.CheckConnections(1)
+	}
+	if err := checkAfterPause(); err != nil {
+		t.Fatalf("after one pause: %v", err)
+	}
+	for range 3 {
+		_ = checkAfterPause()
+	}
+	if checkAfterPause() == nil {
+		t.Error("a rank that seldom checks never learns of the broken connection")
+	}
+}
+
 func TestBrokenConnectionThatNobodyNeedsIsNoError(t *testing.T) {
 	j := newJob(t, "ab")
 	j.send(0, 1, 0, []byte("hello"))

@@ -31,7 +31,7 @@ type peer struct {
 	ring     *shm.Conn        // the same as conn if the peer is on this host, and otherwise nil
 	placer   transport.Placer // the same as conn if that is a Placer, and otherwise nil
 	err      error            // why nothing more will come
-	brokenAt time.Duration    // when err was found to be a broken connection, or 0
+	brokenAt time.Duration    // when BlameDelay began for a broken connection, or 0
 
 	owedReply   bool // its last message was long, and this rank has sent it no long one since
 	inbox       inbox

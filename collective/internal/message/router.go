@@ -190,7 +190,14 @@ func (rt *router) CheckPeer(rank int) error {
 
 // findBroken brings the list of broken connections up to date.
 func (rt *router) findBroken() {
-	rt.brokenCheckedAt = wait.Now()
+	now := wait.Now()
+	// Whatever has kept this rank from running may have held up the launcher too, so a long pause counts for only a
+	// part of BlameDelay.
+	uncounted := max(now-rt.brokenCheckedAt-rt.config.BlameDelay/4, 0)
+	for _, p := range rt.broken {
+		p.brokenAt += uncounted
+	}
+	rt.brokenCheckedAt = now
 	if rt.network != nil {
 		rt.network.Check()
 	}
