@@ -269,3 +269,26 @@ func TestBadArgumentsHaveOneKind(t *testing.T) {
 		return c.Barrier()
 	})
 }
+
+// A program that returns an error frees its buffers with no Wait. Close must not then finish the call, although it could.
+func TestFailedRankLeavesTheBuffersOfAPostedCollectiveAlone(t *testing.T) {
+	errInput := errors.New("no input file")
+	firstStarted, bothStarted := make(chan struct{}), make(chan struct{})
+	var request *collective.Request
+	err := try(t, jobOf("aa"), func(c *collective.Comm) error {
+		if c.Rank() == 1 {
+			defer close(bothStarted)
+			<-firstStarted
+			return second(collective.Iallreduce(c, []int{0}, []int{1}, collective.Sum))
+		}
+		buf, allocErr := collective.Alloc[int](c, 1)
+		r, startErr := collective.Iallreduce(c, buf, buf, collective.Sum)
+		request = r
+		close(firstStarted)
+		<-bothStarted
+		return cmp.Or(allocErr, startErr, c.Abort(errInput), collective.Free(c, buf))
+	})
+	if _, waitErr := request.Wait(); !errors.Is(err, errInput) || !errors.Is(waitErr, errInput) {
+		t.Errorf("the job ended with %v and the request with %v, want %v for both", err, waitErr, errInput)
+	}
+}

@@ -221,10 +221,12 @@ func (b *background) runFirst() {
 	b.lock.Unlock()
 	span := c.tracer.beginCollective(&call.plan, r.details.call.Seq, profile.Background)
 	err := b.queue.Engine().Err()
-	if call.posted {
+	switch {
+	case err != nil: // the program may have freed the call's buffers since it met this error
+	case call.posted:
 		b.queue.Runner.Finish(&call.plan.work, call.root, call.dst, call.src)
 		err = g.End()
-	} else if err == nil {
+	default:
 		g.Begin(r.details.call.Seq, call.plan.label)
 		b.queue.Runner.Run(&call.plan.work, call.root, call.dst, call.src)
 		err = g.End()
