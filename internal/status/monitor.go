@@ -11,12 +11,6 @@ import (
 // A certain deadlock is recognised within five rounds.
 const PollInterval = 300 * time.Millisecond
 
-// StartupTime is how long the first ranks of a job may have to wait for the last to start. Nobody looks for a deadlock
-// before then, because that would take the CPUs from the ranks that are starting.
-func StartupTime(ranks int) time.Duration {
-	return min(time.Duration(ranks)*4*time.Millisecond, 10*time.Second)
-}
-
 // A Phase is a rank's place in its life, as its agent reports it.
 type Phase uint8
 

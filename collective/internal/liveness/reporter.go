@@ -15,6 +15,8 @@ const (
 	// The cap matters for a check that was slow only because it had to wait for a CPU.
 	idleCheckCostRatio = 200
 	maxIdleCheckGap    = 10 * time.Second
+	// In a large job the first ranks wait long for the last to start. The first idle check waits this long for each rank.
+	startupPerRank = 4 * time.Millisecond
 	// Under go test with no launcher, timers are disregarded after this many reports, which take about 10 s.
 	testTimerReports = 6 * maxReportsPerIdleCheck
 )
@@ -59,7 +61,7 @@ type poll struct {
 
 // NewReporter returns the Reporter for an engine, given its lock and its count of progress.
 func NewReporter(page *status.Page, lock sync.Locker, moves *uint64, options Options) *Reporter {
-	startup := status.StartupTime(options.Ranks)
+	startup := min(time.Duration(options.Ranks)*startupPerRank, maxIdleCheckGap)
 	return &Reporter{page: page, lock: lock, moves: moves, options: options, nextIdleCheck: time.Now().Add(startup)}
 }
 

@@ -15,8 +15,6 @@ const (
 	// maxYieldTime all the same, because Go's monitor thread keeps waking up for a rank that has yielded.
 	minYields    = 16
 	maxYieldTime = 2 * time.Millisecond
-	// maxStartupSleep bounds the delay that a lost wake-up can cause while the job starts.
-	maxStartupSleep = time.Second
 )
 
 var (
@@ -155,16 +153,10 @@ func (w *Waiter) armOrSleep() {
 		return
 	}
 	if sleepers.wakeups == w.wakeups && !sleepers.stopped {
-		s.alarmWithin(s.longestSleep())
+		s.alarmWithin(s.config.CheckInterval)
 		sleepers.sleep()
 	}
 	w.disarm()
-}
-
-// longestSleep is longer while a large job starts, since no deadlock is looked for until then.
-func (s *Scheduler) longestSleep() time.Duration {
-	startupLeft := status.StartupTime(s.config.Ranks) - Now()
-	return max(s.config.CheckInterval, min(startupLeft, maxStartupSleep))
 }
 
 func (w *Waiter) disarm() {

@@ -117,7 +117,7 @@ func (s *step) receive(h *host, message wire.ToLauncher) {
 		s.attempt.spawner.enqueue(&spawnRequest{Spawn: m, parent: s.rank(m.Rank)})
 	case wire.StatusPages:
 		if !s.library.InUse() {
-			s.job.after(max(status.PollInterval, status.StartupTime(len(s.exited))), s.pollLibrary)
+			s.job.after(status.PollInterval, s.pollLibrary)
 		}
 		s.library.Observe(m, s.job.now)
 	case wire.Inspection:
