@@ -252,6 +252,34 @@ func TestLostPeerIsNoticedWithNoLauncher(t *testing.T) {
 	}
 }
 
+// Rank 1 cannot see the call that rank 0 has posted, and rank 0 waits for a message before it would wait for that call.
+func TestMismatchOfAPostedCollectiveIsNoticedWithNoLauncher(t *testing.T) {
+	for name, awaitMessage := range map[string]func(c *collective.Comm) error{
+		"Recv": func(c *collective.Comm) error { return second(collective.Recv(c, []int{0}, 1, 0)) },
+		"a loop of Iprobe": func(c *collective.Comm) (err error) {
+			for err == nil {
+				_, _, err = c.Iprobe(1, 0)
+			}
+			return err
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			job := jobOf("aa")
+			job.Adjust = func(m *bootstrap.Member, _ *core.Config) { m.Status = nil }
+			err := try(t, job, func(c *collective.Comm) error {
+				if c.Rank() == 1 {
+					return c.Barrier()
+				}
+				return cmp.Or(second(c.Ibarrier()), awaitMessage(c))
+			})
+			if err = says(err, "mismatched", "Ibarrier #1", "Barrier #1"); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+}
+
 func TestBadArgumentsHaveOneKind(t *testing.T) {
 	mustRun(t, jobOf("a"), func(c *collective.Comm) error {
 		buf := make([]float64, 4)

@@ -18,7 +18,8 @@ const atOnce = 5 * time.Microsecond
 // alarm takes a while to find that out, so after such a call the next gets its goroutine from the start.
 //
 // A call of one step in the window needs less, if no other is pending. It is posted as it starts, and then no rank
-// depends on this one. So it needs neither a goroutine nor the alarm, until a test has found it unfinished.
+// depends on this one. So it needs neither a goroutine nor the alarm, until a test has found it unfinished or the rank
+// has stalled in another call. The cause of that stall may be a mismatch, which only a wait for this call can find.
 type background struct {
 	queue  *Queue
 	task   wait.Task
@@ -59,6 +60,9 @@ func newBackground(c *Comm) (*background, error) {
 	c.group.AddSibling(q.Runner.Group)
 	b := &background{queue: q, lock: engineLock{(*message.Locked)(q.Engine())}}
 	b.task.Start, b.changed.L = b.startGoroutine, b.lock
+	b.lock.Lock()
+	defer b.lock.Unlock()
+	b.lock.Waits.StartOnStall(&b.task)
 	return b, nil
 }
 
@@ -201,6 +205,7 @@ func (b *background) close() {
 	for len(b.pending) > 0 {
 		b.advance()
 	}
+	b.lock.Waits.Forget(&b.task)
 }
 
 // advance carries out the oldest pending call, or waits for the goroutine that does.

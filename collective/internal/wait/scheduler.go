@@ -7,6 +7,7 @@ package wait
 
 import (
 	"runtime"
+	"slices"
 	"sync"
 	"time"
 
@@ -73,6 +74,7 @@ type Scheduler struct {
 	// The engine's lock guards these.
 	unattended    int // requests that the program has started and not yet seen finish
 	postponed     []*Task
+	onStall       []*Task
 	reporter      *liveness.Reporter
 	polls         int // counts the calls of RecordPoll
 	armed         int // waits that are asleep or about to sleep
@@ -170,6 +172,24 @@ func (s *Scheduler) startPostponed() {
 	s.postponed = s.postponed[:0]
 }
 
+// StartOnStall has a task started whenever a wait finds no progress between two alarms, and now and then in a loop of
+// tests, until Forget. Unlike Postpone, it sets no alarm. The caller holds the lock.
+func (s *Scheduler) StartOnStall(t *Task) { s.onStall = append(s.onStall, t) }
+
+// Forget undoes StartOnStall. The caller holds the lock.
+func (s *Scheduler) Forget(t *Task) {
+	s.onStall = slices.DeleteFunc(s.onStall, func(other *Task) bool { return other == t })
+}
+
+func (s *Scheduler) startStallTasks() {
+	for _, t := range s.onStall {
+		t.Start()
+	}
+}
+
+// pollsPerStall is how many unsuccessful tests count as a stall.
+const pollsPerStall = 4096
+
 // RecordPoll records that the program has tested a call which has not finished, so that a loop of tests shows as a wait.
 // Like a wait, such a loop now and then moves the traffic of all peers. RecordPoll returns an error if the call needs a
 // connection that is broken. The caller holds the lock, and passes the result to EndPoll once it has released it.
@@ -178,6 +198,9 @@ func (s *Scheduler) RecordPoll(about *status.Waiting, peer int) error {
 	s.polls++
 	if s.polls%progressEvery == 0 {
 		s.config.Router.Progress()
+	}
+	if s.polls%pollsPerStall == 0 {
+		s.startStallTasks()
 	}
 	s.reporter.ShowPoll(about)
 	return s.config.Router.CheckConnections(peer)
@@ -267,6 +290,9 @@ func (s *Scheduler) handleAlarm() {
 	}
 	defer s.config.Lock.Unlock()
 	s.putOff = 0
+	if s.reporter.Waits() > 0 && !s.reporter.Moved() {
+		s.startStallTasks()
+	}
 	s.startPostponed() // before the report, which must see their goroutines
 	s.report()
 	s.alarmSet = false
