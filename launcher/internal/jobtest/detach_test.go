@@ -278,7 +278,8 @@ func TestStopEndsAJobThatIgnoresSIGTERM(t *testing.T) {
 
 func TestJobWhoseLastMessageHasNoReaderIsNotLost(t *testing.T) {
 	s := recordingSite(t)
-	const script = `"$0" -n=1 sh -c 'until [ -e go ]; do sleep 0.02; done; exit 4' 2>&1 | { exec <&-; touch go; }; exit ${PIPESTATUS[0]}`
+	const script = `"$0" -n=1 sh -c 'echo started; until [ -e go ]; do sleep 0.02; done; exit 4' 2>&1 |
+		{ grep -qx started; exec <&-; touch go; }; exit ${PIPESTATUS[0]}`
 	s.command(testenv.Program(t, "bash"), "-c", script, testenv.Build(t, "cmd/gorun")).begin().wantCleanExit(4)
 	s.bare("wait", "last").begin().wantExit(4)
 }

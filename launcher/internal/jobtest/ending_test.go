@@ -196,7 +196,7 @@ func TestInterruptWhileConnecting(t *testing.T) {
 	t.Parallel()
 	s := sshSite(t)
 	s.cluster.Cut(t, "node2")
-	j := s.script("true", "--connect-timeout", forever).begin().await("gorun: waiting up to", 1)
+	j := s.script("true", "--connect-timeout", forever).begin().awaitDelayNote("gorun: waiting up to")
 	if !eventually(func() bool { return strings.Contains(j.askStatus(), "2 of 3 hosts ready; waiting for node2") }) {
 		t.Fatal(j.askStatus())
 	}

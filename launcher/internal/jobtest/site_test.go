@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -171,10 +172,24 @@ func (j *job) String() string {
 	return "stdout:\n" + out[max(len(out)-2000, 0):] + "\nstderr:\n" + j.stderr.withDelayNotes()
 }
 
-// await waits until the job has printed text at least this many times.
+// startProgress matches what a terminal shows during a slow start. Its "ready" must not be taken for a rank's.
+var startProgress = regexp.MustCompile(`gorun: \d+ of \d+ hosts ready[^\r\n]*`)
+
+// await waits until the job has printed text at least this many times. Notes on delays do not count.
 func (j *job) await(text string, times int) *job {
 	j.site.Helper()
-	came := func() bool { return strings.Count(j.stdout.String()+j.stderr.withDelayNotes(), text) >= times }
+	return j.awaitIn(func() string { return startProgress.ReplaceAllString(j.stdout.String(), "") + j.stderr.String() }, text, times)
+}
+
+// awaitDelayNote waits until gorun has said that a step is slow.
+func (j *job) awaitDelayNote(text string) *job {
+	j.site.Helper()
+	return j.awaitIn(func() string { return j.stdout.String() + j.stderr.withDelayNotes() }, text, 1)
+}
+
+func (j *job) awaitIn(output func() string, text string, times int) *job {
+	j.site.Helper()
+	came := func() bool { return strings.Count(output(), text) >= times }
 	if !eventually(func() bool { return came() || j.isOver() }) || !came() {
 		j.site.Fatalf("%q did not come %d times\n%s", text, times, j)
 	}

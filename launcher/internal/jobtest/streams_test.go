@@ -221,7 +221,7 @@ func TestSlowStartShowsProgress(t *testing.T) {
 	s.cluster.StopSSH(t, "node3")
 	j := s.script("true", "--connect-timeout", forever)
 	j.onTerminal()
-	j.await("gorun: 2 of 3 hosts ready; waiting for node3\r\x1b[K", 1)
+	j.awaitDelayNote("gorun: 2 of 3 hosts ready; waiting for node3\r\x1b[K")
 	s.cluster.StartSSH(t, "node3")
 	j.wantCleanExit(0)
 }

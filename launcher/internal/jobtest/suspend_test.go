@@ -29,7 +29,7 @@ func TestHeavySuspendedTimeCountsForNoLimit(t *testing.T) {
 		"login": func(t *testing.T) {
 			s := sshSite(t)
 			s.cluster.StopSSH(t, "node2")
-			j := s.gorun("-H", "node2", "--connect-timeout", limit, "true").begin().await("waiting up to", 1).suspendFor(longer)
+			j := s.gorun("-H", "node2", "--connect-timeout", limit, "true").begin().awaitDelayNote("waiting up to").suspendFor(longer)
 			s.cluster.StartSSH(t, "node2")
 			j.signal(syscall.SIGCONT).wantCleanExit(0)
 		},

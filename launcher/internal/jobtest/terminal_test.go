@@ -207,11 +207,14 @@ func TestPromptWorksWhenAllOutputIsRedirected(t *testing.T) {
 	t.Parallel()
 	s := localSite(t)
 	launch := s.gorun("-n=2", "sh", "-c", `[ $GORUN_RANK = 0 ] || { read -r line; echo "got ${#line}"; }`)
-	j := s.shellAround(`"$@" >log 2>&1; echo "log: $(cat log)."`, launch)
+	j := s.shellAround(`"$@" >log 2>&1`, launch)
 	terminal := j.onTerminal()
 	j.await("has the keyboard", 1)
 	fmt.Fprint(terminal, "echoed\n")
-	j.await("echoed", 1).await("log: got 6.", 1).wantCleanExit(0)
+	j.await("echoed", 1).wantCleanExit(0)
+	if log := s.contentOf("log"); testenv.WithoutDelayNotes(log) != "got 6\n" {
+		t.Errorf("the log holds %q", log)
+	}
 }
 
 func TestHeavyARankAtAPromptIsNotHung(t *testing.T) {
