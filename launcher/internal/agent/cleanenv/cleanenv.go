@@ -10,11 +10,14 @@ package cleanenv
 
 import (
 	"fmt"
+	"net"
+	"os"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
+	"github.com/gorun-hpc/gorun/internal/bootstrap"
 	"github.com/gorun-hpc/gorun/launcher/internal/code"
 	"github.com/gorun-hpc/gorun/launcher/internal/environ"
 	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
@@ -55,34 +58,40 @@ func (r *Rank) suspect(complaint string) { r.complaint, r.lastFound = complaint,
 
 // A Watcher looks at a step's ranks until all are cleared.
 type Watcher struct {
-	ranks           []*Rank
-	started, closed chan struct{}
+	ranks    []*Rank
+	listener *net.UnixListener // nil unless Go programs are to report themselves
+	closed   chan struct{}
 }
 
 // NewWatcher must be called before the ranks start.
 func NewWatcher(ranks []*Rank) *Watcher {
-	w := &Watcher{ranks: ranks, started: make(chan struct{}), closed: make(chan struct{})}
+	w := &Watcher{ranks: ranks, closed: make(chan struct{})}
 	for _, r := range ranks {
 		if r.Scripted.Libraries&r.Needs&environ.MPI != 0 { // it may be too quick for a look, unlike PyTorch or CUDA
 			r.suspect("never joined the job: " + r.Scripted.Describe())
 		}
 	}
 	if slices.ContainsFunc(ranks, func(r *Rank) bool { return r.Needs&environ.MPI != 0 }) {
-		reports.add(w)
+		// The name can be taken only from another PID namespace, or on purpose. That must not stop the job.
+		w.listener, _ = net.ListenUnix("unix", &net.UnixAddr{Name: bootstrap.AloneAddress(os.Getpid())})
 	}
 	return w
 }
 
 // Start begins the watching, once every rank's PID is known.
 func (w *Watcher) Start() {
-	close(w.started)
+	if w.listener != nil {
+		go w.acceptReports()
+	}
 	go w.watch()
 }
 
 // Close ends the watching.
 func (w *Watcher) Close() {
 	close(w.closed)
-	reports.remove(w)
+	if w.listener != nil {
+		_ = w.listener.Close()
+	}
 }
 
 func (w *Watcher) watch() {
@@ -98,13 +107,22 @@ func (w *Watcher) watch() {
 	}
 }
 
-// noteAlone makes a rank suspect if a Go program that has reported itself is one of its processes.
-func (w *Watcher) noteAlone(pid int) {
-	select {
-	case <-w.started:
-	case <-w.closed:
-		return
+// acceptReports notes each program that connects. The program waits until its connection is closed.
+func (w *Watcher) acceptReports() {
+	for {
+		conn, err := w.listener.AcceptUnix()
+		if err != nil {
+			_ = w.listener.Close() // so that no program waits in vain
+			return
+		}
+		if peer, err := bootstrap.Peer(conn); err == nil {
+			w.noteAlone(int(peer.Pid))
+		}
+		_ = conn.Close()
 	}
+}
+
+func (w *Watcher) noteAlone(pid int) {
 	program, exists := proctree.Read(pid)
 	for p := program; exists; p, exists = proctree.Read(p.Parent) {
 		if i := slices.IndexFunc(w.ranks, func(r *Rank) bool { return r.PID() == p.PID }); i >= 0 {

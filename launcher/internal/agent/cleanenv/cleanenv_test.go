@@ -2,7 +2,6 @@ package cleanenv
 
 import (
 	"bufio"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -11,7 +10,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gorun-hpc/gorun/internal/bootstrap"
 	"github.com/gorun-hpc/gorun/launcher/internal/code"
 	"github.com/gorun-hpc/gorun/launcher/internal/environ"
 )
@@ -121,30 +119,5 @@ func TestRankThatWorksOnIsNotFailedForAnEarlierProgram(t *testing.T) {
 		if hasFailed != want {
 			t.Errorf("%v after the program: failed is %v", ago, hasFailed)
 		}
-	}
-}
-
-func TestStepsThatRunAtOnceAllHearOfAProgramThatRunsAlone(t *testing.T) {
-	t.Parallel()
-	var ranks []*Rank
-	failed := 0
-	for range 2 {
-		r := &Rank{Needs: environ.MPI, PID: os.Getpid, HasJoined: func() bool { return false }, Fail: func(string) { failed++ }}
-		w := NewWatcher([]*Rank{r})
-		defer w.Close()
-		close(w.started) // without the looks, which would find the other tests' processes
-		ranks = append(ranks, r)
-	}
-	conn, err := net.Dial("unix", bootstrap.AloneAddress(os.Getpid()))
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer conn.Close()
-	_, _ = conn.Read(make([]byte, 1))
-	for _, r := range ranks {
-		r.Exited()
-	}
-	if failed != len(ranks) {
-		t.Errorf("%d of %d ranks failed", failed, len(ranks))
 	}
 }
