@@ -64,10 +64,8 @@ func TestBytesMovedRefusesToCountAStalledConnection(t *testing.T) {
 	}
 	defer receiver.Close()
 	raw, _ := receiver.SyscallConn()
-	dropAll := unix.SockFprog{Len: 1, Filter: &unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K}}
-	_ = raw.Control(func(fd uintptr) {
-		err = unix.SetsockoptSockFprog(int(fd), unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &dropAll)
-	})
+	// The receiver drops all packets, as their time to live is less than this. A socket filter may need root.
+	_ = raw.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.IPPROTO_IP, unix.IP_MINTTL, 255) })
 	if err != nil {
 		t.Fatal(err)
 	}
