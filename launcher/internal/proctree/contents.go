@@ -6,10 +6,15 @@ import (
 	"strings"
 )
 
-// Arguments returns the process's command line. It is empty for one that has ended.
-func (p Process) Arguments() []string {
-	line, _ := os.ReadFile(p.file("cmdline"))
-	return strings.FieldsFunc(string(line), func(r rune) bool { return r == 0 })
+// arguments returns the command line, including the program's name. It has at least one element.
+func (p Process) arguments() []string {
+	command, _ := os.ReadFile(p.file("cmdline"))
+	return strings.Split(string(command), "\x00")
+}
+
+// CommandWords returns the command line without its empty arguments. A process that has ended has none.
+func (p Process) CommandWords() []string {
+	return slices.DeleteFunc(p.arguments(), func(word string) bool { return word == "" })
 }
 
 // VariableNames returns the names of the variables that the process's program was started with. They are not known for

@@ -1,7 +1,6 @@
 package proctree
 
 import (
-	"os"
 	"slices"
 	"strings"
 )
@@ -19,12 +18,6 @@ func (p Process) IsMonitor() bool {
 	return p.Name == "nvidia-smi" && slices.ContainsFunc(p.arguments(), func(word string) bool {
 		return word == "dmon" || word == "pmon" || strings.HasPrefix(word, "-l") || strings.HasPrefix(word, "--loop")
 	})
-}
-
-// arguments returns the command line, including the program's name. It has at least one element.
-func (p Process) arguments() []string {
-	command, _ := os.ReadFile(p.file("cmdline"))
-	return strings.Split(string(command), "\x00")
 }
 
 // sshRunsNoCommand reports whether a command line is that of a ControlMaster, a tunnel (-N) or a proxy (-W).

@@ -184,7 +184,7 @@ func (r *Rank) look() (isDone bool) {
 // examine returns the libraries that a process has loaded and has a variable for, and those that it uses without one.
 func (r *Rank) examine(p proctree.Process) (program string, served, lost environ.Libraries) {
 	if p.Name == "sudo" || p.Name == "docker" || p.Name == "podman" {
-		program, lost = r.examineCommand(p.Arguments())
+		program, lost = r.examineCommand(p.CommandWords())
 		return program, 0, lost
 	}
 	if code.IsHostTool([]string{p.Name}) { // nvidia-smi loads CUDA's driver
