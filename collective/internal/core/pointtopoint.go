@@ -236,7 +236,8 @@ func (c *Comm) probe(b *Buffer, m *message.Message) error {
 	return nil
 }
 
-// lockWithMessage is lockOpen at a time when a receive into b would match a message at once. It describes that in m.
+// lockWithMessage waits for a message that a receive into b would match, and describes it in m.
+// Unless it fails, it returns with the engine's lock held.
 func (c *Comm) lockWithMessage(kind status.Kind, b *Buffer, m *message.Message) (*message.Locked, error) {
 	ms := &c.messenger
 	h, from := ms.pattern(b), ms.jobRank(b.Peer)

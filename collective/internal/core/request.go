@@ -82,7 +82,7 @@ func (r *Request) call() status.Call {
 	return r.comm.messenger.call(r.kind, r.elements, r.count, int(r.peer), int(r.tag))
 }
 
-// describe is call for a caller that does not hold the lock. It also reports whether the call is known to have finished.
+// describe takes the engine's lock, and returns the call's description and whether it is known to have finished.
 func (r *Request) describe() (_ status.Call, done bool) {
 	l := r.comm.job.engine.Lock()
 	defer l.Unlock()
@@ -227,7 +227,7 @@ func (r *Request) end(l *message.Locked, failure *details) {
 	r.details, r.transfer = failure, nil
 }
 
-// abandon is end for a message that has not been carried out.
+// abandon ends a send or a receive that has not been carried out.
 func (r *Request) abandon(l *message.Locked, failure *details) {
 	if r.kind == status.Irecv {
 		r.setStatus(Status{})
