@@ -42,7 +42,7 @@ var (
 	// varying matches a date, a duration or a process id.
 	varying = regexp.MustCompile(`\b[A-Z][a-z]{2} \d+ \d\d:\d\d\b|<?\b(\d+(\.\d+)?(h|m|s|ms))+\b|\b(pid|process) \d+`)
 	// slowness matches the notes that gorun prints when logins, a start or an ending take more than a second or so.
-	slowness = regexp.MustCompile(`^gorun: (waiting up to \w+ for |\d+ of \d+ hosts ready|.* have up to \w+ to end \()`)
+	slowness = regexp.MustCompile(`^gorun: (waiting up to \w+ for |\d+ of \d+ hosts ready|.* have up to \w+ to end \(|.*; no answer yet from )`)
 	// jobID finds an id by the text round it, since it looks like any word of eight letters.
 	jobID = regexp.MustCompile(`^\w{8}$|^\w{8}( \w+ (?:waiting|running) )|^job \w{8},`)
 )
@@ -94,6 +94,7 @@ func TestWhatMayVary(t *testing.T) {
 		{"rank 0\n...\n", "rank 0\nwarning\n", true},
 		{"rank 0\n", "gorun: waiting up to 30s for node2 (no answer yet)\ngorun: 1 of 2 hosts ready; waiting for node2\nrank 0\n", true},
 		{"rank 0\n", "rank 0\ngorun: all ranks have exited; processes on node1 have up to 10s to end (Ctrl-C kills them now)\n", true},
+		{"rank 0\n", "rank 0\ngorun: all ranks have exited; no answer yet from node1\n", true},
 		{"GPU-...: ok\n", "GPU-12ab: ok\n", true},
 		{"GPU-...: ok\n", "GPU-12ab: failed\n", false},
 		{"job mye0nmy7, process 42: started 2s ago\n", "job k3k3k3k3, process 7: started 1m5s ago\n", true},

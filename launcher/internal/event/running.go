@@ -64,17 +64,23 @@ func (e DeadlockWhileEnding) Text() string { return note("while the job was endi
 type SlowEnding struct {
 	Failure *Failure // nil after success
 	Silent  []string // hosts that have not answered the request to stop
-	Busy    []string // hosts that still have processes
+	Busy    []string // hosts whose processes are being ended
 	Grace   time.Duration
 }
 
 func (e SlowEnding) Text() string {
-	why := "all ranks have exited, but they left processes behind"
-	if e.Failure != nil {
+	why := "all ranks have exited"
+	switch {
+	case e.Failure != nil:
 		why = e.Failure.Headline()
+	case len(e.Busy) > 0:
+		why += ", but they left processes behind"
 	}
 	if len(e.Silent) > 0 {
 		why += "; no answer yet from " + text.List(e.Silent)
+	}
+	if len(e.Busy) == 0 {
+		return note("%s", why)
 	}
 	return note("%s; processes on %s have up to %v to end (Ctrl-C kills them now)", why, text.List(e.Busy), e.Grace)
 }

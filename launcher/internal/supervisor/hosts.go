@@ -55,9 +55,13 @@ func (s *hostSet) any(matches func(*host) bool) bool { return slices.ContainsFun
 
 // behind returns the labels of the hosts that have not reached a phase.
 func (s *hostSet) behind(p phase) []string {
+	return s.labels(func(h *host) bool { return h.phase < p })
+}
+
+func (s *hostSet) labels(matches func(*host) bool) []string {
 	var labels []string
 	for _, h := range s.all {
-		if h.phase < p {
+		if matches(h) {
 			labels = append(labels, h.Label)
 		}
 	}

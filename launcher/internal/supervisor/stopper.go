@@ -113,13 +113,19 @@ func (s *stopper) afterInput() {
 }
 
 func (s *stopper) explainSlowStop() {
-	a, config := s.attempt, s.job.config
+	a := s.attempt
 	a.leftovers.report()
-	onlyLeftoversRemain := !s.isEndingForFailure() && config.Leftovers.LetsThemRun() && a.hosts.allReached(stopping)
-	if a.hosts.allReached(processesGone) || onlyLeftoversRemain {
+	slow := event.SlowEnding{Silent: a.hosts.behind(stopping), Grace: s.grace()}
+	switch {
+	case s.isEndingForFailure():
+		slow.Busy = a.hosts.behind(processesGone)
+	case !s.job.config.Leftovers.LetsThemRun():
+		// The ranks have exited, so only a host that has answered is known to have processes.
+		slow.Busy = a.hosts.labels(func(h *host) bool { return h.phase == stopping })
+	}
+	if slow.Silent == nil && slow.Busy == nil {
 		return
 	}
-	slow := event.SlowEnding{Silent: a.hosts.behind(stopping), Busy: a.hosts.behind(processesGone), Grace: s.grace()}
 	if !a.failures.Empty() {
 		slow.Failure = new(a.failures.RootCause().Failure)
 	}

@@ -129,6 +129,38 @@ func TestAgentThatHasEndedItsAttemptGetsNoStop(t *testing.T) {
 	}
 }
 
+func TestSlowEndingSaysOnlyWhatIsKnown(t *testing.T) {
+	const exited, grace = "gorun: all ranks have exited", " have up to 10s to end (Ctrl-C kills them now)\n"
+	answers := func(host int) Input { return Received{Host: host, Message: wire.Stopping{}} }
+	finishes := Received{Host: 0, Message: wire.ProcessesGone{}}
+	for name, c := range map[string]struct {
+		leftovers  option.Leftovers
+		lastStatus int
+		inputs     []Input
+		want       string
+	}{
+		"a silent host":                   {option.LeftoversEnd, 0, []Input{finishes}, exited + "; no answer yet from node1\n"},
+		"a host with processes":           {option.LeftoversEnd, 0, []Input{finishes, answers(1)}, exited + ", but they left processes behind; processes on node1" + grace},
+		"one of each":                     {option.LeftoversEnd, 0, []Input{answers(0)}, exited + ", but they left processes behind; no answer yet from node1; processes on node0" + grace},
+		"one of each, with no time limit": {option.LeftoversWait, 0, []Input{answers(0)}, exited + "; no answer yet from node1\n"},
+		"only processes that may run on":  {option.LeftoversWait, 0, []Input{answers(0), answers(1)}, ""},
+		"a silent host after a failure":   {option.LeftoversWait, 3, []Input{finishes}, "gorun: rank 3 on node1 (GPU 1) exited with status 3; no answer yet from node1; processes on node1" + grace},
+	} {
+		s := newScript(Config{Supervision: option.Supervision{Leftovers: c.leftovers, Grace: 10 * time.Second}})
+		s.feed(prepared(2, 0, 1), exits(1, 0, 0), exits(1, 1, 0), exits(1, 2, 0), exits(1, 3, exitStatus(c.lastStatus)))
+		s.feed(c.inputs...)
+		got := ""
+		for _, action := range s.Apply(s.clock.Add(slowStop), Tick{}) {
+			if emit, ok := action.(Emit); ok {
+				got += emit.Event.Text()
+			}
+		}
+		if got != c.want {
+			t.Errorf("%s: got %q, want %q", name, got, c.want)
+		}
+	}
+}
+
 func TestRestartsBackOff(t *testing.T) {
 	s := newScript(Config{Supervision: option.Supervision{MaxRestarts: 100}})
 	var got []float64
