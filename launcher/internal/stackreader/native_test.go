@@ -220,12 +220,18 @@ func TestRunningThreadThatCannotBeSampled(t *testing.T) {
 	}
 }
 
+// The demangler panics on this malformed C++ name. If a later version copes with it, the test needs another such name.
 func TestPanicInAReaderIsReported(t *testing.T) {
-	p := supervise(t.Context(), os.Getpid(), func(func(*stack.Process)) { panic("index out of range") })
-	if !strings.Contains(p.Missing, "stack reader failed (index out of range)") {
-		t.Errorf("got %+v", p)
+	t.Parallel()
+	s := start(t, compile(t, "gcc", "stuck.c", "-O1", "-Drest=_ZcvDwT_E1x"), "tangle")
+	var p stack.Process
+	if !eventually(func() bool {
+		p = s.read(stack.Full)
+		return strings.HasPrefix(p.Missing, "gorun's stack reader failed (TemplateParam ")
+	}) {
+		t.Fatalf("got %+v", p)
 	}
-	if p := Read(t.Context(), os.Getpid(), stack.PythonOnly); !strings.Contains(p.Missing, "no Python") {
+	if p := s.read(stack.PythonOnly); !strings.Contains(p.Missing, "no Python") {
 		t.Errorf("the next read gave %+v", p)
 	}
 }

@@ -40,16 +40,11 @@ var activeReads sync.Map
 // Read returns the stacks of a process, which under Yama must be a descendant of this one.
 // When ctx ends, it returns what it has found so far.
 func Read(ctx context.Context, pid int, depth stack.Depth) stack.Process {
-	return supervise(ctx, pid, func(publish func(*stack.Process)) { readProcess(ctx, pid, depth, publish) })
-}
-
-// supervise runs read on another goroutine, because any access to a process's memory or files can block for ever.
-// It returns the last result that read has published.
-func supervise(ctx context.Context, pid int, read func(publish func(*stack.Process))) stack.Process {
 	main := readTask(pid, pid)
 	var latest atomic.Pointer[stack.Process]
 	latest.Store(&stack.Process{PID: pid, Name: main.name, State: main.state})
 	done := make(chan struct{})
+	// The read has a goroutine of its own, because any access to a process's memory or files can block for ever.
 	go func() {
 		defer close(done)
 		if !awaitTurn(ctx, pid, done) {
@@ -64,7 +59,7 @@ func supervise(ctx context.Context, pid int, read func(publish func(*stack.Proce
 				latest.Store(&p)
 			}
 		}()
-		read(latest.Store)
+		readProcess(ctx, pid, depth, latest.Store)
 	}()
 	awaitRead(ctx, main, done)
 	p := *latest.Load()

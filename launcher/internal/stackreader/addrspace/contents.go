@@ -21,16 +21,6 @@ const (
 
 var errReplaced = errors.New("the file has been replaced or removed since it was loaded")
 
-type readerAtCloser interface {
-	io.ReaderAt
-	io.Closer
-}
-
-// openNonblocking does not wait if a FIFO has taken the file's place.
-func openNonblocking(path string) (readerAtCloser, error) {
-	return os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-}
-
 // contents is an open ELF file. Unlike the process's memory, it has the section headers and the full symbol table.
 type contents struct {
 	reader   io.ReaderAt
@@ -49,7 +39,7 @@ func (f *file) open() (*contents, error) {
 	var failure error
 	// In the memory map, a path is relative to a container's root but not to a chroot's. A deleted program is still at exe.
 	for _, path := range []string{f.space.proc + "/root" + f.path, f.path, f.space.proc + "/exe"} {
-		opened, err := f.space.openFile(path)
+		opened, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0) // A FIFO may have taken the file's place.
 		if err == nil {
 			head := make([]byte, headSize)
 			_, err = opened.ReadAt(head, 0)

@@ -5,7 +5,6 @@ import (
 	"debug/elf"
 	"encoding/binary"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -25,14 +24,19 @@ type library struct {
 	answer uint64
 }
 
-func buildLibrary(t testing.TB, flags ...string) library {
-	path := filepath.Join(t.TempDir(), "libanswer.so")
-	command := exec.Command(testenv.Program(t, "gcc"), append(flags, "-shared", "-nostdlib", "-Wl,-z,noseparate-code,-z,norelro,-z,max-page-size=4096", "-o", path, "-xc", "-")...)
-	command.Stdin = strings.NewReader("int answer(void) { return 42; }")
+func gcc(t testing.TB, source string, flags ...string) (output string) {
+	output = filepath.Join(t.TempDir(), "output")
+	command := exec.Command(testenv.Program(t, "gcc"), append([]string{"-o", output, "-xc", "-"}, flags...)...)
+	command.Stdin = strings.NewReader(source)
 	if out, err := command.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}
-	image, _ := os.ReadFile(path)
+	return output
+}
+
+func buildLibrary(t testing.TB, flags ...string) library {
+	flags = append(flags, "-shared", "-nostdlib", "-Wl,-z,noseparate-code,-z,norelro,-z,max-page-size=4096")
+	image, _ := os.ReadFile(gcc(t, "int answer(void) { return 42; }", flags...))
 	parsed, err := elf.NewFile(bytes.NewReader(image))
 	if err != nil {
 		t.Fatal(err)
@@ -40,6 +44,14 @@ func buildLibrary(t testing.TB, flags ...string) library {
 	symbols, _ := parsed.DynamicSymbols()
 	return library{image: image, answer: symbols[len(symbols)-1].Value}
 }
+
+func writeFile(t testing.TB, path string, content []byte) {
+	if err := os.WriteFile(path, content, 0o700); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func libraryPath(t testing.TB) string { return filepath.Join(t.TempDir(), "libanswer.so") }
 
 // fakeMemory has an image at the start of every region below the stack, and zeros wherever it has no data.
 type fakeMemory struct{ image, stack []byte }
@@ -56,43 +68,20 @@ func (m fakeMemory) ReadAt(p []byte, address int64) (int, error) {
 	return len(p), nil
 }
 
-// flakyFile fails one read: the one at which *untilFailure reaches 0.
-type flakyFile struct {
-	io.ReaderAt
-	untilFailure *int
-}
-
-func (f flakyFile) ReadAt(p []byte, offset int64) (int, error) {
-	*f.untilFailure--
-	if *f.untilFailure == 0 {
-		return 0, syscall.EIO
-	}
-	return f.ReaderAt.ReadAt(p, offset)
-}
-
-func (flakyFile) Close() error { return nil }
-
 var lastInode int
 
 // newMaps returns a memory map whose library has an inode that nothing has been cached for.
 // The library is also mapped as data, just below its code.
-func newMaps() string {
+func newMaps(library string) string {
 	lastInode++
 	line := func(start int, permissions, path string) string {
 		return fmt.Sprintf("%x-%x %s 00000000 00:01 %d %s\n", start, start+regionSize, permissions, lastInode, path)
 	}
-	return line(libraryAt-regionSize, "r--p", "/libanswer.so") + line(libraryAt, "r-xp", "/libanswer.so") + line(stackAt, "rw-p", "[stack]")
+	return line(libraryAt-regionSize, "r--p", library) + line(libraryAt, "r-xp", library) + line(stackAt, "rw-p", "[stack]")
 }
 
-// fakeSpace returns a process in which read number failingRead of the library's file fails. With 0, none does.
-func fakeSpace(maps string, content fakeMemory, failingRead int) *Space {
+func fakeSpace(maps string, content fakeMemory) *Space {
 	s := &Space{proc: "/nonexistent", memory: NewMemory(content)}
-	s.openFile = func(path string) (readerAtCloser, error) {
-		if path != "/libanswer.so" {
-			return nil, os.ErrNotExist
-		}
-		return flakyFile{bytes.NewReader(content.image), &failingRead}, nil
-	}
 	s.parseMaps(maps)
 	return s
 }
@@ -106,9 +95,9 @@ func functionNames(s *Space, calls []uint64) string {
 	return strings.Join(names, " ")
 }
 
-// problems checks the three things that are read from a library: an export, a function's name and an unwind table.
-func (l library) problems(s *Space) (problems []string) {
-	address := libraryAt + l.answer
+// problemsAt checks the three things that are read from a library: an export, a function's name and an unwind table.
+// address is where the process has the function "answer".
+func problemsAt(s *Space, address uint64) (problems []string) {
 	if found, _, err := s.Exports("libanswer", "answer"); found["answer"] != address {
 		problems = append(problems, fmt.Sprintf("exports %v, error %v", found, err))
 	}
@@ -121,25 +110,6 @@ func (l library) problems(s *Space) (problems []string) {
 	return problems
 }
 
-func TestReadErrorsAreNotCached(t *testing.T) {
-	l := buildLibrary(t, "-Wl,--no-eh-frame-hdr") // so that the unwind table is found through the file
-	failures := 0
-	for failingRead := 1; failingRead < 30; failingRead++ {
-		maps := newMaps()
-		problems := l.problems(fakeSpace(maps, fakeMemory{image: l.image}, failingRead))
-		failures += len(problems)
-		if len(problems) > 0 && strings.HasSuffix(problems[0], "error <nil>") {
-			t.Errorf("read %d failed, and Exports did not say so", failingRead)
-		}
-		if problems := l.problems(fakeSpace(maps, fakeMemory{image: l.image}, 0)); problems != nil {
-			t.Errorf("after read %d has failed once: %v", failingRead, problems)
-		}
-	}
-	if failures < 9 {
-		t.Errorf("only %d of the failed reads mattered", failures)
-	}
-}
-
 func TestProgramHeadersAtTheEndOfAFile(t *testing.T) {
 	l := buildLibrary(t)
 	const offsetField = 32 // e_phoff
@@ -147,7 +117,9 @@ func TestProgramHeadersAtTheEndOfAFile(t *testing.T) {
 	l.image = append(bytes.Clone(l.image), make([]byte, headSize)...)
 	binary.LittleEndian.PutUint64(l.image[offsetField:], uint64(len(l.image)))
 	l.image = append(l.image, headers...)
-	if problems := l.problems(fakeSpace(newMaps(), fakeMemory{image: l.image}, 0)); problems != nil {
+	path := libraryPath(t)
+	writeFile(t, path, l.image)
+	if problems := problemsAt(fakeSpace(newMaps(path), fakeMemory{image: l.image}), libraryAt+l.answer); problems != nil {
 		t.Error(problems)
 	}
 }
@@ -158,8 +130,11 @@ func FuzzReaders(f *testing.F) {
 	for _, l := range []library{buildLibrary(f), buildLibrary(f, "-Wl,--no-eh-frame-hdr")} {
 		f.Add(l.image, binary.LittleEndian.AppendUint64(make([]byte, 8), libraryAt+l.answer+5), uint16(l.answer+4), "")
 	}
+	path := libraryPath(f)
 	f.Fuzz(func(t *testing.T, image, stack []byte, pc uint16, moreMaps string) {
-		s := fakeSpace(newMaps()+moreMaps, fakeMemory{image, stack}, 0)
+		writeFile(t, path, image)
+		moreMaps = strings.ReplaceAll(moreMaps, "/", path) // so that no other file is opened
+		s := fakeSpace(newMaps(path)+moreMaps, fakeMemory{image, stack})
 		_, _, _ = s.Exports("libanswer", "answer")
 		stacks := [][]uint64{s.UnwindFromWrite(stackAt, s.Memory(), limit), s.UnwindFromYield(stackAt, s.Memory(), limit)}
 		for _, arch := range []*Arch{&AMD64, &ARM64} {

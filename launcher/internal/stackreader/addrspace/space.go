@@ -25,7 +25,6 @@ type Space struct {
 	proc     string // the process's directory in /proc
 	memory   *Memory
 	mappings []mapping // sorted by address
-	openFile func(path string) (readerAtCloser, error)
 
 	// MainStackStart and MainStackEnd bound the main thread's stack, as far as it has ever grown.
 	MainStackStart, MainStackEnd uint64
@@ -59,7 +58,7 @@ type fileID uint64
 
 // Open reads the memory map of the process that has a live thread with this id.
 func Open(id int) (*Space, error) {
-	s := &Space{proc: "/proc/" + strconv.Itoa(id), memory: NewMemory(ProcessReader(id)), openFile: openNonblocking}
+	s := &Space{proc: "/proc/" + strconv.Itoa(id), memory: NewMemory(ProcessReader(id))}
 	text, err := os.ReadFile(s.proc + "/maps")
 	s.parseMaps(string(text))
 	return s, err
