@@ -159,7 +159,7 @@ func (x *exchange) start(c *Comm) (*collective.Request, error) {
 			x.post(c, earlierErr, false)
 			return nil
 		})
-	case isClosed(x.previous):
+	case isDone(x.previous):
 		x.post(c, nil, false)
 	default:
 		go x.post(c, nil, false)

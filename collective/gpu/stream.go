@@ -85,7 +85,7 @@ func (s *Stream) After(other *Stream) error {
 		recordErr = stream.Err()
 		close(recorded)
 	})
-	if isClosed(recorded) && recordErr == nil {
+	if isDone(recorded) && recordErr == nil {
 		s.submit(nil, func(stream *cuda.Stream) {
 			stream.After(event)
 			_ = event.Close() // this fails only if the context has failed, which Wait reports
@@ -183,7 +183,7 @@ func (s *Stream) checkAndSubmit(uses []region, work func(*cuda.Stream)) error {
 // submit runs work, which gives the driver something that uses the buffers. If earlier host work is unfinished, work runs
 // after it, on another goroutine.
 func (s *Stream) submit(uses []region, work func(*cuda.Stream)) {
-	if isClosed(s.last) {
+	if isDone(s.last) {
 		work(s.cuda)
 		return
 	}
@@ -232,8 +232,8 @@ func await(done <-chan struct{}) {
 	}
 }
 
-// isClosed reports whether a channel is closed or nil.
-func isClosed(done <-chan struct{}) bool {
+// isDone reports whether a channel is closed or nil.
+func isDone(done <-chan struct{}) bool {
 	select {
 	case <-done:
 		return true
