@@ -13,6 +13,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/agent/monitor"
 	"github.com/gorun-hpc/gorun/launcher/internal/agent/stdio"
 	"github.com/gorun-hpc/gorun/launcher/internal/agent/torchstore"
+	"github.com/gorun-hpc/gorun/launcher/internal/agent/wronggpu"
 	"github.com/gorun-hpc/gorun/launcher/internal/errortext"
 	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 	"github.com/gorun-hpc/gorun/launcher/internal/proctree"
@@ -38,6 +39,7 @@ type attempt struct {
 	oomKills uint64                    // the kernel's count when the attempt began
 	streams  stdio.Set
 	monitor  *monitor.Monitor
+	wrongGPU *wronggpu.Watcher // nil if no GPU is off limits; set with mu held
 
 	forkResults chan forkResult
 	starting    atomic.Int32 // ranks whose forkResult has not been handled
@@ -96,6 +98,7 @@ func (t *attempt) addStep(id int, start wire.Start) error {
 	t.job.agent.lifeline.AnnounceStep(s.layout.Name())
 	t.job.agent.steps.Add(1)
 	t.watchHardware(s)
+	t.watchForWrongGPU(s, start.OffLimitGPUs)
 	t.watchForCleanEnv(s)
 	t.steps = append(t.steps, s)
 	t.starting.Add(int32(len(s.ranks)))

@@ -14,6 +14,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/proctree"
 	"github.com/gorun-hpc/gorun/launcher/internal/schedgpus"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
+	"github.com/gorun-hpc/gorun/launcher/option"
 	"github.com/gorun-hpc/gorun/mapping"
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
@@ -130,6 +131,35 @@ func withUsage(node mapping.Node, usage wire.Usage) mapping.Node {
 		}
 	}
 	return node
+}
+
+// offLimitGPUs returns the positions of the NVIDIA GPUs that a host's ranks must keep off while others have them. Those are
+// all that the job has been neither given nor shown. There are none if the job may share GPUs, or does not assign real ones.
+func (b *startBuilder) offLimitGPUs(host *mapping.Host, machine *topology.Machine) (positions []int) {
+	busy := b.job.Placement.Policy.GPUBusy
+	mayShare := busy == mapping.GPUBusyAvoid || busy == mapping.GPUBusyIgnore || b.job.Method == option.MethodLocal
+	if mayShare || host.VisibleGPUs.Vendor != topology.NVIDIA {
+		return nil
+	}
+	allowed := b.plan.GPUIndexes(host)
+	for _, gpu := range host.VisibleGPUs.Idle {
+		allowed = append(allowed, gpu.Index)
+	}
+	for _, gpu := range machine.GPUs {
+		isAllowed := slices.ContainsFunc(allowed, func(index int) bool { return sharesMemory(machine.GPUs[index], gpu) })
+		if !isAllowed && gpu.Vendor == topology.NVIDIA && gpu.UUID != "" && gpu.Fault == "" {
+			positions = append(positions, gpu.Index)
+		}
+	}
+	return positions
+}
+
+// sharesMemory reports whether two GPUs are the same, or are MIG slices of one GPU instance. The driver may list a process
+// of one such slice on the others too.
+func sharesMemory(a, b topology.GPU) bool {
+	instanceOfA, _, _ := strings.Cut(a.DriverID, "/")
+	instanceOfB, _, _ := strings.Cut(b.DriverID, "/")
+	return a.Index == b.Index || a.MIG && a.CardUUID == b.CardUUID && instanceOfA == instanceOfB
 }
 
 // peerAccessDefaults keeps Open MPI from using CUDA IPC among a host's ranks, if some of their cards lack peer access.

@@ -83,6 +83,7 @@ func (b *startBuilder) build() (prepared supervisor.Prepared, err error) {
 			Fabric:         fabric,
 			Route:          len(ranks) > 2 && !slices.ContainsFunc(ranks, b.lacksKnownGPU),
 			Machine:        described,
+			OffLimitGPUs:   b.offLimitGPUs(&b.plan.Hosts[i], h.Description().Machine),
 		}
 		if rendezvous != nil {
 			start.Rendezvous = &rendezvous[self]

@@ -1,10 +1,13 @@
 package prepare
 
 import (
+	"slices"
+	"strconv"
 	"testing"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/pool"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
+	"github.com/gorun-hpc/gorun/mapping"
 	"github.com/gorun-hpc/gorun/mapping/topology"
 )
 
@@ -20,5 +23,27 @@ func TestBoundRanksStayWithinTheQuota(t *testing.T) {
 		if got := withinQuota(c.bound, host, c.ranks); got != c.want {
 			t.Errorf("%+v: got %d", c, got)
 		}
+	}
+}
+
+func TestOffLimitGPUs(t *testing.T) {
+	machine := &topology.Machine{GPUs: []topology.GPU{
+		0: {},                                          // a rank's
+		1: {},                                          // shown to the ranks, as under torchrun's flags
+		2: {},                                          // neither
+		3: {Fault: "lost"},                             // it might hang a query
+		4: {MIG: true, CardUUID: "a", DriverID: "1/0"}, // a rank's
+		5: {MIG: true, CardUUID: "a", DriverID: "1/1"},
+		6: {MIG: true, CardUUID: "a", DriverID: "2/0"},
+		7: {MIG: true, CardUUID: "b", DriverID: "1/0"},
+	}}
+	for i := range machine.GPUs {
+		machine.GPUs[i].Index, machine.GPUs[i].Vendor, machine.GPUs[i].UUID = i, topology.NVIDIA, strconv.Itoa(i)
+	}
+	plan := &mapping.Plan{Ranks: []mapping.Rank{{GPUs: []mapping.GPU{{Index: 0}}}, {GPUs: []mapping.GPU{{Index: 4}}}}}
+	host := &mapping.Host{Ranks: []int{0, 1}, VisibleGPUs: &mapping.VisibleGPUs{Vendor: topology.NVIDIA, Idle: []mapping.GPU{{Index: 1}}}}
+	b := &startBuilder{placement: placement{plan: plan}, job: &Job{}}
+	if got, want := b.offLimitGPUs(host, machine), []int{2, 6, 7}; !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
 	}
 }

@@ -76,8 +76,9 @@ type Abort struct {
 	Status int
 	Text   string // continues "rank 3 on node1 "
 	ErrorOutput
-	Final bool // another attempt would end the same way
-	Alone bool // the rank has only failed, and does not ask for the others to end
+	Final   bool // another attempt would end the same way
+	Started bool // the ranks have run. Otherwise a Final abort counts as a failure to start
+	Alone   bool // the rank has only failed, and does not ask for the others to end
 }
 
 // A PeerError is what a rank's error message says about the other ranks. The agent finds it with package errortext.

@@ -14,6 +14,8 @@ type Start struct {
 	Machine        []byte // a description that stands in for the discovered one
 	Ranks          []Rank
 	Spawned        *Spawned
+	// OffLimitGPUs are the positions of the GPUs on which a process of the job ends it, if someone else was there first.
+	OffLimitGPUs []int
 	// Programs holds those of Ranks, by index, in a job of more than MaxSetupPrograms.
 	Programs map[int]Program
 }

@@ -85,7 +85,7 @@ func watchSecondCard(releaseDiscovery func()) (seen string) {
 		raise(0, 79)
 		raise(1, xid)
 		xids, _ := w.Xids()
-		seen += fmt.Sprint(xids, " x", w.Read(0, PCIe).PCIeWidth, " ", shared.allOpen.Load(), "; ")
+		seen += fmt.Sprint(xids, " x", w.Read(0, PCIe).PCIeWidth, " ", shared.hasCardsToClose.Load(), "; ")
 		releaseDiscovery()
 		releaseDiscovery = func() {}
 		w.CloseOtherCards()

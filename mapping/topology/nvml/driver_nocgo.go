@@ -12,6 +12,11 @@ func queryCards(func(time.Duration)) ([]card, string, error) {
 
 func queryReadings([]string) (map[string]reading, bool) { return nil, false }
 
+func queryCard(string) map[string]reading { return nil }
+
+// AllowClosing has no effect without cgo.
+func AllowClosing() {}
+
 func queryHealth(Parts) map[string]Health { return nil }
 
 // A Watch follows the health of some cards. Without cgo it learns nothing, and its methods have no effect.

@@ -194,7 +194,7 @@ func (w *Watch) Xids() (xids []Xid, lost bool) {
 // CloseOtherCards closes the cards that earlier queries have opened and the Watch does not need, since a card that is
 // open cannot be reset. That takes a restart of NVML, during which Xids are missed, so call Xids just before.
 func (w *Watch) CloseOtherCards() {
-	if shared.allOpen.Load() && w.count > len(w.cards) && shared.holders.Load() == 1 {
+	if shared.hasCardsToClose.Load() && w.count > len(w.cards) && shared.holders.Load() == 1 {
 		w.Close()
 		*w = *OpenWatch(w.addresses)
 		w.Listen()

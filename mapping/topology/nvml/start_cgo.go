@@ -20,7 +20,8 @@ type driver struct {
 // There is one driver, as go-nvml keeps its choice of symbols in package variables.
 var shared struct {
 	holders atomic.Int32
-	allOpen atomic.Bool // every card has been opened. Only a shutdown closes one
+	// hasCardsToClose says that cards may be open which nothing needs. Only a shutdown closes one.
+	hasCardsToClose atomic.Bool
 	// deadlines holds when the call that is under way is due, by the index of its card or by wholeDriver.
 	deadlines sync.Map
 
@@ -47,7 +48,7 @@ func stopDriver(holders int32) {
 	defer shared.mu.Unlock()
 	if d := shared.running; d != nil && shared.holders.Load() <= holders {
 		shared.running = nil
-		shared.allOpen.Store(false)
+		shared.hasCardsToClose.Store(false)
 		if d.has("nvmlShutdown") {
 			_ = d.Shutdown()
 		}
@@ -120,7 +121,7 @@ func openSession(slow func(limit time.Duration)) (session, nvml.Return) {
 		return session{d, make([]result[nvml.Device], count), slow}, status
 	})
 	if status == nvml.SUCCESS {
-		shared.allOpen.Store(true)
+		shared.hasCardsToClose.Store(true)
 		s.cards = callEach(0, len(s.cards), openTimeout, slow, s.DeviceGetHandleByIndex)
 	}
 	return s, status

@@ -21,6 +21,9 @@ const (
 	workingLoad, workingMemory = 10, 64 << 20
 	// contextMemory is more than a CUDA context takes, with its libraries loaded and no data.
 	contextMemory = 1 << 30
+	// leastContextMemory is less than any CUDA context takes. Some drivers also list a process, with no memory, on the
+	// cards that it only sees.
+	leastContextMemory = 16 << 20
 	// A desktop that is in use can keep its card this busy, and hold this much in programs that are not known by name.
 	desktopLoad, largeDesktopMemory = 50, 4 << 30
 )
@@ -61,6 +64,42 @@ func usesBelow(root string, m *topology.Machine) []topology.Use {
 	return uses
 }
 
+// A SplitUse is the use of one GPU, divided between the caller's processes and all others.
+type SplitUse struct {
+	Own    []topology.Process // those of the caller's that have a compute context there
+	Others topology.Use       // as if the caller's were not there, though a load may be theirs
+}
+
+// ReadSplitUse asks one of this machine's NVIDIA GPUs who uses it, and reports whether it has listed its processes.
+// It opens no other card, and blocks for as long as the driver does. The card may stay open until [AllowClosing].
+func ReadSplitUse(gpu topology.GPU, isOwn func(pid int) bool) (use SplitUse, isKnown bool) {
+	r := queryCard(gpu.PCI)[gpu.UUID]
+	return r.split("/", isOwn), r.listsClients
+}
+
+func (r reading) split(root string, isOwn func(pid int) bool) (use SplitUse) {
+	all, ownMemory := r.clients, map[int]int64{}
+	r.clients = nil
+	for _, c := range all {
+		if !isOwn(c.pid) {
+			r.clients = append(r.clients, c)
+			continue
+		}
+		ownMemory[c.pid] = max(ownMemory[c.pid], c.memory)
+		if p := identifyProcess(root, c); c.computes && c.memory >= leastContextMemory && p.Name != mpsServer {
+			use.Own = append(use.Own, p)
+		}
+	}
+	for _, memory := range ownMemory {
+		r.used = max(r.used-memory, 0)
+	}
+	if len(use.Own) > 0 && !slices.ContainsFunc(r.clients, func(c client) bool { return c.computes }) {
+		r.percent = -1 // nothing shows that the load is another's
+	}
+	use.Others = r.use(root)
+	return use
+}
+
 // mpsDaemonRuns reports whether the MPS control daemon, which starts a server for its first client, has made its socket.
 func mpsDaemonRuns(root string) bool {
 	_, err := os.Stat(root + cmp.Or(os.Getenv("CUDA_MPS_PIPE_DIRECTORY"), "tmp/nvidia-mps") + "/control")
@@ -75,8 +114,9 @@ type reading struct {
 	screen      bool // the card drives a screen
 	// numaMemory says that the card's memory is a NUMA node, as on a GH200. The kernel then counts pages as used
 	// after their process has ended, and keeps pages of its own there.
-	numaMemory bool
-	clients    []client
+	numaMemory   bool
+	clients      []client
+	listsClients bool // NVML has answered the question of which processes compute
 
 	clock        int
 	clockReasons ClockReasons

@@ -22,6 +22,20 @@ func queryReadings(withSpeed []string) (readings map[string]reading, timedOut bo
 	return readings, timedOut
 }
 
+// queryCard returns the use of the card at a PCI address and of its slices, by UUID.
+func queryCard(address string) map[string]reading {
+	w := OpenWatch([]string{address})
+	defer w.Close()
+	if w.cards[0].status != nvml.SUCCESS {
+		return nil
+	}
+	return w.driver.readings(w.cards[0].value, nil)
+}
+
+// AllowClosing makes the next [Watch.CloseOtherCards] close the cards that [ReadSplitUse] has opened. That takes a restart
+// of NVML, so it is not done after every reading.
+func AllowClosing() { shared.hasCardsToClose.Store(true) }
+
 // readings returns the use of a card and of its slices.
 func (d driver) readings(card nvml.Device, withSpeed []string) map[string]reading {
 	readings := map[string]reading{}
@@ -41,6 +55,7 @@ func (d driver) readings(card nvml.Device, withSpeed []string) map[string]readin
 }
 
 func (d driver) reading(device nvml.Device) reading {
+	const computeList = "nvmlDeviceGetComputeRunningProcesses"
 	r := d.memory(device)
 	r.percent = -1
 	if rates, status := tryCall(d, "nvmlDeviceGetUtilizationRates", device.GetUtilizationRates); status == nvml.SUCCESS {
@@ -55,14 +70,15 @@ func (d driver) reading(device nvml.Device) reading {
 		list     func() ([]nvml.ProcessInfo, nvml.Return)
 		computes bool
 	}{
-		{"nvmlDeviceGetComputeRunningProcesses", device.GetComputeRunningProcesses, true},
+		{computeList, device.GetComputeRunningProcesses, true},
 		{"nvmlDeviceGetMPSComputeRunningProcesses", device.GetMPSComputeRunningProcesses, true},
 		{"nvmlDeviceGetGraphicsRunningProcesses", device.GetGraphicsRunningProcesses, false},
 	} {
 		if !d.has(kind.symbol+"_v3", kind.symbol+"_v2", kind.symbol) {
 			continue
 		}
-		processes, _ := kind.list()
+		processes, status := kind.list()
+		r.listsClients = r.listsClients || kind.symbol == computeList && status == nvml.SUCCESS
 		for _, p := range processes {
 			// NVML gives all ones for memory that it does not know.
 			r.clients = append(r.clients, client{pid: int(p.Pid), memory: max(int64(p.UsedGpuMemory), 0), computes: kind.computes})

@@ -113,3 +113,25 @@ func TestAMDUse(t *testing.T) {
 		}
 	}
 }
+
+func TestSplitOfACardsUse(t *testing.T) {
+	const own, ownMPS, other = 1, 2, 3
+	root := tree(t, "proc/1/comm", "python", "proc/2/comm", "nvidia-cuda-mps", "proc/3/comm", "python")
+	for name, c := range map[string]struct {
+		reading
+		computes, othersWork bool
+	}{
+		"alone":                         {reading{used: 9*gib + 100*mib, percent: 99, clients: []client{{own, 9 * gib, true}}}, true, false},
+		"beside a job":                  {reading{used: 18 * gib, clients: []client{{own, 9 * gib, true}, {other, 9 * gib, true}}}, true, true},
+		"beside a small idle context":   {reading{used: 9*gib + 300*mib, clients: []client{{own, 9 * gib, true}, {other, 300 * mib, true}}}, true, false},
+		"beside an unlisted job":        {reading{used: 18 * gib, clients: []client{{own, 9 * gib, true}, {own, 9 * gib, false}}}, true, true},
+		"it only draws":                 {reading{used: 9 * gib, clients: []client{{own, 9 * gib, false}}}, false, false},
+		"it is listed with no memory":   {reading{used: 9 * gib, clients: []client{{own, 0, true}, {other, 9 * gib, true}}}, false, true},
+		"its MPS server has every card": {reading{used: 9 * gib, clients: []client{{ownMPS, 30 * mib, true}, {other, 8 * gib, true}}}, false, true},
+	} {
+		use := c.split(root, func(pid int) bool { return pid != other })
+		if (len(use.Own) > 0) != c.computes || (use.Others.Busy && !use.Others.Light) != c.othersWork {
+			t.Errorf("%s: got %+v", name, use)
+		}
+	}
+}

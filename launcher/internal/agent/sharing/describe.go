@@ -16,14 +16,7 @@ import (
 // Describe says what the other jobs hold and have reserved. uses is parallel to the machine's GPUs, and held are the
 // positions that this job has claimed.
 func Describe(others claims.Others, machine *topology.Machine, uses []topology.Use, held []int, now time.Time) wire.Usage {
-	usage := wire.Usage{NextTicket: others.NextTicket(now)}
-	for _, other := range others.Claims {
-		claim := wire.OtherClaim{PID: other.PID, GPUs: positionsOf(machine, other.GPUs), CPUs: other.CPUs.Intersect(machine.CPUs).IDs()}
-		if len(claim.GPUs)+len(claim.CPUs) > 0 {
-			claim.OtherJob, claim.Holder = describeJob(other.Job, now)
-			usage.Claims = append(usage.Claims, claim)
-		}
-	}
+	usage := wire.Usage{NextTicket: others.NextTicket(now), Claims: describeClaims(others.Claims, machine, now)}
 	for i, reserved := range others.Reserve(namesOf(machine), held, func(position int) bool { return uses[position].Busy }) {
 		slices.Sort(reserved)
 		waiter := wire.Waiter{Total: others.Waiters[i].Total, Reserved: reserved}
@@ -31,6 +24,18 @@ func Describe(others claims.Others, machine *topology.Machine, uses []topology.U
 		usage.Waiters = append(usage.Waiters, waiter)
 	}
 	return usage
+}
+
+// describeClaims leaves out the claims that hold nothing of what the machine shows.
+func describeClaims(others []claims.Claim, machine *topology.Machine, now time.Time) (described []wire.OtherClaim) {
+	for _, other := range others {
+		claim := wire.OtherClaim{PID: other.PID, GPUs: positionsOf(machine, other.GPUs), CPUs: other.CPUs.Intersect(machine.CPUs).IDs()}
+		if len(claim.GPUs)+len(claim.CPUs) > 0 {
+			claim.OtherJob, claim.Holder = describeJob(other.Job, now)
+			described = append(described, claim)
+		}
+	}
+	return described
 }
 
 // describeJob returns the facts about a job, and a phrase that names it in a message.

@@ -22,8 +22,9 @@ type Share struct {
 	// ReportIdle makes Usage describe the GPUs even if none is busy. It must be set before SetMachine.
 	ReportIdle bool
 
-	holder atomic.Pointer[claims.Holder] // nil if the job ignores claims; set before Ready is sent
-	place  placeState
+	holder   atomic.Pointer[claims.Holder] // nil if the job ignores claims; set before Ready is sent
+	place    placeState
+	lastSeen atomic.Pointer[Snapshot]
 
 	claiming sync.Mutex  // held while the claim is changed; taken before mu
 	claim    *wire.Claim // the latest that the launcher has asked for, or nil
@@ -33,6 +34,12 @@ type Share struct {
 	held     []int // the positions of the GPUs that the job has claimed
 	borrowed topology.CPUSet
 	givenUp  topology.CPUSet
+}
+
+// A Snapshot is what others were doing on the host at one moment.
+type Snapshot struct {
+	Uses   []topology.Use // parallel to the machine's GPUs
+	Claims []wire.OtherClaim
 }
 
 // SetMachine takes a new description of the host, and returns what others are using there.
@@ -90,7 +97,22 @@ func (s *Share) Usage() (usage wire.Usage) {
 		usage.GPUs, _ = json.Marshal(uses) // plain fields always encode
 	}
 	usage.LostPlace = lostPlace
+	s.lastSeen.Store(&Snapshot{Uses: uses, Claims: usage.Claims})
 	return usage
+}
+
+// LastSeen returns what the latest Usage has found. SetMachine makes the first.
+func (s *Share) LastSeen() Snapshot { return *s.lastSeen.Load() }
+
+// OtherClaims lists the other jobs' claims, without asking the driver. It returns none if they cannot be read.
+func (s *Share) OtherClaims() []wire.OtherClaim {
+	holder := s.holder.Load()
+	if holder == nil {
+		return nil
+	}
+	others, _ := holder.Others()
+	machine, _ := s.gpus()
+	return describeClaims(others.Claims, machine, time.Now())
 }
 
 // Claim replaces the job's claim.

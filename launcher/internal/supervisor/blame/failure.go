@@ -114,7 +114,7 @@ func (f *Failure) HasOwnException() bool {
 // Aborted returns the failure that a host's Abort reports. rank is nil if the Abort names none.
 func Aborted(at time.Time, host *Host, rank *Rank, abort wire.Abort) Failure {
 	cause := event.Exit
-	if abort.Final {
+	if abort.Final && !abort.Started {
 		cause = event.NotStarted
 	}
 	f := New(at, cause, abort.Status, fmt.Errorf("%s: %s", host.Label, abort.Text))
