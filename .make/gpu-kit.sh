@@ -15,7 +15,7 @@ work=$(mktemp -d) || exit
 trap 'rm -rf "$work"' EXIT
 summary=() status=0
 
-# step NAME SECONDS COMMAND... keeps the command's output in $work/out. All the limits add up to 450 seconds.
+# step NAME SECONDS COMMAND... keeps the command's output in $work/out. All the limits add up to 460 seconds.
 step() {
   local name=$1 limit=$(($2 * patience)) start=$SECONDS verdict=ok
   shift 2
@@ -126,6 +126,7 @@ step "NVML discovery" 10 discover
 gpus=0
 [[ $status == 0 ]] && gpus=$(count_gpus)
 step "launch on $gpus GPUs" 10 launch
+step "the driver lists a rank's process" 10 job -n 1 ./gpu.test -test.v -test.run '^TestDriverListsTheRank$'
 step "CUDA IPC wherever the topology has a link" 30 links
 step "suite, 2 ranks" 30 suite -n 2
 step "suite, $(at_least 4) ranks" 50 suite -n "$(at_least 4)"

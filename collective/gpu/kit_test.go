@@ -19,6 +19,7 @@ import (
 	"github.com/gorun-hpc/gorun/internal/rig/fakenvml"
 	"github.com/gorun-hpc/gorun/internal/rig/testenv"
 	"github.com/gorun-hpc/gorun/mapping/topology"
+	"github.com/gorun-hpc/gorun/mapping/topology/nvml"
 )
 
 var machineFile = flag.String("machine", "", "this host, from gorun topo --format json")
@@ -29,10 +30,7 @@ func TestLinkedGPUsUseIPC(t *testing.T) {
 	r := join(t)
 	machine, err := topology.Load(*machineFile)
 	r.ok(err)
-	mine := slices.IndexFunc(machine.GPUs, func(g topology.GPU) bool { return strings.HasSuffix(g.UUID, r.device.UUID()) })
-	if mine < 0 {
-		t.Fatalf("the topology lacks this rank's GPU, %s", r.device.UUID())
-	}
+	mine := r.positionIn(machine)
 	gpus := make([]int, r.host.Size())
 	r.ok(collective.Allgather(r.host, gpus, []int{mine}))
 	pathOf := func(host *collective.Comm) gpu.Path {
@@ -61,6 +59,37 @@ func TestLinkedGPUsUseIPC(t *testing.T) {
 		r.ok(pair.Close())
 	}
 	r.ok(r.host.Close())
+}
+
+// TestDriverListsTheRank is a step of the kit. By this list gorun notices a process on someone else's GPU.
+func TestDriverListsTheRank(t *testing.T) {
+	r := join(t)
+	upload(r, input(0, 32), 0)
+	if os.Getenv("FAKE_NVML_DIR") != "" { // the two stand-ins know nothing of each other
+		card := fakenvml.Card{UUID: os.Getenv("CUDA_VISIBLE_DEVICES"), Processes: []fakenvml.Process{{PID: os.Getpid(), Memory: 300 << 20}}}
+		t.Setenv("FAKE_NVML_DIR", t.TempDir())
+		r.ok(fakenvml.Describe(os.Getenv("FAKE_NVML_DIR"), map[string]fakenvml.Host{fakenvml.AnyHost: {Cards: []fakenvml.Card{card}}}))
+	}
+	machine, err := nvml.Discover()
+	r.ok(err)
+	use, isKnown := nvml.ReadSplitUse(machine.GPUs[r.positionIn(machine)], func(pid int) bool { return pid == os.Getpid() })
+	r.ok(r.host.Close())
+	if isKnown && len(use.Own) == 1 {
+		return
+	}
+	if namespace, _ := os.Readlink("/proc/self/ns/pid"); namespace != "pid:[4026531836]" { // the host's always has this number
+		t.Skipf("in this container gorun cannot notice a rank on someone else's GPU: pid %d is not in %+v", os.Getpid(), use)
+	}
+	t.Errorf("the driver does not list pid %d: %+v", os.Getpid(), use)
+}
+
+// positionIn finds the rank's GPU in a description of its host.
+func (r rank) positionIn(machine *topology.Machine) int {
+	position := slices.IndexFunc(machine.GPUs, func(g topology.GPU) bool { return strings.HasSuffix(g.UUID, r.device.UUID()) })
+	if position < 0 {
+		r.Fatalf("the topology lacks this rank's GPU, %s", r.device.UUID())
+	}
+	return position
 }
 
 // TestKernelWritesOutOfBounds is a step of the kit. It fails as a user's program would, and gorun must blame the program.
@@ -110,17 +139,17 @@ func TestHeavyKitOnStandIns(t *testing.T) {
 		passed, failed int
 		want           []string
 	}{
-		{"sound", append(fakenccl.Env(t, cards(5)), fakecuda.PairedAccess), 18, 0, []string{
+		{"sound", append(fakenccl.Env(t, cards(5)), fakecuda.PairedAccess), 19, 0, []string{
 			"suite, 5 ranks", "5 ranks trained", "GPUs 0 and 2 have no NVLink", `\n {8}.*2 on GPUs`,
 			verdict + "as fast", verdict + "the time of its copies", verdict + "the time of NCCL",
 		}},
-		{"one GPU", append(fakenccl.Env(t, map[string]fakenvml.Host{fakenvml.AnyHost: fakenvml.WithGPUs(1)}), fakenccl.Version(22809)), 18, 0, []string{
+		{"one GPU", append(fakenccl.Env(t, map[string]fakenvml.Host{fakenvml.AnyHost: fakenvml.WithGPUs(1)}), fakenccl.Version(22809)), 19, 0, []string{
 			"ok .* posing as a host", "ok .* a killed rank", "skipped the comparison",
 		}},
-		{"broken link", append(fakecuda.Env(t, cards(2)), fakecuda.BrokenAccess), 12, 1, []string{
+		{"broken link", append(fakecuda.Env(t, cards(2)), fakecuda.BrokenAccess), 13, 1, []string{
 			"GPUs 0 and 1 reach each other", "FAILED .* CUDA IPC", "skipped NCCL: rank 0: NCCL is not installed",
 		}},
-		{"no GPU", []string{"CUDA_VISIBLE_DEVICES="}, 0, 13, nil},
+		{"no GPU", []string{"CUDA_VISIBLE_DEVICES="}, 0, 14, nil},
 	} {
 		script := exec.Command(filepath.Join(kit, "run"), "--quick")
 		script.Env = append(os.Environ(), c.env...)
