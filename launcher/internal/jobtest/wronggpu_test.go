@@ -71,6 +71,14 @@ func TestRankOnAColleaguesCardEndsTheJob(t *testing.T) {
 	wantAll(t, string(report), `"cause": "exit"`)
 }
 
+func TestDaemonOnAColleaguesCardEndsTheJob(t *testing.T) {
+	s := siteWithColleague(t, 2)
+	leavesItsRank := `setsid -f sh -c 'until [ -e orphaned ]; do sleep 0.05; done; exec "$@"' daemon "$@"; touch orphaned; sleep 600`
+	j, pid := s.train("-n=1", "sh", "-c", leavesItsRank, "wrapper")
+	s.show(fakenvml.Card{Processes: working(os.Getpid(), pid)}, fakenvml.Card{})
+	j.wantCleanExit(1, `: the job runs "train"`, "but the job was not given that GPU")
+}
+
 func TestRankOnAClaimedCardEndsTheJob(t *testing.T) {
 	s := siteWithTrainer(t, fakenvml.WithGPUs(2))
 	first, holder := s.train("-n=1", "--name=night")
