@@ -158,7 +158,7 @@ func (j *job) answer(question wire.ToAgent) wire.ToLauncher {
 	case wire.CheckHealth:
 		return wire.HealthChecked{Problem: j.checkHealth(m)}
 	case wire.QueryCode:
-		return j.host.Load().resolver.Examine(m.Programs)
+		return j.host.Load().resolver.Examine(m.Programs, m.WithModules)
 	case wire.QueryModules:
 		dir, _ := j.host.Load().resolver.DefaultDir()
 		return code.ExamineModules(m.Names, dir)

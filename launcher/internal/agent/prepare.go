@@ -86,7 +86,7 @@ func (j *job) prepareHost(ready *wire.Ready) wire.Problem {
 	}
 	j.host.Store(h)
 	if len(setup.Programs) > 0 {
-		ready.Code = h.resolver.Examine(setup.Programs)
+		ready.Code = h.resolver.Examine(setup.Programs, setup.WithModules)
 	}
 	return wire.Problem{}
 }

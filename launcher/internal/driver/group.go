@@ -47,6 +47,8 @@ type Member struct {
 	Ended func(*Session, event.Result)
 	// OwnerCollectsFiles says that the job neither fetches its results nor says where they are.
 	OwnerCollectsFiles bool
+	// OwnerTracksCode has hosts describe the job's modules when they become ready, and lets its code change while it waits.
+	OwnerTracksCode bool
 
 	groupBegan time.Time
 }
@@ -83,11 +85,12 @@ func (g *Group) Draining() <-chan struct{} { return g.draining.Done() }
 func (g *Group) Run(ctx context.Context, job prepare.Job, member Member) event.Result {
 	return g.runMember(ctx, job, member.Claimant, func(s *Session) event.Result {
 		s.member, member.groupBegan = &member, g.leader.Hosts.Created
+		s.Hosts.Setup.WithModules = member.OwnerTracksCode
 		s.Placer = prepare.NewPlacer(s.Ctx, s.Job, s.Hosts, func(e event.Event) {
 			s.emit(e)
 			member.Events(e)
 		})
-		s.Placer.Amend, s.Placer.Files = member.Amend, g.Files
+		s.Placer.Amend, s.Placer.Files, s.Placer.CodeMayChange = member.Amend, g.Files, member.OwnerTracksCode
 		result := runRanks(s)
 		member.Ended(s, result)
 		return result

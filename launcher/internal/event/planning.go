@@ -53,15 +53,20 @@ func (e HostsLeftOut) Text() string {
 
 // WaitingForCards says why the job cannot have its GPUs yet. The job has its place in line on every host by then.
 type WaitingForCards struct {
-	Cause string
-	Ahead int // the jobs that wait for some of its hosts, and came earlier
+	Cause  string
+	Ahead  int    // the jobs that wait for some of its hosts, and came earlier
+	Script string // if set, the job is refused if this or any other of its code changes meanwhile
 }
 
 func (e WaitingForCards) Text() string {
-	if e.Ahead == 0 {
-		return note("waiting, as %s", e.Cause)
+	cause := e.Cause
+	if e.Script != "" {
+		cause += fmt.Sprintf("\n  do not change %q or the code that it uses until the job starts, or the job will be refused", e.Script)
 	}
-	return note("waiting behind %s, as %s", text.Plural(e.Ahead, "earlier job"), e.Cause)
+	if e.Ahead == 0 {
+		return note("waiting, as %s", cause)
+	}
+	return note("waiting behind %s, as %s", text.Plural(e.Ahead, "earlier job"), cause)
 }
 
 // WaitEnded follows WaitingForCards once the job has its GPUs.

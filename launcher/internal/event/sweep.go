@@ -2,6 +2,7 @@ package event
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
 	"syscall"
 	"text/tabwriter"
@@ -166,10 +167,25 @@ func (e SweepAwaitsLostRuns) Text() string {
 }
 
 // ScriptChanged says that a sweep's tasks do not all run the same code.
-type ScriptChanged struct{ Script, Log string }
+type ScriptChanged struct {
+	Files []string // scripts or modules
+	Log   string
+}
 
 func (e ScriptChanged) Text() string {
-	return note("%q has changed since earlier tasks ran it; the first run with the new version has the log %s", e.Script, text.Printable(e.Log))
+	return note("%s since earlier tasks ran; the first run with the new code has the log %s", HaveChanged(e.Files), text.Printable(e.Log))
+}
+
+// HaveChanged returns a clause such as `"a.py" has changed`.
+func HaveChanged(files []string) string {
+	quoted := make([]string, len(files))
+	for i, file := range files {
+		quoted[i] = strconv.Quote(file)
+	}
+	if len(files) == 1 {
+		return quoted[0] + " has changed"
+	}
+	return text.List(quoted) + " have changed"
 }
 
 // VariablesChanged says that a sweep resumes with other exported variables than its earlier tasks had.

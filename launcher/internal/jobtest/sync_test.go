@@ -254,8 +254,9 @@ func TestHeavySweepSyncsOnceAndFetchesLater(t *testing.T) {
 	s.writeRandom("data", 4, size/4, 1)
 	goOn := filepath.Join(s.cluster.Home, "go")
 	s.write("task.sh", `touch `+goOn+`.up; until [ -e `+goOn+` ]; do sleep 0.02; done; mkdir -p out; echo old $(ls) >out/$1`, 0o644)
-	sweep := func() *job {
-		return s.gorun("sweep", "-H", "node1:1,node2:1", "--dir", "runs", "--sync", "--fetch", "out", "sh", "task.sh", ":::", "1", "2", "3", "4", "5")
+	sweep := func(flags ...string) *job {
+		flags = append([]string{"sweep", "-H", "node1:1,node2:1", "--dir", "runs", "--sync", "--fetch", "out"}, flags...)
+		return s.gorun(append(flags, "sh", "task.sh", ":::", "1", "2", "3", "4", "5")...)
 	}
 	s.write("out", "a file in the way", 0o644)
 	before := s.traffic("head", "tx_bytes")
@@ -270,7 +271,8 @@ func TestHeavySweepSyncsOnceAndFetchesLater(t *testing.T) {
 		t.Errorf("the launcher sent %d bytes of a tree of %d", n, size)
 	}
 	s.runOn("head", `rm out`)
-	sweep().begin().wantExit(0, "out: fetched 5 files")
+	sweep().wantRefused(`"task.sh" has changed`)
+	sweep("--allow-other-settings").begin().wantExit(0, "out: fetched 5 files")
 	const line = "old data out task.sh\n"
 	wantFiles(t, filepath.Join(s.dir, "out"), map[string]string{"1": line, "2": line, "3": line, "4": line, "5": line})
 }

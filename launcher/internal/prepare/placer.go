@@ -21,6 +21,8 @@ type Placer struct {
 	Amend func(*mapping.Node)
 	// Files, if set, is shared with other jobs.
 	Files *Files
+	// CodeMayChange lets a job that waits for GPUs run whatever its code has become by then.
+	CodeMayChange bool
 
 	ctx     context.Context // the job's
 	job     Job
@@ -28,6 +30,8 @@ type Placer struct {
 	dryRun  bool                // it plans, but claims nothing and waits for no GPU
 	leftOut map[*pool.Host]bool // hosts whose problems the user has been told of
 	queue   queuePlace
+	// codeBeforeWait is nil unless the job has waited for its first GPUs, and must run the code that it was given.
+	codeBeforeWait *codecheck.Snapshot
 }
 
 // NewPlacer returns a Placer for a job that has its defaults. When ctx ends, so does whatever it is waiting for.

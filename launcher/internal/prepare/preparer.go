@@ -94,6 +94,11 @@ func (p *Preparer) planFirst() error {
 	if err != nil {
 		return err
 	}
+	if placer.codeBeforeWait != nil {
+		if err := placer.codeBeforeWait.Verify(placed.active); err != nil {
+			return err
+		}
+	}
 	if err := placer.Programs.Admit(placed.assignments()); err != nil {
 		return err // if a host was lost meanwhile, the next plan is a first one again
 	}

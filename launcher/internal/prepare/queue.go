@@ -103,6 +103,10 @@ func (l *claimLoop) wait(busy error) error {
 	if err != nil {
 		return err // it could never start, and would only hold up others
 	}
+	script, err := l.noteCode()
+	if err != nil {
+		return err
+	}
 	usages := usagesOf(l.hosts)
 	if place.ticket == 0 {
 		place.ticket = outerTicket(l.hosts).orNext(usages)
@@ -112,7 +116,7 @@ func (l *claimLoop) wait(busy error) error {
 	if place.since.IsZero() {
 		place.since = time.Now()
 	} else if time.Since(place.reminded) > waitReminder {
-		p.emit(event.WaitingForCards{Cause: busy.Error(), Ahead: ahead})
+		p.emit(event.WaitingForCards{Cause: busy.Error(), Ahead: ahead, Script: script})
 		place.reminded = time.Now()
 	}
 	for range 1 + ahead/waitersPerSecond {
@@ -122,6 +126,21 @@ func (l *claimLoop) wait(busy error) error {
 		}
 	}
 	return nil
+}
+
+// noteCode takes a snapshot of the job's code when it first waits, and names the script that must then stay as it is, if any.
+// A restart has no need of that, since it is held to the code that the job started with.
+func (l *claimLoop) noteCode() (script string, err error) {
+	p := l.placer
+	if p.CodeMayChange || p.job.AllowDifferentPrograms || l.request.Previous != nil {
+		return "", nil
+	}
+	if p.codeBeforeWait == nil {
+		if p.codeBeforeWait, err = p.Programs.TakeSnapshot(l.hosts); err != nil {
+			return "", err
+		}
+	}
+	return p.codeBeforeWait.Script, nil
 }
 
 // renewPlace sends each host a Wait, and returns when the first one answers.

@@ -13,6 +13,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -46,11 +47,11 @@ type entry struct {
 	Fault   event.Fault `json:"fault,omitempty"`
 	Message string      `json:"message,omitempty"`
 
-	Log     string            `json:"log"`
-	Hosts   []string          `json:"hosts,omitempty"`
-	Started time.Time         `json:"started,omitzero"`
-	Ended   time.Time         `json:"ended,omitzero"`
-	Code    map[string]string `json:"code,omitempty"` // the version of each script
+	Log     string    `json:"log"`
+	Hosts   []string  `json:"hosts,omitempty"`
+	Started time.Time `json:"started,omitzero"`
+	Ended   time.Time `json:"ended,omitzero"`
+	runCode
 
 	Settings map[string]string `json:"settings,omitempty"` // as in Options
 	// Exported is as from hashVariables. Only the first success after each start of a sweep has it.
@@ -70,21 +71,33 @@ type agentID struct {
 
 // A history is what earlier sweeps have recorded in a directory.
 type history struct {
-	successes  map[key]int32
+	successes  map[key]successes
 	unfinished []entry // runs that were started, and are not known to have ended
 	lastRun    int
 	hosts      map[string]bool   // those on which a run has ended
-	code       map[string]string // of the latest run that succeeded
-	exported   map[string]string // likewise
+	codes      []runCode         // each that a run has succeeded with
+	code       map[string]string // each file's version in the latest run that succeeded with it
+	exported   map[string]string // of the latest run that succeeded
 	damaged    []string          // the places of lines that could not be read
 
+	codeIndexes map[string]int32 // of codes, by their text
+	latestCode  int32            // the index of that of the latest success
+
 	otherSettings map[key]string // for a task that has succeeded under other settings, the name of one that differs
+}
+
+// successes describes the runs of one task that have succeeded.
+type successes struct {
+	count int32
+	code  int32 // of the latest, as an index of history.codes
 }
 
 // readHistory reads a directory's journal, and changes nothing.
 func readHistory(options Options) (*history, error) {
 	dir, started := options.Dir, map[int]entry{}
-	h := &history{successes: map[key]int32{}, otherSettings: map[key]string{}, hosts: map[string]bool{}}
+	h := &history{successes: map[key]successes{}, otherSettings: map[key]string{}, hosts: map[string]bool{}, code: map[string]string{}}
+	h.codeIndexes = map[string]int32{}
+	moduleVersions := map[string]map[string]string{}
 	names := slices.Sorted(maps.Keys(options.Settings))
 	var ended []int
 	err := h.readEntries(filepath.Join(dir, resultsFile), func(e entry) {
@@ -92,9 +105,12 @@ func readHistory(options Options) (*history, error) {
 		for _, name := range e.Hosts {
 			h.hosts[name] = true
 		}
+		if e.ModuleVersions != nil {
+			moduleVersions[e.Modules] = e.ModuleVersions
+		}
 		if e.Status != nil && *e.Status == 0 {
-			h.successes[e.Task]++
-			h.code = e.Code
+			e.ModuleVersions = moduleVersions[e.Modules]
+			h.successes[e.Task] = successes{count: h.successes[e.Task].count + 1, code: h.noteCode(e.runCode)}
 			if e.Exported != nil {
 				h.exported = e.Exported
 			}
@@ -116,6 +132,24 @@ func readHistory(options Options) (*history, error) {
 	})
 	h.unfinished = slices.SortedFunc(maps.Values(started), func(a, b entry) int { return cmp.Compare(a.Run, b.Run) })
 	return h, err
+}
+
+// noteCode takes the code of the next success, and returns its index in codes.
+func (h *history) noteCode(used runCode) int32 {
+	if len(h.codes) > 0 {
+		if latest := h.codes[h.latestCode]; latest.Modules == used.Modules && maps.Equal(latest.Scripts, used.Scripts) {
+			return h.latestCode
+		}
+	}
+	name := fmt.Sprintf("%q %s", used.Scripts, used.Modules)
+	index, known := h.codeIndexes[name]
+	if !known {
+		index = int32(len(h.codes))
+		h.codes, h.codeIndexes[name] = append(h.codes, used), index
+	}
+	maps.Insert(h.code, used.files)
+	h.latestCode = index
+	return index
 }
 
 // readEntries passes on each line of a file that may not exist. It ignores a last line that was cut short.
@@ -164,26 +198,40 @@ func isRemnant(line []byte) bool {
 	return bytes.HasPrefix([]byte(beginning), line[:min(len(line), len(beginning))])
 }
 
-// remaining returns the indexes of the tasks that have not succeeded. It uses up the history's successes.
-// It fails if it would leave out a task because of a success under other settings, unless the options allow that.
-func (h *history) remaining(options Options) ([]int32, error) {
-	left := make([]int32, 0, options.Count)
-	for i := range options.Count {
-		if len(h.successes) > 0 {
-			task := options.Task(i)
-			if k := task.key(); h.successes[k] > 0 {
-				if name := h.otherSettings[k]; name != "" && !options.AllowOtherSettings {
-					return nil, fmt.Errorf("--dir %s: %v has succeeded there with a different %s; use another --dir to run it again, "+
-						"or --allow-other-settings to count it as done", text.Word(options.Dir), task, name)
-				}
-				h.successes[k]--
-				continue
-			}
-		}
-		left = append(left, int32(i))
+// remaining returns the indexes of the tasks that have not succeeded, and the code of the others. It uses up the history's
+// successes. It fails if it would leave out a task because of a success under other settings, unless the options allow that.
+func (h *history) remaining(options Options) ([]int32, *earlierCode, error) {
+	type kind struct {
+		code  int32
+		flags string
 	}
-	h.successes, h.otherSettings = nil, nil
-	return left, nil
+	left, seen := make([]int32, 0, options.Count), map[kind]bool{}
+	earlier := &earlierCode{scripts: map[string]bool{}, versions: map[string][]string{}}
+	for i := range options.Count {
+		if len(h.successes) == 0 {
+			left = append(left, int32(i))
+			continue
+		}
+		task := options.Task(i)
+		k := task.key()
+		done := h.successes[k]
+		if done.count == 0 {
+			left = append(left, int32(i))
+			continue
+		}
+		if name := h.otherSettings[k]; name != "" && !options.AllowOtherSettings {
+			return nil, nil, fmt.Errorf("--dir %s: %v has succeeded there with a different %s; use another --dir to run it again, "+
+				"or --allow-other-settings to count it as done", text.Word(options.Dir), task, name)
+		}
+		done.count--
+		h.successes[k] = done
+		if its := (kind{done.code, strings.Join(task.Flags, "\x00")}); !seen[its] {
+			seen[its] = true
+			earlier.add(task, h.codes[done.code])
+		}
+	}
+	h.successes, h.otherSettings, h.codes, h.codeIndexes = nil, nil, nil, nil
+	return left, earlier, nil
 }
 
 // A journal appends to a sweep's directory, which it holds until it is closed. Each line is one write, so a sweep that
@@ -192,6 +240,7 @@ type journal struct {
 	dir              string
 	settings         map[string]string
 	exported         map[string]string // until a success has recorded it
+	listedModules    map[string]bool   // each Modules whose ModuleVersions have been recorded
 	lock             *os.File
 	results, started *os.File
 	syncer           *syncer
@@ -204,7 +253,7 @@ func openJournal(options Options) (_ *journal, _ *history, err error) {
 	if err := os.MkdirAll(filepath.Join(dir, logsFolder), 0o777); err != nil {
 		return nil, nil, err
 	}
-	j := &journal{dir: dir, settings: options.Settings, unfinished: map[int]bool{}}
+	j := &journal{dir: dir, settings: options.Settings, unfinished: map[int]bool{}, listedModules: map[string]bool{}}
 	if j.lock, err = lockDirectory(dir); err != nil {
 		return nil, nil, err
 	}
@@ -302,7 +351,7 @@ func (j *journal) path(name string) string { return filepath.Join(j.dir, name) }
 
 func (j *journal) recordStart(e entry) error {
 	j.unfinished[e.Run] = true
-	e.Code = nil
+	e.runCode = runCode{}
 	return j.appendLine(j.started, e)
 }
 
@@ -315,8 +364,12 @@ func (j *journal) recordEnd(e entry, failure *event.Failure) error {
 	} else {
 		e.Exported, j.exported = j.exported, nil
 	}
+	if j.listedModules[e.Modules] {
+		e.ModuleVersions = nil
+	}
 	err := j.appendLine(j.results, e)
 	if err == nil {
+		j.listedModules[e.Modules] = true
 		delete(j.unfinished, e.Run)
 	}
 	return err

@@ -16,8 +16,8 @@ const (
 	quickFailure = 15 * time.Second
 	// listedFailures is the length of the closing table.
 	listedFailures = 20
-	// maxRemembered bounds the scripts and the messages that are remembered so that each is mentioned once.
-	maxRemembered = 1000
+	// These bound the messages and the files of code that are remembered so that each is mentioned once.
+	maxRemembered, maxRememberedFiles = 1000, 100_000
 	// progressNoteInterval spaces the notes of progress that are meant for logs.
 	progressNoteInterval = 5 * time.Minute
 )
@@ -32,7 +32,7 @@ type report struct {
 
 	failures      []event.FailedTask
 	quickFailures int               // among the first tasks
-	code          map[string]string // each script's first version, or "" once it has changed
+	code          map[string]string // each file's first version, or "" once it has changed
 	said          map[string]bool
 
 	latest atomic.Pointer[event.SweepProgress]
@@ -68,16 +68,20 @@ func (r *report) once(subject string, e event.Event) {
 	}
 }
 
-// codeUsed says so the first time that a run uses another version of a script than the runs before it.
-func (r *report) codeUsed(versions map[string]string, log string) {
-	for _, name := range slices.Sorted(maps.Keys(versions)) {
+// codeUsed says so the first time that a run uses another version of a script or a module than the runs before it.
+func (r *report) codeUsed(used runCode, log string) {
+	var changed []string
+	for name, version := range used.files {
 		first, known := r.code[name]
-		if !known && len(r.code) < maxRemembered {
-			r.code[name] = versions[name]
-		} else if first != "" && first != versions[name] {
-			r.code[name] = ""
-			r.emit(event.ScriptChanged{Script: name, Log: log})
+		if !known && len(r.code) < maxRememberedFiles {
+			r.code[name] = version
+		} else if first != "" && first != version {
+			r.code[name], changed = "", append(changed, name)
 		}
+	}
+	if changed != nil {
+		slices.Sort(changed)
+		r.emit(event.ScriptChanged{Files: changed, Log: log})
 	}
 }
 

@@ -64,7 +64,7 @@ func (s *sweep) start(t *task, at *spot) error {
 	r := &run{task: t, entry: e, began: jobclock.Now(), waits: at == nil, cancel: cancel}
 	job := t.job
 	job.Stdin, job.Stdout, job.Stderr = nil, output, output
-	member := driver.Member{Events: s.passOn, OwnerCollectsFiles: s.hasCommonFiles(job)}
+	member := driver.Member{Events: s.passOn, OwnerCollectsFiles: s.hasCommonFiles(job), OwnerTracksCode: true}
 	if at == nil || t.waiter != nil || s.cluster.tasksPerGPU > 1 {
 		member.Claimant = s.claimant
 	}
@@ -114,9 +114,12 @@ func (s *sweep) execute(ctx context.Context, r *run, job prepare.Job, member dri
 		}
 		answer := make(chan error)
 		lifetime := supervisor.Config{Supervision: session.Job.Supervision}.LostRanksLifetime()
-		code := s.versions.of(session.Ctx, active)
+		code, err := s.codeOf(session, active, r.waits || plan != nil)
+		if err != nil {
+			return err
+		}
 		s.post(func() { answer <- s.approve(r, prepared, active, code, lifetime) })
-		err := <-answer
+		err = <-answer
 		if err == nil {
 			plan, agents = prepared.Plan, active
 		}
@@ -159,7 +162,7 @@ func failedCards(ctx context.Context, plan *mapping.Plan, agents []*pool.Host) (
 }
 
 // approve is the last step before a run's ranks start. It books what the job has really been given, and records the start.
-func (s *sweep) approve(r *run, prepared supervisor.Prepared, agents []*pool.Host, code map[string]string, lifetime time.Duration) error {
+func (s *sweep) approve(r *run, prepared supervisor.Prepared, agents []*pool.Host, code runCode, lifetime time.Duration) error {
 	c, t := s.cluster, r.task
 	if !r.approved && (s.stopped != nil || r.waits && t.waiter != r) {
 		return errWithdrawn
@@ -179,7 +182,7 @@ func (s *sweep) approve(r *run, prepared supervisor.Prepared, agents []*pool.Hos
 	}
 	r.share, r.began = given, jobclock.Now()
 	r.entry.Started, r.entry.Lifetime, r.entry.Hosts, r.entry.Agents = time.Now(), lifetime, nil, nil
-	r.entry.Code = code
+	r.entry.runCode = code
 	for i, agent := range agents {
 		r.entry.Hosts, r.entry.Agents = append(r.entry.Hosts, agent.String()), append(r.entry.Agents, identify(agent))
 		s.usedHosts[agent.String()] = true
@@ -192,7 +195,7 @@ func (s *sweep) approve(r *run, prepared supervisor.Prepared, agents []*pool.Hos
 		return errWithdrawn
 	}
 	r.approved = true
-	s.report.codeUsed(r.entry.Code, s.journal.path(r.entry.Log))
+	s.report.codeUsed(code, s.journal.path(r.entry.Log))
 	return nil
 }
 

@@ -3,8 +3,9 @@
 // One goroutine, in sweep.loop, owns all state, and the others hand it functions to call. It asks the queue (queue.go)
 // which task is next, and the queue asks the ordinary planner where that fits (place.go) in the sweep's picture of its
 // hosts (cluster.go). The task's job is confined to that spot, and claims it as any job does (run.go). If another user's
-// job was faster, the task goes back. The journal (journal.go) records each start and each end. task.go reads tasks into
-// the queue, and watch.go follows the hosts as they come and go. Start reading at [Run].
+// job was faster, the task goes back. The journal (journal.go) records each start and each end, with the
+// versions of the code (code.go). task.go reads tasks into the queue, and watch.go follows the hosts as they come and go.
+// Start reading at [Run].
 package sweep
 
 import (
@@ -24,6 +25,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 	"github.com/gorun-hpc/gorun/launcher/internal/prepare"
+	"github.com/gorun-hpc/gorun/launcher/internal/prepare/codecheck"
 	"github.com/gorun-hpc/gorun/launcher/internal/record"
 	"github.com/gorun-hpc/gorun/launcher/internal/transfer"
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
@@ -49,6 +51,7 @@ type Options struct {
 	Distinct []int
 	// Settings holds what the results of all tasks depend on besides their own words, by a name that suits a message.
 	// The sweep is refused if one of its tasks has succeeded in Dir under other settings, unless AllowOtherSettings is set.
+	// So is a sweep with no task left, if its code has changed since the tasks succeeded.
 	Settings           map[string]string
 	AllowOtherSettings bool
 
@@ -79,6 +82,9 @@ type sweep struct {
 	usedHosts map[string]bool  // the names of those that have run a task, in this sweep or an earlier one
 	fetchErr  error
 
+	earlier   *earlierCode
+	unchecked []wire.Program // as from checkFinished
+
 	journal *journal
 	cluster *cluster
 	queue   *queue
@@ -92,7 +98,7 @@ type sweep struct {
 	// refusedBusy says that it has stopped because of --gpu-busy refuse.
 	refusedBusy bool
 
-	versions   codeVersions
+	hashes     codecheck.Hashes
 	calls      chan func()
 	watching   context.Context // ends when the loop has
 	background sync.WaitGroup
@@ -107,7 +113,7 @@ func Remaining(options Options) (iter.Seq[Task], error) {
 			return nil, masked(err)
 		}
 	}
-	indexes, err := past.remaining(options)
+	indexes, _, err := past.remaining(options)
 	if err != nil {
 		return nil, err
 	}
@@ -146,14 +152,17 @@ func (s *sweep) run() error {
 	if past.damaged != nil {
 		s.emit(event.JournalDamaged{Lines: past.damaged})
 	}
-	s.unread, err = past.remaining(s.options)
+	s.unread, s.earlier, err = past.remaining(s.options)
+	if err == nil && len(s.unread) == 0 && len(s.earlier.tasks) > 0 && !s.options.AllowOtherSettings {
+		s.unchecked, err = s.checkFinished()
+	}
 	s.report = newReport(s.emit, s.options.Count, len(s.unread), past.code)
 	s.journal.exported = hashVariables(s.base.Setup().Env)
 	if names := changedVariables(past.exported, s.journal.exported); err == nil && len(names) > 0 && s.report.before > 0 {
 		s.emit(event.VariablesChanged{Names: names})
 	}
 	s.usedHosts = past.hosts
-	if err == nil && (len(s.unread) > 0 || len(s.base.Fetch) > 0) {
+	if err == nil && (len(s.unread) > 0 || len(s.base.Fetch) > 0 || s.unchecked != nil) {
 		err = s.runRemaining(past.unfinished)
 	}
 	if err := s.journal.close(); err != nil {
@@ -210,6 +219,9 @@ func (s *sweep) runRemaining(unfinished []entry) error {
 		samples = append(samples, t)
 	}
 	if err := s.awaitHosts(); err != nil {
+		return err
+	}
+	if err := s.checkFinishedOnHosts(); err != nil {
 		return err
 	}
 	for _, t := range samples {

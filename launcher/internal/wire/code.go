@@ -6,7 +6,10 @@ package wire
 const MaxSetupPrograms = 16
 
 // QueryCode asks a host to describe its present copies of these programs. It is a question, answered by Code.
-type QueryCode struct{ Programs []Program }
+type QueryCode struct {
+	Programs    []Program
+	WithModules bool // as in Setup
+}
 
 // QueryModules asks a host to describe its present copies of these Python modules. It is a question, answered by Code.
 type QueryModules struct{ Names []CodeName }
@@ -14,6 +17,8 @@ type QueryModules struct{ Names []CodeName }
 // Code describes a host's copies of some programs.
 type Code struct {
 	Files []CodeFile
+	// Modules holds the files that those import or run, if the launcher has asked for them.
+	Modules []CodeFile
 	// MissingEnvironments holds the directories of the active Python environments that the host lacks.
 	MissingEnvironments []string
 	// NoDir says that the host lacks the launcher's directory, so that ranks with no Dir start elsewhere.

@@ -29,6 +29,7 @@ type Setup struct {
 	ViewOnly         bool // no rank will start: report the use of idle GPUs too, and do not keep them awake
 	SurveyHealth     bool // also report the findings that leave a card usable
 	Profile          bool // Go ranks record their calls
+	WithModules      bool // describe all the code that ranks would run: modules too, and the host's own copy of a staged program
 
 	OutputWindow int
 	// PromptStdout and PromptStderr ask for unfinished lines to be sent without waiting for their end.

@@ -50,14 +50,23 @@ type Program struct {
 }
 
 // Examine describes this host's copies of some programs, for the launcher to compare with other hosts'.
-func (r Resolver) Examine(programs []wire.Program) wire.Code {
+// withModules is as in wire.Setup.
+func (r Resolver) Examine(programs []wire.Program, withModules bool) wire.Code {
 	_, missing := r.DefaultDir()
 	env := r.ranksEnv()
 	commands := make([]code.Command, len(programs))
 	for i, p := range programs {
+		if withModules && p.Staged != nil && r.Staged != nil {
+			p.Staged = new(*p.Staged)
+			p.Staged.Source = filepath.Join(r.Staged.Path(), p.Staged.Name)
+		}
 		commands[i] = code.Command{Program: p, WorkDir: r.Dir(p.Dir), Getenv: env.Getter(p.Env, r.Setup.Unset)}
 	}
-	found := code.Examine(commands)
+	examine := code.Examine
+	if withModules {
+		examine = code.ExamineWithModules
+	}
+	found := examine(commands)
 	found.NoDir = missing
 	if len(r.Setup.Programs) == 0 {
 		for _, p := range programs {

@@ -325,9 +325,11 @@ func (c *Checker) nameInMissingDir(h *pool.Host, p wire.Program, report wire.Cod
 }
 
 // command returns a program as it would run on the launcher's host.
-func (c *Checker) command(p wire.Program) code.Command {
-	setup := &c.hosts.Setup
-	return code.Command{Program: p, WorkDir: cmp.Or(p.Dir, setup.Dir), Getenv: c.env.Getter(p.Env, setup.Unset)}
+func (c *Checker) command(p wire.Program) code.Command { return ownCommand(&c.hosts.Setup, c.env, p) }
+
+// ownCommand is like Checker.command. env holds the Setup's variables.
+func ownCommand(setup *wire.Setup, env environ.Env, p wire.Program) code.Command {
+	return code.Command{Program: p, WorkDir: cmp.Or(p.Dir, setup.Dir), Getenv: env.Getter(p.Env, setup.Unset)}
 }
 
 func usageProblem(format string, args ...any) wire.Problem {
