@@ -24,6 +24,7 @@ type machineJSON struct {
 
 	DriverVersion string   `json:"driver_version,omitempty"`
 	DriverFault   string   `json:"driver_fault,omitempty"`
+	UseUnknown    string   `json:"use_unknown,omitempty"`
 	GPUs          []GPU    `json:"gpus"`
 	NICs          []NIC    `json:"nics"`
 	NVSwitches    []Device `json:"nvswitches,omitempty"`
@@ -44,7 +45,7 @@ func (m Machine) MarshalJSON() ([]byte, error) {
 		Version: jsonVersion, Name: m.Name,
 		Packages: len(m.Packages), NUMANodes: len(m.NUMANodes), Cores: len(m.Cores), PUs: m.CPUs.Len(), CPUs: m.CPUs,
 		SwitchGroups: m.SwitchGroups(), Ring: []int{},
-		DriverVersion: m.DriverVersion, DriverFault: m.DriverFault,
+		DriverVersion: m.DriverVersion, DriverFault: m.DriverFault, UseUnknown: m.UseUnknown,
 		GPUs: append([]GPU{}, m.GPUs...), NICs: append([]NIC{}, m.NICs...),
 		NVSwitches: m.NVSwitches, Unclassified: m.Unclassified, Bridges: m.Bridges,
 	}
@@ -84,7 +85,7 @@ func (m *Machine) UnmarshalJSON(data []byte) error {
 		Packages: j.Layout.Packages, NUMANodes: j.Layout.NUMANodes, Caches: j.Layout.Caches, Cores: j.Layout.Cores,
 		Bridges: j.Bridges, NVSwitches: j.NVSwitches, Unclassified: j.Unclassified,
 		GPUs: append([]GPU(nil), j.GPUs...), NICs: append([]NIC(nil), j.NICs...),
-		DriverVersion: j.DriverVersion, DriverFault: j.DriverFault,
+		DriverVersion: j.DriverVersion, DriverFault: j.DriverFault, UseUnknown: j.UseUnknown,
 	}
 	if err := read.check(); err != nil {
 		return err

@@ -27,6 +27,7 @@ type Machine struct {
 
 	DriverVersion string // of the GPU driver
 	DriverFault   string // why the GPU driver could not be asked; empty if it could, or if there is neither driver nor card
+	UseUnknown    string // a message that says why work on its NVIDIA cards cannot be seen, if that is so
 }
 
 // A Package is a processor in its socket.

@@ -144,6 +144,9 @@ func (c *checker) planAlone(h *pool.Host, exclude []mapping.Exclusion, anyGPU bo
 	if policy.NoGPU || h.GPUs == hostfile.None {
 		return
 	}
+	if problem := c.placer.UnseenUse(h, plan.Hosts[0].Claim().GPUs); problem.Status != 0 {
+		c.fail(h, &result.driverTest, problem.Text)
+	}
 	for _, gpu := range machine.GPUs {
 		excludes := func(e mapping.Exclusion) bool { return slices.Contains(e.GPUs, gpu.Index) }
 		if gpu.Fault != "" && gpu.ComputeMode != topology.ComputeProhibited && !slices.ContainsFunc(exclude, excludes) {

@@ -78,7 +78,7 @@ func unreachable(name, problem string) host {
 
 // describe turns what an agent has said at the given time into a host of the report.
 func describe(name string, machine *topology.Machine, findings []health.Finding, usage wire.Usage, now time.Time) host {
-	h := host{Name: name, Reachable: true, Problem: machine.DriverFault, GPUs: []gpu{}}
+	h := host{Name: name, Reachable: true, Problem: cmp.Or(machine.DriverFault, machine.UseUnknown), GPUs: []gpu{}}
 	uses := make([]topology.Use, len(machine.GPUs))
 	if err := json.Unmarshal(usage.GPUs, &uses); err != nil || len(uses) != len(machine.GPUs) {
 		return unreachable(name, "its agent's report of the GPUs is unreadable")

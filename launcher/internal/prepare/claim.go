@@ -155,8 +155,11 @@ func (l *claimLoop) contactAll() error {
 // claim reports whether the job holds all that the plan gives out. A job that binds and assigns nothing asks no host.
 func (l *claimLoop) claim(plan *mapping.Plan) (bool, error) {
 	p := l.placer
-	if p.dryRun || p.Hosts.Setup.Claimant == "" {
+	if p.dryRun {
 		return true, nil
+	}
+	if err := p.refuseUnseenUse(plan, l.hosts); err != nil || p.Hosts.Setup.Claimant == "" {
+		return err == nil, err
 	}
 	var hosts []*pool.Host
 	var wants []wire.Claim
@@ -183,11 +186,10 @@ func (l *claimLoop) claim(plan *mapping.Plan) (bool, error) {
 	}
 	p.queue.ticket = ticket
 	var problems hostset.Groups[string]
-	busy := l.request.Policy.GPUBusy
 	for i, answer := range answers {
 		switch {
 		case answer.Problem == "":
-		case len(wants[i].GPUs) > 0 && busy != mapping.GPUBusyAvoid && busy != mapping.GPUBusyIgnore:
+		case len(wants[i].GPUs) > 0 && !takesBusyGPUs(l.request.Policy):
 			return false, fmt.Errorf("%v: cannot claim its GPUs (%s), so another job could be given them too; "+
 				"--gpu-busy avoid runs without a claim", hosts[i], answer.Problem)
 		default:

@@ -102,6 +102,9 @@ func addNVIDIA(m *topology.Machine, slow func(limit time.Duration)) {
 		}
 		return
 	}
+	if err != nil {
+		m.UseUnknown = "gorun cannot see whether others use its GPUs, because " + err.Error()
+	}
 	m.DriverVersion = version
 	replaceNVIDIA(m, cards)
 }

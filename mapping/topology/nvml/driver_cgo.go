@@ -16,7 +16,8 @@ import (
 func describe(status nvml.Return) error {
 	switch status {
 	case nvml.ERROR_LIBRARY_NOT_FOUND:
-		return absentError("NVIDIA's libnvidia-ml.so.1 was not found: install the driver, or give the container its GPUs")
+		return absentError("NVIDIA's libnvidia-ml.so.1 was not found: install the driver, " +
+			"or give the container its GPUs with the utility capability")
 	case nvml.ERROR_DRIVER_NOT_LOADED:
 		return errNotLoaded
 	case nvml.ERROR_LIB_RM_VERSION_MISMATCH:
