@@ -104,7 +104,8 @@ type Output struct {
 // Supervision says when a job ends or restarts, and how its processes are ended. Every agent gets it.
 type Supervision struct {
 	// StopSignal, if set, ends a job by going to each rank's program alone. Its wrappers and workers get
-	// SIGTERM once it has exited. Torch implies SIGTERM. Otherwise every process gets SIGTERM at once.
+	// SIGTERM once it has exited. Torch implies SIGTERM. Otherwise every process gets SIGTERM at once, except
+	// those that a program with a handler needs while it saves, such as its workers.
 	StopSignal syscall.Signal
 	// PassInterrupt makes SIGINT the stop signal of a job that SIGINT ends, as under torchrun and Hydra.
 	// With Torchrun, SIGHUP and SIGQUIT likewise take the place of SIGTERM.

@@ -255,7 +255,7 @@ func (t *attempt) suspended(pid int, status syscall.WaitStatus) {
 	case now.State != 'T': // it has been resumed since
 	case r == nil && t.starting.Load() > 0:
 		t.early[pid] = status
-	case r != nil && !r.wasSuspended:
+	case r != nil && !r.wasSuspended && !r.signalled: // the ending itself suspends some processes
 		r.wasSuspended = true // a profiler may stop it many times a second
 		r.step.send(wire.RankSuspended{Rank: r.ID, PID: pid, Signal: status.StopSignal()})
 	}

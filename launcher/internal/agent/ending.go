@@ -77,7 +77,7 @@ func (e ending) endProcesses() bool {
 
 // endGently asks the processes to end, and waits until they have or their time is up.
 func (e ending) endGently(grace time.Duration) {
-	tree, terminator := proctree.Scan(), proctree.NewTerminator(e.inputPipes())
+	tree, terminator := proctree.Scan(), proctree.NewTerminator(e.inputPipes(), grace)
 	for pid, r := range e.byPID {
 		if first, ok := proctree.Read(pid); ok {
 			r.program = tree.Program(first)
@@ -115,7 +115,7 @@ func (e ending) endGently(grace time.Duration) {
 		terminator.Rest()
 	}
 	e.await(min(jobclock.Until(deadline), grace), func() bool {
-		terminator.OverdueFilters()
+		terminator.Overdue()
 		return false
 	})
 }
@@ -153,7 +153,7 @@ func (e ending) terminateAfterPrograms(asked recipients, terminator *proctree.Te
 			delete(asked, r)
 			terminator.Groups(scan(), r.processes(scan()))
 		}
-		terminator.OverdueFilters()
+		terminator.Overdue()
 		return len(asked) == 0
 	}
 }

@@ -65,10 +65,10 @@ func (e ending) endLeftoversOfFailedRanks() (left bool) {
 		}
 		return found
 	}
-	terminator := proctree.NewTerminator(e.inputPipes())
+	terminator := proctree.NewTerminator(e.inputPipes(), e.job.setup.Grace)
 	terminator.Groups(proctree.Scan(), remaining())
 	left = e.await(e.job.setup.Grace, func() bool {
-		terminator.OverdueFilters()
+		terminator.Overdue()
 		return len(remaining()) == 0
 	})
 	proctree.SignalEach(remaining(), syscall.SIGKILL)

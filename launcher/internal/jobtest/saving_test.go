@@ -3,7 +3,6 @@ package jobtest
 import (
 	"io"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -45,8 +44,8 @@ func TestSignalsReachTheProgramOnce(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			testenv.Program(t, c.needs)
-			if name == "bwrap" && exec.Command("bwrap", "--dev-bind", "/", "/", "--unshare-pid", "true").Run() != nil {
-				testenv.Missing(t, "the right to create namespaces")
+			if name == "bwrap" {
+				needBubblewrap(t)
 			}
 			s := localSite(t)
 			j := s.gorun("--host=node1:2", "--stop-signal=TERM", "--grace", forever, testenv.Program(t, "bash"), "-c", c.script, "bash", s.testRank(), "train", "0")

@@ -59,7 +59,7 @@ func (j Job) WithDefaults() Job {
 	j.StallWarning = max(cmp.Or(j.StallWarning, option.DefaultStallWarning), 0)
 	j.Stdout = cmp.Or(j.Stdout, io.Discard)
 	j.Stderr = cmp.Or(j.Stderr, io.Discard)
-	if j.Placement.Policy.Torch { // a trainer crashes if its DataLoader's workers are stopped first
+	if j.Placement.Policy.Torch { // each rank is one trainer, which every other process only serves
 		j.StopSignal = cmp.Or(j.StopSignal, syscall.SIGTERM)
 	}
 	j.Placement = j.withGPUEnv()

@@ -13,8 +13,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// exitingFlag is the kernel's PF_EXITING.
-const exitingFlag = 0x4
+// The kernel's PF_EXITING and PF_FORKNOEXEC.
+const (
+	exitingFlag = 0x4
+	forkedFlag  = 0x40
+)
 
 // A Process is one line of the kernel's process table.
 type Process struct {
@@ -29,6 +32,7 @@ type Process struct {
 	foreground      int // the group that has its terminal
 	threads         int
 	exiting         bool
+	forked          bool // it has not called exec, and so runs its parent's program
 	ignored, caught signalSet
 }
 
@@ -69,6 +73,7 @@ func readStat(pid int, path string) (Process, bool) {
 		ignored:    signalSet(number(30)),
 		caught:     signalSet(number(31)),
 		exiting:    number(6)&exitingFlag != 0,
+		forked:     number(6)&forkedFlag != 0,
 		Resident:   uint64(number(21)) * uint64(os.Getpagesize()),
 	}, true
 }

@@ -13,14 +13,18 @@ import (
 // These lists match the name of a process or of its executable. A program that replaces itself, as env does, needs no entry.
 var (
 	shells = strings.Fields("sh bash dash ash busybox zsh ksh ksh93 mksh csh tcsh bsd-csh fish")
-	// runners run one command, and are never the program themselves.
-	runners = strings.Fields(`micromamba mamba conda pixi uv poetry pipenv pdm hatch go cargo make
+	// singleRunners run one command, and exit when it does.
+	singleRunners = strings.Fields(`micromamba mamba conda pixi uv poetry pipenv pdm hatch go cargo
 		bwrap apptainer singularity starter starter-suid appinit sinit enroot ch-run proot firejail unshare nsenter tini dumb-init
-		time timeout flock xargs setsid script strace ltrace perf nsys nsys-launcher ncu`)
+		time timeout flock setsid script strace ltrace perf nsys nsys-launcher ncu`)
+	// runners run commands, and are never the program themselves.
+	runners = slices.Concat(singleRunners, strings.Fields("make xargs"))
+	// imageServers serve a container's files.
+	imageServers = strings.Fields("squashfuse squashfuse_ll fuse-overlayfs")
 	// filters pass their input on, and exit at its end.
 	filters = strings.Fields("tee cat grep sed awk gawk mawk head tail ts tr logger gzip pigz bzip2 lz4 zstd xz")
 	// utilities are what scripts run beside their program, and are never the program themselves.
-	utilities = slices.Concat(filters, strings.Fields("sleep nvidia-smi squashfuse squashfuse_ll fuse-overlayfs"))
+	utilities = slices.Concat(filters, imageServers, strings.Fields("sleep nvidia-smi"))
 )
 
 // Program returns the process that does the work of a command whose first process is given. It lies below any
@@ -117,15 +121,21 @@ func (p Process) is(names []string) bool {
 // IsLibraryHelper reports whether the process is one that a library starts to clean up after the program, and that then
 // exits by itself: PyTorch's manager of shared memory, or the resource tracker of Python's multiprocessing or of joblib.
 func (p Process) IsLibraryHelper() bool {
-	command, _ := os.ReadFile(p.file("cmdline"))
-	return p.Name == "torch_shm_manag" || strings.Contains(string(command), ".resource_tracker import main;")
+	return p.Name == "torch_shm_manag" || p.commandContains(".resource_tracker import main;")
+}
+
+func (p Process) commandContains(text string) bool {
+	return slices.ContainsFunc(p.arguments(), func(word string) bool { return strings.Contains(word, text) })
 }
 
 // onlyWaits reports whether the process does nothing but wait for a child. That identifies a wrapper of any name, such
 // as a Python script in subprocess.run.
-func (p Process) onlyWaits() bool {
+func (p Process) onlyWaits() bool { return p.threads == 1 && p.waitsForChild() }
+
+// waitsForChild reports whether the process's main thread sleeps until a child exits.
+func (p Process) waitsForChild() bool {
 	sleepsIn, _ := os.ReadFile(p.file("wchan"))
-	return p.threads == 1 && string(sleepsIn) == "do_wait"
+	return string(sleepsIn) == "do_wait"
 }
 
 // inBackground reports whether a script started the process with &, which makes it ignore SIGINT and SIGQUIT.

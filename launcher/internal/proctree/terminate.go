@@ -12,24 +12,40 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/jobclock"
 )
 
-// drainTime is how long a filter may go on after the end of its input.
-const drainTime = 2 * time.Second
+// exitTime is how long a process that ends by itself, such as a filter or a runner, may take to do so once its work is over.
+const exitTime = 2 * time.Second
 
-// A Terminator sends SIGTERM once to descendants. It puts that off for filters, such as tee and gzip, which end by themselves
-// with their input: to signal them together with the program would lose its last lines, or leave a damaged file.
+// A Terminator sends SIGTERM once to descendants. It puts that off for the processes that a program needs while it saves.
+// It also does so for filters, such as tee and gzip, which end by themselves with their input: to signal them together
+// with the program would lose its last lines, or leave a damaged file.
 type Terminator struct {
-	inputPipes []string
-	signalled  signalledGroups
-	filters    map[Process]time.Time // when each one's input was seen to have ended, or zero
+	inputPipes     []string
+	workerDeadline time.Time
+	signalled      signalledGroups
+	delayed        map[Process]*delay
 }
 
-// NewTerminator returns a Terminator. inputPipes names the pipes that carry the job's own input. A process that reads
-// one of those does not count as a filter.
-func NewTerminator(inputPipes []string) *Terminator {
-	return &Terminator{inputPipes: inputPipes, signalled: signalledGroups{}, filters: map[Process]time.Time{}}
+// A delay says for how long a process's SIGTERM is put off.
+type delay struct {
+	isNeeded func() bool
+	linger   time.Duration // how long it may stay after that
+	isFilter bool          // its descendants get the signal with it
+	suspends bool          // it must not run meanwhile
+	dueAt    time.Time     // zero while it is needed
 }
 
-// Skip records that a process group has been signalled by someone else.
+// NewTerminator returns a Terminator for processes that will be killed after grace. inputPipes names the pipes that
+// carry the job's own input. A process that reads one of those does not count as a filter.
+func NewTerminator(inputPipes []string, grace time.Duration) *Terminator {
+	return &Terminator{
+		inputPipes:     inputPipes,
+		workerDeadline: jobclock.Now().Add(grace / 2), // a program that waits for its workers to end has the other half to save
+		signalled:      signalledGroups{},
+		delayed:        map[Process]*delay{},
+	}
+}
+
+// Skip records that a process group needs no signal, as it has had one already.
 func (t *Terminator) Skip(group int) { t.signalled[group] = true }
 
 // Groups terminates the process groups that these descendants are in.
@@ -38,9 +54,10 @@ func (t *Terminator) Groups(tree Tree, processes []Process) {
 	for _, p := range tree.Below(os.Getpid()) {
 		members[p.Group] = append(members[p.Group], p)
 	}
+	forSaving := tree.delaysForSaving(processes, t.workerDeadline)
 	for _, p := range processes {
 		if !t.signalled[p.Group] {
-			t.terminateGroup(p.Group, members[p.Group])
+			t.terminateGroup(p.Group, members[p.Group], forSaving)
 		}
 	}
 }
@@ -54,38 +71,52 @@ func (t *Terminator) Rest() {
 	}
 }
 
-func (t *Terminator) terminateGroup(group int, members []Process) {
+func (t *Terminator) terminateGroup(group int, members []Process, forSaving delays) {
 	// A filter can have any name. Once the group's leader has exited, whatever reads a pipe is taken for one.
 	hasLeader := slices.ContainsFunc(members, func(p Process) bool { return p.PID == group && !p.exiting })
-	var others []Process
+	var others, stopped []Process
 	for _, p := range members {
-		if t.readsPipe(p) && (!hasLeader || p.is(filters)) {
-			t.filters[p] = time.Time{}
-		} else {
+		d, isNeeded := forSaving[p.PID]
+		switch {
+		case isNeeded:
+			t.delayed[p] = &d
+		case t.readsPipe(p) && (!hasLeader || p.is(filters)):
+			t.delayed[p] = &delay{isNeeded: p.inputHasWriter, linger: exitTime, isFilter: true}
+		default:
 			others = append(others, p)
+		}
+		if d.suspends {
+			_ = syscall.Kill(p.PID, syscall.SIGSTOP)
+		} else if p.State == 'T' {
+			stopped = append(stopped, p)
 		}
 	}
 	if len(others) == len(members) {
 		t.signalled.send(group, syscall.SIGTERM, syscall.SIGCONT)
 		return
 	}
+	t.Skip(group)
 	SignalEach(others, syscall.SIGTERM)
-	t.signalled.send(group, syscall.SIGCONT)
+	SignalEach(stopped, syscall.SIGCONT) // and no others, since Apptainer would pass it on to a suspended shell
 }
 
-// OverdueFilters terminates the filters that have outlived their input by drainTime. Call it regularly.
-func (t *Terminator) OverdueFilters() {
-	for filter, endedAt := range t.filters {
+// Overdue terminates the processes whose delay is over. Call it regularly.
+func (t *Terminator) Overdue() {
+	for p, d := range t.delayed {
+		if d.dueAt.IsZero() && !d.isNeeded() {
+			d.dueAt = jobclock.Now().Add(d.linger)
+		}
+		if d.dueAt.IsZero() || jobclock.Until(d.dueAt) > 0 {
+			continue
+		}
+		delete(t.delayed, p)
 		switch {
-		case !filter.Alive():
-			delete(t.filters, filter)
-		case endedAt.IsZero():
-			if !filter.inputHasWriter() {
-				t.filters[filter] = jobclock.Now()
-			}
-		case jobclock.Since(endedAt) >= drainTime:
-			delete(t.filters, filter)
-			SignalEach(append(Scan().Below(filter.PID), filter), syscall.SIGTERM)
+		case !p.Alive():
+		case d.isFilter:
+			SignalEach(append(Scan().Below(p.PID), p), syscall.SIGTERM)
+		default:
+			_ = syscall.Kill(p.PID, syscall.SIGTERM)
+			_ = syscall.Kill(p.PID, syscall.SIGCONT)
 		}
 	}
 }
