@@ -4,8 +4,6 @@ package ncclstatus
 import (
 	"bufio"
 	"context"
-	"encoding/binary"
-	"encoding/hex"
 	"fmt"
 	"io"
 	"net"
@@ -15,6 +13,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/gorun-hpc/gorun/launcher/internal/tcptable"
 )
 
 const (
@@ -33,47 +33,25 @@ func Query(ctx context.Context, pids []int, setting string) []string {
 		number, _ := strconv.ParseUint(text, 10, 16)
 		port = uint16(number)
 	}
-	for socket, address := range loopbackListeners(port) {
-		if slices.ContainsFunc(pids, func(pid int) bool { return hasSocket(pid, socket) }) {
+	for _, socket := range tcptable.Sockets() {
+		address := loopbackFor(socket.Local.Addr().Unmap())
+		isTheirs := func(pid int) bool { return hasSocket(pid, socket.Name) }
+		if socket.IsListening && socket.Local.Port() == port && address.IsLoopback() && slices.ContainsFunc(pids, isTheirs) {
 			return requestStatus(ctx, netip.AddrPortFrom(address, port))
 		}
 	}
 	return nil
 }
 
-// loopbackListeners finds the sockets that accept loopback connections on a port. It maps the name of each, as /proc/PID/fd
-// shows it, to its address.
-func loopbackListeners(port uint16) map[string]netip.Addr {
-	const listening = "0A"
-	found := map[string]netip.Addr{}
-	for file, loopback := range map[string]netip.Addr{"tcp": netip.AddrFrom4([4]byte{127, 0, 0, 1}), "tcp6": netip.IPv6Loopback()} {
-		table, _ := os.ReadFile("/proc/self/net/" + file)
-		for line := range strings.Lines(string(table)) {
-			fields := strings.Fields(line)
-			if len(fields) < 10 || fields[3] != listening {
-				continue
-			}
-			digits, ours := strings.CutSuffix(fields[1], fmt.Sprintf(":%04X", port))
-			address := parseAddress(digits)
-			if address.IsUnspecified() {
-				address = loopback
-			}
-			if ours && address.IsLoopback() {
-				found["socket:["+fields[9]+"]"] = address
-			}
-		}
+// loopbackFor returns a loopback address for one that stands for every interface, and any other as it is.
+func loopbackFor(listening netip.Addr) netip.Addr {
+	switch listening {
+	case netip.IPv4Unspecified():
+		return netip.AddrFrom4([4]byte{127, 0, 0, 1})
+	case netip.IPv6Unspecified():
+		return netip.IPv6Loopback()
 	}
-	return found
-}
-
-// parseAddress parses an address from /proc/net/tcp, which is written as 32-bit words in this machine's byte order.
-func parseAddress(digits string) netip.Addr {
-	raw, _ := hex.DecodeString(digits)
-	for i := 0; i+4 <= len(raw); i += 4 {
-		binary.NativeEndian.PutUint32(raw[i:], binary.BigEndian.Uint32(raw[i:]))
-	}
-	address, _ := netip.AddrFromSlice(raw)
-	return address.Unmap()
+	return listening
 }
 
 func hasSocket(pid int, socket string) bool {
