@@ -25,14 +25,31 @@ func (t *attempt) watchForCleanEnv(s *step) {
 			Scripted:  program.CleanStart,
 			PID:       func() int { return int(r.pid.Load()) },
 			HasJoined: func() bool { return r.usedMPI.Load() || r.goRank.HasJoined.Load() },
-			Fail:      func(text string) { s.abort(wire.Abort{Rank: r.ID, Status: wire.StatusFailed, Text: text, Final: true}) },
+			Report: func(start wire.CleanStart) {
+				start.Rank = r.ID
+				s.send(start)
+			},
 		}
 		watched = append(watched, r.cleanEnv)
 	}
 	if watched != nil {
-		s.cleanEnv = cleanenv.NewWatcher(watched)
-		t.later = append(t.later, s.cleanEnv.Start)
+		port := 0
+		if s.layout.Rendezvous != nil {
+			port = s.layout.Rendezvous.Port
+		}
+		s.cleanEnv = cleanenv.NewWatcher(watched, port)
+		t.later = append(t.later, s.startWatchingForCleanEnv)
 	}
+}
+
+// startWatchingForCleanEnv first excuses each rank from the variables that it was never given, as for a GPU taken on trust.
+func (s *step) startWatchingForCleanEnv() {
+	for _, r := range s.ranks {
+		if env := r.env.Load(); env != nil && r.cleanEnv != nil {
+			r.cleanEnv.Needs &= environ.LibrariesServed(func(name string) bool { return env.Get(name) != "" })
+		}
+	}
+	s.cleanEnv.Start()
 }
 
 // librariesAtRisk returns those that would go wrong in a rank without its variables.

@@ -1,7 +1,6 @@
 package code
 
 import (
-	"debug/elf"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -39,21 +38,24 @@ var (
 	chores = strings.Fields("true false exit wait trap shift cat rm touch chmod ls")
 	// launchers give out numbers of their own, so a container that runs one needs none of gorun's.
 	launchers = strings.Fields("torchrun torch.distributed.run accelerate deepspeed mpirun mpiexec ray")
-	// optionsWithValue are those of env and sudo that are followed by a word of their own.
-	optionsWithValue = strings.Fields("-u --unset --user -g --group -C -D --chdir -p --prompt")
 )
 
 // MayStartClean is a quick test of a command's Text. If it fails, CleanStart would find nothing.
 func MayStartClean(text string) bool {
-	signs := []string{"env -", "env=", "env =", "sudo", "docker", "podman"}
+	signs := []string{"env -", "env=", "env =", "sudo", "doas", "su ", "runuser", "docker", "podman"}
 	return slices.ContainsFunc(signs, func(sign string) bool { return strings.Contains(text, sign) })
 }
 
 // CleanStart returns the first CleanStart that concerns any of the libraries, or one with no Libraries.
 // It finds none if what a script runs, or with which variables, is decided only when it runs.
 func (c Command) CleanStart(concerns environ.Libraries) CleanStart {
+	return c.CleanStartWithout(0, concerns)
+}
+
+// CleanStartWithout is like CleanStart, for a command that already lacks the variables of some libraries.
+func (c Command) CleanStartWithout(lost, concerns environ.Libraries) CleanStart {
 	search := cleanSearch{command: c, isRead: map[string]bool{}}
-	search.visit(c.Args, cleanScope{shell: newShell("", search.getenv)})
+	search.visit(c.Args, cleanScope{shell: newShell("", search.getenv), lost: lost})
 	if search.isUncertain {
 		return CleanStart{}
 	}
@@ -86,18 +88,10 @@ type cleanScope struct {
 
 // getenv lets each of the rank's own variables stand for its name, so that a word which uses one can be recognised.
 func (s *cleanSearch) getenv(name string) string {
-	if servedBy(name) != 0 || strings.HasPrefix(name, "GORUN_") {
+	if tellsOfRank(name) {
 		return name
 	}
 	return s.command.Getenv(name)
-}
-
-// servedBy returns the libraries for which a text may pass on a variable.
-func servedBy(text string) environ.Libraries {
-	if strings.Contains(text, "GORUN_CONTAINER_VARIABLES") {
-		return environ.AllLibraries
-	}
-	return environ.LibrariesServed(func(name string) bool { return strings.Contains(text, name) })
 }
 
 func (s *cleanSearch) visit(args []string, scope cleanScope) {
@@ -105,15 +99,15 @@ func (s *cleanSearch) visit(args []string, scope cleanScope) {
 		return
 	}
 	scope.depth++
+	wrapped, isWrapper := unwrap(args)
 	switch name := filepath.Base(args[0]); {
 	case scope.depth > maxNesting:
 		s.hasOtherWork = true
-	case name == "env" || name == "sudo":
-		options, rest := splitOptions(args[1:])
-		if wrapper := droppingWrapper(name, options); wrapper != "" && !slices.ContainsFunc(options, mayNameAnyVariable) {
-			scope.wrapper, scope.lost = wrapper, environ.AllLibraries&^servedBy(strings.Join(args, " "))
+	case isWrapper:
+		if wrapped.dropper != "" {
+			scope.wrapper, scope.lost = wrapped.dropper, wrapped.lost
 		}
-		s.visit(rest, scope)
+		s.visit(wrapped.command, scope)
 	case name == "docker" || name == "podman":
 		if i := slices.IndexFunc(args, func(arg string) bool { return arg == "run" || arg == "exec" }); i > 0 && args[1] != "compose" {
 			s.visitContainer(name+" "+args[i], args[i+1:])
@@ -142,48 +136,12 @@ func isChore(name string) bool {
 	return slices.Contains(chores, name) || slices.Contains(copiers, name)
 }
 
-// splitOptions divides the arguments of env or sudo into its own and the command that it runs.
-func splitOptions(args []string) (options, command []string) {
-	i := 0
-	for i < len(args) && (strings.HasPrefix(args[i], "-") || strings.Contains(args[i], "=")) {
-		if slices.Contains(optionsWithValue, args[i]) {
-			i++
-		}
-		i++
-	}
-	i = min(i, len(args))
-	return args[:i], args[i:]
-}
-
-// mayNameAnyVariable reports whether an argument may pass on variables whose names only the shell can tell.
-func mayNameAnyVariable(arg string) bool {
-	name, value, _ := strings.Cut(arg, "=")
-	return name == unknown || (name == "--preserve-env" || name == "--env") && strings.Contains(value, unknown)
-}
-
-// droppingWrapper returns how to name env or sudo in a message, or "" if it keeps the variables with these options.
-func droppingWrapper(name string, options []string) string {
-	has := func(letter, long string) bool {
-		return slices.ContainsFunc(options, func(option string) bool {
-			isShort := strings.HasPrefix(option, "-") && !strings.HasPrefix(option, "--") && len(option) <= len("-abc")
-			return option == long || isShort && strings.Contains(option, letter)
-		})
-	}
-	switch {
-	case name == "env" && (has("i", "--ignore-environment") || slices.Contains(options, "-")):
-		return "env -i"
-	case name == "sudo" && !has("E", "--preserve-env"):
-		return "sudo"
-	}
-	return ""
-}
-
 // visitContainer adds a container, unless its arguments may tell it of its rank, or show that it is not a rank's work.
 func (s *cleanSearch) visitContainer(wrapper string, args []string) {
 	for i, arg := range args {
 		option, _, _ := strings.Cut(arg, "=")
 		isUser := i > 0 && (args[i-1] == "-u" || args[i-1] == "--user")
-		mayPass := servedBy(arg) != 0 || strings.Contains(arg, "GORUN_") || strings.Contains(arg, "local_rank") ||
+		mayPass := tellsOfRank(arg) || strings.Contains(arg, "local_rank") ||
 			option == "--env-file" || option == "--env-host" || mayNameAnyVariable(arg) && !isUser
 		isNoWork := slices.Contains([]string{"-d", "--detach", "-dit", "-itd", "echo"}, arg) || slices.Contains(chores, arg) || IsHostTool(args[i:])
 		if mayPass || slices.Contains(launchers, arg) {
@@ -218,7 +176,7 @@ func (s *cleanSearch) visitFile(args []string, scope cleanScope) {
 	case s.command.isPython(file):
 		s.visitPython(append([]string{file.Name}, args[1:]...), scope)
 	default:
-		s.add(args[0], linkedLibraries(file.Name), scope)
+		s.add(args[0], LinkedLibraries(file.Name), scope)
 	}
 }
 
@@ -229,17 +187,6 @@ func (s *cleanSearch) add(program string, uses environ.Libraries, scope cleanSco
 	} else if scope.lost != environ.AllLibraries {
 		s.hasOtherWork = true
 	}
-}
-
-// linkedLibraries returns those that a compiled program itself asks the loader for.
-func linkedLibraries(path string) environ.Libraries {
-	file, err := elf.Open(path)
-	if err != nil {
-		return 0
-	}
-	defer file.Close()
-	names, _ := file.ImportedLibraries() // a static program has none
-	return environ.LibrariesInFiles(names)
 }
 
 // visitShell follows the text or the script among a shell's arguments.
@@ -276,7 +223,7 @@ func (s *cleanSearch) visitText(text string, scope cleanScope) {
 	for command, args := range scope.shell.commands(text) {
 		switch {
 		case len(args) == 0:
-		case scope.wrapper != "" && (args[0] == "source" || args[0] == "."): // so may that file
+		case scope.lost != 0 && (args[0] == "source" || args[0] == "."): // so may that file
 			s.isUncertain = true
 		case scope.shell.runBuiltin(args), isChore(args[0]):
 		case command.isConditional:
@@ -312,7 +259,7 @@ func (s *cleanSearch) visitPython(args []string, scope cleanScope) {
 	s.add(program, environ.LibrariesInImports(imports), scope)
 	for _, name := range cleanSubprocesses(source, args) {
 		if path := s.find(name, scope); path != "" {
-			s.add(name, linkedLibraries(path), cleanScope{wrapper: "env= in " + program, lost: environ.AllLibraries &^ servedBy(source)})
+			s.add(name, LinkedLibraries(path), cleanScope{wrapper: "env= in " + program, lost: environ.AllLibraries &^ servedBy(source)})
 		}
 	}
 }

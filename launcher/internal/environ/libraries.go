@@ -32,15 +32,15 @@ type library struct {
 var libraries = []library{
 	{
 		MPI, []string{"libmpi.so", "libmpich.so", "libmpifort.so", "libmpi_"}, []string{"mpi4py"},
-		[]string{"GORUN_RANK", "PMI_RANK", "PMI_ID", "PMIX_RANK"}, "runs as a job of one rank",
+		[]string{"PMI_FD", "PMI_PORT", "PMIX_NAMESPACE"}, "runs as a job of one rank",
 	},
 	{
 		Torch, []string{"libtorch_cpu.so"}, []string{"torch"},
-		[]string{"GORUN_RANK", "RANK", "LOCAL_RANK"}, "runs as a job of one rank",
+		[]string{"RANK", "LOCAL_RANK"}, "runs as a job of one rank",
 	},
 	{
 		CUDA, []string{"libcuda.so", "libcudart.so"}, []string{"torch", "jax"},
-		[]string{"GORUN_RANK", "CUDA_VISIBLE_DEVICES"}, "may use any GPU of its host",
+		[]string{"CUDA_VISIBLE_DEVICES"}, "may use any GPU of its host",
 	},
 }
 

@@ -43,7 +43,7 @@ func examples(t *testing.T) []Event {
 
 		RDMAAdvice{}, RankSuspended{Rank: rank}, Stalled{}, DeadlockWhileEnding{}, SlowEnding{}, Abandoned{}, SuspendRefused{},
 		Restarting{Failure: failure}, FailureTolerated{Failure: failure}, Ending{Failure: failure}, ControlUnavailable{},
-		ConnectUnanswered{Rank: rank}, Preempted{}, Leftovers{}, Snapshot{Ranks: []RankState{{Rank: rank}}},
+		ConnectUnanswered{Rank: rank}, CleanStartSeen{Rank: rank}, Preempted{}, Leftovers{}, Snapshot{Ranks: []RankState{{Rank: rank}}},
 
 		HealthFinding{}, SlowHealthCheck{},
 

@@ -43,6 +43,16 @@ func (e ConnectUnanswered) Text() string {
 		"Open MPI cannot connect to another job, so start both sides as one: gorun ./server : ./client", e.Rank, e.Port)
 }
 
+// CleanStartSeen warns of a rank that has started a program without its variables.
+type CleanStartSeen struct {
+	Rank  Rank
+	Words string // continues "rank 3 on node1 "
+}
+
+func (e CleanStartSeen) Text() string {
+	return note("%v %s\n  The job goes on, but it will end with status 1 unless that rank joins it.", e.Rank, e.Words)
+}
+
 // Stalled says that ranks have waited long, in a way that may yet end.
 type Stalled struct {
 	For         time.Duration

@@ -33,6 +33,17 @@ func (p Process) VariableNames() (names []string, isKnown bool) {
 	return names, err == nil
 }
 
+// Executable returns the path of the process's program. The error is fs.ErrPermission if only its command line can be
+// read, as when it is another user's.
+func (p Process) Executable() (string, error) { return os.Readlink(p.file("exe")) }
+
+// HasRunOneProgram reports whether the process has run the same program ever since it was read. Otherwise its contents
+// may have been misread: it seems to have no variables while it starts another program, and while it exits.
+func (p Process) HasRunOneProgram() bool {
+	now, exists := Read(p.PID)
+	return exists && !now.exiting && p.code != 0 && now.code == p.code && now.stack == p.stack
+}
+
 // MappedFiles returns the paths of the files in the process's memory, which include the libraries that it has loaded.
 func (p Process) MappedFiles() (paths []string) {
 	maps, _ := os.ReadFile(p.file("maps")) // it may have ended, or be another user's

@@ -59,7 +59,7 @@ func OutputFiles() map[string]bool {
 }
 
 func programName(pid int) string {
-	path, _ := os.Readlink(Process{PID: pid}.file("exe"))
+	path, _ := Process{PID: pid}.Executable()
 	_, name := filepath.Split(strings.TrimSuffix(path, " (deleted)"))
 	return name
 }

@@ -33,6 +33,7 @@ type Process struct {
 	threads         int
 	exiting         bool
 	forked          bool // it has not called exec, and so runs its parent's program
+	code, stack     int  // where its program and its stack start; code is 0 until the kernel has loaded a new program
 	ignored, caught signalSet
 }
 
@@ -70,6 +71,8 @@ func readStat(pid int, path string) (Process, bool) {
 		threads:    number(17),
 		CPUTicks:   number(11) + number(12),
 		StartTime:  number(19),
+		code:       number(23),
+		stack:      number(25),
 		ignored:    signalSet(number(30)),
 		caught:     signalSet(number(31)),
 		exiting:    number(6)&exitingFlag != 0,

@@ -114,7 +114,7 @@ func (p Process) is(names []string) bool {
 	if slices.Contains(names, p.Name) {
 		return true
 	}
-	executable, _ := os.Readlink(p.file("exe")) // a script's process has the script's name
+	executable, _ := p.Executable() // a script's process has the script's name
 	return slices.Contains(names, filepath.Base(executable))
 }
 

@@ -22,13 +22,14 @@ type attempt struct {
 	interrupted bool
 
 	// Each part keeps its own state, in the file of its name.
-	stopper   stopper
-	leftovers leftovers
-	inspector inspector
-	spawner   spawner
-	silence   silenceWatcher
-	timeout   timeoutDiagnosis
-	evidence  evidenceLog
+	stopper     stopper
+	leftovers   leftovers
+	inspector   inspector
+	spawner     spawner
+	silence     silenceWatcher
+	timeout     timeoutDiagnosis
+	evidence    evidenceLog
+	cleanStarts cleanStarts
 }
 
 func newAttempt(job *Supervisor) *attempt {
@@ -45,6 +46,7 @@ func newAttempt(job *Supervisor) *attempt {
 	a.silence = silenceWatcher{job: job, attempt: a}
 	a.timeout = timeoutDiagnosis{job: job, attempt: a}
 	a.evidence = evidenceLog{job: job, attempt: a}
+	a.cleanStarts = cleanStarts{job: job, attempt: a, containers: map[string]bool{}}
 	return a
 }
 
@@ -193,6 +195,7 @@ func (a *attempt) stopIfAllExited() {
 		a.timeout.reinspect() // the diagnosis stops the attempt when it is done
 		return
 	}
+	a.cleanStarts.afterLastExit()
 	a.stopper.stop("")
 }
 

@@ -95,6 +95,8 @@ func (s *step) receive(h *host, message wire.ToLauncher) {
 		s.job.emit(event.ConnectUnanswered{Rank: s.rank(m.Rank).Rank, Port: m.Port})
 	case wire.Abort:
 		s.abort(h, m)
+	case wire.CleanStart:
+		s.attempt.cleanStarts.add(s.rank(m.Rank), m)
 	case wire.UsesMPI:
 		s.mpi.calledInit, s.mpi.hosts = m.Rank, append(s.mpi.hosts, h)
 		s.checkMPIInit()

@@ -26,7 +26,7 @@ var toLauncherMessages = []ToLauncher{
 	Usage{}, ClaimResult{}, WaitResult{},
 	ProbePort{}, ProbeResults{}, Bandwidth{},
 	Output{}, RequestLongCredit{}, InputRead{}, Prompt{},
-	Exit{}, RankSuspended{}, Abort{}, UsesMPI{}, RDMAAdvice{}, Stopping{}, ProcessesGone{}, OutputDone{},
+	Exit{}, RankSuspended{}, Abort{}, CleanStart{}, UsesMPI{}, RDMAAdvice{}, Stopping{}, ProcessesGone{}, OutputDone{},
 	Resuming{}, Signalled{}, CollectivesBroken{}, Leftovers{}, RanksStopped{},
 	Lookup{}, StatusPages{}, Inspection{}, Activity{}, Contact{}, Wireup{}, Spawn{}, ConnectUnanswered{},
 	Clock{}, Profile{},
@@ -103,6 +103,7 @@ func (Exit) toLauncher()              {}
 func (RankSuspended) toLauncher()     {}
 func (Abort) toLauncher()             {}
 func (ConnectUnanswered) toLauncher() {}
+func (CleanStart) toLauncher()        {}
 func (UsesMPI) toLauncher()           {}
 func (RDMAAdvice) toLauncher()        {}
 func (Stopping) toLauncher()          {}

@@ -3,7 +3,6 @@ package wireup_test
 import (
 	"os"
 	"path/filepath"
-	"sync"
 	"testing"
 
 	"github.com/gorun-hpc/gorun/internal/rig/fakenvml"
@@ -40,7 +39,11 @@ func TestGoProgramsWithoutTheirVariablesDoNotSucceed(t *testing.T) {
 	s, sum := newSite(t, "node1"), testenv.Build(t, "launcher/internal/wireup/testdata/gosum")
 	const alone = "0: sum 0, 1 here"
 	s.run("-H", "node1:2", "env", "-i", sum).wantEnd(1, ` on node1 started "gosum" without the rank's variables`, allowClean)
-	s.runText("timeout 180 env -i "+sum+"; true").wantEnd(1, `started "gosum" without`)
+	// Rank 1 goes on until rank 0 is gone, and is left to finish.
+	late := s.runText("cd " + t.TempDir() + "; env -i " + sum + `
+		[ $GORUN_RANK = 1 ] || { echo $$ >pid; exit; }
+		until [ -s pid ] && [ ! -e /proc/$(cat pid) ]; do sleep 0.01; done; sleep 0.1; echo finished >&2`)
+	late.wantEnd(1, `rank 0 on node1 started "gosum" without`, "finished")
 
 	s.run("-H", "node1:2", allowClean, "env", "-i", sum).wantLines(alone, alone)
 	s.runText("env -i "+sum+"; "+sum+" >/dev/null").wantLines(alone, alone)
@@ -52,19 +55,19 @@ func TestHeavyRunningProgramsWithoutTheirVariables(t *testing.T) {
 	t.Parallel()
 	cases := map[string]func(*testing.T, *site){
 		"OpenMPI": func(t *testing.T, s *site) {
-			s.runText(hiddenClean+"HOME=$HOME TMPDIR="+t.TempDir()+" "+openMPI4.compile(t, actSource)+" wait").
+			s.runText("exec "+hiddenClean+"HOME=$HOME TMPDIR="+t.TempDir()+" "+openMPI4.compile(t, actSource)+" wait").
 				wantEnd(1, ` on node1 started "act" without the rank's variables`, "job of one rank", allowClean)
 		},
-		"sudo": func(t *testing.T, s *site) {
-			sudo := filepath.Join(t.TempDir(), "sudo") // like the real one, it shows nothing but its command
-			if err := os.WriteFile(sudo+".c", []byte("#include <unistd.h>\nint main(void) { pause(); }\n"), 0o600); err != nil {
-				t.Fatal(err)
-			}
-			s.Shell(t, "node1", `gcc -o "$1" "$1.c"`, sudo)
-			s.runText("$(echo "+sudo+") "+mpich5.compile(t, sumSource)).wantEnd(1, `/sum" without the rank's variables`)
+		"static MPICH": func(t *testing.T, s *site) {
+			act := filepath.Join(t.TempDir(), "act")
+			s.Shell(t, "node1", `"$1" -s -o "$2" "$3" -l:libmpich.a -l:libhwloc.so.15 -l:libucp.so.0 -l:libucs.so.0 -lm -Wl,--as-needed`,
+				mpich4.program(t, "mpicc"), act, filepath.Join(testenv.Root(), actSource))
+			s.Shell(t, "node1", `! ldd "$1" | grep libmpi`, act)
+			// UCX would leave shared memory behind if it were ended while it starts.
+			s.runText("exec "+hiddenClean+"UCX_TLS=self "+act+" wait").wantEnd(1, `started "act" without the rank's variables`)
 		},
 		"PyTorch": func(t *testing.T, s *site) {
-			s.runText(hiddenClean+testenv.Program(t, python)+" -c 'import torch, signal; signal.pause()'", "--torch", "--mpi", "none").
+			s.runText("exec "+hiddenClean+testenv.Program(t, python)+" -c 'import torch, signal; signal.pause()'", "--torch", "--mpi", "none").
 				wantEnd(1, `started "python3" without the rank's variables`)
 		},
 		"CUDA": func(t *testing.T, s *site) {
@@ -78,10 +81,7 @@ func TestHeavyRunningProgramsWithoutTheirVariables(t *testing.T) {
 				wantEnd(1, "rank 0 on node1", "may use any GPU")
 		},
 	}
-	// The cases mostly wait, so they do not count against the limit on parallel tests.
-	var running sync.WaitGroup
 	for name, test := range cases {
-		running.Go(func() { t.Run(name, func(t *testing.T) { test(t, newSite(t, "node1")) }) })
+		t.Run(name, func(t *testing.T) { test(t, newSite(t, "node1")) })
 	}
-	running.Wait()
 }

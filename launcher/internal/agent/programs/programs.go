@@ -154,7 +154,8 @@ func (r Resolver) Resolve(p wire.Program) Program {
 
 // GuardedLibraries returns those that the job may not run without a rank's variables.
 func (r Resolver) GuardedLibraries() environ.Libraries {
-	if r.Setup.AllowCleanEnv || len(environ.Unset([]string{"GORUN_RANK="}, r.Setup.Unset, nil)) == 0 {
+	isUnset := func(name string) bool { return len(environ.Unset([]string{name + "="}, r.Setup.Unset, nil)) == 0 }
+	if r.Setup.AllowCleanEnv || isUnset("GORUN_RANK") {
 		return 0
 	}
 	guarded := environ.CUDA
@@ -164,7 +165,7 @@ func (r Resolver) GuardedLibraries() environ.Libraries {
 	if r.Setup.Torch {
 		guarded |= environ.Torch
 	}
-	return guarded
+	return guarded &^ environ.LibrariesServed(isUnset)
 }
 
 // ProblemWithPeers returns why the program cannot run in a job of several ranks, if its Status is not 0.
