@@ -38,6 +38,7 @@ func (s *Server) hostVariables() (set, defaults variables) {
 		set.addNumber(layout.Universe, "OMPI_UNIVERSE_SIZE")
 		set.addNumber(localSize, "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
 	}
+	defaults.add("1", "PYTHONUNBUFFERED") // or else a rank that is ended loses what it has printed
 	if s.pmi != nil || s.host.pmix != nil {
 		defaults.add("y", "GFORTRAN_UNBUFFERED_PRECONNECTED") // as Hydra does; else output to a pipe comes late, or never
 	}
@@ -101,7 +102,6 @@ func (s *Server) rankVariables(rank int) variables {
 // addRendezvous adds the variables by which PyTorch's or JAX's ranks find rank 0.
 func (s *Server) addRendezvous(set, defaults *variables) {
 	layout, rendezvous := s.layout, s.layout.Rendezvous
-	defaults.add("1", "PYTHONUNBUFFERED") // or else a rank that is ended loses what it has printed
 	if rendezvous.Interface != "" {
 		// Left alone, these listen where the host's name resolves to, which is often 127.0.1.1.
 		defaults.add(rendezvous.Interface, "GLOO_SOCKET_IFNAME", "TP_SOCKET_IFNAME")
