@@ -98,7 +98,7 @@ func (t *attempt) addStep(id int, start wire.Start) error {
 	t.job.agent.lifeline.AnnounceStep(s.layout.Name())
 	t.job.agent.steps.Add(1)
 	t.watchHardware(s)
-	t.watchForWrongGPU(s, start.OffLimitGPUs)
+	t.watchForWrongGPU(s, start)
 	t.watchForCleanEnv(s)
 	t.steps = append(t.steps, s)
 	t.starting.Add(int32(len(s.ranks)))

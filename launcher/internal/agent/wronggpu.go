@@ -13,12 +13,12 @@ import (
 
 // watchForWrongGPU has the job ended if a process of it goes to someone else's GPU. The caller holds t.mu, and has yet to
 // add the step.
-func (t *attempt) watchForWrongGPU(s *step, offLimit []int) {
+func (t *attempt) watchForWrongGPU(s *step, start wire.Start) {
 	switch {
 	case t.wrongGPU != nil:
-		t.wrongGPU.Narrow(offLimit)
-	case len(t.steps) == 0 && len(offLimit) > 0:
-		t.wrongGPU = wronggpu.NewWatcher(s.host.machine, offLimit, &t.job.share)
+		t.wrongGPU.Narrow(start.OffLimitGPUs)
+	case len(t.steps) == 0 && len(start.OffLimitGPUs) > 0:
+		t.wrongGPU = wronggpu.NewWatcher(s.host.machine, start.OffLimitGPUs, start.ShownGPUs, &t.job.share)
 		go t.wrongGPU.Run(t.stop.requested, t.reportIntrusion)
 	}
 }
@@ -31,10 +31,12 @@ func (t *attempt) reportIntrusion(found wronggpu.Intrusion) {
 			given = "the rank was given GPU " + text.Join(r.GPUs, ",", func(gpu wire.GPU) string { return strconv.Itoa(gpu.Position) })
 		}
 	}
-	message := fmt.Sprintf("%sruns %q (pid %d) on GPU %d, which %s, but %s; "+
-		"the program or a wrapper probably sets or drops CUDA_VISIBLE_DEVICES: "+
-		"leave that variable as gorun sets it, or give --gpu-busy avoid or ignore to share the GPU",
-		subject, found.Process.Name, found.Process.PID, found.GPU, found.Holder, given)
+	remedy := "the program or a wrapper probably sets or drops CUDA_VISIBLE_DEVICES: leave that variable as gorun sets it"
+	if found.IsShown {
+		remedy = "if a rank needs several GPUs, ask for them with --gpus-per-rank"
+	}
+	message := fmt.Sprintf("%sruns %q (pid %d) on GPU %d, which %s, but %s; %s, or give --gpu-busy avoid or ignore to share the GPU",
+		subject, found.Process.Name, found.Process.PID, found.GPU, found.Holder, given, remedy)
 	s.abort(wire.Abort{Rank: id, Status: wire.StatusFailed, Text: message, Final: true, Started: true})
 }
 

@@ -134,7 +134,7 @@ func withUsage(node mapping.Node, usage wire.Usage) mapping.Node {
 }
 
 // offLimitGPUs returns the positions of the NVIDIA GPUs that a host's ranks must keep off while others have them. Those are
-// all that the job has been neither given nor shown. There are none if the job may share GPUs, or does not assign real ones.
+// all that the job has not been given. There are none if the job may share GPUs, or does not assign real ones.
 func (b *startBuilder) offLimitGPUs(host *mapping.Host, machine *topology.Machine) (positions []int) {
 	busy := b.job.Placement.Policy.GPUBusy
 	mayShare := busy == mapping.GPUBusyAvoid || busy == mapping.GPUBusyIgnore || b.job.Method == option.MethodLocal
@@ -142,9 +142,6 @@ func (b *startBuilder) offLimitGPUs(host *mapping.Host, machine *topology.Machin
 		return nil
 	}
 	allowed := b.plan.GPUIndexes(host)
-	for _, gpu := range host.VisibleGPUs.Idle {
-		allowed = append(allowed, gpu.Index)
-	}
 	for _, gpu := range machine.GPUs {
 		isAllowed := slices.ContainsFunc(allowed, func(index int) bool { return sharesMemory(machine.GPUs[index], gpu) })
 		if !isAllowed && gpu.Vendor == topology.NVIDIA && gpu.UUID != "" && gpu.Fault == "" {

@@ -85,6 +85,9 @@ func (b *startBuilder) build() (prepared supervisor.Prepared, err error) {
 			Machine:        described,
 			OffLimitGPUs:   b.offLimitGPUs(&b.plan.Hosts[i], h.Description().Machine),
 		}
+		for _, gpu := range b.plan.Hosts[i].VisibleGPUs.Idle {
+			start.ShownGPUs = append(start.ShownGPUs, gpu.Index)
+		}
 		if rendezvous != nil {
 			start.Rendezvous = &rendezvous[self]
 		}

@@ -43,7 +43,7 @@ func TestOffLimitGPUs(t *testing.T) {
 	plan := &mapping.Plan{Ranks: []mapping.Rank{{GPUs: []mapping.GPU{{Index: 0}}}, {GPUs: []mapping.GPU{{Index: 4}}}}}
 	host := &mapping.Host{Ranks: []int{0, 1}, VisibleGPUs: &mapping.VisibleGPUs{Vendor: topology.NVIDIA, Idle: []mapping.GPU{{Index: 1}}}}
 	b := &startBuilder{placement: placement{plan: plan}, job: &Job{}}
-	if got, want := b.offLimitGPUs(host, machine), []int{2, 6, 7}; !slices.Equal(got, want) {
+	if got, want := b.offLimitGPUs(host, machine), []int{1, 2, 6, 7}; !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 }

@@ -16,6 +16,8 @@ type Start struct {
 	Spawned        *Spawned
 	// OffLimitGPUs are the positions of the GPUs on which a process of the job ends it, if someone else was there first.
 	OffLimitGPUs []int
+	// ShownGPUs are the positions of the idle GPUs that the ranks see besides their own, as under torchrun's flags.
+	ShownGPUs []int
 	// Programs holds those of Ranks, by index, in a job of more than MaxSetupPrograms.
 	Programs map[int]Program
 }

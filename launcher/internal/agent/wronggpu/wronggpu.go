@@ -23,11 +23,16 @@ import (
 // The pauses between looks start at shortestPause, and grow by a quarter up to longestPause.
 const shortestPause, longestPause = time.Second, 15 * time.Second
 
+// strayMemory is how much a process may hold on a GPU that it has been shown. Libraries make a context on every GPU that
+// they see, if only to ask for its free memory.
+const strayMemory = 1 << 30
+
 // An Intrusion is a process of the job on someone else's GPU.
 type Intrusion struct {
 	Process topology.Process
 	GPU     int    // its position in the machine
 	Holder  string // who has it; it continues "GPU 0 "
+	IsShown bool   // the ranks' variables list the GPU
 }
 
 // A Watcher follows the GPUs that one attempt must keep off.
@@ -53,7 +58,8 @@ type host interface {
 type card struct {
 	topology.GPU
 	holders   map[holder]string // those who were there before any process of the job, each with its description
-	isCleared bool              // the job may use it for the rest of the attempt
+	isShown   bool
+	isCleared bool // the job may use it for the rest of the attempt
 }
 
 // A holder is a job with a claim, or else a process. The zero value stands for processes that the driver does not list.
@@ -62,16 +68,17 @@ type holder struct {
 	pid int
 }
 
-// NewWatcher returns a Watcher of the GPUs at some positions. It must be called before the attempt has any process.
-func NewWatcher(machine *topology.Machine, offLimit []int, share *sharing.Share) *Watcher {
-	return newWatcher(thisHost{share}, machine.GPUs, offLimit, share.LastSeen())
+// NewWatcher returns a Watcher of the GPUs at the offLimit positions, of which the ranks' variables list those in shown.
+// It must be called before the attempt has any process.
+func NewWatcher(machine *topology.Machine, offLimit, shown []int, share *sharing.Share) *Watcher {
+	return newWatcher(thisHost{share}, machine.GPUs, offLimit, shown, share.LastSeen())
 }
 
-func newWatcher(h host, gpus []topology.GPU, offLimit []int, before sharing.Snapshot) *Watcher {
+func newWatcher(h host, gpus []topology.GPU, offLimit, shown []int, before sharing.Snapshot) *Watcher {
 	w := &Watcher{host: h, offLimit: offLimit}
 	for _, position := range offLimit {
 		holders := holdersOf(before.Uses[position], claimsOn(position, before.Claims))
-		w.cards = append(w.cards, &card{GPU: gpus[position], holders: holders})
+		w.cards = append(w.cards, &card{GPU: gpus[position], holders: holders, isShown: slices.Contains(shown, position)})
 	}
 	return w
 }
@@ -136,6 +143,7 @@ func (w *Watcher) lookAt(c *card, claims []wire.OtherClaim) *Intrusion {
 		return nil
 	}
 	holders := holdersOf(use.Others, claims)
+	use.Own = slices.DeleteFunc(use.Own, func(p topology.Process) bool { return c.isShown && p.Memory <= strayMemory })
 	if len(use.Own) == 0 {
 		c.holders = holders
 		return nil
@@ -150,7 +158,7 @@ func (w *Watcher) lookAt(c *card, claims []wire.OtherClaim) *Intrusion {
 	}
 	// A claim says more than a process does, and sorts after it.
 	named := slices.MaxFunc(slices.Collect(maps.Keys(c.holders)), func(a, b holder) int { return strings.Compare(a.job, b.job) })
-	return &Intrusion{Process: use.Own[0], GPU: c.Index, Holder: c.holders[named]}
+	return &Intrusion{Process: use.Own[0], GPU: c.Index, Holder: c.holders[named], IsShown: c.isShown}
 }
 
 func claimsOn(position int, claims []wire.OtherClaim) []wire.OtherClaim {

@@ -55,7 +55,10 @@ func (s *scene) use(topology.GPU) (nvml.SplitUse, bool) {
 	}
 	use := nvml.SplitUse{Others: s.others()}
 	if s.has("job") {
-		use.Own = []topology.Process{{PID: 9}}
+		use.Own = []topology.Process{{PID: 9, Memory: 500 << 20}}
+	}
+	if s.has("large-job") {
+		use.Own = []topology.Process{{PID: 9, Memory: 5 << 30}}
 	}
 	if s.has("slow") {
 		s.state = append(s.state, "nested-gorun")
@@ -79,7 +82,10 @@ func TestWhenTheJobIsEnded(t *testing.T) {
 		"a holder outside the container":   {"unlisted, unlisted job", "cannot be seen", 1},
 		"a holder who follows another":     {"alice, bob, bob job", "by bob", 2},
 		"a driver that misses a look":      {"alice, silent, alice job", "by alice", 2},
+		"a card that the ranks see":        {"shown, claim, claim job, claim large-job", "claimed by claim", 3},
 
+		"a stray context on such a card":       {"shown, claim, claim job", "", 2},
+		"the job was on such a card first":     {"shown, large-job, large-job claim, large-job claim", "", 1},
 		"the job keeps off":                    {"alice, alice, alice", "", 2},
 		"an idle card":                         {", job, job", "", 0},
 		"a desktop":                            {"desktop, desktop job", "", 0},
@@ -100,7 +106,11 @@ func TestWhenTheJobIsEnded(t *testing.T) {
 	} {
 		states := strings.Split(c.states, ",")
 		s := &scene{state: strings.Fields(states[0])}
-		w := newWatcher(s, make([]topology.GPU, 1), []int{0}, sharing.Snapshot{Uses: []topology.Use{s.others()}, Claims: s.claims()})
+		var shown []int
+		if s.has("shown") {
+			shown = []int{0}
+		}
+		w := newWatcher(s, make([]topology.GPU, 1), []int{0}, shown, sharing.Snapshot{Uses: []topology.Use{s.others()}, Claims: s.claims()})
 		var found *Intrusion
 		for _, state := range states[1:] {
 			if found != nil {
