@@ -41,7 +41,7 @@ func examples(t *testing.T) []Event {
 		SuspectsAvoided{Suspects: []Suspect{{"node1", "why"}}},
 		RendezvousChosen{}, RankSpawned{Rank: rank, CPUs: topology.NewCPUSet(1, 2)}, SpawnKeyIgnored{}, SpawnMayHang{},
 
-		RDMAAdvice{}, RankSuspended{Rank: rank}, Stalled{}, DeadlockWhileEnding{}, SlowEnding{}, Abandoned{}, SuspendRefused{},
+		RDMAAdvice{}, RankSuspended{Rank: rank}, Stalled{}, DeadlockWhileEnding{}, SlowEnding{}, Abandoned{}, SuspendRefused{}, StoreRefused{},
 		Restarting{Failure: failure}, FailureTolerated{Failure: failure}, Ending{Failure: failure}, ControlUnavailable{},
 		ConnectUnanswered{Rank: rank}, CleanStartSeen{Rank: rank}, Preempted{}, Leftovers{}, Snapshot{Ranks: []RankState{{Rank: rank}}},
 

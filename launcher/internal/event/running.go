@@ -43,6 +43,14 @@ func (e ConnectUnanswered) Text() string {
 		"Open MPI cannot connect to another job, so start both sides as one: gorun ./server : ./client", e.Rank, e.Port)
 }
 
+// StoreRefused says that another user's process has tried to use PyTorch's store.
+type StoreRefused struct{ User int }
+
+func (e StoreRefused) Text() string {
+	return note("PyTorch's store has refused a process of user %d; if the ranks run as that user, as they may in a container, "+
+		"add -x TORCHELASTIC_USE_AGENT_STORE=False, and rank 0 will serve a store that admits anybody", e.User)
+}
+
 // CleanStartSeen warns of a rank that has started a program without its variables.
 type CleanStartSeen struct {
 	Rank  Rank

@@ -93,6 +93,8 @@ func (s *step) receive(h *host, message wire.ToLauncher) {
 		s.job.emit(event.RankSuspended{Rank: s.rank(m.Rank).Rank, PID: m.PID, Signal: m.Signal})
 	case wire.ConnectUnanswered:
 		s.job.emit(event.ConnectUnanswered{Rank: s.rank(m.Rank).Rank, Port: m.Port})
+	case wire.StoreRefused:
+		s.job.emit(event.StoreRefused{User: m.User})
 	case wire.Abort:
 		s.abort(h, m)
 	case wire.CleanStart:

@@ -28,7 +28,7 @@ var toLauncherMessages = []ToLauncher{
 	Output{}, RequestLongCredit{}, InputRead{}, Prompt{},
 	Exit{}, RankSuspended{}, Abort{}, CleanStart{}, UsesMPI{}, RDMAAdvice{}, Stopping{}, ProcessesGone{}, OutputDone{},
 	Resuming{}, Signalled{}, CollectivesBroken{}, Leftovers{}, RanksStopped{},
-	Lookup{}, StatusPages{}, Inspection{}, Activity{}, Contact{}, Wireup{}, Spawn{}, ConnectUnanswered{},
+	Lookup{}, StatusPages{}, Inspection{}, Activity{}, Contact{}, Wireup{}, Spawn{}, ConnectUnanswered{}, StoreRefused{},
 	Clock{}, Profile{},
 	Code{}, FileHash{}, WrittenFiles{}, Results{}, ResultPart{},
 	ChannelUpdate{}, Alive{},
@@ -103,6 +103,7 @@ func (Exit) toLauncher()              {}
 func (RankSuspended) toLauncher()     {}
 func (Abort) toLauncher()             {}
 func (ConnectUnanswered) toLauncher() {}
+func (StoreRefused) toLauncher()      {}
 func (CleanStart) toLauncher()        {}
 func (UsesMPI) toLauncher()           {}
 func (RDMAAdvice) toLauncher()        {}

@@ -59,6 +59,9 @@ type Wireup struct {
 // UsesMPI names the first rank of a host to initialise MPI.
 type UsesMPI struct{ Rank int }
 
+// StoreRefused names the first other user whose connection PyTorch's store has refused.
+type StoreRefused struct{ User int }
+
 // ConnectUnanswered reports a rank that has waited long in MPI_Comm_connect.
 type ConnectUnanswered struct {
 	Rank int

@@ -26,8 +26,9 @@ type Server struct {
 	waiters map[string][]*client // in the order in which they began to wait for each key
 }
 
-// Listen starts a store on a port of all the host's addresses. It calls unsupported if a client makes a request that it does not know.
-func Listen(port int, unsupported func(query byte)) (*Server, error) {
+// Listen starts a store on a port of all the host's addresses. It closes a connection unread unless admits accepts it,
+// and calls unsupported if a client makes a request that it does not know.
+func Listen(port int, admits func(net.Conn) bool, unsupported func(query byte)) (*Server, error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	config := net.ListenConfig{KeepAlive: -1} // a host that is lost ends the attempt
 	config.SetMultipathTCP(false)
@@ -45,7 +46,12 @@ func Listen(port int, unsupported func(query byte)) (*Server, error) {
 				time.Sleep(acceptPause)
 				continue
 			}
-			go s.serve(ctx, conn)
+			go func() {
+				defer conn.Close()
+				if admits(conn) {
+					s.serve(ctx, conn)
+				}
+			}()
 		}
 	}()
 	return s, nil

@@ -33,7 +33,7 @@ func TestUnusualClients(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			reported := make(chan byte, 1)
-			s, err := Listen(0, func(query byte) { reported <- query })
+			s, err := Listen(0, func(net.Conn) bool { return true }, func(query byte) { reported <- query })
 			if err != nil {
 				t.Fatal(err)
 			}

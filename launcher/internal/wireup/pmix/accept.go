@@ -3,10 +3,12 @@ package pmix
 import (
 	"fmt"
 	"net"
+	"os"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/gorun-hpc/gorun/internal/dl"
+	"github.com/gorun-hpc/gorun/launcher/internal/tcpowner"
 )
 
 // screenClients keeps other users out of a libpmix that has not started yet. The library listens on a loopback port that every
@@ -42,8 +44,8 @@ func isFromOwnUser(socket int) bool {
 	if !isLocalIPv4 || !isRemoteIPv4 {
 		return false
 	}
-	same, _ := sameUser(&net.TCPAddr{IP: theirs.Addr[:], Port: theirs.Port}, &net.TCPAddr{IP: ours.Addr[:], Port: ours.Port})
-	return same
+	user, _ := tcpowner.Find(&net.TCPAddr{IP: theirs.Addr[:], Port: theirs.Port}, &net.TCPAddr{IP: ours.Addr[:], Port: ours.Port})
+	return user == os.Geteuid()
 }
 
 // abandonedSocket returns a socket whose other end is closed, or -1 if the process has run out of descriptors.

@@ -28,33 +28,6 @@ func TestNodeNamesDiffer(t *testing.T) {
 	}
 }
 
-func TestOwnConnectionIsKnownUntilItCloses(t *testing.T) {
-	listener, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer listener.Close()
-	client, err := net.Dial("tcp4", listener.Addr().String())
-	if err != nil {
-		t.Fatal(err)
-	}
-	accepted, err := listener.AcceptTCP()
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer accepted.Close()
-	theirs, ours := client.LocalAddr().(*net.TCPAddr), listener.Addr().(*net.TCPAddr)
-	for _, want := range []bool{true, false} {
-		if got, err := sameUser(theirs, ours); got != want || err != nil {
-			t.Errorf("sameUser = %v, %v; want %v", got, err, want)
-		}
-		if got, err := listedAsOurs(theirs, ours); got != want || err != nil {
-			t.Errorf("listedAsOurs = %v, %v; want %v", got, err, want)
-		}
-		_ = client.Close()
-	}
-}
-
 func TestProgramListsGiveSizesAndFirstRanks(t *testing.T) {
 	sizes, leaders := Job{Layout: mpi.Layout{ProgramOf: []int{0, 0, 0, 1, 2, 2}}}.programLists()
 	if sizes != "3 1 2" || leaders != "0 3 4" {

@@ -20,6 +20,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gorun-hpc/gorun/internal/hostnet"
+	"github.com/gorun-hpc/gorun/launcher/internal/tcpowner"
 	"github.com/gorun-hpc/gorun/launcher/internal/wireup/exchange"
 	"github.com/gorun-hpc/gorun/launcher/internal/wireup/mpi"
 )
@@ -173,7 +174,8 @@ func (s *Server) accept() error {
 }
 
 func (s *Server) admit(client *net.TCPConn, start func() (string, error)) error {
-	if mine, err := sameUser(client.RemoteAddr().(*net.TCPAddr), client.LocalAddr().(*net.TCPAddr)); err != nil || !mine {
+	user, err := tcpowner.Find(client.RemoteAddr().(*net.TCPAddr), client.LocalAddr().(*net.TCPAddr))
+	if err != nil || user != os.Geteuid() { // libpmix believes whatever a client claims
 		return err
 	}
 	address, err := start()
