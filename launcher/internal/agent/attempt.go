@@ -157,6 +157,9 @@ func (t *attempt) run() {
 	defer t.reaper.Close()
 	t.supervise()
 	allEnded := ending{t}.endProcesses()
+	for _, r := range t.allRanks() {
+		r.groupKill.Cancel()
+	}
 	if !allEnded {
 		t.job.conn.Send(wire.AgentFailure{Reason: "a process of the job survives SIGKILL; " +
 			"it is probably stuck in a driver or on a file server, and the host needs an administrator"})
@@ -227,6 +230,9 @@ func (t *attempt) started(s forkResult) {
 		s.rank.pid.Store(int64(s.pid))
 		s.rank.group = s.pid
 		t.byPID[s.pid] = s.rank
+		if 2*s.rank.step.descriptorsNeeded() <= descriptorLimit() { // the ranks' own needs come first
+			s.rank.groupKill = proctree.KillGroupOnDeath(s.pid)
+		}
 		status, changed := t.early[s.pid]
 		delete(t.early, s.pid)
 		if changed && !status.Stopped() {
@@ -278,6 +284,9 @@ func (t *attempt) exited(pid int, status syscall.WaitStatus) {
 	r.pid.Store(0)
 	if r.signalled {
 		return
+	}
+	if status == 0 { // what it leaves may be meant to outlive the job
+		r.groupKill.Cancel()
 	}
 	exit := wire.Exit{Rank: r.ID, Status: status, UsedMPI: r.usedMPI.Load()}
 	switch {

@@ -44,9 +44,10 @@ type rank struct {
 	sourceReaders  atomic.Int32                   // calls of sourceLine that are under way
 
 	// These belong to the attempt's goroutine.
-	group        int  // the process group of its first process
-	wasSuspended bool // RankSuspended has been sent
-	signalled    bool // gorun has asked it to end, so its exit is no failure
+	group        int                // the process group of its first process
+	wasSuspended bool               // RankSuspended has been sent
+	signalled    bool               // gorun has asked it to end, so its exit is no failure
+	groupKill    proctree.GroupKill // ends its group if the agent and the guard are killed together
 
 	// The ending sets these for a rank that it signals.
 	program       proctree.Process // the process below any wrappers

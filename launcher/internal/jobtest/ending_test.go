@@ -129,7 +129,8 @@ func TestKilledAgentOrGuard(t *testing.T) {
 
 func TestRanksDieWithAgentAndGuard(t *testing.T) {
 	onBothSites(t, func(s *site) {
-		j := s.script("echo ready; exec sleep 1000", "--heartbeat-timeout", forever).begin().await("ready", 6)
+		j := s.script(`(sleep 1000 &); sleep 1000 & trap 'echo started' USR1; echo ready; wait; wait`, "--heartbeat-timeout", forever)
+		j.begin().await("ready", 6).signal(syscall.SIGUSR1).await("started", 6) // an agent passes it on once it has dealt with every start
 		agent := s.agentOf(2)
 		guard := parentOf(agent)
 		s.freeze(agent) // so that neither can act on the other's death
