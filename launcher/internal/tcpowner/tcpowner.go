@@ -6,11 +6,12 @@ import (
 	"encoding/binary"
 	"fmt"
 	"net"
+	"net/netip"
 	"os"
-	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gorun-hpc/gorun/launcher/internal/tcptable"
 )
 
 // socketID is the kernel's inet_diag_sockid, in network byte order.
@@ -60,53 +61,30 @@ func Find(theirs, ours *net.TCPAddr) (user int, err error) {
 	report, err := askKernel(query)
 	switch {
 	case err != nil || report.Header.Type != unix.SOCK_DIAG_BY_FAMILY:
-		return findInTables(theirs, ours)
+		return findInTable(theirs, ours)
 	case report.ID.RemotePort != query.ID.RemotePort: // it is a listener on that port
 		return Nobody, nil
+	case report.Inode == 0: // a socket that is closed already has no inode, and claims to be root's
+		return Nobody, nil
 	}
-	return owner(report.UID, uint64(report.Inode)), nil
+	return int(report.UID), nil
 }
 
-// owner allows for a socket that is closed already, which has no inode and claims to be root's.
-func owner(uid uint32, inode uint64) int {
-	if inode == 0 {
-		return Nobody
+// findInTable reads the table of all sockets, which is slow but works in sandboxes that lack sock_diag.
+func findInTable(local, remote *net.TCPAddr) (user int, err error) {
+	sockets := tcptable.Sockets()
+	if len(sockets) == 0 { // it would have our own end
+		return Nobody, fmt.Errorf("finding who connected to port %d: /proc/self/net/tcp is empty or cannot be read", remote.Port)
 	}
-	return int(uid)
-}
-
-// findInTables reads the tables of all sockets, which is slow but works in sandboxes that lack sock_diag.
-func findInTables(local, remote *net.TCPAddr) (user int, err error) {
-	table, err := os.ReadFile("/proc/net/tcp")
-	if err != nil {
-		return Nobody, fmt.Errorf("finding who connected to port %d: %w", remote.Port, err)
+	same := func(listed netip.AddrPort, a *net.TCPAddr) bool {
+		return int(listed.Port()) == a.Port && a.IP.Equal(listed.Addr().AsSlice())
 	}
-	user = findRow(table, listed(local.IP.To4(), local.Port), listed(remote.IP.To4(), remote.Port))
-	if user != Nobody {
-		return user, nil
+	for _, s := range sockets {
+		if same(s.Local, local) && same(s.Remote, remote) && s.Name != "socket:[0]" {
+			return s.User, nil
+		}
 	}
-	table, _ = os.ReadFile("/proc/net/tcp6") // a kernel without IPv6 has none
-	return findRow(table, listed(local.IP.To16(), local.Port), listed(remote.IP.To16(), remote.Port)), nil
-}
-
-func findRow(table []byte, local, remote string) (user int) {
-	_, row, _ := strings.Cut(string(table), " "+local+" "+remote+" ")
-	var other string
-	var uid uint32
-	var inode uint64
-	if _, err := fmt.Sscan(row, &other, &other, &other, &other, &uid, &other, &inode); err != nil {
-		return Nobody
-	}
-	return owner(uid, inode)
-}
-
-// listed writes an address as the tables do.
-func listed(ip net.IP, port int) string {
-	var text []byte
-	for word := range slices.Chunk(ip, 4) {
-		text = fmt.Appendf(text, "%08X", binary.NativeEndian.Uint32(word))
-	}
-	return fmt.Sprintf("%s:%04X", text, port)
+	return Nobody, nil
 }
 
 func askKernel(query socketQuery) (report socketReport, err error) {

@@ -48,8 +48,8 @@ func TestOwnConnectionIsKnownUntilItCloses(t *testing.T) {
 				if got, err := Find(theirs, ours); got != want || err != nil {
 					t.Errorf("Find = %v, %v; want %v", got, err, want)
 				}
-				if got, err := findInTables(theirs, ours); got != want || err != nil {
-					t.Errorf("findInTables = %v, %v; want %v", got, err, want)
+				if got, err := findInTable(theirs, ours); got != want || err != nil {
+					t.Errorf("findInTable = %v, %v; want %v", got, err, want)
 				}
 			}
 			wantOwner(os.Geteuid())

@@ -18,6 +18,7 @@ type Socket struct {
 	Name          string // as /proc/PID/fd shows it
 	Local, Remote netip.AddrPort
 	IsListening   bool
+	User          int
 }
 
 // Sockets returns the IPv4 and IPv6 sockets of this network namespace. The end of a connection that closed it first
@@ -28,7 +29,8 @@ func Sockets() (sockets []Socket) {
 		for line := range strings.Lines(string(table)) {
 			if fields := strings.Fields(line); len(fields) >= 10 && fields[0] != "sl" {
 				local, remote := parseAddress(fields[1]), parseAddress(fields[2])
-				sockets = append(sockets, Socket{"socket:[" + fields[9] + "]", local, remote, fields[3] == listening})
+				user, _ := strconv.Atoi(fields[7])
+				sockets = append(sockets, Socket{"socket:[" + fields[9] + "]", local, remote, fields[3] == listening, user})
 			}
 		}
 	}
