@@ -23,7 +23,7 @@ type Program struct {
 	// Env holds NAME=VALUE entries to lay over the ranks' environment.
 	Env []string
 	// Dir is where ranks start, and must exist. By default it is this process's directory. A host without that
-	// uses the home directory, unless Args name a file in it.
+	// uses the home directory, unless Args would use a file in it.
 	Dir string
 }
 

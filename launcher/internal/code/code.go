@@ -31,6 +31,8 @@ type Command struct {
 	wire.Program
 	WorkDir string
 	Getenv  func(name string) string
+	// LaunchDir is the directory that gorun was run in. If it is set, a build below it counts as the user's code.
+	LaunchDir string
 }
 
 // Examine describes this host's copies of the commands' code. It reads no large file.
@@ -43,12 +45,18 @@ func Examine(commands []Command) wire.Code {
 			if seen[name] {
 				continue
 			}
-			if file, ok := c.examine(word); ok {
+			file, ok := c.examine(word)
+			if ok {
 				file.CodeName, seen[name] = name, true
-				if file.Path != "" {
+				if file.Path != "" && !word.IsSettings() {
 					file.ImportDirs = c.stampImportDirs(word)
 				}
 				found.Files = append(found.Files, file)
+			}
+			if c.mayImport(word, file) {
+				if places := c.stampPlaces(word); len(places) > 0 {
+					found.Places = append(found.Places, wire.ScriptPlaces{CodeName: name, Places: places})
+				}
 			}
 		}
 		for _, env := range c.Environments() {
@@ -58,6 +66,15 @@ func Examine(commands []Command) wire.Code {
 		}
 	}
 	return found
+}
+
+// mayImport reports whether a word, whose file examine has described, may lead to more code.
+func (c Command) mayImport(word Word, file wire.CodeFile) bool {
+	if file.Path != "" {
+		return !word.IsSettings()
+	}
+	_, isEntry := c.installedEntry(c.locate(word))
+	return isEntry
 }
 
 // examine describes the file that a word names. It reports false if there is none, or if it is not code.
@@ -82,6 +99,10 @@ func (c Command) examine(word Word) (_ wire.CodeFile, ok bool) {
 	switch {
 	case !info.Mode().IsRegular():
 		return wire.CodeFile{Hash: notCompared}, isScript
+	case word.IsSettings():
+		if info.Size() > smallFile { // then it is data
+			return wire.CodeFile{}, false
+		}
 	case !isScript && !c.runs(word, path):
 		return wire.CodeFile{}, false
 	}
@@ -99,7 +120,7 @@ func (c Command) examine(word Word) (_ wire.CodeFile, ok bool) {
 // locate expands a word's variables, and looks for the file of `python -m` in PYTHONPATH too.
 func (c Command) locate(word Word) Word {
 	if word.hasVariables {
-		for _, text := range []*string{&word.Name, &word.dir, &word.pythonPath} {
+		for _, text := range []*string{&word.Name, &word.dir, &word.pythonPath, &word.python, &word.venv, &word.condaEnv} {
 			*text = os.Expand(*text, func(reference string) string { return lookUp(reference, c.Getenv) })
 		}
 		word.hasVariables = false
@@ -122,17 +143,43 @@ func (c Command) isFile(name string) bool {
 }
 
 // runs reports whether a word names an executable file that must be the same on all hosts.
-// Compiled programs that are found in PATH, or given by an absolute path, count as each host's own installation.
+// Compiled programs that are found in PATH count as each host's own installation, and so do most that are given by an absolute path.
 func (c Command) runs(word Word, path string) bool {
 	switch {
 	case unix.Access(path, unix.X_OK) != nil || c.isInPath(word.Name):
 		return false
-	case word.role == argument:
-		start := firstLine(path)
-		return strings.HasPrefix(start, "#!") || strings.HasPrefix(start, elfMagic) && !word.isAbsolute()
-	case word.isAbsolute():
-		start := firstLine(path)
-		return start != "" && !strings.HasPrefix(start, elfMagic)
+	case word.role != argument && !word.isAbsolute():
+		return true
+	}
+	start := firstLine(path)
+	if strings.HasPrefix(start, elfMagic) {
+		return !word.isAbsolute() || c.isUsersBuild(filepath.Clean(path))
+	}
+	return strings.HasPrefix(start, "#!") || start != "" && word.role != argument
+}
+
+// isUsersBuild reports whether a compiled program is below gorun's directory, and is not part of an installation there.
+func (c Command) isUsersBuild(path string) bool {
+	top := c.LaunchDir
+	if top != "" && !isBelow(path, top) {
+		top, _ = filepath.EvalSymlinks(top)
+	}
+	if top == "" || !isBelow(path, top) || isRunner(path) {
+		return false
+	}
+	home, _ := os.UserHomeDir()
+	dir := filepath.Dir(path)
+	if filepath.Dir(dir) == home && filepath.Base(dir) == "bin" || dir == home+"/go/bin" {
+		return false
+	}
+	for ; dir != top; dir = filepath.Dir(dir) {
+		name, prefix := filepath.Base(dir), filepath.Dir(dir)
+		// A project may have bin and lib too, and so may the directory in which it is built.
+		isInstalled := slices.Contains([]string{"bin", "sbin", "libexec"}, name) && prefix != top &&
+			!strings.Contains(prefix[len(top):], "build") && hasAny(prefix, "lib", "lib64", "share") && !hasAny(prefix, projectFiles...)
+		if isInstalled || strings.HasPrefix(name, ".") || hasAny(prefix, "pyvenv.cfg", "conda-meta") {
+			return false
+		}
 	}
 	return true
 }
@@ -184,33 +231,6 @@ func isSystem(path string) bool {
 	}
 	isIn := func(dir string) bool { return strings.HasPrefix(below, dir) }
 	return slices.ContainsFunc(systemDirs, isIn) || strings.HasPrefix(path, "/usr/share/")
-}
-
-// FileInWorkDir returns the first word that is the relative name of something in the command's directory, or "".
-func (c Command) FileInWorkDir() string {
-	if IsHostTool(c.Args) && c.isInPath(c.Args[0]) || leavesWorkDir(c.Args) {
-		return ""
-	}
-	names := pieces(c.Args)
-	if c.isInPath(c.Args[0]) {
-		names = names[1:]
-	}
-	for _, word := range Words(c.Args) {
-		if word.role == script && !word.Optional { // this adds the file of a Python module
-			names = append(names, word.Name)
-		}
-	}
-	for _, name := range names {
-		if name == "" || isRooted(name) {
-			continue
-		}
-		// A file that is yet to be written counts if its directory is there.
-		first, _, _ := strings.Cut(filepath.Clean(name), "/")
-		if _, err := os.Lstat(c.path(first)); err == nil {
-			return name
-		}
-	}
-	return ""
 }
 
 // Find looks for a program as the rank's shell would, and then in the rank's directory, as mpirun does. exec.LookPath

@@ -24,7 +24,7 @@ const (
 
 var (
 	// setupCommands often come before the real commands. They neither run nor change a file of code.
-	setupCommands = strings.Fields("source . set unset ulimit umask module ml mkdir sleep echo printf test [ [[ for case fi done esac }")
+	setupCommands = strings.Fields("set unset ulimit umask module ml mkdir sleep echo printf test [ [[ for case fi done esac }")
 	// copiers write to their last argument.
 	copiers = strings.Fields("cp mv ln install rsync scp tee")
 	// builders write to the value of an option in outputOptions, or else to their directory.
@@ -40,6 +40,8 @@ var (
 type shell struct {
 	dir       string
 	outerDirs []string // those that a closing parenthesis or popd returns to
+	venv      string   // the environment that the text has activated, if any
+	condaEnv  string   // likewise
 	variables map[string]string
 	getenv    func(string) string // if nil, other variables are left for each host to expand
 	hasRun    bool                // a real command has come, which may decide whether the later ones run
@@ -115,6 +117,10 @@ func (s *shell) runBuiltin(args []string) bool {
 	}
 	switch name {
 	case "(":
+	case "source", ".":
+		if len(rest) > 0 && strings.HasSuffix(rest[0], "/bin/activate") {
+			s.venv = s.join(strings.TrimSuffix(rest[0], "/bin/activate"))
+		}
 	case ")", "popd":
 		if last := len(s.outerDirs) - 1; last >= 0 {
 			s.dir, s.outerDirs = s.outerDirs[last], s.outerDirs[:last]
@@ -128,6 +134,9 @@ func (s *shell) runBuiltin(args []string) bool {
 	case "export", "local", "declare", "readonly":
 		s.assign(rest)
 	default:
+		if len(rest) == 2 && rest[0] == "activate" {
+			s.venv, s.condaEnv = "", rest[1]
+		}
 		activates := len(rest) > 0 && (rest[0] == "activate" || name == "eval" && strings.HasPrefix(rest[0], unknown))
 		return activates || slices.Contains(setupCommands, name) || IsHostTool(args)
 	}
@@ -168,6 +177,15 @@ func (s *shell) place(word Word) Word {
 	word.hasVariables = true
 	word.pythonPath = cmp.Or(word.pythonPath, s.variables["PYTHONPATH"])
 	word.Optional = word.Optional || strings.Contains(s.dir, "$")
+	word.condaEnv = cmp.Or(word.condaEnv, s.condaEnv)
+	if word.venv == "" {
+		word.venv = s.venv
+	} else {
+		word.venv = s.join(word.venv)
+	}
+	if strings.Contains(word.python, "/") {
+		word.python = s.join(word.python)
+	}
 	if word.dir == "" {
 		word.dir = s.dir
 	} else {

@@ -23,6 +23,8 @@ const (
 type Module struct {
 	wire.CodeName
 	Optional bool // as in Word
+	// Place is the key of the editable install or the directory of sys.path that has it, if any. See wire.ImportPlace.
+	Place string
 }
 
 // A moduleSearch follows scripts through this host's files. Its directories are empty or end in a slash.
@@ -34,16 +36,36 @@ type moduleSearch struct {
 	isFile  map[string]bool // the answer for each name that has been tried
 	written map[string]bool // what the shell scripts so far may have written
 	found   []string
-	counted int // how many of found are not staged
+	counted int // how many of found are neither staged nor in a place
+
+	followsPlaces bool
+	script        string            // the current one
+	workDir       string            // the directory that it runs in
+	places        []*place          // the current script's
+	imports       []string          // its absolute imports so far, direct or not
+	isResolved    map[string]bool   // for each of those, whether it has been found
+	allPlaces     []*place          // those of all scripts so far
+	placeOf       map[string]*place // for the files that were found in one
 
 	// importLimit, unless it is nil, returns how many files may be found before no more imports are followed.
 	importLimit func() int
 }
 
+func (c Command) newSearch() *moduleSearch {
+	return &moduleSearch{command: c, isFile: map[string]bool{}, written: map[string]bool{}, placeOf: map[string]*place{}}
+}
+
 // Modules returns the files that a word's script leads to, directly or indirectly: the project's modules that Python
 // imports, and the code that a shell script runs. It leaves out those in staged, which holds the names of the staged
-// files from the command's directory. It stops when it has more than MaxModules.
-func (c Command) Modules(word Word, staged map[string]bool) (modules []Module) {
+// files from the command's directory. It stops when it has more than MaxModules that have no Place.
+func (c Command) Modules(word Word, staged map[string]bool) []Module {
+	search := c.newSearch()
+	search.staged, search.followsPlaces = staged, true
+	return search.modulesOf(word)
+}
+
+func (s *moduleSearch) modulesOf(word Word) (modules []Module) {
+	c := s.command
 	word = c.locate(word)
 	if c.Staged != nil && word.Name == c.Args[0] {
 		word.Name = c.Staged.Name
@@ -51,11 +73,18 @@ func (c Command) Modules(word Word, staged map[string]bool) (modules []Module) {
 			return nil // hosts run it from a directory that no name here leads to
 		}
 	}
-	search := moduleSearch{command: c, staged: staged, isFile: map[string]bool{}, written: map[string]bool{}}
-	script, optional := search.addScript(word), !c.isPython(word)
-	for _, name := range search.found {
-		if name != script && !search.staged[filepath.Clean(name)] && len(modules) <= MaxModules {
-			modules = append(modules, Module{wire.CodeName{Dir: c.Dir, Name: name}, optional})
+	script, optional := s.addScript(word), !c.isPython(word)
+	counted := 0
+	for _, name := range s.found {
+		module := Module{CodeName: wire.CodeName{Dir: c.Dir, Name: name}, Optional: optional}
+		switch p := s.placeOf[name]; {
+		case name == script || s.staged[filepath.Clean(name)]:
+		case p != nil: // a host may as well have it installed
+			module.Optional, module.Place = true, p.key
+			modules = append(modules, module)
+		case counted <= MaxModules:
+			modules = append(modules, module)
+			counted++
 		}
 	}
 	return modules
@@ -64,33 +93,62 @@ func (c Command) Modules(word Word, staged map[string]bool) (modules []Module) {
 // addScript adds a word's file and all that it leads to. It returns the name under which the file is added.
 func (s *moduleSearch) addScript(word Word) (script string) {
 	c, next := s.command, len(s.found)
-	if !c.isPython(word) {
-		if s.addFile(word.Name) && len(s.found) > next && c.isShellScript(word) {
+	entry, isEntry := word, false
+	if s.followsPlaces {
+		entry, isEntry = c.installedEntry(word)
+	}
+	if isEntry {
+		word = entry
+	} else if !c.isPython(word) {
+		if s.addFile(word.Name, nil) && len(s.found) > next && c.isShellScript(word) {
 			s.addCommandsOf(word)
 		}
 		return word.Name
 	}
-	workDir := ""
-	if word.dir != "" {
-		workDir = word.dir + "/"
-	}
-	if word.module != "" {
-		script, s.roots = word.Name, append([]string{workDir}, c.importDirs(word)...)
-		s.addImport(word.module) // Python imports the packages above it first
-	} else {
-		script = strings.TrimPrefix(c.followLinks(word.Name), "./")
-		dir, _ := filepath.Split(script)
-		s.roots = slices.Concat([]string{dir}, c.importDirs(word), []string{workDir})
-	}
-	s.addFile(script)
+	s.enterScript(word)
 	limit := MaxModules + 1 // the script itself is counted too
 	if s.importLimit != nil {
 		limit = s.importLimit()
 	}
-	for ; next < len(s.found) && s.counted <= limit; next++ {
+	switch {
+	case word.module != "" && isEntry:
+		s.addImport(word.module + ".__main__")
+	case word.module != "":
+		s.addImport(word.module) // Python imports the packages above it first
+	case isEntry && limit > 0: // the script is each host's own, and only its imports count
+		s.addImportsOf(s.script)
+	}
+	if !isEntry {
+		s.addFile(s.script, nil)
+	}
+	if s.followsPlaces && limit == 0 && !isEntry {
+		s.addSysPathOf(s.script, c.readSource(s.script))
+	}
+	for ; next < len(s.found) && s.counted <= limit && limit > 0; next++ {
 		s.addImportsOf(s.found[next])
 	}
-	return script
+	return s.script
+}
+
+// enterScript works out where a Python script's imports are looked for at its start.
+func (s *moduleSearch) enterScript(word Word) {
+	c := s.command
+	s.workDir, s.places, s.imports, s.isResolved = "", nil, nil, map[string]bool{}
+	if word.dir != "" {
+		s.workDir = word.dir + "/"
+	}
+	if word.module != "" {
+		s.script, s.roots = word.Name, append([]string{s.workDir}, c.importDirs(word)...)
+	} else {
+		s.script = strings.TrimPrefix(c.followLinks(word.Name), "./")
+		dir, _ := filepath.Split(s.script)
+		s.roots = append([]string{dir}, c.importDirs(word)...)
+	}
+	if s.followsPlaces {
+		for _, p := range c.editableInstalls(word) {
+			s.addPlace(p)
+		}
+	}
 }
 
 // addCommandsOf adds the code that a shell script runs.
@@ -103,7 +161,8 @@ func (s *moduleSearch) addCommandsOf(script Word) {
 	sh.written = s.written
 	sh.follow(c.readSource(script.Name), func(word Word) {
 		word = c.locate(word)
-		if file, _ := c.examine(word); file.Path != "" && s.counted <= MaxModules+1 {
+		file, _ := c.examine(word)
+		if (file.Path != "" || s.followsPlaces && c.mayImport(word, file)) && s.counted <= MaxModules+1 {
 			s.addScript(word)
 		}
 	})
@@ -112,13 +171,16 @@ func (s *moduleSearch) addCommandsOf(script Word) {
 // importDirs returns the directories of a word's PYTHONPATH, other than those of installed packages.
 func (c Command) importDirs(word Word) (dirs []string) {
 	for _, entry := range filepath.SplitList(cmp.Or(word.pythonPath, c.Getenv("PYTHONPATH"))) {
-		isInstalled := isSystem(entry+"/") || strings.Contains(entry, "/site-packages") || strings.Contains(entry, "/dist-packages")
-		if !isInstalled && !strings.Contains(entry, unknown) {
+		if !holdsInstalledPackages(entry) && !strings.Contains(entry, unknown) {
 			dir := joinDir(word.dir, cmp.Or(entry, "."))
 			dirs = append(dirs, strings.TrimPrefix(strings.TrimSuffix(dir, "/")+"/", "./"))
 		}
 	}
 	return dirs
+}
+
+func holdsInstalledPackages(dir string) bool {
+	return isSystem(dir+"/") || strings.Contains(dir, "/site-packages") || strings.Contains(dir, "/dist-packages")
 }
 
 // stampImportDirs lets the launcher tell whether a host that shares a script also shares what it imports through PYTHONPATH.
@@ -167,17 +229,36 @@ func (c Command) followLinks(name string) string {
 // readSource returns the start of a file, or "" if it cannot be read.
 func (c Command) readSource(name string) string { return readStart(c.path(name), maxSource) }
 
-// addImport adds the files of an absolute import, from the first root that has any.
+// addImport adds the files of an absolute import, from the first root or place that has any. It also adds them from
+// the places that come before the roots, since the import may come before or after the change to sys.path.
 func (s *moduleSearch) addImport(module string) {
-	for _, root := range s.roots {
-		if s.addModule(root, module) {
-			return
+	if _, seen := s.isResolved[module]; seen {
+		return
+	}
+	found := slices.ContainsFunc(s.roots, func(root string) bool { return s.addModule(root, module, nil) })
+	for _, p := range s.places {
+		if p.isFirst || !found {
+			found = s.addFromPlace(p, module) || found
 		}
+	}
+	s.imports, s.isResolved[module] = append(s.imports, module), found
+	if !found { // scripts often reach the directory that they run in by some other means
+		s.addModule(s.workDir, module, nil)
+	}
+}
+
+func (s *moduleSearch) addSysPathOf(name, source string) {
+	for _, p := range sysPathPlaces(source, name, s.workDir, s.command.Getenv) {
+		s.addPlace(p)
 	}
 }
 
 func (s *moduleSearch) addImportsOf(name string) {
-	for _, imported := range importedNames(s.command.readSource(name)) {
+	source, from := s.command.readSource(name), s.placeOf[name]
+	if s.followsPlaces {
+		s.addSysPathOf(name, source)
+	}
+	for _, imported := range importedNames(source) {
 		module := strings.TrimLeft(imported, ".")
 		if module == imported {
 			s.addImport(module)
@@ -187,18 +268,18 @@ func (s *moduleSearch) addImportsOf(name string) {
 		for range len(imported) - len(module) { // each dot goes up one level
 			dir, _ = filepath.Split(strings.TrimSuffix(dir, "/"))
 		}
-		s.addFile(dir + "__init__.py")
-		s.addModule(dir, module)
+		s.addFile(dir+"__init__.py", from)
+		s.addModule(dir, module, from)
 	}
 }
 
 // addModule adds the files that Python runs to import a dotted name from dir, and reports whether there are any.
 // As in Python, a package hides a file of the same name, and a file hides a directory with no __init__.py.
-func (s *moduleSearch) addModule(dir, module string) (found bool) {
+func (s *moduleSearch) addModule(dir, module string, from *place) (found bool) {
 	for part := range strings.SplitSeq(module, ".") {
-		if s.addFile(dir + part + "/__init__.py") {
+		if s.addFile(dir+part+"/__init__.py", from) {
 			found = true
-		} else if s.addFile(dir + part + ".py") {
+		} else if s.addFile(dir+part+".py", from) {
 			return true
 		}
 		dir += part + "/"
@@ -206,15 +287,16 @@ func (s *moduleSearch) addModule(dir, module string) (found bool) {
 	return found
 }
 
-// addFile reports whether a name is that of a regular file, and adds it if it is new.
-func (s *moduleSearch) addFile(name string) bool {
-	if _, tried := s.isFile[name]; !tried {
-		s.isFile[name] = s.command.isFile(name)
-		if s.isFile[name] {
-			s.found = append(s.found, name)
-			if !s.staged[filepath.Clean(name)] {
-				s.counted++
-			}
+// addFile reports whether a name is that of a regular file, and adds it if it is new. from is its place, or nil.
+func (s *moduleSearch) addFile(name string, from *place) bool {
+	if isFile, tried := s.isFile[name]; tried {
+		return isFile
+	}
+	s.isFile[name] = s.command.isFile(name)
+	if s.isFile[name] && (from == nil || s.admit(from, name)) {
+		s.found, s.placeOf[name] = append(s.found, name), from
+		if from == nil && !s.staged[filepath.Clean(name)] {
+			s.counted++
 		}
 	}
 	return s.isFile[name]

@@ -14,7 +14,7 @@ const nearModules = 20
 // Only on a host that has Apptainer or Singularity does it add the nearest imports, since a module may start a container.
 // program is the path of the command's own program.
 func (c Command) Text(program string) string {
-	search := moduleSearch{command: c, isFile: map[string]bool{}, written: map[string]bool{}}
+	search := c.newSearch()
 	search.importLimit = sync.OnceValue(func() int {
 		if c.isInPath("apptainer") || c.isInPath("singularity") {
 			return nearModules
@@ -57,7 +57,7 @@ func (c Command) ChoosesStoreAddress() bool {
 			continue
 		}
 		inModule := func(m Module) bool { return chooses(c.readSource(m.Name)) }
-		if chooses(c.readSource(word.Name)) || slices.ContainsFunc(c.Modules(word, nil), inModule) {
+		if chooses(c.readSource(word.Name)) || slices.ContainsFunc(c.newSearch().modulesOf(word), inModule) {
 			return true
 		}
 	}

@@ -13,6 +13,7 @@ type shellCommand struct {
 	assignments []string
 	args        []string
 	outputs     []string // the files that it is redirected to
+	globs       []string // the arguments that the shell matches with the names of files
 	// isConditional says that the command is in an if, a case or a function, or depends on another's status.
 	isConditional bool
 }
@@ -111,6 +112,9 @@ func shellCommands(text string) (commands []shellCommand) {
 		case len(current.args) == 0 && strings.Contains(word, "="):
 			current.assignments = append(current.assignments, unquote(word))
 		default:
+			if len(current.args) > 0 && isGlob(word) {
+				current.globs = append(current.globs, unquote(word))
+			}
 			current.args = append(current.args, unquote(word))
 		}
 	}
@@ -119,4 +123,14 @@ func shellCommands(text string) (commands []shellCommand) {
 
 func unquote(word string) string {
 	return quoted().ReplaceAllStringFunc(word, func(part string) string { return part[1 : len(part)-1] })
+}
+
+// notWildcards matches the parts of a word in which *, ? and [ are not wildcards.
+var notWildcards = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(quotedPattern + `|\\.|\$\{[^}]*\}|\$[*?]`)
+})
+
+func isGlob(word string) bool {
+	const wildcards = "*?["
+	return strings.ContainsAny(word, wildcards) && strings.ContainsAny(notWildcards().ReplaceAllString(word, ""), wildcards)
 }

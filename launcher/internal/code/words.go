@@ -9,7 +9,7 @@ import (
 	"sync"
 )
 
-// A Word is a word of a command line that may name a file of code.
+// A Word is a word of a command line that may name a file of code or of settings.
 type Word struct {
 	Name string
 	// Required says that the command certainly fails without the file.
@@ -17,7 +17,7 @@ type Word struct {
 	// Optional says that the command may never come to run the file, so that a host may lack it.
 	Optional bool
 	role     role
-	// hasVariables says that Name, dir and pythonPath come from a shell's text, and are yet to be expanded.
+	// hasVariables says that the names and paths come from a shell's text, and are yet to be expanded.
 	hasVariables bool
 	// wrapper is an unknown program that has the word as an argument. If it is one of the system's, the word is data.
 	wrapper string
@@ -31,7 +31,16 @@ type Word struct {
 	readByPython bool
 	// module is the dotted name that follows `python -m`, if Name stands for that.
 	module string
+	// python is the interpreter that reads the file, if the command names one.
+	python string
+	// venv is the environment in which the command itself has Python looked for, if any.
+	venv string
+	// condaEnv is like venv, for the name or the path of a conda environment.
+	condaEnv string
 }
+
+// IsSettings reports whether the word names a file of settings, and not one of code.
+func (w Word) IsSettings() bool { return w.role == settings }
 
 // isAbsolute reports whether the command gives the file by an absolute path.
 func (w Word) isAbsolute() bool {
@@ -45,6 +54,7 @@ const (
 	argument                // an argument that a wrapper may run, if it turns out to be executable
 	script                  // a file that an interpreter reads
 	shellScript             // a file that a shell reads
+	settings                // a small file that tells a program what to do
 )
 
 var (
@@ -55,6 +65,8 @@ var (
 		gdb cuda-gdb valgrind strace ltrace perf nsys ncu nvprof compute-sanitizer rocprof py-spy
 		uv poetry pixi pipenv conda mamba micromamba apptainer singularity
 		torchrun accelerate deepspeed ipython pytest julia Rscript perl ruby node lua java`)
+	// condaOptions choose the environment of `conda run`.
+	condaOptions = []string{"-n", "--name", "-p", "--prefix"}
 	// scriptExtensions are those of scripts other than Python's.
 	scriptExtensions = []string{".sh", ".bash", ".jl", ".R", ".pl", ".rb", ".js", ".lua", ".jar"}
 )
@@ -77,13 +89,15 @@ func commandWords(args []string, certain bool) []Word {
 	words := []Word{{Name: args[0], role: program}}
 	switch name := filepath.Base(args[0]); {
 	case isPython(name):
-		return append(words, pythonWords(args[1:], certain)...)
+		return append(words, readBy(args[0], pythonWords(args[1:], certain))...)
 	case slices.Contains(shells, name):
 		return append(words, shellWords(args[1:], certain)...)
 	case isPythonFile(name):
 		return append(words, nestedWords(args[1:])...)
-	case slices.Contains(wrappers, name) || strings.Contains(args[0], "/") && !isSystem(args[0]):
-		words = append(words, argumentWords(args[1:])...)
+	case slices.Contains(wrappers, name):
+		words = append(words, wrappedWords(args)...)
+	case strings.Contains(args[0], "/") && !isSystem(args[0]):
+		words = append(words, argumentWords(args[1:], true)...)
 	case !IsHostTool(args):
 		words = append(words, unknownWrapperWords(args)...)
 	}
@@ -97,32 +111,69 @@ func commandWords(args []string, certain bool) []Word {
 	return words
 }
 
+// readBy notes the interpreter of the words that have none yet.
+func readBy(python string, words []Word) []Word {
+	for i := range words {
+		words[i].python = cmp.Or(words[i].python, python)
+	}
+	return words
+}
+
+// wrappedWords returns what a known wrapper may run.
+func wrappedWords(args []string) []Word {
+	words := argumentWords(args[1:], false)
+	switch dir, name := filepath.Split(args[0]); {
+	case name == "uv" || name == "poetry":
+		for i := range words {
+			words[i].venv = cmp.Or(words[i].venv, ".venv")
+		}
+	case strings.HasSuffix(name, "conda") || strings.HasSuffix(name, "mamba"):
+		option := slices.IndexFunc(args[:len(args)-1], func(arg string) bool { return slices.Contains(condaOptions, arg) })
+		for i := 0; option >= 0 && i < len(words); i++ {
+			words[i].condaEnv = args[option+1]
+		}
+	case dir != "" && !isSystem(dir): // as in venv/bin/torchrun
+		for i := range words {
+			words[i].venv = cmp.Or(words[i].venv, dir+"..")
+		}
+	}
+	return words
+}
+
 // unknownWrapperWords returns what a program of unknown purpose may run.
 func unknownWrapperWords(args []string) []Word {
 	wrapper := args[0]
 	if i := slices.IndexFunc(args, isInterpreter); i > 0 { // then even a program of the system's is taken for a wrapper
 		wrapper, args = "", args[i-1:]
 	}
-	words := argumentWords(args[1:])
+	words := argumentWords(args[1:], true)
 	for i := range words {
 		words[i].Optional, words[i].wrapper = true, cmp.Or(wrapper, words[i].wrapper)
 	}
 	return words
 }
 
-// argumentWords returns those arguments of a wrapper, or of the user's own program, that it may run.
-func argumentWords(args []string) (words []Word) {
+// argumentWords returns those arguments of a wrapper, or of the user's own program, that it may run or take settings from.
+// A wrapper's own settings are left out, because they may describe the host, as those of accelerate do.
+func argumentWords(args []string, isProgram bool) (words []Word) {
 	for i, arg := range args {
+		file, isSettings := settingsWord(args, i)
 		switch {
+		case isSettings:
+			if isProgram {
+				words = append(words, file)
+			}
 		case strings.HasPrefix(arg, "-"):
 		case isInterpreter(arg):
 			return append(words, commandWords(args[i:], false)...)
 		case isPythonFile(arg):
+			words = slices.DeleteFunc(words, Word.IsSettings) // what came before was a wrapper after all
 			return slices.Concat(words, []Word{{Name: arg, role: script}}, nestedWords(args[i+1:]))
 		case slices.Contains(scriptExtensions, filepath.Ext(arg)):
-			words = append(words, Word{Name: arg, role: script})
+			words, isProgram = append(words, Word{Name: arg, role: script}), true
 		case strings.Contains(arg, "/"):
 			words = append(words, Word{Name: arg, role: argument})
+			isProgram = isProgram || !strings.Contains(arg, "=") && !isSystem(arg) && (i == 0 || !strings.HasPrefix(args[i-1], "--"))
 		}
 	}
 	return words
@@ -134,10 +185,13 @@ func namesOutput(arg string) bool {
 }
 
 // nestedWords returns the code among a Python script's arguments: Python files, in which many trainers keep their settings,
-// and the words of a Python or shell command. Its other arguments are data.
+// other files of settings, and the words of a Python or shell command. Its other arguments are data.
 func nestedWords(args []string) (words []Word) {
 	for i, arg := range args {
+		file, isSettings := settingsWord(args, i)
 		switch {
+		case isSettings:
+			words = append(words, file)
 		case isInterpreter(arg):
 			return append(words, commandWords(args[i:], false)...)
 		case i > 0 && namesOutput(args[i-1]):
@@ -185,7 +239,7 @@ func pythonWords(args []string, certain bool) []Word {
 		case "m": // the module may as well be installed
 			path := strings.ReplaceAll(value, ".", "/")
 			words := []Word{{Name: path + ".py", role: script, module: value}, {Name: path + "/__main__.py", role: script, module: value}}
-			return append(words, argumentWords(args)...)
+			return append(words, argumentWords(args, true)...)
 		}
 	}
 	return nil
@@ -200,7 +254,7 @@ func shellWords(args []string, certain bool) []Word {
 		return newShell("", nil).words(args[i])
 	}
 	mayBeValue := slices.ContainsFunc(args[:i], func(arg string) bool { return strings.HasPrefix(arg, "--") })
-	return append([]Word{{Name: args[i], Required: certain && !mayBeValue, role: shellScript}}, argumentWords(args[i+1:])...)
+	return append([]Word{{Name: args[i], Required: certain && !mayBeValue, role: shellScript}}, argumentWords(args[i+1:], true)...)
 }
 
 // shellOperand returns the index of the script or the text among a shell's arguments, or -1 if it reads standard input.

@@ -17,6 +17,8 @@ type QueryModules struct{ Names []CodeName }
 // Code describes a host's copies of some programs.
 type Code struct {
 	Files []CodeFile
+	// Places has an entry for each word that leads to Python with editable installs, or to a script that changes sys.path.
+	Places []ScriptPlaces
 	// Modules holds the files that those import or run, if the launcher has asked for them.
 	Modules []CodeFile
 	// MissingEnvironments holds the directories of the active Python environments that the host lacks.
@@ -43,6 +45,19 @@ type CodeFile struct {
 	Hash  string // empty for a large file, which is read only on request
 	// ImportDirs holds, for a script, the stamps of the directories in its PYTHONPATH.
 	ImportDirs []Stamp
+}
+
+// ScriptPlaces lists where else than beside it, or in PYTHONPATH, a script may find the user's modules.
+type ScriptPlaces struct {
+	CodeName
+	Places []ImportPlace
+}
+
+// An ImportPlace is one host's copy of an editable install, or of a directory that a script adds to sys.path.
+type ImportPlace struct {
+	Key   string // equal on all hosts, even if Path is not
+	Path  string // the names of its modules start with this
+	Stamp Stamp
 }
 
 // A Stamp identifies a file in one state, without reading it.

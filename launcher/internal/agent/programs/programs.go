@@ -60,7 +60,7 @@ func (r Resolver) Examine(programs []wire.Program, withModules bool) wire.Code {
 			p.Staged = new(*p.Staged)
 			p.Staged.Source = filepath.Join(r.Staged.Path(), p.Staged.Name)
 		}
-		commands[i] = code.Command{Program: p, WorkDir: r.Dir(p.Dir), Getenv: env.Getter(p.Env, r.Setup.Unset)}
+		commands[i] = code.Command{Program: p, WorkDir: r.Dir(p.Dir), Getenv: env.Getter(p.Env, r.Setup.Unset), LaunchDir: r.Setup.Dir}
 	}
 	examine := code.Examine
 	if withModules {

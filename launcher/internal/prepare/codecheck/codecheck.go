@@ -281,7 +281,7 @@ func (c *Checker) missingPart(use programUse, report wire.Code) wire.Problem {
 	for _, p := range use.programs {
 		if name := c.nameInMissingDir(use.host, p, report); name != "" {
 			return usageProblem("there is no directory %s, and the command names %q in it; "+
-				"send the files with --stage, or choose a directory with --wdir", c.hosts.Setup.Dir, name)
+				"send the files with --sync or --stage, or choose a directory with --wdir", c.hosts.Setup.Dir, name)
 		}
 		for _, word := range code.Words(p.Args) {
 			if word.Required && !present[wire.CodeName{Dir: p.Dir, Name: word.Name}] {
@@ -329,7 +329,7 @@ func (c *Checker) command(p wire.Program) code.Command { return ownCommand(&c.ho
 
 // ownCommand is like Checker.command. env holds the Setup's variables.
 func ownCommand(setup *wire.Setup, env environ.Env, p wire.Program) code.Command {
-	return code.Command{Program: p, WorkDir: cmp.Or(p.Dir, setup.Dir), Getenv: env.Getter(p.Env, setup.Unset)}
+	return code.Command{Program: p, WorkDir: cmp.Or(p.Dir, setup.Dir), Getenv: env.Getter(p.Env, setup.Unset), LaunchDir: setup.Dir}
 }
 
 func usageProblem(format string, args ...any) wire.Problem {

@@ -2,6 +2,7 @@ package codecheck
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/code"
 	"github.com/gorun-hpc/gorun/launcher/internal/pool"
@@ -14,53 +15,56 @@ type moduleUse struct {
 	host *pool.Host // nil for the launcher
 }
 
-// collectModules returns the hosts' copies of the files that the scripts import or run. It asks only the hosts that have
-// their own copy of a script. If all share the launcher's, it reads no file and sends no message.
-func (c *Checker) collectModules(scripts []*fileCopies, problems Problems) ([]*fileCopies, error) {
-	var modules []*fileCopies
-	var names []wire.CodeName
-	var hosts []*pool.Host // those to ask
-	users, questions, asked := map[wire.CodeName][]*pool.Host{}, map[*pool.Host][]wire.CodeName{}, map[moduleUse]bool{}
-	required := map[wire.CodeName]bool{}
-	for _, script := range scripts {
-		separate := script.hostsWithOwnCopy(problems)
-		if len(separate) == 0 {
-			continue
-		}
-		imported := c.modulesOf(script)
-		if len(imported) > code.MaxModules {
-			for _, h := range separate {
-				problems[h] = usageProblem("%q imports more than %d of the project's modules, which is too many to compare; "+
-					"send them with --stage, or add --allow-different-programs", script.name.Name, code.MaxModules)
-			}
-			continue
-		}
-		for _, module := range imported {
-			name := module.CodeName
-			required[name] = required[name] || !module.Optional
-			if users[name] == nil {
-				names = append(names, name)
-			}
-			for _, each := range script.onHosts {
-				users[name] = append(users[name], each.host)
-			}
-			for _, h := range separate {
-				if questions[h] == nil {
-					hosts = append(hosts, h)
-				}
-				if !asked[moduleUse{name, h}] {
-					questions[h], asked[moduleUse{name, h}] = append(questions[h], name), true
-				}
-			}
-		}
+// moduleQuestions gathers which hosts are to be asked for which modules.
+type moduleQuestions struct {
+	modules []*fileCopies
+	byName  map[wire.CodeName]*fileCopies
+	users   map[wire.CodeName][]*pool.Host
+	hosts   []*pool.Host // those to ask
+	names   map[*pool.Host][]wire.CodeName
+	askedAs map[moduleUse]wire.CodeName // a host may have an editable install at another path
+}
+
+// add notes that a host imports a module. Unless nameThere is empty, the host has its own copy under that name.
+func (q *moduleQuestions) add(module code.Module, h *pool.Host, nameThere string) {
+	name := module.CodeName
+	if q.byName[name] == nil {
+		q.byName[name] = &fileCopies{name: name, hasPlace: module.Place != ""}
+		q.modules = append(q.modules, q.byName[name])
 	}
-	if len(names) == 0 {
+	q.byName[name].required = q.byName[name].required || !module.Optional
+	q.users[name] = append(q.users[name], h)
+	if _, asked := q.askedAs[moduleUse{name, h}]; asked || nameThere == "" {
+		return
+	}
+	if q.names[h] == nil {
+		q.hosts = append(q.hosts, h)
+	}
+	there := wire.CodeName{Dir: name.Dir, Name: nameThere}
+	q.names[h], q.askedAs[moduleUse{name, h}] = append(q.names[h], there), there
+}
+
+// collectModules returns the hosts' copies of the files that the scripts import or run. It asks only the hosts that have
+// their own copy of a script or of one of its places. If all share the launcher's, it reads no file and sends no message.
+func (c *Checker) collectModules(scripts []*fileCopies, problems Problems) ([]*fileCopies, error) {
+	q := moduleQuestions{
+		byName: map[wire.CodeName]*fileCopies{}, users: map[wire.CodeName][]*pool.Host{},
+		names: map[*pool.Host][]wire.CodeName{}, askedAs: map[moduleUse]wire.CodeName{},
+	}
+	for _, script := range scripts {
+		c.addModulesOf(script, &q, problems)
+	}
+	if len(q.hosts) == 0 {
 		return nil, nil
 	}
 
-	reports, err := c.askForCode(hosts, func(i int) wire.ToAgent { return wire.QueryModules{Names: questions[hosts[i]]} })
+	reports, err := c.askForCode(q.hosts, func(i int) wire.ToAgent { return wire.QueryModules{Names: q.names[q.hosts[i]]} })
 	if err != nil {
 		return nil, err
+	}
+	names := make([]wire.CodeName, len(q.modules))
+	for i, module := range q.modules {
+		names[i] = module.name
 	}
 	ownReport := readOwnCopy(c, "a module that the script imports", func() wire.Code { return code.ExamineModules(names, c.hosts.Setup.Dir) })
 	reported := map[moduleUse]wire.CodeFile{}
@@ -69,25 +73,107 @@ func (c *Checker) collectModules(scripts []*fileCopies, problems Problems) ([]*f
 	}
 	for i, report := range reports {
 		for _, file := range report.Files {
-			reported[moduleUse{file.CodeName, hosts[i]}] = file
+			reported[moduleUse{file.CodeName, q.hosts[i]}] = file
 		}
 	}
-	for _, name := range names {
-		module := &fileCopies{name: name, started: c.started[name], required: required[name]}
-		own, hasOwn := reported[moduleUse{name: name}]
+	for _, module := range q.modules {
+		module.started = c.started[module.name]
+		own, hasOwn := reported[moduleUse{name: module.name}]
 		if hasOwn {
 			module.own = &codeCopy{CodeFile: own}
 		}
-		for _, h := range users[name] {
-			file, found := own, hasOwn // a host that shares the launcher's script shares its modules too
-			if asked[moduleUse{name, h}] {
-				file, found = reported[moduleUse{name, h}]
+		for _, h := range q.users[module.name] {
+			file, found := own, hasOwn // a host that was not asked shares the launcher's
+			if there, asked := q.askedAs[moduleUse{module.name, h}]; asked {
+				file, found = reported[moduleUse{there, h}]
 			}
 			module.add(h, file, found)
 		}
-		modules = append(modules, module)
 	}
-	return modules, nil
+	return q.modules, nil
+}
+
+// addModulesOf adds the questions for one script's modules.
+func (c *Checker) addModulesOf(script *fileCopies, q *moduleQuestions, problems Problems) {
+	separate := script.hostsWithOwnCopy(problems)
+	if len(separate) == 0 && !script.hasSeparatePlace() {
+		return
+	}
+	imported, counted := c.modulesOf(script), 0
+	for _, module := range imported {
+		if module.Place == "" {
+			counted++
+		}
+	}
+	if counted > code.MaxModules && len(separate) > 0 {
+		for _, h := range separate {
+			problems[h] = usageProblem("%q imports more than %d of the project's modules, which is too many to compare; "+
+				"send them with --stage, or add --allow-different-programs", script.name.Name, code.MaxModules)
+		}
+		return
+	}
+	hosts := slices.Clone(script.lacking) // no host has a file for an installed module or an entry point
+	for _, each := range script.onHosts {
+		hosts = append(hosts, each.host)
+	}
+	for _, h := range hosts {
+		hasOwnScript, hasScript := slices.Contains(separate, h), !slices.Contains(script.lacking, h)
+		for _, module := range imported {
+			own, isListed := placeWithKey(script.places[nil], module.Place)
+			theirs, hasPlace := matchingPlace(script.places[h], own)
+			switch {
+			case problems[h].Status != 0:
+			case isListed && hasPlace && code.SameFile(own.Stamp, theirs.Stamp):
+				q.add(module, h, "")
+			case isListed && hasPlace:
+				q.add(module, h, strings.Replace(module.Name, own.Path, theirs.Path, 1))
+			case isListed: // the host has the package installed in another way, if at all
+			case hasOwnScript:
+				q.add(module, h, module.Name)
+			case hasScript && len(separate) > 0:
+				q.add(module, h, "")
+			}
+		}
+	}
+}
+
+// notePlaces adds the places in the report of a host, or of the launcher if h is nil, to their scripts.
+func notePlaces(scripts map[wire.CodeName]*fileCopies, h *pool.Host, report wire.Code) {
+	for _, found := range report.Places {
+		if script := scripts[found.CodeName]; script != nil {
+			if script.places == nil {
+				script.places = map[*pool.Host][]wire.ImportPlace{}
+			}
+			script.places[h] = found.Places
+		}
+	}
+}
+
+// hasSeparatePlace reports whether any host has its own copy of one of the launcher's places.
+func (f *fileCopies) hasSeparatePlace() bool {
+	for _, places := range f.places {
+		for _, own := range f.places[nil] {
+			if theirs, found := matchingPlace(places, own); found && !code.SameFile(own.Stamp, theirs.Stamp) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// matchingPlace returns a host's place with the same path as the launcher's, or else with the same key.
+func matchingPlace(places []wire.ImportPlace, own wire.ImportPlace) (_ wire.ImportPlace, found bool) {
+	if i := slices.IndexFunc(places, func(p wire.ImportPlace) bool { return p.Path == own.Path }); i >= 0 {
+		return places[i], true
+	}
+	return placeWithKey(places, own.Key)
+}
+
+func placeWithKey(places []wire.ImportPlace, key string) (_ wire.ImportPlace, found bool) {
+	if i := slices.IndexFunc(places, func(p wire.ImportPlace) bool { return p.Key == key }); i >= 0 {
+		return places[i], true
+	}
+	return wire.ImportPlace{}, false
 }
 
 // hostsWithOwnCopy returns the hosts, among those with no problem, whose copy is not shown to be the launcher's very file,

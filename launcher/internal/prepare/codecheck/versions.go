@@ -39,11 +39,13 @@ type fileCopies struct {
 	own       *codeCopy    // nil if the launcher has none
 	started   *startedCode // nil at the first launch
 	isStaged  bool
+	hasPlace  bool      // see code.Module.Place
 	reference *codeCopy // the one that the others must equal
 
 	// command and word are where the job first names the file. A module has neither.
 	command code.Command
 	word    code.Word
+	places  map[*pool.Host][]wire.ImportPlace // the launcher's are under nil
 }
 
 // add records a host's copy or, unless found is set, that the host has none.
@@ -63,7 +65,10 @@ func (c *Checker) compare(files []*fileCopies, problems Problems) {
 		if file.reference == nil {
 			continue
 		}
-		const remedy = "copy it there, send it with --stage, or add --allow-different-programs"
+		remedy := "copy it there, send it with --stage, or add --allow-different-programs"
+		if file.hasPlace && filepath.IsAbs(file.name.Name) { // Python would not look among the staged files
+			remedy = "Python finds it through an editable install or sys.path, so update that copy, or add --allow-different-programs"
+		}
 		holder := c.describeCopy(file)
 		missing := usageProblem("%q not found, although %s has it; %s", file.name.Name, c.options.ThisHost, remedy)
 		for _, h := range file.lacking {
@@ -95,6 +100,9 @@ func (c *Checker) collectCopies(uses []programUse, reports []wire.Code, problems
 			known := len(files)
 			for _, word := range code.Words(p.Args) {
 				name := wire.CodeName{Dir: p.Dir, Name: word.Name}
+				if word.IsSettings() && len(c.used) > 0 && c.started[name] == nil {
+					continue // the job has written it, perhaps on each host
+				}
 				if byName[name] == nil {
 					byName[name] = &fileCopies{name: name, started: c.started[name], command: c.command(p), word: word}
 					files = append(files, byName[name])
@@ -107,11 +115,15 @@ func (c *Checker) collectCopies(uses []programUse, reports []wire.Code, problems
 				commands = append(commands, c.command(p))
 			}
 		}
+		notePlaces(byName, use.host, reports[i])
 	}
 	own := readOwnCopy(c, "a file that the command names", func() wire.Code { return code.Examine(commands) })
+	notePlaces(byName, nil, own)
 	for _, file := range own.Files {
-		byName[file.CodeName].own = &codeCopy{CodeFile: file}
-		byName[file.CodeName].isStaged = c.hosts.Pool.StagedNames(file.Dir)[filepath.Clean(file.Name)]
+		if copies := byName[file.CodeName]; copies != nil {
+			copies.own = &codeCopy{CodeFile: file}
+			copies.isStaged = c.hosts.Pool.StagedNames(file.Dir)[filepath.Clean(file.Name)]
+		}
 	}
 	return files
 }

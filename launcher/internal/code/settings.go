@@ -1,0 +1,60 @@
+package code
+
+import (
+	"path/filepath"
+	"slices"
+	"strings"
+	"unicode"
+)
+
+var (
+	settingsExtensions = strings.Fields(".yaml .yml .toml .ini .cfg .conf .gin .jsonnet .json5 .jsonc .json")
+	// machineDirs hold the settings of a host, and not those of a job.
+	machineDirs = []string{"/etc/", "/var/", "/run/", "/usr/"}
+
+	// The name of an option or a file shows its purpose by a word that starts with one of these. A dot ends the word.
+	settingsTerms = strings.Fields("conf. confs. config cfg setting param hparam hyperparam args. option recipe deepspeed")
+	outputTerms   = strings.Fields("out dest dst. save dump write export log. logs. logfile report result metric stats. state. summary")
+	perHostTerms  = strings.Fields("data input shard manifest host node machine local")
+)
+
+// settingsWord returns the file of settings that a program's argument names, as in a.yaml or --config=a.yaml.
+// It reports false for what looks like an output or like a host's own data, since those rightly differ between hosts.
+func settingsWord(args []string, i int) (_ Word, ok bool) {
+	option, name, isAttached := strings.Cut(args[i], "=")
+	if !isAttached || strings.Contains(option, "/") {
+		option, name = "", args[i]
+		if i > 0 && strings.HasPrefix(args[i-1], "-") && !strings.Contains(args[i-1], "=") {
+			option = args[i-1]
+		}
+	}
+	extension := filepath.Ext(name)
+	isMachines := slices.ContainsFunc(machineDirs, func(dir string) bool { return strings.HasPrefix(name, dir) })
+	dir, file := filepath.Split(strings.TrimSuffix(name, extension))
+	// A variable in the file's own name, as in conf/$HOSTNAME.yaml, may choose another file on each host.
+	if !slices.Contains(settingsExtensions, extension) || isMachines || strings.Contains(file, "$") {
+		return Word{}, false
+	}
+	nearNames := filepath.Base(dir) + "/" + file
+	switch {
+	case option == "-o" || hasTerm(option, outputTerms):
+	case hasTerm(option, settingsTerms):
+		ok = true
+	case hasTerm(option, perHostTerms):
+	case hasTerm(nearNames, settingsTerms):
+		ok = true
+	default: // most JSON files are data
+		ok = extension != ".json" && !hasTerm(nearNames, outputTerms) && !hasTerm(nearNames, perHostTerms)
+	}
+	return Word{Name: name, Optional: true, role: settings}, ok
+}
+
+// hasTerm reports whether a word in a name starts with one of the terms.
+func hasTerm(name string, terms []string) bool {
+	for word := range strings.FieldsFuncSeq(strings.ToLower(name), func(r rune) bool { return !unicode.IsLetter(r) }) {
+		if slices.ContainsFunc(terms, func(term string) bool { return strings.HasPrefix(word+".", term) }) {
+			return true
+		}
+	}
+	return false
+}

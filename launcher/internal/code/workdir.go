@@ -1,0 +1,179 @@
+package code
+
+import (
+	"cmp"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"unicode"
+)
+
+// textTools take their arguments as text or as names of their own, so that a dot or a word among them is not meant as a file.
+var textTools = strings.Fields("echo printf cut tr jq awk sort paste test [ [[ case module ml conda mamba")
+
+// FileInWorkDir returns the first word by which a command would read, write or delete something in its directory, or "".
+func (c Command) FileInWorkDir() string {
+	if IsHostTool(c.Args) && c.isInPath(c.Args[0]) {
+		return ""
+	}
+	if leavesWorkDir(c.Args) {
+		return c.impliedFile(c.Args) // it may come back
+	}
+	names := pieces(c.Args)
+	if c.isInPath(c.Args[0]) {
+		names = names[1:]
+	}
+	for _, word := range Words(c.Args) {
+		if word.role == script && !word.Optional { // this adds the file of a Python module
+			names = append(names, word.Name)
+		}
+	}
+	for _, name := range names {
+		if c.hasEntry(name) {
+			return name
+		}
+	}
+	return cmp.Or(c.impliedFile(c.Args), c.fileInScripts())
+}
+
+// fileInScripts is like fileInText, for the shell scripts that the command gives by a path from elsewhere.
+func (c Command) fileInScripts() string {
+	for _, word := range Words(c.Args) {
+		word = c.locate(word)
+		if !isRooted(word.Name) || word.dir != "" {
+			continue
+		}
+		if file, _ := c.examine(word); file.Path != "" && c.isShellScript(word) {
+			if name := c.fileInText(c.readSource(word.Name)); name != "" {
+				return name
+			}
+		}
+	}
+	return ""
+}
+
+// hasEntry reports whether a relative name leads into something in the command's directory.
+// A file that is yet to be written counts if its directory is there.
+func (c Command) hasEntry(name string) bool {
+	if name == "" || isRooted(name) {
+		return false
+	}
+	_, err := os.Lstat(c.path(firstPart(name)))
+	return err == nil
+}
+
+func firstPart(name string) string {
+	first, _, _ := strings.Cut(filepath.Clean(name), "/")
+	return first
+}
+
+// hasMatch is like hasEntry, for a shell's pattern.
+func (c Command) hasMatch(pattern string) bool {
+	if isRooted(pattern) {
+		return false
+	}
+	pattern = strings.NewReplacer(unknown, "*", "[!", "[^").Replace(firstPart(pattern))
+	return slices.ContainsFunc(namesIn(c.WorkDir), func(name string) bool {
+		matches, _ := filepath.Match(pattern, name)
+		return matches && (name[0] != '.' || pattern[0] == '.')
+	})
+}
+
+// pythonGlob captures the pattern in a call of glob.
+var pythonGlob = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\bglob\.i?glob\(\s*["']([^"']+)["']`) })
+
+// impliedFile returns what a command uses in its directory without an argument of that name, or "".
+func (c Command) impliedFile(args []string) string {
+	for i, arg := range args {
+		name, rest := filepath.Base(arg), args[i+1:]
+		if operand, isText := shellOperand(rest); isText && slices.Contains(shells, name) {
+			return c.fileInText(rest[operand])
+		}
+		if match := pythonGlob().FindStringSubmatch(arg); match != nil && c.hasMatch(match[1]) {
+			return match[1]
+		}
+	}
+	has := func(words ...string) bool {
+		return slices.ContainsFunc(args[1:], func(arg string) bool { return slices.Contains(words, arg) })
+	}
+	implied := ""
+	switch name := filepath.Base(args[0]); {
+	case name == "find" && !has("-H", "-L", "-P", "--version") && (len(args) == 1 || strings.HasPrefix(args[1], "-")):
+		implied = "."
+	case name == "git" && !has("-C", "clone") && (has("clean") || has(gitUpdates...)):
+		implied = ".git"
+	case name == "make" && !has("-C", "--version"):
+		implied = "Makefile"
+	}
+	if !c.hasEntry(implied) {
+		return ""
+	}
+	return implied
+}
+
+// notCommands matches arithmetic, and all that follows the line that starts a here-document. Its group is to be kept.
+var notCommands = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`\$?\(\(.*?\)\)|([^<]<<-?[ \t]*['"\\]?\w.*)\n(?s:.*)`)
+})
+
+// braces matches what a shell expands to several words, such as {a,b} or {1..3}.
+var braces = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\{[^{}]*(?:,|\.\.)[^{}]*\}`) })
+
+// fileInText returns the first name by which a shell's text reaches into the directory that it starts in, or "".
+func (c Command) fileInText(text string) string {
+	text = notCommands().ReplaceAllString(text, "${1}"+unknown)
+	beforeCd, _, _ := strings.Cut(text, "cd ")
+	for _, inner := range substitution().FindAllString(beforeCd, -1) {
+		if name := c.fileInText(strings.TrimPrefix(inner[1:len(inner)-1], "(")); name != "" {
+			return name
+		}
+	}
+	sh := newShell("", c.Getenv)
+	for command, args := range sh.commands(text) {
+		if !isAnchored(sh.dir) && !strings.Contains(sh.dir, unknown) {
+			if name := c.fileInCommand(sh, command, args); name != "" {
+				return strings.NewReplacer(unknown, "*", startDir+"/.", "$PWD").Replace(name)
+			}
+		}
+		if len(args) > 0 {
+			sh.runBuiltin(args)
+		}
+	}
+	return ""
+}
+
+// fileInCommand is like fileInText, for one command with its expanded arguments.
+func (c Command) fileInCommand(sh *shell, command shellCommand, args []string) string {
+	if len(args) > 0 && (args[0] == "[[" || args[0] == "case") { // there > compares, and a pattern matches text
+		return ""
+	}
+	for _, output := range command.outputs {
+		if name := sh.expand(output); isSpelledOut(name) && (!isRooted(name) || strings.HasPrefix(name, startDir)) {
+			return name
+		}
+	}
+	for _, glob := range command.globs {
+		if pattern := sh.expand(glob); !strings.HasPrefix(pattern, unknown+"/") && c.hasMatch(joinDir("", pattern)) {
+			return pattern
+		}
+	}
+	if len(args) == 0 || slices.Contains(textTools, args[0]) || IsHostTool(args) {
+		return ""
+	}
+	for _, arg := range args[1:] {
+		name := braces().ReplaceAllString(arg, unknown)
+		isPattern := strings.Contains(name, unknown) && isSpelledOut(name) && strings.ContainsFunc(firstPart(name), unicode.IsLetter)
+		if strings.Contains(arg, startDir) || c.hasEntry(arg) || isPattern && c.hasMatch(name) {
+			return arg
+		}
+	}
+	return c.impliedFile(args)
+}
+
+// isSpelledOut reports whether enough of a name is known to tell if it is relative.
+func isSpelledOut(name string) bool {
+	return !strings.HasPrefix(name, unknown) || name != unknown && !strings.Contains(name, "/")
+}
