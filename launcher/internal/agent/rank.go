@@ -121,6 +121,9 @@ func (s *step) fork(r *rank) (pid int, err error) {
 		defer socket.Close()
 	}
 	env := make(environ.Env, 64) // only what differs from the program's
+	if s.job.setup.UnbufferPython {
+		defaults = slices.Concat(defaults, []string{"PYTHONUNBUFFERED=1"})
+	}
 	defaults = program.Env.Lacking(slices.Concat(r.Defaults, defaults))
 	fixed := slices.Concat(r.Env, []string{
 		bootstrap.AgentVariable + "=" + s.job.agent.scratch.Socket(s.id), "GORUN_ATTEMPT=" + strconv.Itoa(s.layout.Attempt),

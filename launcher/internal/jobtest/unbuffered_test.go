@@ -14,7 +14,7 @@ func TestPythonsLinesAreNeitherLostNorMixed(t *testing.T) {
 	t.Parallel()
 	const lines = 500
 	script := fmt.Sprintf("import os\nfor i in range(%d): print('rank', os.environ['GORUN_RANK'], 'line', i)\nos._exit(0)", lines)
-	j := localSite(t).gorun(sixRanks, testenv.Program(t, "python3"), "-c", script)
+	j := localSite(t).gorun(sixRanks, "--output-dir", t.TempDir(), testenv.Program(t, "python3"), "-c", script)
 	j.Env = slices.DeleteFunc(j.Env, func(entry string) bool { return strings.HasPrefix(entry, "PYTHONUNBUFFERED=") })
 	j.begin().wantCleanExit(0)
 	var want strings.Builder
@@ -26,11 +26,17 @@ func TestPythonsLinesAreNeitherLostNorMixed(t *testing.T) {
 	}
 }
 
-func TestUsersMayLetPythonBuffer(t *testing.T) {
+func TestWhenPythonIsUnbuffered(t *testing.T) {
 	t.Parallel()
 	s := localSite(t)
-	s.env = append(s.env, "PYTHONUNBUFFERED=")
 	const script = `echo "[${PYTHONUNBUFFERED-unset}]"`
-	s.script(script).begin().wantCleanExit(0).wantPrinted("[]", 6)
-	localSite(t).script(script, "--unset=PYTHONUNBUFFERED").begin().wantCleanExit(0).wantPrinted("[unset]", 6)
+	run := func(j *job) *job {
+		j.Env = slices.DeleteFunc(j.Env, func(entry string) bool { return strings.HasPrefix(entry, "PYTHONUNBUFFERED=") })
+		return j.begin().wantCleanExit(0)
+	}
+	run(s.script(script)).wantPrinted("[unset]", 6)
+	run(s.script(script, "--torch")).wantPrinted("[1]", 6)
+	run(s.script(script, "--torch", "--unset=PYTHONUNBUFFERED")).wantPrinted("[unset]", 6)
+	s.env = append(s.env, "PYTHONUNBUFFERED=")
+	s.script(script, "--torch").begin().wantCleanExit(0).wantPrinted("[]", 6)
 }

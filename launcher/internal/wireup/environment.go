@@ -38,7 +38,6 @@ func (s *Server) hostVariables() (set, defaults variables) {
 		set.addNumber(layout.Universe, "OMPI_UNIVERSE_SIZE")
 		set.addNumber(localSize, "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
 	}
-	defaults.add("1", "PYTHONUNBUFFERED") // or else a rank that is ended loses what it has printed
 	if s.pmi != nil || s.host.pmix != nil {
 		defaults.add("y", "GFORTRAN_UNBUFFERED_PRECONNECTED") // as Hydra does; else output to a pipe comes late, or never
 	}

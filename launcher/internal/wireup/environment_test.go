@@ -42,7 +42,7 @@ func TestVariables(t *testing.T) {
 				"RANK=3", "WORLD_SIZE=5", "LOCAL_RANK=1", "LOCAL_WORLD_SIZE=2", "GROUP_RANK=1", "GROUP_WORLD_SIZE=2",
 				"MASTER_ADDR=10.0.0.1", "MASTER_PORT=4000", "TORCHELASTIC_RESTART_COUNT=1", "TORCHELASTIC_MAX_RESTARTS=2",
 			},
-			defaults: []string{"GLOO_SOCKET_IFNAME=ib0", "PYTHONUNBUFFERED=1"},
+			defaults: []string{"GLOO_SOCKET_IFNAME=ib0"},
 		},
 		"jax": {
 			layout: mpi.Layout{Rendezvous: &wire.Rendezvous{JAX: true, Address: "fd00::1", Port: 4000}},
