@@ -9,6 +9,7 @@ import (
 
 	"github.com/gorun-hpc/gorun/internal/text"
 	"github.com/gorun-hpc/gorun/internal/userfile"
+	"github.com/gorun-hpc/gorun/launcher/internal/code"
 	"github.com/gorun-hpc/gorun/launcher/internal/driver"
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
 	"github.com/gorun-hpc/gorun/launcher/internal/pool"
@@ -81,9 +82,6 @@ type earlierCode struct {
 }
 
 func (e *earlierCode) add(t Task, used runCode) {
-	if len(used.Scripts) == 0 {
-		return
-	}
 	e.tasks = append(e.tasks, t)
 	for name := range used.Scripts {
 		e.scripts[name] = true
@@ -122,10 +120,10 @@ func (e *earlierCode) hasAllScripts(report wire.Code) bool {
 	return len(missing) == 0
 }
 
-// checkFinished refuses a sweep with no task left if it has other code than its tasks ran. It reads the launcher's
-// copy, which hosts must match, so a finished sweep needs no login. If that copy does not tell, it returns the
-// programs that checkFinishedOnHosts must ask about.
-func (s *sweep) checkFinished() (unchecked []wire.Program, err error) {
+// checkFinished refuses a sweep with no task left if it has other code than its tasks ran, or if that code reads one of
+// the changed variables. It reads the launcher's copy, which hosts must match, so a finished sweep needs no login.
+// If that copy does not tell, it returns the programs that checkFinishedOnHosts must ask about.
+func (s *sweep) checkFinished(changed []string) (unchecked []wire.Program, err error) {
 	earlier, all := s.earlier, s.base
 	all.Programs = nil
 	for _, t := range earlier.tasks {
@@ -137,17 +135,25 @@ func (s *sweep) checkFinished() (unchecked []wire.Program, err error) {
 		all.AllowDifferentPrograms = all.AllowDifferentPrograms || job.AllowDifferentPrograms
 	}
 	ctx, setup := s.session.Ctx, all.Setup()
-	if all.AllowDifferentPrograms && !all.Sync {
-		return setup.Programs, nil
-	}
-	own, err := userfile.Await(ctx, "a script or a module", func() (wire.Code, error) { return codecheck.OwnCode(ctx, setup), nil })
-	if err != nil {
+	var own wire.Code
+	var variables []string
+	err = userfile.Do(ctx, "a script or a module", func() error {
+		own = codecheck.OwnCode(ctx, setup)
+		variables = code.VariablesRead(slices.DeleteFunc(slices.Clone(changed), isSearchPath), setup.Programs, own)
+		for i, name := range variables {
+			variables[i] = "$" + name
+		}
+		return nil
+	})
+	switch {
+	case err != nil:
 		return nil, prepare.FileFailure(ctx, wire.StatusUsage, "cannot read the tasks' code", err)
-	}
-	if !earlier.hasAllScripts(own) {
+	case len(earlier.scripts) > 0 && all.AllowDifferentPrograms && !all.Sync:
+		return setup.Programs, s.refuseChanged(variables)
+	case !earlier.hasAllScripts(own):
 		unchecked = setup.Programs
 	}
-	return unchecked, s.refuseChanged(earlier.changedIn([]wire.Code{own}))
+	return unchecked, s.refuseChanged(append(earlier.changedIn([]wire.Code{own}), variables...))
 }
 
 // checkFinishedOnHosts is like checkFinished, for the copies on the hosts that are up.

@@ -51,7 +51,7 @@ type Options struct {
 	Distinct []int
 	// Settings holds what the results of all tasks depend on besides their own words, by a name that suits a message.
 	// The sweep is refused if one of its tasks has succeeded in Dir under other settings, unless AllowOtherSettings is set.
-	// So is a sweep with no task left, if its code has changed since the tasks succeeded.
+	// So is a sweep with no task left, if its code, or a variable that the code reads, has changed since the tasks succeeded.
 	Settings           map[string]string
 	AllowOtherSettings bool
 
@@ -152,14 +152,15 @@ func (s *sweep) run() error {
 	if past.damaged != nil {
 		s.emit(event.JournalDamaged{Lines: past.damaged})
 	}
+	s.journal.exported = hashVariables(s.base.Setup().Env)
+	changed := changedVariables(past.exported, s.journal.exported)
 	s.unread, s.earlier, err = past.remaining(s.options)
 	if err == nil && len(s.unread) == 0 && len(s.earlier.tasks) > 0 && !s.options.AllowOtherSettings {
-		s.unchecked, err = s.checkFinished()
+		s.unchecked, err = s.checkFinished(changed)
 	}
 	s.report = newReport(s.emit, s.options.Count, len(s.unread), past.code)
-	s.journal.exported = hashVariables(s.base.Setup().Env)
-	if names := changedVariables(past.exported, s.journal.exported); err == nil && len(names) > 0 && s.report.before > 0 {
-		s.emit(event.VariablesChanged{Names: names})
+	if err == nil && len(changed) > 0 && s.report.before > 0 {
+		s.emit(event.VariablesChanged{Names: changed})
 	}
 	s.usedHosts = past.hosts
 	if err == nil && (len(s.unread) > 0 || len(s.base.Fetch) > 0 || s.unchecked != nil) {

@@ -38,3 +38,6 @@ func changedVariables(then, now map[string]string) []string {
 	maps.Copy(all, now)
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(all)), func(name string) bool { return then[name] == now[name] })
 }
+
+// isSearchPath reports whether a variable is one that scripts often extend, and that often differs between two terminals.
+func isSearchPath(name string) bool { return name == "PATH" || name == "LD_LIBRARY_PATH" }
