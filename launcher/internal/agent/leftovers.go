@@ -58,15 +58,19 @@ func (e ending) endLeftoversOfFailedRanks() (left bool) {
 	if len(failed) == 0 || !e.stop.first.Leftovers.LetsThemRun() {
 		return true
 	}
-	remaining := func() (found []proctree.Process) {
-		tree := proctree.Scan()
+	theirs := func(tree proctree.Tree) (found []proctree.Process) {
 		for _, r := range failed {
 			found = append(found, r.processes(tree)...)
 		}
 		return found
 	}
+	tree := proctree.Scan()
+	atFirst := theirs(tree) // one that is in another group cannot be traced to its rank once its parent has died
+	remaining := func() []proctree.Process {
+		return slices.DeleteFunc(slices.Concat(atFirst, theirs(proctree.Scan())), func(p proctree.Process) bool { return !p.Alive() })
+	}
 	terminator := proctree.NewTerminator(e.inputPipes(), e.job.setup.Grace)
-	terminator.Groups(proctree.Scan(), remaining())
+	terminator.Groups(tree, atFirst)
 	left = e.await(e.job.setup.Grace, func() bool {
 		terminator.Overdue()
 		return len(remaining()) == 0

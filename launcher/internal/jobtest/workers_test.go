@@ -58,6 +58,17 @@ func TestWorkersOutliveAProgramThatSaves(t *testing.T) {
 	}
 }
 
+// Once the subshell has died, nothing shows that the processes in timeout's group were the rank's.
+func TestKeepGoingEndsAllThatAFailedRanksProgramNeededToSave(t *testing.T) {
+	t.Parallel()
+	s := localSite(t)
+	script := `("$0" 1000 bash -c '"$@"; echo went on' bash "$@"; true) & until [ -e fail ]; do sleep 0.02; done; exit 3`
+	j := s.gorun("-n=1", "--keep-going", "--grace", forever, testenv.Program(t, "bash"), "-c", script,
+		testenv.Program(t, "timeout"), testenv.Program(t, "python3"), testdata("saver.py"), "worker", "fork").begin().await("ready", 1)
+	s.write("fail", "", 0o644)
+	j.await("saving", 1).release().wantCleanExit(3).wantPrinted("saved", 1).wantPrinted("went on", 0)
+}
+
 func needBubblewrap(t *testing.T) {
 	t.Helper()
 	if exec.Command("bwrap", "--dev-bind", "/", "/", "--unshare-pid", "true").Run() != nil {
