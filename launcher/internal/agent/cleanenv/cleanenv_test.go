@@ -166,7 +166,14 @@ func TestWhatIsReportedWhen(t *testing.T) {
 	startRank(t, dir, "exec env -i ./mpi", &got).look(proctree.Scan())
 	want("in the first process", wire.CannotJoin)
 
-	r := startRank(t, dir, "env -i ./mpi; true", &got)
+	r := startRank(t, dir, "unset CUDA_VISIBLE_DEVICES; exec ./mpi nvidiactl", &got)
+	r.look(proctree.Scan())
+	want("in a first process that opens its GPU before it calls MPI_Init")
+	r.Needs = environ.CUDA
+	r.look(proctree.Scan())
+	want("in such a process with no job to join", wire.CannotJoin)
+
+	r = startRank(t, dir, "env -i ./mpi; true", &got)
 	r.note(sighting{program: "mpi", lost: environ.MPI})
 	want("at first")
 	r.warnAt = r.warnAt.Add(-2 * warnAfter)

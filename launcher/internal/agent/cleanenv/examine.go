@@ -17,6 +17,7 @@ type sighting struct {
 	pid       int // 0 if it is known only from the command line of another process
 	program   string
 	lost      environ.Libraries
+	canJoin   bool   // it still has the variables of a library through which the ranks meet
 	container string // the command line that starts it, if it is in a container and may use any library
 }
 
@@ -58,7 +59,8 @@ func (e *examination) visit(p proctree.Process, inherited environ.Libraries) {
 			return
 		}
 		if lost != 0 {
-			e.found = append(e.found, sighting{pid: p.PID, program: p.Name, lost: lost})
+			kept := e.needs &^ lacking
+			e.found = append(e.found, sighting{pid: p.PID, program: p.Name, lost: lost, canJoin: kept&^environ.CUDA != 0})
 		}
 	}
 	for _, child := range e.tree[p.PID] {

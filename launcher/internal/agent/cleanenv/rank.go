@@ -85,7 +85,7 @@ func (r *Rank) note(s sighting) {
 		return
 	}
 	r.suspect(s.complaint())
-	if s.pid != 0 && s.pid == r.PID() && !r.isCleared() {
+	if s.pid != 0 && s.pid == r.PID() && !s.canJoin && !r.isCleared() {
 		r.Report(wire.CleanStart{Text: s.complaint(), State: wire.CannotJoin})
 	}
 }
