@@ -31,7 +31,8 @@ func unwrap(args []string) (w wrapping, isWrapper bool) {
 		return wrapping{}, false
 	}
 	options, command := splitOptions(args[1:])
-	name, drops := filepath.Base(args[0]), false
+	name := filepath.Base(args[0])
+	var drops bool
 	switch name {
 	case "env":
 		name, drops = "env -i", hasOption(options, "i", "--ignore-environment") || slices.Contains(options, "-")
