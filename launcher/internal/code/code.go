@@ -38,7 +38,7 @@ type Command struct {
 // Examine describes this host's copies of the commands' code. It reads no large file.
 func Examine(commands []Command) wire.Code {
 	var found wire.Code
-	seen := map[wire.CodeName]bool{}
+	seen, isStamped := map[wire.CodeName]bool{}, map[wire.CodeName]bool{}
 	for _, c := range commands {
 		for _, word := range Words(c.Args) {
 			name := wire.CodeName{Dir: c.Dir, Name: word.Name}
@@ -53,7 +53,8 @@ func Examine(commands []Command) wire.Code {
 				}
 				found.Files = append(found.Files, file)
 			}
-			if c.mayImport(word, file) {
+			if !isStamped[name] && c.mayImport(word, file) {
+				isStamped[name] = true
 				if places := c.stampPlaces(word); len(places) > 0 {
 					found.Places = append(found.Places, wire.ScriptPlaces{CodeName: name, Places: places})
 				}

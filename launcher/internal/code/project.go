@@ -11,6 +11,9 @@ func ExamineWithModules(commands []Command) wire.Code {
 	for _, file := range found.Files {
 		toFollow[file.CodeName], listed[file.CodeName] = file.Path != "", true
 	}
+	for _, script := range found.Places { // this adds `python -m` and entry points, which have no file of their own
+		toFollow[script.CodeName] = true
+	}
 	for _, c := range commands {
 		for _, word := range Words(c.Args) {
 			script := wire.CodeName{Dir: c.Dir, Name: word.Name}

@@ -1,6 +1,7 @@
 package jobtest
 
 import (
+	"os"
 	"strings"
 	"syscall"
 	"testing"
@@ -50,6 +51,18 @@ func TestCodeMustStayAsItIsWhileAJobWaits(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestEditablePackageMustStayAsItIsWhileAJobWaits(t *testing.T) {
+	s, free := busySite(t)
+	s.write("env/bin/python3", "#!/bin/sh", 0o755)
+	s.env = append(s.env, "PATH="+s.dir+"/env/bin:"+os.Getenv("PATH"))
+	s.write("env/lib/python3.12/site-packages/net.pth", s.dir+"/src", 0o644)
+	s.write("src/net.py", "version = 1", 0o644)
+	j := s.bare("--gpu-busy=wait", "python3", "-m", "net").begin().await("waiting, as", 1)
+	s.write("src/net.py", "version = 2", 0o644)
+	free()
+	j.wantExit(2, `src/net.py" has changed`)
 }
 
 func TestSweepRecordsTheCodeThatATaskRanAfterWaiting(t *testing.T) {

@@ -148,7 +148,7 @@ func (s *sweep) checkFinished(changed []string) (unchecked []wire.Program, err e
 	switch {
 	case err != nil:
 		return nil, prepare.FileFailure(ctx, wire.StatusUsage, "cannot read the tasks' code", err)
-	case len(earlier.scripts) > 0 && all.AllowDifferentPrograms && !all.Sync:
+	case len(earlier.versions) > 0 && all.AllowDifferentPrograms && !all.Sync:
 		return setup.Programs, s.refuseChanged(variables)
 	case !earlier.hasAllScripts(own):
 		unchecked = setup.Programs

@@ -52,7 +52,7 @@ func (h *Hashes) Fill(ctx context.Context, hosts []*pool.Host, reports []wire.Co
 	filled := make([]wire.Code, len(reports))
 	var reading sync.WaitGroup
 	for i, report := range reports {
-		if len(report.Files) > 0 {
+		if len(report.Files)+len(report.Modules) > 0 {
 			filled[i] = wire.Code{Files: slices.Clone(report.Files), Modules: slices.Clone(report.Modules)}
 			reading.Go(func() { fillHashes(filled[i], func(file wire.CodeFile) string { return h.read(ctx, hosts[i], file) }) })
 		}

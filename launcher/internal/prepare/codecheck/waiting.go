@@ -13,7 +13,7 @@ import (
 
 // A Snapshot is the code that hosts had when a job began to wait for GPUs.
 type Snapshot struct {
-	// Script names the job's first script or program. It is empty if the job has none that is compared.
+	// Script names the job's first script, program or module. It is empty if the job has none that is compared.
 	Script string
 
 	checker  *Checker
@@ -30,8 +30,10 @@ func (c *Checker) TakeSnapshot(hosts []*pool.Host) (*Snapshot, error) {
 	}
 	for i, report := range reports {
 		s.versions[hosts[i]] = versionsIn(report)
-		if first := slices.IndexFunc(report.Files, func(file wire.CodeFile) bool { return file.Path != "" }); first >= 0 {
-			s.Script = cmp.Or(s.Script, report.Files[first].Name)
+		for _, file := range slices.Concat(report.Files, report.Modules) {
+			if file.Path != "" {
+				s.Script = cmp.Or(s.Script, file.Name)
+			}
 		}
 	}
 	return s, nil
