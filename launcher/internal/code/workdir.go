@@ -12,7 +12,7 @@ import (
 )
 
 // textTools take their arguments as text or as names of their own, so that a dot or a word among them is not meant as a file.
-var textTools = strings.Fields("echo printf cut tr jq awk sort paste test [ [[ case module ml conda mamba")
+var textTools = strings.Fields("echo printf basename dirname cut tr grep jq awk sort paste test [ [[ case module ml conda mamba")
 
 // FileInWorkDir returns the first word by which a command would read, write or delete something in its directory, or "".
 func (c Command) FileInWorkDir() string {
@@ -88,9 +88,10 @@ var pythonGlob = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompil
 // impliedFile returns what a command uses in its directory without an argument of that name, or "".
 func (c Command) impliedFile(args []string) string {
 	for i, arg := range args {
-		name, rest := filepath.Base(arg), args[i+1:]
-		if operand, isText := shellOperand(rest); isText && slices.Contains(shells, name) {
-			return c.fileInText(rest[operand])
+		if slices.Contains(shells, filepath.Base(arg)) {
+			if operand, isText := shellOperand(args[i+1:]); isText {
+				return c.fileInText(args[i+1+operand])
+			}
 		}
 		if match := pythonGlob().FindStringSubmatch(arg); match != nil && c.hasMatch(match[1]) {
 			return match[1]
@@ -160,17 +161,28 @@ func (c Command) fileInCommand(sh *shell, command shellCommand, args []string) s
 			return pattern
 		}
 	}
-	if len(args) == 0 || slices.Contains(textTools, args[0]) || IsHostTool(args) {
+	if len(args) == 0 || slices.Contains(textTools, filepath.Base(args[0])) || IsHostTool(args) {
 		return ""
 	}
 	for _, arg := range args[1:] {
-		name := braces().ReplaceAllString(arg, unknown)
-		isPattern := strings.Contains(name, unknown) && isSpelledOut(name) && strings.ContainsFunc(firstPart(name), unicode.IsLetter)
-		if strings.Contains(arg, startDir) || c.hasEntry(arg) || isPattern && c.hasMatch(name) {
+		if strings.Contains(arg, startDir) || c.hasEntry(arg) || c.mayExpandToEntry(arg) {
 			return arg
 		}
 	}
 	return c.impliedFile(args)
+}
+
+// mayExpandToEntry is like hasEntry, for an argument with braces or with a variable whose value is unknown.
+func (c Command) mayExpandToEntry(arg string) bool {
+	name := braces().ReplaceAllString(arg, unknown)
+	if !strings.Contains(name, unknown) || !isSpelledOut(name) || !strings.ContainsFunc(firstPart(name), unicode.IsLetter) {
+		return false
+	}
+	// With no extension, a word such as ${N}s or node$N would match many files by chance. So the variable is taken for a rank.
+	if !strings.Contains(firstPart(name), ".") {
+		name = braces().ReplaceAllString(strings.ReplaceAll(arg, unknown, "[0-9]"), unknown)
+	}
+	return c.hasMatch(name)
 }
 
 // isSpelledOut reports whether enough of a name is known to tell if it is relative.

@@ -18,7 +18,9 @@ func TestFileInWorkDirOfAScriptElsewhere(t *testing.T) {
 }
 
 func TestFileInWorkDir(t *testing.T) {
-	dir := writeFiles(t, map[string]string{"best.pt": "", "checkpoints/a": "", "rank.py": "", ".hidden": "", ".git/HEAD": "", "Makefile": ""})
+	dir := writeFiles(t, map[string]string{
+		"best.pt": "", "checkpoints/a": "", "run0/a": "", "rank.py": "", ".hidden": "", ".git/HEAD": "", "Makefile": "",
+	})
 	env := map[string]string{"OUT": "checkpoints", "SCRATCH": "/scratch"}
 	for text, want := range map[string]string{
 		"rm -rf *.pt":                            "*.pt",
@@ -50,6 +52,10 @@ func TestFileInWorkDir(t *testing.T) {
 		`python -c "print(2 * 3 > 1)"`:           "",
 		"python <<END\nprint(2 * 3 > 1)\nEND":    "",
 		"find /scratch -name '*.pt'":             "",
+		"sleep ${N}s; ping -c1 rank$N":           "",
+		"grep . /sys/class/net/*/mtu":            "",
+		"/bin/echo $PWD $(basename $PWD)":        "",
+		"rm -r run$GORUN_RANK":                   "run*",
 		"git --version; make -C /src":            "",
 	} {
 		command := Command{Program: wire.Program{Args: []string{"sh", "-c", text}}, WorkDir: dir, Getenv: func(name string) string { return env[name] }}
