@@ -173,7 +173,7 @@ func (c Command) isUsersBuild(path string) bool {
 	if filepath.Dir(dir) == home && filepath.Base(dir) == "bin" || dir == home+"/go/bin" {
 		return false
 	}
-	for ; dir != top; dir = filepath.Dir(dir) {
+	for ; len(dir) > len(top); dir = filepath.Dir(dir) {
 		name, prefix := filepath.Base(dir), filepath.Dir(dir)
 		// A project may have bin and lib too, and so may the directory in which it is built.
 		isInstalled := slices.Contains([]string{"bin", "sbin", "libexec"}, name) && prefix != top &&

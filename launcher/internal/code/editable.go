@@ -118,7 +118,7 @@ func namesIn(dir string) []string {
 // pathFilePlaces returns the directories that a .pth file lists, other than those of installed packages.
 func pathFilePlaces(site, name string) (places []*place) {
 	project, _, _ := strings.Cut(strings.TrimSuffix(name, ".pth"), "-") // a version may follow
-	for line := range strings.Lines(readStart(site+"/"+name, maxPathFile)) {
+	for line := range strings.Lines(strings.TrimPrefix(readStart(site+"/"+name, maxPathFile), "\ufeff")) {
 		dir := strings.TrimSpace(line)
 		if !filepath.IsAbs(dir) || holdsInstalledPackages(dir) { // comments and import statements are not absolute either
 			continue

@@ -46,10 +46,12 @@ type shell struct {
 	getenv    func(string) string // if nil, other variables are left for each host to expand
 	hasRun    bool                // a real command has come, which may decide whether the later ones run
 	written   map[string]bool     // files and directories, as given by rooted
+	// results is like written, for what programs are told to write. It may hold settings, but is assumed to hold no code.
+	results map[string]bool
 }
 
 func newShell(dir string, getenv func(string) string) *shell {
-	return &shell{dir: dir, getenv: getenv, variables: map[string]string{"HOME": "~"}, written: map[string]bool{}}
+	return &shell{dir: dir, getenv: getenv, variables: map[string]string{"HOME": "~"}, written: map[string]bool{}, results: map[string]bool{}}
 }
 
 // words returns the words of all the commands in a text.
@@ -87,6 +89,7 @@ func (s *shell) follow(text string, visit func(Word)) {
 			}
 			s.hasRun = true
 			command.outputs = append(command.outputs, outputsOf(args)...)
+			s.noteResults(args)
 		}
 		for _, output := range command.outputs {
 			s.written[filepath.Clean(s.rooted(s.expand(output)))] = true
@@ -102,7 +105,8 @@ func (s *shell) wordsOf(args, typed []string) (words []Word) {
 		word = s.place(word)
 		isInstalled := word.role == program && isAnchored(word.Name) && !word.afterCd && filepath.Base(filepath.Dir(word.Name)) == "bin"
 		isHostsOwn := word.Optional && (isInstalled || isRunner(word.Name))
-		if !isHostsOwn && !s.isWritten(word.Name) {
+		isWritten := isAmong(s.written, word.Name) || word.IsSettings() && isAmong(s.results, word.Name)
+		if !isHostsOwn && !isWritten {
 			words = append(words, word)
 		}
 	}
@@ -163,13 +167,22 @@ func outputsOf(args []string) []string {
 	return []string{"."}
 }
 
-// isWritten reports whether an earlier command may have written a file, or a directory above it.
-func (s *shell) isWritten(name string) bool {
+// noteResults notes the values of a command's options such as --out.
+func (s *shell) noteResults(args []string) {
+	for i := range args {
+		if option, value := optionAndValue(args, i); isOutputOption(option) {
+			s.results[filepath.Clean(s.rooted(value))] = true
+		}
+	}
+}
+
+// isAmong reports whether a file, or a directory above it, is one of some paths from rooted.
+func isAmong(paths map[string]bool, name string) bool {
 	path := filepath.Clean(fromStart(name))
-	for !s.written[path] && path != filepath.Dir(path) {
+	for !paths[path] && path != filepath.Dir(path) {
 		path = filepath.Dir(path)
 	}
-	return s.written[path]
+	return paths[path]
 }
 
 // place makes a word of the current command relative to the directory that the ranks start in.

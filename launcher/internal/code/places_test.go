@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
@@ -110,10 +111,21 @@ func TestPlacesAreFollowed(t *testing.T) {
 	}
 }
 
+func TestPipeInSysPathIsNotWaitedFor(t *testing.T) {
+	dir := writeFiles(t, map[string]string{"t.py": "sys.path.append('pipe')"})
+	if err := syscall.Mkfifo(dir+"/pipe", 0o600); err != nil {
+		t.Fatal(err)
+	}
+	command := Command{Program: wire.Program{Args: []string{"./python", "t.py"}}, WorkDir: dir, Getenv: os.Getenv}
+	if places := Examine([]Command{command}).Places; len(places) != 1 {
+		t.Errorf("got %v", places)
+	}
+}
+
 func TestCondaEnvironmentIsFoundByItsName(t *testing.T) {
 	dir := projectWithVenv(t, map[string]string{
 		"t.py": "import net", "src/net.py": "", "run.sh": "conda activate ml\npython3 t.py", ".conda/environments.txt": "DIR\nDIR/envs/ml\n",
-		"envs/ml/bin/python3": elfMagic, "envs/ml/lib/python3.12/site-packages/_net.pth": "DIR/src",
+		"envs/ml/bin/python3": elfMagic, "envs/ml/lib/python3.12/site-packages/_net.pth": "\ufeffDIR/src\r\n",
 	}, nil)
 	t.Setenv("HOME", dir)
 	for _, line := range []string{"conda run -n ml python3 t.py", "bash run.sh"} {
@@ -150,6 +162,8 @@ func TestSettings(t *testing.T) {
 		"conda env update -f env/a.yml":                      "",
 		"sh -c cd~x;./app~a.yaml~conf/$HOSTNAME.yaml":        "x/a.yaml",
 		"sh -c echo~>a.yaml;./app~a.yaml":                    "",
+		"sh -c ./gen~--out~a.yaml;./app~a.yaml~b.yaml":       "b.yaml",
+		"sh -c ./fit~--output_dir=x;./app~x/config.yaml":     "",
 	} {
 		args := strings.Fields(line)
 		args[len(args)-1] = strings.ReplaceAll(args[len(args)-1], "~", " ")
@@ -172,7 +186,7 @@ func TestSettings(t *testing.T) {
 
 func TestBuildsAndInstallations(t *testing.T) {
 	isBuild := map[string]bool{
-		"app": true, "bin/app": true, "build/bin/app": true, "project/bin/app": true,
+		".": true, "app": true, "bin/app": true, "build/bin/app": true, "project/bin/app": true,
 		"mpi/bin/app": false, "venv/bin/app": false, "conda/pkgs/x/app": false, ".cargo/bin/app": false, "x/python3": false, "../app": false,
 	}
 	dir := writeFiles(t, map[string]string{

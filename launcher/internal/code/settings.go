@@ -21,13 +21,7 @@ var (
 // settingsWord returns the file of settings that a program's argument names, as in a.yaml or --config=a.yaml.
 // It reports false for what looks like an output or like a host's own data, since those rightly differ between hosts.
 func settingsWord(args []string, i int) (_ Word, ok bool) {
-	option, name, isAttached := strings.Cut(args[i], "=")
-	if !isAttached || strings.Contains(option, "/") {
-		option, name = "", args[i]
-		if i > 0 && strings.HasPrefix(args[i-1], "-") && !strings.Contains(args[i-1], "=") {
-			option = args[i-1]
-		}
-	}
+	option, name := optionAndValue(args, i)
 	extension := filepath.Ext(name)
 	isMachines := slices.ContainsFunc(machineDirs, func(dir string) bool { return strings.HasPrefix(name, dir) })
 	dir, file := filepath.Split(strings.TrimSuffix(name, extension))
@@ -37,7 +31,7 @@ func settingsWord(args []string, i int) (_ Word, ok bool) {
 	}
 	nearNames := filepath.Base(dir) + "/" + file
 	switch {
-	case option == "-o" || hasTerm(option, outputTerms):
+	case isOutputOption(option):
 	case hasTerm(option, settingsTerms):
 		ok = true
 	case hasTerm(option, perHostTerms):
@@ -48,6 +42,19 @@ func settingsWord(args []string, i int) (_ Word, ok bool) {
 	}
 	return Word{Name: name, Optional: true, role: settings}, ok
 }
+
+// optionAndValue returns the value in an argument, and the option that it seems to belong to, if any.
+func optionAndValue(args []string, i int) (option, value string) {
+	if option, value, isAttached := strings.Cut(args[i], "="); isAttached && !strings.Contains(option, "/") {
+		return option, value
+	}
+	if i > 0 && strings.HasPrefix(args[i-1], "-") && !strings.Contains(args[i-1], "=") {
+		return args[i-1], args[i]
+	}
+	return "", args[i]
+}
+
+func isOutputOption(option string) bool { return option == "-o" || hasTerm(option, outputTerms) }
 
 // hasTerm reports whether a word in a name starts with one of the terms.
 func hasTerm(name string, terms []string) bool {

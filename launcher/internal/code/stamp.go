@@ -35,7 +35,7 @@ var BootID = sync.OnceValue(func() string {
 // StampOf returns the stamp of a regular file.
 func StampOf(path string) (wire.Stamp, error) {
 	// An NFS client may answer stat from its cache, but asks the server when the file is opened.
-	if file, err := os.Open(path); err == nil {
+	if file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0); err == nil { // it must not wait for a pipe's writer
 		defer file.Close()
 	}
 	var stat unix.Stat_t
