@@ -78,6 +78,7 @@ func addVersions(versions map[string]string, files []wire.CodeFile) {
 type earlierCode struct {
 	tasks    []Task              // one for each combination of code and flags
 	scripts  map[string]bool     // the names that are not those of modules
+	modules  map[string]bool     // each runCode.Modules whose files are in versions
 	versions map[string][]string // by a file's name
 }
 
@@ -86,6 +87,10 @@ func (e *earlierCode) add(t Task, used runCode) {
 	for name := range used.Scripts {
 		e.scripts[name] = true
 	}
+	if e.modules[used.Modules] { // thousands of tasks may share thousands of modules, and differ in a file of settings
+		used.ModuleVersions = nil
+	}
+	e.modules[used.Modules] = true
 	for name, version := range used.files {
 		if !slices.Contains(e.versions[name], version) {
 			e.versions[name] = append(e.versions[name], version)

@@ -136,18 +136,18 @@ func readHistory(options Options) (*history, error) {
 
 // noteCode takes the code of the next success, and returns its index in codes.
 func (h *history) noteCode(used runCode) int32 {
-	if len(h.codes) > 0 {
-		if latest := h.codes[h.latestCode]; latest.Modules == used.Modules && maps.Equal(latest.Scripts, used.Scripts) {
-			return h.latestCode
-		}
+	if len(h.codes) == 0 || h.codes[h.latestCode].Modules != used.Modules {
+		maps.Copy(h.code, used.ModuleVersions)
+	} else if maps.Equal(h.codes[h.latestCode].Scripts, used.Scripts) {
+		return h.latestCode
 	}
+	maps.Copy(h.code, used.Scripts)
 	name := fmt.Sprintf("%q %s", used.Scripts, used.Modules)
 	index, known := h.codeIndexes[name]
 	if !known {
 		index = int32(len(h.codes))
 		h.codes, h.codeIndexes[name] = append(h.codes, used), index
 	}
-	maps.Insert(h.code, used.files)
 	h.latestCode = index
 	return index
 }
@@ -206,7 +206,7 @@ func (h *history) remaining(options Options) ([]int32, *earlierCode, error) {
 		flags string
 	}
 	left, seen := make([]int32, 0, options.Count), map[kind]bool{}
-	earlier := &earlierCode{scripts: map[string]bool{}, versions: map[string][]string{}}
+	earlier := &earlierCode{scripts: map[string]bool{}, modules: map[string]bool{}, versions: map[string][]string{}}
 	for i := range options.Count {
 		if len(h.successes) == 0 {
 			left = append(left, int32(i))
