@@ -136,8 +136,7 @@ func withUsage(node mapping.Node, usage wire.Usage) mapping.Node {
 // offLimitGPUs returns the positions of the NVIDIA GPUs that a host's ranks must keep off while others have them. Those are
 // all that the job has not been given. There are none if the job may share GPUs, or does not assign real ones.
 func (b *startBuilder) offLimitGPUs(host *mapping.Host, machine *topology.Machine) (positions []int) {
-	busy := b.job.Placement.Policy.GPUBusy
-	mayShare := busy == mapping.GPUBusyAvoid || busy == mapping.GPUBusyIgnore || b.job.Method == option.MethodLocal
+	mayShare := takesBusyGPUs(b.job.Placement.Policy) || b.job.Method == option.MethodLocal
 	if mayShare || host.VisibleGPUs.Vendor != topology.NVIDIA {
 		return nil
 	}
