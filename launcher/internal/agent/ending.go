@@ -100,8 +100,14 @@ func (e ending) endGently(grace time.Duration) {
 	case grace == 0:
 		return
 	case stopSignal != 0:
-		asked = askToEnd(e.allRanks(), tree, stopSignal)
-		proctree.Signal(syscall.SIGCONT)
+		asked = findRecipients(e.allRanks(), tree, stopSignal)
+		for r, programs := range asked {
+			if first, ok := r.first(); ok {
+				r.wrapperStayed = terminator.SuspendWrappers(tree, first, programs)
+			}
+		}
+		asked.signal(stopSignal)
+		terminator.ResumeOthers(tree)
 	}
 	if asked == nil {
 		terminator.Rest()
@@ -149,7 +155,7 @@ func (e ending) terminateAfterPrograms(asked recipients, terminator *proctree.Te
 			if stays && jobclock.Since(exitedAt[r]) < helperDelay {
 				continue
 			}
-			r.wrapperStayed = stays
+			r.wrapperStayed = r.wrapperStayed || stays
 			delete(asked, r)
 			terminator.Groups(scan(), r.processes(scan()))
 		}

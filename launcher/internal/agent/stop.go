@@ -73,7 +73,8 @@ func (p *preemption) begin(ranks []*rank, number syscall.Signal, signalledAll bo
 	}
 	p.at, p.signalledAll = jobclock.Now(), signalledAll
 	if !signalledAll {
-		p.asked = askToEnd(ranks, proctree.Scan(), number)
+		p.asked = findRecipients(ranks, proctree.Scan(), number)
+		p.asked.signal(number)
 	}
 }
 
@@ -89,15 +90,20 @@ func (p *preemption) close() {
 	p.isClosed = true
 }
 
-// askToEnd signals each rank's program, and leaves its wrappers and workers alone.
-func askToEnd(ranks []*rank, tree proctree.Tree, number syscall.Signal) recipients {
+// findRecipients returns each rank's program, and not its wrappers or workers.
+func findRecipients(ranks []*rank, tree proctree.Tree, number syscall.Signal) recipients {
 	asked := recipients{}
 	for _, r := range ranks {
 		asked[r] = nil
 		if first, ok := r.first(); ok {
 			asked[r] = tree.StopRecipients(first, number)
-			proctree.SignalEach(asked[r], number)
 		}
 	}
 	return asked
+}
+
+func (asked recipients) signal(number syscall.Signal) {
+	for _, programs := range asked {
+		proctree.SignalEach(programs, number)
+	}
 }

@@ -30,16 +30,17 @@ func (j *job) release() *job {
 func TestSignalsReachTheProgramOnce(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct{ needs, script string }{
-		"none":       {"sh", `exec "$@"`},
-		"script":     {"sh", `"$@"; exit`},
-		"nested":     {"timeout", `timeout 1000 bash -c '"$@"; exit' bash "$@"; exit`},
-		"pipeline":   {"tee", `sleep 1000 & "$@" | tee /dev/null`},
-		"exit trap":  {"sh", `trap 'echo bye' EXIT; "$@"; exit`},
-		"forwarder":  {"sh", `"$@" & for s in USR1 TERM; do trap "kill -$s $!" $s; done; while kill -0 $! 2>/dev/null; do wait $!; done`},
-		"late trap":  {"sh", `trap : USR1 TERM; "$@"; exit`},
-		"python":     {"python3", `exec python3 -c 'import subprocess, sys; subprocess.run(sys.argv[1:])' "$@"`},
-		"micromamba": {"micromamba", `mkdir -p env/conda-meta; XDG_CACHE_HOME=$PWD exec micromamba run -p "$PWD/env" "$@"`},
-		"bwrap":      {"bwrap", `exec bwrap --dev-bind / / --unshare-pid --die-with-parent "$@"`},
+		"none":         {"sh", `exec "$@"`},
+		"script":       {"sh", `"$@"; echo went on`},
+		"nested":       {"timeout", `timeout 1000 bash -c '"$@"; echo went on' bash "$@"; echo went on`},
+		"pipeline":     {"tee", `sleep 1000 & "$@" | tee /dev/null; echo went on`},
+		"exit trap":    {"sh", `trap 'echo bye' EXIT; "$@"; echo went on`},
+		"forwarder":    {"sh", `"$@" & for s in USR1 TERM; do trap "kill -$s $!" $s; done; while kill -0 $! 2>/dev/null; do wait $!; done`},
+		"late trap":    {"sh", `trap : USR1 TERM; "$@"; exit`},
+		"inner script": {"sh", `trap : USR1 TERM; bash -c '"$@"; echo went on' bash "$@"; exit`},
+		"python":       {"python3", `exec python3 -c 'import subprocess, sys; subprocess.run(sys.argv[1:]); print("went on")' "$@"`},
+		"micromamba":   {"micromamba", `mkdir -p env/conda-meta; XDG_CACHE_HOME=$PWD exec micromamba run -p "$PWD/env" "$@"`},
+		"bwrap":        {"bwrap", `exec bwrap --dev-bind / / --unshare-pid --die-with-parent "$@"`},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -57,6 +58,7 @@ func TestSignalsReachTheProgramOnce(t *testing.T) {
 			})
 			j.signal(syscall.SIGUSR1).await("got SIGUSR1", 2).signal(syscall.SIGTERM).await("got SIGTERM", 2).release()
 			j.wantCleanExit(143, "ranks 0-1 exited").wantPrinted("got SIGUSR1", 2).wantPrinted("got SIGTERM", 2).wantPrinted("saved", 2).wantPrinted("worker died", 0)
+			j.wantPrinted("went on", 0)
 		})
 	}
 }

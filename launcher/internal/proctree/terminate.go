@@ -48,6 +48,29 @@ func NewTerminator(inputPipes []string, grace time.Duration) *Terminator {
 // Skip records that a process group needs no signal, as it has had one already.
 func (t *Terminator) Skip(group int) { t.signalled[group] = true }
 
+// SuspendWrappers suspends the scripts and drivers from first down that wait for one of the recipients of a signal, and
+// reports whether there are any. Each is terminated once those below it have exited. It would otherwise take their exit
+// for the end of their work, and go on to its next step.
+func (t *Terminator) SuspendWrappers(tree Tree, first Process, recipients []Process) (found bool) {
+	for _, p := range append(tree.Below(first.PID), first) {
+		awaited := slices.DeleteFunc(tree.Below(p.PID), func(below Process) bool { return !slices.Contains(recipients, below) })
+		if len(awaited) > 0 && !slices.Contains(recipients, p) && !p.is(singleRunners) {
+			_ = syscall.Kill(p.PID, syscall.SIGSTOP)
+			t.delayed[p], found = &delay{isNeeded: anyIsAlive(awaited), suspends: true}, true
+		}
+	}
+	return found
+}
+
+// ResumeOthers resumes the processes that were stopped when the tree was read, apart from those that must stay so.
+func (t *Terminator) ResumeOthers(tree Tree) {
+	staysSuspended := map[int]bool{}
+	for p, d := range t.delayed {
+		staysSuspended[p.PID] = d.suspends
+	}
+	SignalEach(slices.DeleteFunc(tree.Below(os.Getpid()), func(p Process) bool { return p.State != 'T' || staysSuspended[p.PID] }), syscall.SIGCONT)
+}
+
 // Groups terminates the process groups that these descendants are in.
 func (t *Terminator) Groups(tree Tree, processes []Process) {
 	members := map[int][]Process{}
