@@ -18,6 +18,7 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/agent/cleanenv"
 	"github.com/gorun-hpc/gorun/launcher/internal/agent/goranks"
 	"github.com/gorun-hpc/gorun/launcher/internal/agent/stdio"
+	"github.com/gorun-hpc/gorun/launcher/internal/code"
 	"github.com/gorun-hpc/gorun/launcher/internal/environ"
 	"github.com/gorun-hpc/gorun/launcher/internal/errortext"
 	"github.com/gorun-hpc/gorun/launcher/internal/proctree"
@@ -121,7 +122,7 @@ func (s *step) fork(r *rank) (pid int, err error) {
 		defer socket.Close()
 	}
 	env := make(environ.Env, 64) // only what differs from the program's
-	if s.job.setup.UnbufferPython {
+	if s.unbuffersPython(program.Command) {
 		defaults = slices.Concat(defaults, []string{"PYTHONUNBUFFERED=1"})
 	}
 	defaults = program.Env.Lacking(slices.Concat(r.Defaults, defaults))
@@ -173,6 +174,13 @@ func (s *step) fork(r *rank) (pid int, err error) {
 		pid, err = syscall.ForkExec("/bin/sh", append([]string{"sh", program.Path}, args[1:]...), attributes)
 	}
 	return pid, err
+}
+
+// unbuffersPython reports whether a rank's Python is to write at once, so that nothing is lost if it is ended. That suits
+// a log but not data, which a shell may redirect: an unbuffered Python is slow, and drops the rest of a long write that a
+// signal interrupts. PyTorch's and JAX's ranks are always unbuffered, as under torchrun.
+func (s *step) unbuffersPython(command code.Command) bool {
+	return s.layout.Rendezvous != nil || s.job.setup.OutputIsLog && command.RunsPythonWithoutShell()
 }
 
 func isText(path string) bool {

@@ -79,3 +79,9 @@ func (c Command) searchesPath(word Word) bool {
 	name := filepath.Base(interpreter[0])
 	return name == "env" || slices.Contains(shells, name)
 }
+
+// RunsPythonWithoutShell reports whether a command names Python or a Python script, with no shell before it.
+func (c Command) RunsPythonWithoutShell() bool {
+	i := slices.IndexFunc(c.Args, func(arg string) bool { return isInterpreter(arg) || isPythonFile(arg) || filepath.Ext(arg) == ".sh" })
+	return i >= 0 && (isPython(filepath.Base(c.Args[i])) || isPythonFile(c.Args[i]))
+}

@@ -86,7 +86,7 @@ func (g *Group) Run(ctx context.Context, job prepare.Job, member Member) event.R
 	return g.runMember(ctx, job, member.Claimant, func(s *Session) event.Result {
 		s.member, member.groupBegan = &member, g.leader.Hosts.Created
 		s.Hosts.Setup.WithModules = member.OwnerTracksCode
-		s.Hosts.Setup.UnbufferPython = true // a member's output goes to a log
+		s.Hosts.Setup.OutputIsLog = true
 		s.Placer = prepare.NewPlacer(s.Ctx, s.Job, s.Hosts, func(e event.Event) {
 			s.emit(e)
 			member.Events(e)

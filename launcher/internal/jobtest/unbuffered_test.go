@@ -14,7 +14,7 @@ func TestPythonsLinesAreNeitherLostNorMixed(t *testing.T) {
 	t.Parallel()
 	const lines = 500
 	script := fmt.Sprintf("import os\nfor i in range(%d): print('rank', os.environ['GORUN_RANK'], 'line', i)\nos._exit(0)", lines)
-	j := localSite(t).gorun(sixRanks, "--output-dir", t.TempDir(), testenv.Program(t, "python3"), "-c", script)
+	j := localSite(t).gorun(sixRanks, "--torch", testenv.Program(t, "python3"), "-c", script)
 	j.Env = slices.DeleteFunc(j.Env, func(entry string) bool { return strings.HasPrefix(entry, "PYTHONUNBUFFERED=") })
 	j.begin().wantCleanExit(0)
 	var want strings.Builder

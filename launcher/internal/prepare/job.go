@@ -150,7 +150,7 @@ func (j Job) Setup() wire.Setup {
 		WantAddresses:    j.needsRendezvous() || j.Verbose || j.HasSpares(),
 		Profile:          j.Profile != "",
 		EndLines:         j.TagByHost,
-		UnbufferPython:   j.needsRendezvous() || j.Record.IsDetached() || j.OutputDir != "",
+		OutputIsLog:      j.Record.IsDetached(),
 	}
 	if !j.NoForwardEnv {
 		setup.Env = environ.Forwarded(os.Environ())

@@ -36,9 +36,8 @@ type Setup struct {
 	PromptStdout, PromptStderr bool
 	// EndLines asks for the last line of each stream to be given an end if it lacks one, so that it can be folded.
 	EndLines bool
-	// UnbufferPython keeps a Python rank that is ended from losing what it has printed. It suits logs but not data, because
-	// an unbuffered Python is slow, and drops the rest of a long write that a signal interrupts.
-	UnbufferPython bool
+	// OutputIsLog says that the ranks' output goes only to a log that gorun keeps, as in a detached job.
+	OutputIsLog bool
 	// OneStream says that standard output and standard error lead to the same place, and so are to be one stream.
 	OneStream bool
 	// Terminal is nil unless the job has a keyboard.
