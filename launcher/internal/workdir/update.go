@@ -317,7 +317,8 @@ func (u *Update) Install(f wire.File, temporary string) error {
 		if next := old.ModTime().Truncate(time.Second).Add(time.Second); next.After(modified) && filepath.Ext(f.Name) == ".py" {
 			modified = next
 		}
-		if !u.isDisposable(f.Name, old) {
+		isCompiled := filepath.Base(filepath.Dir(f.Name)) == pythonCache && old.Mode().IsRegular() // Python can write it again
+		if !isCompiled && !u.isDisposable(f.Name, old) {
 			if err := u.moveAside(f.Name); err != nil {
 				return err
 			}

@@ -269,3 +269,15 @@ func TestFileInPlaceOfADirectoryIsMovedAside(t *testing.T) {
 		t.Errorf("moved %q", moved)
 	}
 }
+
+func TestPythonsCacheIsOverwritten(t *testing.T) {
+	d := For(t.TempDir(), "head", "/project")
+	const name = "net/__pycache__/a.pyc"
+	runJob(t, d, tree{name: "first"})
+	writeAsRank(t, d, tree{name: "the rank's"})
+	runJob(t, d, tree{name: "second"})
+	wantTree(t, d.Path(), tree{name: "second"})
+	if _, err := os.Stat(d.join(replacedName)); err == nil {
+		t.Error("the rank's file was moved aside")
+	}
+}
