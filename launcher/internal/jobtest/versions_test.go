@@ -24,6 +24,21 @@ func TestEditableInstallIsCompared(t *testing.T) {
 	s.gorun(twoCopies, "venv/bin/python3", "-c", "print(1)").wantLines("1", "1")
 }
 
+func TestHeavyRemedyForAStagedEditableInstall(t *testing.T) {
+	testenv.Heavy(t)
+	t.Parallel()
+	python := testenv.Program(t, "python3")
+	s := sshSite(t)
+	s.write("train.py", "import net\nprint(net.version)\n", 0o644)
+	s.write("src/net/__init__.py", "version = 'new'\n", 0o644)
+	venv := t.TempDir()
+	s.runOn("head", python+` -m venv --without-pip `+venv+`; cd `+venv+`/lib/*/site-packages; echo "$1/src" >net.pth`)
+	s.giveOwnCopies("node2")
+	s.runOn("node2", `sed -i s/new/old/ src/net/__init__.py`)
+	s.gorun(twoCopies, "--sync", venv+"/bin/python3", "-B", "train.py").wantRefused("node2: ", "add -x PYTHONPATH=src to")
+	s.gorun(twoCopies, "--sync", "-x", "PYTHONPATH=src", venv+"/bin/python3", "-B", "train.py").wantLines("new", "new")
+}
+
 func TestModuleInSysPathIsCompared(t *testing.T) {
 	t.Parallel()
 	testenv.Program(t, "python3")

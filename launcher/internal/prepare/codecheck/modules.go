@@ -1,6 +1,8 @@
 package codecheck
 
 import (
+	"cmp"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -127,6 +129,7 @@ func (c *Checker) addModulesOf(script *fileCopies, q *moduleQuestions, problems 
 				q.add(module, h, "")
 			case isListed && hasPlace:
 				q.add(module, h, strings.Replace(module.Name, own.Path, theirs.Path, 1))
+				q.byName[module.CodeName].stagedIn = c.stagedImportDir(module, own)
 			case isListed: // the host has the package installed in another way, if at all
 			case hasOwnScript:
 				q.add(module, h, module.Name)
@@ -135,6 +138,20 @@ func (c *Checker) addModulesOf(script *fileCopies, q *moduleQuestions, problems 
 			}
 		}
 	}
+}
+
+// stagedImportDir returns the directory, relative to the ranks', from which Python could import a staged copy of a
+// module that it finds in a place. It returns "" if the module is not staged.
+func (c *Checker) stagedImportDir(module code.Module, place wire.ImportPlace) string {
+	top, staged := cmp.Or(module.Dir, c.hosts.Setup.Dir), c.hosts.Pool.StagedNames(module.Dir)
+	if name, _ := filepath.Rel(top, module.Name); !staged[name] {
+		return ""
+	}
+	dir, _ := filepath.Rel(top, place.Path)
+	if staged[dir+"/__init__.py"] || staged[dir+".py"] { // the place is one package or module
+		return filepath.Dir(dir)
+	}
+	return dir
 }
 
 // notePlaces adds the places in the report of a host, or of the launcher if h is nil, to their scripts.

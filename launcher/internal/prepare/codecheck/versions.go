@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/gorun-hpc/gorun/internal/text"
 	"github.com/gorun-hpc/gorun/internal/userfile"
 	"github.com/gorun-hpc/gorun/launcher/internal/code"
 	"github.com/gorun-hpc/gorun/launcher/internal/event"
@@ -40,6 +41,7 @@ type fileCopies struct {
 	started   *startedCode // nil at the first launch
 	isStaged  bool
 	hasPlace  bool      // see code.Module.Place
+	stagedIn  string    // the PYTHONPATH that would lead to a staged copy of such a module, if there is one
 	reference *codeCopy // the one that the others must equal
 
 	// command and word are where the job first names the file. A module has neither.
@@ -68,6 +70,10 @@ func (c *Checker) compare(files []*fileCopies, problems Problems) {
 		remedy := "copy it there, send it with --stage, or add --allow-different-programs"
 		if file.hasPlace && filepath.IsAbs(file.name.Name) { // Python would not look among the staged files
 			remedy = "Python finds it through an editable install or sys.path, so update that copy, or add --allow-different-programs"
+			if file.stagedIn != "" {
+				remedy = "Python finds it through an editable install or sys.path, so add -x PYTHONPATH=" + text.Word(file.stagedIn) +
+					" to run the copy that gorun sends, or --allow-different-programs to run the host's own"
+			}
 		}
 		holder := c.describeCopy(file)
 		missing := usageProblem("%q not found, although %s has it; %s", file.name.Name, c.options.ThisHost, remedy)
