@@ -107,7 +107,7 @@ func (c Command) examine(word Word) (_ wire.CodeFile, ok bool) {
 	case !isScript && !c.runs(word, path):
 		return wire.CodeFile{}, false
 	}
-	if target, err := filepath.EvalSymlinks(path); err == nil && isSystem(target) {
+	if leadsToSystem(path) {
 		return wire.CodeFile{Hash: notCompared}, true
 	}
 	file := wire.CodeFile{Path: path}
@@ -232,6 +232,12 @@ func isSystem(path string) bool {
 	}
 	isIn := func(dir string) bool { return strings.HasPrefix(below, dir) }
 	return slices.ContainsFunc(systemDirs, isIn) || strings.HasPrefix(path, "/usr/share/")
+}
+
+// leadsToSystem is like isSystem, but follows symbolic links.
+func leadsToSystem(path string) bool {
+	target, err := filepath.EvalSymlinks(path)
+	return err == nil && isSystem(target)
 }
 
 // Find looks for a program as the rank's shell would, and then in the rank's directory, as mpirun does. exec.LookPath

@@ -28,7 +28,7 @@ func importedNames(source string) (names []string) {
 		}
 		for item := range strings.SplitSeq(match[2], ",") {
 			if words := strings.Fields(item); len(words) > 0 { // "as" and an alias may follow
-				names = append(names, prefix+words[0])
+				names = append(names, strings.Clone(prefix+words[0])) // a part of the source would keep all of it in memory
 			}
 		}
 	}

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
@@ -34,6 +36,7 @@ type moduleSearch struct {
 	staged  map[string]bool
 	roots   []string        // the directories in which the current script's absolute imports are looked for
 	isFile  map[string]bool // the answer for each name that has been tried
+	isDir   map[string]bool // likewise
 	written map[string]bool // what the shell scripts so far may have written
 	found   []string
 	counted int // how many of found are neither staged nor in a place
@@ -49,10 +52,15 @@ type moduleSearch struct {
 
 	// importLimit, unless it is nil, returns how many files may be found before no more imports are followed.
 	importLimit func() int
+	// read returns what the Python file with a name holds.
+	read func(name string) source
 }
 
 func (c Command) newSearch() *moduleSearch {
-	return &moduleSearch{command: c, isFile: map[string]bool{}, written: map[string]bool{}, placeOf: map[string]*place{}}
+	return &moduleSearch{
+		command: c, isFile: map[string]bool{}, isDir: map[string]bool{}, written: map[string]bool{}, placeOf: map[string]*place{},
+		read: func(name string) source { return parseSource(c.readSource(name)) },
+	}
 }
 
 // Modules returns the files that a word's script leads to, directly or indirectly: the project's modules that Python
@@ -122,7 +130,7 @@ func (s *moduleSearch) addScript(word Word) (script string) {
 		s.addFile(s.script, nil)
 	}
 	if s.followsPlaces && limit == 0 && !isEntry {
-		s.addSysPathOf(s.script, c.readSource(s.script))
+		s.addSysPathOf(s.script, pathStatements(c.readSource(s.script)))
 	}
 	for ; next < len(s.found) && s.counted <= limit && limit > 0; next++ {
 		s.addImportsOf(s.found[next])
@@ -247,18 +255,18 @@ func (s *moduleSearch) addImport(module string) {
 	}
 }
 
-func (s *moduleSearch) addSysPathOf(name, source string) {
-	for _, p := range sysPathPlaces(source, name, s.workDir, s.command.Getenv) {
+func (s *moduleSearch) addSysPathOf(name string, statements []pathStatement) {
+	for _, p := range sysPathPlaces(statements, name, s.workDir, s.command.Getenv) {
 		s.addPlace(p)
 	}
 }
 
 func (s *moduleSearch) addImportsOf(name string) {
-	source, from := s.command.readSource(name), s.placeOf[name]
+	parsed, from := s.read(name), s.placeOf[name]
 	if s.followsPlaces {
-		s.addSysPathOf(name, source)
+		s.addSysPathOf(name, parsed.statements)
 	}
-	for _, imported := range importedNames(source) {
+	for _, imported := range parsed.imports {
 		module := strings.TrimLeft(imported, ".")
 		if module == imported {
 			s.addImport(module)
@@ -277,14 +285,26 @@ func (s *moduleSearch) addImportsOf(name string) {
 // As in Python, a package hides a file of the same name, and a file hides a directory with no __init__.py.
 func (s *moduleSearch) addModule(dir, module string, from *place) (found bool) {
 	for part := range strings.SplitSeq(module, ".") {
-		if s.addFile(dir+part+"/__init__.py", from) {
+		inner := dir + part + "/"
+		hasDir := s.hasDir(inner)
+		switch {
+		case hasDir && s.addFile(inner+"__init__.py", from):
 			found = true
-		} else if s.addFile(dir+part+".py", from) {
+		case s.addFile(dir+part+".py", from):
 			return true
+		case !hasDir:
+			return found
 		}
-		dir += part + "/"
+		dir = inner
 	}
 	return found
+}
+
+func (s *moduleSearch) hasDir(dir string) bool {
+	if _, tried := s.isDir[dir]; !tried {
+		s.isDir[dir] = unix.Access(s.command.path(dir), unix.F_OK) == nil
+	}
+	return s.isDir[dir]
 }
 
 // addFile reports whether a name is that of a regular file, and adds it if it is new. from is its place, or nil.

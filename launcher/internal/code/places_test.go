@@ -33,7 +33,7 @@ func TestSysPath(t *testing.T) {
 		`sys.path.append("`: "",
 	} {
 		var got []string
-		for _, p := range sysPathPlaces(source, "a/b/t.py", "", func(name string) string { return map[string]string{"SRC": "/src"}[name] }) {
+		for _, p := range sysPathPlaces(pathStatements(source), "a/b/t.py", "", func(name string) string { return map[string]string{"SRC": "/src"}[name] }) {
 			got = append(got, p.path)
 		}
 		if !slices.Equal(got, strings.Fields(want)) {

@@ -4,6 +4,9 @@ import (
 	"github.com/gorun-hpc/gorun/launcher/internal/wire"
 )
 
+// sources lets an agent describe the modules for each task of a sweep without reading them every time.
+var sources sourceCache
+
 // ExamineWithModules is like Examine, and also describes the files that the commands' scripts import or run.
 func ExamineWithModules(commands []Command) wire.Code {
 	found := Examine(commands)
@@ -21,18 +24,38 @@ func ExamineWithModules(commands []Command) wire.Code {
 				continue
 			}
 			toFollow[script] = false
-			var names []wire.CodeName
-			for _, module := range c.Modules(word, nil) {
-				if !listed[module.CodeName] {
-					// The name has no Dir yet, as the command's WorkDir is where that leads on this host.
-					names, listed[module.CodeName] = append(names, wire.CodeName{Name: module.Name}), true
+			for _, file := range c.describeModules(word) {
+				if !listed[file.CodeName] {
+					found.Modules, listed[file.CodeName] = append(found.Modules, file), true
 				}
-			}
-			for _, file := range ExamineModules(names, c.WorkDir).Files {
-				file.Dir = c.Dir
-				found.Modules = append(found.Modules, file)
 			}
 		}
 	}
 	return found
+}
+
+// describeModules describes the files that Modules returns.
+func (c Command) describeModules(word Word) []wire.CodeFile {
+	described := map[string]wire.CodeFile{}
+	search := c.newSearch()
+	search.followsPlaces = true
+	search.read = func(name string) source {
+		parsed := sources.read(c.path(name))
+		described[name] = parsed.file
+		return parsed
+	}
+	modules := search.modulesOf(word)
+	files := make([]wire.CodeFile, 0, len(modules))
+	for _, module := range modules {
+		file := described[module.Name]
+		ok := file.Path != ""
+		if !ok {
+			file, ok = Command{WorkDir: c.WorkDir}.examine(Word{Name: module.Name, role: script})
+		}
+		if ok {
+			file.CodeName = module.CodeName
+			files = append(files, file)
+		}
+	}
+	return files
 }

@@ -10,6 +10,7 @@ import (
 	"math"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 
@@ -42,12 +43,27 @@ func StampOf(path string) (wire.Stamp, error) {
 	if err := unix.Stat(path, &stat); err != nil {
 		return wire.Stamp{}, err
 	}
-	stamp := wire.Stamp{Size: stat.Size, ModTime: stat.Mtim.Nano(), ChangeTime: stat.Ctim.Nano(), Inode: stat.Ino}
 	var system unix.Statfs_t
-	if unix.Statfs(path, &system) != nil || slices.Contains(localFileSystems, uint32(system.Type)) {
-		stamp.Device = fmt.Sprintf("%s/%d", BootID(), stat.Dev)
+	isLocal := unix.Statfs(path, &system) != nil || slices.Contains(localFileSystems, uint32(system.Type))
+	return newStamp(&stat, isLocal), nil
+}
+
+func newStamp(stat *unix.Stat_t, isLocal bool) wire.Stamp {
+	stamp := wire.Stamp{Size: stat.Size, ModTime: stat.Mtim.Nano(), ChangeTime: stat.Ctim.Nano(), Inode: stat.Ino}
+	if isLocal {
+		stamp.Device = BootID() + "/" + strconv.FormatUint(stat.Dev, 10)
 	}
-	return stamp, nil
+	return stamp
+}
+
+// hasStamp reports whether a file still has a stamp that was taken on this host. For a local file that takes one stat.
+func hasStamp(path string, stamp wire.Stamp) bool {
+	if stamp.Device == "" {
+		present, err := StampOf(path)
+		return err == nil && present == stamp
+	}
+	var stat unix.Stat_t
+	return unix.Stat(path, &stat) == nil && newStamp(&stat, true) == stamp
 }
 
 // SameFile reports whether two stamps, which may come from two hosts, are of one file in one state.
@@ -62,10 +78,7 @@ func SameFile(a, b wire.Stamp) bool {
 // Hash returns the hash of a file that was examined on this host, or "" if it cannot be read or has changed since.
 func Hash(ctx context.Context, file wire.CodeFile) string {
 	hash, err := HashFile(ctx, file.Path)
-	if err != nil {
-		return ""
-	}
-	if stamp, err := StampOf(file.Path); err != nil || stamp != file.Stamp {
+	if err != nil || !hasStamp(file.Path, file.Stamp) {
 		return ""
 	}
 	return hash

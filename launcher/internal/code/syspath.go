@@ -8,8 +8,8 @@ import (
 	"sync"
 )
 
-// pathStatement matches a comment, or else captures a variable that is assigned, or else the start of a change to sys.path, up to the directory.
-var pathStatement = sync.OnceValue(func() *regexp.Regexp {
+// statementStart matches a comment, or else captures a variable that is assigned, or else the start of a change to sys.path, up to the directory.
+var statementStart = sync.OnceValue(func() *regexp.Regexp {
 	return regexp.MustCompile(`(?m)#.*|(?:^|[:;])[ \t]*(?:(\w+)(?::[ \w.]+)?[ \t]*=|` +
 		`(?:os\.)?sys\.path(\.append\(|\.extend\(\s*\[|\.insert\(\s*-?\w+\s*,|\s*\+=\s*\[|(?:\[0?:0\])?\s*=\s*\[))`)
 })
@@ -25,24 +25,43 @@ var formatField = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompi
 // maxPathTokens bounds the work on one statement, and so the depth of its parentheses.
 const maxPathTokens = 200
 
-// sysPathPlaces returns the directories that a Python file adds to sys.path, as far as the usual functions of os.path
-// and pathlib spell them out. name is the file's, and workDir is where Python runs.
-func sysPathPlaces(source, name, workDir string, getenv func(string) string) (places []*place) {
+// A pathStatement assigns to a variable, or changes sys.path.
+type pathStatement struct {
+	variable string // empty for a change to sys.path
+	change   string // such as ".append("
+	rest     string // the source from the value on
+}
+
+// pathStatements returns those of Python source, up to its last change to sys.path.
+func pathStatements(source string) (statements []pathStatement) {
 	last := strings.LastIndex(source, "sys.path")
 	if last < 0 {
 		return nil
 	}
-	variables := map[string]string{"__file__": fromStart(name)}
+	needed := 0
 	// The search for statements is slow, so it ends soon after the last one that matters.
-	for _, match := range pathStatement().FindAllStringSubmatchIndex(source[:min(last+80, len(source))], -1) {
-		p := pathParser{rest: source[match[1]:], variables: variables, workDir: fromStart(workDir), getenv: getenv}
+	for _, match := range statementStart().FindAllStringSubmatchIndex(source[:min(last+80, len(source))], -1) {
 		if match[2] >= 0 {
-			variables[source[match[2]:match[3]]] = p.expression()
+			statements = append(statements, pathStatement{variable: source[match[2]:match[3]], rest: source[match[1]:]})
+		} else if match[4] >= 0 {
+			statements = append(statements, pathStatement{change: source[match[4]:match[5]], rest: source[match[1]:]})
+			needed = len(statements)
 		}
-		if match[4] < 0 {
+	}
+	return append([]pathStatement(nil), statements[:needed]...) // a copy, so that the others can be freed
+}
+
+// sysPathPlaces returns the directories that a Python file adds to sys.path, as far as the usual functions of os.path
+// and pathlib spell them out. name is the file's, and workDir is where Python runs.
+func sysPathPlaces(statements []pathStatement, name, workDir string, getenv func(string) string) (places []*place) {
+	variables := map[string]string{"__file__": fromStart(name)}
+	for _, statement := range statements {
+		p := pathParser{rest: statement.rest, variables: variables, workDir: fromStart(workDir), getenv: getenv}
+		if statement.variable != "" {
+			variables[statement.variable] = p.expression()
 			continue
 		}
-		change := source[match[4]:match[5]]
+		change := statement.change
 		isAppended := strings.Contains(change, "append") || strings.Contains(change, "extend") || strings.Contains(change, "+=")
 		for _, dir := range p.list() {
 			if !strings.Contains(dir, unknown) && !holdsInstalledPackages(dir) {

@@ -23,9 +23,6 @@ import (
 )
 
 const (
-	// settleTime is how long a file must have been left alone for its hash to be kept. A write within the same tick of a
-	// file system's clock would not change its state.
-	settleTime = 2 * time.Second
 	// The cache is written only if that saves the next launch from reading worthSaving bytes. Opening a file costs as
 	// much as reading costOfOpening.
 	worthSaving, costOfOpening = 8 << 20, 16 << 10
@@ -74,7 +71,7 @@ func readHashCache(dir string) *hashCache {
 
 // fill gives the regular files their hashes. states is parallel to files.
 func (c *hashCache) fill(ctx context.Context, files []wire.File, states []state) error {
-	settled := time.Now().Add(-settleTime).UnixNano()
+	settled := time.Now().Add(-code.SettleTime).UnixNano()
 	reading, ctx := errgroup.WithContext(ctx)
 	reading.SetLimit(runtime.GOMAXPROCS(0))
 	for i := range files {

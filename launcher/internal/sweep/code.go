@@ -60,10 +60,18 @@ func (s *sweep) codeOf(session *driver.Session, agents []*pool.Host, outdated bo
 		addVersions(found.ModuleVersions, report.Modules)
 	}
 	if len(found.ModuleVersions) > 0 {
-		sum := sha256.Sum256(fmt.Appendf(nil, "%q", found.ModuleVersions))
-		found.Modules = hex.EncodeToString(sum[:])[:versionLength]
+		found.Modules = combinedVersion(found.ModuleVersions)
 	}
 	return found, nil
+}
+
+// combinedVersion returns one version for many files.
+func combinedVersion(versions map[string]string) string {
+	hash := sha256.New()
+	for _, name := range slices.Sorted(maps.Keys(versions)) {
+		hash.Write([]byte(name + "\x00" + versions[name]))
+	}
+	return hex.EncodeToString(hash.Sum(nil))[:versionLength]
 }
 
 func addVersions(versions map[string]string, files []wire.CodeFile) {
