@@ -67,7 +67,7 @@ func (r *rank) first() (proctree.Process, bool) { return proctree.Read(int(r.pid
 // processes returns the rank's processes, except for orphans that have left its process group.
 func (r *rank) processes(tree proctree.Tree) (found []proctree.Process) {
 	for _, p := range tree[os.Getpid()] {
-		if p.Group == r.group || p.PID == r.group {
+		if p.BelongsTo(r.group) {
 			found = append(append(found, p), tree.Below(p.PID)...)
 		}
 	}

@@ -44,7 +44,7 @@ func (t *attempt) reportIntrusion(found wronggpu.Intrusion) {
 func (t *attempt) rankOf(pid int) *rank {
 	top, found := proctree.ChildAbove(pid, os.Getpid())
 	for _, r := range t.allRanks() {
-		if first := int(r.pid.Load()); found && first != 0 && (first == top.PID || first == top.Group) {
+		if found && top.BelongsTo(int(r.pid.Load())) {
 			return r
 		}
 	}

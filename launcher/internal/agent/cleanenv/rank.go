@@ -48,17 +48,11 @@ func (r *Rank) suspect(complaint string) {
 	}
 }
 
-// owns reports whether a process is the rank's first, or is in the process group that the first began with.
-func (r *Rank) owns(p proctree.Process) bool {
-	first := r.PID()
-	return first != 0 && (p.PID == first || p.Group == first)
-}
-
 // look examines the rank's processes, including those that the agent has adopted.
 func (r *Rank) look(tree proctree.Tree) {
 	e := examination{needs: r.Needs, command: r.Command, tree: tree, earlier: r.known, known: judgements{}}
 	for _, p := range tree[os.Getpid()] {
-		if r.owns(p) {
+		if p.BelongsTo(r.PID()) {
 			e.visit(p, 0)
 		}
 	}

@@ -121,7 +121,7 @@ func (w *Watcher) acceptReports() {
 func (w *Watcher) noteAlone(pid int) {
 	program, exists := proctree.Read(pid)
 	for p := program; exists; p, exists = proctree.Read(p.Parent) {
-		if i := slices.IndexFunc(w.ranks, func(r *Rank) bool { return r.owns(p) }); i >= 0 {
+		if i := slices.IndexFunc(w.ranks, func(r *Rank) bool { return p.BelongsTo(r.PID()) }); i >= 0 {
 			w.ranks[i].note(sighting{pid: pid, program: program.Name, lost: environ.MPI})
 			return
 		}
