@@ -101,7 +101,7 @@ func (c Command) examine(word Word) (_ wire.CodeFile, ok bool) {
 	case !info.Mode().IsRegular():
 		return wire.CodeFile{Hash: notCompared}, isScript
 	case word.IsSettings():
-		if info.Size() > smallFile { // then it is data
+		if info.Size() > smallFile || c.scriptsMayWrite(word) { // a large file is data
 			return wire.CodeFile{}, false
 		}
 	case !isScript && !c.runs(word, path):
@@ -121,7 +121,7 @@ func (c Command) examine(word Word) (_ wire.CodeFile, ok bool) {
 // locate expands a word's variables, and looks for the file of `python -m` in PYTHONPATH too.
 func (c Command) locate(word Word) Word {
 	if word.hasVariables {
-		for _, text := range []*string{&word.Name, &word.dir, &word.pythonPath, &word.python, &word.venv, &word.condaEnv} {
+		for _, text := range []*string{&word.Name, &word.dir, &word.pythonPath, &word.python, &word.venv, &word.condaEnv, &word.reader} {
 			*text = os.Expand(*text, func(reference string) string { return lookUp(reference, c.Getenv) })
 		}
 		word.hasVariables = false

@@ -29,7 +29,7 @@ func TestWords(t *testing.T) {
 		"python -m":                                              ".py /__main__.py",
 		"bash -eo pipefail run ./app":                            "run! ./app",
 		"bash -s run":                                            "",
-		"sh -ec source~env;~A=1~exec~python~t.py":                "exec python t.py",
+		"sh -ec source~env;~A=1~exec~python~t.py":                "exec python t.py env",
 		"sh -c make~&&~./app":                                    "make",
 		`sh -c A="b~c"~python~'t.py'>log~2>&1`:                   "python t.py",
 		"sh -c cd~a;~cd~b~&&~bash~t.sh~/x.py":                    "bash a/b/t.sh /x.py",

@@ -18,6 +18,10 @@ const (
 	unknown = "\x00"
 	// scriptDir is the name under which a shell keeps the directory of its script.
 	scriptDir = "0%/*"
+	// gitTop is the name under which a shell keeps what gitTopCommand prints.
+	gitTop, gitTopCommand = "git/top", "git rev-parse --show-toplevel"
+	// maxCommands is the length up to which a text's loops are unrolled.
+	maxCommands = 5000
 	// maxExpansion is the longest value that is kept, so that a text which keeps doubling one cannot use up the memory.
 	maxExpansion = 1 << 16
 )
@@ -45,21 +49,19 @@ type shell struct {
 	variables map[string]string
 	getenv    func(string) string // if nil, other variables are left for each host to expand
 	hasRun    bool                // a real command has come, which may decide whether the later ones run
-	written   map[string]bool     // files and directories, as given by rooted
-	// results is like written, for what programs are told to write. It may hold settings, but is assumed to hold no code.
-	results map[string]bool
+	past      *history
 }
 
 func newShell(dir string, getenv func(string) string) *shell {
-	return &shell{dir: dir, getenv: getenv, variables: map[string]string{"HOME": "~"}, written: map[string]bool{}, results: map[string]bool{}}
+	return &shell{dir: dir, getenv: getenv, variables: map[string]string{"HOME": "~"}, past: newHistory()}
 }
 
 // words returns the words of all the commands in a text.
 func (s *shell) words(text string) (words []Word) {
 	s.follow(text, func(word Word) {
 		words = append(words, word)
-		if word.role == shellScript || filepath.Ext(word.Name) == ".sh" { // it is not read, and may fetch anything
-			s.written[startDir], s.written[filepath.Clean(s.rooted("."))] = true, true
+		if word.role == shellScript || filepath.Ext(word.Name) == ".sh" && !word.IsSettings() { // it is not read, and may fetch anything
+			s.past.written[startDir], s.past.written[s.key(".")] = true, true
 		}
 	})
 	return words
@@ -71,28 +73,53 @@ func (s *shell) commands(text string) iter.Seq2[shellCommand, []string] {
 		text = substitution().ReplaceAllStringFunc(text, simplifySubstitution)
 	}
 	return func(yield func(shellCommand, []string) bool) {
-		for _, command := range shellCommands(text) {
-			s.assign(command.assignments)
-			if !yield(command, s.expandArguments(command.args)) {
+		commands := shellCommands(text)
+		for i := 0; i < len(commands); i++ {
+			s.assign(commands[i].assignments)
+			args := s.expandArguments(commands[i].args)
+			if !yield(commands[i], args) {
 				return
+			}
+			if len(args) > 3 && args[0] == "for" {
+				// Other values may be parts of the names of files that the loop writes.
+				files := slices.DeleteFunc(slices.Clone(args[3:]), func(name string) bool { return !hasKnownExtension(name) })
+				delete(s.variables, args[1])
+				commands = slices.Insert(commands, i+1, unrolled(args[1], files, commands[i+1:], maxCommands-len(commands))...)
 			}
 		}
 	}
 }
 
-// follow passes the words of each command in a text to visit.
+// follow passes the words of each command in a text to visit. Settings come last, as a later command may show that one is an output.
 func (s *shell) follow(text string, visit func(Word)) {
+	var settings []Word
 	for command, args := range s.commands(text) {
+		if word, ok := s.sourcedWord(args); ok && !s.past.mayHaveWritten(word) {
+			settings = append(settings, word)
+		}
 		if len(args) > 0 && !s.runBuiltin(args) {
-			for _, word := range s.wordsOf(args, command.args) {
-				visit(word)
+			words := s.wordsOf(args, command.args)
+			for _, word := range words {
+				switch {
+				case s.past.mayHaveWritten(word):
+					settings = slices.DeleteFunc(settings, word.showsToBeOutput)
+				case word.IsSettings():
+					settings = append(settings, word)
+				default:
+					visit(word)
+				}
 			}
 			s.hasRun = true
 			command.outputs = append(command.outputs, outputsOf(args)...)
-			s.noteResults(args)
+			s.noteCommand(args, words)
 		}
 		for _, output := range command.outputs {
-			s.written[filepath.Clean(s.rooted(s.expand(output)))] = true
+			s.past.written[s.key(s.expand(output))] = true
+		}
+	}
+	for _, word := range settings {
+		if !s.past.written[keyOf(word.Name)] {
+			visit(word)
 		}
 	}
 }
@@ -104,9 +131,7 @@ func (s *shell) wordsOf(args, typed []string) (words []Word) {
 		word.Optional = word.Optional || s.hasRun || isFromVariable
 		word = s.place(word)
 		isInstalled := word.role == program && isAnchored(word.Name) && !word.afterCd && filepath.Base(filepath.Dir(word.Name)) == "bin"
-		isHostsOwn := word.Optional && (isInstalled || isRunner(word.Name))
-		isWritten := isAmong(s.written, word.Name) || word.IsSettings() && isAmong(s.results, word.Name)
-		if !isHostsOwn && !isWritten {
+		if isHostsOwn := word.Optional && (isInstalled || isRunner(word.Name)); !isHostsOwn {
 			words = append(words, word)
 		}
 	}
@@ -167,24 +192,6 @@ func outputsOf(args []string) []string {
 	return []string{"."}
 }
 
-// noteResults notes the values of a command's options such as --out.
-func (s *shell) noteResults(args []string) {
-	for i := range args {
-		if option, value := optionAndValue(args, i); isOutputOption(option) {
-			s.results[filepath.Clean(s.rooted(value))] = true
-		}
-	}
-}
-
-// isAmong reports whether a file, or a directory above it, is one of some paths from rooted.
-func isAmong(paths map[string]bool, name string) bool {
-	path := filepath.Clean(fromStart(name))
-	for !paths[path] && path != filepath.Dir(path) {
-		path = filepath.Dir(path)
-	}
-	return paths[path]
-}
-
 // place makes a word of the current command relative to the directory that the ranks start in.
 func (s *shell) place(word Word) Word {
 	word.hasVariables = true
@@ -198,6 +205,12 @@ func (s *shell) place(word Word) Word {
 	}
 	if strings.Contains(word.python, "/") {
 		word.python = s.join(word.python)
+	}
+	if word.reader != "" {
+		word.reader = s.join(word.reader)
+	}
+	if word.IsSettings() {
+		word.earlier = slices.Concat(s.past.scripts, word.earlier)
 	}
 	if word.dir == "" {
 		word.dir = s.dir
@@ -259,6 +272,7 @@ func (s *shell) expandArguments(args []string) (expanded []string) {
 func (s *shell) expand(text string) string {
 	text = os.Expand(text, func(reference string) string {
 		name, _, _ := strings.Cut(reference, ":-")
+		name = strings.TrimSuffix(strings.TrimSuffix(name, "[@]"), "[*]")
 		switch value, isSet := s.variables[name]; {
 		case name == "PWD":
 			return s.rooted(".")
@@ -281,23 +295,36 @@ func lookUp(reference string, getenv func(string) string) string {
 	return cmp.Or(getenv(name), fallback, unknown)
 }
 
-// substitution matches a command substitution on one line, with two levels of parentheses inside it.
-var substitution = sync.OnceValue(func() *regexp.Regexp {
-	inside := `[^()\n]*`
-	for range 2 {
-		inside = `(?:[^()\n]|\(` + inside + `\))*`
-	}
-	return regexp.MustCompile(`\$\(` + inside + "\\)|`[^`\n]*`")
-})
+// balancedPattern matches text on one line whose parentheses are closed, and at most four deep.
+func balancedPattern() string {
+	return strings.Repeat(`(?:[^()\n]|\(`, 4) + `[^()\n]*` + strings.Repeat(`\))*`, 4)
+}
 
-// simplifySubstitution knows the usual ways to ask for the working directory and for the script's own.
+// substitution matches a command substitution on one line.
+var substitution = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\$\(` + balancedPattern() + "\\)|`[^`\n]*`") })
+
+// simplifySubstitution knows the usual ways to ask for the working directory, the script's own, the repository's and a temporary one.
 func simplifySubstitution(text string) string {
 	namesScript := strings.Contains(text, "$0") || strings.Contains(text, "${0}") || strings.Contains(text, "BASH_SOURCE")
-	switch {
-	case strings.Trim(text, "$()` ") == "pwd":
+	switch command := strings.Trim(text, "$()` "); {
+	case command == "pwd":
 		return "${PWD}"
+	case strings.HasPrefix(command, gitTopCommand):
+		return "${" + gitTop + "}"
+	case strings.HasPrefix(command, "mktemp"):
+		return "/tmp/" + unknown
 	case namesScript && strings.Contains(text, "dirname"):
 		return "${" + scriptDir + "}" + strings.Repeat("/..", strings.Count(text, "dirname")-1+strings.Count(text, "/.."))
 	}
 	return unknown
+}
+
+// repositoryTop returns the nearest directory from dir upwards that has .git. If none has, it returns dir, as `|| pwd` would.
+func (c Command) repositoryTop(dir string) string {
+	for top := cmp.Or(dir, "."); filepath.Clean(c.path(top)) != filepath.Clean(c.path(top+"/..")); top += "/.." {
+		if hasAny(c.path(top), ".git") {
+			return top
+		}
+	}
+	return dir
 }

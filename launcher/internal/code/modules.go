@@ -37,7 +37,7 @@ type moduleSearch struct {
 	roots   []string        // the directories in which the current script's absolute imports are looked for
 	isFile  map[string]bool // the answer for each name that has been tried
 	isDir   map[string]bool // likewise
-	written map[string]bool // what the shell scripts so far may have written
+	past    *history        // of the shell scripts so far
 	found   []string
 	counted int // how many of found are neither staged nor in a place
 
@@ -58,7 +58,7 @@ type moduleSearch struct {
 
 func (c Command) newSearch() *moduleSearch {
 	return &moduleSearch{
-		command: c, isFile: map[string]bool{}, isDir: map[string]bool{}, written: map[string]bool{}, placeOf: map[string]*place{},
+		command: c, isFile: map[string]bool{}, isDir: map[string]bool{}, past: newHistory(), placeOf: map[string]*place{},
 		read: func(name string) source { return parseSource(c.readSource(name)) },
 	}
 }
@@ -108,7 +108,7 @@ func (s *moduleSearch) addScript(word Word) (script string) {
 	if isEntry {
 		word = entry
 	} else if !c.isPython(word) {
-		if s.addFile(word.Name, nil) && len(s.found) > next && c.isShellScript(word) {
+		if s.addFile(word.Name, nil) && len(s.found) > next && c.isShellScript(word) && !word.IsSettings() {
 			s.addCommandsOf(word)
 		}
 		return word.Name
@@ -166,8 +166,12 @@ func (s *moduleSearch) addCommandsOf(script Word) {
 	sh.hasRun = true
 	sh.variables[scriptDir] = fromStart(filepath.Dir(script.Name))
 	sh.variables["PYTHONPATH"] = cmp.Or(script.pythonPath, c.Getenv("PYTHONPATH"))
-	sh.written = s.written
-	sh.follow(c.readSource(script.Name), func(word Word) {
+	sh.past = s.past
+	source := c.readSource(script.Name)
+	if strings.Contains(source, gitTopCommand) {
+		sh.variables[gitTop] = fromStart(c.repositoryTop(script.dir))
+	}
+	sh.follow(source, func(word Word) {
 		word = c.locate(word)
 		file, _ := c.examine(word)
 		if (file.Path != "" || s.followsPlaces && c.mayImport(word, file)) && s.counted <= MaxModules+1 {

@@ -58,7 +58,11 @@ func (c Command) installedEntry(word Word) (_ Word, ok bool) {
 	if word.role != program || strings.Contains(word.Name, "/") || isRunner(word.Name) || IsHostTool([]string{word.Name}) {
 		return word, false
 	}
-	path, err := Find(word.Name, c.WorkDir, c.Getenv("PATH"))
+	dirs := c.Getenv("PATH")
+	if word.venv != "" {
+		dirs = c.path(word.venv) + "/bin:" + dirs
+	}
+	path, err := Find(word.Name, c.WorkDir, dirs)
 	if err != nil || isSystem(path) && !strings.HasPrefix(path, "/usr/local/") || path == c.path(word.Name) {
 		return word, false
 	}

@@ -84,6 +84,7 @@ func TestPlacesAreFollowed(t *testing.T) {
 		".venv/bin/torchrun t.py": all,
 		"python3 t.py":            "",
 		"+python3 -m net":         "src/net/__init__.py src/net/__main__.py src/net/b.py",
+		"uv run fit":              "other/lib/__init__.py",
 		"+fit":                    "other/lib/__init__.py",
 		"sh run.sh":               "other/lib/__init__.py other/lib/a.py",
 		"+python3 tools/t.py":     "lib/late.py tools/paths.py",

@@ -16,6 +16,8 @@ var (
 	settingsTerms = strings.Fields("conf. confs. config cfg setting param hparam hyperparam args. option recipe deepspeed")
 	outputTerms   = strings.Fields("out dest dst. save dump write export log. logs. logfile report result metric stats. state. summary")
 	perHostTerms  = strings.Fields("data input shard manifest host node machine local")
+	// activationTerms are in the paths of the files that a shell sources to activate an environment.
+	activationTerms = strings.Fields("activate venv conda profile. setvars spack")
 )
 
 // settingsWord returns the file of settings that a program's argument names, as in a.yaml or --config=a.yaml.
@@ -40,7 +42,29 @@ func settingsWord(args []string, i int) (_ Word, ok bool) {
 	default: // most JSON files are data
 		ok = extension != ".json" && !hasTerm(nearNames, outputTerms) && !hasTerm(nearNames, perHostTerms)
 	}
-	return Word{Name: name, Optional: true, role: settings}, ok
+	return Word{Name: name, Optional: true, role: settings, option: option, position: i + 1}, ok
+}
+
+// sourcedWord returns the project's file that a `source` command reads. It counts as settings.
+// Hidden files, such as .bashrc and .env, and those that activate an environment are each host's own.
+func (s *shell) sourcedWord(args []string) (_ Word, ok bool) {
+	if len(args) < 2 || args[0] != "source" && args[0] != "." {
+		return Word{}, false
+	}
+	word := s.place(Word{Name: args[1], Optional: true, role: settings})
+	name := word.Name
+	if dir := s.variables[scriptDir]; dir != "" {
+		name = strings.TrimPrefix(name, dir+"/")
+	}
+	isHidden := slices.ContainsFunc(strings.Split(name, "/"), func(part string) bool {
+		return strings.HasPrefix(part, ".") && part != "." && part != ".."
+	})
+	return word, !isRooted(name) && !strings.Contains(name, "$") && !isHidden && !hasTerm(name, activationTerms) && !hasTerm(name, perHostTerms)
+}
+
+// hasKnownExtension reports whether a name ends like that of a script or a file of settings.
+func hasKnownExtension(name string) bool {
+	return isPythonFile(name) || slices.Contains(scriptExtensions, filepath.Ext(name)) || slices.Contains(settingsExtensions, filepath.Ext(name))
 }
 
 // optionAndValue returns the value in an argument, and the option that it seems to belong to, if any.

@@ -16,6 +16,7 @@ type shellCommand struct {
 	globs       []string // the arguments that the shell matches with the names of files
 	// isConditional says that the command is in an if, a case or a function, or depends on another's status.
 	isConditional bool
+	readsPipe     bool
 }
 
 // isRooted reports whether a name means the same in every directory.
@@ -92,13 +93,28 @@ func (b *branchTracker) noteEnd(command shellCommand, separator string) (isCondi
 }
 
 // shellCommands splits a shell's text into its simple commands. It expands nothing.
+// An array becomes an ordinary value, with spaces between its elements.
 func shellCommands(text string) (commands []shellCommand) {
 	var current shellCommand
 	var branches branchTracker
+	var array *string // the assignment whose parenthesis is open
 	for _, token := range shellToken().FindAllStringSubmatch(text+"\n;", -1) {
 		redirection, target, separator, word := token[1], unquote(token[2]), token[3], token[4]
+		if isGlob(word) && (len(current.args) > 0 || array != nil) {
+			current.globs = append(current.globs, unquote(word))
+		}
+		if array != nil {
+			if separator == ")" {
+				array = nil
+			} else if len(*array) <= maxExpansion { // a longer one expands to unknown anyway
+				*array += " " + unquote(word)
+			}
+			continue
+		}
 		branches.noteWord(word, len(current.args) == 0)
 		switch {
+		case separator == "(" && current.openAssignment() != nil:
+			array = current.openAssignment()
 		case strings.HasSuffix(redirection, ">") && target != "": // in > >(tee log) there is none
 			current.outputs = append(current.outputs, target)
 		case separator != "":
@@ -107,16 +123,39 @@ func shellCommands(text string) (commands []shellCommand) {
 			if separator == "(" || separator == ")" {
 				commands = append(commands, shellCommand{args: []string{separator}})
 			}
-			current = shellCommand{}
+			current = shellCommand{readsPipe: separator == "|"}
 		case word == "", len(current.args) == 0 && slices.Contains(keywords, word):
 		case len(current.args) == 0 && strings.Contains(word, "="):
 			current.assignments = append(current.assignments, unquote(word))
 		default:
-			if len(current.args) > 0 && isGlob(word) {
-				current.globs = append(current.globs, unquote(word))
-			}
 			current.args = append(current.args, unquote(word))
 		}
+	}
+	return commands
+}
+
+// openAssignment returns the command's last word if that is NAME=, also after the likes of `local`, and otherwise nil.
+func (c shellCommand) openAssignment() *string {
+	for _, words := range [][]string{c.args, c.assignments} {
+		if last := len(words) - 1; last >= 0 && strings.HasSuffix(words[last], "=") {
+			return &words[last]
+		}
+	}
+	return nil
+}
+
+// unrolled returns the commands to insert after a `for`, so that its body comes once for each file, or nil if they are
+// more than room. rest holds the commands that follow the `for`. The body is taken to end at the first `done`.
+func unrolled(variable string, files []string, rest []shellCommand, room int) (commands []shellCommand) {
+	end := slices.IndexFunc(rest, func(c shellCommand) bool { return slices.Equal(c.args, []string{"done"}) })
+	if len(files)*(end+2) > room {
+		return nil
+	}
+	for i, file := range files {
+		if i > 0 {
+			commands = append(commands, rest[:end+1]...)
+		}
+		commands = append(commands, shellCommand{assignments: []string{variable + "=" + file}})
 	}
 	return commands
 }

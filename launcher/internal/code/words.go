@@ -37,6 +37,12 @@ type Word struct {
 	venv string
 	// condaEnv is like venv, for the name or the path of a conda environment.
 	condaEnv string
+
+	// These are set only for settings.
+	option   string // the one that the file is the value of, if any
+	reader   string // the Python script that has the file as an argument, if any
+	position int    // among the reader's arguments, from 1
+	earlier  []Word // the scripts and programs that a shell has run before
 }
 
 // IsSettings reports whether the word names a file of settings, and not one of code.
@@ -93,7 +99,7 @@ func commandWords(args []string, certain bool) []Word {
 	case slices.Contains(shells, name):
 		return append(words, shellWords(args[1:], certain)...)
 	case isPythonFile(name):
-		return append(words, nestedWords(args[1:])...)
+		return append(words, nestedWords(args[0], args[1:])...)
 	case slices.Contains(wrappers, name):
 		words = append(words, wrappedWords(args)...)
 	case strings.Contains(args[0], "/") && !isSystem(args[0]):
@@ -124,6 +130,9 @@ func wrappedWords(args []string) []Word {
 	words := argumentWords(args[1:], false)
 	switch dir, name := filepath.Split(args[0]); {
 	case name == "uv" || name == "poetry":
+		if len(args) > 2 && args[1] == "run" && !strings.ContainsAny(args[2], "./") && !isRunner(args[2]) { // it may be an entry point
+			words = append(words, Word{Name: args[2], Optional: true, role: program})
+		}
 		for i := range words {
 			words[i].venv = cmp.Or(words[i].venv, ".venv")
 		}
@@ -168,7 +177,7 @@ func argumentWords(args []string, isProgram bool) (words []Word) {
 			return append(words, commandWords(args[i:], false)...)
 		case isPythonFile(arg):
 			words = slices.DeleteFunc(words, Word.IsSettings) // what came before was a wrapper after all
-			return slices.Concat(words, []Word{{Name: arg, role: script}}, nestedWords(args[i+1:]))
+			return slices.Concat(words, []Word{{Name: arg, role: script}}, nestedWords(arg, args[i+1:]))
 		case slices.Contains(scriptExtensions, filepath.Ext(arg)):
 			words, isProgram = append(words, Word{Name: arg, role: script}), true
 		case strings.Contains(arg, "/"):
@@ -186,11 +195,12 @@ func namesOutput(arg string) bool {
 
 // nestedWords returns the code among a Python script's arguments: Python files, in which many trainers keep their settings,
 // other files of settings, and the words of a Python or shell command. Its other arguments are data.
-func nestedWords(args []string) (words []Word) {
+func nestedWords(reader string, args []string) (words []Word) {
 	for i, arg := range args {
 		file, isSettings := settingsWord(args, i)
 		switch {
 		case isSettings:
+			file.reader = reader
 			words = append(words, file)
 		case isInterpreter(arg):
 			return append(words, commandWords(args[i:], false)...)
@@ -222,7 +232,7 @@ func pythonWords(args []string, certain bool) []Word {
 		arg := args[0]
 		args = args[1:]
 		if !strings.HasPrefix(arg, "-") {
-			return append([]Word{{Name: arg, Required: certain, role: script, readByPython: true}}, nestedWords(args)...)
+			return append([]Word{{Name: arg, Required: certain, role: script, readByPython: true}}, nestedWords(arg, args)...)
 		}
 		option := pythonOption().FindStringSubmatch(arg)
 		if option == nil {

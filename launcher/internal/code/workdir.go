@@ -14,6 +14,57 @@ import (
 // textTools take their arguments as text or as names of their own, so that a dot or a word among them is not meant as a file.
 var textTools = strings.Fields("echo printf basename dirname cut tr grep jq awk sort paste test [ [[ case module ml conda mamba")
 
+// filters take a pattern or a program, and then the files to read.
+var filters = strings.Fields("grep egrep fgrep sed awk gawk jq")
+
+// textArguments returns the arguments that are sure not to be files, such as grep's pattern, of a command and of those that it runs.
+func textArguments(command shellCommand) []string {
+	args := command.args
+	isFileOption := func(arg string) bool { return strings.HasPrefix(arg, "-f") || strings.HasPrefix(arg, "--file") }
+	switch {
+	case IsHostTool(args):
+		return args[1:]
+	case len(args) == 0 || !slices.Contains(filters, filepath.Base(args[0])):
+		return textArgumentsIn(shellText(args))
+	case slices.ContainsFunc(args, isFileOption):
+		return nil
+	case command.readsPipe:
+		return args[1:]
+	}
+	first := slices.IndexFunc(args[1:], func(arg string) bool { return !strings.HasPrefix(arg, "-") })
+	return args[1 : first+2]
+}
+
+// textArgumentsIn is like textArguments, for a shell's text.
+func textArgumentsIn(text string) (texts []string) {
+	if text == "" {
+		return nil
+	}
+	text = substitution().ReplaceAllStringFunc(text, func(inner string) string {
+		texts = append(texts, textArgumentsIn(substitutedText(inner))...)
+		return unknown
+	})
+	for _, command := range shellCommands(text) {
+		texts = append(texts, textArguments(command)...)
+	}
+	return texts
+}
+
+// substitutedText returns the commands in a match of substitution.
+func substitutedText(match string) string { return strings.TrimPrefix(match[1:len(match)-1], "(") }
+
+// shellText returns the text of the first `sh -c` among a command's arguments, or "".
+func shellText(args []string) string {
+	for i, arg := range args {
+		if slices.Contains(shells, filepath.Base(arg)) {
+			if operand, isText := shellOperand(args[i+1:]); isText {
+				return args[i+1+operand]
+			}
+		}
+	}
+	return ""
+}
+
 // FileInWorkDir returns the first word by which a command would read, write or delete something in its directory, or "".
 func (c Command) FileInWorkDir() string {
 	if IsHostTool(c.Args) && c.isInPath(c.Args[0]) {
@@ -25,6 +76,11 @@ func (c Command) FileInWorkDir() string {
 	names := pieces(c.Args)
 	if c.isInPath(c.Args[0]) {
 		names = names[1:]
+	}
+	for _, text := range pieces(textArguments(shellCommand{args: c.Args})) {
+		if i := slices.Index(names, text); i >= 0 { // only once, as the command may also have it as a file
+			names = slices.Delete(names, i, i+1)
+		}
 	}
 	for _, word := range Words(c.Args) {
 		if word.role == script && !word.Optional { // this adds the file of a Python module
@@ -87,12 +143,10 @@ var pythonGlob = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompil
 
 // impliedFile returns what a command uses in its directory without an argument of that name, or "".
 func (c Command) impliedFile(args []string) string {
-	for i, arg := range args {
-		if slices.Contains(shells, filepath.Base(arg)) {
-			if operand, isText := shellOperand(args[i+1:]); isText {
-				return c.fileInText(args[i+1+operand])
-			}
-		}
+	if text := shellText(args); text != "" {
+		return c.fileInText(text)
+	}
+	for _, arg := range args {
 		if match := pythonGlob().FindStringSubmatch(arg); match != nil && c.hasMatch(match[1]) {
 			return match[1]
 		}
@@ -117,7 +171,7 @@ func (c Command) impliedFile(args []string) string {
 
 // notCommands matches arithmetic, and all that follows the line that starts a here-document. Its group is to be kept.
 var notCommands = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`\$?\(\(.*?\)\)|([^<]<<-?[ \t]*['"\\]?\w.*)\n(?s:.*)`)
+	return regexp.MustCompile(`\$?\(\(` + balancedPattern() + `\)\)|([^<]<<-?[ \t]*['"\\]?\w.*)\n(?s:.*)`)
 })
 
 // braces matches what a shell expands to several words, such as {a,b} or {1..3}.
@@ -128,7 +182,7 @@ func (c Command) fileInText(text string) string {
 	text = notCommands().ReplaceAllString(text, "${1}"+unknown)
 	beforeCd, _, _ := strings.Cut(text, "cd ")
 	for _, inner := range substitution().FindAllString(beforeCd, -1) {
-		if name := c.fileInText(strings.TrimPrefix(inner[1:len(inner)-1], "(")); name != "" {
+		if name := c.fileInText(substitutedText(inner)); name != "" {
 			return name
 		}
 	}
@@ -164,7 +218,11 @@ func (c Command) fileInCommand(sh *shell, command shellCommand, args []string) s
 	if len(args) == 0 || slices.Contains(textTools, filepath.Base(args[0])) || IsHostTool(args) {
 		return ""
 	}
+	texts := textArguments(shellCommand{args: args, readsPipe: command.readsPipe})
 	for _, arg := range args[1:] {
+		if slices.Contains(texts, arg) {
+			continue
+		}
 		if strings.Contains(arg, startDir) || c.hasEntry(arg) || c.mayExpandToEntry(arg) {
 			return arg
 		}
