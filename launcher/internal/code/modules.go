@@ -269,6 +269,7 @@ func (s *moduleSearch) addImportsOf(name string) {
 	parsed, from := s.read(name), s.placeOf[name]
 	if s.followsPlaces {
 		s.addSysPathOf(name, parsed.statements)
+		s.addHydraConfigs(name, parsed.hydra, from)
 	}
 	for _, imported := range parsed.imports {
 		module := strings.TrimLeft(imported, ".")

@@ -25,12 +25,13 @@ const (
 type source struct {
 	imports    []string // see importedNames
 	statements []pathStatement
+	hydra      string // see hydraArguments
 	// file is as ExamineModules would describe it. It is empty if that is left to ExamineModules.
 	file wire.CodeFile
 }
 
 func parseSource(text string) source {
-	return source{imports: importedNames(text), statements: pathStatements(text)}
+	return source{imports: importedNames(text), statements: pathStatements(text), hydra: hydraArguments(text)}
 }
 
 // A sourceCache saves reading Python files again while their stamps stay the same. It is safe for concurrent use.
@@ -92,7 +93,7 @@ func describeSource(path string, stamp wire.Stamp) source {
 
 // store adds or replaces an entry. It drops all the others if there is no room for it.
 func (c *sourceCache) store(path string, entry cachedSource) {
-	entry.bytes = entryBytes + len(path)
+	entry.bytes = entryBytes + len(path) + len(entry.hydra)
 	if len(entry.statements) > 0 { // their three strings are parts of the file's text
 		entry.bytes += int(entry.file.Stamp.Size) + 3*stringBytes*len(entry.statements)
 	}
